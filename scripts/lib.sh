@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# What the scripts here share.
+
+# shellcheck disable=SC2034 # for the scripts that source this
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs the Debian packages that are missing, and says so. COMMAND:PACKAGE is content with any
+# such command on PATH, so that Docker's own packages are not replaced by Debian's.
+need() {
+  local item missing=()
+  for item; do
+    if [[ $item == *:* ]]; then
+      PATH=$PATH:/usr/sbin:/sbin command -v "${item%:*}" >/dev/null || missing+=("${item#*:}")
+    elif [[ $(dpkg-query -W -f '${Status}' "$item" 2>/dev/null) != *'ok installed' ]]; then
+      missing+=("$item")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+  echo "${0##*/}: installing ${missing[*]}" >&2
+  # A third party's broken list must not stop us; the install says if something is really missing.
+  as_root apt-get update -qq >&2 || true
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# What scripts/test-engine and scripts/test-image use.
+need_engine() {
+  need dockerd:docker.io docker:docker.io containerd:containerd runc:runc ip:iproute2 curl:curl ps:procps \
+    git:git busybox-static
+}
+
+need_test_tools() {
+  need_compiler
+  need_engine
+  need zstd:zstd xz:xz-utils docker-registry:docker-registry
+}
+
+need_compiler() {
+  command -v cargo >/dev/null || die "install Rust first"
+  need cc:gcc libc6-dev ca-certificates
+}

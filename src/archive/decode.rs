@@ -1,0 +1,88 @@
+//! Decompression, chosen by the first bytes: an archive's name says nothing.
+
+use std::{
+    io::{self, BufReader, Cursor, Read},
+    sync::mpsc,
+    thread::Scope,
+};
+
+use super::ArchiveError;
+use crate::pipe::Chunks;
+
+const CHUNK: u64 = 256 << 10;
+const CHUNKS_AHEAD: usize = 16;
+const BLOCK: u64 = 512;
+
+/// Decompresses on a thread of its own, and gives the plain tar.
+pub fn in_background<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    input: impl Read + Send + 'scope,
+) -> Result<impl Read + 'scope, ArchiveError> {
+    let (head, input) = peek(input)?;
+    let mut decoder = decoder(&head, input).map_err(ArchiveError::reading)?;
+    let (sender, receiver) = mpsc::sync_channel(CHUNKS_AHEAD);
+    scope.spawn(move || {
+        loop {
+            let mut chunk = Vec::with_capacity(CHUNK as usize);
+            let read = decoder.by_ref().take(CHUNK).read_to_end(&mut chunk);
+            let more = matches!(read, Ok(1..));
+            if sender.send(read.map(|_| chunk.into())).is_err() || !more {
+                break;
+            }
+        }
+    });
+    let (head, plain) = peek(Chunks::new(receiver.into_iter()))?;
+    if !is_tar(&head) {
+        return Err(ArchiveError::NotAnArchive(format!("\"{}\"", head[..head.len().min(24)].escape_ascii())));
+    }
+    Ok(plain)
+}
+
+/// The first block, and all of the input again.
+fn peek<R: Read>(mut input: R) -> Result<(Vec<u8>, impl Read), ArchiveError> {
+    let mut head = Vec::new();
+    input.by_ref().take(BLOCK).read_to_end(&mut head).map_err(ArchiveError::reading)?;
+    if head.is_empty() {
+        return Err(ArchiveError::Empty);
+    }
+    Ok((head.clone(), Cursor::new(head).chain(input)))
+}
+
+fn decoder<'a>(head: &[u8], input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let input = BufReader::with_capacity(128 << 10, input);
+    Ok(match head {
+        // pzstd starts with a skippable frame, for which there are sixteen magic numbers.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            let mut decoder = zstd::Decoder::with_buffer(input)?;
+            decoder.window_log_max(31)?;
+            Box::new(decoder)
+        }
+        [0x1f, 0x8b, ..] => Box::new(Gzip(Some(flate2::bufread::GzDecoder::new(input)))),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(input)),
+        _ => Box::new(input),
+    })
+}
+
+/// Reads every member of a gzip file. bsdtar pads what it writes to a pipe with zeros, which end it.
+struct Gzip<R>(Option<flate2::bufread::GzDecoder<R>>);
+
+impl<R: io::BufRead> Read for Gzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            match member.read(buffer)? {
+                0 if !buffer.is_empty() => {}
+                read => return Ok(read),
+            }
+            let more = member.get_mut().fill_buf()?.first().is_some_and(|&byte| byte != 0);
+            self.0 = self.0.take().filter(|_| more).map(|member| flate2::bufread::GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+/// Old archives have no magic, but every header has a checksum field of octal digits.
+fn is_tar(head: &[u8]) -> bool {
+    let has_magic = head.get(257..262) == Some(b"ustar");
+    has_magic
+        || head.len() == BLOCK as usize && head[148..156].iter().all(|byte| matches!(byte, b'0'..=b'7' | b' ' | 0))
+}

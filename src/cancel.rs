@@ -1,0 +1,67 @@
+//! A request to end the run early, and the clock that starts with it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::outcome::Outcome;
+
+// GitHub kills a cancelled step after 10 s. Each of these is counted from the request.
+/// When the running phase is killed, if TERM has not ended it.
+pub const GRACE: Duration = Duration::from_millis(2000);
+/// When `when: always` phases are given up.
+pub const LAST_PHASES: Duration = Duration::from_millis(4200);
+pub const LAST_ARTIFACTS: Duration = Duration::from_millis(5000);
+/// When the rest of the cleanup is left to the watchdog.
+pub const CLEANUP: Duration = Duration::from_millis(6300);
+/// When a slow console is given up.
+pub const EXIT: Duration = Duration::from_millis(6600);
+
+#[derive(Debug, Clone)]
+struct Request {
+    reason: String,
+    at: Instant,
+    hurried: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Cancel(Arc<watch::Sender<Option<Request>>>);
+
+impl Cancel {
+    /// Only the first request counts.
+    pub fn request(&self, reason: impl Into<String>) {
+        let first = Request { reason: reason.into(), at: Instant::now(), hurried: false };
+        self.0.send_modify(|request| _ = request.get_or_insert(first));
+    }
+
+    /// Like [`Self::request`], but asking again ends all waiting except for the cleanup.
+    pub fn insist(&self, reason: impl Into<String>) {
+        self.0.send_modify(|request| request.iter_mut().for_each(|request| request.hurried = true));
+        self.request(reason);
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.0.borrow().as_ref().map(|request| Outcome::Cancelled(request.reason.clone()))
+    }
+
+    async fn until(&self, holds: impl Fn(&Request) -> bool) -> Request {
+        let mut changes = self.0.subscribe();
+        let found = changes.wait_for(|request| request.as_ref().is_some_and(&holds)).await;
+        found.ok().and_then(|request| request.clone()).expect("we hold the sender, and waited for a request")
+    }
+
+    /// Resolves `slack` after the request, or at once when someone insists.
+    pub async fn after(&self, slack: Duration) -> Outcome {
+        tokio::select! {
+            outcome = self.strictly_after(slack) => outcome,
+            request = self.until(|request| request.hurried) => Outcome::Cancelled(request.reason),
+        }
+    }
+
+    /// Resolves `slack` after the request, however often it is repeated.
+    pub async fn strictly_after(&self, slack: Duration) -> Outcome {
+        let request = self.until(|_| true).await;
+        tokio::time::sleep_until(request.at + slack).await;
+        Outcome::Cancelled(request.reason)
+    }
+}

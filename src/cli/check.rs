@@ -1,0 +1,37 @@
+//! `jobrun check`.
+
+use std::path::PathBuf;
+
+use super::{complain, say};
+use crate::{
+    config::Config,
+    invalid::Invalid,
+    job::{self, Job},
+    outcome::EXIT_USAGE,
+    plan::{Plan, secrets_of},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Paths or names [default: every job that has a name]
+    jobs: Vec<String>,
+}
+
+pub fn execute(arguments: &Arguments, config: Option<PathBuf>) -> Result<u8, Invalid> {
+    let config = Config::load(config)?;
+    let origins = match arguments.jobs.as_slice() {
+        [] => job::visible()?.into_values().collect(),
+        named => named.iter().map(|name| job::find(name)).collect::<Result<Vec<_>, _>>()?,
+    };
+    let mut code = 0;
+    for origin in origins {
+        match Job::load(&origin).and_then(|job| Plan::check(job, config.clone())) {
+            Ok(()) => say(format!("{origin}: ok")),
+            Err(invalid) => {
+                complain(&invalid, &secrets_of(None));
+                code = EXIT_USAGE;
+            }
+        }
+    }
+    Ok(code)
+}

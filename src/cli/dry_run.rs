@@ -1,0 +1,57 @@
+//! `jobrun run --dry-run`.
+
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+
+use super::{grumble, say};
+use crate::{
+    event::Events,
+    invalid::Invalid,
+    plan::Plan,
+    report::{Remarks, plain},
+};
+
+pub async fn execute(mut plan: Plan, json: bool) -> Result<u8, Invalid> {
+    let events = Events::new(Arc::new(Mutex::new(Remarks)), plan.secrets.clone());
+    let skipped = match plan.consult_github(&events).await {
+        Ok(skipped) => skipped,
+        Err(outcome) => {
+            grumble(plan.secrets.mask(outcome.reason().unwrap_or_default()));
+            return Ok(outcome.exit_code());
+        }
+    };
+    let preview = plan.preview(skipped.as_deref())?;
+    say(if json { format!("{preview:#}") } else { outline(&preview).join("\n") });
+    Ok(0)
+}
+
+/// Lays data out in the manner of YAML, for reading, and leaves out what is empty.
+fn outline(value: &Value) -> Vec<String> {
+    let indented = |lines: Vec<String>, first: &'static str| {
+        lines
+            .into_iter()
+            .enumerate()
+            .map(move |(index, line)| format!("{}{line}", if index == 0 { first } else { "  " }))
+    };
+    match value {
+        Value::Null => Vec::new(),
+        // The bar keeps a line from outside from being taken for a CI agent's command.
+        Value::String(text) if text.trim_end().contains('\n') => {
+            text.lines().map(|line| format!("| {}", plain(line))).collect()
+        }
+        Value::String(text) => vec![plain(text.trim_end_matches('\n'))],
+        Value::Array(items) => items.iter().flat_map(|item| indented(outline(item), "- ")).collect(),
+        Value::Object(map) => {
+            let entry = |(key, item): (&String, &Value)| match outline(item) {
+                lines if lines.is_empty() => lines,
+                lines if lines.len() == 1 && !item.is_object() => {
+                    vec![format!("{key}: {}", if item.is_array() { &lines[0][2..] } else { &lines[0] })]
+                }
+                lines => [format!("{key}:")].into_iter().chain(indented(lines, "  ")).collect(),
+            };
+            map.iter().flat_map(entry).collect()
+        }
+        other => vec![other.to_string()],
+    }
+}

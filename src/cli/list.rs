@@ -1,0 +1,40 @@
+//! `jobrun list`.
+
+use serde_json::json;
+
+use super::say;
+use crate::{
+    invalid::Invalid,
+    job::{self, Job},
+    report::plain,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON, with each job's parameters
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
+    let jobs: Vec<_> = job::visible()?.into_iter().map(|(name, origin)| (name, Job::load(&origin), origin)).collect();
+    if arguments.json {
+        let describe = jobs.iter().map(|(name, job, origin)| match job {
+            Ok(job) => {
+                json!({"name": name, "file": origin.to_string(), "description": job.description, "params": job.params})
+            }
+            Err(invalid) => json!({"name": name, "file": origin.to_string(), "error": invalid.to_string()}),
+        });
+        say(format!("{:#}", describe.collect::<serde_json::Value>()));
+        return Ok(0);
+    }
+    let width = jobs.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or_default();
+    for (name, job, _) in &jobs {
+        let about = match job {
+            Ok(job) => job.description.clone().unwrap_or_default(),
+            Err(invalid) => format!("(cannot be run: {invalid})"),
+        };
+        say(plain(format!("{name:width$}  {about}").trim_end()));
+    }
+    Ok(0)
+}

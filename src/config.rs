@@ -1,0 +1,155 @@
+//! The machine's config: where jobs run, which mirrors they use, and how much they may take.
+
+use std::{path::PathBuf, time::Duration};
+
+use indexmap::IndexMap;
+
+use crate::{
+    environment::variable,
+    expr::Words,
+    invalid::Invalid,
+    names::Label,
+    origin::Origin,
+    yaml::{self, FromNode, Node, Size},
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    runners: IndexMap<Label, RunnerConfig>,
+    pub rewrite: Rewrite,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone)]
+pub struct RunnerConfig {
+    pub kind: RunnerKind,
+    /// `docker run` flags for every job.
+    pub options: Words,
+}
+
+#[derive(Debug, Clone)]
+pub enum RunnerKind {
+    /// With no address, the engine that the `docker` command would use.
+    Docker { address: Option<String> },
+}
+
+#[derive(Debug, Clone)]
+pub struct NamedRunner {
+    pub name: String,
+    pub config: RunnerConfig,
+}
+
+impl Config {
+    pub fn load(flag: Option<PathBuf>) -> Result<Self, Invalid> {
+        let user =
+            variable("XDG_CONFIG_HOME").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".config")));
+        let mut usual = user.into_iter().chain(["/etc".into()]).map(|folder| folder.join("jobrun/config.yml"));
+        match flag.or(variable("JOBRUN_CONFIG").map(PathBuf::from)).or_else(|| usual.find(|path| path.exists())) {
+            Some(path) => yaml::read(&Origin::Disk(path))?.decode(),
+            None => Ok(Self::default()),
+        }
+    }
+
+    /// The runners to try, in order: those `wanted`, or else all that are configured.
+    pub fn runners(&self, wanted: &[String]) -> Result<Vec<NamedRunner>, Invalid> {
+        let named = |name: &str, config| NamedRunner { name: name.to_owned(), config };
+        let built_in = |kind| RunnerConfig { kind, options: Words::default() };
+        let mut all: Vec<_> = self.runners.iter().map(|(name, config)| named(name, config.clone())).collect();
+        all.push(named("docker", built_in(RunnerKind::Docker { address: None })));
+        if wanted.is_empty() {
+            all.truncate(self.runners.len().max(1));
+            return Ok(all);
+        }
+        let find = |name: &String| {
+            all.iter().find(|runner| runner.name == *name).cloned().ok_or_else(|| {
+                let error = Invalid::new(format!("there is no runner named `{name}`"));
+                error.suggest(name, all.iter().map(|runner| runner.name.as_str()))
+            })
+        };
+        wanted.iter().map(find).collect()
+    }
+}
+
+impl FromNode for Config {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["runners", "rewrite", "limits"])?;
+        Ok(Self {
+            runners: fields.or_default("runners")?,
+            rewrite: Rewrite(fields.or_default("rewrite")?),
+            limits: fields.or_default("limits")?,
+        })
+    }
+}
+
+impl FromNode for RunnerConfig {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["docker", "options"])?;
+        let address = Some(fields.required::<String>("docker")?).filter(|address| !address.is_empty());
+        Ok(Self { kind: RunnerKind::Docker { address }, options: fields.or_default("options")? })
+    }
+}
+
+/// Replacements for the beginnings of source URLs and image names.
+#[derive(Debug, Clone, Default)]
+pub struct Rewrite(pub IndexMap<String, String>);
+
+impl Rewrite {
+    /// The longest prefix that matches wins.
+    pub fn apply(&self, text: &str) -> String {
+        let matching = self.0.iter().filter(|(from, _)| text.starts_with(*from)).max_by_key(|(from, _)| from.len());
+        matching.map_or_else(|| text.to_owned(), |(from, to)| format!("{to}{}", &text[from.len()..]))
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// Bytes of a run's log.
+    pub log: u64,
+    /// Bytes of one source, unpacked.
+    pub unpacked: u64,
+    /// Files, folders and links of one source.
+    pub entries: u64,
+    /// Bytes that must be free before a run starts.
+    pub min_free: u64,
+    /// How long a server or an engine may stay silent.
+    pub idle: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            log: 1 << 30,
+            unpacked: 200 << 30,
+            entries: 10_000_000,
+            min_free: 1 << 30,
+            idle: Duration::from_secs(20),
+        }
+    }
+}
+
+impl FromNode for Limits {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["log", "unpacked", "entries", "min_free", "idle"])?;
+        let size = |key, default| fields.optional(key).map(|size| size.map_or(default, |Size(bytes)| bytes));
+        let default = Self::default();
+        Ok(Self {
+            log: size("log", default.log)?,
+            unpacked: size("unpacked", default.unpacked)?,
+            entries: fields.optional("entries")?.unwrap_or(default.entries),
+            min_free: size("min_free", default.min_free)?,
+            idle: fields.optional("idle")?.unwrap_or(default.idle),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_prefix_rewrites() {
+        let config: Config = yaml::sample("rewrite:\n  https://a/: x/\n  https://a/b/: y/").unwrap().decode().unwrap();
+        let rewritten = ["https://a/c", "https://a/b/c", "http://a/"].map(|url| config.rewrite.apply(url));
+        assert_eq!(rewritten, ["x/c", "y/c", "http://a/"]);
+    }
+}

@@ -1,0 +1,96 @@
+//! All that a run has to say. Reports are made from these and nothing else.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use crate::{
+    mask::{Masker, Secrets},
+    outcome::Status,
+    result::RunResult,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Event<'a> {
+    Note(&'a str),
+    Warning(&'a str),
+    /// How far a download or a pull has come.
+    Progress {
+        what: &'a str,
+        done: u64,
+        total: Option<u64>,
+    },
+    PhaseStarted {
+        name: &'a str,
+    },
+    /// What a phase wrote, in pieces that are neither lines nor whole characters.
+    Output(&'a [u8]),
+    PhaseEnded {
+        name: &'a str,
+        status: Status,
+        took: Duration,
+    },
+    /// `summary` is the Markdown that the phases wrote.
+    Finished {
+        result: &'a RunResult,
+        summary: &'a str,
+    },
+}
+
+/// Takes events. It must return quickly: a phase's output is read no faster than it is taken.
+pub trait Listener: Send {
+    fn hear(&mut self, event: Event<'_>);
+}
+
+/// Where events are sent. Text is masked on its way in.
+#[derive(Clone)]
+pub struct Events {
+    listener: Arc<Mutex<dyn Listener>>,
+    pub secrets: Secrets,
+}
+
+impl Events {
+    pub fn new(listener: Arc<Mutex<dyn Listener>>, secrets: Secrets) -> Self {
+        Self { listener, secrets }
+    }
+
+    /// Sends an event whose text is masked already, or comes from the job file.
+    pub fn send(&self, event: Event<'_>) {
+        self.listener.lock().unwrap().hear(event);
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        self.send(Event::Note(&self.secrets.mask(text.as_ref())));
+    }
+
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.send(Event::Warning(&self.secrets.mask(text.as_ref())));
+    }
+
+    pub fn progress(&self, what: &str, done: u64, total: Option<u64>) {
+        self.send(Event::Progress { what: &self.secrets.mask(what), done, total });
+    }
+
+    /// Opens a stream of output.
+    pub fn output(&self) -> Output {
+        Output { events: self.clone(), masker: self.secrets.stream() }
+    }
+}
+
+/// One stream of output, with a masker of its own.
+pub struct Output {
+    events: Events,
+    masker: Masker,
+}
+
+impl Output {
+    pub fn write(&mut self, bytes: &[u8]) {
+        self.events.send(Event::Output(&self.masker.push(bytes)));
+    }
+
+    /// Lets out what the masker was holding back.
+    pub fn flush(&mut self) {
+        self.events.send(Event::Output(&self.masker.finish()));
+    }
+}

@@ -1,0 +1,84 @@
+//! File operations that the standard library lacks.
+
+use std::{
+    fs::{self, Metadata, Permissions},
+    io::{self, Write},
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+    time::SystemTime,
+};
+
+use nix::sys::{
+    stat::{Mode, UtimensatFlags, utimensat},
+    time::TimeSpec,
+};
+
+/// Sets the time of the thing itself, even if it is a link.
+pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
+    let time = TimeSpec::from(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+    Ok(utimensat(nix::fcntl::AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink)?)
+}
+
+pub fn make_fifo(path: &Path) -> io::Result<()> {
+    Ok(nix::unistd::mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?)
+}
+
+/// A reader sees the old content or the new, never a part.
+pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    // `--result /dev/stdout` and the like must not be replaced.
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return fs::File::options().append(true).open(path)?.write_all(content);
+    }
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    file.write_all(content)?;
+    file.persist(path).map(drop).map_err(|failed| failed.error)
+}
+
+/// Removes a file or a whole tree, read-only folders too. It follows no link.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let removed = match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|error| {
+            if error.kind() != io::ErrorKind::PermissionDenied {
+                return Err(error);
+            }
+            open_up(path)?;
+            fs::remove_dir_all(path)
+        }),
+        _ => fs::remove_file(path),
+    };
+    removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn open_up(top: &Path) -> io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(&folder)? {
+            let entry = entry?;
+            folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+        }
+    }
+    Ok(())
+}
+
+/// Copies a file or a link with its mode and time, or makes a folder. What is at `to` is replaced
+/// and never written through. Sockets, pipes and devices are left out.
+pub fn copy_entry(from: &Path, found: &Metadata, to: &Path) -> io::Result<()> {
+    match to.symlink_metadata() {
+        Ok(old) if old.is_dir() && found.is_dir() => return Ok(()),
+        Ok(_) => remove(to)?,
+        Err(_) => {}
+    }
+    if found.is_dir() {
+        fs::create_dir(to)?;
+        return fs::set_permissions(to, Permissions::from_mode(found.permissions().mode() & 0o1777 | 0o700));
+    } else if found.is_symlink() {
+        symlink(fs::read_link(from)?, to)?;
+    } else if found.is_file() {
+        fs::copy(from, to)?;
+    } else {
+        return Ok(());
+    }
+    set_modified(to, found.modified()?)
+}

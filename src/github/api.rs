@@ -1,0 +1,176 @@
+//! Requests to GitHub's REST API: paging, retries, rate limits and the size of replies.
+
+use std::{sync::OnceLock, time::Duration};
+
+use reqwest::{Client, Response, StatusCode, Url, header::HeaderMap};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    environment::{TOKEN_VARIABLES, variable},
+    event::Events,
+    http::{self, Proxy},
+    names::Repo,
+    outcome::{Fault, FaultKind},
+    units::{show_duration, show_size},
+};
+
+const MOST_REPLY: usize = 32 << 20;
+const MOST_PAGES: usize = 100;
+/// A rate limit that lasts longer is a fault, rather than a machine that seems to hang.
+const LONGEST_WAIT: Duration = Duration::from_secs(90);
+
+pub struct Api {
+    /// The URL of the repository, with a slash at the end.
+    base: String,
+    token: Option<String>,
+    idle: Duration,
+    client: OnceLock<Result<Client, String>>,
+    /// Set once GitHub could not be reached, so that the next question does not wait again.
+    outage: OnceLock<String>,
+    events: Events,
+}
+
+enum Failure {
+    Final(String),
+    Passing(String),
+    Limited(Duration),
+}
+
+struct Reply {
+    body: Vec<u8>,
+    next: Option<String>,
+}
+
+impl Api {
+    pub fn new(repo: &Repo, idle: Duration, events: Events) -> Self {
+        let root = variable("GITHUB_API_URL").unwrap_or("https://api.github.com".into());
+        Self {
+            base: format!("{}/repos/{repo}/", root.trim_end_matches('/')),
+            token: TOKEN_VARIABLES.into_iter().find_map(variable).map(|token| token.trim().to_owned()),
+            idle,
+            client: OnceLock::new(),
+            outage: OnceLock::new(),
+            events,
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+        let url = self.url(path)?;
+        decode(&url, &self.request(&url).await?.body)
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Fault> {
+        let mut url = self.url(&format!("{path}?per_page=100"))?;
+        let mut all = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let reply = self.request(&url).await?;
+            all.extend(decode::<Vec<T>>(&url, &reply.body)?);
+            let Some(next) = reply.next else { return Ok(all) };
+            // The token goes with every request, so no reply may send us elsewhere.
+            let next = url.join(&next).ok().filter(|next| next.origin() == url.origin());
+            url = next.ok_or_else(|| fault(&url, "its next page is on another server"))?;
+        }
+        Err(fault(&url, &format!("the list is longer than the limit of {MOST_PAGES} pages")))
+    }
+
+    fn url(&self, path: &str) -> Result<Url, Fault> {
+        let url = Url::parse(&format!("{}{path}", self.base));
+        url.map_err(|error| FaultKind::Github.because(format!("GITHUB_API_URL is not a URL: {error}")))
+    }
+
+    async fn request(&self, url: &Url) -> Result<Reply, Fault> {
+        let mut failures = 0;
+        while self.outage.get().is_none() {
+            failures += 1;
+            let last = failures == http::TRIES;
+            match self.request_once(url).await {
+                Ok(reply) => return Ok(reply),
+                Err(Failure::Final(why)) => return Err(fault(url, &why)),
+                Err(Failure::Passing(why)) if last => drop(self.outage.set(format!("{why} ({failures} tries)"))),
+                Err(Failure::Passing(_)) => tokio::time::sleep(http::pause(failures)).await,
+                Err(Failure::Limited(wait)) if last || wait > LONGEST_WAIT => {
+                    let advice = if self.token.is_none() { "; GITHUB_TOKEN would raise it" } else { "" };
+                    drop(self.outage.set(format!("the rate limit lasts another {}{advice}", show_duration(wait))));
+                }
+                Err(Failure::Limited(wait)) => {
+                    self.events.note(format!("waiting {} for GitHub's rate limit", show_duration(wait)));
+                    tokio::time::sleep(wait).await;
+                }
+            }
+        }
+        Err(fault(url, self.outage.get().map_or("", String::as_str)))
+    }
+
+    async fn request_once(&self, url: &Url) -> Result<Reply, Failure> {
+        let client = self.client.get_or_init(|| http::client(self.idle, &Proxy::Environment));
+        let mut request = client.clone().map_err(Failure::Final)?.get(url.clone()).timeout(self.idle * 6);
+        request = request.header("accept", "application/vnd.github+json");
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        tracing::debug!("GET {}", http::shown(url.as_str()));
+        let response = request.send().await.map_err(|error| self.broken(error))?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = self.body(response).await?;
+        if status.is_success() {
+            return Ok(Reply { body, next: next_page(&headers) });
+        }
+        let json = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+        let message: String = json["message"].as_str().unwrap_or_default().chars().take(200).collect();
+        Err(match (rate_limit(status, &headers, &message), status) {
+            (Some(wait), _) => Failure::Limited(wait),
+            (_, StatusCode::NOT_FOUND) if self.token.is_none() => {
+                Failure::Final(format!("{status} (a private repository needs GITHUB_TOKEN)"))
+            }
+            _ if status.is_server_error() => Failure::Passing(status.to_string()),
+            _ => Failure::Final(format!("{status}: {message}")),
+        })
+    }
+
+    async fn body(&self, mut response: Response) -> Result<Vec<u8>, Failure> {
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MOST_REPLY {
+                return Err(Failure::Final(format!(
+                    "the reply is larger than the limit of {}",
+                    show_size(MOST_REPLY as u64)
+                )));
+            }
+        }
+        Ok(body)
+    }
+
+    fn broken(&self, error: reqwest::Error) -> Failure {
+        Failure::Passing(http::describe(error, self.idle))
+    }
+}
+
+fn fault(url: &Url, why: &str) -> Fault {
+    FaultKind::Github.because(format!("GitHub did not give {}: {why}", url.path()))
+}
+
+fn decode<T: DeserializeOwned>(url: &Url, body: &[u8]) -> Result<T, Fault> {
+    serde_json::from_slice(body).map_err(|error| fault(url, &format!("the reply cannot be read: {error}")))
+}
+
+fn next_page(headers: &HeaderMap) -> Option<String> {
+    let links = headers.get("link")?.to_str().ok()?;
+    let (url, _) =
+        links.split('<').filter_map(|link| link.split_once('>')).find(|(_, rel)| rel.contains("\"next\""))?;
+    Some(url.to_owned())
+}
+
+/// How long GitHub asks us to wait, if this refusal is a rate limit.
+fn rate_limit(status: StatusCode, headers: &HeaderMap, message: &str) -> Option<Duration> {
+    if status != StatusCode::FORBIDDEN && status != StatusCode::TOO_MANY_REQUESTS {
+        return None;
+    }
+    let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u32>().ok().map(u64::from);
+    let now = jiff::Timestamp::now().as_second().unsigned_abs();
+    let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
+    let secondary = status == StatusCode::TOO_MANY_REQUESTS || message.contains("secondary rate limit");
+    let seconds =
+        number("retry-after").or(reset.map(|reset| reset.saturating_sub(now) + 1)).or(secondary.then_some(60));
+    seconds.map(Duration::from_secs)
+}

@@ -1,0 +1,121 @@
+//! Where jobrun keeps its state, and how a live run is told from a dead one.
+//!
+//! `runs/ID` is a run's record. `work/ID` holds what a run needs only while it lives, and the run
+//! holds a lock there: the kernel lets go of it however the process ends, and no reused process id
+//! can seem to hold it.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    environment::variable,
+    invalid::Invalid,
+    outcome::{Fault, FaultKind},
+    units::show_size,
+};
+
+const FEWEST_FREE_INODES: u64 = 1000;
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    pub state: PathBuf,
+}
+
+/// The lock on a run's work folder.
+#[derive(Debug)]
+pub struct Claim {
+    pub folder: PathBuf,
+    _lock: File,
+}
+
+pub fn new_run_id() -> String {
+    format!("{:012x}", fastrand::u64(..1 << 48))
+}
+
+pub fn is_run_id(text: &str) -> bool {
+    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The scratch folder of a run's attempt, counted from 1.
+pub fn attempt_folder(work: &Path, number: usize) -> PathBuf {
+    work.join(format!("attempt-{number}"))
+}
+
+impl Home {
+    pub fn locate() -> Result<Self, Invalid> {
+        let usual = |name, below| {
+            let base = variable(name).map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(below)));
+            base.map(|base| base.join("jobrun"))
+        };
+        let state = variable("JOBRUN_HOME").map(PathBuf::from).or_else(|| usual("XDG_STATE_HOME", ".local/state"));
+        let state = state.and_then(|state| std::path::absolute(state).ok());
+        Ok(Self { state: state.ok_or_else(|| Invalid::new("there is no home folder; set JOBRUN_HOME"))? })
+    }
+
+    pub fn record(&self, run: &str) -> PathBuf {
+        self.state.join("runs").join(run)
+    }
+
+    pub fn work(&self, run: &str) -> PathBuf {
+        self.state.join("work").join(run)
+    }
+
+    /// The runs that have a work folder, alive or not.
+    pub fn working(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.state.join("work")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name)).collect()
+    }
+
+    /// Makes and locks the work folder of a new run.
+    pub fn claim_new(&self, run: &str) -> io::Result<Claim> {
+        // A sweep may take the folder for a dead run's in the moment before it is locked.
+        loop {
+            DirBuilder::new().recursive(true).mode(0o700).create(self.work(run))?;
+            if let Some(claim) = self.claim(run)? {
+                return Ok(claim);
+            }
+        }
+    }
+
+    /// Locks a work folder, unless it is gone or someone holds it.
+    pub fn claim(&self, run: &str) -> io::Result<Option<Claim>> {
+        let folder = self.work(run);
+        let path = folder.join("lock");
+        let lock = match File::options().append(true).create(true).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
+        let inode = lock.metadata()?.ino();
+        Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(Claim { folder, _lock: lock }))
+    }
+
+    /// Whether the run is alive, or nothing if it is not one of this home's.
+    pub fn is_alive(&self, run: &str) -> Option<bool> {
+        let held = |lock: File| lock.try_lock_shared().is_err();
+        (is_run_id(run) && self.record(run).exists()).then(|| File::open(self.work(run).join("lock")).is_ok_and(held))
+    }
+}
+
+/// Refuses to start on a disk that is nearly full.
+#[allow(clippy::useless_conversion, reason = "the fields are narrower on other systems")]
+pub fn check_room(path: &Path, least: u64) -> Result<(), Fault> {
+    let Ok(disk) = nix::sys::statvfs::statvfs(path) else { return Ok(()) };
+    let free = u64::from(disk.blocks_available()).saturating_mul(u64::from(disk.fragment_size()));
+    let inodes = u64::from(disk.files_available());
+    let lack = if free < least {
+        format!("{} free, and limits.min_free asks for {}", show_size(free), show_size(least))
+    } else if disk.files() > 0 && inodes < FEWEST_FREE_INODES {
+        format!("room for only {inodes} more files")
+    } else {
+        return Ok(());
+    };
+    Err(FaultKind::Disk.because(format!("the disk of {} has {lack}", path.display())))
+}

@@ -1,0 +1,69 @@
+//! The HTTP client, and the pace at which failed requests are tried again.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::{outcome::root_cause, units::show_duration};
+
+/// Tries in all, for a request that keeps failing without getting any further.
+pub const TRIES: u32 = 4;
+
+/// The pause after the given number of failures in a row.
+pub fn pause(failures: u32) -> Duration {
+    let base = Duration::from_millis(250) * 3u32.pow(failures.min(TRIES).saturating_sub(1));
+    base.mul_f64(1.0 + fastrand::f64() / 4.0)
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proxy {
+    /// As `https_proxy` and `no_proxy` say.
+    #[default]
+    Environment,
+    Off,
+    Url(String),
+}
+
+pub fn client(idle: Duration, proxy: &Proxy) -> Result<reqwest::Client, String> {
+    let builder = reqwest::Client::builder()
+        .user_agent(concat!("jobrun/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(idle)
+        .read_timeout(idle);
+    let builder = match proxy {
+        Proxy::Environment => builder,
+        Proxy::Off => builder.no_proxy(),
+        Proxy::Url(url) => builder.proxy(reqwest::Proxy::all(url).map_err(|_| "the proxy is not a URL")?),
+    };
+    builder.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
+}
+
+/// What went wrong, without the URL, which may be a signed one.
+pub fn describe(error: reqwest::Error, idle: Duration) -> String {
+    match error.is_timeout() {
+        true => format!("the server sent nothing for {} (limits.idle)", show_duration(idle)),
+        false => root_cause(&error.without_url()),
+    }
+}
+
+pub fn is_url(location: &str) -> bool {
+    let scheme = location.split_once("://").map_or("", |(scheme, _)| scheme);
+    scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
+}
+
+/// A location for logs: no login and no query, where credentials live.
+pub fn shown(location: &str) -> String {
+    let Some((scheme, rest)) = location.split_once("://") else { return location.to_owned() };
+    let rest = rest.split_once('?').map_or(rest.to_owned(), |(path, _)| format!("{path}?..."));
+    let host = rest[..rest.find('/').unwrap_or(rest.len())].rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[host..])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shown_url_has_no_credentials() {
+        assert_eq!(super::shown("https://me:p@w@host/a@b?sig=1"), "https://host/a@b?...");
+        assert_eq!(super::shown("git@host:a/b"), "git@host:a/b");
+    }
+}

@@ -1,0 +1,113 @@
+//! The keys that say where phases run: `sources` and `container`.
+
+use std::{num::NonZeroU64, time::Duration};
+
+use serde::Serialize;
+
+use crate::{
+    expr::{Condition, Dynamic, Template, Words},
+    invalid::{Invalid, Span},
+    names::{Sha256, Subpath},
+    yaml::{FromNode, FromText, Node, OneOrMany, keyword},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum SourceKind {
+    Git,
+    Archive,
+    File,
+    Path,
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub span: Span,
+    pub kind: SourceKind,
+    /// Mirrors, of which the first that works is used.
+    pub locations: Vec<Template>,
+    pub into: Option<Dynamic<Subpath>>,
+    pub timeout: Option<Dynamic<Duration>>,
+    pub optional: Option<Dynamic<bool>>,
+    pub condition: Option<Condition>,
+    pub proxy: Option<Template>,
+    pub strip: Option<Dynamic<u32>>,
+    pub sha256: Option<Dynamic<Sha256>>,
+    pub git_ref: Option<Template>,
+    pub depth: Option<Dynamic<u32>>,
+    pub submodules: Option<Dynamic<bool>>,
+    pub merge_pr: Option<Dynamic<NonZeroU64>>,
+}
+
+impl FromNode for Source {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        const KINDS: [&str; 4] = ["git", "archive", "file", "path"];
+        const GIT: [&str; 4] = ["ref", "depth", "submodules", "merge_pr"];
+        const OTHERS: [&str; 7] = ["into", "timeout", "optional", "if", "proxy", "strip", "sha256"];
+        let fields = node.fields(&[&KINDS[..], &GIT, &OTHERS].concat())?;
+        let key = fields.one_of(&KINDS)?;
+        let (kind, foreign) = match key {
+            "git" => (SourceKind::Git, vec!["strip", "sha256"]),
+            "archive" => (SourceKind::Archive, GIT.to_vec()),
+            "file" => (SourceKind::File, [&GIT[..], &["strip"]].concat()),
+            _ => (SourceKind::Path, [&GIT[..], &["strip", "sha256", "proxy"]].concat()),
+        };
+        fields.refuse(&foreign, key)?;
+        Ok(Self {
+            span: node.span.clone(),
+            kind,
+            locations: fields.required::<OneOrMany<_>>(key)?.0,
+            into: fields.optional("into")?,
+            timeout: fields.optional("timeout")?,
+            optional: fields.optional("optional")?,
+            condition: fields.optional("if")?,
+            proxy: fields.optional("proxy")?,
+            strip: fields.optional("strip")?,
+            sha256: fields.optional("sha256")?,
+            git_ref: fields.optional("ref")?,
+            depth: fields.optional("depth")?,
+            submodules: fields.optional("submodules")?,
+            merge_pr: fields.optional("merge_pr")?,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PullPolicy {
+    #[default]
+    Missing,
+    Always,
+    Never,
+}
+
+impl FromText for PullPolicy {
+    fn from_text(text: &str) -> Result<Self, String> {
+        keyword(text, &[("missing", Self::Missing), ("always", Self::Always), ("never", Self::Never)])
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Container {
+    pub image: Option<Template>,
+    pub pull: Option<Dynamic<PullPolicy>>,
+    pub workdir: Option<Template>,
+    pub user: Option<Template>,
+    pub options: Words,
+}
+
+impl FromNode for Container {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        // `container: IMAGE`, as in a workflow.
+        if node.text().is_ok_and(|image| !image.is_empty()) {
+            return Ok(Self { image: Some(node.decode()?), ..Self::default() });
+        }
+        let fields = node.fields(&["image", "pull", "workdir", "user", "options"])?;
+        Ok(Self {
+            image: fields.optional("image")?,
+            pull: fields.optional("pull")?,
+            workdir: fields.optional("workdir")?,
+            user: fields.optional("user")?,
+            options: fields.or_default("options")?,
+        })
+    }
+}

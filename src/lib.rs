@@ -1,0 +1,34 @@
+//! jobrun runs CI jobs in containers on accelerator machines.
+//!
+//! Its interface is the command line. See `docs/architecture.md` for how the modules fit together.
+
+mod archive;
+mod cancel;
+mod cli;
+mod config;
+mod environment;
+mod event;
+mod expr;
+mod files;
+mod github;
+mod home;
+mod http;
+mod invalid;
+mod job;
+mod mask;
+mod names;
+mod options;
+mod origin;
+mod outcome;
+mod pipe;
+mod plan;
+mod report;
+mod result;
+mod run;
+mod runner;
+mod shell;
+mod source;
+mod units;
+mod yaml;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `jobrun` command.
+
+fn main() -> std::process::ExitCode {
+    jobrun::main()
+}

@@ -1,0 +1,143 @@
+//! `-v` and `--mount`.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{
+    RunOptions,
+    values::{absolute, fields, pair},
+};
+use crate::units::{parse_bool, parse_size};
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Mount {
+    #[serde(rename = "Type")]
+    pub kind: String,
+    pub source: String,
+    pub target: String,
+    pub read_only: bool,
+    consistency: Option<String>,
+    bind_options: Option<BindOptions>,
+    volume_options: Option<VolumeOptions>,
+    tmpfs_options: Option<TmpfsOptions>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct BindOptions {
+    propagation: Option<String>,
+    non_recursive: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct VolumeOptions {
+    no_copy: bool,
+    labels: BTreeMap<String, String>,
+    driver_config: Option<Driver>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Driver {
+    name: String,
+    options: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct TmpfsOptions {
+    size_bytes: u64,
+    mode: u32,
+}
+
+/// A path of the host or the name of a volume. Paths that start with `.` are from the current folder.
+fn source(text: &str) -> Result<String, String> {
+    if text.starts_with(['$', '~']) {
+        return Err(format!("no shell expands `{text}` here; use a whole path, or an expression with host_env"));
+    }
+    if !text.starts_with('.') {
+        return Ok(text.to_owned());
+    }
+    let path = std::fs::canonicalize(text).or_else(|_| std::path::absolute(text));
+    path.map(|path| path.display().to_string()).map_err(|error| format!("{text}: {error}"))
+}
+
+pub fn volume(options: &mut RunOptions, text: &str) -> Result<(), String> {
+    match text.split(':').collect::<Vec<_>>()[..] {
+        [target] => options.anonymous_volumes.push(absolute(target)?),
+        [from, target, ref mode @ ..] if mode.len() <= 1 && !from.is_empty() => {
+            let bind = [&[&*source(from)?, &*absolute(target)?], mode].concat().join(":");
+            // A runner's options often repeat a job's, and the engine refuses a mount made twice.
+            if !options.host.binds.contains(&bind) {
+                options.host.binds.push(bind);
+            }
+        }
+        _ => return Err(format!("`{text}` is not SOURCE:TARGET[:OPTIONS]")),
+    }
+    Ok(())
+}
+
+pub fn mount(text: &str) -> Result<Mount, String> {
+    let mut mount = Mount { kind: "volume".into(), ..Mount::default() };
+    for field in fields(text)? {
+        let (key, value) = field.split_once('=').unwrap_or((&field, "true"));
+        mount.set(&key.to_lowercase(), value)?;
+    }
+    let options = [
+        ("bind", mount.bind_options.is_some()),
+        ("volume", mount.volume_options.is_some()),
+        ("tmpfs", mount.tmpfs_options.is_some()),
+    ];
+    if !options.iter().any(|(kind, _)| *kind == mount.kind) {
+        return Err(format!("the type `{}` is not bind, volume or tmpfs", mount.kind));
+    }
+    if let Some((kind, _)) = options.iter().find(|(kind, given)| *given && *kind != mount.kind) {
+        return Err(format!("{kind}-* keys do not go with the type {}", mount.kind));
+    }
+    if mount.target.is_empty() {
+        return Err("a target is needed".into());
+    }
+    Ok(mount)
+}
+
+impl Mount {
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        const PROPAGATIONS: [&str; 6] = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];
+        match key {
+            "type" => self.kind = value.to_lowercase(),
+            "source" | "src" => self.source = source(value)?,
+            "target" | "dst" | "destination" => self.target = absolute(value)?,
+            "readonly" | "ro" => self.read_only = parse_bool(value)?,
+            "consistency" => self.consistency = Some(value.to_lowercase()),
+            "bind-propagation" if PROPAGATIONS.contains(&value) => self.bind().propagation = Some(value.into()),
+            "bind-nonrecursive" => self.bind().non_recursive = parse_bool(value)?,
+            "bind-recursive" if value == "disabled" => self.bind().non_recursive = true,
+            "volume-nocopy" => self.volume().no_copy = parse_bool(value)?,
+            "volume-label" => self.volume().labels.extend([pair(value, '=')]),
+            "volume-driver" => self.volume().driver_config.get_or_insert_default().name = value.into(),
+            "volume-opt" => self.volume().driver_config.get_or_insert_default().options.extend([pair(value, '=')]),
+            "tmpfs-size" => self.tmpfs().size_bytes = parse_size(value)?,
+            "tmpfs-mode" => {
+                self.tmpfs().mode =
+                    u32::from_str_radix(value, 8).map_err(|_| format!("`{value}` is not an octal mode"))?;
+            }
+            _ => return Err(format!("`{key}={value}` is not supported")),
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self) -> &mut BindOptions {
+        self.bind_options.get_or_insert_default()
+    }
+
+    fn volume(&mut self) -> &mut VolumeOptions {
+        self.volume_options.get_or_insert_default()
+    }
+
+    fn tmpfs(&mut self) -> &mut TmpfsOptions {
+        self.tmpfs_options.get_or_insert_default()
+    }
+}

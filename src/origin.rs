@@ -1,0 +1,93 @@
+//! Where a job's file is: on disk, or compiled into the binary.
+
+use std::{
+    fmt,
+    fs::File,
+    io::Read,
+    path::{Component, Path, PathBuf},
+};
+
+use include_dir::{Dir, DirEntry, include_dir};
+
+use crate::{invalid::Invalid, units::show_size};
+
+const MOST_BYTES: u64 = 1 << 20;
+
+static BUNDLE: [(&str, Dir); 1] = [("jobs", include_dir!("$CARGO_MANIFEST_DIR/jobs"))];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    Disk(PathBuf),
+    /// A path from the top of jobrun's own source tree.
+    Bundled(PathBuf),
+}
+
+impl Origin {
+    /// The file that `relative` means when this file names it.
+    pub fn beside(&self, relative: &str) -> Self {
+        match self {
+            Self::Disk(path) => Self::Disk(path.parent().unwrap_or(path).join(relative)),
+            Self::Bundled(_) if Path::new(relative).is_absolute() => Self::Disk(relative.into()),
+            Self::Bundled(path) => {
+                let mut joined = path.parent().unwrap_or(path).to_owned();
+                for component in Path::new(relative).components() {
+                    match component {
+                        Component::ParentDir => drop(joined.pop()),
+                        Component::Normal(name) => joined.push(name),
+                        _ => {}
+                    }
+                }
+                Self::Bundled(joined)
+            }
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        let (Self::Disk(path) | Self::Bundled(path)) = self;
+        path
+    }
+
+    /// Reads a file that a person wrote: a job file, a script, a config or a list.
+    pub fn read(&self) -> Result<String, Invalid> {
+        self.read_up_to(MOST_BYTES)
+    }
+
+    pub fn read_up_to(&self, most: u64) -> Result<String, Invalid> {
+        let unreadable = |why: &dyn fmt::Display| Invalid::new(format!("cannot read {self}: {why}"));
+        let mut bytes = Vec::new();
+        match self {
+            Self::Disk(path) => {
+                let read = File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes));
+                read.map_err(|error| unreadable(&error))?;
+            }
+            Self::Bundled(path) => {
+                let file = bundled(path).and_then(DirEntry::as_file).ok_or_else(|| unreadable(&"no such file"))?;
+                bytes.extend_from_slice(file.contents());
+            }
+        }
+        if bytes.len() as u64 > most {
+            return Err(Invalid::new(format!("{self} is larger than the limit of {}", show_size(most))));
+        }
+        let text = String::from_utf8(bytes).map_err(|error| unreadable(&error).help("save it as UTF-8"))?;
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    }
+
+    /// The files at the top of the bundled `jobs` folder.
+    pub fn bundled_jobs() -> impl Iterator<Item = Self> {
+        let (top, jobs) = &BUNDLE[0];
+        jobs.files().map(move |file| Self::Bundled(Path::new(top).join(file.path())))
+    }
+}
+
+fn bundled(path: &Path) -> Option<&'static DirEntry<'static>> {
+    BUNDLE.iter().find_map(|(top, dir)| dir.get_entry(path.strip_prefix(top).ok()?))
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Disk(path) => write!(f, "{}", path.display()),
+            Self::Bundled(path) => write!(f, "bundled {}", path.display()),
+        }
+    }
+}

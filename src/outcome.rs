@@ -1,0 +1,167 @@
+//! How a phase or a run ended, whose doing that was, and the exit code that says so.
+
+use std::{error::Error, fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+/// The exit code for a bad flag, job file or config.
+pub const EXIT_USAGE: u8 = 2;
+const EXIT_TIMED_OUT: u8 = 124;
+pub const EXIT_FAULT: u8 = 125;
+const EXIT_CANCELLED: u8 = 130;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Passed,
+    Skipped,
+    Failed,
+    TimedOut,
+    Fault,
+    Cancelled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultKind {
+    Engine,
+    Image,
+    Device,
+    Disk,
+    Source,
+    Github,
+    Phase,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The machine or a service let the job down.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub reason: String,
+}
+
+impl FaultKind {
+    pub fn because(self, reason: impl Into<String>) -> Fault {
+        Fault { kind: self, reason: reason.into() }
+    }
+
+    /// A fault of this kind, unless the error shows that the disk is to blame.
+    pub fn io(self, doing: impl fmt::Display, error: &io::Error) -> Fault {
+        let kind = if is_disk_error(error) { FaultKind::Disk } else { self };
+        kind.because(format!("{doing}: {error}"))
+    }
+}
+
+pub fn is_disk_error(error: &io::Error) -> bool {
+    use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)
+}
+
+/// The innermost cause: HTTP libraries wrap "connection refused" in layers that say nothing.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Passed,
+    Skipped(String),
+    /// The change's doing. `code` is the phase's own.
+    Failed {
+        code: u8,
+        reason: String,
+    },
+    TimedOut(String),
+    Fault(Fault),
+    Cancelled(String),
+}
+
+impl Outcome {
+    /// A failure that no phase gave a code for.
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self::Failed { code: 1, reason: reason.into() }
+    }
+
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Passed => Status::Passed,
+            Self::Skipped(_) => Status::Skipped,
+            Self::Failed { .. } => Status::Failed,
+            Self::TimedOut(_) => Status::TimedOut,
+            Self::Fault(_) => Status::Fault,
+            Self::Cancelled(_) => Status::Cancelled,
+        }
+    }
+
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Passed | Self::Skipped(_))
+    }
+
+    /// jobrun's exit code. A phase cannot claim one that has a meaning of its own.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Passed | Self::Skipped(_) => 0,
+            Self::Failed { code: 0 | EXIT_USAGE | EXIT_TIMED_OUT | EXIT_FAULT | EXIT_CANCELLED, .. } => 1,
+            Self::Failed { code, .. } => *code,
+            Self::TimedOut(_) => EXIT_TIMED_OUT,
+            Self::Fault(_) => EXIT_FAULT,
+            Self::Cancelled(_) => EXIT_CANCELLED,
+        }
+    }
+
+    pub fn fault(&self) -> Option<FaultKind> {
+        match self {
+            Self::Fault(fault) => Some(fault.kind),
+            _ => None,
+        }
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Passed => None,
+            Self::Skipped(reason)
+            | Self::Failed { reason, .. }
+            | Self::TimedOut(reason)
+            | Self::Fault(Fault { reason, .. })
+            | Self::Cancelled(reason) => Some(reason),
+        }
+    }
+}
+
+impl From<Fault> for Outcome {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_phase_cannot_claim_a_reserved_exit_code() {
+        let exit = |code| Outcome::Failed { code, reason: String::new() }.exit_code();
+        assert_eq!([2, 124, 125, 130].map(exit), [1; 4]);
+        assert_eq!([1, 7, 8, 137].map(exit), [1, 7, 8, 137]);
+    }
+
+    #[test]
+    fn a_full_disk_is_blamed_whatever_was_being_done() {
+        let kind = |error: io::ErrorKind| FaultKind::Source.io("unpacking", &error.into()).kind;
+        assert_eq!(kind(io::ErrorKind::StorageFull), FaultKind::Disk);
+        assert_eq!(kind(io::ErrorKind::NotFound), FaultKind::Source);
+    }
+}

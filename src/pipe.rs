@@ -1,0 +1,34 @@
+//! Joins code that gets bytes in chunks to code that reads them.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+
+/// Reads through the chunks of an iterator.
+pub struct Chunks<I> {
+    chunks: I,
+    current: Bytes,
+}
+
+impl<I: Iterator<Item = io::Result<Bytes>>> Chunks<I> {
+    pub fn new(chunks: I) -> Self {
+        Self { chunks, current: Bytes::new() }
+    }
+}
+
+impl<I: Iterator<Item = io::Result<Bytes>>> Read for Chunks<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty() {
+            let Some(chunk) = self.chunks.next() else { return Ok(0) };
+            self.current = chunk?;
+        }
+        let taken = self.current.split_to(buffer.len().min(self.current.len()));
+        buffer[..taken.len()].copy_from_slice(&taken);
+        Ok(taken.len())
+    }
+}
+
+/// Runs blocking work without holding up the runtime. It goes on if the future is dropped.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}

@@ -1,0 +1,209 @@
+//! From a job, flags and facts to what will be done.
+//!
+//! Names become known in steps, and so does the plan: a [`Site`] once a runner is chosen, and a
+//! [`Step`] as each phase starts. A dry run calls the same functions with the late names pending.
+
+mod facts;
+mod preview;
+mod site;
+mod skip;
+mod source;
+mod step;
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::json;
+pub use site::{Cache, HostFacts, Site};
+pub use source::{Fetch, GitFetch, SourcePlan};
+pub use step::{Progress, Step};
+
+use crate::{
+    config::{Config, NamedRunner},
+    environment::{self, TOKEN_VARIABLES, variable},
+    expr::{PR_FIELDS, Scope, Value, to_value},
+    invalid::Invalid,
+    job::{Job, Param, ParamValue, SkipRule},
+    mask::Secrets,
+    names::{Identifier, Repo, Sha},
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
+
+/// What the command line asks for.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    pub repo: Option<Repo>,
+    pub pr: Option<u64>,
+    pub sha: Option<Sha>,
+    pub params: Vec<(String, String)>,
+    pub env: Vec<(Identifier, Option<String>)>,
+    pub sources: Vec<(String, String)>,
+    pub changed: Option<Vec<String>>,
+    pub image: Option<String>,
+    pub docker_options: Vec<String>,
+    pub runners: Vec<String>,
+    pub no_skip: bool,
+    /// Only the skip rules are wanted.
+    pub gate: bool,
+}
+
+pub struct Plan {
+    pub job: Job,
+    pub config: Config,
+    pub request: Request,
+    pub run_id: String,
+    pub repo: Option<Repo>,
+    pub runners: Vec<NamedRunner>,
+    pub secrets: Secrets,
+    pub timeout: Duration,
+    params: IndexMap<Identifier, ParamValue>,
+    /// The fields of `pr` that are known so far.
+    pr: IndexMap<&'static str, Value>,
+    scope: Scope,
+}
+
+/// The values to mask: the job's secrets, and the token even though the job does not get it.
+pub fn secrets_of(job: Option<&Job>) -> Secrets {
+    let names = job.into_iter().flat_map(Job::all_secrets).map(|name| &**name).chain(TOKEN_VARIABLES);
+    Secrets::new(names.filter_map(variable).collect::<Vec<_>>().iter().map(String::as_str))
+}
+
+impl Plan {
+    /// Checks all that can be checked without GitHub or an engine.
+    pub fn new(job: Job, config: Config, request: Request, run_id: String) -> Result<Self, Invalid> {
+        if request.pr.is_some() && request.repo.is_none() && job.repo.is_none() {
+            return Err(Invalid::new("--pr needs a repository").help("give --repo, or `repo` in the job file"));
+        }
+        if let Some((name, _)) = request.sources.iter().find(|(name, _)| !job.sources.contains_key(name.as_str())) {
+            let error = Invalid::new(format!("--source: the job has no source named `{name}`"));
+            return Err(error.suggest(name, job.sources.keys().map(|name| &**name)));
+        }
+        let params = bind(&job, &request.params)?;
+        let plan = Self::unchecked(job, config, request, run_id, params)?;
+        if !plan.request.gate && !plan.is_skipped_offline() {
+            plan.rehearse()?;
+        }
+        Ok(plan)
+    }
+
+    /// Checks what holds of a job whatever its parameters, its pull request and its surroundings.
+    pub fn check(job: Job, config: Config) -> Result<(), Invalid> {
+        let mut plan = Self::unchecked(job, config, Request::default(), String::new(), IndexMap::new())?;
+        for name in ["params", "host_env", "repo", "sha", "changed", "pr", "run"] {
+            plan.scope.postpone(name);
+        }
+        plan.rehearse()
+    }
+
+    fn unchecked(
+        job: Job,
+        config: Config,
+        request: Request,
+        run_id: String,
+        params: IndexMap<Identifier, ParamValue>,
+    ) -> Result<Self, Invalid> {
+        let mut plan = Self {
+            params,
+            repo: request.repo.clone().or(job.repo.clone()),
+            runners: config.runners(&request.runners)?,
+            secrets: secrets_of(Some(&job)),
+            timeout: DEFAULT_TIMEOUT,
+            pr: IndexMap::new(),
+            scope: Scope::default(),
+            job,
+            config,
+            request,
+            run_id,
+        };
+        plan.set_first_names();
+        Ok(plan)
+    }
+
+    fn set_first_names(&mut self) {
+        let Self { scope, request, .. } = self;
+        scope.set("params", to_value(self.params.iter().map(|(k, v)| (k, &v.typed)).collect::<IndexMap<_, _>>()));
+        for (name, value) in &self.params {
+            scope.spell(format!("params.{name}"), value.text.clone());
+        }
+        scope.set("host_env", to_value(environment::visible_to_jobs()));
+        scope.set("run", to_value(json!({"id": self.run_id})));
+        scope.set("repo", to_value(&self.repo));
+        scope.set("sha", to_value(&request.sha));
+        scope.set("changed", request.changed.as_ref().map_or(Value::UNDEFINED, to_value));
+        scope.set("pr", Value::from(()));
+        for late in ["host", "sources", "phases"] {
+            scope.postpone(late);
+        }
+        let Some(number) = request.pr else { return };
+        if request.changed.is_none() {
+            scope.postpone("changed");
+        }
+        self.pr.insert("number", number.into());
+        match &request.sha {
+            Some(sha) => drop(self.pr.insert("sha", to_value(sha))),
+            None => scope.postpone("sha"),
+        }
+        self.publish_pr();
+    }
+
+    fn publish_pr(&mut self) {
+        self.scope.set("pr", Value::from_pairs(self.pr.clone()));
+        for field in PR_FIELDS.into_iter().filter(|field| !self.pr.contains_key(field)) {
+            self.scope.postpone(format!("pr.{field}"));
+        }
+    }
+
+    /// A combination of parameters that the job skips need not make sense to the rest of it.
+    fn is_skipped_offline(&self) -> bool {
+        let holds = |rule: &SkipRule| match rule {
+            SkipRule::If { condition, .. } => matches!(self.scope.holds(Some(condition)), Ok(Some(true))),
+            _ => false,
+        };
+        !self.request.no_skip && self.job.skip.iter().any(holds)
+    }
+
+    /// Works out everything that is known by now, to find mistakes before anything starts.
+    fn rehearse(&self) -> Result<(), Invalid> {
+        self.scope.get(&self.job.timeout)?;
+        for runner in &self.runners {
+            self.site(runner, None)?;
+        }
+        self.variables(&self.job.env, &self.scope)?;
+        self.artifacts(&self.scope)?;
+        for phase in &self.job.phases {
+            if self.scope.holds(phase.condition.as_ref())? == Some(true) {
+                self.step(phase, &self.scope)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The commit under test, if it is known by now.
+    pub fn sha(&self) -> Option<String> {
+        self.pr.get("sha").map(Value::to_string).or(self.request.sha.as_ref().map(Sha::to_string))
+    }
+}
+
+/// Gives each parameter its value: from `-p`, else its variable, else its default.
+fn bind(job: &Job, given: &[(String, String)]) -> Result<IndexMap<Identifier, ParamValue>, Invalid> {
+    if let Some((name, _)) = given.iter().find(|(name, _)| !job.params.contains_key(name.as_str())) {
+        let error = Invalid::new(format!("-p: the job has no parameter named `{name}`"));
+        return Err(error.suggest(name, job.params.keys().map(|name| &**name)));
+    }
+    let value = |name: &Identifier, param: &Param| {
+        let flag = given.iter().rfind(|(key, _)| *key == **name).map(|(_, text)| (format!("-p {name}"), text.clone()));
+        let from_env =
+            || param.env.as_ref().and_then(|env| Some((format!("{env} (parameter {name})"), variable(env)?)));
+        let default = || param.default.clone().map(|text| (format!("the default of {name}"), text));
+        let (origin, text) = flag.or_else(from_env).or_else(default).ok_or_else(|| {
+            let or_env = param.env.as_ref().map(|env| format!(", or set {env}")).unwrap_or_default();
+            param
+                .span
+                .error(format!("the parameter `{name}` has no value"))
+                .help(format!("give -p {name}=VALUE{or_env}"))
+        })?;
+        param.read(&text).map_err(|why| Invalid::new(format!("{origin}: {why}")))
+    };
+    job.params.iter().map(|(name, param)| Ok((name.clone(), value(name, param)?))).collect()
+}

@@ -1,0 +1,150 @@
+//! The plan as data, for `--dry-run`. What is not known yet stands as it was written.
+
+use serde_json::{Map, Value, json};
+
+use super::{Fetch, Plan, Site, SourcePlan};
+use crate::{
+    expr::{Dynamic, LATE},
+    http::{self, Proxy},
+    invalid::Invalid,
+    job::Phase,
+    units::show_duration,
+};
+
+impl Plan {
+    pub fn preview(&self, skipped: Option<&str>) -> Result<Value, Invalid> {
+        let mut plan = json!({
+            "job": self.job.name,
+            "file": self.job.origin.to_string(),
+            "repo": self.repo,
+            "pr": self.request.pr,
+            "sha": self.sha(),
+            "params": self.params.iter().map(|(name, value)| (name.to_string(), value.typed.clone())).collect::<Map<_, _>>(),
+            "skipped": skipped,
+        });
+        if skipped.is_none() && !self.request.gate {
+            plan.as_object_mut().into_iter().try_for_each(|plan| self.add_details(plan))?;
+        }
+        Ok(self.secrets.mask_json(tidy(plan)))
+    }
+
+    fn add_details(&self, plan: &mut Map<String, Value>) -> Result<(), Invalid> {
+        let site = self.site(&self.runners[0], None)?;
+        let container = &site.container;
+        let details = [
+            ("timeout", show_duration(self.timeout).into()),
+            ("runners", self.runners.iter().map(|runner| runner.name.clone()).collect()),
+            ("sources", site.sources.iter().map(|source| self.show_source(source)).collect()),
+            (
+                "container",
+                json!({"image": container.image, "pull": container.pull, "workdir": container.workdir, "user": container.user}),
+            ),
+            ("caches", site.caches.iter().map(|cache| (cache.name.to_string(), cache.path.clone())).collect()),
+            ("env", json!(self.variables(&self.job.env, &self.scope)?)),
+            ("secrets", json!(self.job.secrets)),
+            ("prelude", json!(Some(&self.job.prelude.0).filter(|prelude| !prelude.is_empty()))),
+            ("phases", self.job.phases.iter().map(|phase| self.show_phase(phase)).collect::<Result<_, _>>()?),
+            ("artifacts", json!(self.scope.texts(&self.job.artifacts)?)),
+            ("docker_run", self.docker_run(&site).into()),
+        ];
+        plan.extend(details.map(|(key, value)| (key.to_owned(), value)));
+        Ok(())
+    }
+
+    fn show_source(&self, source: &SourcePlan) -> Value {
+        let shown = source.locations.iter().map(|location| http::shown(&self.config.rewrite.apply(location)));
+        let from: Value = shown.collect();
+        let proxy = match &source.proxy {
+            Proxy::Environment => None,
+            Proxy::Off => Some("off".into()),
+            Proxy::Url(url) => Some(http::shown(url)),
+        };
+        let particular = match &source.fetch {
+            Fetch::Git(git) => {
+                json!({"git": from, "ref": git.name, "depth": git.depth, "submodules": git.submodules, "merge_pr": git.merge_pr})
+            }
+            Fetch::Archive { strip, sha256 } => json!({"archive": from, "strip": strip, "sha256": sha256}),
+            Fetch::File { sha256 } => json!({"file": from, "sha256": sha256}),
+            Fetch::Path => json!({"path": from}),
+        };
+        let into = if source.into.is_empty() { "." } else { &source.into };
+        let timeout = source.timeout.map(show_duration);
+        let common = json!({"into": into, "optional": source.optional, "timeout": timeout, "proxy": proxy});
+        let parts = [json!({"name": source.name}), particular, common];
+        parts.iter().filter_map(Value::as_object).flat_map(Map::clone).collect()
+    }
+
+    fn show_phase(&self, phase: &Phase) -> Result<Value, Invalid> {
+        let holds = self.scope.holds(phase.condition.as_ref())?;
+        let condition = phase.condition.as_ref().map(|late| holds.map_or(late.0.source.clone().into(), Value::from));
+        // A phase that may not run may use names that only its `if` makes safe.
+        let step = match self.step(phase, &self.scope) {
+            Ok(step) if holds != Some(false) => step,
+            Err(error) if holds == Some(true) => return Err(error),
+            _ => return Ok(json!({"name": phase.name, "if": condition, "run": phase.script})),
+        };
+        let mut env = step.weak_env;
+        env.extend(step.strong_env);
+        let shared = self.variables(&self.job.env, &self.scope)?;
+        env.retain(|name, value| shared.get(name) != Some(value));
+        Ok(json!({
+            "name": phase.name,
+            "when": phase.when,
+            "if": condition,
+            "timeout": self.show(&phase.timeout)?,
+            "attempts": self.show(&phase.retry.attempts)?,
+            "delay": self.show(&phase.retry.delay)?,
+            "allow_failure": self.show(&phase.allow_failure)?,
+            "fault_on": phase.fault_on,
+            "user": step.user,
+            "workdir": step.workdir,
+            "shell": step.shell,
+            "env": env,
+            "run": phase.script,
+        }))
+    }
+
+    fn show<T>(&self, value: &Option<Dynamic<T>>) -> Result<Option<String>, Invalid> {
+        self.scope.get_text(&value.as_ref().map(|value| value.template.clone()))
+    }
+
+    /// A command that gives a shell in a like container, on the current folder.
+    fn docker_run(&self, site: &Site) -> String {
+        // Masking comes first, as quoting could disguise a secret.
+        let quote = |word: &str| {
+            let word = self.secrets.mask(&word.replace(LATE, ""));
+            let is_plain =
+                !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=,@+".contains(c));
+            if is_plain { word } else { crate::shell::quote(&word) }
+        };
+        let container = &site.container;
+        let workdir = quote(&container.workdir);
+        let mut words = vec![format!("docker run --rm -it --init -v \"$PWD\":{workdir} -w {workdir}")];
+        for cache in &site.caches {
+            words.push(format!("-v jobrun-cache-{}:{}", cache.key, quote(&cache.path)));
+        }
+        for given in container.options.given.iter().filter(|given| given.flag != "--user") {
+            words.push(match &given.value {
+                None => given.flag.to_owned(),
+                Some(late) if given.flag.is_empty() => quote(late),
+                Some(value) => format!("{}={}", given.flag, quote(value)),
+            });
+        }
+        words.extend(container.user.as_deref().map(|user| match user {
+            "host" => "--user=\"$(id -u):$(id -g)\"".to_owned(),
+            _ => format!("--user={}", quote(user)),
+        }));
+        words.push(format!("--entrypoint=sh {}", quote(&container.image)));
+        words.join(" ")
+    }
+}
+
+/// Drops the marks of late expressions.
+fn tidy(value: Value) -> Value {
+    match value {
+        Value::String(text) => text.replace(LATE, "").into(),
+        Value::Array(items) => items.into_iter().map(tidy).collect(),
+        Value::Object(map) => map.into_iter().map(|(key, item)| (key, tidy(item))).collect(),
+        other => other,
+    }
+}

@@ -1,0 +1,108 @@
+//! A source with every value filled in, and `--source` applied.
+
+use std::{path::Path, time::Duration};
+
+use super::Plan;
+use crate::{
+    expr::Scope,
+    http::{self, Proxy},
+    invalid::Invalid,
+    job::{Source, SourceKind},
+    names::{Label, Sha256, Subpath},
+    units::parse_bool,
+    yaml::FromText,
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SourcePlan {
+    pub name: Label,
+    pub fetch: Fetch,
+    /// Mirrors in order, before `rewrite`.
+    pub locations: Vec<String>,
+    pub into: Subpath,
+    pub timeout: Option<Duration>,
+    pub optional: bool,
+    pub proxy: Proxy,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Fetch {
+    Git(GitFetch),
+    Archive { strip: u32, sha256: Option<Sha256> },
+    File { sha256: Option<Sha256> },
+    Path,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct GitFetch {
+    /// A branch, a tag, a whole commit hash or a full ref. None is the default branch.
+    pub name: Option<String>,
+    pub depth: Option<u32>,
+    pub submodules: bool,
+    pub merge_pr: Option<u64>,
+}
+
+impl Plan {
+    /// Nothing if the source's `if` is false.
+    pub(super) fn source(&self, name: &Label, source: &Source, scope: &Scope) -> Result<Option<SourcePlan>, Invalid> {
+        if scope.holds(source.condition.as_ref())? == Some(false) {
+            return Ok(None);
+        }
+        let replacement = self.request.sources.iter().rfind(|(key, _)| *key == **name).map(|(_, location)| location);
+        let (kind, locations) = match replacement {
+            Some(location) => (kind_of_replacement(source.kind, location)?, vec![location.clone()]),
+            None => (source.kind, scope.texts(&source.locations)?),
+        };
+        // The checksum is that of the file which was replaced.
+        let sha256 = if replacement.is_some() { None } else { scope.get(&source.sha256)? };
+        let fetch = match kind {
+            SourceKind::Git => Fetch::Git(GitFetch {
+                name: scope.get_text(&source.git_ref)?,
+                depth: scope.get(&source.depth)?.filter(|depth| *depth > 0),
+                submodules: scope.get(&source.submodules)?.unwrap_or(false),
+                merge_pr: scope.get(&source.merge_pr)?.map(u64::from),
+            }),
+            SourceKind::Archive => Fetch::Archive { strip: scope.get(&source.strip)?.unwrap_or(0), sha256 },
+            SourceKind::File => Fetch::File { sha256 },
+            SourceKind::Path => Fetch::Path,
+        };
+        let into = match scope.get(&source.into)?.filter(|into| !into.is_empty()) {
+            None if kind == SourceKind::File => file_name(&locations).ok_or_else(|| {
+                source.span.error("this source's location ends in no file name").help("say where it goes with `into`")
+            })?,
+            into => into.unwrap_or_else(Subpath::root),
+        };
+        Ok(Some(SourcePlan {
+            name: name.clone(),
+            fetch,
+            locations,
+            into,
+            timeout: scope.get(&source.timeout)?,
+            optional: scope.get(&source.optional)?.unwrap_or(false),
+            proxy: match scope.get_text(&source.proxy)? {
+                None => Proxy::Environment,
+                Some(word) if parse_bool(&word) == Ok(false) => Proxy::Off,
+                Some(url) => Proxy::Url(url),
+            },
+        }))
+    }
+}
+
+fn file_name(locations: &[String]) -> Option<Subpath> {
+    let path = locations.first()?.split('?').next()?;
+    Subpath::from_text(path.rsplit('/').next()?).ok().filter(|name| !name.is_empty())
+}
+
+/// What `--source NAME=location` turns a source into.
+fn kind_of_replacement(original: SourceKind, location: &str) -> Result<SourceKind, Invalid> {
+    let one_file = if original == SourceKind::File { SourceKind::File } else { SourceKind::Archive };
+    let looks_packed = [".tar", ".tgz", ".txz", ".tzst"].iter().any(|ending| location.contains(ending));
+    match Path::new(location).metadata() {
+        Ok(found) if found.is_dir() => Ok(SourceKind::Path),
+        Ok(_) => Ok(one_file),
+        Err(_) if location.contains(':') && original == SourceKind::Git && !looks_packed => Ok(SourceKind::Git),
+        Err(_) if http::is_url(location) && location.ends_with(".git") => Ok(SourceKind::Git),
+        Err(_) if location.contains("://") => Ok(one_file),
+        Err(error) => Err(Invalid::new(format!("--source: cannot read {location}: {error}"))),
+    }
+}

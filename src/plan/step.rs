@@ -1,0 +1,103 @@
+//! A phase with every value filled in, at the moment it starts.
+
+use std::time::Duration;
+
+use globset::Glob;
+use indexmap::IndexMap;
+use serde_json::json;
+
+use super::{Plan, Site};
+use crate::{
+    environment::variable,
+    expr::{LATE, Scope, to_value},
+    invalid::Invalid,
+    job::{Phase, Variables},
+    names::Label,
+    result::PhaseResult,
+    yaml::FromText,
+};
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    /// Variables that `$JOBRUN_ENV` can override.
+    pub weak_env: IndexMap<String, String>,
+    pub strong_env: IndexMap<String, String>,
+    /// Empty for the default shell.
+    pub shell: Vec<String>,
+    pub workdir: Option<String>,
+    pub user: Option<String>,
+    pub timeout: Option<Duration>,
+    pub attempts: u32,
+    pub delay: Duration,
+    pub allow_failure: bool,
+}
+
+/// What an attempt has found out so far.
+pub struct Progress<'a> {
+    pub found: &'a [Label],
+    pub phases: &'a [PhaseResult],
+}
+
+impl Plan {
+    /// The names that are known as the next phase starts.
+    pub fn scope_after(&self, site: &Site, progress: Progress) -> Scope {
+        let mut scope = site.scope.clone();
+        let sources = self.job.sources.keys().map(|name| (name, json!({"found": progress.found.contains(name)})));
+        scope.set("sources", to_value(sources.collect::<IndexMap<_, _>>()));
+        let phases =
+            progress.phases.iter().map(|done| (&done.name, json!({"status": done.status, "outputs": done.outputs})));
+        scope.set("phases", to_value(phases.collect::<IndexMap<_, _>>()));
+        for later in &self.job.phases[progress.phases.len()..] {
+            scope.postpone(format!("phases.{}", later.name));
+        }
+        scope
+    }
+
+    pub fn step(&self, phase: &Phase, scope: &Scope) -> Result<Step, Invalid> {
+        let secrets = |names: &[crate::names::Identifier]| -> Vec<_> {
+            names.iter().filter_map(|name| Some((name.to_string(), variable(name)?))).collect()
+        };
+        let exported =
+            self.params.iter().filter_map(|(name, value)| Some((self.job.params[name].env.as_ref()?, value)));
+        let mut weak_env: IndexMap<_, _> = exported.map(|(env, value)| (env.to_string(), value.text.clone())).collect();
+        weak_env.extend(secrets(&self.job.secrets));
+        // The job's `env` may use what a later phase gives. Until then that variable is unset.
+        weak_env.extend(self.variables(&self.job.env, scope)?.into_iter().filter(|(_, value)| !value.contains(LATE)));
+        let mut strong_env: IndexMap<_, _> = secrets(&phase.secrets).into_iter().collect();
+        strong_env.extend(self.variables(&phase.env, scope)?);
+        strong_env.extend(self.request.env.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?))));
+        Ok(Step {
+            weak_env,
+            strong_env,
+            shell: scope.words(&phase.shell)?,
+            workdir: scope.get_text(&phase.workdir)?,
+            user: scope.get_text(&phase.user)?,
+            timeout: scope.get(&phase.timeout)?,
+            attempts: scope.get(&phase.retry.attempts)?.map_or(1, u32::from),
+            delay: scope.get(&phase.retry.delay)?.unwrap_or_default(),
+            allow_failure: scope.get(&phase.allow_failure)?.unwrap_or(false),
+        })
+    }
+
+    pub(super) fn variables(&self, all: &Variables, scope: &Scope) -> Result<IndexMap<String, String>, Invalid> {
+        let filled =
+            all.iter().map(|(name, value)| Ok(scope.optional_text(value)?.map(|text| (name.to_string(), text))));
+        filled.filter_map(Result::transpose).collect()
+    }
+
+    /// The artifact patterns that are known.
+    pub fn artifacts(&self, scope: &Scope) -> Result<Vec<Glob>, Invalid> {
+        let mut globs = Vec::new();
+        for template in self.job.artifacts.iter().filter(|template| !scope.waits_for(template)) {
+            for pattern in scope.texts(std::slice::from_ref(template))?.iter().filter(|pattern| !pattern.is_empty()) {
+                if pattern.split('/').any(|part| part == "..") {
+                    return Err(template.span.error("an artifact's path cannot have `..` in it"));
+                }
+                let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
+                let pattern = if matches!(pattern, "" | ".") { "**" } else { pattern };
+                globs.push(Glob::from_text(pattern).map_err(|why| template.span.error(why))?);
+            }
+        }
+        Ok(globs)
+    }
+}

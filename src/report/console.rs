@@ -1,0 +1,174 @@
+//! Writes to stdout from a thread of its own, so that a slow or closed console holds nothing up.
+//!
+//! What the console has not taken yet waits in memory, and beyond that in a nameless file.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, Write},
+    os::{fd::AsFd, unix::fs::FileExt},
+    path::PathBuf,
+    sync::{Arc, Condvar, Mutex},
+    time::Duration,
+};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::units::show_size;
+
+const MOST_IN_MEMORY: usize = 8 << 20;
+const PIECE: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct Console(Arc<Shared>);
+
+struct Shared {
+    backlog: Mutex<Backlog>,
+    changed: Condvar,
+    drained: CancellationToken,
+}
+
+/// In order: `memory`, the file from `read` to `written`, and `latest`.
+#[derive(Default)]
+struct Backlog {
+    memory: Vec<u8>,
+    file: Option<File>,
+    read: u64,
+    written: u64,
+    /// The newest bytes, once the file can take no more. The summary is among them.
+    latest: VecDeque<u8>,
+    dropped: u64,
+    folder: PathBuf,
+    most_in_file: u64,
+    finished: bool,
+    broken: bool,
+}
+
+impl Console {
+    /// A backlog goes into `folder`, up to `most` bytes.
+    pub fn open(folder: PathBuf, most: u64) -> Self {
+        let backlog = Mutex::new(Backlog { folder, most_in_file: most, ..Backlog::default() });
+        let shared = Arc::new(Shared { backlog, changed: Condvar::new(), drained: CancellationToken::new() });
+        let console = Self(shared.clone());
+        std::thread::spawn(move || {
+            if shared.pour().is_err() {
+                *shared.backlog.lock().unwrap() = Backlog { broken: true, ..Backlog::default() };
+            }
+            shared.drained.cancel();
+        });
+        console
+    }
+
+    pub fn write(&self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.0.backlog.lock().unwrap().push(bytes);
+            self.0.changed.notify_one();
+        }
+    }
+
+    /// Resolves when all has been written, or the console is closed.
+    pub async fn finish(&self) {
+        self.0.backlog.lock().unwrap().finished = true;
+        self.0.changed.notify_one();
+        self.0.drained.cancelled().await;
+    }
+}
+
+impl Shared {
+    fn pour(&self) -> io::Result<()> {
+        let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let mut piece = Vec::new();
+        loop {
+            let idle = |backlog: &mut Backlog| backlog.is_empty() && !backlog.finished;
+            self.changed.wait_while(self.backlog.lock().unwrap(), idle).unwrap().take(&mut piece)?;
+            if piece.is_empty() {
+                return Ok(());
+            }
+            let mut rest = piece.as_slice();
+            while !rest.is_empty() {
+                match stdout.write(rest) {
+                    Ok(written) => rest = &rest[written..],
+                    // Some CI agents hand down a pipe that does not block.
+                    Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                        std::thread::sleep(Duration::from_millis(2));
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+    }
+}
+
+impl Backlog {
+    fn is_empty(&self) -> bool {
+        self.memory.is_empty() && self.written == 0 && self.latest.is_empty()
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        if self.broken {
+            return;
+        }
+        if self.latest.is_empty() && self.written == 0 && self.memory.len() < MOST_IN_MEMORY {
+            self.memory.extend_from_slice(bytes);
+        } else if !self.latest.is_empty() || self.written >= self.most_in_file || self.spill(bytes).is_err() {
+            self.latest.extend(bytes);
+            self.dropped += self.latest.drain(..self.latest.len().saturating_sub(MOST_IN_MEMORY)).len() as u64;
+        }
+    }
+
+    fn spill(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(tempfile::tempfile_in(&self.folder)?),
+        };
+        file.write_all_at(bytes, self.written)?;
+        self.written += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Replaces `piece` with the oldest bytes.
+    fn take(&mut self, piece: &mut Vec<u8>) -> io::Result<()> {
+        piece.clear();
+        if !self.memory.is_empty() {
+            std::mem::swap(piece, &mut self.memory);
+        } else if let Some(file) = self.file.as_ref().filter(|_| self.written > 0) {
+            piece.resize(PIECE.min((self.written - self.read) as usize), 0);
+            file.read_exact_at(piece, self.read)?;
+            self.read += piece.len() as u64;
+            if self.read == self.written {
+                (self.file, self.read, self.written) = (None, 0, 0);
+            }
+        } else {
+            if self.dropped > 0 {
+                let lost = show_size(std::mem::take(&mut self.dropped));
+                piece.extend(format!("\n[jobrun: {lost} left out here, as the console fell too far behind]\n").bytes());
+            }
+            piece.extend(self.latest.drain(..));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn through(most_in_file: u64, text: &[u8]) -> Vec<u8> {
+        let mut backlog = Backlog { folder: std::env::temp_dir(), most_in_file, ..Backlog::default() };
+        text.chunks(1 << 20).for_each(|chunk| backlog.push(chunk));
+        let (mut all, mut piece) = (Vec::new(), Vec::new());
+        while !backlog.is_empty() {
+            backlog.take(&mut piece).unwrap();
+            all.extend_from_slice(&piece);
+        }
+        all
+    }
+
+    #[test]
+    fn a_backlog_keeps_its_order_and_past_its_limit_its_end() {
+        let text: Vec<u8> = (0..20u8).flat_map(|byte| vec![byte; 1 << 20]).collect();
+        assert!(through(1 << 30, &text) == text);
+        let notice = b"\n[jobrun: 3 MiB left out here, as the console fell too far behind]\n";
+        assert!(through(1 << 20, &text) == [&text[..9 << 20], notice, &text[12 << 20..]].concat());
+    }
+}

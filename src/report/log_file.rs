@@ -1,0 +1,87 @@
+//! A run's log file, which keeps its head and its tail when it grows past the limit.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, Write},
+    path::Path,
+};
+
+use crate::units::show_size;
+
+const LONGEST_TAIL: u64 = 8 << 20;
+
+pub struct LogFile {
+    file: File,
+    limit: u64,
+    /// All that was given, whether or not it was written.
+    total: u64,
+    /// The last bytes, gathered only once the limit is near.
+    tail: VecDeque<u8>,
+    /// The first write that failed. None is tried after it, so the file has no gap.
+    pub error: Option<io::Error>,
+}
+
+impl LogFile {
+    pub fn create(path: &Path, limit: u64) -> io::Result<Self> {
+        let file = File::options().append(true).create_new(true).open(path)?;
+        Ok(Self { file, limit, total: 0, tail: VecDeque::new(), error: None })
+    }
+
+    fn tail_size(&self) -> u64 {
+        (self.limit / 2).min(LONGEST_TAIL)
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.total > self.limit
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        let room = self.limit.saturating_sub(self.total).min(bytes.len() as u64);
+        if self.error.is_none() {
+            self.error = self.file.write_all(&bytes[..room as usize]).err();
+        }
+        self.total += bytes.len() as u64;
+        if self.total > self.limit - self.tail_size() {
+            self.tail.extend(bytes);
+            self.tail.drain(..self.tail.len().saturating_sub(self.tail_size() as usize));
+        }
+    }
+
+    /// Puts the tail in place of what came before it. It may be called again after more writes.
+    pub fn settle(&mut self) {
+        if !self.is_over_limit() || self.error.is_some() {
+            return;
+        }
+        let head = self.limit - self.tail_size();
+        let (lost, limit) = (show_size(self.total - self.limit), show_size(self.limit));
+        let notice = format!("\n[jobrun: the log is truncated here: {lost} left out, as limits.log is {limit}]\n");
+        let parts = [notice.as_bytes(), self.tail.as_slices().0, self.tail.as_slices().1];
+        self.error =
+            self.file.set_len(head).and_then(|()| parts.iter().try_for_each(|part| self.file.write_all(part))).err();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn logged(text: &str, piece: usize) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let mut log = LogFile::create(&folder.path().join("log"), 10).unwrap();
+        text.as_bytes().chunks(piece).for_each(|piece| log.write(piece));
+        log.settle();
+        std::fs::read_to_string(folder.path().join("log")).unwrap()
+    }
+
+    #[test]
+    fn a_log_is_whole_up_to_the_limit_and_keeps_both_ends_past_it() {
+        for piece in 1..30 {
+            assert_eq!(logged("0123456789", piece), "0123456789");
+            assert_eq!(
+                logged("abcdefghijklmnopqrstuvwxyz", piece),
+                "abcde\n[jobrun: the log is truncated here: 16 B left out, as limits.log is 10 B]\nvwxyz"
+            );
+        }
+    }
+}

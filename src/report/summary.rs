@@ -1,0 +1,60 @@
+//! The table that closes a run's log.
+
+use std::time::Duration;
+
+use super::plain;
+use crate::{
+    outcome::Status,
+    result::{PhaseResult, RunResult},
+    units::show_duration,
+};
+
+const MOST_ARTIFACTS: usize = 10;
+
+fn time(seconds: f64) -> String {
+    show_duration(Duration::from_secs_f64(seconds))
+}
+
+fn remarks(phase: &PhaseResult) -> String {
+    let remarks = [
+        phase.exit_code.filter(|code| *code != 0).map(|code| format!("exit {code}")),
+        (phase.attempts > 1).then(|| format!("{} attempts", phase.attempts)),
+        phase.allowed.then(|| "allowed to fail".to_owned()),
+    ];
+    remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn rows(result: &RunResult) -> Vec<[String; 4]> {
+    let row = |phase: &PhaseResult| {
+        let took = if phase.status == Status::Skipped { String::new() } else { time(phase.seconds) };
+        [plain(&phase.name), phase.status.to_string(), took, remarks(phase)]
+    };
+    result.phases.iter().map(row).collect()
+}
+
+/// The verdict in one line.
+pub fn headline(result: &RunResult) -> String {
+    let fault = result.fault.map(|kind| format!(" ({kind})")).unwrap_or_default();
+    let reason = result.reason.as_deref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
+    format!("{} {}{fault} after {}{reason}", plain(&result.job), result.status, time(result.seconds))
+}
+
+pub fn text(result: &RunResult, written: &str) -> String {
+    let mut lines = vec![String::new()];
+    let mut rows = rows(result);
+    if !rows.is_empty() {
+        rows.insert(0, ["phase", "status", "time", ""].map(str::to_owned));
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+        let (first, second, third) = (width(0), width(1), width(2));
+        lines.extend(rows.iter().map(|[a, b, c, d]| format!("| {a:first$}  {b:second$}  {c:>third$}  {d}")));
+        lines.push(String::new());
+    }
+    lines.extend(written.lines().map(|line| format!("summary: {}", plain(line))));
+    lines.extend(result.warnings.iter().map(|warning| format!("warning: {}", plain(warning))));
+    lines.extend(result.artifacts.iter().take(MOST_ARTIFACTS).map(|path| format!("artifact: {}", plain(path))));
+    if result.artifacts.len() > MOST_ARTIFACTS {
+        lines.push(format!("artifact: and {} more", result.artifacts.len() - MOST_ARTIFACTS));
+    }
+    lines.push(format!("jobrun: {}", headline(result)));
+    lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+}

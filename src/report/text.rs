@@ -1,0 +1,96 @@
+//! Events as lines of text. A phase's output passes through byte for byte.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use super::summary;
+use crate::{
+    event::Event,
+    units::{show_duration, show_size},
+};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Style {
+    Terminal,
+    /// jobrun's own lines have the time of day.
+    Stamped,
+}
+
+pub struct Text {
+    style: Style,
+    /// Whether the last output left its line open.
+    mid_line: bool,
+    progress_shown: HashMap<String, Instant>,
+}
+
+/// Text from outside, made fit for one line of a log: no line breaks, no escape sequences, and
+/// nothing that GitHub would take for a command in the middle of a line.
+pub fn plain(text: &str) -> String {
+    let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(visible).collect::<String>().replace("##[", "## [")
+}
+
+impl Text {
+    pub fn new(style: Style) -> Self {
+        Self { style, mid_line: false, progress_shown: HashMap::new() }
+    }
+
+    pub fn render<'a>(&mut self, event: Event<'a>) -> Cow<'a, [u8]> {
+        let lines = match event {
+            Event::Output(bytes) => {
+                self.mid_line = bytes.last().map_or(self.mid_line, |&last| last != b'\n');
+                return bytes.into();
+            }
+            Event::Note(text) => self.line("jobrun:", text),
+            Event::Warning(text) => self.line("jobrun: warning:", text),
+            Event::Progress { what, done, total } => {
+                if !self.is_due(what) {
+                    return Cow::default();
+                }
+                let of = total.map(|total| format!(" of {}", show_size(total))).unwrap_or_default();
+                self.line("jobrun:", &format!("{what}: {}{of}", show_size(done)))
+            }
+            Event::PhaseStarted { name } => self.line("==>", name),
+            Event::PhaseEnded { name, status, took } => {
+                self.line("<==", &format!("{name}: {status} in {}", show_duration(took)))
+            }
+            Event::Finished { result, summary } => summary::text(result, summary),
+        };
+        let line_break = if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
+        format!("{line_break}{lines}").into_bytes().into()
+    }
+
+    fn line(&self, lead: &str, text: &str) -> String {
+        match self.style {
+            Style::Terminal => format!("{lead} {}\n", plain(text)),
+            Style::Stamped => format!("[{}] {lead} {}\n", jiff::ZonedDateTime::now().strftime("%H:%M:%S"), plain(text)),
+        }
+    }
+
+    fn is_due(&mut self, what: &str) -> bool {
+        let shown = self.progress_shown.entry(what.to_owned()).or_insert_with(Instant::now);
+        let due = shown.elapsed() >= PROGRESS_EVERY;
+        if due {
+            *shown = Instant::now();
+        }
+        due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_lines_start_on_a_fresh_line_and_stay_on_it() {
+        let mut text = Text::new(Style::Terminal);
+        let events = [Event::Output(b"50%"), Event::Note("title\n::error::x \x1b[2J ##[group]")];
+        let shown: Vec<u8> = events.into_iter().flat_map(|event| text.render(event).into_owned()).collect();
+        assert_eq!(String::from_utf8(shown).unwrap(), "50%\njobrun: title\\n::error::x \\u{1b}[2J ## [group]\n");
+    }
+}

@@ -1,0 +1,114 @@
+//! `result.json`. Fields may be added to a version, but none is removed or changes its meaning.
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::outcome::{FaultKind, Outcome, Status};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunResult {
+    pub version: u32,
+    pub run: String,
+    pub job: String,
+    pub status: Status,
+    pub exit_code: u8,
+    pub reason: Option<String>,
+    pub fault: Option<FaultKind>,
+    pub started: Timestamp,
+    pub seconds: f64,
+    pub repo: Option<String>,
+    pub pr: Option<u64>,
+    pub sha: Option<String>,
+    pub devices: Vec<String>,
+    pub device_seconds: f64,
+    pub attempts: Vec<AttemptResult>,
+    /// Those of the last attempt.
+    pub phases: Vec<PhaseResult>,
+    pub artifacts: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AttemptResult {
+    pub runner: String,
+    pub status: Status,
+    pub fault: Option<FaultKind>,
+    pub reason: Option<String>,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PhaseResult {
+    pub name: String,
+    pub status: Status,
+    /// The phase's own, if it exited.
+    pub exit_code: Option<u8>,
+    pub seconds: f64,
+    pub attempts: u32,
+    /// Whether it went wrong and `allow_failure` let the job go on.
+    pub allowed: bool,
+    pub outputs: IndexMap<String, String>,
+}
+
+impl RunResult {
+    /// The result of a run that starts now. Until it is concluded it says that jobrun was killed,
+    /// which is the only way for it to stay so.
+    pub fn begin(run: &str, job: &str) -> Self {
+        let killed = Outcome::Cancelled("jobrun was killed before the run ended".into());
+        Self {
+            version: VERSION,
+            run: run.to_owned(),
+            job: job.to_owned(),
+            status: killed.status(),
+            exit_code: killed.exit_code(),
+            reason: killed.reason().map(str::to_owned),
+            fault: None,
+            started: Timestamp::now(),
+            seconds: 0.0,
+            repo: None,
+            pr: None,
+            sha: None,
+            devices: Vec::new(),
+            device_seconds: 0.0,
+            attempts: Vec::new(),
+            phases: Vec::new(),
+            artifacts: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn conclude(&mut self, outcome: &Outcome) {
+        self.status = outcome.status();
+        self.exit_code = outcome.exit_code();
+        self.reason = outcome.reason().map(str::to_owned);
+        self.fault = outcome.fault();
+    }
+
+    /// Masks every field that can hold text from outside.
+    pub fn mask(&mut self, secrets: &crate::mask::Secrets) {
+        let reasons = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.reason).chain(&mut self.reason);
+        for text in reasons.chain(&mut self.artifacts).chain(&mut self.warnings) {
+            *text = secrets.mask(text);
+        }
+        for PhaseResult { outputs, .. } in &mut self.phases {
+            *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();
+        }
+    }
+}
+
+impl PhaseResult {
+    pub fn skipped(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            status: Status::Skipped,
+            exit_code: None,
+            seconds: 0.0,
+            attempts: 0,
+            allowed: false,
+            outputs: IndexMap::new(),
+        }
+    }
+}

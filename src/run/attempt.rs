@@ -1,0 +1,118 @@
+//! One attempt: the whole job on one runner.
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use indexmap::IndexMap;
+
+use super::{Run, clock::Slack};
+use crate::{
+    config::NamedRunner,
+    expr::Scope,
+    names::Label,
+    outcome::Outcome,
+    plan::{Progress, Site},
+    result::PhaseResult,
+    runner::{Context, Runner},
+    shell::Mark,
+};
+
+/// The container outlasts jobrun's own deadline by this much, so that jobrun can act first.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(6);
+
+pub struct Attempt<'a> {
+    pub run: &'a Run,
+    pub runner: Arc<dyn Runner>,
+    pub site: Site,
+    found: Vec<Label>,
+    marks: Mark,
+    launches: AtomicU64,
+    pub state: Mutex<State>,
+}
+
+/// What the phases have left for later ones.
+#[derive(Default)]
+pub struct State {
+    pub phases: Vec<PhaseResult>,
+    pub env: IndexMap<String, String>,
+    /// The newest first.
+    pub path: Vec<String>,
+    /// Set when a phase's processes could not be ended, after which no other may start.
+    pub unfit: bool,
+}
+
+impl Run {
+    /// Gets the job ready on `runner`, runs its phases and collects its artifacts.
+    pub(super) async fn attempt_on(&self, named: &NamedRunner, runner: Arc<dyn Runner>, context: &Context) -> Outcome {
+        let getting_ready = async {
+            let site = self.plan.site(named, Some(runner.host()))?;
+            let preparing = async { runner.prepare(&site).await.map_err(Outcome::from) };
+            let (layers, ()) = tokio::try_join!(self.sources.fetch(&site.sources), preparing)?;
+            runner.start(&site, &layers).await?;
+            Ok((site, layers.into_iter().map(|layer| layer.name).collect()))
+        };
+        let (site, found) = match self.guarded(Some(&*runner), Slack::NONE, getting_ready).await {
+            Ok(ready) => ready,
+            Err(outcome) => return outcome,
+        };
+        let (launches, state) = Default::default();
+        let attempt = Attempt { run: self, runner, site, found, marks: context.marks, launches, state };
+        let outcome = attempt.run_phases().await;
+        match attempt.collect_artifacts().await {
+            Ok(()) => outcome,
+            Err(trouble) if outcome.is_success() => trouble,
+            Err(trouble) => {
+                self.events.warn(format!("not all artifacts were collected: {}", trouble.reason().unwrap_or_default()));
+                outcome
+            }
+        }
+    }
+
+    /// Resolves when work with this much slack must stop.
+    pub(super) async fn interruption(&self, runner: Option<&dyn Runner>, slack: Slack) -> Outcome {
+        tokio::select! {
+            biased;
+            outcome = self.cancel.after(slack.cancel) => outcome,
+            outcome = self.clock.after(slack.deadline) => outcome,
+            Some(outcome) = futures::future::OptionFuture::from(runner.map(Runner::lost)) => outcome,
+        }
+    }
+
+    pub(super) async fn guarded<T>(
+        &self,
+        runner: Option<&dyn Runner>,
+        slack: Slack,
+        work: impl Future<Output = Result<T, Outcome>>,
+    ) -> Result<T, Outcome> {
+        tokio::select! {
+            biased;
+            outcome = self.interruption(runner, slack) => Err(outcome),
+            done = work => done,
+        }
+    }
+}
+
+impl Attempt<'_> {
+    pub async fn guarded<T>(&self, slack: Slack, work: impl Future<Output = Result<T, Outcome>>) -> Result<T, Outcome> {
+        self.run.guarded(Some(&*self.runner), slack, work).await
+    }
+
+    /// Tells the runner how long work with this much slack may go on.
+    pub async fn allow(&self, slack: Slack) {
+        self.runner.set_deadline(self.run.clock.left(slack.deadline) + DEADLINE_MARGIN).await;
+    }
+
+    pub fn new_mark(&self) -> Mark {
+        self.marks.nth(self.launches.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn scope(&self) -> Scope {
+        let state = self.state.lock().unwrap();
+        self.run.plan.scope_after(&self.site, Progress { found: &self.found, phases: &state.phases })
+    }
+}

@@ -1,0 +1,50 @@
+//! The job's deadline, and how much longer each kind of work may go on once the run is ending.
+
+use std::time::Duration;
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::{cancel, outcome::Outcome, units::show_duration};
+
+/// How far past a cancel, and past the deadline, some work may go.
+#[derive(Debug, Clone, Copy)]
+pub struct Slack {
+    pub cancel: Duration,
+    pub deadline: Duration,
+}
+
+impl Slack {
+    pub const NONE: Self = Self { cancel: Duration::ZERO, deadline: Duration::ZERO };
+    pub const LAST_PHASES: Self = Self { cancel: cancel::LAST_PHASES, deadline: Duration::from_secs(15) };
+    pub const ARTIFACTS: Self = Self { cancel: cancel::LAST_ARTIFACTS, deadline: Duration::from_secs(120) };
+}
+
+pub struct Clock {
+    timeout: Duration,
+    deadline: watch::Sender<Instant>,
+}
+
+impl Clock {
+    pub fn start(timeout: Duration) -> Self {
+        Self { timeout, deadline: watch::Sender::new(Instant::now() + timeout) }
+    }
+
+    /// The time until `slack` after the deadline.
+    pub fn left(&self, slack: Duration) -> Duration {
+        (*self.deadline.borrow() + slack).saturating_duration_since(Instant::now())
+    }
+
+    pub fn outcome(&self) -> Option<Outcome> {
+        let reason = || format!("the job ran past its timeout of {}", show_duration(self.timeout));
+        self.left(Duration::ZERO).is_zero().then(|| Outcome::TimedOut(reason()))
+    }
+
+    pub async fn after(&self, slack: Duration) -> Outcome {
+        loop {
+            match self.outcome().filter(|_| self.left(slack).is_zero()) {
+                Some(outcome) => return outcome,
+                None => tokio::time::sleep(self.left(slack)).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Starts one script through `phase.sh`, streams its output, and reads the report on it.
+
+use std::{path::Path, time::Duration};
+
+use futures::StreamExt;
+use indexmap::IndexMap;
+
+use crate::{
+    event::{Events, Output},
+    outcome::{Fault, FaultKind, Outcome},
+    runner::{Chunk, Process, Runner, Seat},
+    shell::{self, Fence, Mark, Piece, Program, quote},
+    units::show_size,
+};
+
+/// For the four files together.
+const MOST_REPORT: usize = 4 << 20;
+const FILES: [(&str, &str, &str); 4] = [
+    ("env", "JOBRUN_ENV", "GITHUB_ENV"),
+    ("path", "JOBRUN_PATH", "GITHUB_PATH"),
+    ("output", "JOBRUN_OUTPUT", "GITHUB_OUTPUT"),
+    ("summary", "JOBRUN_SUMMARY", "GITHUB_STEP_SUMMARY"),
+];
+
+pub struct Launch<'a> {
+    pub seat: &'a Seat,
+    pub mark: Mark,
+    pub script: &'a str,
+    pub prelude: &'a str,
+    /// Empty for the default shell.
+    pub shell: &'a [String],
+    pub workdir: Option<&'a str>,
+    pub env: IndexMap<String, String>,
+    /// Folders to put before `PATH`, the first one first.
+    pub path: &'a [String],
+    /// A value for `GIT_CONFIG_PARAMETERS`.
+    pub git: &'a str,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub code: u8,
+    pub killed_for_memory: bool,
+    /// Bytes free on the workspace's disk, measured after a failure.
+    pub free: Option<u64>,
+    pub env: String,
+    pub path: String,
+    pub output: String,
+    pub summary: String,
+}
+
+impl Launch<'_> {
+    pub async fn start(&self, runner: &dyn Runner) -> Result<Running, Fault> {
+        let (seat, fence) = (self.seat, Fence::random());
+        let files = format!("{}/{}", seat.control, self.mark);
+        let (command, script) = self.command(&files)?;
+        let four =
+            FILES.iter().flat_map(|(file, ours, theirs)| [ours, theirs].map(|name| format!("{name}={files}.{file}")));
+        let workdir =
+            self.workdir.map_or(seat.workdir.clone().into(), |workdir| Path::new(&seat.workspace).join(workdir));
+        let program = Program::new()
+            .set("files", &files)
+            .set("fence", fence.word())
+            .set("mark", self.mark)
+            .set("uid", seat.uid)
+            .set("own_cgroup", seat.own_cgroup)
+            .set("workspace", &seat.workspace)
+            .set("workdir", workdir.display())
+            .set("script", script)
+            // Sourcing gives the last command's status, and `[ x ] && y` must not end the phase.
+            .set("prelude", format!("{}\n:\n", self.prelude))
+            .set("path", self.path.iter().map(|folder| format!("{folder}:")).collect::<String>())
+            .set("git", self.git)
+            .list("env", self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four))
+            .list("command", command)
+            .then(shell::PHASE);
+        let process = runner.spawn(&seat.who, &program).await?;
+        Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
+    }
+
+    /// The command, and the text of the script file that it runs.
+    fn command(&self, files: &str) -> Result<(Vec<String>, String), Fault> {
+        let words = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
+        let sh = words(&[&self.seat.sh, "-e"]);
+        let bash = self.seat.bash.as_deref().map(|bash| words(&[bash, "--norc", "-eo", "pipefail"]));
+        let default = bash.clone().unwrap_or(sh.clone());
+        let mut command = match self.shell {
+            [] => default.clone(),
+            [name] if name == "sh" => sh,
+            [name] if name == "bash" => {
+                bash.ok_or(FaultKind::Image.because("the phase asks for bash, and there is none"))?
+            }
+            custom => custom.to_vec(),
+        };
+        if !command.iter().any(|word| word.contains("{0}")) {
+            command.push("{0}".into());
+        }
+        command.iter_mut().for_each(|word| *word = word.replace("{0}", &format!("{files}.script")));
+        let prelude = format!("{files}.prelude");
+        let is_shell =
+            ["sh", "bash", "dash", "ash", "ksh", "zsh"].contains(&command[0].rsplit('/').next().unwrap_or_default());
+        Ok(match (self.prelude.is_empty(), is_shell) {
+            (true, _) => (command, self.script.to_owned()),
+            // On the script's first line, so that its line numbers stay right.
+            (false, true) => (command, format!(". {}; {}", quote(&prelude), self.script)),
+            (false, false) => {
+                ([default, words(&["-c", r#". "$0"; exec "$@""#, &prelude]), command].concat(), self.script.to_owned())
+            }
+        })
+    }
+}
+
+pub struct Running {
+    process: Process,
+    fence: Fence,
+    output_ended: bool,
+    report: Vec<u8>,
+    /// Output that came after the script's end.
+    background: Vec<u8>,
+}
+
+impl Running {
+    /// Passes the output on until the script has ended. Dropping this future loses nothing.
+    pub async fn report(&mut self, output: &mut Output) -> Result<Report, Outcome> {
+        while let Some(chunk) = self.process.output.next().await {
+            match chunk {
+                Chunk::Stdout(bytes) => self.fence.push(&bytes, |piece| match piece {
+                    Piece::Marker => self.output_ended = true,
+                    Piece::Bytes(bytes) if self.output_ended => self.background.extend_from_slice(bytes),
+                    Piece::Bytes(bytes) => output.write(bytes),
+                }),
+                Chunk::Stderr(bytes) => self.report.extend(bytes),
+            }
+            if self.report.len() > MOST_REPORT {
+                let limit = show_size(MOST_REPORT as u64);
+                return Err(Outcome::failed(format!("wrote more than the limit of {limit} to its four files")));
+            }
+            if let Some(report) = self.output_ended.then(|| parse(&self.fence.fields(&self.report))).flatten() {
+                return Ok(report);
+            }
+        }
+        let code = std::mem::replace(&mut self.process.exit_code, Box::pin(async { None })).await;
+        // If the container or the engine went away, the caller hears of it meanwhile and knows better.
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        Err(match code {
+            // The runtime's codes for a command that it could not start.
+            Some(code @ (126..=128)) => {
+                FaultKind::Engine.because(format!("could not be started (exit code {code})")).into()
+            }
+            Some(code @ 1..) => Outcome::Failed { code, reason: format!("was killed, with exit code {code}") },
+            _ => FaultKind::Engine.because("ended with no exit code from the engine").into(),
+        })
+    }
+
+    /// Goes on logging what the script left in the background, for as long as that lives.
+    pub fn detach(self, events: &Events) {
+        let (Self { mut process, background, .. }, mut output) = (self, events.output());
+        tokio::spawn(async move {
+            tokio::io::AsyncWriteExt::write_all(&mut process.stdin, b"\n").await.ok();
+            output.write(&background);
+            while let Some(chunk) = process.output.next().await {
+                if let Chunk::Stdout(bytes) = chunk {
+                    output.write(&bytes);
+                }
+            }
+            output.flush();
+        });
+    }
+}
+
+fn parse(fields: &[&[u8]]) -> Option<Report> {
+    let fields: [&[u8]; 6] = fields.get(..6)?.try_into().ok()?;
+    let [status, disk, env, path, output, summary] = fields.map(|field| String::from_utf8_lossy(field).into_owned());
+    // The shell may have complained of something as it started, such as a locale.
+    let mut status = status.rsplit([' ', '\n']);
+    let (kills, code) = (status.next()?, status.next()?.parse().ok()?);
+    let free_kib = disk.lines().nth(1).and_then(|line| line.split_whitespace().nth(3)?.parse::<u64>().ok());
+    Some(Report {
+        code,
+        killed_for_memory: kills != "0",
+        free: free_kib.map(|kib| kib << 10),
+        env,
+        path,
+        output,
+        summary,
+    })
+}

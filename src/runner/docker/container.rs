@@ -1,0 +1,141 @@
+//! Makes the job's container.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions, MountType, MountVolumeOptions};
+
+use super::{
+    DockerRunner,
+    engine::describe,
+    tether::{StartError, Tether},
+    workspace,
+};
+use crate::{
+    options::RunOptions,
+    outcome::{Fault, FaultKind},
+    plan::{Cache, Site},
+    shell::{self, Program},
+    source::Layer,
+};
+
+/// In memory, so that a phase can be started and reported on when the disk is full.
+pub const CONTROL: &str = "/jobrun";
+
+pub fn cache_volume(cache: &Cache) -> String {
+    format!("jobrun-cache-{}", cache.key)
+}
+
+/// A user as the engine takes it.
+pub fn engine_user(user: &str) -> String {
+    match user {
+        "host" => format!("{}:{}", nix::unistd::getuid(), nix::unistd::getgid()),
+        _ => user.to_owned(),
+    }
+}
+
+impl DockerRunner {
+    /// Refuses options that this engine would ignore without a word.
+    pub(super) fn check_support(&self, options: &RunOptions) -> Result<(), Fault> {
+        let engine = &self.workshop.engine;
+        let needs = |request: &crate::options::DeviceRequest| match request.driver.as_str() {
+            "cdi" => ("a CDI --device", 44, "25"),
+            _ => ("--gpus", 40, "19.03"),
+        };
+        match options.host.device_requests.iter().map(needs).find(|(_, minor, _)| *minor > engine.minor) {
+            Some((flag, _, since)) => Err(FaultKind::Engine
+                .because(format!("{flag} needs Engine {since} or later, and this is {}", engine.version))),
+            None => Ok(()),
+        }
+    }
+
+    /// Starts the container on the best kind of workspace that works here.
+    pub(super) async fn start_container(
+        &self,
+        site: &Site,
+        image: &str,
+        layers: &[Layer],
+    ) -> Result<Arc<Tether>, Fault> {
+        let (workshop, plan, events) = (&self.workshop, &site.container, &self.context.events);
+        let start = async |workspace: Mount| {
+            workshop.start("job", &self.body(site, &plan.options, image, workspace), &self.keeper(site)).await
+        };
+        let explain = |error| workshop.explain(&plan.image, error);
+        if layers.is_empty() {
+            return start(workspace::plain(workshop, &plan.workdir)).await.map_err(explain);
+        }
+        let lowers = workspace::lowers(layers, &self.context.scratch);
+        let lowers = lowers.map_err(|error| FaultKind::Disk.io("cannot lay out the workspace", &error))?;
+        let mut obstacle = workspace::overlay_obstacle(workshop, &lowers).map(str::to_owned);
+        for options in workspace::OVERLAY_OPTIONS {
+            if obstacle.as_ref().is_some_and(|why| !why.ends_with("invalid argument")) {
+                break;
+            }
+            match start(workspace::overlay(workshop, &lowers, options, &plan.workdir).await?).await {
+                Err(StartError::Refused(error)) if describe(&error).contains("lowerdir=") => {
+                    obstacle = Some(match describe(&error).rsplit(": ").next().unwrap_or_default() {
+                        "no such file or directory" => "the engine cannot see jobrun's files".into(),
+                        cause => format!("the engine cannot mount an overlay: {cause}"),
+                    });
+                }
+                started => {
+                    return started.inspect(|_| events.note("workspace: a copy-on-write overlay")).map_err(explain);
+                }
+            }
+        }
+        events.note(format!("workspace: sent through the API, since {}", obstacle.unwrap_or_default()));
+        let tether = start(workspace::plain(workshop, &plan.workdir)).await.map_err(explain)?;
+        let mounted = plan.options.mount_points().chain(site.caches.iter().map(|cache| cache.path.as_str()));
+        let inside =
+            mounted.filter_map(|point| Some(PathBuf::from(point).strip_prefix(&plan.workdir).ok()?.to_owned()));
+        workspace::upload(workshop, &tether.id, &plan.workdir, layers, inside.collect()).await?;
+        Ok(tether)
+    }
+
+    pub(super) fn keeper(&self, site: &Site) -> Program {
+        let program = Program::new().set("series", self.context.marks.series()).set("name", "jobrun");
+        let program = program.set("shares_pids", !site.container.options.host.pid_mode.is_empty());
+        let program = program.list("caches", site.caches.iter().map(|cache| &cache.path));
+        program.then(shell::IDENTITY).then(shell::SETUP).then(shell::MARKED).then(shell::KEEPER)
+    }
+
+    pub(super) fn body(&self, site: &Site, options: &RunOptions, image: &str, workspace: Mount) -> ContainerCreateBody {
+        let host = serde_json::to_value(&options.host).and_then(serde_json::from_value::<HostConfig>);
+        let mut host = host.expect("the options are spelled as in the API, and checked");
+        let mounts = host.mounts.get_or_insert_default();
+        mounts.extend([workspace, control_mount()]);
+        mounts.extend(site.caches.iter().map(cache_mount));
+        let proxies = self.client.proxy_variables(&self.workshop.engine.endpoint.address);
+        let proxies = proxies.into_iter().filter(|(name, _)| !options.env.contains_key(name));
+        let own = options
+            .env
+            .iter()
+            .map(|(name, value)| value.as_ref().map_or(name.clone(), |value| format!("{name}={value}")));
+        ContainerCreateBody {
+            image: Some(image.to_owned()),
+            user: site.container.user.as_deref().map(engine_user),
+            working_dir: Some(options.workdir.clone().unwrap_or(site.container.workdir.clone())),
+            hostname: options.hostname.clone(),
+            env: Some(own.chain(proxies.map(|(name, value)| format!("{name}={value}"))).collect()),
+            labels: Some(options.labels.clone().into_iter().collect()),
+            volumes: Some(options.anonymous_volumes.clone()),
+            host_config: Some(host),
+            ..Default::default()
+        }
+    }
+}
+
+fn control_mount() -> Mount {
+    let options = MountTmpfsOptions { mode: Some(0o777), ..Default::default() };
+    Mount {
+        typ: Some(MountType::TMPFS),
+        target: Some(CONTROL.into()),
+        tmpfs_options: Some(options),
+        ..Default::default()
+    }
+}
+
+fn cache_mount(cache: &Cache) -> Mount {
+    let labels = HashMap::from([("jobrun.cache".to_owned(), cache.name.to_string())]);
+    let options = MountVolumeOptions { labels: Some(labels), ..Default::default() };
+    Mount { volume_options: Some(options), ..workspace::named(&cache_volume(cache), &cache.path) }
+}

@@ -1,0 +1,162 @@
+//! A connection to an engine, at an API version that both sides speak.
+
+use std::time::Duration;
+
+use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error, models::SystemInfo};
+use tokio::time::{sleep, timeout};
+
+use super::endpoint::Endpoint;
+use crate::{
+    outcome::{Fault, FaultKind, root_cause},
+    units::show_duration,
+};
+
+/// API 1.39 is Engine 18.09.
+const OLDEST_MINOR: usize = 39;
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Engine {
+    pub api: Docker,
+    pub endpoint: Endpoint,
+    pub version: String,
+    /// The API version in use is 1.`minor`.
+    pub minor: usize,
+    pub info: SystemInfo,
+    /// How long the engine may stay silent before it counts as hung.
+    pub patience: Duration,
+}
+
+impl Engine {
+    pub async fn connect(endpoint: Endpoint, patience: Duration) -> Result<Self, Fault> {
+        let unreachable = |why: String| {
+            let advice = if why.contains("Permission denied") { "; is this user in the group `docker`?" } else { "" };
+            FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}{advice}", endpoint.address))
+        };
+        let api = endpoint.open().map_err(unreachable)?;
+        let greeting = timeout(patience, async { tokio::try_join!(api.version(), api.info()) }).await;
+        let greeting = greeting.map_err(|_| unreachable(silence(patience)))?;
+        let (version, info) = greeting.map_err(|error| unreachable(describe(&error)))?;
+        let minor = agree(version.api_version.as_deref(), version.min_api_version.as_deref()).map_err(unreachable)?;
+        Ok(Self {
+            api: api.with_request_modifier(move |request| amend(request, minor)),
+            version: version.version.unwrap_or_default(),
+            endpoint,
+            minor,
+            info,
+            patience,
+        })
+    }
+
+    /// The fault for a call that failed, with whose doing it was.
+    pub fn fault(&self, doing: &str, error: &Error) -> Fault {
+        let said = describe(error);
+        // The engine has no error codes, only these words.
+        let says = |words: &[&str]| words.iter().any(|words| said.to_lowercase().contains(words));
+        let (kind, advice) = match () {
+            _ if says(&["no space left on device", "disk quota exceeded"]) => (FaultKind::Disk, String::new()),
+            _ if says(&["device information", "select device driver", "cdi device"]) => {
+                (FaultKind::Device, String::new())
+            }
+            _ if says(&["unable to find user", "unable to find group", "no such image"]) => {
+                (FaultKind::Image, String::new())
+            }
+            _ if says(&["unable to apply caps"]) => (
+                FaultKind::Engine,
+                format!(
+                    "; Engine {} asks for a capability that this machine withholds from it. Before version 23, \
+                     --privileged and --cap-add=ALL ask for every capability: use a newer engine, or drop those flags",
+                    self.version
+                ),
+            ),
+            _ => (FaultKind::Engine, String::new()),
+        };
+        kind.because(format!("cannot {doing}: {said}{advice}"))
+    }
+
+    /// Asks once whether the engine is there.
+    pub async fn check(&self) -> Result<(), Fault> {
+        let why = match timeout(self.patience, self.api.ping()).await {
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(error)) => describe(&error),
+            Err(_) => silence(self.patience),
+        };
+        Err(FaultKind::Engine.because(format!("lost the engine at {}: {why}", self.endpoint.address)))
+    }
+
+    /// Resolves when the engine is dead or hung. One refused connection is not yet proof.
+    pub async fn failure(&self) -> Fault {
+        let mut last_seen = tokio::time::Instant::now();
+        loop {
+            sleep(HEARTBEAT).await;
+            match self.check().await {
+                Ok(()) => last_seen = tokio::time::Instant::now(),
+                Err(fault) if last_seen.elapsed() >= HEARTBEAT * 2 => return fault,
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+fn silence(patience: Duration) -> String {
+    format!("it gave no answer for {} (limits.idle)", show_duration(patience))
+}
+
+pub fn describe(error: &Error) -> String {
+    match error {
+        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+            message.trim().into()
+        }
+        _ => root_cause(error),
+    }
+}
+
+pub fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+/// The newest API version that both sides speak.
+fn agree(newest: Option<&str>, oldest: Option<&str>) -> Result<usize, String> {
+    let minor = |version: Option<&str>| version?.strip_prefix("1.")?.parse::<usize>().ok();
+    let agreed = minor(newest).ok_or("it does not tell its API version")?.min(API_DEFAULT_VERSION.minor_version);
+    match minor(oldest) {
+        _ if agreed < OLDEST_MINOR => {
+            Err(format!("it speaks API 1.{agreed}, and jobrun needs 1.{OLDEST_MINOR} (Engine 18.09)"))
+        }
+        Some(oldest) if oldest > agreed => {
+            Err(format!("it needs API 1.{oldest}, and this jobrun speaks up to 1.{agreed}"))
+        }
+        _ => Ok(agreed),
+    }
+}
+
+/// bollard puts no version in the path, and sends logins in the wrong base64 alphabet.
+fn amend(mut request: BollardRequest, minor: usize) -> BollardRequest {
+    let mut uri = request.uri().clone().into_parts();
+    uri.path_and_query = uri.path_and_query.and_then(|path| format!("/v1.{minor}{path}").parse().ok());
+    *request.uri_mut() = http::Uri::from_parts(uri).expect("a valid path stays valid behind a prefix");
+    for name in ["x-registry-auth", "x-registry-config"] {
+        if let Some(login) = request.headers_mut().get_mut(name) {
+            let url_safe = login.to_str().unwrap_or_default().replace('+', "-").replace('/', "_");
+            *login = url_safe.parse().expect("base64 is a valid header value");
+        }
+    }
+    request
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_suits_every_supported_engine() {
+        assert_eq!(agree(Some("1.39"), Some("1.12")), Ok(39));
+        assert_eq!(agree(Some("1.52"), Some("1.44")), Ok(52));
+        assert_eq!(agree(Some("1.55"), Some("1.40")), Ok(53));
+        assert!(agree(Some("1.37"), Some("1.12")).unwrap_err().contains("18.09"));
+        assert!(agree(Some("1.70"), Some("1.60")).unwrap_err().contains("needs API 1.60"));
+    }
+}

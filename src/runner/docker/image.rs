@@ -1,0 +1,118 @@
+//! Finds or pulls the job's image.
+
+use std::{collections::HashMap, time::Instant};
+
+use bollard::{auth::DockerCredentials, errors::Error, query_parameters::CreateImageOptions};
+use futures::StreamExt;
+
+use super::{
+    client_config::ClientConfig,
+    engine::{Engine, describe, status},
+};
+use crate::{
+    event::Events,
+    http,
+    job::PullPolicy,
+    outcome::{Fault, FaultKind},
+    units::show_duration,
+};
+
+/// A registry's ways of saying that trying again will not help.
+const REFUSALS: [&str; 7] = [
+    "not found",
+    "manifest unknown",
+    "denied",
+    "unauthorized",
+    "no basic auth",
+    "invalid reference",
+    "no matching manifest",
+];
+
+pub struct Images<'a> {
+    pub engine: &'a Engine,
+    pub client: &'a ClientConfig,
+    pub events: &'a Events,
+}
+
+impl Images<'_> {
+    /// Gives the image's id, which a new tag cannot change under the run.
+    pub async fn obtain(&self, image: &str, policy: PullPolicy) -> Result<String, Fault> {
+        if policy != PullPolicy::Always
+            && let Some(id) = self.find(image).await?
+        {
+            return Ok(id);
+        }
+        if policy == PullPolicy::Never {
+            return Err(
+                FaultKind::Image.because(format!("the image {image} is not on the engine, and `pull` is never"))
+            );
+        }
+        self.pull(image).await?;
+        self.find(image).await?.ok_or_else(|| FaultKind::Image.because(format!("the pull of {image} broke off")))
+    }
+
+    pub async fn find(&self, image: &str) -> Result<Option<String>, Fault> {
+        match self.engine.api.inspect_image(image).await {
+            Ok(found) => Ok(found.id),
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            Err(error) => Err(self.blame(&format!("look up the image {image}"), &error)),
+        }
+    }
+
+    /// An engine that answers is well, so what it complains of is the image.
+    pub fn blame(&self, doing: &str, error: &Error) -> Fault {
+        let fault = self.engine.fault(doing, error);
+        let answered = status(error).is_some() || matches!(error, Error::DockerStreamError { .. });
+        if answered && fault.kind == FaultKind::Engine { FaultKind::Image.because(fault.reason) } else { fault }
+    }
+
+    async fn pull(&self, image: &str) -> Result<(), Fault> {
+        let began = Instant::now();
+        self.events.note(format!("image: pulling {image}"));
+        let login = self.client.login_for(image, self.engine.patience / 2).await.unwrap_or_else(|why| {
+            self.events.warn(format!("{why}; pulling without one"));
+            None
+        });
+        for failures in 1.. {
+            let Err(error) = self.pull_once(image, login.clone()).await else { break };
+            let (fault, said) = (self.blame(&format!("pull {image}"), &error), describe(&error).to_lowercase());
+            if fault.kind != FaultKind::Image || failures == 3 || REFUSALS.iter().any(|words| said.contains(words)) {
+                return Err(fault);
+            }
+            self.events.note(format!("image: {}; trying again", fault.reason));
+            tokio::time::sleep(http::pause(failures)).await;
+        }
+        self.events.note(format!("image: pulled in {}", show_duration(began.elapsed())));
+        Ok(())
+    }
+
+    async fn pull_once(&self, image: &str, login: Option<DockerCredentials>) -> Result<(), Error> {
+        // Without a tag, the API pulls every tag there is.
+        let has_version = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
+        let tag = (!has_version).then(|| "latest".to_owned());
+        let options = CreateImageOptions { from_image: Some(image.to_owned()), tag, ..Default::default() };
+        let mut messages = self.engine.api.create_image(Some(options), None, login);
+        let mut layers = HashMap::<String, (u64, u64)>::new();
+        // Checking a layer of many gigabytes is silent work.
+        let patience = self.engine.patience * 15;
+        loop {
+            let silent = |_| Error::DockerStreamError { error: format!("no progress for {}", show_duration(patience)) };
+            let Some(message) = tokio::time::timeout(patience, messages.next()).await.map_err(silent)? else {
+                return Ok(());
+            };
+            let message = message?;
+            let (Some(layer), Some(status)) = (message.id, message.status) else { continue };
+            match (status.as_str(), message.progress_detail) {
+                ("Downloading", Some(detail)) => {
+                    let bytes = |count: Option<i64>| count.unwrap_or_default().max(0).unsigned_abs();
+                    layers.insert(layer, (bytes(detail.current), bytes(detail.total)));
+                }
+                ("Pull complete", _) => self.events.note(format!("image: layer {layer} is ready")),
+                ("Download complete", _) => drop(layers.entry(layer).and_modify(|(done, total)| *done = *total)),
+                _ => {}
+            }
+            let (done, total) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
+            self.events.progress("image", done, Some(total).filter(|total| *total > 0));
+        }
+    }
+}

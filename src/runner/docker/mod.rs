@@ -1,0 +1,288 @@
+//! The runner for a Docker engine. Only this module knows the Engine API.
+
+mod client_config;
+mod container;
+mod endpoint;
+mod engine;
+mod image;
+mod sweep;
+mod tether;
+mod users;
+mod workspace;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use client_config::ClientConfig;
+pub use endpoint::Endpoint;
+pub use engine::Engine;
+use futures::StreamExt;
+use tether::{Tether, Workshop};
+use tokio::{sync::watch, task::JoinHandle};
+use tokio_util::task::AbortOnDropHandle;
+use users::{Identity, Users};
+
+use super::{Context, Process, Runner, Seat, Who};
+use crate::{
+    files, home,
+    outcome::{Fault, FaultKind, Outcome},
+    plan::{HostFacts, Site},
+    shell::{self, Mark, Program},
+    source::Layer,
+};
+
+const RUN_LABEL: &str = "jobrun.run";
+/// In an attempt's scratch folder: the engine to look on if the run is killed.
+const ENDPOINT_FILE: &str = "engine.json";
+
+pub struct DockerRunner {
+    context: Context,
+    workshop: Workshop,
+    client: ClientConfig,
+    host: HostFacts,
+    image: OnceLock<String>,
+    started: Mutex<Option<Arc<Started>>>,
+    users: tokio::sync::Mutex<Users>,
+    loss: watch::Sender<Option<Outcome>>,
+    sweeping: Mutex<Option<JoinHandle<()>>>,
+    _heartbeat: AbortOnDropHandle<()>,
+}
+
+struct Started {
+    site: Site,
+    image: String,
+    tether: Arc<Tether>,
+    /// Of the job's own user.
+    identity: Identity,
+}
+
+/// The engines that the attempts in a run's work folder used.
+pub fn endpoints_in(work: &Path) -> Vec<Endpoint> {
+    let read = |attempt: PathBuf| serde_json::from_slice(&std::fs::read(attempt.join(ENDPOINT_FILE)).ok()?).ok();
+    (1..)
+        .map(|number| home::attempt_folder(work, number))
+        .take_while(|folder| folder.exists())
+        .filter_map(read)
+        .collect()
+}
+
+fn declare(loss: &watch::Sender<Option<Outcome>>, cause: Outcome) {
+    loss.send_modify(|loss| _ = loss.get_or_insert(cause));
+}
+
+impl DockerRunner {
+    pub async fn connect(address: Option<&str>, context: Context) -> Result<Self, Fault> {
+        let endpoint = Endpoint::resolve(address).map_err(|why| FaultKind::Engine.because(why))?;
+        let engine = Engine::connect(endpoint, context.limits.idle).await?;
+        context.events.note(format!("engine: Docker {} at {}", engine.version, engine.endpoint.address));
+        let note = serde_json::to_vec(&engine.endpoint).expect("an endpoint is plain text");
+        let noted = files::write_atomically(&context.scratch.join(ENDPOINT_FILE), &note);
+        noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+        let client = ClientConfig::load().unwrap_or_else(|why| {
+            context.events.warn(format!("{why}; going on without registry logins"));
+            ClientConfig::default()
+        });
+        let host = HostFacts {
+            os: engine.info.os_type.clone().unwrap_or_default(),
+            arch: engine.info.architecture.clone().unwrap_or_default(),
+            cpus: engine.info.ncpu.unwrap_or(1).unsigned_abs() as usize,
+        };
+        let loss = watch::Sender::default();
+        let heartbeat = tokio::spawn({
+            let (engine, loss) = (engine.clone(), loss.clone());
+            async move { declare(&loss, engine.failure().await.into()) }
+        });
+        Ok(Self {
+            sweeping: Mutex::new(Some(tokio::spawn(sweep_beside(engine.clone(), context.clone())))),
+            workshop: Workshop::new(engine, context.run_id.clone(), context.cancel.clone()),
+            context,
+            client,
+            host,
+            image: OnceLock::new(),
+            started: Mutex::default(),
+            users: Users::new().into(),
+            loss,
+            _heartbeat: AbortOnDropHandle::new(heartbeat),
+        })
+    }
+
+    fn started(&self) -> Arc<Started> {
+        self.started.lock().unwrap().clone().expect("the runner was started")
+    }
+
+    /// Makes `tether` the job's container, and watches for its end.
+    fn adopt(&self, site: &Site, image: &str, tether: Arc<Tether>) -> Result<(), Fault> {
+        let unusable =
+            || FaultKind::Image.because(format!("the shell of {} said `{}`", site.container.image, tether.greeting));
+        let identity = Identity::parse(&tether.greeting).ok_or_else(unusable)?;
+        let started = Arc::new(Started { site: site.clone(), image: image.to_owned(), tether, identity });
+        *self.started.lock().unwrap() = Some(started.clone());
+        let (engine, loss) = (self.workshop.engine.clone(), self.loss.clone());
+        tokio::spawn(async move {
+            started.tether.ended.cancelled().await;
+            if !started.tether.released.is_cancelled() {
+                declare(&loss, post_mortem(&engine, &started).await);
+            }
+        });
+        Ok(())
+    }
+
+    /// Resolves if the engine itself is gone, so that there is no point in waiting for it.
+    async fn engine_gone(&self) -> Fault {
+        self.lost().await;
+        match self.workshop.engine.check().await {
+            Ok(()) => self.workshop.engine.failure().await,
+            Err(fault) => fault,
+        }
+    }
+}
+
+/// Clears away what dead runs left, while this one gets going.
+async fn sweep_beside(engine: Engine, context: Context) {
+    match engine.sweep(&context.home).await {
+        Ok(swept) => {
+            swept.iter().for_each(|(run, _)| context.events.note(format!("removed what the dead run {run} left")))
+        }
+        Err(fault) => tracing::debug!("the sweep failed: {fault}"),
+    }
+}
+
+/// Why a container ended that we did not end.
+async fn post_mortem(engine: &Engine, started: &Started) -> Outcome {
+    if let Err(fault) = engine.check().await {
+        return fault.into();
+    }
+    let filters = HashMap::from([("container".to_owned(), vec![started.tether.id.clone()])]);
+    let options =
+        bollard::query_parameters::EventsOptions { since: Some("1".into()), until: None, filters: Some(filters) };
+    let history = engine.api.events(Some(options)).take_until(tokio::time::sleep(Duration::from_millis(400)));
+    let history: Vec<_> = history.filter_map(async |event| event.ok()).collect().await;
+    let last = |action: &str| {
+        history.iter().rfind(|event| event.action.as_deref() == Some(action)).and_then(|event| event.time)
+    };
+    match last("oom") {
+        Some(at) if last("kill").is_none() && last("die").is_none_or(|died| died - at < 5) => {
+            let reason = format!("the container was killed for lack of memory ({})", started.site.memory_limit());
+            Outcome::Failed { code: 137, reason }
+        }
+        _ => FaultKind::Engine.because("the container was stopped, and not by jobrun").into(),
+    }
+}
+
+#[async_trait]
+impl Runner for DockerRunner {
+    fn host(&self) -> &HostFacts {
+        &self.host
+    }
+
+    async fn prepare(&self, site: &Site) -> Result<(), Fault> {
+        let (engine, plan, events) = (&self.workshop.engine, &site.container, &self.context.events);
+        self.check_support(&plan.options)?;
+        if let Some(storage) = engine.info.docker_root_dir.as_ref().filter(|_| engine.endpoint.is_local()) {
+            home::check_room(Path::new(storage), self.context.limits.min_free)?;
+        }
+        plan.options.surprises().into_iter().for_each(|surprise| events.warn(surprise));
+        let id = image::Images { engine, client: &self.client, events }.obtain(&plan.image, plan.pull).await?;
+        self.image.get_or_init(|| id);
+        Ok(())
+    }
+
+    async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Fault> {
+        let image = self.image.get().expect("the runner was prepared");
+        self.adopt(site, image, self.start_container(site, image, layers).await?)?;
+        let shell = if self.started().identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
+        self.context
+            .events
+            .note(format!("container: {}; its entrypoint is not run; phases use {shell}", site.container.image));
+        Ok(())
+    }
+
+    async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault> {
+        let (started, user) = (self.started(), user.map(container::engine_user));
+        let identity = self.admit(&started, user.as_deref()).await?;
+        let plan = &started.site.container;
+        Ok(Seat {
+            who: Who::User(user),
+            uid: identity.uid,
+            workspace: plan.workdir.clone(),
+            workdir: plan.options.workdir.clone().unwrap_or(plan.workdir.clone()),
+            control: container::CONTROL.into(),
+            sh: started.tether.sh.into(),
+            bash: identity.bash,
+            caches: started.site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
+            env: plan.hidden_env.clone(),
+            own_cgroup: true,
+        })
+    }
+
+    async fn spawn(&self, who: &Who, program: &Program) -> Result<Process, Fault> {
+        let started = self.started();
+        let user = match who {
+            Who::User(user) => user.as_deref(),
+            Who::Caretaker => started.identity.root_is_almighty().then_some("0"),
+        };
+        started.tether.spawn(user, program).await
+    }
+
+    async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault> {
+        let program = Program::new().set("mark", mark).set("grace", grace.as_millis() / 10);
+        let program = program.then(shell::MARKED).then(shell::STOP);
+        // Without CAP_KILL, only their own user can end them.
+        for who in [&Who::User(Some("0".into())), &seat.who] {
+            match self.spawn(who, &program).await?.finish().await.0.as_str() {
+                "gone" => return Ok(()),
+                "refused" => {}
+                _ => break,
+            }
+        }
+        Err(FaultKind::Engine.because("some of the phase's processes could not be ended"))
+    }
+
+    fn workspace(&self) -> String {
+        self.started().site.container.workdir.clone()
+    }
+
+    fn is_host_path(&self, path: &str) -> bool {
+        let started = self.started();
+        let (site, is_below) = (&started.site, |point: &&str| Path::new(path).starts_with(point));
+        let ours = site.caches.iter().map(|cache| cache.path.as_str()).chain([site.container.workdir.as_str()]);
+        let theirs = site.container.options.host_mount_points();
+        theirs.filter(is_below).map(str::len).max() > ours.filter(is_below).map(str::len).max()
+    }
+
+    async fn set_deadline(&self, from_now: Duration) {
+        self.started().tether.tell(&(from_now.as_secs() + 1).to_string()).await;
+    }
+
+    async fn lost(&self) -> Outcome {
+        let loss = self.loss.subscribe().wait_for(Option::is_some).await.map(|loss| loss.clone());
+        loss.ok().flatten().expect("we hold the sender, and waited for a value")
+    }
+
+    async fn halt(&self) {
+        tokio::select! {
+            () = self.workshop.release_all() => {}
+            _ = self.lost() => {}
+        }
+    }
+
+    async fn clean(&self) -> Result<(), Fault> {
+        let sweeping = self.sweeping.lock().unwrap().take();
+        let cleaning = async {
+            self.workshop.making.close();
+            self.workshop.making.wait().await;
+            self.workshop.engine.remove_run(&self.context.run_id).await?;
+            futures::future::OptionFuture::from(sweeping).await;
+            Ok(())
+        };
+        tokio::select! {
+            cleaned = cleaning => cleaned,
+            fault = self.engine_gone() => Err(fault),
+        }
+    }
+}

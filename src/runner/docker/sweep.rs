@@ -1,0 +1,147 @@
+//! Removes what runs left on an engine.
+//!
+//! A container counts as ours only if it has both our label and our kind of name: one made from a
+//! committed job container inherits the label.
+
+use std::{collections::HashMap, time::Duration};
+
+use bollard::{
+    errors::Error,
+    models::ContainerSummaryStateEnum as State,
+    query_parameters::{
+        KillContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+    },
+};
+use futures::StreamExt;
+use jiff::Timestamp;
+
+use super::{
+    RUN_LABEL,
+    engine::{Engine, status},
+};
+use crate::{home::Home, outcome::Fault};
+
+/// A run of another user or machine is dead once it has had nothing running or new for this long.
+const ABANDONED_SECONDS: i64 = 600;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Container,
+    Volume,
+}
+
+#[derive(Debug)]
+struct Thing {
+    kind: Kind,
+    id: String,
+    run: String,
+    created: i64,
+    running: bool,
+}
+
+pub fn label_filter(label: &str) -> Option<HashMap<String, Vec<String>>> {
+    Some(HashMap::from([("label".to_owned(), vec![label.to_owned()])]))
+}
+
+fn seconds(time: Option<&str>) -> Option<i64> {
+    time?.parse::<Timestamp>().ok().map(Timestamp::as_second)
+}
+
+impl Engine {
+    /// Containers first, since they hold on to the rest.
+    async fn things(&self, run: Option<&str>) -> Result<Vec<Thing>, Fault> {
+        let filters = label_filter(&run.map_or(RUN_LABEL.to_owned(), |run| format!("{RUN_LABEL}={run}")));
+        let containers = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
+        let listed = tokio::try_join!(
+            self.api.list_containers(Some(containers)),
+            self.api.list_volumes(Some(ListVolumesOptions { filters })),
+        );
+        let (containers, volumes) = listed.map_err(|error| self.fault("list what is left", &error))?;
+        let containers = containers.into_iter().filter_map(|container| {
+            container.names?.iter().find(|name| name.starts_with("/jobrun-"))?;
+            Some(Thing {
+                kind: Kind::Container,
+                id: container.id?,
+                run: container.labels?.remove(RUN_LABEL)?,
+                created: container.created?,
+                running: matches!(container.state, Some(State::RUNNING | State::PAUSED)),
+            })
+        });
+        let volumes = volumes.volumes.into_iter().flatten().filter_map(|mut volume| {
+            let (run, created) = (volume.labels.remove(RUN_LABEL)?, seconds(volume.created_at.as_deref()));
+            Some(Thing {
+                kind: Kind::Volume,
+                id: volume.name,
+                run,
+                created: created.unwrap_or(i64::MAX),
+                running: false,
+            })
+        });
+        Ok(containers.chain(volumes).collect())
+    }
+
+    async fn remove(&self, thing: &Thing) -> Result<(), Error> {
+        let removed = match thing.kind {
+            Kind::Container => {
+                let options = RemoveContainerOptions { force: true, v: true, link: false };
+                match self.api.remove_container(&thing.id, Some(options)).await {
+                    // The engine is removing it already.
+                    Err(error) if status(&error) == Some(409) => self.wait_removed(&thing.id).await,
+                    removed => removed,
+                }
+            }
+            Kind::Volume => self.api.remove_volume(&thing.id, None::<RemoveVolumeOptions>).await,
+        };
+        removed.or_else(|error| if status(&error) == Some(404) { Ok(()) } else { Err(error) })
+    }
+
+    async fn wait_removed(&self, id: &str) -> Result<(), Error> {
+        let options = bollard::query_parameters::WaitContainerOptions { condition: "removed".into() };
+        // The engine can miss a removal that ends just as the wait begins, so the caller looks again.
+        let mut waiting = std::pin::pin!(self.api.wait_container(id, Some(options)));
+        match tokio::time::timeout(Duration::from_millis(500), waiting.next()).await {
+            Ok(Some(Err(error))) if !matches!(error, Error::DockerContainerWaitError { .. }) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes all that `run` made, confirms that it is gone, and says how many things that was.
+    pub async fn remove_run(&self, run: &str) -> Result<usize, Fault> {
+        let mut things = self.things(Some(run)).await?;
+        let (count, mut failures) = (things.len(), 0);
+        while let Some(first) = things.first().map(|thing| thing.kind) {
+            let batch = things.iter().filter(|thing| thing.kind == first).map(|thing| self.remove(thing));
+            if let Some(error) = futures::future::join_all(batch).await.into_iter().find_map(Result::err) {
+                failures += 1;
+                if failures == 10 || status(&error).is_none() {
+                    return Err(self.fault(&format!("remove what run {run} left"), &error));
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            things = self.things(Some(run)).await?;
+        }
+        Ok(count)
+    }
+
+    /// Removes what dead runs left, and says how many things that was for each.
+    pub async fn sweep(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        let now = seconds(self.info.system_time.as_deref()).unwrap_or_default();
+        let mut abandoned = std::collections::BTreeMap::new();
+        for thing in self.things(None).await? {
+            *abandoned.entry(thing.run).or_insert(true) &= !thing.running && now - thing.created > ABANDONED_SECONDS;
+        }
+        abandoned.retain(|run, abandoned| home.is_alive(run).map_or(*abandoned, |alive| !alive));
+        let removals = abandoned.into_keys().map(async |run| self.remove_run(&run).await.map(|count| (run, count)));
+        futures::future::join_all(removals).await.into_iter().collect()
+    }
+
+    /// Asks the run with this id to end, whoever started it. Returns whether it is on this engine.
+    pub async fn cancel_run(&self, run: &str) -> Result<bool, Fault> {
+        let mut found = false;
+        for thing in self.things(Some(run)).await?.iter().filter(|thing| thing.running) {
+            found |=
+                self.api.kill_container(&thing.id, Some(KillContainerOptions { signal: "USR1".into() })).await.is_ok();
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,275 @@
+//! Containers that die with jobrun.
+//!
+//! The main process is a shell that reads its program, and then waits, on a stdin that only jobrun
+//! holds. However jobrun ends, the kernel closes the connection, the shell ends, and the engine
+//! removes the container.
+
+use std::{
+    collections::HashMap,
+    pin::Pin,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use bollard::{
+    container::LogOutput,
+    errors::Error,
+    exec::StartExecResults,
+    models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfigLogConfig},
+    query_parameters::{AttachContainerOptions, CreateContainerOptions},
+};
+use futures::{FutureExt, StreamExt, stream::BoxStream};
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{RUN_LABEL, engine::Engine};
+use crate::{
+    cancel::Cancel,
+    outcome::{Fault, FaultKind},
+    runner::{Chunk, Process},
+    shell::Program,
+};
+
+const ROLE_LABEL: &str = "jobrun.role";
+const SHELLS: [&str; 3] = ["/bin/sh", "sh", "bash"];
+
+/// Makes one attempt's containers and volumes, and names them so that they can be found again.
+pub struct Workshop {
+    pub engine: Engine,
+    pub run_id: String,
+    pub cancel: Cancel,
+    /// Calls that make something. They run to their end even if their caller is dropped, and
+    /// cleanup waits for them: otherwise a thing could appear just after it was looked for.
+    pub making: TaskTracker,
+    /// What all names of this attempt start with.
+    pub prefix: String,
+    serial: AtomicU32,
+    started: Mutex<Vec<Arc<Tether>>>,
+}
+
+pub struct Tether {
+    pub id: String,
+    /// The name of the shell that worked.
+    pub sh: &'static str,
+    /// The first line that the program printed.
+    pub greeting: String,
+    pub ended: CancellationToken,
+    /// Set when the end is our own doing.
+    pub released: CancellationToken,
+    engine: Engine,
+    stdin: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
+}
+
+pub enum StartError {
+    Refused(Error),
+    /// The program ended without a word on stdout. This is its stderr.
+    Silent(String),
+}
+
+impl From<Error> for StartError {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl Workshop {
+    pub fn new(engine: Engine, run_id: String, cancel: Cancel) -> Self {
+        let prefix = format!("jobrun-{run_id}-{:04x}", fastrand::u16(..));
+        let (making, serial, started) = Default::default();
+        Self { engine, run_id, cancel, making, prefix, serial, started }
+    }
+
+    pub fn new_name(&self, role: &str) -> String {
+        format!("{}-{role}{}", self.prefix, self.serial.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn labels(&self) -> HashMap<String, String> {
+        HashMap::from([(RUN_LABEL.to_owned(), self.run_id.clone())])
+    }
+
+    pub async fn make<T: Send + 'static>(&self, call: impl Future<Output = T> + Send + 'static) -> T {
+        self.making.spawn(call).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
+    /// Starts `program` in a new container, with the first shell that the image has.
+    pub async fn start(
+        &self,
+        role: &str,
+        body: &ContainerCreateBody,
+        program: &Program,
+    ) -> Result<Arc<Tether>, StartError> {
+        let mut first_complaint = None;
+        for sh in SHELLS {
+            match self.start_with(sh, role, body.clone(), program).await {
+                Err(StartError::Silent(said)) if said.contains("No such file") => {
+                    drop(first_complaint.get_or_insert(said))
+                }
+                started => return started,
+            }
+        }
+        Err(StartError::Silent(format!("it has no sh or bash ({})", first_complaint.unwrap_or_default())))
+    }
+
+    async fn start_with(
+        &self,
+        sh: &'static str,
+        role: &str,
+        body: ContainerCreateBody,
+        program: &Program,
+    ) -> Result<Arc<Tether>, StartError> {
+        let (api, body) = (self.engine.api.clone(), self.tethered(body, sh, role));
+        let options = CreateContainerOptions { name: Some(self.new_name(role)), ..Default::default() };
+        let id = self.make(async move { api.create_container(Some(options), body).await }).await?.id;
+        tracing::debug!("created the container {id}");
+        let all =
+            AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let mut attached = self.engine.api.attach_container(&id, Some(all)).await?;
+        self.engine.api.start_container(&id, None).await?;
+        // If there is no shell to take this, its absence is what to report.
+        send(&mut attached.input, program.text().as_bytes()).await.ok();
+        let mut output = chunks(attached.output);
+        let greeting = first_line(&mut output).await?;
+        let (ended, released) = Default::default();
+        let stdin = tokio::sync::Mutex::new(attached.input);
+        let tether = Arc::new(Tether { id, sh, greeting, ended, released, engine: self.engine.clone(), stdin });
+        tokio::spawn(listen(output, tether.ended.clone(), self.cancel.clone()));
+        self.started.lock().unwrap().push(tether.clone());
+        Ok(tether)
+    }
+
+    fn tethered(&self, mut body: ContainerCreateBody, sh: &str, role: &str) -> ContainerCreateBody {
+        body.labels.get_or_insert_default().extend(self.labels().into_iter().chain([(ROLE_LABEL.into(), role.into())]));
+        let host = body.host_config.get_or_insert_default();
+        (host.auto_remove, host.init) = (Some(true), Some(true));
+        host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
+        ContainerCreateBody {
+            entrypoint: Some(vec![sh.into()]),
+            cmd: Some(vec!["-s".into()]),
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            attach_stdin: Some(true),
+            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+            ..body
+        }
+    }
+
+    /// Ends every container, the newest first.
+    pub async fn release_all(&self) {
+        let started = std::mem::take(&mut *self.started.lock().unwrap());
+        for tether in started.iter().rev() {
+            tether.release().await;
+        }
+    }
+
+    pub fn explain(&self, image: &str, error: StartError) -> Fault {
+        match error {
+            StartError::Refused(error) => self.engine.fault("start the container", &error),
+            StartError::Silent(said) if said.is_empty() => {
+                FaultKind::Engine.because("the container ended as it started")
+            }
+            StartError::Silent(said) => {
+                FaultKind::Image.because(format!("cannot run a shell in the image {image}: {said}"))
+            }
+        }
+    }
+}
+
+impl Tether {
+    /// Sends the main process a line. If that fails, the container's end is noticed elsewhere.
+    pub async fn tell(&self, line: &str) {
+        send(&mut *self.stdin.lock().await, format!("{line}\n").as_bytes()).await.ok();
+    }
+
+    /// Ends the container, and waits a bounded time for its processes to go.
+    pub async fn release(&self) {
+        self.released.cancel();
+        self.stdin.lock().await.shutdown().await.ok();
+        if timeout(Duration::from_secs(12), self.ended.cancelled()).await.is_err() {
+            timeout(self.engine.patience, self.engine.api.kill_container(&self.id, None)).await.ok();
+        }
+    }
+
+    pub async fn spawn(&self, user: Option<&str>, program: &Program) -> Result<Process, Fault> {
+        let (api, failed) =
+            (self.engine.api.clone(), |error| self.engine.fault("run a command in the container", &error));
+        let config = ExecConfig {
+            cmd: Some(vec![self.sh.into(), "-s".into()]),
+            user: user.map(str::to_owned),
+            working_dir: Some("/".into()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..Default::default()
+        };
+        let id = api.create_exec(&self.id, config).await.map_err(failed)?.id;
+        let options = bollard::exec::StartExecOptions { output_capacity: Some(64 << 10), ..Default::default() };
+        let StartExecResults::Attached { output, mut input } =
+            api.start_exec(&id, Some(options)).await.map_err(failed)?
+        else {
+            unreachable!("the exec was not asked to detach");
+        };
+        // A shell that did not start says why on the stream.
+        send(&mut input, program.text().as_bytes()).await.ok();
+        let exit_code = async move {
+            // "Not running" with no code also describes a command that has not begun.
+            for _ in 0..20 {
+                let state = api.inspect_exec(&id).await.ok()?;
+                if let (Some(false), Some(code)) = (state.running, state.exit_code) {
+                    return u8::try_from(code).ok();
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+            None
+        };
+        Ok(Process { stdin: input, output: chunks(output), exit_code: exit_code.boxed() })
+    }
+}
+
+async fn send(stdin: &mut Pin<Box<dyn AsyncWrite + Send>>, bytes: &[u8]) -> std::io::Result<()> {
+    stdin.write_all(bytes).await?;
+    stdin.flush().await
+}
+
+fn chunks(output: impl futures::Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> BoxStream<'static, Chunk> {
+    let chunk = |(): &mut (), frame| {
+        std::future::ready(match frame {
+            Ok(LogOutput::StdErr { message }) => Some(Chunk::Stderr(message)),
+            Ok(other) => Some(Chunk::Stdout(LogOutput::into_bytes(other))),
+            Err(_) => None,
+        })
+    };
+    output.scan((), chunk).boxed()
+}
+
+async fn first_line(output: &mut BoxStream<'static, Chunk>) -> Result<String, StartError> {
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    while !stdout.ends_with(b"\n") {
+        match output.next().await {
+            Some(Chunk::Stdout(bytes)) => stdout.extend(bytes),
+            Some(Chunk::Stderr(bytes)) => stderr.extend(bytes),
+            // The init's own warnings come first, and the cause last.
+            None => {
+                return Err(StartError::Silent(
+                    String::from_utf8_lossy(&stderr).lines().last().unwrap_or_default().into(),
+                ));
+            }
+        }
+    }
+    Ok(String::from_utf8_lossy(&stdout).trim_end_matches('\n').to_owned())
+}
+
+/// The keeper turns a USR1 into a line, which is how anyone on the engine can cancel this run.
+async fn listen(mut output: BoxStream<'static, Chunk>, ended: CancellationToken, cancel: Cancel) {
+    while let Some(chunk) = output.next().await {
+        if matches!(chunk, Chunk::Stdout(line) if line.starts_with(b"cancel")) {
+            cancel.request("cancelled through the engine, by jobrun cancel or a newer run");
+        }
+    }
+    ended.cancel();
+}

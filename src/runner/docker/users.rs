@@ -1,0 +1,162 @@
+//! Makes the workspace, the caches and a home writable for whoever runs the next phase.
+
+use std::collections::HashMap;
+
+use bollard::models::{ContainerCreateBody, HostConfig};
+
+use super::{
+    DockerRunner, Started,
+    container::cache_volume,
+    tether::{StartError, Tether},
+    workspace,
+};
+use crate::{
+    outcome::{Fault, FaultKind},
+    shell::{self, Program},
+};
+
+const CAP_DAC_OVERRIDE: u64 = 1 << 1;
+
+/// What `identity.sh` printed.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    pub uid: u32,
+    gid: u32,
+    root_capabilities: u64,
+    owns_cache: Vec<bool>,
+    pub bash: Option<String>,
+}
+
+impl Identity {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut words = text.lines().find_map(|line| line.strip_prefix("jobrun "))?.splitn(5, ' ');
+        Some(Self {
+            uid: words.next()?.parse().ok()?,
+            gid: words.next()?.parse().ok()?,
+            root_capabilities: u64::from_str_radix(words.next()?, 16).ok()?,
+            owns_cache: words.next()?.chars().skip(1).map(|answer| answer == 'y').collect(),
+            bash: words.next().filter(|path| !path.is_empty()).map(str::to_owned),
+        })
+    }
+
+    /// Under `--cap-drop ALL`, root is a user like any other.
+    pub fn root_is_almighty(&self) -> bool {
+        self.root_capabilities & CAP_DAC_OVERRIDE != 0
+    }
+}
+
+/// Who has been seated, and who owns the files.
+pub struct Users {
+    known: HashMap<Option<String>, Identity>,
+    /// The owner of all files in the workspace, if they have just one.
+    files: Option<u32>,
+    last: Option<u32>,
+}
+
+impl Users {
+    pub fn new() -> Self {
+        Self { known: HashMap::new(), files: Some(nix::unistd::geteuid().as_raw()), last: None }
+    }
+}
+
+impl DockerRunner {
+    pub(super) async fn admit(&self, started: &Started, user: Option<&str>) -> Result<Identity, Fault> {
+        let mut users = self.users.lock().await;
+        let key = user.map(str::to_owned);
+        let identity = match users.known.get(&key) {
+            Some(identity) => identity.clone(),
+            None => self.introduce(started, user).await?,
+        };
+        users.known.insert(key, identity.clone());
+        let uid = Some(identity.uid);
+        if identity.uid == 0 && identity.root_is_almighty() {
+            users.files = users.files.filter(|owner| *owner == 0);
+        } else if users.last != uid {
+            self.hand_over(started, &identity, users.files != uid, users.last.is_some()).await?;
+            users.files = uid;
+        }
+        users.last = uid;
+        Ok(identity)
+    }
+
+    /// Finds out who a user is, and gives them a name and a home if they have none.
+    async fn introduce(&self, started: &Started, user: Option<&str>) -> Result<Identity, Fault> {
+        let identity = match user {
+            None => started.identity.clone(),
+            Some(name) => {
+                let program = Program::new().list("caches", started.site.caches.iter().map(|cache| &cache.path));
+                let (said, complaint) =
+                    started.tether.spawn(user, &program.then(shell::IDENTITY)).await?.finish().await;
+                let unusable = || FaultKind::Image.because(format!("cannot run as the user {name}: {said}{complaint}"));
+                Identity::parse(&said).ok_or_else(unusable)?
+            }
+        };
+        if identity.uid != 0 {
+            let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
+            let name = account.filter(|account| account.uid.as_raw() == identity.uid).map(|account| account.name);
+            let program = Program::new().set("uid", identity.uid).set("gid", identity.gid);
+            let program = program.set("name", name.as_deref().unwrap_or("jobrun")).then(shell::SETUP);
+            started.tether.spawn(Some("0"), &program).await?.finish().await;
+        }
+        Ok(identity)
+    }
+
+    /// Changes owners from a second container, which has only our own volumes.
+    async fn hand_over(
+        &self,
+        started: &Started,
+        to: &Identity,
+        all_files: bool,
+        all_caches: bool,
+    ) -> Result<(), Fault> {
+        let volume = self.workspace_volume(&started.tether, &started.site.container.workdir).await?;
+        let mut mounts = vec![workspace::named(&volume, "/jobrun-workspace")];
+        let mut trees = Vec::from_iter(all_files.then(|| "/jobrun-workspace".to_owned()));
+        for (cache, owned) in started.site.caches.iter().zip(&to.owns_cache) {
+            if all_caches || !owned {
+                trees.push(format!("/jobrun-cache-{}", cache.name));
+                mounts.push(workspace::named(&cache_volume(cache), &trees[trees.len() - 1]));
+            }
+        }
+        let userns_mode = Some(started.site.container.options.host.userns_mode.clone());
+        let host = HostConfig { mounts: Some(mounts), userns_mode, ..bystander() };
+        let body = ContainerCreateBody { host_config: Some(host), ..helper(&started.image) };
+        let program = Program::new().set("owner", format!("{}:{}", to.uid, to.gid));
+        let program = program.list("tops", ["/jobrun-workspace"]).list("trees", trees).then(shell::HAND_OVER);
+        match self.workshop.start("chown", &body, &program).await {
+            Ok(_) => Ok(()),
+            Err(StartError::Silent(said)) => {
+                Err(FaultKind::Image.because(format!("cannot give the workspace to the user {}: {said}", to.uid)))
+            }
+            Err(error) => Err(self.workshop.explain(&started.site.container.image, error)),
+        }
+    }
+
+    pub(super) async fn workspace_volume(&self, tether: &Tether, workdir: &str) -> Result<String, Fault> {
+        let engine = &self.workshop.engine;
+        let found = engine.api.inspect_container(&tether.id, None).await;
+        let mounts = found.map_err(|error| engine.fault("inspect the container", &error))?.mounts.unwrap_or_default();
+        let is_workdir = |point: &str| std::path::Path::new(point) == std::path::Path::new(workdir);
+        let mount = mounts.into_iter().find(|mount| mount.destination.as_deref().is_some_and(is_workdir));
+        mount
+            .and_then(|mount| mount.name)
+            .ok_or_else(|| FaultKind::Engine.because("the container has lost its workspace"))
+    }
+}
+
+/// A container of our own beside the job's. A vendor's runtime must not give it any card.
+pub fn helper(image: &str) -> ContainerCreateBody {
+    let env = ["NVIDIA", "IX", "ASCEND", "AMD"].map(|vendor| format!("{vendor}_VISIBLE_DEVICES=void"));
+    ContainerCreateBody {
+        image: Some(image.to_owned()),
+        user: Some("0".into()),
+        working_dir: Some("/".into()),
+        env: Some(env.to_vec()),
+        host_config: Some(bystander()),
+        ..Default::default()
+    }
+}
+
+fn bystander() -> HostConfig {
+    HostConfig { network_mode: Some("none".into()), ..Default::default() }
+}

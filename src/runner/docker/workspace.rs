@@ -1,0 +1,155 @@
+//! The workspace, which is always a volume.
+//!
+//! So the job writes only to the engine's storage, and the engine removes whatever it wrote: no
+//! file of root's is left for jobrun to delete, and no deletion can follow a link or a mount.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{self, BufWriter, Read, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bollard::{
+    models::{Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, VolumeCreateRequest},
+    query_parameters::UploadToContainerOptions,
+};
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use super::tether::Workshop;
+use crate::{
+    outcome::{Fault, FaultKind},
+    pipe::blocking,
+    source::{Layer, merged},
+};
+
+/// Overlay options, best first. `redirect_dir` lets a job rename folders; `metacopy` (Linux 4.19)
+/// makes chown cheap; `volatile` (5.10) spares a flush of the whole disk at the end.
+pub const OVERLAY_OPTIONS: [&str; 2] = ["redirect_dir=on,metacopy=on,volatile", "redirect_dir=on"];
+
+/// An empty volume that goes with its container.
+pub fn plain(workshop: &Workshop, target: &str) -> Mount {
+    let options = MountVolumeOptions { no_copy: Some(true), labels: Some(workshop.labels()), ..Default::default() };
+    Mount {
+        typ: Some(MountType::VOLUME),
+        target: Some(target.into()),
+        volume_options: Some(options),
+        ..Default::default()
+    }
+}
+
+pub fn named(volume: &str, target: &str) -> Mount {
+    let options = Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() });
+    let (source, target) = (Some(volume.into()), Some(target.into()));
+    Mount { typ: Some(MountType::VOLUME), source, target, volume_options: options, ..Default::default() }
+}
+
+/// Why the layers cannot be mounted, if that is plain without trying.
+pub fn overlay_obstacle(workshop: &Workshop, lowers: &[PathBuf]) -> Option<&'static str> {
+    let security = workshop.engine.info.security_options.iter().flatten();
+    if !workshop.engine.endpoint.is_local() {
+        Some("the engine is remote")
+    } else if security.into_iter().any(|option| option == "name=userns" || option == "name=rootless") {
+        Some("the engine maps user ids")
+    } else if lowers.iter().any(|path| path.to_str().is_none_or(|path| path.contains([':', ',', '\\']))) {
+        Some("the path of jobrun's home has a character that overlay options cannot hold")
+    } else {
+        None
+    }
+}
+
+/// The folders to stack, the top one first.
+///
+/// Overlay merges folders, so an empty file goes below each layer to hide what it replaces. The
+/// bottom folder is this run's own: an engine that sees other files than ours cannot mount it.
+pub fn lowers(layers: &[Layer], scratch: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut stack = vec![scratch.join("base")];
+    fs::create_dir_all(&stack[0])?;
+    for (index, layer) in layers.iter().enumerate() {
+        if index > 0 && !layer.into.is_empty() {
+            let mask = scratch.join(format!("mask-{index}"));
+            let file = mask.join(layer.into.as_path());
+            fs::create_dir_all(file.parent().unwrap_or(&mask))?;
+            File::create(file)?;
+            stack.push(mask);
+        }
+        // The kernel refuses a folder twice, and only its higher place matters.
+        stack.retain(|lower| *lower != layer.tree);
+        stack.push(layer.tree.clone());
+    }
+    stack.reverse();
+    Ok(stack)
+}
+
+/// A copy-on-write volume over `lowers`. The engine mounts it, so jobrun needs no root.
+pub async fn overlay(workshop: &Workshop, lowers: &[PathBuf], options: &str, target: &str) -> Result<Mount, Fault> {
+    let (upper, work) = tokio::try_join!(storage(workshop, "upper"), storage(workshop, "work"))?;
+    let lowers: Vec<_> = lowers.iter().map(|path| path.to_string_lossy()).collect();
+    let o = format!("lowerdir={},upperdir={upper},workdir={work},{options}", lowers.join(":"));
+    let settings =
+        [("type", "overlay"), ("device", "overlay"), ("o", &o)].map(|(key, value)| (key.into(), value.into()));
+    let driver = MountVolumeOptionsDriverConfig { name: Some("local".into()), options: Some(HashMap::from(settings)) };
+    let mut mount = plain(workshop, target);
+    mount.volume_options.get_or_insert_default().driver_config = Some(driver);
+    Ok(mount)
+}
+
+/// Makes a volume, and gives its path on the engine's machine.
+async fn storage(workshop: &Workshop, role: &str) -> Result<String, Fault> {
+    let api = workshop.engine.api.clone();
+    let request = VolumeCreateRequest {
+        name: Some(workshop.new_name(role)),
+        labels: Some(workshop.labels()),
+        ..Default::default()
+    };
+    let made = workshop.make(async move { api.create_volume(request).await }).await;
+    made.map(|volume| volume.mountpoint).map_err(|error| workshop.engine.fault("make a volume", &error))
+}
+
+/// Sends the layers through the API. `left_out` are the places where the job has other mounts,
+/// which may be the host's folders.
+pub async fn upload(
+    workshop: &Workshop,
+    container: &str,
+    target: &str,
+    layers: &[Layer],
+    left_out: Vec<PathBuf>,
+) -> Result<(), Fault> {
+    let (writer, reader) = tokio::io::duplex(1 << 20);
+    let (layers, writer) = (layers.to_vec(), SyncIoBridge::new(writer));
+    let packing = blocking(move || pack(&layers, &left_out, BufWriter::with_capacity(256 << 10, writer)));
+    let options = UploadToContainerOptions { path: target.into(), ..Default::default() };
+    let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
+    // The job's own deadline is the only one that suits a workspace of any size.
+    let api = workshop.engine.api.clone().with_timeout(Duration::from_secs(7 * 24 * 3600));
+    let (packed, sent) = tokio::join!(packing, api.upload_to_container(container, Some(options), body));
+    match packed {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(FaultKind::Source.io("cannot read a source", &error))
+        }
+        _ => sent.map_err(|error| workshop.engine.fault("send the workspace", &error)),
+    }
+}
+
+fn pack(layers: &[Layer], left_out: &[PathBuf], output: impl Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(output);
+    for entry in merged(layers, left_out) {
+        let entry = entry?;
+        let mut header = tar::Header::new_gnu();
+        header.set_metadata(&entry.metadata);
+        if entry.metadata.is_symlink() {
+            // The crate would tidy a short target, and `a//b` must stay as it is.
+            let target = fs::read_link(&entry.source)?;
+            match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
+                Ok(()) => archive.append_data(&mut header, &entry.path, io::empty())?,
+                Err(_) => archive.append_link(&mut header, &entry.path, target)?,
+            }
+        } else if entry.metadata.is_file() {
+            archive.append_data(&mut header, &entry.path, File::open(&entry.source)?.take(entry.metadata.len()))?;
+        } else {
+            archive.append_data(&mut header, &entry.path, io::empty())?;
+        }
+    }
+    archive.into_inner()?.flush()
+}

@@ -1,0 +1,36 @@
+# shellcheck shell=sh
+# Lists what may be artifacts. $jr_roots holds pairs of a path and how many levels to go below it.
+#
+# For each file it prints three fields, each ended by the marker: "x" if it is executable, else "-";
+# its path; and where it really is, with links followed ("?" if that cannot be told).
+: "${jr_fence:?}" "${jr_roots:?}"
+
+jr_print() {
+  if [ -x "$1" ]; then jr_mode=x; else jr_mode=-; fi
+  printf '%s\001%s%s\001%s%s\001%s' "$jr_mode" "$jr_fence" "$1" "$jr_fence" "$2" "$jr_fence"
+}
+
+# $1 is a path, $2 where it really is, and $3 the levels left. Links to folders are not entered.
+jr_visit() {
+  if [ -f "$1" ]; then
+    if [ -L "$1" ]; then jr_print "$1" "$(readlink -f "$1" || echo '?')"; else jr_print "$1" "$2"; fi
+  elif [ -d "$1" ] && [ ! -L "$1" ] && [ "$3" -gt 0 ]; then
+    for jr_child in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+      jr_visit "$jr_child" "$2/${jr_child##*/}" $(($3 - 1))
+    done
+  fi
+}
+
+eval "set -- $jr_roots"
+while [ $# -gt 0 ]; do
+  if [ -d "$1/" ]; then
+    jr_real=$(cd -P "$1/" && pwd -P) && for jr_top in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+      jr_visit "$jr_top" "${jr_real%/}/${jr_top##*/}" $(($2 - 1))
+    done
+  else
+    jr_real=$(cd -P "${1%/*}/" && pwd -P) && jr_visit "$1" "${jr_real%/}/${1##*/}" 0
+  fi
+  shift 2
+done 2>/dev/null
+printf '\002end\001%s' "$jr_fence"
+read -r _

@@ -1,0 +1,88 @@
+//! The shell programs that jobrun runs beside a job's phases.
+//!
+//! They are POSIX sh, and get by on builtins where they can, since an image may hold little else.
+//! A program reaches its shell on stdin with its inputs as quoted assignments, so that no value is
+//! ever on a command line or in anything that the engine stores.
+
+mod fence;
+
+pub use fence::{Fence, Piece};
+
+pub const IDENTITY: &str = include_str!("identity.sh");
+pub const SETUP: &str = include_str!("setup.sh");
+pub const KEEPER: &str = include_str!("keeper.sh");
+pub const PHASE: &str = include_str!("phase.sh");
+pub const MARKED: &str = include_str!("marked.sh");
+pub const STOP: &str = include_str!("stop.sh");
+pub const HAND_OVER: &str = include_str!("hand_over.sh");
+pub const LIST_FILES: &str = include_str!("list_files.sh");
+pub const SEND_FILES: &str = include_str!("send_files.sh");
+
+/// `text` as one word of a shell program. No shell can hold a NUL, so that is replaced.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''").replace('\0', "\u{fffd}"))
+}
+
+#[derive(Default, Clone)]
+pub struct Program {
+    body: String,
+}
+
+impl Program {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets `$jr_NAME`. The prefix keeps the image's own variables as they are.
+    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.body += &format!("jr_{name}={}\n", quote(&value.to_string()));
+        self
+    }
+
+    /// Sets a list, which a script takes up with `eval "set -- $jr_NAME"`.
+    pub fn list(self, name: &str, words: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.set(name, words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" "))
+    }
+
+    pub fn then(mut self, script: &str) -> Self {
+        let code = script.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        self.body.extend(code.flat_map(|line| [line, "\n"]));
+        self
+    }
+
+    /// One block, which the shell reads whole before it runs any of it. The rest of stdin is the script's.
+    pub fn text(&self) -> String {
+        format!("{{\n{}exit\n}}\n", self.body)
+    }
+}
+
+/// Tells the processes of one phase from all others.
+///
+/// It is set as the limit on file locks, which Linux does not enforce. Every descendant inherits
+/// it, whatever session, environment or user it changes to, and anyone can read it in `/proc`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Mark(u64);
+
+impl Mark {
+    const SERIALS: u64 = 10_000_000;
+
+    /// The first of a new series.
+    pub fn random() -> Self {
+        Self(fastrand::u64(10_000_000_000..100_000_000_000) * Self::SERIALS)
+    }
+
+    pub fn nth(self, serial: u64) -> Self {
+        Self(self.0 + serial)
+    }
+
+    /// The digits that the whole series starts with.
+    pub fn series(self) -> u64 {
+        self.0 / Self::SERIALS
+    }
+}
+
+impl std::fmt::Display for Mark {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}

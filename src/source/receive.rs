@@ -1,0 +1,86 @@
+//! Takes in the bytes of an `archive` or a `file`, wherever they come from.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use sha2::Digest;
+
+use super::{Fetcher, Miss};
+use crate::{
+    archive::{self, Unpacking},
+    config::Limits,
+    names::Sha256,
+    outcome::{Fault, FaultKind},
+    plan::{Fetch, SourcePlan},
+    units::show_size,
+};
+
+pub struct Receiver {
+    target: PathBuf,
+    /// Absent for a file that is saved as it is.
+    strip: Option<u32>,
+    sha256: Option<Sha256>,
+    limits: Limits,
+}
+
+impl Fetcher {
+    pub(super) fn receiver(&self, plan: &SourcePlan, target: &Path) -> Receiver {
+        let (strip, sha256) = match &plan.fetch {
+            Fetch::Archive { strip, sha256 } => (Some(*strip), sha256.clone()),
+            Fetch::File { sha256 } => (None, sha256.clone()),
+            Fetch::Git(_) | Fetch::Path => (None, None),
+        };
+        Receiver { target: target.to_owned(), strip, sha256, limits: self.limits }
+    }
+}
+
+impl Receiver {
+    /// Blocks until `input` ends, and says what it held.
+    pub(super) fn receive(self, input: impl Read + Send) -> Result<String, Miss> {
+        let mut input = Hashing { input, hasher: self.sha256.as_ref().map(|_| sha2::Sha256::new()) };
+        let what = match self.strip {
+            Some(strip) => self.unpack(&mut input, strip)?,
+            None => self.save(&mut input)?,
+        };
+        io::copy(&mut input, &mut io::sink()).map_err(super::unreadable)?;
+        match (self.sha256, input.hasher.map(|hasher| hex::encode(hasher.finalize()))) {
+            (Some(wanted), Some(found)) if *wanted != found => {
+                Err(Miss::Broken(format!("its sha256 is {found}, not {wanted}")))
+            }
+            _ => Ok(what),
+        }
+    }
+
+    fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<String, Fault> {
+        let how = Unpacking { strip, most_bytes: self.limits.unpacked, most_entries: self.limits.entries };
+        let unpacked = archive::unpack(input, &self.target, how)?;
+        Ok(format!("unpacked {} entries, {}", unpacked.entries, show_size(unpacked.bytes)))
+    }
+
+    fn save(&self, input: impl Read) -> Result<String, Fault> {
+        let most = self.limits.unpacked;
+        let saved = File::create_new(&self.target).and_then(|mut file| io::copy(&mut input.take(most + 1), &mut file));
+        match saved.map_err(|error| FaultKind::Source.io("cannot save the file", &error))? {
+            size if size <= most => Ok(format!("saved {}", show_size(size))),
+            _ => {
+                Err(FaultKind::Source.because(format!("the file is larger than {} (limits.unpacked)", show_size(most))))
+            }
+        }
+    }
+}
+
+struct Hashing<R> {
+    input: R,
+    hasher: Option<sha2::Sha256>,
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.input.read(buffer)?;
+        self.hasher.iter_mut().for_each(|hasher| hasher.update(&buffer[..read]));
+        Ok(read)
+    }
+}

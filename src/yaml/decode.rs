@@ -1,0 +1,204 @@
+//! Turns nodes into typed values, with errors that point at the node.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::{Entry, Node, Shape};
+use crate::{
+    invalid::{Invalid, Span},
+    units,
+};
+
+pub trait FromNode: Sized {
+    fn from_node(node: &Node) -> Result<Self, Invalid>;
+}
+
+/// A value that is written as one scalar.
+pub trait FromText: Sized {
+    fn from_text(text: &str) -> Result<Self, String>;
+}
+
+impl Node {
+    pub fn decode<T: FromNode>(&self) -> Result<T, Invalid> {
+        T::from_node(self)
+    }
+
+    /// Whether nothing was written after the key.
+    pub fn is_empty(&self) -> bool {
+        matches!(&self.shape, Shape::Text(text) if text.is_empty())
+    }
+
+    pub fn text(&self) -> Result<&str, Invalid> {
+        match &self.shape {
+            Shape::Text(text) => Ok(text),
+            Shape::List(_) => Err(self.span.error("expected text, but this is a list")),
+            Shape::Map(_) => {
+                Err(self.span.error("expected text, but this is a map").help("text with `: ` or `{` needs quotes"))
+            }
+        }
+    }
+
+    /// A list's items, or else the node as the only item.
+    pub fn items(&self) -> &[Node] {
+        match &self.shape {
+            Shape::List(items) => items,
+            _ if self.is_empty() => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    pub fn entries(&self) -> Result<&[Entry], Invalid> {
+        match &self.shape {
+            Shape::Map(entries) => Ok(entries),
+            _ if self.is_empty() => Ok(&[]),
+            _ => Err(self.span.error("expected a map of `key: value` here")),
+        }
+    }
+
+    /// Opens a map that may have only the `known` keys.
+    pub fn fields(&self, known: &[&str]) -> Result<Fields<'_>, Invalid> {
+        let entries = self.entries()?;
+        if let Some(Entry { key, .. }) = entries.iter().find(|entry| !known.contains(&entry.key.value.as_str())) {
+            let error = key.span.error(format!("unknown key `{}`", key.value));
+            return Err(error.suggest(&key.value, known.iter().copied()));
+        }
+        Ok(Fields { span: &self.span, entries })
+    }
+}
+
+pub struct Fields<'a> {
+    span: &'a Span,
+    entries: &'a [Entry],
+}
+
+impl<'a> Fields<'a> {
+    pub fn entry(&self, key: &str) -> Option<&'a Entry> {
+        self.entries.iter().find(|entry| entry.key.value == key)
+    }
+
+    pub fn optional<T: FromNode>(&self, key: &str) -> Result<Option<T>, Invalid> {
+        self.entry(key).map(|entry| entry.value.decode()).transpose()
+    }
+
+    pub fn or_default<T: FromNode + Default>(&self, key: &str) -> Result<T, Invalid> {
+        Ok(self.optional(key)?.unwrap_or_default())
+    }
+
+    pub fn required<T: FromNode>(&self, key: &str) -> Result<T, Invalid> {
+        self.optional(key)?.ok_or_else(|| self.span.error(format!("the key `{key}` is missing here")))
+    }
+
+    /// Which of `keys` is there, when exactly one must be.
+    pub fn one_of(&self, keys: &[&'static str]) -> Result<&'static str, Invalid> {
+        let mut present = keys.iter().filter_map(|key| Some((*key, self.entry(key)?)));
+        match (present.next(), present.next()) {
+            (Some((key, _)), None) => Ok(key),
+            (Some((first, _)), Some((second, entry))) => {
+                Err(entry.key.span.error(format!("`{second}` cannot go together with `{first}`")))
+            }
+            (None, _) => Err(self.span.error(format!("one of these keys is needed here: {}", keys.join(", ")))),
+        }
+    }
+
+    /// Refuses `keys`, which would have no effect beside the key `chosen`.
+    pub fn refuse(&self, keys: &[&str], chosen: &str) -> Result<(), Invalid> {
+        match keys.iter().find_map(|key| self.entry(key)) {
+            Some(Entry { key, .. }) => Err(key.span.error(format!("`{}` has no meaning with `{chosen}`", key.value))),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Located<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+impl<T: FromNode> FromNode for Located<T> {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        Ok(Self { value: node.decode()?, span: node.span.clone() })
+    }
+}
+
+/// A list, where one item may be written without the brackets.
+impl<T: FromNode> FromNode for Vec<T> {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        node.items().iter().map(T::from_node).collect()
+    }
+}
+
+/// A list that may not be empty.
+#[derive(Debug, Clone)]
+pub struct OneOrMany<T>(pub Vec<T>);
+
+impl<T: FromNode> FromNode for OneOrMany<T> {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let items: Vec<T> = node.decode()?;
+        if items.is_empty() { Err(node.span.error("at least one value is needed here")) } else { Ok(Self(items)) }
+    }
+}
+
+impl<K: FromText + Eq + std::hash::Hash, V: FromNode> FromNode for IndexMap<K, V> {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let pair = |Entry { key, value }: &Entry| {
+            Ok((K::from_text(&key.value).map_err(|why| key.span.error(why))?, value.decode()?))
+        };
+        node.entries()?.iter().map(pair).collect()
+    }
+}
+
+impl<T: FromText> FromNode for T {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        T::from_text(node.text()?).map_err(|why| node.span.error(why))
+    }
+}
+
+impl FromText for String {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+impl FromText for bool {
+    fn from_text(text: &str) -> Result<Self, String> {
+        units::parse_bool(text)
+    }
+}
+
+impl FromText for Duration {
+    fn from_text(text: &str) -> Result<Self, String> {
+        units::parse_duration(text)
+    }
+}
+
+macro_rules! whole_numbers {
+    ($($number:ty),*) => {$(
+        impl FromText for $number {
+            fn from_text(text: &str) -> Result<Self, String> {
+                let (least, most) = (Self::MIN, Self::MAX);
+                text.trim().parse().map_err(|_| format!("`{text}` is not a whole number from {least} to {most}"))
+            }
+        }
+    )*};
+}
+whole_numbers!(u32, u64, std::num::NonZeroU8, std::num::NonZeroU32, std::num::NonZeroU64);
+
+/// A number of bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Size(pub u64);
+
+impl FromText for Size {
+    fn from_text(text: &str) -> Result<Self, String> {
+        units::parse_size(text).map(Self)
+    }
+}
+
+/// Picks the value for a word, in any letter case.
+pub fn keyword<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
+    words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())).map(|(_, value)| *value).ok_or_else(|| {
+        let words: Vec<&str> = words.iter().map(|(word, _)| *word).collect();
+        format!("`{text}` is not one of: {}", words.join(", "))
+    })
+}

@@ -1,0 +1,160 @@
+//! Ends runs at seeded random moments, in every way, and counts what is left. See `scripts/chaos`.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+
+use crate::support::*;
+
+/// A line of the log that opens each stage. The blow comes a random moment after it.
+const STAGES: [&str; 9] =
+    ["", "jobrun: log:", "fetching", "image: pull", "unpacked", "==> build", "==> test", "<== test", "jobrun: job "];
+const WORKERS: u64 = 2;
+/// What is still running after this long counts as left.
+const UNAIDED: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Blow {
+    Signal(Signal),
+    KillGroup,
+    /// jobrun and its watchdog at once, so that only the sweep can remove files.
+    KillFamily,
+    KillDockerd,
+    /// jobrun, its watchdog, the engine and its containers.
+    PowerCut,
+    FullDisk(Signal),
+}
+
+fn blow_for(rng: &mut fastrand::Rng) -> Blow {
+    match rng.u8(..20) {
+        0 => Blow::KillDockerd,
+        1 => Blow::PowerCut,
+        2..=4 => Blow::FullDisk(rng.choice([SIGTERM, SIGKILL]).unwrap()),
+        5..=7 => Blow::KillGroup,
+        8..=9 => Blow::KillFamily,
+        _ => Blow::Signal(rng.choice([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGKILL]).unwrap()),
+    }
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    left: Vec<String>,
+    /// From a kill of jobrun until the job's last process had gone.
+    slowest_kill: Duration,
+    /// From a signal until jobrun's exit.
+    slowest_cancel: Duration,
+}
+
+/// One worker's machine: an engine, a small disk for the home, and the services that a job uses.
+struct Rig {
+    engine: Engine,
+    disk: Disk,
+    seconds: String,
+    _services: (GitHub, Server, GitServer, Registry),
+    sandbox: Sandbox,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let (sandbox, seconds) = (Sandbox::unprivileged(), unique_seconds());
+        let (engine, disk) = (Engine::private(&sandbox), Disk::mount(&sandbox, "home", "size=32m"));
+        sandbox.sh("mkdir top; (cd top; seq 300 | xargs touch); tar -c top | zstd -q >a.tar.zst");
+        sandbox.sh("git init -q git/r; git -C git/r commit -q --allow-empty -m x");
+        let archive = std::fs::read(sandbox.path("a.tar.zst")).unwrap();
+        let store = Server::start(move |_| Reply::new(200, &*archive));
+        let (github, git, registry) = (GitHub::start(&sandbox), GitServer::start(&sandbox), Registry::start(&sandbox));
+        sandbox.write(".docker/config.json", registry::login(&registry.host).to_string());
+        sandbox.env("DOCKER_HOST", engine.address()).config("limits: {min_free: 1m}").job(&format!(
+            "repo: o/r\nartifacts: ['top/1?']\ncontainer: {{image: '{}/team/image', pull: always}}
+sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\nphases:
+  - name: build
+    run: mkdir d; touch d/f; chmod 000 d/f d; (trap '' TERM; exec setsid sleep {seconds}) &
+  - name: test
+    run: (while :; do echo x >>busy; sleep 0.02; done) & seq 20000; sleep 0.1",
+            registry.host, store.url, git.url
+        ));
+        Self { engine, disk, seconds, _services: (github, store, git, registry), sandbox }
+    }
+
+    fn round(&self, seed: u64, tally: &mut Tally) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (stage, blow) = (STAGES[seed as usize % STAGES.len()], blow_for(&mut rng));
+        let pids = if rng.bool() { "--docker-options --pid=host" } else { "" };
+        let mut started = self.sandbox.start(&format!("job.yml --pr 1234 {pids}"));
+        started.wait_for(stage);
+        std::thread::sleep(Duration::from_micros(2u64.pow(rng.u32(9..18)) + rng.u64(..500)));
+        let struck = self.strike(&started, blow);
+        let ran = started.wait();
+        let exited = struck.elapsed();
+        while sleepers(&self.seconds) > 0 && struck.elapsed() < UNAIDED {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        match ran.code {
+            None => tally.slowest_kill = tally.slowest_kill.max(struck.elapsed()),
+            Some(130) => tally.slowest_cancel = tally.slowest_cancel.max(exited),
+            Some(_) => {}
+        }
+        let mut left = vec!["a running process".to_owned(); sleepers(&self.seconds)];
+        if matches!(blow, Blow::KillDockerd | Blow::PowerCut) {
+            self.engine.kill();
+            self.engine.up();
+        }
+        left.extend(self.left_after_sweep());
+        tally.left.extend(left.iter().map(|thing| format!("seed {seed}, {blow:?} after `{stage}`: {thing}")));
+        self.sandbox.sh("rm -rf home/filler home/runs/* output");
+    }
+
+    fn strike(&self, started: &Started, blow: Blow) -> Instant {
+        if let Blow::FullDisk(_) = blow {
+            self.sandbox.sh("cat /dev/zero >home/filler 2>/dev/null || true");
+        }
+        let struck = Instant::now();
+        match blow {
+            Blow::Signal(signal) | Blow::FullDisk(signal) => started.signal(signal),
+            Blow::KillGroup => started.signal_group(SIGKILL),
+            Blow::KillFamily | Blow::PowerCut => started.kill_with_children(),
+            Blow::KillDockerd => self.engine.signal(SIGKILL),
+        }
+        if blow == Blow::PowerCut {
+            self.engine.kill();
+        }
+        struck
+    }
+
+    /// The disk is still full for this.
+    fn left_after_sweep(&self) -> Vec<String> {
+        // A call that the engine was still working on must have had its effect.
+        std::thread::sleep(Duration::from_millis(300));
+        let gc = self.sandbox.jobrun("gc");
+        let mut left = Vec::from_iter((gc.code != Some(0)).then(|| format!("gc failed: {}", gc.stderr)));
+        for list in ["ps -a --format {{.Names}}", "volume ls -q"] {
+            left.extend(self.engine.docker(list).lines().map(|name| format!("on the engine: {name}")));
+        }
+        let strays =
+            "find work -mindepth 1 -maxdepth 1; for r in runs/*/; do [ ! -d $r -o -s $r/result.json ] || echo $r; done";
+        left.extend(
+            sh(&self.disk.0, &format!("mkdir -p work; {strays}; rmdir work || true")).lines().map(str::to_owned),
+        );
+        left
+    }
+}
+
+#[test]
+fn chaos_leaves_nothing() {
+    let rounds: u64 = std::env::var("JOBRUN_CHAOS_ROUNDS").map_or(18, |rounds| rounds.parse().unwrap());
+    let tallies: Vec<Tally> = std::thread::scope(|scope| {
+        let work = |first: u64| {
+            let (rig, mut tally) = (Rig::new(), Tally::default());
+            (first..rounds).step_by(WORKERS as usize).for_each(|seed| rig.round(seed, &mut tally));
+            tally
+        };
+        let workers: Vec<_> = (0..WORKERS).map(|first| scope.spawn(move || work(first))).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+    });
+    let slowest = |of: fn(&Tally) -> Duration| tallies.iter().map(of).max().unwrap_or_default();
+    let left: Vec<_> = tallies.iter().flat_map(|tally| tally.left.clone()).collect();
+    println!("{} things left in {rounds} rounds", left.len());
+    println!("slowest end of the job's processes after a kill: {:.2?}", slowest(|tally| tally.slowest_kill));
+    println!("slowest exit after a signal: {:.2?}", slowest(|tally| tally.slowest_cancel));
+    assert!(left.is_empty(), "{}", left.join("\n"));
+}

@@ -1,0 +1,111 @@
+//! Downloads from servers that misbehave.
+
+use crate::support::*;
+
+/// A tarball whose one file holds `word` and then noise, so that it is large enough to be cut.
+fn tarball(sandbox: &Sandbox, word: &str) -> Vec<u8> {
+    sandbox.sh(&format!("(echo {word}; head -c 300000 /dev/urandom) >f; tar -c f | zstd -qf -o a.tar.gz"));
+    std::fs::read(sandbox.path("a.tar.gz")).unwrap()
+}
+
+fn fetch(sandbox: &Sandbox, source: &str) -> Ran {
+    sandbox.run(&format!("sources: {{s: {{{source}}}}}\nphases: [{{run: 'echo \"<$(head -n 1 f)>\"'}}]"))
+}
+
+fn offset(request: &Request) -> Option<usize> {
+    request.header("range")?.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok()
+}
+
+fn rest(whole: &[u8], from: usize) -> Reply {
+    Reply::new(206, &whole[from..]).header("content-range", format!("bytes {from}-{}/{}", whole.len() - 1, whole.len()))
+}
+
+#[test]
+fn a_download_that_is_cut_or_stalls_is_resumed() {
+    let sandbox = Sandbox::new();
+    let archive = tarball(&sandbox, "whole");
+    let sum = sandbox.sh("sha256sum a.tar.gz | cut -c-64 | tr a-f A-F");
+    let server = Server::start(move |request| match offset(request) {
+        None => Reply::new(200, &*archive).header("etag", "\"v1\"").cut_at(100_000),
+        Some(from) if request.index == 1 => rest(&archive, from).stall_at(archive.len() - from - 10),
+        Some(from) => rest(&archive, from),
+    });
+    sandbox.config("limits: {idle: 3s}");
+    fetch(&sandbox, &format!("archive: {}/a, sha256: {sum}", server.url))
+        .passes()
+        .says("<whole>")
+        .says("sent nothing for 3s");
+    let requests = server.requests();
+    assert_eq!(
+        (requests.len(), offset(&requests[1]), requests[1].header("if-range")),
+        (3, Some(100_000), Some("\"v1\""))
+    );
+}
+
+#[test]
+fn only_the_same_content_is_resumed() {
+    let sandbox = Sandbox::new();
+    let (old, new) = (tarball(&sandbox, "old"), tarball(&sandbox, "new"));
+    for second in ["ignores Range", "ignores If-Range", "sends another part", "has no validator"] {
+        let (old, new) = (old.clone(), new.clone());
+        let server = Server::start(move |request| match (request.index, offset(request), second) {
+            (0, _, "has no validator") => Reply::new(200, &*old).header("etag", "W/\"weak\"").cut_at(100_000),
+            (0, ..) => Reply::new(200, &*old).header("etag", "\"old\"").cut_at(100_000),
+            (_, Some(from), "ignores If-Range" | "has no validator") => rest(&new, from).header("etag", "\"new\""),
+            (_, Some(from), "sends another part") => rest(&old, from - 1),
+            _ => Reply::new(200, &*new),
+        });
+        fetch(&sandbox, &format!("archive: {}/a", server.url)).passes().says("<new>");
+    }
+}
+
+#[test]
+fn retries_and_time_are_bounded() {
+    let sandbox = Sandbox::new();
+    let archive = tarball(&sandbox, "x");
+    let server = Server::start(move |request| match request.path.as_str() {
+        "/cut" => Reply::new(200, &*archive).cut_at(1000),
+        "/drip" => Reply::new(200, &*archive).dripping(),
+        _ => Reply::new(403, ""),
+    });
+    fetch(&sandbox, &format!("archive: {}/cut", server.url)).faults("source", "the download was cut after 1000 B");
+    assert_eq!(server.requests().len(), 4);
+    fetch(&sandbox, &format!("archive: {}/drip, timeout: 1s", server.url)).faults("source", "its timeout of 1s");
+    let signed = server.url.replace("//", "//user:password@");
+    let ran = fetch(&sandbox, &format!("archive: '{signed}/x?signature=abc', optional: true"));
+    ran.faults("source", "403 Forbidden").never_says("password").never_says("signature");
+}
+
+#[test]
+fn the_first_mirror_that_works_is_used_and_leaves_nothing_of_the_others() {
+    let sandbox = Sandbox::new();
+    let (wrong, right) = (tarball(&sandbox, "wrong"), tarball(&sandbox, "right"));
+    let sum = sandbox.sh("sha256sum a.tar.gz | cut -c-64");
+    let server = Server::start(move |request| match request.path.as_str() {
+        "/wrong" => Reply::new(200, &*wrong),
+        "/short" => Reply::new(200, &right[..200_000]),
+        "/moved" => Reply::new(302, "").header("location", "/busy"),
+        "/busy" if request.index < 5 => Reply::new(503, ""),
+        "/busy" => Reply::new(200, &*right),
+        _ => Reply::new(404, ""),
+    });
+    sandbox.config(&format!("rewrite: {{'https://store.example/': '{}/'}}", server.url));
+    let mirrors = ["gone", "wrong", "short", "moved"].map(|name| format!("https://store.example/{name}"));
+    let ran = fetch(&sandbox, &format!("archive: {mirrors:?}, sha256: {sum}"));
+    ran.passes().says("<right>").says("404 Not Found").says("its sha256 is").says("cut short").says("503");
+    fetch(&sandbox, &format!("archive: {:?}, sha256: {sum}", &mirrors[..2])).faults("source", "its sha256 is");
+}
+
+#[test]
+fn proxies_are_followed_unless_a_source_says_off() {
+    let sandbox = Sandbox::new();
+    let (proxied, direct) = (tarball(&sandbox, "proxied"), tarball(&sandbox, "direct"));
+    let (proxy, server) =
+        (Server::start(move |_| Reply::new(200, &*proxied)), Server::start(move |_| Reply::new(200, &*direct)));
+    fetch(&sandbox, &format!("archive: {}/a, proxy: {}", server.url, proxy.url)).says("<proxied>");
+    sandbox.env("http_proxy", &proxy.url);
+    fetch(&sandbox, &format!("archive: {}/a", server.url)).says("<proxied>");
+    fetch(&sandbox, &format!("archive: {}/a, proxy: off", server.url)).says("<direct>");
+    sandbox.env("no_proxy", "127.0.0.1");
+    fetch(&sandbox, &format!("archive: {}/a", server.url)).says("<direct>");
+}

@@ -1,0 +1,179 @@
+//! Real engines, and a proxy that stands between one and jobrun.
+
+use std::{
+    io::{self, BufReader, Write},
+    net::Shutdown,
+    os::unix::net::{UnixListener, UnixStream},
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use nix::{sys::signal::Signal, unistd::Pid};
+
+use super::{Reply, Request, Sandbox, stdout_of};
+
+pub struct Engine {
+    folder: PathBuf,
+    private: bool,
+}
+
+fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("these tests need an engine; run them with scripts/test"))
+}
+
+/// Runs the `docker` command on the shared engine.
+pub fn docker(line: &str) -> String {
+    Engine::shared().docker(line)
+}
+
+/// Makes an image from the test image `base`, the files in the sandbox's folder `image`, and
+/// Dockerfile instructions. Gives its name.
+pub fn import_image(sandbox: &Sandbox, base: &str, changes: &[&str]) -> String {
+    let name = format!("test/made-{}", fastrand::u32(..));
+    let base = Engine::shared().folder.join(format!("{base}.tar"));
+    sandbox.sh(&format!(
+        "mkdir -p image; tar -C image --skip-old-files -xpf {}; tar -C image -cf image.tar .",
+        base.display()
+    ));
+    let changes: String = changes.iter().map(|change| format!("-c {} ", shlex::try_quote(change).unwrap())).collect();
+    docker(&format!("import {changes}{} {name}", sandbox.path("image.tar").display()));
+    name
+}
+
+impl Engine {
+    /// The engine that all tests share.
+    pub fn shared() -> Self {
+        Self { folder: setting("JOBRUN_TEST_ENGINE").into(), private: false }
+    }
+
+    /// Whether this is the engine that can start privileged containers on any machine.
+    fn is_new() -> bool {
+        setting("JOBRUN_TEST_DOCKERD") == "--new"
+    }
+
+    /// An older engine can, if the machine withholds no capability from it.
+    pub fn starts_privileged(&self) -> bool {
+        let mut command = Command::new("docker");
+        command.env("DOCKER_HOST", self.address()).args(["run", "--rm", "--privileged", "test/busybox", "true"]);
+        Self::is_new() || command.output().unwrap().status.success()
+    }
+
+    /// An engine of the test's own, to be killed or hung. It has the image `test/busybox`.
+    pub fn private(sandbox: &Sandbox) -> Self {
+        Self::private_in(sandbox.root())
+    }
+
+    pub fn private_in(parent: &std::path::Path) -> Self {
+        let engine = Self { folder: parent.join(format!("engine{}", fastrand::u16(..))), private: true };
+        engine.up();
+        engine.docker(&format!("import {} test/busybox", Self::shared().folder.join("busybox.tar").display()));
+        engine
+    }
+
+    fn script(&self, action: &str) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-engine"));
+        command.arg(action).arg(&self.folder);
+        command
+    }
+
+    pub fn up(&self) {
+        stdout_of(self.script("up").arg(setting("JOBRUN_TEST_DOCKERD")));
+    }
+
+    pub fn kill(&self) {
+        assert!(self.private);
+        stdout_of(&mut self.script("kill"));
+    }
+
+    /// Signals dockerd alone, which is the child of the namespace's first process.
+    pub fn signal(&self, signal: Signal) {
+        assert!(self.private);
+        let child = |pid: String| stdout_of(Command::new("ps").args(["-o", "pid=", "--ppid", pid.trim()]));
+        let children = child(child(std::fs::read_to_string(self.folder.join("pid")).unwrap()));
+        let name = |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+        let dockerd = children.split_whitespace().find(|pid| name(pid) == "dockerd\n").unwrap();
+        nix::sys::signal::kill(Pid::from_raw(dockerd.parse().unwrap()), signal).unwrap();
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.join("docker.sock")
+    }
+
+    pub fn address(&self) -> String {
+        format!("unix://{}", self.socket().display())
+    }
+
+    pub fn docker(&self, line: &str) -> String {
+        let mut command = Command::new("docker");
+        command.env("DOCKER_HOST", self.address()).env("DOCKER_CONFIG", self.folder.join("client"));
+        stdout_of(command.args(shlex::split(line).unwrap()))
+    }
+
+    /// The containers, volumes and images that have a run's label.
+    pub fn remains(&self, run: &str) -> Vec<String> {
+        let lists = ["ps -aq", "volume ls -q", "images -aq"]
+            .map(|list| self.docker(&format!("{list} -f label=jobrun.run={run}")));
+        lists.iter().flat_map(|list| list.lines().map(str::to_owned)).collect()
+    }
+
+    /// The container that a run's phases are in.
+    pub fn job_container(&self, run: &str) -> String {
+        self.docker(&format!("ps -q -f label=jobrun.run={run} -f label=jobrun.role=job"))
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if self.private {
+            self.script("down").status().unwrap();
+        }
+    }
+}
+
+pub struct EngineProxy {
+    seen: Arc<Mutex<Vec<Request>>>,
+}
+
+impl EngineProxy {
+    /// Points the sandbox at the shared engine through `meddle`, which may answer in the engine's
+    /// place or hold a request up. jobrun makes one request on each connection.
+    pub fn start(sandbox: &Sandbox, meddle: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) -> Self {
+        let listener = UnixListener::bind(sandbox.path("proxy.sock")).unwrap();
+        sandbox.env("DOCKER_HOST", format!("unix://{}", sandbox.path("proxy.sock").display()));
+        let proxy = Self { seen: Arc::default() };
+        let (seen, meddle) = (proxy.seen.clone(), Arc::new(meddle));
+        thread::spawn(move || {
+            for (index, mut client) in listener.incoming().flatten().enumerate() {
+                let (seen, meddle) = (seen.clone(), meddle.clone());
+                thread::spawn(move || {
+                    let mut input = BufReader::new(client.try_clone().ok()?);
+                    let request = Request::read(&mut input, index)?;
+                    seen.lock().unwrap().push(request.clone());
+                    match meddle(&request) {
+                        Some(reply) => reply.send(&mut client).ok(),
+                        None => splice(&request, input, client).ok(),
+                    }
+                });
+            }
+        });
+        proxy
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.seen.lock().unwrap().clone()
+    }
+}
+
+fn splice(request: &Request, mut input: BufReader<UnixStream>, mut client: UnixStream) -> io::Result<()> {
+    let mut engine = UnixStream::connect(Engine::shared().socket())?;
+    engine.write_all(&[request.head().as_bytes(), &request.body].concat())?;
+    let mut upstream = engine.try_clone()?;
+    thread::spawn(move || {
+        io::copy(&mut input, &mut upstream).ok();
+        upstream.shutdown(Shutdown::Write)
+    });
+    io::copy(&mut engine, &mut client).ok();
+    client.shutdown(Shutdown::Both)
+}

@@ -1,0 +1,90 @@
+//! What the tests stand on.
+
+mod engine;
+mod git;
+mod github;
+pub mod registry;
+mod sandbox;
+mod server;
+
+use std::{
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+pub use engine::{Engine, EngineProxy, docker, import_image};
+pub use git::GitServer;
+pub use github::{GitHub, HEAD_SHA};
+pub use registry::Registry;
+pub use sandbox::{Ran, Sandbox, Started, alone};
+pub use server::{Reply, Request, Server, free_port};
+
+/// Only a hang takes this long. No test depends on how fast anything is.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+pub fn sh(folder: &Path, script: &str) -> String {
+    let mut command = Command::new("bash");
+    command.args(["-eo", "pipefail", "-c", script]).current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    for role in ["AUTHOR", "COMMITTER"] {
+        command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
+    }
+    stdout_of(&mut command)
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A number of seconds that no other test sleeps for, so that its processes can be counted.
+pub fn unique_seconds() -> String {
+    fastrand::u32(100_000..1_000_000).to_string()
+}
+
+/// Every command line in the tests' PID namespace, which includes those in containers.
+pub fn command_lines() -> Vec<String> {
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let lines = processes.filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
+    lines.map(|line| String::from_utf8_lossy(&line).replace('\0', " ")).collect()
+}
+
+pub fn sleepers(seconds: &str) -> usize {
+    command_lines().iter().filter(|line| line.ends_with(&format!("sleep {seconds} "))).count()
+}
+
+/// A child process that ends with the test.
+pub struct Daemon(pub std::process::Child);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+/// A small disk, mounted in the tests' own namespace.
+pub struct Disk(pub std::path::PathBuf);
+
+impl Disk {
+    pub fn mount(sandbox: &Sandbox, folder: &str, options: &str) -> Self {
+        sandbox.sh(&format!("mkdir {folder}; mount -t tmpfs -o {options} tmpfs {folder}"));
+        Self(sandbox.path(folder))
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        Command::new("umount").arg("-l").arg(&self.0).status().unwrap();
+    }
+}
