@@ -37,6 +37,8 @@ fn settings(container: &str) -> Value {
             .map(|name| name.as_str().unwrap().to_uppercase().replace("CAP_", ""));
         host[list] = json!(names.collect::<std::collections::BTreeSet<_>>());
     }
+    // The command keeps these in a set.
+    host["Binds"].as_array_mut().into_iter().for_each(|binds| binds.sort_by_key(Value::to_string));
     if host["NetworkMode"] == "bridge" {
         host["NetworkMode"] = "default".into();
     }
