@@ -2,4 +2,5 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=jobs");
+    println!("cargo::rerun-if-changed=images");
 }

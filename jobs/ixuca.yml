@@ -38,6 +38,9 @@ container:
     -v /dev:/dev -v /usr/src:/usr/src -v /lib/modules:/lib/modules -v /home:/home -v /data:/data
     -v /root/.cache:/root/.cache -v /root/.cache:/root/.ccache
 
+# run_test.sh chooses its own cards, so it must have them all.
+devices: {kind: corex, count: all}
+
 env:
   PR_ID: ${{ pr.number }}
   COMMIT_ID: ${{ pr.sha }}
@@ -84,6 +87,7 @@ phases:
     run: pip install parameterized pyyaml
 
   - name: test
+    needs_devices: true
     workdir: tests
     env: {FLAG_SKIP_FLOAT64: 1}
     run: bash run_test.sh

@@ -31,6 +31,12 @@ need() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+debian_mirror() {
+  # shellcheck disable=SC2016 # apt expands it
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -E '/debian/$|debian.list/$' | sed -n 1p ||
+    die "apt lists no Debian mirror"
+}
+
 # What scripts/test-engine and scripts/test-image use.
 need_engine() {
   need dockerd:docker.io docker:docker.io containerd:containerd runc:runc ip:iproute2 curl:curl ps:procps \
@@ -40,7 +46,7 @@ need_engine() {
 need_test_tools() {
   need_compiler
   need_engine
-  need zstd:zstd xz:xz-utils docker-registry:docker-registry
+  need zstd:zstd xz:xz-utils docker-registry:docker-registry flock:util-linux
 }
 
 need_compiler() {

@@ -5,6 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use indexmap::IndexMap;
 
 use crate::{
+    devices::{CardId, Kinds},
     environment::variable,
     expr::Words,
     invalid::Invalid,
@@ -17,6 +18,7 @@ use crate::{
 pub struct Config {
     runners: IndexMap<Label, RunnerConfig>,
     pub rewrite: Rewrite,
+    pub kinds: Kinds,
     pub limits: Limits,
 }
 
@@ -25,6 +27,27 @@ pub struct RunnerConfig {
     pub kind: RunnerKind,
     /// `docker run` flags for every job.
     pub options: Words,
+    /// The cards that jobrun may use, by kind. Without this, all that it finds.
+    pub devices: Option<IndexMap<Label, Listed>>,
+}
+
+/// Card ids, or nothing for `all`.
+#[derive(Debug, Clone)]
+pub struct Listed(pub Option<Vec<CardId>>);
+
+impl FromNode for Listed {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let is_all = node.text().is_ok_and(|text| text.eq_ignore_ascii_case("all"));
+        (!is_all).then(|| node.decode()).transpose().map(Self)
+    }
+}
+
+impl RunnerConfig {
+    /// The cards of a kind that this runner lists, or nothing if they are to be found.
+    pub fn listed(&self, kind: &str) -> Option<Vec<CardId>> {
+        let found = self.devices.as_ref()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind));
+        found.map_or(Some(Vec::new()), |(_, listed)| listed.0.clone())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -53,7 +76,7 @@ impl Config {
     /// The runners to try, in order: those `wanted`, or else all that are configured.
     pub fn runners(&self, wanted: &[String]) -> Result<Vec<NamedRunner>, Invalid> {
         let named = |name: &str, config| NamedRunner { name: name.to_owned(), config };
-        let built_in = |kind| RunnerConfig { kind, options: Words::default() };
+        let built_in = |kind| RunnerConfig { kind, options: Words::default(), devices: None };
         let mut all: Vec<_> = self.runners.iter().map(|(name, config)| named(name, config.clone())).collect();
         all.push(named("docker", built_in(RunnerKind::Docker { address: None })));
         if wanted.is_empty() {
@@ -72,8 +95,16 @@ impl Config {
 
 impl FromNode for Config {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["runners", "rewrite", "limits"])?;
+        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits"])?;
+        let kinds = Kinds::default().with(fields.or_default("device_kinds")?);
+        for runner in fields.entry("runners").map_or(Ok(&[][..]), |runners| runners.value.entries())? {
+            let devices = runner.value.entries()?.iter().filter(|entry| entry.key.value == "devices");
+            for kind in devices.flat_map(|devices| devices.value.entries().unwrap_or_default()) {
+                kinds.find(&kind.key.value).map_err(|error| error.or_at(&kind.key.span))?;
+            }
+        }
         Ok(Self {
+            kinds,
             runners: fields.or_default("runners")?,
             rewrite: Rewrite(fields.or_default("rewrite")?),
             limits: fields.or_default("limits")?,
@@ -83,9 +114,13 @@ impl FromNode for Config {
 
 impl FromNode for RunnerConfig {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["docker", "options"])?;
+        let fields = node.fields(&["docker", "options", "devices"])?;
         let address = Some(fields.required::<String>("docker")?).filter(|address| !address.is_empty());
-        Ok(Self { kind: RunnerKind::Docker { address }, options: fields.or_default("options")? })
+        Ok(Self {
+            kind: RunnerKind::Docker { address },
+            options: fields.or_default("options")?,
+            devices: fields.optional("devices")?,
+        })
     }
 }
 

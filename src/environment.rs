@@ -9,6 +9,13 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// `user@host`.
+pub fn caller() -> String {
+    let uid = nix::unistd::getuid();
+    let user = nix::unistd::User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
+    format!("{user}@{}", nix::unistd::gethostname().unwrap_or_default().display())
+}
+
 /// What expressions see as `host_env`.
 pub fn visible_to_jobs() -> BTreeMap<String, String> {
     let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));

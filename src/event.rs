@@ -1,6 +1,7 @@
 //! All that a run has to say. Reports are made from these and nothing else.
 
 use std::{
+    io,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -70,6 +71,17 @@ impl Events {
 
     pub fn progress(&self, what: &str, done: u64, total: Option<u64>) {
         self.send(Event::Progress { what: &self.secrets.mask(what), done, total });
+    }
+
+    /// Passes on output that is masked already, with nothing else in between.
+    pub fn replay(&self, mut output: impl io::BufRead) -> io::Result<()> {
+        let mut listener = self.listener.lock().unwrap();
+        while let bytes @ [_, ..] = output.fill_buf()? {
+            listener.hear(Event::Output(bytes));
+            let length = bytes.len();
+            output.consume(length);
+        }
+        Ok(())
     }
 
     /// Opens a stream of output.

@@ -13,7 +13,8 @@ use crate::{invalid::Invalid, units::show_size};
 
 const MOST_BYTES: u64 = 1 << 20;
 
-static BUNDLE: [(&str, Dir); 1] = [("jobs", include_dir!("$CARGO_MANIFEST_DIR/jobs"))];
+static BUNDLE: [(&str, Dir); 2] =
+    [("jobs", include_dir!("$CARGO_MANIFEST_DIR/jobs")), ("images", include_dir!("$CARGO_MANIFEST_DIR/images"))];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Origin {
@@ -70,6 +71,16 @@ impl Origin {
         }
         let text = String::from_utf8(bytes).map_err(|error| unreadable(&error).help("save it as UTF-8"))?;
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    }
+
+    /// The path of this folder on disk. A bundled one is first written out below `scratch`.
+    pub fn on_disk(&self, scratch: &Path) -> std::io::Result<PathBuf> {
+        let Self::Bundled(path) = self else { return Ok(self.path().to_owned()) };
+        for (top, dir) in BUNDLE.iter().filter(|(top, _)| path.starts_with(top)) {
+            std::fs::create_dir_all(scratch.join(top))?;
+            dir.extract(scratch.join(top))?;
+        }
+        Ok(scratch.join(path))
     }
 
     /// The files at the top of the bundled `jobs` folder.

@@ -23,7 +23,10 @@ pub struct RunResult {
     pub pr: Option<u64>,
     pub sha: Option<String>,
     pub devices: Vec<String>,
+    /// Each card's time under lease, added up.
     pub device_seconds: f64,
+    pub device_wait_seconds: f64,
+    pub leases: Vec<LeaseResult>,
     pub attempts: Vec<AttemptResult>,
     /// Those of the last attempt.
     pub phases: Vec<PhaseResult>,
@@ -41,13 +44,39 @@ pub struct AttemptResult {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LeaseResult {
+    pub devices: Vec<String>,
+    /// Seconds from the run's start, as is every `start`.
+    pub start: f64,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ItemResult {
+    pub item: String,
+    pub status: Status,
+    pub exit_code: Option<u8>,
+    pub start: f64,
+    pub seconds: f64,
+    pub attempts: u32,
+    pub flaky: bool,
+    pub devices: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PhaseResult {
     pub name: String,
     pub status: Status,
     /// The phase's own, if it exited.
     pub exit_code: Option<u8>,
+    pub start: f64,
     pub seconds: f64,
     pub attempts: u32,
+    /// Whether it, or one of its items, passed only on a retry.
+    pub flaky: bool,
+    /// The cards that it was told of.
+    pub devices: Vec<String>,
+    pub items: Vec<ItemResult>,
     /// Whether it went wrong and `allow_failure` let the job go on.
     pub allowed: bool,
     pub outputs: IndexMap<String, String>,
@@ -73,6 +102,8 @@ impl RunResult {
             sha: None,
             devices: Vec::new(),
             device_seconds: 0.0,
+            device_wait_seconds: 0.0,
+            leases: Vec::new(),
             attempts: Vec::new(),
             phases: Vec::new(),
             artifacts: Vec::new(),
@@ -93,7 +124,8 @@ impl RunResult {
         for text in reasons.chain(&mut self.artifacts).chain(&mut self.warnings) {
             *text = secrets.mask(text);
         }
-        for PhaseResult { outputs, .. } in &mut self.phases {
+        for PhaseResult { outputs, items, .. } in &mut self.phases {
+            items.iter_mut().for_each(|item| item.item = secrets.mask(&item.item));
             *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();
         }
     }
@@ -106,7 +138,11 @@ impl PhaseResult {
             status: Status::Skipped,
             exit_code: None,
             seconds: 0.0,
+            start: 0.0,
             attempts: 0,
+            flaky: false,
+            devices: Vec::new(),
+            items: Vec::new(),
             allowed: false,
             outputs: IndexMap::new(),
         }

@@ -3,6 +3,7 @@
 mod cancel;
 mod check;
 mod debug;
+mod devices;
 mod dry_run;
 mod gc;
 mod list;
@@ -40,6 +41,8 @@ enum Command {
     Check(check::Arguments),
     /// List the jobs that have names
     List(list::Arguments),
+    /// Show each card, its health and memory, who holds it, and the queue
+    Devices(devices::Arguments),
     /// Cancel a run
     Cancel(cancel::Arguments),
     /// Remove what dead runs have left, here and on the runners
@@ -75,6 +78,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
         Command::Run(arguments) => run::execute(*arguments, config()?, secrets).await,
         Command::Check(arguments) => check::execute(&arguments, cli.config),
         Command::List(arguments) => list::execute(&arguments),
+        Command::Devices(arguments) => devices::execute(&arguments, &config()?).await,
         Command::Cancel(arguments) => cancel::execute(&arguments, &config()?).await,
         Command::Gc(arguments) => gc::execute(&arguments, &config()?).await,
         Command::Reap { run } => gc::reap(&run).await,

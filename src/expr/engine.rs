@@ -66,6 +66,11 @@ impl Expression {
         Ok(Self { source: source.to_owned(), span, names, code })
     }
 
+    /// Whether it reads `root` or something inside that.
+    pub fn uses(&self, root: &str) -> bool {
+        self.names.iter().any(|name| super::is_within(name, root))
+    }
+
     /// The value, which is never undefined, or what went wrong.
     pub(super) fn evaluate(&self, context: &Value) -> Result<Value, String> {
         let compiled = ENVIRONMENT.compile_expression(&self.code);

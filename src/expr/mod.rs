@@ -7,7 +7,7 @@ mod template;
 pub use engine::Expression;
 pub use minijinja::Value;
 pub use scope::{Scope, to_value};
-pub use template::{Condition, Dynamic, Template, Words};
+pub use template::{Condition, Data, Dynamic, Template, Words};
 
 /// Stands before each expression that is given as written because it is pending. No value can hold
 /// this character, so text from outside cannot pass for one.

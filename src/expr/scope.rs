@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use minijinja::value::{Serde, Value, ValueKind};
 use serde::Serialize;
 
-use super::{Condition, Dynamic, Expression, LATE, Template, Words, is_within, template::Part};
+use super::{Condition, Data, Dynamic, Expression, LATE, Template, Words, is_within, template::Part};
 use crate::{invalid::Invalid, units::show_size, yaml::FromText};
 
 const MOST_TEXT: usize = 1 << 20;
@@ -57,8 +57,7 @@ impl Scope {
     fn explain(&self, expression: &Expression, why: &str) -> Invalid {
         let source = &expression.source;
         let lacks = |root: &str| {
-            self.values.get(root).is_none_or(|value| value.is_none() || value.is_undefined())
-                && expression.names.iter().any(|name| is_within(name, root))
+            self.values.get(root).is_none_or(|value| value.is_none() || value.is_undefined()) && expression.uses(root)
         };
         let needs = [("pr", "--pr"), ("sha", "--sha or --pr"), ("changed", "--pr or --changed"), ("repo", "--repo")];
         if let Some((_, flag)) = needs.iter().find(|(root, _)| lacks(root)) {
@@ -145,6 +144,32 @@ impl Scope {
             }
         }
         Ok(all)
+    }
+
+    /// Like [`Self::values`], where an item may also be written as a list or a map.
+    pub fn items(&self, list: &[Data]) -> Result<Vec<Value>, Invalid> {
+        let mut all = Vec::new();
+        for data in list {
+            match data {
+                Data::Text(template) => all.extend(self.values(std::slice::from_ref(template))?),
+                _ => all.push(self.data(data)?),
+            }
+        }
+        Ok(all)
+    }
+
+    fn data(&self, data: &Data) -> Result<Value, Invalid> {
+        match data {
+            Data::Text(template) => match template.whole().filter(|whole| !self.is_pending(whole)) {
+                Some(whole) => self.evaluate(whole),
+                None => self.text(template).map(Value::from),
+            },
+            Data::List(items) => items.iter().map(|item| self.data(item)).collect(),
+            Data::Map(map) => {
+                let pairs = map.iter().map(|(key, item)| Ok((key.as_str(), self.data(item)?)));
+                pairs.collect::<Result<Vec<_>, Invalid>>().map(Value::from_pairs)
+            }
+        }
     }
 
     /// Like [`Self::values`], where every item must be text.

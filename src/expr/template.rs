@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 
+use indexmap::IndexMap;
+
 use super::Expression;
 use crate::{
     invalid::{Invalid, Span},
@@ -96,6 +98,34 @@ impl<T: FromText> FromNode for Dynamic<T> {
             node.decode::<T>()?;
         }
         Ok(Self { template, kind: PhantomData })
+    }
+}
+
+/// Lists and maps of any shape, with templates at their ends.
+#[derive(Debug, Clone)]
+pub enum Data {
+    Text(Template),
+    List(Vec<Data>),
+    Map(IndexMap<String, Data>),
+}
+
+impl Data {
+    pub fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Text(template) => vec![template],
+            Self::List(items) => items.iter().flat_map(Self::templates).collect(),
+            Self::Map(map) => map.values().flat_map(Self::templates).collect(),
+        }
+    }
+}
+
+impl FromNode for Data {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        match node.shape {
+            Shape::Text(_) => node.decode().map(Self::Text),
+            Shape::List(_) => node.decode().map(Self::List),
+            Shape::Map(_) => node.decode().map(Self::Map),
+        }
     }
 }
 

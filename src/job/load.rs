@@ -3,7 +3,7 @@
 use crate::{
     invalid::Invalid,
     origin::Origin,
-    yaml::{self, Node, Shape},
+    yaml::{self, Entry, Node, Shape},
 };
 
 const MOST_BASES: usize = 16;
@@ -29,6 +29,15 @@ fn merge(base: Node, over: Node, top: bool) -> Node {
                 match entries.iter_mut().find(|old| old.key.value == new.key.value) {
                     Some(old) if top && new.key.value == "skip" => {
                         old.value.shape = Shape::List([old.value.items(), new.value.items()].concat());
+                    }
+                    Some(old) if top && new.key.value == "container" => {
+                        // A base's image or build gives way to either.
+                        let is_origin = |entry: &Entry| ["image", "build"].contains(&entry.key.value.as_str());
+                        let newer = new.value.entries().unwrap_or_default().iter().find(|entry| is_origin(entry));
+                        if let (Shape::Map(older), Some(newer)) = (&mut old.value.shape, newer) {
+                            older.retain(|entry| !is_origin(entry) || entry.key.value == newer.key.value);
+                        }
+                        old.value = merge(old.value.clone(), new.value, false);
                     }
                     Some(old) => old.value = merge(old.value.clone(), new.value, false),
                     None => entries.push(new),

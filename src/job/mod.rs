@@ -14,7 +14,7 @@ pub use find::{find, visible};
 use indexmap::IndexMap;
 pub use params::{Param, ParamValue};
 pub use phase::{Phase, Script, When};
-pub use site::{Container, PullPolicy, Source, SourceKind};
+pub use site::{Build, Container, Devices, PullPolicy, Source, SourceKind};
 pub use skip::SkipRule;
 
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     invalid::Invalid,
     names::{Identifier, Label, Repo},
     origin::Origin,
-    yaml::{Node, OneOrMany},
+    yaml::{Located, Node, OneOrMany},
 };
 
 /// Variables by name. A template that gives none leaves its variable unset.
@@ -39,6 +39,7 @@ pub struct Job {
     pub skip: Vec<SkipRule>,
     pub sources: IndexMap<Label, Source>,
     pub container: Option<Container>,
+    pub devices: Option<Devices>,
     pub caches: IndexMap<Label, Template>,
     pub env: Variables,
     pub secrets: Vec<Identifier>,
@@ -56,6 +57,7 @@ const KEYS: &[&str] = &[
     "skip",
     "sources",
     "container",
+    "devices",
     "caches",
     "env",
     "secrets",
@@ -83,6 +85,7 @@ impl Job {
             skip: fields.or_default("skip")?,
             sources: fields.or_default("sources")?,
             container: fields.optional("container")?,
+            devices: fields.optional("devices")?,
             caches: fields.or_default("caches")?,
             env: fields.or_default("env")?,
             secrets: fields.or_default("secrets")?,
@@ -91,7 +94,24 @@ impl Job {
             artifacts: fields.or_default("artifacts")?,
         };
         job.check_names()?;
+        job.check_references()?;
         Ok(job)
+    }
+
+    fn check_references(&self) -> Result<(), Invalid> {
+        let wants_cards = |phase: &&Phase| phase.needs_devices.is_some() || phase.per_device.is_some();
+        if let Some(phase) = self.phases.iter().find(wants_cards).filter(|_| self.devices.is_none()) {
+            let error = phase.span.error("this phase speaks of cards, and the job asks for none");
+            return Err(error.help("add `devices: {kind: cuda, count: 1}`, or the like"));
+        }
+        let source =
+            self.container.iter().flat_map(|container| &container.build).find_map(|build| build.source.as_ref());
+        match source.filter(|source| !self.sources.contains_key(&source.value)) {
+            Some(Located { value, span }) => Err(span
+                .error(format!("there is no source named `{value}`"))
+                .suggest(value, self.sources.keys().map(|name| &**name))),
+            None => Ok(()),
+        }
     }
 
     /// The names of all secrets, the job's and every phase's.

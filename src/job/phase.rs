@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Variables;
 use crate::{
-    expr::{Condition, Dynamic, Template, Words},
+    expr::{Condition, Data, Dynamic, Template, Words},
     invalid::{Invalid, Span},
     names::Identifier,
     yaml::{FromNode, FromText, Located, Node, keyword},
@@ -74,6 +74,11 @@ pub struct Phase {
     pub secrets: Vec<Identifier>,
     pub shell: Words,
     pub user: Option<Template>,
+    pub needs_devices: Option<Dynamic<bool>>,
+    /// Present, even if empty, when the script runs once for each item.
+    pub each: Option<Vec<Data>>,
+    pub per_device: Option<Dynamic<NonZeroU32>>,
+    pub max_parallel: Option<Dynamic<NonZeroU32>>,
 }
 
 const KEYS: &[&str] = &[
@@ -91,6 +96,10 @@ const KEYS: &[&str] = &[
     "secrets",
     "shell",
     "user",
+    "needs_devices",
+    "each",
+    "per_device",
+    "max_parallel",
 ];
 
 impl FromNode for Phase {
@@ -108,7 +117,15 @@ impl FromNode for Phase {
             let Located::<Script> { value: Script(file), span } = fields.required("script")?;
             Script(span.document.origin.beside(&file).read().map_err(|error| error.or_at(&span))?)
         };
+        let each = fields.optional("each")?;
+        if let Some(entry) = fields.entry("per_device").or(fields.entry("max_parallel")).filter(|_| each.is_none()) {
+            return Err(entry.key.span.error(format!("`{}` has no meaning without `each`", entry.key.value)));
+        }
         Ok(Self {
+            each,
+            needs_devices: fields.optional("needs_devices")?,
+            per_device: fields.optional("per_device")?,
+            max_parallel: fields.optional("max_parallel")?,
             span: name.as_ref().map_or(&node.span, |name| &name.span).clone(),
             name: name.map(|name| name.value).unwrap_or_default(),
             script,

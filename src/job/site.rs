@@ -1,14 +1,16 @@
-//! The keys that say where phases run: `sources` and `container`.
+//! The keys that say where phases run: `sources`, `container` and `devices`.
 
 use std::{num::NonZeroU64, time::Duration};
 
 use serde::Serialize;
 
+use super::Variables;
 use crate::{
+    devices::Count,
     expr::{Condition, Dynamic, Template, Words},
     invalid::{Invalid, Span},
-    names::{Sha256, Subpath},
-    yaml::{FromNode, FromText, Node, OneOrMany, keyword},
+    names::{Label, Sha256, Subpath},
+    yaml::{FromNode, FromText, Located, Node, OneOrMany, keyword},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -89,6 +91,7 @@ impl FromText for PullPolicy {
 #[derive(Debug, Default)]
 pub struct Container {
     pub image: Option<Template>,
+    pub build: Option<Build>,
     pub pull: Option<Dynamic<PullPolicy>>,
     pub workdir: Option<Template>,
     pub user: Option<Template>,
@@ -101,13 +104,53 @@ impl FromNode for Container {
         if node.text().is_ok_and(|image| !image.is_empty()) {
             return Ok(Self { image: Some(node.decode()?), ..Self::default() });
         }
-        let fields = node.fields(&["image", "pull", "workdir", "user", "options"])?;
+        let fields = node.fields(&["image", "build", "pull", "workdir", "user", "options"])?;
         Ok(Self {
             image: fields.optional("image")?,
+            build: fields.optional("build")?,
             pull: fields.optional("pull")?,
             workdir: fields.optional("workdir")?,
             user: fields.optional("user")?,
             options: fields.or_default("options")?,
         })
+    }
+}
+
+#[derive(Debug)]
+pub struct Build {
+    /// Relative to the file that it is written in, or to `source`.
+    pub context: Template,
+    /// Relative to the context.
+    pub dockerfile: Option<Template>,
+    pub args: Variables,
+    pub source: Option<Located<Label>>,
+}
+
+impl FromNode for Build {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        if node.text().is_ok() {
+            return Ok(Self { context: node.decode()?, dockerfile: None, args: Variables::new(), source: None });
+        }
+        let fields = node.fields(&["context", "dockerfile", "args", "source"])?;
+        Ok(Self {
+            context: fields.optional("context")?.map_or_else(|| Template::parse(".", &node.span), Ok)?,
+            dockerfile: fields.optional("dockerfile")?,
+            args: fields.or_default("args")?,
+            source: fields.optional("source")?,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Devices {
+    pub kind: Template,
+    pub count: Option<Dynamic<Count>>,
+    pub wait: Option<Dynamic<Duration>>,
+}
+
+impl FromNode for Devices {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["kind", "count", "wait"])?;
+        Ok(Self { kind: fields.required("kind")?, count: fields.optional("count")?, wait: fields.optional("wait")? })
     }
 }

@@ -1,8 +1,8 @@
 //! Which names a job's expressions use, and whether each is known by the time it is needed.
 
-use super::{Container, Job, Phase, SkipRule, Source};
+use super::{Container, Devices, Job, Phase, SkipRule, Source};
 use crate::{
-    expr::{Condition, Dynamic, Expression, PR_FIELDS, Template, is_within},
+    expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},
     invalid::Invalid,
 };
 
@@ -18,7 +18,7 @@ enum Moment {
 /// The job's `env` and `artifacts` may refer to any phase.
 const ANY_PHASE: Moment = Moment::Phase(usize::MAX);
 
-const ROOTS: [(&str, Moment); 10] = [
+const ROOTS: [(&str, Moment); 12] = [
     ("params", Moment::Start),
     ("repo", Moment::Start),
     ("sha", Moment::Start),
@@ -29,6 +29,8 @@ const ROOTS: [(&str, Moment); 10] = [
     ("host", Moment::RunnerChosen),
     ("sources", Moment::Phase(0)),
     ("phases", Moment::Phase(0)),
+    ("devices", Moment::Phase(0)),
+    ("item", Moment::Phase(0)),
 ];
 
 /// The expressions of one part of a job.
@@ -71,7 +73,21 @@ fn in_source(source: &Source) -> Found<'_> {
 
 fn in_container(container: &Container) -> Found<'_> {
     let found = Found::default().text(&container.image).text(&container.workdir).text(&container.user);
-    found.text(&container.options.0).value(&container.pull)
+    let found = found.text(&container.options.0).value(&container.pull);
+    container
+        .build
+        .iter()
+        .fold(found, |found, build| found.text([&build.context]).text(&build.dockerfile).text(build.args.values()))
+}
+
+fn in_devices(devices: &Devices) -> Found<'_> {
+    Found::default().text([&devices.kind]).value(&devices.count).value(&devices.wait)
+}
+
+/// The keys that are about the list as a whole, and so have no `item`.
+fn in_each(phase: &Phase) -> Found<'_> {
+    let found = Found::default().text(phase.each.iter().flatten().flat_map(Data::templates));
+    found.value(&phase.per_device).value(&phase.max_parallel)
 }
 
 fn in_phase(phase: &Phase) -> Found<'_> {
@@ -97,7 +113,11 @@ impl Job {
         ];
         parts.extend(self.sources.values().map(|source| (Moment::RunnerChosen, in_source(source))));
         parts.extend(self.container.iter().map(|container| (Moment::RunnerChosen, in_container(container))));
-        parts.extend(self.phases.iter().enumerate().map(|(index, phase)| (Moment::Phase(index), in_phase(phase))));
+        parts.extend(self.devices.iter().map(|devices| (Moment::RunnerChosen, in_devices(devices))));
+        for (index, phase) in self.phases.iter().enumerate() {
+            parts.extend([(Moment::Phase(index), in_phase(phase)), (Moment::Phase(index), in_each(phase))]);
+            parts.push((Moment::RunnerChosen, Found::default().value(&phase.needs_devices)));
+        }
         parts.into_iter().flat_map(|(moment, found)| found.0.into_iter().map(move |expression| (moment, expression)))
     }
 
@@ -107,6 +127,16 @@ impl Job {
     }
 
     pub(super) fn check_names(&self) -> Result<(), Invalid> {
+        let without_item = self.phases.iter().flat_map(|phase| {
+            [in_each(phase).0, if phase.each.is_some() { Vec::new() } else { in_phase(phase).0 }].concat()
+        });
+        let mut without_item = without_item.chain(Found::default().text(&self.artifacts).0);
+        if let Some(expression) = without_item.find(|expression| expression.uses("item")) {
+            return Err(expression
+                .span
+                .narrowed_to("item")
+                .error("`item` is known only to the script of a phase with `each`"));
+        }
         let in_rules = self.skip.iter().flat_map(|rule| in_rule(rule).0).map(|expression| (Moment::Start, expression));
         in_rules.chain(self.expressions()).try_for_each(|(moment, expression)| {
             // In `phases.a-b.status`, the error about `phases.a` says more than the one about `b`.
@@ -146,6 +176,7 @@ impl Job {
             ["params"] => self.params.keys().map(|name| &**name).collect(),
             ["pr"] => PR_FIELDS.to_vec(),
             ["run"] => vec!["id"],
+            ["devices"] => vec!["count", "capability", "ids"],
             ["host"] => vec!["os", "arch", "cpus"],
             ["sources"] => self.sources.keys().map(|name| &**name).collect(),
             ["sources", _] => vec!["found"],
@@ -165,6 +196,7 @@ mod tests {
         for (text, expected) in [
             ("env: {A: '${{ parms.x }}'}", "unknown name `parms` (did you mean `params`?)"),
             ("env: {A: '${{ [pr.titel] }}'}", "unknown name `pr.titel` (did you mean `title`?)"),
+            ("artifacts: ['${{ item }}']", "`item` is known only"),
             ("skip: [{if: host.cpus > 1}]", "it becomes known once a runner is chosen"),
             ("container: '${{ phases.one.status }}'", "it becomes known after that phase has run"),
             ("sources: {s: {path: ., if: sources.s.found}}", "it becomes known when the phases start"),

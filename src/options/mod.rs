@@ -126,6 +126,15 @@ impl RunOptions {
         binds.chain(mounts)
     }
 
+    /// The folders that are in memory and are this container's own.
+    pub fn memory_mount_points(&self) -> impl Iterator<Item = &str> {
+        let mounts = self.host.mounts.iter().filter(|mount| mount.kind == "tmpfs").map(|mount| &mount.target);
+        let is_covered = self.mount_points().any(|point| point == "/dev" || point == "/dev/shm");
+        let shm =
+            (!is_covered && ["", "private", "shareable"].contains(&self.host.ipc_mode.as_str())).then_some("/dev/shm");
+        self.host.tmpfs.keys().chain(mounts).map(String::as_str).chain(shm)
+    }
+
     /// Flags that Docker accepts, but that will not do what they seem to.
     pub fn surprises(&self) -> Option<&'static str> {
         let mounted = |path| self.mount_points().any(|target| target == path);

@@ -3,6 +3,8 @@
 //! Names become known in steps, and so does the plan: a [`Site`] once a runner is chosen, and a
 //! [`Step`] as each phase starts. A dry run calls the same functions with the late names pending.
 
+mod cards;
+mod container;
 mod facts;
 mod preview;
 mod site;
@@ -12,6 +14,8 @@ mod step;
 
 use std::time::Duration;
 
+pub use cards::DevicePlan;
+pub use container::{BuildContext, BuildPlan, ContainerPlan};
 use indexmap::IndexMap;
 use serde_json::json;
 pub use site::{Cache, HostFacts, Site};
@@ -132,7 +136,7 @@ impl Plan {
         scope.set("sha", to_value(&request.sha));
         scope.set("changed", request.changed.as_ref().map_or(Value::UNDEFINED, to_value));
         scope.set("pr", Value::from(()));
-        for late in ["host", "sources", "phases"] {
+        for late in ["host", "sources", "phases", "devices", "item"] {
             scope.postpone(late);
         }
         let Some(number) = request.pr else { return };
@@ -173,10 +177,17 @@ impl Plan {
         self.artifacts(&self.scope)?;
         for phase in &self.job.phases {
             if self.scope.holds(phase.condition.as_ref())? == Some(true) {
+                self.scope.items(phase.each.as_deref().unwrap_or_default())?;
                 self.step(phase, &self.scope)?;
             }
         }
         Ok(())
+    }
+
+    /// The job, and who started it where.
+    pub fn about(&self) -> String {
+        let pr = self.repo.as_ref().zip(self.request.pr).map(|(repo, number)| format!(" for {repo}#{number}"));
+        format!("{}{} by {}", self.job.name, pr.unwrap_or_default(), environment::caller())
     }
 
     /// The commit under test, if it is known by now.

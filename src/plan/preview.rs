@@ -37,7 +37,13 @@ impl Plan {
             ("sources", site.sources.iter().map(|source| self.show_source(source)).collect()),
             (
                 "container",
-                json!({"image": container.image, "pull": container.pull, "workdir": container.workdir, "user": container.user}),
+                json!({"image": container.image, "build": container.build, "pull": container.pull, "workdir": container.workdir, "user": container.user}),
+            ),
+            (
+                "devices",
+                json!(site.devices.as_ref().map(|devices| {
+                    json!({"kind": devices.kind.name, "count": devices.count.to_string(), "wait": show_duration(devices.wait), "listed": devices.listed})
+                })),
             ),
             ("caches", site.caches.iter().map(|cache| (cache.name.to_string(), cache.path.clone())).collect()),
             ("env", json!(self.variables(&self.job.env, &self.scope)?)),
@@ -95,6 +101,10 @@ impl Plan {
             "attempts": self.show(&phase.retry.attempts)?,
             "delay": self.show(&phase.retry.delay)?,
             "allow_failure": self.show(&phase.allow_failure)?,
+            "needs_devices": self.show(&phase.needs_devices)?,
+            "each": phase.each.as_deref().map(|items| self.scope.items(items)).transpose()?,
+            "per_device": self.show(&phase.per_device)?,
+            "max_parallel": self.show(&phase.max_parallel)?,
             "fault_on": phase.fault_on,
             "user": step.user,
             "workdir": step.workdir,

@@ -1,20 +1,18 @@
 //! Where the phases will run: the sources, the container and the caches, for one runner.
 
-use indexmap::IndexMap;
+use std::sync::Arc;
+
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Plan, SourcePlan};
+use super::{ContainerPlan, DevicePlan, Plan, SourcePlan};
 use crate::{
     config::NamedRunner,
-    expr::{LATE, Scope, Words, to_value},
+    devices::{Kind, Kinds},
+    expr::{Scope, to_value},
     invalid::Invalid,
-    job::{Container, PullPolicy},
     names::Label,
-    options::RunOptions,
 };
-
-const DEFAULT_WORKDIR: &str = "/workspace";
 
 /// What expressions see as `host`.
 #[derive(Debug, Clone, Serialize)]
@@ -29,22 +27,13 @@ pub struct Site {
     pub sources: Vec<SourcePlan>,
     pub container: ContainerPlan,
     pub caches: Vec<Cache>,
+    /// Absent when the job wants no cards.
+    pub devices: Option<DevicePlan>,
+    /// The kind that the job names, even if it wants none of it.
+    pub kind: Option<Arc<Kind>>,
+    pub kinds: Kinds,
     /// The names known at this point.
     pub scope: Scope,
-}
-
-#[derive(Debug, Clone)]
-pub struct ContainerPlan {
-    pub image: String,
-    pub pull: PullPolicy,
-    /// Where the workspace is.
-    pub workdir: String,
-    /// As docker's `--user`, or `host`.
-    pub user: Option<String>,
-    pub options: RunOptions,
-    /// Variables from `options` that hold a secret. Phases get them, but the container does not,
-    /// where `docker inspect` would show them.
-    pub hidden_env: IndexMap<String, String>,
 }
 
 #[derive(Debug, Clone)]
@@ -57,6 +46,11 @@ pub struct Cache {
 }
 
 impl Site {
+    /// Where the workspace and the caches are.
+    pub fn own_mount_points(&self) -> impl Iterator<Item = &str> {
+        self.caches.iter().map(|cache| cache.path.as_str()).chain([self.container.workdir.as_str()])
+    }
+
     /// For the reason of a kill for memory.
     pub fn memory_limit(&self) -> String {
         match self.container.options.host.memory {
@@ -76,7 +70,9 @@ impl Plan {
         let sources =
             self.job.sources.iter().filter_map(|(name, source)| self.source(name, source, &scope).transpose());
         let sources = sources.collect::<Result<_, _>>()?;
-        let container = self.container(runner, &scope)?;
+        let kind = self.kind(&scope)?;
+        let devices = kind.as_ref().map(|kind| self.devices(kind, runner, &scope)).transpose()?.flatten();
+        let container = self.container(runner, devices.as_ref(), &scope)?;
         let mut caches = Vec::new();
         for (name, path) in &self.job.caches {
             let Some(text) = scope.optional_text(path)?.filter(|text| !text.is_empty()) else { continue };
@@ -86,12 +82,13 @@ impl Plan {
             let path = std::path::Path::new(&container.workdir).join(text).display().to_string();
             caches.push(Cache { name: name.clone(), path, key: self.cache_key(name) });
         }
-        let is_ours = |path: &&str| *path == container.workdir || caches.iter().any(|cache| cache.path == *path);
-        if let Some(path) = container.options.mount_points().find(is_ours) {
+        let site = Site { sources, container, caches, devices, kind, kinds: self.config.kinds.clone(), scope };
+        let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
+        if let Some(path) = site.container.options.mount_points().find(is_ours) {
             let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
             return Err(error.help("a source with `path` puts a local folder into the workspace"));
         }
-        Ok(Site { sources, container, caches, scope })
+        Ok(site)
     }
 
     /// Pull requests get caches of their own, so that none can poison a release build.
@@ -100,50 +97,4 @@ impl Plan {
         let side = if self.request.pr.is_some() { "pr" } else { "main" };
         format!("v1-{name}-{side}-{}", hex::encode(&Sha256::digest(owner)[..8]))
     }
-
-    fn container(&self, runner: &NamedRunner, scope: &Scope) -> Result<ContainerPlan, Invalid> {
-        let none = Container::default();
-        let container = self.job.container.as_ref().unwrap_or(&none);
-        let image = match &self.request.image {
-            Some(image) => image.clone(),
-            None => scope.get_text(&container.image)?.ok_or_else(|| {
-                Invalid::new(format!("{} names no image", self.job.origin))
-                    .help("set `container.image`, or give --image")
-            })?,
-        };
-        let is_reference = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
-        if !image.contains(LATE) && (image.is_empty() || image.contains("..") || !image.chars().all(is_reference)) {
-            return Err(Invalid::new(format!("`{image}` is not the name of an image")));
-        }
-        let workdir = scope.get_text(&container.workdir)?.unwrap_or(DEFAULT_WORKDIR.into());
-        let workdir = workdir.trim_end_matches('/').to_owned();
-        if let Some(written) = container.workdir.as_ref().filter(|_| !workdir.starts_with(['/', LATE])) {
-            return Err(written.span.error("the workspace must be at an absolute path other than /"));
-        }
-        let mut options = RunOptions::default();
-        add_flags(&mut options, &container.options, scope)?;
-        add_flags(&mut options, &runner.config.options, scope)?;
-        options.extend(&self.request.docker_options).map_err(|refusal| refusal.error)?;
-        let is_secret =
-            |_: &String, value: &mut Option<String>| value.as_ref().is_some_and(|v| self.secrets.appear_in(v));
-        let hidden = options.env.extract_if(.., is_secret).filter_map(|(name, value)| Some((name, value?)));
-        Ok(ContainerPlan {
-            image: self.config.rewrite.apply(&image),
-            pull: scope.get(&container.pull)?.unwrap_or_default(),
-            workdir,
-            hidden_env: hidden.collect(),
-            user: options.user.clone().or(scope.get_text(&container.user)?),
-            options,
-        })
-    }
-}
-
-fn add_flags(options: &mut RunOptions, words: &Words, scope: &Scope) -> Result<(), Invalid> {
-    options.extend(&scope.words(words)?).map_err(|refusal| {
-        let mut places = words.0.iter().map(|word| word.span.narrowed_to(&refusal.word));
-        match places.clone().find(|place| place.bytes.len() == refusal.word.len()).or(places.next()) {
-            Some(place) => refusal.error.or_at(&place),
-            None => refusal.error,
-        }
-    })
 }

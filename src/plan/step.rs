@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{Plan, Site};
 use crate::{
+    devices::Card,
     environment::variable,
     expr::{LATE, Scope, to_value},
     invalid::Invalid,
@@ -36,6 +37,10 @@ pub struct Step {
 pub struct Progress<'a> {
     pub found: &'a [Label],
     pub phases: &'a [PhaseResult],
+    /// All that the job may get.
+    pub pool: &'a [Card],
+    /// Empty while the job holds none.
+    pub leased: &'a [Card],
 }
 
 impl Plan {
@@ -47,6 +52,7 @@ impl Plan {
         let phases =
             progress.phases.iter().map(|done| (&done.name, json!({"status": done.status, "outputs": done.outputs})));
         scope.set("phases", to_value(phases.collect::<IndexMap<_, _>>()));
+        scope.set("devices", to_value(site.device_facts(progress.pool, progress.leased)));
         for later in &self.job.phases[progress.phases.len()..] {
             scope.postpone(format!("phases.{}", later.name));
         }

@@ -2,16 +2,18 @@
 
 mod console;
 mod log_file;
+mod spool;
 mod summary;
 mod text;
 
-use std::io::{self, IsTerminal};
+use std::io;
 
 pub use console::Console;
 pub use log_file::LogFile;
+pub use spool::Spool;
 pub use summary::headline;
-pub use text::plain;
 use text::{Style, Text};
+pub use text::{brief, plain, table};
 
 use crate::event::{Event, Listener};
 
@@ -28,7 +30,7 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(log: LogFile, console: Console) -> Self {
-        let style = if io::stdout().is_terminal() { Style::Terminal } else { Style::Stamped };
+        let style = Style::for_stdout();
         Self { log, console, log_text: Text::new(Style::Stamped), console_text: Text::new(style), warnings: Vec::new() }
     }
 }
@@ -37,6 +39,7 @@ impl Listener for Reporter {
     fn hear(&mut self, event: Event<'_>) {
         if let Event::Warning(text) = event
             && self.warnings.len() < MOST_WARNINGS
+            && !self.warnings.iter().any(|earlier| earlier == text)
         {
             self.warnings.push(text.to_owned());
         }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::plain;
+use super::{brief, plain};
 use crate::{
     outcome::Status,
-    result::{PhaseResult, RunResult},
+    result::{ItemResult, PhaseResult, RunResult},
     units::show_duration,
 };
 
 const MOST_ARTIFACTS: usize = 10;
+const MOST_ITEMS: usize = 50;
 
 fn time(seconds: f64) -> String {
     show_duration(Duration::from_secs_f64(seconds))
@@ -18,7 +19,12 @@ fn time(seconds: f64) -> String {
 fn remarks(phase: &PhaseResult) -> String {
     let remarks = [
         phase.exit_code.filter(|code| *code != 0).map(|code| format!("exit {code}")),
+        (!phase.items.is_empty()).then(|| {
+            let passed = phase.items.iter().filter(|item| item.status == Status::Passed).count();
+            format!("{passed} of {} items passed", phase.items.len())
+        }),
         (phase.attempts > 1).then(|| format!("{} attempts", phase.attempts)),
+        phase.flaky.then(|| "flaky".to_owned()),
         phase.allowed.then(|| "allowed to fail".to_owned()),
     ];
     remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")
@@ -30,6 +36,28 @@ fn rows(result: &RunResult) -> Vec<[String; 4]> {
         [plain(&phase.name), phase.status.to_string(), took, remarks(phase)]
     };
     result.phases.iter().map(row).collect()
+}
+
+/// The items that did not simply pass.
+fn notable_items(result: &RunResult) -> Vec<String> {
+    let items = result.phases.iter().flat_map(|phase| phase.items.iter().map(move |item| (&phase.name, item)));
+    let notable = items.filter(|(_, item)| item.flaky || !matches!(item.status, Status::Passed | Status::Skipped));
+    let line = |(phase, item): (&String, &ItemResult)| {
+        let status = if item.flaky { "flaky".into() } else { item.status.to_string() };
+        plain(&format!("{status}: {phase} [{}]", brief(&item.item)))
+    };
+    let mut lines: Vec<String> = notable.map(line).collect();
+    if lines.len() > MOST_ITEMS {
+        let more = lines.drain(MOST_ITEMS..).count();
+        lines.push(format!("and {more} more items, which the result lists"));
+    }
+    lines
+}
+
+fn cards(result: &RunResult) -> Option<String> {
+    let (ids, waited) = (result.devices.join(","), time(result.device_wait_seconds));
+    (!ids.is_empty())
+        .then(|| format!("cards: {ids}; held for {:.1} card-seconds, after waiting {waited}", result.device_seconds))
 }
 
 /// The verdict in one line.
@@ -49,6 +77,7 @@ pub fn text(result: &RunResult, written: &str) -> String {
         lines.extend(rows.iter().map(|[a, b, c, d]| format!("| {a:first$}  {b:second$}  {c:>third$}  {d}")));
         lines.push(String::new());
     }
+    lines.extend(notable_items(result).into_iter().chain(cards(result)));
     lines.extend(written.lines().map(|line| format!("summary: {}", plain(line))));
     lines.extend(result.warnings.iter().map(|warning| format!("warning: {}", plain(warning))));
     lines.extend(result.artifacts.iter().take(MOST_ARTIFACTS).map(|path| format!("artifact: {}", plain(path))));

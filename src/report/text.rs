@@ -21,6 +21,12 @@ pub enum Style {
     Stamped,
 }
 
+impl Style {
+    pub fn for_stdout() -> Self {
+        if std::io::IsTerminal::is_terminal(&std::io::stdout()) { Self::Terminal } else { Self::Stamped }
+    }
+}
+
 pub struct Text {
     style: Style,
     /// Whether the last output left its line open.
@@ -33,6 +39,23 @@ pub struct Text {
 pub fn plain(text: &str) -> String {
     let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     text.chars().map(visible).collect::<String>().replace("##[", "## [")
+}
+
+/// The beginning of a text that may be long.
+pub fn brief(text: &str) -> String {
+    text.char_indices().nth(100).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+/// Lines with the cells in columns.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let header: Vec<String> = header.iter().map(|name| (*name).to_owned()).collect();
+    let rows: Vec<Vec<String>> =
+        [header].into_iter().chain(rows).map(|row| row.iter().map(|cell| plain(cell)).collect()).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+    let line =
+        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }
 
 impl Text {

@@ -44,6 +44,8 @@ impl Attempt<'_> {
         if patterns.is_empty() {
             return Ok(());
         }
+        // Artifacts can be large, and cards must not wait for them. They are worth trying for even if this fails.
+        self.give_cards_back(Slack::ARTIFACTS).await.ok();
         self.allow(Slack::ARTIFACTS).await;
         self.guarded(Slack::ARTIFACTS, async {
             let artifacts = self.find(&patterns).await?;

@@ -1,6 +1,7 @@
 //! One attempt: the whole job on one runner.
 
 use std::{
+    path::PathBuf,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
@@ -12,13 +13,15 @@ use indexmap::IndexMap;
 
 use super::{Run, clock::Slack};
 use crate::{
+    cancel,
     config::NamedRunner,
+    devices::Card,
     expr::Scope,
     names::Label,
     outcome::Outcome,
     plan::{Progress, Site},
     result::PhaseResult,
-    runner::{Context, Runner},
+    runner::{Context, Lease, Runner},
     shell::Mark,
 };
 
@@ -29,6 +32,7 @@ pub struct Attempt<'a> {
     pub run: &'a Run,
     pub runner: Arc<dyn Runner>,
     pub site: Site,
+    pub scratch: PathBuf,
     found: Vec<Label>,
     marks: Mark,
     launches: AtomicU64,
@@ -44,6 +48,9 @@ pub struct State {
     pub path: Vec<String>,
     /// Set when a phase's processes could not be ended, after which no other may start.
     pub unfit: bool,
+    pub lease: Option<Lease>,
+    /// Set when cards did not come, so that no later phase waits for them again.
+    pub denied_cards: bool,
 }
 
 impl Run {
@@ -51,25 +58,38 @@ impl Run {
     pub(super) async fn attempt_on(&self, named: &NamedRunner, runner: Arc<dyn Runner>, context: &Context) -> Outcome {
         let getting_ready = async {
             let site = self.plan.site(named, Some(runner.host()))?;
-            let preparing = async { runner.prepare(&site).await.map_err(Outcome::from) };
-            let (layers, ()) = tokio::try_join!(self.sources.fetch(&site.sources), preparing)?;
+            let (layers, ()) = tokio::try_join!(self.sources.fetch(&site.sources), runner.prepare(&site))?;
             runner.start(&site, &layers).await?;
             Ok((site, layers.into_iter().map(|layer| layer.name).collect()))
         };
         let (site, found) = match self.guarded(Some(&*runner), Slack::NONE, getting_ready).await {
             Ok(ready) => ready,
-            Err(outcome) => return outcome,
+            Err(outcome) => {
+                self.halt(&*runner).await;
+                return outcome;
+            }
         };
         let (launches, state) = Default::default();
-        let attempt = Attempt { run: self, runner, site, found, marks: context.marks, launches, state };
+        let (marks, scratch) = (context.marks, context.scratch.clone());
+        let attempt = Attempt { run: self, runner, site, scratch, found, marks, launches, state };
         let outcome = attempt.run_phases().await;
-        match attempt.collect_artifacts().await {
+        let collected = attempt.collect_artifacts().await;
+        self.halt(&*attempt.runner).await;
+        attempt.close_lease();
+        match collected {
             Ok(()) => outcome,
             Err(trouble) if outcome.is_success() => trouble,
             Err(trouble) => {
                 self.events.warn(format!("not all artifacts were collected: {}", trouble.reason().unwrap_or_default()));
                 outcome
             }
+        }
+    }
+
+    async fn halt(&self, runner: &dyn Runner) {
+        tokio::select! {
+            () = runner.halt() => {}
+            _ = self.cancel.strictly_after(cancel::LAST_ARTIFACTS + Duration::from_millis(700)) => {}
         }
     }
 
@@ -112,7 +132,12 @@ impl Attempt<'_> {
     }
 
     pub fn scope(&self) -> Scope {
-        let state = self.state.lock().unwrap();
-        self.run.plan.scope_after(&self.site, Progress { found: &self.found, phases: &state.phases })
+        self.scope_on(&self.leased())
+    }
+
+    /// The names as a script sees them that is told of `leased`.
+    pub fn scope_on(&self, leased: &[Card]) -> Scope {
+        let phases = &self.state.lock().unwrap().phases;
+        self.run.plan.scope_after(&self.site, Progress { found: &self.found, phases, pool: self.runner.pool(), leased })
     }
 }

@@ -24,9 +24,27 @@ pub struct Clock {
     deadline: watch::Sender<Instant>,
 }
 
+pub struct Pause<'a> {
+    clock: &'a Clock,
+    until: Instant,
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        let unused = self.until.saturating_duration_since(Instant::now());
+        self.clock.deadline.send_modify(|deadline| *deadline -= unused);
+    }
+}
+
 impl Clock {
     pub fn start(timeout: Duration) -> Self {
         Self { timeout, deadline: watch::Sender::new(Instant::now() + timeout) }
+    }
+
+    /// Stops the clock for `longest`, or until the guard is dropped.
+    pub fn pause(&self, longest: Duration) -> Pause<'_> {
+        self.deadline.send_modify(|deadline| *deadline += longest);
+        Pause { clock: self, until: Instant::now() + longest }
     }
 
     /// The time until `slack` after the deadline.

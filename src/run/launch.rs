@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use crate::{
     event::{Events, Output},
     outcome::{Fault, FaultKind, Outcome},
-    runner::{Chunk, Process, Runner, Seat},
+    runner::{Chunk, Process, Seat},
     shell::{self, Fence, Mark, Piece, Program, quote},
     units::show_size,
 };
@@ -50,7 +50,8 @@ pub struct Report {
 }
 
 impl Launch<'_> {
-    pub async fn start(&self, runner: &dyn Runner) -> Result<Running, Fault> {
+    /// `shell` is one that waits for a program, as the seat's user.
+    pub async fn start(&self, shell: Process) -> Result<Running, Fault> {
         let (seat, fence) = (self.seat, Fence::random());
         let files = format!("{}/{}", seat.control, self.mark);
         let (command, script) = self.command(&files)?;
@@ -74,7 +75,7 @@ impl Launch<'_> {
             .list("env", self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four))
             .list("command", command)
             .then(shell::PHASE);
-        let process = runner.spawn(&seat.who, &program).await?;
+        let process = shell.run(&program).await;
         Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
     }
 

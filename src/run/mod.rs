@@ -2,7 +2,9 @@
 
 mod artifacts;
 mod attempt;
+mod cards;
 mod clock;
+mod each;
 mod env_file;
 mod launch;
 mod phases;
@@ -60,7 +62,7 @@ struct Run {
     cancel: Cancel,
     clock: Clock,
     sources: Sources,
-
+    helpers: i32,
     artifacts: PathBuf,
     result: Mutex<RunResult>,
     /// What the phases wrote to `$JOBRUN_SUMMARY`, masked.
@@ -168,7 +170,14 @@ impl Run {
             events,
             cancel,
             sources,
+            helpers,
         }
+    }
+
+    /// Seconds from the run's start until `moment`.
+    fn offset(&self, moment: Instant) -> f64 {
+        let age = jiff::Timestamp::now().as_millisecond() - self.result.lock().unwrap().started.as_millisecond();
+        (age - moment.elapsed().as_millis() as i64).max(0) as f64 / 1000.0
     }
 
     /// Changes the result so far, and the record that stands if jobrun is killed.
@@ -213,6 +222,9 @@ impl Run {
             cancel: self.cancel.clone(),
             limits: self.plan.config.limits,
             marks: Mark::random(),
+            about: self.plan.about(),
+            rewrite: self.plan.config.rewrite.clone(),
+            helpers: self.helpers,
         };
         let connecting = async {
             std::fs::create_dir(&context.scratch)
@@ -224,12 +236,7 @@ impl Run {
             Err(outcome) => return outcome,
         };
         self.runners.lock().unwrap().push(runner.clone());
-        let outcome = self.attempt_on(named, runner.clone(), &context).await;
-        tokio::select! {
-            () = runner.halt() => {}
-            _ = self.cancel.strictly_after(cancel::LAST_ARTIFACTS + Duration::from_millis(700)) => {}
-        }
-        outcome
+        self.attempt_on(named, runner, &context).await
     }
 
     /// Gives the verdict, to the record, the caller and the log.

@@ -3,11 +3,12 @@
 use futures::FutureExt;
 use tokio::time::Instant;
 
-use super::{attempt::Attempt, clock::Slack};
+use super::{attempt::Attempt, cards::id_texts, clock::Slack, step::Task};
 use crate::{
     event::Event,
+    expr::Data,
     job::{Phase, When},
-    outcome::{FaultKind, Outcome},
+    outcome::Outcome,
     result::PhaseResult,
     units::seconds,
 };
@@ -17,14 +18,18 @@ impl Attempt<'_> {
     pub async fn run_phases(&self) -> Outcome {
         let mut outcome = Outcome::Passed;
         self.allow(Slack::NONE).await;
-        for phase in &self.run.plan.job.phases {
+        for (index, phase) in self.run.plan.job.phases.iter().enumerate() {
             if outcome.is_success() {
                 outcome = self.run.interruption(Some(&*self.runner), Slack::NONE).now_or_never().unwrap_or(outcome);
             }
             outcome = self.run.cancel.outcome().unwrap_or(outcome);
             let mut result = PhaseResult::skipped(&phase.name);
-            if let Some(slack) = self.slack_for(phase, &outcome) {
-                let ended = self.run_phase(phase, slack, &mut result).await;
+            if let Some(slack) = self.slack_for(index, &outcome) {
+                let ended = self.run_phase(index, slack, &outcome, &mut result).await.unwrap_or_else(|early| early);
+                if let Some(reason) = ended.reason().filter(|_| result.status != ended.status()) {
+                    self.run.events.note(reason);
+                    result.status = ended.status();
+                }
                 if outcome.is_success() && !result.allowed && !ended.is_success() {
                     outcome = ended;
                 }
@@ -35,46 +40,82 @@ impl Attempt<'_> {
         self.run.cancel.outcome().unwrap_or(outcome)
     }
 
-    /// How long the phase may go on once the run is ending, or nothing if it is not to run.
-    fn slack_for(&self, phase: &Phase, so_far: &Outcome) -> Option<Slack> {
+    /// How long a phase may go on once the run is ending, or nothing if it is not to run.
+    fn slack_for(&self, index: usize, so_far: &Outcome) -> Option<Slack> {
         let deadline = if so_far.is_success() { Slack::NONE } else { Slack::LAST_PHASES }.deadline;
-        let slack = match (phase.when, so_far) {
+        let slack = match (self.run.plan.job.phases[index].when, so_far) {
             (When::Always, _) => Slack { deadline, ..Slack::LAST_PHASES },
             (When::Success, Outcome::Passed) => Slack::NONE,
             (When::Success, _) | (When::Failure, Outcome::Passed | Outcome::Cancelled(_)) => return None,
             (When::Failure, _) => Slack { deadline, ..Slack::NONE },
         };
         let too_late = self.run.interruption(Some(&*self.runner), slack).now_or_never().is_some();
-        (so_far.is_success() || !too_late && !self.state.lock().unwrap().unfit).then_some(slack)
+        let state = self.state.lock().unwrap();
+        let is_ending = state.denied_cards || matches!(so_far, Outcome::Cancelled(_) | Outcome::TimedOut(_));
+        let lacks_cards = self.needs_cards(index) && state.lease.is_none() && is_ending;
+        (so_far.is_success() || !too_late && !state.unfit && !lacks_cards).then_some(slack)
     }
 
-    async fn run_phase(&self, phase: &Phase, slack: Slack, result: &mut PhaseResult) -> Outcome {
-        let (scope, events) = (self.scope(), &self.run.events);
-        let step = match scope.holds(phase.condition.as_ref()) {
-            Ok(Some(true)) => self.run.plan.step(phase, &scope),
-            Ok(_) => return Outcome::Skipped(String::new()),
-            Err(invalid) => Err(invalid),
+    /// Whether this phase or a later one may yet need the cards.
+    fn will_need_cards(&self, from: usize, so_far: &Outcome) -> bool {
+        let (scope, phases) = (self.scope(), &self.run.plan.job.phases);
+        let may_run = |phase: &Phase| {
+            (so_far.is_success() || phase.when != When::Success)
+                && !matches!(scope.holds(phase.condition.as_ref()), Ok(Some(false)))
         };
+        (from..phases.len()).any(|index| self.needs_cards(index) && may_run(&phases[index]))
+    }
+
+    /// An error is an end before the phase began.
+    async fn run_phase(
+        &self,
+        index: usize,
+        slack: Slack,
+        so_far: &Outcome,
+        result: &mut PhaseResult,
+    ) -> Result<Outcome, Outcome> {
+        let (phase, events) = (&self.run.plan.job.phases[index], &self.run.events);
+        let uses_cards = |expression: &crate::expr::Expression| expression.uses("devices.ids");
+        let asks_cards = self.needs_cards(index) && phase.condition.iter().any(|condition| uses_cards(&condition.0));
+        // A condition that is pending is about `item`, and is asked again for each.
+        let holds = || {
+            let holds = self.scope().holds(phase.condition.as_ref())?;
+            if holds == Some(false) { Err(Outcome::Skipped(String::new())) } else { Ok(()) }
+        };
+        if !asks_cards {
+            holds()?;
+        }
+        let items = || phase.each.as_deref().map(|each| self.scope().items(each)).transpose();
+        let lists_cards =
+            phase.each.iter().flatten().flat_map(Data::templates).any(|item| item.expressions().any(uses_cards));
+        if self.needs_cards(index) && (lists_cards || items()?.is_none_or(|items| !items.is_empty())) {
+            self.take_cards(slack).await?;
+            holds()?;
+        } else if !self.will_need_cards(index + 1, so_far) {
+            self.give_cards_back(slack).await?;
+        }
         if !slack.deadline.is_zero() {
             self.allow(slack).await;
         }
-        let began = Instant::now();
+        let (began, cards, items) = (Instant::now(), self.leased(), items()?);
+        (result.start, result.devices) = (self.run.offset(began), id_texts(&cards));
         events.send(Event::PhaseStarted { name: &phase.name });
-        let outcome = match &step {
-            Ok(step) => self.run_step(phase, step, slack, result).await,
-            Err(invalid) => invalid.clone().into(),
+        let outcome = match (items, self.run.plan.step(phase, &self.scope())) {
+            (Some(items), _) => self.run_items(phase, &items, slack, result).await.unwrap_or_else(Outcome::from),
+            (None, Err(invalid)) => invalid.into(),
+            (None, Ok(step)) => {
+                let task = Task { phase, step: &step, slack, title: &phase.name, item: None, cards: &cards, events };
+                let ended = self.run_task(&task, None).await;
+                (result.flaky, result.attempts, result.allowed) = (ended.is_flaky(), ended.attempts, ended.allowed);
+                (result.exit_code, result.outputs) = (ended.exit_code, ended.outputs);
+                ended.outcome
+            }
         };
-        let is_own_doing = match &outcome {
-            Outcome::Failed { .. } => self.runner.lost().now_or_never().is_none(),
-            Outcome::TimedOut(_) => self.run.clock.outcome().is_none(),
-            other => other.fault() == Some(FaultKind::Phase),
-        };
-        result.allowed = is_own_doing && step.is_ok_and(|step| step.allow_failure) && !self.state.lock().unwrap().unfit;
         (result.status, result.seconds) = (outcome.status(), seconds(began.elapsed()));
         if let Some(reason) = outcome.reason() {
             events.note(reason);
         }
         events.send(Event::PhaseEnded { name: &phase.name, status: result.status, took: began.elapsed() });
-        outcome
+        Ok(outcome)
     }
 }

@@ -1,8 +1,8 @@
-//! Runs one phase's script: its variables, its time limit, its retries and its verdict.
+//! Runs one script: its variables, its time limit, its retries and its verdict.
 
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use indexmap::IndexMap;
 
 use super::{
@@ -13,13 +13,13 @@ use super::{
 };
 use crate::{
     cancel,
-    event::Output,
+    devices::Card,
+    event::{Events, Output},
     job::Phase,
     names::Identifier,
     outcome::{Fault, FaultKind, Outcome},
     plan::Step,
-    result::PhaseResult,
-    runner::Seat,
+    runner::{Process, Seat, Who},
     shell::Mark,
     source::config_parameters,
     units::show_duration,
@@ -32,65 +32,93 @@ const MOST_SUMMARY: usize = 1 << 20;
 /// How long a stopped script's last output may take to arrive.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
-/// How one try ended.
-struct Try {
-    outcome: Outcome,
+/// One script to run: a phase, or one of its items.
+pub struct Task<'a> {
+    pub phase: &'a Phase,
+    pub step: &'a Step,
+    pub slack: Slack,
+    pub title: &'a str,
+    pub item: Option<&'a str>,
+    /// The cards that it is told of.
+    pub cards: &'a [Card],
+    /// Where its part of the log goes.
+    pub events: &'a Events,
+}
+
+pub struct Ended {
+    pub outcome: Outcome,
+    pub exit_code: Option<u8>,
+    pub attempts: u32,
+    pub outputs: IndexMap<String, String>,
+    /// Whether it went wrong and `allow_failure` covers that.
+    pub allowed: bool,
     /// Whether the script or its own timeout ended it, so that another try makes sense.
     repeatable: bool,
 }
 
+impl From<Outcome> for Ended {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, exit_code: None, attempts: 0, outputs: IndexMap::new(), allowed: false, repeatable: false }
+    }
+}
+
+impl Ended {
+    pub fn is_flaky(&self) -> bool {
+        self.attempts > 1 && self.outcome == Outcome::Passed
+    }
+}
+
 impl Attempt<'_> {
-    pub async fn run_step(&self, phase: &Phase, step: &Step, slack: Slack, result: &mut PhaseResult) -> Outcome {
+    /// `spare` is a shell that was started ahead of time.
+    pub async fn run_task(&self, task: &Task<'_>, mut spare: Option<(Who, Process)>) -> Ended {
+        let (step, mut attempts) = (task.step, 0);
         loop {
-            result.attempts += 1;
-            let Try { outcome, repeatable } = match self.try_step(phase, step, slack, result).await {
-                Ok(ended) => ended,
-                Err(outcome) => return outcome,
-            };
-            if outcome.is_success() || !repeatable || result.attempts >= step.attempts {
-                return outcome;
+            attempts += 1;
+            let mut ended = Ended { attempts, ..self.try_task(task, spare.take()).await.unwrap_or_else(Ended::from) };
+            if ended.repeatable && !ended.outcome.is_success() && !task.cards.is_empty() {
+                ended.outcome = self.blame_cards(ended.outcome, task.cards, task.slack).await;
+                ended.repeatable = ended.outcome.fault() != Some(FaultKind::Device);
             }
-            let (reason, next) = (outcome.reason().unwrap_or_default(), result.attempts + 1);
-            self.run.events.note(format!(
-                "{reason}; attempt {next} of {} in {}",
-                step.attempts,
-                show_duration(step.delay)
-            ));
-            let pause = async {
-                tokio::time::sleep(step.delay).await;
-                Ok(())
-            };
-            if let Err(interrupted) = self.guarded(slack, pause).await {
-                return interrupted;
+            if ended.outcome.is_success() || !ended.repeatable || attempts >= step.attempts {
+                return Ended { allowed: step.allow_failure && self.is_own_doing(&ended.outcome), ..ended };
+            }
+            let (reason, delay) = (ended.outcome.reason().unwrap_or_default(), show_duration(step.delay));
+            task.events.note(format!("{reason}; attempt {} of {} in {delay}", attempts + 1, step.attempts));
+            if let Err(outcome) = self.guarded(task.slack, tokio::time::sleep(step.delay).map(Ok)).await {
+                return Ended { outcome, ..ended };
             }
         }
     }
 
-    async fn try_step(
-        &self,
-        phase: &Phase,
-        step: &Step,
-        slack: Slack,
-        result: &mut PhaseResult,
-    ) -> Result<Try, Outcome> {
-        let mark = self.new_mark();
-        let (seat, mut running) = self.guarded(slack, async { Ok(self.launch(phase, step, mark).await?) }).await?;
-        let mut output = self.run.events.output();
-        let own_timeout = futures::future::OptionFuture::from(step.timeout.map(tokio::time::sleep));
-        let ended = tokio::select! {
+    fn is_own_doing(&self, outcome: &Outcome) -> bool {
+        let is_own = match outcome {
+            Outcome::Failed { .. } => self.runner.lost().now_or_never().is_none(),
+            Outcome::TimedOut(_) => self.run.clock.outcome().is_none(),
+            other => other.fault() == Some(FaultKind::Phase),
+        };
+        is_own && !self.state.lock().unwrap().unfit
+    }
+
+    async fn try_task(&self, task: &Task<'_>, spare: Option<(Who, Process)>) -> Result<Ended, Outcome> {
+        let (mark, timeout) = (self.new_mark(), task.step.timeout);
+        let (seat, mut running) = self.guarded(task.slack, async { Ok(self.launch(task, mark, spare).await?) }).await?;
+        let mut output = task.events.output();
+        let own_timeout = futures::future::OptionFuture::from(timeout.map(tokio::time::sleep));
+        let report = tokio::select! {
             biased;
-            outcome = self.run.interruption(Some(&*self.runner), slack) => Err(Try { outcome, repeatable: false }),
-            report = running.report(&mut output) => {
-                report.map_err(|outcome| Try { outcome: about(phase, outcome), repeatable: false })
-            }
+            outcome = self.run.interruption(Some(&*self.runner), task.slack) => Err(Ended::from(outcome)),
+            report = running.report(&mut output) => report.map_err(|outcome| about(task, outcome).into()),
             Some(()) = own_timeout => {
-                let reason = format!("ran past its timeout of {}", show_duration(step.timeout.unwrap_or_default()));
-                Err(Try { outcome: about(phase, Outcome::TimedOut(reason)), repeatable: true })
+                let reason = format!("ran past its timeout of {}", show_duration(timeout.unwrap_or_default()));
+                Err(Ended { repeatable: true, ..about(task, Outcome::TimedOut(reason)).into() })
             }
         };
-        result.exit_code = ended.as_ref().ok().map(|report| report.code);
-        let ended = match ended {
-            Ok(report) => Try { outcome: about(phase, self.judge(phase, &report, result)), repeatable: true },
+        let ended = match report {
+            Ok(report) => {
+                let mut outputs = IndexMap::new();
+                let outcome = about(task, self.judge(task.phase, &report, &mut outputs));
+                Ended { exit_code: Some(report.code), outputs, repeatable: true, ..outcome.into() }
+            }
             Err(mut cut_short) => {
                 cut_short.repeatable &= self.stop(&seat, mark, &mut running, &mut output).await;
                 cut_short
@@ -101,8 +129,14 @@ impl Attempt<'_> {
         Ok(ended)
     }
 
-    async fn launch(&self, phase: &Phase, step: &Step, mark: Mark) -> Result<(Seat, Running), Fault> {
-        let (seat, plan) = (self.runner.seat(step.user.as_deref()).await?, &self.run.plan);
+    async fn launch(
+        &self,
+        task: &Task<'_>,
+        mark: Mark,
+        spare: Option<(Who, Process)>,
+    ) -> Result<(Seat, Running), Fault> {
+        let (step, plan) = (task.step, &self.run.plan);
+        let seat = self.runner.seat(step.user.as_deref()).await?;
         // A mirror's login must not reach the job.
         let mirrors = plan.config.rewrite.0.iter().filter(|(from, to)| from.contains(':') && !to.contains('@'));
         let git = mirrors.map(|(from, to)| format!("url.{to}.insteadOf={from}")).chain(["safe.directory=*".into()]);
@@ -110,27 +144,46 @@ impl Attempt<'_> {
         let launch = Launch {
             seat: &seat,
             mark,
-            script: &phase.script.0,
-            prelude: &plan.job.prelude.0,
+            script: &task.phase.script.0,
+            prelude: &self
+                .site
+                .kind
+                .iter()
+                .map(|kind| &kind.setup)
+                .chain([&plan.job.prelude.0])
+                .filter(|part| !part.is_empty())
+                .map(|part| format!("{part}\n"))
+                .collect::<String>(),
             shell: &step.shell,
             workdir: step.workdir.as_deref(),
-            env: self.variables(step, &seat),
+            env: self.variables(task, &seat),
             path: &path,
             git: &config_parameters(git),
         };
-        let running = launch.start(&*self.runner).await?;
+        // An item may have killed the spare shell, which then has something to say.
+        let mut spare = spare.filter(|(who, _)| *who == seat.who).map(|(_, shell)| shell);
+        let shell = match spare.take_if(|shell| shell.output.next().now_or_never().is_none()) {
+            Some(shell) => shell,
+            None => self.runner.shell(&seat.who).await?,
+        };
+        let running = launch.start(shell).await?;
         Ok((seat, running))
     }
 
     /// The weakest first.
-    fn variables(&self, step: &Step, seat: &Seat) -> IndexMap<String, String> {
+    fn variables(&self, task: &Task, seat: &Seat) -> IndexMap<String, String> {
         let mut env = IndexMap::from([("CI".to_owned(), "true".to_owned())]);
-        for layer in [&seat.env, &step.weak_env, &self.state.lock().unwrap().env, &step.strong_env] {
+        env.extend(self.site.without_cards());
+        for layer in [&seat.env, &task.step.weak_env, &self.state.lock().unwrap().env, &task.step.strong_env] {
             env.extend(layer.clone());
         }
+        if let Some(name) = self.site.devices.as_ref().and_then(|devices| devices.kind.visible_env.as_ref()) {
+            env.shift_remove(&**name);
+        }
+        env.extend(self.card_variables(task.cards));
+        env.extend(task.item.map(|item| ("JOBRUN_ITEM".into(), item.into())));
         env.insert("JOBRUN_RUN_ID".into(), self.run.plan.run_id.clone());
         env.insert("JOBRUN_WORKSPACE".into(), seat.workspace.clone());
-        env.insert("JOBRUN_DEVICES".into(), String::new());
         for (name, path) in &seat.caches {
             env.insert(format!("JOBRUN_CACHE_{}", name.to_uppercase().replace(['-', '.'], "_")), path.clone());
         }
@@ -155,8 +208,8 @@ impl Attempt<'_> {
     }
 
     /// Takes in the four files, and says what the script's end means.
-    fn judge(&self, phase: &Phase, report: &Report, result: &mut PhaseResult) -> Outcome {
-        let (absorbed, code) = (self.absorb(report, result), report.code);
+    fn judge(&self, phase: &Phase, report: &Report, outputs: &mut IndexMap<String, String>) -> Outcome {
+        let (absorbed, code) = (self.absorb(report, outputs), report.code);
         if code == 0 {
             if report.killed_for_memory {
                 let limit = self.site.memory_limit();
@@ -179,7 +232,7 @@ impl Attempt<'_> {
         }
     }
 
-    fn absorb(&self, report: &Report, result: &mut PhaseResult) -> Result<(), String> {
+    fn absorb(&self, report: &Report, outputs: &mut IndexMap<String, String>) -> Result<(), String> {
         let mut summary = self.run.summary.lock().unwrap();
         if summary.len() + report.summary.len() > MOST_SUMMARY {
             self.run.events.warn("the summary is past its limit of 1 MiB, so this phase's part is left out");
@@ -192,8 +245,7 @@ impl Attempt<'_> {
             state.path.insert(0, folder.to_owned());
         }
         let bad = |file: &str, why: String| format!("left a bad {file}: {why}");
-        result.outputs =
-            env_file::parse(&report.output).map_err(|why| bad("$JOBRUN_OUTPUT", why))?.into_iter().collect();
+        *outputs = env_file::parse(&report.output).map_err(|why| bad("$JOBRUN_OUTPUT", why))?.into_iter().collect();
         for (name, value) in env_file::parse(&report.env).map_err(|why| bad("$JOBRUN_ENV", why))? {
             state.env.insert(Identifier::from_text(&name).map_err(|why| bad("$JOBRUN_ENV", why))?.to_string(), value);
         }
@@ -202,11 +254,11 @@ impl Attempt<'_> {
 }
 
 /// Puts the phase's name before a reason that says what it did.
-fn about(phase: &Phase, mut outcome: Outcome) -> Outcome {
+fn about(task: &Task, mut outcome: Outcome) -> Outcome {
     if let Outcome::Failed { reason, .. } | Outcome::TimedOut(reason) | Outcome::Fault(Fault { reason, .. }) =
         &mut outcome
     {
-        *reason = format!("phase {} {reason}", phase.name);
+        *reason = format!("phase {} {reason}", task.title);
     }
     outcome
 }

@@ -8,11 +8,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use indexmap::IndexMap;
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::{
     cancel::Cancel,
-    config::{Limits, RunnerKind},
+    config::{Limits, Rewrite, RunnerKind},
+    devices::Card,
     event::Events,
     home::Home,
     names::Label,
@@ -34,12 +35,17 @@ pub struct Context {
     pub limits: Limits,
     /// The first mark of the series that this attempt's phases have.
     pub marks: Mark,
+    /// The job, and who started it where, for those who wait behind it.
+    pub about: String,
+    pub rewrite: Rewrite,
+    /// The process group for helper programs, which ends with the run.
+    pub helpers: i32,
 }
 
 /// One attempt's hold on a machine.
 ///
-/// The calls come in this order: `prepare`, `start`, any number of `seat`, `spawn` and `stop`, then
-/// `halt` and `clean`. The last two always come, whatever failed or was dropped midway, and must
+/// The calls come in this order: `prepare`, `start`, any number of the others, then `halt` and
+/// `clean`. Nothing runs during `lease` and `release`. The last two always come, whatever failed or was dropped midway, and must
 /// deal with whatever exists by then. If jobrun dies instead, all the job's processes must end
 /// without its help.
 #[async_trait]
@@ -47,16 +53,33 @@ pub trait Runner: Send + Sync {
     fn host(&self) -> &HostFacts;
 
     /// Does what can be done while the sources are still being fetched.
-    async fn prepare(&self, site: &Site) -> Result<(), Fault>;
+    async fn prepare(&self, site: &Site) -> Result<(), Outcome>;
 
     /// Makes a pristine workspace from `layers`, which it must not change, and a place to run in.
-    async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Fault>;
+    async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome>;
+
+    /// The cards that the job may get, as `prepare` found them.
+    fn pool(&self) -> &[Card];
+
+    /// The same cards as they are now.
+    async fn survey(&self) -> Result<Vec<Card>, Fault>;
+
+    /// Waits for the site's cards, other than `shunned`, and makes them usable. This and `release`
+    /// keep every file, and may end the job's processes.
+    async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault>;
+
+    /// Gives the cards back once no process can be using them, or leaves the queue for them.
+    async fn release(&self) -> Result<(), Fault>;
 
     /// Makes the workspace and the caches writable for a user (by default the job's).
     async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault>;
 
-    /// Starts a POSIX shell on `program`.
-    async fn spawn(&self, who: &Who, program: &Program) -> Result<Process, Fault>;
+    /// Starts a POSIX shell that waits for its program on stdin.
+    async fn shell(&self, who: &Who) -> Result<Process, Fault>;
+
+    async fn spawn(&self, who: &Who, program: &Program) -> Result<Process, Fault> {
+        Ok(self.shell(who).await?.run(program).await)
+    }
 
     /// Sends TERM to the processes with `mark`, then KILL after `grace`. Returns once they are gone.
     async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault>;
@@ -73,11 +96,20 @@ pub trait Runner: Send + Sync {
     /// Resolves, with the cause, if the machine or the place to run in goes away.
     async fn lost(&self) -> Outcome;
 
-    /// Ends all the job's processes.
+    /// Ends all the job's processes, and then gives back its cards.
     async fn halt(&self);
 
     /// Removes all that the attempt made. This may be slow, so the verdict does not wait for it.
     async fn clean(&self) -> Result<(), Fault>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Lease {
+    /// Each with the ordinal that the job's processes know it by.
+    pub cards: Vec<Card>,
+    /// Whether the job can open these cards and no others.
+    pub confined: bool,
+    pub since: tokio::time::Instant,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -122,6 +154,14 @@ pub struct Process {
 }
 
 impl Process {
+    /// Gives a waiting shell its program. One that did not start says why in its output.
+    pub async fn run(mut self, program: &Program) -> Self {
+        if self.stdin.write_all(program.text().as_bytes()).await.is_ok() {
+            self.stdin.flush().await.ok();
+        }
+        self
+    }
+
     /// All of stdout and stderr of a program that says little.
     pub async fn finish(mut self) -> (String, String) {
         use futures::StreamExt;

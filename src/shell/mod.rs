@@ -15,6 +15,10 @@ pub const PHASE: &str = include_str!("phase.sh");
 pub const MARKED: &str = include_str!("marked.sh");
 pub const STOP: &str = include_str!("stop.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
+pub const TOOL: &str = include_str!("tool.sh");
+pub const EXISTING: &str = include_str!("existing.sh");
+pub const PACK_MEMORY: &str = include_str!("pack_memory.sh");
+pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");
 pub const LIST_FILES: &str = include_str!("list_files.sh");
 pub const SEND_FILES: &str = include_str!("send_files.sh");
 

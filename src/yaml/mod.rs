@@ -7,9 +7,9 @@ mod decode;
 mod parse;
 
 pub use decode::{FromNode, FromText, Located, OneOrMany, Size, keyword};
-pub use parse::read;
 #[cfg(test)]
 pub use parse::sample;
+pub use parse::{parse, read};
 
 use crate::invalid::Span;
 

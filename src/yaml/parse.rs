@@ -27,7 +27,7 @@ pub fn sample(text: &str) -> Result<Node, Invalid> {
 }
 
 /// Parses the one document in `text`. A text with none gives an empty node.
-fn parse(origin: Origin, text: String) -> Result<Node, Invalid> {
+pub fn parse(origin: Origin, text: String) -> Result<Node, Invalid> {
     let document = Arc::new(Document { origin, text });
     let mut builder = Builder {
         document: &document,

@@ -137,7 +137,8 @@ fn without_github_no_rule_skips_but_a_needed_fact_is_a_fault() {
     sandbox.jobrun("job.yml").passes().never_says("warning");
 
     sandbox.job(&format!("env: {{A: '${{{{ changed | length }}}}'}}\n{PHASE}"));
-    let cases: [(fn() -> Reply, &str); 6] = [
+    type Answer = fn() -> Reply;
+    let cases: [(Answer, &str); 6] = [
         (|| Reply::new(403, r#"{"message": "Resource not accessible"}"#), "Resource not accessible"),
         (|| Reply::new(404, ""), "needs GITHUB_TOKEN"),
         (|| Reply::new(403, "").header("x-ratelimit-remaining", 0).header("x-ratelimit-reset", u32::MAX), "rate limit"),

@@ -19,7 +19,7 @@ git clone -q Paddle.git ../../Paddle
 
 git init -qb develop Paddle-iluvatar.git; cd Paddle-iluvatar.git
 mkdir tests Paddle; touch Paddle/placeholder
-commit build_paddle.sh 'set -e; [ ! -e Paddle/placeholder ]; patchelf
+commit build_paddle.sh 'set -e; [ ! -e Paddle/placeholder ]; [ -z "$JOBRUN_DEVICES" ]; patchelf
 mkdir -p Paddle/build/python/dist
 echo $(cat Paddle/kernel Paddle/upstream companion 2>/dev/null) >Paddle/build/python/dist/paddlepaddle_iluvatar-1.whl
 exit ${BUILD_EXIT:-0}'
@@ -58,7 +58,8 @@ impl Paddle {
             "https://paddle-github-action.bj.bcebos.com": store.url,
             "ccr-2vdh3abv-pub.cnc.bj.baidubce.com/device/paddle-ixuca:3.3.0": import_image(&sandbox, "full", &[]),
         });
-        sandbox.config(&json!({"rewrite": rewrite}).to_string()).env("GITHUB_TOKEN", TOKEN);
+        let runners = json!({"box": {"docker": "", "devices": {"corex": [0, 1]}}});
+        sandbox.config(&json!({"rewrite": rewrite, "runners": runners}).to_string()).env("GITHUB_TOKEN", TOKEN);
         Self { sandbox, github, store, _git: git }
     }
 
@@ -88,7 +89,10 @@ fn it_passes_with_a_hostile_title_and_without_the_token() {
     {
         ran.says(&format!("\n{variable}\n"));
     }
-    ran.says("\nLD_LIBRARY_PATH=/usr/local/corex/lib\n").says("\nPATH=/usr/local/corex/bin:").says("PWD=/paddle/tests");
+    ran.says("\nCUDA_VISIBLE_DEVICES=0,1\n")
+        .says("\nLD_LIBRARY_PATH=/usr/local/corex/lib:/usr/local/corex/lib64\n")
+        .says("\nPATH=/usr/local/corex/bin:")
+        .says("PWD=/paddle/tests");
     ran.says(" 134217728 ").never_says("CapEff:\t00000000a80425fb");
     // A token that was there would have been masked.
     ran.never_says("TOKEN").never_says("***").never_says("\n::error");

@@ -4,16 +4,22 @@
 //! run is checked for having left nothing behind.
 
 mod artifacts;
+mod bench;
+mod builds;
+mod cards;
 mod chaos;
 mod cleanup;
 mod containers;
 mod downloads;
+mod each;
 mod faults;
 mod github;
 mod images;
 mod ixuca;
 mod job_files;
+mod leases;
 mod logs;
 mod phases;
 mod sources;
 mod support;
+mod vendors;

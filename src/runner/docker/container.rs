@@ -55,9 +55,13 @@ impl DockerRunner {
         image: &str,
         layers: &[Layer],
     ) -> Result<Arc<Tether>, Fault> {
+        let volumes = self.anonymous_volumes(site, image).await?;
         let (workshop, plan, events) = (&self.workshop, &site.container, &self.context.events);
         let start = async |workspace: Mount| {
-            workshop.start("job", &self.body(site, &plan.options, image, workspace), &self.keeper(site)).await
+            self.start_equipped(site, &[], |options| {
+                self.body(site, options, image, [&volumes[..], std::slice::from_ref(&workspace)].concat())
+            })
+            .await
         };
         let explain = |error| workshop.explain(&plan.image, error);
         if layers.is_empty() {
@@ -91,6 +95,26 @@ impl DockerRunner {
         Ok(tether)
     }
 
+    /// Where the container will be replaced, its nameless volumes are made with our label: the next
+    /// container takes them over by name, after which the engine no longer removes them by itself.
+    async fn anonymous_volumes(&self, site: &Site, image: &str) -> Result<Vec<Mount>, Fault> {
+        if !site.is_confined() {
+            return Ok(Vec::new());
+        }
+        let (engine, options) = (&self.workshop.engine, &site.container.options);
+        let inspected =
+            engine.api.inspect_image(image).await.map_err(|error| engine.fault("inspect the image", &error))?;
+        let mut points = inspected.config.and_then(|config| config.volumes).unwrap_or_default();
+        let taken = site.own_mount_points().chain(options.mount_points()).collect::<Vec<_>>();
+        points.retain(|point| !taken.contains(&point.trim_end_matches('/')));
+        let volume = |point: &String| {
+            let mut mount = workspace::plain(&self.workshop, point);
+            mount.volume_options.get_or_insert_default().no_copy = None;
+            mount
+        };
+        Ok(points.iter().chain(&options.anonymous_volumes).map(volume).collect())
+    }
+
     pub(super) fn keeper(&self, site: &Site) -> Program {
         let program = Program::new().set("series", self.context.marks.series()).set("name", "jobrun");
         let program = program.set("shares_pids", !site.container.options.host.pid_mode.is_empty());
@@ -98,11 +122,21 @@ impl DockerRunner {
         program.then(shell::IDENTITY).then(shell::SETUP).then(shell::MARKED).then(shell::KEEPER)
     }
 
-    pub(super) fn body(&self, site: &Site, options: &RunOptions, image: &str, workspace: Mount) -> ContainerCreateBody {
+    pub(super) fn body(
+        &self,
+        site: &Site,
+        options: &RunOptions,
+        image: &str,
+        volumes: Vec<Mount>,
+    ) -> ContainerCreateBody {
         let host = serde_json::to_value(&options.host).and_then(serde_json::from_value::<HostConfig>);
         let mut host = host.expect("the options are spelled as in the API, and checked");
         let mounts = host.mounts.get_or_insert_default();
-        mounts.extend([workspace, control_mount()]);
+        for mount in mounts.iter_mut().filter(|mount| is_anonymous(mount) && site.is_confined()) {
+            mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.workshop.labels());
+        }
+        mounts.retain(|mount| !volumes.iter().any(|volume| volume.target == mount.target));
+        mounts.extend(volumes.into_iter().chain([control_mount()]));
         mounts.extend(site.caches.iter().map(cache_mount));
         let proxies = self.client.proxy_variables(&self.workshop.engine.endpoint.address);
         let proxies = proxies.into_iter().filter(|(name, _)| !options.env.contains_key(name));
@@ -117,11 +151,15 @@ impl DockerRunner {
             hostname: options.hostname.clone(),
             env: Some(own.chain(proxies.map(|(name, value)| format!("{name}={value}"))).collect()),
             labels: Some(options.labels.clone().into_iter().collect()),
-            volumes: Some(options.anonymous_volumes.clone()),
+            volumes: (!site.is_confined()).then(|| options.anonymous_volumes.clone()),
             host_config: Some(host),
             ..Default::default()
         }
     }
+}
+
+fn is_anonymous(mount: &Mount) -> bool {
+    mount.typ == Some(MountType::VOLUME) && mount.source.as_ref().is_none_or(String::is_empty)
 }
 
 fn control_mount() -> Mount {

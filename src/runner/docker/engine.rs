@@ -48,6 +48,12 @@ impl Engine {
         })
     }
 
+    /// Whether the engine's cards and vendor tools are those that jobrun itself sees.
+    pub fn is_on_this_machine(&self) -> bool {
+        let here = nix::unistd::gethostname().unwrap_or_default();
+        self.endpoint.is_local() && self.info.name.as_deref().is_some_and(|name| here == name)
+    }
+
     /// The fault for a call that failed, with whose doing it was.
     pub fn fault(&self, doing: &str, error: &Error) -> Fault {
         let said = describe(error);

@@ -1,10 +1,15 @@
 //! The runner for a Docker engine. Only this module knows the Engine API.
 
+mod build;
+mod cards;
 mod client_config;
 mod container;
 mod endpoint;
 mod engine;
+mod equip;
 mod image;
+mod probe;
+mod replace;
 mod sweep;
 mod tether;
 mod users;
@@ -18,17 +23,20 @@ use std::{
 };
 
 use async_trait::async_trait;
+use cards::Cards;
 use client_config::ClientConfig;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
 use futures::StreamExt;
+pub use probe::Lookout;
 use tether::{Tether, Workshop};
 use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::task::AbortOnDropHandle;
 use users::{Identity, Users};
 
-use super::{Context, Process, Runner, Seat, Who};
+use super::{Context, Lease, Process, Runner, Seat, Who};
 use crate::{
+    devices::Card,
     files, home,
     outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
@@ -42,10 +50,12 @@ const ENDPOINT_FILE: &str = "engine.json";
 
 pub struct DockerRunner {
     context: Context,
-    workshop: Workshop,
+    workshop: Arc<Workshop>,
     client: ClientConfig,
     host: HostFacts,
     image: OnceLock<String>,
+    /// Present when the job wants cards.
+    cards: OnceLock<Cards>,
     started: Mutex<Option<Arc<Started>>>,
     users: tokio::sync::Mutex<Users>,
     loss: watch::Sender<Option<Outcome>>,
@@ -99,11 +109,12 @@ impl DockerRunner {
         });
         Ok(Self {
             sweeping: Mutex::new(Some(tokio::spawn(sweep_beside(engine.clone(), context.clone())))),
-            workshop: Workshop::new(engine, context.run_id.clone(), context.cancel.clone()),
+            workshop: Workshop::new(engine, context.run_id.clone(), context.cancel.clone()).into(),
             context,
             client,
             host,
             image: OnceLock::new(),
+            cards: OnceLock::new(),
             started: Mutex::default(),
             users: Users::new().into(),
             loss,
@@ -130,6 +141,25 @@ impl DockerRunner {
             }
         });
         Ok(())
+    }
+
+    fn images(&self) -> image::Images<'_> {
+        image::Images { engine: &self.workshop.engine, client: &self.client, events: &self.context.events }
+    }
+
+    /// Ends the processes whose mark starts with `digits`, as the first of `users` who is allowed to.
+    async fn end_marked(&self, digits: String, grace: Duration, users: &[Option<String>]) -> Result<(), Fault> {
+        let program = Program::new().set("mark", digits).set("grace", grace.as_millis() / 10);
+        let program = program.then(shell::MARKED).then(shell::STOP);
+        // Without CAP_KILL, only their own user can end them.
+        for user in [Some("0")].into_iter().chain(users.iter().map(Option::as_deref)) {
+            match self.started().tether.spawn(user, &program).await?.finish().await.0.as_str() {
+                "gone" => return Ok(()),
+                "refused" => {}
+                _ => break,
+            }
+        }
+        Err(FaultKind::Engine.because("some of the phase's processes could not be ended"))
     }
 
     /// Resolves if the engine itself is gone, so that there is no point in waiting for it.
@@ -161,7 +191,7 @@ async fn post_mortem(engine: &Engine, started: &Started) -> Outcome {
     let options =
         bollard::query_parameters::EventsOptions { since: Some("1".into()), until: None, filters: Some(filters) };
     let history = engine.api.events(Some(options)).take_until(tokio::time::sleep(Duration::from_millis(400)));
-    let history: Vec<_> = history.filter_map(async |event| event.ok()).collect().await;
+    let history: Vec<_> = history.filter_map(|event| std::future::ready(event.ok())).collect().await;
     let last = |action: &str| {
         history.iter().rfind(|event| event.action.as_deref() == Some(action)).and_then(|event| event.time)
     };
@@ -180,26 +210,54 @@ impl Runner for DockerRunner {
         &self.host
     }
 
-    async fn prepare(&self, site: &Site) -> Result<(), Fault> {
+    async fn prepare(&self, site: &Site) -> Result<(), Outcome> {
         let (engine, plan, events) = (&self.workshop.engine, &site.container, &self.context.events);
         self.check_support(&plan.options)?;
         if let Some(storage) = engine.info.docker_root_dir.as_ref().filter(|_| engine.endpoint.is_local()) {
             home::check_room(Path::new(storage), self.context.limits.min_free)?;
         }
         plan.options.surprises().into_iter().for_each(|surprise| events.warn(surprise));
-        let id = image::Images { engine, client: &self.client, events }.obtain(&plan.image, plan.pull).await?;
-        self.image.get_or_init(|| id);
-        Ok(())
+        let image = async {
+            let id = match &plan.build {
+                None => self.images().obtain(&plan.image, plan.pull).await?,
+                Some(build) if build.needs_sources() => return Ok(()),
+                Some(build) => self.build(plan, build, &[]).await?,
+            };
+            self.image.get_or_init(|| id);
+            Ok(())
+        };
+        tokio::try_join!(image, async { Ok(self.find_cards(site).await?) }).map(drop)
     }
 
-    async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Fault> {
+    async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {
+        if let Some(build) = site.container.build.as_ref().filter(|build| build.needs_sources()) {
+            let id = self.build(&site.container, build, layers).await?;
+            self.image.get_or_init(|| id);
+        }
         let image = self.image.get().expect("the runner was prepared");
-        self.adopt(site, image, self.start_container(site, image, layers).await?)?;
+        let (tether, ()) = tokio::try_join!(self.start_container(site, image, layers), self.start_ticket(site, image))?;
+        self.adopt(site, image, tether)?;
         let shell = if self.started().identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
         self.context
             .events
             .note(format!("container: {}; its entrypoint is not run; phases use {shell}", site.container.image));
         Ok(())
+    }
+
+    fn pool(&self) -> &[Card] {
+        self.cards.get().map_or(&[], |cards| &cards.pool.cards)
+    }
+
+    async fn survey(&self) -> Result<Vec<Card>, Fault> {
+        futures::future::OptionFuture::from(self.cards.get().map(Cards::refresh)).await.unwrap_or(Ok(Vec::new()))
+    }
+
+    async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault> {
+        self.take_cards(shunned).await
+    }
+
+    async fn release(&self) -> Result<(), Fault> {
+        self.give_cards_back().await
     }
 
     async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault> {
@@ -220,27 +278,18 @@ impl Runner for DockerRunner {
         })
     }
 
-    async fn spawn(&self, who: &Who, program: &Program) -> Result<Process, Fault> {
+    async fn shell(&self, who: &Who) -> Result<Process, Fault> {
         let started = self.started();
         let user = match who {
             Who::User(user) => user.as_deref(),
             Who::Caretaker => started.identity.root_is_almighty().then_some("0"),
         };
-        started.tether.spawn(user, program).await
+        started.tether.shell(user).await
     }
 
     async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault> {
-        let program = Program::new().set("mark", mark).set("grace", grace.as_millis() / 10);
-        let program = program.then(shell::MARKED).then(shell::STOP);
-        // Without CAP_KILL, only their own user can end them.
-        for who in [&Who::User(Some("0".into())), &seat.who] {
-            match self.spawn(who, &program).await?.finish().await.0.as_str() {
-                "gone" => return Ok(()),
-                "refused" => {}
-                _ => break,
-            }
-        }
-        Err(FaultKind::Engine.because("some of the phase's processes could not be ended"))
+        let Who::User(user) = &seat.who else { unreachable!("phases run as users") };
+        self.end_marked(mark.to_string(), grace, std::slice::from_ref(user)).await
     }
 
     fn workspace(&self) -> String {
@@ -250,13 +299,17 @@ impl Runner for DockerRunner {
     fn is_host_path(&self, path: &str) -> bool {
         let started = self.started();
         let (site, is_below) = (&started.site, |point: &&str| Path::new(path).starts_with(point));
-        let ours = site.caches.iter().map(|cache| cache.path.as_str()).chain([site.container.workdir.as_str()]);
-        let theirs = site.container.options.host_mount_points();
-        theirs.filter(is_below).map(str::len).max() > ours.filter(is_below).map(str::len).max()
+        let drivers = site.devices.iter().flat_map(|devices| &devices.kind.mounts).map(String::as_str);
+        let theirs = site.container.options.host_mount_points().chain(drivers);
+        theirs.filter(is_below).map(str::len).max() > site.own_mount_points().filter(is_below).map(str::len).max()
     }
 
     async fn set_deadline(&self, from_now: Duration) {
-        self.started().tether.tell(&(from_now.as_secs() + 1).to_string()).await;
+        let seconds = (from_now.as_secs() + 1).to_string();
+        self.started().tether.tell(&seconds).await;
+        if let Some(ticket) = self.cards.get().and_then(|cards| cards.ticket.get()) {
+            ticket.tell(&seconds).await;
+        }
     }
 
     async fn lost(&self) -> Outcome {

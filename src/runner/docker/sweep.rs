@@ -9,7 +9,8 @@ use bollard::{
     errors::Error,
     models::ContainerSummaryStateEnum as State,
     query_parameters::{
-        KillContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+        KillContainerOptions, ListContainersOptions, ListImagesOptions, ListVolumesOptions, RemoveContainerOptions,
+        RemoveImageOptions, RemoveVolumeOptions,
     },
 };
 use futures::StreamExt;
@@ -28,6 +29,8 @@ const ABANDONED_SECONDS: i64 = 600;
 enum Kind {
     Container,
     Volume,
+    /// What a container that was replaced had written.
+    Image,
 }
 
 #[derive(Debug)]
@@ -54,9 +57,10 @@ impl Engine {
         let containers = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
         let listed = tokio::try_join!(
             self.api.list_containers(Some(containers)),
+            self.api.list_images(Some(ListImagesOptions { filters: filters.clone(), ..Default::default() })),
             self.api.list_volumes(Some(ListVolumesOptions { filters })),
         );
-        let (containers, volumes) = listed.map_err(|error| self.fault("list what is left", &error))?;
+        let (containers, images, volumes) = listed.map_err(|error| self.fault("list what is left", &error))?;
         let containers = containers.into_iter().filter_map(|container| {
             container.names?.iter().find(|name| name.starts_with("/jobrun-"))?;
             Some(Thing {
@@ -77,7 +81,15 @@ impl Engine {
                 running: false,
             })
         });
-        Ok(containers.chain(volumes).collect())
+        let images = images.into_iter().filter_map(|mut image| {
+            let run = image.labels.remove(RUN_LABEL)?;
+            let id = image.repo_tags.into_iter().find(|tag| tag.starts_with(&format!("jobrun-{run}-")))?;
+            Some(Thing { kind: Kind::Image, id, run, created: image.created, running: false })
+        });
+        let mut images: Vec<Thing> = images.collect();
+        // A later image stands on an earlier one.
+        images.sort_by(|a, b| b.id.cmp(&a.id));
+        Ok(containers.chain(volumes).chain(images).collect())
     }
 
     async fn remove(&self, thing: &Thing) -> Result<(), Error> {
@@ -91,6 +103,11 @@ impl Engine {
                 }
             }
             Kind::Volume => self.api.remove_volume(&thing.id, None::<RemoveVolumeOptions>).await,
+            Kind::Image => {
+                // Pruning could take the job's own image too, if that has no name.
+                let options = RemoveImageOptions { noprune: true, ..Default::default() };
+                self.api.remove_image(&thing.id, Some(options), None).await.map(drop)
+            }
         };
         removed.or_else(|error| if status(&error) == Some(404) { Ok(()) } else { Err(error) })
     }
@@ -111,6 +128,7 @@ impl Engine {
         let (count, mut failures) = (things.len(), 0);
         while let Some(first) = things.first().map(|thing| thing.kind) {
             let batch = things.iter().filter(|thing| thing.kind == first).map(|thing| self.remove(thing));
+            let batch = batch.take(if first == Kind::Image { 1 } else { usize::MAX });
             if let Some(error) = futures::future::join_all(batch).await.into_iter().find_map(Result::err) {
                 failures += 1;
                 if failures == 10 || status(&error).is_none() {

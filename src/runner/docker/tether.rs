@@ -19,7 +19,7 @@ use bollard::{
     errors::Error,
     exec::StartExecResults,
     models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfigLogConfig},
-    query_parameters::{AttachContainerOptions, CreateContainerOptions},
+    query_parameters::{AttachContainerOptions, CreateContainerOptions, RenameContainerOptions},
 };
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::{
@@ -28,12 +28,15 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{RUN_LABEL, engine::Engine};
+use super::{
+    RUN_LABEL,
+    engine::{Engine, describe, status},
+};
 use crate::{
     cancel::Cancel,
     outcome::{Fault, FaultKind},
     runner::{Chunk, Process},
-    shell::Program,
+    shell::{self, Program},
 };
 
 const ROLE_LABEL: &str = "jobrun.role";
@@ -86,7 +89,11 @@ impl Workshop {
     }
 
     pub fn new_name(&self, role: &str) -> String {
-        format!("{}-{role}{}", self.prefix, self.serial.fetch_add(1, Ordering::Relaxed))
+        format!("{}-{role}{}", self.prefix, self.next_serial())
+    }
+
+    pub fn next_serial(&self) -> u32 {
+        self.serial.fetch_add(1, Ordering::Relaxed)
     }
 
     pub fn labels(&self) -> HashMap<String, String> {
@@ -108,12 +115,18 @@ impl Workshop {
         for sh in SHELLS {
             match self.start_with(sh, role, body.clone(), program).await {
                 Err(StartError::Silent(said)) if said.contains("No such file") => {
-                    drop(first_complaint.get_or_insert(said))
+                    first_complaint = first_complaint.or(Some(said));
                 }
                 started => return started,
             }
         }
         Err(StartError::Silent(format!("it has no sh or bash ({})", first_complaint.unwrap_or_default())))
+    }
+
+    /// Starts a container that only has to be there.
+    pub async fn start_idle(&self, role: &str, body: &ContainerCreateBody) -> Result<Arc<Tether>, StartError> {
+        let program = Program::new().set("series", 0).set("shares_pids", false).then("echo ready").then(shell::KEEPER);
+        self.start(role, body, &program).await
     }
 
     async fn start_with(
@@ -159,12 +172,9 @@ impl Workshop {
         }
     }
 
-    /// Ends every container, the newest first.
     pub async fn release_all(&self) {
         let started = std::mem::take(&mut *self.started.lock().unwrap());
-        for tether in started.iter().rev() {
-            tether.release().await;
-        }
+        futures::future::join_all(started.iter().map(|tether| tether.release())).await;
     }
 
     pub fn explain(&self, image: &str, error: StartError) -> Fault {
@@ -195,7 +205,21 @@ impl Tether {
         }
     }
 
+    /// Returns false if another container has that name.
+    pub async fn rename(&self, name: String) -> Result<bool, Fault> {
+        match self.engine.api.rename_container(&self.id, RenameContainerOptions { name }).await {
+            Ok(()) => Ok(true),
+            Err(error) if status(&error) == Some(409) || describe(&error).contains("already in use") => Ok(false),
+            Err(error) if describe(&error).contains("same name as its current") => Ok(true),
+            Err(error) => Err(self.engine.fault("rename a container", &error)),
+        }
+    }
+
     pub async fn spawn(&self, user: Option<&str>, program: &Program) -> Result<Process, Fault> {
+        Ok(self.shell(user).await?.run(program).await)
+    }
+
+    pub async fn shell(&self, user: Option<&str>) -> Result<Process, Fault> {
         let (api, failed) =
             (self.engine.api.clone(), |error| self.engine.fault("run a command in the container", &error));
         let config = ExecConfig {
@@ -209,13 +233,10 @@ impl Tether {
         };
         let id = api.create_exec(&self.id, config).await.map_err(failed)?.id;
         let options = bollard::exec::StartExecOptions { output_capacity: Some(64 << 10), ..Default::default() };
-        let StartExecResults::Attached { output, mut input } =
-            api.start_exec(&id, Some(options)).await.map_err(failed)?
+        let StartExecResults::Attached { output, input } = api.start_exec(&id, Some(options)).await.map_err(failed)?
         else {
             unreachable!("the exec was not asked to detach");
         };
-        // A shell that did not start says why on the stream.
-        send(&mut input, program.text().as_bytes()).await.ok();
         let exit_code = async move {
             // "Not running" with no code also describes a command that has not begun.
             for _ in 0..20 {

@@ -1,15 +1,10 @@
 //! Makes the workspace, the caches and a home writable for whoever runs the next phase.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
 
-use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 
-use super::{
-    DockerRunner, Started,
-    container::cache_volume,
-    tether::{StartError, Tether},
-    workspace,
-};
+use super::{DockerRunner, Started, container::cache_volume, tether::StartError, workspace};
 use crate::{
     outcome::{Fault, FaultKind},
     shell::{self, Program},
@@ -56,6 +51,11 @@ pub struct Users {
 impl Users {
     pub fn new() -> Self {
         Self { known: HashMap::new(), files: Some(nix::unistd::geteuid().as_raw()), last: None }
+    }
+
+    /// Everyone who may have run something so far.
+    pub fn seated(&self) -> Vec<Option<String>> {
+        self.known.keys().cloned().collect()
     }
 }
 
@@ -109,8 +109,11 @@ impl DockerRunner {
         all_files: bool,
         all_caches: bool,
     ) -> Result<(), Fault> {
-        let volume = self.workspace_volume(&started.tether, &started.site.container.workdir).await?;
-        let mut mounts = vec![workspace::named(&volume, "/jobrun-workspace")];
+        let volumes = self.volumes_of(&started.tether).await?;
+        let is_workdir = |point: &str| Path::new(point) == Path::new(&started.site.container.workdir);
+        let volume = volumes.into_iter().find(|volume| volume.target.as_deref().is_some_and(is_workdir));
+        let volume = volume.ok_or_else(|| FaultKind::Engine.because("the container has lost its workspace"))?;
+        let mut mounts = vec![Mount { target: Some("/jobrun-workspace".into()), ..volume }];
         let mut trees = Vec::from_iter(all_files.then(|| "/jobrun-workspace".to_owned()));
         for (cache, owned) in started.site.caches.iter().zip(&to.owns_cache) {
             if all_caches || !owned {
@@ -130,17 +133,6 @@ impl DockerRunner {
             }
             Err(error) => Err(self.workshop.explain(&started.site.container.image, error)),
         }
-    }
-
-    pub(super) async fn workspace_volume(&self, tether: &Tether, workdir: &str) -> Result<String, Fault> {
-        let engine = &self.workshop.engine;
-        let found = engine.api.inspect_container(&tether.id, None).await;
-        let mounts = found.map_err(|error| engine.fault("inspect the container", &error))?.mounts.unwrap_or_default();
-        let is_workdir = |point: &str| std::path::Path::new(point) == std::path::Path::new(workdir);
-        let mount = mounts.into_iter().find(|mount| mount.destination.as_deref().is_some_and(is_workdir));
-        mount
-            .and_then(|mount| mount.name)
-            .ok_or_else(|| FaultKind::Engine.because("the container has lost its workspace"))
     }
 }
 

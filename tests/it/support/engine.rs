@@ -49,7 +49,7 @@ impl Engine {
     }
 
     /// Whether this is the engine that can start privileged containers on any machine.
-    fn is_new() -> bool {
+    pub fn is_new() -> bool {
         setting("JOBRUN_TEST_DOCKERD") == "--new"
     }
 
@@ -66,7 +66,14 @@ impl Engine {
     }
 
     pub fn private_in(parent: &std::path::Path) -> Self {
+        Self::configured(parent, |_| {})
+    }
+
+    /// `prepare` gets the engine's folder before it starts, for `daemon.json` and `cdi`.
+    pub fn configured(parent: &std::path::Path, prepare: impl FnOnce(&std::path::Path)) -> Self {
         let engine = Self { folder: parent.join(format!("engine{}", fastrand::u16(..))), private: true };
+        std::fs::create_dir_all(engine.folder.join("cdi")).unwrap();
+        prepare(&engine.folder);
         engine.up();
         engine.docker(&format!("import {} test/busybox", Self::shared().folder.join("busybox.tar").display()));
         engine

@@ -1,5 +1,6 @@
 //! What the tests stand on.
 
+mod cards;
 mod engine;
 mod git;
 mod github;
@@ -13,6 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use cards::{Rack, container_kinds};
 pub use engine::{Engine, EngineProxy, docker, import_image};
 pub use git::GitServer;
 pub use github::{GitHub, HEAD_SHA};

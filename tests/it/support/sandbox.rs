@@ -58,6 +58,12 @@ impl Sandbox {
         sandbox
     }
 
+    /// For another thread of a test that has its share of the machine already.
+    pub fn beside() -> Self {
+        ADMITTED.set(true);
+        Self::new()
+    }
+
     /// jobrun runs as a user who may use the engine and nothing else.
     pub fn unprivileged() -> Self {
         let mut sandbox = Self::new();

@@ -1,0 +1,12 @@
+# Huawei's CANN image, with the tools that jobs would otherwise install on every run.
+ARG BASE=quay.io/ascend/cann:9.1.0-910b-ubuntu22.04-py3.12
+FROM $BASE
+USER root
+
+# The vendor's own Python stays the one that jobs get. Debian's is for a base that has none.
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      ca-certificates ccache cmake git make zstd \
+      $(python3 -m pip --version >/dev/null 2>&1 || echo python3 python3-pip) \
+ && rm -rf /var/lib/apt/lists/*
+RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir pyyaml

@@ -1,0 +1,119 @@
+//! `jobrun devices`.
+
+use serde::Serialize;
+
+use super::{grumble, say};
+use crate::{
+    config::{Config, NamedRunner, RunnerKind},
+    devices::{
+        Card, Kind, Pool,
+        queue::{Claimant, Place, Ticket},
+    },
+    invalid::Invalid,
+    outcome::{EXIT_FAULT, Fault, FaultKind},
+    report::{plain, table},
+    runner::docker::{Endpoint, Engine, Lookout},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Which runners to look on [default: all]
+    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
+    runners: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// One runner's cards of one kind.
+#[derive(Serialize)]
+struct Shelf {
+    runner: String,
+    kind: String,
+    cards: Vec<Held>,
+    /// The first in line first.
+    queue: Vec<Claimant>,
+}
+
+#[derive(Serialize)]
+struct Held {
+    #[serde(flatten)]
+    card: Card,
+    holder: Option<Claimant>,
+}
+
+impl Shelf {
+    fn new(runner: &str, kind: &Kind, cards: Vec<Card>, mut tickets: Vec<Ticket>) -> Self {
+        tickets.retain(|ticket| ticket.alive);
+        let held = |card: Card| {
+            let holds = |ticket: &&Ticket| matches!(&ticket.place, Place::Holding(ids) if ids.contains(&card.id));
+            Held { holder: tickets.iter().find(holds).map(|ticket| ticket.claimant.clone()), card }
+        };
+        let cards = cards.into_iter().map(held).collect();
+        tickets.retain(|ticket| !matches!(ticket.place, Place::Holding(_)));
+        tickets.sort_by_key(|ticket| if let Place::Waiting(number) = ticket.place { number } else { 0 });
+        let queue = tickets.into_iter().map(|ticket| ticket.claimant).collect();
+        Self { runner: runner.to_owned(), kind: kind.name.clone(), cards, queue }
+    }
+
+    fn text(&self) -> String {
+        let who = |claimant: &Claimant| format!("run {} ({})", claimant.run, claimant.about);
+        let row = |Held { card, holder }: &Held| {
+            let memory = card
+                .memory_mib
+                .map(|total| format!("{}/{total} MiB", card.used_mib.map_or("?".into(), |used| used.to_string())));
+            let health = card.sick.as_ref().map_or("ok".into(), |why| format!("sick: {why}"));
+            let user = holder.as_ref().map(who).or(card.busy.clone()).unwrap_or("free".into());
+            vec![
+                card.id.to_string(),
+                card.name.clone().unwrap_or("-".into()),
+                memory.unwrap_or("-".into()),
+                health,
+                user,
+            ]
+        };
+        let mut lines = vec![format!("{} on {}", self.kind, self.runner)];
+        lines.extend(table(&["card", "name", "memory", "health", "holder"], self.cards.iter().map(row)));
+        lines.extend(self.queue.iter().map(|waiter| plain(&format!("waiting for {}: {}", waiter.wants, who(waiter)))));
+        lines.join("\n")
+    }
+}
+
+async fn shelves(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<Shelf, Fault>>, Fault> {
+    let RunnerKind::Docker { address } = &runner.config.kind;
+    let endpoint = Endpoint::resolve(address.as_deref()).map_err(|why| FaultKind::Engine.because(why))?;
+    let engine = Engine::connect(endpoint, config.limits.idle).await?;
+    let lookout = Lookout::new(engine.clone());
+    let shelf = async |kind| {
+        let mut cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*lookout.machine).await?.cards;
+        engine.mark_mapped(kind, &mut cards).await?;
+        Ok(Shelf::new(&runner.name, kind, cards, engine.tickets(&kind.name).await?))
+    };
+    let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
+    let shelves = futures::future::join_all(kinds.map(shelf)).await;
+    lookout.close().await.map(|()| shelves)
+}
+
+pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Invalid> {
+    let runners = config.runners(&arguments.runners)?;
+    let found = futures::future::join_all(runners.iter().map(|runner| shelves(runner, config))).await;
+    let (mut shown, mut code) = (Vec::new(), 0);
+    for (runner, found) in runners.iter().zip(found) {
+        for shelf in found.unwrap_or_else(|fault| vec![Err(fault)]) {
+            match shelf {
+                Ok(shelf) if shelf.cards.is_empty() => {}
+                Ok(shelf) => shown.push(shelf),
+                Err(fault) => {
+                    grumble(format!("{}: {fault}", runner.name));
+                    code = EXIT_FAULT;
+                }
+            }
+        }
+    }
+    match (arguments.json, shown.is_empty()) {
+        (true, _) => say(format!("{:#}", serde_json::json!(shown))),
+        (false, true) => say("no cards were found"),
+        (false, false) => say(shown.iter().map(Shelf::text).collect::<Vec<_>>().join("\n\n")),
+    }
+    Ok(code)
+}

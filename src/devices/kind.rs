@@ -1,0 +1,187 @@
+//! What jobrun knows about one vendor's cards. It is data: `kinds.yml`, and `device_kinds` in the config.
+
+use std::sync::{Arc, LazyLock};
+
+use indexmap::IndexMap;
+
+use super::{Card, ids, joined, smi::Tool};
+use crate::{
+    expr::Words,
+    invalid::Invalid,
+    names::{Identifier, Label},
+    origin::Origin,
+    yaml::{self, FromNode, FromText, Node},
+};
+
+#[derive(Debug, Clone)]
+pub struct Kind {
+    pub name: String,
+    pub tool: Option<Tool>,
+    /// A card's device node, with `{id}` in it.
+    node: Option<String>,
+    /// The id of the card that the visibility variable calls 0, for kinds without a tool.
+    pub first_id: u32,
+    pub shared_nodes: Vec<String>,
+    pub mounts: Vec<String>,
+    /// Whether a card that one container has mapped is closed to all others.
+    pub exclusive: bool,
+    pub cdi: Option<String>,
+    pub runtime: Option<String>,
+    /// Read by the vendor's runtime as the container is made. It takes the host's ids.
+    pub runtime_env: Option<Identifier>,
+    /// Read by the compute library. It counts the cards that the process can open.
+    pub visible_env: Option<Identifier>,
+    env: IndexMap<Identifier, String>,
+    pub options: Words,
+    /// Shell that runs before the job's prelude.
+    pub setup: String,
+    pub check: Option<String>,
+}
+
+/// A path of the host that can go into `-v` and `--device`.
+struct HostPath(String);
+
+impl FromText for HostPath {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match text.starts_with('/') && !text.contains([':', '\n']) {
+            true => Ok(Self(text.trim_end_matches('/').to_owned())),
+            false => Err(format!("`{text}` is not an absolute path without `:`")),
+        }
+    }
+}
+
+const KEYS: &[&str] = &[
+    "tool",
+    "node",
+    "first_id",
+    "shared_nodes",
+    "mounts",
+    "exclusive",
+    "cdi",
+    "runtime",
+    "runtime_env",
+    "visible_env",
+    "env",
+    "options",
+    "setup",
+    "check",
+    "resource",
+];
+
+impl FromNode for Kind {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(KEYS)?;
+        let paths = |key| Ok(fields.or_default::<Vec<HostPath>>(key)?.into_iter().map(|path| path.0).collect());
+        let card_node = fields.optional::<HostPath>("node")?.map(|path| path.0);
+        if let Some(entry) = fields.entry("node").filter(|_| !card_node.iter().any(|path| path.contains("{id}"))) {
+            return Err(entry.value.span.error("a card's node needs `{id}` where its number goes"));
+        }
+        Ok(Self {
+            name: String::new(),
+            tool: fields.optional("tool")?,
+            node: card_node,
+            first_id: fields.or_default("first_id")?,
+            shared_nodes: paths("shared_nodes")?,
+            mounts: paths("mounts")?,
+            exclusive: fields.or_default("exclusive")?,
+            cdi: fields.optional("cdi")?,
+            runtime: fields.optional("runtime")?,
+            runtime_env: fields.optional("runtime_env")?,
+            visible_env: fields.optional("visible_env")?,
+            env: fields.or_default("env")?,
+            options: fields.or_default("options")?,
+            setup: fields.or_default("setup")?,
+            check: fields.optional("check")?,
+        })
+    }
+}
+
+impl Kind {
+    pub fn node(&self, minor: impl ToString) -> Option<String> {
+        self.node.as_ref().map(|node| node.replace("{id}", &minor.to_string()))
+    }
+
+    /// The number in `path`, if that is a card's node.
+    pub fn minor_of(&self, path: &str) -> Option<u32> {
+        let (before, _) = self.node.as_ref()?.split_once("{id}")?;
+        let minor = path.strip_prefix(before)?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+        (self.node(minor)? == path).then_some(minor)
+    }
+
+    /// The variables that tell a process of `cards` and no others. `sees_no_others` says that it
+    /// can open just those anyway.
+    pub fn variables(&self, cards: &[Card], sees_no_others: bool) -> IndexMap<String, String> {
+        let mut all = IndexMap::new();
+        if !cards.is_empty() {
+            all.extend(self.env.iter().map(|(name, value)| (name.to_string(), value.clone())));
+        }
+        if let Some(name) = &self.runtime_env {
+            all.insert(name.to_string(), if cards.is_empty() { "void".into() } else { joined(&ids(cards), ",") });
+        }
+        // Some Ascend code takes this variable for the host's ids, so it is best left out where it adds nothing.
+        let is_needless = sees_no_others && self.tool == Some(Tool::Ascend);
+        if let Some(name) = self.visible_env.as_ref().filter(|_| !is_needless) {
+            all.insert(name.to_string(), joined(&cards.iter().map(|card| card.ordinal).collect::<Vec<_>>(), ","));
+        }
+        all
+    }
+}
+
+/// The built-in kinds, and the config's.
+#[derive(Debug, Clone)]
+pub struct Kinds(IndexMap<Label, Arc<Kind>>);
+
+impl Default for Kinds {
+    fn default() -> Self {
+        static BUILT_IN: LazyLock<Kinds> = LazyLock::new(|| {
+            let tree = yaml::parse(Origin::Bundled("kinds.yml".into()), include_str!("kinds.yml").into());
+            Kinds(IndexMap::new()).with(tree.and_then(|tree| tree.decode()).expect("the built-in kinds are valid"))
+        });
+        BUILT_IN.clone()
+    }
+}
+
+impl Kinds {
+    pub fn with(mut self, more: IndexMap<Label, Kind>) -> Self {
+        let named = |(name, kind): (Label, Kind)| (name.clone(), Arc::new(Kind { name: name.to_string(), ..kind }));
+        self.0.extend(more.into_iter().map(named));
+        self
+    }
+
+    pub fn find(&self, name: &str) -> Result<&Arc<Kind>, Invalid> {
+        self.0.get(name).or(self.iter().find(|kind| kind.name.eq_ignore_ascii_case(name))).ok_or_else(|| {
+            Invalid::new(format!("there is no kind of card named `{name}`"))
+                .suggest(name, self.0.keys().map(|name| &**name))
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Kind>> {
+        self.0.values()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn told(kind: &str, cards: &[Card], sees_no_others: bool) -> String {
+        let variables = Kinds::default().find(kind).unwrap().variables(cards, sees_no_others);
+        variables.iter().map(|(name, value)| format!("{name}={value} ")).collect()
+    }
+
+    #[test]
+    fn the_runtime_gets_the_hosts_ids_and_the_library_its_own_numbers() {
+        let cards = [Card { ordinal: 0, ..Card::numbered(4) }, Card { ordinal: 1, ..Card::numbered(5) }];
+        assert_eq!(told("corex", &cards, true), "IX_VISIBLE_DEVICES=4,5 CUDA_VISIBLE_DEVICES=0,1 ");
+        assert_eq!(told("ascend", &cards, true), "ASCEND_VISIBLE_DEVICES=4,5 ");
+        assert_eq!(told("ascend", &cards[1..], false), "ASCEND_VISIBLE_DEVICES=5 ASCEND_RT_VISIBLE_DEVICES=1 ");
+        assert_eq!(told("CUDA", &[], false), "NVIDIA_VISIBLE_DEVICES=void CUDA_VISIBLE_DEVICES= ");
+    }
+
+    #[test]
+    fn only_a_cards_own_node_has_a_number() {
+        let paths = ["/dev/davinci12", "/dev/davinci_manager", "/dev/davinci1x", "/dev/davinci01"];
+        let ascend = Kinds::default().find("ascend").unwrap().clone();
+        assert_eq!(paths.map(|path| ascend.minor_of(path)), [Some(12), None, None, None]);
+    }
+}

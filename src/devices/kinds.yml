@@ -1,0 +1,61 @@
+# The built-in kinds of card, in the form that `device_kinds` takes.
+
+cuda:
+  tool: nvidia-smi
+  node: /dev/nvidia{id}
+  shared_nodes: [/dev/nvidiactl, /dev/nvidia-uvm, /dev/nvidia-uvm-tools, /dev/nvidia-modeset]
+  cdi: nvidia.com/gpu
+  runtime: nvidia
+  runtime_env: NVIDIA_VISIBLE_DEVICES
+  visible_env: CUDA_VISIBLE_DEVICES
+  # CUDA would number the fastest card first, and nvidia-smi would not.
+  env: {CUDA_DEVICE_ORDER: PCI_BUS_ID}
+  # A privileged container also sees other jobs' cards, so one that is lost must not count.
+  check: |
+    command -v nvidia-smi >/dev/null || exit 0
+    nvidia-smi -L >/dev/null 2>&1 || nvidia-smi -i "$CUDA_VISIBLE_DEVICES" --query-gpu=name --format=csv
+  resource: nvidia.com/gpu
+
+corex:
+  tool: ixsmi
+  node: /dev/iluvatar{id}
+  shared_nodes: [/dev/itrctl]
+  cdi: iluvatar.com/gpu
+  runtime: iluvatar
+  runtime_env: IX_VISIBLE_DEVICES
+  visible_env: CUDA_VISIBLE_DEVICES
+  setup: |
+    if [ -d /usr/local/corex ]; then
+      export PATH=/usr/local/corex/bin:$PATH LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/corex/lib64
+    fi
+  check: |
+    command -v ixsmi >/dev/null || exit 0
+    ixsmi
+  resource: iluvatar.com/gpu
+
+ascend:
+  tool: npu-smi
+  node: /dev/davinci{id}
+  shared_nodes: [/dev/davinci_manager, /dev/devmm_svm, /dev/hisi_hdc, /dev/dvpp_cmdlist, /dev/uburma, /dev/ummu]
+  mounts:
+    - /usr/local/dcmi
+    - /usr/local/bin/npu-smi
+    - /usr/local/Ascend/driver/lib64
+    - /usr/local/Ascend/driver/version.info
+    - /etc/ascend_install.info
+  exclusive: true
+  runtime: ascend
+  runtime_env: ASCEND_VISIBLE_DEVICES
+  visible_env: ASCEND_RT_VISIBLE_DEVICES
+  # CANN's images do this in their entrypoint, which jobrun does not run.
+  setup: |
+    for jr_folder in /usr/local/Ascend/driver/lib64 /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driver/lib64/driver; do
+      [ ! -d "$jr_folder" ] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$jr_folder
+    done
+    for jr_file in /usr/local/Ascend/ascend-toolkit/set_env.sh /usr/local/Ascend/nnal/atb/set_env.sh; do
+      [ ! -f "$jr_file" ] || . "$jr_file" || :
+    done
+  check: |
+    command -v npu-smi >/dev/null || exit 0
+    said=$(npu-smi info 2>&1) && [ "${said#*ret is -}" = "$said" ] || { echo "$said"; exit 1; }
+  resource: huawei.com/Ascend910

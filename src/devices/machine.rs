@@ -1,0 +1,95 @@
+//! The machine that the cards are in, which need not be the one that jobrun runs on.
+
+use std::{process::Stdio, time::Duration};
+
+use async_trait::async_trait;
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::io::AsyncReadExt;
+
+use crate::{
+    outcome::{Fault, FaultKind},
+    shell::{self, Program},
+    units::show_duration,
+};
+
+const MOST_OUTPUT: u64 = 8 << 20;
+
+#[async_trait]
+pub trait Machine: Send + Sync {
+    /// Runs a shell program there and gives its stdout. Dropping the future abandons it.
+    async fn ask(&self, program: &Program) -> Result<String, Fault>;
+
+    /// How long a vendor's tool may take. On a broken card one can block for minutes.
+    fn patience(&self) -> Duration;
+
+    /// Whether variables in jobrun's environment speak of this machine's cards.
+    fn is_here(&self) -> bool;
+}
+
+impl dyn Machine + '_ {
+    async fn ask_in_time(&self, what: &str, program: Program) -> Result<String, Fault> {
+        tokio::time::timeout(self.patience(), self.ask(&program)).await.unwrap_or_else(|_| {
+            let waited = show_duration(self.patience());
+            Err(FaultKind::Device.because(format!("{what} gave no answer for {waited} (limits.idle)")))
+        })
+    }
+
+    /// All that a command prints, or nothing if it is not installed.
+    pub(super) async fn tool(&self, command: &[&str]) -> Result<Option<String>, Fault> {
+        let said = self.ask_in_time(command[0], Program::new().list("command", command).then(shell::TOOL)).await?;
+        Ok(said.strip_prefix("found").map(str::to_owned))
+    }
+
+    /// The paths that exist, of those that match `patterns`.
+    pub(super) async fn existing(&self, patterns: Vec<String>) -> Result<Vec<String>, Fault> {
+        let program = Program::new().list("patterns", patterns).then(shell::EXISTING);
+        Ok(self.ask_in_time("the search for device nodes", program).await?.lines().map(str::to_owned).collect())
+    }
+
+    /// Whether a file in one of `folders` holds `text`.
+    pub async fn mentions(&self, folders: &[String], text: &str) -> Result<bool, Fault> {
+        let grep = ["grep", "-rlsF", "--", text].into_iter().chain(folders.iter().map(String::as_str));
+        Ok(!folders.is_empty() && self.tool(&grep.collect::<Vec<_>>()).await?.is_some_and(|found| found.contains('/')))
+    }
+}
+
+pub struct ThisMachine {
+    pub patience: Duration,
+    /// The run's process group for helper programs, if there is a run.
+    pub helpers: Option<i32>,
+}
+
+/// Ends a process group whose leader has not been waited for, so that its id is still ours.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.0.map(|group| killpg(group, Signal::SIGKILL));
+    }
+}
+
+#[async_trait]
+impl Machine for ThisMachine {
+    async fn ask(&self, program: &Program) -> Result<String, Fault> {
+        let failed = |error| FaultKind::Device.io("cannot look for cards", &error);
+        let mut command = tokio::process::Command::new("/bin/sh");
+        command.arg("-c").arg(program.text()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.process_group(self.helpers.unwrap_or(0)).kill_on_drop(true).spawn().map_err(failed)?;
+        let _own = Group(child.id().filter(|_| self.helpers.is_none()).map(|id| Pid::from_raw(id.cast_signed())));
+        let mut said = Vec::new();
+        let stdout = child.stdout.take().expect("stdout is piped");
+        stdout.take(MOST_OUTPUT).read_to_end(&mut said).await.map_err(failed)?;
+        Ok(String::from_utf8_lossy(&said).into_owned())
+    }
+
+    fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    fn is_here(&self) -> bool {
+        true
+    }
+}

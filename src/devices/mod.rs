@@ -1,0 +1,96 @@
+//! Accelerator cards: their kinds, how they are found, and the queue for them.
+
+mod kind;
+mod machine;
+mod pool;
+pub mod queue;
+mod smi;
+
+use std::fmt;
+
+pub use kind::{Kind, Kinds};
+pub use machine::{Machine, ThisMachine};
+pub use pool::Pool;
+use serde::Serialize;
+
+use crate::yaml::FromText;
+
+/// A card's number on its host, as the vendor's tool and container runtime know it.
+pub type CardId = u32;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Card {
+    pub id: CardId,
+    /// What the visibility variable calls it where every card of the host can be opened.
+    #[serde(skip)]
+    pub ordinal: u32,
+    /// The number in its device node's name.
+    #[serde(skip)]
+    pub minor: u32,
+    pub name: Option<String>,
+    pub uuid: Option<String>,
+    pub bus: Option<String>,
+    /// NVIDIA's compute capability.
+    pub capability: Option<String>,
+    pub memory_mib: Option<u64>,
+    pub used_mib: Option<u64>,
+    /// Why it cannot be used.
+    pub sick: Option<String>,
+    /// What is using it, whether or not that has a lease.
+    pub busy: Option<String>,
+}
+
+impl Card {
+    /// A card of which only the id is known.
+    pub fn numbered(id: CardId) -> Self {
+        Self { id, ordinal: id, minor: id, ..Self::default() }
+    }
+}
+
+pub fn ids(cards: &[Card]) -> Vec<CardId> {
+    cards.iter().map(|card| card.id).collect()
+}
+
+pub fn joined(ids: &[CardId], separator: &str) -> String {
+    ids.iter().map(CardId::to_string).collect::<Vec<_>>().join(separator)
+}
+
+/// "card 1" or "cards 1,2".
+pub fn named(ids: &[CardId]) -> String {
+    format!("card{} {}", if ids.len() == 1 { "" } else { "s" }, joined(ids, ","))
+}
+
+/// How many cards a job wants.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Count {
+    /// All that are healthy and not used by something other than jobrun, and at least one.
+    All,
+    Exactly(usize),
+}
+
+impl Count {
+    pub fn least(self) -> usize {
+        match self {
+            Self::All => 1,
+            Self::Exactly(count) => count,
+        }
+    }
+}
+
+impl FromText for Count {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match text.trim() {
+            word if word.eq_ignore_ascii_case("all") => Ok(Self::All),
+            word => word.parse().map(Self::Exactly).map_err(|_| format!("`{text}` is not `all` or a number of cards")),
+        }
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all"),
+            Self::Exactly(count) => count.fmt(f),
+        }
+    }
+}

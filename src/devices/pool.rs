@@ -1,0 +1,126 @@
+//! The cards of one kind that a run may choose from.
+
+use std::sync::Arc;
+
+use super::{Card, CardId, Count, Kind, Machine, smi::Survey};
+use crate::{
+    environment::variable,
+    outcome::{Fault, FaultKind},
+};
+
+#[derive(Debug, Clone)]
+pub struct Pool {
+    pub kind: Arc<Kind>,
+    /// As they were when they were found, in the order of their ids.
+    pub cards: Vec<Card>,
+    /// Those of the kind's nodes and mounts that the machine has.
+    present: Vec<String>,
+    /// The cards that the tool listed at first.
+    surveyed: Vec<CardId>,
+    /// Why there are fewer cards than the machine has.
+    narrowed_by: Option<String>,
+}
+
+impl Pool {
+    /// Finds the cards by the vendor's tool, else by their nodes. `listed` ones need neither.
+    pub async fn find(kind: &Arc<Kind>, listed: Option<&[CardId]>, machine: &dyn Machine) -> Result<Self, Fault> {
+        let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone()).chain(kind.mounts.clone());
+        let (present, survey) = tokio::try_join!(machine.existing(patterns.collect()), survey(kind, machine, true))?;
+        let Survey { cards: seen, lost } = survey.unwrap_or_default();
+        let mut ids: Vec<CardId> = match listed {
+            Some(listed) => listed.to_vec(),
+            None if seen.is_empty() => present.iter().filter_map(|path| kind.minor_of(path)).collect(),
+            None => super::ids(&seen),
+        };
+        ids.sort_unstable();
+        ids.dedup();
+        let unseen =
+            |id: CardId| Card { ordinal: id.saturating_sub(kind.first_id), sick: lost.clone(), ..Card::numbered(id) };
+        let cards =
+            ids.iter().map(|id| seen.iter().find(|card| card.id == *id).cloned().unwrap_or_else(|| unseen(*id)));
+        let surveyed = super::ids(&seen);
+        let mut pool = Self { kind: kind.clone(), cards: cards.collect(), present, surveyed, narrowed_by: None };
+        if machine.is_here() {
+            pool.stay_within_own_share();
+        }
+        Ok(pool)
+    }
+
+    /// An outer scheduler says which cards are ours in the same variable that we use.
+    fn stay_within_own_share(&mut self) {
+        let Some((name, share)) = self.kind.visible_env.as_ref().and_then(|name| Some((name, variable(name)?))) else {
+            return;
+        };
+        let is_named = |card: &Card, word: &str| {
+            word.parse() == Ok(card.ordinal)
+                || word.starts_with("GPU-") && card.uuid.iter().any(|uuid| uuid.starts_with(word))
+        };
+        self.cards.retain(|card| share.split(',').any(|word| is_named(card, word.trim())));
+        self.narrowed_by = Some(format!("{name}={share}"));
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.present.iter().any(|present| present == path)
+    }
+
+    /// Gives up on the cards whose node is missing.
+    pub fn require_nodes(&mut self) {
+        for index in 0..self.cards.len() {
+            if let Some(node) = self.kind.node(self.cards[index].minor).filter(|node| !self.has(node)) {
+                self.cards[index].sick = Some(format!("its node {node} does not exist"));
+                self.surveyed.retain(|id| *id != self.cards[index].id);
+            }
+        }
+    }
+
+    /// The same cards as they are now.
+    pub async fn refresh(&self, machine: &dyn Machine) -> Result<Vec<Card>, Fault> {
+        if self.surveyed.is_empty() {
+            return Ok(self.cards.clone());
+        }
+        let Survey { cards: seen, lost } = survey(&self.kind, machine, false).await?.unwrap_or_default();
+        let now = |card: &Card| match seen.iter().find(|seen| seen.id == card.id) {
+            _ if !self.surveyed.contains(&card.id) => card.clone(),
+            Some(seen) => Card { ordinal: card.ordinal, minor: card.minor, ..seen.clone() },
+            None => Card { sick: lost.clone().or(Some("the vendor's tool no longer lists it".into())), ..card.clone() },
+        };
+        Ok(self.cards.iter().map(now).collect())
+    }
+
+    /// Fails if no amount of waiting would give `count` of `cards`.
+    pub fn check_enough(&self, cards: &[Card], count: Count) -> Result<(), Fault> {
+        let sick = cards.iter().filter_map(|card| Some(format!("; card {} is sick: {}", card.id, card.sick.as_ref()?)));
+        let sick: Vec<String> = sick.collect();
+        if cards.len() - sick.len() >= count.least() {
+            return Ok(());
+        }
+        let advice = match (&self.narrowed_by, self.kind.tool) {
+            (Some(share), _) => format!(" within {share}"),
+            (None, Some(tool)) if cards.is_empty() => format!(": there is no {}, and no device node", tool.program()),
+            _ => String::new(),
+        };
+        let (kind, usable) = (&self.kind.name, cards.len() - sick.len());
+        let reason = format!("the job wants {count} of the {kind} cards, and {usable} can be used here{advice}");
+        Err(FaultKind::Device.because(reason + &sick.concat()))
+    }
+}
+
+async fn survey(kind: &Kind, machine: &dyn Machine, numbering: bool) -> Result<Option<Survey>, Fault> {
+    let Some(tool) = kind.tool else { return Ok(None) };
+    let mut survey = tool.survey(machine, numbering).await?;
+    if let Some(survey) = survey.as_mut().filter(|_| machine.is_here()) {
+        restore_ids(&mut survey.cards, variable("SLURM_STEP_GPUS").or(variable("SLURM_JOB_GPUS")));
+    }
+    Ok(survey)
+}
+
+/// Where Slurm hides the other cards, the tool counts ours from 0. The engine does not.
+fn restore_ids(cards: &mut [Card], real: Option<String>) {
+    let real: Option<Vec<CardId>> = real.and_then(|real| real.split(',').map(|id| id.parse().ok()).collect());
+    if let Some(real) = real.filter(|real| real.len() == cards.len()) {
+        cards
+            .iter_mut()
+            .zip(real)
+            .for_each(|(card, id)| (card.id, card.minor) = (id, if card.minor == card.id { id } else { card.minor }));
+    }
+}

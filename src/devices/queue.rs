@@ -1,0 +1,280 @@
+//! Leases: all or nothing, and first come, first served.
+//!
+//! Every run that wants cards has a *ticket*, which dies with the run and whose name says where it
+//! stands. Taking a name is atomic, and no two tickets can have the same one.
+//!
+//! 1. A run takes the waiting number after the highest that it sees.
+//! 2. When enough cards are neither held nor wanted by an earlier waiter, it takes the gate.
+//! 3. It looks again, since numbers are reused and another may have thought the same.
+//! 4. It takes the name of a holder, which claims its cards and opens the gate in one step.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::{Card, CardId, Count, Pool, ids, joined, named};
+use crate::{
+    event::Events,
+    outcome::{Fault, FaultKind},
+    units::show_duration,
+};
+
+const POLL: Duration = Duration::from_millis(100);
+const SURVEY_EVERY: Duration = Duration::from_secs(1);
+/// A card can look busy for a moment after its last holder has gone.
+const SETTLING: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Place {
+    Waiting(u64),
+    Gate,
+    Holding(Vec<CardId>),
+}
+
+impl Place {
+    /// `tag` tells apart the holders' names, which need not be fought over.
+    pub fn name(&self, kind: &str, tag: &str) -> String {
+        match self {
+            Self::Waiting(number) => format!("jobrun-wait.{number}.{kind}"),
+            Self::Gate => format!("jobrun-gate.{kind}"),
+            Self::Holding(cards) => format!("jobrun-hold.{}.{tag}.{kind}", joined(cards, "-")),
+        }
+    }
+
+    pub fn of(name: &str, kind: &str) -> Option<Self> {
+        let parts: Vec<&str> = name.strip_suffix(kind)?.strip_suffix('.')?.split('.').collect();
+        match parts[..] {
+            ["jobrun-wait", number] => number.parse().ok().map(Self::Waiting),
+            ["jobrun-gate"] => Some(Self::Gate),
+            ["jobrun-hold", cards, _] => {
+                cards.split('-').map(|id| id.parse().ok()).collect::<Option<_>>().map(Self::Holding)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// What a ticket tells others. Runs of different releases read each other's.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claimant {
+    pub run: String,
+    /// The job, and who started it where.
+    pub about: String,
+    pub wants: String,
+    /// The cards that it chooses from.
+    pub pool: Vec<CardId>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ticket {
+    pub place: Place,
+    pub claimant: Claimant,
+    /// A dead one keeps its name for a moment, and counts for nothing else.
+    pub alive: bool,
+}
+
+/// Where one kind's tickets are kept.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    async fn tickets(&self) -> Result<Vec<Ticket>, Fault>;
+
+    /// Moves our own ticket. Returns false if another has that place.
+    async fn move_to(&self, place: &Place) -> Result<bool, Fault>;
+
+    /// The pool's cards as they are now.
+    async fn survey(&self) -> Result<Vec<Card>, Fault>;
+}
+
+pub struct Wish<'a> {
+    pub pool: &'a Pool,
+    pub count: Count,
+    pub wait: Duration,
+    /// Cards that this run has found to be sick.
+    pub shunned: &'a [Card],
+    pub events: &'a Events,
+}
+
+/// What stands between a waiter and its cards.
+struct Outlook {
+    open: Vec<CardId>,
+    ahead: usize,
+    obstacles: Vec<String>,
+}
+
+fn outlook(tickets: &[Ticket], number: u64, pool: &[CardId]) -> Outlook {
+    let mut outlook = Outlook { open: pool.to_vec(), ahead: 0, obstacles: Vec::new() };
+    for Ticket { place, claimant, .. } in tickets.iter().filter(|ticket| ticket.alive) {
+        let closed = match place {
+            Place::Holding(cards) => cards,
+            Place::Waiting(theirs) if *theirs < number => &claimant.pool,
+            _ => continue,
+        };
+        if closed.iter().any(|id| pool.contains(id)) {
+            outlook.open.retain(|id| !closed.contains(id));
+            match place {
+                Place::Holding(cards) => {
+                    outlook.obstacles.push(format!("run {} ({}) holds {}", claimant.run, claimant.about, named(cards)))
+                }
+                _ => outlook.ahead += 1,
+            }
+        }
+    }
+    // A holder has two tickets: see the Docker runner.
+    outlook.obstacles.sort();
+    outlook.obstacles.dedup();
+    outlook.obstacles.extend((outlook.ahead > 0).then(|| format!("{} ahead in the queue", outlook.ahead)));
+    outlook
+}
+
+impl Wish<'_> {
+    /// Waits for the cards. After an error, the caller must take its ticket out of the queue.
+    pub async fn fulfil(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
+        let (began, pool) = (Instant::now(), ids(&self.pool.cards));
+        let mut number = join(ledger).await?;
+        let (mut said, mut busy) = (String::new(), Vec::new());
+        let (mut surveyed, mut open_since) = (None::<(Instant, Vec<CardId>)>, None);
+        loop {
+            let tickets = ledger.tickets().await?;
+            if !tickets.iter().any(|ticket| ticket.alive && ticket.place == Place::Waiting(number)) {
+                return Err(FaultKind::Engine.because("this run's ticket in the queue for cards was removed"));
+            }
+            let Outlook { open, ahead, obstacles } = outlook(&tickets, number, &pool);
+            if open.len() < if self.count == Count::All { pool.len() } else { self.count.least() } {
+                (surveyed, open_since, busy) = (None, None, Vec::new());
+            } else if surveyed.as_ref().is_none_or(|(at, were)| *were != open || at.elapsed() >= SURVEY_EVERY) {
+                let settled = open_since.get_or_insert_with(Instant::now).elapsed() >= SETTLING.min(self.wait);
+                let cards = self.survey(ledger, &open).await?;
+                if let Some(chosen) = self.choose(&cards, settled) {
+                    if pass_gate(ledger, &mut number, &chosen).await? {
+                        self.mention_passed_over(&cards, &chosen);
+                        return Ok(chosen);
+                    }
+                    // Another run is in the gate, or has just got there first.
+                    sleep(POLL / 4).await;
+                    if began.elapsed() < self.wait + SETTLING {
+                        continue;
+                    }
+                }
+                busy = cards
+                    .iter()
+                    .filter_map(|card| Some(format!("card {}: {}", card.id, card.busy.as_ref()?)))
+                    .collect();
+                surveyed = Some((Instant::now(), open));
+            }
+            let (wanted, why) = (
+                format!("{} of the {} cards", self.count, self.pool.kind.name),
+                [obstacles, busy.clone()].concat().join("; "),
+            );
+            if began.elapsed() >= self.wait {
+                return Err(FaultKind::Device
+                    .because(format!("{wanted} did not come within {}: {why}", show_duration(self.wait))));
+            }
+            if why != said {
+                self.events.note(format!("devices: waiting for {wanted}: {why}"));
+                said = why;
+            }
+            sleep(POLL * ahead.clamp(1, 5) as u32).await;
+        }
+    }
+
+    /// The `open` cards as they are now.
+    async fn survey(&self, ledger: &dyn Ledger, open: &[CardId]) -> Result<Vec<Card>, Fault> {
+        let mut cards = ledger.survey().await?;
+        for card in &mut cards {
+            let shunned = self.shunned.iter().find(|shunned| shunned.id == card.id);
+            card.sick = card.sick.take().or(shunned.and_then(|shunned| shunned.sick.clone()));
+        }
+        self.pool.check_enough(&cards, self.count)?;
+        cards.retain(|card| open.contains(&card.id));
+        Ok(cards)
+    }
+
+    fn choose(&self, open: &[Card], settled: bool) -> Option<Vec<Card>> {
+        let healthy = open.iter().filter(|card| card.sick.is_none());
+        let mut free: Vec<Card> = healthy.clone().filter(|card| card.busy.is_none()).cloned().collect();
+        match self.count {
+            Count::All if free.len() < healthy.count() && !settled => return None,
+            Count::All => {}
+            Count::Exactly(count) => free.truncate(count),
+        }
+        (free.len() >= self.count.least()).then_some(free)
+    }
+
+    fn mention_passed_over(&self, open: &[Card], chosen: &[Card]) {
+        for card in open.iter().filter(|card| !chosen.contains(card)) {
+            match (&card.sick, &card.busy) {
+                (Some(why), _) => self.events.warn(format!("card {} is sick, and was passed over: {why}", card.id)),
+                (_, Some(why)) if self.count == Count::All => {
+                    self.events.warn(format!("card {} was passed over: {why}", card.id))
+                }
+                (_, Some(why)) => self.events.note(format!("devices: card {} was passed over: {why}", card.id)),
+                _ => {}
+            }
+        }
+    }
+}
+
+async fn join(ledger: &dyn Ledger) -> Result<u64, Fault> {
+    loop {
+        let numbers = ledger.tickets().await?.into_iter().filter_map(|ticket| match ticket.place {
+            Place::Waiting(number) => Some(number),
+            _ => None,
+        });
+        let number = numbers.max().unwrap_or(0).saturating_add(1);
+        if ledger.move_to(&Place::Waiting(number)).await? {
+            return Ok(number);
+        }
+        sleep(POLL / 10).await;
+    }
+}
+
+/// Tries to take `chosen`. If that fails, the ticket waits again under `number`.
+async fn pass_gate(ledger: &dyn Ledger, number: &mut u64, chosen: &[Card]) -> Result<bool, Fault> {
+    if !ledger.move_to(&Place::Gate).await? {
+        return Ok(false);
+    }
+    let chosen = ids(chosen);
+    if outlook(&ledger.tickets().await?, *number, &chosen).open == chosen
+        && ledger.move_to(&Place::Holding(chosen)).await?
+    {
+        return Ok(true);
+    }
+    if !ledger.move_to(&Place::Waiting(*number)).await? {
+        *number = join(ledger).await?;
+    }
+    Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_says_its_place_to_its_own_kind_alone() {
+        for place in [Place::Waiting(7), Place::Gate, Place::Holding(vec![0, 12])] {
+            assert_eq!(Place::of(&place.name("x.pu", "tag"), "x.pu").as_ref(), Some(&place));
+            assert_eq!(Place::of(&place.name("x.pu", "tag"), "pu"), None);
+        }
+    }
+
+    #[test]
+    fn only_live_holders_and_earlier_waiters_for_the_same_cards_are_in_the_way() {
+        let ticket = |place, pool: &[CardId], alive| Ticket {
+            place,
+            claimant: Claimant { pool: pool.to_vec(), ..Default::default() },
+            alive,
+        };
+        let tickets = [
+            ticket(Place::Holding(vec![0]), &[], true),
+            ticket(Place::Holding(vec![1]), &[], false),
+            ticket(Place::Waiting(1), &[2, 9], true),
+            ticket(Place::Waiting(2), &[8, 9], true),
+            ticket(Place::Waiting(6), &[3], true),
+        ];
+        let Outlook { open, ahead, .. } = outlook(&tickets, 5, &[0, 1, 2, 3]);
+        assert_eq!((open, ahead), (vec![1, 3], 1));
+    }
+}

@@ -1,0 +1,120 @@
+//! `nvidia-smi`'s CSV, which `ixsmi` can also write.
+
+use std::collections::HashMap;
+
+use super::{leading_number, process};
+use crate::{
+    devices::{Card, Machine},
+    outcome::Fault,
+};
+
+pub const PROCESSES: &str = "--query-compute-apps=gpu_uuid,gpu_bus_id,pid,process_name";
+const BASIC_FIELDS: [&str; 4] = ["index", "name", "memory.total", "memory.used"];
+const MORE_FIELDS: [&str; 7] = [
+    "uuid",
+    "pci.bus_id",
+    "compute_cap",
+    "utilization.gpu",
+    "mig.mode.current",
+    "ecc.errors.uncorrected.volatile.total",
+    "gpu_recovery_action",
+];
+
+type Row<'a> = HashMap<&'a str, &'a str>;
+
+/// A driver refuses the whole query for one field that it does not know, and names that field.
+pub async fn query(machine: &dyn Machine) -> Result<Option<String>, Fault> {
+    let mut more = MORE_FIELDS.to_vec();
+    loop {
+        let query = format!("--query-gpu={}", [&BASIC_FIELDS, &more[..]].concat().join(","));
+        let said = machine.tool(&["nvidia-smi", &query, "--format=csv"]).await?;
+        let is_refused = |field: &&str| said.iter().any(|said| said.contains(&format!("\"{field}\" is not a valid")));
+        match more.iter().position(is_refused) {
+            Some(index) => drop(more.remove(index)),
+            None => return Ok(said),
+        }
+    }
+}
+
+/// Rows by their header's names. Without a header, the basic fields are known by their shape.
+fn table(text: &str) -> Vec<Row<'_>> {
+    let mut lines = text.lines().filter(|line| line.contains(", ")).map(|line| line.trim().split(", ")).peekable();
+    let first: Vec<&str> = lines.peek().cloned().into_iter().flatten().collect();
+    let header: Vec<&str> = match first[..] {
+        [index, _, total, used, ..]
+            if index.parse::<u32>().is_ok() && [total, used].iter().all(|cell| cell.ends_with("MiB")) =>
+        {
+            BASIC_FIELDS.to_vec()
+        }
+        _ => lines.next().into_iter().flatten().filter_map(|name| name.split(' ').next()).collect(),
+    };
+    lines
+        .map(|cells| header.iter().copied().zip(cells).collect::<Row>())
+        .filter(|row| row.len() == header.len())
+        .collect()
+}
+
+/// A cell, unless it holds one of the many ways to say "not available".
+fn known<'a>(row: &Row<'a>, field: &str) -> Option<&'a str> {
+    row.get(field).copied().filter(|cell| !cell.starts_with('[') && *cell != "N/A")
+}
+
+pub fn cards(text: &str) -> Vec<Card> {
+    let card = |(position, row): (u32, Row)| {
+        let id = match row.get("index") {
+            Some(index) => index.parse().ok()?,
+            None => row.contains_key("name").then_some(position)?,
+        };
+        let text = |field| known(&row, field).map(str::to_owned);
+        Some(Card {
+            name: text("name"),
+            uuid: text("uuid"),
+            bus: text("pci.bus_id"),
+            capability: text("compute_cap"),
+            memory_mib: known(&row, "memory.total").and_then(leading_number),
+            used_mib: known(&row, "memory.used").and_then(leading_number),
+            sick: ailment(&row),
+            ..Card::numbered(id)
+        })
+    };
+    (0..).zip(table(text)).filter_map(card).collect()
+}
+
+fn ailment(row: &Row) -> Option<String> {
+    let alarm = ["[GPU requires reset]", "[GPU is lost]", "[Unknown Error]"];
+    let is_alarming = |alarm: &&str| BASIC_FIELDS.iter().chain(&MORE_FIELDS).any(|field| row.get(field) == Some(alarm));
+    if let Some(alarm) = alarm.into_iter().find(is_alarming) {
+        Some(alarm.trim_matches(['[', ']']).to_owned())
+    } else if let Some(action) = known(row, "gpu_recovery_action").filter(|action| *action != "None") {
+        Some(format!("it needs this to recover: {action}"))
+    } else if let Some(count) = known(row, "ecc.errors.uncorrected.volatile.total").filter(|count| *count != "0") {
+        Some(format!("it has had {count} uncorrected memory errors"))
+    } else {
+        (known(row, "mig.mode.current") == Some("Enabled"))
+            .then(|| "it is in MIG mode, and jobrun leases whole cards".into())
+    }
+}
+
+pub fn apply_processes(text: &str, cards: &mut [Card]) {
+    for row in table(text) {
+        let Some(pid) = known(&row, "pid") else { continue };
+        let is_its = |card: &&mut Card| match (known(&row, "gpu_bus_id"), known(&row, "gpu_uuid")) {
+            (Some(bus), _) if card.bus.is_some() => card.bus.as_deref() == Some(bus),
+            (_, uuid) => uuid.is_some() && card.uuid.as_deref() == uuid,
+        };
+        if let Some(card) = cards.iter_mut().find(is_its) {
+            card.busy = Some(process(pid, known(&row, "process_name").unwrap_or_default()));
+        }
+    }
+}
+
+/// Only `-q` tells which node a card has.
+pub fn apply_minors(report: &str, cards: &mut [Card]) {
+    for section in report.split("\nGPU ").skip(1) {
+        let minor = section.lines().find_map(|line| line.trim().strip_prefix("Minor Number")?.split_once(':'));
+        let is_its = |card: &&mut Card| card.bus.as_deref() == section.split_whitespace().next();
+        if let (Some(card), Some(minor)) = (cards.iter_mut().find(is_its), minor.and_then(|(_, n)| leading_number(n))) {
+            card.minor = minor;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Which cards a job wants, which phases need them, and what scripts are told.
+
+use std::{sync::Arc, time::Duration};
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::{Plan, Site};
+use crate::{
+    config::NamedRunner,
+    devices::{Card, CardId, Count, Kind, ids, joined},
+    expr::Scope,
+    invalid::Invalid,
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(6 * 3600);
+
+#[derive(Debug, Clone)]
+pub struct DevicePlan {
+    pub kind: Arc<Kind>,
+    pub count: Count,
+    pub wait: Duration,
+    /// The runner's own list of cards, if it has one.
+    pub listed: Option<Vec<CardId>>,
+    /// For each phase, whether it needs the cards.
+    pub needed: Vec<bool>,
+}
+
+impl Plan {
+    pub(super) fn kind(&self, scope: &Scope) -> Result<Option<Arc<Kind>>, Invalid> {
+        let Some(devices) = self.job.devices.as_ref().filter(|devices| !scope.waits_for(&devices.kind)) else {
+            return Ok(None);
+        };
+        let found = self.config.kinds.find(&scope.text(&devices.kind)?);
+        found.map(|kind| Some(kind.clone())).map_err(|error| error.or_at(&devices.kind.span))
+    }
+
+    pub(super) fn devices(
+        &self,
+        kind: &Arc<Kind>,
+        runner: &NamedRunner,
+        scope: &Scope,
+    ) -> Result<Option<DevicePlan>, Invalid> {
+        let Some(devices) = &self.job.devices else { return Ok(None) };
+        let said = self
+            .job
+            .phases
+            .iter()
+            .map(|phase| Ok(scope.get(&phase.needs_devices)?.or(phase.needs_devices.as_ref().map(|_| false))));
+        let said: Vec<Option<bool>> = said.collect::<Result<_, Invalid>>()?;
+        // One `true` opts that phase in. With none, a `false` opts its phase out.
+        let by_default = self.job.phases.iter().zip(&said).all(|(phase, said)| {
+            *said != Some(true)
+                && phase.needs_devices.iter().all(|written| written.template.expressions().next().is_none())
+        });
+        let needed = self
+            .job
+            .phases
+            .iter()
+            .zip(said)
+            .map(|(phase, said)| said.unwrap_or(by_default || phase.per_device.is_some()));
+        let plan = DevicePlan {
+            kind: kind.clone(),
+            count: scope.get(&devices.count)?.unwrap_or(Count::Exactly(1)),
+            wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_WAIT),
+            listed: runner.config.listed(&kind.name),
+            needed: needed.collect(),
+        };
+        Ok((plan.count.least() > 0 && plan.needed.contains(&true)).then_some(plan))
+    }
+}
+
+impl Site {
+    /// Whether the container may only ever have the cards that it holds, so that it must be replaced.
+    pub fn is_confined(&self) -> bool {
+        self.devices.is_some() && !self.container.options.host.privileged
+    }
+
+    /// The kinds whose variables should say "no cards". A job without `devices` that takes cards
+    /// by its `options` is left to it.
+    pub fn hidden_kinds(&self) -> impl Iterator<Item = &Arc<Kind>> {
+        let options = &self.container.options;
+        let is_by_hand = |kind: &Kind| {
+            let host = &options.host;
+            let is_card = |device: &crate::options::Device| {
+                kind.minor_of(&device.path_on_host).is_some() || device.path_on_host == "/dev/dri"
+            };
+            !host.device_requests.is_empty()
+                || kind.runtime.as_ref() == Some(&host.runtime)
+                || host.devices.iter().any(is_card)
+                || kind.runtime_env.iter().chain(&kind.visible_env).any(|name| options.env.contains_key(&**name))
+        };
+        let hides = self.kind.is_some() || !self.kinds.iter().any(|kind| is_by_hand(kind));
+        self.kinds.iter().filter(move |_| hides)
+    }
+
+    /// Variables that say "no cards", which the job's own may override.
+    pub fn without_cards(&self) -> IndexMap<String, String> {
+        self.hidden_kinds().flat_map(|kind| kind.variables(&[], false)).collect()
+    }
+
+    /// Variables that name `cards`, which nothing overrides.
+    pub fn with_cards(&self, cards: &[Card], sees_no_others: bool) -> IndexMap<String, String> {
+        let mut all =
+            self.devices.as_ref().map(|devices| devices.kind.variables(cards, sees_no_others)).unwrap_or_default();
+        all.insert("JOBRUN_DEVICES".into(), joined(&ids(cards), ","));
+        all
+    }
+
+    /// What expressions see as `devices`.
+    pub(super) fn device_facts(&self, pool: &[Card], leased: &[Card]) -> Value {
+        let healthy: Vec<Card> = pool.iter().filter(|card| card.sick.is_none()).cloned().collect();
+        let cards = if leased.is_empty() { &healthy } else { leased };
+        let count = self.devices.as_ref().map_or(0, |devices| match devices.count {
+            Count::Exactly(count) if leased.is_empty() => count,
+            _ => cards.len(),
+        });
+        let mut capabilities: Vec<&str> = cards.iter().filter_map(|card| card.capability.as_deref()).collect();
+        capabilities.sort_by_key(|capability| (capability.len(), *capability));
+        capabilities.dedup();
+        json!({"count": count, "capability": capabilities.join(","), "ids": ids(leased)})
+    }
+}

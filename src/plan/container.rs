@@ -1,0 +1,181 @@
+//! The job's container, with every value filled in.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::{DevicePlan, Plan};
+use crate::{
+    config::NamedRunner,
+    expr::{LATE, Scope, Words},
+    invalid::Invalid,
+    job::{Build, Container, PullPolicy},
+    names::{Label, Subpath},
+    options::RunOptions,
+    origin::Origin,
+    yaml::FromText,
+};
+
+const DEFAULT_WORKDIR: &str = "/workspace";
+/// Collective operations fail in Docker's 64 MB. Memory is taken only as it is used.
+const SHM_WITH_CARDS: &str = "--shm-size=16g";
+
+#[derive(Debug, Clone)]
+pub struct ContainerPlan {
+    /// For an image that is built, only a name to show.
+    pub image: String,
+    pub build: Option<BuildPlan>,
+    pub pull: PullPolicy,
+    /// Where the workspace is.
+    pub workdir: String,
+    /// As docker's `--user`, or `host`.
+    pub user: Option<String>,
+    pub options: RunOptions,
+    /// Variables from `options` that hold a secret. Phases get them, but the container does not,
+    /// where `docker inspect` would show them.
+    pub hidden_env: IndexMap<String, String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct BuildPlan {
+    pub context: BuildContext,
+    pub dockerfile: String,
+    pub args: IndexMap<String, String>,
+    /// The job's name. Builds of one job replace each other.
+    #[serde(skip)]
+    pub family: String,
+}
+
+#[derive(Debug, Clone)]
+pub enum BuildContext {
+    Folder(Origin),
+    InSource(Label, Subpath),
+}
+
+impl BuildPlan {
+    pub fn needs_sources(&self) -> bool {
+        matches!(self.context, BuildContext::InSource(..))
+    }
+}
+
+impl std::fmt::Display for BuildContext {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Folder(origin) => origin.fmt(f),
+            Self::InSource(name, path) => write!(f, "./{path} in the source {name}"),
+        }
+    }
+}
+
+impl Serialize for BuildContext {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl Plan {
+    pub(super) fn container(
+        &self,
+        runner: &NamedRunner,
+        devices: Option<&DevicePlan>,
+        scope: &Scope,
+    ) -> Result<ContainerPlan, Invalid> {
+        let none = Container::default();
+        let container = self.job.container.as_ref().unwrap_or(&none);
+        let (image, build) = self.image(container, scope)?;
+        let workdir = scope.get_text(&container.workdir)?.unwrap_or(DEFAULT_WORKDIR.into());
+        let workdir = workdir.trim_end_matches('/').to_owned();
+        if let Some(written) = container.workdir.as_ref().filter(|_| !workdir.starts_with(['/', LATE])) {
+            return Err(written.span.error("the workspace must be at an absolute path other than /"));
+        }
+        let mut options = RunOptions::default();
+        if let Some(devices) = devices {
+            add_flags(&mut options, &devices.kind.options, scope)?;
+        }
+        add_flags(&mut options, &container.options, scope)?;
+        add_flags(&mut options, &runner.config.options, scope)?;
+        options.extend(&self.request.docker_options).map_err(|refusal| refusal.error)?;
+        if devices.is_some() {
+            suit_cards(&mut options)?;
+        }
+        let is_secret =
+            |_: &String, value: &mut Option<String>| value.as_ref().is_some_and(|v| self.secrets.appear_in(v));
+        let hidden = options.env.extract_if(.., is_secret).filter_map(|(name, value)| Some((name, value?)));
+        Ok(ContainerPlan {
+            image,
+            build,
+            pull: scope.get(&container.pull)?.unwrap_or_default(),
+            workdir,
+            hidden_env: hidden.collect(),
+            user: options.user.clone().or(scope.get_text(&container.user)?),
+            options,
+        })
+    }
+
+    /// A job may have both keys, and an `image` that comes out empty to ask for the build.
+    fn image(&self, container: &Container, scope: &Scope) -> Result<(String, Option<BuildPlan>), Invalid> {
+        let image =
+            self.request.image.clone().map_or_else(|| scope.get_text(&container.image), |image| Ok(Some(image)))?;
+        let is_reference = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+        match (image, &container.build) {
+            (Some(image), _)
+                if !image.contains(LATE)
+                    && (image.is_empty() || image.contains("..") || !image.chars().all(is_reference)) =>
+            {
+                Err(Invalid::new(format!("`{image}` is not the name of an image")))
+            }
+            (Some(image), _) => Ok((self.config.rewrite.apply(&image), None)),
+            (None, Some(build)) => Ok(("jobrun-build".into(), Some(self.build(build, scope)?))),
+            (None, None) => {
+                let error = Invalid::new(format!("{} names no image", self.job.origin));
+                Err(error.help("set `container.image` or `container.build`, or give --image"))
+            }
+        }
+    }
+
+    fn build(&self, build: &Build, scope: &Scope) -> Result<BuildPlan, Invalid> {
+        let (folder, span) = (scope.text(&build.context)?, &build.context.span);
+        let context = match &build.source {
+            None => BuildContext::Folder(span.document.origin.beside(&folder)),
+            Some(source) => {
+                let folder = Subpath::from_text(&folder.replace(LATE, "")).map_err(|why| span.error(why))?;
+                BuildContext::InSource(source.value.clone(), folder)
+            }
+        };
+        if let BuildContext::Folder(Origin::Disk(path)) = &context
+            && !folder.contains(LATE)
+            && !path.is_dir()
+        {
+            return Err(span.error(format!("there is no folder {}", path.display())));
+        }
+        let args = self.variables(&build.args, scope)?;
+        if let Some((name, _)) = args.iter().find(|(_, value)| self.secrets.appear_in(value)) {
+            return Err(build.args[name.as_str()]
+                .span
+                .error("this holds a secret, which the image's history would keep"));
+        }
+        let dockerfile = scope.get_text(&build.dockerfile)?.unwrap_or("Dockerfile".into());
+        Ok(BuildPlan { context, dockerfile, args, family: self.job.name.clone() })
+    }
+}
+
+fn suit_cards(options: &mut RunOptions) -> Result<(), Invalid> {
+    if !options.host.privileged && options.given.iter().any(|given| given.flag == "--gpus") {
+        let error = Invalid::new("--gpus would give the container cards that it has not leased");
+        return Err(error.help("drop it: `devices` asks the engine for the right ones"));
+    }
+    let is_set = options.host.shm_size > 0 || !["", "private", "shareable"].contains(&options.host.ipc_mode.as_str());
+    if !is_set && !options.mount_points().any(|point| point == "/dev" || point == "/dev/shm") {
+        options.extend(&[SHM_WITH_CARDS.into()]).map_err(|refusal| refusal.error)?;
+    }
+    Ok(())
+}
+
+fn add_flags(options: &mut RunOptions, words: &Words, scope: &Scope) -> Result<(), Invalid> {
+    options.extend(&scope.words(words)?).map_err(|refusal| {
+        let mut places = words.0.iter().map(|word| word.span.narrowed_to(&refusal.word));
+        match places.clone().find(|place| place.bytes.len() == refusal.word.len()).or(places.next()) {
+            Some(place) => refusal.error.or_at(&place),
+            None => refusal.error,
+        }
+    })
+}

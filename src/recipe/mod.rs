@@ -1,0 +1,109 @@
+//! What an image is built from: a folder less its `.dockerignore`, and a Dockerfile.
+
+mod dockerfile;
+mod ignore;
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+pub use dockerfile::Dockerfile;
+use ignore::Ignore;
+use sha2::{Digest, Sha256};
+
+use crate::{invalid::Invalid, origin::Origin};
+
+/// The Dockerfile's name in what is sent to the engine.
+pub const DOCKERFILE: &str = ".jobrun.Dockerfile";
+const IGNORE_FILE: &str = ".dockerignore";
+
+#[derive(Clone)]
+pub struct Recipe {
+    folder: PathBuf,
+    pub dockerfile: Dockerfile,
+    ignore_file: Option<String>,
+    ignore: Ignore,
+}
+
+impl Recipe {
+    /// With a `fence`, no link may lead out of that folder: a source is someone else's files.
+    pub fn read(folder: &Path, dockerfile: &str, fence: Option<&Path>) -> Result<Self, Invalid> {
+        let resolve = |path: &Path, name: &str| match (path.canonicalize(), fence.map(Path::canonicalize)) {
+            (Err(error), _) | (_, Some(Err(error))) => Err(Invalid::new(format!("cannot read {name}: {error}"))),
+            (Ok(real), Some(Ok(fence))) if !real.starts_with(&fence) => {
+                Err(Invalid::new(format!("{name} leads out of the source")))
+            }
+            (Ok(real), _) => Ok(real),
+        };
+        let folder = resolve(folder, "the context")?;
+        let read = |name: &str| match resolve(&folder.join(name), name)? {
+            path if path.is_file() => Origin::Disk(path).read(),
+            _ => Err(Invalid::new(format!("{name} is not a file"))),
+        };
+        let ignore_file = [format!("{dockerfile}{IGNORE_FILE}"), IGNORE_FILE.into()]
+            .into_iter()
+            .find(|name| folder.join(name).exists());
+        let patterns = ignore_file.map(|name| read(&name)).transpose()?;
+        let ignore = Ignore::parse(patterns.as_deref().unwrap_or_default())
+            .map_err(|why| Invalid::new(format!("{IGNORE_FILE}: {why}")))?;
+        Ok(Self { dockerfile: Dockerfile(read(dockerfile)?), ignore_file: patterns, ignore, folder })
+    }
+
+    /// Writes the context as a tar that depends on nothing but names, modes and contents.
+    pub fn pack(&self, output: impl Write) -> io::Result<()> {
+        let mut archive = tar::Builder::new(output);
+        let mut walk = walkdir::WalkDir::new(&self.folder).min_depth(1).sort_by_file_name().into_iter();
+        while let Some(entry) = walk.next() {
+            let entry = entry?;
+            let (name, found) =
+                (entry.path().strip_prefix(&self.folder).unwrap_or(entry.path()), entry.path().symlink_metadata()?);
+            if self.ignore.excludes(name) || name == IGNORE_FILE {
+                if found.is_dir() && !self.ignore.has_exceptions() {
+                    walk.skip_current_dir();
+                }
+                continue;
+            }
+            let mut header = tar::Header::new_gnu();
+            header.set_metadata_in_mode(&found, tar::HeaderMode::Deterministic);
+            header.set_mode(found.permissions().mode() & 0o777);
+            if found.is_symlink() {
+                archive.append_link(&mut header, name, fs::read_link(entry.path())?)?;
+            } else if found.is_file() {
+                archive.append_data(&mut header, name, File::open(entry.path())?.take(found.len()))?;
+            } else if found.is_dir() {
+                archive.append_data(&mut header, name, io::empty())?;
+            }
+        }
+        // The engine drops these two from the context if the second names them.
+        let ignore_file = format!("{}\n{DOCKERFILE}\n", self.ignore_file.as_deref().unwrap_or(IGNORE_FILE));
+        for (name, text) in [(DOCKERFILE, &self.dockerfile.0), (IGNORE_FILE, &ignore_file)] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(text.len() as u64);
+            header.set_mode(0o644);
+            header.set_uid(0);
+            header.set_gid(0);
+            archive.append_data(&mut header, name, text.as_bytes())?;
+        }
+        archive.into_inner()?.flush()
+    }
+
+    /// The same for recipes that give the same image from the same `arguments`.
+    pub fn digest(&self, arguments: &str) -> io::Result<String> {
+        struct Hashing(Sha256);
+        impl Write for Hashing {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.0.update(bytes);
+                Ok(bytes.len())
+            }
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        let mut hashing = Hashing(Sha256::new_with_prefix(arguments));
+        self.pack(&mut hashing)?;
+        Ok(hex::encode(&hashing.0.finalize()[..16]))
+    }
+}

@@ -1,0 +1,191 @@
+//! Takes cards for the phases that need them, checks them, and gives them back as soon as it can.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{attempt::Attempt, clock::Slack, launch::Launch};
+use crate::{
+    devices::{Card, ids, named},
+    event::{Event, Events, Listener},
+    outcome::{FaultKind, Outcome},
+    report::brief,
+    result::LeaseResult,
+    units::{seconds, show_duration},
+};
+
+/// The end of what a check printed.
+#[derive(Default)]
+struct LastWords(Vec<u8>);
+
+impl Listener for LastWords {
+    fn hear(&mut self, event: Event<'_>) {
+        if let Event::Output(bytes) = event {
+            self.0.extend_from_slice(bytes);
+            self.0.drain(..self.0.len().saturating_sub(4096));
+        }
+    }
+}
+
+pub fn id_texts(cards: &[Card]) -> Vec<String> {
+    cards.iter().map(|card| card.id.to_string()).collect()
+}
+
+impl Attempt<'_> {
+    pub fn leased(&self) -> Vec<Card> {
+        self.state.lock().unwrap().lease.as_ref().map(|lease| lease.cards.clone()).unwrap_or_default()
+    }
+
+    pub fn needs_cards(&self, phase: usize) -> bool {
+        self.site.devices.as_ref().is_some_and(|devices| devices.needed[phase])
+    }
+
+    /// The variables that tell a script of `cards`, which are all or some of those leased.
+    pub fn card_variables(&self, cards: &[Card]) -> indexmap::IndexMap<String, String> {
+        let lease = &self.state.lock().unwrap().lease;
+        self.site
+            .with_cards(cards, lease.as_ref().is_some_and(|lease| lease.confined && lease.cards.len() == cards.len()))
+    }
+
+    /// Returns once the job holds cards that have passed their check.
+    pub async fn take_cards(&self, slack: Slack) -> Result<(), Outcome> {
+        let mut shunned = Vec::new();
+        while self.state.lock().unwrap().lease.is_none() {
+            if let Err(outcome) = self.wait_for_cards(&shunned, slack).await {
+                self.state.lock().unwrap().denied_cards = true;
+                self.guarded(slack, async { Ok(self.runner.release().await?) }).await.ok();
+                return Err(outcome);
+            }
+            let sick = self.guarded(slack, self.failing_check(&self.leased())).await?;
+            if !sick.is_empty() {
+                self.run
+                    .events
+                    .note(format!("devices: the check failed on {}; looking for others", named(&ids(&sick))));
+                shunned.extend(sick);
+                self.give_cards_back(slack).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn wait_for_cards(&self, shunned: &[Card], slack: Slack) -> Result<(), Outcome> {
+        let plan = self.site.devices.as_ref().expect("a phase needs cards");
+        let (began, pause) = (Instant::now(), self.run.clock.pause(plan.wait));
+        self.allow(slack).await;
+        let leased = self.guarded(slack, async { Ok(self.runner.lease(shunned).await?) }).await;
+        drop(pause);
+        self.allow(slack).await;
+        let waited = leased.as_ref().map_or(began.elapsed(), |lease| lease.since - began);
+        let cards = leased.as_ref().map(|lease| id_texts(&lease.cards));
+        self.run.update(|result| {
+            result.device_wait_seconds = seconds(waited + Duration::from_secs_f64(result.device_wait_seconds));
+            result.devices = cards.unwrap_or(std::mem::take(&mut result.devices));
+        });
+        let lease = leased?;
+        let (kind, cards) = (&plan.kind.name, named(&ids(&lease.cards)));
+        self.run.events.note(format!("devices: took {kind} {cards} after {}", show_duration(waited)));
+        self.state.lock().unwrap().lease = Some(lease);
+        Ok(())
+    }
+
+    /// After a cancel there is no time for this, and the cards go with the container in a moment.
+    pub async fn give_cards_back(&self, slack: Slack) -> Result<(), Outcome> {
+        if self.state.lock().unwrap().lease.is_none() || self.run.cancel.outcome().is_some() {
+            return Ok(());
+        }
+        self.allow(slack).await;
+        let released =
+            self.guarded(Slack { cancel: Duration::ZERO, ..slack }, async { Ok(self.runner.release().await?) }).await;
+        self.state.lock().unwrap().unfit |= released.is_err();
+        released?;
+        self.close_lease();
+        self.allow(slack).await;
+        Ok(())
+    }
+
+    /// Enters a lease that has ended into the result.
+    pub fn close_lease(&self) {
+        let Some(lease) = self.state.lock().unwrap().lease.take() else { return };
+        let (held, start) = (lease.since.elapsed(), self.run.offset(lease.since));
+        self.run.events.note(format!("devices: gave back {} after {}", named(&ids(&lease.cards)), show_duration(held)));
+        self.run.update(|result| {
+            result.leases.push(LeaseResult { devices: id_texts(&lease.cards), start, seconds: seconds(held) });
+            result.device_seconds =
+                seconds(held * lease.cards.len() as u32 + Duration::from_secs_f64(result.device_seconds));
+        });
+    }
+
+    /// Lays a script's failure to its cards, if one of them turns out to be sick.
+    pub async fn blame_cards(&self, outcome: Outcome, cards: &[Card], slack: Slack) -> Outcome {
+        let looking = async {
+            let sick = match self.runner.survey().await {
+                Ok(now) => now.into_iter().find(|card| card.sick.is_some() && ids(cards).contains(&card.id)),
+                Err(fault) if fault.kind == FaultKind::Device => return Ok(Some(fault.reason)),
+                Err(fault) => return Err(fault.into()),
+            };
+            let sick = if sick.is_some() { sick } else { self.failing_check(cards).await?.into_iter().next() };
+            Ok(sick.map(|card| format!("card {} is sick: {}", card.id, card.sick.unwrap_or_default())))
+        };
+        match self.guarded(slack, looking).await {
+            Ok(Some(why)) => {
+                FaultKind::Device.because(format!("{}, and {why}", outcome.reason().unwrap_or_default())).into()
+            }
+            _ => outcome,
+        }
+    }
+
+    /// Those of `cards` that fail the kind's check, each with the reason.
+    async fn failing_check(&self, cards: &[Card]) -> Result<Vec<Card>, Outcome> {
+        let Some(together) = self.check(cards).await? else { return Ok(Vec::new()) };
+        let mut sick = Vec::new();
+        if cards.len() > 1 {
+            let alone = futures::future::try_join_all(cards.chunks(1).map(|card| self.check(card))).await?;
+            sick.extend(
+                cards
+                    .iter()
+                    .zip(alone)
+                    .filter(|(_, why)| why.is_some())
+                    .map(|(card, sick)| Card { sick, ..card.clone() }),
+            );
+        }
+        if sick.is_empty() {
+            sick.extend(cards.iter().map(|card| Card { sick: Some(together.clone()), ..card.clone() }));
+        }
+        Ok(sick)
+    }
+
+    /// Runs the check where the phases run, told of `cards`. Gives its complaint.
+    async fn check(&self, cards: &[Card]) -> Result<Option<String>, Outcome> {
+        let Some((kind, script)) = self.site.kind.as_ref().and_then(|kind| Some((kind, kind.check.as_ref()?))) else {
+            return Ok(None);
+        };
+        let (seat, mark) = (self.runner.seat(None).await?, self.new_mark());
+        let env = self.card_variables(cards);
+        let launch = Launch {
+            seat: &seat,
+            mark,
+            script,
+            prelude: &kind.setup,
+            shell: &[],
+            workdir: None,
+            env,
+            path: &[],
+            git: "",
+        };
+        let mut running = launch.start(self.runner.shell(&seat.who).await?).await?;
+        let (said, patience) = (Arc::new(Mutex::new(LastWords::default())), self.run.plan.config.limits.idle);
+        let mut output = Events::new(said.clone(), self.run.events.secrets.clone()).output();
+        let Ok(report) = tokio::time::timeout(patience, running.report(&mut output)).await else {
+            // It may be stuck in the driver, and then it goes with the container.
+            self.runner.stop(&seat, mark, Duration::ZERO).await.ok();
+            return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(patience))));
+        };
+        output.flush();
+        let (code, said) = (report?.code, String::from_utf8_lossy(&said.lock().unwrap().0).into_owned());
+        let last = said.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", brief(line.trim())));
+        Ok((code != 0).then(|| format!("its check exited with {code}{}", last.unwrap_or_default())))
+    }
+}

@@ -1,0 +1,201 @@
+//! Runs a phase's script once for each item, several at a time and spread over the cards.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures::FutureExt;
+use tokio::time::Instant;
+
+use super::{
+    attempt::Attempt,
+    cards::id_texts,
+    clock::Slack,
+    step::{Ended, Task},
+};
+use crate::{
+    devices::{Card, ids, named},
+    expr::{Scope, Value},
+    invalid::Invalid,
+    job::Phase,
+    outcome::{FaultKind, Outcome, Status},
+    report::{Spool, brief},
+    result::{ItemResult, PhaseResult},
+    runner::{Process, Who},
+    units::{seconds, show_duration},
+};
+
+const MOST_AT_ONCE: usize = 256;
+
+/// The list, as all who work on it share it.
+struct Work<'a> {
+    phase: &'a Phase,
+    slack: Slack,
+    items: &'a [Value],
+    next: AtomicUsize,
+    /// Whether items run side by side, so that each one's log must be kept aside.
+    is_parallel: bool,
+}
+
+/// An item as a script gets it.
+fn text_of(item: &Value) -> String {
+    item.as_str().map_or_else(|| serde_json::to_string(item).unwrap_or_default(), str::to_owned)
+}
+
+/// For each script that may run at once, the cards that it is told of. Every card has one before any has two.
+fn lanes(cards: &[Card], per_device: Option<usize>, max_parallel: Option<usize>) -> Vec<Vec<Card>> {
+    let most = max_parallel.unwrap_or(usize::MAX).min(MOST_AT_ONCE);
+    match per_device {
+        Some(each) if !cards.is_empty() => cards
+            .iter()
+            .cycle()
+            .take(most.min(each.saturating_mul(cards.len())))
+            .map(|card| vec![card.clone()])
+            .collect(),
+        _ => vec![cards.to_vec(); most.min(max_parallel.or(per_device).unwrap_or(1))],
+    }
+}
+
+impl Attempt<'_> {
+    /// All items run even if one fails. The first in the list that failed gives the outcome.
+    pub async fn run_items(
+        &self,
+        phase: &Phase,
+        items: &[Value],
+        slack: Slack,
+        result: &mut PhaseResult,
+    ) -> Result<Outcome, Invalid> {
+        let scope = self.scope();
+        let number = |count: Option<std::num::NonZeroU32>| count.map(|count| count.get() as usize);
+        let mut lanes =
+            lanes(&self.leased(), number(scope.get(&phase.per_device)?), number(scope.get(&phase.max_parallel)?));
+        lanes.truncate(items.len());
+        let work = Work { phase, slack, items, next: 0.into(), is_parallel: lanes.len() > 1 };
+        let mut done: Vec<_> = futures::future::join_all(lanes.iter().map(|cards| self.work_through(&work, cards)))
+            .await
+            .into_iter()
+            .flatten()
+            .collect();
+        done.sort_by_key(|(index, ..)| *index);
+        let interrupted =
+            self.run.interruption(Some(&*self.runner), slack).now_or_never().filter(|_| done.len() < items.len());
+        let wrong = || done.iter().map(|(_, ended, _)| ended).filter(|ended| !ended.outcome.is_success());
+        // A sick card says more than the failures around it.
+        let is_sick = |ended: &&Ended| ended.outcome.fault() == Some(FaultKind::Device);
+        let decisive = wrong().find(is_sick).or(wrong().find(|ended| !ended.allowed)).or(wrong().next());
+        result.exit_code = decisive.map_or(Some(0), |ended| ended.exit_code);
+        result.allowed = interrupted.is_none() && decisive.is_some_and(|ended| ended.allowed);
+        let outcome =
+            decisive.filter(|ended| !ended.allowed || interrupted.is_none()).map(|ended| ended.outcome.clone());
+        for (_, ended, item) in done {
+            (result.attempts, result.flaky) = (result.attempts.max(item.attempts), result.flaky || item.flaky);
+            result.outputs.extend(ended.outputs);
+            result.items.push(item);
+        }
+        Ok(outcome.or(interrupted).unwrap_or(Outcome::Passed))
+    }
+
+    async fn work_through(&self, work: &Work<'_>, cards: &[Card]) -> Vec<(usize, Ended, ItemResult)> {
+        let (mut done, mut spare, scope) = (Vec::new(), None, self.scope_on(cards));
+        while self.run.interruption(Some(&*self.runner), work.slack).now_or_never().is_none()
+            && !self.state.lock().unwrap().unfit
+        {
+            let index = work.next.fetch_add(1, Ordering::Relaxed);
+            let Some(item) = work.items.get(index) else { break };
+            let mut scope = scope.clone();
+            scope.set("item", item.clone());
+            let (began, text) = (Instant::now(), text_of(item));
+            let ended = self.run_item(work, &text, &scope, cards, &mut spare).await.unwrap_or_else(Ended::from);
+            let item = ItemResult {
+                item: text,
+                status: ended.outcome.status(),
+                exit_code: ended.exit_code,
+                start: self.run.offset(began),
+                seconds: seconds(began.elapsed()),
+                attempts: ended.attempts,
+                flaky: ended.is_flaky(),
+                devices: id_texts(cards),
+            };
+            let is_sick = ended.outcome.fault() == Some(FaultKind::Device);
+            done.push((index, ended, item));
+            // The rest of the list is left to the other cards.
+            if is_sick {
+                break;
+            }
+        }
+        done
+    }
+
+    async fn run_item(
+        &self,
+        work: &Work<'_>,
+        item: &str,
+        scope: &Scope,
+        cards: &[Card],
+        spare: &mut Option<(Who, Process)>,
+    ) -> Result<Ended, Outcome> {
+        let (phase, run) = (work.phase, self.run);
+        if scope.holds(phase.condition.as_ref())? == Some(false) {
+            return Ok(Outcome::Skipped(String::new()).into());
+        }
+        let (step, title) =
+            (run.plan.step(phase, scope)?, format!("{} [{}]", phase.name, brief(&run.events.secrets.mask(item))));
+        let place = if cards.is_empty() { String::new() } else { format!(" on {}", named(&ids(cards))) };
+        let unwritable = |error| FaultKind::Disk.io("cannot keep an item's log", &error);
+        let spool = work.is_parallel.then(|| {
+            Spool::create(
+                self.scratch.join(format!("log-{}", self.new_mark())),
+                run.plan.config.limits.log,
+                &run.events,
+            )
+        });
+        let spool = spool.transpose().map_err(unwritable)?;
+        let (events, began) = (spool.as_ref().map_or(&run.events, |spool| &spool.events), Instant::now());
+        run.events.note(format!("{title}: started{place}"));
+        if spool.is_some() {
+            events.note(format!("{title}: its log follows"));
+        }
+        let task = Task { phase, step: &step, slack: work.slack, title: &title, item: Some(item), cards, events };
+        // Starting a shell takes long enough to leave a card idle, so the next item's starts beside this one.
+        let next_shell = async {
+            tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+            let is_wanted = work.is_parallel && work.next.load(Ordering::Relaxed) < work.items.len();
+            let who = self.runner.seat(step.user.as_deref()).await.ok().filter(|_| is_wanted)?.who;
+            Some((who.clone(), self.runner.shell(&who).await.ok()?))
+        };
+        let mut running = std::pin::pin!(self.run_task(&task, spare.take()));
+        let ended = tokio::select! {
+            ended = &mut running => ended,
+            shell = next_shell => {
+                *spare = shell;
+                running.await
+            }
+        };
+        let verdict = match &ended.outcome {
+            _ if ended.is_flaky() => format!("flaky: passed on attempt {}", ended.attempts),
+            outcome if outcome.status() == Status::Passed => "passed".into(),
+            outcome => outcome.reason().unwrap_or_default().replace(&format!("phase {title} "), ""),
+        };
+        events.note(format!("{title}: {verdict}, in {}", show_duration(began.elapsed())));
+        if let Some(spool) = &spool {
+            spool.pour(&run.events).map_err(unwritable)?;
+        }
+        Ok(ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_card_gets_an_item_before_any_gets_two() {
+        let cards = [4, 5].map(Card::numbered);
+        let told = |cards: &[Card], per_device, most| {
+            lanes(cards, per_device, most).iter().map(|lane| ids(lane)).collect::<Vec<_>>()
+        };
+        assert_eq!(told(&cards, Some(2), None), [[4], [5], [4], [5]]);
+        assert_eq!(told(&cards, Some(2), Some(3)), [[4], [5], [4]]);
+        assert_eq!(told(&cards, None, Some(2)), [[4, 5], [4, 5]]);
+        assert_eq!(told(&cards, None, None), [[4, 5]]);
+        assert_eq!(told(&[], Some(2), None), [[0; 0]; 2]);
+    }
+}

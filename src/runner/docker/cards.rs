@@ -1,0 +1,233 @@
+//! Leases on an engine. A ticket is a running container, and its name is its place.
+//!
+//! So whoever can reach the engine sees the same queue, and a killed run leaves it at once. While
+//! cards are held, the job's container has a holder's name too: it is the last to go, and stays
+//! listed until its processes have let go of the cards.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bollard::{
+    models::{ContainerCreateBody, ContainerInspectResponse, ContainerSummaryStateEnum as State},
+    query_parameters::{ListContainersOptions, RemoveContainerOptions},
+};
+use tokio::time::Instant;
+
+use super::{
+    DockerRunner, Engine, RUN_LABEL,
+    engine::status,
+    equip::Route,
+    probe::machine_of,
+    sweep::label_filter,
+    tether::{Tether, Workshop},
+    users::helper,
+};
+use crate::{
+    devices::{
+        Card, CardId, Kind, Machine, Pool, ids,
+        queue::{Claimant, Ledger, Place, Ticket, Wish},
+    },
+    outcome::Fault,
+    plan::Site,
+    runner::Lease,
+};
+
+/// Holds a [`Claimant`] as JSON.
+const CLAIM_LABEL: &str = "jobrun.claim";
+
+pub struct Cards {
+    pub pool: Pool,
+    pub route: Mutex<Route>,
+    pub ticket: OnceLock<Arc<Tether>>,
+    pub claim: (String, String),
+    /// Such an engine gives no network by default, and cannot rename a container that asked for the default.
+    pub lacks_bridge: bool,
+    /// Whether the job's container has cards to give back.
+    equipped: Mutex<bool>,
+    machine: Box<dyn Machine>,
+    workshop: Arc<Workshop>,
+}
+
+impl Engine {
+    pub async fn tickets(&self, kind: &str) -> Result<Vec<Ticket>, Fault> {
+        let options = ListContainersOptions { all: true, filters: label_filter(CLAIM_LABEL), ..Default::default() };
+        let listed = self.api.list_containers(Some(options)).await;
+        let mut tickets = Vec::new();
+        for container in listed.map_err(|error| self.fault("list the queue for cards", &error))? {
+            let claim = container.labels.as_ref().and_then(|labels| labels.get(CLAIM_LABEL));
+            let claimant: Claimant = claim.and_then(|claim| serde_json::from_str(claim).ok()).unwrap_or_default();
+            let alive = matches!(container.state, Some(State::RUNNING | State::PAUSED));
+            let places =
+                container.names.iter().flatten().filter_map(|name| Place::of(name.trim_start_matches('/'), kind));
+            tickets.extend(places.map(|place| Ticket { place, claimant: claimant.clone(), alive }));
+        }
+        Ok(tickets)
+    }
+
+    /// Marks the cards that other people's containers have mapped, if that closes them to ours.
+    pub async fn mark_mapped(&self, kind: &Kind, cards: &mut [Card]) -> Result<(), Fault> {
+        if !kind.exclusive {
+            return Ok(());
+        }
+        let running = self.api.list_containers(None).await.map_err(|error| self.fault("list containers", &error))?;
+        let theirs = running
+            .into_iter()
+            .filter(|container| !container.labels.iter().any(|labels| labels.contains_key(RUN_LABEL)));
+        let ids: Vec<String> = theirs.filter_map(|container| container.id).collect();
+        let inspected = futures::future::join_all(ids.iter().map(|id| self.api.inspect_container(id, None))).await;
+        for container in inspected.into_iter().flatten() {
+            let mapped = mapped_in(&container, kind);
+            for card in cards.iter_mut().filter(|card| mapped.contains(&card.id)) {
+                let name = container.name.as_deref().unwrap_or_default().trim_start_matches('/');
+                card.busy.get_or_insert(format!("the container {name} has it"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn mapped_in(container: &ContainerInspectResponse, kind: &Kind) -> Vec<CardId> {
+    let Some(host) = container.host_config.as_ref().filter(|host| host.privileged != Some(true)) else {
+        return Vec::new();
+    };
+    let nodes = host.devices.iter().flatten().filter_map(|device| kind.minor_of(device.path_on_host.as_ref()?));
+    let env = container.config.iter().flat_map(|config| config.env.iter().flatten());
+    let named = env.filter_map(|pair| pair.strip_prefix(&**kind.runtime_env.as_ref()?)?.strip_prefix('='));
+    let ranges = named.flat_map(|list| list.split(',')).filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse::<CardId>().ok()?..=last.parse::<CardId>().ok()?.min(1023))
+    });
+    nodes.chain(ranges.flatten()).collect()
+}
+
+impl Cards {
+    pub async fn refresh(&self) -> Result<Vec<Card>, Fault> {
+        self.pool.refresh(&*self.machine).await
+    }
+
+    fn ticket(&self) -> &Tether {
+        self.ticket.get().expect("the runner was started")
+    }
+
+    /// Gives `container` a holder's name that no other has.
+    async fn hold_with(&self, container: &Tether, cards: &[Card]) -> Result<(), Fault> {
+        container.rename(Place::Holding(ids(cards)).name(&self.pool.kind.name, &container.id[..12])).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Ledger for Cards {
+    async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
+        self.workshop.engine.tickets(&self.pool.kind.name).await
+    }
+
+    async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
+        let name = place.name(&self.pool.kind.name, &self.ticket().id[..12]);
+        if self.ticket().rename(name.clone()).await? {
+            return Ok(true);
+        }
+        // An engine that crashed can leave a stopped ticket in the gate. Without `force`, a live one is safe.
+        let api = &self.workshop.engine.api;
+        if let Ok(ContainerInspectResponse { id: Some(id), state: Some(state), .. }) =
+            api.inspect_container(&name, None).await
+            && *place == Place::Gate
+            && state.running == Some(false)
+        {
+            api.remove_container(&id, None::<RemoveContainerOptions>).await.ok();
+        }
+        Ok(false)
+    }
+
+    async fn survey(&self) -> Result<Vec<Card>, Fault> {
+        let mut cards = self.refresh().await?;
+        self.workshop.engine.mark_mapped(&self.pool.kind, &mut cards).await?;
+        Ok(cards)
+    }
+}
+
+impl DockerRunner {
+    pub(super) async fn find_cards(&self, site: &Site) -> Result<(), Fault> {
+        let Some(plan) = &site.devices else { return Ok(()) };
+        let (workshop, context) = (self.workshop.clone(), &self.context);
+        let machine = machine_of(&workshop, Some(context.helpers));
+        let mut pool = Pool::find(&plan.kind, plan.listed.as_deref(), &*machine).await?;
+        let route = Route::choose(&workshop.engine, &plan.kind, &*machine).await?;
+        if route == Route::Nodes && site.is_confined() {
+            pool.require_nodes();
+        }
+        pool.check_enough(&pool.cards, plan.count)?;
+        let claimant = Claimant {
+            run: context.run_id.clone(),
+            about: context.about.clone(),
+            wants: plan.count.to_string(),
+            pool: ids(&pool.cards),
+        };
+        let claim = (CLAIM_LABEL.to_owned(), serde_json::to_string(&claimant).expect("a claimant is plain data"));
+        let lacks_bridge =
+            workshop.engine.api.inspect_network("bridge", None).await.is_err_and(|error| status(&error) == Some(404));
+        self.cards.get_or_init(|| Cards {
+            lacks_bridge,
+            pool,
+            route: route.into(),
+            ticket: OnceLock::new(),
+            claim,
+            equipped: false.into(),
+            machine,
+            workshop,
+        });
+        Ok(())
+    }
+
+    /// The ticket starts ahead of time and outside the queue, so that taking free cards is quick.
+    pub(super) async fn start_ticket(&self, site: &Site, image: &str) -> Result<(), Fault> {
+        let Some(cards) = self.cards.get() else { return Ok(()) };
+        let body = ContainerCreateBody { labels: Some(HashMap::from([cards.claim.clone()])), ..helper(image) };
+        let ticket = self.workshop.start_idle("ticket", &body).await;
+        let ticket = ticket.map_err(|error| self.workshop.explain(&site.container.image, error))?;
+        cards.ticket.get_or_init(|| ticket);
+        Ok(())
+    }
+
+    pub(super) async fn take_cards(&self, shunned: &[Card]) -> Result<Lease, Fault> {
+        let (started, ledger) = (self.started(), self.cards.get().expect("the job wants cards"));
+        let (plan, confined) =
+            (started.site.devices.as_ref().expect("the job wants cards"), started.site.is_confined());
+        // Saving the files can be slow, so it comes before the cards do.
+        let saved = if confined { Some(self.save(&started).await?) } else { None };
+        let wish =
+            Wish { pool: &ledger.pool, count: plan.count, wait: plan.wait, shunned, events: &self.context.events };
+        let (mut cards, since) = (wish.fulfil(ledger).await?, Instant::now());
+        *ledger.equipped.lock().unwrap() = true;
+        if let Some(saved) = saved {
+            self.replace(&started, saved, &cards).await?;
+            cards.sort_by_key(|card| card.ordinal);
+            (0..).zip(&mut cards).for_each(|(ordinal, card)| card.ordinal = ordinal);
+        }
+        ledger.hold_with(&self.started().tether, &cards).await?;
+        Ok(Lease { cards, confined, since })
+    }
+
+    pub(super) async fn give_cards_back(&self) -> Result<(), Fault> {
+        let (started, ledger) = (self.started(), self.cards.get().expect("the job wants cards"));
+        if *ledger.equipped.lock().unwrap() {
+            if started.site.is_confined() {
+                self.replace(&started, self.save(&started).await?, &[]).await?;
+            } else {
+                self.end_all_phases().await?;
+                started.tether.rename(self.workshop.new_name("job")).await?;
+            }
+        }
+        *ledger.equipped.lock().unwrap() = false;
+        ledger.ticket().rename(self.workshop.new_name("ticket")).await.map(drop)
+    }
+
+    /// Ends what any phase left running. A moment's grace lets a driver's client close down in order.
+    pub(super) async fn end_all_phases(&self) -> Result<(), Fault> {
+        let users = self.users.lock().await.seated();
+        self.end_marked(self.context.marks.series().to_string(), Duration::from_millis(500), &users).await
+    }
+}

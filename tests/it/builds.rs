@@ -1,0 +1,57 @@
+//! `container.build`.
+
+use crate::support::*;
+
+const DOCKERFILE: &str =
+    "ARG BASE\r\nFROM $BASE\r\nARG WORD\r\nCOPY . /context\r\nRUN echo $WORD $(cat /unique) >/word\r\n";
+
+#[test]
+fn an_image_is_rebuilt_only_when_its_context_arguments_or_base_change() {
+    let sandbox = Sandbox::new();
+    let base = format!("test/base-{}", fastrand::u32(..));
+    let set_base = |content: &str| {
+        sandbox.write("image/unique", content);
+        docker(&format!("tag {} {base}", import_image(&sandbox, "busybox", &[])));
+    };
+    set_base("one");
+    sandbox.write("ci/box/Dockerfile", format!("\u{feff}{DOCKERFILE}"));
+    sandbox.sh(
+        r"cd ci/box; mkdir out; touch tool a.log out/{big,keep}; printf '*.log\r\nout\r\n!out/keep\r\n' >.dockerignore",
+    );
+    sandbox.config(&format!("rewrite: {{vendor.example/base: {base}}}")).write(
+        "ci/job.yml",
+        "params: {word: {default: hello}}\ncontainer:\n  build: {context: box, args: {BASE: vendor.example/base, WORD: '${{ params.word }}'}}
+phases: [{run: 'echo \"<$(cat /word)>\" $(cd /context; find . -type f | sort)'}]",
+    );
+    let run = |flags: &str| sandbox.jobrun(&format!("ci/job.yml {flags}"));
+    run("").passes().says("image: building").says("<hello one> ./.dockerignore ./Dockerfile ./out/keep ./tool\n");
+    sandbox.sh("cd ci/box; touch -d tomorrow tool; echo changed | tee a.log out/big");
+    run("").passes().says("is up to date");
+    run("-p word=bye").passes().says("<bye one>");
+    set_base("two");
+    run("").passes().says("<hello two>");
+    let families = ["echo new >ci/box/tool", "chmod +x ci/box/tool"].map(|change| {
+        sandbox.sh(change);
+        run("").passes().stdout.split_once("image: building ").unwrap().1.split(':').next().unwrap().to_owned()
+    });
+    assert_eq!(docker(&format!("images -q {}", families[1])).lines().count(), 3);
+}
+
+#[test]
+fn a_broken_build_is_the_changes_doing_only_if_it_comes_from_a_source() {
+    let sandbox = Sandbox::new();
+    sandbox.write("src/ci/Dockerfile.cpu", "FROM test/busybox\nRUN echo 'no such package' && false\n");
+    let run = |build: &str| {
+        sandbox.run(&format!(
+            "sources: {{s: {{path: src, into: s}}}}\ncontainer: {{build: {{{build}}}}}\nphases: [{{run: 'true'}}]"
+        ))
+    };
+    run("source: s, context: ci, dockerfile: Dockerfile.cpu")
+        .ends("failed", 1, "non-zero code")
+        .says("\nno such package\n");
+    run("context: src/ci, dockerfile: Dockerfile.cpu").faults("image", "non-zero code");
+    sandbox.sh("ln -s $PWD/src/ci src/outside");
+    run("source: s, context: outside, dockerfile: Dockerfile.cpu").ends("failed", 1, "leads out of the source");
+    run("source: t").is_refused("no source named `t`");
+    run("context: nowhere").is_refused("there is no folder");
+}
