@@ -1,6 +1,7 @@
 description: Build Paddle's Iluvatar CoreX back end for a pull request, and test it
 repo: PaddlePaddle/Paddle
 timeout: 2h
+concurrency: linux-ixuca-pr-${{ pr.number }}
 
 params:
   git_proxy:

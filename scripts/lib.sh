@@ -46,7 +46,20 @@ need_engine() {
 need_test_tools() {
   need_compiler
   need_engine
-  need zstd:zstd xz:xz-utils docker-registry:docker-registry flock:util-linux
+  need zstd:zstd xz:xz-utils docker-registry:docker-registry flock:util-linux script:bsdutils \
+    openssl:openssl ssh:openssh-client libwrap0
+}
+
+# Puts conda-forge packages on PATH, given as COMMAND:PACKAGE. Fails if they cannot be had.
+need_conda() {
+  local item missing=() prefix=${XDG_CACHE_HOME:-$HOME/.cache}/jobrun-test-tools
+  PATH=$PATH:$prefix/bin
+  for item; do command -v "${item%:*}" >/dev/null || missing+=("${item#*:}"); done
+  ((${#missing[@]})) || return 0
+  command -v micromamba >/dev/null || return 1
+  echo "${0##*/}: installing ${missing[*]} into $prefix" >&2
+  [[ -d $prefix/conda-meta ]] || micromamba create -q -y -p "$prefix" >&2
+  micromamba install -q -y -p "$prefix" -c conda-forge "${missing[@]}" >&2
 }
 
 need_compiler() {

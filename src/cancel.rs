@@ -17,6 +17,10 @@ pub const CLEANUP: Duration = Duration::from_millis(6300);
 /// When a slow console is given up.
 pub const EXIT: Duration = Duration::from_millis(6600);
 
+pub const SUPERSEDED: &str = "cancelled by a newer run in the same concurrency group";
+/// How long a newer run waits for an older one that it has cancelled, which may be suspended.
+pub const OLDER_RUN: Duration = Duration::from_secs(15);
+
 #[derive(Debug, Clone)]
 struct Request {
     reason: String,

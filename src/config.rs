@@ -11,7 +11,7 @@ use crate::{
     invalid::Invalid,
     names::Label,
     origin::Origin,
-    yaml::{self, FromNode, Node, Size},
+    yaml::{self, FromNode, Located, Node, Size},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -52,14 +52,29 @@ impl RunnerConfig {
 
 #[derive(Debug, Clone)]
 pub enum RunnerKind {
-    /// With no address, the engine that the `docker` command would use.
-    Docker { address: Option<String> },
+    Docker(DockerConfig),
+    /// Local processes, with no container.
+    Host,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct DockerConfig {
+    /// Without one, the engine that the `docker` command would use.
+    pub address: Option<String>,
+    /// A folder with `ca.pem`, and perhaps `cert.pem` and `key.pem`.
+    pub tls: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone)]
 pub struct NamedRunner {
     pub name: String,
     pub config: RunnerConfig,
+}
+
+impl NamedRunner {
+    pub fn is_host(&self) -> bool {
+        matches!(self.config.kind, RunnerKind::Host)
+    }
 }
 
 impl Config {
@@ -78,7 +93,8 @@ impl Config {
         let named = |name: &str, config| NamedRunner { name: name.to_owned(), config };
         let built_in = |kind| RunnerConfig { kind, options: Words::default(), devices: None };
         let mut all: Vec<_> = self.runners.iter().map(|(name, config)| named(name, config.clone())).collect();
-        all.push(named("docker", built_in(RunnerKind::Docker { address: None })));
+        all.push(named("docker", built_in(RunnerKind::Docker(DockerConfig::default()))));
+        all.push(named("host", built_in(RunnerKind::Host)));
         if wanted.is_empty() {
             all.truncate(self.runners.len().max(1));
             return Ok(all);
@@ -114,13 +130,28 @@ impl FromNode for Config {
 
 impl FromNode for RunnerConfig {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["docker", "options", "devices"])?;
-        let address = Some(fields.required::<String>("docker")?).filter(|address| !address.is_empty());
-        Ok(Self {
-            kind: RunnerKind::Docker { address },
-            options: fields.or_default("options")?,
-            devices: fields.optional("devices")?,
-        })
+        let fields = node.fields(&["docker", "host", "tls", "options", "devices"])?;
+        let kind = match fields.one_of(&["docker", "host"])? {
+            "docker" => {
+                let Located::<String> { value, span } = fields.required("docker")?;
+                if !value.is_empty() && !["unix://", "tcp://", "ssh://"].iter().any(|scheme| value.starts_with(scheme))
+                {
+                    return Err(span.error("an engine's address starts with unix://, tcp:// or ssh://"));
+                }
+                if !value.starts_with("tcp://") {
+                    fields.refuse(&["tls"], "an address that is not tcp://")?;
+                }
+                let tls = fields
+                    .optional::<String>("tls")?
+                    .map(|folder| span.document.origin.beside(&folder).path().to_owned());
+                RunnerKind::Docker(DockerConfig { address: Some(value).filter(|address| !address.is_empty()), tls })
+            }
+            _ => {
+                fields.refuse(&["tls", "options"], "host")?;
+                RunnerKind::Host
+            }
+        };
+        Ok(Self { kind, options: fields.or_default("options")?, devices: fields.optional("devices")? })
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     mask::{Masker, Secrets},
     outcome::Status,
     result::RunResult,
+    tail::Tail,
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -42,6 +43,11 @@ pub enum Event<'a> {
 /// Takes events. It must return quickly: a phase's output is read no faster than it is taken.
 pub trait Listener: Send {
     fn hear(&mut self, event: Event<'_>);
+}
+
+/// Hears nothing.
+impl Listener for () {
+    fn hear(&mut self, _: Event<'_>) {}
 }
 
 /// Where events are sent. Text is masked on its way in.
@@ -86,7 +92,7 @@ impl Events {
 
     /// Opens a stream of output.
     pub fn output(&self) -> Output {
-        Output { events: self.clone(), masker: self.secrets.stream() }
+        Output { events: self.clone(), masker: self.secrets.stream(), tail: Tail::default() }
     }
 }
 
@@ -94,15 +100,23 @@ impl Events {
 pub struct Output {
     events: Events,
     masker: Masker,
+    pub tail: Tail,
 }
 
 impl Output {
     pub fn write(&mut self, bytes: &[u8]) {
-        self.events.send(Event::Output(&self.masker.push(bytes)));
+        let masked = self.masker.push(bytes);
+        self.send(&masked);
+    }
+
+    fn send(&mut self, masked: &[u8]) {
+        self.tail.push(masked);
+        self.events.send(Event::Output(masked));
     }
 
     /// Lets out what the masker was holding back.
     pub fn flush(&mut self) {
-        self.events.send(Event::Output(&self.masker.finish()));
+        let masked = self.masker.finish();
+        self.send(&masked);
     }
 }

@@ -4,7 +4,7 @@ use std::{
     fs::{self, Metadata, Permissions},
     io::{self, Write},
     os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
+    path::{Component, Path},
     time::SystemTime,
 };
 
@@ -81,4 +81,16 @@ pub fn copy_entry(from: &Path, found: &Metadata, to: &Path) -> io::Result<()> {
         return Ok(());
     }
     set_modified(to, found.modified()?)
+}
+
+/// Makes `top/path` a link to `target`, with real folders above it. What is in the way is replaced.
+pub fn link_below(top: &Path, path: &Path, target: &Path) -> io::Result<()> {
+    let mut place = top.to_owned();
+    for part in path.components().filter(|part| matches!(part, Component::Normal(_))) {
+        if !place.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            remove(&place).and_then(|()| fs::create_dir(&place))?;
+        }
+        place.push(part);
+    }
+    remove(&place).and_then(|()| symlink(target, &place))
 }

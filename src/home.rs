@@ -23,6 +23,8 @@ const FEWEST_FREE_INODES: u64 = 1000;
 #[derive(Debug, Clone)]
 pub struct Home {
     pub state: PathBuf,
+    /// What can be made again.
+    pub cache: PathBuf,
 }
 
 /// The lock on a run's work folder.
@@ -51,9 +53,15 @@ impl Home {
             let base = variable(name).map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(below)));
             base.map(|base| base.join("jobrun"))
         };
-        let state = variable("JOBRUN_HOME").map(PathBuf::from).or_else(|| usual("XDG_STATE_HOME", ".local/state"));
-        let state = state.and_then(|state| std::path::absolute(state).ok());
-        Ok(Self { state: state.ok_or_else(|| Invalid::new("there is no home folder; set JOBRUN_HOME"))? })
+        let (state, cache) = match variable("JOBRUN_HOME").map(PathBuf::from) {
+            Some(home) => (Some(home.clone()), Some(home.join("cache"))),
+            None => (usual("XDG_STATE_HOME", ".local/state"), usual("XDG_CACHE_HOME", ".cache")),
+        };
+        let absolute = |path: Option<PathBuf>| {
+            path.and_then(|path| std::path::absolute(path).ok())
+                .ok_or_else(|| Invalid::new("there is no home folder; set JOBRUN_HOME"))
+        };
+        Ok(Self { state: absolute(state)?, cache: absolute(cache)? })
     }
 
     pub fn record(&self, run: &str) -> PathBuf {

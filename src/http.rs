@@ -25,6 +25,11 @@ pub enum Proxy {
     Url(String),
 }
 
+#[allow(deprecated, reason = "the other provider needs cmake to build")]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub fn client(idle: Duration, proxy: &Proxy) -> Result<reqwest::Client, String> {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("jobrun/", env!("CARGO_PKG_VERSION")))

@@ -2,6 +2,7 @@
 //!
 //! Its interface is the command line. See `docs/architecture.md` for how the modules fit together.
 
+mod agent;
 mod archive;
 mod cancel;
 mod cli;
@@ -30,6 +31,7 @@ mod run;
 mod runner;
 mod shell;
 mod source;
+mod tail;
 mod units;
 mod yaml;
 

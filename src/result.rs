@@ -40,7 +40,10 @@ pub struct AttemptResult {
     pub status: Status,
     pub fault: Option<FaultKind>,
     pub reason: Option<String>,
+    pub start: f64,
     pub seconds: f64,
+    /// Filled in when a later attempt's phases take their place in the result.
+    pub phases: Vec<PhaseResult>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,6 +82,8 @@ pub struct PhaseResult {
     pub items: Vec<ItemResult>,
     /// Whether it went wrong and `allow_failure` let the job go on.
     pub allowed: bool,
+    /// If it went wrong: the end of its output, after any earlier lines that look like errors.
+    pub last_lines: Vec<String>,
     pub outputs: IndexMap<String, String>,
 }
 
@@ -118,6 +123,11 @@ impl RunResult {
         self.fault = outcome.fault();
     }
 
+    /// The phase that made the run go wrong.
+    pub fn culprit(&self) -> Option<&PhaseResult> {
+        self.phases.iter().find(|phase| phase.status == self.status && !phase.allowed).filter(|_| self.exit_code != 0)
+    }
+
     /// Masks every field that can hold text from outside.
     pub fn mask(&mut self, secrets: &crate::mask::Secrets) {
         let reasons = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.reason).chain(&mut self.reason);
@@ -144,6 +154,7 @@ impl PhaseResult {
             devices: Vec::new(),
             items: Vec::new(),
             allowed: false,
+            last_lines: Vec::new(),
             outputs: IndexMap::new(),
         }
     }

@@ -6,13 +6,16 @@ use super::{grumble, say};
 use crate::{
     config::{Config, NamedRunner, RunnerKind},
     devices::{
-        Card, Kind, Pool,
+        Card, Kind, Pool, ThisMachine,
         queue::{Claimant, Place, Ticket},
     },
     invalid::Invalid,
-    outcome::{EXIT_FAULT, Fault, FaultKind},
+    outcome::{EXIT_FAULT, Fault},
     report::{plain, table},
-    runner::docker::{Endpoint, Engine, Lookout},
+    runner::{
+        docker::{Endpoint, Engine, Lookout},
+        host,
+    },
 };
 
 #[derive(clap::Args)]
@@ -80,16 +83,22 @@ impl Shelf {
 }
 
 async fn shelves(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<Shelf, Fault>>, Fault> {
-    let RunnerKind::Docker { address } = &runner.config.kind;
-    let endpoint = Endpoint::resolve(address.as_deref()).map_err(|why| FaultKind::Engine.because(why))?;
-    let engine = Engine::connect(endpoint, config.limits.idle).await?;
+    let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
+    let RunnerKind::Docker(docker) = &runner.config.kind else {
+        let machine = ThisMachine { patience: config.limits.idle, helpers: None };
+        let shelf = async |kind| {
+            let cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &machine).await?.cards;
+            Ok(Shelf::new(&runner.name, kind, cards, host::tickets(&kind.name).await?))
+        };
+        return Ok(futures::future::join_all(kinds.map(shelf)).await);
+    };
+    let engine = Engine::connect(Endpoint::resolve(docker)?, config.limits.idle).await?;
     let lookout = Lookout::new(engine.clone());
     let shelf = async |kind| {
         let mut cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*lookout.machine).await?.cards;
         engine.mark_mapped(kind, &mut cards).await?;
         Ok(Shelf::new(&runner.name, kind, cards, engine.tickets(&kind.name).await?))
     };
-    let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
     let shelves = futures::future::join_all(kinds.map(shelf)).await;
     lookout.close().await.map(|()| shelves)
 }

@@ -5,7 +5,7 @@ use crate::{
     config::{Config, RunnerKind},
     home::{Home, is_run_id},
     invalid::Invalid,
-    outcome::{EXIT_FAULT, Fault, FaultKind},
+    outcome::{EXIT_FAULT, Fault},
     run::sweep,
     runner::docker::{self, Endpoint, Engine},
 };
@@ -23,8 +23,9 @@ pub async fn engines(
     runners: &[String],
     more: Vec<Endpoint>,
 ) -> Result<Vec<Result<Engine, Fault>>, Invalid> {
-    let configured = config.runners(runners)?.into_iter().map(|runner| match runner.config.kind {
-        RunnerKind::Docker { address } => Endpoint::resolve(address.as_deref()),
+    let configured = config.runners(runners)?.into_iter().filter_map(|runner| match runner.config.kind {
+        RunnerKind::Docker(docker) => Some(Endpoint::resolve(&docker)),
+        _ => None,
     });
     let mut endpoints = Vec::new();
     for endpoint in configured.chain(more.into_iter().map(Ok)) {
@@ -32,20 +33,20 @@ pub async fn engines(
             endpoints.push(endpoint);
         }
     }
-    let connect = async |endpoint: Result<Endpoint, String>| {
-        Engine::connect(endpoint.map_err(|why| FaultKind::Engine.because(why))?, config.limits.idle).await
-    };
+    let connect = async |endpoint: Result<Endpoint, Fault>| Engine::connect(endpoint?, config.limits.idle).await;
     Ok(futures::future::join_all(endpoints.into_iter().map(connect)).await)
 }
 
 pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Invalid> {
     let home = Home::locate()?;
-    let used = home.working().iter().flat_map(|run| docker::endpoints_in(&home.work(run))).collect();
+    let used =
+        home.working().iter().flat_map(|run| docker::traces_in(&home.work(run))).map(|trace| trace.endpoint).collect();
     let mut reports: Vec<Result<Vec<String>, Fault>> = Vec::new();
     for engine in engines(config, &arguments.runners, used).await? {
         let swept = async {
             let engine = engine?;
             let address = &engine.endpoint.address;
+            engine.prune_build_leftovers("10m").await?;
             let lines = engine.sweep(&home).await?.into_iter();
             Ok(lines.map(|(run, count)| format!("run {run}: removed {count} of its things from {address}")).collect())
         };

@@ -13,7 +13,14 @@ use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{config::Config, invalid::Invalid, mask::Secrets, outcome::EXIT_USAGE, plan::secrets_of, report::plain};
+use crate::{
+    config::Config,
+    invalid::Invalid,
+    mask::Secrets,
+    outcome::EXIT_USAGE,
+    plan::secrets_of,
+    report::{self, plain},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,13 +65,15 @@ enum Command {
 /// the caller's `main` must do nothing but call this.
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(with_command(std::env::args_os().collect()));
-    #[allow(deprecated, reason = "bollard brings ring, and a second provider would need cmake to build")]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crate::http::cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");
-    let mut secrets = secrets_of(None);
+    let (mut secrets, is_run) = (secrets_of(None), matches!(cli.command, Command::Run(_)));
     let code = runtime.block_on(execute(cli, &mut secrets)).unwrap_or_else(|invalid| {
         complain(&invalid, &secrets);
+        if is_run {
+            report::actions::refusal(&secrets.mask(&invalid.to_string()));
+        }
         EXIT_USAGE
     });
     // Abandoned work, such as unpacking after a cancel, must not hold up the exit.

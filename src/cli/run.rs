@@ -4,6 +4,7 @@ use std::{io::IsTerminal, path::PathBuf};
 
 use super::{debug, dry_run, grumble};
 use crate::{
+    agent::Trigger,
     config::Config,
     environment::assignment,
     home::{Home, new_run_id},
@@ -54,6 +55,12 @@ pub struct Arguments {
     /// Which runners to use, in order
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
     runners: Vec<String>,
+    /// When to move on to the next runner
+    #[arg(long, value_name = "WHEN", value_parser = ["fault", "failure"], default_value = "fault")]
+    fallback_on: String,
+    /// Report pending and the outcome as a commit status
+    #[arg(long)]
+    post_status: bool,
     /// Ignore the skip rules
     #[arg(long, conflicts_with = "gate")]
     no_skip: bool,
@@ -93,10 +100,13 @@ impl Arguments {
         let split =
             |flags: &String| shlex::split(flags).ok_or_else(|| Invalid::new("--docker-options: a quote is not closed"));
         let changed = self.changed.clone().map(|file| Origin::Disk(file).read_up_to(MOST_CHANGED_BYTES)).transpose()?;
+        let trigger = Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() })?;
         Ok(Request {
-            repo: self.repo.clone(),
-            pr: self.pr,
-            sha: self.sha.clone(),
+            repo: trigger.repo,
+            pr: trigger.pr,
+            sha: trigger.sha,
+            fall_back_on_failure: self.fallback_on == "failure",
+            post_status: self.post_status,
             params: self.params.clone(),
             env: self.env.clone(),
             sources: self.sources.clone(),

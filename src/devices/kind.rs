@@ -101,6 +101,11 @@ impl Kind {
         self.node.as_ref().map(|node| node.replace("{id}", &minor.to_string()))
     }
 
+    /// Whether a process that can open every card knows each by its id. Under Slurm, jobrun itself may not.
+    pub fn numbers_by_id(&self) -> bool {
+        self.tool == Some(Tool::Nvidia)
+    }
+
     /// The number in `path`, if that is a card's node.
     pub fn minor_of(&self, path: &str) -> Option<u32> {
         let (before, _) = self.node.as_ref()?.split_once("{id}")?;

@@ -22,11 +22,13 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(100);
+/// A waiter that is suspended or hung loses its place after this long.
+const WAITER_LIFE: Duration = Duration::from_secs(15);
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 /// A card can look busy for a moment after its last holder has gone.
 const SETTLING: Duration = Duration::from_secs(3);
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Waiting(u64),
     Gate,
@@ -84,6 +86,9 @@ pub trait Ledger: Send + Sync {
     /// Moves our own ticket. Returns false if another has that place.
     async fn move_to(&self, place: &Place) -> Result<bool, Fault>;
 
+    /// Lets our waiting ticket lapse after `life`, unless this is called again.
+    async fn renew(&self, life: Duration);
+
     /// The pool's cards as they are now.
     async fn survey(&self) -> Result<Vec<Card>, Fault>;
 }
@@ -106,6 +111,7 @@ struct Outlook {
 
 fn outlook(tickets: &[Ticket], number: u64, pool: &[CardId]) -> Outlook {
     let mut outlook = Outlook { open: pool.to_vec(), ahead: 0, obstacles: Vec::new() };
+    let mut ahead = Vec::new();
     for Ticket { place, claimant, .. } in tickets.iter().filter(|ticket| ticket.alive) {
         let closed = match place {
             Place::Holding(cards) => cards,
@@ -118,20 +124,37 @@ fn outlook(tickets: &[Ticket], number: u64, pool: &[CardId]) -> Outlook {
                 Place::Holding(cards) => {
                     outlook.obstacles.push(format!("run {} ({}) holds {}", claimant.run, claimant.about, named(cards)))
                 }
-                _ => outlook.ahead += 1,
+                _ => ahead.push((place, &claimant.run)),
             }
         }
     }
     // A holder has two tickets: see the Docker runner.
     outlook.obstacles.sort();
     outlook.obstacles.dedup();
-    outlook.obstacles.extend((outlook.ahead > 0).then(|| format!("{} ahead in the queue", outlook.ahead)));
+    outlook.ahead = ahead.len();
+    outlook
+        .obstacles
+        .extend(ahead.iter().min().map(|(_, run)| format!("{} ahead in the queue, first run {run}", ahead.len())));
     outlook
 }
 
 impl Wish<'_> {
     /// Waits for the cards. After an error, the caller must take its ticket out of the queue.
     pub async fn fulfil(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
+        ledger.renew(WAITER_LIFE).await;
+        let renewing = async {
+            loop {
+                sleep(WAITER_LIFE / 5).await;
+                ledger.renew(WAITER_LIFE).await;
+            }
+        };
+        tokio::select! {
+            cards = self.wait_in(ledger) => cards,
+            never = renewing => never,
+        }
+    }
+
+    async fn wait_in(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
         let (began, pool) = (Instant::now(), ids(&self.pool.cards));
         let mut number = join(ledger).await?;
         let (mut said, mut busy) = (String::new(), Vec::new());
@@ -139,7 +162,8 @@ impl Wish<'_> {
         loop {
             let tickets = ledger.tickets().await?;
             if !tickets.iter().any(|ticket| ticket.alive && ticket.place == Place::Waiting(number)) {
-                return Err(FaultKind::Engine.because("this run's ticket in the queue for cards was removed"));
+                return Err(FaultKind::Device
+                    .because("this run lost its place in the queue for cards, as happens when it is suspended"));
             }
             let Outlook { open, ahead, obstacles } = outlook(&tickets, number, &pool);
             if open.len() < if self.count == Count::All { pool.len() } else { self.count.least() } {

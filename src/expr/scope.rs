@@ -63,6 +63,13 @@ impl Scope {
         if let Some((_, flag)) = needs.iter().find(|(root, _)| lacks(root)) {
             return expression.span.error(format!("this job needs {flag}, because it uses `{source}`"));
         }
+        let is_missing = |name: &&String| {
+            let context = Some(Value::from_pairs(self.values.clone()));
+            let found = name.split('.').fold(context, |inside, part| inside?.get_attr(part).ok());
+            found.is_some_and(|found| found.is_undefined())
+        };
+        let why =
+            expression.names.iter().find(is_missing).map_or(why.to_owned(), |name| format!("`{name}` has no value"));
         let error = expression.span.error(format!("cannot work out `{source}`: {why}"));
         if why.contains("no value") {
             error.help("`| default('')` supplies one; an `if` needs its `else`")
@@ -254,6 +261,7 @@ mod tests {
             ("${{ pr.title == 'x' }}", "needs --pr"),
             ("${{ 'x' in pr.labels }}", "needs --pr"),
             ("a${{ none }}", "no value"),
+            ("${{ params.other | split }}", "`params.other` has no value"),
             ("${{ 'a' if false }}", "no value"),
             ("${{ [1] }}", "list or map"),
             ("${{ 1 && 2 }}", "write `and`"),

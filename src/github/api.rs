@@ -56,14 +56,19 @@ impl Api {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
         let url = self.url(path)?;
-        decode(&url, &self.request(&url).await?.body)
+        decode(&url, &self.request(&url, None).await?.body)
+    }
+
+    /// For requests that do no harm when they are repeated.
+    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<(), Fault> {
+        self.request(&self.url(path)?, Some(body)).await.map(drop)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Fault> {
         let mut url = self.url(&format!("{path}?per_page=100"))?;
         let mut all = Vec::new();
         for _ in 0..MOST_PAGES {
-            let reply = self.request(&url).await?;
+            let reply = self.request(&url, None).await?;
             all.extend(decode::<Vec<T>>(&url, &reply.body)?);
             let Some(next) = reply.next else { return Ok(all) };
             // The token goes with every request, so no reply may send us elsewhere.
@@ -78,12 +83,12 @@ impl Api {
         url.map_err(|error| FaultKind::Github.because(format!("GITHUB_API_URL is not a URL: {error}")))
     }
 
-    async fn request(&self, url: &Url) -> Result<Reply, Fault> {
+    async fn request(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, Fault> {
         let mut failures = 0;
         while self.outage.get().is_none() {
             failures += 1;
             let last = failures == http::TRIES;
-            match self.request_once(url).await {
+            match self.request_once(url, body).await {
                 Ok(reply) => return Ok(reply),
                 Err(Failure::Final(why)) => return Err(fault(url, &why)),
                 Err(Failure::Passing(why)) if last => drop(self.outage.set(format!("{why} ({failures} tries)"))),
@@ -101,14 +106,18 @@ impl Api {
         Err(fault(url, self.outage.get().map_or("", String::as_str)))
     }
 
-    async fn request_once(&self, url: &Url) -> Result<Reply, Failure> {
+    async fn request_once(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, Failure> {
         let client = self.client.get_or_init(|| http::client(self.idle, &Proxy::Environment));
-        let mut request = client.clone().map_err(Failure::Final)?.get(url.clone()).timeout(self.idle * 6);
-        request = request.header("accept", "application/vnd.github+json");
+        let client = client.clone().map_err(Failure::Final)?;
+        let request = match body {
+            Some(body) => client.post(url.clone()).header("content-type", "application/json").body(body.to_string()),
+            None => client.get(url.clone()),
+        };
+        let mut request = request.timeout(self.idle * 6).header("accept", "application/vnd.github+json");
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
-        tracing::debug!("GET {}", http::shown(url.as_str()));
+        tracing::debug!("asking {}", http::shown(url.as_str()));
         let response = request.send().await.map_err(|error| self.broken(error))?;
         let (status, headers) = (response.status(), response.headers().clone());
         let body = self.body(response).await?;
@@ -147,7 +156,7 @@ impl Api {
 }
 
 fn fault(url: &Url, why: &str) -> Fault {
-    FaultKind::Github.because(format!("GitHub did not give {}: {why}", url.path()))
+    FaultKind::Github.because(format!("the request to GitHub for {} failed: {why}", url.path()))
 }
 
 fn decode<T: DeserializeOwned>(url: &Url, body: &[u8]) -> Result<T, Fault> {

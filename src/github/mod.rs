@@ -1,11 +1,13 @@
 //! What GitHub knows about a pull request. Each fact is asked for once, and only when it is needed.
 
 mod api;
+mod status;
 
 use std::{collections::HashMap, time::Duration};
 
 use api::Api;
 use serde::Deserialize;
+pub use status::CommitStatus;
 use tokio::sync::OnceCell;
 
 use crate::{event::Events, names::Repo, outcome::Fault};

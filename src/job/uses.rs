@@ -107,7 +107,7 @@ impl Job {
     /// Every expression outside the skip rules.
     fn expressions(&self) -> impl Iterator<Item = (Moment, &Expression)> {
         let mut parts = vec![
-            (Moment::Start, Found::default().value(&self.timeout)),
+            (Moment::Start, Found::default().value(&self.timeout).text(&self.concurrency)),
             (Moment::RunnerChosen, Found::default().text(self.caches.values())),
             (ANY_PHASE, Found::default().text(self.env.values()).text(&self.artifacts)),
         ];

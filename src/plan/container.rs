@@ -19,7 +19,7 @@ const DEFAULT_WORKDIR: &str = "/workspace";
 /// Collective operations fail in Docker's 64 MB. Memory is taken only as it is used.
 const SHM_WITH_CARDS: &str = "--shm-size=16g";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct ContainerPlan {
     /// For an image that is built, only a name to show.
     pub image: String,
@@ -33,6 +33,8 @@ pub struct ContainerPlan {
     /// Variables from `options` that hold a secret. Phases get them, but the container does not,
     /// where `docker inspect` would show them.
     pub hidden_env: IndexMap<String, String>,
+    /// What was asked for that a runner without containers leaves out.
+    pub ignored: Vec<&'static str>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -103,12 +105,33 @@ impl Plan {
         Ok(ContainerPlan {
             image,
             build,
+            ignored: Vec::new(),
             pull: scope.get(&container.pull)?.unwrap_or_default(),
             workdir,
             hidden_env: hidden.collect(),
             user: options.user.clone().or(scope.get_text(&container.user)?),
             options,
         })
+    }
+
+    /// For the `host` runner. `workdir` still says which paths mean the workspace.
+    pub(super) fn no_container(&self, scope: &Scope) -> Result<ContainerPlan, Invalid> {
+        let (none, request) = (Container::default(), &self.request);
+        let container = self.job.container.as_ref().unwrap_or(&none);
+        let asked = [
+            ("the image", self.names_image()),
+            ("the `docker run` options", !container.options.0.is_empty() || !request.docker_options.is_empty()),
+            ("container.workdir", container.workdir.is_some()),
+            ("users", container.user.is_some() || self.job.phases.iter().any(|phase| phase.user.is_some())),
+        ];
+        let workdir = scope.get_text(&container.workdir)?.unwrap_or(DEFAULT_WORKDIR.into());
+        let ignored = asked.into_iter().filter_map(|(what, is_asked)| is_asked.then_some(what)).collect();
+        Ok(ContainerPlan { workdir, ignored, ..ContainerPlan::default() })
+    }
+
+    pub(super) fn names_image(&self) -> bool {
+        self.request.image.is_some()
+            || self.job.container.iter().any(|container| container.image.is_some() || container.build.is_some())
     }
 
     /// A job may have both keys, and an `image` that comes out empty to ask for the build.
@@ -127,7 +150,7 @@ impl Plan {
             (None, Some(build)) => Ok(("jobrun-build".into(), Some(self.build(build, scope)?))),
             (None, None) => {
                 let error = Invalid::new(format!("{} names no image", self.job.origin));
-                Err(error.help("set `container.image` or `container.build`, or give --image"))
+                Err(error.help("set `container.image` or `container.build`, or give --image or --runner host"))
             }
         }
     }

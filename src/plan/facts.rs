@@ -14,6 +14,9 @@ impl Plan {
         let github = self.repo.as_ref().zip(self.request.pr);
         let github =
             github.map(|(repo, number)| PullRequest::new(repo, number, self.config.limits.idle, events.clone()));
+        if let Some(github) = github.as_ref().filter(|_| self.request.post_status) {
+            self.learn(github, vec!["sha".into()]).await?;
+        }
         if !self.request.no_skip
             && let Some(reason) = self.skip_reason(github.as_ref(), events).await
         {

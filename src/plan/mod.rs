@@ -30,6 +30,7 @@ use crate::{
     job::{Job, Param, ParamValue, SkipRule},
     mask::Secrets,
     names::{Identifier, Repo, Sha},
+    outcome::{Fault, FaultKind},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
@@ -50,6 +51,9 @@ pub struct Request {
     pub no_skip: bool,
     /// Only the skip rules are wanted.
     pub gate: bool,
+    /// Whether a failing job moves to the next runner, as a failing machine does.
+    pub fall_back_on_failure: bool,
+    pub post_status: bool,
 }
 
 pub struct Plan {
@@ -84,7 +88,13 @@ impl Plan {
             return Err(error.suggest(name, job.sources.keys().map(|name| &**name)));
         }
         let params = bind(&job, &request.params)?;
-        let plan = Self::unchecked(job, config, request, run_id, params)?;
+        let mut plan = Self::unchecked(job, config, request, run_id, params)?;
+        if !plan.names_image() && plan.runners.iter().any(NamedRunner::is_host) {
+            plan.runners.retain(NamedRunner::is_host);
+        }
+        if plan.request.post_status {
+            plan.check_status_can_be_posted()?;
+        }
         if !plan.request.gate && !plan.is_skipped_offline() {
             plan.rehearse()?;
         }
@@ -97,7 +107,42 @@ impl Plan {
         for name in ["params", "host_env", "repo", "sha", "changed", "pr", "run"] {
             plan.scope.postpone(name);
         }
+        if plan.job.container.is_none() {
+            plan.runners = plan.config.runners(&["host".into()])?;
+        }
         plan.rehearse()
+    }
+
+    fn check_status_can_be_posted(&self) -> Result<(), Invalid> {
+        let needs = [
+            (self.repo.is_none(), "a repository: give --repo"),
+            (self.request.sha.is_none() && self.request.pr.is_none(), "a commit: give --sha or --pr"),
+            (TOKEN_VARIABLES.into_iter().all(|name| variable(name).is_none()), "GITHUB_TOKEN or GH_TOKEN"),
+        ];
+        needs
+            .iter()
+            .find(|(lacks, _)| *lacks)
+            .map_or(Ok(()), |(_, what)| Err(Invalid::new(format!("--post-status needs {what}"))))
+    }
+
+    /// Why a runner cannot serve the job, where that is plain without asking it.
+    pub fn objection(&self, runner: &NamedRunner) -> Option<Fault> {
+        let devices = self.site(runner, None).ok()?.devices?;
+        let (kind, listed) = (&devices.kind.name, devices.listed?.len());
+        let reason = format!(
+            "the job wants {} of the {kind} cards, and the runner {} lists {listed}",
+            devices.count, runner.name
+        );
+        (listed < devices.count.least()).then(|| FaultKind::Device.because(reason))
+    }
+
+    /// Text that whoever opened the pull request chose, as far as it is known.
+    pub fn outside_text(&self) -> Vec<String> {
+        ["title", "body", "head", "base", "labels"]
+            .iter()
+            .filter_map(|field| self.pr.get(field))
+            .map(Value::to_string)
+            .collect()
     }
 
     fn unchecked(

@@ -33,6 +33,7 @@ impl Plan {
         let container = &site.container;
         let details = [
             ("timeout", show_duration(self.timeout).into()),
+            ("concurrency", json!(site.group.as_ref().map(|group| &group.name))),
             ("runners", self.runners.iter().map(|runner| runner.name.clone()).collect()),
             ("sources", site.sources.iter().map(|source| self.show_source(source)).collect()),
             (
@@ -54,6 +55,10 @@ impl Plan {
             ("docker_run", self.docker_run(&site).into()),
         ];
         plan.extend(details.map(|(key, value)| (key.to_owned(), value)));
+        if self.runners[0].is_host() {
+            plan.extend([("container".into(), Value::Null), ("docker_run".into(), Value::Null)]);
+            plan.insert("ignored".into(), json!(container.ignored));
+        }
         Ok(())
     }
 

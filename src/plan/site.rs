@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{ContainerPlan, DevicePlan, Plan, SourcePlan};
 use crate::{
-    config::NamedRunner,
+    config::{NamedRunner, RunnerKind},
     devices::{Kind, Kinds},
     expr::{Scope, to_value},
     invalid::Invalid,
@@ -32,6 +32,7 @@ pub struct Site {
     /// The kind that the job names, even if it wants none of it.
     pub kind: Option<Arc<Kind>>,
     pub kinds: Kinds,
+    pub group: Option<Group>,
     /// The names known at this point.
     pub scope: Scope,
 }
@@ -42,6 +43,14 @@ pub struct Cache {
     /// In the container; absolute.
     pub path: String,
     /// The same for all runs that share the cache, and usable as a file's or a volume's name.
+    pub key: String,
+}
+
+/// A concurrency group.
+#[derive(Debug, Clone)]
+pub struct Group {
+    pub name: String,
+    /// The same for all runs in the group, and usable in any name or label.
     pub key: String,
 }
 
@@ -72,7 +81,10 @@ impl Plan {
         let sources = sources.collect::<Result<_, _>>()?;
         let kind = self.kind(&scope)?;
         let devices = kind.as_ref().map(|kind| self.devices(kind, runner, &scope)).transpose()?.flatten();
-        let container = self.container(runner, devices.as_ref(), &scope)?;
+        let container = match runner.config.kind {
+            RunnerKind::Host => self.no_container(&scope)?,
+            _ => self.container(runner, devices.as_ref(), &scope)?,
+        };
         let mut caches = Vec::new();
         for (name, path) in &self.job.caches {
             let Some(text) = scope.optional_text(path)?.filter(|text| !text.is_empty()) else { continue };
@@ -82,7 +94,11 @@ impl Plan {
             let path = std::path::Path::new(&container.workdir).join(text).display().to_string();
             caches.push(Cache { name: name.clone(), path, key: self.cache_key(name) });
         }
-        let site = Site { sources, container, caches, devices, kind, kinds: self.config.kinds.clone(), scope };
+        let group = scope.get_text(&self.job.concurrency)?.map(|name| {
+            let repo = self.repo.as_deref().unwrap_or_default().to_lowercase();
+            Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}"))[..16]), name }
+        });
+        let site = Site { sources, container, caches, devices, kind, kinds: self.config.kinds.clone(), group, scope };
         let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
         if let Some(path) = site.container.options.mount_points().find(is_ours) {
             let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));

@@ -32,7 +32,7 @@ fn expand(text: &str, values: &HashMap<&str, String>) -> String {
 }
 
 impl Dockerfile {
-    /// The images after `FROM`, other than `scratch` and earlier stages.
+    /// The images after `FROM` and `COPY --from`, other than `scratch` and earlier stages.
     pub fn bases(&self, arguments: &IndexMap<String, String>) -> Vec<Base> {
         let (mut values, mut stages, mut bases) = (HashMap::new(), vec!["scratch".to_owned()], Vec::new());
         let mut before_stages = true;
@@ -43,6 +43,14 @@ impl Dockerfile {
                 for word in words {
                     let (name, default) = word.as_str().split_once('=').unwrap_or((word.as_str(), ""));
                     values.insert(name, arguments.get(name).cloned().unwrap_or_else(|| expand(default, &values)));
+                }
+            } else if instruction[1].eq_ignore_ascii_case("COPY") {
+                let flags = WORD.find_iter(rest.as_str()).take_while(|word| word.as_str().starts_with("--"));
+                for (flag, image) in flags.filter_map(|flag| Some((flag, flag.as_str().strip_prefix("--from=")?))) {
+                    if image.parse::<u32>().is_err() && !stages.contains(&image.to_lowercase()) {
+                        let end = rest.start() + flag.end();
+                        bases.push(Base { image: image.into(), place: end - image.len()..end });
+                    }
                 }
             } else if let Some(word) = words.next().filter(|_| instruction[1].eq_ignore_ascii_case("FROM")) {
                 before_stages = false;
@@ -56,6 +64,15 @@ impl Dockerfile {
         bases
     }
 
+    /// Gives every step's image a label, so that what a broken build leaves can be found.
+    pub fn label(&mut self, label: &str) {
+        let labelled = |found: &Captures| match found[1].eq_ignore_ascii_case("FROM") {
+            true => format!("{}\nLABEL {label}=1", &found[0]),
+            false => found[0].to_owned(),
+        };
+        self.0 = INSTRUCTION.replace_all(&self.0, labelled).into_owned();
+    }
+
     /// Puts an image's id in place of each base. `bases` are in the order that they were found in.
     pub fn pin(&mut self, bases: &[(Base, String)]) {
         bases.iter().rev().for_each(|(base, id)| self.0.replace_range(base.place.clone(), id));
@@ -65,6 +82,18 @@ impl Dockerfile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_image_that_is_copied_from_is_a_base_too() {
+        let file = Dockerfile(
+            "FROM scratch AS a\nFROM scratch\nCOPY --from=a x y\nCOPY --from=0 x y\ncopy --chown=1 --from=r/t:1 x y"
+                .into(),
+        );
+        assert_eq!(
+            file.bases(&IndexMap::new()).iter().map(|base| &file.0[base.place.clone()]).collect::<Vec<_>>(),
+            ["r/t:1"]
+        );
+    }
 
     #[test]
     fn bases_are_found_through_arguments_and_pinned() {

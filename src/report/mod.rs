@@ -1,21 +1,29 @@
 //! Turns events into the log file and the console's output.
 
+pub mod actions;
+mod commands;
 mod console;
 mod log_file;
+mod sections;
 mod spool;
 mod summary;
 mod text;
 
-use std::io;
+use std::io::{self, IsTerminal};
 
 pub use console::Console;
 pub use log_file::LogFile;
+use sections::Sections;
 pub use spool::Spool;
 pub use summary::headline;
 use text::{Style, Text};
 pub use text::{brief, plain, table};
 
-use crate::event::{Event, Listener};
+use crate::{
+    agent::Agent,
+    environment::variable,
+    event::{Event, Listener},
+};
 
 /// How many warnings a result repeats.
 const MOST_WARNINGS: usize = 50;
@@ -25,13 +33,24 @@ pub struct Reporter {
     console: Console,
     log_text: Text,
     console_text: Text,
+    sections: Option<Sections>,
     pub warnings: Vec<String>,
+}
+
+fn wants_colour() -> bool {
+    io::stdout().is_terminal() && variable("NO_COLOR").is_none() && variable("TERM").is_none_or(|name| name != "dumb")
 }
 
 impl Reporter {
     pub fn new(log: LogFile, console: Console) -> Self {
-        let style = Style::for_stdout();
-        Self { log, console, log_text: Text::new(Style::Stamped), console_text: Text::new(style), warnings: Vec::new() }
+        let console_text = Text::new(Style::for_stdout()).coloured(wants_colour());
+        let sections = Agent::detect().map(Sections::new);
+        Self { log, console, log_text: Text::new(Style::Stamped), console_text, sections, warnings: Vec::new() }
+    }
+
+    /// Names text that a phase may print, and that must never be taken for a command to the agent.
+    pub fn distrust(&mut self, texts: Vec<String>) {
+        self.sections.iter_mut().for_each(|sections| sections.distrust(&texts));
     }
 }
 
@@ -44,7 +63,11 @@ impl Listener for Reporter {
             self.warnings.push(text.to_owned());
         }
         self.log.write(&self.log_text.render(event));
-        self.console.write(&self.console_text.render(event));
+        let text = self.console_text.render(event);
+        match &mut self.sections {
+            Some(sections) => self.console.write(&sections.frame(event, &text)),
+            None => self.console.write(&text),
+        }
     }
 }
 

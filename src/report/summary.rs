@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{brief, plain};
+use super::{brief, plain, text::Paint};
 use crate::{
     outcome::Status,
     result::{ItemResult, PhaseResult, RunResult},
@@ -30,7 +30,7 @@ fn remarks(phase: &PhaseResult) -> String {
     remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn rows(result: &RunResult) -> Vec<[String; 4]> {
+pub fn rows(result: &RunResult) -> Vec<[String; 4]> {
     let row = |phase: &PhaseResult| {
         let took = if phase.status == Status::Skipped { String::new() } else { time(phase.seconds) };
         [plain(&phase.name), phase.status.to_string(), took, remarks(phase)]
@@ -39,7 +39,7 @@ fn rows(result: &RunResult) -> Vec<[String; 4]> {
 }
 
 /// The items that did not simply pass.
-fn notable_items(result: &RunResult) -> Vec<String> {
+pub fn notable_items(result: &RunResult) -> Vec<String> {
     let items = result.phases.iter().flat_map(|phase| phase.items.iter().map(move |item| (&phase.name, item)));
     let notable = items.filter(|(_, item)| item.flaky || !matches!(item.status, Status::Passed | Status::Skipped));
     let line = |(phase, item): (&String, &ItemResult)| {
@@ -54,7 +54,7 @@ fn notable_items(result: &RunResult) -> Vec<String> {
     lines
 }
 
-fn cards(result: &RunResult) -> Option<String> {
+pub fn cards(result: &RunResult) -> Option<String> {
     let (ids, waited) = (result.devices.join(","), time(result.device_wait_seconds));
     (!ids.is_empty())
         .then(|| format!("cards: {ids}; held for {:.1} card-seconds, after waiting {waited}", result.device_seconds))
@@ -67,7 +67,7 @@ pub fn headline(result: &RunResult) -> String {
     format!("{} {}{fault} after {}{reason}", plain(&result.job), result.status, time(result.seconds))
 }
 
-pub fn text(result: &RunResult, written: &str) -> String {
+pub fn text(result: &RunResult, written: &str, paint: Paint) -> String {
     let mut lines = vec![String::new()];
     let mut rows = rows(result);
     if !rows.is_empty() {
@@ -84,6 +84,6 @@ pub fn text(result: &RunResult, written: &str) -> String {
     if result.artifacts.len() > MOST_ARTIFACTS {
         lines.push(format!("artifact: and {} more", result.artifacts.len() - MOST_ARTIFACTS));
     }
-    lines.push(format!("jobrun: {}", headline(result)));
+    lines.push(paint.by_status(result.status, &format!("jobrun: {}", headline(result))));
     lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
 }

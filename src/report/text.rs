@@ -8,7 +8,9 @@ use std::{
 
 use super::summary;
 use crate::{
+    agent::Agent,
     event::Event,
+    outcome::Status,
     units::{show_duration, show_size},
 };
 
@@ -23,12 +25,34 @@ pub enum Style {
 
 impl Style {
     pub fn for_stdout() -> Self {
-        if std::io::IsTerminal::is_terminal(&std::io::stdout()) { Self::Terminal } else { Self::Stamped }
+        // The agents that we know keep the time themselves.
+        let is_timed = std::io::IsTerminal::is_terminal(&std::io::stdout()) || Agent::detect().is_some();
+        if is_timed { Self::Terminal } else { Self::Stamped }
+    }
+}
+
+/// Colours text, or leaves it as it is.
+#[derive(Clone, Copy)]
+pub struct Paint(bool);
+
+impl Paint {
+    fn with(self, code: u8, text: &str) -> String {
+        if self.0 { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+
+    pub fn by_status(self, status: Status, text: &str) -> String {
+        match status {
+            Status::Passed => self.with(32, text),
+            Status::Skipped => self.with(2, text),
+            Status::Failed | Status::TimedOut => self.with(31, text),
+            Status::Fault | Status::Cancelled => self.with(33, text),
+        }
     }
 }
 
 pub struct Text {
     style: Style,
+    paint: Paint,
     /// Whether the last output left its line open.
     mid_line: bool,
     progress_shown: HashMap<String, Instant>,
@@ -60,7 +84,11 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Ve
 
 impl Text {
     pub fn new(style: Style) -> Self {
-        Self { style, mid_line: false, progress_shown: HashMap::new() }
+        Self { style, paint: Paint(false), mid_line: false, progress_shown: HashMap::new() }
+    }
+
+    pub fn coloured(self, coloured: bool) -> Self {
+        Self { paint: Paint(coloured), ..self }
     }
 
     pub fn render<'a>(&mut self, event: Event<'a>) -> Cow<'a, [u8]> {
@@ -69,8 +97,8 @@ impl Text {
                 self.mid_line = bytes.last().map_or(self.mid_line, |&last| last != b'\n');
                 return bytes.into();
             }
-            Event::Note(text) => self.line("jobrun:", text),
-            Event::Warning(text) => self.line("jobrun: warning:", text),
+            Event::Note(text) => self.line(&self.paint.with(2, "jobrun:"), text),
+            Event::Warning(text) => self.line(&self.paint.with(33, "jobrun: warning:"), text),
             Event::Progress { what, done, total } => {
                 if !self.is_due(what) {
                     return Cow::default();
@@ -78,11 +106,11 @@ impl Text {
                 let of = total.map(|total| format!(" of {}", show_size(total))).unwrap_or_default();
                 self.line("jobrun:", &format!("{what}: {}{of}", show_size(done)))
             }
-            Event::PhaseStarted { name } => self.line("==>", name),
+            Event::PhaseStarted { name } => self.line(&self.paint.with(1, "==>"), name),
             Event::PhaseEnded { name, status, took } => {
-                self.line("<==", &format!("{name}: {status} in {}", show_duration(took)))
+                self.line(&self.paint.by_status(status, "<=="), &format!("{name}: {status} in {}", show_duration(took)))
             }
-            Event::Finished { result, summary } => summary::text(result, summary),
+            Event::Finished { result, summary } => summary::text(result, summary, self.paint),
         };
         let line_break = if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
         format!("{line_break}{lines}").into_bytes().into()

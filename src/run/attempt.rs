@@ -69,13 +69,14 @@ impl Run {
                 return outcome;
             }
         };
+        self.set_earlier_attempt_aside();
         let (launches, state) = Default::default();
         let (marks, scratch) = (context.marks, context.scratch.clone());
         let attempt = Attempt { run: self, runner, site, scratch, found, marks, launches, state };
         let outcome = attempt.run_phases().await;
         let collected = attempt.collect_artifacts().await;
         self.halt(&*attempt.runner).await;
-        attempt.close_lease();
+        attempt.close_lease(tokio::time::Instant::now());
         match collected {
             Ok(()) => outcome,
             Err(trouble) if outcome.is_success() => trouble,

@@ -10,25 +10,12 @@ use tokio::time::Instant;
 use super::{attempt::Attempt, clock::Slack, launch::Launch};
 use crate::{
     devices::{Card, ids, named},
-    event::{Event, Events, Listener},
+    event::Events,
     outcome::{FaultKind, Outcome},
     report::brief,
     result::LeaseResult,
     units::{seconds, show_duration},
 };
-
-/// The end of what a check printed.
-#[derive(Default)]
-struct LastWords(Vec<u8>);
-
-impl Listener for LastWords {
-    fn hear(&mut self, event: Event<'_>) {
-        if let Event::Output(bytes) = event {
-            self.0.extend_from_slice(bytes);
-            self.0.drain(..self.0.len().saturating_sub(4096));
-        }
-    }
-}
 
 pub fn id_texts(cards: &[Card]) -> Vec<String> {
     cards.iter().map(|card| card.id.to_string()).collect()
@@ -100,16 +87,15 @@ impl Attempt<'_> {
         let released =
             self.guarded(Slack { cancel: Duration::ZERO, ..slack }, async { Ok(self.runner.release().await?) }).await;
         self.state.lock().unwrap().unfit |= released.is_err();
-        released?;
-        self.close_lease();
+        self.close_lease(released?);
         self.allow(slack).await;
         Ok(())
     }
 
     /// Enters a lease that has ended into the result.
-    pub fn close_lease(&self) {
+    pub fn close_lease(&self, ended: Instant) {
         let Some(lease) = self.state.lock().unwrap().lease.take() else { return };
-        let (held, start) = (lease.since.elapsed(), self.run.offset(lease.since));
+        let (held, start) = (ended - lease.since, self.run.offset(lease.since));
         self.run.events.note(format!("devices: gave back {} after {}", named(&ids(&lease.cards)), show_duration(held)));
         self.run.update(|result| {
             result.leases.push(LeaseResult { devices: id_texts(&lease.cards), start, seconds: seconds(held) });
@@ -176,16 +162,15 @@ impl Attempt<'_> {
             git: "",
         };
         let mut running = launch.start(self.runner.shell(&seat.who).await?).await?;
-        let (said, patience) = (Arc::new(Mutex::new(LastWords::default())), self.run.plan.config.limits.idle);
-        let mut output = Events::new(said.clone(), self.run.events.secrets.clone()).output();
+        let patience = self.run.plan.config.limits.idle;
+        let mut output = Events::new(Arc::new(Mutex::new(())), self.run.events.secrets.clone()).output();
         let Ok(report) = tokio::time::timeout(patience, running.report(&mut output)).await else {
             // It may be stuck in the driver, and then it goes with the container.
             self.runner.stop(&seat, mark, Duration::ZERO).await.ok();
             return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(patience))));
         };
         output.flush();
-        let (code, said) = (report?.code, String::from_utf8_lossy(&said.lock().unwrap().0).into_owned());
-        let last = said.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", brief(line.trim())));
+        let (code, last) = (report?.code, output.tail.lines().pop().map(|line| format!(": {}", brief(line.trim()))));
         Ok((code != 0).then(|| format!("its check exited with {code}{}", last.unwrap_or_default())))
     }
 }

@@ -41,6 +41,11 @@ impl Clock {
         Self { timeout, deadline: watch::Sender::new(Instant::now() + timeout) }
     }
 
+    /// Each attempt has the whole timeout.
+    pub fn restart(&self) {
+        self.deadline.send_replace(Instant::now() + self.timeout);
+    }
+
     /// Stops the clock for `longest`, or until the guard is dropped.
     pub fn pause(&self, longest: Duration) -> Pause<'_> {
         self.deadline.send_modify(|deadline| *deadline += longest);

@@ -82,6 +82,7 @@ impl Attempt<'_> {
         let is_sick = |ended: &&Ended| ended.outcome.fault() == Some(FaultKind::Device);
         let decisive = wrong().find(is_sick).or(wrong().find(|ended| !ended.allowed)).or(wrong().next());
         result.exit_code = decisive.map_or(Some(0), |ended| ended.exit_code);
+        result.last_lines = decisive.map(|ended| ended.last_lines.clone()).unwrap_or_default();
         result.allowed = interrupted.is_none() && decisive.is_some_and(|ended| ended.allowed);
         let outcome =
             decisive.filter(|ended| !ended.allowed || interrupted.is_none()).map(|ended| ended.outcome.clone());

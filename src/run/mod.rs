@@ -6,6 +6,7 @@ mod cards;
 mod clock;
 mod each;
 mod env_file;
+mod fallback;
 mod launch;
 mod phases;
 mod record;
@@ -21,26 +22,26 @@ use std::{
     time::Duration,
 };
 
-use clock::{Clock, Slack};
+use clock::Clock;
 use record::Record;
 use tokio::time::Instant;
 use watchdog::Watchdog;
 
 use crate::{
+    agent,
     cancel::{self, Cancel},
-    config::NamedRunner,
-    environment::variable,
+    environment,
     event::{Event, Events},
     files,
-    home::{self, Claim, Home},
+    github::CommitStatus,
+    home::{Claim, Home},
     outcome::{FaultKind, Outcome},
     plan::Plan,
-    report::{Console, LogFile, Reporter},
-    result::{AttemptResult, RunResult},
-    runner::{self, Context, Runner},
-    shell::Mark,
+    report::{Console, LogFile, Reporter, actions},
+    result::RunResult,
+    runner::Runner,
     source::{Fetcher, Sources},
-    units::seconds,
+    units::{seconds, show_duration},
 };
 
 /// After this long, what is still to be removed is left to the watchdog.
@@ -63,6 +64,7 @@ struct Run {
     clock: Clock,
     sources: Sources,
     helpers: i32,
+    began: Instant,
     artifacts: PathBuf,
     result: Mutex<RunResult>,
     /// What the phases wrote to `$JOBRUN_SUMMARY`, masked.
@@ -73,6 +75,7 @@ struct Run {
 
 /// What a run has on this machine from its first moment to its last.
 struct Footing {
+    began: Instant,
     watchdog: Watchdog,
     claim: Claim,
     record: Arc<Record>,
@@ -82,6 +85,7 @@ struct Footing {
 
 impl Footing {
     fn take(plan: &Plan, home: &Home, cancel: &Cancel, result: &RunResult) -> io::Result<Self> {
+        let began = Instant::now();
         signals::listen(cancel)?;
         let watchdog = Watchdog::start(home, &plan.run_id)?;
         let claim = home.claim_new(&plan.run_id)?;
@@ -90,13 +94,13 @@ impl Footing {
         let log = LogFile::create(&record.log(), plan.config.limits.log)?;
         let console = Console::open(record.folder.clone(), plan.config.limits.log);
         let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone())));
-        Ok(Self { watchdog, claim, record, reporter, console })
+        Ok(Self { began, watchdog, claim, record, reporter, console })
     }
 }
 
 /// Runs the job, reports it and cleans up. The result is masked.
 pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> RunResult {
-    let (began, cancel) = (Instant::now(), Cancel::default());
+    let cancel = Cancel::default();
     let mut result = RunResult::begin(&plan.run_id, &plan.job.name);
     (result.repo, result.pr) = (plan.repo.as_deref().map(str::to_owned), plan.request.pr);
     let footing = match Footing::take(&plan, &home, &cancel, &result) {
@@ -105,7 +109,7 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
             result.conclude(
                 &FaultKind::Disk.because(format!("cannot set up a run in {}: {error}", home.state.display())).into(),
             );
-            deliver(&result, destinations).ok();
+            deliver(&result, destinations).and(actions::conclude(&result, "")).ok();
             return result;
         }
     };
@@ -117,6 +121,7 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
         skip = plan.consult_github(&events) => skip,
     };
     result.sha = plan.sha();
+    footing.reporter.lock().unwrap().distrust([agent::outside_text(), plan.outside_text()].concat());
     let run = Run::new(plan, home, &footing, events, cancel, result, destinations);
     let sweeping = tokio::spawn({
         let home = run.home.clone();
@@ -125,10 +130,12 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
     let outcome = match planned {
         Ok(Some(reason)) => Outcome::Skipped(reason),
         Ok(None) if run.plan.request.gate => Outcome::Passed,
-        Ok(None) => run.attempts().await,
+        Ok(None) => tokio::join!(run.attempts(), run.post_status(None)).0,
         Err(outcome) => outcome,
     };
-    let result = run.conclude(outcome, began.elapsed(), &footing, destinations);
+    // A gate that lets the job through has not tested anything.
+    run.post_status(Some(&outcome).filter(|_| !run.plan.request.gate || outcome != Outcome::Passed)).await;
+    let result = run.conclude(outcome, &footing, destinations);
     run.clean_up(footing, sweeping).await;
     result
 }
@@ -149,7 +156,7 @@ impl Run {
         result: RunResult,
         destinations: &Destinations,
     ) -> Self {
-        let helpers = footing.watchdog.group();
+        let (helpers, began) = (footing.watchdog.group(), footing.began);
         let sources = Sources::new(Fetcher {
             scratch: footing.claim.folder.clone(),
             state: home.state.clone(),
@@ -171,82 +178,45 @@ impl Run {
             cancel,
             sources,
             helpers,
+            began,
         }
     }
 
     /// Seconds from the run's start until `moment`.
     fn offset(&self, moment: Instant) -> f64 {
-        let age = jiff::Timestamp::now().as_millisecond() - self.result.lock().unwrap().started.as_millisecond();
-        (age - moment.elapsed().as_millis() as i64).max(0) as f64 / 1000.0
+        seconds(moment - self.began)
     }
 
     /// Changes the result so far, and the record that stands if jobrun is killed.
     fn update(&self, change: impl FnOnce(&mut RunResult)) {
         let mut result = self.result.lock().unwrap();
         change(&mut result);
-        result.seconds =
-            (jiff::Timestamp::now().as_millisecond() - result.started.as_millisecond()).max(0) as f64 / 1000.0;
+        result.seconds = seconds(self.began.elapsed());
         result.mask(&self.events.secrets);
         // On a full disk the earlier state stands, which is still true as far as it goes.
         self.record.update(&result).ok();
     }
 
-    async fn attempts(&self) -> Outcome {
-        if let Err(fault) = home::check_room(&self.home.state, self.plan.config.limits.min_free) {
-            return fault.into();
-        }
-        for name in self.plan.job.all_secrets().filter(|name| variable(name).is_none()) {
-            self.events.warn(format!("the secret {name} is not set"));
-        }
-        let (named, began) = (&self.plan.runners[0], Instant::now());
-        let outcome = self.attempt(named, 1).await;
-        self.update(|result| {
-            result.attempts.push(AttemptResult {
-                runner: named.name.clone(),
-                status: outcome.status(),
-                fault: outcome.fault(),
-                reason: outcome.reason().map(str::to_owned),
-                seconds: seconds(began.elapsed()),
-            });
-        });
-        outcome
-    }
-
-    async fn attempt(&self, named: &NamedRunner, number: usize) -> Outcome {
-        self.events.note(format!("runner: {}", named.name));
-        let context = Context {
-            run_id: self.plan.run_id.clone(),
-            home: self.home.clone(),
-            scratch: home::attempt_folder(&self.home.work(&self.plan.run_id), number),
-            events: self.events.clone(),
-            cancel: self.cancel.clone(),
-            limits: self.plan.config.limits,
-            marks: Mark::random(),
-            about: self.plan.about(),
-            rewrite: self.plan.config.rewrite.clone(),
-            helpers: self.helpers,
+    /// With no outcome, that the run is under way. GitHub's trouble does not change the verdict.
+    async fn post_status(&self, outcome: Option<&Outcome>) {
+        let plan = &self.plan;
+        let Some((repo, sha)) = plan.repo.clone().zip(plan.sha()).filter(|_| plan.request.post_status) else { return };
+        let (context, idle) = (format!("jobrun/{}", plan.job.name), plan.config.limits.idle);
+        let status = CommitStatus { repo, sha, context, url: agent::run_url(), idle, events: self.events.clone() };
+        let description = match outcome.map(|outcome| (outcome.status(), outcome.reason())) {
+            None => format!("run {}, by {}", plan.run_id, environment::caller()),
+            Some((status, None)) => format!("{status} in {}", show_duration(self.began.elapsed())),
+            Some((status, Some(reason))) => format!("{status}: {reason}"),
         };
-        let connecting = async {
-            std::fs::create_dir(&context.scratch)
-                .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
-            Ok(runner::connect(&named.config.kind, context.clone()).await?)
+        let posted = tokio::select! {
+            posted = status.post(outcome.map(Outcome::status), &description) => posted.map_err(|fault| fault.reason),
+            _ = self.cancel.strictly_after(if outcome.is_some() { cancel::CLEANUP } else { Duration::ZERO }) => Err("the run was cancelled".into()),
         };
-        let runner = match self.guarded(None, Slack::NONE, connecting).await {
-            Ok(runner) => runner,
-            Err(outcome) => return outcome,
-        };
-        self.runners.lock().unwrap().push(runner.clone());
-        self.attempt_on(named, runner, &context).await
+        posted.unwrap_or_else(|why| self.events.warn(format!("the commit status was not posted: {why}")));
     }
 
     /// Gives the verdict, to the record, the caller and the log.
-    fn conclude(
-        &self,
-        mut outcome: Outcome,
-        took: Duration,
-        footing: &Footing,
-        destinations: &Destinations,
-    ) -> RunResult {
+    fn conclude(&self, mut outcome: Outcome, footing: &Footing, destinations: &Destinations) -> RunResult {
         let (lost, truncated) = {
             let log = &footing.reporter.lock().unwrap().log;
             (log.error.as_ref().map(|error| FaultKind::Disk.io("cannot write the log", error)), log.is_over_limit())
@@ -261,15 +231,17 @@ impl Run {
         }
         let (mut result, summary) = (self.result.lock().unwrap().clone(), self.summary.lock().unwrap().clone());
         result.conclude(&outcome);
-        result.seconds = seconds(took);
+        result.seconds = seconds(self.began.elapsed());
         result.warnings = footing.reporter.lock().unwrap().warnings.clone();
         result.mask(&self.events.secrets);
         if !result.artifacts.is_empty() {
             self.events.note(format!("artifacts: {} in {}", result.artifacts.len(), self.artifacts.display()));
         }
-        for (saved, place) in
-            [(self.record.conclude(&result, &summary), "its record"), (deliver(&result, destinations), "--result")]
-        {
+        for (saved, place) in [
+            (self.record.conclude(&result, &summary), "its record"),
+            (deliver(&result, destinations), "--result"),
+            (actions::conclude(&result, &summary), "the step's outputs and summary"),
+        ] {
             saved.unwrap_or_else(|error| self.events.warn(format!("cannot write the result to {place}: {error}")));
         }
         self.events.send(Event::Finished { result: &result, summary: &summary });

@@ -107,7 +107,8 @@ impl Attempt<'_> {
                 let task = Task { phase, step: &step, slack, title: &phase.name, item: None, cards: &cards, events };
                 let ended = self.run_task(&task, None).await;
                 (result.flaky, result.attempts, result.allowed) = (ended.is_flaky(), ended.attempts, ended.allowed);
-                (result.exit_code, result.outputs) = (ended.exit_code, ended.outputs);
+                (result.exit_code, result.outputs, result.last_lines) =
+                    (ended.exit_code, ended.outputs, ended.last_lines);
                 ended.outcome
             }
         };

@@ -1,14 +1,15 @@
 //! The ways in which a run is asked to end.
 
-use std::{io, path::Path};
+use std::{io, path::Path, time::Duration};
 
+use nix::unistd::{Pid, getppid};
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
     signal::unix::{SignalKind, signal},
 };
 
-use crate::{cancel::Cancel, files};
+use crate::{agent::Agent, cancel::Cancel, files};
 
 /// A named pipe in the work folder. Unlike a process id, it cannot come to mean another process.
 const CANCEL_PIPE: &str = "cancel";
@@ -24,7 +25,18 @@ pub fn listen(cancel: &Cancel) -> io::Result<()> {
             }
         });
     }
+    if Agent::detect() == Some(Agent::GitHub) {
+        tokio::spawn(watch_parent(getppid(), cancel.clone()));
+    }
     Ok(())
+}
+
+/// GitHub cancels a step by signalling only its shell.
+async fn watch_parent(parent: Pid, cancel: Cancel) {
+    while getppid() == parent {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    cancel.request("cancelled, as the step's shell has ended");
 }
 
 /// As under `nohup`, which a handler would undo.

@@ -52,13 +52,22 @@ pub struct Ended {
     pub outputs: IndexMap<String, String>,
     /// Whether it went wrong and `allow_failure` covers that.
     pub allowed: bool,
+    pub last_lines: Vec<String>,
     /// Whether the script or its own timeout ended it, so that another try makes sense.
     repeatable: bool,
 }
 
 impl From<Outcome> for Ended {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, exit_code: None, attempts: 0, outputs: IndexMap::new(), allowed: false, repeatable: false }
+        Self {
+            outcome,
+            exit_code: None,
+            attempts: 0,
+            outputs: IndexMap::new(),
+            allowed: false,
+            last_lines: Vec::new(),
+            repeatable: false,
+        }
     }
 }
 
@@ -126,7 +135,7 @@ impl Attempt<'_> {
         };
         output.flush();
         running.detach(&self.run.events);
-        Ok(ended)
+        Ok(Ended { last_lines: if ended.outcome.is_success() { Vec::new() } else { output.tail.lines() }, ..ended })
     }
 
     async fn launch(

@@ -9,7 +9,10 @@ use crate::{
     home::{Claim, Home},
     outcome::{Fault, FaultKind},
     pipe::blocking,
-    runner::docker::{self, Engine},
+    runner::{
+        docker::{self, Engine},
+        host,
+    },
 };
 
 /// Removes a work folder. A helper that was just told to end may write for a moment longer.
@@ -28,6 +31,7 @@ pub async fn remove_work(claim: Claim) -> io::Result<()> {
 async fn bury(home: &Home, run: &str, claim: Claim) -> Result<(), Fault> {
     let failed =
         |error| FaultKind::Disk.io(format!("cannot remove what run {run} left in {}", home.state.display()), &error);
+    host::forget(run).await;
     Record::close_dead(&home.record(run)).map_err(failed)?;
     remove_work(claim).await.map_err(failed)
 }
@@ -45,16 +49,15 @@ pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
 
 /// What the watchdog does for a run that has just died.
 pub async fn reap(home: &Home, run: &str) -> Result<(), Fault> {
-    let endpoints = docker::endpoints_in(&home.work(run));
-    let clean_engines = async || {
-        let each = endpoints.iter().map(async |endpoint| {
-            Engine::connect(endpoint.clone(), Limits::default().idle).await?.remove_run(run).await
-        });
-        futures::future::join_all(each).await.into_iter().try_for_each(|removed| removed.map(drop))
-    };
-    // The containers get a moment to end in their own way, which waits for the last process.
-    tokio::time::sleep(Duration::from_millis(300)).await;
+    let engines = docker::traces_in(&home.work(run)).into_iter().map(async |trace| {
+        Engine::connect(trace.endpoint, Limits::default().idle)
+            .await?
+            .reap(run, trace.unfinished_image.as_deref())
+            .await
+    });
     let bury_own = async {
+        // The processes of a `host` run get a moment to end.
+        tokio::time::sleep(Duration::from_millis(300)).await;
         for _ in 0..50 {
             match home.claim(run) {
                 Ok(Some(claim)) => return bury(home, run, claim).await,
@@ -64,8 +67,6 @@ pub async fn reap(home: &Home, run: &str) -> Result<(), Fault> {
         }
         Ok(())
     };
-    let (buried, cleaned) = tokio::join!(bury_own, clean_engines());
-    // The engine may have been making something for the run as it died.
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    buried.and(cleaned).and(clean_engines().await)
+    let (buried, cleaned) = tokio::join!(bury_own, futures::future::join_all(engines));
+    cleaned.into_iter().chain([buried]).collect()
 }

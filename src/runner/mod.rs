@@ -1,6 +1,7 @@
 //! The seam between a run and the place where its phases execute.
 
 pub mod docker;
+pub mod host;
 
 use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
@@ -13,7 +14,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use crate::{
     cancel::Cancel,
     config::{Limits, Rewrite, RunnerKind},
-    devices::Card,
+    devices::{Card, CardId, queue::Claimant},
     event::Events,
     home::Home,
     names::Label,
@@ -40,6 +41,16 @@ pub struct Context {
     pub rewrite: Rewrite,
     /// The process group for helper programs, which ends with the run.
     pub helpers: i32,
+    /// When the run began, which decides who is newer in a concurrency group.
+    pub began: tokio::time::Instant,
+}
+
+impl Context {
+    /// This run as a [`Claimant`], in JSON.
+    fn claim(&self, wants: String, pool: Vec<CardId>) -> String {
+        let claimant = Claimant { run: self.run_id.clone(), about: self.about.clone(), wants, pool };
+        serde_json::to_string(&claimant).expect("a claimant is plain data")
+    }
 }
 
 /// One attempt's hold on a machine.
@@ -52,7 +63,8 @@ pub struct Context {
 pub trait Runner: Send + Sync {
     fn host(&self) -> &HostFacts;
 
-    /// Does what can be done while the sources are still being fetched.
+    /// Does what can be done while the sources are still being fetched. By the end of `start`, older
+    /// runs in the site's concurrency group must have let go.
     async fn prepare(&self, site: &Site) -> Result<(), Outcome>;
 
     /// Makes a pristine workspace from `layers`, which it must not change, and a place to run in.
@@ -68,8 +80,8 @@ pub trait Runner: Send + Sync {
     /// keep every file, and may end the job's processes.
     async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault>;
 
-    /// Gives the cards back once no process can be using them, or leaves the queue for them.
-    async fn release(&self) -> Result<(), Fault>;
+    /// Gives the cards back once no process can be using them, or leaves the queue for them. Says when.
+    async fn release(&self) -> Result<tokio::time::Instant, Fault>;
 
     /// Makes the workspace and the caches writable for a user (by default the job's).
     async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault>;
@@ -179,8 +191,7 @@ impl Process {
 
 pub async fn connect(kind: &RunnerKind, context: Context) -> Result<Arc<dyn Runner>, Fault> {
     match kind {
-        RunnerKind::Docker { address } => {
-            Ok(Arc::new(docker::DockerRunner::connect(address.as_deref(), context).await?))
-        }
+        RunnerKind::Docker(config) => Ok(Arc::new(docker::DockerRunner::connect(config, context).await?)),
+        RunnerKind::Host => Ok(Arc::new(host::HostRunner::new(context))),
     }
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Prints one line: "jobrun", this shell's user and group ids, the capabilities that root would have
+# Sets $jr_greeting to one line: "jobrun", this shell's user and group ids, the capabilities that root would have
 # here, for each of $jr_caches whether this user owns it, and where bash is.
 : "${jr_caches=}"
 
@@ -18,4 +18,5 @@ for jr_cache; do
   if [ -O "$jr_cache" ]; then jr_owned=${jr_owned}y; else jr_owned=${jr_owned}n; fi
 done
 
-echo "jobrun $jr_uid $jr_gid $jr_caps $jr_owned $(command -v bash || { [ -x /bin/bash ] && echo /bin/bash; })"
+# shellcheck disable=SC2034 # for the script that follows
+jr_greeting="jobrun $jr_uid $jr_gid $jr_caps $jr_owned $(command -v bash || { [ -x /bin/bash ] && echo /bin/bash; })"

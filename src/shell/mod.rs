@@ -79,6 +79,12 @@ impl Mark {
         Self(self.0 + serial)
     }
 
+    /// The highest of the series. Any other can be set below it without privileges.
+    #[cfg(target_os = "linux")]
+    pub fn last(self) -> u64 {
+        (self.series() + 1) * Self::SERIALS - 1
+    }
+
     /// The digits that the whole series starts with.
     pub fn series(self) -> u64 {
         self.0 / Self::SERIALS

@@ -1,19 +1,21 @@
 # shellcheck shell=sh
-# Writes a tar of what is in the folders $jr_folders, or nothing if they are empty; then the marker,
-# tar's exit code, and the marker again.
+# Writes three fields, each ended by the marker: a line with the mode and owner of each of $jr_folders;
+# a tar of what is in them, or nothing if they are empty; and tar's exit code.
 : "${jr_folders:?}" "${jr_control:?}" "${jr_fence:?}"
 
 cd / || exit
 eval "set -- $jr_folders"
 jr_count=$#
 for jr_folder; do
+  stat -c '%a %u:%g' "$jr_folder" 2>/dev/null || echo '1777 0:0'
   for jr_path in ".$jr_folder"/* ".$jr_folder"/.[!.]* ".$jr_folder"/..?*; do
     # The scripts and the four files of phases that have ended are named by their marks.
     case $jr_path in ".$jr_control"/[0-9]*.*) continue ;; esac
-    [ ! -e "$jr_path" ] && [ ! -L "$jr_path" ] || set -- "$@" "$jr_path"
+    if [ -e "$jr_path" ] || [ -L "$jr_path" ]; then set -- "$@" "$jr_path"; fi
   done
 done
 shift "$jr_count"
+printf '\001%s' "$jr_fence"
 [ $# = 0 ] || tar -cf - "$@" 2>/dev/null </dev/null
 printf '\001%s%s\001%s' "$jr_fence" $? "$jr_fence"
 read -r _

@@ -55,6 +55,7 @@ jr_supervise() {
   jr_umask=$(umask)
   umask 0
   for jr_name in env path output summary; do true >"$jr_files.$jr_name"; done
+  echo $$ >"$jr_files.group"
   umask "$jr_umask"
   jr_count_memory_kills
   jr_kills_before=$jr_kills

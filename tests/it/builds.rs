@@ -50,6 +50,7 @@ fn a_broken_build_is_the_changes_doing_only_if_it_comes_from_a_source() {
         .ends("failed", 1, "non-zero code")
         .says("\nno such package\n");
     run("context: src/ci, dockerfile: Dockerfile.cpu").faults("image", "non-zero code");
+    assert!(!docker("images -q -f dangling=true -f label=jobrun.build").is_empty(), "its leftovers can be found");
     sandbox.sh("ln -s $PWD/src/ci src/outside");
     run("source: s, context: outside, dockerfile: Dockerfile.cpu").ends("failed", 1, "leads out of the source");
     run("source: t").is_refused("no source named `t`");

@@ -41,6 +41,39 @@ sources: {{s: {{path: src}}}}\ncaches: {{c: /cache}}\nartifacts: [/memory/*]\nph
 }
 
 #[test]
+fn a_user_who_is_not_root_finds_the_next_container_as_they_left_the_last() {
+    let sandbox = Sandbox::unprivileged();
+    let rack = Rack::new(&sandbox);
+    let look = "{ hostname; whoami; stat -c '%a %u' /t /dev/shm; } >>seen; touch /t/$$";
+    for options in ["", "--cap-drop ALL"] {
+        let ran = sandbox.run(&rack.job("count: 1", &format!(
+            "container: {{image: test/full, user: host, options: '--tmpfs /t {options}'}}\nphases:
+  - run: \"{look}\"\n  - {{needs_devices: true, run: \"{look}\"}}\n  - run: \"{look}; sort seen | uniq -c | grep -c ' [36] '; ls /t | wc -l\""
+        )));
+        ran.passes().says("\n3\n3\n").never_says("warning");
+    }
+}
+
+#[test]
+fn a_kill_while_the_files_are_being_saved_leaves_no_image() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let proxy = EngineProxy::start(&sandbox, |_| None);
+    sandbox.job(
+        &rack.job("count: 1", "phases: [{run: head -c 200000000 /dev/zero >/big}, {needs_devices: true, run: x}]"),
+    );
+    let started = sandbox.start("job.yml");
+    eventually("the commit", || proxy.requests().iter().any(|request| request.path.contains("/commit")));
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    started.signal(nix::sys::signal::SIGKILL);
+    let run = started.wait().run;
+    let reaping = || command_lines().iter().any(|line| line.contains(&format!("reap {run}")));
+    eventually("the watchdog", reaping);
+    eventually("the watchdog's end", || !reaping());
+    assert_eq!(sandbox.remains(&run), [""; 0]);
+}
+
+#[test]
 fn a_privileged_container_stays_and_is_told_the_hosts_numbers() {
     if !Engine::shared().starts_privileged() {
         return;

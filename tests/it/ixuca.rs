@@ -65,7 +65,8 @@ impl Paddle {
 
     /// Nothing on an engine that cannot start the container, once it has said why.
     fn run(&self, flags: &str) -> Option<Ran> {
-        let ran = self.sandbox.jobrun(&format!("ixuca --pr 1234 {flags}"));
+        // Runs for one pull request of one repository would cancel each other.
+        let ran = self.sandbox.jobrun(&format!("ixuca --pr 1234 --repo fork{}/Paddle {flags}", unique_seconds()));
         if Engine::shared().starts_privileged() {
             return Some(ran);
         }

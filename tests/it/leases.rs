@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nix::sys::signal::Signal::{SIGINT, SIGKILL};
+use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -59,6 +59,22 @@ fn waiting_has_its_own_limit_and_can_be_cancelled() {
     cancelled.wait_for("waiting for").signal(SIGINT);
     cancelled.finish().ends("cancelled", 130, "SIGINT");
     let_go(&sandbox, holder).passes();
+}
+
+#[test]
+fn a_suspended_waiter_loses_its_place() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let mut holder = sandbox.job(&rack.job("count: all", HOLD)).start("job.yml");
+    holder.wait_for("got ");
+    let mut suspended = sandbox.start("job.yml");
+    suspended.wait_for("waiting for").signal(SIGSTOP);
+    let mut next = sandbox.start("job.yml");
+    next.wait_for(&format!("first run {}", suspended.run_id().unwrap()));
+    let_go(&sandbox, holder).passes();
+    let_go(&sandbox, next).passes();
+    suspended.signal(SIGCONT);
+    suspended.finish().faults("device", "lost its place");
 }
 
 #[test]

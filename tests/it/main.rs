@@ -3,7 +3,9 @@
 //! GitHub and object stores are stand-ins on loopback. Each test has a home of its own, and each
 //! run is checked for having left nothing behind.
 
+mod agents;
 mod artifacts;
+mod behaviour;
 mod bench;
 mod builds;
 mod cards;
@@ -12,6 +14,8 @@ mod cleanup;
 mod containers;
 mod downloads;
 mod each;
+mod engines;
+mod fallback;
 mod faults;
 mod github;
 mod images;
@@ -23,3 +27,4 @@ mod phases;
 mod sources;
 mod support;
 mod vendors;
+mod workflow;

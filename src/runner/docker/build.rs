@@ -8,13 +8,16 @@ use std::{
 
 use bollard::{
     errors::Error,
-    query_parameters::{BuildImageOptions, ListImagesOptions, RemoveImageOptions},
+    query_parameters::{BuildImageOptions, ListImagesOptions, PruneImagesOptions, RemoveImageOptions},
 };
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::{DockerRunner, engine::describe};
+use super::{
+    DockerRunner, Engine,
+    engine::{describe, status},
+};
 use crate::{
     invalid::Invalid,
     outcome::{Fault, FaultKind, Outcome},
@@ -27,6 +30,22 @@ use crate::{
 
 /// How many images are kept for one job and one set of arguments.
 const KEPT: usize = 3;
+
+const BUILD_LABEL: &str = "jobrun.build";
+
+impl Engine {
+    /// Removes the nameless images of builds that broke or were cancelled, once they are `age` old.
+    /// Until then they spare the next try its first steps.
+    pub async fn prune_build_leftovers(&self, age: &str) -> Result<(), Fault> {
+        let filters = [("dangling", "true"), ("label", BUILD_LABEL), ("until", age)]
+            .map(|(key, value)| (key.into(), vec![value.into()]));
+        match self.api.prune_images(Some(PruneImagesOptions { filters: Some(filters.into()) })).await {
+            // Someone else is pruning.
+            Err(error) if status(&error) == Some(409) => Ok(()),
+            pruned => pruned.map(drop).map_err(|error| self.fault("remove what broken builds left", &error)),
+        }
+    }
+}
 
 impl DockerRunner {
     /// Gives the image's id.
@@ -49,6 +68,7 @@ impl DockerRunner {
             bases.push((base, id));
         }
         recipe.dockerfile.pin(&bases);
+        recipe.dockerfile.label(BUILD_LABEL);
         let arguments = format!("{:?}", plan.args.iter().collect::<BTreeMap<_, _>>());
         let family = hex::encode(&Sha256::digest(format!("{} {} {arguments}", plan.family, plan.dockerfile))[..6]);
         let (family, hashed) = (format!("jobrun-build-{family}"), recipe.clone());
@@ -58,6 +78,7 @@ impl DockerRunner {
             events.note(format!("image: {tag} is up to date"));
             return Ok(id);
         }
+        images.engine.prune_build_leftovers("24h").await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
         let began = Instant::now();
         events.note(format!("image: building {tag} from {}", plan.context));
         match self.send_build(container, plan, recipe, &tag).await {

@@ -39,6 +39,9 @@ use crate::{
 /// Holds a [`Claimant`] as JSON.
 const CLAIM_LABEL: &str = "jobrun.claim";
 
+/// Cards are not kept waiting longer than this for a container's files to be saved.
+const SLOW_SAVE: Duration = Duration::from_millis(1500);
+
 pub struct Cards {
     pub pool: Pool,
     pub route: Mutex<Route>,
@@ -142,6 +145,10 @@ impl Ledger for Cards {
         Ok(false)
     }
 
+    async fn renew(&self, life: Duration) {
+        self.ticket().tell(&life.as_secs().to_string()).await;
+    }
+
     async fn survey(&self) -> Result<Vec<Card>, Fault> {
         let mut cards = self.refresh().await?;
         self.workshop.engine.mark_mapped(&self.pool.kind, &mut cards).await?;
@@ -160,13 +167,7 @@ impl DockerRunner {
             pool.require_nodes();
         }
         pool.check_enough(&pool.cards, plan.count)?;
-        let claimant = Claimant {
-            run: context.run_id.clone(),
-            about: context.about.clone(),
-            wants: plan.count.to_string(),
-            pool: ids(&pool.cards),
-        };
-        let claim = (CLAIM_LABEL.to_owned(), serde_json::to_string(&claimant).expect("a claimant is plain data"));
+        let claim = (CLAIM_LABEL.to_owned(), context.claim(plan.count.to_string(), ids(&pool.cards)));
         let lacks_bridge =
             workshop.engine.api.inspect_network("bridge", None).await.is_err_and(|error| status(&error) == Some(404));
         self.cards.get_or_init(|| Cards {
@@ -197,37 +198,69 @@ impl DockerRunner {
         let (plan, confined) =
             (started.site.devices.as_ref().expect("the job wants cards"), started.site.is_confined());
         // Saving the files can be slow, so it comes before the cards do.
-        let saved = if confined { Some(self.save(&started).await?) } else { None };
+        let mut saved = None;
+        if confined {
+            // Whatever cannot be ended now goes with the container.
+            self.end_all_phases().await.ok();
+            saved = Some(self.save(&started).await?);
+        }
         let wish =
             Wish { pool: &ledger.pool, count: plan.count, wait: plan.wait, shunned, events: &self.context.events };
         let (mut cards, since) = (wish.fulfil(ledger).await?, Instant::now());
         *ledger.equipped.lock().unwrap() = true;
+        // The short life of a waiter is over. The run sets the real deadline next.
+        ledger.ticket().tell(&(7 * 24 * 3600).to_string()).await;
         if let Some(saved) = saved {
             self.replace(&started, saved, &cards).await?;
             cards.sort_by_key(|card| card.ordinal);
             (0..).zip(&mut cards).for_each(|(ordinal, card)| card.ordinal = ordinal);
         }
+        if !confined && plan.kind.numbers_by_id() {
+            cards.iter_mut().for_each(|card| card.ordinal = card.id);
+        }
         ledger.hold_with(&self.started().tether, &cards).await?;
         Ok(Lease { cards, confined, since })
     }
 
-    pub(super) async fn give_cards_back(&self) -> Result<(), Fault> {
+    pub(super) async fn give_cards_back(&self) -> Result<Instant, Fault> {
         let (started, ledger) = (self.started(), self.cards.get().expect("the job wants cards"));
-        if *ledger.equipped.lock().unwrap() {
-            if started.site.is_confined() {
-                self.replace(&started, self.save(&started).await?, &[]).await?;
-            } else {
-                self.end_all_phases().await?;
+        let leave = async |also_container: bool| {
+            if also_container {
                 started.tether.rename(self.workshop.new_name("job")).await?;
             }
+            ledger.ticket().rename(self.workshop.new_name("ticket")).await.map(|_| Instant::now())
+        };
+        if !std::mem::take(&mut *ledger.equipped.lock().unwrap()) {
+            return leave(false).await;
         }
-        *ledger.equipped.lock().unwrap() = false;
-        ledger.ticket().rename(self.workshop.new_name("ticket")).await.map(drop)
+        let ended = self.end_all_phases().await;
+        if !started.site.is_confined() {
+            ended?;
+            return leave(true).await;
+        }
+        let mut saving = std::pin::pin!(self.save(&started));
+        let (saved, left) = match tokio::time::timeout(SLOW_SAVE, &mut saving).await {
+            Ok(saved) => (saved, None),
+            // Nothing of the job runs in the old container any more, so its nodes are only mapped.
+            Err(_) if ended.is_ok() && !ledger.pool.kind.exclusive => {
+                let (saved, left) = tokio::join!(saving, leave(true));
+                (saved, Some(left?))
+            }
+            Err(_) => (saving.await, None),
+        };
+        self.replace(&started, saved?, &[]).await?;
+        match left {
+            Some(moment) => Ok(moment),
+            None => leave(false).await,
+        }
     }
 
     /// Ends what any phase left running. A moment's grace lets a driver's client close down in order.
     pub(super) async fn end_all_phases(&self) -> Result<(), Fault> {
         let users = self.users.lock().await.seated();
+        if users.is_empty() {
+            return Ok(());
+        }
         self.end_marked(self.context.marks.series().to_string(), Duration::from_millis(500), &users).await
     }
 }

@@ -18,6 +18,7 @@ pub struct ClientConfig {
     creds_store: Option<String>,
     cred_helpers: HashMap<String, String>,
     proxies: HashMap<String, HashMap<String, String>>,
+    pub current_context: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

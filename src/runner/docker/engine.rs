@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error, models::SystemInfo};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::endpoint::Endpoint;
+use super::{endpoint::Endpoint, transport};
 use crate::{
     outcome::{Fault, FaultKind, root_cause},
     units::show_duration,
@@ -25,15 +25,21 @@ pub struct Engine {
     pub info: SystemInfo,
     /// How long the engine may stay silent before it counts as hung.
     pub patience: Duration,
+    /// When `info` was had.
+    met: Instant,
 }
 
 impl Engine {
     pub async fn connect(endpoint: Endpoint, patience: Duration) -> Result<Self, Fault> {
         let unreachable = |why: String| {
-            let advice = if why.contains("Permission denied") { "; is this user in the group `docker`?" } else { "" };
+            let advice = if endpoint.is_local() && why.contains("Permission denied") {
+                "; is this user in the group `docker`?"
+            } else {
+                ""
+            };
             FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}{advice}", endpoint.address))
         };
-        let api = endpoint.open().map_err(unreachable)?;
+        let api = transport::open(&endpoint, patience).map_err(unreachable)?;
         let greeting = timeout(patience, async { tokio::try_join!(api.version(), api.info()) }).await;
         let greeting = greeting.map_err(|_| unreachable(silence(patience)))?;
         let (version, info) = greeting.map_err(|error| unreachable(describe(&error)))?;
@@ -45,13 +51,21 @@ impl Engine {
             minor,
             info,
             patience,
+            met: Instant::now(),
         })
+    }
+
+    /// What the engine's clock showed at `moment`, in milliseconds. Its clients' clocks may disagree.
+    pub fn clock_at(&self, moment: Instant) -> i64 {
+        let then =
+            self.info.system_time.as_ref().and_then(|time| time.parse().ok()).unwrap_or_else(jiff::Timestamp::now);
+        then.as_millisecond() - (self.met - moment).as_millis() as i64
     }
 
     /// Whether the engine's cards and vendor tools are those that jobrun itself sees.
     pub fn is_on_this_machine(&self) -> bool {
         let here = nix::unistd::gethostname().unwrap_or_default();
-        self.endpoint.is_local() && self.info.name.as_deref().is_some_and(|name| here == name)
+        self.endpoint.is_loopback() && self.info.name.as_deref().is_some_and(|name| here == name)
     }
 
     /// The fault for a call that failed, with whose doing it was.
@@ -92,11 +106,11 @@ impl Engine {
 
     /// Resolves when the engine is dead or hung. One refused connection is not yet proof.
     pub async fn failure(&self) -> Fault {
-        let mut last_seen = tokio::time::Instant::now();
+        let mut last_seen = Instant::now();
         loop {
             sleep(HEARTBEAT).await;
             match self.check().await {
-                Ok(()) => last_seen = tokio::time::Instant::now(),
+                Ok(()) => last_seen = Instant::now(),
                 Err(fault) if last_seen.elapsed() >= HEARTBEAT * 2 => return fault,
                 Err(_) => {}
             }

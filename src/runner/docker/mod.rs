@@ -7,11 +7,13 @@ mod container;
 mod endpoint;
 mod engine;
 mod equip;
+mod group;
 mod image;
 mod probe;
 mod replace;
 mod sweep;
 mod tether;
+mod transport;
 mod users;
 mod workspace;
 
@@ -31,11 +33,12 @@ use futures::StreamExt;
 pub use probe::Lookout;
 use tether::{Tether, Workshop};
 use tokio::{sync::watch, task::JoinHandle};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use users::{Identity, Users};
 
 use super::{Context, Lease, Process, Runner, Seat, Who};
 use crate::{
+    config::DockerConfig,
     devices::Card,
     files, home,
     outcome::{Fault, FaultKind, Outcome},
@@ -48,6 +51,9 @@ const RUN_LABEL: &str = "jobrun.run";
 /// In an attempt's scratch folder: the engine to look on if the run is killed.
 const ENDPOINT_FILE: &str = "engine.json";
 
+/// Beside it: the name of an image that the engine is making, and will finish whatever happens to us.
+const COMMIT_FILE: &str = "commit";
+
 pub struct DockerRunner {
     context: Context,
     workshop: Arc<Workshop>,
@@ -56,9 +62,13 @@ pub struct DockerRunner {
     image: OnceLock<String>,
     /// Present when the job wants cards.
     cards: OnceLock<Cards>,
+    /// What containers that replace the first are called too.
+    first_hostname: OnceLock<String>,
     started: Mutex<Option<Arc<Started>>>,
     users: tokio::sync::Mutex<Users>,
     loss: watch::Sender<Option<Outcome>>,
+    /// Set when the engine is dead or hung, so that there is no point in waiting for it.
+    gone: CancellationToken,
     sweeping: Mutex<Option<JoinHandle<()>>>,
     _heartbeat: AbortOnDropHandle<()>,
 }
@@ -71,9 +81,17 @@ struct Started {
     identity: Identity,
 }
 
-/// The engines that the attempts in a run's work folder used.
-pub fn endpoints_in(work: &Path) -> Vec<Endpoint> {
-    let read = |attempt: PathBuf| serde_json::from_slice(&std::fs::read(attempt.join(ENDPOINT_FILE)).ok()?).ok();
+/// An engine that an attempt used.
+pub struct Trace {
+    pub endpoint: Endpoint,
+    pub unfinished_image: Option<String>,
+}
+
+pub fn traces_in(work: &Path) -> Vec<Trace> {
+    let read = |attempt: PathBuf| {
+        let endpoint = serde_json::from_slice(&std::fs::read(attempt.join(ENDPOINT_FILE)).ok()?).ok()?;
+        Some(Trace { endpoint, unfinished_image: std::fs::read_to_string(attempt.join(COMMIT_FILE)).ok() })
+    };
     (1..)
         .map(|number| home::attempt_folder(work, number))
         .take_while(|folder| folder.exists())
@@ -86,9 +104,8 @@ fn declare(loss: &watch::Sender<Option<Outcome>>, cause: Outcome) {
 }
 
 impl DockerRunner {
-    pub async fn connect(address: Option<&str>, context: Context) -> Result<Self, Fault> {
-        let endpoint = Endpoint::resolve(address).map_err(|why| FaultKind::Engine.because(why))?;
-        let engine = Engine::connect(endpoint, context.limits.idle).await?;
+    pub async fn connect(config: &DockerConfig, context: Context) -> Result<Self, Fault> {
+        let engine = Engine::connect(Endpoint::resolve(config)?, context.limits.idle).await?;
         context.events.note(format!("engine: Docker {} at {}", engine.version, engine.endpoint.address));
         let note = serde_json::to_vec(&engine.endpoint).expect("an endpoint is plain text");
         let noted = files::write_atomically(&context.scratch.join(ENDPOINT_FILE), &note);
@@ -102,10 +119,13 @@ impl DockerRunner {
             arch: engine.info.architecture.clone().unwrap_or_default(),
             cpus: engine.info.ncpu.unwrap_or(1).unsigned_abs() as usize,
         };
-        let loss = watch::Sender::default();
+        let (loss, gone) = (watch::Sender::default(), CancellationToken::new());
         let heartbeat = tokio::spawn({
-            let (engine, loss) = (engine.clone(), loss.clone());
-            async move { declare(&loss, engine.failure().await.into()) }
+            let (engine, loss, gone) = (engine.clone(), loss.clone(), gone.clone());
+            async move {
+                declare(&loss, engine.failure().await.into());
+                gone.cancel();
+            }
         });
         Ok(Self {
             sweeping: Mutex::new(Some(tokio::spawn(sweep_beside(engine.clone(), context.clone())))),
@@ -115,9 +135,11 @@ impl DockerRunner {
             host,
             image: OnceLock::new(),
             cards: OnceLock::new(),
+            first_hostname: OnceLock::new(),
             started: Mutex::default(),
             users: Users::new().into(),
             loss,
+            gone,
             _heartbeat: AbortOnDropHandle::new(heartbeat),
         })
     }
@@ -162,13 +184,9 @@ impl DockerRunner {
         Err(FaultKind::Engine.because("some of the phase's processes could not be ended"))
     }
 
-    /// Resolves if the engine itself is gone, so that there is no point in waiting for it.
-    async fn engine_gone(&self) -> Fault {
-        self.lost().await;
-        match self.workshop.engine.check().await {
-            Ok(()) => self.workshop.engine.failure().await,
-            Err(fault) => fault,
-        }
+    /// Keeps the image's id, and enters the job's concurrency group, which takes an image.
+    async fn settle_on(&self, site: &Site, image: String) -> Result<(), Outcome> {
+        self.join_group(site, self.image.get_or_init(|| image)).await
     }
 }
 
@@ -223,16 +241,14 @@ impl Runner for DockerRunner {
                 Some(build) if build.needs_sources() => return Ok(()),
                 Some(build) => self.build(plan, build, &[]).await?,
             };
-            self.image.get_or_init(|| id);
-            Ok(())
+            self.settle_on(site, id).await
         };
         tokio::try_join!(image, async { Ok(self.find_cards(site).await?) }).map(drop)
     }
 
     async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {
         if let Some(build) = site.container.build.as_ref().filter(|build| build.needs_sources()) {
-            let id = self.build(&site.container, build, layers).await?;
-            self.image.get_or_init(|| id);
+            self.settle_on(site, self.build(&site.container, build, layers).await?).await?;
         }
         let image = self.image.get().expect("the runner was prepared");
         let (tether, ()) = tokio::try_join!(self.start_container(site, image, layers), self.start_ticket(site, image))?;
@@ -256,7 +272,7 @@ impl Runner for DockerRunner {
         self.take_cards(shunned).await
     }
 
-    async fn release(&self) -> Result<(), Fault> {
+    async fn release(&self) -> Result<tokio::time::Instant, Fault> {
         self.give_cards_back().await
     }
 
@@ -318,10 +334,13 @@ impl Runner for DockerRunner {
     }
 
     async fn halt(&self) {
+        // Even a hung engine must find the containers' input closed when it wakes.
         tokio::select! {
+            biased;
             () = self.workshop.release_all() => {}
-            _ = self.lost() => {}
+            () = self.gone.cancelled() => {}
         }
+        self.workshop.abandon().await;
     }
 
     async fn clean(&self) -> Result<(), Fault> {
@@ -333,9 +352,15 @@ impl Runner for DockerRunner {
             futures::future::OptionFuture::from(sweeping).await;
             Ok(())
         };
+        // An engine that was lost may be back by now, and gets one short chance to show it.
+        let mut engine = self.workshop.engine.clone();
+        if self.gone.is_cancelled() {
+            engine.patience = engine.patience.min(Duration::from_secs(1));
+            engine.check().await?;
+        }
         tokio::select! {
             cleaned = cleaning => cleaned,
-            fault = self.engine_gone() => Err(fault),
+            fault = self.workshop.engine.failure() => Err(fault),
         }
     }
 }

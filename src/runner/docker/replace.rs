@@ -12,10 +12,11 @@ use bollard::{
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::{DockerRunner, Started, container::CONTROL, tether::Tether, workspace};
+use super::{COMMIT_FILE, DockerRunner, Started, container::CONTROL, tether::Tether, workspace};
 use crate::{
     devices::Card,
     outcome::Fault,
+    plan::Site,
     runner::{Chunk, Process, Runner},
     shell::{self, Fence, Piece, Program},
 };
@@ -40,7 +41,7 @@ impl DockerRunner {
         Ok(mounts.into_iter().filter_map(volume).collect())
     }
 
-    /// Ends the job's processes, so that the files stand still.
+    /// The job's processes should have been ended, so that the files stand still.
     pub(super) async fn save(&self, started: &Started) -> Result<Saved, Fault> {
         let (site, mut volumes) = (&started.site, self.volumes_of(&started.tether).await?);
         // Those that the job names are mounted by name again anyway.
@@ -51,10 +52,8 @@ impl DockerRunner {
         if self.users.lock().await.seated().is_empty() {
             return Ok(Saved { image: started.image.clone(), volumes, memory: None });
         }
-        // Whatever cannot be ended now goes with the container.
-        self.end_all_phases().await.ok();
         self.remove_stray_nodes(started).await?;
-        let folders = site.container.options.memory_mount_points().chain([CONTROL]);
+        let folders = memory_folders(site);
         let fence = Fence::random();
         let program = Program::new().list("folders", folders).set("control", CONTROL);
         let program = program.set("fence", fence.word()).then(shell::PACK_MEMORY);
@@ -79,11 +78,14 @@ impl DockerRunner {
         if started.site.container.options.host.readonly_rootfs {
             return Ok(started.image.clone());
         }
-        let engine = &self.workshop.engine;
+        let (engine, tag) = (&self.workshop.engine, format!("{:06}", self.workshop.next_serial()));
+        let note = self.context.scratch.join(COMMIT_FILE);
+        // Without this note, a kill leaves the image for the next sweep.
+        std::fs::write(&note, format!("{}:{tag}", self.workshop.prefix)).ok();
         let options = CommitContainerOptions {
             container: Some(started.tether.id.clone()),
             repo: Some(self.workshop.prefix.clone()),
-            tag: Some(format!("{:06}", self.workshop.next_serial())),
+            tag: Some(tag),
             pause: false,
             ..Default::default()
         };
@@ -91,17 +93,26 @@ impl DockerRunner {
         let api = engine.api.clone().with_timeout(std::time::Duration::from_secs(7 * 24 * 3600));
         let committed =
             self.workshop.make(async move { api.commit_container(options, ContainerConfig::default()).await });
-        committed.await.map(|image| image.id).map_err(|error| engine.fault("save the container's files", &error))
+        let committed = committed.await;
+        std::fs::remove_file(note).ok();
+        committed.map(|image| image.id).map_err(|error| engine.fault("save the container's files", &error))
     }
 
     /// The new container starts before the old one ends, which keeps the workspace mounted.
     pub(super) async fn replace(&self, old: &Arc<Started>, saved: Saved, cards: &[Card]) -> Result<(), Fault> {
         let (site, Saved { image, volumes, memory }) = (&old.site, saved);
-        let started =
-            self.start_equipped(site, cards, |options| self.body(site, options, &image, volumes.clone())).await;
+        let started = self.start_equipped(site, cards, |options| {
+            let mut body = self.body(site, options, &image, volumes.clone());
+            let host = &options.host;
+            if host.uts_mode.is_empty() && host.network_mode != "host" && !host.network_mode.starts_with("container:") {
+                body.hostname.get_or_insert(self.first_hostname.get_or_init(|| old.tether.id[..12].into()).clone());
+            }
+            body
+        });
+        let started = started.await;
         let tether = started.map_err(|error| self.workshop.explain(&site.container.image, error))?;
         if let Some(memory) = memory
-            && !carry(memory, &tether, caretaker(old)).await?
+            && !carry(memory, memory_folders(site), &tether, caretaker(old)).await?
         {
             self.context
                 .events
@@ -123,29 +134,50 @@ fn caretaker(started: &Started) -> Option<&'static str> {
     started.identity.root_is_almighty().then_some("0")
 }
 
-/// Pipes the tar that `from` writes into the container `to`. Returns whether nothing was lost.
-async fn carry((mut from, mut fence): (Process, Fence), to: &Tether, user: Option<&str>) -> Result<bool, Fault> {
-    let (mut receiver, mut markers, mut code) = (None::<Process>, 0, Vec::new());
-    while markers < 2 {
-        let mut archive = Vec::new();
+fn memory_folders(site: &Site) -> Vec<&str> {
+    site.container.options.memory_mount_points().chain([CONTROL]).collect()
+}
+
+/// Pipes what `from` writes of `folders` into the container `to`. Returns whether nothing was lost.
+async fn carry(
+    (mut from, mut fence): (Process, Fence),
+    folders: Vec<&str>,
+    to: &Tether,
+    user: Option<&str>,
+) -> Result<bool, Fault> {
+    let receive = async |user, modes: &[u8], has_tar: bool| {
+        let program = Program::new().list("folders", &folders).set("modes", String::from_utf8_lossy(modes));
+        let mut receiver = to.spawn(user, &program.set("has_tar", has_tar).then(shell::UNPACK_MEMORY)).await?;
+        // The shell must have read its program before the tar may follow.
+        receiver.output.next().await;
+        Ok::<_, Fault>(receiver)
+    };
+    let (mut receiver, mut field, mut fields) = (None, 0, [const { Vec::new() }; 3]);
+    while field < fields.len() {
         match from.output.next().await {
             Some(Chunk::Stdout(bytes)) => fence.push(&bytes, |piece| match piece {
-                Piece::Marker => markers += 1,
-                Piece::Bytes(bytes) if markers == 0 => archive.extend_from_slice(bytes),
-                Piece::Bytes(bytes) => code.extend_from_slice(bytes),
+                Piece::Marker => field += 1,
+                Piece::Bytes(bytes) => fields[field.min(2)].extend_from_slice(bytes),
             }),
             Some(Chunk::Stderr(_)) => {}
             None => return Ok(false),
         }
-        if !archive.is_empty() && receiver.is_none() {
-            // The shell must have read its program before the tar may follow.
-            receiver.insert(to.spawn(user, &Program::new().then(shell::UNPACK_MEMORY)).await?).output.next().await;
+        let [modes, archive, _] = &mut fields;
+        // Only root can set the modes, and a root without its powers cannot unpack for others.
+        if field > 0 && receiver.is_none() && (!archive.is_empty() || field > 1) {
+            if user.is_none() || archive.is_empty() {
+                receive(Some("0"), modes, false).await?;
+            }
+            if !archive.is_empty() {
+                receiver = Some(receive(user, modes, true).await?);
+            }
         }
         if let Some(receiver) = &mut receiver {
-            receiver.stdin.write_all(&archive).await.ok();
+            receiver.stdin.write_all(&std::mem::take(archive)).await.ok();
         }
     }
-    let Some(mut receiver) = receiver else { return Ok(code == b"0") };
+    let is_whole = fields[2] == b"0";
+    let Some(mut receiver) = receiver else { return Ok(is_whole) };
     receiver.stdin.shutdown().await.ok();
-    Ok(receiver.finish().await.0.ends_with("done") && code == b"0")
+    Ok(receiver.finish().await.0.ends_with("done") && is_whole)
 }

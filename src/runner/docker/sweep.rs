@@ -18,7 +18,7 @@ use jiff::Timestamp;
 
 use super::{
     RUN_LABEL,
-    engine::{Engine, status},
+    engine::{Engine, describe, status},
 };
 use crate::{home::Home, outcome::Fault};
 
@@ -102,7 +102,13 @@ impl Engine {
                     removed => removed,
                 }
             }
-            Kind::Volume => self.api.remove_volume(&thing.id, None::<RemoveVolumeOptions>).await,
+            Kind::Volume => match self.api.remove_volume(&thing.id, None::<RemoveVolumeOptions>).await {
+                // An engine that died while removing an overlay cannot unmount what is no longer there.
+                Err(error) if describe(&error).contains("umount") && describe(&error).contains("no such file") => {
+                    self.api.remove_volume(&thing.id, Some(RemoveVolumeOptions { force: true })).await
+                }
+                removed => removed,
+            },
             Kind::Image => {
                 // Pruning could take the job's own image too, if that has no name.
                 let options = RemoveImageOptions { noprune: true, ..Default::default() };
@@ -139,6 +145,26 @@ impl Engine {
             things = self.things(Some(run)).await?;
         }
         Ok(count)
+    }
+
+    /// Removes all that a run made which has just died, and all that the engine was still making for it.
+    pub async fn reap(&self, run: &str, unfinished_image: Option<&str>) -> Result<(), Fault> {
+        let appeared = async {
+            while let Some(image) = unfinished_image
+                && self.api.inspect_image(image).await.is_err_and(|error| status(&error) == Some(404))
+            {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        };
+        let first_pass = async {
+            // The containers get a moment to end in their own way, which waits for the last process.
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let removed = self.remove_run(run).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            removed
+        };
+        let (_, removed) = tokio::join!(tokio::time::timeout(Duration::from_secs(300), appeared), first_pass);
+        self.remove_run(run).await.or(removed).map(drop)
     }
 
     /// Removes what dead runs left, and says how many things that was for each.

@@ -33,13 +33,14 @@ use super::{
     engine::{Engine, describe, status},
 };
 use crate::{
-    cancel::Cancel,
+    cancel::{self, Cancel},
     outcome::{Fault, FaultKind},
     runner::{Chunk, Process},
     shell::{self, Program},
 };
 
 const ROLE_LABEL: &str = "jobrun.role";
+pub const MEMBER_ROLE: &str = "member";
 const SHELLS: [&str; 3] = ["/bin/sh", "sh", "bash"];
 
 /// Makes one attempt's containers and volumes, and names them so that they can be found again.
@@ -65,6 +66,7 @@ pub struct Tether {
     pub ended: CancellationToken,
     /// Set when the end is our own doing.
     pub released: CancellationToken,
+    role: String,
     engine: Engine,
     stdin: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
 }
@@ -125,7 +127,7 @@ impl Workshop {
 
     /// Starts a container that only has to be there.
     pub async fn start_idle(&self, role: &str, body: &ContainerCreateBody) -> Result<Arc<Tether>, StartError> {
-        let program = Program::new().set("series", 0).set("shares_pids", false).then("echo ready").then(shell::KEEPER);
+        let program = Program::new().set("series", 0).set("shares_pids", false).then(shell::KEEPER);
         self.start(role, body, &program).await
     }
 
@@ -150,7 +152,16 @@ impl Workshop {
         let greeting = first_line(&mut output).await?;
         let (ended, released) = Default::default();
         let stdin = tokio::sync::Mutex::new(attached.input);
-        let tether = Arc::new(Tether { id, sh, greeting, ended, released, engine: self.engine.clone(), stdin });
+        let tether = Arc::new(Tether {
+            id,
+            sh,
+            greeting,
+            ended,
+            released,
+            role: role.into(),
+            engine: self.engine.clone(),
+            stdin,
+        });
         tokio::spawn(listen(output, tether.ended.clone(), self.cancel.clone()));
         self.started.lock().unwrap().push(tether.clone());
         Ok(tether)
@@ -172,9 +183,21 @@ impl Workshop {
         }
     }
 
+    /// The member of a concurrency group goes last, since a newer run takes that for the end of all.
     pub async fn release_all(&self) {
+        let started = self.started.lock().unwrap().clone();
+        for last in [false, true] {
+            let batch = started.iter().filter(|tether| (tether.role == MEMBER_ROLE) == last);
+            futures::future::join_all(batch.map(|tether| tether.release())).await;
+        }
+    }
+
+    /// Tells every container to end, and waits for none.
+    pub async fn abandon(&self) {
         let started = std::mem::take(&mut *self.started.lock().unwrap());
-        futures::future::join_all(started.iter().map(|tether| tether.release())).await;
+        timeout(Duration::from_millis(200), futures::future::join_all(started.iter().map(|tether| tether.hang_up())))
+            .await
+            .ok();
     }
 
     pub fn explain(&self, image: &str, error: StartError) -> Fault {
@@ -196,10 +219,14 @@ impl Tether {
         send(&mut *self.stdin.lock().await, format!("{line}\n").as_bytes()).await.ok();
     }
 
-    /// Ends the container, and waits a bounded time for its processes to go.
-    pub async fn release(&self) {
+    async fn hang_up(&self) {
         self.released.cancel();
         self.stdin.lock().await.shutdown().await.ok();
+    }
+
+    /// Ends the container, and waits a bounded time for its processes to go.
+    pub async fn release(&self) {
+        self.hang_up().await;
         if timeout(Duration::from_secs(12), self.ended.cancelled()).await.is_err() {
             timeout(self.engine.patience, self.engine.api.kill_container(&self.id, None)).await.ok();
         }
@@ -285,11 +312,15 @@ async fn first_line(output: &mut BoxStream<'static, Chunk>) -> Result<String, St
     Ok(String::from_utf8_lossy(&stdout).trim_end_matches('\n').to_owned())
 }
 
-/// The keeper turns a USR1 into a line, which is how anyone on the engine can cancel this run.
+/// The keeper turns USR1 and USR2 into lines, which is how anyone on the engine can cancel this run.
 async fn listen(mut output: BoxStream<'static, Chunk>, ended: CancellationToken, cancel: Cancel) {
     while let Some(chunk) = output.next().await {
-        if matches!(chunk, Chunk::Stdout(line) if line.starts_with(b"cancel")) {
-            cancel.request("cancelled through the engine, by jobrun cancel or a newer run");
+        match chunk {
+            Chunk::Stdout(line) if line.starts_with(b"cancel") => {
+                cancel.request("cancelled through the engine, by jobrun cancel")
+            }
+            Chunk::Stdout(line) if line.starts_with(b"superseded") => cancel.request(cancel::SUPERSEDED),
+            _ => {}
         }
     }
     ended.cancel();

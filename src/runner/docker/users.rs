@@ -85,8 +85,12 @@ impl DockerRunner {
             None => started.identity.clone(),
             Some(name) => {
                 let program = Program::new().list("caches", started.site.caches.iter().map(|cache| &cache.path));
-                let (said, complaint) =
-                    started.tether.spawn(user, &program.then(shell::IDENTITY)).await?.finish().await;
+                let (said, complaint) = started
+                    .tether
+                    .spawn(user, &program.then(shell::IDENTITY).then(r#"echo "$jr_greeting""#))
+                    .await?
+                    .finish()
+                    .await;
                 let unusable = || FaultKind::Image.because(format!("cannot run as the user {name}: {said}{complaint}"));
                 Identity::parse(&said).ok_or_else(unusable)?
             }

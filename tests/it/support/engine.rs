@@ -104,6 +104,16 @@ impl Engine {
         nix::sys::signal::kill(Pid::from_raw(dockerd.parse().unwrap()), signal).unwrap();
     }
 
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Makes `ssh` know the engine's server, and gives the address that goes through it.
+    pub fn over_ssh(&self, sandbox: &Sandbox) -> String {
+        sandbox.tool("ssh", &format!("exec /usr/bin/ssh -F {} \"$@\"", self.path("ssh/config").display()));
+        format!("ssh://root@127.0.0.1:2222{}", self.socket().display())
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.folder.join("docker.sock")
     }

@@ -29,6 +29,8 @@ pub struct Sandbox {
     env: RefCell<BTreeMap<String, String>>,
     /// A user and group to run jobrun as.
     user: Option<(u32, u32)>,
+    /// A command line to put before jobrun's.
+    wrapper: RefCell<Option<String>>,
     _company: Option<RwLockReadGuard<'static, ()>>,
 }
 
@@ -50,7 +52,7 @@ impl Sandbox {
     pub fn new() -> Self {
         let _company = (!ADMITTED.replace(true)).then(|| MACHINE.read().unwrap_or_else(PoisonError::into_inner));
         let folder = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap();
-        let sandbox = Self { folder, env: RefCell::default(), user: None, _company };
+        let sandbox = Self { folder, env: RefCell::default(), user: None, wrapper: RefCell::default(), _company };
         sandbox.env("PATH", format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()));
         sandbox.env("HOME", sandbox.root().display()).env("TMPDIR", sandbox.root().display());
         sandbox.env("JOBRUN_HOME", sandbox.path("home").display()).env("DOCKER_HOST", Engine::shared().address());
@@ -121,7 +123,20 @@ impl Sandbox {
 
     pub fn command(&self, line: &str) -> Command {
         let own = self.user.map(|_| self.path("jobrun"));
-        self.program(own.as_deref().unwrap_or(Path::new(env!("CARGO_BIN_EXE_jobrun"))), line)
+        let jobrun = own.as_deref().unwrap_or(Path::new(env!("CARGO_BIN_EXE_jobrun")));
+        match self.wrapper.borrow().as_ref().and_then(|wrapper| wrapper.split_once(' ')) {
+            Some((program, flags)) => self.program(program.as_ref(), &format!("{flags} {} {line}", jobrun.display())),
+            None => self.program(jobrun, line),
+        }
+    }
+
+    /// Runs jobrun through a program that ends by replacing itself with it.
+    pub fn through(&self, wrapper: &str) {
+        self.wrapper.replace(Some(wrapper.into()));
+    }
+
+    pub fn is_wrapped(&self) -> bool {
+        self.wrapper.borrow().is_some()
     }
 
     /// Any program, in the surroundings that jobrun would get.

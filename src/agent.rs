@@ -1,0 +1,133 @@
+//! The CI agent that jobrun runs under, if any, and what it says of the run.
+
+use serde_json::Value;
+
+use crate::{
+    environment::variable,
+    invalid::Invalid,
+    names::{Repo, Sha},
+    origin::Origin,
+};
+
+const MOST_EVENT_BYTES: u64 = 32 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Agent {
+    GitHub,
+    GitLab,
+    Buildkite,
+}
+
+impl Agent {
+    pub fn detect() -> Option<Self> {
+        let all = [("GITHUB_ACTIONS", Self::GitHub), ("GITLAB_CI", Self::GitLab), ("BUILDKITE", Self::Buildkite)];
+        all.into_iter().find(|(name, _)| variable(name).is_some_and(|value| value == "true")).map(|(_, agent)| agent)
+    }
+}
+
+/// The payload of the event that started GitHub's workflow. It is null anywhere else.
+fn event() -> Result<Value, Invalid> {
+    let Some(path) = variable("GITHUB_EVENT_PATH").filter(|_| Agent::detect() == Some(Agent::GitHub)) else {
+        return Ok(Value::Null);
+    };
+    let text = Origin::Disk(path.into())
+        .read_up_to(MOST_EVENT_BYTES)
+        .map_err(|error| error.help("GITHUB_EVENT_PATH names it"))?;
+    let text = if text.trim().is_empty() { "null" } else { &text };
+    serde_json::from_str(text)
+        .map_err(|error| Invalid::new(format!("the file in GITHUB_EVENT_PATH is not JSON: {error}")))
+}
+
+/// Text in the event that anyone can choose.
+pub fn outside_text() -> Vec<String> {
+    let event = event().unwrap_or_default();
+    let places = [
+        "/pull_request/title",
+        "/pull_request/body",
+        "/pull_request/head/ref",
+        "/issue/title",
+        "/comment/body",
+        "/ref",
+    ];
+    places
+        .iter()
+        .filter_map(|place| event.pointer(place)?.as_str())
+        .map(str::to_owned)
+        .chain(variable("GITHUB_HEAD_REF"))
+        .collect()
+}
+
+/// The page of the agent's own run.
+pub fn run_url() -> Option<String> {
+    match Agent::detect()? {
+        Agent::GitHub => Some(format!(
+            "{}/{}/actions/runs/{}",
+            variable("GITHUB_SERVER_URL")?,
+            variable("GITHUB_REPOSITORY")?,
+            variable("GITHUB_RUN_ID")?
+        )),
+        Agent::GitLab => variable("CI_JOB_URL"),
+        Agent::Buildkite => variable("BUILDKITE_BUILD_URL"),
+    }
+}
+
+/// What a run is about.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Trigger {
+    pub repo: Option<Repo>,
+    pub pr: Option<u64>,
+    pub sha: Option<Sha>,
+}
+
+impl Trigger {
+    /// Fills in `given` from GitHub's event, as far as the two are about the same thing.
+    pub fn under(given: Self) -> Result<Self, Invalid> {
+        if Agent::detect() != Some(Agent::GitHub) {
+            return Ok(given);
+        }
+        let event = event()?;
+        let repo = variable("GITHUB_REPOSITORY").or(event["repository"]["full_name"].as_str().map(str::to_owned));
+        let commented = event["issue"]["number"].as_u64().filter(|_| event["issue"]["pull_request"].is_object());
+        // The payload can be empty for a pull request from a fork.
+        let in_ref = || variable("GITHUB_REF")?.strip_prefix("refs/pull/")?.split('/').next()?.parse().ok();
+        let pr = event["pull_request"]["number"].as_u64().or(commented).or_else(in_ref);
+        // For a pull request, GITHUB_SHA is a merge commit that its author never made.
+        let sha = if pr.is_some() {
+            event["pull_request"]["head"]["sha"].as_str().map(str::to_owned)
+        } else {
+            variable("GITHUB_SHA")
+        };
+        Ok(given.or(Self {
+            repo: repo.and_then(|repo| repo.parse().ok()),
+            pr,
+            sha: sha.and_then(|sha| sha.parse().ok()),
+        }))
+    }
+
+    fn or(self, event: Self) -> Self {
+        if self.repo.as_ref().zip(event.repo.as_ref()).is_some_and(|(ours, theirs)| !ours.eq_ignore_ascii_case(theirs))
+        {
+            return self;
+        }
+        let is_same_change = self.pr.is_none() || self.pr == event.pr;
+        Self {
+            repo: self.repo.or(event.repo),
+            pr: self.pr.or(event.pr),
+            sha: self.sha.or(event.sha.filter(|_| is_same_change)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_event_fills_in_only_what_is_about_the_same_change() {
+        let trigger = |repo: &str, pr, sha: &str| Trigger { repo: repo.parse().ok(), pr, sha: sha.parse().ok() };
+        let event = trigger("o/r", Some(1), "abcd");
+        assert_eq!(Trigger::default().or(event.clone()), event);
+        assert_eq!(trigger("", Some(2), "").or(event.clone()), trigger("o/r", Some(2), ""));
+        assert_eq!(trigger("o/other", None, "").or(event), trigger("o/other", None, ""));
+    }
+}

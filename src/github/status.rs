@@ -1,0 +1,42 @@
+//! A commit's status, which is how a run outside GitHub's own agents shows on a pull request.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Api;
+use crate::{
+    event::Events,
+    names::Repo,
+    outcome::{Fault, Status},
+};
+
+const LONGEST_DESCRIPTION: usize = 140;
+
+pub struct CommitStatus {
+    pub repo: Repo,
+    pub sha: String,
+    pub context: String,
+    pub url: Option<String>,
+    pub idle: Duration,
+    pub events: Events,
+}
+
+impl CommitStatus {
+    /// No status means pending.
+    pub async fn post(&self, status: Option<Status>, description: &str) -> Result<(), Fault> {
+        let state = match status {
+            None => "pending",
+            Some(Status::Passed | Status::Skipped) => "success",
+            Some(Status::Failed | Status::TimedOut) => "failure",
+            Some(Status::Fault | Status::Cancelled) => "error",
+        };
+        // GitHub refuses characters of four bytes here.
+        let description = self.events.secrets.mask(description);
+        let description: String =
+            description.chars().filter(|c| c.len_utf8() < 4 && !c.is_control()).take(LONGEST_DESCRIPTION).collect();
+        let body = json!({"state": state, "context": self.context, "description": description, "target_url": self.url});
+        // A new client each time, since an outage at the start says nothing about the end.
+        Api::new(&self.repo, self.idle, self.events.clone()).post(&format!("statuses/{}", self.sha), &body).await
+    }
+}

@@ -1,0 +1,116 @@
+//! What a run leaves for GitHub Actions: annotations, the step's outputs, and its summary.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+};
+
+use indexmap::IndexMap;
+
+use super::{plain, summary};
+use crate::{agent::Agent, environment::variable, outcome::EXIT_USAGE, result::RunResult};
+
+/// GitHub drops a larger summary whole.
+const MOST_SUMMARY: u64 = 1 << 20;
+const LONGEST_ANNOTATION: usize = 4000;
+const MOST_WARNINGS: usize = 8;
+
+/// Text as the data of a workflow command.
+pub fn escape(text: &str) -> String {
+    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+}
+
+fn annotation(level: &str, title: &str, lines: &[String]) -> String {
+    let title = escape(&plain(title)).replace(':', "%3A").replace(',', "%2C");
+    let mut lines: Vec<String> = lines.iter().map(|line| plain(line)).collect();
+    // GitHub cuts off the end, which is what matters most.
+    while lines.len() > 2 && lines.join("\n").len() > LONGEST_ANNOTATION {
+        lines.remove(1);
+    }
+    format!("::{level} title={title}::{}\n", escape(&lines.join("\n")))
+}
+
+pub fn annotations(result: &RunResult) -> String {
+    let warnings = result.warnings.iter().take(MOST_WARNINGS);
+    let mut text: String =
+        warnings.map(|warning| annotation("warning", &result.job, std::slice::from_ref(warning))).collect();
+    if result.exit_code != 0 {
+        let last_lines = result.culprit().into_iter().flat_map(|phase| phase.last_lines.clone());
+        let lines: Vec<String> = [summary::headline(result)].into_iter().chain(last_lines).collect();
+        text += &annotation("error", &format!("{} {}", result.job, result.status), &lines);
+    }
+    text
+}
+
+fn step_file(name: &str) -> io::Result<Option<File>> {
+    let path = variable(name).filter(|_| Agent::detect() == Some(Agent::GitHub));
+    path.map(|path| File::options().append(true).create(true).open(path)).transpose()
+}
+
+fn write_outputs(outputs: &IndexMap<&str, String>) -> io::Result<()> {
+    let Some(mut file) = step_file("GITHUB_OUTPUT")? else { return Ok(()) };
+    let end = format!("jobrun-{:032x}", fastrand::u128(..));
+    let entry = |(name, value): (&&str, &String)| match value.contains(['\n', '\r']) {
+        true => format!("{name}<<{end}\n{value}\n{end}\n"),
+        false => format!("{name}={value}\n"),
+    };
+    file.write_all(outputs.iter().map(entry).collect::<String>().as_bytes())
+}
+
+/// Does nothing outside GitHub Actions. `written` is the Markdown that the phases wrote.
+pub fn conclude(result: &RunResult, written: &str) -> io::Result<()> {
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let from_phases = result.phases.iter().flat_map(|phase| &phase.outputs).filter(|(name, _)| is_name(name));
+    let mut outputs: IndexMap<&str, String> = from_phases.map(|(name, value)| (name.as_str(), value.clone())).collect();
+    let own = [
+        ("outputs", serde_json::json!(outputs).to_string()),
+        ("status", result.status.to_string()),
+        ("fault", result.fault.map(|kind| kind.to_string()).unwrap_or_default()),
+        ("exit_code", result.exit_code.to_string()),
+        ("reason", plain(result.reason.as_deref().unwrap_or_default())),
+        ("run", result.run.clone()),
+    ];
+    // GitHub ignores letter case in these names, and a phase must not overrule the verdict.
+    outputs.retain(|name, _| own.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name)));
+    outputs.extend(own);
+    write_outputs(&outputs)?;
+    let Some(mut file) = step_file("GITHUB_STEP_SUMMARY")? else { return Ok(()) };
+    let (text, room) = (markdown(result, written), MOST_SUMMARY.saturating_sub(file.metadata()?.len()));
+    file.write_all(&text.as_bytes()[..text.floor_char_boundary(room as usize)])
+}
+
+/// Tells the workflow that no run was started, and that no other machine would do better.
+pub fn refusal(message: &str) {
+    if Agent::detect() == Some(Agent::GitHub) {
+        io::stdout().write_all(annotation("error", "jobrun", &[message.to_owned()]).as_bytes()).ok();
+        write_outputs(&IndexMap::from([("exit_code", EXIT_USAGE.to_string()), ("reason", plain(message))])).ok();
+    }
+}
+
+/// Text that Markdown shows as it is.
+fn literal(text: &str) -> String {
+    let escaped =
+        |c: char| if r"\`*_[]<>|&~#!@:$".contains(c) { format!("&#{};", u32::from(c)) } else { c.to_string() };
+    text.chars().map(escaped).collect()
+}
+
+fn markdown(result: &RunResult, written: &str) -> String {
+    let mut parts = vec![format!("### {}", literal(&summary::headline(result)))];
+    if !result.phases.is_empty() {
+        let rows = summary::rows(result)
+            .into_iter()
+            .map(|row| format!("\n| {} |", row.map(|cell| literal(&cell)).join(" | ")));
+        parts.push(format!("| phase | status | time | |\n|---|---|--:|---|{}", rows.collect::<String>()));
+    }
+    let warnings = result.warnings.iter().map(|warning| format!("warning: {}", plain(warning)));
+    let remarks = summary::notable_items(result).into_iter().chain(summary::cards(result)).chain(warnings);
+    parts.push(remarks.map(|remark| format!("- {}\n", literal(&remark))).collect());
+    if let Some(phase) = result.culprit().filter(|phase| !phase.last_lines.is_empty()) {
+        parts.push(format!(
+            "<pre>{}</pre>",
+            phase.last_lines.iter().map(|line| literal(&plain(line))).collect::<Vec<_>>().join("\n")
+        ));
+    }
+    parts.push(written.to_owned());
+    parts.iter().filter(|part| !part.is_empty()).map(|part| format!("{}\n\n", part.trim_end())).collect()
+}

@@ -1,0 +1,60 @@
+//! Folds each phase in a CI agent's log.
+
+use super::{actions, commands::Commands, plain};
+use crate::{agent::Agent, event::Event, outcome::Status};
+
+pub struct Sections {
+    agent: Agent,
+    commands: Commands,
+    count: usize,
+}
+
+impl Sections {
+    pub fn new(agent: Agent) -> Self {
+        Self { agent, commands: Commands::default(), count: 0 }
+    }
+
+    pub fn distrust(&mut self, texts: &[String]) {
+        self.commands.distrust(texts);
+    }
+
+    /// `text` is the event as any console would show it. It starts with a line break if one is due.
+    pub fn frame(&mut self, event: Event<'_>, text: &[u8]) -> Vec<u8> {
+        let mut framed = Vec::new();
+        if self.agent == Agent::GitHub {
+            if let Event::Output(_) = event {
+                self.commands.pass(text, &mut framed);
+                return framed;
+            } else if text.is_empty() {
+                return framed;
+            }
+            self.commands.end_line(&mut framed);
+        }
+        let (line_break, text) =
+            text.split_at(usize::from(text.starts_with(b"\n") && !matches!(event, Event::Output(_))));
+        let (before, after) = self.marks(event);
+        [&framed, line_break, before.as_bytes(), text, after.as_bytes()].concat()
+    }
+
+    /// What goes before an event's text, and after it.
+    fn marks(&mut self, event: Event<'_>) -> (String, String) {
+        let (now, none) = (jiff::Timestamp::now().as_second(), String::new());
+        self.count += usize::from(matches!(event, Event::PhaseStarted { .. }));
+        let section = |edge: &str| format!("\x1b[0Ksection_{edge}:{now}:phase_{}", self.count);
+        match (self.agent, event) {
+            (Agent::GitHub, Event::PhaseStarted { name }) => (self.commands.open(name), none),
+            (Agent::GitHub, Event::PhaseEnded { .. }) => (self.commands.close(), none),
+            (Agent::GitHub, Event::Finished { result, .. }) => (self.commands.close(), actions::annotations(result)),
+            (Agent::GitLab, Event::PhaseStarted { name }) => {
+                (format!("{}[collapsed=true]\r\x1b[0K{}\n", section("start"), plain(name)), none)
+            }
+            (Agent::GitLab, Event::PhaseEnded { .. }) => (format!("{}\r\x1b[0K\n", section("end")), none),
+            (Agent::Buildkite, Event::PhaseStarted { name }) => (format!("--- {}\n", plain(name)), none),
+            (Agent::Buildkite, Event::PhaseEnded { status, .. }) if status != Status::Passed => {
+                (none, "^^^ +++\n".into())
+            }
+            (Agent::Buildkite, Event::Finished { .. }) => ("+++ Summary\n".into(), none),
+            _ => (none.clone(), none),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Tries the runners in order, until one gives a verdict that another could not change.
+
+use std::fs;
+
+use tokio::time::Instant;
+
+use super::{Run, clock::Slack};
+use crate::{
+    config::NamedRunner,
+    environment::variable,
+    files, home,
+    outcome::{FaultKind, Outcome},
+    result::AttemptResult,
+    runner::{self, Context},
+    shell::Mark,
+    units::seconds,
+};
+
+impl Run {
+    pub(super) async fn attempts(&self) -> Outcome {
+        if let Err(fault) = home::check_room(&self.home.state, self.plan.config.limits.min_free) {
+            return fault.into();
+        }
+        for name in self.plan.job.all_secrets().filter(|name| variable(name).is_none()) {
+            self.events.warn(format!("the secret {name} is not set"));
+        }
+        let (mut able, mut objections) = (Vec::new(), Vec::new());
+        for runner in &self.plan.runners {
+            match self.plan.objection(runner) {
+                None => able.push(runner),
+                Some(fault) => objections.push(fault.reason),
+            }
+        }
+        let mut outcome = FaultKind::Device.because(objections.join("; ")).into();
+        if !able.is_empty() {
+            objections.iter().for_each(|reason| self.events.note(format!("passing over a runner: {reason}")));
+        }
+        for (index, runner) in able.iter().enumerate() {
+            let began = Instant::now();
+            outcome = self.attempt(runner, index + 1).await;
+            let attempt = AttemptResult {
+                runner: runner.name.clone(),
+                status: outcome.status(),
+                fault: outcome.fault(),
+                reason: outcome.reason().map(str::to_owned),
+                start: self.offset(began),
+                seconds: seconds(began.elapsed()),
+                phases: Vec::new(),
+            };
+            self.update(|result| result.attempts.push(attempt));
+            let Some(next) = able.get(index + 1).filter(|_| self.could_go_better(&outcome)) else { break };
+            let kind = outcome.fault().map(|kind| format!(" ({kind})")).unwrap_or_default();
+            let (status, reason) = (outcome.status(), outcome.reason().unwrap_or_default());
+            self.events
+                .warn(format!("runner {}: {status}{kind}: {reason}; falling back to {}", runner.name, next.name));
+        }
+        outcome
+    }
+
+    /// Sources and GitHub are asked from this machine, whichever the runner.
+    fn could_go_better(&self, outcome: &Outcome) -> bool {
+        match outcome {
+            Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github),
+            Outcome::Failed { .. } | Outcome::TimedOut(_) => {
+                self.plan.request.fall_back_on_failure && !self.result.lock().unwrap().phases.is_empty()
+            }
+            Outcome::Passed | Outcome::Skipped(_) | Outcome::Cancelled(_) => false,
+        }
+    }
+
+    async fn attempt(&self, named: &NamedRunner, number: usize) -> Outcome {
+        self.events.note(format!("runner: {}", named.name));
+        self.clock.restart();
+        let context = Context {
+            run_id: self.plan.run_id.clone(),
+            home: self.home.clone(),
+            scratch: home::attempt_folder(&self.home.work(&self.plan.run_id), number),
+            events: self.events.clone(),
+            cancel: self.cancel.clone(),
+            limits: self.plan.config.limits,
+            marks: Mark::random(),
+            about: self.plan.about(),
+            rewrite: self.plan.config.rewrite.clone(),
+            helpers: self.helpers,
+            began: self.began,
+        };
+        let connecting = async {
+            fs::create_dir(&context.scratch)
+                .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+            Ok(runner::connect(&named.config.kind, context.clone()).await?)
+        };
+        let runner = match self.guarded(None, Slack::NONE, connecting).await {
+            Ok(runner) => runner,
+            Err(outcome) => return outcome,
+        };
+        self.runners.lock().unwrap().push(runner.clone());
+        self.attempt_on(named, runner, &context).await
+    }
+
+    /// Makes room for a new attempt's phases. Until now, an earlier one's were the best that there was.
+    pub(super) fn set_earlier_attempt_aside(&self) {
+        self.summary.lock().unwrap().clear();
+        self.update(|result| {
+            let ran = |attempt: &AttemptResult| result.phases.iter().any(|phase| phase.start >= attempt.start);
+            let index = result.attempts.iter().rposition(ran).unwrap_or_default();
+            if let Some(attempt) = result.attempts.get_mut(index) {
+                attempt.phases = std::mem::take(&mut result.phases);
+            }
+            for name in result.artifacts.drain(..) {
+                let (from, to) = (
+                    self.artifacts.join(&name),
+                    self.record.folder.join(format!("artifacts-{}", index + 1)).join(&name),
+                );
+                let moved = fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| fs::rename(&from, &to));
+                moved.or_else(|_| fs::copy(&from, &to).map(drop)).and(files::remove(&from)).ok();
+            }
+            result.devices.clear();
+        });
+    }
+}

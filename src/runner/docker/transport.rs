@@ -1,0 +1,150 @@
+//! Connections to an engine: a unix socket, TCP with or without TLS, or ssh.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    path::Path,
+    process::Stdio,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error};
+use hyper_util::{
+    client::legacy::{
+        Client,
+        connect::{Connect, HttpConnector},
+    },
+    rt::{TokioExecutor, TokioIo},
+};
+use reqwest::Url;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio::net::UnixStream;
+
+use super::endpoint::Endpoint;
+use crate::shell::quote;
+
+/// For a call that makes or removes something on a busy engine. A hung one is noticed far sooner.
+const CALL_SECONDS: u64 = 600;
+
+/// What a helper program last complained of.
+type Complaint = Arc<Mutex<Option<String>>>;
+
+pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Docker, String> {
+    if endpoint.is_local() {
+        return Docker::connect_with_unix(&endpoint.address, CALL_SECONDS, API_DEFAULT_VERSION)
+            .map_err(|error| error.to_string());
+    }
+    let url = Url::parse(&endpoint.address).map_err(|error| error.to_string())?;
+    let host = url.host_str().filter(|host| !host.starts_with('-')).ok_or("the address has no host")?;
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    // A phase may be silent for longer than a firewall remembers a connection.
+    tcp.set_keepalive(Some(Duration::from_secs(30)));
+    match (url.scheme(), &endpoint.tls) {
+        ("tcp", None) => through(tcp, format!("http://{host}:{}", url.port().unwrap_or(2375)), None),
+        ("tcp", Some(tls)) => {
+            let tls = hyper_rustls::HttpsConnector::from((tcp, tls_config(&tls.folder)?));
+            through(tls, format!("https://{host}:{}", url.port().unwrap_or(2376)), None)
+        }
+        ("ssh", _) => {
+            let (arguments, complaint) = (ssh_arguments(&url, host, patience)?, Complaint::default());
+            let heard = complaint.clone();
+            let dial =
+                tower::service_fn(move |_| std::future::ready(dial(&arguments, heard.clone()).map(TokioIo::new)));
+            through(dial, "http://docker".into(), Some(complaint))
+        }
+        _ => Err("the address must start with unix://, tcp:// or ssh://".into()),
+    }
+}
+
+fn through(
+    connector: impl Connect + Clone + Send + Sync + 'static,
+    base: String,
+    complaint: Option<Complaint>,
+) -> Result<Docker, String> {
+    let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(3).build(connector);
+    let send = move |request: BollardRequest| {
+        let (response, complaint) = (client.request(request), complaint.clone());
+        async move {
+            match (response.await, complaint) {
+                (Err(error), Some(complaint)) => {
+                    // ssh says why as it exits, a moment after its connection has closed.
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    let said = complaint.lock().unwrap().clone();
+                    Err(said.map_or(Error::from(error), |said| io::Error::other(said).into()))
+                }
+                (response, _) => Ok(response?),
+            }
+        }
+    };
+    Docker::connect_with_custom_transport(send, Some(base), CALL_SECONDS, API_DEFAULT_VERSION)
+        .map_err(|error| error.to_string())
+}
+
+/// The engine is always verified, and against its own authority alone.
+fn tls_config(folder: &Path) -> Result<rustls::ClientConfig, String> {
+    let unreadable =
+        |name: &str, why: &dyn std::fmt::Display| format!("cannot read {}: {why}", folder.join(name).display());
+    let certificates = |name: &str| {
+        let all = CertificateDer::pem_file_iter(folder.join(name)).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        all.map_err(|error| unreadable(name, &error))
+    };
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(certificates("ca.pem")?);
+    let builder = rustls::ClientConfig::builder_with_provider(crate::http::cryptography().into())
+        .with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| error.to_string())?.with_root_certificates(roots);
+    if !folder.join("cert.pem").exists() {
+        return Ok(builder.with_no_client_auth());
+    }
+    let key = PrivateKeyDer::from_pem_file(folder.join("key.pem")).map_err(|error| unreadable("key.pem", &error))?;
+    // Docker's own guide makes version 1 certificates with some OpenSSLs, which `with_client_auth_cert` refuses.
+    let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|error| unreadable("key.pem", &error))?;
+    let identity = rustls::sign::CertifiedKey::new(certificates("cert.pem")?, key);
+    Ok(builder.with_client_cert_resolver(Arc::new(rustls::sign::SingleCertAndKey::from(identity))))
+}
+
+fn ssh_arguments(url: &Url, host: &str, patience: Duration) -> Result<Vec<String>, String> {
+    if url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+        return Err("an ssh address cannot have a password, a query or a fragment".into());
+    }
+    let options = [
+        "BatchMode=yes".to_owned(),
+        format!("ConnectTimeout={}", patience.as_secs().max(1)),
+        "ServerAliveInterval=15".into(),
+        // Every phase is a connection, so they share one login. It ends by itself after the last.
+        "ControlMaster=auto".into(),
+        "ControlPersist=2".into(),
+        format!("ControlPath=/tmp/jobrun-ssh-{:032x}", fastrand::u128(..)),
+    ];
+    let mut arguments: Vec<String> = options.iter().map(|option| format!("-o{option}")).collect();
+    let user = percent_encoding::percent_decode_str(url.username()).decode_utf8_lossy();
+    arguments.extend((!user.is_empty()).then(|| format!("-l{user}")));
+    arguments.extend(url.port().map(|port| format!("-p{port}")));
+    arguments.extend(["-T", "--", host.trim_matches(['[', ']']), "docker"].map(str::to_owned));
+    arguments.extend((url.path().len() > 1).then(|| quote(&format!("--host=unix://{}", url.path()))));
+    Ok([arguments, vec!["system".into(), "dial-stdio".into()]].concat())
+}
+
+/// ssh gets one end of a socket, so it learns of jobrun's end, and of a half-close, as an engine would.
+fn dial(arguments: &[String], complaint: Complaint) -> io::Result<UnixStream> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let mut command = tokio::process::Command::new("ssh");
+    command
+        .args(arguments)
+        .stdin(OwnedFd::from(theirs.try_clone()?))
+        .stdout(OwnedFd::from(theirs))
+        .stderr(Stdio::piped());
+    // Ctrl-C, and GitHub's sweep of a job's processes, must leave the way open for the cleanup.
+    let child = command.process_group(0).env_remove("RUNNER_TRACKING_ID").spawn();
+    let child = child.map_err(|error| io::Error::other(format!("cannot run ssh: {error}")))?;
+    tokio::spawn(async move {
+        let failed = child.wait_with_output().await.ok().filter(|output| !output.status.success())?;
+        *complaint.lock().unwrap() = String::from_utf8_lossy(&failed.stderr).lines().last().map(str::to_owned);
+        Some(())
+    });
+    ours.set_nonblocking(true)?;
+    UnixStream::from_std(ours)
+}

@@ -1,0 +1,152 @@
+//! Starts local shells, and ends them and all that they start.
+//!
+//! Where the kernel shows marks, a process is known by its mark. Elsewhere, as on macOS, it is known by
+//! its process group, which `setsid` escapes. A *keeper* shell does the ending when jobrun cannot.
+
+use std::{
+    fs::File,
+    io,
+    os::unix::process::ExitStatusExt,
+    process::Stdio,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{FutureExt, StreamExt};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{ChildStdin, Command},
+    time::sleep,
+};
+use tokio_util::{io::ReaderStream, sync::CancellationToken};
+
+use crate::{
+    runner::{Chunk, Process},
+    shell::{self, Mark, Program},
+};
+
+pub struct Processes {
+    marks: Mark,
+    by_mark: bool,
+    keeper: tokio::sync::Mutex<Option<ChildStdin>>,
+    pub keeper_ended: CancellationToken,
+    /// The process groups that we started and that still have members, unless marks are used.
+    groups: Mutex<Vec<Pid>>,
+}
+
+/// A job that runs jobrun has used the mark already.
+fn marks_work() -> bool {
+    let limits = std::fs::read_to_string("/proc/self/limits").unwrap_or_default();
+    limits.lines().any(|line| line.split_whitespace().eq(["Max", "file", "locks", "unlimited", "unlimited", "locks"]))
+}
+
+/// A shell in a session of its own, with nothing of jobrun's environment but `PATH` and `HOME`.
+/// With `mark`, it bears the series' mark before it runs anything.
+#[allow(unsafe_code)]
+fn sh(mark: Option<Mark>) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.arg("-s").env_clear().current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    let prepare = move || {
+        #[cfg(target_os = "linux")]
+        if let Some(mark) = mark {
+            nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_LOCKS, mark.last(), mark.last())?;
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = mark;
+        Ok(nix::unistd::setsid().map(drop)?)
+    };
+    // SAFETY: between fork and exec, `prepare` makes two system calls and allocates nothing.
+    unsafe { command.pre_exec(prepare) };
+    command
+}
+
+impl Processes {
+    /// The keeper holds `lock` open, so that it lasts until the job's processes are gone.
+    pub async fn start(marks: Mark, lock: Option<&File>) -> io::Result<Arc<Self>> {
+        let by_mark = marks_work();
+        let program = Program::new().set("series", marks.series()).set("shares_pids", by_mark);
+        let mut keeper =
+            sh(None).stderr(lock.map_or(Ok(Stdio::null()), |lock| lock.try_clone().map(Stdio::from))?).spawn()?;
+        let (mut stdin, mut stdout) = keeper.stdin.take().zip(keeper.stdout.take()).expect("both are piped");
+        stdin.write_all(program.then(shell::MARKED).then(shell::KEEPER).text().as_bytes()).await?;
+        stdout.read_u8().await?;
+        let keeper_ended = CancellationToken::new();
+        let guard = keeper_ended.clone().drop_guard();
+        tokio::spawn(async move { (keeper.wait().await, stdout, guard).0 });
+        Ok(Arc::new(Self { marks, by_mark, keeper: Some(stdin).into(), keeper_ended, groups: Mutex::default() }))
+    }
+
+    pub async fn tell_keeper(&self, line: String) {
+        if let Some(stdin) = &mut *self.keeper.lock().await {
+            stdin.write_all(format!("{line}\n").as_bytes()).await.ok();
+        }
+    }
+
+    async fn change_groups(&self, change: impl FnOnce(&mut Vec<Pid>)) {
+        change(&mut self.groups.lock().unwrap());
+        let line = self.groups.lock().unwrap().iter().map(|group| format!(" {group}")).collect::<String>();
+        self.tell_keeper(format!("={line}")).await;
+    }
+
+    pub async fn shell(self: &Arc<Self>) -> io::Result<Process> {
+        let mut child = sh(self.by_mark.then_some(self.marks)).spawn()?;
+        let group = child.id().filter(|_| !self.by_mark).map(|id| Pid::from_raw(id.cast_signed()));
+        if let Some(group) = group {
+            self.change_groups(|groups| groups.push(group)).await;
+        }
+        let (stdin, (stdout, stderr)) =
+            child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())).expect("all are piped");
+        let stdout =
+            ReaderStream::with_capacity(stdout, 64 << 10).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default()));
+        let stderr = ReaderStream::new(stderr).map(|bytes| Chunk::Stderr(bytes.unwrap_or_default()));
+        let (own, (sender, exit_code)) = (self.clone(), tokio::sync::oneshot::channel());
+        tokio::spawn(async move {
+            let status = child.wait().await.ok()?;
+            sender.send(status.code().or(status.signal().map(|signal| 128 + signal))? as u8).ok();
+            // Once the group is empty, its id may become another's.
+            while killpg(group?, None).is_ok() {
+                sleep(Duration::from_millis(50)).await;
+            }
+            own.change_groups(|groups| groups.retain(|other| Some(*other) != group)).await;
+            Some(())
+        });
+        let output = futures::stream::select(stdout, stderr).boxed();
+        Ok(Process { stdin: Box::pin(stdin), output, exit_code: exit_code.map(Result::ok).boxed() })
+    }
+
+    /// Ends one script's processes, given its mark and its group, or else all. Returns whether they are gone.
+    pub async fn end(&self, script: Option<(Mark, Option<Pid>)>, grace: Duration) -> io::Result<bool> {
+        if !self.by_mark {
+            let is_meant = |group: &Pid| script.is_none_or(|(_, its)| its == Some(*group));
+            for (signal, pause) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_millis(100))] {
+                let groups = self.groups.lock().unwrap().clone();
+                if groups.into_iter().filter(is_meant).filter(|group| killpg(*group, signal).is_ok()).count() > 0 {
+                    sleep(pause).await;
+                }
+            }
+            return Ok(true);
+        }
+        let digits = script.map_or(self.marks.series().to_string(), |(mark, _)| mark.to_string());
+        let program = Program::new()
+            .set("mark", digits)
+            .set("grace", grace.as_millis() / 10)
+            .then(shell::MARKED)
+            .then(shell::STOP);
+        let mut child = sh(None).spawn()?;
+        child.stdin.as_mut().expect("it is piped").write_all(program.text().as_bytes()).await?;
+        Ok(child.wait_with_output().await?.stdout.starts_with(b"gone"))
+    }
+
+    pub async fn halt(&self) {
+        if self.keeper_ended.is_cancelled() {
+            self.end(None, Duration::ZERO).await.ok();
+        }
+        self.keeper.lock().await.take();
+        self.keeper_ended.cancelled().await;
+    }
+}

@@ -1,0 +1,63 @@
+//! The end of a script's output, from which the lines that explain a failure are picked.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+const KEPT_BYTES: usize = 64 << 10;
+const LAST_LINES: usize = 12;
+const EARLIER_ERRORS: usize = 6;
+const LONGEST_LINE: usize = 240;
+
+static ESCAPES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").unwrap());
+static ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?-u)\b(error|fatal)(\[\w+\])?:|\w*Error\b[: ]|\bFAIL(ED)?\b|\bERROR\b|undefined reference|Segmentation fault").unwrap()
+});
+
+#[derive(Default)]
+pub struct Tail(Vec<u8>);
+
+impl Tail {
+    pub fn push(&mut self, bytes: &[u8]) {
+        if self.0.len() > KEPT_BYTES * 4 {
+            self.0.drain(..self.0.len() - KEPT_BYTES);
+        }
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// The last lines as a terminal would have left them, after earlier ones that look like errors.
+    pub fn lines(&self) -> Vec<String> {
+        let text = String::from_utf8_lossy(&self.0[self.0.len().saturating_sub(KEPT_BYTES)..]);
+        let text = ESCAPES.replace_all(&text, "");
+        let shown = text.lines().filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
+        let shown: Vec<&str> =
+            shown.filter(|line| !line.starts_with("::group::") && !line.starts_with("::endgroup::")).collect();
+        let (earlier, last) = shown.split_at(shown.len().saturating_sub(LAST_LINES));
+        let mut lines: Vec<&str> =
+            earlier.iter().copied().filter(|line| ERROR.is_match(line)).take(EARLIER_ERRORS).collect();
+        lines.extend((!lines.is_empty()).then_some("..."));
+        lines
+            .iter()
+            .chain(last)
+            .map(|line| line.trim_end().replace('\t', "    ").chars().take(LONGEST_LINE).collect())
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_far_above_the_end_is_kept_and_progress_is_not() {
+        let mut tail = Tail::default();
+        (0..100_000).for_each(|_| tail.push(b"compiling error_handler.c\n"));
+        tail.push(b"a.c:1: \x1b[31merror:\x1b[0m no\n");
+        (0..30).for_each(|line| tail.push(format!("1%\r{line}\r\n\n").as_bytes()));
+        let lines = tail.lines();
+        assert_eq!(
+            (lines.len(), &lines[..3], &*lines[13]),
+            (14, &["a.c:1: error: no", "...", "18"].map(String::from)[..], "29")
+        );
+    }
+}

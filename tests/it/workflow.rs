@@ -1,0 +1,61 @@
+//! The workflow in the manual, and the action that it uses, under actionlint and act.
+
+use serde_json::json;
+
+use crate::support::*;
+
+/// A repository with the workflow, and the action beside it in place of a published one.
+fn repository(sandbox: &Sandbox) {
+    let manual = include_str!("../../docs/agents.md");
+    let workflow =
+        manual.split("```yaml\n").find(|block| block.starts_with("# .github/")).unwrap().split("```").next().unwrap();
+    sandbox.write("repo/.github/workflows/ixuca.yml", workflow);
+    sandbox.sh(&format!(
+        "cd repo; git init -q; mkdir -p jobrun/scripts; cp {0}/action.yml jobrun; cp {0}/scripts/action jobrun/scripts",
+        env!("CARGO_MANIFEST_DIR")
+    ));
+    sandbox.sh("cd repo; actionlint -ignore 'label .* is unknown'");
+    // The checkout is how act brings in a local action.
+    sandbox.sh(r"cd repo; sed -i -E 's|^( +)steps:|&\n\1  - uses: actions/checkout@v4|; s|uses: [^ ]+/jobrun@.*|uses: ./jobrun|' .github/workflows/*");
+    sandbox.sh("cd repo; actionlint -ignore 'label .* is unknown'; git add .; git commit -qm x");
+}
+
+#[test]
+fn the_fallback_runs_after_a_fault_or_a_lost_runner_and_not_after_a_failure_or_a_skip() {
+    let sandbox = Sandbox::new();
+    repository(&sandbox);
+    let github = GitHub::start(&sandbox);
+    sandbox.write("event.json", json!({"pull_request": {"number": 1234, "head": {"sha": HEAD_SHA}}}).to_string());
+    sandbox.env("JOBRUN_JOBS", sandbox.path("jobs").display()).env("ACT_DISABLE_VERSION_CHECK", 1);
+    sandbox.write(
+        "jobs/ixuca.yml",
+        "container: test/full\nskip: [{label: skip}]\nenv: {PR: '${{ pr.number }}', CODE: '${{ host_env.CODE }}'}
+phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
+    );
+    let act = |primary: &str| {
+        // A runner that is lost gives no outputs.
+        let jobrun = format!(
+            "case $GITHUB_JOB in primary) {primary} ;; *) CODE=0 ;; esac\nCODE=$CODE exec {} \"$@\"",
+            env!("CARGO_BIN_EXE_jobrun")
+        );
+        sandbox.tool("jobrun", &jobrun);
+        let hosts = ["ubuntu-latest", "iluvatar-gpu-2", "iluvatar-fallback"]
+            .map(|label| format!("-P {label}=-self-hosted"))
+            .join(" ");
+        let line = format!(
+            "pull_request -C repo -e ../event.json {hosts} --pull=false --no-cache-server --cache-server-addr 127.0.0.1 \
+             --artifact-server-addr 127.0.0.1 --container-daemon-socket - --action-offline-mode -s GITHUB_TOKEN=ghp_test \
+             --env GITHUB_API_URL={}/api/v3 --env GITHUB_REPOSITORY=o/r",
+            github.server.url
+        );
+        let ran = sandbox.spawn(sandbox.program("act".as_ref(), &line)).wait();
+        ((ran.code, ran.stdout.matches("| <ran 1234>").count()), ran)
+    };
+    for (primary, expected) in [("CODE=0", (0, 1)), ("CODE=8", (1, 1)), ("CODE=75", (0, 2)), ("exit 137", (0, 1))] {
+        let (seen, ran) = act(primary);
+        assert_eq!(seen, (Some(expected.0), expected.1), "{primary}: {ran}");
+    }
+    github.set("/pull/labels", json!([{"name": "skip"}]));
+    let (seen, ran) = act("CODE=8");
+    assert_eq!(seen, (Some(0), 0), "{ran}");
+}
