@@ -167,10 +167,13 @@ impl Rewrite {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Limits {
     /// Bytes of a run's log.
     pub log: u64,
+    /// Bytes of cached sources.
+    pub cache: u64,
     /// Bytes of one source, unpacked.
     pub unpacked: u64,
     /// Files, folders and links of one source.
@@ -185,6 +188,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             log: 1 << 30,
+            cache: 50 << 30,
             unpacked: 200 << 30,
             entries: 10_000_000,
             min_free: 1 << 30,
@@ -195,11 +199,12 @@ impl Default for Limits {
 
 impl FromNode for Limits {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["log", "unpacked", "entries", "min_free", "idle"])?;
+        let fields = node.fields(&["log", "cache", "unpacked", "entries", "min_free", "idle"])?;
         let size = |key, default| fields.optional(key).map(|size| size.map_or(default, |Size(bytes)| bytes));
         let default = Self::default();
         Ok(Self {
             log: size("log", default.log)?,
+            cache: size("cache", default.cache)?,
             unpacked: size("unpacked", default.unpacked)?,
             entries: fields.optional("entries")?.unwrap_or(default.entries),
             min_free: size("min_free", default.min_free)?,

@@ -20,7 +20,7 @@ use crate::{
 
 const FEWEST_FREE_INODES: u64 = 1000;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Home {
     pub state: PathBuf,
     /// What can be made again.
@@ -112,11 +112,16 @@ impl Home {
     }
 }
 
+#[allow(clippy::useless_conversion, reason = "the fields are narrower on other systems")]
+pub fn free_bytes(path: &Path) -> Option<u64> {
+    let disk = nix::sys::statvfs::statvfs(path).ok()?;
+    Some(u64::from(disk.blocks_available()).saturating_mul(u64::from(disk.fragment_size())))
+}
+
 /// Refuses to start on a disk that is nearly full.
 #[allow(clippy::useless_conversion, reason = "the fields are narrower on other systems")]
 pub fn check_room(path: &Path, least: u64) -> Result<(), Fault> {
-    let Ok(disk) = nix::sys::statvfs::statvfs(path) else { return Ok(()) };
-    let free = u64::from(disk.blocks_available()).saturating_mul(u64::from(disk.fragment_size()));
+    let (Ok(disk), Some(free)) = (nix::sys::statvfs::statvfs(path), free_bytes(path)) else { return Ok(()) };
     let inodes = u64::from(disk.files_available());
     let lack = if free < least {
         format!("{} free, and limits.min_free asks for {}", show_size(free), show_size(least))

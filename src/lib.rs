@@ -4,6 +4,7 @@
 
 mod agent;
 mod archive;
+mod cache;
 mod cancel;
 mod cli;
 mod config;
@@ -32,6 +33,7 @@ mod runner;
 mod shell;
 mod source;
 mod tail;
+mod trash;
 mod units;
 mod yaml;
 

@@ -6,7 +6,7 @@ use crate::{
     home::{Home, is_run_id},
     invalid::Invalid,
     outcome::{EXIT_FAULT, Fault},
-    run::sweep,
+    run::{Orders, sweep},
     runner::docker::{self, Endpoint, Engine},
 };
 
@@ -54,6 +54,7 @@ pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Inval
     }
     let buried = sweep::sweep_home(&home).await.into_iter();
     reports.extend(buried.map(|run| run.map(|run| vec![format!("run {run}: removed its work folder")])));
+    reports.push(sweep::tidy(&home, config.limits, true).await.map(|()| Vec::new()));
     let mut code = 0;
     for report in reports {
         match report {
@@ -68,9 +69,8 @@ pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Inval
 }
 
 pub async fn reap(run: &str) -> Result<u8, Invalid> {
-    let home = Home::locate()?;
-    if !is_run_id(run) {
-        return Err(Invalid::new(format!("`{run}` is not a run's id")));
-    }
-    Ok(sweep::reap(&home, run).await.map_or(EXIT_FAULT, |()| 0))
+    let Some(Orders { home, limits }) = Orders::given().filter(|_| is_run_id(run)) else {
+        return Err(Invalid::new("this command is the watchdog's; use `jobrun gc`"));
+    };
+    Ok(sweep::reap(&home, run, limits).await.map_or(EXIT_FAULT, |()| 0))
 }

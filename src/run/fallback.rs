@@ -18,7 +18,8 @@ use crate::{
 
 impl Run {
     pub(super) async fn attempts(&self) -> Outcome {
-        if let Err(fault) = home::check_room(&self.home.state, self.plan.config.limits.min_free) {
+        let has_room = |folder: &std::path::PathBuf| home::check_room(folder, self.plan.config.limits.min_free);
+        if let Err(fault) = has_room(&self.home.state).and(has_room(&self.home.cache)) {
             return fault.into();
         }
         for name in self.plan.job.all_secrets().filter(|name| variable(name).is_none()) {

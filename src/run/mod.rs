@@ -24,7 +24,8 @@ use std::{
 
 use clock::Clock;
 use record::Record;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
+pub use watchdog::Orders;
 use watchdog::Watchdog;
 
 use crate::{
@@ -44,8 +45,10 @@ use crate::{
     units::{seconds, show_duration},
 };
 
-/// After this long, what is still to be removed is left to the watchdog.
-const LONGEST_CLEANUP: Duration = Duration::from_secs(600);
+// The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
+// and then here. The watchdog does the rest.
+const ENGINE_CLEANUP: Duration = Duration::from_secs(3);
+const OWN_CLEANUP: Duration = Duration::from_millis(200);
 
 /// Where the caller wants things put.
 #[derive(Debug, Clone, Default)]
@@ -87,7 +90,7 @@ impl Footing {
     fn take(plan: &Plan, home: &Home, cancel: &Cancel, result: &RunResult) -> io::Result<Self> {
         let began = Instant::now();
         signals::listen(cancel)?;
-        let watchdog = Watchdog::start(home, &plan.run_id)?;
+        let watchdog = Watchdog::start(home, &plan.run_id, plan.config.limits)?;
         let claim = home.claim_new(&plan.run_id)?;
         signals::listen_for_command(&claim.folder, cancel)?;
         let record = Arc::new(Record::create(home.record(&plan.run_id), result)?);
@@ -159,7 +162,8 @@ impl Run {
         let (helpers, began) = (footing.watchdog.group(), footing.began);
         let sources = Sources::new(Fetcher {
             scratch: footing.claim.folder.clone(),
-            state: home.state.clone(),
+            home: home.clone(),
+            since: result.started,
             rewrite: plan.config.rewrite.clone(),
             limits: plan.config.limits,
             events: events.clone(),
@@ -252,21 +256,22 @@ impl Run {
     /// Trouble here is reported beside the verdict, never in its place.
     async fn clean_up(self, footing: Footing, sweeping: tokio::task::JoinHandle<impl Sized>) {
         let Footing { watchdog, claim, reporter, console, .. } = footing;
-        let Self { sources, runners, events, cancel, .. } = self;
+        let Self { sources, runners, events, cancel, home, plan, .. } = self;
         drop(sources);
         watchdog.end_helpers();
         let cleaning = async {
             let runners = runners.into_inner().unwrap();
-            let cleaned = futures::future::join_all(runners.iter().map(|runner| runner.clean())).await;
-            for fault in cleaned.into_iter().filter_map(Result::err) {
+            let cleaning = futures::future::join_all(runners.iter().map(|runner| runner.clean()));
+            for fault in timeout(ENGINE_CLEANUP, cleaning).await.ok()?.into_iter().filter_map(Result::err) {
                 events.warn(format!("{fault}; the next run on that engine, or `jobrun gc`, will remove what is left"));
             }
-            let removed = sweep::remove_work(claim).await;
+            let discarded = sweep::discard_work(&home, claim).await;
+            discarded.inspect_err(|error| events.warn(format!("cannot remove the run's work folder: {error}"))).ok()?;
             sweeping.await.ok();
-            removed.inspect_err(|error| events.warn(format!("cannot remove the run's work folder: {error}"))).is_ok()
+            timeout(OWN_CLEANUP, sweep::tidy(&home, plan.config.limits, false)).await.ok()?.ok()
         };
         let clean = tokio::select! {
-            clean = tokio::time::timeout(LONGEST_CLEANUP, cleaning) => clean.unwrap_or(false),
+            clean = cleaning => clean.is_some(),
             _ = cancel.strictly_after(cancel::CLEANUP) => false,
         };
         if clean {

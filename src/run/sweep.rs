@@ -1,11 +1,11 @@
 //! Clears away what dead runs left in jobrun's home.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use super::record::Record;
 use crate::{
+    cache::Cache,
     config::Limits,
-    files,
     home::{Claim, Home},
     outcome::{Fault, FaultKind},
     pipe::blocking,
@@ -13,27 +13,37 @@ use crate::{
         docker::{self, Engine},
         host,
     },
+    trash::Trash,
 };
 
-/// Removes a work folder. A helper that was just told to end may write for a moment longer.
-pub async fn remove_work(claim: Claim) -> io::Result<()> {
+pub async fn discard_work(home: &Home, claim: Claim) -> std::io::Result<()> {
+    let trash = Trash::of(home);
     blocking(move || {
-        let again = |_| {
-            std::thread::sleep(Duration::from_millis(100));
-            files::remove(&claim.folder)
-        };
-        files::remove(&claim.folder).or_else(again).or_else(again).or_else(again)
+        let held = claim;
+        trash.discard(&held.folder)
     })
     .await
 }
 
-/// Closes the record and removes the work folder of a dead run, on whose folder we hold `claim`.
+/// Evicts from the cache and empties the trash. With `wait`, also what another process is deleting.
+pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> {
+    let (cache, trash) = (Cache::of(home), Trash::of(home));
+    let tidied = blocking(move || {
+        cache.evict(&limits);
+        trash.empty(wait)
+    });
+    tidied
+        .await
+        .map_err(|error| FaultKind::Disk.io(format!("cannot empty the trash in {}", home.state.display()), &error))
+}
+
+/// Closes the record and discards the work folder of a dead run, on whose folder we hold `claim`.
 async fn bury(home: &Home, run: &str, claim: Claim) -> Result<(), Fault> {
     let failed =
         |error| FaultKind::Disk.io(format!("cannot remove what run {run} left in {}", home.state.display()), &error);
     host::forget(run).await;
     Record::close_dead(&home.record(run)).map_err(failed)?;
-    remove_work(claim).await.map_err(failed)
+    discard_work(home, claim).await.map_err(failed)
 }
 
 /// Buries every dead run of this home, and gives their ids.
@@ -47,26 +57,23 @@ pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
     buried
 }
 
-/// What the watchdog does for a run that has just died.
-pub async fn reap(home: &Home, run: &str) -> Result<(), Fault> {
+/// What the watchdog does for a run that has died, or has left it the slow part of the cleanup.
+pub async fn reap(home: &Home, run: &str, limits: Limits) -> Result<(), Fault> {
     let engines = docker::traces_in(&home.work(run)).into_iter().map(async |trace| {
-        Engine::connect(trace.endpoint, Limits::default().idle)
-            .await?
-            .reap(run, trace.unfinished_image.as_deref())
-            .await
+        Engine::connect(trace.endpoint, limits.idle).await?.reap(run, trace.unfinished_image.as_deref()).await
     });
-    let bury_own = async {
-        // The processes of a `host` run get a moment to end.
+    let at_home = async {
+        // The job's processes get a moment to end, and to stop using the sources.
         tokio::time::sleep(Duration::from_millis(300)).await;
         for _ in 0..50 {
             match home.claim(run) {
-                Ok(Some(claim)) => return bury(home, run, claim).await,
+                Ok(Some(claim)) => bury(home, run, claim).await?,
                 _ if !home.work(run).exists() => break,
                 _ => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
-        Ok(())
+        tidy(home, limits, false).await
     };
-    let (buried, cleaned) = tokio::join!(bury_own, futures::future::join_all(engines));
+    let (buried, cleaned) = tokio::join!(at_home, futures::future::join_all(engines));
     cleaned.into_iter().chain([buried]).collect()
 }

@@ -1,15 +1,22 @@
 //! Downloads over HTTP into a receiver, resuming where the server allows it.
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
 use reqwest::{
     Client, Response, StatusCode,
-    header::{CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE},
+    header::{
+        CACHE_CONTROL, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
+        LAST_MODIFIED, RANGE,
+    },
 };
 use tokio::sync::mpsc;
 
-use super::{Fetcher, Miss};
+use super::{Fetcher, Miss, packed::Answer};
 use crate::{
     http,
     pipe::{Chunks, blocking},
@@ -39,21 +46,39 @@ enum Passed {
 }
 
 impl Fetcher {
-    pub(super) async fn download(&self, plan: &SourcePlan, url: &str, target: &Path) -> Result<String, Miss> {
+    /// `known` is the version that the caller has already.
+    pub(super) async fn download(
+        &self,
+        plan: &SourcePlan,
+        url: &str,
+        target: &Path,
+        known: Option<&str>,
+    ) -> Result<Answer, Miss> {
         let client = http::client(self.limits.idle, &plan.proxy).map_err(Miss::Broken)?;
         let what = format!("source {}", plan.name);
         let mut download = Download { fetcher: self, client, url, what, failures: 0, resumes: 0 };
-        let mut response = download.request(None).await?;
+        let condition = known.and_then(|version| HeaderValue::from_str(version).ok());
+        let condition = condition.map(|version| {
+            (if version.as_bytes().ends_with(b" GMT") { IF_MODIFIED_SINCE } else { IF_NONE_MATCH }, version)
+        });
+        let mut response = download.request(condition.into_iter().collect()).await?;
+        // Not every server honours the condition, and then its version tells as much.
+        if known.is_some()
+            && (response.status() == StatusCode::NOT_MODIFIED || lasting_version(&response).as_deref() == known)
+        {
+            return Ok(Answer::Unchanged);
+        }
         loop {
+            let version = lasting_version(&response);
             let (sender, mut chunks) = mpsc::channel(CHUNKS_AHEAD);
             let receiver = self.receiver(plan, target);
             let receiving =
                 blocking(move || receiver.receive(Chunks::new(std::iter::from_fn(|| chunks.blocking_recv()))));
             let (passed, received) = tokio::join!(download.pass_on(response, sender), receiving);
             response = match passed? {
-                Passed::Done => return received,
+                Passed::Done => return received.map(|received| Answer::New(received, version)),
                 Passed::StartOver(Some(response)) => response,
-                Passed::StartOver(None) => download.request(None).await?,
+                Passed::StartOver(None) => download.request(HeaderMap::new()).await?,
             };
             super::clear(target).await?;
         }
@@ -61,16 +86,14 @@ impl Fetcher {
 }
 
 impl Download<'_> {
-    /// Asks until there is a successful reply. `resume` is an offset, and the version that it is in.
-    async fn request(&mut self, resume: Option<(u64, &HeaderValue)>) -> Result<Response, Miss> {
+    /// Asks until there is a successful reply.
+    async fn request(&mut self, headers: HeaderMap) -> Result<Response, Miss> {
+        let is_conditional = headers.contains_key(IF_NONE_MATCH) || headers.contains_key(IF_MODIFIED_SINCE);
         loop {
-            let mut request = self.client.get(self.url);
-            if let Some((offset, version)) = resume {
-                request = request.header(RANGE, format!("bytes={offset}-")).header(IF_RANGE, version);
-            }
-            let why = match request.send().await {
+            let why = match self.client.get(self.url).headers(headers.clone()).send().await {
                 Ok(response) => match response.status() {
                     status if status.is_success() => return Ok(response),
+                    StatusCode::NOT_MODIFIED if is_conditional => return Ok(response),
                     status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => {
                         return Err(Miss::NotFound(status.to_string()));
                     }
@@ -121,7 +144,8 @@ impl Download<'_> {
             }
             self.failed(format!("the download was cut after {}: {why}", show_size(offset))).await?;
             let Some(version) = &version else { return Ok(Passed::StartOver(None)) };
-            response = self.request(Some((offset, version))).await?;
+            let range = format!("bytes={offset}-").parse().expect("digits are valid in a header");
+            response = self.request(HeaderMap::from_iter([(RANGE, range), (IF_RANGE, version.clone())])).await?;
             if response.status() != StatusCode::PARTIAL_CONTENT {
                 return Ok(Passed::StartOver(Some(response)));
             }
@@ -137,6 +161,17 @@ impl Download<'_> {
 fn version_of(response: &Response) -> Option<HeaderValue> {
     let strong = response.headers().get(ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/"));
     strong.or(response.headers().get(LAST_MODIFIED)).cloned()
+}
+
+/// What a later run can ask about. A time does not do if the content may change again within its second.
+fn lasting_version(response: &Response) -> Option<String> {
+    let text = |name| response.headers().get(name)?.to_str().ok();
+    let time = |name| httpdate::parse_http_date(text(name)?).ok();
+    let is_past = || {
+        time(LAST_MODIFIED).is_some_and(|at| at + Duration::from_secs(1) <= time(DATE).unwrap_or_else(SystemTime::now))
+    };
+    let is_storable = text(CACHE_CONTROL).is_none_or(|rules| !rules.contains("no-store"));
+    text(ETAG).or(text(LAST_MODIFIED).filter(|_| is_past())).filter(|_| is_storable).map(str::to_owned)
 }
 
 /// Whether a partial reply is the rest of the same content. Not every server honours `If-Range`.

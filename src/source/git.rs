@@ -1,16 +1,16 @@
-//! `git` sources, through the host's git.
+//! Runs the host's git.
 //!
-//! Each is cloned into a fresh folder of its own. git never runs on the host in anything that came
-//! from an archive, whose config could name commands.
+//! It only ever runs in a folder that it made itself, and never in anything that came from an
+//! archive, whose config could name commands.
 
-use std::{path::Path, process::Stdio};
+use std::{path::PathBuf, process::Stdio};
 
 use super::{Fetcher, Miss};
 use crate::{
     environment::variable,
     http::{self, Proxy},
-    outcome::{FaultKind, Outcome},
-    plan::{GitFetch, SourcePlan},
+    outcome::FaultKind,
+    plan::SourcePlan,
     shell::quote,
 };
 
@@ -24,53 +24,18 @@ pub fn config_parameters(settings: impl IntoIterator<Item = String>) -> String {
     settings.into_iter().map(|setting| quote(&setting)).collect::<Vec<_>>().join(" ")
 }
 
-struct Git<'a> {
+#[derive(Clone)]
+pub struct Git<'a> {
     fetcher: &'a Fetcher,
     plan: &'a SourcePlan,
-    folder: &'a Path,
+    pub folder: PathBuf,
     settings: String,
 }
 
-/// What a `ref` turned out to be.
-enum Wanted {
-    Branch(String),
-    /// A tag, or another full ref.
-    Ref(String),
-    Commit(String),
-}
-
 impl Fetcher {
-    pub(super) async fn clone_repository(
-        &self,
-        plan: &SourcePlan,
-        wanted: &GitFetch,
-        location: &str,
-        folder: &Path,
-    ) -> Result<String, Miss> {
-        let is_local = !self.rewrite.apply(location).contains(':') && self.rewrite.apply(location) == location;
-        let url = match is_local {
-            true => Path::new(location).canonicalize().map_err(super::unreadable)?.display().to_string(),
-            false => location.to_owned(),
-        };
-        std::fs::create_dir(folder).map_err(|error| FaultKind::Disk.io("cannot make a folder for git", &error))?;
-        let git = Git { fetcher: self, plan, folder, settings: self.git_settings(&url, &plan.proxy) };
-        git.run(&["init", "--quiet"]).await?;
-        // A merge needs the history back to where the two branches parted.
-        let depth = wanted.depth.filter(|_| wanted.merge_pr.is_none()).map(|depth| format!("--depth={depth}"));
-        git.check_out(&git.resolve(wanted.name.as_deref()).await?, depth.as_deref()).await?;
-        let mut what = format!("at {}", git.run(&["rev-parse", "--short", "HEAD"]).await?);
-        if let Some(number) = wanted.merge_pr {
-            git.merge(number).await?;
-            what += &format!(" with pull request #{number} merged");
-        }
-        if wanted.submodules {
-            let update = ["submodule", "--quiet", "update", "--init", "--recursive"];
-            git.retried(&[&update[..], depth.as_deref().as_slice()].concat()).await?;
-        }
-        let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
-        git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
-        git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
-        Ok(what)
+    /// git in `folder`, with `url` as the remote `origin`.
+    pub(super) fn git<'a>(&'a self, plan: &'a SourcePlan, url: &str, folder: PathBuf) -> Git<'a> {
+        Git { fetcher: self, plan, folder, settings: self.git_settings(url, &plan.proxy) }
     }
 
     fn git_settings(&self, url: &str, proxy: &Proxy) -> String {
@@ -101,67 +66,7 @@ impl Fetcher {
 }
 
 impl Git<'_> {
-    async fn resolve(&self, name: Option<&str>) -> Result<Wanted, Miss> {
-        let name = name.unwrap_or("HEAD");
-        if matches!(name.len(), 40 | 64) && name.chars().all(|c| c.is_ascii_hexdigit()) {
-            return Ok(Wanted::Commit(name.to_owned()));
-        }
-        let listing = self.retried(&["ls-remote", "--symref", "--", "origin", name]).await?;
-        let rows: Vec<(&str, &str)> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
-        let candidates = ["", "refs/heads/", "refs/tags/", "refs/"].map(|prefix| format!("{prefix}{name}"));
-        let found = candidates.iter().find_map(|candidate| rows.iter().find(|(_, listed)| listed == candidate));
-        let (value, full) = found.ok_or_else(|| Miss::NotFound(format!("there is no branch, tag or ref `{name}`")))?;
-        let full = value.strip_prefix("ref: ").unwrap_or(full);
-        Ok(match full.strip_prefix("refs/heads/") {
-            Some(branch) => Wanted::Branch(branch.to_owned()),
-            None if full.starts_with("refs/") => Wanted::Ref(full.to_owned()),
-            None => Wanted::Commit((*value).to_owned()),
-        })
-    }
-
-    async fn check_out(&self, wanted: &Wanted, depth: Option<&str>) -> Result<(), Miss> {
-        let (theirs, ours) = match wanted {
-            Wanted::Branch(name) => (format!("refs/heads/{name}"), format!("refs/remotes/origin/{name}")),
-            Wanted::Ref(name) => (name.clone(), name.clone()),
-            Wanted::Commit(sha) => (sha.clone(), "refs/jobrun/commit".to_owned()),
-        };
-        self.fetch(&format!("+{theirs}:{ours}"), depth).await?;
-        match wanted {
-            Wanted::Branch(name) => self.run(&["checkout", "--quiet", "-B", name, &ours, "--"]).await.map(drop),
-            _ => self.run(&["checkout", "--quiet", "--detach", &ours, "--"]).await.map(drop),
-        }
-    }
-
-    async fn fetch(&self, refspec: &str, depth: Option<&str>) -> Result<(), Miss> {
-        let fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
-        self.retried(&[&fetch[..], depth.as_slice(), &["--", "origin", refspec]].concat()).await.map(drop)
-    }
-
-    /// A pull request that is not there, or does not merge, is the doing of whoever named it.
-    async fn merge(&self, number: u64) -> Result<(), Miss> {
-        let failed = |why: &str| {
-            Miss::Final(Outcome::failed(format!("source {}: pull request #{number} {why}", self.plan.name)))
-        };
-        let head = format!("refs/pull/{number}/head");
-        match self.resolve(Some(&head)).await {
-            Err(Miss::NotFound(_)) => return Err(failed("does not exist")),
-            found => found?,
-        };
-        self.fetch(&format!("+{head}:{head}"), None).await?;
-        let message = format!("Merge pull request #{number}");
-        match self.run(&["merge", "--quiet", "--ff", "--no-edit", "-m", &message, &head]).await {
-            Err(Miss::Broken(why)) => match self.run(&["diff", "--name-only", "--diff-filter=U"]).await? {
-                files if files.is_empty() => Err(failed(&format!("cannot be merged: {why}"))),
-                files => Err(failed(&format!(
-                    "has a merge conflict in {}",
-                    files.lines().take(20).collect::<Vec<_>>().join(", ")
-                ))),
-            },
-            merged => merged.map(drop),
-        }
-    }
-
-    async fn retried(&self, arguments: &[&str]) -> Result<String, Miss> {
+    pub(super) async fn retried(&self, arguments: &[&str]) -> Result<String, Miss> {
         for failures in 1..http::TRIES {
             match self.run(arguments).await {
                 Err(Miss::Broken(why)) => {
@@ -174,9 +79,9 @@ impl Git<'_> {
         self.run(arguments).await
     }
 
-    async fn run(&self, arguments: &[&str]) -> Result<String, Miss> {
+    pub(super) async fn run(&self, arguments: &[&str]) -> Result<String, Miss> {
         let mut command = tokio::process::Command::new("git");
-        command.args(arguments).current_dir(self.folder).stdin(Stdio::null());
+        command.args(arguments).current_dir(&self.folder).stdin(Stdio::null());
         command.process_group(self.fetcher.helpers).kill_on_drop(true);
         command.env("GIT_CONFIG_PARAMETERS", &self.settings).env("LC_ALL", "C");
         command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");

@@ -4,6 +4,7 @@ use std::{
     fs::Metadata,
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use tokio_util::sync::CancellationToken;
@@ -11,7 +12,9 @@ use walkdir::WalkDir;
 
 use super::Miss;
 use crate::{
+    cache::Shelf,
     files,
+    home::Home,
     names::{Label, Subpath},
     outcome::FaultKind,
     pipe::blocking,
@@ -24,6 +27,8 @@ pub struct Layer {
     pub tree: PathBuf,
     /// What earlier layers have at this path is hidden. Layers at the top merge instead.
     pub into: Subpath,
+    /// Keeps a cached tree from being evicted.
+    pub(super) _shelf: Option<Arc<Shelf>>,
 }
 
 pub struct Entry {
@@ -54,7 +59,7 @@ fn below(top: &Path, hidden: Vec<PathBuf>) -> impl Iterator<Item = io::Result<En
 }
 
 /// Copies a `path` source, so that the job sees it as it was when the run began.
-pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, state: PathBuf) -> Result<String, Miss> {
+pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<String, Miss> {
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
@@ -65,7 +70,9 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, state: PathBuf) -> R
         let failed =
             |path: &Path, error| Miss::from(FaultKind::Source.io(format!("cannot copy {}", path.display()), &error));
         std::fs::create_dir(&to).map_err(|error| failed(&from, error))?;
-        let own = state.canonicalize().into_iter().flat_map(|state| [state.join("work"), state]).collect();
+        // jobrun's own files may lie inside, and the copy is among them.
+        let own =
+            [home.state.join("work"), home.state, home.cache].iter().flat_map(|folder| folder.canonicalize()).collect();
         let mut count = 0;
         for entry in below(&from, own).take_while(|_| !abandoned.is_cancelled()) {
             let Entry { path, source, metadata } = entry.map_err(|error| failed(&from, error))?;

@@ -4,7 +4,9 @@
 mod download;
 mod git;
 mod layers;
+mod packed;
 mod receive;
+mod repository;
 
 use std::{
     fs,
@@ -21,9 +23,12 @@ pub use git::config_parameters;
 pub use layers::{Layer, merged};
 
 use crate::{
+    cache::{Cache, Key, Shelf, Turn},
     config::{Limits, Rewrite},
     event::Events,
-    files, http,
+    files,
+    home::Home,
+    http,
     outcome::{FaultKind, Outcome},
     pipe::blocking,
     plan::{Fetch, SourcePlan},
@@ -34,13 +39,14 @@ use crate::{
 pub struct Fetcher {
     /// A folder that is the run's own.
     pub scratch: PathBuf,
-    /// jobrun's state, which a `path` source leaves out if it lies inside.
-    pub state: PathBuf,
+    pub home: Home,
     pub rewrite: Rewrite,
     pub limits: Limits,
     pub events: Events,
     /// The process group for helper programs, which ends with the run.
     pub helpers: i32,
+    /// What was fetched after this is as good as new, even from a server that cannot confirm it.
+    pub since: jiff::Timestamp,
 }
 
 /// Why one location did not give the source.
@@ -54,6 +60,24 @@ enum Miss {
 impl From<crate::outcome::Fault> for Miss {
     fn from(fault: crate::outcome::Fault) -> Self {
         if fault.kind == FaultKind::Source { Self::Broken(fault.reason) } else { Self::Final(fault.into()) }
+    }
+}
+
+/// A tree with the source at its `into`.
+struct Fetched {
+    tree: PathBuf,
+    shelf: Option<Shelf>,
+    /// What it holds, for the log.
+    what: String,
+}
+
+impl Fetched {
+    fn on(shelf: Shelf, what: String) -> Self {
+        Self { tree: shelf.tree(), shelf: Some(shelf), what }
+    }
+
+    fn cached(shelf: Shelf, what: &str) -> Self {
+        Self::on(shelf, format!("from the cache ({what})"))
     }
 }
 
@@ -105,9 +129,14 @@ impl Fetcher {
             let (began, shown) = (Instant::now(), http::shown(&self.rewrite.apply(location)));
             self.events.note(format!("source {name}: fetching {shown}"));
             let why = match self.fetch_from(plan, location, tree).await {
-                Ok(what) => {
+                Ok(Fetched { tree, shelf, what }) => {
                     self.events.note(format!("source {name}: {what}, in {}", show_duration(began.elapsed())));
-                    return Ok(Some(Layer { name: name.clone(), tree: tree.to_owned(), into: plan.into.clone() }));
+                    return Ok(Some(Layer {
+                        name: name.clone(),
+                        tree,
+                        into: plan.into.clone(),
+                        _shelf: shelf.map(Arc::new),
+                    }));
                 }
                 Err(Miss::Final(outcome)) => return Err(outcome),
                 Err(Miss::NotFound(why)) => why,
@@ -129,22 +158,42 @@ impl Fetcher {
         Err(FaultKind::Source.because(format!("source {name}: {misses}")).into())
     }
 
-    /// Puts the source at its `into` below `tree`, and says what it was.
-    async fn fetch_from(&self, plan: &SourcePlan, location: &str, tree: &Path) -> Result<String, Miss> {
-        let target: PathBuf = tree.join(plan.into.as_path()).components().collect();
-        clear(&target).await?;
+    /// `own` is where a tree may go that is not cached.
+    async fn fetch_from(&self, plan: &SourcePlan, location: &str, own: &Path) -> Result<Fetched, Miss> {
         let rewritten = self.rewrite.apply(location);
-        let local = PathBuf::from(rewritten.strip_prefix("file://").unwrap_or(&rewritten));
         match &plan.fetch {
-            Fetch::Git(wanted) => self.clone_repository(plan, wanted, location, &target).await,
-            Fetch::Path => layers::copy_folder(local, target, self.state.clone()).await,
-            _ if http::is_url(&rewritten) => self.download(plan, &rewritten, &target).await,
-            _ => {
-                let receiver = self.receiver(plan, &target);
-                blocking(move || receiver.receive(fs::File::open(local).map_err(unreadable)?)).await
+            Fetch::Git(wanted) => self.fetch_repository(plan, wanted, location).await,
+            Fetch::Archive { .. } | Fetch::File { .. } => self.fetch_packed(plan, &rewritten).await,
+            Fetch::Path => {
+                let what =
+                    layers::copy_folder(local_path(&rewritten), make_room(own, plan).await?, self.home.clone()).await?;
+                Ok(Fetched { tree: own.to_owned(), shelf: None, what })
             }
         }
     }
+
+    fn cache(&self) -> Cache {
+        Cache::of(&self.home)
+    }
+
+    async fn turn(&self, plan: &SourcePlan, key: &Key) -> Result<Turn, Miss> {
+        let tell = || self.events.note(format!("source {}: another run is fetching it; waiting for that", plan.name));
+        self.cache().turn(key, self.limits.idle, tell).await.map_err(unwritable)
+    }
+}
+
+fn local_path(location: &str) -> PathBuf {
+    location.strip_prefix("file://").unwrap_or(location).into()
+}
+
+fn unwritable(error: std::io::Error) -> Miss {
+    FaultKind::Disk.io("cannot write in the source cache", &error).into()
+}
+
+/// Gives the source's place below `tree`, with nothing there and the folders above it made.
+async fn make_room(tree: &Path, plan: &SourcePlan) -> Result<PathBuf, Miss> {
+    let target: PathBuf = tree.join(plan.into.as_path()).components().collect();
+    clear(&target).await.map(|()| target)
 }
 
 fn unreadable(error: std::io::Error) -> Miss {

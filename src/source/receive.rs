@@ -26,6 +26,13 @@ pub struct Receiver {
     limits: Limits,
 }
 
+pub struct Received {
+    /// For the log.
+    pub what: String,
+    /// About how much of the disk it takes.
+    pub bytes: u64,
+}
+
 impl Fetcher {
     pub(super) fn receiver(&self, plan: &SourcePlan, target: &Path) -> Receiver {
         let (strip, sha256) = match &plan.fetch {
@@ -39,7 +46,7 @@ impl Fetcher {
 
 impl Receiver {
     /// Blocks until `input` ends, and says what it held.
-    pub(super) fn receive(self, input: impl Read + Send) -> Result<String, Miss> {
+    pub(super) fn receive(self, input: impl Read + Send) -> Result<Received, Miss> {
         let mut input = Hashing { input, hasher: self.sha256.as_ref().map(|_| sha2::Sha256::new()) };
         let what = match self.strip {
             Some(strip) => self.unpack(&mut input, strip)?,
@@ -54,17 +61,19 @@ impl Receiver {
         }
     }
 
-    fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<String, Fault> {
+    fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<Received, Fault> {
         let how = Unpacking { strip, most_bytes: self.limits.unpacked, most_entries: self.limits.entries };
         let unpacked = archive::unpack(input, &self.target, how)?;
-        Ok(format!("unpacked {} entries, {}", unpacked.entries, show_size(unpacked.bytes)))
+        let what = format!("{} entries, {}", unpacked.entries, show_size(unpacked.bytes));
+        // On average a file leaves half a block unused.
+        Ok(Received { what, bytes: unpacked.bytes + unpacked.entries * 2048 })
     }
 
-    fn save(&self, input: impl Read) -> Result<String, Fault> {
+    fn save(&self, input: impl Read) -> Result<Received, Fault> {
         let most = self.limits.unpacked;
         let saved = File::create_new(&self.target).and_then(|mut file| io::copy(&mut input.take(most + 1), &mut file));
         match saved.map_err(|error| FaultKind::Source.io("cannot save the file", &error))? {
-            size if size <= most => Ok(format!("saved {}", show_size(size))),
+            size if size <= most => Ok(Received { what: show_size(size), bytes: size }),
             _ => {
                 Err(FaultKind::Source.because(format!("the file is larger than {} (limits.unpacked)", show_size(most))))
             }

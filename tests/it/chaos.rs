@@ -101,7 +101,8 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         }
         left.extend(self.left_after_sweep());
         tally.left.extend(left.iter().map(|thing| format!("seed {seed}, {blow:?} after `{stage}`: {thing}")));
-        self.sandbox.sh("rm -rf home/filler home/runs/* output");
+        self.sandbox
+            .sh(&format!("rm -rf home/filler home/runs/* output {}", if rng.bool() { "home/cache" } else { "" }));
     }
 
     fn strike(&self, started: &Started, blow: Blow) -> Instant {
@@ -130,8 +131,7 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         for list in ["ps -a --format {{.Names}}", "volume ls -q"] {
             left.extend(self.engine.docker(list).lines().map(|name| format!("on the engine: {name}")));
         }
-        let strays =
-            "find work -mindepth 1 -maxdepth 1; for r in runs/*/; do [ ! -d $r -o -s $r/result.json ] || echo $r; done";
+        let strays = "ls -d work/* trash/* cache/trash/* 2>/dev/null || true; for e in cache/sources-v1/*; do [ ! -e $e -o -s $e/entry.json ] || echo $e; done; for r in runs/*/; do [ ! -d $r -o -s $r/result.json ] || echo $r; done";
         left.extend(
             sh(&self.disk.0, &format!("mkdir -p work; {strays}; rmdir work || true")).lines().map(str::to_owned),
         );

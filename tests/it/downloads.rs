@@ -93,6 +93,7 @@ fn the_first_mirror_that_works_is_used_and_leaves_nothing_of_the_others() {
     let mirrors = ["gone", "wrong", "short", "moved"].map(|name| format!("https://store.example/{name}"));
     let ran = fetch(&sandbox, &format!("archive: {mirrors:?}, sha256: {sum}"));
     ran.passes().says("<right>").says("404 Not Found").says("its sha256 is").says("cut short").says("503");
+    sandbox.sh("rm -r home/cache");
     fetch(&sandbox, &format!("archive: {:?}, sha256: {sum}", &mirrors[..2])).faults("source", "its sha256 is");
 }
 

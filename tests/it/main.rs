@@ -8,6 +8,7 @@ mod artifacts;
 mod behaviour;
 mod bench;
 mod builds;
+mod cache;
 mod cards;
 mod chaos;
 mod cleanup;

@@ -6,8 +6,10 @@ use std::{
     net::TcpListener,
     sync::{Arc, Mutex},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+use bytes::Bytes;
 
 #[derive(Debug, Clone)]
 pub struct Request {
@@ -44,15 +46,23 @@ impl Request {
 pub struct Reply {
     status: u16,
     headers: String,
-    body: Vec<u8>,
+    body: Bytes,
     /// How much of the body to send, and how long to keep silent before closing.
     cut: Option<(usize, Duration)>,
-    drip: Option<Duration>,
+    /// Bytes a second.
+    pace: Option<usize>,
 }
 
 impl Reply {
     pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
-        Self { status, headers: String::new(), body: body.into(), cut: None, drip: None }
+        Self { status, headers: String::new(), body: body.into().into(), cut: None, pace: None }
+    }
+
+    /// Content with a version, which is not sent to a client that has it.
+    pub fn tagged(request: &Request, tag: &str, body: Bytes) -> Self {
+        let tag = format!("\"{tag}\"");
+        let is_known = request.header("if-none-match") == Some(&tag);
+        if is_known { Self::new(304, "") } else { Self { body, ..Self::new(200, "") } }.header("etag", tag)
     }
 
     pub fn json(value: &serde_json::Value) -> Self {
@@ -73,16 +83,23 @@ impl Reply {
     }
 
     pub fn dripping(self) -> Self {
-        Self { drip: Some(Duration::from_millis(50)), ..self }
+        self.paced(20)
+    }
+
+    pub fn paced(self, bytes_a_second: usize) -> Self {
+        Self { pace: Some(bytes_a_second), ..self }
     }
 
     pub fn send(&self, output: &mut impl Write) -> std::io::Result<()> {
         let Self { status, headers, body, .. } = self;
         write!(output, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len())?;
         let (length, silence) = self.cut.unwrap_or((body.len(), Duration::ZERO));
-        for piece in body[..length].chunks(if self.drip.is_some() { 1 } else { 1 << 20 }) {
+        for piece in body[..length].chunks(self.pace.map_or(1 << 20, |pace| pace.div_ceil(100))) {
+            // Time that a slow reader loses is not made up for, as on a real line.
+            let due = Instant::now()
+                + Duration::from_secs_f64(self.pace.map_or(0.0, |pace| piece.len() as f64 / pace as f64));
             output.write_all(piece)?;
-            thread::sleep(self.drip.unwrap_or_default());
+            thread::sleep(due.saturating_duration_since(Instant::now()));
         }
         thread::sleep(silence);
         Ok(())

@@ -1,0 +1,75 @@
+//! `archive` and `file` sources, through the cache.
+//!
+//! One with a checksum is cached under that and never asked for again. Any other is cached under its
+//! location, and used again if the server, or a local file's stamps, show that it has not changed.
+
+use std::{fs::File, os::unix::fs::MetadataExt};
+
+use super::{Fetched, Fetcher, Miss, local_path, make_room, receive::Received, unreadable, unwritable};
+use crate::{
+    cache::Key,
+    http,
+    pipe::blocking,
+    plan::{Fetch, SourcePlan},
+};
+
+/// What asking for a source gave.
+pub enum Answer {
+    Unchanged,
+    /// With its version, if it has one.
+    New(Received, Option<String>),
+}
+
+impl Fetcher {
+    pub(super) async fn fetch_packed(&self, plan: &SourcePlan, location: &str) -> Result<Fetched, Miss> {
+        let (strip, sha256) = match &plan.fetch {
+            Fetch::Archive { strip, sha256 } => (Some(*strip), sha256.as_deref()),
+            Fetch::File { sha256 } => (None, sha256.as_deref()),
+            Fetch::Git(_) | Fetch::Path => (None, None),
+        };
+        let local = (!http::is_url(location))
+            .then(|| std::path::absolute(local_path(location)))
+            .transpose()
+            .map_err(unreadable)?;
+        let place = local.as_ref().map_or(location.into(), |path| path.to_string_lossy());
+        let key = Key::of(("packed", sha256.unwrap_or(&place), strip, &plan.into));
+        let (cache, _turn) = (self.cache(), self.turn(plan, &key).await?);
+        let mut known = cache.newest(&key);
+        if let Some((shelf, note)) =
+            known.take_if(|(_, note)| sha256.is_some() || note.version.is_none() && note.stored > self.since)
+        {
+            return Ok(Fetched::cached(shelf, &note.what));
+        }
+        let (shelf, version) =
+            (cache.begin(&key).map_err(unwritable)?, known.as_ref().and_then(|(_, note)| note.version.clone()));
+        let target = make_room(&shelf.tree(), plan).await?;
+        let answer = match local {
+            None => self.download(plan, location, &target, version.as_deref()).await?,
+            Some(path) => {
+                let receiver = self.receiver(plan, &target);
+                blocking(move || {
+                    let file = File::open(path).map_err(unreadable)?;
+                    match stamps(&file) {
+                        now if now.is_some() && now == version => Ok(Answer::Unchanged),
+                        now => receiver.receive(file).map(|received| Answer::New(received, now)),
+                    }
+                })
+                .await?
+            }
+        };
+        match (answer, known) {
+            (Answer::New(Received { what, bytes }, version), _) => {
+                shelf.publish(&what, version, bytes).map_err(unwritable)?;
+                Ok(Fetched::on(shelf, format!("{} {what}", if strip.is_some() { "unpacked" } else { "saved" })))
+            }
+            (Answer::Unchanged, Some((shelf, note))) => Ok(Fetched::cached(shelf, &note.what)),
+            (Answer::Unchanged, None) => unreachable!("no version was asked about"),
+        }
+    }
+}
+
+/// No program can write to a file and keep all of these.
+fn stamps(file: &File) -> Option<String> {
+    let found = file.metadata().ok().filter(|found| found.is_file())?;
+    Some(format!("{}-{}-{}-{}.{}", found.dev(), found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+}
