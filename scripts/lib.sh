@@ -47,7 +47,7 @@ need_test_tools() {
   need_compiler
   need_engine
   need zstd:zstd xz:xz-utils docker-registry:docker-registry flock:util-linux script:bsdutils \
-    openssl:openssl ssh:openssh-client libwrap0
+    openssl:openssl ssh:openssh-client libwrap0 ccache python3-dev python3-pip python3-setuptools python3-wheel
 }
 
 # Puts conda-forge packages on PATH, given as COMMAND:PACKAGE. Fails if they cannot be had.

@@ -82,7 +82,11 @@ impl Home {
     pub fn claim_new(&self, run: &str) -> io::Result<Claim> {
         // A sweep may take the folder for a dead run's in the moment before it is locked.
         loop {
-            DirBuilder::new().recursive(true).mode(0o700).create(self.work(run))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(self.state.join("work"))?;
+            match DirBuilder::new().mode(0o700).create(self.work(run)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
             if let Some(claim) = self.claim(run)? {
                 return Ok(claim);
             }

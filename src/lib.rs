@@ -2,6 +2,7 @@
 //!
 //! Its interface is the command line. See `docs/architecture.md` for how the modules fit together.
 
+mod affected;
 mod agent;
 mod archive;
 mod cache;

@@ -22,6 +22,9 @@ pub struct RunResult {
     pub repo: Option<String>,
     pub pr: Option<u64>,
     pub sha: Option<String>,
+    pub params: IndexMap<String, String>,
+    /// Its place in a matrix, as `name=value,name=value`.
+    pub matrix: Option<String>,
     pub devices: Vec<String>,
     /// Each card's time under lease, added up.
     pub device_seconds: f64,
@@ -105,6 +108,8 @@ impl RunResult {
             repo: None,
             pr: None,
             sha: None,
+            params: IndexMap::new(),
+            matrix: None,
             devices: Vec::new(),
             device_seconds: 0.0,
             device_wait_seconds: 0.0,
@@ -131,7 +136,12 @@ impl RunResult {
     /// Masks every field that can hold text from outside.
     pub fn mask(&mut self, secrets: &crate::mask::Secrets) {
         let reasons = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.reason).chain(&mut self.reason);
-        for text in reasons.chain(&mut self.artifacts).chain(&mut self.warnings) {
+        for text in reasons
+            .chain(&mut self.artifacts)
+            .chain(&mut self.warnings)
+            .chain(self.params.values_mut())
+            .chain(&mut self.matrix)
+        {
             *text = secrets.mask(text);
         }
         for PhaseResult { outputs, items, .. } in &mut self.phases {

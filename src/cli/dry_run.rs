@@ -12,16 +12,19 @@ use crate::{
     report::{Remarks, plain},
 };
 
-pub async fn execute(mut plan: Plan, json: bool) -> Result<u8, Invalid> {
-    let events = Events::new(Arc::new(Mutex::new(Remarks)), plan.secrets.clone());
-    let skipped = match plan.consult_github(&events).await {
-        Ok(skipped) => skipped,
-        Err(outcome) => {
-            grumble(plan.secrets.mask(outcome.reason().unwrap_or_default()));
-            return Ok(outcome.exit_code());
+pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
+    let (is_matrix, mut previews) = (!plans[0].request.cell.is_empty(), Vec::new());
+    for mut plan in plans {
+        let events = Events::new(Arc::new(Mutex::new(Remarks)), plan.secrets.clone());
+        match plan.consult_github(&events).await {
+            Ok(skipped) => previews.push(plan.preview(skipped.as_deref())?),
+            Err(outcome) => {
+                grumble(plan.secrets.mask(outcome.reason().unwrap_or_default()));
+                return Ok(outcome.exit_code());
+            }
         }
-    };
-    let preview = plan.preview(skipped.as_deref())?;
+    }
+    let preview = if is_matrix { previews.into() } else { previews.remove(0) };
     say(if json { format!("{preview:#}") } else { outline(&preview).join("\n") });
     Ok(0)
 }

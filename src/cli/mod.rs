@@ -1,11 +1,13 @@
 //! The command line: a file for each command.
 
+mod affected;
 mod cancel;
 mod check;
 mod debug;
 mod devices;
 mod dry_run;
 mod gc;
+mod inputs;
 mod list;
 mod run;
 
@@ -48,6 +50,8 @@ enum Command {
     Check(check::Arguments),
     /// List the jobs that have names
     List(list::Arguments),
+    /// Show which tests a change affects
+    Affected(affected::Arguments),
     /// Show each card, its health and memory, who holds it, and the queue
     Devices(devices::Arguments),
     /// Cancel a run
@@ -87,6 +91,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
         Command::Run(arguments) => run::execute(*arguments, config()?, secrets).await,
         Command::Check(arguments) => check::execute(&arguments, cli.config),
         Command::List(arguments) => list::execute(&arguments),
+        Command::Affected(arguments) => affected::execute(&arguments, config()?).await,
         Command::Devices(arguments) => devices::execute(&arguments, &config()?).await,
         Command::Cancel(arguments) => cancel::execute(&arguments, &config()?).await,
         Command::Gc(arguments) => gc::execute(&arguments, &config()?).await,

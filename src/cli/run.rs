@@ -1,51 +1,45 @@
 //! `jobrun run`.
 
-use std::{io::IsTerminal, path::PathBuf};
+use std::{io::IsTerminal, num::NonZeroUsize, path::PathBuf, sync::Arc};
 
-use super::{debug, dry_run, grumble};
+use indexmap::IndexSet;
+
+use super::{
+    debug, dry_run, grumble,
+    inputs::{Inputs, pair},
+};
 use crate::{
-    agent::Trigger,
     config::Config,
     environment::assignment,
     home::{Home, new_run_id},
     invalid::Invalid,
     job::{self, Job},
     mask::Secrets,
-    names::{Identifier, Repo, Sha},
-    origin::Origin,
+    names::Identifier,
     outcome::Status,
     plan::{Plan, Request, secrets_of},
     report::headline,
     run::{self, Destinations},
 };
 
-const MOST_CHANGED_BYTES: u64 = 64 << 20;
+const MOST_COMBINATIONS: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A path that ends in .yml or .yaml, or a name from `jobrun list`
-    job: String,
-    /// The pull request
-    #[arg(long, value_name = "N", value_parser = pull_request_number)]
-    pr: Option<u64>,
-    /// The repository, in place of the job's
-    #[arg(long, value_name = "OWNER/NAME")]
-    repo: Option<Repo>,
-    /// The commit, in place of the pull request's head
-    #[arg(long)]
-    sha: Option<Sha>,
-    /// Set a parameter
-    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = pair)]
-    params: Vec<(String, String)>,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// One run for each combination of these values of parameters
+    #[arg(long, value_name = "NAME=A,B", value_parser = pair)]
+    matrix: Vec<(String, String)>,
+    /// How many runs of the matrix go at once
+    #[arg(long, value_name = "N", default_value = "1", requires = "matrix")]
+    parallel: NonZeroUsize,
     /// Give the phases a variable; without a value, jobrun's own
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = extra_variable)]
     env: Vec<(Identifier, Option<String>)>,
     /// Replace a source; a folder stands for it as it is after `strip`
     #[arg(long = "source", value_name = "NAME=DIR|FILE|URL", value_parser = pair)]
     sources: Vec<(String, String)>,
-    /// The changed paths, one a line, in place of the pull request's
-    #[arg(long, value_name = "FILE")]
-    changed: Option<PathBuf>,
     /// Replace the image
     #[arg(long)]
     image: Option<String>,
@@ -81,15 +75,6 @@ pub struct Arguments {
     artifacts: Option<PathBuf>,
 }
 
-fn pull_request_number(text: &str) -> Result<u64, String> {
-    let number = text.parse().ok().filter(|number| *number > 0 && !text.starts_with('+'));
-    number.ok_or_else(|| "a pull request is given by its number, in digits".into())
-}
-
-fn pair(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "write it as NAME=VALUE".into())
-}
-
 fn extra_variable(text: &str) -> Result<(Identifier, Option<String>), String> {
     let (name, value) = assignment(text)?;
     Ok((name.parse()?, value))
@@ -99,30 +84,25 @@ impl Arguments {
     fn request(&self) -> Result<Request, Invalid> {
         let split =
             |flags: &String| shlex::split(flags).ok_or_else(|| Invalid::new("--docker-options: a quote is not closed"));
-        let changed = self.changed.clone().map(|file| Origin::Disk(file).read_up_to(MOST_CHANGED_BYTES)).transpose()?;
-        let trigger = Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() })?;
         Ok(Request {
-            repo: trigger.repo,
-            pr: trigger.pr,
-            sha: trigger.sha,
             fall_back_on_failure: self.fallback_on == "failure",
             post_status: self.post_status,
-            params: self.params.clone(),
             env: self.env.clone(),
             sources: self.sources.clone(),
-            changed: changed.as_deref().map(changed_paths),
             image: self.image.clone(),
             docker_options: self.docker_options.iter().map(split).collect::<Result<Vec<_>, _>>()?.concat(),
             runners: self.runners.clone(),
             no_skip: self.no_skip,
             gate: self.gate,
+            ..self.inputs.request(".".as_ref())?
         })
     }
 
     /// Finds a destination that cannot work now, rather than after hours of building.
     fn destinations(&self) -> Result<Destinations, Invalid> {
         let absolute = |path: &Option<PathBuf>| path.as_ref().and_then(|path| std::path::absolute(path).ok());
-        let destinations = Destinations { result: absolute(&self.result), artifacts: absolute(&self.artifacts) };
+        let destinations =
+            Destinations { result: absolute(&self.result), artifacts: absolute(&self.artifacts), console: None };
         if let Some(path) = destinations.result.as_ref().filter(|path| path.is_dir()) {
             return Err(Invalid::new(format!("--result: {} is a folder", path.display())));
         }
@@ -138,20 +118,42 @@ impl Arguments {
     }
 }
 
-fn changed_paths(list: &str) -> Vec<String> {
-    let paths = list.lines().map(|line| line.trim().trim_start_matches("./"));
-    paths.filter(|path| !path.is_empty()).map(str::to_owned).collect()
+/// Every combination, with the first parameter changing slowest. No matrix gives one that is empty.
+fn combinations(matrix: &[(String, String)]) -> Result<Vec<Vec<(String, String)>>, Invalid> {
+    let mut all = vec![Vec::<(String, String)>::new()];
+    for (name, values) in matrix {
+        let values: IndexSet<&str> = values.split(',').map(str::trim).collect();
+        if all[0].iter().any(|(earlier, _)| earlier == name) {
+            return Err(
+                Invalid::new(format!("--matrix names `{name}` twice")).help("give all its values at once, with commas")
+            );
+        }
+        if all.len() * values.len() > MOST_COMBINATIONS {
+            return Err(Invalid::new(format!("--matrix gives more than the limit of {MOST_COMBINATIONS} runs")));
+        }
+        let longer = |cell: &Vec<(String, String)>| {
+            values.iter().map(|value| [&cell[..], &[(name.clone(), (*value).into())]].concat()).collect::<Vec<_>>()
+        };
+        all = all.iter().flat_map(longer).collect();
+    }
+    Ok(all)
 }
 
 pub async fn execute(arguments: Arguments, config: Config, secrets: &mut Secrets) -> Result<u8, Invalid> {
-    let job = Job::load(&job::find(&arguments.job)?)?;
+    let job = Arc::new(Job::load(&job::find(&arguments.inputs.job)?)?);
     *secrets = secrets_of(Some(&job));
     debug::start(secrets.clone());
-    let plan = Plan::new(job, config, arguments.request()?, new_run_id())?;
+    let request = arguments.request()?;
+    let plan = |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, new_run_id());
+    let mut plans = combinations(&arguments.matrix)?.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
     if arguments.dry_run {
-        return dry_run::execute(plan, arguments.json).await;
+        return dry_run::execute(plans, arguments.json).await;
     }
-    let result = run::run(plan, Home::locate()?, &arguments.destinations()?).await;
+    let (home, destinations) = (Home::locate()?, arguments.destinations()?);
+    let result = match arguments.matrix.is_empty() {
+        true => run::run(plans.remove(0), home, &destinations).await,
+        false => run::matrix::run_all(plans, arguments.parallel.get(), &home, &destinations).await,
+    };
     // On a terminal the summary has just said this. In a pipe, stderr may be all that anyone reads.
     if result.status == Status::Fault && (result.attempts.is_empty() || !std::io::stdout().is_terminal()) {
         grumble(headline(&result));

@@ -56,6 +56,7 @@ impl Expression {
             if from_github { invalid.help("write `and`, `or` and `not`") } else { invalid }
         })?;
         let mut names: BTreeSet<String> = compiled.undeclared_variables(true).into_iter().collect();
+        names.extend(sliced_names(&code));
         names.retain(|name| ENVIRONMENT.globals().all(|(global, _)| global != name));
         // `if: pr` needs nothing from GitHub, but `pr[key]` and `pr | tojson` may need everything.
         static WHOLE_PR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bpr\s*[\[|]").unwrap());
@@ -86,6 +87,14 @@ impl Expression {
     }
 }
 
+/// minijinja overlooks the names in `a` of `a[:2]`, and finds those of `a[0]`.
+fn sliced_names(code: &str) -> Vec<String> {
+    static SLICE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\[([^\[\]:]|\[[^\[\]]*\])*:([^\[\]]|\[[^\[\]]*\])*\]").unwrap());
+    let indexed = SLICE.replace_all(code, "[0]");
+    ENVIRONMENT.compile_expression(&indexed).iter().flat_map(|compiled| compiled.undeclared_variables(true)).collect()
+}
+
 fn describe(error: &Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
 }
@@ -97,4 +106,16 @@ fn keep_backslashes(source: &str) -> String {
     ESCAPE
         .replace_all(source, |found: &regex::Captures| found.get(1).map_or(r"\\", |kept| kept.as_str()).to_owned())
         .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_in_a_slice_and_before_it_are_found() {
+        let span = crate::yaml::sample("a").unwrap().span;
+        let names = Expression::parse("pr.labels[:2] + (changed | list)[item[0]:]", &span).unwrap().names;
+        assert_eq!(Vec::from_iter(names), ["changed", "item", "pr.labels"]);
+    }
 }

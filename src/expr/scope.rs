@@ -59,7 +59,12 @@ impl Scope {
         let lacks = |root: &str| {
             self.values.get(root).is_none_or(|value| value.is_none() || value.is_undefined()) && expression.uses(root)
         };
-        let needs = [("pr", "--pr"), ("sha", "--sha or --pr"), ("changed", "--pr or --changed"), ("repo", "--repo")];
+        let needs = [
+            ("pr", "--pr"),
+            ("sha", "--sha or --pr"),
+            ("changed", "--pr, --changed or --changed-since"),
+            ("repo", "--repo"),
+        ];
         if let Some((_, flag)) = needs.iter().find(|(root, _)| lacks(root)) {
             return expression.span.error(format!("this job needs {flag}, because it uses `{source}`"));
         }

@@ -18,6 +18,7 @@ pub use site::{Build, Container, Devices, PullPolicy, Source, SourceKind};
 pub use skip::SkipRule;
 
 use crate::{
+    affected::Rules,
     expr::{Dynamic, Template},
     invalid::Invalid,
     names::{Identifier, Label, Repo},
@@ -47,6 +48,7 @@ pub struct Job {
     pub prelude: Script,
     pub phases: Vec<Phase>,
     pub artifacts: Vec<Template>,
+    pub affected: Option<Rules>,
 }
 
 const KEYS: &[&str] = &[
@@ -66,6 +68,7 @@ const KEYS: &[&str] = &[
     "prelude",
     "phases",
     "artifacts",
+    "affected",
 ];
 
 impl Job {
@@ -92,9 +95,13 @@ impl Job {
             caches: fields.or_default("caches")?,
             env: fields.or_default("env")?,
             secrets: fields.or_default("secrets")?,
-            prelude: fields.or_default("prelude")?,
+            prelude: match fields.entry("prelude").map(|entry| &entry.value) {
+                Some(node) if node.text().is_err() => Script::in_file(node.fields(&["script"])?.required("script")?)?,
+                _ => fields.or_default("prelude")?,
+            },
             phases,
             artifacts: fields.or_default("artifacts")?,
+            affected: fields.optional("affected")?,
         };
         job.check_names()?;
         job.check_references()?;

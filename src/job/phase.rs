@@ -19,6 +19,13 @@ use crate::{
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Script(pub String);
 
+impl Script {
+    /// Reads the file that `name` names, beside the job file.
+    pub(super) fn in_file(name: Located<Script>) -> Result<Self, Invalid> {
+        name.span.document.origin.beside(&name.value.0).read().map(Self).map_err(|error| error.or_at(&name.span))
+    }
+}
+
 impl FromNode for Script {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
         let text = node.text()?;
@@ -114,8 +121,7 @@ impl FromNode for Phase {
         let script = if fields.one_of(&["run", "script"])? == "run" {
             fields.required("run")?
         } else {
-            let Located::<Script> { value: Script(file), span } = fields.required("script")?;
-            Script(span.document.origin.beside(&file).read().map_err(|error| error.or_at(&span))?)
+            Script::in_file(fields.required("script")?)?
         };
         let each = fields.optional("each")?;
         if let Some(entry) = fields.entry("per_device").or(fields.entry("max_parallel")).filter(|_| each.is_none()) {

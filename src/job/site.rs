@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU64, time::Duration};
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::Variables;
@@ -124,15 +125,24 @@ pub struct Build {
     pub dockerfile: Option<Template>,
     pub args: Variables,
     pub source: Option<Located<Label>>,
+    /// Text in the Dockerfile, and what to put in its place.
+    pub replace: IndexMap<String, Template>,
 }
 
 impl FromNode for Build {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
         if node.text().is_ok() {
-            return Ok(Self { context: node.decode()?, dockerfile: None, args: Variables::new(), source: None });
+            return Ok(Self {
+                context: node.decode()?,
+                dockerfile: None,
+                args: Variables::new(),
+                source: None,
+                replace: IndexMap::new(),
+            });
         }
-        let fields = node.fields(&["context", "dockerfile", "args", "source"])?;
+        let fields = node.fields(&["context", "dockerfile", "args", "source", "replace"])?;
         Ok(Self {
+            replace: fields.or_default("replace")?,
             context: fields.optional("context")?.map_or_else(|| Template::parse(".", &node.span), Ok)?,
             dockerfile: fields.optional("dockerfile")?,
             args: fields.or_default("args")?,

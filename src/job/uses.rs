@@ -18,7 +18,7 @@ enum Moment {
 /// The job's `env` and `artifacts` may refer to any phase.
 const ANY_PHASE: Moment = Moment::Phase(usize::MAX);
 
-const ROOTS: [(&str, Moment); 12] = [
+const ROOTS: [(&str, Moment); 13] = [
     ("params", Moment::Start),
     ("repo", Moment::Start),
     ("sha", Moment::Start),
@@ -31,6 +31,7 @@ const ROOTS: [(&str, Moment); 12] = [
     ("phases", Moment::Phase(0)),
     ("devices", Moment::Phase(0)),
     ("item", Moment::Phase(0)),
+    ("affected", Moment::Phase(0)),
 ];
 
 /// The expressions of one part of a job.
@@ -74,10 +75,9 @@ fn in_source(source: &Source) -> Found<'_> {
 fn in_container(container: &Container) -> Found<'_> {
     let found = Found::default().text(&container.image).text(&container.workdir).text(&container.user);
     let found = found.text(&container.options.0).value(&container.pull);
-    container
-        .build
-        .iter()
-        .fold(found, |found, build| found.text([&build.context]).text(&build.dockerfile).text(build.args.values()))
+    container.build.iter().fold(found, |found, build| {
+        found.text([&build.context]).text(&build.dockerfile).text(build.args.values().chain(build.replace.values()))
+    })
 }
 
 fn in_devices(devices: &Devices) -> Found<'_> {
@@ -103,7 +103,23 @@ impl SkipRule {
     }
 }
 
+impl Phase {
+    pub fn uses(&self, root: &str) -> bool {
+        in_phase(self).0.into_iter().chain(in_each(self).0).any(|expression| expression.uses(root))
+    }
+}
+
 impl Job {
+    /// Whether `env` or `artifacts` use a name.
+    pub fn shared_values_use(&self, root: &str) -> bool {
+        self.expressions().any(|(moment, expression)| moment == ANY_PHASE && expression.uses(root))
+    }
+
+    /// The expressions outside the skip rules that use a name.
+    pub fn users_of<'a>(&'a self, root: &'a str) -> impl Iterator<Item = &'a Expression> {
+        self.expressions().map(|(_, expression)| expression).filter(|expression| expression.uses(root))
+    }
+
     /// Every expression outside the skip rules.
     fn expressions(&self) -> impl Iterator<Item = (Moment, &Expression)> {
         let mut parts = vec![
@@ -113,6 +129,11 @@ impl Job {
         ];
         parts.extend(self.sources.values().map(|source| (Moment::RunnerChosen, in_source(source))));
         parts.extend(self.container.iter().map(|container| (Moment::RunnerChosen, in_container(container))));
+        let conditions = self.affected.iter().flat_map(|rules| rules.conditions());
+        parts.push((
+            Moment::Start,
+            conditions.fold(Found::default(), |found, condition| found.condition(Some(condition))),
+        ));
         parts.extend(self.devices.iter().map(|devices| (Moment::RunnerChosen, in_devices(devices))));
         for (index, phase) in self.phases.iter().enumerate() {
             parts.extend([(Moment::Phase(index), in_phase(phase)), (Moment::Phase(index), in_each(phase))]);
@@ -172,12 +193,16 @@ impl Job {
     /// The names inside `path`, if they are a fixed set.
     fn members(&self, path: &[&str]) -> Option<Vec<&str>> {
         Some(match path {
-            [] => ROOTS.iter().map(|(root, _)| *root).collect(),
+            [] => ROOTS
+                .iter()
+                .map(|(root, _)| *root)
+                .filter(|root| *root != "affected" || self.affected.is_some())
+                .collect(),
             ["params"] => self.params.keys().map(|name| &**name).collect(),
             ["pr"] => PR_FIELDS.to_vec(),
             ["run"] => vec!["id"],
             ["devices"] => vec!["count", "capability", "ids"],
-            ["host"] => vec!["os", "arch", "cpus"],
+            ["host"] => vec!["os", "arch", "cpus", "container"],
             ["sources"] => self.sources.keys().map(|name| &**name).collect(),
             ["sources", _] => vec!["found"],
             ["phases"] => self.phases.iter().map(|phase| phase.name.as_str()).collect(),

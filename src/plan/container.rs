@@ -42,6 +42,7 @@ pub struct BuildPlan {
     pub context: BuildContext,
     pub dockerfile: String,
     pub args: IndexMap<String, String>,
+    pub replace: IndexMap<String, String>,
     /// The job's name. Builds of one job replace each other.
     #[serde(skip)]
     pub family: String,
@@ -177,7 +178,10 @@ impl Plan {
                 .error("this holds a secret, which the image's history would keep"));
         }
         let dockerfile = scope.get_text(&build.dockerfile)?.unwrap_or("Dockerfile".into());
-        Ok(BuildPlan { context, dockerfile, args, family: self.job.name.clone() })
+        let replace =
+            build.replace.iter().map(|(old, new)| Ok(scope.optional_text(new)?.map(|new| (old.clone(), new))));
+        let replace = replace.filter_map(Result::transpose).collect::<Result<_, Invalid>>()?;
+        Ok(BuildPlan { context, dockerfile, args, replace, family: self.job.name.clone() })
     }
 }
 

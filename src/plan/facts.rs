@@ -3,7 +3,7 @@
 use super::Plan;
 use crate::{
     event::Events,
-    expr::{is_within, to_value},
+    expr::{Value, is_within, to_value},
     github::PullRequest,
     outcome::{Fault, FaultKind, Outcome},
 };
@@ -11,9 +11,7 @@ use crate::{
 impl Plan {
     /// Gives the reason of the first skip rule that holds. If none does, learns every fact that the job uses.
     pub async fn consult_github(&mut self, events: &Events) -> Result<Option<String>, Outcome> {
-        let github = self.repo.as_ref().zip(self.request.pr);
-        let github =
-            github.map(|(repo, number)| PullRequest::new(repo, number, self.config.limits.idle, events.clone()));
+        let github = self.pull_request(events);
         if let Some(github) = github.as_ref().filter(|_| self.request.post_status) {
             self.learn(github, vec!["sha".into()]).await?;
         }
@@ -30,6 +28,17 @@ impl Plan {
         }
         self.timeout = self.scope.get(&self.job.timeout)?.unwrap_or(self.timeout);
         Ok(None)
+    }
+
+    fn pull_request(&self, events: &Events) -> Option<PullRequest> {
+        Some(PullRequest::new(self.repo.as_ref()?, self.request.pr?, self.config.limits.idle, events.clone()))
+    }
+
+    pub async fn learn_for_selection(&mut self, events: &Events) -> Result<(), Fault> {
+        let Some(github) = self.pull_request(events) else { return Ok(()) };
+        let conditions = self.job.affected.iter().flat_map(|rules| rules.conditions());
+        let names = conditions.flat_map(|condition| condition.0.names.clone()).chain(["affected".into()]).collect();
+        self.learn(&github, names).await
     }
 
     /// Asks for those of `names` that only GitHub can tell.
@@ -53,13 +62,18 @@ impl Plan {
             self.pr.insert("base_commits", to_value(github.base_commits(&head).await?));
         }
         self.publish_pr();
-        if uses("changed") && self.request.changed.is_none() {
+        if (uses("changed") || uses("affected")) && self.request.changed.is_none() {
             let changed = github.changed().await?;
-            if !changed.complete {
+            // Part of the list would select too little. Only an expression that asks whether there is one can do without.
+            let can_do_without = |user: &crate::expr::Expression| {
+                ["is defined", "is undefined", "is not defined"].iter().any(|test| user.source.contains(test))
+            };
+            if !changed.complete && uses("changed") && !self.job.users_of("changed").all(can_do_without) {
                 let reason = "GitHub lists only 3,000 of this pull request's files; give them all with --changed";
                 return Err(FaultKind::Github.because(reason));
             }
-            self.scope.set("changed", to_value(&changed.paths));
+            self.changed = changed.complete.then(|| changed.paths.clone());
+            self.scope.set("changed", self.changed.as_ref().map_or(Value::UNDEFINED, to_value));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ mod skip;
 mod source;
 mod step;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub use cards::DevicePlan;
 pub use container::{BuildContext, BuildPlan, ContainerPlan};
@@ -42,6 +42,8 @@ pub struct Request {
     pub pr: Option<u64>,
     pub sha: Option<Sha>,
     pub params: Vec<(String, String)>,
+    /// The parameters that tell this run from the others of its matrix.
+    pub cell: Vec<(String, String)>,
     pub env: Vec<(Identifier, Option<String>)>,
     pub sources: Vec<(String, String)>,
     pub changed: Option<Vec<String>>,
@@ -57,7 +59,7 @@ pub struct Request {
 }
 
 pub struct Plan {
-    pub job: Job,
+    pub job: Arc<Job>,
     pub config: Config,
     pub request: Request,
     pub run_id: String,
@@ -65,6 +67,10 @@ pub struct Plan {
     pub runners: Vec<NamedRunner>,
     pub secrets: Secrets,
     pub timeout: Duration,
+    /// When it was made, which for a matrix is before any of its runs began.
+    pub made: jiff::Timestamp,
+    /// All changed paths, if they are known.
+    pub changed: Option<Vec<String>>,
     params: IndexMap<Identifier, ParamValue>,
     /// The fields of `pr` that are known so far.
     pr: IndexMap<&'static str, Value>,
@@ -79,15 +85,12 @@ pub fn secrets_of(job: Option<&Job>) -> Secrets {
 
 impl Plan {
     /// Checks all that can be checked without GitHub or an engine.
-    pub fn new(job: Job, config: Config, request: Request, run_id: String) -> Result<Self, Invalid> {
-        if request.pr.is_some() && request.repo.is_none() && job.repo.is_none() {
-            return Err(Invalid::new("--pr needs a repository").help("give --repo, or `repo` in the job file"));
-        }
+    pub fn new(job: Arc<Job>, config: Config, request: Request, run_id: String) -> Result<Self, Invalid> {
         if let Some((name, _)) = request.sources.iter().find(|(name, _)| !job.sources.contains_key(name.as_str())) {
             let error = Invalid::new(format!("--source: the job has no source named `{name}`"));
             return Err(error.suggest(name, job.sources.keys().map(|name| &**name)));
         }
-        let params = bind(&job, &request.params)?;
+        let params = bind(&job, &[&request.params[..], &request.cell].concat())?;
         let mut plan = Self::unchecked(job, config, request, run_id, params)?;
         if !plan.names_image() && plan.runners.iter().any(NamedRunner::is_host) {
             plan.runners.retain(NamedRunner::is_host);
@@ -97,13 +100,58 @@ impl Plan {
         }
         if !plan.request.gate && !plan.is_skipped_offline() {
             plan.rehearse()?;
+            plan.job
+                .users_of("affected")
+                .next()
+                .map_or(Ok(()), |user| plan.check_changes_are_given().map_err(|error| error.or_at(&user.span)))?;
         }
         Ok(plan)
     }
 
+    /// A plan that serves only to work out `affected`.
+    pub fn for_selection(job: Job, config: Config, request: Request) -> Result<Self, Invalid> {
+        if job.affected.is_none() {
+            return Err(Invalid::new(format!("{} has no `affected`", job.origin)));
+        }
+        let params = bind(&job, &request.params)?;
+        let plan = Self::unchecked(job.into(), config, request, String::new(), params)?;
+        plan.check_changes_are_given().map(|()| plan)
+    }
+
+    fn check_changes_are_given(&self) -> Result<(), Invalid> {
+        match self.request.pr.is_some() || self.request.changed.is_some() {
+            true => Ok(()),
+            false => Err(Invalid::new("`affected` needs --pr, --changed or --changed-since")),
+        }
+    }
+
+    /// The names that are known before a runner is chosen.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// `name=value,name=value` for a run of a matrix, and otherwise empty.
+    pub fn cell(&self) -> String {
+        let value = |name: &String| &self.params[name.as_str()].text;
+        self.request.cell.iter().map(|(name, _)| format!("{name}={}", value(name))).collect::<Vec<_>>().join(",")
+    }
+
+    /// The job's name, and its place in a matrix.
+    pub fn title(&self) -> String {
+        if self.request.cell.is_empty() {
+            self.job.name.clone()
+        } else {
+            format!("{} ({})", self.job.name, self.cell())
+        }
+    }
+
+    pub fn param_texts(&self) -> IndexMap<String, String> {
+        self.params.iter().map(|(name, value)| (name.to_string(), value.text.clone())).collect()
+    }
+
     /// Checks what holds of a job whatever its parameters, its pull request and its surroundings.
     pub fn check(job: Job, config: Config) -> Result<(), Invalid> {
-        let mut plan = Self::unchecked(job, config, Request::default(), String::new(), IndexMap::new())?;
+        let mut plan = Self::unchecked(job.into(), config, Request::default(), String::new(), IndexMap::new())?;
         for name in ["params", "host_env", "repo", "sha", "changed", "pr", "run"] {
             plan.scope.postpone(name);
         }
@@ -146,13 +194,18 @@ impl Plan {
     }
 
     fn unchecked(
-        job: Job,
+        job: Arc<Job>,
         config: Config,
         request: Request,
         run_id: String,
         params: IndexMap<Identifier, ParamValue>,
     ) -> Result<Self, Invalid> {
+        if request.pr.is_some() && request.repo.is_none() && job.repo.is_none() {
+            return Err(Invalid::new("--pr needs a repository").help("give --repo, or `repo` in the job file"));
+        }
         let mut plan = Self {
+            made: jiff::Timestamp::now(),
+            changed: request.changed.clone(),
             params,
             repo: request.repo.clone().or(job.repo.clone()),
             runners: config.runners(&request.runners)?,
@@ -181,7 +234,7 @@ impl Plan {
         scope.set("sha", to_value(&request.sha));
         scope.set("changed", request.changed.as_ref().map_or(Value::UNDEFINED, to_value));
         scope.set("pr", Value::from(()));
-        for late in ["host", "sources", "phases", "devices", "item"] {
+        for late in ["host", "sources", "phases", "devices", "item", "affected"] {
             scope.postpone(late);
         }
         let Some(number) = request.pr else { return };
@@ -232,7 +285,7 @@ impl Plan {
     /// The job, and who started it where.
     pub fn about(&self) -> String {
         let pr = self.repo.as_ref().zip(self.request.pr).map(|(repo, number)| format!(" for {repo}#{number}"));
-        format!("{}{} by {}", self.job.name, pr.unwrap_or_default(), environment::caller())
+        format!("{}{} by {}", self.title(), pr.unwrap_or_default(), environment::caller())
     }
 
     /// The commit under test, if it is known by now.
@@ -244,7 +297,7 @@ impl Plan {
 /// Gives each parameter its value: from `-p`, else its variable, else its default.
 fn bind(job: &Job, given: &[(String, String)]) -> Result<IndexMap<Identifier, ParamValue>, Invalid> {
     if let Some((name, _)) = given.iter().find(|(name, _)| !job.params.contains_key(name.as_str())) {
-        let error = Invalid::new(format!("-p: the job has no parameter named `{name}`"));
+        let error = Invalid::new(format!("the job has no parameter named `{name}`"));
         return Err(error.suggest(name, job.params.keys().map(|name| &**name)));
     }
     let value = |name: &Identifier, param: &Param| {

@@ -20,6 +20,8 @@ pub struct HostFacts {
     pub os: String,
     pub arch: String,
     pub cpus: usize,
+    /// Whether phases run in one.
+    pub container: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -96,7 +98,7 @@ impl Plan {
         }
         let group = scope.get_text(&self.job.concurrency)?.map(|name| {
             let repo = self.repo.as_deref().unwrap_or_default().to_lowercase();
-            Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}"))[..16]), name }
+            Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{}", self.cell()))[..16]), name }
         });
         let site = Site { sources, container, caches, devices, kind, kinds: self.config.kinds.clone(), group, scope };
         let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use super::Plan;
 use crate::{
-    expr::Scope,
+    expr::{LATE, Scope},
     http::{self, Proxy},
     invalid::Invalid,
     job::{Source, SourceKind},
@@ -45,12 +45,15 @@ pub struct GitFetch {
 impl Plan {
     /// Nothing if the source's `if` is false.
     pub(super) fn source(&self, name: &Label, source: &Source, scope: &Scope) -> Result<Option<SourcePlan>, Invalid> {
-        if scope.holds(source.condition.as_ref())? == Some(false) {
+        let is_wanted = scope.holds(source.condition.as_ref())?;
+        if is_wanted == Some(false) {
             return Ok(None);
         }
         let replacement = self.request.sources.iter().rfind(|(key, _)| *key == **name).map(|(_, location)| location);
         let (kind, locations) = match replacement {
             Some(location) => (kind_of_replacement(source.kind, location)?, vec![location.clone()]),
+            // A source that may turn out not to be wanted may use names that only its `if` makes safe.
+            None if is_wanted.is_none() => (source.kind, scope.texts(&source.locations).unwrap_or_default()),
             None => (source.kind, scope.texts(&source.locations)?),
         };
         // The checksum is that of the file which was replaced.
@@ -67,6 +70,11 @@ impl Plan {
             SourceKind::Path => Fetch::Path,
         };
         let into = match scope.get(&source.into)?.filter(|into| !into.is_empty()) {
+            None if source.into.iter().any(|into| scope.waits_for(&into.template)) => {
+                let written =
+                    scope.get_text(&source.into.as_ref().map(|into| into.template.clone()))?.unwrap_or_default();
+                Subpath::from_text(&written.replace(LATE, "")).unwrap_or_else(|_| Subpath::root())
+            }
             None if kind == SourceKind::File => file_name(&locations).ok_or_else(|| {
                 source.span.error("this source's location ends in no file name").help("say where it goes with `into`")
             })?,

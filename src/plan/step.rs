@@ -10,7 +10,7 @@ use super::{Plan, Site};
 use crate::{
     devices::Card,
     environment::variable,
-    expr::{LATE, Scope, to_value},
+    expr::{LATE, Scope, Value, to_value},
     invalid::Invalid,
     job::{Phase, Variables},
     names::Label,
@@ -37,6 +37,7 @@ pub struct Step {
 pub struct Progress<'a> {
     pub found: &'a [Label],
     pub phases: &'a [PhaseResult],
+    pub affected: Option<&'a Value>,
     /// All that the job may get.
     pub pool: &'a [Card],
     /// Empty while the job holds none.
@@ -52,6 +53,7 @@ impl Plan {
         let phases =
             progress.phases.iter().map(|done| (&done.name, json!({"status": done.status, "outputs": done.outputs})));
         scope.set("phases", to_value(phases.collect::<IndexMap<_, _>>()));
+        progress.affected.into_iter().for_each(|groups| scope.set("affected", groups.clone()));
         scope.set("devices", to_value(site.device_facts(progress.pool, progress.leased)));
         for later in &self.job.phases[progress.phases.len()..] {
             scope.postpone(format!("phases.{}", later.name));
@@ -63,8 +65,12 @@ impl Plan {
         let secrets = |names: &[crate::names::Identifier]| -> Vec<_> {
             names.iter().filter_map(|name| Some((name.to_string(), variable(name)?))).collect()
         };
-        let exported =
-            self.params.iter().filter_map(|(name, value)| Some((self.job.params[name].env.as_ref()?, value)));
+        // An empty variable counts as unset, here as it did when the parameter was read.
+        let exported = self
+            .params
+            .iter()
+            .filter(|(_, value)| !value.text.is_empty())
+            .filter_map(|(name, value)| Some((self.job.params[name].env.as_ref()?, value)));
         let mut weak_env: IndexMap<_, _> = exported.map(|(env, value)| (env.to_string(), value.text.clone())).collect();
         weak_env.extend(secrets(&self.job.secrets));
         // The job's `env` may use what a later phase gives. Until then that variable is unset.

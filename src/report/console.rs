@@ -45,13 +45,13 @@ struct Backlog {
 }
 
 impl Console {
-    /// A backlog goes into `folder`, up to `most` bytes.
-    pub fn open(folder: PathBuf, most: u64) -> Self {
+    /// Writes to `sink`, or else stdout. A backlog goes into `folder`, up to `most` bytes.
+    pub fn open(sink: Option<Arc<File>>, folder: PathBuf, most: u64) -> Self {
         let backlog = Mutex::new(Backlog { folder, most_in_file: most, ..Backlog::default() });
         let shared = Arc::new(Shared { backlog, changed: Condvar::new(), drained: CancellationToken::new() });
         let console = Self(shared.clone());
         std::thread::spawn(move || {
-            if shared.pour().is_err() {
+            if shared.pour(sink).is_err() {
                 *shared.backlog.lock().unwrap() = Backlog { broken: true, ..Backlog::default() };
             }
             shared.drained.cancel();
@@ -75,8 +75,9 @@ impl Console {
 }
 
 impl Shared {
-    fn pour(&self) -> io::Result<()> {
-        let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    fn pour(&self, sink: Option<Arc<File>>) -> io::Result<()> {
+        let mut stdout =
+            sink.map_or_else(|| io::stdout().as_fd().try_clone_to_owned().map(|own| Arc::new(own.into())), Ok)?;
         let mut piece = Vec::new();
         loop {
             let idle = |backlog: &mut Backlog| backlog.is_empty() && !backlog.finished;

@@ -15,7 +15,7 @@ pub use console::Console;
 pub use log_file::LogFile;
 use sections::Sections;
 pub use spool::Spool;
-pub use summary::headline;
+pub use summary::{headline, matrix_summary};
 use text::{Style, Text};
 pub use text::{brief, plain, table};
 

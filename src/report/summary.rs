@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{brief, plain, text::Paint};
+use super::{brief, plain, table, text::Paint};
 use crate::{
     outcome::Status,
     result::{ItemResult, PhaseResult, RunResult},
@@ -64,7 +64,17 @@ pub fn cards(result: &RunResult) -> Option<String> {
 pub fn headline(result: &RunResult) -> String {
     let fault = result.fault.map(|kind| format!(" ({kind})")).unwrap_or_default();
     let reason = result.reason.as_deref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
-    format!("{} {}{fault} after {}{reason}", plain(&result.job), result.status, time(result.seconds))
+    let cell = result.matrix.as_deref().map(|cell| format!(" ({})", plain(cell))).unwrap_or_default();
+    format!("{}{cell} {}{fault} after {}{reason}", plain(&result.job), result.status, time(result.seconds))
+}
+
+pub fn matrix_summary(whole: &RunResult, runs: &[RunResult]) -> String {
+    let row = |run: &RunResult| {
+        let reason = brief(run.reason.as_deref().unwrap_or_default());
+        vec![run.matrix.clone().unwrap_or_default(), run.status.to_string(), time(run.seconds), run.run.clone(), reason]
+    };
+    let rows = table(&["matrix", "status", "time", "run", ""], runs.iter().map(row));
+    format!("\n{}\njobrun: {}\n", rows.iter().map(|row| format!("| {row}\n")).collect::<String>(), headline(whole))
 }
 
 pub fn text(result: &RunResult, written: &str, paint: Paint) -> String {

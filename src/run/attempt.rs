@@ -16,7 +16,7 @@ use crate::{
     cancel,
     config::NamedRunner,
     devices::Card,
-    expr::Scope,
+    expr::{Scope, Value},
     names::Label,
     outcome::Outcome,
     plan::{Progress, Site},
@@ -49,6 +49,7 @@ pub struct State {
     /// Set when a phase's processes could not be ended, after which no other may start.
     pub unfit: bool,
     pub lease: Option<Lease>,
+    pub affected: Option<Value>,
     /// Set when cards did not come, so that no later phase waits for them again.
     pub denied_cards: bool,
 }
@@ -138,7 +139,11 @@ impl Attempt<'_> {
 
     /// The names as a script sees them that is told of `leased`.
     pub fn scope_on(&self, leased: &[Card]) -> Scope {
-        let phases = &self.state.lock().unwrap().phases;
-        self.run.plan.scope_after(&self.site, Progress { found: &self.found, phases, pool: self.runner.pool(), leased })
+        let state = self.state.lock().unwrap();
+        let (phases, affected) = (&state.phases, state.affected.as_ref());
+        self.run.plan.scope_after(
+            &self.site,
+            Progress { found: &self.found, phases, affected, pool: self.runner.pool(), leased },
+        )
     }
 }

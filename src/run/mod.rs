@@ -1,5 +1,6 @@
 //! A run from its record to its exit code: attempts, the verdict, and the cleanup after it.
 
+mod affected;
 mod artifacts;
 mod attempt;
 mod cards;
@@ -8,6 +9,7 @@ mod each;
 mod env_file;
 mod fallback;
 mod launch;
+pub mod matrix;
 mod phases;
 mod record;
 pub mod signals;
@@ -55,6 +57,8 @@ const OWN_CLEANUP: Duration = Duration::from_millis(200);
 pub struct Destinations {
     pub result: Option<PathBuf>,
     pub artifacts: Option<PathBuf>,
+    /// In place of stdout.
+    pub console: Option<Arc<std::fs::File>>,
 }
 
 /// What the attempts of a run share.
@@ -87,7 +91,13 @@ struct Footing {
 }
 
 impl Footing {
-    fn take(plan: &Plan, home: &Home, cancel: &Cancel, result: &RunResult) -> io::Result<Self> {
+    fn take(
+        plan: &Plan,
+        home: &Home,
+        cancel: &Cancel,
+        result: &RunResult,
+        destinations: &Destinations,
+    ) -> io::Result<Self> {
         let began = Instant::now();
         signals::listen(cancel)?;
         let watchdog = Watchdog::start(home, &plan.run_id, plan.config.limits)?;
@@ -95,7 +105,7 @@ impl Footing {
         signals::listen_for_command(&claim.folder, cancel)?;
         let record = Arc::new(Record::create(home.record(&plan.run_id), result)?);
         let log = LogFile::create(&record.log(), plan.config.limits.log)?;
-        let console = Console::open(record.folder.clone(), plan.config.limits.log);
+        let console = Console::open(destinations.console.clone(), record.folder.clone(), plan.config.limits.log);
         let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone())));
         Ok(Self { began, watchdog, claim, record, reporter, console })
     }
@@ -106,7 +116,9 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
     let cancel = Cancel::default();
     let mut result = RunResult::begin(&plan.run_id, &plan.job.name);
     (result.repo, result.pr) = (plan.repo.as_deref().map(str::to_owned), plan.request.pr);
-    let footing = match Footing::take(&plan, &home, &cancel, &result) {
+    (result.params, result.matrix) = (plan.param_texts(), Some(plan.cell()).filter(|cell| !cell.is_empty()));
+    result.mask(&plan.secrets);
+    let footing = match Footing::take(&plan, &home, &cancel, &result, destinations) {
         Ok(footing) => footing,
         Err(error) => {
             result.conclude(
@@ -117,7 +129,7 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
         }
     };
     let events = Events::new(footing.reporter.clone(), plan.secrets.clone());
-    events.note(format!("run {} of {} ({})", plan.run_id, plan.job.name, plan.job.origin));
+    events.note(format!("run {} of {} ({})", plan.run_id, plan.title(), plan.job.origin));
     events.note(format!("log: {}", footing.record.log().display()));
     let planned = tokio::select! {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
@@ -143,7 +155,7 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
     result
 }
 
-fn deliver(result: &RunResult, destinations: &Destinations) -> io::Result<()> {
+fn deliver(result: &impl serde::Serialize, destinations: &Destinations) -> io::Result<()> {
     let Some(path) = &destinations.result else { return Ok(()) };
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;
     files::write_atomically(path, &record::to_json(result))
@@ -163,7 +175,7 @@ impl Run {
         let sources = Sources::new(Fetcher {
             scratch: footing.claim.folder.clone(),
             home: home.clone(),
-            since: result.started,
+            since: plan.made,
             rewrite: plan.config.rewrite.clone(),
             limits: plan.config.limits,
             events: events.clone(),
@@ -205,7 +217,7 @@ impl Run {
     async fn post_status(&self, outcome: Option<&Outcome>) {
         let plan = &self.plan;
         let Some((repo, sha)) = plan.repo.clone().zip(plan.sha()).filter(|_| plan.request.post_status) else { return };
-        let (context, idle) = (format!("jobrun/{}", plan.job.name), plan.config.limits.idle);
+        let (context, idle) = (format!("jobrun/{}", plan.title()), plan.config.limits.idle);
         let status = CommitStatus { repo, sha, context, url: agent::run_url(), idle, events: self.events.clone() };
         let description = match outcome.map(|outcome| (outcome.status(), outcome.reason())) {
             None => format!("run {}, by {}", plan.run_id, environment::caller()),

@@ -85,6 +85,10 @@ impl Attempt<'_> {
         if !asks_cards {
             holds()?;
         }
+        self.guarded(slack, self.learn_affected(phase)).await?;
+        if !asks_cards {
+            holds()?;
+        }
         let items = || phase.each.as_deref().map(|each| self.scope().items(each)).transpose();
         let lists_cards =
             phase.each.iter().flatten().flat_map(Data::templates).any(|item| item.expressions().any(uses_cards));

@@ -21,7 +21,7 @@ pub struct Record {
     pub folder: PathBuf,
 }
 
-pub fn to_json(result: &RunResult) -> Vec<u8> {
+pub fn to_json(result: &impl serde::Serialize) -> Vec<u8> {
     let mut json = serde_json::to_vec_pretty(result).expect("a result is plain data");
     json.push(b'\n');
     json

@@ -17,6 +17,7 @@ pub const STOP: &str = include_str!("stop.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
 pub const TOOL: &str = include_str!("tool.sh");
 pub const EXISTING: &str = include_str!("existing.sh");
+pub const WHICH_EXIST: &str = include_str!("which_exist.sh");
 pub const PACK_MEMORY: &str = include_str!("pack_memory.sh");
 pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");
 pub const LIST_FILES: &str = include_str!("list_files.sh");
@@ -46,6 +47,11 @@ impl Program {
     /// Sets a list, which a script takes up with `eval "set -- $jr_NAME"`.
     pub fn list(self, name: &str, words: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.set(name, words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" "))
+    }
+
+    pub fn and(mut self, rest: Self) -> Self {
+        self.body += &rest.body;
+        self
     }
 
     pub fn then(mut self, script: &str) -> Self {

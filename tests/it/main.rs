@@ -3,6 +3,7 @@
 //! GitHub and object stores are stand-ins on loopback. Each test has a home of its own, and each
 //! run is checked for having left nothing behind.
 
+mod affected;
 mod agents;
 mod artifacts;
 mod behaviour;
@@ -24,8 +25,11 @@ mod ixuca;
 mod job_files;
 mod leases;
 mod logs;
+mod matrix;
+mod paddle_build;
 mod phases;
 mod sources;
 mod support;
+mod tensorflow;
 mod vendors;
 mod workflow;

@@ -113,7 +113,7 @@ const RECORDED: [(&str, &str); 39] = [
 
 /// The recordings are other people's, so they are not in this repository.
 #[test]
-#[ignore = "needs recorded tool output in $JOBRUN_CASES/devices"]
+#[ignore = "needs $JOBRUN_CASES"]
 fn recorded_output_is_read_or_refused_by_name() {
     let folder = Path::new(&std::env::var("JOBRUN_CASES").unwrap()).join("devices");
     for (name, expected) in RECORDED {

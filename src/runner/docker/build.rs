@@ -62,6 +62,7 @@ impl DockerRunner {
             reason => FaultKind::Image.because(reason).into(),
         };
         let mut recipe = self.recipe(plan, layers).map_err(|invalid| blame(invalid.to_string()))?;
+        plan.replace.iter().for_each(|(old, new)| recipe.dockerfile.0 = recipe.dockerfile.0.replace(old, new));
         let mut bases = Vec::new();
         for base in recipe.dockerfile.bases(&plan.args) {
             let id = images.obtain(&self.context.rewrite.apply(&base.image), container.pull).await?;
@@ -70,7 +71,9 @@ impl DockerRunner {
         recipe.dockerfile.pin(&bases);
         recipe.dockerfile.label(BUILD_LABEL);
         let arguments = format!("{:?}", plan.args.iter().collect::<BTreeMap<_, _>>());
-        let family = hex::encode(&Sha256::digest(format!("{} {} {arguments}", plan.family, plan.dockerfile))[..6]);
+        let family = hex::encode(
+            &Sha256::digest(format!("{} {} {:?} {arguments}", plan.family, plan.dockerfile, plan.replace))[..6],
+        );
         let (family, hashed) = (format!("jobrun-build-{family}"), recipe.clone());
         let digest = blocking(move || hashed.digest(&arguments)).await.map_err(|error| blame(error.to_string()))?;
         let tag = format!("{family}:{digest}");

@@ -115,6 +115,7 @@ impl DockerRunner {
             ClientConfig::default()
         });
         let host = HostFacts {
+            container: true,
             os: engine.info.os_type.clone().unwrap_or_default(),
             arch: engine.info.architecture.clone().unwrap_or_default(),
             cpus: engine.info.ncpu.unwrap_or(1).unsigned_abs() as usize,

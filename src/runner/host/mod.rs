@@ -49,6 +49,7 @@ pub struct HostRunner {
 impl HostRunner {
     pub fn new(context: Context) -> Self {
         let host = HostFacts {
+            container: false,
             os: std::env::consts::OS.into(),
             arch: std::env::consts::ARCH.into(),
             cpus: std::thread::available_parallelism().map_or(1, usize::from),

@@ -1,5 +1,6 @@
 //! The benchmark: see `scripts/bench`. It prints ratios, and asserts only that the work was done.
 
+mod affected;
 mod cards;
 mod fallback;
 mod overhead;

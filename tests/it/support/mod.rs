@@ -65,6 +65,13 @@ pub fn sleepers(seconds: &str) -> usize {
     command_lines().iter().filter(|line| line.ends_with(&format!("sleep {seconds} "))).count()
 }
 
+/// The lines of a file of recorded cases. They are other people's, so they may not be here.
+pub fn recorded(name: &str) -> Vec<serde_json::Value> {
+    let folder = std::env::var("JOBRUN_CASES").expect("scripts/test sets this where there are recorded cases");
+    let text = std::fs::read_to_string(Path::new(&folder).join(name)).unwrap();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 /// A child process that ends with the test.
 pub struct Daemon(pub std::process::Child);
 

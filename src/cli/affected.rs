@@ -1,0 +1,103 @@
+//! `jobrun affected`.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use serde_json::json;
+
+use super::{grumble, inputs::Inputs, say};
+use crate::{
+    affected::{Graph, Selection, Verdict},
+    config::Config,
+    event::Events,
+    invalid::Invalid,
+    job::{self, Job},
+    origin::Origin,
+    plan::Plan,
+    report::{Remarks, plain},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// The folder that stands for the workspace
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    root: PathBuf,
+    /// Say which rule took each changed file, and why each unit is tested
+    #[arg(long)]
+    explain: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn execute(arguments: &Arguments, config: Config) -> Result<u8, Invalid> {
+    let (job, root) = (Job::load(&job::find(&arguments.inputs.job)?)?, &arguments.root);
+    let mut plan = Plan::for_selection(job, config, arguments.inputs.request(root)?)?;
+    let events = Events::new(Arc::new(Mutex::new(Remarks)), plan.secrets.clone());
+    if let Err(fault) = plan.learn_for_selection(&events).await {
+        grumble(plan.secrets.mask(&fault.reason));
+        return Ok(crate::outcome::EXIT_FAULT);
+    }
+    let rules = plan.job.affected.as_ref().expect("the plan was checked");
+    let graph = rules.graph.as_ref().map(|(file, format)| {
+        let file = Origin::Disk(root.join(file.as_path()));
+        Graph::parse(&file.read_up_to(Graph::MOST_BYTES)?, *format)
+            .map_err(|why| Invalid::new(format!("the graph {file} cannot be used: {why}")))
+    });
+    let selection = rules.select(&graph.transpose()?.unwrap_or_default(), plan.changed.as_deref(), plan.scope())?;
+    selection.warnings.iter().for_each(|warning| events.warn(warning));
+    if let Err(why) = selection.check_companions(|path| root.join(path).exists()) {
+        grumble(why);
+        return Ok(1);
+    }
+    match (arguments.json, arguments.explain) {
+        (true, false) => say(format!("{:#}", json!(selection.groups))),
+        (true, true) => {
+            let groups = selection.groups.iter().map(|group| {
+                let mut explained = json!(group);
+                explained["why"] = json!(group.reasons);
+                explained
+            });
+            say(format!("{:#}", json!({"files": selection.verdicts, "groups": groups.collect::<Vec<_>>()})));
+        }
+        (false, explain) => {
+            say(lines(&selection, explain).iter().map(|line| plain(line)).collect::<Vec<_>>().join("\n"))
+        }
+    }
+    Ok(0)
+}
+
+fn explanation(verdict: &Verdict) -> String {
+    let (file, units) = (&verdict.file, verdict.units.join(", "));
+    match (
+        &verdict.ignored_by,
+        &verdict.unit_rule,
+        &verdict.suite_rule,
+        verdict.suite.as_ref().zip(verdict.variant.as_ref()),
+    ) {
+        (Some(rule), ..) => format!("{file}: ignored by {rule}"),
+        (_, Some(unit_rule), Some(rule), Some((suite, variant))) => {
+            format!("{file}: {units} by {unit_rule}; {suite} ({variant}) by {rule}")
+        }
+        (_, Some(unit_rule), ..) => format!("{file}: {units} by {unit_rule}; no suite rule matches"),
+        _ => format!("{file}: no unit rule matches"),
+    }
+}
+
+fn lines(selection: &Selection, explain: bool) -> Vec<String> {
+    let mut lines: Vec<String> = selection.verdicts.iter().filter(|_| explain).map(explanation).collect();
+    for group in &selection.groups {
+        lines.push(format!("{} ({})", group.suite, group.variant));
+        match explain {
+            true => lines.extend(group.reasons.iter().map(|(unit, why)| format!("  test {unit}: {why}"))),
+            false => lines.push(format!("  test: {}", group.test.join(" "))),
+        }
+        lines.push(format!("  build: {}", group.build.join(" ")));
+    }
+    lines.extend(selection.groups.is_empty().then(|| "nothing is affected".into()));
+    lines
+}

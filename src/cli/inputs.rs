@@ -1,0 +1,121 @@
+//! The flags that say what a job is about, which several commands take.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    agent::Trigger,
+    invalid::Invalid,
+    names::{Repo, Sha},
+    origin::Origin,
+    plan::Request,
+};
+
+const MOST_CHANGED_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Inputs {
+    /// A path that ends in .yml or .yaml, or a name from `jobrun list`
+    pub job: String,
+    /// The pull request
+    #[arg(long, value_name = "N", value_parser = pull_request_number)]
+    pr: Option<u64>,
+    /// The repository, in place of the job's
+    #[arg(long, value_name = "OWNER/NAME")]
+    repo: Option<Repo>,
+    /// The commit, in place of the pull request's head
+    #[arg(long)]
+    sha: Option<Sha>,
+    /// Set a parameter
+    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = pair)]
+    params: Vec<(String, String)>,
+    /// The changed paths, one a line, in place of the pull request's
+    #[arg(long, value_name = "FILE")]
+    changed: Option<PathBuf>,
+    /// Take the changed paths from git: what differs here since HEAD parted from REF
+    #[arg(long, value_name = "REF", conflicts_with = "changed")]
+    changed_since: Option<String>,
+}
+
+fn pull_request_number(text: &str) -> Result<u64, String> {
+    let number = text.parse().ok().filter(|number| *number > 0 && !text.starts_with('+'));
+    number.ok_or_else(|| "a pull request is given by its number, in digits".into())
+}
+
+pub fn pair(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "write it as NAME=VALUE".into())
+}
+
+impl Inputs {
+    /// Changed paths are relative to `root`.
+    pub fn request(&self, root: &Path) -> Result<Request, Invalid> {
+        let Trigger { repo, pr, sha } =
+            Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() })?;
+        let changed = match (&self.changed, &self.changed_since) {
+            (Some(file), _) => Some(listed_paths(&Origin::Disk(file.clone()).read_up_to(MOST_CHANGED_BYTES)?, root)),
+            (_, Some(base)) => {
+                Some(changed_since(base, root).map_err(|why| Invalid::new(format!("--changed-since: {why}")))?)
+            }
+            _ => None,
+        };
+        Ok(Request { repo, pr, sha, params: self.params.clone(), changed, ..Request::default() })
+    }
+}
+
+fn listed_paths(list: &str, root: &Path) -> Vec<String> {
+    let root = format!("{}/", std::path::absolute(root).unwrap_or_default().components().as_path().display());
+    let path = |line: &str| {
+        let path = unquoted(line.trim());
+        path.strip_prefix(&root).unwrap_or(&path).trim_start_matches("./").to_owned()
+    };
+    list.lines().map(path).filter(|path| !path.is_empty()).collect()
+}
+
+/// git quotes a name that is not ASCII, with its bytes in octal.
+fn unquoted(line: &str) -> String {
+    let Some(inside) = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else { return line.to_owned() };
+    static ESCAPE: std::sync::LazyLock<regex::bytes::Regex> =
+        std::sync::LazyLock::new(|| regex::bytes::Regex::new(r"\\([0-3][0-7]{2}|.)").unwrap());
+    let byte = |found: &regex::bytes::Captures| match found[1] {
+        [high, middle, low] if high.is_ascii_digit() => vec![(high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0')],
+        [b't'] => vec![b'\t'],
+        [b'n'] => vec![b'\n'],
+        ref other => other.to_vec(),
+    };
+    String::from_utf8_lossy(&ESCAPE.replace_all(inside.as_bytes(), byte)).into_owned()
+}
+
+/// Committed or not. A renamed file counts under both of its names.
+fn changed_since(base: &str, root: &Path) -> Result<Vec<String>, String> {
+    let git = |arguments: &[&str]| {
+        let output = Command::new("git")
+            .args(arguments)
+            .current_dir(root)
+            .output()
+            .map_err(|error| format!("cannot run git: {error}"))?;
+        let complaint = String::from_utf8_lossy(&output.stderr).lines().next().map(str::to_owned);
+        match output.status.success() {
+            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            false => {
+                Err(complaint.unwrap_or(format!("HEAD has no commit in common with {base}; is this a shallow clone?")))
+            }
+        }
+    };
+    let parting = git(&["merge-base", "--", base, "HEAD"])?;
+    let differing = git(&["diff", "--name-only", "--no-renames", "--relative", "-z", parting.trim(), "--"])?;
+    let new = git(&["ls-files", "--others", "--exclude-standard", "-z"])?;
+    Ok((differing + &new).split_terminator('\0').map(str::to_owned).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_paths_is_read_as_tools_write_it() {
+        let list = "./a\n\n  /top/b c \n\"d/\\346\\226\\207\\\"\"\n";
+        assert_eq!(listed_paths(list, Path::new("/top/")), ["a", "b c", "d/文\""]);
+    }
+}
