@@ -66,3 +66,9 @@ need_compiler() {
   command -v cargo >/dev/null || die "install Rust first"
   need cc:gcc libc6-dev ca-certificates
 }
+
+# What scripts/test-cluster uses. Fails if it cannot be had.
+need_cluster() {
+  need_conda kube-apiserver:kubernetes-server kubelet:kubernetes-node kubectl:kubernetes-client etcd:etcd &&
+    need containernetworking-plugins
+}

@@ -23,6 +23,11 @@ pub enum Event<'a> {
         done: u64,
         total: Option<u64>,
     },
+    /// Repeated for as long as the run stands in a queue.
+    Waiting {
+        what: &'a str,
+        so_far: Duration,
+    },
     PhaseStarted {
         name: &'a str,
     },
@@ -77,6 +82,10 @@ impl Events {
 
     pub fn progress(&self, what: &str, done: u64, total: Option<u64>) {
         self.send(Event::Progress { what: &self.secrets.mask(what), done, total });
+    }
+
+    pub fn waiting(&self, what: &str, so_far: Duration) {
+        self.send(Event::Waiting { what, so_far });
     }
 
     /// Passes on output that is masked already, with nothing else in between.

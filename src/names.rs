@@ -12,6 +12,12 @@ use serde::Serialize;
 
 use crate::yaml::FromText;
 
+// The labels by which runs know each other's things on an engine or a cluster.
+pub const RUN_LABEL: &str = "jobrun.run";
+pub const GROUP_LABEL: &str = "jobrun.group";
+pub const BEGAN_LABEL: &str = "jobrun.began";
+pub const ABOUT_LABEL: &str = "jobrun.about";
+
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:expr) => {
         $(#[$doc])*

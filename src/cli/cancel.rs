@@ -42,8 +42,8 @@ pub async fn execute(Arguments { id }: &Arguments, config: &Config) -> Result<u8
         several => return Err(Invalid::new(format!("`{id}` begins several runs: {}", several.join(", ")))),
     }
     if is_run_id(id) {
-        for engine in gc::engines(config, &[], Vec::new()).await? {
-            match async { engine?.cancel_run(id).await }.await {
+        for (_, venue) in gc::venues(config, &[], Vec::new()).await? {
+            match async { venue?.cancel(id).await }.await {
                 Ok(true) => {
                     say(format!("run {id} was asked to end"));
                     return Ok(0);

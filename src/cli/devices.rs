@@ -84,6 +84,10 @@ impl Shelf {
 
 async fn shelves(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<Shelf, Fault>>, Fault> {
     let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
+    if let RunnerKind::Kubernetes(_) = runner.config.kind {
+        grumble(format!("{}: a cluster gives out its own cards; `jobrun ps` shows the runs there", runner.name));
+        return Ok(Vec::new());
+    }
     let RunnerKind::Docker(docker) = &runner.config.kind else {
         let machine = ThisMachine { patience: config.limits.idle, helpers: None };
         let shelf = async |kind| {

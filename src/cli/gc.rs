@@ -2,12 +2,12 @@
 
 use super::{grumble, say};
 use crate::{
-    config::{Config, RunnerKind},
+    config::Config,
     home::{Home, is_run_id},
     invalid::Invalid,
     outcome::{EXIT_FAULT, Fault},
     run::{Orders, sweep},
-    runner::docker::{self, Endpoint, Engine},
+    runner::{Address, Venue, traces_in},
 };
 
 #[derive(clap::Args)]
@@ -17,37 +17,36 @@ pub struct Arguments {
     runners: Vec<String>,
 }
 
-/// Connects to the engines of the given runners, and to `more`, each once.
-pub async fn engines(
+/// Connects to the engines and clusters of the given runners, and to `more`, each once and with its runner's name.
+pub async fn venues(
     config: &Config,
     runners: &[String],
-    more: Vec<Endpoint>,
-) -> Result<Vec<Result<Engine, Fault>>, Invalid> {
-    let configured = config.runners(runners)?.into_iter().filter_map(|runner| match runner.config.kind {
-        RunnerKind::Docker(docker) => Some(Endpoint::resolve(&docker)),
-        _ => None,
-    });
-    let mut endpoints = Vec::new();
-    for endpoint in configured.chain(more.into_iter().map(Ok)) {
-        if !endpoints.contains(&endpoint) {
-            endpoints.push(endpoint);
+    more: Vec<Address>,
+) -> Result<Vec<(String, Result<Box<dyn Venue>, Fault>)>, Invalid> {
+    let configured = config
+        .runners(runners)?
+        .into_iter()
+        .filter_map(|runner| Some((runner.name, Address::of(&runner.config.kind)?)));
+    let mut addresses: Vec<(String, Result<Address, Fault>)> = Vec::new();
+    for (name, address) in configured.chain(more.into_iter().map(|address| (String::new(), Ok(address)))) {
+        if addresses.iter().all(|(_, earlier)| *earlier != address) {
+            addresses.push((name, address));
         }
     }
-    let connect = async |endpoint: Result<Endpoint, Fault>| Engine::connect(endpoint?, config.limits.idle).await;
-    Ok(futures::future::join_all(endpoints.into_iter().map(connect)).await)
+    let visit = async |(name, address): (String, Result<Address, Fault>)| {
+        (name, async { address?.visit(config.limits.idle).await }.await)
+    };
+    Ok(futures::future::join_all(addresses.into_iter().map(visit)).await)
 }
 
 pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Invalid> {
     let home = Home::locate()?;
-    let used =
-        home.working().iter().flat_map(|run| docker::traces_in(&home.work(run))).map(|trace| trace.endpoint).collect();
+    let used = home.working().iter().flat_map(|run| traces_in(&home.work(run))).map(|trace| trace.address).collect();
     let mut reports: Vec<Result<Vec<String>, Fault>> = Vec::new();
-    for engine in engines(config, &arguments.runners, used).await? {
+    for (_, venue) in venues(config, &arguments.runners, used).await? {
         let swept = async {
-            let engine = engine?;
-            let address = &engine.endpoint.address;
-            engine.prune_build_leftovers("10m").await?;
-            let lines = engine.sweep(&home).await?.into_iter();
+            let venue = venue?;
+            let (address, lines) = (venue.name(), venue.collect_garbage(&home).await?.into_iter());
             Ok(lines.map(|(run, count)| format!("run {run}: removed {count} of its things from {address}")).collect())
         };
         reports.push(swept.await);

@@ -36,6 +36,8 @@ pub struct Kind {
     /// Shell that runs before the job's prelude.
     pub setup: String,
     pub check: Option<String>,
+    /// What a pod asks for.
+    pub resource: Option<String>,
 }
 
 /// A path of the host that can go into `-v` and `--device`.
@@ -92,6 +94,7 @@ impl FromNode for Kind {
             options: fields.or_default("options")?,
             setup: fields.or_default("setup")?,
             check: fields.optional("check")?,
+            resource: fields.optional("resource")?,
         })
     }
 }

@@ -41,6 +41,10 @@ pub struct Card {
 }
 
 impl Card {
+    pub fn complaint(&self) -> String {
+        format!("card {} is sick: {}", self.id, self.sick.as_deref().unwrap_or_default())
+    }
+
     /// A card of which only the id is known.
     pub fn numbered(id: CardId) -> Self {
         Self { id, ordinal: id, minor: id, ..Self::default() }

@@ -89,7 +89,7 @@ impl Pool {
 
     /// Fails if no amount of waiting would give `count` of `cards`.
     pub fn check_enough(&self, cards: &[Card], count: Count) -> Result<(), Fault> {
-        let sick = cards.iter().filter_map(|card| Some(format!("; card {} is sick: {}", card.id, card.sick.as_ref()?)));
+        let sick = cards.iter().filter(|card| card.sick.is_some()).map(|card| format!("; {}", card.complaint()));
         let sick: Vec<String> = sick.collect();
         if cards.len() - sick.len() >= count.least() {
             return Ok(());

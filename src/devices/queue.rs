@@ -196,6 +196,7 @@ impl Wish<'_> {
                 return Err(FaultKind::Device
                     .because(format!("{wanted} did not come within {}: {why}", show_duration(self.wait))));
             }
+            self.events.waiting(&format!("{wanted} ({ahead} ahead)"), began.elapsed());
             if why != said {
                 self.events.note(format!("devices: waiting for {wanted}: {why}"));
                 said = why;

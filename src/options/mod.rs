@@ -126,6 +126,14 @@ impl RunOptions {
         binds.chain(mounts)
     }
 
+    /// Whether no mount needs Docker: each is a path of the host, or new and empty, and at most read-only.
+    pub fn mounts_are_plain(&self) -> bool {
+        let is_plain = |bind: &String| {
+            bind.starts_with('/') && bind.split([':', ',']).skip(2).all(|mode| ["ro", "rw"].contains(&mode))
+        };
+        self.host.binds.iter().all(is_plain) && self.host.mounts.iter().all(Mount::is_plain)
+    }
+
     /// The folders that are in memory and are this container's own.
     pub fn memory_mount_points(&self) -> impl Iterator<Item = &str> {
         let mounts = self.host.mounts.iter().filter(|mount| mount.kind == "tmpfs").map(|mount| &mount.target);

@@ -104,6 +104,15 @@ pub fn mount(text: &str) -> Result<Mount, String> {
 }
 
 impl Mount {
+    /// Of a tmpfs; 0 for no limit.
+    pub fn size(&self) -> u64 {
+        self.tmpfs_options.as_ref().map_or(0, |options| options.size_bytes)
+    }
+
+    pub(super) fn is_plain(&self) -> bool {
+        self.bind_options.is_none() && self.volume_options.is_none() && (self.kind == "bind" || self.source.is_empty())
+    }
+
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         const PROPAGATIONS: [&str; 6] = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];
         match key {

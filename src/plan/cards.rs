@@ -94,17 +94,27 @@ impl Site {
         self.kinds.iter().filter(move |_| hides)
     }
 
+    /// The variable in which the vendor's runtime is told of the job's cards.
+    pub fn runtime_variable(&self) -> Option<&str> {
+        self.devices.as_ref()?.kind.runtime_env.as_deref()
+    }
+
+    /// In a pod, that variable is the device plugin's to set.
+    fn is_ours_to_set(&self, name: &str) -> bool {
+        self.pod.is_none() || self.runtime_variable() != Some(name)
+    }
+
     /// Variables that say "no cards", which the job's own may override.
     pub fn without_cards(&self) -> IndexMap<String, String> {
-        self.hidden_kinds().flat_map(|kind| kind.variables(&[], false)).collect()
+        let all = self.hidden_kinds().flat_map(|kind| kind.variables(&[], false));
+        all.filter(|(name, _)| self.is_ours_to_set(name)).collect()
     }
 
     /// Variables that name `cards`, which nothing overrides.
     pub fn with_cards(&self, cards: &[Card], sees_no_others: bool) -> IndexMap<String, String> {
-        let mut all =
-            self.devices.as_ref().map(|devices| devices.kind.variables(cards, sees_no_others)).unwrap_or_default();
-        all.insert("JOBRUN_DEVICES".into(), joined(&ids(cards), ","));
-        all
+        let vendors = self.devices.iter().flat_map(|devices| devices.kind.variables(cards, sees_no_others));
+        let own = ("JOBRUN_DEVICES".into(), joined(&ids(cards), ","));
+        vendors.filter(|(name, _)| self.is_ours_to_set(name)).chain([own]).collect()
     }
 
     /// What expressions see as `devices`.

@@ -6,6 +6,7 @@
 mod cards;
 mod container;
 mod facts;
+mod pod;
 mod preview;
 mod site;
 mod skip;
@@ -17,6 +18,7 @@ use std::{sync::Arc, time::Duration};
 pub use cards::DevicePlan;
 pub use container::{BuildContext, BuildPlan, ContainerPlan};
 use indexmap::IndexMap;
+pub use pod::PodPlan;
 use serde_json::json;
 pub use site::{Cache, HostFacts, Site};
 pub use source::{Fetch, GitFetch, SourcePlan};
@@ -100,6 +102,7 @@ impl Plan {
         }
         if !plan.request.gate && !plan.is_skipped_offline() {
             plan.rehearse()?;
+            plan.check_a_runner_fits()?;
             plan.job
                 .users_of("affected")
                 .next()
@@ -173,8 +176,22 @@ impl Plan {
             .map_or(Ok(()), |(_, what)| Err(Invalid::new(format!("--post-status needs {what}"))))
     }
 
+    /// What the job asks for that this runner can never do.
+    fn misfit(&self, runner: &NamedRunner) -> Option<String> {
+        let why = self.site(runner, None).ok()?.pod?.err()?;
+        Some(format!("the runner {} cannot run this job: {why}", runner.name))
+    }
+
+    fn check_a_runner_fits(&self) -> Result<(), Invalid> {
+        let misfits: Option<Vec<String>> = self.runners.iter().map(|runner| self.misfit(runner)).collect();
+        misfits.map_or(Ok(()), |misfits| Err(Invalid::new(misfits.join("; "))))
+    }
+
     /// Why a runner cannot serve the job, where that is plain without asking it.
     pub fn objection(&self, runner: &NamedRunner) -> Option<Fault> {
+        if let Some(why) = self.misfit(runner) {
+            return Some(FaultKind::Engine.because(why));
+        }
         let devices = self.site(runner, None).ok()?.devices?;
         let (kind, listed) = (&devices.kind.name, devices.listed?.len());
         let reason = format!(
@@ -285,7 +302,7 @@ impl Plan {
     /// The job, and who started it where.
     pub fn about(&self) -> String {
         let pr = self.repo.as_ref().zip(self.request.pr).map(|(repo, number)| format!(" for {repo}#{number}"));
-        format!("{}{} by {}", self.title(), pr.unwrap_or_default(), environment::caller())
+        self.secrets.mask(&format!("{}{} by {}", self.title(), pr.unwrap_or_default(), environment::caller()))
     }
 
     /// The commit under test, if it is known by now.

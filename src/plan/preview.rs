@@ -29,7 +29,8 @@ impl Plan {
     }
 
     fn add_details(&self, plan: &mut Map<String, Value>) -> Result<(), Invalid> {
-        let site = self.site(&self.runners[0], None)?;
+        let runner = self.runners.iter().find(|runner| self.objection(runner).is_none()).unwrap_or(&self.runners[0]);
+        let site = self.site(runner, None)?;
         let container = &site.container;
         let details = [
             ("timeout", show_duration(self.timeout).into()),
@@ -55,7 +56,10 @@ impl Plan {
             ("docker_run", self.docker_run(&site).into()),
         ];
         plan.extend(details.map(|(key, value)| (key.to_owned(), value)));
-        if self.runners[0].is_host() {
+        if let Some(Ok(pod)) = &site.pod {
+            plan.extend([("docker_run".into(), Value::Null), ("manifest".into(), pod.manifest.clone())]);
+        }
+        if runner.is_host() {
             plan.extend([("container".into(), Value::Null), ("docker_run".into(), Value::Null)]);
             plan.insert("ignored".into(), json!(container.ignored));
         }

@@ -1,11 +1,14 @@
 //! Where the phases will run: the sources, the container and the caches, for one runner.
 
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{ContainerPlan, DevicePlan, Plan, SourcePlan};
+use super::{ContainerPlan, DevicePlan, Plan, PodPlan, SourcePlan};
 use crate::{
     config::{NamedRunner, RunnerKind},
     devices::{Kind, Kinds},
@@ -35,6 +38,8 @@ pub struct Site {
     pub kind: Option<Arc<Kind>>,
     pub kinds: Kinds,
     pub group: Option<Group>,
+    /// For a cluster. An error says why no pod can run the job.
+    pub pod: Option<Result<PodPlan, String>>,
     /// The names known at this point.
     pub scope: Scope,
 }
@@ -60,6 +65,22 @@ impl Site {
     /// Where the workspace and the caches are.
     pub fn own_mount_points(&self) -> impl Iterator<Item = &str> {
         self.caches.iter().map(|cache| cache.path.as_str()).chain([self.container.workdir.as_str()])
+    }
+
+    /// The places below the workspace where something else is mounted.
+    pub fn mounted_in_workspace(&self) -> Vec<PathBuf> {
+        let mounted = self.container.options.mount_points().chain(self.caches.iter().map(|cache| cache.path.as_str()));
+        mounted
+            .filter_map(|point| Some(Path::new(point).strip_prefix(&self.container.workdir).ok()?.to_owned()))
+            .collect()
+    }
+
+    /// Whether a path in the container, with no link in it, is a file of the host.
+    pub fn is_host_path(&self, path: &str) -> bool {
+        let is_below = |point: &&str| Path::new(path).starts_with(point);
+        let drivers = self.devices.iter().flat_map(|devices| &devices.kind.mounts).map(String::as_str);
+        let theirs = self.container.options.host_mount_points().chain(drivers);
+        theirs.filter(is_below).map(str::len).max() > self.own_mount_points().filter(is_below).map(str::len).max()
     }
 
     /// For the reason of a kill for memory.
@@ -93,18 +114,31 @@ impl Plan {
             if text.starts_with(['~', '$']) {
                 return Err(path.span.error("no shell expands a cache's path").help("write it out in full"));
             }
-            let path = std::path::Path::new(&container.workdir).join(text).display().to_string();
+            let path = Path::new(&container.workdir).join(text).display().to_string();
             caches.push(Cache { name: name.clone(), path, key: self.cache_key(name) });
         }
         let group = scope.get_text(&self.job.concurrency)?.map(|name| {
             let repo = self.repo.as_deref().unwrap_or_default().to_lowercase();
             Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{}", self.cell()))[..16]), name }
         });
-        let site = Site { sources, container, caches, devices, kind, kinds: self.config.kinds.clone(), group, scope };
+        let mut site = Site {
+            sources,
+            container,
+            caches,
+            devices,
+            kind,
+            kinds: self.config.kinds.clone(),
+            group,
+            pod: None,
+            scope,
+        };
         let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
         if let Some(path) = site.container.options.mount_points().find(is_ours) {
             let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
             return Err(error.help("a source with `path` puts a local folder into the workspace"));
+        }
+        if let RunnerKind::Kubernetes(cluster) = &runner.config.kind {
+            site.pod = Some(self.pod(&site, cluster));
         }
         Ok(site)
     }

@@ -6,7 +6,7 @@ use globset::Glob;
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::{Plan, Site};
+use super::{HostFacts, Plan, Site};
 use crate::{
     devices::Card,
     environment::variable,
@@ -35,6 +35,7 @@ pub struct Step {
 
 /// What an attempt has found out so far.
 pub struct Progress<'a> {
+    pub host: HostFacts,
     pub found: &'a [Label],
     pub phases: &'a [PhaseResult],
     pub affected: Option<&'a Value>,
@@ -48,6 +49,7 @@ impl Plan {
     /// The names that are known as the next phase starts.
     pub fn scope_after(&self, site: &Site, progress: Progress) -> Scope {
         let mut scope = site.scope.clone();
+        scope.set("host", to_value(progress.host));
         let sources = self.job.sources.keys().map(|name| (name, json!({"found": progress.found.contains(name)})));
         scope.set("sources", to_value(sources.collect::<IndexMap<_, _>>()));
         let phases =

@@ -106,6 +106,7 @@ impl Text {
                 let of = total.map(|total| format!(" of {}", show_size(total))).unwrap_or_default();
                 self.line("jobrun:", &format!("{what}: {}{of}", show_size(done)))
             }
+            Event::Waiting { .. } => return Cow::default(),
             Event::PhaseStarted { name } => self.line(&self.paint.with(1, "==>"), name),
             Event::PhaseEnded { name, status, took } => {
                 self.line(&self.paint.by_status(status, "<=="), &format!("{name}: {status} in {}", show_duration(took)))

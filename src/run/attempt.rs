@@ -11,7 +11,7 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{Run, clock::Slack};
+use super::{Run, cards::id_texts, clock::Slack};
 use crate::{
     cancel,
     config::NamedRunner,
@@ -58,7 +58,7 @@ impl Run {
     /// Gets the job ready on `runner`, runs its phases and collects its artifacts.
     pub(super) async fn attempt_on(&self, named: &NamedRunner, runner: Arc<dyn Runner>, context: &Context) -> Outcome {
         let getting_ready = async {
-            let site = self.plan.site(named, Some(runner.host()))?;
+            let site = self.plan.site(named, Some(&runner.host()))?;
             let (layers, ()) = tokio::try_join!(self.sources.fetch(&site.sources), runner.prepare(&site))?;
             runner.start(&site, &layers).await?;
             Ok((site, layers.into_iter().map(|layer| layer.name).collect()))
@@ -70,12 +70,19 @@ impl Run {
                 return outcome;
             }
         };
-        self.set_earlier_attempt_aside();
         let (launches, state) = Default::default();
         let (marks, scratch) = (context.marks, context.scratch.clone());
         let attempt = Attempt { run: self, runner, site, scratch, found, marks, launches, state };
-        let outcome = attempt.run_phases().await;
-        let collected = attempt.collect_artifacts().await;
+        let is_early = attempt.site.devices.is_some() && attempt.runner.holds_cards_throughout();
+        let seated = if is_early { attempt.take_cards(Slack::NONE).await } else { Ok(()) };
+        let (outcome, collected) = match seated {
+            Ok(()) => {
+                self.set_earlier_attempt_aside();
+                self.update(|result| result.devices = id_texts(&attempt.leased()));
+                (attempt.run_phases().await, attempt.collect_artifacts().await)
+            }
+            Err(outcome) => (outcome, Ok(())),
+        };
         self.halt(&*attempt.runner).await;
         attempt.close_lease(tokio::time::Instant::now());
         match collected {
@@ -143,7 +150,14 @@ impl Attempt<'_> {
         let (phases, affected) = (&state.phases, state.affected.as_ref());
         self.run.plan.scope_after(
             &self.site,
-            Progress { found: &self.found, phases, affected, pool: self.runner.pool(), leased },
+            Progress {
+                host: self.runner.host(),
+                found: &self.found,
+                phases,
+                affected,
+                pool: self.runner.pool(),
+                leased,
+            },
         )
     }
 }

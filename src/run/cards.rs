@@ -47,7 +47,9 @@ impl Attempt<'_> {
                 return Err(outcome);
             }
             let sick = self.guarded(slack, self.failing_check(&self.leased())).await?;
-            if !sick.is_empty() {
+            if let Some(card) = sick.first().filter(|_| self.runner.holds_cards_throughout()) {
+                return Err(FaultKind::Device.because(card.complaint()).into());
+            } else if !sick.is_empty() {
                 self.run
                     .events
                     .note(format!("devices: the check failed on {}; looking for others", named(&ids(&sick))));
@@ -80,7 +82,8 @@ impl Attempt<'_> {
 
     /// After a cancel there is no time for this, and the cards go with the container in a moment.
     pub async fn give_cards_back(&self, slack: Slack) -> Result<(), Outcome> {
-        if self.state.lock().unwrap().lease.is_none() || self.run.cancel.outcome().is_some() {
+        let must_keep = self.runner.holds_cards_throughout() || self.run.cancel.outcome().is_some();
+        if must_keep || self.state.lock().unwrap().lease.is_none() {
             return Ok(());
         }
         self.allow(slack).await;
@@ -113,7 +116,7 @@ impl Attempt<'_> {
                 Err(fault) => return Err(fault.into()),
             };
             let sick = if sick.is_some() { sick } else { self.failing_check(cards).await?.into_iter().next() };
-            Ok(sick.map(|card| format!("card {} is sick: {}", card.id, card.sick.unwrap_or_default())))
+            Ok(sick.as_ref().map(Card::complaint))
         };
         match self.guarded(slack, looking).await {
             Ok(Some(why)) => {

@@ -115,7 +115,6 @@ impl Run {
                 let moved = fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| fs::rename(&from, &to));
                 moved.or_else(|_| fs::copy(&from, &to).map(drop)).and(files::remove(&from)).ok();
             }
-            result.devices.clear();
         });
     }
 }

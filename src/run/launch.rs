@@ -74,6 +74,7 @@ impl Launch<'_> {
             .set("git", self.git)
             .list("env", self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four))
             .list("command", command)
+            .then(shell::ENTER)
             .then(shell::PHASE);
         let process = shell.run(&program).await;
         Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })

@@ -9,10 +9,7 @@ use crate::{
     home::{Claim, Home},
     outcome::{Fault, FaultKind},
     pipe::blocking,
-    runner::{
-        docker::{self, Engine},
-        host,
-    },
+    runner::{host, traces_in},
     trash::Trash,
 };
 
@@ -59,9 +56,9 @@ pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
 
 /// What the watchdog does for a run that has died, or has left it the slow part of the cleanup.
 pub async fn reap(home: &Home, run: &str, limits: Limits) -> Result<(), Fault> {
-    let engines = docker::traces_in(&home.work(run)).into_iter().map(async |trace| {
-        Engine::connect(trace.endpoint, limits.idle).await?.reap(run, trace.unfinished_image.as_deref()).await
-    });
+    let venues = traces_in(&home.work(run))
+        .into_iter()
+        .map(async |trace| trace.address.clone().visit(limits.idle).await?.reap(run, &trace).await);
     let at_home = async {
         // The job's processes get a moment to end, and to stop using the sources.
         tokio::time::sleep(Duration::from_millis(300)).await;
@@ -74,6 +71,6 @@ pub async fn reap(home: &Home, run: &str, limits: Limits) -> Result<(), Fault> {
         }
         tidy(home, limits, false).await
     };
-    let (buried, cleaned) = tokio::join!(at_home, futures::future::join_all(engines));
+    let (buried, cleaned) = tokio::join!(at_home, futures::future::join_all(venues));
     cleaned.into_iter().chain([buried]).collect()
 }

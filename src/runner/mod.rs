@@ -2,14 +2,20 @@
 
 pub mod docker;
 pub mod host;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
+mod loss;
+mod process;
+mod venue;
 
-use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures::stream::BoxStream;
 use indexmap::IndexMap;
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use loss::{Loss, silence, until_failure};
+use process::first_line;
+pub use process::{Chunk, Process, Terminal, WindowSize};
+pub use venue::{Address, Sighting, Trace, Venue, traces_in};
 
 use crate::{
     cancel::Cancel,
@@ -20,7 +26,7 @@ use crate::{
     names::Label,
     outcome::{Fault, Outcome},
     plan::{HostFacts, Site},
-    shell::{Mark, Program},
+    shell::{self, Identity, Mark, Program},
     source::Layer,
 };
 
@@ -46,6 +52,14 @@ pub struct Context {
 }
 
 impl Context {
+    /// The program of the main process in the job's container.
+    fn keeper(&self, site: &Site, shares_pids: bool) -> Program {
+        let program =
+            Program::new().set("series", self.marks.series()).set("name", "jobrun").set("shares_pids", shares_pids);
+        let program = program.list("caches", site.caches.iter().map(|cache| &cache.path));
+        program.then(shell::IDENTITY).then(shell::SETUP).then(shell::MARKED).then(shell::KEEPER)
+    }
+
     /// This run as a [`Claimant`], in JSON.
     fn claim(&self, wants: String, pool: Vec<CardId>) -> String {
         let claimant = Claimant { run: self.run_id.clone(), about: self.about.clone(), wants, pool };
@@ -61,7 +75,7 @@ impl Context {
 /// without its help.
 #[async_trait]
 pub trait Runner: Send + Sync {
-    fn host(&self) -> &HostFacts;
+    fn host(&self) -> HostFacts;
 
     /// Does what can be done while the sources are still being fetched. By the end of `start`, older
     /// runs in the site's concurrency group must have let go.
@@ -69,6 +83,12 @@ pub trait Runner: Send + Sync {
 
     /// Makes a pristine workspace from `layers`, which it must not change, and a place to run in.
     async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome>;
+
+    /// Whether cards come with the place to run in, and go with it. If so, `lease` follows `start` at
+    /// once, and `release` ends the job.
+    fn holds_cards_throughout(&self) -> bool {
+        false
+    }
 
     /// The cards that the job may get, as `prepare` found them.
     fn pool(&self) -> &[Card];
@@ -92,6 +112,9 @@ pub trait Runner: Send + Sync {
     async fn spawn(&self, who: &Who, program: &Program) -> Result<Process, Fault> {
         Ok(self.shell(who).await?.run(program).await)
     }
+
+    /// Runs a script file with the seat's `sh`, on a terminal.
+    async fn terminal(&self, seat: &Seat, script: &str) -> Result<Terminal, Fault>;
 
     /// Sends TERM to the processes with `mark`, then KILL after `grace`. Returns once they are gone.
     async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault>;
@@ -151,47 +174,36 @@ pub struct Seat {
     pub own_cgroup: bool,
 }
 
-pub enum Chunk {
-    Stdout(Bytes),
-    Stderr(Bytes),
+impl Seat {
+    fn in_container(site: &Site, user: Option<String>, identity: &Identity, sh: &str) -> Self {
+        let plan = &site.container;
+        Self {
+            who: Who::User(user),
+            uid: identity.uid,
+            workspace: plan.workdir.clone(),
+            workdir: plan.options.workdir.clone().unwrap_or(plan.workdir.clone()),
+            control: shell::CONTROL.into(),
+            sh: sh.into(),
+            bash: identity.bash.clone(),
+            caches: site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
+            env: plan.hidden_env.clone(),
+            own_cgroup: true,
+        }
+    }
 }
 
-/// A running program. Dropping both halves closes its stdin.
-pub struct Process {
-    pub stdin: Pin<Box<dyn AsyncWrite + Send>>,
-    /// An end says nothing of success: a program must print that it is done.
-    pub output: BoxStream<'static, Chunk>,
-    /// The exit code, for when the output ended early. None if the runner cannot tell.
-    pub exit_code: futures::future::BoxFuture<'static, Option<u8>>,
-}
-
-impl Process {
-    /// Gives a waiting shell its program. One that did not start says why in its output.
-    pub async fn run(mut self, program: &Program) -> Self {
-        if self.stdin.write_all(program.text().as_bytes()).await.is_ok() {
-            self.stdin.flush().await.ok();
-        }
-        self
-    }
-
-    /// All of stdout and stderr of a program that says little.
-    pub async fn finish(mut self) -> (String, String) {
-        use futures::StreamExt;
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        while let Some(chunk) = self.output.next().await {
-            match chunk {
-                Chunk::Stdout(bytes) => stdout.extend(bytes),
-                Chunk::Stderr(bytes) => stderr.extend(bytes),
-            }
-        }
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
-        (text(&stdout), text(&stderr))
-    }
+#[cfg(not(feature = "kubernetes"))]
+pub fn without_kubernetes() -> Fault {
+    crate::outcome::FaultKind::Engine.because("this jobrun was built without the `kubernetes` feature")
 }
 
 pub async fn connect(kind: &RunnerKind, context: Context) -> Result<Arc<dyn Runner>, Fault> {
     match kind {
         RunnerKind::Docker(config) => Ok(Arc::new(docker::DockerRunner::connect(config, context).await?)),
+        #[cfg(feature = "kubernetes")]
+        RunnerKind::Kubernetes(config) => Ok(Arc::new(kubernetes::KubernetesRunner::connect(config, context).await?)),
+        #[cfg(not(feature = "kubernetes"))]
+        RunnerKind::Kubernetes(_) => Err(without_kubernetes()),
         RunnerKind::Host => Ok(Arc::new(host::HostRunner::new(context))),
     }
 }

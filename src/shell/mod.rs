@@ -5,15 +5,24 @@
 //! ever on a command line or in anything that the engine stores.
 
 mod fence;
+mod identity;
+
+use std::time::Duration;
 
 pub use fence::{Fence, Piece};
+pub use identity::Identity;
+
+/// A container's folder for scripts. It is in memory, so that a phase can be started and reported on when the disk is full.
+pub const CONTROL: &str = "/jobrun";
 
 pub const IDENTITY: &str = include_str!("identity.sh");
 pub const SETUP: &str = include_str!("setup.sh");
 pub const KEEPER: &str = include_str!("keeper.sh");
+pub const ENTER: &str = include_str!("enter.sh");
+pub const TERMINAL: &str = include_str!("terminal.sh");
 pub const PHASE: &str = include_str!("phase.sh");
 pub const MARKED: &str = include_str!("marked.sh");
-pub const STOP: &str = include_str!("stop.sh");
+const STOP: &str = include_str!("stop.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
 pub const TOOL: &str = include_str!("tool.sh");
 pub const EXISTING: &str = include_str!("existing.sh");
@@ -22,6 +31,11 @@ pub const PACK_MEMORY: &str = include_str!("pack_memory.sh");
 pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");
 pub const LIST_FILES: &str = include_str!("list_files.sh");
 pub const SEND_FILES: &str = include_str!("send_files.sh");
+pub const AWAIT_OWNER: &str = include_str!("await_owner.sh");
+#[cfg(feature = "kubernetes")]
+pub const DESCRIBE_POD: &str = include_str!("describe_pod.sh");
+#[cfg(feature = "kubernetes")]
+pub const UNPACK_WORKSPACE: &str = include_str!("unpack_workspace.sh");
 
 /// `text` as one word of a shell program. No shell can hold a NUL, so that is replaced.
 pub fn quote(text: &str) -> String {
@@ -36,6 +50,11 @@ pub struct Program {
 impl Program {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Ends the processes whose mark starts with `digits`, and says "gone" or "refused".
+    pub fn stop(digits: impl ToString, grace: Duration) -> Self {
+        Self::new().set("mark", digits).set("grace", grace.as_millis() / 10).then(MARKED).then(STOP)
     }
 
     /// Sets `$jr_NAME`. The prefix keeps the image's own variables as they are.

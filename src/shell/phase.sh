@@ -1,11 +1,10 @@
 # shellcheck shell=sh
-# Runs one phase and reports on it.
+# Runs one phase and reports on it. Needs enter.sh.
 #
 # stdout: all that the phase writes, then the marker, then what it left in the background writes.
 # stderr: six fields, each ended by the marker: the exit code with the number of kills for memory,
 # what df says after a failure, and the four files.
-: "${jr_files:?}" "${jr_fence:?}" "${jr_mark:?}" "${jr_workspace:?}" "${jr_workdir:?}" "${jr_command:?}" "${jr_uid:?}"
-: "${jr_script=}" "${jr_prelude=}" "${jr_env=}" "${jr_path=}" "${jr_git=}" "${jr_own_cgroup=}"
+: "${jr_files:?}" "${jr_fence:?}" "${jr_workspace:?}" "${jr_own_cgroup=}"
 
 jr_marker() {
   printf '\001%s' "$jr_fence"
@@ -24,26 +23,6 @@ jr_count_memory_kills() {
   done
 }
 
-jr_find_home() {
-  for HOME in "${HOME:-/}" "/jobrun-home/$jr_uid" "${jr_files%/*}/home-$jr_uid" "${jr_files%/*}"; do
-    [ "$HOME" = / ] || { { [ -d "$HOME" ] || mkdir "$HOME"; } && [ -w "$HOME" ] && break; }
-  done 2>/dev/null
-  export HOME
-}
-
-jr_phase() {
-  # shellcheck disable=SC3045 # one of the two is the limit on locks in every shell
-  { ulimit -x "$jr_mark" || ulimit -w "$jr_mark"; } 2>/dev/null
-  jr_find_home
-  printf %s "$jr_prelude" >"$jr_files.prelude" && printf %s "$jr_script" >"$jr_files.script" || exit
-  eval "set -- $jr_env"
-  # shellcheck disable=SC2163 # each word is NAME=VALUE
-  for jr_pair; do command export "$jr_pair"; done
-  export PATH="$jr_path$PATH" GIT_CONFIG_PARAMETERS="$jr_git${GIT_CONFIG_PARAMETERS:+ $GIT_CONFIG_PARAMETERS}"
-  cd "$jr_workdir" 2>/dev/null || { echo "jobrun: cannot enter the phase's workdir, $jr_workdir" && exit 1; }
-  eval "exec $jr_command"
-}
-
 jr_show() {
   [ -f "$1" ] && [ -s "$1" ] || return 0
   cat "$1" || while IFS= read -r jr_line || [ -n "$jr_line" ]; do printf '%s\n' "$jr_line"; done <"$1"
@@ -59,7 +38,7 @@ jr_supervise() {
   umask "$jr_umask"
   jr_count_memory_kills
   jr_kills_before=$jr_kills
-  (jr_phase) </dev/null 2>&1 3>&-
+  (jr_enter) </dev/null 2>&1 3>&-
   jr_code=$?
   trap '' HUP INT QUIT TERM USR1 USR2
   jr_marker

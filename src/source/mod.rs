@@ -1,6 +1,7 @@
 //! Fetches sources. Each becomes a [`Layer`]: a tree that nothing changes afterwards, so that any
 //! number of workspaces can be made from it.
 
+mod as_tar;
 mod download;
 mod git;
 mod layers;
@@ -15,6 +16,7 @@ use std::{
     time::Instant,
 };
 
+pub use as_tar::as_tar;
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared, try_join_all},

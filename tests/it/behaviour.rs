@@ -17,9 +17,11 @@ struct Place {
 
 impl Place {
     fn new(way: &str) -> Self {
-        let (sandbox, engine) = (Sandbox::new(), Engine::shared());
+        let (sandbox, engine) =
+            (if way == "on_cluster" { Sandbox::on_cluster() } else { Sandbox::new() }, Engine::shared());
         let runner = match way {
             "on_host" | "on_host_without_marks" => json!({"host": true}),
+            "on_cluster" => Cluster::shared().runner(),
             "over_tls" => json!({"docker": "tcp://127.0.0.1", "tls": engine.path("tls")}),
             "over_ssh" => json!({"docker": engine.over_ssh(&sandbox)}),
             _ => json!({"docker": engine.address()}),
@@ -31,8 +33,15 @@ impl Place {
         }
         let place =
             Self { rack: Rack::new(&sandbox), runner, is_host: way.starts_with("on_host"), _hidden_home, sandbox };
+        if place.is_cluster() {
+            Cluster::shared().offer(&place.rack.resource());
+        }
         place.configure(&place.sandbox);
         place
+    }
+
+    fn is_cluster(&self) -> bool {
+        self.runner["kubernetes"].is_object()
     }
 
     fn configure(&self, sandbox: &Sandbox) {
@@ -136,7 +145,8 @@ fn cards_are_queued_for_and_items_spread_over_them(place: Place) {
   - run: ls tested; echo "<$JOBRUN_DEVICES>""#)).start("job.yml");
     waiter.wait_for("waiting for");
     holder.signal(SIGKILL);
-    waiter.finish().passes().says("<a 0 0>").says("<b 1 1>").says("tested\n<>");
+    let afterwards = if place.is_cluster() { "tested\n<0,1>" } else { "tested\n<>" };
+    waiter.finish().passes().says("<a 0 0>").says("<b 1 1>").says(afterwards);
     let run = holder.wait().run;
     eventually("the cleanup", || sandbox.remains(&run).is_empty());
 }
@@ -173,14 +183,14 @@ fn the_log_says_how_the_workspace_was_made(place: Place) {
 
 macro_rules! suite {
     ($ways:tt: $($case:ident),*) => { $(suite!(@case $case $ways);)* };
-    (@case $case:ident [$($way:ident),*]) => {
+    (@case $case:ident [$($(#[$only:meta])* $way:ident),*]) => {
         mod $case {
-            $(#[test] fn $way() { super::$case(super::Place::new(stringify!($way))) })*
+            $(#[test] $(#[$only])* fn $way() { super::$case(super::Place::new(stringify!($way))) })*
         }
     };
 }
 
-suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks]:
+suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, #[cfg(feature = "kubernetes")] on_cluster]:
     sources_variables_files_and_artifacts,
     caches_last_and_workspaces_do_not,
     a_timeout_ends_its_own_phase_and_no_other,

@@ -13,6 +13,8 @@ mod cache;
 mod cards;
 mod chaos;
 mod cleanup;
+#[cfg(feature = "kubernetes")]
+mod cluster;
 mod containers;
 mod downloads;
 mod each;

@@ -18,7 +18,7 @@ use bollard::{
 use tokio::time::Instant;
 
 use super::{
-    DockerRunner, Engine, RUN_LABEL,
+    DockerRunner, Engine,
     engine::status,
     equip::Route,
     probe::machine_of,
@@ -31,6 +31,7 @@ use crate::{
         Card, CardId, Kind, Machine, Pool, ids,
         queue::{Claimant, Ledger, Place, Ticket, Wish},
     },
+    names::RUN_LABEL,
     outcome::Fault,
     plan::Site,
     runner::Lease,

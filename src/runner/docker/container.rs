@@ -1,6 +1,6 @@
 //! Makes the job's container.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions, MountType, MountVolumeOptions};
 
@@ -14,12 +14,9 @@ use crate::{
     options::RunOptions,
     outcome::{Fault, FaultKind},
     plan::{Cache, Site},
-    shell::{self, Program},
+    shell::CONTROL,
     source::Layer,
 };
-
-/// In memory, so that a phase can be started and reported on when the disk is full.
-pub const CONTROL: &str = "/jobrun";
 
 pub fn cache_volume(cache: &Cache) -> String {
     format!("jobrun-cache-{}", cache.key)
@@ -88,10 +85,7 @@ impl DockerRunner {
         }
         events.note(format!("workspace: sent through the API, since {}", obstacle.unwrap_or_default()));
         let tether = start(workspace::plain(workshop, &plan.workdir)).await.map_err(explain)?;
-        let mounted = plan.options.mount_points().chain(site.caches.iter().map(|cache| cache.path.as_str()));
-        let inside =
-            mounted.filter_map(|point| Some(PathBuf::from(point).strip_prefix(&plan.workdir).ok()?.to_owned()));
-        workspace::upload(workshop, &tether.id, &plan.workdir, layers, inside.collect()).await?;
+        workspace::upload(workshop, &tether.id, &plan.workdir, layers, site.mounted_in_workspace()).await?;
         Ok(tether)
     }
 
@@ -113,13 +107,6 @@ impl DockerRunner {
             mount
         };
         Ok(points.iter().chain(&options.anonymous_volumes).map(volume).collect())
-    }
-
-    pub(super) fn keeper(&self, site: &Site) -> Program {
-        let program = Program::new().set("series", self.context.marks.series()).set("name", "jobrun");
-        let program = program.set("shares_pids", !site.container.options.host.pid_mode.is_empty());
-        let program = program.list("caches", site.caches.iter().map(|cache| &cache.path));
-        program.then(shell::IDENTITY).then(shell::SETUP).then(shell::MARKED).then(shell::KEEPER)
     }
 
     pub(super) fn body(

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error, models::SystemInfo};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{endpoint::Endpoint, transport};
 use crate::{
     outcome::{Fault, FaultKind, root_cause},
-    units::show_duration,
+    runner::{silence, until_failure},
 };
 
 /// API 1.39 is Engine 18.09.
 const OLDEST_MINOR: usize = 39;
-const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -104,22 +103,10 @@ impl Engine {
         Err(FaultKind::Engine.because(format!("lost the engine at {}: {why}", self.endpoint.address)))
     }
 
-    /// Resolves when the engine is dead or hung. One refused connection is not yet proof.
+    /// Resolves when the engine is dead or hung.
     pub async fn failure(&self) -> Fault {
-        let mut last_seen = Instant::now();
-        loop {
-            sleep(HEARTBEAT).await;
-            match self.check().await {
-                Ok(()) => last_seen = Instant::now(),
-                Err(fault) if last_seen.elapsed() >= HEARTBEAT * 2 => return fault,
-                Err(_) => {}
-            }
-        }
+        until_failure(|| self.check()).await
     }
-}
-
-fn silence(patience: Duration) -> String {
-    format!("it gave no answer for {} (limits.idle)", show_duration(patience))
 }
 
 pub fn describe(error: &Error) -> String {

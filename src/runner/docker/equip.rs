@@ -88,7 +88,8 @@ impl DockerRunner {
         leased: &[Card],
         body: impl Fn(&RunOptions) -> ContainerCreateBody,
     ) -> Result<Arc<Tether>, StartError> {
-        let start = async || self.workshop.start("job", &body(&self.equipped(site, leased)), &self.keeper(site)).await;
+        let keeper = self.context.keeper(site, !site.container.options.host.pid_mode.is_empty());
+        let start = async || self.workshop.start("job", &body(&self.equipped(site, leased)), &keeper).await;
         let started = start().await;
         if let (Err(StartError::Refused(error)), Some(cards)) = (&started, self.cards.get())
             && describe(error).contains("select device driver")

@@ -8,19 +8,17 @@ use bollard::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{DockerRunner, RUN_LABEL, sweep::label_filter, tether::MEMBER_ROLE, users::helper};
+use super::{DockerRunner, sweep::label_filter, tether::MEMBER_ROLE, users::helper};
 use crate::{
     cancel,
+    names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     outcome::{Fault, Outcome},
     plan::Site,
 };
 
-const GROUP_LABEL: &str = "jobrun.group";
-/// When the run began, by the engine's clock.
-const BEGAN_LABEL: &str = "jobrun.began";
-
 #[derive(PartialEq, PartialOrd)]
 struct Member {
+    /// By the engine's clock.
     began: i64,
     run: String,
     container: String,

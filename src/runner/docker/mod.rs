@@ -19,7 +19,7 @@ mod workspace;
 
 use std::{
     collections::HashMap,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
@@ -32,27 +32,23 @@ pub use engine::Engine;
 use futures::StreamExt;
 pub use probe::Lookout;
 use tether::{Tether, Workshop};
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use users::{Identity, Users};
+use users::Users;
 
-use super::{Context, Lease, Process, Runner, Seat, Who};
+use super::{Address, Context, Lease, Loss, Process, Runner, Seat, Terminal, Who};
 use crate::{
     config::DockerConfig,
     devices::Card,
-    files, home,
+    home,
     outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
-    shell::{self, Mark, Program},
+    shell::{Identity, Mark, Program},
     source::Layer,
 };
 
-const RUN_LABEL: &str = "jobrun.run";
-/// In an attempt's scratch folder: the engine to look on if the run is killed.
-const ENDPOINT_FILE: &str = "engine.json";
-
-/// Beside it: the name of an image that the engine is making, and will finish whatever happens to us.
-const COMMIT_FILE: &str = "commit";
+/// In an attempt's scratch folder: the name of an image that the engine is making, and will finish whatever happens to us.
+pub(super) const COMMIT_FILE: &str = "commit";
 
 pub struct DockerRunner {
     context: Context,
@@ -66,7 +62,7 @@ pub struct DockerRunner {
     first_hostname: OnceLock<String>,
     started: Mutex<Option<Arc<Started>>>,
     users: tokio::sync::Mutex<Users>,
-    loss: watch::Sender<Option<Outcome>>,
+    loss: Loss,
     /// Set when the engine is dead or hung, so that there is no point in waiting for it.
     gone: CancellationToken,
     sweeping: Mutex<Option<JoinHandle<()>>>,
@@ -81,35 +77,11 @@ struct Started {
     identity: Identity,
 }
 
-/// An engine that an attempt used.
-pub struct Trace {
-    pub endpoint: Endpoint,
-    pub unfinished_image: Option<String>,
-}
-
-pub fn traces_in(work: &Path) -> Vec<Trace> {
-    let read = |attempt: PathBuf| {
-        let endpoint = serde_json::from_slice(&std::fs::read(attempt.join(ENDPOINT_FILE)).ok()?).ok()?;
-        Some(Trace { endpoint, unfinished_image: std::fs::read_to_string(attempt.join(COMMIT_FILE)).ok() })
-    };
-    (1..)
-        .map(|number| home::attempt_folder(work, number))
-        .take_while(|folder| folder.exists())
-        .filter_map(read)
-        .collect()
-}
-
-fn declare(loss: &watch::Sender<Option<Outcome>>, cause: Outcome) {
-    loss.send_modify(|loss| _ = loss.get_or_insert(cause));
-}
-
 impl DockerRunner {
     pub async fn connect(config: &DockerConfig, context: Context) -> Result<Self, Fault> {
         let engine = Engine::connect(Endpoint::resolve(config)?, context.limits.idle).await?;
         context.events.note(format!("engine: Docker {} at {}", engine.version, engine.endpoint.address));
-        let note = serde_json::to_vec(&engine.endpoint).expect("an endpoint is plain text");
-        let noted = files::write_atomically(&context.scratch.join(ENDPOINT_FILE), &note);
-        noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+        Address::Engine(engine.endpoint.clone()).leave_trace(&context.scratch)?;
         let client = ClientConfig::load().unwrap_or_else(|why| {
             context.events.warn(format!("{why}; going on without registry logins"));
             ClientConfig::default()
@@ -120,17 +92,18 @@ impl DockerRunner {
             arch: engine.info.architecture.clone().unwrap_or_default(),
             cpus: engine.info.ncpu.unwrap_or(1).unsigned_abs() as usize,
         };
-        let (loss, gone) = (watch::Sender::default(), CancellationToken::new());
+        let (loss, gone) = (Loss::default(), CancellationToken::new());
         let heartbeat = tokio::spawn({
             let (engine, loss, gone) = (engine.clone(), loss.clone(), gone.clone());
             async move {
-                declare(&loss, engine.failure().await.into());
+                loss.declare(engine.failure().await.into());
                 gone.cancel();
             }
         });
         Ok(Self {
             sweeping: Mutex::new(Some(tokio::spawn(sweep_beside(engine.clone(), context.clone())))),
-            workshop: Workshop::new(engine, context.run_id.clone(), context.cancel.clone()).into(),
+            workshop: Workshop::new(engine, context.run_id.clone(), context.about.clone(), context.cancel.clone())
+                .into(),
             context,
             client,
             host,
@@ -160,7 +133,7 @@ impl DockerRunner {
         tokio::spawn(async move {
             started.tether.ended.cancelled().await;
             if !started.tether.released.is_cancelled() {
-                declare(&loss, post_mortem(&engine, &started).await);
+                loss.declare(post_mortem(&engine, &started).await);
             }
         });
         Ok(())
@@ -172,8 +145,7 @@ impl DockerRunner {
 
     /// Ends the processes whose mark starts with `digits`, as the first of `users` who is allowed to.
     async fn end_marked(&self, digits: String, grace: Duration, users: &[Option<String>]) -> Result<(), Fault> {
-        let program = Program::new().set("mark", digits).set("grace", grace.as_millis() / 10);
-        let program = program.then(shell::MARKED).then(shell::STOP);
+        let program = Program::stop(digits, grace);
         // Without CAP_KILL, only their own user can end them.
         for user in [Some("0")].into_iter().chain(users.iter().map(Option::as_deref)) {
             match self.started().tether.spawn(user, &program).await?.finish().await.0.as_str() {
@@ -225,8 +197,8 @@ async fn post_mortem(engine: &Engine, started: &Started) -> Outcome {
 
 #[async_trait]
 impl Runner for DockerRunner {
-    fn host(&self) -> &HostFacts {
-        &self.host
+    fn host(&self) -> HostFacts {
+        self.host.clone()
     }
 
     async fn prepare(&self, site: &Site) -> Result<(), Outcome> {
@@ -280,19 +252,7 @@ impl Runner for DockerRunner {
     async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault> {
         let (started, user) = (self.started(), user.map(container::engine_user));
         let identity = self.admit(&started, user.as_deref()).await?;
-        let plan = &started.site.container;
-        Ok(Seat {
-            who: Who::User(user),
-            uid: identity.uid,
-            workspace: plan.workdir.clone(),
-            workdir: plan.options.workdir.clone().unwrap_or(plan.workdir.clone()),
-            control: container::CONTROL.into(),
-            sh: started.tether.sh.into(),
-            bash: identity.bash,
-            caches: started.site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
-            env: plan.hidden_env.clone(),
-            own_cgroup: true,
-        })
+        Ok(Seat::in_container(&started.site, user, &identity, started.tether.sh))
     }
 
     async fn shell(&self, who: &Who) -> Result<Process, Fault> {
@@ -302,6 +262,11 @@ impl Runner for DockerRunner {
             Who::Caretaker => started.identity.root_is_almighty().then_some("0"),
         };
         started.tether.shell(user).await
+    }
+
+    async fn terminal(&self, seat: &Seat, script: &str) -> Result<Terminal, Fault> {
+        let Who::User(user) = &seat.who else { unreachable!("phases run as users") };
+        self.started().tether.terminal(user.as_deref(), script).await
     }
 
     async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault> {
@@ -314,11 +279,7 @@ impl Runner for DockerRunner {
     }
 
     fn is_host_path(&self, path: &str) -> bool {
-        let started = self.started();
-        let (site, is_below) = (&started.site, |point: &&str| Path::new(path).starts_with(point));
-        let drivers = site.devices.iter().flat_map(|devices| &devices.kind.mounts).map(String::as_str);
-        let theirs = site.container.options.host_mount_points().chain(drivers);
-        theirs.filter(is_below).map(str::len).max() > site.own_mount_points().filter(is_below).map(str::len).max()
+        self.started().site.is_host_path(path)
     }
 
     async fn set_deadline(&self, from_now: Duration) {
@@ -330,8 +291,7 @@ impl Runner for DockerRunner {
     }
 
     async fn lost(&self) -> Outcome {
-        let loss = self.loss.subscribe().wait_for(Option::is_some).await.map(|loss| loss.clone());
-        loss.ok().flatten().expect("we hold the sender, and waited for a value")
+        self.loss.heard().await
     }
 
     async fn halt(&self) {

@@ -119,7 +119,12 @@ pub struct Lookout {
 
 impl Lookout {
     pub fn new(engine: Engine) -> Self {
-        let workshop = Arc::new(Workshop::new(engine, new_run_id(), Cancel::default()));
+        let workshop = Arc::new(Workshop::new(
+            engine,
+            new_run_id(),
+            format!("a look at the cards by {}", crate::environment::caller()),
+            Cancel::default(),
+        ));
         Self { machine: machine_of(&workshop, None), workshop }
     }
 

@@ -12,13 +12,13 @@ use bollard::{
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::{COMMIT_FILE, DockerRunner, Started, container::CONTROL, tether::Tether, workspace};
+use super::{COMMIT_FILE, DockerRunner, Started, tether::Tether, workspace};
 use crate::{
     devices::Card,
     outcome::Fault,
     plan::Site,
     runner::{Chunk, Process, Runner},
-    shell::{self, Fence, Piece, Program},
+    shell::{self, CONTROL, Fence, Piece, Program},
 };
 
 /// A container's files, ready for its successor.

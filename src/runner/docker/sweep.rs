@@ -16,11 +16,13 @@ use bollard::{
 use futures::StreamExt;
 use jiff::Timestamp;
 
-use super::{
-    RUN_LABEL,
-    engine::{Engine, describe, status},
+use super::engine::{Engine, describe, status};
+use crate::{
+    home::Home,
+    names::{ABOUT_LABEL, RUN_LABEL},
+    outcome::Fault,
+    runner::{Sighting, Trace, Venue},
 };
-use crate::{home::Home, outcome::Fault};
 
 /// A run of another user or machine is dead once it has had nothing running or new for this long.
 const ABANDONED_SECONDS: i64 = 600;
@@ -147,10 +149,58 @@ impl Engine {
         Ok(count)
     }
 
-    /// Removes all that a run made which has just died, and all that the engine was still making for it.
-    pub async fn reap(&self, run: &str, unfinished_image: Option<&str>) -> Result<(), Fault> {
+    /// Removes what dead runs left, and says how many things that was for each.
+    pub async fn sweep(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        let now = seconds(self.info.system_time.as_deref()).unwrap_or_default();
+        let mut abandoned = std::collections::BTreeMap::new();
+        for thing in self.things(None).await? {
+            *abandoned.entry(thing.run).or_insert(true) &= !thing.running && now - thing.created > ABANDONED_SECONDS;
+        }
+        abandoned.retain(|run, abandoned| home.is_alive(run).map_or(*abandoned, |alive| !alive));
+        let removals = abandoned.into_keys().map(async |run| self.remove_run(&run).await.map(|count| (run, count)));
+        futures::future::join_all(removals).await.into_iter().collect()
+    }
+}
+
+#[async_trait::async_trait]
+impl Venue for Engine {
+    fn name(&self) -> String {
+        self.endpoint.address.clone()
+    }
+
+    async fn runs(&self) -> Result<Vec<Sighting>, Fault> {
+        let options = ListContainersOptions { filters: label_filter(RUN_LABEL), ..Default::default() };
+        let listed =
+            self.api.list_containers(Some(options)).await.map_err(|error| self.fault("list the runs", &error))?;
+        let sightings = listed.into_iter().filter_map(|container| {
+            container.names?.iter().find(|name| name.starts_with("/jobrun-"))?;
+            let (mut labels, since) = (container.labels?, Timestamp::from_second(container.created?).ok()?);
+            Some(Sighting {
+                run: labels.remove(RUN_LABEL)?,
+                about: labels.remove(ABOUT_LABEL).unwrap_or_default(),
+                since,
+            })
+        });
+        Ok(sightings.collect())
+    }
+
+    async fn cancel(&self, run: &str) -> Result<bool, Fault> {
+        let mut found = false;
+        for thing in self.things(Some(run)).await?.iter().filter(|thing| thing.running) {
+            found |=
+                self.api.kill_container(&thing.id, Some(KillContainerOptions { signal: "USR1".into() })).await.is_ok();
+        }
+        Ok(found)
+    }
+
+    async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        self.prune_build_leftovers("10m").await?;
+        self.sweep(home).await
+    }
+
+    async fn reap(&self, run: &str, trace: &Trace) -> Result<(), Fault> {
         let appeared = async {
-            while let Some(image) = unfinished_image
+            while let Some(image) = &trace.unfinished_image
                 && self.api.inspect_image(image).await.is_err_and(|error| status(&error) == Some(404))
             {
                 tokio::time::sleep(Duration::from_millis(250)).await;
@@ -165,27 +215,5 @@ impl Engine {
         };
         let (_, removed) = tokio::join!(tokio::time::timeout(Duration::from_secs(300), appeared), first_pass);
         self.remove_run(run).await.or(removed).map(drop)
-    }
-
-    /// Removes what dead runs left, and says how many things that was for each.
-    pub async fn sweep(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
-        let now = seconds(self.info.system_time.as_deref()).unwrap_or_default();
-        let mut abandoned = std::collections::BTreeMap::new();
-        for thing in self.things(None).await? {
-            *abandoned.entry(thing.run).or_insert(true) &= !thing.running && now - thing.created > ABANDONED_SECONDS;
-        }
-        abandoned.retain(|run, abandoned| home.is_alive(run).map_or(*abandoned, |alive| !alive));
-        let removals = abandoned.into_keys().map(async |run| self.remove_run(&run).await.map(|count| (run, count)));
-        futures::future::join_all(removals).await.into_iter().collect()
-    }
-
-    /// Asks the run with this id to end, whoever started it. Returns whether it is on this engine.
-    pub async fn cancel_run(&self, run: &str) -> Result<bool, Fault> {
-        let mut found = false;
-        for thing in self.things(Some(run)).await?.iter().filter(|thing| thing.running) {
-            found |=
-                self.api.kill_container(&thing.id, Some(KillContainerOptions { signal: "USR1".into() })).await.is_ok();
-        }
-        Ok(found)
     }
 }

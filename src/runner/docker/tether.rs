@@ -19,7 +19,7 @@ use bollard::{
     errors::Error,
     exec::StartExecResults,
     models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfigLogConfig},
-    query_parameters::{AttachContainerOptions, CreateContainerOptions, RenameContainerOptions},
+    query_parameters::{AttachContainerOptions, CreateContainerOptions, RenameContainerOptions, ResizeExecOptions},
 };
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::{
@@ -28,14 +28,12 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{
-    RUN_LABEL,
-    engine::{Engine, describe, status},
-};
+use super::engine::{Engine, describe, status};
 use crate::{
     cancel::{self, Cancel},
+    names::{ABOUT_LABEL, RUN_LABEL},
     outcome::{Fault, FaultKind},
-    runner::{Chunk, Process},
+    runner::{Chunk, Process, Terminal, WindowSize, first_line},
     shell::{self, Program},
 };
 
@@ -47,6 +45,7 @@ const SHELLS: [&str; 3] = ["/bin/sh", "sh", "bash"];
 pub struct Workshop {
     pub engine: Engine,
     pub run_id: String,
+    about: String,
     pub cancel: Cancel,
     /// Calls that make something. They run to their end even if their caller is dropped, and
     /// cleanup waits for them: otherwise a thing could appear just after it was looked for.
@@ -84,10 +83,10 @@ impl From<Error> for StartError {
 }
 
 impl Workshop {
-    pub fn new(engine: Engine, run_id: String, cancel: Cancel) -> Self {
+    pub fn new(engine: Engine, run_id: String, about: String, cancel: Cancel) -> Self {
         let prefix = format!("jobrun-{run_id}-{:04x}", fastrand::u16(..));
         let (making, serial, started) = Default::default();
-        Self { engine, run_id, cancel, making, prefix, serial, started }
+        Self { engine, run_id, about, cancel, making, prefix, serial, started }
     }
 
     pub fn new_name(&self, role: &str) -> String {
@@ -149,7 +148,7 @@ impl Workshop {
         // If there is no shell to take this, its absence is what to report.
         send(&mut attached.input, program.text().as_bytes()).await.ok();
         let mut output = chunks(attached.output);
-        let greeting = first_line(&mut output).await?;
+        let greeting = first_line(&mut output).await.map_err(StartError::Silent)?;
         let (ended, released) = Default::default();
         let stdin = tokio::sync::Mutex::new(attached.input);
         let tether = Arc::new(Tether {
@@ -168,7 +167,8 @@ impl Workshop {
     }
 
     fn tethered(&self, mut body: ContainerCreateBody, sh: &str, role: &str) -> ContainerCreateBody {
-        body.labels.get_or_insert_default().extend(self.labels().into_iter().chain([(ROLE_LABEL.into(), role.into())]));
+        let own = [(ROLE_LABEL.into(), role.into()), (ABOUT_LABEL.into(), self.about.clone())];
+        body.labels.get_or_insert_default().extend(self.labels().into_iter().chain(own));
         let host = body.host_config.get_or_insert_default();
         (host.auto_remove, host.init) = (Some(true), Some(true));
         host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
@@ -247,10 +247,28 @@ impl Tether {
     }
 
     pub async fn shell(&self, user: Option<&str>) -> Result<Process, Fault> {
+        Ok(self.exec(user, "-s", false).await?.1)
+    }
+
+    pub async fn terminal(&self, user: Option<&str>, script: &str) -> Result<Terminal, Fault> {
+        let ((id, process), api) = (self.exec(user, script, true).await?, self.engine.api.clone());
+        let resize = move |WindowSize { rows, columns }| {
+            let (api, id) = (api.clone(), id.clone());
+            let size = ResizeExecOptions { h: rows.into(), w: columns.into() };
+            async move { api.resize_exec(&id, size).await.unwrap_or_default() }.boxed()
+        };
+        Ok(Terminal { process, resize: Box::new(resize) })
+    }
+
+    /// Starts the shell with one argument, and also gives the exec's id.
+    async fn exec(&self, user: Option<&str>, argument: &str, terminal: bool) -> Result<(String, Process), Fault> {
         let (api, failed) =
             (self.engine.api.clone(), |error| self.engine.fault("run a command in the container", &error));
         let config = ExecConfig {
-            cmd: Some(vec![self.sh.into(), "-s".into()]),
+            cmd: Some(vec![self.sh.into(), argument.into()]),
+            tty: Some(terminal),
+            // The usual keys begin with Ctrl-P, which a shell has its own use for.
+            detach_keys: terminal.then(|| "ctrl-^,ctrl-],ctrl-^".into()),
             user: user.map(str::to_owned),
             working_dir: Some("/".into()),
             attach_stdin: Some(true),
@@ -259,11 +277,13 @@ impl Tether {
             ..Default::default()
         };
         let id = api.create_exec(&self.id, config).await.map_err(failed)?.id;
+        // Without `tty` here a terminal's output comes in frames too, and bollard need not guess.
         let options = bollard::exec::StartExecOptions { output_capacity: Some(64 << 10), ..Default::default() };
         let StartExecResults::Attached { output, input } = api.start_exec(&id, Some(options)).await.map_err(failed)?
         else {
             unreachable!("the exec was not asked to detach");
         };
+        let own_id = id.clone();
         let exit_code = async move {
             // "Not running" with no code also describes a command that has not begun.
             for _ in 0..20 {
@@ -275,7 +295,7 @@ impl Tether {
             }
             None
         };
-        Ok(Process { stdin: input, output: chunks(output), exit_code: exit_code.boxed() })
+        Ok((own_id, Process { stdin: input, output: chunks(output), exit_code: exit_code.boxed() }))
     }
 }
 
@@ -293,23 +313,6 @@ fn chunks(output: impl futures::Stream<Item = Result<LogOutput, Error>> + Send +
         })
     };
     output.scan((), chunk).boxed()
-}
-
-async fn first_line(output: &mut BoxStream<'static, Chunk>) -> Result<String, StartError> {
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    while !stdout.ends_with(b"\n") {
-        match output.next().await {
-            Some(Chunk::Stdout(bytes)) => stdout.extend(bytes),
-            Some(Chunk::Stderr(bytes)) => stderr.extend(bytes),
-            // The init's own warnings come first, and the cause last.
-            None => {
-                return Err(StartError::Silent(
-                    String::from_utf8_lossy(&stderr).lines().last().unwrap_or_default().into(),
-                ));
-            }
-        }
-    }
-    Ok(String::from_utf8_lossy(&stdout).trim_end_matches('\n').to_owned())
 }
 
 /// The keeper turns USR1 and USR2 into lines, which is how anyone on the engine can cancel this run.

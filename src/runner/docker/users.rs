@@ -7,38 +7,8 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 use super::{DockerRunner, Started, container::cache_volume, tether::StartError, workspace};
 use crate::{
     outcome::{Fault, FaultKind},
-    shell::{self, Program},
+    shell::{self, Identity, Program},
 };
-
-const CAP_DAC_OVERRIDE: u64 = 1 << 1;
-
-/// What `identity.sh` printed.
-#[derive(Debug, Clone)]
-pub struct Identity {
-    pub uid: u32,
-    gid: u32,
-    root_capabilities: u64,
-    owns_cache: Vec<bool>,
-    pub bash: Option<String>,
-}
-
-impl Identity {
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut words = text.lines().find_map(|line| line.strip_prefix("jobrun "))?.splitn(5, ' ');
-        Some(Self {
-            uid: words.next()?.parse().ok()?,
-            gid: words.next()?.parse().ok()?,
-            root_capabilities: u64::from_str_radix(words.next()?, 16).ok()?,
-            owns_cache: words.next()?.chars().skip(1).map(|answer| answer == 'y').collect(),
-            bash: words.next().filter(|path| !path.is_empty()).map(str::to_owned),
-        })
-    }
-
-    /// Under `--cap-drop ALL`, root is a user like any other.
-    pub fn root_is_almighty(&self) -> bool {
-        self.root_capabilities & CAP_DAC_OVERRIDE != 0
-    }
-}
 
 /// Who has been seated, and who owns the files.
 pub struct Users {

@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io::{self, BufWriter, Read, Write},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -15,13 +15,12 @@ use bollard::{
     models::{Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, VolumeCreateRequest},
     query_parameters::UploadToContainerOptions,
 };
-use tokio_util::io::{ReaderStream, SyncIoBridge};
+use tokio_util::io::ReaderStream;
 
 use super::tether::Workshop;
 use crate::{
-    outcome::{Fault, FaultKind},
-    pipe::blocking,
-    source::{Layer, merged},
+    outcome::Fault,
+    source::{Layer, as_tar},
 };
 
 /// Overlay options, best first. `redirect_dir` lets a job rename folders; `metacopy` (Linux 4.19)
@@ -116,40 +115,11 @@ pub async fn upload(
     layers: &[Layer],
     left_out: Vec<PathBuf>,
 ) -> Result<(), Fault> {
-    let (writer, reader) = tokio::io::duplex(1 << 20);
-    let (layers, writer) = (layers.to_vec(), SyncIoBridge::new(writer));
-    let packing = blocking(move || pack(&layers, &left_out, BufWriter::with_capacity(256 << 10, writer)));
+    let (reader, packing) = as_tar(layers, left_out);
     let options = UploadToContainerOptions { path: target.into(), ..Default::default() };
     let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
     // The job's own deadline is the only one that suits a workspace of any size.
     let api = workshop.engine.api.clone().with_timeout(Duration::from_secs(7 * 24 * 3600));
     let (packed, sent) = tokio::join!(packing, api.upload_to_container(container, Some(options), body));
-    match packed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(FaultKind::Source.io("cannot read a source", &error))
-        }
-        _ => sent.map_err(|error| workshop.engine.fault("send the workspace", &error)),
-    }
-}
-
-fn pack(layers: &[Layer], left_out: &[PathBuf], output: impl Write) -> io::Result<()> {
-    let mut archive = tar::Builder::new(output);
-    for entry in merged(layers, left_out) {
-        let entry = entry?;
-        let mut header = tar::Header::new_gnu();
-        header.set_metadata(&entry.metadata);
-        if entry.metadata.is_symlink() {
-            // The crate would tidy a short target, and `a//b` must stay as it is.
-            let target = fs::read_link(&entry.source)?;
-            match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
-                Ok(()) => archive.append_data(&mut header, &entry.path, io::empty())?,
-                Err(_) => archive.append_link(&mut header, &entry.path, target)?,
-            }
-        } else if entry.metadata.is_file() {
-            archive.append_data(&mut header, &entry.path, File::open(&entry.source)?.take(entry.metadata.len()))?;
-        } else {
-            archive.append_data(&mut header, &entry.path, io::empty())?;
-        }
-    }
-    archive.into_inner()?.flush()
+    packed.and(sent.map_err(|error| workshop.engine.fault("send the workspace", &error)))
 }

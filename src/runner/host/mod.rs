@@ -18,7 +18,7 @@ use processes::Processes;
 use tokio::time::{Instant, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Context, Lease, Process, Runner, Seat, Who};
+use super::{Context, Lease, Process, Runner, Seat, Terminal, Who};
 use crate::{
     cancel,
     devices::{
@@ -198,8 +198,8 @@ impl Ledger for HostRunner {
 
 #[async_trait]
 impl Runner for HostRunner {
-    fn host(&self) -> &HostFacts {
-        &self.host
+    fn host(&self) -> HostFacts {
+        self.host.clone()
     }
 
     async fn prepare(&self, site: &Site) -> Result<(), Outcome> {
@@ -262,6 +262,10 @@ impl Runner for HostRunner {
 
     async fn shell(&self, _: &Who) -> Result<Process, Fault> {
         self.started().1.shell().await.map_err(|error| FaultKind::Engine.io("cannot start a shell", &error))
+    }
+
+    async fn terminal(&self, _: &Seat, script: &str) -> Result<Terminal, Fault> {
+        self.started().1.terminal(script).await.map_err(|error| FaultKind::Engine.io("cannot open a terminal", &error))
     }
 
     async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault> {

@@ -12,20 +12,22 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 use nix::{
+    pty::{OpenptyResult, openpty},
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
+use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    process::{ChildStdin, Command},
+    process::{Child, ChildStdin, Command},
     time::sleep,
 };
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
-    runner::{Chunk, Process},
+    runner::{Chunk, Process, Terminal, WindowSize},
     shell::{self, Mark, Program},
 };
 
@@ -47,9 +49,15 @@ fn marks_work() -> bool {
 /// A shell in a session of its own, with nothing of jobrun's environment but `PATH` and `HOME`.
 /// With `mark`, it bears the series' mark before it runs anything.
 #[allow(unsafe_code)]
-fn sh(mark: Option<Mark>) -> Command {
+fn sh(mark: Option<Mark>, argument: &str) -> Command {
     let mut command = Command::new("/bin/sh");
-    command.arg("-s").env_clear().current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .arg(argument)
+        .env_clear()
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     let prepare = move || {
         #[cfg(target_os = "linux")]
@@ -58,9 +66,12 @@ fn sh(mark: Option<Mark>) -> Command {
         }
         #[cfg(not(target_os = "linux"))]
         let _ = mark;
-        Ok(nix::unistd::setsid().map(drop)?)
+        nix::unistd::setsid()?;
+        // SAFETY: it takes no pointer. It fails, and does nothing, unless stdin is a terminal.
+        unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) };
+        Ok(())
     };
-    // SAFETY: between fork and exec, `prepare` makes two system calls and allocates nothing.
+    // SAFETY: between fork and exec, `prepare` makes three system calls and allocates nothing.
     unsafe { command.pre_exec(prepare) };
     command
 }
@@ -71,7 +82,7 @@ impl Processes {
         let by_mark = marks_work();
         let program = Program::new().set("series", marks.series()).set("shares_pids", by_mark);
         let mut keeper =
-            sh(None).stderr(lock.map_or(Ok(Stdio::null()), |lock| lock.try_clone().map(Stdio::from))?).spawn()?;
+            sh(None, "-s").stderr(lock.map_or(Ok(Stdio::null()), |lock| lock.try_clone().map(Stdio::from))?).spawn()?;
         let (mut stdin, mut stdout) = keeper.stdin.take().zip(keeper.stdout.take()).expect("both are piped");
         stdin.write_all(program.then(shell::MARKED).then(shell::KEEPER).text().as_bytes()).await?;
         stdout.read_u8().await?;
@@ -94,16 +105,40 @@ impl Processes {
     }
 
     pub async fn shell(self: &Arc<Self>) -> io::Result<Process> {
-        let mut child = sh(self.by_mark.then_some(self.marks)).spawn()?;
-        let group = child.id().filter(|_| !self.by_mark).map(|id| Pid::from_raw(id.cast_signed()));
-        if let Some(group) = group {
-            self.change_groups(|groups| groups.push(group)).await;
-        }
+        let mut child = sh(self.by_mark.then_some(self.marks), "-s").spawn()?;
         let (stdin, (stdout, stderr)) =
             child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())).expect("all are piped");
         let stdout =
             ReaderStream::with_capacity(stdout, 64 << 10).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default()));
         let stderr = ReaderStream::new(stderr).map(|bytes| Chunk::Stderr(bytes.unwrap_or_default()));
+        let output = futures::stream::select(stdout, stderr).boxed();
+        Ok(Process { stdin: Box::pin(stdin), output, exit_code: self.adopt(child).await })
+    }
+
+    pub async fn terminal(self: &Arc<Self>, script: &str) -> io::Result<Terminal> {
+        let OpenptyResult { master, slave } = openpty(None, None)?;
+
+        for side in [&master, &slave] {
+            rustix::io::fcntl_setfd(side, rustix::io::FdFlags::CLOEXEC)?;
+        }
+        let mut command = sh(self.by_mark.then_some(self.marks), script);
+        let child = command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave).spawn()?;
+        let side = || master.try_clone().map(|side| tokio::fs::File::from_std(side.into()));
+        let output = ReaderStream::new(side()?).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default())).boxed();
+        let process = Process { stdin: Box::pin(side()?), output, exit_code: self.adopt(child).await };
+        let resize = move |WindowSize { rows, columns }| {
+            tcsetwinsize(&master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).ok();
+            std::future::ready(()).boxed()
+        };
+        Ok(Terminal { process, resize: Box::new(resize) })
+    }
+
+    /// Takes charge of a new shell's processes. The future that it gives is the shell's exit code.
+    async fn adopt(self: &Arc<Self>, mut child: Child) -> BoxFuture<'static, Option<u8>> {
+        let group = child.id().filter(|_| !self.by_mark).map(|id| Pid::from_raw(id.cast_signed()));
+        if let Some(group) = group {
+            self.change_groups(|groups| groups.push(group)).await;
+        }
         let (own, (sender, exit_code)) = (self.clone(), tokio::sync::oneshot::channel());
         tokio::spawn(async move {
             let status = child.wait().await.ok()?;
@@ -115,8 +150,7 @@ impl Processes {
             own.change_groups(|groups| groups.retain(|other| Some(*other) != group)).await;
             Some(())
         });
-        let output = futures::stream::select(stdout, stderr).boxed();
-        Ok(Process { stdin: Box::pin(stdin), output, exit_code: exit_code.map(Result::ok).boxed() })
+        exit_code.map(Result::ok).boxed()
     }
 
     /// Ends one script's processes, given its mark and its group, or else all. Returns whether they are gone.
@@ -132,12 +166,8 @@ impl Processes {
             return Ok(true);
         }
         let digits = script.map_or(self.marks.series().to_string(), |(mark, _)| mark.to_string());
-        let program = Program::new()
-            .set("mark", digits)
-            .set("grace", grace.as_millis() / 10)
-            .then(shell::MARKED)
-            .then(shell::STOP);
-        let mut child = sh(None).spawn()?;
+        let program = Program::stop(digits, grace);
+        let mut child = sh(None, "-s").spawn()?;
         child.stdin.as_mut().expect("it is piped").write_all(program.text().as_bytes()).await?;
         Ok(child.wait_with_output().await?.stdout.starts_with(b"gone"))
     }

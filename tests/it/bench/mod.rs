@@ -2,6 +2,8 @@
 
 mod affected;
 mod cards;
+#[cfg(feature = "kubernetes")]
+mod cluster;
 mod fallback;
 mod overhead;
 mod tree;

@@ -39,10 +39,14 @@ impl Rack {
         sandbox.config(&self.config().to_string());
     }
 
+    pub fn resource(&self) -> String {
+        format!("example.com/{}", self.kind)
+    }
+
     pub fn config(&self) -> serde_json::Value {
         let folder = &self.folder;
         json!({"device_kinds": {&self.kind: {
-            "tool": "nvidia-smi", "node": format!("{folder}/card{{id}}"), "visible_env": "VISIBLE",
+            "tool": "nvidia-smi", "node": format!("{folder}/card{{id}}"), "visible_env": "VISIBLE", "resource": self.resource(),
             "shared_nodes": [format!("{folder}/ctl"), format!("{folder}/absent")], "mounts": [format!("{folder}/driver"), "/absent"],
             "options": format!("-v {folder}:/rack"), "setup": "export SDK=ready",
             "check": "for id in $(echo $JOBRUN_DEVICES | tr , ' '); do [ ! -e /rack/broken$id ] || { echo no answer; exit 3; }; done",

@@ -1,6 +1,7 @@
 //! What the tests stand on.
 
 mod cards;
+mod cluster;
 mod engine;
 mod git;
 mod github;
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub use cards::{Rack, container_kinds};
+pub use cluster::Cluster;
 pub use engine::{Engine, EngineProxy, docker, import_image};
 pub use git::GitServer;
 pub use github::{GitHub, HEAD_SHA};

@@ -20,7 +20,7 @@ use nix::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Engine, eventually};
+use super::{Cluster, Engine, eventually};
 
 pub const NOBODY: u32 = 65534;
 
@@ -31,6 +31,7 @@ pub struct Sandbox {
     user: Option<(u32, u32)>,
     /// A command line to put before jobrun's.
     wrapper: RefCell<Option<String>>,
+    cluster: Option<&'static Cluster>,
     _company: Option<RwLockReadGuard<'static, ()>>,
 }
 
@@ -52,12 +53,19 @@ impl Sandbox {
     pub fn new() -> Self {
         let _company = (!ADMITTED.replace(true)).then(|| MACHINE.read().unwrap_or_else(PoisonError::into_inner));
         let folder = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap();
-        let sandbox = Self { folder, env: RefCell::default(), user: None, wrapper: RefCell::default(), _company };
+        let sandbox =
+            Self { folder, env: RefCell::default(), user: None, wrapper: RefCell::default(), cluster: None, _company };
         sandbox.env("PATH", format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()));
         sandbox.env("HOME", sandbox.root().display()).env("TMPDIR", sandbox.root().display());
         sandbox.env("JOBRUN_HOME", sandbox.path("home").display()).env("DOCKER_HOST", Engine::shared().address());
         sandbox.env("GITHUB_API_URL", "http://127.0.0.1:1").config("");
         sandbox
+    }
+
+    /// One whose runs may also leave something on the cluster.
+    pub fn on_cluster() -> Self {
+        let sandbox = Self::new();
+        Self { cluster: Some(Cluster::shared()), ..sandbox }
     }
 
     /// For another thread of a test that has its share of the machine already.
@@ -183,6 +191,7 @@ impl Sandbox {
     pub fn remains(&self, run: &str) -> Vec<String> {
         let work = self.record(run).join("../../work").join(run);
         let mut remains = Engine::shared().remains(run);
+        remains.extend(self.cluster.iter().flat_map(|cluster| cluster.remains(run)));
         remains.extend(work.exists().then(|| work.display().to_string()));
         remains
     }
@@ -273,7 +282,8 @@ impl Started<'_> {
         let sandbox = self.sandbox;
         let ran = self.wait();
         // On a busy machine a cancelled run keeps its deadline, and the watchdog does the rest.
-        if ran.stdout.contains("cleanup goes on in the background") {
+        // A cluster removes a deleted Job's pod in its own time.
+        if ran.stdout.contains("cleanup goes on in the background") || ran.stdout.contains("cluster: Kubernetes") {
             eventually("the cleanup", || sandbox.remains(&ran.run).is_empty());
         } else if !ran.run.is_empty() {
             assert_eq!(sandbox.remains(&ran.run), [""; 0], "{ran}");

@@ -1,6 +1,10 @@
 //! The machine's config: where jobs run, which mirrors they use, and how much they may take.
 
-use std::{path::PathBuf, time::Duration};
+mod cluster;
+
+use std::{num::NonZeroU8, path::PathBuf, time::Duration};
+
+pub use cluster::{CacheStore, ClusterAddress, ClusterConfig};
 
 use indexmap::IndexMap;
 
@@ -53,6 +57,7 @@ impl RunnerConfig {
 #[derive(Debug, Clone)]
 pub enum RunnerKind {
     Docker(DockerConfig),
+    Kubernetes(Box<ClusterConfig>),
     /// Local processes, with no container.
     Host,
 }
@@ -130,8 +135,8 @@ impl FromNode for Config {
 
 impl FromNode for RunnerConfig {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["docker", "host", "tls", "options", "devices"])?;
-        let kind = match fields.one_of(&["docker", "host"])? {
+        let fields = node.fields(&["docker", "kubernetes", "host", "tls", "options", "devices"])?;
+        let kind = match fields.one_of(&["docker", "kubernetes", "host"])? {
             "docker" => {
                 let Located::<String> { value, span } = fields.required("docker")?;
                 if !value.is_empty() && !["unix://", "tcp://", "ssh://"].iter().any(|scheme| value.starts_with(scheme))
@@ -146,12 +151,26 @@ impl FromNode for RunnerConfig {
                     .map(|folder| span.document.origin.beside(&folder).path().to_owned());
                 RunnerKind::Docker(DockerConfig { address: Some(value).filter(|address| !address.is_empty()), tls })
             }
+            "kubernetes" => {
+                fields.refuse(&["tls"], "kubernetes")?;
+                RunnerKind::Kubernetes(Box::new(fields.required("kubernetes")?))
+            }
             _ => {
                 fields.refuse(&["tls", "options"], "host")?;
                 RunnerKind::Host
             }
         };
-        Ok(Self { kind, options: fields.or_default("options")?, devices: fields.optional("devices")? })
+        let devices = match kind {
+            // A cluster chooses the cards, so only how many a node has can be said.
+            RunnerKind::Kubernetes(_) => fields.optional::<IndexMap<Label, NonZeroU8>>("devices")?.map(|counts| {
+                counts
+                    .into_iter()
+                    .map(|(kind, count)| (kind, Listed(Some((0..count.get().into()).collect()))))
+                    .collect()
+            }),
+            _ => fields.optional("devices")?,
+        };
+        Ok(Self { kind, options: fields.or_default("options")?, devices })
     }
 }
 

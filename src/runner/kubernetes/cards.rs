@@ -1,0 +1,49 @@
+//! Works out which cards the cluster gave to a pod.
+
+use crate::devices::Card;
+
+/// `seen` are those that the pod can see, and `told` is what the device plugin put in the vendor's variable.
+///
+/// A privileged pod sees its whole node, and must keep off the cards of other pods.
+pub fn allotted(seen: &[Card], told: &str, count: usize, privileged: bool) -> Result<Vec<Card>, String> {
+    let find = |word: &str| {
+        let known = seen.iter().find(|card| word.parse() == Ok(card.id) || card.uuid.as_deref() == Some(word));
+        known.cloned().or(word.parse().ok().map(Card::numbered))
+    };
+    let named: Option<Vec<Card>> = told.split(',').map(|word| find(word.trim())).collect();
+    let mut cards = match named.filter(|named| named.len() == count) {
+        _ if seen.len() == count => seen.to_vec(),
+        Some(named) => named,
+        None if privileged && seen.len() > count => {
+            let all = seen.len();
+            return Err(format!(
+                "the pod is privileged and sees {all} cards, and the device plugin does not say which {count} are its own"
+            ));
+        }
+        None => (0..count as u32).map(Card::numbered).collect(),
+    };
+    cards.sort_by_key(|card| card.id);
+    if !privileged {
+        cards.iter_mut().zip(0..).for_each(|(card, ordinal)| card.ordinal = ordinal);
+    }
+    Ok(cards)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_told_of_its_own_cards_in_its_own_numbering() {
+        let node: Vec<Card> = (0..4).map(|id| Card { uuid: Some(format!("GPU-{id}")), ..Card::numbered(id) }).collect();
+        let own = |seen: &[Card], told, privileged| {
+            allotted(seen, told, 2, privileged)
+                .map(|cards| cards.iter().map(|card| (card.id, card.ordinal)).collect::<Vec<_>>())
+        };
+        assert_eq!(own(&node, "GPU-3,GPU-1", true), Ok(vec![(1, 1), (3, 3)]));
+        assert_eq!(own(&node[2..], "void", false), Ok(vec![(2, 0), (3, 1)]));
+        assert_eq!(own(&[], "5,4", false), Ok(vec![(4, 0), (5, 1)]));
+        assert_eq!(own(&[], "", false), Ok(vec![(0, 0), (1, 1)]));
+        assert!(own(&node, "void", true).unwrap_err().contains("sees 4 cards"));
+    }
+}

@@ -1,0 +1,195 @@
+//! A connection to a cluster, and what can be done with runs' Jobs there.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use k8s_openapi::api::{authorization::v1::SelfSubjectAccessReview, batch::v1::Job};
+use kube::{
+    Api, Client, Config, ResourceExt,
+    api::{DeleteParams, ListParams, Patch},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::{
+    config::ClusterAddress,
+    home::Home,
+    names::{ABOUT_LABEL, BEGAN_LABEL, RUN_LABEL},
+    outcome::{Fault, FaultKind, root_cause},
+    runner::{Sighting, Trace, Venue, silence},
+};
+
+/// On a Job: why its run should end. The owner watches for it.
+pub const CANCEL_NOTE: &str = "jobrun.cancel";
+
+/// All that jobrun does in its namespace, as group, resource and verbs. `docs/kubernetes.md` has it as a role.
+const RIGHTS: [(&str, &str, &[&str]); 5] = [
+    ("batch", "jobs", &["create", "list", "watch", "patch", "delete"]),
+    ("", "pods", &["watch"]),
+    ("", "pods/attach", &["get", "create"]),
+    ("", "pods/exec", &["get", "create"]),
+    ("", "events", &["list"]),
+];
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: Client,
+    pub server: String,
+    pub version: String,
+    /// How long the API server may stay silent before it counts as lost.
+    pub patience: Duration,
+}
+
+async fn configuration(address: &ClusterAddress) -> Result<Config, Box<dyn std::error::Error>> {
+    let options = KubeConfigOptions { context: address.context.clone(), ..Default::default() };
+    Ok(match (&address.kubeconfig, &address.context) {
+        (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
+        (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+        (None, None) => Config::infer().await?,
+    })
+}
+
+fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => root_cause(other),
+    }
+}
+
+pub fn run_of(job: &Job) -> &str {
+    job.labels().get(RUN_LABEL).map_or("", String::as_str)
+}
+
+/// When a Job's run began, by its owner's clock.
+pub fn began(job: &Job) -> Timestamp {
+    job.annotations().get(BEGAN_LABEL).and_then(|time| time.parse().ok()).unwrap_or_default()
+}
+
+impl Cluster {
+    pub async fn connect(address: &ClusterAddress, patience: Duration) -> Result<Self, Fault> {
+        let unusable = |why: String| FaultKind::Engine.because(format!("cannot use the cluster's settings: {why}"));
+        let mut config = configuration(address).await.map_err(|error| unusable(error.to_string()))?;
+        config.default_namespace = address.namespace.clone().unwrap_or(config.default_namespace);
+        // A phase may be silent for hours.
+        config.read_timeout = None;
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let client = Client::try_from(config).map_err(|error| unusable(describe(&error)))?;
+        let cluster = Self { client, server, version: String::new(), patience };
+        let version = cluster.call("reach", cluster.client.apiserver_version()).await?.git_version;
+        Ok(Self { version, ..cluster })
+    }
+
+    pub fn api<K>(&self) -> Api<K>
+    where
+        K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
+    {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    /// Makes a request within the patience. `doing` is what goes before "the cluster".
+    pub async fn call<T>(&self, doing: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Fault> {
+        let answer = timeout(self.patience, request).await.map_err(|_| silence(self.patience));
+        let answer = answer.and_then(|answer| answer.map_err(|error| describe(&error)));
+        answer.map_err(|why| FaultKind::Engine.because(format!("cannot {doing} the cluster at {}: {why}", self.server)))
+    }
+
+    pub async fn check(&self) -> Result<(), Fault> {
+        self.call("reach", self.client.apiserver_version()).await.map(drop)
+    }
+
+    /// jobrun's Jobs that match a selector of labels.
+    pub async fn jobs(&self, selector: &str) -> Result<Vec<Job>, Fault> {
+        let listed =
+            self.call("list the Jobs on", self.api::<Job>().list(&ListParams::default().labels(selector))).await;
+        let is_ours = |job: &Job| job.name_any().starts_with(&format!("jobrun-{}-", run_of(job)));
+        Ok(listed?.into_iter().filter(is_ours).collect())
+    }
+
+    pub async fn change(&self, job: &str, change: Value) -> Result<(), Fault> {
+        let patch = Patch::Merge(change);
+        self.call("change a Job on", self.api::<Job>().patch(job, &Default::default(), &patch)).await.map(drop)
+    }
+
+    /// Returns false if the Job could not be told, as when it has just gone.
+    pub async fn ask_to_end(&self, job: &Job, word: &str) -> bool {
+        self.change(&job.name_any(), json!({"metadata": {"annotations": {CANCEL_NOTE: word}}})).await.is_ok()
+    }
+
+    /// Deletes a run's Jobs, which the cluster follows with their pods. Says how many there were.
+    pub async fn remove_run(&self, run: &str) -> Result<usize, Fault> {
+        let jobs = self.jobs(&format!("{RUN_LABEL}={run}")).await?;
+        for job in &jobs {
+            let deleting = async {
+                match self.api::<Job>().delete(&job.name_any(), &DeleteParams::background()).await {
+                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+                    deleted => deleted.map(drop),
+                }
+            };
+            self.call("delete a Job on", deleting).await?;
+        }
+        Ok(jobs.len())
+    }
+
+    /// What the account may not do, of all that jobrun needs.
+    pub async fn missing_rights(&self) -> Result<Vec<String>, Fault> {
+        let (reviews, mut missing) = (Api::<SelfSubjectAccessReview>::all(self.client.clone()), Vec::new());
+        for (group, path, verbs) in RIGHTS {
+            let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+            for verb in verbs {
+                let namespace = self.client.default_namespace();
+                let about = json!({"namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb});
+                let review =
+                    serde_json::from_value(json!({"spec": {"resourceAttributes": about}})).expect("it is a review");
+                let review = self.call("ask about rights on", reviews.create(&Default::default(), &review)).await?;
+                missing.extend(review.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {path}")));
+            }
+        }
+        Ok(missing)
+    }
+}
+
+/// A Job's own deadline does not run while it is suspended.
+fn is_overdue(job: &Job) -> bool {
+    let deadline =
+        job.spec.as_ref().filter(|spec| spec.suspend == Some(true)).and_then(|spec| spec.active_deadline_seconds);
+    deadline.is_some_and(|seconds| Timestamp::now().as_second() - began(job).as_second() > seconds)
+}
+
+#[async_trait]
+impl Venue for Cluster {
+    fn name(&self) -> String {
+        format!("{}, namespace {}", self.server, self.client.default_namespace())
+    }
+
+    async fn runs(&self) -> Result<Vec<Sighting>, Fault> {
+        let sighting = |job: &Job| Sighting {
+            run: run_of(job).to_owned(),
+            about: job.annotations().get(ABOUT_LABEL).cloned().unwrap_or_default(),
+            since: began(job),
+        };
+        Ok(self.jobs(RUN_LABEL).await?.iter().map(sighting).collect())
+    }
+
+    async fn cancel(&self, run: &str) -> Result<bool, Fault> {
+        let jobs = self.jobs(&format!("{RUN_LABEL}={run}")).await?;
+        Ok(futures::future::join_all(jobs.iter().map(|job| self.ask_to_end(job, "cancel"))).await.contains(&true))
+    }
+
+    async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        let mut removed = Vec::new();
+        for job in self.jobs(RUN_LABEL).await? {
+            if home.is_alive(run_of(&job)).map_or(is_overdue(&job), |alive| !alive) {
+                removed.push((run_of(&job).to_owned(), self.remove_run(run_of(&job)).await?));
+            }
+        }
+        Ok(removed)
+    }
+
+    async fn reap(&self, run: &str, _: &Trace) -> Result<(), Fault> {
+        let first_pass = self.remove_run(run).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        self.remove_run(run).await.or(first_pass).map(drop)
+    }
+}

@@ -1,0 +1,161 @@
+//! From a suspended Job to a running pod that dies with jobrun.
+
+use std::{collections::HashSet, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::{batch::v1::Job, core::v1::Event};
+use kube::{
+    ResourceExt,
+    api::{ListParams, WatchParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    KubernetesRunner, Submitted,
+    cluster::{CANCEL_NOTE, began, run_of},
+    watch::follow,
+};
+use crate::{
+    cancel,
+    names::GROUP_LABEL,
+    outcome::{Fault, FaultKind, Outcome},
+    plan::{PodPlan, Site},
+    units::show_duration,
+};
+
+/// Where a pod came to run.
+pub struct Placed {
+    pub pod: String,
+    pub node: String,
+    /// When it got its node, and so its cards.
+    pub since: Instant,
+}
+
+impl KubernetesRunner {
+    /// Creates the Job, and starts to listen to what happens to it.
+    pub(super) async fn submit(&self, site: &Site, plan: &PodPlan) -> Result<Job, Fault> {
+        let job: Job = serde_json::from_value(plan.manifest.clone()).expect("the manifest is spelled as in the API");
+        let cluster = self.cluster.clone();
+        let creating = async move {
+            cluster.call("create a Job on", cluster.api::<Job>().create(&Default::default(), &job)).await
+        };
+        let job = self.making.spawn(creating).await.expect("a request does not panic")?;
+        let (name, pod) = (job.name_any(), tokio::sync::watch::Sender::default());
+        let pods = follow(self.cluster.api(), WatchParams::default().labels(&format!("job-name={name}")));
+        let jobs = follow(self.cluster.api::<Job>(), WatchParams::default().fields(&format!("metadata.name={name}")));
+        let (latest, loss, cancel, own_site) =
+            (pod.clone(), self.loss.clone(), self.context.cancel.clone(), site.clone());
+        let listening = async move {
+            let (mut pods, mut jobs) = (std::pin::pin!(pods), std::pin::pin!(jobs));
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(seen) = pods.next() => {
+                        seen.end(&own_site).into_iter().for_each(|cause| loss.declare(cause));
+                        latest.send_replace(Some(seen));
+                    }
+                    Some(seen) = jobs.next() => match seen.object.annotations().get(CANCEL_NOTE).map(String::as_str) {
+                        Some("superseded") => cancel.request(cancel::SUPERSEDED),
+                        Some(_) => cancel.request("cancelled through the cluster, by jobrun cancel"),
+                        // A pod says better why it went.
+                        None if seen.deleted && latest.borrow().is_none() => {
+                            loss.declare(FaultKind::Engine.because("the Job was deleted").into());
+                        }
+                        None => {}
+                    },
+                }
+            }
+        };
+        self.beside(listening);
+        self.submitted.get_or_init(|| Submitted { name, site: site.clone(), cards: plan.cards, pod });
+        Ok(job)
+    }
+
+    /// Cancels the older runs in the group and waits until they have let go, or gives way to a newer one.
+    pub(super) async fn join_group(&self, site: &Site, own: &Job) -> Result<(), Outcome> {
+        let Some(group) = &site.group else { return Ok(()) };
+        let (cluster, events, since) = (&self.cluster, &self.context.events, Instant::now());
+        let mut told = HashSet::new();
+        loop {
+            let mut others = cluster.jobs(&format!("{GROUP_LABEL}={}", group.key)).await?;
+            others.retain(|other| run_of(other) != run_of(own));
+            if others.iter().any(|other| (began(other), run_of(other)) > (began(own), run_of(own))) {
+                self.context.cancel.request(cancel::SUPERSEDED);
+                return Err(Outcome::Cancelled(cancel::SUPERSEDED.into()));
+            }
+            if others.is_empty() {
+                return Ok(());
+            }
+            for other in &others {
+                let run = run_of(other);
+                if told.insert(other.name_any()) {
+                    events.note(format!("cancelling the older run {run} in the group {}", group.name));
+                    cluster.ask_to_end(other, "superseded").await;
+                } else if since.elapsed() > cancel::OLDER_RUN {
+                    events.warn(format!("the older run {run} does not end, so its Job is deleted"));
+                    cluster.remove_run(run).await?;
+                }
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Lets the Job make its pod, and waits until that runs.
+    pub(super) async fn place_pod(&self) -> Result<Placed, Fault> {
+        let Submitted { name, site, pod, .. } = self.submitted();
+        self.cluster.change(name, json!({"spec": {"suspend": false}})).await?;
+        let (asked, mut changes, mut said) = (Instant::now(), pod.subscribe(), HashSet::new());
+        let (mut placed, mut why) = (None, String::new());
+        let mut every = tokio::time::interval_at(asked + Duration::from_secs(2), Duration::from_secs(2));
+        loop {
+            let mut reasons = Vec::new();
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = every.tick() => reasons = self.complaints().await?,
+            }
+            if let Some(seen) = changes.borrow_and_update().as_ref() {
+                seen.obstacle(site).map_or(Ok(()), Err)?;
+                placed = placed.or(seen.node().map(|_| Instant::now()));
+                if let (true, Some(node), Some(since)) = (seen.is_running(), seen.node(), placed) {
+                    return Ok(Placed { pod: seen.object.name_any(), node: node.to_owned(), since });
+                }
+                reasons.extend(seen.why_pending());
+            }
+            for reason in reasons.into_iter().filter(|reason| said.insert(reason.clone())) {
+                self.context.events.note(format!("pod: waiting for the cluster: {reason}"));
+                why = format!(": {reason}");
+            }
+            let (kind, limit, key) = match site.devices.as_ref().filter(|_| placed.is_none()) {
+                Some(devices) => (FaultKind::Device, devices.wait, "devices.wait"),
+                None => (FaultKind::Engine, self.start_timeout, "start_timeout"),
+            };
+            self.context.events.waiting("the pod", asked.elapsed());
+            if placed.unwrap_or(asked).elapsed() > limit {
+                return Err(kind.because(format!("the pod did not start within {} ({key}){why}", show_duration(limit))));
+            }
+        }
+    }
+
+    /// Warnings that only events tell of. It fails if the pod is refused for good.
+    async fn complaints(&self) -> Result<Vec<String>, Fault> {
+        let submitted = self.submitted();
+        let subject = submitted.pod.borrow().as_ref().map_or(submitted.name.clone(), |seen| seen.object.name_any());
+        let which = ListParams::default().fields(&format!("type=Warning,involvedObject.name={subject}"));
+        let events = self.cluster.call("list the events on", self.cluster.api::<Event>().list(&which)).await;
+        let mut complaints = Vec::new();
+        for event in events.into_iter().flatten() {
+            let message = event.message.unwrap_or_default();
+            // Each try names another pod.
+            let cause = message.split_once(" is forbidden: ").map_or(&*message, |(_, cause)| cause);
+            match event.reason.as_deref() {
+                Some("FailedCreate") if !cause.starts_with("exceeded quota") => {
+                    return Err(FaultKind::Engine.because(format!("the cluster refuses the pod: {cause}")));
+                }
+                Some("FailedScheduling") => {}
+                _ => complaints.push(cause.to_owned()),
+            }
+        }
+        Ok(complaints)
+    }
+}

@@ -1,0 +1,119 @@
+//! Follows a run's Job and pod, and reads from them why the pod waits or has ended.
+
+use std::{fmt::Debug, time::Duration};
+
+use futures::{Stream, StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use kube::{
+    Api,
+    api::{WatchEvent, WatchParams},
+};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    outcome::{Fault, FaultKind, Outcome},
+    plan::Site,
+};
+
+/// An object as it was last heard of.
+#[derive(Clone)]
+pub struct Seen<K> {
+    pub object: K,
+    pub deleted: bool,
+}
+
+/// Every state of the objects that `which` selects, for ever. A watch that breaks off is begun again.
+pub fn follow<K>(api: Api<K>, which: WatchParams) -> impl Stream<Item = Seen<K>>
+where
+    K: Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let watch = move |round: u64| {
+        let (api, which) = (api.clone(), which.clone());
+        futures::stream::once(async move {
+            tokio::time::sleep(Duration::from_millis(500 * round.min(1))).await;
+            api.watch(&which, "0").await
+        })
+    };
+    futures::stream::iter(0..).flat_map(move |round| watch(round).try_flatten()).filter_map(|event| {
+        std::future::ready(match event {
+            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(Seen { object, deleted: false }),
+            Ok(WatchEvent::Deleted(object)) => Some(Seen { object, deleted: true }),
+            _ => None,
+        })
+    })
+}
+
+fn with_message(reason: Option<&str>, message: Option<&str>) -> String {
+    [reason, message].into_iter().flatten().collect::<Vec<_>>().join(": ")
+}
+
+impl Seen<Pod> {
+    /// Those of the containers that come first, then the job's.
+    fn states(&self) -> impl Iterator<Item = &ContainerState> {
+        let lists =
+            self.object.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+        lists.flatten().flatten().filter_map(|container| container.state.as_ref())
+    }
+
+    /// The message of a condition that has this status.
+    fn condition(&self, name: &str, status: &str) -> Option<String> {
+        let mut conditions = self.object.status.as_ref()?.conditions.iter().flatten();
+        let found = conditions.find(|condition| condition.type_ == name && condition.status == status)?;
+        Some(found.message.clone().or(found.reason.clone()).unwrap_or_default())
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        self.object.spec.as_ref()?.node_name.as_deref()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.object.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"))
+    }
+
+    /// The scheduler's words.
+    pub fn why_pending(&self) -> Option<String> {
+        self.condition("PodScheduled", "False")
+    }
+
+    /// Why the pod will never start.
+    pub fn obstacle(&self, site: &Site) -> Option<Fault> {
+        self.states().filter_map(|state| state.waiting.as_ref()).find_map(|waiting| {
+            let (reason, said) =
+                (waiting.reason.as_deref()?, with_message(waiting.reason.as_deref(), waiting.message.as_deref()));
+            match reason {
+                _ if reason.contains("Image") => {
+                    Some(FaultKind::Image.because(format!("cannot pull {}: {said}", site.container.image)))
+                }
+                _ if reason.ends_with("Error") => {
+                    Some(FaultKind::Engine.because(format!("the pod cannot start: {said}")))
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// Why the pod has ended or is being ended, if its state says so.
+    pub fn end(&self, site: &Site) -> Option<Outcome> {
+        let status = self.object.status.clone().unwrap_or_default();
+        let last = self.states().filter_map(|state| state.terminated.as_ref()).last();
+        let is_over = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
+        let said = with_message(status.reason.as_deref(), status.message.as_deref());
+        let reason = match (self.condition("DisruptionTarget", "True"), last.and_then(|last| last.reason.as_deref())) {
+            (Some(why), _) => format!("the pod was evicted: {why}"),
+            (_, Some("OOMKilled")) => {
+                let reason = format!("the container was killed for lack of memory ({})", site.memory_limit());
+                return Some(Outcome::Failed { code: 137, reason });
+            }
+            (_, Some("StartError")) => {
+                let (image, why) = (&site.container.image, last?.message.as_deref().unwrap_or_default());
+                let kind = if why.contains("/bin/sh") { FaultKind::Image } else { FaultKind::Engine };
+                return Some(kind.because(format!("cannot run /bin/sh in the image {image}: {why}")).into());
+            }
+            _ if is_over && !said.is_empty() => format!("the cluster ended the pod: {said}"),
+            _ if is_over => "the pod ended, and not by jobrun".into(),
+            _ if self.deleted || self.object.metadata.deletion_timestamp.is_some() => "the pod was deleted".into(),
+            _ => return None,
+        };
+        Some(FaultKind::Engine.because(reason).into())
+    }
+}

@@ -1,0 +1,24 @@
+# shellcheck shell=sh
+# jr_enter becomes the job's script, with its mark, its variables and its folder.
+: "${jr_files:?}" "${jr_mark:?}" "${jr_workdir:?}" "${jr_command:?}" "${jr_uid:?}"
+: "${jr_script=}" "${jr_prelude=}" "${jr_env=}" "${jr_path=}" "${jr_git=}"
+
+jr_find_home() {
+  for HOME in "${HOME:-/}" "/jobrun-home/$jr_uid" "${jr_files%/*}/home-$jr_uid" "${jr_files%/*}"; do
+    [ "$HOME" = / ] || { { [ -d "$HOME" ] || mkdir "$HOME"; } && [ -w "$HOME" ] && break; }
+  done 2>/dev/null
+  export HOME
+}
+
+jr_enter() {
+  # shellcheck disable=SC3045 # one of the two is the limit on locks in every shell
+  { ulimit -x "$jr_mark" || ulimit -w "$jr_mark"; } 2>/dev/null
+  jr_find_home
+  printf %s "$jr_prelude" >"$jr_files.prelude" && printf %s "$jr_script" >"$jr_files.script" || exit
+  eval "set -- $jr_env"
+  # shellcheck disable=SC2163 # each word is NAME=VALUE
+  for jr_pair; do command export "$jr_pair"; done
+  export PATH="$jr_path$PATH" GIT_CONFIG_PARAMETERS="$jr_git${GIT_CONFIG_PARAMETERS:+ $GIT_CONFIG_PARAMETERS}"
+  cd "$jr_workdir" 2>/dev/null || { echo "jobrun: cannot enter the phase's workdir, $jr_workdir" && exit 1; }
+  eval "exec $jr_command"
+}
