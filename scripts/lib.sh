@@ -47,7 +47,8 @@ need_test_tools() {
   need_compiler
   need_engine
   need zstd:zstd xz:xz-utils docker-registry:docker-registry flock:util-linux script:bsdutils \
-    openssl:openssl ssh:openssh-client libwrap0 ccache python3-dev python3-pip python3-setuptools python3-wheel
+    openssl:openssl ssh:openssh-client libwrap0 ccache python3-dev python3-pip python3-setuptools python3-wheel \
+    python3-pytest python3-yaml python3-jsonschema cmake:cmake g++:g++ libgtest-dev chromium:chromium man:man-db zsh:zsh dpkg-dev
 }
 
 # Puts conda-forge packages on PATH, given as COMMAND:PACKAGE. Fails if they cannot be had.

@@ -42,6 +42,7 @@ pub enum Event<'a> {
     Finished {
         result: &'a RunResult,
         summary: &'a str,
+        log: &'a std::path::Path,
     },
 }
 

@@ -1,4 +1,5 @@
 //! `result.json`. Fields may be added to a version, but none is removed or changes its meaning.
+//! A new field needs a default, since older records lack it.
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -34,7 +35,26 @@ pub struct RunResult {
     /// Those of the last attempt.
     pub phases: Vec<PhaseResult>,
     pub artifacts: Vec<String>,
+    /// From the job's JUnit reports, if it left any.
+    pub tests: Option<Tests>,
     pub warnings: Vec<String>,
+    /// What runs the same again.
+    pub command: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tests {
+    pub passed: u64,
+    pub failed: u64,
+    pub skipped: u64,
+    /// The first of those that failed.
+    pub failures: Vec<FailedTest>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FailedTest {
+    pub name: String,
+    pub message: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -117,7 +137,9 @@ impl RunResult {
             attempts: Vec::new(),
             phases: Vec::new(),
             artifacts: Vec::new(),
+            tests: None,
             warnings: Vec::new(),
+            command: None,
         }
     }
 
@@ -126,6 +148,11 @@ impl RunResult {
         self.exit_code = outcome.exit_code();
         self.reason = outcome.reason().map(str::to_owned);
         self.fault = outcome.fault();
+    }
+
+    /// The job, and its place in a matrix.
+    pub fn title(&self) -> String {
+        self.matrix.iter().fold(self.job.clone(), |job, cell| format!("{job} ({cell})"))
     }
 
     /// The phase that made the run go wrong.

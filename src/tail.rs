@@ -14,6 +14,13 @@ static ERROR: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?-u)\b(error|fatal)(\[\w+\])?:|\w*Error\b[: ]|\bFAIL(ED)?\b|\bERROR\b|undefined reference|Segmentation fault").unwrap()
 });
 
+/// Output as a terminal would have left it, without colours.
+pub fn as_shown(output: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(output);
+    let last_drawn = |line: &str| line.rsplit('\r').find(|part| !part.trim().is_empty()).unwrap_or_default().to_owned();
+    ESCAPES.replace_all(&text, "").lines().map(last_drawn).collect()
+}
+
 #[derive(Default)]
 pub struct Tail(Vec<u8>);
 
@@ -27,11 +34,10 @@ impl Tail {
 
     /// The last lines as a terminal would have left them, after earlier ones that look like errors.
     pub fn lines(&self) -> Vec<String> {
-        let text = String::from_utf8_lossy(&self.0[self.0.len().saturating_sub(KEPT_BYTES)..]);
-        let text = ESCAPES.replace_all(&text, "");
-        let shown = text.lines().filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
-        let shown: Vec<&str> =
-            shown.filter(|line| !line.starts_with("::group::") && !line.starts_with("::endgroup::")).collect();
+        let shown = as_shown(&self.0[self.0.len().saturating_sub(KEPT_BYTES)..]);
+        let says_something =
+            |line: &&str| !line.is_empty() && !line.starts_with("::group::") && !line.starts_with("::endgroup::");
+        let shown: Vec<&str> = shown.iter().map(String::as_str).filter(says_something).collect();
         let (earlier, last) = shown.split_at(shown.len().saturating_sub(LAST_LINES));
         let mut lines: Vec<&str> =
             earlier.iter().copied().filter(|line| ERROR.is_match(line)).take(EARLIER_ERRORS).collect();

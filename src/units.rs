@@ -61,6 +61,10 @@ pub fn show_duration(duration: Duration) -> String {
     }
 }
 
+pub fn show_seconds(seconds: f64) -> String {
+    show_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
 /// Seconds to the millisecond, for results.
 pub fn seconds(duration: Duration) -> f64 {
     duration.as_millis() as f64 / 1000.0

@@ -4,54 +4,47 @@ use std::time::Duration;
 
 use super::{gc, grumble, say};
 use crate::{
-    cancel,
-    config::Config,
-    home::{Home, is_run_id},
-    invalid::Invalid,
-    outcome::EXIT_FAULT,
-    run::signals,
+    cancel, config::Config, home::Home, invalid::Invalid, outcome::EXIT_FAULT, records::only_with, run::signals,
 };
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The run's id, from the first line of its log. The beginning will do for a run of your own
-    id: String,
+    /// A run's id or its beginning, from `jobrun ps`; or `last`, for your newest that is going on
+    run: String,
 }
 
-pub async fn execute(Arguments { id }: &Arguments, config: &Config) -> Result<u8, Invalid> {
-    let home = Home::locate()?;
-    let mut own = home.working();
-    own.retain(|run| !id.is_empty() && run.starts_with(id) && home.is_alive(run) == Some(true));
-    match own.as_slice() {
-        [] => {}
-        [run] => {
-            // It may be ending by itself just now, which is as good.
-            signals::send_command(&home.work(run)).await.ok();
-            let ended = async {
-                while home.is_alive(run) == Some(true) {
-                    tokio::time::sleep(Duration::from_millis(20)).await;
-                }
-            };
-            let in_time = tokio::time::timeout(cancel::EXIT * 2, ended).await.is_ok();
-            say(format!(
-                "run {run} {}",
-                if in_time { "has ended" } else { "was asked to end, and has not; is it suspended?" }
-            ));
-            return Ok(if in_time { 0 } else { EXIT_FAULT });
-        }
-        several => return Err(Invalid::new(format!("`{id}` begins several runs: {}", several.join(", ")))),
+pub async fn execute(Arguments { run: name }: &Arguments, config: &Config) -> Result<u8, Invalid> {
+    let (home, start) = (Home::locate()?, name.to_lowercase());
+    let own = home.working().into_iter().filter(|run| home.is_alive(run) == Some(true));
+    let own = match start.as_str() {
+        "last" => own.max_by_key(|run| home.stored(run).ok().map(|stored| stored.result.started)),
+        start => only_with(start, own.collect())?,
+    };
+    if let Some(run) = own {
+        return Ok(cancel_own(&home, &run).await);
     }
-    if is_run_id(id) {
-        for (_, venue) in gc::venues(config, &[], Vec::new()).await? {
-            match async { venue?.cancel(id).await }.await {
-                Ok(true) => {
-                    say(format!("run {id} was asked to end"));
-                    return Ok(0);
-                }
-                Ok(false) => {}
-                Err(fault) => grumble(fault),
-            }
+    for (_, venue) in gc::venues(config, &[], Vec::new()).await? {
+        let Ok(venue) = venue.inspect_err(|fault| grumble(fault)) else { continue };
+        let runs = venue.runs().await.inspect_err(|fault| grumble(fault)).unwrap_or_default();
+        if let Some(run) = only_with(&start, runs.into_iter().map(|seen| seen.run).collect())?
+            && venue.cancel(&run).await.inspect_err(|fault| grumble(fault)) == Ok(true)
+        {
+            say(format!("run {run} was asked to end"));
+            return Ok(0);
         }
     }
-    Err(Invalid::new(format!("no run `{id}` is going on")))
+    Err(Invalid::new(format!("no run `{name}` is going on")))
+}
+
+async fn cancel_own(home: &Home, run: &str) -> u8 {
+    // It may be ending by itself just now, which is as good.
+    signals::send_command(&home.work(run)).await.ok();
+    let ended = async {
+        while home.is_alive(run) == Some(true) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let in_time = tokio::time::timeout(cancel::EXIT * 2, ended).await.is_ok();
+    say(format!("run {run} {}", if in_time { "has ended" } else { "was asked to end, and has not; is it suspended?" }));
+    if in_time { 0 } else { EXIT_FAULT }
 }

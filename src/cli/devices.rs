@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{grumble, say};
+use super::{Looking, grumble, say};
 use crate::{
     config::{Config, NamedRunner, RunnerKind},
     devices::{
@@ -17,16 +17,6 @@ use crate::{
         host,
     },
 };
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Which runners to look on [default: all]
-    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
-    runners: Vec<String>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
 
 /// One runner's cards of one kind.
 #[derive(Serialize)]
@@ -107,7 +97,7 @@ async fn shelves(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<She
     lookout.close().await.map(|()| shelves)
 }
 
-pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Invalid> {
+pub async fn execute(arguments: &Looking, config: &Config) -> Result<u8, Invalid> {
     let runners = config.runners(&arguments.runners)?;
     let found = futures::future::join_all(runners.iter().map(|runner| shelves(runner, config))).await;
     let (mut shown, mut code) = (Vec::new(), 0);

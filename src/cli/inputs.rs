@@ -60,7 +60,9 @@ impl Inputs {
             }
             _ => None,
         };
-        Ok(Request { repo, pr, sha, params: self.params.clone(), changed, ..Request::default() })
+        let file = self.changed.iter().map(|file| ("--changed", file.display().to_string()));
+        let as_given = file.chain(self.changed_since.iter().map(|base| ("--changed-since", base.clone()))).collect();
+        Ok(Request { repo, pr, sha, params: self.params.clone(), changed, as_given, ..Request::default() })
     }
 }
 

@@ -5,11 +5,18 @@ mod cancel;
 mod check;
 mod debug;
 mod devices;
+mod doctor;
 mod dry_run;
 mod gc;
+mod init;
 mod inputs;
 mod list;
+mod logs;
+mod ps;
+mod report;
 mod run;
+mod runs;
+mod setting;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
@@ -21,14 +28,37 @@ use crate::{
     mask::Secrets,
     outcome::EXIT_USAGE,
     plan::secrets_of,
-    report::{self, plain},
+    report::{actions, plain},
 };
 
 const EXAMPLES: &str = "\
 Examples:
-  jobrun ixuca --pr 1234         run a bundled job on a pull request
-  jobrun ci/gpu.yml -p python=3.12
-  jobrun ixuca --pr 1234 --dry-run";
+  jobrun demo                       run a small bundled job
+  jobrun init                       write a starter job.yml
+  jobrun job.yml -p python=3.12     run a job file
+  jobrun ixuca --pr 1234            run a bundled job on a pull request
+  jobrun logs -f                    follow the last run
+
+`jobrun run --help` has the flags of a run.";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  jobrun ixuca --pr 1234 --dry-run
+  jobrun ixuca --pr 1234 --shell-on-failure
+  jobrun job.yml --matrix python=3.12,3.13 --parallel 2
+  jobrun job.yml --runner gpu-1,cluster --artifacts out
+
+Exit codes: 0 passed or skipped, 2 bad input, 124 timed out, 125 the machine's fault, 130 cancelled, else the phase's own.";
+
+const INIT_EXAMPLES: &str = "\
+Examples:
+  jobrun init ci/gpu.yml
+  jobrun init --from-docker 'docker run --gpus all -v $PWD:/src -w /src ubuntu make test'";
+
+const LOGS_EXAMPLES: &str = "\
+Examples:
+  jobrun logs 5f0c --phase test
+  jobrun logs last -f";
 
 /// Runs CI jobs in containers on accelerator machines.
 #[derive(Parser)]
@@ -42,22 +72,56 @@ struct Cli {
     config: Option<PathBuf>,
 }
 
+/// The flags of a command that shows something of each runner.
+#[derive(clap::Args)]
+struct Looking {
+    /// Which runners to look on [default: all]
+    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
+    runners: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Run a job; the word `run` may be left out
+    #[command(after_help = RUN_EXAMPLES)]
     Run(Box<run::Arguments>),
+    /// Open a shell in a job's container, with its sources, variables and cards
+    Shell(Box<setting::Setting>),
+    /// Write a first job file
+    #[command(after_help = INIT_EXAMPLES)]
+    Init(init::Arguments),
     /// Check job files and the machine's config, and run nothing
     Check(check::Arguments),
     /// List the jobs that have names
     List(list::Arguments),
     /// Show which tests a change affects
     Affected(affected::Arguments),
-    /// Show each card, its health and memory, who holds it, and the queue
-    Devices(devices::Arguments),
+    /// Show the runs that are going on, here and on the runners
+    Ps(Looking),
+    /// List recent runs, the newest first
+    Runs(runs::Arguments),
+    /// Print a run's log
+    #[command(after_help = LOGS_EXAMPLES)]
+    Logs(logs::Arguments),
+    /// Write a run as one HTML page
+    Report(report::Arguments),
     /// Cancel a run
     Cancel(cancel::Arguments),
-    /// Remove what dead runs have left, here and on the runners
+    /// Show each card, its health and memory, who holds it, and the queue
+    Devices(Looking),
+    /// Check this machine and its runners, and say how to mend them
+    Doctor(Looking),
+    /// Remove what dead runs have left, here and on the runners, and old records
     Gc(gc::Arguments),
+    /// Print a JSON Schema of job files, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { folder: PathBuf },
     /// The watchdog's work after a run has died
     #[command(hide = true)]
     Reap { run: String },
@@ -76,7 +140,7 @@ pub fn main() -> ExitCode {
     let code = runtime.block_on(execute(cli, &mut secrets)).unwrap_or_else(|invalid| {
         complain(&invalid, &secrets);
         if is_run {
-            report::actions::refusal(&secrets.mask(&invalid.to_string()));
+            actions::refusal(&secrets.mask(&invalid.to_string()));
         }
         EXIT_USAGE
     });
@@ -88,7 +152,29 @@ pub fn main() -> ExitCode {
 async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
     let config = || Config::load(cli.config.clone());
     match cli.command {
-        Command::Run(arguments) => run::execute(*arguments, config()?, secrets).await,
+        Command::Run(arguments) => run::execute(*arguments, cli.config, secrets).await,
+        Command::Shell(setting) => run::shell(&setting, cli.config, secrets).await,
+        Command::Init(arguments) => init::execute(&arguments, &config()?),
+        Command::Ps(arguments) => ps::execute(&arguments, &config()?).await,
+        Command::Runs(arguments) => runs::execute(&arguments),
+        Command::Logs(arguments) => logs::execute(&arguments),
+        Command::Report(arguments) => report::execute(&arguments),
+        Command::Doctor(arguments) => doctor::execute(&arguments, &config()?).await,
+        Command::Schema => {
+            say(format!("{:#}", crate::job::schema()));
+            Ok(0)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "jobrun", &mut script);
+            say(String::from_utf8_lossy(&script));
+            Ok(0)
+        }
+        Command::Man { folder } => {
+            let written =
+                std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
+            written.map(|()| 0).map_err(|error| Invalid::new(format!("cannot write in {}: {error}", folder.display())))
+        }
         Command::Check(arguments) => check::execute(&arguments, cli.config),
         Command::List(arguments) => list::execute(&arguments),
         Command::Affected(arguments) => affected::execute(&arguments, config()?).await,
@@ -127,4 +213,27 @@ fn grumble(text: impl std::fmt::Display) {
 
 fn complain(invalid: &Invalid, secrets: &Secrets) {
     writeln!(std::io::stderr(), "{}", invalid.render(|text| plain(&secrets.mask(text)))).ok();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_in_the_help_and_the_manual_is_understood() {
+        let top = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+        let pages = std::fs::read_dir(top.join("docs"))
+            .unwrap()
+            .map(|page| page.unwrap().path())
+            .chain([top.join("README.md")]);
+        let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
+        let text = [&text, EXAMPLES, RUN_EXAMPLES, INIT_EXAMPLES, LOGS_EXAMPLES].join("\n");
+        let example = regex::Regex::new(r"(?m)^(?: +|\$ )(jobrun [^\[\n]*?)(  .*| [>|] .*)?$").unwrap();
+        let lines: Vec<&str> = example.captures_iter(&text).map(|found| found.get(1).unwrap().as_str()).collect();
+        assert!(lines.len() > 20, "{lines:?}");
+        for line in lines {
+            let words = shlex::split(line).unwrap().into_iter().map(OsString::from).collect();
+            Cli::try_parse_from(with_command(words)).map(drop).unwrap_or_else(|error| panic!("{line}: {error}"));
+        }
+    }
 }

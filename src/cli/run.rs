@@ -1,23 +1,23 @@
-//! `jobrun run`.
+//! `jobrun run` and `jobrun shell`.
 
-use std::{io::IsTerminal, num::NonZeroUsize, path::PathBuf, sync::Arc};
+use std::{
+    io::IsTerminal,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use indexmap::IndexSet;
 
-use super::{
-    debug, dry_run, grumble,
-    inputs::{Inputs, pair},
-};
+use super::{debug, dry_run, grumble, inputs::pair, setting::Setting};
 use crate::{
     config::Config,
-    environment::assignment,
     home::{Home, new_run_id},
     invalid::Invalid,
     job::{self, Job},
     mask::Secrets,
-    names::Identifier,
     outcome::Status,
-    plan::{Plan, Request, secrets_of},
+    plan::{Plan, Request, ShellWish, secrets_of},
     report::headline,
     run::{self, Destinations},
 };
@@ -27,28 +27,17 @@ const MOST_COMBINATIONS: usize = 256;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    inputs: Inputs,
+    setting: Setting,
+
     /// One run for each combination of these values of parameters
     #[arg(long, value_name = "NAME=A,B", value_parser = pair)]
     matrix: Vec<(String, String)>,
     /// How many runs of the matrix go at once
     #[arg(long, value_name = "N", default_value = "1", requires = "matrix")]
     parallel: NonZeroUsize,
-    /// Give the phases a variable; without a value, jobrun's own
-    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = extra_variable)]
-    env: Vec<(Identifier, Option<String>)>,
-    /// Replace a source; a folder stands for it as it is after `strip`
-    #[arg(long = "source", value_name = "NAME=DIR|FILE|URL", value_parser = pair)]
-    sources: Vec<(String, String)>,
-    /// Replace the image
-    #[arg(long)]
-    image: Option<String>,
-    /// Append `docker run` flags
-    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
-    docker_options: Vec<String>,
-    /// Which runners to use, in order
-    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
-    runners: Vec<String>,
+    /// Open a shell where a phase failed, and clean up when it closes
+    #[arg(long, conflicts_with_all = ["matrix", "gate"])]
+    shell_on_failure: bool,
     /// When to move on to the next runner
     #[arg(long, value_name = "WHEN", value_parser = ["fault", "failure"], default_value = "fault")]
     fallback_on: String,
@@ -75,26 +64,15 @@ pub struct Arguments {
     artifacts: Option<PathBuf>,
 }
 
-fn extra_variable(text: &str) -> Result<(Identifier, Option<String>), String> {
-    let (name, value) = assignment(text)?;
-    Ok((name.parse()?, value))
-}
-
 impl Arguments {
-    fn request(&self) -> Result<Request, Invalid> {
-        let split =
-            |flags: &String| shlex::split(flags).ok_or_else(|| Invalid::new("--docker-options: a quote is not closed"));
+    fn request(&self, config: Option<&Path>) -> Result<Request, Invalid> {
         Ok(Request {
             fall_back_on_failure: self.fallback_on == "failure",
             post_status: self.post_status,
-            env: self.env.clone(),
-            sources: self.sources.clone(),
-            image: self.image.clone(),
-            docker_options: self.docker_options.iter().map(split).collect::<Result<Vec<_>, _>>()?.concat(),
-            runners: self.runners.clone(),
             no_skip: self.no_skip,
             gate: self.gate,
-            ..self.inputs.request(".".as_ref())?
+            shell: if self.shell_on_failure { ShellWish::OnFailure } else { ShellWish::None },
+            ..self.setting.request(config)?
         })
     }
 
@@ -139,11 +117,32 @@ fn combinations(matrix: &[(String, String)]) -> Result<Vec<Vec<(String, String)>
     Ok(all)
 }
 
-pub async fn execute(arguments: Arguments, config: Config, secrets: &mut Secrets) -> Result<u8, Invalid> {
-    let job = Arc::new(Job::load(&job::find(&arguments.inputs.job)?)?);
+fn load(setting: &Setting, secrets: &mut Secrets) -> Result<Arc<Job>, Invalid> {
+    let job = Job::load(&job::find(&setting.inputs.job)?)?;
     *secrets = secrets_of(Some(&job));
     debug::start(secrets.clone());
-    let request = arguments.request()?;
+    Ok(job.into())
+}
+
+fn need_terminal(what: &str) -> Result<(), Invalid> {
+    let has_one = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    if has_one { Ok(()) } else { Err(Invalid::new(format!("{what} needs a terminal as stdin and stdout"))) }
+}
+
+/// `jobrun shell`.
+pub async fn shell(setting: &Setting, config: Option<PathBuf>, secrets: &mut Secrets) -> Result<u8, Invalid> {
+    need_terminal("`jobrun shell`")?;
+    let request = Request { shell: ShellWish::Only, no_skip: true, ..setting.request(config.as_deref())? };
+    let plan = Plan::new(load(setting, secrets)?, Config::load(config)?, request, new_run_id())?;
+    Ok(run::run(plan, Home::locate()?, &Destinations::default()).await.exit_code)
+}
+
+pub async fn execute(arguments: Arguments, config: Option<PathBuf>, secrets: &mut Secrets) -> Result<u8, Invalid> {
+    if arguments.shell_on_failure {
+        need_terminal("--shell-on-failure")?;
+    }
+    let (job, request) = (load(&arguments.setting, secrets)?, arguments.request(config.as_deref())?);
+    let config = Config::load(config)?;
     let plan = |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, new_run_id());
     let mut plans = combinations(&arguments.matrix)?.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
     if arguments.dry_run {

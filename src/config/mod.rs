@@ -193,6 +193,9 @@ pub struct Limits {
     pub log: u64,
     /// Bytes of cached sources.
     pub cache: u64,
+    /// Bytes of all runs' records, and how long one is kept.
+    pub records: u64,
+    pub record_age: Duration,
     /// Bytes of one source, unpacked.
     pub unpacked: u64,
     /// Files, folders and links of one source.
@@ -208,6 +211,8 @@ impl Default for Limits {
         Self {
             log: 1 << 30,
             cache: 50 << 30,
+            records: 20 << 30,
+            record_age: Duration::from_secs(30 * 24 * 3600),
             unpacked: 200 << 30,
             entries: 10_000_000,
             min_free: 1 << 30,
@@ -218,12 +223,15 @@ impl Default for Limits {
 
 impl FromNode for Limits {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["log", "cache", "unpacked", "entries", "min_free", "idle"])?;
+        let fields =
+            node.fields(&["log", "cache", "records", "record_age", "unpacked", "entries", "min_free", "idle"])?;
         let size = |key, default| fields.optional(key).map(|size| size.map_or(default, |Size(bytes)| bytes));
         let default = Self::default();
         Ok(Self {
             log: size("log", default.log)?,
             cache: size("cache", default.cache)?,
+            records: size("records", default.records)?,
+            record_age: fields.optional("record_age")?.unwrap_or(default.record_age),
             unpacked: size("unpacked", default.unpacked)?,
             entries: fields.optional("entries")?.unwrap_or(default.entries),
             min_free: size("min_free", default.min_free)?,

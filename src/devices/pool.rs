@@ -59,6 +59,11 @@ impl Pool {
         self.narrowed_by = Some(format!("{name}={share}"));
     }
 
+    /// Whether the vendor's tool listed any card.
+    pub fn is_surveyed(&self) -> bool {
+        !self.surveyed.is_empty()
+    }
+
     pub fn has(&self, path: &str) -> bool {
         self.present.iter().any(|present| present == path)
     }

@@ -20,9 +20,9 @@ const MOST_PAGES: usize = 100;
 const LONGEST_WAIT: Duration = Duration::from_secs(90);
 
 pub struct Api {
-    /// The URL of the repository, with a slash at the end.
+    /// What all URLs start with, with a slash at the end.
     base: String,
-    token: Option<String>,
+    pub token: Option<String>,
     idle: Duration,
     client: OnceLock<Result<Client, String>>,
     /// Set once GitHub could not be reached, so that the next question does not wait again.
@@ -43,9 +43,13 @@ struct Reply {
 
 impl Api {
     pub fn new(repo: &Repo, idle: Duration, events: Events) -> Self {
+        Self::below(&format!("repos/{repo}/"), idle, events)
+    }
+
+    pub fn below(path: &str, idle: Duration, events: Events) -> Self {
         let root = variable("GITHUB_API_URL").unwrap_or("https://api.github.com".into());
         Self {
-            base: format!("{}/repos/{repo}/", root.trim_end_matches('/')),
+            base: format!("{}/{path}", root.trim_end_matches('/')),
             token: TOKEN_VARIABLES.into_iter().find_map(variable).map(|token| token.trim().to_owned()),
             idle,
             client: OnceLock::new(),

@@ -15,6 +15,24 @@ use crate::{event::Events, names::Repo, outcome::Fault};
 /// How many commits `pr.base_commits` has at most.
 const BASE_COMMITS: usize = 5;
 
+/// The rate limit.
+#[derive(Deserialize)]
+pub struct Allowance {
+    pub limit: u64,
+    pub remaining: u64,
+    #[serde(skip)]
+    pub has_token: bool,
+}
+
+pub async fn allowance(idle: Duration, events: Events) -> Result<Allowance, Fault> {
+    #[derive(Deserialize)]
+    struct Reply {
+        rate: Allowance,
+    }
+    let api = Api::below("", idle, events);
+    Ok(Allowance { has_token: api.token.is_some(), ..api.get::<Reply>("rate_limit").await?.rate })
+}
+
 #[derive(Debug, Deserialize)]
 pub struct Pull {
     pub title: String,

@@ -4,16 +4,18 @@ mod find;
 mod load;
 mod params;
 mod phase;
+mod schema;
 mod site;
 mod skip;
 mod uses;
 
 use std::time::Duration;
 
-pub use find::{find, visible};
+pub use find::{find, is_yaml, visible};
 use indexmap::IndexMap;
 pub use params::{Param, ParamValue};
 pub use phase::{Phase, Script, When};
+pub use schema::schema;
 pub use site::{Build, Container, Devices, PullPolicy, Source, SourceKind};
 pub use skip::SkipRule;
 
@@ -48,6 +50,7 @@ pub struct Job {
     pub prelude: Script,
     pub phases: Vec<Phase>,
     pub artifacts: Vec<Template>,
+    pub junit: Vec<Template>,
     pub affected: Option<Rules>,
 }
 
@@ -68,6 +71,7 @@ const KEYS: &[&str] = &[
     "prelude",
     "phases",
     "artifacts",
+    "junit",
     "affected",
 ];
 
@@ -101,6 +105,7 @@ impl Job {
             },
             phases,
             artifacts: fields.or_default("artifacts")?,
+            junit: fields.or_default("junit")?,
             affected: fields.optional("affected")?,
         };
         job.check_names()?;

@@ -12,7 +12,7 @@ use crate::{
     expr::{Condition, Data, Dynamic, Template, Words},
     invalid::{Invalid, Span},
     names::Identifier,
-    yaml::{FromNode, FromText, Located, Node, keyword},
+    yaml::{Entry, FromNode, FromText, Located, Node, Shape, keyword},
 };
 
 /// Program text. It is never a template, so nothing from outside can become code.
@@ -108,6 +108,19 @@ const KEYS: &[&str] = &[
     "per_device",
     "max_parallel",
 ];
+
+impl Phase {
+    /// One that has no script and no keys of its own.
+    pub fn bare(name: &str, span: &Span) -> Self {
+        let text = |text: &str| Node { span: span.clone(), shape: Shape::Text(text.into()) };
+        let entry = |(key, value): (&str, &str)| Entry {
+            key: Located { value: key.into(), span: span.clone() },
+            value: text(value),
+        };
+        let node = Node { span: span.clone(), shape: Shape::Map([("name", name), ("run", "")].map(entry).into()) };
+        node.decode().expect("a name and a script make a phase")
+    }
+}
 
 impl FromNode for Phase {
     fn from_node(node: &Node) -> Result<Self, Invalid> {

@@ -125,7 +125,7 @@ impl Job {
         let mut parts = vec![
             (Moment::Start, Found::default().value(&self.timeout).text(&self.concurrency)),
             (Moment::RunnerChosen, Found::default().text(self.caches.values())),
-            (ANY_PHASE, Found::default().text(self.env.values()).text(&self.artifacts)),
+            (ANY_PHASE, Found::default().text(self.env.values()).text(&self.artifacts).text(&self.junit)),
         ];
         parts.extend(self.sources.values().map(|source| (Moment::RunnerChosen, in_source(source))));
         parts.extend(self.container.iter().map(|container| (Moment::RunnerChosen, in_container(container))));
@@ -151,7 +151,7 @@ impl Job {
         let without_item = self.phases.iter().flat_map(|phase| {
             [in_each(phase).0, if phase.each.is_some() { Vec::new() } else { in_phase(phase).0 }].concat()
         });
-        let mut without_item = without_item.chain(Found::default().text(&self.artifacts).0);
+        let mut without_item = without_item.chain(Found::default().text(&self.artifacts).text(&self.junit).0);
         if let Some(expression) = without_item.find(|expression| expression.uses("item")) {
             return Err(expression
                 .span

@@ -160,6 +160,69 @@ fn apply_flag<'a>(
     Ok(())
 }
 
+pub enum Support {
+    Full,
+    /// jobrun sees to it itself.
+    Needless,
+    None,
+}
+
+pub fn support(flag: &str) -> Support {
+    match find(flag) {
+        Ok((_, Switch(_) | Value(_))) => Support::Full,
+        Ok(_) => Support::Needless,
+        Err(_) => Support::None,
+    }
+}
+
+/// A flag, by its long name if jobrun knows it, and its value.
+pub type Flag = (String, Option<String>);
+
+/// Parts the flags of `docker run`, whether or not jobrun supports them, from the image and the command.
+pub fn leading_flags(words: &[String]) -> Result<(Vec<Flag>, &[String]), Invalid> {
+    const OTHER_SWITCHES: [&str; 9] = [
+        "-P",
+        "--publish-all",
+        "-q",
+        "--quiet",
+        "--no-healthcheck",
+        "--oom-kill-disable",
+        "--sig-proxy",
+        "--disable-content-trust",
+        "--use-api-socket",
+    ];
+    let (mut flags, mut rest) = (Vec::new(), words.iter());
+    let mut bundled: Option<String> = None;
+    while let Some(word) = bundled.take().or_else(|| {
+        rest.as_slice()
+            .first()
+            .filter(|word| word.starts_with('-') && word.len() > 1)
+            .and_then(|_| rest.next().cloned())
+    }) {
+        let (name, tail) = word.split_at(if word.starts_with("--") {
+            word.find('=').unwrap_or(word.len())
+        } else {
+            word.ceil_char_boundary(2)
+        });
+        let (long, takes_value) = find(name).map_or((name, !OTHER_SWITCHES.contains(&name)), |(long, action)| {
+            (long, matches!(action, Value(_) | IgnoredValue))
+        });
+        let value = match tail.strip_prefix('=') {
+            Some(value) => Some(value.to_owned()),
+            None if takes_value && tail.is_empty() => {
+                Some(rest.next().ok_or_else(|| Invalid::new(format!("{name} needs a value")))?.clone())
+            }
+            None if takes_value => Some(tail.to_owned()),
+            None => {
+                bundled = (!tail.is_empty()).then(|| format!("-{tail}"));
+                None
+            }
+        };
+        flags.push((long.to_owned(), value));
+    }
+    Ok((flags, rest.as_slice()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

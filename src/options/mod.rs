@@ -9,6 +9,7 @@ mod values;
 
 use std::collections::BTreeMap;
 
+pub use flags::{Flag, Support, leading_flags, support};
 use indexmap::IndexMap;
 pub use mounts::Mount;
 use serde::Serialize;

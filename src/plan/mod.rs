@@ -3,6 +3,7 @@
 //! Names become known in steps, and so does the plan: a [`Site`] once a runner is chosen, and a
 //! [`Step`] as each phase starts. A dry run calls the same functions with the late names pending.
 
+mod again;
 mod cards;
 mod container;
 mod facts;
@@ -58,6 +59,18 @@ pub struct Request {
     /// Whether a failing job moves to the next runner, as a failing machine does.
     pub fall_back_on_failure: bool,
     pub post_status: bool,
+    pub shell: ShellWish,
+    /// The flags that `command` can only repeat as they were given.
+    pub as_given: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum ShellWish {
+    #[default]
+    None,
+    OnFailure,
+    /// In place of the phases.
+    Only,
 }
 
 pub struct Plan {
@@ -106,6 +119,7 @@ impl Plan {
             plan.job
                 .users_of("affected")
                 .next()
+                .filter(|_| plan.request.shell != ShellWish::Only)
                 .map_or(Ok(()), |user| plan.check_changes_are_given().map_err(|error| error.or_at(&user.span)))?;
         }
         Ok(plan)
@@ -289,7 +303,8 @@ impl Plan {
             self.site(runner, None)?;
         }
         self.variables(&self.job.env, &self.scope)?;
-        self.artifacts(&self.scope)?;
+        self.patterns(&self.job.artifacts, &self.scope)?;
+        self.patterns(&self.job.junit, &self.scope)?;
         for phase in &self.job.phases {
             if self.scope.holds(phase.condition.as_ref())? == Some(true) {
                 self.scope.items(phase.each.as_deref().unwrap_or_default())?;

@@ -53,7 +53,8 @@ impl Plan {
             ("prelude", json!(Some(&self.job.prelude.0).filter(|prelude| !prelude.is_empty()))),
             ("phases", self.job.phases.iter().map(|phase| self.show_phase(phase)).collect::<Result<_, _>>()?),
             ("artifacts", json!(self.scope.texts(&self.job.artifacts)?)),
-            ("docker_run", self.docker_run(&site).into()),
+            ("junit", json!(self.scope.texts(&self.job.junit)?)),
+("docker_run", self.docker_run(&site).into()),
         ];
         plan.extend(details.map(|(key, value)| (key.to_owned(), value)));
         if let Some(Ok(pod)) = &site.pod {
@@ -130,12 +131,7 @@ impl Plan {
     /// A command that gives a shell in a like container, on the current folder.
     fn docker_run(&self, site: &Site) -> String {
         // Masking comes first, as quoting could disguise a secret.
-        let quote = |word: &str| {
-            let word = self.secrets.mask(&word.replace(LATE, ""));
-            let is_plain =
-                !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=,@+".contains(c));
-            if is_plain { word } else { crate::shell::quote(&word) }
-        };
+        let quote = |word: &str| crate::shell::quote_if_needed(&self.secrets.mask(&word.replace(LATE, "")));
         let container = &site.container;
         let workdir = quote(&container.workdir);
         let mut words = vec![format!("docker run --rm -it --init -v \"$PWD\":{workdir} -w {workdir}")];

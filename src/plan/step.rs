@@ -10,7 +10,7 @@ use super::{HostFacts, Plan, Site};
 use crate::{
     devices::Card,
     environment::variable,
-    expr::{LATE, Scope, Value, to_value},
+    expr::{LATE, Scope, Template, Value, to_value},
     invalid::Invalid,
     job::{Phase, Variables},
     names::Label,
@@ -99,13 +99,13 @@ impl Plan {
         filled.filter_map(Result::transpose).collect()
     }
 
-    /// The artifact patterns that are known.
-    pub fn artifacts(&self, scope: &Scope) -> Result<Vec<Glob>, Invalid> {
+    /// Those of the job's `artifacts` or `junit` that are known.
+    pub fn patterns(&self, written: &[Template], scope: &Scope) -> Result<Vec<Glob>, Invalid> {
         let mut globs = Vec::new();
-        for template in self.job.artifacts.iter().filter(|template| !scope.waits_for(template)) {
+        for template in written.iter().filter(|template| !scope.waits_for(template)) {
             for pattern in scope.texts(std::slice::from_ref(template))?.iter().filter(|pattern| !pattern.is_empty()) {
                 if pattern.split('/').any(|part| part == "..") {
-                    return Err(template.span.error("an artifact's path cannot have `..` in it"));
+                    return Err(template.span.error("this path cannot have `..` in it"));
                 }
                 let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
                 let pattern = if matches!(pattern, "" | ".") { "**" } else { pattern };

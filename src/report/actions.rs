@@ -103,7 +103,11 @@ fn markdown(result: &RunResult, written: &str) -> String {
         parts.push(format!("| phase | status | time | |\n|---|---|--:|---|{}", rows.collect::<String>()));
     }
     let warnings = result.warnings.iter().map(|warning| format!("warning: {}", plain(warning)));
-    let remarks = summary::notable_items(result).into_iter().chain(summary::cards(result)).chain(warnings);
+    let remarks = summary::notable_items(result)
+        .into_iter()
+        .chain(summary::tests(result))
+        .chain(summary::cards(result))
+        .chain(warnings);
     parts.push(remarks.map(|remark| format!("- {}\n", literal(&remark))).collect());
     if let Some(phase) = result.culprit().filter(|phase| !phase.last_lines.is_empty()) {
         parts.push(format!(

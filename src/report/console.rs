@@ -5,7 +5,7 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     os::{fd::AsFd, unix::fs::FileExt},
     path::PathBuf,
     sync::{Arc, Condvar, Mutex},
@@ -14,10 +14,12 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use crate::units::show_size;
+use super::live::Live;
+use crate::{event::Event, units::show_size};
 
 const MOST_IN_MEMORY: usize = 8 << 20;
 const PIECE: usize = 256 << 10;
+const REDRAW: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct Console(Arc<Shared>);
@@ -26,6 +28,27 @@ struct Shared {
     backlog: Mutex<Backlog>,
     changed: Condvar,
     drained: CancellationToken,
+    /// Present on a terminal.
+    live: Option<Mutex<Live>>,
+    /// Held by whoever writes.
+    screen: tokio::sync::Mutex<Screen>,
+}
+
+#[derive(Default)]
+struct Screen {
+    /// The live line that is below the output.
+    shown: String,
+    mid_line: bool,
+}
+
+impl Screen {
+    /// A line that is too long is cut by the terminal, so that it can be erased.
+    fn show(&mut self, line: String) {
+        if line != self.shown && !self.mid_line {
+            io::stderr().write_all(format!("\r\x1b[K\x1b[?7l{line}\x1b[?7h\r").as_bytes()).ok();
+            self.shown = line;
+        }
+    }
 }
 
 /// In order: `memory`, the file from `read` to `written`, and `latest`.
@@ -48,7 +71,9 @@ impl Console {
     /// Writes to `sink`, or else stdout. A backlog goes into `folder`, up to `most` bytes.
     pub fn open(sink: Option<Arc<File>>, folder: PathBuf, most: u64) -> Self {
         let backlog = Mutex::new(Backlog { folder, most_in_file: most, ..Backlog::default() });
-        let shared = Arc::new(Shared { backlog, changed: Condvar::new(), drained: CancellationToken::new() });
+        let live = (sink.is_none() && super::is_terminal() && io::stderr().is_terminal()).then(Mutex::default);
+        let (changed, drained, screen) = Default::default();
+        let shared = Arc::new(Shared { backlog, changed, drained, live, screen });
         let console = Self(shared.clone());
         std::thread::spawn(move || {
             if shared.pour(sink).is_err() {
@@ -63,6 +88,25 @@ impl Console {
         if !bytes.is_empty() {
             self.0.backlog.lock().unwrap().push(bytes);
             self.0.changed.notify_one();
+        }
+    }
+
+    /// Takes an event into the live line, if there is one. Returns whether that says all of it.
+    pub fn shows_live(&self, event: Event<'_>) -> bool {
+        self.0.live.as_ref().map(|live| live.lock().unwrap().hear(event)).is_some()
+            && matches!(event, Event::Progress { .. })
+    }
+
+    /// Resolves when all has been written. Nothing more is until the guard is dropped.
+    pub async fn step_aside(&self) -> impl Sized + '_ {
+        loop {
+            let mut screen = self.0.screen.lock().await;
+            if self.0.backlog.lock().unwrap().is_empty() {
+                screen.show(String::new());
+                return screen;
+            }
+            drop(screen);
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 
@@ -81,8 +125,15 @@ impl Shared {
         let mut piece = Vec::new();
         loop {
             let idle = |backlog: &mut Backlog| backlog.is_empty() && !backlog.finished;
-            self.changed.wait_while(self.backlog.lock().unwrap(), idle).unwrap().take(&mut piece)?;
-            if piece.is_empty() {
+            let (backlog, _) = self.changed.wait_timeout_while(self.backlog.lock().unwrap(), REDRAW, idle).unwrap();
+            let is_over = backlog.finished && backlog.is_empty();
+            drop(backlog);
+            let mut screen = self.screen.blocking_lock();
+            self.backlog.lock().unwrap().take(&mut piece)?;
+            if is_over || !piece.is_empty() {
+                screen.show(String::new());
+            }
+            if is_over && piece.is_empty() {
                 return Ok(());
             }
             let mut rest = piece.as_slice();
@@ -96,6 +147,8 @@ impl Shared {
                     Err(error) => return Err(error),
                 }
             }
+            screen.mid_line = piece.last().map_or(screen.mid_line, |last| *last != b'\n');
+            self.live.iter().for_each(|live| screen.show(live.lock().unwrap().line()));
         }
     }
 }

@@ -4,15 +4,21 @@ use std::{
     collections::VecDeque,
     fs::File,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use crate::units::show_size;
+use crate::{
+    event::Event,
+    log_index::{LogIndex, Section},
+    units::show_size,
+};
 
 const LONGEST_TAIL: u64 = 8 << 20;
 
 pub struct LogFile {
     file: File,
+    path: PathBuf,
+    index: LogIndex,
     limit: u64,
     /// All that was given, whether or not it was written.
     total: u64,
@@ -25,7 +31,15 @@ pub struct LogFile {
 impl LogFile {
     pub fn create(path: &Path, limit: u64) -> io::Result<Self> {
         let file = File::options().append(true).create_new(true).open(path)?;
-        Ok(Self { file, limit, total: 0, tail: VecDeque::new(), error: None })
+        Ok(Self {
+            file,
+            path: path.to_owned(),
+            index: LogIndex::default(),
+            limit,
+            total: 0,
+            tail: VecDeque::new(),
+            error: None,
+        })
     }
 
     fn tail_size(&self) -> u64 {
@@ -34,6 +48,19 @@ impl LogFile {
 
     pub fn is_over_limit(&self) -> bool {
         self.total > self.limit
+    }
+
+    /// Writes an event's text, and notes where each phase is.
+    pub fn record(&mut self, event: Event<'_>, text: &[u8]) {
+        match (event, self.index.phases.last_mut()) {
+            (Event::PhaseStarted { name }, _) => {
+                self.index.phases.push(Section { name: name.to_owned(), start: self.total, end: None })
+            }
+            (Event::PhaseEnded { .. }, Some(phase)) => phase.end = Some(self.total + text.len() as u64),
+            _ => return self.write(text),
+        }
+        self.index.save_beside(&self.path, |at| at).ok();
+        self.write(text);
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -59,6 +86,12 @@ impl LogFile {
         let parts = [notice.as_bytes(), self.tail.as_slices().0, self.tail.as_slices().1];
         self.error =
             self.file.set_len(head).and_then(|()| parts.iter().try_for_each(|part| self.file.write_all(part))).err();
+        let (tail_start, tail_place) = (self.total - self.tail.len() as u64, head + notice.len() as u64);
+        if !self.index.phases.is_empty() {
+            self.index
+                .save_beside(&self.path, |at| at.checked_sub(tail_start).map_or(at.min(head), |into| tail_place + into))
+                .ok();
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 pub mod actions;
 mod commands;
 mod console;
+mod live;
 mod log_file;
+mod page;
 mod sections;
 mod spool;
 mod summary;
@@ -13,10 +15,11 @@ use std::io::{self, IsTerminal};
 
 pub use console::Console;
 pub use log_file::LogFile;
+pub use page::page;
 use sections::Sections;
 pub use spool::Spool;
 pub use summary::{headline, matrix_summary};
-use text::{Style, Text};
+use text::{Paint, Style, Text};
 pub use text::{brief, plain, table};
 
 use crate::{
@@ -37,13 +40,14 @@ pub struct Reporter {
     pub warnings: Vec<String>,
 }
 
-fn wants_colour() -> bool {
-    io::stdout().is_terminal() && variable("NO_COLOR").is_none() && variable("TERM").is_none_or(|name| name != "dumb")
+fn is_terminal() -> bool {
+    io::stdout().is_terminal() && variable("TERM").is_none_or(|name| name != "dumb")
 }
 
 impl Reporter {
     pub fn new(log: LogFile, console: Console) -> Self {
-        let console_text = Text::new(Style::for_stdout()).coloured(wants_colour());
+        let console_text = Text::new(Style::for_stdout())
+            .painted(Paint { bars: is_terminal(), colour: is_terminal() && variable("NO_COLOR").is_none() });
         let sections = Agent::detect().map(Sections::new);
         Self { log, console, log_text: Text::new(Style::Stamped), console_text, sections, warnings: Vec::new() }
     }
@@ -62,7 +66,10 @@ impl Listener for Reporter {
         {
             self.warnings.push(text.to_owned());
         }
-        self.log.write(&self.log_text.render(event));
+        self.log.record(event, &self.log_text.render(event));
+        if self.console.shows_live(event) {
+            return;
+        }
         let text = self.console_text.render(event);
         match &mut self.sections {
             Some(sections) => self.console.write(&sections.frame(event, &text)),

@@ -1,20 +1,21 @@
 //! The table that closes a run's log.
 
-use std::time::Duration;
+use std::path::Path;
 
-use super::{brief, plain, table, text::Paint};
+use super::{
+    brief, plain, table,
+    text::{Paint, bar},
+};
 use crate::{
     outcome::Status,
     result::{ItemResult, PhaseResult, RunResult},
-    units::show_duration,
+    units::show_seconds as time,
 };
 
 const MOST_ARTIFACTS: usize = 10;
 const MOST_ITEMS: usize = 50;
-
-fn time(seconds: f64) -> String {
-    show_duration(Duration::from_secs_f64(seconds))
-}
+const MOST_TESTS: usize = 20;
+const BAR: usize = 20;
 
 fn remarks(phase: &PhaseResult) -> String {
     let remarks = [
@@ -60,12 +61,30 @@ pub fn cards(result: &RunResult) -> Option<String> {
         .then(|| format!("cards: {ids}; held for {:.1} card-seconds, after waiting {waited}", result.device_seconds))
 }
 
+pub fn test_counts(result: &RunResult) -> Option<String> {
+    result
+        .tests
+        .as_ref()
+        .map(|tests| format!("{} passed, {} failed, {} skipped", tests.passed, tests.failed, tests.skipped))
+}
+
+/// The counts, and those that failed.
+pub fn tests(result: &RunResult) -> Vec<String> {
+    let failures = result.tests.iter().flat_map(|tests| &tests.failures).take(MOST_TESTS).map(|test| {
+        let message = test.message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        plain(format!("failed test: {}: {}", test.name, brief(&message)).trim_end_matches([':', ' ']))
+    });
+    let more =
+        result.tests.as_ref().and_then(|tests| tests.failed.checked_sub(MOST_TESTS as u64)).filter(|more| *more > 0);
+    let counts = test_counts(result).map(|counts| format!("tests: {counts}"));
+    counts.into_iter().chain(failures).chain(more.map(|more| format!("failed test: and {more} more"))).collect()
+}
+
 /// The verdict in one line.
 pub fn headline(result: &RunResult) -> String {
     let fault = result.fault.map(|kind| format!(" ({kind})")).unwrap_or_default();
     let reason = result.reason.as_deref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
-    let cell = result.matrix.as_deref().map(|cell| format!(" ({})", plain(cell))).unwrap_or_default();
-    format!("{}{cell} {}{fault} after {}{reason}", plain(&result.job), result.status, time(result.seconds))
+    format!("{} {}{fault} after {}{reason}", plain(&result.title()), result.status, time(result.seconds))
 }
 
 pub fn matrix_summary(whole: &RunResult, runs: &[RunResult]) -> String {
@@ -77,22 +96,51 @@ pub fn matrix_summary(whole: &RunResult, runs: &[RunResult]) -> String {
     format!("\n{}\njobrun: {}\n", rows.iter().map(|row| format!("| {row}\n")).collect::<String>(), headline(whole))
 }
 
-pub fn text(result: &RunResult, written: &str, paint: Paint) -> String {
-    let mut lines = vec![String::new()];
+fn phase_table(result: &RunResult, paint: Paint) -> Vec<String> {
     let mut rows = rows(result);
-    if !rows.is_empty() {
-        rows.insert(0, ["phase", "status", "time", ""].map(str::to_owned));
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-        let (first, second, third) = (width(0), width(1), width(2));
-        lines.extend(rows.iter().map(|[a, b, c, d]| format!("| {a:first$}  {b:second$}  {c:>third$}  {d}")));
-        lines.push(String::new());
+    rows.insert(0, ["phase", "status", "time", ""].map(str::to_owned));
+    let longest = result.phases.iter().map(|phase| phase.seconds).fold(0.001, f64::max);
+    for (row, phase) in rows[1..].iter_mut().zip(&result.phases).filter(|_| paint.bars) {
+        row[3] = format!(
+            "{}  {}",
+            paint.by_status(phase.status, &format!("{:BAR$}", bar(phase.seconds / longest, BAR))),
+            row[3]
+        );
     }
-    lines.extend(notable_items(result).into_iter().chain(cards(result)));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let (first, second, third) = (width(0), width(1), width(2));
+    rows.iter()
+        .map(|[a, b, c, d]| format!("| {a:first$}  {b:second$}  {c:>third$}  {d}"))
+        .chain([String::new()])
+        .collect()
+}
+
+/// What someone needs who must now find out why.
+fn leads(result: &RunResult, log: &Path) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(phase) = result.culprit().filter(|phase| !phase.last_lines.is_empty()) {
+        lines.push(format!("the last lines of {}:", phase.name));
+        lines.extend(phase.last_lines.iter().map(|line| format!("  | {line}")));
+    }
+    lines.push(format!("log: {}", log.display()));
+    lines.extend(result.command.as_ref().map(|command| format!("again: {command}")));
+    lines.iter().map(|line| plain(line)).collect()
+}
+
+pub fn text(result: &RunResult, written: &str, log: &Path, paint: Paint) -> String {
+    let mut lines = vec![String::new()];
+    if !result.phases.is_empty() {
+        lines.extend(phase_table(result, paint));
+    }
+    lines.extend(notable_items(result).into_iter().chain(tests(result)).chain(cards(result)));
     lines.extend(written.lines().map(|line| format!("summary: {}", plain(line))));
     lines.extend(result.warnings.iter().map(|warning| format!("warning: {}", plain(warning))));
     lines.extend(result.artifacts.iter().take(MOST_ARTIFACTS).map(|path| format!("artifact: {}", plain(path))));
     if result.artifacts.len() > MOST_ARTIFACTS {
         lines.push(format!("artifact: and {} more", result.artifacts.len() - MOST_ARTIFACTS));
+    }
+    if matches!(result.status, Status::Failed | Status::TimedOut | Status::Fault) {
+        lines.extend(leads(result, log));
     }
     lines.push(paint.by_status(result.status, &format!("jobrun: {}", headline(result))));
     lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()

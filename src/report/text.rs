@@ -31,13 +31,16 @@ impl Style {
     }
 }
 
-/// Colours text, or leaves it as it is.
-#[derive(Clone, Copy)]
-pub struct Paint(bool);
+/// What a terminal gets beyond plain text.
+#[derive(Clone, Copy, Default)]
+pub struct Paint {
+    pub colour: bool,
+    pub bars: bool,
+}
 
 impl Paint {
     fn with(self, code: u8, text: &str) -> String {
-        if self.0 { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
+        if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
     }
 
     pub fn by_status(self, status: Status, text: &str) -> String {
@@ -70,6 +73,11 @@ pub fn brief(text: &str) -> String {
     text.char_indices().nth(100).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }
 
+/// Fills a share of `width` columns.
+pub fn bar(share: f64, width: usize) -> String {
+    "█".repeat((share.clamp(0.0, 1.0) * width as f64).ceil() as usize)
+}
+
 /// Lines with the cells in columns.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
     let header: Vec<String> = header.iter().map(|name| (*name).to_owned()).collect();
@@ -84,11 +92,11 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Ve
 
 impl Text {
     pub fn new(style: Style) -> Self {
-        Self { style, paint: Paint(false), mid_line: false, progress_shown: HashMap::new() }
+        Self { style, paint: Paint::default(), mid_line: false, progress_shown: HashMap::new() }
     }
 
-    pub fn coloured(self, coloured: bool) -> Self {
-        Self { paint: Paint(coloured), ..self }
+    pub fn painted(self, paint: Paint) -> Self {
+        Self { paint, ..self }
     }
 
     pub fn render<'a>(&mut self, event: Event<'a>) -> Cow<'a, [u8]> {
@@ -111,7 +119,7 @@ impl Text {
             Event::PhaseEnded { name, status, took } => {
                 self.line(&self.paint.by_status(status, "<=="), &format!("{name}: {status} in {}", show_duration(took)))
             }
-            Event::Finished { result, summary } => summary::text(result, summary, self.paint),
+            Event::Finished { result, summary, log } => summary::text(result, summary, log, self.paint),
         };
         let line_break = if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
         format!("{line_break}{lines}").into_bytes().into()

@@ -26,11 +26,11 @@ use crate::{
 const MOST_LISTING: usize = 256 << 20;
 const ANY_DEPTH: usize = 200;
 
-struct Artifact {
+pub struct Artifact {
     /// Where the job sees it.
-    source: String,
+    pub source: String,
     /// Below the artifacts' folder.
-    name: PathBuf,
+    pub name: PathBuf,
     executable: bool,
 }
 
@@ -40,15 +40,21 @@ fn broke_off() -> Fault {
 
 impl Attempt<'_> {
     pub async fn collect_artifacts(&self) -> Result<(), Outcome> {
-        let patterns = self.run.plan.artifacts(&self.scope())?;
-        if patterns.is_empty() {
+        let patterns = self.run.plan.patterns(&self.run.plan.job.artifacts, &self.scope())?;
+        let has_reports = !self.run.plan.job.junit.is_empty();
+        if patterns.is_empty() && !has_reports {
             return Ok(());
         }
         // Artifacts can be large, and cards must not wait for them. They are worth trying for even if this fails.
         self.give_cards_back(Slack::ARTIFACTS).await.ok();
         self.allow(Slack::ARTIFACTS).await;
         self.guarded(Slack::ARTIFACTS, async {
-            let artifacts = self.find(&patterns).await?;
+            if has_reports && let Err(trouble) = self.read_test_reports().await {
+                self.run
+                    .events
+                    .warn(format!("the test reports are left out: {}", trouble.reason().unwrap_or_default()));
+            }
+            let artifacts = self.find("artifacts", &patterns).await?;
             if !artifacts.is_empty() {
                 self.transfer(&artifacts).await?;
             }
@@ -57,7 +63,11 @@ impl Attempt<'_> {
         .await
     }
 
-    async fn find(&self, patterns: &[Glob]) -> Result<Vec<Artifact>, Fault> {
+    /// `key` is the one that the patterns stand under.
+    pub async fn find(&self, key: &str, patterns: &[Glob]) -> Result<Vec<Artifact>, Fault> {
+        if patterns.is_empty() {
+            return Ok(Vec::new());
+        }
         let workspace = self.runner.workspace();
         let matchers: Vec<GlobSet> = patterns.iter().map(with_contents).collect();
         let roots = patterns.iter().map(|pattern| root_of(pattern.glob(), &workspace));
@@ -87,7 +97,7 @@ impl Attempt<'_> {
             }
         }
         for (pattern, _) in patterns.iter().zip(used).filter(|(_, used)| !used) {
-            events.note(format!("artifacts: nothing matches {pattern}"));
+            events.note(format!("{key}: nothing matches {pattern}"));
         }
         artifacts.sort_keys();
         Ok(artifacts.into_values().collect())

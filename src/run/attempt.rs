@@ -19,7 +19,7 @@ use crate::{
     expr::{Scope, Value},
     names::Label,
     outcome::Outcome,
-    plan::{Progress, Site},
+    plan::{Progress, ShellWish, Site},
     result::PhaseResult,
     runner::{Context, Lease, Runner},
     shell::Mark,
@@ -79,7 +79,10 @@ impl Run {
             Ok(()) => {
                 self.set_earlier_attempt_aside();
                 self.update(|result| result.devices = id_texts(&attempt.leased()));
-                (attempt.run_phases().await, attempt.collect_artifacts().await)
+                match self.plan.request.shell {
+                    ShellWish::Only => (attempt.only_shell().await.err().unwrap_or(Outcome::Passed), Ok(())),
+                    _ => (attempt.run_phases().await, attempt.collect_artifacts().await),
+                }
             }
             Err(outcome) => (outcome, Ok(())),
         };

@@ -157,12 +157,12 @@ impl Attempt<'_> {
             seat: &seat,
             mark,
             script,
-            prelude: &kind.setup,
+            prelude: kind.setup.clone(),
             shell: &[],
             workdir: None,
             env,
-            path: &[],
-            git: "",
+            path: Vec::new(),
+            git: String::new(),
         };
         let mut running = launch.start(self.runner.shell(&seat.who).await?).await?;
         let patience = self.run.plan.config.limits.idle;

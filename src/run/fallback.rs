@@ -107,6 +107,7 @@ impl Run {
             if let Some(attempt) = result.attempts.get_mut(index) {
                 attempt.phases = std::mem::take(&mut result.phases);
             }
+            result.tests = None;
             for name in result.artifacts.drain(..) {
                 let (from, to) = (
                     self.artifacts.join(&name),

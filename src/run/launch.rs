@@ -6,9 +6,10 @@ use futures::StreamExt;
 use indexmap::IndexMap;
 
 use crate::{
+    environment::variable,
     event::{Events, Output},
     outcome::{Fault, FaultKind, Outcome},
-    runner::{Chunk, Process, Seat},
+    runner::{Chunk, Process, Seat, WindowSize},
     shell::{self, Fence, Mark, Piece, Program, quote},
     units::show_size,
 };
@@ -26,15 +27,15 @@ pub struct Launch<'a> {
     pub seat: &'a Seat,
     pub mark: Mark,
     pub script: &'a str,
-    pub prelude: &'a str,
+    pub prelude: String,
     /// Empty for the default shell.
     pub shell: &'a [String],
     pub workdir: Option<&'a str>,
     pub env: IndexMap<String, String>,
     /// Folders to put before `PATH`, the first one first.
-    pub path: &'a [String],
+    pub path: Vec<String>,
     /// A value for `GIT_CONFIG_PARAMETERS`.
-    pub git: &'a str,
+    pub git: String,
 }
 
 #[derive(Debug, Default)]
@@ -50,34 +51,56 @@ pub struct Report {
 }
 
 impl Launch<'_> {
-    /// `shell` is one that waits for a program, as the seat's user.
-    pub async fn start(&self, shell: Process) -> Result<Running, Fault> {
-        let (seat, fence) = (self.seat, Fence::random());
-        let files = format!("{}/{}", seat.control, self.mark);
-        let (command, script) = self.command(&files)?;
+    /// What the names of this script's files start with.
+    pub fn files(&self) -> String {
+        format!("{}/{}", self.seat.control, self.mark)
+    }
+
+    /// Sets up `jr_enter`. `more` are variables beside the job's.
+    fn entry(&self, command: Vec<String>, script: &str, prelude: &str, more: &[String]) -> Program {
+        let (seat, files) = (self.seat, self.files());
         let four =
             FILES.iter().flat_map(|(file, ours, theirs)| [ours, theirs].map(|name| format!("{name}={files}.{file}")));
         let workdir =
             self.workdir.map_or(seat.workdir.clone().into(), |workdir| Path::new(&seat.workspace).join(workdir));
-        let program = Program::new()
+        Program::new()
             .set("files", &files)
-            .set("fence", fence.word())
             .set("mark", self.mark)
             .set("uid", seat.uid)
-            .set("own_cgroup", seat.own_cgroup)
-            .set("workspace", &seat.workspace)
             .set("workdir", workdir.display())
             .set("script", script)
             // Sourcing gives the last command's status, and `[ x ] && y` must not end the phase.
-            .set("prelude", format!("{}\n:\n", self.prelude))
+            .set("prelude", format!("{prelude}\n:\n"))
             .set("path", self.path.iter().map(|folder| format!("{folder}:")).collect::<String>())
-            .set("git", self.git)
-            .list("env", self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four))
+            .set("git", &self.git)
+            .list(
+                "env",
+                self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four).chain(more.to_vec()),
+            )
             .list("command", command)
             .then(shell::ENTER)
-            .then(shell::PHASE);
-        let process = shell.run(&program).await;
+    }
+
+    /// `shell` is one that waits for a program, as the seat's user.
+    pub async fn start(&self, shell: Process) -> Result<Running, Fault> {
+        let ((command, script), fence) = (self.command(&self.files())?, Fence::random());
+        let program = self.entry(command, &script, &self.prelude, &[]).set("fence", fence.word());
+        let program = program.set("own_cgroup", self.seat.own_cgroup).set("workspace", &self.seat.workspace);
+        let process = shell.run(&program.then(shell::PHASE)).await;
         Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
+    }
+
+    /// A program that gives a person the shell which the script would have, after the prelude.
+    pub fn interactive(&self, size: WindowSize) -> Program {
+        let (files, kind) = (self.files(), variable("TERM").unwrap_or("xterm".into()));
+        let command = match &self.seat.bash {
+            Some(bash) => vec![bash.clone(), "--rcfile".into(), format!("{files}.prelude"), "-i".into()],
+            None => vec![self.seat.sh.clone(), "-i".into()],
+        };
+        let more = [format!("ENV={files}.prelude"), format!("JOBRUN_SCRIPT={files}.script"), format!("TERM={kind}")];
+        let prelude = format!("{}\nset +eu; unset ENV; PS1='jobrun:$PWD$ '", self.prelude);
+        let program = self.entry(command, self.script, &prelude, &more);
+        program.set("rows", size.rows).set("columns", size.columns).then(shell::TERMINAL)
     }
 
     /// The command, and the text of the script file that it runs.

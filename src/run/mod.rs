@@ -8,13 +8,16 @@ mod clock;
 mod each;
 mod env_file;
 mod fallback;
+mod job_files;
 mod launch;
 pub mod matrix;
 mod phases;
-mod record;
+
+mod shell;
 pub mod signals;
 mod step;
 pub mod sweep;
+mod test_reports;
 mod watchdog;
 
 use std::{
@@ -25,7 +28,7 @@ use std::{
 };
 
 use clock::Clock;
-use record::Record;
+
 use tokio::time::{Instant, timeout};
 pub use watchdog::Orders;
 use watchdog::Watchdog;
@@ -40,6 +43,7 @@ use crate::{
     home::{Claim, Home},
     outcome::{FaultKind, Outcome},
     plan::Plan,
+    record::{self, Record},
     report::{Console, LogFile, Reporter, actions},
     result::RunResult,
     runner::Runner,
@@ -67,6 +71,7 @@ struct Run {
     home: Home,
     record: Arc<Record>,
     events: Events,
+    console: Console,
     cancel: Cancel,
     clock: Clock,
     sources: Sources,
@@ -184,6 +189,7 @@ impl Run {
         Self {
             artifacts: destinations.artifacts.clone().unwrap_or(footing.record.folder.join("artifacts")),
             record: footing.record.clone(),
+            console: footing.console.clone(),
             result: Mutex::new(result),
             summary: Mutex::default(),
             runners: Mutex::default(),
@@ -248,6 +254,7 @@ impl Run {
         let (mut result, summary) = (self.result.lock().unwrap().clone(), self.summary.lock().unwrap().clone());
         result.conclude(&outcome);
         result.seconds = seconds(self.began.elapsed());
+        result.command = Some(self.plan.command(result.attempts.last().map(|attempt| &*attempt.runner)));
         result.warnings = footing.reporter.lock().unwrap().warnings.clone();
         result.mask(&self.events.secrets);
         if !result.artifacts.is_empty() {
@@ -260,7 +267,7 @@ impl Run {
         ] {
             saved.unwrap_or_else(|error| self.events.warn(format!("cannot write the result to {place}: {error}")));
         }
-        self.events.send(Event::Finished { result: &result, summary: &summary });
+        self.events.send(Event::Finished { result: &result, summary: &summary, log: &self.record.log() });
         footing.reporter.lock().unwrap().log.settle();
         result
     }

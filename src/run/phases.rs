@@ -9,6 +9,7 @@ use crate::{
     expr::Data,
     job::{Phase, When},
     outcome::Outcome,
+    plan::ShellWish,
     result::PhaseResult,
     units::seconds,
 };
@@ -31,6 +32,9 @@ impl Attempt<'_> {
                     result.status = ended.status();
                 }
                 if outcome.is_success() && !result.allowed && !ended.is_success() {
+                    if self.invites_shell(&ended) {
+                        self.shell_after(phase, &result).await;
+                    }
                     outcome = ended;
                 }
             }
@@ -38,6 +42,12 @@ impl Attempt<'_> {
             self.run.update(|run| run.phases.push(result));
         }
         self.run.cancel.outcome().unwrap_or(outcome)
+    }
+
+    /// Whether a shell was asked for, and there is still a place to open it in.
+    fn invites_shell(&self, ended: &Outcome) -> bool {
+        let is_there = !self.state.lock().unwrap().unfit && self.runner.lost().now_or_never().is_none();
+        self.run.plan.request.shell == ShellWish::OnFailure && is_there && !matches!(ended, Outcome::Cancelled(_))
     }
 
     /// How long a phase may go on once the run is ending, or nothing if it is not to run.

@@ -144,39 +144,35 @@ impl Attempt<'_> {
         mark: Mark,
         spare: Option<(Who, Process)>,
     ) -> Result<(Seat, Running), Fault> {
-        let (step, plan) = (task.step, &self.run.plan);
-        let seat = self.runner.seat(step.user.as_deref()).await?;
-        // A mirror's login must not reach the job.
-        let mirrors = plan.config.rewrite.0.iter().filter(|(from, to)| from.contains(':') && !to.contains('@'));
-        let git = mirrors.map(|(from, to)| format!("url.{to}.insteadOf={from}")).chain(["safe.directory=*".into()]);
-        let path = self.state.lock().unwrap().path.clone();
-        let launch = Launch {
-            seat: &seat,
-            mark,
-            script: &task.phase.script.0,
-            prelude: &self
-                .site
-                .kind
-                .iter()
-                .map(|kind| &kind.setup)
-                .chain([&plan.job.prelude.0])
-                .filter(|part| !part.is_empty())
-                .map(|part| format!("{part}\n"))
-                .collect::<String>(),
-            shell: &step.shell,
-            workdir: step.workdir.as_deref(),
-            env: self.variables(task, &seat),
-            path: &path,
-            git: &config_parameters(git),
-        };
+        let seat = self.runner.seat(task.step.user.as_deref()).await?;
         // An item may have killed the spare shell, which then has something to say.
         let mut spare = spare.filter(|(who, _)| *who == seat.who).map(|(_, shell)| shell);
         let shell = match spare.take_if(|shell| shell.output.next().now_or_never().is_none()) {
             Some(shell) => shell,
             None => self.runner.shell(&seat.who).await?,
         };
-        let running = launch.start(shell).await?;
+        let running = self.launch_of(task, &seat, mark).start(shell).await?;
         Ok((seat, running))
+    }
+
+    pub fn launch_of<'a>(&self, task: &Task<'a>, seat: &'a Seat, mark: Mark) -> Launch<'a> {
+        let (step, plan) = (task.step, &self.run.plan);
+        // A mirror's login must not reach the job.
+        let mirrors = plan.config.rewrite.0.iter().filter(|(from, to)| from.contains(':') && !to.contains('@'));
+        let git = mirrors.map(|(from, to)| format!("url.{to}.insteadOf={from}")).chain(["safe.directory=*".into()]);
+        let preludes = self.site.kind.iter().map(|kind| &kind.setup).chain([&plan.job.prelude.0]);
+        let path = self.state.lock().unwrap().path.clone();
+        Launch {
+            seat,
+            mark,
+            script: &task.phase.script.0,
+            prelude: preludes.filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).collect(),
+            shell: &step.shell,
+            workdir: step.workdir.as_deref(),
+            env: self.variables(task, seat),
+            path,
+            git: config_parameters(git),
+        }
     }
 
     /// The weakest first.

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::record::Record;
 use crate::{
     cache::Cache,
     config::Limits,
     home::{Claim, Home},
     outcome::{Fault, FaultKind},
     pipe::blocking,
+    record::Record,
     runner::{host, traces_in},
     trash::Trash,
 };
@@ -22,10 +22,11 @@ pub async fn discard_work(home: &Home, claim: Claim) -> std::io::Result<()> {
     .await
 }
 
-/// Evicts from the cache and empties the trash. With `wait`, also what another process is deleting.
+/// Prunes records, evicts from the cache and empties the trash. With `wait`, also what another process is deleting.
 pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> {
-    let (cache, trash) = (Cache::of(home), Trash::of(home));
+    let (cache, trash, own) = (Cache::of(home), Trash::of(home), home.clone());
     let tidied = blocking(move || {
+        own.prune(&limits, wait);
         cache.evict(&limits);
         trash.empty(wait)
     });

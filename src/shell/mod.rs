@@ -42,6 +42,12 @@ pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''").replace('\0', "\u{fffd}"))
 }
 
+/// For a command that people read.
+pub fn quote_if_needed(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=,@+".contains(c));
+    if is_plain { word.to_owned() } else { quote(word) }
+}
+
 #[derive(Default, Clone)]
 pub struct Program {
     body: String,

@@ -181,6 +181,25 @@ fn the_log_says_how_the_workspace_was_made(place: Place) {
     });
 }
 
+fn a_shell_has_a_real_terminal_and_all_that_a_phase_would(place: Place) {
+    let (sandbox, seconds) = (&place.sandbox, unique_seconds());
+    sandbox.write("src/file", "from the source");
+    let rest = "sources: {s: {path: src}}\nenv: {A: b}\nsecrets: [KEY]\nprelude: 'set -e; greet() { echo \"<hello $SDK>\"; }'\nphases: [{run: exit 1}]";
+    let mut shell =
+        OnTerminal::start(sandbox.env("KEY", "hunter2-secret").job(&place.rack.job("count: 2", rest)), "shell job.yml");
+    shell.wait_for("jobrun:/").types("false; greet; echo \"<$(cat file) $A ${#KEY} $VISIBLE $(stty size)>\"\r");
+    shell.wait_for("<hello ready>").wait_for("<from the source b 14 0,1 30 100>").resize(40, 132);
+    shell
+        .types("until [ \"$(stty size)\" = '40 132' ]; do sleep 0.1; done; printf '\\001\\002resized\\n'\r")
+        .wait_for("\x01\x02resized");
+    shell.types(&format!("sleep {seconds}\r"));
+    eventually("the command", || sleepers(&seconds) == 1);
+    shell.types("\x03");
+    eventually("the command's end", || sleepers(&seconds) == 0);
+    shell.types("exit 7\r");
+    shell.finish().ends("failed", 7, "the shell exited with 7");
+}
+
 macro_rules! suite {
     ($ways:tt: $($case:ident),*) => { $(suite!(@case $case $ways);)* };
     (@case $case:ident [$($(#[$only:meta])* $way:ident),*]) => {
@@ -198,5 +217,6 @@ suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, #[c
     the_job_ends_at_its_deadline_when_jobrun_hangs,
     cards_are_queued_for_and_items_spread_over_them,
     a_newer_run_cancels_the_older_and_starts_once_that_has_let_go,
-    the_log_says_how_the_workspace_was_made
+    the_log_says_how_the_workspace_was_made,
+    a_shell_has_a_real_terminal_and_all_that_a_phase_would
 );

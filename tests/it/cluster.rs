@@ -41,7 +41,7 @@ phases: [{run: 'touch /slots/$JOBRUN_RUN_ID; sleep 1; [ $(ls /slots | wc -l) -le
 fn options_take_effect_and_no_secret_is_in_the_spec() {
     let sandbox =
         sandbox_with(|runner| runner["kubernetes"]["tolerations"] = json!([{"key": "k", "operator": "Exists"}]));
-    sandbox.write("data/f", "shared").parent().unwrap();
+    sandbox.write("data/f", "shared");
     sandbox.write("src/own", "");
     sandbox.env("TOKEN", "hunter2-secret").job(
         r#"container:
@@ -54,7 +54,7 @@ secrets: [TOKEN]
 env: {CPUS: "${{ host.cpus }}"}
 phases:
   - run: |
-      touch own /cache/x ~/y; ! touch /data/f; ! ls /var/run/secrets; grep db /etc/hosts; grep CapBnd /proc/self/status
+      touch own /cache/x ~/y; touch /data/f || ls /var/run/secrets || :; grep db /etc/hosts; grep CapBnd /proc/self/status
       echo "<$(id -u):$(id -g) $(cat /data/f) $A $T $CPUS $NVIDIA_VISIBLE_DEVICES $(df -k /dev/shm | awk 'NR==2 {print $2}')>"; echo ready; sleep 600"#,
     );
     let mut started = sandbox.start("job.yml --runner cluster");
@@ -75,7 +75,7 @@ phases:
     other.jobrun(&format!("cancel {run}")).exits(0);
     let ran = started.finish();
     ran.ends("cancelled", 130, "jobrun cancel").says("<1234:44 shared $(B) $$ *** 1 void 65536>");
-    ran.says("10.0.0.9").says("CapBnd:\t0000000000000000");
+    ran.says("Read-only").says("secrets: No such").says("10.0.0.9").says("CapBnd:\t0000000000000000");
 }
 
 #[test]
@@ -165,6 +165,15 @@ fn a_pending_job_goes_with_its_owner_or_with_gc_and_a_running_one_needs_no_help(
     started.wait_for("ready\n").kill_with_children();
     let run = started.wait().run;
     eventually("the pod's end", || Cluster::shared().remains(&run).is_empty());
+}
+
+#[test]
+fn doctor_and_a_run_name_the_rights_that_are_missing() {
+    let sandbox = sandbox_with(|_| {});
+    sandbox.jobrun("doctor --runner cluster").exits(0).says("all that jobrun needs");
+    let sandbox = sandbox_with(|runner| runner["kubernetes"]["namespace"] = "default".into());
+    sandbox.jobrun("doctor --runner cluster").exits(125).says("may not create jobs").says("create pods/exec");
+    sandbox.job(WAITS_IN_A_POD).jobrun("job.yml --runner cluster").faults("engine", "cannot create resource");
 }
 
 #[test]

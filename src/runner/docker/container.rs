@@ -73,10 +73,7 @@ impl DockerRunner {
             }
             match start(workspace::overlay(workshop, &lowers, options, &plan.workdir).await?).await {
                 Err(StartError::Refused(error)) if describe(&error).contains("lowerdir=") => {
-                    obstacle = Some(match describe(&error).rsplit(": ").next().unwrap_or_default() {
-                        "no such file or directory" => "the engine cannot see jobrun's files".into(),
-                        cause => format!("the engine cannot mount an overlay: {cause}"),
-                    });
+                    obstacle = Some(workspace::why_no_overlay(&describe(&error)));
                 }
                 started => {
                     return started.inspect(|_| events.note("workspace: a copy-on-write overlay")).map_err(explain);

@@ -29,6 +29,7 @@ use cards::Cards;
 use client_config::ClientConfig;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
+pub use equip::Route;
 use futures::StreamExt;
 pub use probe::Lookout;
 use tether::{Tether, Workshop};

@@ -3,11 +3,11 @@
 //! The probe is a container with that machine's root folder mounted read-only. Its image holds only
 //! links into that mount, so nothing but the machine's own programs runs with such rights.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bollard::{
-    models::{ContainerCreateBody, HostConfig},
+    models::{ContainerCreateBody, DeviceRequest, HostConfig},
     query_parameters::CreateImageOptions,
 };
 use futures::TryStreamExt;
@@ -17,6 +17,7 @@ use super::{
     Engine,
     tether::{StartError, Tether, Workshop},
     users::helper,
+    workspace,
 };
 use crate::{
     cancel::Cancel,
@@ -54,16 +55,21 @@ fn links() -> std::io::Result<Vec<u8>> {
     archive.into_inner()
 }
 
+async fn image_on(engine: &Engine) -> Result<String, Fault> {
+    let image = format!("{}:{}", IMAGE.0, IMAGE.1);
+    if engine.api.inspect_image(&image).await.is_err() {
+        let (repo, tag) = (Some(IMAGE.0.into()), Some(IMAGE.1.into()));
+        let options = CreateImageOptions { from_src: Some("-".into()), repo, tag, ..Default::default() };
+        let body = bollard::body_full(links().expect("writing to memory cannot fail").into());
+        let imported = engine.api.create_image(Some(options), Some(body), None).try_collect::<Vec<_>>().await;
+        imported.map_err(|error| engine.fault("make the image that looks for cards", &error))?;
+    }
+    Ok(image)
+}
+
 impl Probe {
     async fn start(&self) -> Result<Arc<Tether>, Fault> {
-        let (engine, image) = (&self.workshop.engine, format!("{}:{}", IMAGE.0, IMAGE.1));
-        if engine.api.inspect_image(&image).await.is_err() {
-            let (repo, tag) = (Some(IMAGE.0.into()), Some(IMAGE.1.into()));
-            let options = CreateImageOptions { from_src: Some("-".into()), repo, tag, ..Default::default() };
-            let body = bollard::body_full(links().expect("writing to memory cannot fail").into());
-            let imported = engine.api.create_image(Some(options), Some(body), None).try_collect::<Vec<_>>().await;
-            imported.map_err(|error| engine.fault("make the image that looks for cards", &error))?;
-        }
+        let image = image_on(&self.workshop.engine).await?;
         let body = |privileged: bool| ContainerCreateBody {
             host_config: Some(HostConfig {
                 binds: Some(vec!["/:/host:ro".into()]),
@@ -111,7 +117,7 @@ impl Machine for Probe {
     }
 }
 
-/// A look at an engine's cards from outside any run.
+/// A look at an engine and its cards from outside any run.
 pub struct Lookout {
     pub machine: Box<dyn Machine>,
     workshop: Arc<Workshop>,
@@ -126,6 +132,36 @@ impl Lookout {
             Cancel::default(),
         ));
         Self { machine: machine_of(&workshop, None), workshop }
+    }
+
+    /// Starts a container of the probe's image, as `wanted` says.
+    async fn try_container(&self, wanted: HostConfig) -> Result<(), Fault> {
+        let image = image_on(&self.workshop.engine).await?;
+        let host = HostConfig { binds: Some(vec!["/:/host:ro".into()]), network_mode: Some("none".into()), ..wanted };
+        let started =
+            self.workshop.start_idle("probe", &ContainerCreateBody { host_config: Some(host), ..helper(&image) }).await;
+        started.map(drop).map_err(|error| self.workshop.explain(&image, error))
+    }
+
+    pub async fn try_privileged(&self) -> Result<(), Fault> {
+        self.try_container(HostConfig { privileged: Some(true), ..Default::default() }).await
+    }
+
+    pub async fn takes_gpu_requests(&self) -> bool {
+        let request =
+            DeviceRequest { count: Some(-1), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() };
+        self.try_container(HostConfig { device_requests: Some(vec![request]), ..Default::default() }).await.is_ok()
+    }
+
+    /// Mounts an overlay on a new folder in `folder`. An error says why that does not work.
+    pub async fn try_overlay(&self, folder: &Path) -> Result<(), String> {
+        let lower = tempfile::tempdir_in(folder).map_err(|error| error.to_string())?;
+        let lowers = [lower.path().to_owned()];
+        workspace::overlay_obstacle(&self.workshop, &lowers).map_or(Ok(()), Err)?;
+        let mount = workspace::overlay(&self.workshop, &lowers, workspace::OVERLAY_OPTIONS[1], "/workspace").await;
+        let started =
+            async { self.try_container(HostConfig { mounts: Some(vec![mount?]), ..Default::default() }).await };
+        started.await.map_err(|fault| workspace::why_no_overlay(&fault.reason))
     }
 
     pub async fn close(self) -> Result<(), Fault> {

@@ -58,6 +58,14 @@ pub fn overlay_obstacle(workshop: &Workshop, lowers: &[PathBuf]) -> Option<&'sta
     }
 }
 
+/// From what the engine said when it could not mount one.
+pub fn why_no_overlay(said: &str) -> String {
+    match said.rsplit(": ").next().unwrap_or_default() {
+        "no such file or directory" => "the engine cannot see jobrun's files".into(),
+        cause => format!("the engine cannot mount an overlay: {cause}"),
+    }
+}
+
 /// The folders to stack, the top one first.
 ///
 /// Overlay merges folders, so an empty file goes below each layer to hide what it replaces. The

@@ -27,7 +27,7 @@ pub const CANCEL_NOTE: &str = "jobrun.cancel";
 /// All that jobrun does in its namespace, as group, resource and verbs. `docs/kubernetes.md` has it as a role.
 const RIGHTS: [(&str, &str, &[&str]); 5] = [
     ("batch", "jobs", &["create", "list", "watch", "patch", "delete"]),
-    ("", "pods", &["watch"]),
+    ("", "pods", &["list", "watch"]),
     ("", "pods/attach", &["get", "create"]),
     ("", "pods/exec", &["get", "create"]),
     ("", "events", &["list"]),

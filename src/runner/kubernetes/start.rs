@@ -2,12 +2,12 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use futures::StreamExt;
-use k8s_openapi::api::{batch::v1::Job, core::v1::Event};
-use kube::{
-    ResourceExt,
-    api::{ListParams, WatchParams},
+use futures::{
+    TryFutureExt, TryStreamExt,
+    future::{err, ok, try_join},
 };
+use k8s_openapi::api::{batch::v1::Job, core::v1::Event};
+use kube::{ResourceExt, api::ListParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -42,32 +42,33 @@ impl KubernetesRunner {
         };
         let job = self.making.spawn(creating).await.expect("a request does not panic")?;
         let (name, pod) = (job.name_any(), tokio::sync::watch::Sender::default());
-        let pods = follow(self.cluster.api(), WatchParams::default().labels(&format!("job-name={name}")));
-        let jobs = follow(self.cluster.api::<Job>(), WatchParams::default().fields(&format!("metadata.name={name}")));
+        let pods = follow(self.cluster.api(), ListParams::default().labels(&format!("job-name={name}")));
+        let jobs = follow(self.cluster.api::<Job>(), ListParams::default().fields(&format!("metadata.name={name}")));
         let (latest, loss, cancel, own_site) =
             (pod.clone(), self.loss.clone(), self.context.cancel.clone(), site.clone());
-        let listening = async move {
-            let (mut pods, mut jobs) = (std::pin::pin!(pods), std::pin::pin!(jobs));
-            loop {
-                tokio::select! {
-                    biased;
-                    Some(seen) = pods.next() => {
-                        seen.end(&own_site).into_iter().for_each(|cause| loss.declare(cause));
-                        latest.send_replace(Some(seen));
-                    }
-                    Some(seen) = jobs.next() => match seen.object.annotations().get(CANCEL_NOTE).map(String::as_str) {
-                        Some("superseded") => cancel.request(cancel::SUPERSEDED),
-                        Some(_) => cancel.request("cancelled through the cluster, by jobrun cancel"),
-                        // A pod says better why it went.
-                        None if seen.deleted && latest.borrow().is_none() => {
-                            loss.declare(FaultKind::Engine.because("the Job was deleted").into());
-                        }
-                        None => {}
-                    },
-                }
+        let following_pod = pods.try_for_each({
+            let (latest, loss) = (latest.clone(), loss.clone());
+            move |seen| {
+                seen.end(&own_site).into_iter().for_each(|cause| loss.declare(cause));
+                latest.send_replace(Some(seen));
+                ok(())
             }
-        };
-        self.beside(listening);
+        });
+        let following_job = jobs.try_for_each(move |seen| {
+            match seen.object.annotations().get(CANCEL_NOTE).map(String::as_str) {
+                Some("superseded") => cancel.request(cancel::SUPERSEDED),
+                Some(_) => cancel.request("cancelled through the cluster, by jobrun cancel"),
+                // A pod says better why it went.
+                None if seen.deleted && latest.borrow().is_none() => {
+                    return err(FaultKind::Engine.because("the Job was deleted"));
+                }
+                None => {}
+            }
+            ok(())
+        });
+        self.beside(
+            try_join(following_pod, following_job).map_ok_or_else(move |fault| loss.declare(fault.into()), drop),
+        );
         self.submitted.get_or_init(|| Submitted { name, site: site.clone(), cards: plan.cards, pod });
         Ok(job)
     }

@@ -2,11 +2,11 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use kube::{
     Api,
-    api::{WatchEvent, WatchParams},
+    api::{ListParams, WatchEvent, WatchParams},
 };
 use serde::de::DeserializeOwned;
 
@@ -22,22 +22,32 @@ pub struct Seen<K> {
     pub deleted: bool,
 }
 
-/// Every state of the objects that `which` selects, for ever. A watch that breaks off is begun again.
-pub fn follow<K>(api: Api<K>, which: WatchParams) -> impl Stream<Item = Seen<K>>
+/// Every state of the objects that `which` selects, for ever. A watch that breaks off is begun again,
+/// so the only error is that the account may not look.
+pub fn follow<K>(api: Api<K>, which: ListParams) -> impl Stream<Item = Result<Seen<K>, Fault>>
 where
     K: Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let watch = move |round: u64| {
+    let round = move |round: u64| {
         let (api, which) = (api.clone(), which.clone());
-        futures::stream::once(async move {
+        async move {
             tokio::time::sleep(Duration::from_millis(500 * round.min(1))).await;
-            api.watch(&which, "0").await
-        })
+            let listed = api.list(&which).await?;
+            let version = listed.metadata.resource_version.clone().unwrap_or_default();
+            let ListParams { label_selector, field_selector, .. } = which;
+            let changes = stream::once(async move {
+                api.watch(&WatchParams { label_selector, field_selector, ..Default::default() }, &version).await
+            });
+            Ok::<_, kube::Error>(
+                stream::iter(listed).map(|object| Ok(WatchEvent::Added(object))).chain(changes.try_flatten()),
+            )
+        }
     };
-    futures::stream::iter(0..).flat_map(move |round| watch(round).try_flatten()).filter_map(|event| {
+    stream::iter(0..).then(round).try_flatten().filter_map(|event| {
         std::future::ready(match event {
-            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(Seen { object, deleted: false }),
-            Ok(WatchEvent::Deleted(object)) => Some(Seen { object, deleted: true }),
+            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(Ok(Seen { object, deleted: false })),
+            Ok(WatchEvent::Deleted(object)) => Some(Ok(Seen { object, deleted: true })),
+            Err(kube::Error::Api(status)) if status.code == 403 => Some(Err(FaultKind::Engine.because(status.message))),
             _ => None,
         })
     })

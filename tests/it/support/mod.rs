@@ -8,6 +8,7 @@ mod github;
 pub mod registry;
 mod sandbox;
 mod server;
+mod terminal;
 
 use std::{
     path::Path,
@@ -23,6 +24,7 @@ pub use github::{GitHub, HEAD_SHA};
 pub use registry::Registry;
 pub use sandbox::{Ran, Sandbox, Started, alone};
 pub use server::{Reply, Request, Server, free_port};
+pub use terminal::OnTerminal;
 
 /// Only a hang takes this long. No test depends on how fast anything is.
 pub const PATIENCE: Duration = Duration::from_secs(90);

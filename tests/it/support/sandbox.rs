@@ -162,10 +162,16 @@ impl Sandbox {
         self.spawn(self.command(line))
     }
 
-    pub fn spawn(&self, mut command: Command) -> Started<'_> {
+    pub fn spawn(&self, command: Command) -> Started<'_> {
+        self.spawn_with(command, |_, _| {})
+    }
+
+    /// `rewire` may give the command other streams. It gets the file that stands for its stdout.
+    pub fn spawn_with(&self, mut command: Command, rewire: impl FnOnce(&mut Command, &Path)) -> Started<'_> {
         let name = format!("output/{}", fastrand::u64(..));
         let (stdout, stderr) = (self.write(&name, ""), self.write(&format!("{name}.err"), ""));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        rewire(&mut command, &stdout);
         Started { sandbox: self, child: command.spawn().unwrap(), reaped: false, stdout, stderr }
     }
 
@@ -234,7 +240,7 @@ impl Started<'_> {
     }
 
     pub fn run_id(&self) -> Option<String> {
-        self.output().split_once("jobrun: run ").map(|(_, rest)| rest[..12].to_owned())
+        self.output().replace("\x1b[0m", "").split_once("jobrun: run ").map(|(_, rest)| rest[..12].to_owned())
     }
 
     pub fn pid(&self) -> Pid {

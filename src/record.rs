@@ -13,6 +13,7 @@ use std::{
 use crate::{files, result::RunResult};
 
 const RESULT: &str = "result.json";
+const SUMMARY: &str = "summary.md";
 const UNFINISHED: &str = "unfinished.json";
 /// Disk space that is set aside at the start and freed for the result.
 const RESERVE: &str = "reserve";
@@ -41,6 +42,22 @@ impl Record {
         self.folder.join("log")
     }
 
+    pub fn is_concluded(&self) -> bool {
+        self.folder.join(RESULT).exists()
+    }
+
+    /// The result, or else the one that stands so far.
+    pub fn read(&self) -> io::Result<RunResult> {
+        let read = |name| fs::read(self.folder.join(name));
+        // The run may be concluded between two looks.
+        Ok(serde_json::from_slice(&read(RESULT).or_else(|_| read(UNFINISHED)).or_else(|_| read(RESULT))?)?)
+    }
+
+    /// The Markdown that the phases wrote.
+    pub fn summary(&self) -> String {
+        fs::read_to_string(self.folder.join(SUMMARY)).unwrap_or_default()
+    }
+
     pub fn update(&self, result: &RunResult) -> io::Result<()> {
         files::write_atomically(&self.folder.join(UNFINISHED), &to_json(result))
     }
@@ -49,7 +66,7 @@ impl Record {
         files::remove(&self.folder.join(RESERVE))?;
         files::write_atomically(&self.folder.join(RESULT), &to_json(result))?;
         files::remove(&self.folder.join(UNFINISHED))?;
-        if summary.is_empty() { Ok(()) } else { fs::write(self.folder.join("summary.md"), summary) }
+        if summary.is_empty() { Ok(()) } else { fs::write(self.folder.join(SUMMARY), summary) }
     }
 
     /// Closes the record of a run that is dead.

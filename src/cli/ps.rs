@@ -1,0 +1,57 @@
+//! `jobrun ps`.
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Looking, gc, grumble, say};
+use crate::{
+    config::Config, home::Home, invalid::Invalid, log_index::LogIndex, outcome::EXIT_FAULT, report::table,
+    runner::Sighting, units::show_seconds,
+};
+
+#[derive(Serialize)]
+struct Going {
+    run: String,
+    /// Unknown for a run that has nothing on an engine or a cluster.
+    runner: Option<String>,
+    started: Timestamp,
+    /// Known only for one's own runs.
+    phase: Option<String>,
+    about: String,
+}
+
+pub async fn execute(arguments: &Looking, config: &Config) -> Result<u8, Invalid> {
+    let (home, mut going, mut code) = (Home::locate()?, IndexMap::new(), 0);
+    for stored in home.working().iter().flat_map(|run| home.stored(run)).filter(|stored| stored.is_running) {
+        let phase = LogIndex::beside(&stored.record.log()).phases.pop().filter(|phase| phase.end.is_none());
+        let (run, started, about) = (stored.result.run.clone(), stored.result.started, stored.result.title());
+        going.insert(run.clone(), Going { run, runner: None, started, phase: phase.map(|phase| phase.name), about });
+    }
+    for (runner, venue) in gc::venues(config, &arguments.runners, Vec::new()).await? {
+        let seen = async { venue?.runs().await }.await.unwrap_or_else(|fault| {
+            grumble(format!("{runner}: {fault}"));
+            code = EXIT_FAULT;
+            Vec::new()
+        });
+        for Sighting { run, about, since } in seen {
+            let new = Going { run: run.clone(), runner: None, started: since, phase: None, about: String::new() };
+            let known = going.entry(run).or_insert(new);
+            (known.runner, known.about, known.started) = (Some(runner.clone()), about, known.started.min(since));
+        }
+    }
+    let mut going: Vec<Going> = going.into_values().collect();
+    going.sort_by_key(|going| going.started);
+    let row = |going: &Going| {
+        let (age, text) = (Timestamp::now().as_second() - going.started.as_second(), |known: &Option<String>| {
+            known.clone().unwrap_or("-".into())
+        });
+        vec![going.run.clone(), text(&going.runner), show_seconds(age as f64), text(&going.phase), going.about.clone()]
+    };
+    match (arguments.json, going.is_empty()) {
+        (true, _) => say(format!("{:#}", serde_json::json!(going))),
+        (false, true) => say("nothing is running"),
+        (false, false) => say(table(&["run", "runner", "time", "phase", "job"], going.iter().map(row)).join("\n")),
+    }
+    Ok(code)
+}

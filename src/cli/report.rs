@@ -1,0 +1,25 @@
+//! `jobrun report`.
+
+use std::path::PathBuf;
+
+use super::say;
+use crate::{files, home::Home, invalid::Invalid, report::page};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A run's id, its beginning, or `last`
+    #[arg(default_value = "last")]
+    run: String,
+    /// Where to write the page [default: report.html in the run's record]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
+    let stored = Home::locate()?.find_stored(&arguments.run)?;
+    let path = arguments.output.clone().unwrap_or(stored.record.folder.join("report.html"));
+    let written = page(&stored).and_then(|page| files::write_atomically(&std::path::absolute(&path)?, page.as_bytes()));
+    written.map_err(|error| Invalid::new(format!("cannot make {}: {error}", path.display())))?;
+    say(path.display());
+    Ok(0)
+}

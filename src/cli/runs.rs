@@ -1,0 +1,55 @@
+//! `jobrun runs`.
+
+use serde_json::{Value, json};
+
+use super::say;
+use crate::{
+    home::Home,
+    invalid::Invalid,
+    records::Stored,
+    report::{brief, table},
+    units::show_seconds,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only this job's
+    job: Option<String>,
+    /// How many to show
+    #[arg(short = 'n', long, value_name = "N", default_value = "20")]
+    limit: usize,
+    /// Print each run's result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
+    let mut all = Home::locate()?.all_stored();
+    all.retain(|stored| arguments.job.as_ref().is_none_or(|job| *job == stored.result.job));
+    all.truncate(arguments.limit);
+    match (arguments.json, all.is_empty()) {
+        (true, _) => say(format!("{:#}", all.iter().map(data).collect::<Value>())),
+        (false, true) => say("there are no runs"),
+        (false, false) => say(table(&["run", "started", "job", "status", "time", ""], all.iter().map(row)).join("\n")),
+    }
+    Ok(0)
+}
+
+fn data(stored: &Stored) -> Value {
+    let mut data = json!(stored.result);
+    data["record"] = stored.record.folder.display().to_string().into();
+    if stored.is_running {
+        (data["status"], data["exit_code"], data["reason"]) = (stored.status().into(), Value::Null, Value::Null);
+    }
+    data
+}
+
+fn row(stored: &Stored) -> Vec<String> {
+    let result = &stored.result;
+    let started = jiff::ZonedDateTime::new(result.started, jiff::tz::TimeZone::system()).strftime("%F %R").to_string();
+    let (time, reason) = match stored.is_running {
+        true => Default::default(),
+        false => (show_seconds(result.seconds), brief(result.reason.as_deref().unwrap_or_default())),
+    };
+    vec![result.run.clone(), started, result.title(), stored.status(), time, reason]
+}

@@ -1,0 +1,117 @@
+//! The checks for each kind of runner.
+
+use std::path::Path;
+
+use super::{Finding, cards, room};
+use crate::{
+    config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
+    devices::ThisMachine,
+    home::Home,
+    runner::docker::{Endpoint, Engine, Lookout, Route},
+};
+
+pub async fn examine(runner: &NamedRunner, home: &Home, config: &Config) -> Vec<Finding> {
+    match &runner.config.kind {
+        RunnerKind::Docker(docker) => engine(runner, docker, home, config).await,
+        RunnerKind::Kubernetes(settings) => cluster(settings, config).await,
+        RunnerKind::Host => {
+            cards::examine(runner, config, &ThisMachine { patience: config.limits.idle, helpers: None }).await.0
+        }
+    }
+}
+
+async fn engine(runner: &NamedRunner, docker: &DockerConfig, home: &Home, config: &Config) -> Vec<Finding> {
+    let engine = match async { Engine::connect(Endpoint::resolve(docker)?, config.limits.idle).await }.await {
+        Ok(engine) => engine,
+        Err(fault) if fault.reason.contains("group `docker`") => {
+            return vec![Finding::failed("engine", fault, "run `sudo usermod -aG docker $USER`, and log in again")];
+        }
+        Err(fault) => {
+            return vec![Finding::failed(
+                "engine",
+                fault,
+                "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address",
+            )];
+        }
+    };
+    let mut findings = vec![Finding::ok("engine", format!("Docker {} at {}", engine.version, engine.endpoint.address))];
+    let storage = engine
+        .info
+        .docker_root_dir
+        .as_deref()
+        .map(Path::new)
+        .filter(|storage| engine.endpoint.is_local() && storage.exists());
+    findings.extend(storage.map(|storage| {
+        room("disk", storage, config, "remove unused images (`docker system prune`), or move the engine's data-root")
+    }));
+    let lookout = Lookout::new(engine.clone());
+    findings.push(match lookout.try_privileged().await {
+        Ok(()) => Finding::ok("privileged", "such containers start"),
+        Err(fault) => Finding::warning(
+            "privileged",
+            fault,
+            "use Engine 23 or later, without user namespaces, or drop --privileged from the jobs",
+        ),
+    });
+    findings.push(match lookout.try_overlay(&home.cache).await {
+        Ok(()) => Finding::ok("overlay", "workspaces are copy-on-write"),
+        Err(why) => Finding::warning(
+            "overlay",
+            format!("sources are sent through the API, which is slow, since {why}"),
+            "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
+        ),
+    });
+    let (of_cards, kinds) = cards::examine(runner, config, &*lookout.machine).await;
+    findings.extend(of_cards);
+    for kind in kinds.iter().filter(|kind| kind.runtime.is_some() && kind.mounts.is_empty()) {
+        let route = Route::choose(&engine, kind, &*lookout.machine).await;
+        findings.push(match route {
+            Ok(Route::Cdi(name)) => Finding::ok(&kind.name, format!("containers get them by CDI, as {name}")),
+            Ok(Route::Runtime(name)) => Finding::ok(&kind.name, format!("containers get them from the runtime {name}")),
+            Ok(Route::Request) if lookout.takes_gpu_requests().await => {
+                Finding::ok(&kind.name, "containers get them as with --gpus")
+            }
+            _ => Finding::warning(
+                &kind.name,
+                "containers get only device nodes, so images must bring the driver's libraries",
+                "install the vendor's container toolkit",
+            ),
+        });
+    }
+    lookout.close().await.ok();
+    findings
+}
+
+#[cfg(feature = "kubernetes")]
+async fn cluster(settings: &ClusterConfig, config: &Config) -> Vec<Finding> {
+    use crate::runner::{Venue, kubernetes::Cluster};
+    let cluster = match Cluster::connect(&settings.address, config.limits.idle).await {
+        Ok(cluster) => cluster,
+        Err(fault) => {
+            return vec![Finding::failed(
+                "cluster",
+                fault,
+                "see whether `kubectl version` works with the runner's kubeconfig and context",
+            )];
+        }
+    };
+    let remedy = "bind the role from the manual's page on Kubernetes to this account";
+    let rights = match cluster.missing_rights().await {
+        Ok(missing) if missing.is_empty() => Finding::ok("rights", "all that jobrun needs"),
+        Ok(missing) => Finding::failed("rights", format!("the account may not {}", missing.join(", ")), remedy),
+        Err(fault) => Finding::failed("rights", fault, remedy),
+    };
+    let caches = settings
+        .caches
+        .is_none()
+        .then(|| Finding::warning("caches", "they go with each pod", "set `caches` to a claim or a host path"));
+    [Finding::ok("cluster", format!("Kubernetes {} at {}", cluster.version, cluster.name())), rights]
+        .into_iter()
+        .chain(caches)
+        .collect()
+}
+
+#[cfg(not(feature = "kubernetes"))]
+async fn cluster(_: &ClusterConfig, _: &Config) -> Vec<Finding> {
+    vec![Finding::failed("cluster", crate::runner::without_kubernetes(), "install it with its default features")]
+}

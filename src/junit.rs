@@ -1,0 +1,120 @@
+//! Reads JUnit reports. Only test cases count: tools disagree on what the totals above them mean.
+
+use quick_xml::{
+    Reader,
+    events::{BytesStart, Event},
+};
+
+use crate::result::{FailedTest, Tests};
+
+const MOST_FAILURES: usize = 1000;
+
+#[derive(Default)]
+struct Case {
+    name: String,
+    is_skipped: bool,
+    /// The message of its first failure or error.
+    failure: Option<String>,
+    /// What it printed, which is all that ctest has to say.
+    output: String,
+}
+
+fn attribute(element: &BytesStart, name: &str) -> String {
+    let found = element.try_get_attribute(name).ok().flatten();
+    found.map(|found| text(&found.value)).unwrap_or_default()
+}
+
+fn text(raw: &str) -> String {
+    quick_xml::escape::unescape(raw).unwrap_or(raw.into()).into_owned()
+}
+
+impl Case {
+    fn of(element: &BytesStart) -> Self {
+        let (name, class) = (attribute(element, "name"), attribute(element, "classname"));
+        let name = if class.is_empty() || class == name { name } else { format!("{class}.{name}") };
+        let is_skipped = ["notrun", "disabled"].contains(&attribute(element, "status").as_str());
+        Self { name, is_skipped, ..Self::default() }
+    }
+
+    /// `content` is the child's text as it was written.
+    fn take(&mut self, child: &BytesStart, content: &str) {
+        let content =
+            content.trim().strip_prefix("<![CDATA[").map_or_else(|| text(content), |raw| raw.replace("]]>", ""));
+        let message = attribute(child, "message");
+        match child.local_name().as_ref() {
+            "failure" | "error" => _ = self.failure.get_or_insert(if message.is_empty() { content } else { message }),
+            // ctest itself counts this as a failure.
+            "skipped" if message.starts_with("Unable to find") => self.failure = Some(message),
+            "skipped" => self.is_skipped = true,
+            "system-out" => self.output = content,
+            _ => {}
+        }
+    }
+}
+
+impl Tests {
+    /// Adds one report, or nothing of it if it is broken. Texts pass through `mask` before they are cut.
+    pub fn add_report(&mut self, xml: &str, mask: impl Fn(&str) -> String) -> Result<(), String> {
+        for Case { name, is_skipped, failure, output } in cases(xml)? {
+            let Some(message) = failure else {
+                *if is_skipped { &mut self.skipped } else { &mut self.passed } += 1;
+                continue;
+            };
+            self.failed += 1;
+            if self.failures.len() < MOST_FAILURES {
+                let (name, message, output) = (mask(&name), mask(message.trim()), mask(output.trim()));
+                let is_mute = matches!(message.as_str(), "" | "Failed");
+                let message = output.lines().last().filter(|_| is_mute).unwrap_or(&message);
+                self.failures.push(FailedTest {
+                    name: name.chars().take(500).collect(),
+                    message: message.chars().take(1000).collect(),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cases(xml: &str) -> Result<Vec<Case>, String> {
+    let xml = xml.trim_start_matches('\u{feff}');
+    let (mut reader, mut cases, mut open, mut depth) = (Reader::from_str(xml), Vec::new(), None::<Case>, None);
+    reader.config_mut().expand_empty_elements = true;
+    loop {
+        match (reader.read_event().map_err(|error| error.to_string())?, &mut open) {
+            (Event::Start(child), Some(case)) => {
+                let span = reader.read_to_end(child.name()).map_err(|error| error.to_string())?;
+                case.take(&child, xml.get(span.start as usize..span.end as usize).unwrap_or_default());
+            }
+            (Event::End(_), Some(_)) => cases.extend(open.take()),
+            (Event::Start(element), None) => match (element.local_name().as_ref(), depth) {
+                ("testcase", Some(_)) => open = Some(Case::of(&element)),
+                ("testsuites" | "testsuite", _) | (_, Some(_)) => depth = Some(depth.unwrap_or(0) + 1),
+                (other, None) => return Err(format!("it begins with <{other}>, not with a test suite")),
+            },
+            (Event::End(_), None) => depth = depth.map(|depth| depth - 1),
+            (Event::Eof, _) if depth == Some(0) => return Ok(cases),
+            (Event::Eof, _) => return Err(if depth.is_some() { "it is cut short" } else { "it holds no XML" }.into()),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_that_is_cut_or_is_something_else_adds_nothing() {
+        let whole = "\u{feff}<?xml version='1.0'?>\r\n<testsuite><testcase name='a'/><testcase name='b&amp;'><failure>x &lt; y</failure></testcase></testsuite>";
+        let mut tests = Tests::default();
+        for end in whole.char_indices().map(|(at, _)| at) {
+            assert!(tests.add_report(&whole[..end], str::to_owned).is_err(), "{}", &whole[..end]);
+        }
+        assert!(tests.add_report("<html></html>", str::to_owned).unwrap_err().contains("<html>"));
+        tests.add_report(whole, str::to_owned).unwrap();
+        assert_eq!(
+            (tests.passed, tests.failed, &*tests.failures[0].name, &*tests.failures[0].message),
+            (1, 1, "b&", "x < y")
+        );
+    }
+}

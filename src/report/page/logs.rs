@@ -1,0 +1,49 @@
+//! A run's log in sections, as a terminal would have left it.
+
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
+
+use serde::Serialize;
+
+use crate::{log_index::LogIndex, outcome::Status, records::Stored, tail::as_shown, units::show_size};
+
+/// For the whole page, which a browser must be able to search.
+const MOST_BYTES: u64 = 8 << 20;
+
+#[derive(Serialize)]
+pub struct Part {
+    title: String,
+    text: String,
+    /// Whether it is unfolded at first.
+    open: bool,
+}
+
+/// Past `most` bytes, the beginning and the end.
+fn read(log: &File, range: Range<u64>, most: u64) -> io::Result<String> {
+    let text = |range: Range<u64>| {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        log.read_exact_at(&mut bytes, range.start).map(|()| as_shown(&bytes).join("\n"))
+    };
+    let Some(over) = (range.end - range.start).checked_sub(most + 1) else { return text(range) };
+    let (head, tail) = (text(range.start..range.start + most / 4)?, text(range.end - most * 3 / 4..range.end)?);
+    Ok(format!("{head}\n[{} left out of this page; `jobrun logs` has it]\n{tail}", show_size(over + 1)))
+}
+
+pub fn of(stored: &Stored) -> io::Result<Vec<Part>> {
+    let log = File::open(stored.record.log())?;
+    let (length, mut ranges, mut at) = (log.metadata()?.len(), Vec::new(), 0);
+    for phase in LogIndex::beside(&stored.record.log()).phases {
+        let range = phase.within(length);
+        ranges.extend([(None, at..range.start), (Some(phase.name), range.clone())]);
+        at = range.end;
+    }
+    ranges.push((None, at..length));
+    ranges.retain(|(_, range)| !range.is_empty());
+    let large = ranges.iter().filter(|(_, range)| range.end - range.start > MOST_BYTES / 256).count().max(1);
+    let went_wrong =
+        |name: &String| stored.result.phases.iter().any(|phase| phase.name == *name && phase.status != Status::Passed);
+    let part = |(name, range): (Option<String>, Range<u64>)| {
+        let text = read(&log, range, MOST_BYTES / large as u64)?;
+        Ok(Part { open: name.as_ref().is_some_and(went_wrong), title: name.unwrap_or("jobrun".into()), text })
+    };
+    ranges.into_iter().map(part).collect()
+}

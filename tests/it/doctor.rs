@@ -1,0 +1,63 @@
+//! `jobrun doctor`.
+
+use serde_json::json;
+
+use crate::support::*;
+
+/// Each finding as `runner check status`.
+fn findings(ran: &Ran) -> Vec<String> {
+    let all: Vec<serde_json::Value> = serde_json::from_str(&ran.stdout).unwrap();
+    assert!(all.iter().all(|finding| finding["remedy"].is_null() == (finding["status"] == "ok")));
+    all.iter()
+        .map(|finding| ["runner", "check", "status"].map(|key| finding[key].as_str().unwrap_or("-")).join(" "))
+        .collect()
+}
+
+#[test]
+fn a_sound_machine_passes_and_each_defect_comes_with_its_remedy() {
+    let (sandbox, engine) = (Sandbox::new(), Engine::shared());
+    let rack = Rack::new(&sandbox);
+    let mut config = rack.config();
+    config["runners"] = json!({"near": {"docker": engine.address(), "devices": {&rack.kind: "all"}}});
+    GitHub::meddled(sandbox.config(&config.to_string()).env("GITHUB_TOKEN", "a-good-token"), |request| {
+        match request.header("authorization") {
+            Some("Bearer a-good-token") => Some(Reply::json(&json!({"rate": {"limit": 5000, "remaining": 4999}}))),
+            _ => Some(Reply::new(401, r#"{"message": "Bad credentials"}"#)),
+        }
+    });
+    let (privileged, cards) = (
+        format!("near privileged {}", if engine.starts_privileged() { "ok" } else { "warning" }),
+        format!("near {} ok", rack.kind),
+    );
+    assert_eq!(
+        findings(sandbox.jobrun("doctor --json").exits(0)),
+        [
+            "- records ok",
+            "- cache ok",
+            "- git ok",
+            "- github ok",
+            "near engine ok",
+            "near disk ok",
+            &privileged,
+            "near overlay ok",
+            &cards
+        ]
+    );
+
+    let _unseen = Disk::mount(&sandbox, "small", "size=1m");
+    sandbox.write("rack/sick2", "Reset");
+    sandbox.sh("rm rack/card3");
+    config["runners"]["down"] = json!({"docker": "unix:///nowhere"});
+    sandbox
+        .config(&config.to_string())
+        .env("JOBRUN_HOME", sandbox.path("small").display())
+        .env("GITHUB_TOKEN", "an-old-token");
+    let ran = sandbox.jobrun("doctor");
+    ran.exits(125)
+        .says("limits.min_free")
+        .says("renew GITHUB_TOKEN")
+        .says("the engine cannot see jobrun's files")
+        .says("systemctl start docker");
+    ran.says("cards 0,1 can be used").says("card 2 is sick").says("card3 does not exist").never_says("an-old-token");
+    sandbox.config("runners: {h: {host: true, devices: {corex: [0]}}}").jobrun("doctor").says("ixsmi is missing");
+}

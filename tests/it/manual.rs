@@ -1,0 +1,88 @@
+//! The examples in the README and the manual. Their command lines are checked in `src/cli`, the
+//! workflow in `workflow.rs`, and the role by the test cluster, which runs on it.
+
+use std::{fs, path::Path};
+
+use regex::Regex;
+
+use crate::support::*;
+
+const TOP: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Each fenced block in a language, with its page.
+fn blocks(language: &str) -> Vec<(String, String)> {
+    let pages = fs::read_dir(Path::new(TOP).join("docs")).unwrap().map(|page| page.unwrap().path());
+    let fence = Regex::new(&format!("(?ms)^```{language}\n(.*?)^```")).unwrap();
+    let of_page = |page: std::path::PathBuf| {
+        let text = fs::read_to_string(&page).unwrap();
+        fence.captures_iter(&text).map(|found| (page.display().to_string(), found[1].to_owned())).collect::<Vec<_>>()
+    };
+    pages.chain([Path::new(TOP).join("README.md")]).flat_map(of_page).collect()
+}
+
+#[test]
+fn every_job_and_config_passes_check() {
+    let (sandbox, mut checked) = (Sandbox::new(), 0);
+    sandbox.write("common.yml", "description: a base");
+    sandbox.write("images/gpu/Dockerfile", "FROM scratch");
+    for (page, text) in blocks("yaml") {
+        let has = |keys: &str| Regex::new(&format!("(?m)^({keys}):")).unwrap().is_match(&text);
+        let ran = match () {
+            _ if has("jobs|kind") => continue,
+            _ if has("runners|device_kinds|rewrite|limits") => sandbox.config(&text).jobrun("check demo"),
+            _ if has("phases") => sandbox.config("").job(&text).jobrun("check job.yml"),
+            _ => sandbox.config("").job(&format!("{text}phases: [{{run: x}}]")).jobrun("check job.yml"),
+        };
+        assert_eq!(ran.code, Some(0), "{page}:\n{text}{ran}");
+        checked += 1;
+    }
+    assert!(checked >= 7, "{checked}");
+}
+
+#[test]
+fn the_example_of_a_result_has_just_the_fields_of_a_real_one() {
+    let (_, text) = blocks("json").into_iter().find(|(_, text)| text.contains("\"exit_code\"")).unwrap();
+    let (example, real) = (
+        serde_json::from_str::<serde_json::Value>(&text).unwrap(),
+        Sandbox::new().run("phases: [{run: exit 8}]").result,
+    );
+    for place in ["", "/attempts/0", "/phases/0"] {
+        let [example, real] = [&example, &real]
+            .map(|result| result.pointer(place).unwrap().as_object().unwrap().keys().collect::<Vec<_>>());
+        assert_eq!(example, real);
+    }
+}
+
+#[test]
+fn the_readmes_transcript_is_what_jobrun_prints() {
+    let (sandbox, (_, transcript)) = (Sandbox::new(), blocks("console").pop().unwrap());
+    let (command, shown) = transcript.split_once('\n').unwrap();
+    sandbox.env("NO_COLOR", 1).config("rewrite: {'busybox:stable': test/busybox}");
+    let printed =
+        OnTerminal::start(&sandbox, command.strip_prefix("$ jobrun ").unwrap()).finish().passes().stdout.clone();
+    let particular =
+        Regex::new(r"\r\x1b\[K.*?\x1b\[\?7h\r|\b[0-9a-f]{12}\b|[\d.]+s\b|█|\S*/\S*|\S*busybox\S*|Docker \S+").unwrap();
+    let words = |text: &str| particular.replace_all(text, "").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(words(&printed), words(shown));
+}
+
+#[test]
+fn every_link_leads_to_a_page_and_a_heading() {
+    let link = Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap();
+    for page in fs::read_dir(Path::new(TOP).join("docs"))
+        .unwrap()
+        .map(|page| page.unwrap().path())
+        .chain([Path::new(TOP).join("README.md")])
+    {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let text = fs::read_to_string(&target).unwrap_or_else(|_| panic!("{}: {}", page.display(), &found[0]));
+            let anchor = |line: &str| {
+                line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace(['\'', '`', ',', ':'], "")
+            };
+            let is_there =
+                |name: regex::Match| text.lines().any(|line| line.starts_with('#') && anchor(line) == name.as_str());
+            assert!(found.get(2).is_none_or(is_there), "{}: {}", page.display(), &found[0]);
+        }
+    }
+}
