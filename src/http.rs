@@ -56,6 +56,12 @@ pub fn is_url(location: &str) -> bool {
     scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
 }
 
+/// The part of a URL from its scheme to the end of its login.
+pub fn login_prefix(location: &str) -> Option<&str> {
+    let (scheme, rest) = location.split_once("://")?;
+    Some(&location[..scheme.len() + "://@".len() + rest.split(['/', '?']).next()?.rfind('@')?])
+}
+
 /// A location for logs: no login and no query, where credentials live.
 pub fn shown(location: &str) -> String {
     let Some((scheme, rest)) = location.split_once("://") else { return location.to_owned() };

@@ -50,6 +50,17 @@ pub struct Invalid {
     help: Option<String>,
 }
 
+/// The one of `known` that `wrong` may be a slip for.
+pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |name: &'a str| (strsim::osa_distance(&wrong.to_lowercase(), &name.to_lowercase()), name);
+    known
+        .into_iter()
+        .map(distance)
+        .min()
+        .filter(|(distance, _)| *distance <= (wrong.len() / 3).max(1))
+        .map(|(_, name)| name)
+}
+
 impl Invalid {
     pub fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), span: None, help: None }
@@ -69,14 +80,10 @@ impl Invalid {
     /// Advises the nearest of `known`, or lists them when none is near.
     pub fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<&str> = known.into_iter().collect();
-        let wrong = wrong.to_lowercase();
-        let nearest = known.iter().map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name)).min();
-        match nearest {
-            Some((distance, name)) if distance <= (wrong.len() / 3).max(1) => {
-                self.help(format!("did you mean `{name}`?"))
-            }
-            Some(_) => self.help(format!("expected one of: {}", known.join(", "))),
-            None => self,
+        match nearest(wrong, known.iter().copied()) {
+            Some(name) => self.help(format!("did you mean `{name}`?")),
+            None if known.is_empty() => self,
+            None => self.help(format!("expected one of: {}", known.join(", "))),
         }
     }
 

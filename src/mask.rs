@@ -5,7 +5,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use base64::{Engine, engine::general_purpose as b64};
 
 const MASK: &[u8] = b"***";
@@ -21,6 +21,8 @@ pub struct Secrets(Option<Arc<Patterns>>);
 struct Patterns {
     sorted: Vec<Vec<u8>>,
     matcher: AhoCorasick,
+    /// Only says whether there is any match, which it can do with SIMD.
+    sieve: AhoCorasick,
     longest: usize,
 }
 
@@ -30,8 +32,13 @@ impl Secrets {
         sorted.sort();
         sorted.dedup();
         Self(sorted.iter().map(Vec::len).max().map(|longest| {
-            let matcher = AhoCorasick::new(&sorted).expect("an environment is far too small to overflow the automaton");
-            Arc::new(Patterns { sorted, matcher, longest })
+            let [matcher, sieve] = [MatchKind::Standard, MatchKind::LeftmostFirst].map(|kind| {
+                AhoCorasick::builder()
+                    .match_kind(kind)
+                    .build(&sorted)
+                    .expect("an environment is far too small to overflow the automaton")
+            });
+            Arc::new(Patterns { sorted, matcher, sieve, longest })
         }))
     }
 
@@ -66,6 +73,7 @@ fn is_break(byte: u8) -> bool {
 
 fn extend_without_breaks(flat: &mut Vec<u8>, raw: &[u8]) {
     let mut from = 0;
+    flat.reserve(raw.len());
     for at in memchr::memchr2_iter(b'\n', b'\r', raw) {
         flat.extend_from_slice(&raw[from..at]);
         from = at + 1;
@@ -122,7 +130,10 @@ fn url_spellings(secret: &str) -> Vec<String> {
 impl Patterns {
     /// The matches in order, with overlapping ones joined so that no tail of a longer secret shows.
     fn ranges(&self, flat: &[u8], covered: Range<usize>) -> Vec<Range<usize>> {
-        let mut found: Vec<_> = self.matcher.find_overlapping_iter(flat).map(|found| found.range()).collect();
+        let mut found = Vec::new();
+        if self.sieve.is_match(flat) {
+            found.extend(self.matcher.find_overlapping_iter(flat).map(|found| found.range()));
+        }
         found.extend((!covered.is_empty()).then_some(covered));
         found.sort_by_key(|range| range.start);
         found.dedup_by(|next, last| {

@@ -69,19 +69,24 @@ impl Home {
         if !now && age(stamp.clone()).is_some_and(|age| age < PRUNE_EVERY) {
             return;
         }
-        fs::write(stamp, "").ok();
+
         let ended = self.recorded().into_iter().filter(|run| !self.work(run).exists());
         let mut ended: Vec<(Duration, String)> = ended
             .filter_map(|run| Some((age(self.record(&run).join("log")).or(age(self.record(&run)))?, run)))
             .collect();
         ended.sort();
         let mut bytes = 0;
-        ended.retain(|(age, run)| {
-            let files = walkdir::WalkDir::new(self.record(run)).into_iter().flatten();
-            bytes += files.flat_map(|file| file.metadata()).map(|found| found.len()).sum::<u64>();
-            *age > ALWAYS_KEPT && (*age > limits.record_age || bytes > limits.records)
-        });
-        ended.iter().for_each(|(_, run)| _ = Trash::of(self).discard(&self.record(run)));
+        for (age, run) in ended {
+            let files = walkdir::WalkDir::new(self.record(&run)).into_iter().flatten();
+            let own: u64 = files.flat_map(|file| file.metadata()).map(|found| found.len()).sum();
+            if age > ALWAYS_KEPT && (age > limits.record_age || bytes + own > limits.records) {
+                Trash::of(self).discard(&self.record(&run)).ok();
+            } else {
+                bytes += own;
+            }
+        }
+        // Last, so that the watchdog takes over if the run's exit cuts this short.
+        fs::write(stamp, "").ok();
     }
 }
 

@@ -26,8 +26,11 @@ if [[ -n ${PYTHON_ABI:-} ]]; then
   export PYTHON_EXECUTABLE
 fi
 # ROCm's images have one Python, which is the right one.
-[[ $WITH_ROCM == ON && -z ${PYTHON_ABI:-} ]] || python=$(command -v "python$PY_VERSION") || true
-: "${python:=$(command -v python || command -v python3)}"
+if [[ $WITH_ROCM == ON && -z ${PYTHON_ABI:-} ]]; then
+  python=$(command -v python || command -v python3)
+else
+  python=$(command -v "python$PY_VERSION") || { echo "python$PY_VERSION is not on PATH; see PY_VERSION" && exit 1; }
+fi
 # Paddle's build calls plain `python`.
 mkdir -p build/.bin
 printf '#!/bin/sh\nexec "%s" "$@"\n' "$python" >build/.bin/python

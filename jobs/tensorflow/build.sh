@@ -7,9 +7,13 @@ type=$TF_BUILD_CONTAINER_TYPE
 flags=(--test_output=errors)
 
 if [[ $IN_CONTAINER == true ]]; then
-  # bazel keeps its work below the home. Builds that differ in their image must not share that.
-  export HOME=$JOBRUN_CACHE_BAZEL/$type-$TF_BUILD_PYTHON_VERSION USER=${USER:-$(id -un)}
-  mkdir -p "$HOME"
+  # bazel keeps its work below the home. Builds that differ in their image, or run at once, must not share that.
+  for slot in {1..64}; do
+    export HOME=$JOBRUN_CACHE_BAZEL/$type-$TF_BUILD_PYTHON_VERSION-$slot USER=${USER:-$(id -un)}
+    mkdir -p "$HOME"
+    exec 9>"$HOME.lock"
+    if ! command -v flock >/dev/null || flock -n 9; then break; fi
+  done
   [[ $TF_BUILD_PYTHON_VERSION == python2 ]] || export CI_BUILD_PYTHON=$TF_BUILD_PYTHON_VERSION
 else
   flags+=(--genrule_strategy=standalone)
@@ -41,13 +45,14 @@ add_filter() {
   for tag in "${unwanted[@]}"; do [[ $filter == *$tag* ]] || filter+=,-$tag; done
   extra+=("$filter")
 }
+words=$(xargs printf '%s\n' <<<"${DEFAULT_BAZEL_CONFIGS:-} ${TF_BUILD_APPEND_ARGUMENTS:-}")
 while IFS= read -r word; do
   case $word in
     '') ;;
     --test_tag_filters=*) add_filter "$word" && has_filter=yes ;;
     *) extra+=("$word") ;;
   esac
-done <<<"$(xargs printf '%s\n' <<<"${DEFAULT_BAZEL_CONFIGS:-} ${TF_BUILD_APPEND_ARGUMENTS:-}")"
+done <<<"$words"
 [[ $has_filter ]] || for kind in test build; do add_filter "--${kind}_tag_filters=-no_oss,-oss_serial"; done
 extra+=(--distinct_host_configuration=false)
 

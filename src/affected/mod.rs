@@ -10,7 +10,7 @@ pub use rules::Rules;
 use rules::{Rule, Suite};
 use serde::Serialize;
 
-use crate::{expr::Scope, invalid::Invalid};
+use crate::{expr::Scope, github::Changed, invalid::Invalid};
 
 #[derive(Debug, Serialize)]
 pub struct Group {
@@ -60,17 +60,16 @@ fn in_force<'a, T>(rules: &'a [Rule<T>], scope: &Scope) -> Result<Vec<&'a Rule<T
 }
 
 impl Rules {
-    /// With no list of `changed` files, anything may have changed, and everything is selected.
-    pub fn select(&self, graph: &Graph, changed: Option<&[String]>, scope: &Scope) -> Result<Selection, Invalid> {
+    /// If the list is not complete, anything may have changed, and everything is selected.
+    pub fn select(&self, graph: &Graph, changed: &Changed, scope: &Scope) -> Result<Selection, Invalid> {
         let (units, suites, required) =
             (in_force(&self.units, scope)?, in_force(&self.suites, scope)?, in_force(&self.require, scope)?);
         let (mut selection, mut seeds) = (Selection::default(), Seeds::new());
-        let Some(changed) = changed else {
+        if !changed.complete {
             selection.warnings.push("not all changed files are known, so every unit is tested in every suite".into());
-            selection.groups = groups(everything(graph, &suites)?, graph);
-            return Ok(selection);
-        };
-        for file in changed.iter().collect::<indexmap::IndexSet<_>>() {
+            seeds = everything(graph, &suites)?;
+        }
+        for file in changed.paths.iter().collect::<indexmap::IndexSet<_>>() {
             let mut verdict = Verdict { file: file.clone(), ..Verdict::default() };
             verdict.ignored_by =
                 self.ignore.iter().find(|rule| rule.find(file).is_some()).map(|rule| rule.place.clone());

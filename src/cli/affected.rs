@@ -48,7 +48,7 @@ pub async fn execute(arguments: &Arguments, config: Config) -> Result<u8, Invali
         Graph::parse(&file.read_up_to(Graph::MOST_BYTES)?, *format)
             .map_err(|why| Invalid::new(format!("the graph {file} cannot be used: {why}")))
     });
-    let selection = rules.select(&graph.transpose()?.unwrap_or_default(), plan.changed.as_deref(), plan.scope())?;
+    let selection = rules.select(&graph.transpose()?.unwrap_or_default(), &plan.changed, plan.scope())?;
     selection.warnings.iter().for_each(|warning| events.warn(warning));
     if let Err(why) = selection.check_companions(|path| root.join(path).exists()) {
         grumble(why);
@@ -72,7 +72,8 @@ pub async fn execute(arguments: &Arguments, config: Config) -> Result<u8, Invali
 }
 
 fn explanation(verdict: &Verdict) -> String {
-    let (file, units) = (&verdict.file, verdict.units.join(", "));
+    // No line begins with a name from outside, which a CI agent could take for a command.
+    let (file, units) = (format!("file {}", verdict.file), verdict.units.join(", "));
     match (
         &verdict.ignored_by,
         &verdict.unit_rule,
@@ -91,7 +92,7 @@ fn explanation(verdict: &Verdict) -> String {
 fn lines(selection: &Selection, explain: bool) -> Vec<String> {
     let mut lines: Vec<String> = selection.verdicts.iter().filter(|_| explain).map(explanation).collect();
     for group in &selection.groups {
-        lines.push(format!("{} ({})", group.suite, group.variant));
+        lines.push(format!("suite {} ({})", group.suite, group.variant));
         match explain {
             true => lines.extend(group.reasons.iter().map(|(unit, why)| format!("  test {unit}: {why}"))),
             false => lines.push(format!("  test: {}", group.test.join(" "))),

@@ -24,7 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::Config,
-    invalid::Invalid,
+    invalid::{Invalid, nearest},
     mask::Secrets,
     outcome::EXIT_USAGE,
     plan::secrets_of,
@@ -200,6 +200,15 @@ fn with_command(mut words: Vec<OsString>) -> Vec<OsString> {
         words.insert(1, "run".into());
     }
     words
+}
+
+/// For a word that names no job, and may be a slip for a command.
+fn or_command(error: Invalid, word: &str) -> Invalid {
+    let cli = Cli::command();
+    match nearest(word, cli.get_subcommands().filter(|command| !command.is_hide_set()).map(clap::Command::get_name)) {
+        Some(command) => error.help(format!("did you mean `jobrun {command}`?")),
+        None => error,
+    }
 }
 
 /// Prints a command's answer. A reader that has gone away, such as `head`, is no error.

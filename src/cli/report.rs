@@ -18,7 +18,11 @@ pub struct Arguments {
 pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
     let stored = Home::locate()?.find_stored(&arguments.run)?;
     let path = arguments.output.clone().unwrap_or(stored.record.folder.join("report.html"));
-    let written = page(&stored).and_then(|page| files::write_atomically(&std::path::absolute(&path)?, page.as_bytes()));
+    let written = page(&stored).and_then(|page| {
+        let path = std::path::absolute(&path)?;
+        std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        files::write_atomically(&path, page.as_bytes())
+    });
     written.map_err(|error| Invalid::new(format!("cannot make {}: {error}", path.display())))?;
     say(path.display());
     Ok(0)

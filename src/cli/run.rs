@@ -3,6 +3,7 @@
 use std::{
     io::IsTerminal,
     num::NonZeroUsize,
+    os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -117,9 +118,10 @@ fn combinations(matrix: &[(String, String)]) -> Result<Vec<Vec<(String, String)>
     Ok(all)
 }
 
-fn load(setting: &Setting, secrets: &mut Secrets) -> Result<Arc<Job>, Invalid> {
-    let job = Job::load(&job::find(&setting.inputs.job)?)?;
-    *secrets = secrets_of(Some(&job));
+fn load(setting: &Setting, request: &Request, secrets: &mut Secrets) -> Result<Arc<Job>, Invalid> {
+    let job =
+        Job::load(&job::find(&setting.inputs.job).map_err(|error| super::or_command(error, &setting.inputs.job))?)?;
+    *secrets = secrets_of(Some((&job, request)));
     debug::start(secrets.clone());
     Ok(job.into())
 }
@@ -133,7 +135,7 @@ fn need_terminal(what: &str) -> Result<(), Invalid> {
 pub async fn shell(setting: &Setting, config: Option<PathBuf>, secrets: &mut Secrets) -> Result<u8, Invalid> {
     need_terminal("`jobrun shell`")?;
     let request = Request { shell: ShellWish::Only, no_skip: true, ..setting.request(config.as_deref())? };
-    let plan = Plan::new(load(setting, secrets)?, Config::load(config)?, request, new_run_id())?;
+    let plan = Plan::new(load(setting, &request, secrets)?, Config::load(config)?, request, new_run_id())?;
     Ok(run::run(plan, Home::locate()?, &Destinations::default()).await.exit_code)
 }
 
@@ -141,8 +143,8 @@ pub async fn execute(arguments: Arguments, config: Option<PathBuf>, secrets: &mu
     if arguments.shell_on_failure {
         need_terminal("--shell-on-failure")?;
     }
-    let (job, request) = (load(&arguments.setting, secrets)?, arguments.request(config.as_deref())?);
-    let config = Config::load(config)?;
+    let request = arguments.request(config.as_deref())?;
+    let (config, job) = (Config::load(config)?, load(&arguments.setting, &request, secrets)?);
     let plan = |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, new_run_id());
     let mut plans = combinations(&arguments.matrix)?.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
     if arguments.dry_run {
@@ -153,8 +155,10 @@ pub async fn execute(arguments: Arguments, config: Option<PathBuf>, secrets: &mu
         true => run::run(plans.remove(0), home, &destinations).await,
         false => run::matrix::run_all(plans, arguments.parallel.get(), &home, &destinations).await,
     };
-    // On a terminal the summary has just said this. In a pipe, stderr may be all that anyone reads.
-    if result.status == Status::Fault && (result.attempts.is_empty() || !std::io::stdout().is_terminal()) {
+    // The summary has just said this, but stderr may be all that anyone reads.
+    let place = |stream: BorrowedFd| nix::sys::stat::fstat(stream).ok().map(|found| (found.st_dev, found.st_ino));
+    let is_said = !result.attempts.is_empty() && place(std::io::stdout().as_fd()) == place(std::io::stderr().as_fd());
+    if result.status == Status::Fault && !is_said {
         grumble(headline(&result));
     }
     Ok(result.exit_code)

@@ -1,5 +1,7 @@
 //! `jobrun runs`.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::say;
@@ -25,7 +27,11 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
     let mut all = Home::locate()?.all_stored();
-    all.retain(|stored| arguments.job.as_ref().is_none_or(|job| *job == stored.result.job));
+    all.retain(|stored| {
+        arguments.job.as_ref().is_none_or(|job| {
+            *job == stored.result.job || Path::new(job).file_stem().is_some_and(|stem| *stem == *stored.result.job)
+        })
+    });
     all.truncate(arguments.limit);
     match (arguments.json, all.is_empty()) {
         (true, _) => say(format!("{:#}", all.iter().map(data).collect::<Value>())),

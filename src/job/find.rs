@@ -33,6 +33,9 @@ pub fn find(job: &str) -> Result<Origin, Invalid> {
     let jobs = visible()?;
     jobs.get(job).cloned().ok_or_else(|| {
         let error = Invalid::new(format!("there is no job named `{job}` (a path must end in .yml or .yaml)"));
-        error.suggest(job, jobs.keys().map(String::as_str))
+        match ["yml", "yaml"].map(|ending| format!("{job}.{ending}")).iter().find(|file| Path::new(file).is_file()) {
+            Some(file) => error.help(format!("did you mean `{file}`?")),
+            None => error.suggest(job, jobs.keys().map(String::as_str)),
+        }
     })
 }

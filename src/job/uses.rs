@@ -175,6 +175,9 @@ impl Job {
                 let error = span.error(format!("unknown name `{}`", parts[..=depth].join(".")));
                 return Err(match known.iter().find(|known| known.starts_with(&format!("{part}-"))) {
                     Some(hyphenated) => error.help(format!("`-` subtracts; write `{}['{hyphenated}']`", parts[0])),
+                    None if *part == "secrets" && depth == 0 => {
+                        error.help("list it under `secrets`, and phases get it as a variable")
+                    }
                     None => error.suggest(part, known),
                 });
             }

@@ -4,7 +4,7 @@ use super::{Given, Refusal, RunOptions, mounts, values};
 use crate::{
     environment::assignment,
     expr::LATE,
-    invalid::Invalid,
+    invalid::{Invalid, nearest},
     units::{parse_bool, parse_size},
 };
 
@@ -164,14 +164,15 @@ pub enum Support {
     Full,
     /// jobrun sees to it itself.
     Needless,
-    None,
+    /// With a flag that it may be a slip for.
+    None(Option<&'static str>),
 }
 
 pub fn support(flag: &str) -> Support {
     match find(flag) {
         Ok((_, Switch(_) | Value(_))) => Support::Full,
         Ok(_) => Support::Needless,
-        Err(_) => Support::None,
+        Err(_) => Support::None(nearest(flag, FLAGS.iter().map(|(spellings, _)| spellings[0]))),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The command that runs the same thing again, from any shell on this machine.
 
-use super::Plan;
+use super::{Plan, ShellWish};
 use crate::{expr::Template, http, job::SourceKind, origin::Origin, shell::quote_if_needed};
 
 impl Plan {
@@ -8,7 +8,9 @@ impl Plan {
     pub fn command(&self, runner: Option<&str>) -> String {
         let (job, request) = (&self.job, &self.request);
         let name = if let Origin::Disk(path) = &job.origin { path.display().to_string() } else { job.name.clone() };
-        let mut words = vec!["jobrun".to_owned(), name];
+        let is_shell = request.shell == ShellWish::Only;
+        let mut words =
+            Vec::from_iter(["jobrun".to_owned()].into_iter().chain(is_shell.then(|| "shell".into())).chain([name]));
         let mut flag =
             |flag: &str, value: Option<String>| words.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
         flag("--repo", self.repo.as_ref().filter(|repo| job.repo.as_ref() != Some(repo)).map(ToString::to_string));
@@ -24,7 +26,7 @@ impl Plan {
         flag("--image", request.image.clone());
         request.as_given.iter().for_each(|(name, value)| flag(name, Some(value.clone())));
         flag("--runner", runner.filter(|name| *name != "docker" || self.runners.len() > 1).map(str::to_owned));
-        words.extend(request.no_skip.then(|| "--no-skip".into()));
+        words.extend((request.no_skip && !is_shell).then(|| "--no-skip".into()));
         let quote = |word: &str| quote_if_needed(&self.secrets.mask(word));
         let command = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
         match std::env::current_dir().ok().filter(|_| self.reads_current_folder()) {

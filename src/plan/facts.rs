@@ -72,8 +72,8 @@ impl Plan {
                 let reason = "GitHub lists only 3,000 of this pull request's files; give them all with --changed";
                 return Err(FaultKind::Github.because(reason));
             }
-            self.changed = changed.complete.then(|| changed.paths.clone());
-            self.scope.set("changed", self.changed.as_ref().map_or(Value::UNDEFINED, to_value));
+            self.changed = changed.clone();
+            self.scope.set("changed", if changed.complete { to_value(&changed.paths) } else { Value::UNDEFINED });
         }
         Ok(())
     }

@@ -29,6 +29,7 @@ use crate::{
     config::{Config, NamedRunner},
     environment::{self, TOKEN_VARIABLES, variable},
     expr::{PR_FIELDS, Scope, Value, to_value},
+    github::Changed,
     invalid::Invalid,
     job::{Job, Param, ParamValue, SkipRule},
     mask::Secrets,
@@ -84,8 +85,8 @@ pub struct Plan {
     pub timeout: Duration,
     /// When it was made, which for a matrix is before any of its runs began.
     pub made: jiff::Timestamp,
-    /// All changed paths, if they are known.
-    pub changed: Option<Vec<String>>,
+    pub made_at: tokio::time::Instant,
+    pub changed: Changed,
     params: IndexMap<Identifier, ParamValue>,
     /// The fields of `pr` that are known so far.
     pr: IndexMap<&'static str, Value>,
@@ -93,9 +94,12 @@ pub struct Plan {
 }
 
 /// The values to mask: the job's secrets, and the token even though the job does not get it.
-pub fn secrets_of(job: Option<&Job>) -> Secrets {
-    let names = job.into_iter().flat_map(Job::all_secrets).map(|name| &**name).chain(TOKEN_VARIABLES);
-    Secrets::new(names.filter_map(variable).collect::<Vec<_>>().iter().map(String::as_str))
+pub fn secrets_of(job: Option<(&Job, &Request)>) -> Secrets {
+    let names: Vec<&str> =
+        job.iter().flat_map(|(job, _)| job.all_secrets()).map(|name| &**name).chain(TOKEN_VARIABLES).collect();
+    let by_flag = job.iter().flat_map(|(_, request)| &request.env).filter(|(name, _)| names.contains(&&**name));
+    let values = names.iter().filter_map(|name| variable(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
+    Secrets::new(values.collect::<Vec<_>>().iter().map(String::as_str))
 }
 
 impl Plan {
@@ -198,7 +202,10 @@ impl Plan {
 
     fn check_a_runner_fits(&self) -> Result<(), Invalid> {
         let misfits: Option<Vec<String>> = self.runners.iter().map(|runner| self.misfit(runner)).collect();
-        misfits.map_or(Ok(()), |misfits| Err(Invalid::new(misfits.join("; "))))
+        misfits.map_or(Ok(()), |misfits| {
+            Err(Invalid::new(misfits.join("; "))
+                .help("flags that only Docker knows can go in the `options` of the Docker runners"))
+        })
     }
 
     /// Why a runner cannot serve the job, where that is plain without asking it.
@@ -236,11 +243,15 @@ impl Plan {
         }
         let mut plan = Self {
             made: jiff::Timestamp::now(),
-            changed: request.changed.clone(),
+            made_at: tokio::time::Instant::now(),
+            changed: Changed {
+                paths: request.changed.clone().unwrap_or_default(),
+                complete: request.changed.is_some(),
+            },
             params,
             repo: request.repo.clone().or(job.repo.clone()),
             runners: config.runners(&request.runners)?,
-            secrets: secrets_of(Some(&job)),
+            secrets: secrets_of(Some((&job, &request))),
             timeout: DEFAULT_TIMEOUT,
             pr: IndexMap::new(),
             scope: Scope::default(),

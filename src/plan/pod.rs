@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Plan, Site};
+use super::{Plan, ShellWish, Site};
 use crate::{
     config::{CacheStore, ClusterConfig},
     devices::Count,
@@ -50,6 +50,7 @@ impl Storage {
     fn add_own(&mut self, site: &Site, store: Option<&CacheStore>) {
         self.add(&site.container.workdir, json!({"emptyDir": {}}), false);
         self.add_memory(CONTROL, 0);
+        self.add("/jobrun-home", json!({"emptyDir": {}}), false);
         // A pod that names one claim twice does not start.
         if let Some(CacheStore::Claim(claim)) = store.filter(|_| !site.caches.is_empty()) {
             self.volumes.push(json!({"name": "caches", "persistentVolumeClaim": {"claimName": claim}}));
@@ -172,6 +173,7 @@ fn cache_opener(site: &Site, uid: u32, job: &Value) -> Value {
         "imagePullPolicy": job["imagePullPolicy"],
         "command": ["/bin/sh", "-c", literal(&program.text())],
         "securityContext": {"runAsUser": 0},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": job["volumeMounts"].as_array().into_iter().flatten().filter(is_cache).collect::<Vec<_>>(),
     })
 }
@@ -243,6 +245,7 @@ impl Plan {
         });
         let cards = self.check_fit(site).and(cards.transpose())?;
         let waiting = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default() + cluster.start_timeout;
+        let running = self.timeout * if self.request.shell == ShellWish::None { 1 } else { 2 };
         let labels = json!({RUN_LABEL: self.run_id, GROUP_LABEL: site.group.as_ref().map(|group| &group.key)});
         let mut manifest = json!({
             "apiVersion": "batch/v1",
@@ -258,7 +261,7 @@ impl Plan {
                 "suspend": true,
                 "backoffLimit": 0,
                 "ttlSecondsAfterFinished": 0,
-                "activeDeadlineSeconds": (waiting + self.timeout + DEADLINE_MARGIN).as_secs(),
+                "activeDeadlineSeconds": (waiting + running + DEADLINE_MARGIN).as_secs(),
                 "template": {"metadata": {"labels": {RUN_LABEL: self.run_id}}, "spec": pod_spec(site, cluster, cards.clone())},
             },
         });

@@ -32,21 +32,21 @@ impl Plan {
         let runner = self.runners.iter().find(|runner| self.objection(runner).is_none()).unwrap_or(&self.runners[0]);
         let site = self.site(runner, None)?;
         let container = &site.container;
+        let devices = site.devices.as_ref().map(|devices| {
+            let (count, wait) = (devices.count.to_string(), show_duration(devices.wait));
+            json!({"kind": devices.kind.name, "count": count, "wait": wait, "listed": devices.listed})
+        });
+        let shown = json!({
+            "image": container.image, "build": container.build, "pull": container.pull,
+            "workdir": container.workdir, "user": container.user,
+        });
         let details = [
             ("timeout", show_duration(self.timeout).into()),
             ("concurrency", json!(site.group.as_ref().map(|group| &group.name))),
             ("runners", self.runners.iter().map(|runner| runner.name.clone()).collect()),
             ("sources", site.sources.iter().map(|source| self.show_source(source)).collect()),
-            (
-                "container",
-                json!({"image": container.image, "build": container.build, "pull": container.pull, "workdir": container.workdir, "user": container.user}),
-            ),
-            (
-                "devices",
-                json!(site.devices.as_ref().map(|devices| {
-                    json!({"kind": devices.kind.name, "count": devices.count.to_string(), "wait": show_duration(devices.wait), "listed": devices.listed})
-                })),
-            ),
+            ("container", shown),
+            ("devices", json!(devices)),
             ("caches", site.caches.iter().map(|cache| (cache.name.to_string(), cache.path.clone())).collect()),
             ("env", json!(self.variables(&self.job.env, &self.scope)?)),
             ("secrets", json!(self.job.secrets)),
@@ -54,7 +54,7 @@ impl Plan {
             ("phases", self.job.phases.iter().map(|phase| self.show_phase(phase)).collect::<Result<_, _>>()?),
             ("artifacts", json!(self.scope.texts(&self.job.artifacts)?)),
             ("junit", json!(self.scope.texts(&self.job.junit)?)),
-("docker_run", self.docker_run(&site).into()),
+            ("docker_run", self.docker_run(&site).into()),
         ];
         plan.extend(details.map(|(key, value)| (key.to_owned(), value)));
         if let Some(Ok(pod)) = &site.pod {

@@ -42,6 +42,17 @@ pub struct GitFetch {
     pub merge_pr: Option<u64>,
 }
 
+impl Fetch {
+    /// Of a download: how many folders to strip if it is unpacked, and its checksum.
+    pub fn strip_and_sum(&self) -> (Option<u32>, Option<&Sha256>) {
+        match self {
+            Self::Archive { strip, sha256 } => (Some(*strip), sha256.as_ref()),
+            Self::File { sha256 } => (None, sha256.as_ref()),
+            Self::Git(_) | Self::Path => (None, None),
+        }
+    }
+}
+
 impl Plan {
     /// Nothing if the source's `if` is false.
     pub(super) fn source(&self, name: &Label, source: &Source, scope: &Scope) -> Result<Option<SourcePlan>, Invalid> {
@@ -56,6 +67,13 @@ impl Plan {
             None if is_wanted.is_none() => (source.kind, scope.texts(&source.locations).unwrap_or_default()),
             None => (source.kind, scope.texts(&source.locations)?),
         };
+        if let Some(written) = source
+            .locations
+            .first()
+            .filter(|_| replacement.is_none() && locations.iter().any(|place| place.starts_with('~')))
+        {
+            return Err(written.span.error("no shell expands `~` here").help("write ${{ host_env.HOME }}"));
+        }
         // The checksum is that of the file which was replaced.
         let sha256 = if replacement.is_some() { None } else { scope.get(&source.sha256)? };
         let fetch = match kind {

@@ -73,7 +73,10 @@ pub fn conclude(result: &RunResult, written: &str) -> io::Result<()> {
     // GitHub ignores letter case in these names, and a phase must not overrule the verdict.
     outputs.retain(|name, _| own.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name)));
     outputs.extend(own);
-    write_outputs(&outputs)?;
+    // One run of a matrix must not speak for the whole, which may yet be killed.
+    if result.matrix.is_none() {
+        write_outputs(&outputs)?;
+    }
     let Some(mut file) = step_file("GITHUB_STEP_SUMMARY")? else { return Ok(()) };
     let (text, room) = (markdown(result, written), MOST_SUMMARY.saturating_sub(file.metadata()?.len()));
     file.write_all(&text.as_bytes()[..text.floor_char_boundary(room as usize)])

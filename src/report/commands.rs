@@ -98,7 +98,10 @@ impl Commands {
         match name.as_deref().filter(is_trusted) {
             Some("group") => self.fold = Fold::Theirs,
             Some("endgroup") => self.fold = Fold::None,
-            None if name.is_some() => output.extend(b"| "),
+            // GitHub skips any number of blanks, and a command may follow these.
+            None if name.is_some() || line.len() > LONGEST_HELD && text.len() < 2 + '\u{fffd}'.len_utf8() => {
+                output.extend(b"| ")
+            }
             _ => {}
         }
         self.copy(&line, output);
@@ -141,6 +144,13 @@ mod tests {
             shown("a\n::group::x\nb\n::endgroup::\nc\n::group::open\n"),
             "::group::test\na\n::endgroup::\n::group::x\nb\n::endgroup::\n::group::test (continued)\nc\n::endgroup::\n::group::open\n::endgroup::\n"
         );
+    }
+
+    #[test]
+    fn no_number_of_blanks_hides_a_command() {
+        let (mut commands, mut output) = (Commands::default(), Vec::new());
+        [&[b' '; 9000][..], b"::stop-commands::x\n"].iter().for_each(|piece| commands.pass(piece, &mut output));
+        assert!(output.starts_with(b"| "));
     }
 
     #[test]

@@ -15,7 +15,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
-use crate::{event::Event, units::show_size};
+use crate::{agent::Agent, event::Event, units::show_size};
 
 const MOST_IN_MEMORY: usize = 8 << 20;
 const PIECE: usize = 256 << 10;
@@ -71,7 +71,9 @@ impl Console {
     /// Writes to `sink`, or else stdout. A backlog goes into `folder`, up to `most` bytes.
     pub fn open(sink: Option<Arc<File>>, folder: PathBuf, most: u64) -> Self {
         let backlog = Mutex::new(Backlog { folder, most_in_file: most, ..Backlog::default() });
-        let live = (sink.is_none() && super::is_terminal() && io::stderr().is_terminal()).then(Mutex::default);
+        // Some agents give a job a terminal, and keep all that is drawn on it.
+        let is_watched = super::is_terminal() && io::stderr().is_terminal() && Agent::detect().is_none();
+        let live = (sink.is_none() && is_watched).then(Mutex::default);
         let (changed, drained, screen) = Default::default();
         let shared = Arc::new(Shared { backlog, changed, drained, live, screen });
         let console = Self(shared.clone());

@@ -7,8 +7,11 @@ impl Attempt<'_> {
     /// A phase that uses the name must have it. If only the job's `env` does, it waits for the graph.
     pub async fn learn_affected(&self, phase: &Phase) -> Result<(), Outcome> {
         let (plan, is_needed) = (&self.run.plan, phase.uses("affected"));
-        let is_due =
-            (is_needed || plan.job.shared_values_use("affected")) && self.state.lock().unwrap().affected.is_none();
+        // A graph that came with the sources may have been written anew before a phase asks.
+        let is_due = match self.state.lock().unwrap().affected {
+            None => is_needed || plan.job.shared_values_use("affected"),
+            Some((_, was_needed)) => is_needed && !was_needed,
+        };
         let Some(rules) = plan.job.affected.as_ref().filter(|_| is_due) else { return Ok(()) };
         let graph = match &rules.graph {
             None => Graph::default(),
@@ -25,7 +28,7 @@ impl Attempt<'_> {
                 }
             }
         };
-        let selection = rules.select(&graph, plan.changed.as_deref(), &self.site.scope)?;
+        let selection = rules.select(&graph, &plan.changed, &self.site.scope)?;
         selection.warnings.iter().for_each(|warning| self.run.events.warn(warning));
         let existing = self.existing(selection.paths_to_look_for().collect()).await?;
         selection.check_companions(|path| existing.contains(path)).map_err(Outcome::failed)?;
@@ -40,7 +43,7 @@ impl Attempt<'_> {
         if selection.groups.is_empty() {
             self.run.events.note("affected: nothing");
         }
-        self.state.lock().unwrap().affected = Some(to_value(&selection.groups));
+        self.state.lock().unwrap().affected = Some((to_value(&selection.groups), is_needed));
         Ok(())
     }
 }

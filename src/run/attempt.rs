@@ -17,12 +17,12 @@ use crate::{
     config::NamedRunner,
     devices::Card,
     expr::{Scope, Value},
-    names::Label,
     outcome::Outcome,
     plan::{Progress, ShellWish, Site},
     result::PhaseResult,
     runner::{Context, Lease, Runner},
     shell::Mark,
+    source::Layer,
 };
 
 /// The container outlasts jobrun's own deadline by this much, so that jobrun can act first.
@@ -33,7 +33,7 @@ pub struct Attempt<'a> {
     pub runner: Arc<dyn Runner>,
     pub site: Site,
     pub scratch: PathBuf,
-    found: Vec<Label>,
+    pub layers: Vec<Layer>,
     marks: Mark,
     launches: AtomicU64,
     pub state: Mutex<State>,
@@ -49,7 +49,8 @@ pub struct State {
     /// Set when a phase's processes could not be ended, after which no other may start.
     pub unfit: bool,
     pub lease: Option<Lease>,
-    pub affected: Option<Value>,
+    /// With whether a phase has asked for it, which makes it final.
+    pub affected: Option<(Value, bool)>,
     /// Set when cards did not come, so that no later phase waits for them again.
     pub denied_cards: bool,
 }
@@ -60,10 +61,11 @@ impl Run {
         let getting_ready = async {
             let site = self.plan.site(named, Some(&runner.host()))?;
             let (layers, ()) = tokio::try_join!(self.sources.fetch(&site.sources), runner.prepare(&site))?;
+            let _pause = self.clock.pause(runner.longest_queue());
             runner.start(&site, &layers).await?;
-            Ok((site, layers.into_iter().map(|layer| layer.name).collect()))
+            Ok((site, layers))
         };
-        let (site, found) = match self.guarded(Some(&*runner), Slack::NONE, getting_ready).await {
+        let (site, layers) = match self.guarded(Some(&*runner), Slack::NONE, getting_ready).await {
             Ok(ready) => ready,
             Err(outcome) => {
                 self.halt(&*runner).await;
@@ -72,7 +74,7 @@ impl Run {
         };
         let (launches, state) = Default::default();
         let (marks, scratch) = (context.marks, context.scratch.clone());
-        let attempt = Attempt { run: self, runner, site, scratch, found, marks, launches, state };
+        let attempt = Attempt { run: self, runner, site, scratch, layers, marks, launches, state };
         let is_early = attempt.site.devices.is_some() && attempt.runner.holds_cards_throughout();
         let seated = if is_early { attempt.take_cards(Slack::NONE).await } else { Ok(()) };
         let (outcome, collected) = match seated {
@@ -149,18 +151,12 @@ impl Attempt<'_> {
 
     /// The names as a script sees them that is told of `leased`.
     pub fn scope_on(&self, leased: &[Card]) -> Scope {
-        let state = self.state.lock().unwrap();
-        let (phases, affected) = (&state.phases, state.affected.as_ref());
+        let (state, found) =
+            (self.state.lock().unwrap(), Vec::from_iter(self.layers.iter().map(|layer| layer.name.clone())));
+        let (phases, affected) = (&state.phases, state.affected.as_ref().map(|(groups, _)| groups));
         self.run.plan.scope_after(
             &self.site,
-            Progress {
-                host: self.runner.host(),
-                found: &self.found,
-                phases,
-                affected,
-                pool: self.runner.pool(),
-                leased,
-            },
+            Progress { host: self.runner.host(), found: &found, phases, affected, pool: self.runner.pool(), leased },
         )
     }
 }

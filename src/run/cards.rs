@@ -62,7 +62,7 @@ impl Attempt<'_> {
 
     async fn wait_for_cards(&self, shunned: &[Card], slack: Slack) -> Result<(), Outcome> {
         let plan = self.site.devices.as_ref().expect("a phase needs cards");
-        let (began, pause) = (Instant::now(), self.run.clock.pause(plan.wait));
+        let (began, pause) = (Instant::now(), self.run.clock.pause(plan.wait + self.runner.longest_queue()));
         self.allow(slack).await;
         let leased = self.guarded(slack, async { Ok(self.runner.lease(shunned).await?) }).await;
         drop(pause);

@@ -36,7 +36,7 @@ struct Work<'a> {
 }
 
 /// An item as a script gets it.
-fn text_of(item: &Value) -> String {
+pub fn text_of(item: &Value) -> String {
     item.as_str().map_or_else(|| serde_json::to_string(item).unwrap_or_default(), str::to_owned)
 }
 
@@ -68,6 +68,13 @@ impl Attempt<'_> {
         let mut lanes =
             lanes(&self.leased(), number(scope.get(&phase.per_device)?), number(scope.get(&phase.max_parallel)?));
         lanes.truncate(items.len());
+        if let [only] = items
+            && only.as_str().is_some_and(|text| text.trim().contains([' ', '\n', '*']))
+        {
+            self.run.events.note(
+                "each: there is one item; text is not split or matched against files, but `| split` makes a list",
+            );
+        }
         let work = Work { phase, slack, items, next: 0.into(), is_parallel: lanes.len() > 1 };
         let mut done: Vec<_> = futures::future::join_all(lanes.iter().map(|cards| self.work_through(&work, cards)))
             .await

@@ -9,6 +9,7 @@ use crate::{
     config::NamedRunner,
     environment::variable,
     files, home,
+    names::Identifier,
     outcome::{FaultKind, Outcome},
     result::AttemptResult,
     runner::{self, Context},
@@ -22,7 +23,9 @@ impl Run {
         if let Err(fault) = has_room(&self.home.state).and(has_room(&self.home.cache)) {
             return fault.into();
         }
-        for name in self.plan.job.all_secrets().filter(|name| variable(name).is_none()) {
+        let is_given =
+            |name: &Identifier| self.plan.request.env.iter().any(|(given, value)| given == name && value.is_some());
+        for name in self.plan.job.all_secrets().filter(|name| variable(name).is_none() && !is_given(name)) {
             self.events.warn(format!("the secret {name} is not set"));
         }
         let (mut able, mut objections) = (Vec::new(), Vec::new());
@@ -83,7 +86,7 @@ impl Run {
             about: self.plan.about(),
             rewrite: self.plan.config.rewrite.clone(),
             helpers: self.helpers,
-            began: self.began,
+            began: self.plan.made_at,
         };
         let connecting = async {
             fs::create_dir(&context.scratch)

@@ -44,6 +44,9 @@ pub async fn run_all(plans: Vec<Plan>, parallel: usize, home: &Home, destination
         let folder = destinations.artifacts.as_ref().map(|folder| folder.join(plan.cell().replace('/', "_")));
         let own = Destinations { result: None, artifacts: folder, console: spool.clone() };
         let result = Box::pin(super::run(plan, home.clone(), &own)).await;
+        if result.status == Status::Cancelled {
+            cancel.request(result.reason.clone().unwrap_or_default());
+        }
         if let Some(spool) = spool {
             blocking(move || show(&spool)).await.ok();
         }

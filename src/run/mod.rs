@@ -10,6 +10,7 @@ mod env_file;
 mod fallback;
 mod job_files;
 mod launch;
+mod matching;
 pub mod matrix;
 mod phases;
 

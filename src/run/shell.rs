@@ -1,14 +1,17 @@
 //! Opens an interactive shell where a phase runs, with all that the phase would have.
 
-use super::{attempt::Attempt, clock::Slack, step::Task};
+use super::{attempt::Attempt, clock::Slack, each::text_of, step::Task};
 use crate::{
-    expr::to_value,
+    event::Event,
     job::Phase,
     outcome::{FaultKind, Outcome, Status},
-    result::PhaseResult,
+    result::{ItemResult, PhaseResult},
     shell::Program,
     terminal,
 };
+
+/// What the log and `ps` call it.
+const NAME: &str = "shell";
 
 impl Attempt<'_> {
     /// In place of the phases. The shell's exit code is the verdict.
@@ -17,7 +20,7 @@ impl Attempt<'_> {
             self.take_cards(Slack::NONE).await?;
         }
         self.run.events.note("shell: closing it ends the run");
-        match self.shell(&Phase::bare("shell", &self.run.plan.job.phases[0].span), None).await? {
+        match self.shell(&Phase::bare(NAME, &self.run.plan.job.phases[0].span), None).await? {
             0 => Ok(()),
             code => Err(Outcome::Failed { code, reason: format!("the shell exited with {code}") }),
         }
@@ -29,19 +32,17 @@ impl Attempt<'_> {
         self.run
             .events
             .note(format!("shell: where {} failed; its script is $JOBRUN_SCRIPT; closing it ends the run", phase.name));
-        if let Err(outcome) = self.shell(phase, item.map(|item| item.item.as_str())).await {
+        if let Err(outcome) = self.shell(phase, item).await {
             self.run.events.warn(format!("the shell ended: {}", outcome.reason().unwrap_or_default()));
         }
     }
 
-    async fn shell(&self, phase: &Phase, item: Option<&str>) -> Result<u8, Outcome> {
-        let (run, cards, mut scope) = (self.run, self.leased(), self.scope());
-        if let Some(item) = item {
-            let structured = serde_json::from_str(item)
-                .ok()
-                .filter(|value: &serde_json::Value| value.is_object() || value.is_array());
-            scope.set("item", structured.map_or(item.into(), to_value));
-        }
+    async fn shell(&self, phase: &Phase, item: Option<&ItemResult>) -> Result<u8, Outcome> {
+        let (run, mut cards) = (self.run, self.leased());
+        cards.retain(|card| item.is_none_or(|item| item.devices.contains(&card.id.to_string())));
+        let (mut scope, item) = (self.scope_on(&cards), item.map(|item| item.item.as_str()));
+        let items = self.scope().items(phase.each.as_deref().unwrap_or_default())?;
+        items.into_iter().filter(|value| Some(&*text_of(value)) == item).for_each(|value| scope.set("item", value));
         // A forgotten shell must not keep the cards for ever.
         run.clock.restart();
         self.allow(Slack::NONE).await;
@@ -68,6 +69,12 @@ impl Attempt<'_> {
                 lent.map_err(|error| Outcome::Cancelled(format!("cancelled, as the terminal has gone: {error}")))?;
             Ok(code.ok_or(FaultKind::Engine.because("the shell ended with no exit code from the engine"))?)
         };
-        self.guarded(Slack::NONE, opening).await
+        let began = tokio::time::Instant::now();
+        run.events.send(Event::PhaseStarted { name: NAME });
+        let code = self.guarded(Slack::NONE, opening).await;
+        let status =
+            code.as_ref().map_or_else(Outcome::status, |code| if *code == 0 { Status::Passed } else { Status::Failed });
+        run.events.send(Event::PhaseEnded { name: NAME, status, took: began.elapsed() });
+        code
     }
 }

@@ -27,8 +27,10 @@ pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> 
     let (cache, trash, own) = (Cache::of(home), Trash::of(home), home.clone());
     let tidied = blocking(move || {
         own.prune(&limits, wait);
+        // Only an empty trash shows how much room there really is.
+        let emptied = trash.empty(wait);
         cache.evict(&limits);
-        trash.empty(wait)
+        emptied.and(trash.empty(wait))
     });
     tidied
         .await

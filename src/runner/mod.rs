@@ -47,7 +47,7 @@ pub struct Context {
     pub rewrite: Rewrite,
     /// The process group for helper programs, which ends with the run.
     pub helpers: i32,
-    /// When the run began, which decides who is newer in a concurrency group.
+    /// When the run or its matrix began, which decides who is newer in a concurrency group.
     pub began: tokio::time::Instant,
 }
 
@@ -83,6 +83,11 @@ pub trait Runner: Send + Sync {
 
     /// Makes a pristine workspace from `layers`, which it must not change, and a place to run in.
     async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome>;
+
+    /// How long the place to run in may be queued for, which is not the job's time.
+    fn longest_queue(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Whether cards come with the place to run in, and go with it. If so, `lease` follows `start` at
     /// once, and `release` ends the job.

@@ -98,6 +98,8 @@ impl Sources {
 
     /// Fetches all at once, and gives those that were found, in order.
     pub async fn fetch(&self, plans: &[SourcePlan]) -> Result<Vec<Layer>, Outcome> {
+        // A fetch that nobody waits for any more must let go of its turn in the cache.
+        self.begun.lock().unwrap().retain(|(plan, fetching)| plans.contains(plan) || fetching.peek().is_some());
         let layers = try_join_all(plans.iter().map(|plan| self.fetching(plan))).await?;
         Ok(layers.into_iter().flatten().collect())
     }
@@ -108,7 +110,7 @@ impl Sources {
             return fetching.clone();
         }
         let (fetcher, own) = (self.fetcher.clone(), plan.clone());
-        let tree = fetcher.scratch.join(format!("source-{}", begun.len()));
+        let tree = fetcher.scratch.join(format!("source-{:08x}", fastrand::u32(..)));
         let fetching = async move { fetcher.fetch_in_time(&own, &tree).await }.boxed().shared();
         begun.push((plan.clone(), fetching.clone()));
         fetching

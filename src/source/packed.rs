@@ -6,12 +6,7 @@
 use std::{fs::File, os::unix::fs::MetadataExt};
 
 use super::{Fetched, Fetcher, Miss, local_path, make_room, receive::Received, unreadable, unwritable};
-use crate::{
-    cache::Key,
-    http,
-    pipe::blocking,
-    plan::{Fetch, SourcePlan},
-};
+use crate::{cache::Key, http, pipe::blocking, plan::SourcePlan};
 
 /// What asking for a source gave.
 pub enum Answer {
@@ -22,17 +17,13 @@ pub enum Answer {
 
 impl Fetcher {
     pub(super) async fn fetch_packed(&self, plan: &SourcePlan, location: &str) -> Result<Fetched, Miss> {
-        let (strip, sha256) = match &plan.fetch {
-            Fetch::Archive { strip, sha256 } => (Some(*strip), sha256.as_deref()),
-            Fetch::File { sha256 } => (None, sha256.as_deref()),
-            Fetch::Git(_) | Fetch::Path => (None, None),
-        };
+        let (strip, sha256) = plan.fetch.strip_and_sum();
         let local = (!http::is_url(location))
             .then(|| std::path::absolute(local_path(location)))
             .transpose()
             .map_err(unreadable)?;
         let place = local.as_ref().map_or(location.into(), |path| path.to_string_lossy());
-        let key = Key::of(("packed", sha256.unwrap_or(&place), strip, &plan.into));
+        let key = Key::of(("packed", sha256.map_or(&*place, |sum| sum), strip, &plan.into));
         let (cache, _turn) = (self.cache(), self.turn(plan, &key).await?);
         let mut known = cache.newest(&key);
         if let Some((shelf, note)) =

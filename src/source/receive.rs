@@ -14,7 +14,7 @@ use crate::{
     config::Limits,
     names::Sha256,
     outcome::{Fault, FaultKind},
-    plan::{Fetch, SourcePlan},
+    plan::SourcePlan,
     units::show_size,
 };
 
@@ -35,12 +35,8 @@ pub struct Received {
 
 impl Fetcher {
     pub(super) fn receiver(&self, plan: &SourcePlan, target: &Path) -> Receiver {
-        let (strip, sha256) = match &plan.fetch {
-            Fetch::Archive { strip, sha256 } => (Some(*strip), sha256.clone()),
-            Fetch::File { sha256 } => (None, sha256.clone()),
-            Fetch::Git(_) | Fetch::Path => (None, None),
-        };
-        Receiver { target: target.to_owned(), strip, sha256, limits: self.limits }
+        let (strip, sha256) = plan.fetch.strip_and_sum();
+        Receiver { target: target.to_owned(), strip, sha256: sha256.cloned(), limits: self.limits }
     }
 }
 

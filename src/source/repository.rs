@@ -87,6 +87,10 @@ impl Fetcher {
         let is_as_offered = copied.inspect_err(|_| drop(mirror.withdraw()))?;
         drop((mirror, mirror_turn));
         let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
+        if let Some(login) = http::login_prefix(&url).filter(|_| wanted.submodules && http::is_url(&url)) {
+            let (folder, login) = (git.folder.join(".git"), login.to_owned());
+            blocking(move || remove_login(&folder, &login)).await.map_err(unwritable)?;
+        }
         let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
         git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
         git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
@@ -227,6 +231,18 @@ async fn finish(
         git.retried(&[&["submodule", "--quiet", "update", "--init", "--recursive"], depth.as_slice()].concat()).await?;
     }
     Ok(what)
+}
+
+/// git gives a submodule with a relative URL the login of its parent, and writes that down.
+fn remove_login(git_folder: &std::path::Path, prefix: &str) -> std::io::Result<()> {
+    let scheme = &prefix[..prefix.find("//").map_or(0, |at| at + 2)];
+    for entry in WalkDir::new(git_folder) {
+        let entry = entry?;
+        if entry.file_name() == "config" && entry.file_type().is_file() {
+            fs::write(entry.path(), fs::read_to_string(entry.path())?.replace(prefix, scheme))?;
+        }
+    }
+    Ok(())
 }
 
 async fn size_of(shelf: &Shelf) -> u64 {

@@ -13,6 +13,9 @@ static HERE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\(pwd( -P)?\)|`pw
 static CALLER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(\$\(id -u\)|\$\{?UID\}?)("?:"?(\$\(id -g\)|\$\{?GID\}?))?"#).unwrap());
 static COMMAND: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`").unwrap());
+static CONTINUATION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\[ \t]*\n").unwrap());
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|'[^']*'|\\."#).unwrap());
+static IMAGE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^([[:alnum:]._/:@-]|\$\{\{.*?\}\})+$").unwrap());
 static FILLED: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!(r"{HOLE}(\d+){HOLE}")).unwrap());
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$(\w+)|\$\{(\w+)(?::?-([^}']*))?\}|^~").unwrap());
 
@@ -21,37 +24,89 @@ pub struct Line {
     pub flags: Vec<options::Flag>,
     pub image: String,
     pub command: Vec<String>,
+    /// Those in the command that come from outside the container.
+    pub outer_variables: Vec<String>,
+}
+
+fn refusal(why: impl std::fmt::Display) -> Invalid {
+    Invalid::new(format!("--from-docker: {why}"))
+}
+
+/// The words of one simple command, with each `$(command)` in them whole.
+fn words_of(text: &str) -> Result<Vec<String>, Invalid> {
+    let mut commands = Vec::new();
+    let joined = CONTINUATION.replace_all(text, " ");
+    let holed = COMMAND.replace_all(&joined, |found: &Captures| {
+        commands.push(found[0].to_owned());
+        format!("{HOLE}{}{HOLE}", commands.len() - 1)
+    });
+    let bare = QUOTED.replace_all(&holed, "_");
+    let lines = bare.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    if lines.clone().count() > 1
+        || lines.clone().any(|line| line.trim_end_matches(';').contains(['&', '|', ';', '<', '>']))
+    {
+        return Err(refusal("this is more than one simple command")
+            .help("give only the `docker run`, with no pipe or redirection"));
+    }
+    let words = shlex::split(holed.trim_end().trim_end_matches(';')).ok_or_else(|| refusal("a quote is not closed"))?;
+    let refill =
+        |found: &Captures| found[1].parse().ok().and_then(|at: usize| commands.get(at)).cloned().unwrap_or_default();
+    Ok(words.iter().map(|word| FILLED.replace_all(word, refill).into_owned()).collect())
+}
+
+fn names_in(text: &str) -> Vec<String> {
+    VARIABLE.captures_iter(text).filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str().to_owned())).collect()
+}
+
+/// The variables in `command` that the shell around `text` would have expanded.
+fn outer_variables(text: &str, command: &[String]) -> Vec<String> {
+    let expanded =
+        QUOTED.replace_all(
+            text,
+            |found: &Captures| if found[0].starts_with('"') { found[0].replace("\\$", " ") } else { " ".into() },
+        );
+    let (outer, mut names) = (names_in(&expanded), names_in(&command.join(" ")));
+    names.retain(|name| {
+        outer.contains(name)
+            && !["PWD", "HOME", "PATH"].contains(&name.as_str())
+            && !name.starts_with(|c: char| c.is_ascii_digit())
+    });
+    names
 }
 
 impl Line {
     pub fn read(text: &str) -> Result<Self, Invalid> {
-        let (text, mut commands) = (text.replace("\r\n", "\n"), Vec::new());
-        let holed = COMMAND.replace_all(&text, |found: &Captures| {
-            commands.push(found[0].to_owned());
-            format!("{HOLE}{}{HOLE}", commands.len() - 1)
-        });
-        let words = shlex::split(&holed.replace("\\\n", " "))
-            .ok_or_else(|| Invalid::new("--from-docker: a quote is not closed"))?;
-        let refill = |found: &Captures| {
-            found[1].parse().ok().and_then(|at: usize| commands.get(at)).cloned().unwrap_or_default()
-        };
-        let words: Vec<String> = words.iter().map(|word| FILLED.replace_all(word, refill).into_owned()).collect();
+        if text.contains("${{") {
+            return Err(
+                refusal("a workflow's `${{ }}` has no value here").help("put a value or a $VARIABLE in its place")
+            );
+        }
+        let text = text.replace("\r\n", "\n");
+        let words = words_of(&text)?;
         let run = words
             .iter()
             .position(|word| word == "run")
             .filter(|at| words[..*at].iter().any(|word| word.ends_with("docker") || word.ends_with("podman")));
-        let run = run.ok_or_else(|| Invalid::new("--from-docker: this is not a `docker run` line"))?;
+        let run = run.ok_or_else(|| refusal("this is not a `docker run` line"))?;
         let (mut flags, rest) = options::leading_flags(&words[run + 1..])?;
         if words[..run].iter().any(|word| word.ends_with("nvidia-docker")) {
             flags.push(("--runtime".into(), Some("nvidia".into())));
         }
         match rest {
-            [] => Err(Invalid::new("--from-docker: the line names no image")),
-            [unknown, flag, ..] if flag.starts_with('-') && unknown.starts_with('$') => {
-                Err(Invalid::new(format!("--from-docker: {unknown} may be flags or the image"))
-                    .help("put its value in its place"))
+            [] => Err(refusal("the line names no image")),
+            [word, rest @ ..]
+                if !IMAGE.is_match(&as_template(word)?)
+                    || word.starts_with('$') && rest.first().is_some_and(|next| next.starts_with('-')) =>
+            {
+                Err(refusal(format!("`{word}` is neither a flag nor plainly the image"))
+                    .help("write out what it stands for"))
             }
-            [image, command @ ..] => Ok(Self { flags, image: image.clone(), command: command.to_vec() }),
+            [image, command @ ..] => Ok(Self {
+                flags,
+                image: image.clone(),
+                command: command.to_vec(),
+                outer_variables: outer_variables(&text, command),
+            }),
         }
     }
 
@@ -66,13 +121,13 @@ impl Line {
         // Variables and commands are left for the phase's shell to expand.
         let quote = |word: &&str| match word.contains(['$', '`']) {
             true => format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"")),
-            false if ["&&", "||", "|", ";", ">", "2>&1"].contains(word) => (*word).to_owned(),
+
             false => crate::shell::quote_if_needed(word),
         };
         match words[..] {
             [] => None,
             [shell] if is_shell(shell) => None,
-            [shell, flags, script] if is_shell(shell) && flags.starts_with('-') && flags.contains('c') => {
+            [shell, flags, script] if is_shell(shell) && flags.rfind('-') == Some(0) && flags.contains('c') => {
                 Some(script.trim().into())
             }
             _ => Some(words.iter().map(quote).collect::<Vec<_>>().join(" ")),
@@ -94,7 +149,7 @@ pub fn is_caller(user: &str) -> bool {
 pub fn as_template(text: &str) -> Result<String, Invalid> {
     let text = HERE.replace_all(text, "$$PWD");
     if let Some(command) = COMMAND.find(&text) {
-        let error = Invalid::new(format!("--from-docker: a job file cannot run {}", command.as_str()));
+        let error = refusal(format!("a job file cannot run {}", command.as_str()));
         return Err(error.help("put its output, or a variable, in its place"));
     }
     let expression = |found: &Captures| {

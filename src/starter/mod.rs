@@ -1,15 +1,17 @@
 //! A first job file: a commented one, or one made from a `docker run` line.
 
+mod cards;
 mod line;
 
-use std::sync::LazyLock;
+use std::{path::Path, sync::LazyLock};
 
+use cards::Cards;
 use indexmap::{IndexMap, IndexSet};
 use line::{Line, as_template, below_here, is_caller, whole_variable};
 use regex::Regex;
 
 use crate::{
-    devices::{Kind, Kinds},
+    devices::Kinds,
     invalid::Invalid,
     options::{self, Flag, RunOptions, Support},
 };
@@ -27,10 +29,7 @@ struct Draft {
     container: IndexMap<&'static str, String>,
     options: Vec<Flag>,
     entrypoint: Option<String>,
-    kind: Option<String>,
-    /// How many cards a flag or a variable asked for; `all` unless one says otherwise.
-    count: Option<usize>,
-    nodes: usize,
+    cards: Cards,
     env: IndexMap<String, String>,
     secrets: IndexSet<String>,
     remarks: Vec<String>,
@@ -44,38 +43,10 @@ fn scalar(text: &str) -> String {
 }
 
 impl Draft {
-    /// Returns whether the flag is about cards, which `devices` sees to.
-    fn take_cards(&mut self, flag: &str, value: &str, kinds: &Kinds) -> bool {
-        let (name, listed) = value.split_once('=').unwrap_or((value, ""));
-        let count = |list: &str| (!["", "all"].contains(&list) && !list.contains('$')).then(|| list.split(',').count());
-        let find = |is_it: &dyn Fn(&Kind) -> bool| kinds.iter().find(|kind| is_it(kind)).map(|kind| kind.name.clone());
-        let path = value.split(':').next().unwrap_or_default().trim_end_matches('/');
-        let kind = match flag {
-            "--gpus" => {
-                let ids = value.trim_matches('"').strip_prefix("device=");
-                self.count = self.count.or(ids.map_or(value.trim_start_matches("count=").parse().ok(), count));
-                Some("cuda".into())
-            }
-            "--runtime" => find(&|kind| kind.runtime.as_deref() == Some(value)),
-            "--device" | "--volume" => {
-                let card = find(&|kind| kind.minor_of(path).is_some());
-                self.nodes += usize::from(card.is_some());
-                card.or(find(&|kind| kind.shared_nodes.iter().any(|node| node == path)))
-            }
-            "--env" => {
-                let kind = find(&|kind| kind.runtime_env.iter().chain(&kind.visible_env).any(|own| **own == *name));
-                self.count = kind.as_ref().and(count(listed)).or(self.count);
-                kind.map(|kind| self.kind.take().unwrap_or(kind))
-            }
-            _ => None,
-        };
-        kind.map(|kind| self.kind = Some(kind)).is_some()
-    }
-
     fn take_variable(&mut self, assignment: &str) -> Result<(), Invalid> {
         let (name, value) = assignment.split_once('=').map_or((assignment, None), |(name, value)| (name, Some(value)));
         let taken_from = value.map_or(Some(name), whole_variable);
-        if SECRET.is_match(name) {
+        if SECRET.is_match(name) || value.and_then(crate::http::login_prefix).is_some() {
             self.secrets.insert(name.to_owned());
             self.remarks.extend(
                 (taken_from != Some(name)).then(|| format!("{name} is a secret now: set it where jobrun runs")),
@@ -89,26 +60,27 @@ impl Draft {
 
     fn take(&mut self, flag: &str, value: Option<&str>) -> Result<(), Invalid> {
         let text = value.unwrap_or_default();
-        let mount = text
-            .split_once(':')
-            .and_then(|(from, to)| Some((below_here(from)?, to.split(':').next()?.trim_end_matches('/'))));
-        match (flag, mount) {
-            ("--volume", Some((from, to))) if self.workspace.is_none() => {
-                self.workspace = Some((from, as_template(to)?))
-            }
-            ("--env", _) => self.take_variable(text)?,
-            ("--entrypoint", _) => self.entrypoint = Some(text.to_owned()),
-            ("--user", _) => {
+        match flag {
+            "--env" => self.take_variable(text)?,
+            "--entrypoint" => self.entrypoint = Some(text.to_owned()),
+            "--user" => {
                 _ = self.container.insert("user", if is_caller(text) { "host".into() } else { as_template(text)? })
             }
-            ("--pull", _) => _ = self.container.insert("pull", as_template(text)?),
+            "--pull" => _ = self.container.insert("pull", as_template(text)?),
             _ => match options::support(flag) {
                 Support::Needless => {}
-                Support::None => self.remarks.push(format!("{flag} is left out: jobrun does not support it")),
+                Support::None(near) => {
+                    let near = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                    self.remarks.push(format!("{flag} is left out: jobrun does not support it{near}"));
+                }
                 Support::Full => {
                     if value.is_none_or(|value| !value.contains(['$', '~', '`'])) && flag != "--env-file" {
                         let word = value.map_or(flag.to_owned(), |value| format!("{flag}={value}"));
                         RunOptions::default().extend(&[word]).map_err(|refusal| refusal.error)?;
+                    }
+                    if flag == "--volume" && text.starts_with(char::is_alphanumeric) {
+                        self.remarks
+                            .push(format!("if {text} is a cache, put it under `caches`, which works on every runner"));
                     }
                     self.options.push((flag.to_owned(), value.map(as_template).transpose()?));
                 }
@@ -146,17 +118,20 @@ impl Draft {
             ]
         }));
         parts.push(self.container_lines(image));
-        let count =
-            self.count.or(Some(self.nodes).filter(|nodes| *nodes > 0)).map_or("all".into(), |count| count.to_string());
-        parts.extend(self.kind.iter().map(|kind| vec![format!("devices: {{kind: {kind}, count: {count}}}")]));
+        parts.extend(self.cards.line().map(|line| vec![line]));
         let env = self.env.iter().map(|(name, value)| format!("  {name}: {}", scalar(value)));
         parts.extend((!self.env.is_empty()).then(|| ["env:".into()].into_iter().chain(env).collect()));
         let secrets = Vec::from_iter(self.secrets.iter().map(String::as_str)).join(", ");
         parts.extend((!secrets.is_empty()).then(|| vec![format!("secrets: [{secrets}]")]));
         let advice =
             "# Split this into a build and a test phase with `needs_devices: true`, and no card waits for the build.";
-        let head =
-            self.kind.iter().map(|_| advice).chain(["phases:", "  - name: main", "    run: |"]).map(str::to_owned);
+        let head = self
+            .cards
+            .kind
+            .iter()
+            .map(|_| advice)
+            .chain(["phases:", "  - name: main", "    run: |"])
+            .map(str::to_owned);
         parts.push(head.chain(script.lines().map(|line| format!("      {line}").trim_end().to_owned())).collect());
         parts
             .iter()
@@ -167,18 +142,48 @@ impl Draft {
     }
 }
 
+/// The source and the target of `-v` or `--mount`.
+fn bind_of((flag, value): &Flag) -> Option<(String, String)> {
+    let value = value.as_deref()?;
+    let field = |names: &[&str]| {
+        value
+            .split(',')
+            .find_map(|field| field.split_once('=').filter(|(name, _)| names.contains(name)))
+            .map(|(_, path)| path)
+    };
+    let (source, target) = match flag.as_str() {
+        "--volume" => value.split(':').next().zip(value.split(':').nth(1))?,
+        "--mount" => field(&["source", "src"]).zip(field(&["target", "dst", "destination"]))?,
+        _ => return None,
+    };
+    Some((source.to_owned(), target.trim_end_matches('/').to_owned()))
+}
+
+/// The mount of the current folder, or else of one below it that the command starts in.
+fn workspace_among(flags: &[Flag]) -> Option<(usize, String, String)> {
+    let workdir = flags.iter().rfind(|(flag, _)| flag == "--workdir").and_then(|(_, value)| value.as_deref());
+    let local = flags.iter().enumerate().filter_map(|(index, flag)| {
+        let (source, target) = bind_of(flag)?;
+        Some((index, below_here(&source)?, target))
+    });
+    let holds_workdir = |target: &str| workdir.is_some_and(|workdir| Path::new(workdir).starts_with(target));
+    local.filter(|(_, folder, target)| folder == "." || holds_workdir(target)).min_by_key(|(_, folder, _)| folder.len())
+}
+
 /// The job's text, and what its new owner should know.
 pub fn from_docker(text: &str, kinds: &Kinds) -> Result<(String, Vec<String>), Invalid> {
     let (line, mut draft) = (Line::read(text)?, Draft::default());
     let mut others = line.flags.clone();
-    others.retain(|(flag, value)| !draft.take_cards(flag, value.as_deref().unwrap_or_default(), kinds));
-    let drivers =
-        draft.kind.iter().flat_map(|kind| kinds.find(kind)).flat_map(|kind| kind.mounts.clone()).collect::<Vec<_>>();
-    for (flag, value) in &others {
-        let source =
-            value.as_deref().and_then(|value| value.split(':').next()).unwrap_or_default().trim_end_matches('/');
-        if flag != "--volume" || !drivers.iter().any(|driver| driver == source) {
-            draft.take(flag, value.as_deref())?;
+    others.retain(|(flag, value)| !draft.cards.take(flag, value.as_deref().unwrap_or_default(), kinds));
+    others.retain(|flag| bind_of(flag).is_none_or(|(source, _)| !draft.cards.brings(&source, kinds)));
+    if let Some((index, folder, target)) = workspace_among(&others) {
+        draft.workspace = Some((folder, as_template(&target)?));
+        others.remove(index);
+    }
+    others.iter().try_for_each(|(flag, value)| draft.take(flag, value.as_deref()))?;
+    for name in &line.outer_variables {
+        if !draft.env.contains_key(name) {
+            draft.take_variable(name)?;
         }
     }
     let script = line.script(draft.entrypoint.as_deref()).unwrap_or_else(|| {

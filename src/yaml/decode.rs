@@ -58,7 +58,7 @@ impl Node {
 
     /// Opens a map that may have only the `known` keys.
     pub fn fields(&self, known: &[&str]) -> Result<Fields<'_>, Invalid> {
-        let entries = self.entries()?;
+        let entries = self.entries().map_err(|error| error.help(format!("its keys can be: {}", known.join(", "))))?;
         if let Some(Entry { key, .. }) = entries.iter().find(|entry| !known.contains(&entry.key.value.as_str())) {
             let error = key.span.error(format!("unknown key `{}`", key.value));
             return Err(error.suggest(&key.value, known.iter().copied()));

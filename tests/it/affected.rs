@@ -91,6 +91,8 @@ fn renames_and_deletions_count_and_a_list_that_github_cut_selects_everything() {
     assert_eq!(tested("--changed-since main"), expected);
     sandbox.jobrun("affected job.yml --changed-since=--output=x").is_refused("--changed-since");
     sandbox.jobrun("job.yml").is_refused("needs --pr, --changed or --changed-since");
+    github.set("/files", vec![json!({"filename": "new/x"}); 3000]);
+    assert_eq!(tested("--pr 1234")[0][1][4], "new_lib");
     github.set("/files", vec![json!({"filename": "a/x"}); 3000]);
     assert_eq!(
         tested("--pr 1234"),

@@ -174,3 +174,13 @@ fn a_repository_is_fetched_incrementally_and_is_never_stale() {
         assert_eq!(entries(&sandbox), 2);
     }
 }
+
+#[test]
+fn the_cache_gives_way_before_its_disk_is_too_full_for_a_run() {
+    let sandbox = Sandbox::new();
+    let _disk = Disk::mount(&sandbox, "home", "size=20m");
+    sandbox.sh("head -c 9000000 /dev/zero >big");
+    sandbox.config("limits: {min_free: 7m}").job("sources: {s: {file: big}}\nphases: [{run: ls big}]");
+    sandbox.jobrun("job.yml").passes();
+    eventually("the eviction", || entries(&sandbox) == 0);
+}

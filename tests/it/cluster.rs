@@ -79,6 +79,23 @@ phases:
 }
 
 #[test]
+fn caches_last_in_a_claim() {
+    let sandbox = sandbox_with(|runner| runner["kubernetes"]["caches"] = json!({"claim": "caches"}));
+    let spec = json!({"accessModes": ["ReadWriteMany"], "storageClassName": ""});
+    let (mut volume, mut claim) = (spec.clone(), spec);
+    (volume["capacity"], volume["hostPath"]) =
+        (json!({"storage": "1Gi"}), json!({"path": sandbox.write("volume/f", "").parent()}));
+    (claim["resources"], claim["volumeName"]) = (json!({"requests": {"storage": "1Gi"}}), "caches".into());
+    for (kind, spec) in [("PersistentVolume", volume), ("PersistentVolumeClaim", claim)] {
+        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "caches"}, "spec": spec});
+        kubectl(&format!("create -f {}", sandbox.write("object.json", object.to_string()).display()));
+    }
+    sandbox.job("caches: {a: /a, b: /b}\nphases: [{run: 'echo >>/a/f; echo \"<$(wc -l </a/f)$(ls /b)>\"'}]");
+    sandbox.jobrun("job.yml --runner cluster").passes().says("<1>");
+    sandbox.jobrun("job.yml --runner cluster").passes().says("<2>");
+}
+
+#[test]
 fn what_no_pod_can_do_is_refused_by_name_or_left_to_docker() {
     let sandbox = sandbox_with(|runner| runner["devices"] = json!({"corex": 8}));
     sandbox
@@ -110,6 +127,14 @@ fn a_pod_that_cannot_start_is_a_fault_that_says_why() {
     run("container: 127.0.0.1:1/absent").faults("image", "cannot pull 127.0.0.1:1/absent");
     run("container: test/bash").faults("image", "cannot run /bin/sh");
     run("devices: {kind: cuda, count: 5, wait: 3s}").faults("device", "Insufficient nvidia.com/gpu");
+    let unbound = sandbox_with(|runner| {
+        runner["kubernetes"]["caches"] = json!({"claim": "absent"});
+        runner["kubernetes"]["start_timeout"] = "3s".into();
+    });
+    unbound
+        .job("caches: {c: /c}\ndevices: {kind: cuda}\nphases: [{run: ':'}]")
+        .jobrun("job.yml --runner cluster")
+        .faults("engine", "\"absent\" not found");
     let refusing = sandbox_with(|runner| runner["kubernetes"]["service_account"] = "nobody".into());
     refusing.run("phases: [{run: ':'}]").passes().says("refuses the pod").says("falling back to docker");
 }

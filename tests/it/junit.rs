@@ -38,11 +38,12 @@ fn three_tools_reports_become_counts_and_a_list_of_failures() {
     let sandbox = Sandbox::new();
     sandbox.write("src/test_it.py", PYTEST);
     sandbox.write("src/it.cc", GTEST);
+    sandbox.write("src/out/stale.xml", "<testsuite><testcase name='old'><failure/></testcase></testsuite>");
     sandbox.write("src/CTestTestfile.cmake", CTEST);
     sandbox.env("KEY", "s3cret&<").job(
         "sources: {s: {path: src}}\nsecrets: [KEY]\njunit: [out/*.xml, none.xml]\nphases:
   - run: |
-      mkdir out; echo '<testsuite><testcase' >out/cut.xml; g++ it.cc -lgtest -lgtest_main -pthread
+      echo '<testsuite><testcase' >out/cut.xml; g++ it.cc -lgtest -lgtest_main -pthread
       /usr/bin/python3 -m pytest -q --junitxml=out/pytest.xml || ./a.out --gtest_output=xml:out/gtest.xml || ctest --output-junit out/ctest.xml",
     );
     let ran = sandbox.jobrun("job.yml --runner host");

@@ -121,3 +121,12 @@ phases:
         }
     }
 }
+
+#[test]
+fn a_secret_is_masked_when_a_flag_gives_it() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox
+        .job("secrets: [KEY]\nphases: [{run: 'echo \"<$KEY>\"; exit 1'}]")
+        .jobrun("job.yml -e KEY=hunter2-secret");
+    ran.says("<***>").never_says("hunter2").never_says("is not set");
+}

@@ -86,3 +86,25 @@ fn every_link_leads_to_a_page_and_a_heading() {
         }
     }
 }
+
+#[test]
+fn the_example_of_affected_gives_what_its_page_shows() {
+    let sandbox = Sandbox::new();
+    let example = |language| blocks(language).into_iter().find(|(page, _)| page.ends_with("affected.md")).unwrap().1;
+    sandbox.write("app/ci.yml", example("yaml"));
+    sandbox.write("app/deps.json", r#"{"attention": ["softmax", "gemm"], "softmax": []}"#);
+    sandbox.sh("cd app; mkdir -p libs/softmax/tests; touch README.md libs/softmax/{warp.cu,tests/test_warp.py}
+    git init -q; git add .; git commit -qm 1; git branch origin/main; echo | tee README.md >libs/softmax/warp.cu");
+    let run = |line: &str| {
+        let mut command = sandbox.command(line.strip_prefix("$ jobrun ").unwrap());
+        command.current_dir(sandbox.path("app"));
+        sandbox.spawn(command).finish()
+    };
+    let transcript = example("console");
+    let (command, shown) = transcript.split_once('\n').unwrap();
+    assert_eq!(run(command).stdout, shown);
+    assert_eq!(
+        run(&command.replace("--explain", "--json")).json(),
+        example("json").parse::<serde_json::Value>().unwrap()
+    );
+}

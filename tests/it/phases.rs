@@ -171,7 +171,7 @@ phases:
     run: echo "<after $(count {ours}) $(count {server})>""#
     ));
     ran.ends("timed_out", 124, "phase slow ran past its timeout of 1s").says("<after 0 1>");
-    assert_eq!(ran.stdout.matches("<before 0>").count(), 2, "{ran}");
+    assert_eq!(ran.stdout.matches("\n<before 0>").count(), 2, "{ran}");
 }
 
 #[test]

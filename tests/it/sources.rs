@@ -127,3 +127,19 @@ fn git_sources_take_any_ref_a_depth_and_submodules() {
     clone("merge_pr: 8").ends("failed", 1, "pull request #8 does not exist");
     assert!(!sandbox.path("ran").exists());
 }
+
+#[test]
+fn a_repositorys_login_does_not_reach_the_job_through_a_submodule() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("mkdir git; cd git; for name in lib app; do git init -q $name; git -C $name commit -qm 1 --allow-empty; done
+    cd app; git -c protocol.file.allow=always submodule -q add ../lib; git config -f .gitmodules submodule.lib.url ../../lib/.git
+    git commit -qam 2; git update-server-info; git -C ../lib update-server-info");
+    let root = sandbox.path("git");
+    let server = Server::start(move |request| {
+        let file = std::fs::read(root.join(request.path[1..].split('?').next().unwrap()));
+        file.map_or(Reply::new(404, ""), |bytes| Reply::new(200, bytes))
+    });
+    let url = server.url.replace("://", "://me:hunter2@");
+    sandbox.run(&format!("sources: {{s: {{git: '{url}/app/.git', submodules: true}}}}\nphases: [{{run: 'ls lib/.git; grep -r \"url = \" .git; grep -rl hunter . || :'}}]"))
+.passes().says(&format!("url = {}/lib/.git", server.url)).never_says("hunter2").never_says("./.git");
+}

@@ -45,6 +45,7 @@ fn flags_for_cards_become_devices_and_no_secret_is_written() {
     for (flags, kind, count) in [
         ("--gpus all", "cuda", "all"),
         ("--gpus=2", "cuda", "2"),
+        ("--device nvidia.com/gpu=0 --device nvidia.com/gpu=1 -e INDEX=https://me:s3cret@host/", "cuda", "2"),
         (r#"--gpus '"device=4,5,6"'"#, "cuda", "3"),
         ("--gpus all -e CUDA_VISIBLE_DEVICES=0,1", "cuda", "2"),
         ("--runtime nvidia -e NVIDIA_VISIBLE_DEVICES=3", "cuda", "1"),
@@ -70,11 +71,30 @@ fn flags_for_cards_become_devices_and_no_secret_is_written() {
     for (line, why) in [
         ("ls", "not a `docker run`"),
         ("docker run -it", "no image"),
+        ("docker run –rm i", "neither a flag"),
+        ("docker run ${A[@]} i", "neither a flag"),
+        ("docker build . && docker run i", "more than one"),
+        ("docker run i make\necho done", "more than one"),
+        ("docker run -v ${{ a }}:/a i", "workflow"),
         ("docker run --shm-size x i", "not a size"),
         ("docker run -v $(cat f):/a i", "cannot run $(cat f)"),
     ] {
         init(&sandbox, "new.yml", line).is_refused(why);
     }
+}
+
+#[test]
+fn the_checkout_is_the_workspace_and_outer_variables_reach_the_command() {
+    let sandbox = Sandbox::new();
+    sandbox.write("data/f", "data");
+    let line = "# CI\ndocker run -v $PWD/data:/data --mount type=bind,src=$PWD,dst=/src --gpus all -e CUDA_VISIBLE_DEVICES= \\ \n test/full \\
+ bash -c \"INNER=own; echo \\\"<$MODEL \\$INNER \\$PWD>\\\"; cat /data/f job.yml\"\n";
+    init(&sandbox, "job.yml", line).exits(0);
+    sandbox.env("MODEL", "llama").env("PWD", sandbox.root().display());
+    sandbox.jobrun("job.yml").passes().says("<llama own /src>\ndata").says("count: 0").never_says("host_env.INNER");
+    assert!(init(&sandbox, "-", "docker run --gpu all i x").stderr.contains("did you mean --gpus?"));
+    sandbox.jobrun("job").is_refused("did you mean `job.yml`");
+    sandbox.jobrun("log").is_refused("did you mean `jobrun logs`");
 }
 
 #[test]

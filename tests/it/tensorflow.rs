@@ -94,6 +94,7 @@ fn a_gpu_build_gets_its_cards_its_image_its_user_and_a_lasting_cache() {
         .says("is up to date")
         .says("python3.6_pip 1>")
         .says("env TF_CUDA_COMPUTE_CAPABILITIES=3.5");
+    run(&sandbox, &variables, "-p \"append_arguments=--a='b\"").ends("failed", 1, "").never_says("|bazel");
     variables["TF_BUILD_DRY_RUN"] = "true".into();
     run(&sandbox, &variables, "")
         .passes()

@@ -8,15 +8,15 @@ use crate::support::*;
 fn a_shell_opens_where_a_phase_failed_and_the_verdict_stands() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
-    sandbox.job(&rack.job("count: 1", r#"container: test/busybox
+    sandbox.job(&rack.job("count: 2", r#"container: test/busybox
 phases:
   - run: mkdir sub; echo built >sub/made; echo EARLIER=yes >>$JOBRUN_ENV
-  - {name: test, needs_devices: true, each: [good, bad], workdir: sub, env: {OWN: "${{ item }}"}, run: 'echo "<ran $OWN>"; [ $OWN = good ] || exit 8'}
+  - {name: test, needs_devices: true, each: [good, bad], per_device: 1, workdir: sub, env: {OWN: "${{ item }}"}, run: 'echo "<ran $OWN>"; [ $OWN = good ] || exit 8'}
   - {when: always, run: cat sub/left}"#));
     let mut run = OnTerminal::start(&sandbox, "job.yml --shell-on-failure");
     run.wait_for("jobrun:/workspace/sub$ ")
         .types("echo \"<$(cat made) $EARLIER $JOBRUN_ITEM $JOBRUN_DEVICES>\"; OWN=again sh $JOBRUN_SCRIPT\r");
-    run.wait_for("<built yes bad 0>").wait_for("<ran again>").types("echo by $((6 * 7)) >left\r\x04");
+    run.wait_for("<built yes bad 1>").wait_for("<ran again>").types("echo by $((6 * 7)) >left\r\x04");
     let ran = run.finish();
     ran.ends("failed", 8, "phase test").says("by 42");
     assert!(!String::from_utf8_lossy(&ran.log()).contains("<ran again>"));
@@ -33,6 +33,7 @@ fn a_shell_cancels_no_run_of_its_group_and_is_ended_by_a_cancel() {
     other.wait_for("ready\n");
     let mut shell = OnTerminal::start(&sandbox, "shell job.yml");
     shell.wait_for("jobrun:/workspace$ ");
+    assert!(sandbox.jobrun("ps --json").json().as_array().unwrap().iter().any(|run| run["phase"] == "shell"));
     sandbox.jobrun("cancel last").exits(0);
     shell.finish().ends("cancelled", 130, "jobrun cancel");
     other.signal(SIGTERM);

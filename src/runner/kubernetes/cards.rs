@@ -13,6 +13,9 @@ pub fn allotted(seen: &[Card], told: &str, count: usize, privileged: bool) -> Re
     let named: Option<Vec<Card>> = told.split(',').map(|word| find(word.trim())).collect();
     let mut cards = match named.filter(|named| named.len() == count) {
         _ if seen.len() == count => seen.to_vec(),
+        _ if (1..count).contains(&seen.len()) => {
+            return Err(format!("the pod asked for {count} cards, and has {}", seen.len()));
+        }
         Some(named) => named,
         None if privileged && seen.len() > count => {
             let all = seen.len();
@@ -44,6 +47,7 @@ mod tests {
         assert_eq!(own(&node[2..], "void", false), Ok(vec![(2, 0), (3, 1)]));
         assert_eq!(own(&[], "5,4", false), Ok(vec![(4, 0), (5, 1)]));
         assert_eq!(own(&[], "", false), Ok(vec![(0, 0), (1, 1)]));
+        assert!(own(&node[..1], "0,1", false).unwrap_err().contains("and has 1"));
         assert!(own(&node, "void", true).unwrap_err().contains("sees 4 cards"));
     }
 }

@@ -125,6 +125,9 @@ impl KubernetesRunner {
             "pod: {} on {}, with {}; its entrypoint is not run",
             placed.pod, placed.node, site.container.image
         ));
+        if self.keeps_caches && pod.identity.uid != 0 && pod.identity.owns_cache.contains(&false) {
+            events.warn("the image's user does not own the caches; `container.user` with its id would hand them over");
+        }
         let sending = async {
             if !layers.is_empty() {
                 pod.upload(&site.container.workdir, layers, site.mounted_in_workspace()).await?;
@@ -166,6 +169,10 @@ impl Runner for KubernetesRunner {
             self.start_pod().await?;
         }
         Ok(())
+    }
+
+    fn longest_queue(&self) -> Duration {
+        self.start_timeout
     }
 
     fn holds_cards_throughout(&self) -> bool {

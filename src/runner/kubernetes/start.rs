@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cancel,
-    names::GROUP_LABEL,
+    names::{GROUP_LABEL, RUN_LABEL},
     outcome::{Fault, FaultKind, Outcome},
     plan::{PodPlan, Site},
     units::show_duration,
@@ -30,6 +30,17 @@ pub struct Placed {
     pub node: String,
     /// When it got its node, and so its cards.
     pub since: Instant,
+}
+
+/// The Job tries again after any failure, which helps only with a full quota or a passing error.
+fn is_refusal(message: &str) -> bool {
+    ["is forbidden", "is invalid", "denied the request"].iter().any(|words| message.contains(words))
+        && !is_queue(message)
+}
+
+/// Whether the pod only waits for what other pods have.
+fn is_queue(message: &str) -> bool {
+    message.contains("Insufficient") || message.contains("exceeded quota")
 }
 
 impl KubernetesRunner {
@@ -107,7 +118,7 @@ impl KubernetesRunner {
         let Submitted { name, site, pod, .. } = self.submitted();
         self.cluster.change(name, json!({"spec": {"suspend": false}})).await?;
         let (asked, mut changes, mut said) = (Instant::now(), pod.subscribe(), HashSet::new());
-        let (mut placed, mut why) = (None, String::new());
+        let (mut placed, mut why, mut left_queue) = (None, String::new(), asked);
         let mut every = tokio::time::interval_at(asked + Duration::from_secs(2), Duration::from_secs(2));
         loop {
             let mut reasons = Vec::new();
@@ -123,16 +134,21 @@ impl KubernetesRunner {
                 }
                 reasons.extend(seen.why_pending());
             }
-            for reason in reasons.into_iter().filter(|reason| said.insert(reason.clone())) {
-                self.context.events.note(format!("pod: waiting for the cluster: {reason}"));
+            for reason in reasons {
                 why = format!(": {reason}");
+                if said.insert(reason) {
+                    self.context.events.note(format!("pod: waiting for the cluster{why}"));
+                }
             }
-            let (kind, limit, key) = match site.devices.as_ref().filter(|_| placed.is_none()) {
-                Some(devices) => (FaultKind::Device, devices.wait, "devices.wait"),
-                None => (FaultKind::Engine, self.start_timeout, "start_timeout"),
+            let (kind, since, limit, key) = match site.devices.as_ref().filter(|_| placed.is_none() && is_queue(&why)) {
+                Some(devices) => {
+                    left_queue = Instant::now();
+                    (FaultKind::Device, asked, devices.wait, "devices.wait")
+                }
+                None => (FaultKind::Engine, left_queue, self.start_timeout, "start_timeout"),
             };
             self.context.events.waiting("the pod", asked.elapsed());
-            if placed.unwrap_or(asked).elapsed() > limit {
+            if since.elapsed() > limit {
                 return Err(kind.because(format!("the pod did not start within {} ({key}){why}", show_duration(limit))));
             }
         }
@@ -141,6 +157,10 @@ impl KubernetesRunner {
     /// Warnings that only events tell of. It fails if the pod is refused for good.
     async fn complaints(&self) -> Result<Vec<String>, Fault> {
         let submitted = self.submitted();
+        // A watch that broke off may have missed this.
+        if self.cluster.jobs(&format!("{RUN_LABEL}={}", self.context.run_id)).await.is_ok_and(|jobs| jobs.is_empty()) {
+            return Err(FaultKind::Engine.because("the Job was deleted"));
+        }
         let subject = submitted.pod.borrow().as_ref().map_or(submitted.name.clone(), |seen| seen.object.name_any());
         let which = ListParams::default().fields(&format!("type=Warning,involvedObject.name={subject}"));
         let events = self.cluster.call("list the events on", self.cluster.api::<Event>().list(&which)).await;
@@ -150,7 +170,7 @@ impl KubernetesRunner {
             // Each try names another pod.
             let cause = message.split_once(" is forbidden: ").map_or(&*message, |(_, cause)| cause);
             match event.reason.as_deref() {
-                Some("FailedCreate") if !cause.starts_with("exceeded quota") => {
+                Some("FailedCreate") if is_refusal(&message) => {
                     return Err(FaultKind::Engine.because(format!("the cluster refuses the pod: {cause}")));
                 }
                 Some("FailedScheduling") => {}

@@ -120,7 +120,10 @@ impl Seen<Pod> {
                 return Some(kind.because(format!("cannot run /bin/sh in the image {image}: {why}")).into());
             }
             _ if is_over && !said.is_empty() => format!("the cluster ended the pod: {said}"),
-            _ if is_over => "the pod ended, and not by jobrun".into(),
+            _ if is_over => {
+                let words = last.and_then(|last| last.message.as_deref()?.lines().next());
+                with_message(Some("the pod ended, and not by jobrun"), words)
+            }
             _ if self.deleted || self.object.metadata.deletion_timestamp.is_some() => "the pod was deleted".into(),
             _ => return None,
         };
