@@ -5,7 +5,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, packed};
 use base64::{Engine, engine::general_purpose as b64};
 
 const MASK: &[u8] = b"***";
@@ -13,6 +13,8 @@ const MASK: &[u8] = b"***";
 const SHORTEST_PART: usize = 6;
 /// A finished line is shown at once if no more than this much of it could begin a secret.
 const HARMLESS_PREFIX: usize = 3;
+/// How many spellings one sieve tells apart well.
+const SIEVE: usize = 32;
 
 /// The values to hide, in all their spellings.
 #[derive(Clone, Default)]
@@ -21,8 +23,8 @@ pub struct Secrets(Option<Arc<Patterns>>);
 struct Patterns {
     sorted: Vec<Vec<u8>>,
     matcher: AhoCorasick,
-    /// Only says whether there is any match, which it can do with SIMD.
-    sieve: AhoCorasick,
+    /// These only say whether there is any match, but many times as fast. Absent on a CPU without SIMD.
+    sieves: Option<Vec<packed::Searcher>>,
     longest: usize,
 }
 
@@ -32,13 +34,9 @@ impl Secrets {
         sorted.sort();
         sorted.dedup();
         Self(sorted.iter().map(Vec::len).max().map(|longest| {
-            let [matcher, sieve] = [MatchKind::Standard, MatchKind::LeftmostFirst].map(|kind| {
-                AhoCorasick::builder()
-                    .match_kind(kind)
-                    .build(&sorted)
-                    .expect("an environment is far too small to overflow the automaton")
-            });
-            Arc::new(Patterns { sorted, matcher, sieve, longest })
+            let matcher = AhoCorasick::new(&sorted).expect("an environment is far too small to overflow the automaton");
+            let sieves = sorted.chunks(SIEVE).map(packed::Searcher::new).collect();
+            Arc::new(Patterns { sorted, matcher, sieves, longest })
         }))
     }
 
@@ -131,7 +129,7 @@ impl Patterns {
     /// The matches in order, with overlapping ones joined so that no tail of a longer secret shows.
     fn ranges(&self, flat: &[u8], covered: Range<usize>) -> Vec<Range<usize>> {
         let mut found = Vec::new();
-        if self.sieve.is_match(flat) {
+        if self.sieves.as_ref().is_none_or(|sieves| sieves.iter().any(|sieve| sieve.find(flat).is_some())) {
             found.extend(self.matcher.find_overlapping_iter(flat).map(|found| found.range()));
         }
         found.extend((!covered.is_empty()).then_some(covered));

@@ -49,7 +49,7 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
             github.server.url
         );
         let ran = sandbox.spawn(sandbox.program("act".as_ref(), &line)).wait();
-        ((ran.code, ran.stdout.matches("| <ran 1234>").count()), ran)
+        ((ran.code, ran.stdout.matches("]   | <ran 1234>").count()), ran)
     };
     for (primary, expected) in [("CODE=0", (0, 1)), ("CODE=8", (1, 1)), ("CODE=75", (0, 2)), ("exit 137", (0, 1))] {
         let (seen, ran) = act(primary);

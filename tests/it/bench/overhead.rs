@@ -40,7 +40,7 @@ fn a_long_log_with_secrets() {
         .env("KEY", "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END KEY-----");
     let act = act(job(100), &format!("[{{run: '{} || :'}}]", script(100)));
     let docker = format!("docker run --rm --log-driver none test/full sh -c '{}' >/dev/null", script(100));
-    let [ours, memory, docker, act] = medians(3, |_| {
+    let [ours, memory, docker, act] = medians(7, |_| {
         let (ours, memory) = timed_jobrun(&sandbox, ">/dev/null");
         [ours, memory, timed(&sandbox, &docker), timed(&sandbox, act)]
     });
