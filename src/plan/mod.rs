@@ -9,6 +9,7 @@ mod container;
 mod facts;
 mod pod;
 mod preview;
+mod request;
 mod site;
 mod skip;
 mod source;
@@ -20,8 +21,10 @@ pub use cards::DevicePlan;
 pub use container::{BuildContext, BuildPlan, ContainerPlan};
 use indexmap::IndexMap;
 pub use pod::PodPlan;
+use request::bind;
+pub use request::{Request, ShellWish, secrets_of};
 use serde_json::json;
-pub use site::{Cache, HostFacts, Site};
+pub use site::{Cache, Group, HostFacts, Site};
 pub use source::{Fetch, GitFetch, SourcePlan};
 pub use step::{Progress, Step};
 
@@ -31,48 +34,13 @@ use crate::{
     expr::{PR_FIELDS, Scope, Value, to_value},
     github::Changed,
     invalid::Invalid,
-    job::{Job, Param, ParamValue, SkipRule},
+    job::{Job, ParamValue, SkipRule},
     mask::Secrets,
     names::{Identifier, Repo, Sha},
     outcome::{Fault, FaultKind},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
-
-/// What the command line asks for.
-#[derive(Debug, Clone, Default)]
-pub struct Request {
-    pub repo: Option<Repo>,
-    pub pr: Option<u64>,
-    pub sha: Option<Sha>,
-    pub params: Vec<(String, String)>,
-    /// The parameters that tell this run from the others of its matrix.
-    pub cell: Vec<(String, String)>,
-    pub env: Vec<(Identifier, Option<String>)>,
-    pub sources: Vec<(String, String)>,
-    pub changed: Option<Vec<String>>,
-    pub image: Option<String>,
-    pub docker_options: Vec<String>,
-    pub runners: Vec<String>,
-    pub no_skip: bool,
-    /// Only the skip rules are wanted.
-    pub gate: bool,
-    /// Whether a failing job moves to the next runner, as a failing machine does.
-    pub fall_back_on_failure: bool,
-    pub post_status: bool,
-    pub shell: ShellWish,
-    /// The flags that `command` can only repeat as they were given.
-    pub as_given: Vec<(&'static str, String)>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum ShellWish {
-    #[default]
-    None,
-    OnFailure,
-    /// In place of the phases.
-    Only,
-}
 
 pub struct Plan {
     pub job: Arc<Job>,
@@ -91,15 +59,6 @@ pub struct Plan {
     /// The fields of `pr` that are known so far.
     pr: IndexMap<&'static str, Value>,
     scope: Scope,
-}
-
-/// The values to mask: the job's secrets, and the token even though the job does not get it.
-pub fn secrets_of(job: Option<(&Job, &Request)>) -> Secrets {
-    let names: Vec<&str> =
-        job.iter().flat_map(|(job, _)| job.all_secrets()).map(|name| &**name).chain(TOKEN_VARIABLES).collect();
-    let by_flag = job.iter().flat_map(|(_, request)| &request.env).filter(|(name, _)| names.contains(&&**name));
-    let values = names.iter().filter_map(|name| variable(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
-    Secrets::new(values.collect::<Vec<_>>().iter().map(String::as_str))
 }
 
 impl Plan {
@@ -335,27 +294,4 @@ impl Plan {
     pub fn sha(&self) -> Option<String> {
         self.pr.get("sha").map(Value::to_string).or(self.request.sha.as_ref().map(Sha::to_string))
     }
-}
-
-/// Gives each parameter its value: from `-p`, else its variable, else its default.
-fn bind(job: &Job, given: &[(String, String)]) -> Result<IndexMap<Identifier, ParamValue>, Invalid> {
-    if let Some((name, _)) = given.iter().find(|(name, _)| !job.params.contains_key(name.as_str())) {
-        let error = Invalid::new(format!("the job has no parameter named `{name}`"));
-        return Err(error.suggest(name, job.params.keys().map(|name| &**name)));
-    }
-    let value = |name: &Identifier, param: &Param| {
-        let flag = given.iter().rfind(|(key, _)| *key == **name).map(|(_, text)| (format!("-p {name}"), text.clone()));
-        let from_env =
-            || param.env.as_ref().and_then(|env| Some((format!("{env} (parameter {name})"), variable(env)?)));
-        let default = || param.default.clone().map(|text| (format!("the default of {name}"), text));
-        let (origin, text) = flag.or_else(from_env).or_else(default).ok_or_else(|| {
-            let or_env = param.env.as_ref().map(|env| format!(", or set {env}")).unwrap_or_default();
-            param
-                .span
-                .error(format!("the parameter `{name}` has no value"))
-                .help(format!("give -p {name}=VALUE{or_env}"))
-        })?;
-        param.read(&text).map_err(|why| Invalid::new(format!("{origin}: {why}")))
-    };
-    job.params.iter().map(|(name, param)| Ok((name.clone(), value(name, param)?))).collect()
 }

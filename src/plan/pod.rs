@@ -22,6 +22,7 @@ const DEADLINE_MARGIN: Duration = Duration::from_secs(300);
 pub struct PodPlan {
     pub manifest: Value,
     /// How many the pod asks for.
+    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     pub cards: usize,
 }
 

@@ -4,6 +4,7 @@ mod affected;
 mod artifacts;
 mod attempt;
 mod cards;
+mod cleanup;
 mod clock;
 mod each;
 mod env_file;
@@ -19,6 +20,7 @@ pub mod signals;
 mod step;
 pub mod sweep;
 mod test_reports;
+mod verdict;
 mod watchdog;
 
 use std::{
@@ -30,32 +32,25 @@ use std::{
 
 use clock::Clock;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
+use verdict::deliver;
 pub use watchdog::Orders;
 use watchdog::Watchdog;
 
 use crate::{
     agent,
-    cancel::{self, Cancel},
-    environment,
-    event::{Event, Events},
-    files,
-    github::CommitStatus,
+    cancel::Cancel,
+    event::Events,
     home::{Claim, Home},
     outcome::{FaultKind, Outcome},
     plan::Plan,
-    record::{self, Record},
+    record::Record,
     report::{Console, LogFile, Reporter, actions},
     result::RunResult,
     runner::Runner,
     source::{Fetcher, Sources},
-    units::{seconds, show_duration},
+    units::seconds,
 };
-
-// The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
-// and then here. The watchdog does the rest.
-const ENGINE_CLEANUP: Duration = Duration::from_secs(3);
-const OWN_CLEANUP: Duration = Duration::from_millis(200);
 
 /// Where the caller wants things put.
 #[derive(Debug, Clone, Default)]
@@ -161,12 +156,6 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
     result
 }
 
-fn deliver(result: &impl serde::Serialize, destinations: &Destinations) -> io::Result<()> {
-    let Some(path) = &destinations.result else { return Ok(()) };
-    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-    files::write_atomically(path, &record::to_json(result))
-}
-
 impl Run {
     fn new(
         plan: Plan,
@@ -218,91 +207,5 @@ impl Run {
         result.mask(&self.events.secrets);
         // On a full disk the earlier state stands, which is still true as far as it goes.
         self.record.update(&result).ok();
-    }
-
-    /// With no outcome, that the run is under way. GitHub's trouble does not change the verdict.
-    async fn post_status(&self, outcome: Option<&Outcome>) {
-        let plan = &self.plan;
-        let Some((repo, sha)) = plan.repo.clone().zip(plan.sha()).filter(|_| plan.request.post_status) else { return };
-        let (context, idle) = (format!("jobrun/{}", plan.title()), plan.config.limits.idle);
-        let status = CommitStatus { repo, sha, context, url: agent::run_url(), idle, events: self.events.clone() };
-        let description = match outcome.map(|outcome| (outcome.status(), outcome.reason())) {
-            None => format!("run {}, by {}", plan.run_id, environment::caller()),
-            Some((status, None)) => format!("{status} in {}", show_duration(self.began.elapsed())),
-            Some((status, Some(reason))) => format!("{status}: {reason}"),
-        };
-        let posted = tokio::select! {
-            posted = status.post(outcome.map(Outcome::status), &description) => posted.map_err(|fault| fault.reason),
-            _ = self.cancel.strictly_after(if outcome.is_some() { cancel::CLEANUP } else { Duration::ZERO }) => Err("the run was cancelled".into()),
-        };
-        posted.unwrap_or_else(|why| self.events.warn(format!("the commit status was not posted: {why}")));
-    }
-
-    /// Gives the verdict, to the record, the caller and the log.
-    fn conclude(&self, mut outcome: Outcome, footing: &Footing, destinations: &Destinations) -> RunResult {
-        let (lost, truncated) = {
-            let log = &footing.reporter.lock().unwrap().log;
-            (log.error.as_ref().map(|error| FaultKind::Disk.io("cannot write the log", error)), log.is_over_limit())
-        };
-        match lost {
-            Some(fault) if outcome.is_success() => outcome = fault.into(),
-            Some(fault) => self.events.warn(fault.reason),
-            None if truncated => {
-                self.events.warn("the log grew past limits.log, so its file keeps only the head and the tail")
-            }
-            None => {}
-        }
-        let (mut result, summary) = (self.result.lock().unwrap().clone(), self.summary.lock().unwrap().clone());
-        result.conclude(&outcome);
-        result.seconds = seconds(self.began.elapsed());
-        result.command = Some(self.plan.command(result.attempts.last().map(|attempt| &*attempt.runner)));
-        result.warnings = footing.reporter.lock().unwrap().warnings.clone();
-        result.mask(&self.events.secrets);
-        if !result.artifacts.is_empty() {
-            self.events.note(format!("artifacts: {} in {}", result.artifacts.len(), self.artifacts.display()));
-        }
-        for (saved, place) in [
-            (self.record.conclude(&result, &summary), "its record"),
-            (deliver(&result, destinations), "--result"),
-            (actions::conclude(&result, &summary), "the step's outputs and summary"),
-        ] {
-            saved.unwrap_or_else(|error| self.events.warn(format!("cannot write the result to {place}: {error}")));
-        }
-        self.events.send(Event::Finished { result: &result, summary: &summary, log: &self.record.log() });
-        footing.reporter.lock().unwrap().log.settle();
-        result
-    }
-
-    /// Trouble here is reported beside the verdict, never in its place.
-    async fn clean_up(self, footing: Footing, sweeping: tokio::task::JoinHandle<impl Sized>) {
-        let Footing { watchdog, claim, reporter, console, .. } = footing;
-        let Self { sources, runners, events, cancel, home, plan, .. } = self;
-        drop(sources);
-        watchdog.end_helpers();
-        let cleaning = async {
-            let runners = runners.into_inner().unwrap();
-            let cleaning = futures::future::join_all(runners.iter().map(|runner| runner.clean()));
-            for fault in timeout(ENGINE_CLEANUP, cleaning).await.ok()?.into_iter().filter_map(Result::err) {
-                events.warn(format!("{fault}; the next run on that engine, or `jobrun gc`, will remove what is left"));
-            }
-            let discarded = sweep::discard_work(&home, claim).await;
-            discarded.inspect_err(|error| events.warn(format!("cannot remove the run's work folder: {error}"))).ok()?;
-            sweeping.await.ok();
-            timeout(OWN_CLEANUP, sweep::tidy(&home, plan.config.limits, false)).await.ok()?.ok()
-        };
-        let clean = tokio::select! {
-            clean = cleaning => clean.is_some(),
-            _ = cancel.strictly_after(cancel::CLEANUP) => false,
-        };
-        if clean {
-            watchdog.dismiss();
-        } else {
-            events.note("the rest of the cleanup goes on in the background");
-        }
-        reporter.lock().unwrap().log.settle();
-        tokio::select! {
-            () = console.finish() => {}
-            _ = cancel.strictly_after(cancel::EXIT) => {}
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! The seam between a run and the place where its phases execute.
 
 pub mod docker;
+mod group;
 pub mod host;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;

@@ -78,6 +78,9 @@ impl<'a> Builder<'a> {
             Some(line) if line.contains("${{") => {
                 invalid.help("put quotes around a `${{ }}` that is inside [ ] or { }, or that has `: ` in it")
             }
+            _ if self.document.text.contains('\u{a0}') => {
+                invalid.help("the file has no-break spaces, as text from a web page may")
+            }
             _ => invalid,
         }
     }
@@ -192,6 +195,7 @@ mod tests {
         assert_eq!(error("a: 1\nb: 2\na: 3"), "t.yml:3: the key `a` is repeated; it is also on line 1");
         assert!(error("a: 1\nb: [${{ x }}]").contains("put quotes"));
         assert!(error("a: 1\n---\nb: 2").starts_with("t.yml:3: a second YAML document"));
+        assert!(error("a:\u{a0}1\nb: 2").contains("no-break"));
         assert!(error("run: ! grep x y").contains("as a tag"));
     }
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use k8s_openapi::api::{authorization::v1::SelfSubjectAccessReview, batch::v1::Job};
+use k8s_openapi::api::{
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
+    batch::v1::Job,
+};
 use kube::{
     Api, Client, Config, ResourceExt,
     api::{DeleteParams, ListParams, Patch},
@@ -16,9 +19,14 @@ use tokio::time::timeout;
 use crate::{
     config::ClusterAddress,
     home::Home,
-    names::{ABOUT_LABEL, BEGAN_LABEL, RUN_LABEL},
+    names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     outcome::{Fault, FaultKind, root_cause},
-    runner::{Sighting, Trace, Venue, silence},
+    plan::Group,
+    runner::{
+        Sighting, Trace, Venue,
+        group::{Member, Roster},
+        silence,
+    },
 };
 
 /// On a Job: why its run should end. The owner watches for it.
@@ -58,7 +66,7 @@ fn describe(error: &kube::Error) -> String {
     }
 }
 
-pub fn run_of(job: &Job) -> &str {
+fn run_of(job: &Job) -> &str {
     job.labels().get(RUN_LABEL).map_or("", String::as_str)
 }
 
@@ -113,8 +121,8 @@ impl Cluster {
     }
 
     /// Returns false if the Job could not be told, as when it has just gone.
-    pub async fn ask_to_end(&self, job: &Job, word: &str) -> bool {
-        self.change(&job.name_any(), json!({"metadata": {"annotations": {CANCEL_NOTE: word}}})).await.is_ok()
+    async fn ask_to_end(&self, job: &str, word: &str) -> bool {
+        self.change(job, json!({"metadata": {"annotations": {CANCEL_NOTE: word}}})).await.is_ok()
     }
 
     /// Deletes a run's Jobs, which the cluster follows with their pods. Says how many there were.
@@ -139,9 +147,16 @@ impl Cluster {
             let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
             for verb in verbs {
                 let namespace = self.client.default_namespace();
-                let about = json!({"namespace": namespace, "group": group, "resource": resource, "subresource": subresource, "verb": verb});
-                let review =
-                    serde_json::from_value(json!({"spec": {"resourceAttributes": about}})).expect("it is a review");
+                let about = ResourceAttributes {
+                    namespace: Some(namespace.into()),
+                    group: Some(group.into()),
+                    resource: Some(resource.into()),
+                    subresource: Some(subresource.into()),
+                    verb: Some((*verb).into()),
+                    ..Default::default()
+                };
+                let mut review = SelfSubjectAccessReview::default();
+                review.spec.resource_attributes = Some(about);
                 let review = self.call("ask about rights on", reviews.create(&Default::default(), &review)).await?;
                 missing.extend(review.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {path}")));
             }
@@ -173,8 +188,11 @@ impl Venue for Cluster {
     }
 
     async fn cancel(&self, run: &str) -> Result<bool, Fault> {
-        let jobs = self.jobs(&format!("{RUN_LABEL}={run}")).await?;
-        Ok(futures::future::join_all(jobs.iter().map(|job| self.ask_to_end(job, "cancel"))).await.contains(&true))
+        let mut found = false;
+        for job in self.jobs(&format!("{RUN_LABEL}={run}")).await? {
+            found |= self.ask_to_end(&job.name_any(), "cancel").await;
+        }
+        Ok(found)
     }
 
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
@@ -191,5 +209,22 @@ impl Venue for Cluster {
         let first_pass = self.remove_run(run).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         self.remove_run(run).await.or(first_pass).map(drop)
+    }
+}
+
+#[async_trait]
+impl Roster for Cluster {
+    async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault> {
+        let member =
+            |job: &Job| Member { began: began(job).as_millisecond(), run: run_of(job).into(), name: job.name_any() };
+        Ok(self.jobs(&format!("{GROUP_LABEL}={}", group.key)).await?.iter().map(member).collect())
+    }
+
+    async fn supersede(&self, member: &Member) {
+        self.ask_to_end(&member.name, "superseded").await;
+    }
+
+    async fn expel(&self, member: &Member) -> Result<(), Fault> {
+        self.remove_run(&member.run).await.map(drop)
     }
 }

@@ -160,7 +160,11 @@ impl Runner for KubernetesRunner {
         if !site.caches.is_empty() && !self.keeps_caches {
             self.context.events.note("pod: the runner has no `caches`, so the job's go with the pod");
         }
-        self.join_group(site, &self.submit(site, plan).await?).await
+        let began = cluster::began(&self.submit(site, plan).await?).as_millisecond();
+        match &site.group {
+            Some(group) => self.context.join_group(&self.cluster, group, began).await,
+            None => Ok(()),
+        }
     }
 
     async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {

@@ -9,17 +9,13 @@ use futures::{
 use k8s_openapi::api::{batch::v1::Job, core::v1::Event};
 use kube::{ResourceExt, api::ListParams};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::{
-    KubernetesRunner, Submitted,
-    cluster::{CANCEL_NOTE, began, run_of},
-    watch::follow,
-};
+use super::{KubernetesRunner, Submitted, cluster::CANCEL_NOTE, watch::follow};
 use crate::{
     cancel,
-    names::{GROUP_LABEL, RUN_LABEL},
-    outcome::{Fault, FaultKind, Outcome},
+    names::RUN_LABEL,
+    outcome::{Fault, FaultKind},
     plan::{PodPlan, Site},
     units::show_duration,
 };
@@ -52,7 +48,16 @@ impl KubernetesRunner {
             cluster.call("create a Job on", cluster.api::<Job>().create(&Default::default(), &job)).await
         };
         let job = self.making.spawn(creating).await.expect("a request does not panic")?;
-        let (name, pod) = (job.name_any(), tokio::sync::watch::Sender::default());
+        self.listen(self.submitted.get_or_init(|| Submitted {
+            name: job.name_any(),
+            site: site.clone(),
+            cards: plan.cards,
+            pod: Default::default(),
+        }));
+        Ok(job)
+    }
+
+    fn listen(&self, Submitted { name, site, pod, .. }: &Submitted) {
         let pods = follow(self.cluster.api(), ListParams::default().labels(&format!("job-name={name}")));
         let jobs = follow(self.cluster.api::<Job>(), ListParams::default().fields(&format!("metadata.name={name}")));
         let (latest, loss, cancel, own_site) =
@@ -80,37 +85,6 @@ impl KubernetesRunner {
         self.beside(
             try_join(following_pod, following_job).map_ok_or_else(move |fault| loss.declare(fault.into()), drop),
         );
-        self.submitted.get_or_init(|| Submitted { name, site: site.clone(), cards: plan.cards, pod });
-        Ok(job)
-    }
-
-    /// Cancels the older runs in the group and waits until they have let go, or gives way to a newer one.
-    pub(super) async fn join_group(&self, site: &Site, own: &Job) -> Result<(), Outcome> {
-        let Some(group) = &site.group else { return Ok(()) };
-        let (cluster, events, since) = (&self.cluster, &self.context.events, Instant::now());
-        let mut told = HashSet::new();
-        loop {
-            let mut others = cluster.jobs(&format!("{GROUP_LABEL}={}", group.key)).await?;
-            others.retain(|other| run_of(other) != run_of(own));
-            if others.iter().any(|other| (began(other), run_of(other)) > (began(own), run_of(own))) {
-                self.context.cancel.request(cancel::SUPERSEDED);
-                return Err(Outcome::Cancelled(cancel::SUPERSEDED.into()));
-            }
-            if others.is_empty() {
-                return Ok(());
-            }
-            for other in &others {
-                let run = run_of(other);
-                if told.insert(other.name_any()) {
-                    events.note(format!("cancelling the older run {run} in the group {}", group.name));
-                    cluster.ask_to_end(other, "superseded").await;
-                } else if since.elapsed() > cancel::OLDER_RUN {
-                    events.warn(format!("the older run {run} does not end, so its Job is deleted"));
-                    cluster.remove_run(run).await?;
-                }
-            }
-            sleep(Duration::from_millis(250)).await;
-        }
     }
 
     /// Lets the Job make its pod, and waits until that runs.

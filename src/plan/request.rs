@@ -1,0 +1,78 @@
+//! What the caller asks for, and what follows from that and the job alone.
+
+use indexmap::IndexMap;
+
+use crate::{
+    environment::{TOKEN_VARIABLES, variable},
+    invalid::Invalid,
+    job::{Job, Param, ParamValue},
+    mask::Secrets,
+    names::{Identifier, Repo, Sha},
+};
+
+/// What the command line asks for.
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    pub repo: Option<Repo>,
+    pub pr: Option<u64>,
+    pub sha: Option<Sha>,
+    pub params: Vec<(String, String)>,
+    /// The parameters that tell this run from the others of its matrix.
+    pub cell: Vec<(String, String)>,
+    pub env: Vec<(Identifier, Option<String>)>,
+    pub sources: Vec<(String, String)>,
+    pub changed: Option<Vec<String>>,
+    pub image: Option<String>,
+    pub docker_options: Vec<String>,
+    pub runners: Vec<String>,
+    pub no_skip: bool,
+    /// Only the skip rules are wanted.
+    pub gate: bool,
+    /// Whether a failing job moves to the next runner, as a failing machine does.
+    pub fall_back_on_failure: bool,
+    pub post_status: bool,
+    pub shell: ShellWish,
+    /// The flags that `command` can only repeat as they were given.
+    pub as_given: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum ShellWish {
+    #[default]
+    None,
+    OnFailure,
+    /// In place of the phases.
+    Only,
+}
+
+/// The values to mask: the job's secrets, and the token even though the job does not get it.
+pub fn secrets_of(job: Option<(&Job, &Request)>) -> Secrets {
+    let names: Vec<&str> =
+        job.iter().flat_map(|(job, _)| job.all_secrets()).map(|name| &**name).chain(TOKEN_VARIABLES).collect();
+    let by_flag = job.iter().flat_map(|(_, request)| &request.env).filter(|(name, _)| names.contains(&&**name));
+    let values = names.iter().filter_map(|name| variable(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
+    Secrets::new(values.collect::<Vec<_>>().iter().map(String::as_str))
+}
+
+/// Gives each parameter its value: from `-p`, else its variable, else its default.
+pub(super) fn bind(job: &Job, given: &[(String, String)]) -> Result<IndexMap<Identifier, ParamValue>, Invalid> {
+    if let Some((name, _)) = given.iter().find(|(name, _)| !job.params.contains_key(name.as_str())) {
+        let error = Invalid::new(format!("the job has no parameter named `{name}`"));
+        return Err(error.suggest(name, job.params.keys().map(|name| &**name)));
+    }
+    let value = |name: &Identifier, param: &Param| {
+        let flag = given.iter().rfind(|(key, _)| *key == **name).map(|(_, text)| (format!("-p {name}"), text.clone()));
+        let from_env =
+            || param.env.as_ref().and_then(|env| Some((format!("{env} (parameter {name})"), variable(env)?)));
+        let default = || param.default.clone().map(|text| (format!("the default of {name}"), text));
+        let (origin, text) = flag.or_else(from_env).or_else(default).ok_or_else(|| {
+            let or_env = param.env.as_ref().map(|env| format!(", or set {env}")).unwrap_or_default();
+            param
+                .span
+                .error(format!("the parameter `{name}` has no value"))
+                .help(format!("give -p {name}=VALUE{or_env}"))
+        })?;
+        param.read(&text).map_err(|why| Invalid::new(format!("{origin}: {why}")))
+    };
+    job.params.iter().map(|(name, param)| Ok((name.clone(), value(name, param)?))).collect()
+}

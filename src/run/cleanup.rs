@@ -1,0 +1,48 @@
+//! Removes what the run made, after its verdict.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::{Footing, Run, sweep};
+use crate::cancel;
+
+// The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
+// and then here. The watchdog does the rest.
+const ENGINE_CLEANUP: Duration = Duration::from_secs(3);
+const OWN_CLEANUP: Duration = Duration::from_millis(200);
+
+impl Run {
+    /// Trouble here is reported beside the verdict, never in its place.
+    pub(super) async fn clean_up(self, footing: Footing, sweeping: tokio::task::JoinHandle<impl Sized>) {
+        let Footing { watchdog, claim, reporter, console, .. } = footing;
+        let Self { sources, runners, events, cancel, home, plan, .. } = self;
+        drop(sources);
+        watchdog.end_helpers();
+        let cleaning = async {
+            let runners = runners.into_inner().unwrap();
+            let cleaning = futures::future::join_all(runners.iter().map(|runner| runner.clean()));
+            for fault in timeout(ENGINE_CLEANUP, cleaning).await.ok()?.into_iter().filter_map(Result::err) {
+                events.warn(format!("{fault}; the next run on that engine, or `jobrun gc`, will remove what is left"));
+            }
+            let discarded = sweep::discard_work(&home, claim).await;
+            discarded.inspect_err(|error| events.warn(format!("cannot remove the run's work folder: {error}"))).ok()?;
+            sweeping.await.ok();
+            timeout(OWN_CLEANUP, sweep::tidy(&home, plan.config.limits, false)).await.ok()?.ok()
+        };
+        let clean = tokio::select! {
+            clean = cleaning => clean.is_some(),
+            _ = cancel.strictly_after(cancel::CLEANUP) => false,
+        };
+        if clean {
+            watchdog.dismiss();
+        } else {
+            events.note("the rest of the cleanup goes on in the background");
+        }
+        reporter.lock().unwrap().log.settle();
+        tokio::select! {
+            () = console.finish() => {}
+            _ = cancel.strictly_after(cancel::EXIT) => {}
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Tells everyone who waits for it how the run ended.
+
+use std::{io, time::Duration};
+
+use super::{Destinations, Footing, Run};
+use crate::{
+    agent, cancel, environment,
+    event::Event,
+    files,
+    github::CommitStatus,
+    outcome::{FaultKind, Outcome},
+    record,
+    report::actions,
+    result::RunResult,
+    units::{seconds, show_duration},
+};
+
+pub fn deliver(result: &impl serde::Serialize, destinations: &Destinations) -> io::Result<()> {
+    let Some(path) = &destinations.result else { return Ok(()) };
+    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+    files::write_atomically(path, &record::to_json(result))
+}
+
+impl Run {
+    /// With no outcome, that the run is under way. GitHub's trouble does not change the verdict.
+    pub async fn post_status(&self, outcome: Option<&Outcome>) {
+        let plan = &self.plan;
+        let Some((repo, sha)) = plan.repo.clone().zip(plan.sha()).filter(|_| plan.request.post_status) else { return };
+        let (context, idle) = (format!("jobrun/{}", plan.title()), plan.config.limits.idle);
+        let status = CommitStatus { repo, sha, context, url: agent::run_url(), idle, events: self.events.clone() };
+        let description = match outcome.map(|outcome| (outcome.status(), outcome.reason())) {
+            None => format!("run {}, by {}", plan.run_id, environment::caller()),
+            Some((status, None)) => format!("{status} in {}", show_duration(self.began.elapsed())),
+            Some((status, Some(reason))) => format!("{status}: {reason}"),
+        };
+        let posted = tokio::select! {
+            posted = status.post(outcome.map(Outcome::status), &description) => posted.map_err(|fault| fault.reason),
+            _ = self.cancel.strictly_after(if outcome.is_some() { cancel::CLEANUP } else { Duration::ZERO }) => Err("the run was cancelled".into()),
+        };
+        posted.unwrap_or_else(|why| self.events.warn(format!("the commit status was not posted: {why}")));
+    }
+
+    /// Gives the verdict, to the record, the caller and the log.
+    pub(super) fn conclude(&self, mut outcome: Outcome, footing: &Footing, destinations: &Destinations) -> RunResult {
+        let (lost, truncated) = {
+            let log = &footing.reporter.lock().unwrap().log;
+            (log.error.as_ref().map(|error| FaultKind::Disk.io("cannot write the log", error)), log.is_over_limit())
+        };
+        match lost {
+            Some(fault) if outcome.is_success() => outcome = fault.into(),
+            Some(fault) => self.events.warn(fault.reason),
+            None if truncated => {
+                self.events.warn("the log grew past limits.log, so its file keeps only the head and the tail")
+            }
+            None => {}
+        }
+        let (mut result, summary) = (self.result.lock().unwrap().clone(), self.summary.lock().unwrap().clone());
+        result.conclude(&outcome);
+        result.seconds = seconds(self.began.elapsed());
+        result.command = Some(self.plan.command(result.attempts.last().map(|attempt| &*attempt.runner)));
+        result.warnings = footing.reporter.lock().unwrap().warnings.clone();
+        result.mask(&self.events.secrets);
+        if !result.artifacts.is_empty() {
+            self.events.note(format!("artifacts: {} in {}", result.artifacts.len(), self.artifacts.display()));
+        }
+        for (saved, place) in [
+            (self.record.conclude(&result, &summary), "its record"),
+            (deliver(&result, destinations), "--result"),
+            (actions::conclude(&result, &summary), "the step's outputs and summary"),
+        ] {
+            saved.unwrap_or_else(|error| self.events.warn(format!("cannot write the result to {place}: {error}")));
+        }
+        self.events.send(Event::Finished { result: &result, summary: &summary, log: &self.record.log() });
+        footing.reporter.lock().unwrap().log.settle();
+        result
+    }
+}
