@@ -22,7 +22,7 @@ fn the_page_shows_the_run_searches_its_log_and_keeps_all_from_the_job_as_text() 
     config["runners"] = serde_json::json!({"down": {"docker": "unix:///nowhere"}, "up": {"docker": ""}});
     let escaped = HOSTILE.replace('<', "&lt;").replace('"', "&quot;");
     sandbox.write(
-        "src/r.xml",
+        "src/r.txt",
         format!("<testsuite><testcase name=\"{escaped}\"><failure>{escaped}</failure></testcase></testsuite>"),
     );
     sandbox.config(&config.to_string()).env("H", HOSTILE).job(&rack.job("count: 2", r#"params: {h: {env: H}}
@@ -30,7 +30,7 @@ sources: {s: {path: src}}
 junit: [r.xml]
 artifacts: ['*.txt']
 phases:
-  - {name: <b>build</b>, run: 'echo "$H" | tee -a $JOBRUN_SUMMARY; touch "<img src=y>.txt"; seq 3000000; printf "\033[31mA Needle.\033[0m\n"'}
+  - {name: <b>build</b>, run: 'echo "$H" | tee -a $JOBRUN_SUMMARY; mv r.txt r.xml; touch "<img src=y>.txt"; seq 3000000; printf "\033[31mA Needle.\033[0m\n"'}
   - {name: test, each: [a, "${{ params.h }}"], per_device: 1, run: 'echo "$JOBRUN_ITEM needle. needleX"; [ "$JOBRUN_ITEM" = a ]'}"#));
     sandbox.jobrun("job.yml").exits(1);
     sandbox.jobrun("report -o page.html").exits(0);

@@ -45,10 +45,20 @@ fn commands(ran: &Ran) -> Value {
 
 #[test]
 #[ignore = "needs $JOBRUN_CASES"]
-fn recorded_combinations_run_the_originals_commands() {
+fn recorded_combinations_run_the_originals_commands_first_half() {
+    check_recorded(0..34);
+}
+
+#[test]
+#[ignore = "needs $JOBRUN_CASES"]
+fn recorded_combinations_run_the_originals_commands_second_half() {
+    check_recorded(34..67);
+}
+
+fn check_recorded(part: std::ops::Range<usize>) {
     let (sandbox, cases) = (machine(), recorded("tensorflow/combinations.jsonl"));
     assert_eq!(cases.len(), 67);
-    for case in cases {
+    for case in &cases[part] {
         let ran = run(&sandbox, &case["env"], "");
         match case["result"].as_str().unwrap() {
             "skipped" => _ = ran.ends("skipped", 0, "pip"),
