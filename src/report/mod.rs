@@ -66,11 +66,12 @@ impl Listener for Reporter {
         {
             self.warnings.push(text.to_owned());
         }
-        self.log.record(event, &self.log_text.render(event));
+        let now = jiff::Timestamp::now();
+        self.log.record(event, &self.log_text.render_at(event, now));
         if self.console.shows_live(event) {
             return;
         }
-        let text = self.console_text.render(event);
+        let text = self.console_text.render_at(event, now);
         match &mut self.sections {
             Some(sections) => self.console.write(&sections.frame(event, &text)),
             None => self.console.write(&text),

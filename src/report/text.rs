@@ -6,6 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
+
 use super::summary;
 use crate::{
     agent::Agent,
@@ -28,6 +30,13 @@ impl Style {
         // The agents that we know keep the time themselves.
         let is_timed = std::io::IsTerminal::is_terminal(&std::io::stdout()) || Agent::detect().is_some();
         if is_timed { Self::Terminal } else { Self::Stamped }
+    }
+
+    fn stamp(self, time: Timestamp) -> String {
+        match self {
+            Self::Terminal => String::new(),
+            Self::Stamped => ZonedDateTime::new(time, TimeZone::system()).strftime("[%H:%M:%S] ").to_string(),
+        }
     }
 }
 
@@ -100,36 +109,36 @@ impl Text {
     }
 
     pub fn render<'a>(&mut self, event: Event<'a>) -> Cow<'a, [u8]> {
+        self.render_at(event, Timestamp::now())
+    }
+
+    /// For an event that is shown in several places, all of which must give it the same time.
+    pub fn render_at<'a>(&mut self, event: Event<'a>, time: Timestamp) -> Cow<'a, [u8]> {
+        let style = self.style;
+        let line = |lead: &str, text: &str| format!("{}{lead} {}\n", style.stamp(time), plain(text));
         let lines = match event {
             Event::Output(bytes) => {
                 self.mid_line = bytes.last().map_or(self.mid_line, |&last| last != b'\n');
                 return bytes.into();
             }
-            Event::Note(text) => self.line(&self.paint.with(2, "jobrun:"), text),
-            Event::Warning(text) => self.line(&self.paint.with(33, "jobrun: warning:"), text),
+            Event::Note(text) => line(&self.paint.with(2, "jobrun:"), text),
+            Event::Warning(text) => line(&self.paint.with(33, "jobrun: warning:"), text),
             Event::Progress { what, done, total } => {
                 if !self.is_due(what) {
                     return Cow::default();
                 }
                 let of = total.map(|total| format!(" of {}", show_size(total))).unwrap_or_default();
-                self.line("jobrun:", &format!("{what}: {}{of}", show_size(done)))
+                line("jobrun:", &format!("{what}: {}{of}", show_size(done)))
             }
             Event::Waiting { .. } => return Cow::default(),
-            Event::PhaseStarted { name } => self.line(&self.paint.with(1, "==>"), name),
+            Event::PhaseStarted { name } => line(&self.paint.with(1, "==>"), name),
             Event::PhaseEnded { name, status, took } => {
-                self.line(&self.paint.by_status(status, "<=="), &format!("{name}: {status} in {}", show_duration(took)))
+                line(&self.paint.by_status(status, "<=="), &format!("{name}: {status} in {}", show_duration(took)))
             }
             Event::Finished { result, summary, log } => summary::text(result, summary, log, self.paint),
         };
         let line_break = if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
         format!("{line_break}{lines}").into_bytes().into()
-    }
-
-    fn line(&self, lead: &str, text: &str) -> String {
-        match self.style {
-            Style::Terminal => format!("{lead} {}\n", plain(text)),
-            Style::Stamped => format!("[{}] {lead} {}\n", jiff::ZonedDateTime::now().strftime("%H:%M:%S"), plain(text)),
-        }
     }
 
     fn is_due(&mut self, what: &str) -> bool {
