@@ -54,23 +54,13 @@ impl Origin {
     }
 
     pub fn read_up_to(&self, most: u64) -> Result<String, Invalid> {
-        let unreadable = |why: &dyn fmt::Display| Invalid::new(format!("cannot read {self}: {why}"));
-        let mut bytes = Vec::new();
         match self {
-            Self::Disk(path) => {
-                let read = File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes));
-                read.map_err(|error| unreadable(&error))?;
-            }
+            Self::Disk(path) => read_text(self, File::open(path).map_err(|error| unreadable(self, error))?, most),
             Self::Bundled(path) => {
-                let file = bundled(path).and_then(DirEntry::as_file).ok_or_else(|| unreadable(&"no such file"))?;
-                bytes.extend_from_slice(file.contents());
+                let file = bundled(path).and_then(DirEntry::as_file).ok_or_else(|| unreadable(self, "no such file"))?;
+                read_text(self, file.contents(), most)
             }
         }
-        if bytes.len() as u64 > most {
-            return Err(Invalid::new(format!("{self} is larger than the limit of {}", show_size(most))));
-        }
-        let text = String::from_utf8(bytes).map_err(|error| unreadable(&error).help("save it as UTF-8"))?;
-        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
     }
 
     /// The path of this folder on disk. A bundled one is first written out below `scratch`.
@@ -88,6 +78,21 @@ impl Origin {
         let (top, jobs) = &BUNDLE[0];
         jobs.files().map(move |file| Self::Bundled(Path::new(top).join(file.path())))
     }
+}
+
+/// Text as people save it, without a byte order mark or CRLF. Errors call it `name`.
+pub fn read_text(name: impl fmt::Display, reader: impl Read, most: u64) -> Result<String, Invalid> {
+    let mut bytes = Vec::new();
+    reader.take(most + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&name, error))?;
+    if bytes.len() as u64 > most {
+        return Err(Invalid::new(format!("{name} is larger than the limit of {}", show_size(most))));
+    }
+    let text = String::from_utf8(bytes).map_err(|error| unreadable(&name, error).help("save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+fn unreadable(name: impl fmt::Display, why: impl fmt::Display) -> Invalid {
+    Invalid::new(format!("cannot read {name}: {why}"))
 }
 
 fn bundled(path: &Path) -> Option<&'static DirEntry<'static>> {

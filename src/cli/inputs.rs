@@ -9,7 +9,7 @@ use crate::{
     agent::Trigger,
     invalid::Invalid,
     names::{Repo, Sha},
-    origin::Origin,
+    origin::{Origin, read_text},
     plan::Request,
 };
 
@@ -31,7 +31,7 @@ pub struct Inputs {
     /// Set a parameter
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = pair)]
     params: Vec<(String, String)>,
-    /// The changed paths, one a line, in place of the pull request's
+    /// The changed paths, one a line, in place of the pull request's; - is stdin
     #[arg(long, value_name = "FILE")]
     changed: Option<PathBuf>,
     /// Take the changed paths from git: what differs here since HEAD parted from REF
@@ -54,7 +54,7 @@ impl Inputs {
         let Trigger { repo, pr, sha } =
             Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() })?;
         let changed = match (&self.changed, &self.changed_since) {
-            (Some(file), _) => Some(listed_paths(&Origin::Disk(file.clone()).read_up_to(MOST_CHANGED_BYTES)?, root)),
+            (Some(file), _) => Some(listed_paths(&read_list(file)?, root)),
             (_, Some(base)) => {
                 Some(changed_since(base, root).map_err(|why| Invalid::new(format!("--changed-since: {why}")))?)
             }
@@ -63,6 +63,13 @@ impl Inputs {
         let file = self.changed.iter().map(|file| ("--changed", file.display().to_string()));
         let as_given = file.chain(self.changed_since.iter().map(|base| ("--changed-since", base.clone()))).collect();
         Ok(Request { repo, pr, sha, params: self.params.clone(), changed, as_given, ..Request::default() })
+    }
+}
+
+fn read_list(file: &Path) -> Result<String, Invalid> {
+    match file.to_str() {
+        Some("-") => read_text("stdin", std::io::stdin(), MOST_CHANGED_BYTES),
+        _ => Origin::Disk(file.into()).read_up_to(MOST_CHANGED_BYTES),
     }
 }
 

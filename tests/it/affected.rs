@@ -54,6 +54,19 @@ fn each_file_and_each_unit_is_explained() {
 }
 
 #[test]
+fn the_changed_paths_may_come_on_stdin() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tree/build/tmp/ops_config.txt", GRAPH);
+    let given = |list: &[u8]| {
+        let mut command = sandbox.command("affected ascend-ops --root tree --changed - --json");
+        command.stdin(std::fs::File::open(sandbox.write("list", list)).unwrap());
+        sandbox.spawn(command).finish()
+    };
+    assert_eq!(given(b"\xef\xbb\xbfact/relu/op_api/a.cpp\r\n").json()[0]["test"], json!(["relu"]));
+    given(b"act/\xff").is_refused("cannot read stdin");
+}
+
+#[test]
 fn a_plugin_needs_its_test_unless_it_was_deleted() {
     let (sandbox, plugin) = (Sandbox::new(), "common/src/framework/if_onnx_plugin.cpp");
     sandbox.write("tree/build/tmp/ops_config.txt", GRAPH);
