@@ -28,20 +28,28 @@ struct Request {
     hurried: bool,
 }
 
+impl Request {
+    fn first(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), at: Instant::now(), hurried: false }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Cancel(Arc<watch::Sender<Option<Request>>>);
 
 impl Cancel {
     /// Only the first request counts.
     pub fn request(&self, reason: impl Into<String>) {
-        let first = Request { reason: reason.into(), at: Instant::now(), hurried: false };
-        self.0.send_modify(|request| _ = request.get_or_insert(first));
+        self.0.send_modify(|request| _ = request.get_or_insert(Request::first(reason)));
     }
 
     /// Like [`Self::request`], but asking again ends all waiting except for the cleanup.
     pub fn insist(&self, reason: impl Into<String>) {
-        self.0.send_modify(|request| request.iter_mut().for_each(|request| request.hurried = true));
-        self.request(reason);
+        // In one step, since two signals may be handled on two threads.
+        self.0.send_modify(|request| match request {
+            Some(request) => request.hurried = true,
+            None => *request = Some(Request::first(reason)),
+        });
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
@@ -67,5 +75,32 @@ impl Cancel {
         let request = self.until(|_| true).await;
         tokio::time::sleep_until(request.at + slack).await;
         Outcome::Cancelled(request.reason)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn of_two_signals_at_once_one_is_the_second() {
+        let (runs, arrived) = (Vec::from_iter((0..2000).map(|_| Cancel::default())), AtomicUsize::new(0));
+        let signal_each = || {
+            for (round, cancel) in runs.iter().enumerate() {
+                // A barrier that sleeps would wake the threads too far apart.
+                arrived.fetch_add(1, Ordering::SeqCst);
+                while arrived.load(Ordering::SeqCst) < 2 * (round + 1) {
+                    std::thread::yield_now();
+                }
+                cancel.insist("signal");
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(signal_each);
+            signal_each();
+        });
+        assert_eq!(runs.iter().filter(|cancel| !cancel.0.borrow().as_ref().unwrap().hurried).count(), 0);
     }
 }
