@@ -12,6 +12,8 @@ const STAGES: [&str; 9] =
 const WORKERS: u64 = 2;
 /// What is still running after this long counts as left.
 const UNAIDED: Duration = Duration::from_secs(20);
+/// A process may start, and a call that the engine was working on take effect, this long after jobrun has gone.
+const SETTLING: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Blow {
@@ -86,15 +88,13 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         let struck = self.strike(&started, blow);
         let ran = started.wait();
         let exited = struck.elapsed();
-        while sleepers(&self.seconds) > 0 && struck.elapsed() < UNAIDED {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let ended = self.end_of_processes(struck);
         match ran.code {
-            None => tally.slowest_kill = tally.slowest_kill.max(struck.elapsed()),
+            None => tally.slowest_kill = tally.slowest_kill.max(ended.unwrap_or(UNAIDED)),
             Some(130) => tally.slowest_cancel = tally.slowest_cancel.max(exited),
             Some(_) => {}
         }
-        let mut left = vec!["a running process".to_owned(); sleepers(&self.seconds)];
+        let mut left = Vec::from_iter(ended.is_none().then(|| "a running process".to_owned()));
         if matches!(blow, Blow::KillDockerd | Blow::PowerCut) {
             self.engine.kill();
             self.engine.up();
@@ -122,10 +122,21 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         struck
     }
 
+    /// How long after the blow the job's processes were gone, and stayed so. None if they never were.
+    fn end_of_processes(&self, struck: Instant) -> Option<Duration> {
+        let mut gone_since = None;
+        while struck.elapsed() < UNAIDED {
+            gone_since = (sleepers(&self.seconds) == 0).then(|| gone_since.unwrap_or(struck.elapsed()));
+            if gone_since.is_some_and(|since| struck.elapsed() > since + SETTLING) {
+                return gone_since;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        None
+    }
+
     /// The disk is still full for this.
     fn left_after_sweep(&self) -> Vec<String> {
-        // A call that the engine was still working on must have had its effect.
-        std::thread::sleep(Duration::from_millis(300));
         let gc = self.sandbox.jobrun("gc");
         let mut left = Vec::from_iter((gc.code != Some(0)).then(|| format!("gc failed: {}", gc.stderr)));
         for list in ["ps -a --format {{.Names}}", "volume ls -q"] {
