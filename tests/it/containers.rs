@@ -60,7 +60,9 @@ fn assert_same_as_docker_create(sandbox: &Sandbox, flags: &str) {
     let mut started = sandbox.start(&format!("job.yml --docker-options {}", shlex::try_quote(flags).unwrap()));
     let ours = Engine::shared().job_container(&started.wait_for("ready\n").run_id().unwrap());
     let create = format!("create -w /workspace {flags} test/full true");
-    let theirs = stdout_of(&mut sandbox.program("docker".as_ref(), &create));
+    // The engine fills in other defaults for a command that is older than itself.
+    let api = docker("version -f {{.Server.APIVersion}}");
+    let theirs = stdout_of(sandbox.program("docker".as_ref(), &create).env("DOCKER_API_VERSION", api));
     assert_eq!(settings(&ours), settings(&theirs), "{flags}");
     docker(&format!("rm -v {theirs}"));
     docker(&format!("exec -u 0 {ours} touch /jobrun/go"));
