@@ -125,7 +125,7 @@ fn the_debian_package_has_all_its_parts_and_works_on_its_own() {
     let sandbox = Sandbox::new();
     let (top, binary) = (env!("CARGO_MANIFEST_DIR"), env!("CARGO_BIN_EXE_jobrun"));
     let files = sandbox.sh(&format!(
-        "deb=$(JOBRUN_BINARY={binary} {top}/scripts/package out); dpkg -x $deb root; dpkg -f $deb Depends; find root"
+        "deb=$(DPKG_DEB_COMPRESSOR_LEVEL=1 JOBRUN_BINARY={binary} {top}/scripts/package out); dpkg -x $deb root; dpkg -f $deb Depends; find root"
     ));
     for part in [
         "libc6 (>=",
