@@ -37,10 +37,31 @@ debian_mirror() {
     die "apt lists no Debian mirror"
 }
 
+# Where downloaded engines and drivers are kept.
+packages=/var/cache/jobrun-test-engine
+
+# unpack_debian SUITE NAME PACKAGE... unpacks packages of a Debian suite into $packages/NAME, without
+# their dependencies. It installs nothing, and leaves apt's state alone. Needs root.
+unpack_debian() {
+  local suite=$1 target=$packages/$2 state=$packages/apt/$1 work file
+  [[ ! -d $target ]] || return 0
+  echo "${0##*/}: downloading ${*:3} of Debian $suite into $target" >&2
+  mkdir -p "$state/lists/partial"
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) $suite main non-free" >"$state/sources.list"
+  local apt=(apt-get -q "-oDir::Etc::SourceList=$state/sources.list" -oDir::Etc::SourceParts=-
+    "-oDir::State::Lists=$state/lists" "-oDir::Cache=$state" -oAcquire::Languages=none)
+  work=$(mktemp -d "$packages/download.XXXXXX")
+  (cd "$work" && "${apt[@]}" update && "${apt[@]}" download "${@:3}") >"$state/log" 2>&1 ||
+    die "the download failed: $(tail -n 3 "$state/log")"
+  for file in "$work"/*.deb; do dpkg -x "$file" "$work/root"; done
+  mv "$work/root" "$target"
+  rm -r "$work"
+}
+
 # What scripts/test-engine and scripts/test-image use.
 need_engine() {
   need dockerd:docker.io docker:docker.io containerd:containerd runc:runc ip:iproute2 curl:curl ps:procps \
-    git:git busybox-static
+    git:git dash:dash iptables:iptables jq:jq busybox-static
 }
 
 need_test_tools() {

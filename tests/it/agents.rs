@@ -64,7 +64,7 @@ fn githubs_cancel_of_the_steps_shell_leaves_nothing() {
         sandbox.job(&format!(
             "sources: {{s: {{path: src}}}}\nphases: [{{run: 'trap \"\" TERM; echo ready; sleep {seconds}'}}]"
         ));
-        sandbox.write("step.sh", format!("{} job.yml\necho after\n", env!("CARGO_BIN_EXE_jobrun")));
+        sandbox.write("step.sh", format!("{} job.yml\necho after\n", binary()));
         let mut step = sandbox.spawn(sandbox.program("bash".as_ref(), "-e step.sh"));
         let run = step.wait_for("ready\n").run_id().unwrap();
         [SIGINT, SIGTERM].into_iter().for_each(|signal| step.signal(signal));
@@ -85,7 +85,7 @@ fn elsewhere_a_run_outlives_its_parent() {
     let sandbox = Sandbox::new();
     sandbox.job("phases: [{run: echo ready; sleep 1}]");
     let mut parent = sandbox
-        .spawn(sandbox.program("sh".as_ref(), concat!("-c 'nohup ", env!("CARGO_BIN_EXE_jobrun"), " job.yml & wait'")));
+        .spawn(sandbox.program("sh".as_ref(), &format!("-c 'nohup {} job.yml & wait'", binary())));
     parent.wait_for("ready\n").signal(SIGKILL);
     let run = parent.wait().run;
     eventually("the run's end", || sandbox.remains(&run).is_empty());
@@ -101,7 +101,7 @@ fn gitlab_and_buildkite_get_their_sections_pipes_get_times_and_terminals_colour(
         sandbox
             .spawn(
                 sandbox
-                    .program("script".as_ref(), concat!("-qec '", env!("CARGO_BIN_EXE_jobrun"), " job.yml' /dev/null")),
+                    .program("script".as_ref(), &format!("-qec '{} job.yml' /dev/null", binary())),
             )
             .wait()
     };

@@ -78,7 +78,7 @@ fn under_nohup_a_hangup_is_ignored() {
     let sandbox = Sandbox::new();
     sandbox.job("phases: [{run: echo ready; sleep 2}]");
     let mut started =
-        sandbox.spawn(sandbox.program("nohup".as_ref(), concat!(env!("CARGO_BIN_EXE_jobrun"), " job.yml")));
+        sandbox.spawn(sandbox.program("nohup".as_ref(), &format!("{} job.yml", binary())));
     started.wait_for("ready\n").signal_group(SIGHUP);
     started.finish().passes();
 }

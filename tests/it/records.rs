@@ -70,7 +70,7 @@ phases: [{run: 'echo a.c:1: error: $LEVEL $E $SHA $KEY; seq 100; exit $(cat code
     sandbox
         .env("LEVEL", "")
         .env("GITHUB_API_URL", "http://127.0.0.1:1")
-        .tool("jobrun", &format!("exec {} \"$@\"", env!("CARGO_BIN_EXE_jobrun")));
+        .tool("jobrun", &format!("exec {} \"$@\"", binary()));
     let mut again = sandbox.program("sh".as_ref(), "-c");
     again.arg(ran.result["command"].as_str().unwrap()).current_dir("/");
     sandbox.spawn(again).finish().ends("failed", 5, "").says(&lines);

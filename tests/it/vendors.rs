@@ -14,11 +14,10 @@ esac"#;
 
 /// An engine on which the vendors' runtimes are plain runc.
 fn engine_with_runtimes(sandbox: &Sandbox) -> Engine {
-    let engine = Engine::configured(sandbox.root(), |folder: &Path| {
+    let engine = Engine::configured(sandbox.root(), "26", |folder: &Path| {
         let runc = json!({"path": sandbox.sh("command -v runc")});
-        let config =
-            json!({"exec-opts": ["native.cgroupdriver=cgroupfs"], "runtimes": {"ascend": runc, "nvidia": runc}});
-        std::fs::write(folder.join("daemon.json"), config.to_string()).unwrap();
+        let config = json!({"runtimes": {"ascend": runc, "nvidia": runc}});
+        std::fs::write(folder.join("extra.json"), config.to_string()).unwrap();
     });
     sandbox.env("DOCKER_HOST", engine.address());
     engine
@@ -27,7 +26,7 @@ fn engine_with_runtimes(sandbox: &Sandbox) -> Engine {
 fn job(devices: &str, options: &str) -> String {
     // What the runtime saw is the environment of the container's first process.
     format!(
-        "container: {{image: test/busybox, options: '{options}'}}\n{devices}\nphases:
+        "container: {{image: test/full, options: '{options}'}}\n{devices}\nphases:
   - run: echo \"<$(tr '\\0' '\\n' </proc/1/environ | grep VISIBLE | sort | xargs)>\" \"[$(env | grep -E '^(ASCEND|CUDA)' | sort | xargs)]\""
     )
 }
@@ -45,7 +44,7 @@ fn a_vendors_runtime_gets_the_leased_cards_and_otherwise_none() {
     sandbox.run(&job("", "--runtime nvidia")).passes().says("<> []");
 
     // Another container that has a chip closes it to ours.
-    engine.docker("run -d --name theirs --network none -e ASCEND_VISIBLE_DEVICES=3-4 test/busybox sleep 600");
+    engine.docker("run -d --name theirs --network none -e ASCEND_VISIBLE_DEVICES=3-4 test/full sleep 600");
     let ran = sandbox.run(&job("devices: {kind: ascend, count: 2}", ""));
     ran.passes().says("<ASCEND_VISIBLE_DEVICES=5,6 NVIDIA_VISIBLE_DEVICES=void>").says("the container theirs has it");
     ran.says("[ASCEND_VISIBLE_DEVICES=5,6 CUDA_VISIBLE_DEVICES=]");
@@ -57,12 +56,9 @@ fn a_vendors_runtime_gets_the_leased_cards_and_otherwise_none() {
 
 #[test]
 fn cdi_is_used_where_the_engine_has_a_spec_for_the_kind() {
-    if !Engine::is_new() {
-        return;
-    }
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
-    let engine = Engine::configured(sandbox.root(), |folder| {
+    let engine = Engine::configured(sandbox.root(), "26", |folder| {
         let device = |id| {
             let node = json!({"path": format!("/dev/nvidia{id}"), "hostPath": format!("{}/card{id}", rack.folder)});
             json!({"name": format!("{id}"), "containerEdits": {"deviceNodes": [node]}})
@@ -72,7 +68,7 @@ fn cdi_is_used_where_the_engine_has_a_spec_for_the_kind() {
     });
     sandbox.env("DOCKER_HOST", engine.address()).env("CUDA_VISIBLE_DEVICES", "2,3");
     let phases = "phases: [{run: 'echo /dev/nvidia[0-9] $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER'}]";
-    let ran = sandbox.run(&format!("container: test/busybox\ndevices: {{kind: cuda, count: all}}\n{phases}"));
+    let ran = sandbox.run(&format!("container: test/full\ndevices: {{kind: cuda, count: all}}\n{phases}"));
     ran.passes().says("/dev/nvidia2 /dev/nvidia3 0,1 PCI_BUS_ID");
 }
 
@@ -123,7 +119,7 @@ fn a_kind_from_the_config_is_found_by_its_nodes_even_on_another_machine() {
     // With another host name, jobrun cannot trust its own view of the machine, and has none here.
     let elsewhere = |line: &str| {
         let script =
-            format!("hostname elsewhere; mount -t tmpfs none dri; exec {} {line}", env!("CARGO_BIN_EXE_jobrun"));
+            format!("hostname elsewhere; mount -t tmpfs none dri; exec {} {line}", binary());
         sandbox.spawn(sandbox.program("unshare".as_ref(), &format!("--uts --mount sh -c '{script}'"))).finish()
     };
     elsewhere("job.yml").passes().says("<129,130 0,1>");

@@ -36,7 +36,7 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
         // A runner that is lost gives no outputs.
         let jobrun = format!(
             "case $GITHUB_JOB in primary) {primary} ;; *) CODE=0 ;; esac\nCODE=$CODE exec {} \"$@\"",
-            env!("CARGO_BIN_EXE_jobrun")
+            binary()
         );
         sandbox.tool("jobrun", &jobrun);
         let hosts = ["ubuntu-latest", "iluvatar-gpu-2", "iluvatar-fallback"]

@@ -12,7 +12,6 @@ use std::time::Instant;
 
 use crate::support::*;
 
-const JOBRUN: &str = env!("CARGO_BIN_EXE_jobrun");
 const FIVE_PHASES: &str = "phases: [{run: ':'}, {run: ':'}, {run: ':'}, {run: ':'}, {run: ':'}]";
 const FIVE_EXECS: &str = "for i in 1 2 3 4 5; do docker exec $c bash -ec :; done";
 
@@ -28,7 +27,7 @@ fn timed(sandbox: &Sandbox, script: &str) -> f64 {
 
 /// Seconds, and jobrun's peak memory in MB.
 fn timed_jobrun(sandbox: &Sandbox, rest: &str) -> (f64, f64) {
-    let seconds = timed(sandbox, &format!("command time -f %M -o peak {JOBRUN} job.yml {rest}"));
+    let seconds = timed(sandbox, &format!("command time -f %M -o peak {} job.yml {rest}", binary()));
     (seconds, sandbox.read("peak").trim().parse::<f64>().unwrap() * 1024.0 / 1e6)
 }
 

@@ -58,7 +58,7 @@ fn fifty_jobs_at_once() {
     let sandbox = Sandbox::new();
     sandbox.job(FIVE_PHASES);
     let fifty = |one: &str| timed(&sandbox, &format!("seq 50 | xargs -P 50 -I% bash -ec '{one}' >/dev/null"));
-    let ours = fifty(&format!("{JOBRUN} job.yml"));
+    let ours = fifty(&format!("{} job.yml", binary()));
     eventually("the cleanup", || docker("ps -aq").is_empty());
     let by_hand = fifty(&format!("c=$(docker run -dt test/full /bin/bash); {FIVE_EXECS}; docker rm -f $c"));
     compare("50 jobs of five empty phases at once, beside docker by hand", ours, by_hand);

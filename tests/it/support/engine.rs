@@ -4,7 +4,7 @@ use std::{
     io::{self, BufReader, Write},
     net::Shutdown,
     os::unix::net::{UnixListener, UnixStream},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     sync::{Arc, Mutex},
     thread,
@@ -48,34 +48,37 @@ impl Engine {
         Self { folder: setting("JOBRUN_TEST_ENGINE").into(), private: false }
     }
 
-    /// Whether this is the engine that can start privileged containers on any machine.
-    pub fn is_new() -> bool {
-        setting("JOBRUN_TEST_DOCKERD") == "--new"
+    /// The kind of the shared engine, as `scripts/test-engine` names it.
+    pub fn kind() -> String {
+        setting("JOBRUN_TEST_ENGINE_KIND")
     }
 
-    /// An older engine can, if the machine withholds no capability from it.
+    /// Docker before 23 cannot where the machine withholds a capability, nor can Docker with `userns-remap`.
     pub fn starts_privileged(&self) -> bool {
         let mut command = Command::new("docker");
         command.env("DOCKER_HOST", self.address()).args(["run", "--rm", "--privileged", "test/busybox", "true"]);
-        Self::is_new() || command.output().unwrap().status.success()
+        command.output().unwrap().status.success()
     }
 
-    /// An engine of the test's own, to be killed or hung. It has the image `test/busybox`.
+    /// An engine of the test's own, to be killed or hung. It is of the shared engine's kind.
     pub fn private(sandbox: &Sandbox) -> Self {
         Self::private_in(sandbox.root())
     }
 
-    pub fn private_in(parent: &std::path::Path) -> Self {
-        Self::configured(parent, |_| {})
+    pub fn private_in(parent: &Path) -> Self {
+        Self::configured(parent, &Self::kind(), |_| {})
     }
 
-    /// `prepare` gets the engine's folder before it starts, for `daemon.json` and `cdi`.
-    pub fn configured(parent: &std::path::Path, prepare: impl FnOnce(&std::path::Path)) -> Self {
+    /// `prepare` gets the engine's folder before it starts, for `extra.json`, `setup` and `cdi`.
+    /// The engine has the images `test/full` and `test/busybox`.
+    pub fn configured(parent: &Path, kind: &str, prepare: impl FnOnce(&Path)) -> Self {
         let engine = Self { folder: parent.join(format!("engine{}", fastrand::u16(..))), private: true };
         std::fs::create_dir_all(engine.folder.join("cdi")).unwrap();
         prepare(&engine.folder);
-        engine.up();
-        engine.docker(&format!("import {} test/busybox", Self::shared().folder.join("busybox.tar").display()));
+        stdout_of(engine.script("up").arg(kind));
+        for image in ["full", "busybox"] {
+            engine.docker(&format!("import {}/{image}.tar test/{image}", Self::shared().folder.display()));
+        }
         engine
     }
 
@@ -85,8 +88,9 @@ impl Engine {
         command
     }
 
+    /// Starts it again after [`Self::kill`].
     pub fn up(&self) {
-        stdout_of(self.script("up").arg(setting("JOBRUN_TEST_DOCKERD")));
+        stdout_of(&mut self.script("up"));
     }
 
     pub fn kill(&self) {

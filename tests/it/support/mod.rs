@@ -13,6 +13,7 @@ mod terminal;
 use std::{
     path::Path,
     process::Command,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -28,6 +29,12 @@ pub use terminal::OnTerminal;
 
 /// Only a hang takes this long. No test depends on how fast anything is.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The jobrun under test: the one that cargo built, unless `$JOBRUN_TEST_BINARY` names another.
+pub fn binary() -> &'static str {
+    static GIVEN: LazyLock<String> = LazyLock::new(|| std::env::var("JOBRUN_TEST_BINARY").unwrap_or_default());
+    if GIVEN.is_empty() { env!("CARGO_BIN_EXE_jobrun") } else { &GIVEN }
+}
 
 pub fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));

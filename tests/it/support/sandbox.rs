@@ -79,7 +79,7 @@ impl Sandbox {
         let mut sandbox = Self::new();
         sandbox.user = Some((NOBODY, Engine::shared().socket().metadata().unwrap().gid()));
         // The checkout may be closed to that user. `cp` spares us an open file that a fork could inherit.
-        super::stdout_of(Command::new("cp").arg(env!("CARGO_BIN_EXE_jobrun")).arg(sandbox.path("jobrun")));
+        super::stdout_of(Command::new("cp").arg(super::binary()).arg(sandbox.path("jobrun")));
         std::os::unix::fs::chown(sandbox.root(), Some(NOBODY), None).unwrap();
         sandbox
     }
@@ -131,7 +131,7 @@ impl Sandbox {
 
     pub fn command(&self, line: &str) -> Command {
         let own = self.user.map(|_| self.path("jobrun"));
-        let jobrun = own.as_deref().unwrap_or(Path::new(env!("CARGO_BIN_EXE_jobrun")));
+        let jobrun = own.as_deref().unwrap_or(Path::new(super::binary()));
         match self.wrapper.borrow().as_ref().and_then(|wrapper| wrapper.split_once(' ')) {
             Some((program, flags)) => self.program(program.as_ref(), &format!("{flags} {} {line}", jobrun.display())),
             None => self.program(jobrun, line),
