@@ -4,15 +4,34 @@
 # to kill at the end. Needs marked.sh.
 : "${jr_series:?}" "${jr_shares_pids:?}" "${jr_greeting:=ready}"
 
+# A shell that has just been forked can lose a TERM, so the timer is stopped by a KILL to its `sleep`.
+jr_stop_timer() {
+  [ -z "$jr_sleep" ] || kill -KILL "$jr_sleep" 2>/dev/null
+  jr_sleep=
+}
+
+jr_start_timer() {
+  command -v sleep >/dev/null || return 0
+  jr_sleep=$(
+    {
+      sleep "$1" >/dev/null &
+      echo $!
+      exec >/dev/null
+      wait $! && kill -ALRM $$
+    } </dev/null 2>/dev/null &
+  )
+}
+
 jr_end() {
   # In a shared PID namespace the engine calls a container stopped before its processes have gone.
   [ "$jr_shares_pids" = false ] || jr_kill_marked "$jr_series"
   for jr_group in $jr_groups; do kill -KILL "-$jr_group"; done 2>/dev/null
-  [ -z "$jr_timer" ] || kill "$jr_timer" 2>/dev/null
+  jr_stop_timer
   exit 0
 }
-jr_timer='' jr_groups=''
-trap jr_end ALRM TERM
+jr_sleep='' jr_groups=''
+trap 'jr_sleep=; jr_end' ALRM
+trap jr_end TERM
 trap 'jr_signalled=yes; echo cancel' USR1
 trap 'jr_signalled=yes; echo superseded' USR2
 trap '' PIPE
@@ -21,15 +40,9 @@ echo "$jr_greeting"
 
 while jr_signalled=; read -r jr_seconds || [ -n "$jr_signalled" ]; do
   case $jr_seconds in
-    '') continue ;;
-    =*) jr_groups=${jr_seconds#=} && continue ;;
+    '') ;;
+    =*) jr_groups=${jr_seconds#=} ;;
+    *) jr_stop_timer && jr_start_timer "$jr_seconds" ;;
   esac
-  [ -z "$jr_timer" ] || kill "$jr_timer" 2>/dev/null
-  (
-    trap 'kill $!; exit' TERM
-    sleep "$jr_seconds" &
-    wait $! && kill -ALRM $$
-  ) </dev/null >/dev/null 2>&1 &
-  jr_timer=$!
 done
 jr_end

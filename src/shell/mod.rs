@@ -127,3 +127,34 @@ impl std::fmt::Display for Mark {
         self.0.fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Write,
+        process::{Child, Command, Stdio},
+    };
+
+    use super::*;
+
+    fn keeper_with_deadlines(shell: &str, deadlines: &str) -> Child {
+        let program = Program::new().set("series", 0).set("shares_pids", false).then(KEEPER);
+        let mut keeper = Command::new(shell).arg("-s").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        keeper.stdin.as_mut().unwrap().write_all(program.text().as_bytes()).unwrap();
+        std::io::Read::read_exact(keeper.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        keeper.stdin.as_mut().unwrap().write_all(deadlines.as_bytes()).unwrap();
+        keeper
+    }
+
+    #[test]
+    fn only_the_last_of_many_deadlines_that_come_together_ends_the_keeper() {
+        for shell in ["/bin/sh", "bash"] {
+            let mut extended = keeper_with_deadlines(shell, &format!("{}600\n", "1\n".repeat(20)));
+            let mut shortened = keeper_with_deadlines(shell, "600\n2\n");
+            let _open = shortened.stdin.take();
+            shortened.wait().unwrap();
+            assert_eq!(extended.try_wait().unwrap(), None, "{shell}");
+            extended.wait().unwrap();
+        }
+    }
+}

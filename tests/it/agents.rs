@@ -84,8 +84,7 @@ fn githubs_cancel_of_the_steps_shell_leaves_nothing() {
 fn elsewhere_a_run_outlives_its_parent() {
     let sandbox = Sandbox::new();
     sandbox.job("phases: [{run: echo ready; sleep 1}]");
-    let mut parent = sandbox
-        .spawn(sandbox.program("sh".as_ref(), &format!("-c 'nohup {} job.yml & wait'", binary())));
+    let mut parent = sandbox.spawn(sandbox.program("sh".as_ref(), &format!("-c 'nohup {} job.yml & wait'", binary())));
     parent.wait_for("ready\n").signal(SIGKILL);
     let run = parent.wait().run;
     eventually("the run's end", || sandbox.remains(&run).is_empty());
@@ -97,14 +96,8 @@ fn gitlab_and_buildkite_get_their_sections_pipes_get_times_and_terminals_colour(
     let sandbox = Sandbox::new();
     let ran = sandbox.run("phases: [{name: a b, run: 'printf x; exit 3'}]");
     assert!(regex::Regex::new(r"(?m)^\[\d\d:\d\d:\d\d\] ==> a b$").unwrap().is_match(&ran.never_says("\x1b").stdout));
-    let on_terminal = || {
-        sandbox
-            .spawn(
-                sandbox
-                    .program("script".as_ref(), &format!("-qec '{} job.yml' /dev/null", binary())),
-            )
-            .wait()
-    };
+    let on_terminal =
+        || sandbox.spawn(sandbox.program("script".as_ref(), &format!("-qec '{} job.yml' /dev/null", binary()))).wait();
     on_terminal().says("\x1b[31mjobrun: job failed");
     sandbox.env("NO_COLOR", "1");
     on_terminal().says("\njobrun: job failed").never_says("\x1b[31m");

@@ -77,8 +77,7 @@ fn another_user_of_the_engine_can_cancel_a_run() {
 fn under_nohup_a_hangup_is_ignored() {
     let sandbox = Sandbox::new();
     sandbox.job("phases: [{run: echo ready; sleep 2}]");
-    let mut started =
-        sandbox.spawn(sandbox.program("nohup".as_ref(), &format!("{} job.yml", binary())));
+    let mut started = sandbox.spawn(sandbox.program("nohup".as_ref(), &format!("{} job.yml", binary())));
     started.wait_for("ready\n").signal_group(SIGHUP);
     started.finish().passes();
 }

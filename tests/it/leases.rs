@@ -83,11 +83,18 @@ fn waiting_does_not_count_against_the_timeout() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     sandbox.sh("touch rack/busy{0,1,2,3}");
-    let mut waiter = sandbox.job(&rack.job("count: 1", "timeout: 4s\nphases: [{run: 'true'}]")).start("job.yml");
-    waiter.wait_for("card 3: process 77");
-    std::thread::sleep(Duration::from_secs(4));
-    sandbox.sh("rm rack/busy2");
-    assert_eq!(waiter.finish().passes().result["devices"], json!(["2"]));
+    sandbox.job(&rack.job("count: 1", "timeout: 6s\nphases: [{run: 'true'}, {needs_devices: true, run: 'true'}]"));
+    let waiters = ["full", "busybox", "full", "busybox"].map(|image| {
+        let mut waiter = sandbox.start(&format!("job.yml --image test/{image}"));
+        waiter.wait_for("waiting for");
+        waiter
+    });
+    // A container ends by itself 7 s after the last deadline that it was given.
+    std::thread::sleep(Duration::from_secs(14));
+    sandbox.sh("rm rack/busy*");
+    for waiter in waiters {
+        assert!(waiter.finish().passes().result["device_wait_seconds"].as_f64() > Some(13.0));
+    }
 }
 
 #[test]

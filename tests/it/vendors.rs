@@ -118,8 +118,7 @@ fn a_kind_from_the_config_is_found_by_its_nodes_even_on_another_machine() {
     sandbox.jobrun("job.yml").passes().says("<129,130 0,1>");
     // With another host name, jobrun cannot trust its own view of the machine, and has none here.
     let elsewhere = |line: &str| {
-        let script =
-            format!("hostname elsewhere; mount -t tmpfs none dri; exec {} {line}", binary());
+        let script = format!("hostname elsewhere; mount -t tmpfs none dri; exec {} {line}", binary());
         sandbox.spawn(sandbox.program("unshare".as_ref(), &format!("--uts --mount sh -c '{script}'"))).finish()
     };
     elsewhere("job.yml").passes().says("<129,130 0,1>");

@@ -34,10 +34,8 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
     );
     let act = |primary: &str| {
         // A runner that is lost gives no outputs.
-        let jobrun = format!(
-            "case $GITHUB_JOB in primary) {primary} ;; *) CODE=0 ;; esac\nCODE=$CODE exec {} \"$@\"",
-            binary()
-        );
+        let jobrun =
+            format!("case $GITHUB_JOB in primary) {primary} ;; *) CODE=0 ;; esac\nCODE=$CODE exec {} \"$@\"", binary());
         sandbox.tool("jobrun", &jobrun);
         let hosts = ["ubuntu-latest", "iluvatar-gpu-2", "iluvatar-fallback"]
             .map(|label| format!("-P {label}=-self-hosted"))

@@ -17,8 +17,9 @@ fn a_large_graph() {
     let path =
         |file: u32| format!("c{}/op{}/{}/file{file}.cpp\n", file % 20, file % 10_000, rng.choice(places).unwrap());
     sandbox.write("changed", (0..30_000).map(path).collect::<String>());
-    let [seconds] =
-        medians(5, |_| [timed(&sandbox, &format!("{} affected ascend-ops --changed changed --json >groups", binary()))]);
+    let [seconds] = medians(5, |_| {
+        [timed(&sandbox, &format!("{} affected ascend-ops --changed changed --json >groups", binary()))]
+    });
     assert_eq!(sandbox.read("groups").matches("\"suite\"").count(), 5);
     report("jobrun affected: 10,000 units, 30,000 changed files", format!("{seconds:.2} s"));
 }
