@@ -34,7 +34,7 @@ async fn engine(runner: &NamedRunner, docker: &DockerConfig, home: &Home, config
             )];
         }
     };
-    let mut findings = vec![Finding::ok("engine", format!("Docker {} at {}", engine.version, engine.endpoint.address))];
+    let mut findings = vec![Finding::ok("engine", engine.title())];
     let storage = engine
         .info
         .docker_root_dir

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use loss::{Loss, silence, until_failure};
 use process::first_line;
-pub use process::{Chunk, Process, Terminal, WindowSize};
+pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize};
 pub use venue::{Address, Sighting, Trace, Venue, traces_in};
 
 use crate::{

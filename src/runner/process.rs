@@ -1,12 +1,15 @@
 //! A program that runs where the job does.
 
-use std::pin::Pin;
+use std::{pin::Pin, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::shell::Program;
+
+/// How often something is sent on a connection that must stay open. A proxy may close a silent one after 20 s.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 pub enum Chunk {
     Stdout(Bytes),

@@ -17,6 +17,7 @@ use tokio_util::io::{ReaderStream, SyncIoBridge};
 use super::{
     DockerRunner, Engine,
     engine::{describe, status},
+    listing::short_tag,
 };
 use crate::{
     invalid::Invalid,
@@ -162,7 +163,9 @@ impl DockerRunner {
         let listed = engine.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
         let mut images = listed.map_err(|error| engine.fault("list built images", &error))?;
         images.sort_by_key(|image| std::cmp::Reverse((image.id == newest, image.created)));
-        for tag in images.iter().skip(KEPT).flat_map(|image| &image.repo_tags).filter(|tag| tag.starts_with(family)) {
+        for tag in
+            images.iter().skip(KEPT).flat_map(|image| &image.repo_tags).filter(|tag| short_tag(tag).starts_with(family))
+        {
             engine.api.remove_image(tag, None::<RemoveImageOptions>, None).await.ok();
         }
         Ok(())

@@ -12,8 +12,8 @@ use std::{
 
 use async_trait::async_trait;
 use bollard::{
-    models::{ContainerCreateBody, ContainerInspectResponse, ContainerSummaryStateEnum as State},
-    query_parameters::{ListContainersOptions, RemoveContainerOptions},
+    models::{ContainerCreateBody, ContainerInspectResponse},
+    query_parameters::RemoveContainerOptions,
 };
 use tokio::time::Instant;
 
@@ -22,7 +22,6 @@ use super::{
     engine::status,
     equip::Route,
     probe::machine_of,
-    sweep::label_filter,
     tether::{Tether, Workshop},
     users::helper,
 };
@@ -58,16 +57,14 @@ pub struct Cards {
 
 impl Engine {
     pub async fn tickets(&self, kind: &str) -> Result<Vec<Ticket>, Fault> {
-        let options = ListContainersOptions { all: true, filters: label_filter(CLAIM_LABEL), ..Default::default() };
-        let listed = self.api.list_containers(Some(options)).await;
+        let listed = self.containers_with(CLAIM_LABEL).await;
         let mut tickets = Vec::new();
         for container in listed.map_err(|error| self.fault("list the queue for cards", &error))? {
-            let claim = container.labels.as_ref().and_then(|labels| labels.get(CLAIM_LABEL));
+            let claim = container.label(CLAIM_LABEL);
             let claimant: Claimant = claim.and_then(|claim| serde_json::from_str(claim).ok()).unwrap_or_default();
-            let alive = matches!(container.state, Some(State::RUNNING | State::PAUSED));
-            let places =
-                container.names.iter().flatten().filter_map(|name| Place::of(name.trim_start_matches('/'), kind));
-            tickets.extend(places.map(|place| Ticket { place, claimant: claimant.clone(), alive }));
+            for place in container.names().filter_map(|name| Place::of(name, kind)) {
+                tickets.push(Ticket { place, claimant: claimant.clone(), alive: container.is_running() });
+            }
         }
         Ok(tickets)
     }
@@ -77,12 +74,10 @@ impl Engine {
         if !kind.exclusive {
             return Ok(());
         }
-        let running = self.api.list_containers(None).await.map_err(|error| self.fault("list containers", &error))?;
-        let theirs = running
-            .into_iter()
-            .filter(|container| !container.labels.iter().any(|labels| labels.contains_key(RUN_LABEL)));
-        let ids: Vec<String> = theirs.filter_map(|container| container.id).collect();
-        let inspected = futures::future::join_all(ids.iter().map(|id| self.api.inspect_container(id, None))).await;
+        let running = self.running_containers().await.map_err(|error| self.fault("list containers", &error))?;
+        let theirs = running.iter().filter(|container| container.label(RUN_LABEL).is_none());
+        let inspecting = theirs.map(|container| self.api.inspect_container(&container.id, None));
+        let inspected = futures::future::join_all(inspecting).await;
         for container in inspected.into_iter().flatten() {
             let mapped = mapped_in(&container, kind);
             for card in cards.iter_mut().filter(|card| mapped.contains(&card.id)) {
@@ -135,13 +130,13 @@ impl Ledger for Cards {
             return Ok(true);
         }
         // An engine that crashed can leave a stopped ticket in the gate. Without `force`, a live one is safe.
-        let api = &self.workshop.engine.api;
-        if let Ok(ContainerInspectResponse { id: Some(id), state: Some(state), .. }) =
-            api.inspect_container(&name, None).await
-            && *place == Place::Gate
-            && state.running == Some(false)
+        let engine = &self.workshop.engine;
+        if *place == Place::Gate
+            && let Ok(listed) = engine.containers_with(CLAIM_LABEL).await
+            && let Some(in_gate) = listed.iter().find(|container| container.names().any(|its| its == name))
+            && !in_gate.is_running()
         {
-            api.remove_container(&id, None::<RemoveContainerOptions>).await.ok();
+            engine.api.remove_container(&in_gate.id, None::<RemoveContainerOptions>).await.ok();
         }
         Ok(false)
     }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error, models::SystemInfo};
 use tokio::time::{Instant, timeout};
 
-use super::{endpoint::Endpoint, transport};
+use super::{
+    endpoint::Endpoint,
+    transport::{self, Transport},
+};
 use crate::{
     outcome::{Fault, FaultKind, root_cause},
     runner::{silence, until_failure},
@@ -18,6 +21,9 @@ const OLDEST_MINOR: usize = 39;
 pub struct Engine {
     pub api: Docker,
     pub endpoint: Endpoint,
+    transport: Transport,
+    /// `Docker` or `Podman`.
+    product: &'static str,
     pub version: String,
     /// The API version in use is 1.`minor`.
     pub minor: usize,
@@ -38,12 +44,16 @@ impl Engine {
             };
             FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}{advice}", endpoint.address))
         };
-        let api = transport::open(&endpoint, patience).map_err(unreachable)?;
+        let transport = transport::open(&endpoint, patience).map_err(unreachable)?;
+        let api = transport.api();
         let greeting = timeout(patience, async { tokio::try_join!(api.version(), api.info()) }).await;
         let greeting = greeting.map_err(|_| unreachable(silence(patience)))?;
         let (version, info) = greeting.map_err(|error| unreachable(describe(&error)))?;
         let minor = agree(version.api_version.as_deref(), version.min_api_version.as_deref()).map_err(unreachable)?;
+        let is_podman = version.components.iter().flatten().any(|component| component.name.starts_with("Podman"));
         Ok(Self {
+            transport,
+            product: if is_podman { "Podman" } else { "Docker" },
             api: api.with_request_modifier(move |request| amend(request, minor)),
             version: version.version.unwrap_or_default(),
             endpoint,
@@ -52,6 +62,15 @@ impl Engine {
             patience,
             met: Instant::now(),
         })
+    }
+
+    /// Which engine this is, and where.
+    pub fn title(&self) -> String {
+        format!("{} {} at {}", self.product, self.version, self.endpoint.address)
+    }
+
+    pub(super) async fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.transport.get(&format!("/v1.{}{path}", self.minor)).await
     }
 
     /// What the engine's clock showed at `moment`, in milliseconds. Its clients' clocks may disagree.

@@ -3,12 +3,9 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use bollard::{
-    models::ContainerCreateBody,
-    query_parameters::{KillContainerOptions, ListContainersOptions},
-};
+use bollard::{models::ContainerCreateBody, query_parameters::KillContainerOptions};
 
-use super::{DockerRunner, Engine, sweep::label_filter, tether::MEMBER_ROLE, users::helper};
+use super::{DockerRunner, Engine, tether::MEMBER_ROLE, users::helper};
 use crate::{
     names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     outcome::{Fault, Outcome},
@@ -31,13 +28,11 @@ impl DockerRunner {
 #[async_trait]
 impl Roster for Engine {
     async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault> {
-        let filters = label_filter(&format!("{GROUP_LABEL}={}", group.key));
-        let listed = self.api.list_containers(Some(ListContainersOptions { filters, ..Default::default() })).await;
+        let listed = self.containers_with(&format!("{GROUP_LABEL}={}", group.key)).await;
         let listed = listed.map_err(|error| self.fault("list the concurrency group", &error))?;
-        let members = listed.into_iter().filter_map(|container| {
-            let mut labels = container.labels?;
-            let began = labels.get(BEGAN_LABEL)?.parse().ok()?;
-            Some(Member { began, run: labels.remove(RUN_LABEL)?, name: container.id? })
+        let members = listed.iter().filter(|container| container.is_running()).filter_map(|container| {
+            let began = container.label(BEGAN_LABEL)?.parse().ok()?;
+            Some(Member { began, run: container.label(RUN_LABEL)?.to_owned(), name: container.id.clone() })
         });
         Ok(members.collect())
     }

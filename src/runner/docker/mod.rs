@@ -9,6 +9,7 @@ mod engine;
 mod equip;
 mod group;
 mod image;
+mod listing;
 mod probe;
 mod replace;
 mod sweep;
@@ -81,7 +82,7 @@ struct Started {
 impl DockerRunner {
     pub async fn connect(config: &DockerConfig, context: Context) -> Result<Self, Fault> {
         let engine = Engine::connect(Endpoint::resolve(config)?, context.limits.idle).await?;
-        context.events.note(format!("engine: Docker {} at {}", engine.version, engine.endpoint.address));
+        context.events.note(format!("engine: {}", engine.title()));
         Address::Engine(engine.endpoint.clone()).leave_trace(&context.scratch)?;
         let client = ClientConfig::load().unwrap_or_else(|why| {
             context.events.warn(format!("{why}; going on without registry logins"));

@@ -7,16 +7,18 @@ use std::{collections::HashMap, time::Duration};
 
 use bollard::{
     errors::Error,
-    models::ContainerSummaryStateEnum as State,
     query_parameters::{
-        KillContainerOptions, ListContainersOptions, ListImagesOptions, ListVolumesOptions, RemoveContainerOptions,
-        RemoveImageOptions, RemoveVolumeOptions,
+        KillContainerOptions, ListImagesOptions, ListVolumesOptions, RemoveContainerOptions, RemoveImageOptions,
+        RemoveVolumeOptions,
     },
 };
 use futures::StreamExt;
 use jiff::Timestamp;
 
-use super::engine::{Engine, describe, status};
+use super::{
+    engine::{Engine, describe, status},
+    listing::{ListedContainer, short_tag},
+};
 use crate::{
     home::Home,
     names::{ABOUT_LABEL, RUN_LABEL},
@@ -44,8 +46,9 @@ struct Thing {
     running: bool,
 }
 
-pub fn label_filter(label: &str) -> Option<HashMap<String, Vec<String>>> {
-    Some(HashMap::from([("label".to_owned(), vec![label.to_owned()])]))
+fn run_of(container: &ListedContainer) -> Option<&str> {
+    let has_our_name = container.names().any(|name| name.starts_with("jobrun-"));
+    if has_our_name { container.label(RUN_LABEL) } else { None }
 }
 
 fn seconds(time: Option<&str>) -> Option<i64> {
@@ -55,22 +58,21 @@ fn seconds(time: Option<&str>) -> Option<i64> {
 impl Engine {
     /// Containers first, since they hold on to the rest.
     async fn things(&self, run: Option<&str>) -> Result<Vec<Thing>, Fault> {
-        let filters = label_filter(&run.map_or(RUN_LABEL.to_owned(), |run| format!("{RUN_LABEL}={run}")));
-        let containers = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
+        let label = run.map_or(RUN_LABEL.to_owned(), |run| format!("{RUN_LABEL}={run}"));
+        let filters = Some(HashMap::from([("label".to_owned(), vec![label.clone()])]));
         let listed = tokio::try_join!(
-            self.api.list_containers(Some(containers)),
+            self.containers_with(&label),
             self.api.list_images(Some(ListImagesOptions { filters: filters.clone(), ..Default::default() })),
             self.api.list_volumes(Some(ListVolumesOptions { filters })),
         );
         let (containers, images, volumes) = listed.map_err(|error| self.fault("list what is left", &error))?;
-        let containers = containers.into_iter().filter_map(|container| {
-            container.names?.iter().find(|name| name.starts_with("/jobrun-"))?;
+        let containers = containers.iter().filter_map(|container| {
             Some(Thing {
                 kind: Kind::Container,
-                id: container.id?,
-                run: container.labels?.remove(RUN_LABEL)?,
-                created: container.created?,
-                running: matches!(container.state, Some(State::RUNNING | State::PAUSED)),
+                id: container.id.clone(),
+                run: run_of(container)?.to_owned(),
+                created: container.created,
+                running: container.is_running(),
             })
         });
         let volumes = volumes.volumes.into_iter().flatten().filter_map(|mut volume| {
@@ -85,7 +87,7 @@ impl Engine {
         });
         let images = images.into_iter().filter_map(|mut image| {
             let run = image.labels.remove(RUN_LABEL)?;
-            let id = image.repo_tags.into_iter().find(|tag| tag.starts_with(&format!("jobrun-{run}-")))?;
+            let id = image.repo_tags.into_iter().find(|tag| short_tag(tag).starts_with(&format!("jobrun-{run}-")))?;
             Some(Thing { kind: Kind::Image, id, run, created: image.created, running: false })
         });
         let mut images: Vec<Thing> = images.collect();
@@ -169,16 +171,12 @@ impl Venue for Engine {
     }
 
     async fn runs(&self) -> Result<Vec<Sighting>, Fault> {
-        let options = ListContainersOptions { filters: label_filter(RUN_LABEL), ..Default::default() };
-        let listed =
-            self.api.list_containers(Some(options)).await.map_err(|error| self.fault("list the runs", &error))?;
-        let sightings = listed.into_iter().filter_map(|container| {
-            container.names?.iter().find(|name| name.starts_with("/jobrun-"))?;
-            let (mut labels, since) = (container.labels?, Timestamp::from_second(container.created?).ok()?);
+        let listed = self.containers_with(RUN_LABEL).await.map_err(|error| self.fault("list the runs", &error))?;
+        let sightings = listed.iter().filter(|container| container.is_running()).filter_map(|container| {
             Some(Sighting {
-                run: labels.remove(RUN_LABEL)?,
-                about: labels.remove(ABOUT_LABEL).unwrap_or_default(),
-                since,
+                run: run_of(container)?.to_owned(),
+                about: container.label(ABOUT_LABEL).unwrap_or_default().to_owned(),
+                since: Timestamp::from_second(container.created).ok()?,
             })
         });
         Ok(sightings.collect())

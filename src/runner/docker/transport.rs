@@ -10,6 +10,9 @@ use std::{
 };
 
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error};
+use bytes::Bytes;
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use http_body_util::BodyExt;
 use hyper_util::{
     client::legacy::{
         Client,
@@ -19,21 +22,64 @@ use hyper_util::{
 };
 use reqwest::Url;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use super::endpoint::Endpoint;
-use crate::shell::quote;
+use crate::{runner::KEEP_ALIVE, shell::quote};
 
 /// For a call that makes or removes something on a busy engine. A hung one is noticed far sooner.
 const CALL_SECONDS: u64 = 600;
 
+/// How many connections are kept for later requests.
+const MAX_IDLE: usize = 3;
+
 /// What a helper program last complained of.
 type Complaint = Arc<Mutex<Option<String>>>;
 
-pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Docker, String> {
-    if endpoint.is_local() {
-        return Docker::connect_with_unix(&endpoint.address, CALL_SECONDS, API_DEFAULT_VERSION)
-            .map_err(|error| error.to_string());
+type Reply = Result<http::Response<hyper::body::Incoming>, Error>;
+
+/// Sends HTTP requests to one engine.
+#[derive(Clone)]
+pub struct Transport {
+    /// The scheme and the host of every request.
+    base: String,
+    send: Arc<dyn Fn(BollardRequest) -> BoxFuture<'static, Reply> + Send + Sync>,
+}
+
+impl Transport {
+    /// bollard's client, on this transport.
+    pub fn api(&self) -> Docker {
+        let send = self.send.clone();
+        let send = move |request: BollardRequest| send(request);
+        Docker::connect_with_custom_transport(send, Some(&self.base), CALL_SECONDS, API_DEFAULT_VERSION)
+            .expect("it only stores its arguments")
+    }
+
+    /// Asks for JSON and reads it into a type of ours, where bollard's own types are too strict.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        let request = http::Request::get(format!("{}{path}", self.base)).body(bollard::body_full(Bytes::new()))?;
+        let exchange = async {
+            let reply = (self.send)(request).await?;
+            let status = reply.status();
+            Ok::<_, Error>((status, reply.into_body().collect().await?.to_bytes()))
+        };
+        let answered = tokio::time::timeout(Duration::from_secs(CALL_SECONDS), exchange).await;
+        let (status, body) = answered.map_err(|_| Error::RequestTimeoutError)??;
+        if status.is_success() {
+            return Ok(serde_json::from_slice(&body)?);
+        }
+        let error: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let message = error["message"].as_str().map_or(status.to_string(), str::to_owned);
+        Err(Error::DockerResponseServerError { status_code: status.as_u16(), message })
+    }
+}
+
+pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Transport, String> {
+    if let Some(socket) = endpoint.address.strip_prefix("unix://").map(str::to_owned) {
+        let connect = tower::service_fn(move |_| UnixStream::connect(socket.clone()).map_ok(TokioIo::new).boxed());
+        // A new connection to a unix socket costs next to nothing, so none is kept.
+        return Ok(through(connect, "http://docker".into(), 0, None));
     }
     let url = Url::parse(&endpoint.address).map_err(|error| error.to_string())?;
     let host = url.host_str().filter(|host| !host.starts_with('-')).ok_or("the address has no host")?;
@@ -43,17 +89,17 @@ pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Docker, String> {
     // A phase may be silent for longer than a firewall remembers a connection.
     tcp.set_keepalive(Some(Duration::from_secs(30)));
     match (url.scheme(), &endpoint.tls) {
-        ("tcp", None) => through(tcp, format!("http://{host}:{}", url.port().unwrap_or(2375)), None),
+        ("tcp", None) => Ok(through(tcp, format!("http://{host}:{}", url.port().unwrap_or(2375)), MAX_IDLE, None)),
         ("tcp", Some(tls)) => {
             let tls = hyper_rustls::HttpsConnector::from((tcp, tls_config(&tls.folder)?));
-            through(tls, format!("https://{host}:{}", url.port().unwrap_or(2376)), None)
+            Ok(through(tls, format!("https://{host}:{}", url.port().unwrap_or(2376)), MAX_IDLE, None))
         }
         ("ssh", _) => {
             let (arguments, complaint) = (ssh_arguments(&url, host, patience)?, Complaint::default());
             let heard = complaint.clone();
             let dial =
                 tower::service_fn(move |_| std::future::ready(dial(&arguments, heard.clone()).map(TokioIo::new)));
-            through(dial, "http://docker".into(), Some(complaint))
+            Ok(through(dial, "http://docker".into(), MAX_IDLE, Some(complaint)))
         }
         _ => Err("the address must start with unix://, tcp:// or ssh://".into()),
     }
@@ -62,9 +108,13 @@ pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Docker, String> {
 fn through(
     connector: impl Connect + Clone + Send + Sync + 'static,
     base: String,
+    max_idle: usize,
     complaint: Option<Complaint>,
-) -> Result<Docker, String> {
-    let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(3).build(connector);
+) -> Transport {
+    let mut builder = Client::builder(TokioExecutor::new());
+    // A proxy may be closing an idle connection just as it is used again.
+    builder.pool_max_idle_per_host(max_idle).pool_idle_timeout(KEEP_ALIVE);
+    let client = builder.build(connector);
     let send = move |request: BollardRequest| {
         let (response, complaint) = (client.request(request), complaint.clone());
         async move {
@@ -78,9 +128,9 @@ fn through(
                 (response, _) => Ok(response?),
             }
         }
+        .boxed()
     };
-    Docker::connect_with_custom_transport(send, Some(base), CALL_SECONDS, API_DEFAULT_VERSION)
-        .map_err(|error| error.to_string())
+    Transport { base, send: Arc::new(send) }
 }
 
 /// The engine is always verified, and against its own authority alone.

@@ -1,0 +1,55 @@
+//! Lists an engine's containers.
+//!
+//! bollard refuses a whole list for one state that it does not know, such as Podman's `stopped`.
+
+use std::collections::HashMap;
+
+use bollard::errors::Error;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::Engine;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ListedContainer {
+    pub id: String,
+    /// In seconds since 1970.
+    pub created: i64,
+    names: Option<Vec<String>>,
+    labels: Option<HashMap<String, String>>,
+    state: String,
+}
+
+impl ListedContainer {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().flatten().map(|name| name.trim_start_matches('/'))
+    }
+
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(name).map(String::as_str)
+    }
+
+    /// Whether it may have processes. `stopping` is Podman's.
+    pub fn is_running(&self) -> bool {
+        ["running", "paused", "stopping"].contains(&self.state.as_str())
+    }
+}
+
+impl Engine {
+    /// All containers, running or not, that have a label. It is given as `NAME` or `NAME=VALUE`.
+    pub async fn containers_with(&self, label: &str) -> Result<Vec<ListedContainer>, Error> {
+        let filters = serde_json::json!({"label": [label]}).to_string();
+        self.get(&format!("/containers/json?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC)))
+            .await
+    }
+
+    pub async fn running_containers(&self) -> Result<Vec<ListedContainer>, Error> {
+        self.get("/containers/json").await
+    }
+}
+
+/// An image's tag as it was given. Podman puts a registry before it.
+pub fn short_tag(tag: &str) -> &str {
+    tag.trim_start_matches("docker.io/library/").trim_start_matches("localhost/")
+}
