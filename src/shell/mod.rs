@@ -17,6 +17,7 @@ pub const CONTROL: &str = "/jobrun";
 
 pub const IDENTITY: &str = include_str!("identity.sh");
 pub const SETUP: &str = include_str!("setup.sh");
+pub const INIT: &str = include_str!("init.sh");
 pub const KEEPER: &str = include_str!("keeper.sh");
 pub const ENTER: &str = include_str!("enter.sh");
 pub const TERMINAL: &str = include_str!("terminal.sh");

@@ -189,3 +189,18 @@ fn an_old_engine_is_spoken_to_in_its_own_version() {
     assert!(paths.iter().all(|path| path.starts_with("/v1.39/") || path == "/version" || path == "/info"), "{paths:?}");
     sandbox.jobrun("job.yml --docker-options '--gpus all'").faults("engine", "--gpus needs Engine 19.03");
 }
+
+#[test]
+fn orphans_are_collected_whichever_shell_the_image_has() {
+    let sandbox = Sandbox::new();
+    // An orphan that has ended keeps its folder in /proc until the first process collects it.
+    sandbox.job(
+        "timeout: 60s\nphases:
+  - run: |
+      (: & echo $! >orphan); read -r orphan <orphan
+      while [ -e /proc/$orphan ]; do :; done",
+    );
+    for image in ["full", "busybox", "bash"] {
+        sandbox.jobrun(&format!("job.yml --image test/{image}")).passes();
+    }
+}

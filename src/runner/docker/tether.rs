@@ -115,8 +115,8 @@ impl Workshop {
         let mut first_complaint = None;
         for sh in SHELLS {
             match self.start_with(sh, role, body.clone(), program).await {
-                Err(StartError::Silent(said)) if said.contains("No such file") => {
-                    first_complaint = first_complaint.or(Some(said));
+                Err(StartError::Refused(error)) if says_it_is_missing(&describe(&error), sh) => {
+                    first_complaint.get_or_insert(describe(&error));
                 }
                 started => return started,
             }
@@ -170,11 +170,12 @@ impl Workshop {
         let own = [(ROLE_LABEL.into(), role.into()), (ABOUT_LABEL.into(), self.about.clone())];
         body.labels.get_or_insert_default().extend(self.labels().into_iter().chain(own));
         let host = body.host_config.get_or_insert_default();
-        (host.auto_remove, host.init) = (Some(true), Some(true));
+        host.auto_remove = Some(true);
+        host.init = Some(false);
         host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
         ContainerCreateBody {
             entrypoint: Some(vec![sh.into()]),
-            cmd: Some(vec!["-s".into()]),
+            cmd: Some(vec!["-c".into(), Program::new().then(shell::INIT).text(), sh.into()]),
             open_stdin: Some(true),
             stdin_once: Some(true),
             attach_stdin: Some(true),
@@ -297,6 +298,12 @@ impl Tether {
         };
         Ok((own_id, Process { stdin: input, output: chunks(output), exit_code: exit_code.boxed() }))
     }
+}
+
+/// Whether a runtime's error is that the image lacks `program`. runc and crun quote its name differently.
+fn says_it_is_missing(said: &str, program: &str) -> bool {
+    let names_it = said.contains(&format!("\"{program}\"")) || said.contains(&format!("`{program}`"));
+    names_it && (said.contains("no such file") || said.contains("not found"))
 }
 
 async fn send(stdin: &mut Pin<Box<dyn AsyncWrite + Send>>, bytes: &[u8]) -> std::io::Result<()> {
