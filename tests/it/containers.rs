@@ -134,8 +134,11 @@ fn the_entrypoint_is_not_run_and_any_shell_will_do() {
     let job = |image: &str, run: &str| {
         format!("container: {{image: {image}, options: -dit --rm --name x --entrypoint y}}\nphases: [{run}]")
     };
-    let vendor =
-        import_image(&sandbox, "busybox", &[r#"ENTRYPOINT ["/bin/false"]"#, "ENV SDK=1 PATH=/bin", "WORKDIR /opt"]);
+    let vendor = import_image(
+        &sandbox,
+        "busybox",
+        &[r#"ENTRYPOINT ["/bin/false"]"#, "ENV SDK=1", "ENV PATH=/bin", "WORKDIR /opt"],
+    );
     let ran = sandbox.run(&job(&vendor, r#"{run: 'echo "<$SDK $PWD>"; false; echo on'}"#));
     ran.ends("failed", 1, "").says("<1 /workspace>").says("entrypoint is not run; phases use sh").never_says("\non\n");
     sandbox.run(&job(&vendor, "{run: 'true', shell: bash}")).faults("image", "asks for bash");

@@ -116,7 +116,7 @@ impl DockerRunner {
         let host = serde_json::to_value(&options.host).and_then(serde_json::from_value::<HostConfig>);
         let mut host = host.expect("the options are spelled as in the API, and checked");
         let mounts = host.mounts.get_or_insert_default();
-        for mount in mounts.iter_mut().filter(|mount| is_anonymous(mount) && site.is_confined()) {
+        for mount in mounts.iter_mut().filter(|mount| workspace::is_nameless_volume(mount) && site.is_confined()) {
             mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.workshop.labels());
         }
         mounts.retain(|mount| !volumes.iter().any(|volume| volume.target == mount.target));
@@ -140,10 +140,6 @@ impl DockerRunner {
             ..Default::default()
         }
     }
-}
-
-fn is_anonymous(mount: &Mount) -> bool {
-    mount.typ == Some(MountType::VOLUME) && mount.source.as_ref().is_none_or(String::is_empty)
 }
 
 fn control_mount() -> Mount {

@@ -22,8 +22,8 @@ pub struct Engine {
     pub api: Docker,
     pub endpoint: Endpoint,
     transport: Transport,
-    /// `Docker` or `Podman`.
-    product: &'static str,
+    /// Whether it is Podman's service, which has Docker's API.
+    pub is_podman: bool,
     pub version: String,
     /// The API version in use is 1.`minor`.
     pub minor: usize,
@@ -53,7 +53,7 @@ impl Engine {
         let is_podman = version.components.iter().flatten().any(|component| component.name.starts_with("Podman"));
         Ok(Self {
             transport,
-            product: if is_podman { "Podman" } else { "Docker" },
+            is_podman,
             api: api.with_request_modifier(move |request| amend(request, minor)),
             version: version.version.unwrap_or_default(),
             endpoint,
@@ -66,7 +66,8 @@ impl Engine {
 
     /// Which engine this is, and where.
     pub fn title(&self) -> String {
-        format!("{} {} at {}", self.product, self.version, self.endpoint.address)
+        let product = if self.is_podman { "Podman" } else { "Docker" };
+        format!("{product} {} at {}", self.version, self.endpoint.address)
     }
 
     pub(super) async fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Error> {

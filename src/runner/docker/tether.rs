@@ -28,7 +28,10 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::engine::{Engine, describe, status};
+use super::{
+    engine::{Engine, describe, status},
+    workspace,
+};
 use crate::{
     cancel::{self, Cancel},
     names::{ABOUT_LABEL, RUN_LABEL},
@@ -137,7 +140,13 @@ impl Workshop {
         body: ContainerCreateBody,
         program: &Program,
     ) -> Result<Arc<Tether>, StartError> {
-        let (api, body) = (self.engine.api.clone(), self.tethered(body, sh, role));
+        let api = self.engine.api.clone();
+        let mut body = self.tethered(body, sh, role);
+        if self.engine.is_podman {
+            for mount in body.host_config.iter_mut().flat_map(|host| host.mounts.iter_mut().flatten()) {
+                workspace::create_if_nameless(self, mount).await?;
+            }
+        }
         let options = CreateContainerOptions { name: Some(self.new_name(role)), ..Default::default() };
         let id = self.make(async move { api.create_container(Some(options), body).await }).await?.id;
         tracing::debug!("created the container {id}");

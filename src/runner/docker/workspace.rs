@@ -12,7 +12,8 @@ use std::{
 };
 
 use bollard::{
-    models::{Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, VolumeCreateRequest},
+    errors::Error,
+    models::{Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, Volume, VolumeCreateRequest},
     query_parameters::UploadToContainerOptions,
 };
 use tokio_util::io::ReaderStream;
@@ -104,14 +105,36 @@ pub async fn overlay(workshop: &Workshop, lowers: &[PathBuf], options: &str, tar
 
 /// Makes a volume, and gives its path on the engine's machine.
 async fn storage(workshop: &Workshop, role: &str) -> Result<String, Fault> {
+    let made = create_volume(workshop, role, None).await;
+    made.map(|volume| volume.mountpoint).map_err(|error| workshop.engine.fault("make a volume", &error))
+}
+
+pub fn is_nameless_volume(mount: &Mount) -> bool {
+    mount.typ == Some(MountType::VOLUME) && mount.source.as_ref().is_none_or(String::is_empty)
+}
+
+/// Podman ignores the labels and the driver's options of a nameless volume, so it is made beforehand.
+pub async fn create_if_nameless(workshop: &Workshop, mount: &mut Mount) -> Result<(), Error> {
+    if is_nameless_volume(mount) {
+        let driver = mount.volume_options.as_mut().and_then(|options| options.driver_config.take());
+        mount.source = Some(create_volume(workshop, "volume", driver.and_then(|driver| driver.options)).await?.name);
+    }
+    Ok(())
+}
+
+async fn create_volume(
+    workshop: &Workshop,
+    role: &str,
+    driver_opts: Option<HashMap<String, String>>,
+) -> Result<Volume, Error> {
     let api = workshop.engine.api.clone();
     let request = VolumeCreateRequest {
         name: Some(workshop.new_name(role)),
         labels: Some(workshop.labels()),
+        driver_opts,
         ..Default::default()
     };
-    let made = workshop.make(async move { api.create_volume(request).await }).await;
-    made.map(|volume| volume.mountpoint).map_err(|error| workshop.engine.fault("make a volume", &error))
+    workshop.make(async move { api.create_volume(request).await }).await
 }
 
 /// Sends the layers through the API. `left_out` are the places where the job has other mounts,
