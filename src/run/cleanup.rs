@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Footing, Run, sweep};
-use crate::cancel;
+use crate::{cancel, runner::traces_in};
 
 // The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
 // and then here. The watchdog does the rest.
@@ -22,7 +22,13 @@ impl Run {
         let cleaning = async {
             let runners = runners.into_inner().unwrap();
             let cleaning = futures::future::join_all(runners.iter().map(|runner| runner.clean()));
-            for fault in timeout(ENGINE_CLEANUP, cleaning).await.ok()?.into_iter().filter_map(Result::err) {
+            let cleaned = timeout(ENGINE_CLEANUP, cleaning).await.ok()?;
+            let faults: Vec<_> = cleaned.into_iter().filter_map(Result::err).collect();
+            if !faults.is_empty() && traces_in(&claim.folder).iter().any(|trace| trace.live_restore) {
+                // The watchdog waits for the engine to come back.
+                return None;
+            }
+            for fault in faults {
                 events.warn(format!("{fault}; the next run on that engine, or `jobrun gc`, will remove what is left"));
             }
             let discarded = sweep::discard_work(&home, claim).await;

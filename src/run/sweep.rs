@@ -59,9 +59,8 @@ pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
 
 /// What the watchdog does for a run that has died, or has left it the slow part of the cleanup.
 pub async fn reap(home: &Home, run: &str, limits: Limits) -> Result<(), Fault> {
-    let venues = traces_in(&home.work(run))
-        .into_iter()
-        .map(async |trace| trace.address.clone().visit(limits.idle).await?.reap(run, &trace).await);
+    let traces = traces_in(&home.work(run));
+    let venues = traces.iter().map(|trace| trace.remove_run(run, limits.idle));
     let at_home = async {
         // The job's processes get a moment to end, and to stop using the sources.
         tokio::time::sleep(Duration::from_millis(300)).await;

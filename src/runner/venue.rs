@@ -3,14 +3,14 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::docker::{Endpoint, Engine};
+use super::docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE};
 use crate::{
     config::{ClusterAddress, RunnerKind},
     files,
@@ -20,6 +20,8 @@ use crate::{
 
 /// In an attempt's scratch folder: where to look if the run is killed.
 const ADDRESS_FILE: &str = "venue.json";
+
+const MAX_ENGINE_RESTART: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Address {
@@ -55,6 +57,25 @@ pub trait Venue: Send + Sync {
 pub struct Trace {
     pub address: Address,
     pub unfinished_image: Option<String>,
+    /// Whether containers there go on running while the engine is down.
+    pub live_restore: bool,
+}
+
+impl Trace {
+    /// Removes what a dead run made there.
+    ///
+    /// With live-restore, a container does not notice that its owner's connection went with the engine,
+    /// and keeps its cards. So this waits for such an engine to come back.
+    pub async fn remove_run(&self, run: &str, patience: Duration) -> Result<(), Fault> {
+        let began = Instant::now();
+        loop {
+            let removed = async { self.address.clone().visit(patience).await?.reap(run, self).await }.await;
+            if removed.is_ok() || !self.live_restore || began.elapsed() > MAX_ENGINE_RESTART {
+                return removed;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
 }
 
 impl Address {
@@ -87,7 +108,8 @@ impl Address {
 pub fn traces_in(work: &Path) -> Vec<Trace> {
     let read = |attempt: PathBuf| {
         let address = serde_json::from_slice(&fs::read(attempt.join(ADDRESS_FILE)).ok()?).ok()?;
-        Some(Trace { address, unfinished_image: fs::read_to_string(attempt.join(super::docker::COMMIT_FILE)).ok() })
+        let unfinished_image = fs::read_to_string(attempt.join(COMMIT_FILE)).ok();
+        Some(Trace { address, unfinished_image, live_restore: attempt.join(LIVE_RESTORE_FILE).exists() })
     };
     let attempts = (1..).map(|number| home::attempt_folder(work, number));
     attempts.take_while(|folder| folder.exists()).filter_map(read).collect()

@@ -53,3 +53,21 @@ fn the_host_is_used_only_when_it_is_named() {
     let ran = sandbox.jobrun("job.yml --runner docker,host");
     assert_eq!(ran.passes().never_says("runner: docker").says("link is left out").result["artifacts"], json!(["own"]));
 }
+
+#[test]
+fn a_job_does_not_outlive_a_restart_of_an_engine_with_live_restore() {
+    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let rack = Rack::new(&sandbox);
+    let engine = Engine::configured(sandbox.root(), "28-live-restore", |_| {});
+    sandbox.env("DOCKER_HOST", engine.address());
+    let mut started =
+        sandbox.job(&rack.job("count: all", &format!("phases: [{{run: sleep {seconds}}}]"))).start("job.yml");
+    eventually("the phase", || sleepers(&seconds) == 1);
+    started.wait_for("==>");
+    engine.signal(nix::sys::signal::SIGKILL);
+    let ran = started.wait();
+    ran.faults("engine", "lost the engine");
+    assert_eq!(sleepers(&seconds), 1);
+    engine.restart();
+    eventually("the job's end", || sleepers(&seconds) == 0 && engine.remains(&ran.run).is_empty());
+}

@@ -10,6 +10,7 @@ mod equip;
 mod group;
 mod image;
 mod listing;
+mod post_mortem;
 mod probe;
 mod replace;
 mod sweep;
@@ -19,7 +20,6 @@ mod users;
 mod workspace;
 
 use std::{
-    collections::HashMap,
     path::Path,
     sync::{Arc, Mutex, OnceLock},
     time::Duration,
@@ -31,7 +31,6 @@ use client_config::ClientConfig;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
 pub use equip::Route;
-use futures::StreamExt;
 pub use probe::Lookout;
 use tether::{Tether, Workshop};
 use tokio::task::JoinHandle;
@@ -51,6 +50,9 @@ use crate::{
 
 /// In an attempt's scratch folder: the name of an image that the engine is making, and will finish whatever happens to us.
 pub(super) const COMMIT_FILE: &str = "commit";
+
+/// In an attempt's scratch folder, if the engine has live-restore on.
+pub(super) const LIVE_RESTORE_FILE: &str = "live-restore";
 
 pub struct DockerRunner {
     context: Context,
@@ -84,6 +86,10 @@ impl DockerRunner {
         let engine = Engine::connect(Endpoint::resolve(config)?, context.limits.idle).await?;
         context.events.note(format!("engine: {}", engine.title()));
         Address::Engine(engine.endpoint.clone()).leave_trace(&context.scratch)?;
+        if engine.info.live_restore_enabled == Some(true) {
+            let noted = std::fs::write(context.scratch.join(LIVE_RESTORE_FILE), "");
+            noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+        }
         let client = ClientConfig::load().unwrap_or_else(|why| {
             context.events.warn(format!("{why}; going on without registry logins"));
             ClientConfig::default()
@@ -135,7 +141,7 @@ impl DockerRunner {
         tokio::spawn(async move {
             started.tether.ended.cancelled().await;
             if !started.tether.released.is_cancelled() {
-                loss.declare(post_mortem(&engine, &started).await);
+                loss.declare(post_mortem::cause_of_end(&engine, &started).await);
             }
         });
         Ok(())
@@ -172,28 +178,6 @@ async fn sweep_beside(engine: Engine, context: Context) {
             swept.iter().for_each(|(run, _)| context.events.note(format!("removed what the dead run {run} left")))
         }
         Err(fault) => tracing::debug!("the sweep failed: {fault}"),
-    }
-}
-
-/// Why a container ended that we did not end.
-async fn post_mortem(engine: &Engine, started: &Started) -> Outcome {
-    if let Err(fault) = engine.check().await {
-        return fault.into();
-    }
-    let filters = HashMap::from([("container".to_owned(), vec![started.tether.id.clone()])]);
-    let options =
-        bollard::query_parameters::EventsOptions { since: Some("1".into()), until: None, filters: Some(filters) };
-    let history = engine.api.events(Some(options)).take_until(tokio::time::sleep(Duration::from_millis(400)));
-    let history: Vec<_> = history.filter_map(|event| std::future::ready(event.ok())).collect().await;
-    let last = |action: &str| {
-        history.iter().rfind(|event| event.action.as_deref() == Some(action)).and_then(|event| event.time)
-    };
-    match last("oom") {
-        Some(at) if last("kill").is_none() && last("die").is_none_or(|died| died - at < 5) => {
-            let reason = format!("the container was killed for lack of memory ({})", started.site.memory_limit());
-            Outcome::Failed { code: 137, reason }
-        }
-        _ => FaultKind::Engine.because("the container was stopped, and not by jobrun").into(),
     }
 }
 

@@ -93,6 +93,11 @@ impl Engine {
         stdout_of(&mut self.script("up"));
     }
 
+    /// Starts the daemon again after [`Self::signal`] ended it.
+    pub fn restart(&self) {
+        stdout_of(&mut self.script("restart"));
+    }
+
     pub fn kill(&self) {
         assert!(self.private);
         stdout_of(&mut self.script("kill"));
