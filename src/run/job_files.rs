@@ -1,7 +1,5 @@
 //! Reads files where the job runs, through a shell there.
 
-use futures::StreamExt;
-
 use super::attempt::Attempt;
 use crate::{
     outcome::{FaultKind, Outcome},
@@ -19,7 +17,7 @@ impl Attempt<'_> {
         let (mut whole, mut open, mut bytes) = (Vec::new(), Vec::new(), 0);
         while whole.len() < fields {
             let chunk =
-                process.output.next().await.ok_or(FaultKind::Engine.because("reading the job's files broke off"))?;
+                process.next_chunk().await.ok_or(FaultKind::Engine.because("reading the job's files broke off"))?;
             let Chunk::Stdout(chunk) = chunk else { continue };
             fence.push(&chunk, |piece| match piece {
                 Piece::Bytes(part) => open.extend_from_slice(part),

@@ -2,7 +2,6 @@
 
 use std::{path::Path, time::Duration};
 
-use futures::StreamExt;
 use indexmap::IndexMap;
 
 use crate::{
@@ -147,7 +146,7 @@ pub struct Running {
 impl Running {
     /// Passes the output on until the script has ended. Dropping this future loses nothing.
     pub async fn report(&mut self, output: &mut Output) -> Result<Report, Outcome> {
-        while let Some(chunk) = self.process.output.next().await {
+        while let Some(chunk) = self.process.next_chunk().await {
             match chunk {
                 Chunk::Stdout(bytes) => self.fence.push(&bytes, |piece| match piece {
                     Piece::Marker => self.output_ended = true,
@@ -183,7 +182,7 @@ impl Running {
         tokio::spawn(async move {
             tokio::io::AsyncWriteExt::write_all(&mut process.stdin, b"\n").await.ok();
             output.write(&background);
-            while let Some(chunk) = process.output.next().await {
+            while let Some(chunk) = process.next_chunk().await {
                 if let Chunk::Stdout(bytes) = chunk {
                     output.write(&bytes);
                 }

@@ -2,7 +2,6 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use futures::StreamExt;
 use globset::{Glob, GlobSet};
 use indexmap::IndexMap;
 
@@ -69,8 +68,7 @@ impl Attempt<'_> {
         let (mut listing, end) = (Vec::new(), format!("\x02end\x01{}", fence.word()));
         while !listing.ends_with(end.as_bytes()) {
             if let Chunk::Stdout(bytes) = process
-                .output
-                .next()
+                .next_chunk()
                 .await
                 .ok_or(FaultKind::Engine.because("the search for the job's files broke off"))?
             {

@@ -4,7 +4,10 @@ use std::{pin::Pin, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
 
 use crate::shell::Program;
 
@@ -34,10 +37,23 @@ impl Process {
         self
     }
 
+    /// The next piece of output. While none comes, spaces go to stdin to keep the connection open, so
+    /// the program may read only whole lines there. Dropping this future loses no output.
+    pub async fn next_chunk(&mut self) -> Option<Chunk> {
+        loop {
+            if let Ok(chunk) = timeout(KEEP_ALIVE, self.output.next()).await {
+                return chunk;
+            }
+            // A write that has to wait must not hold up the output.
+            let writing = async { self.stdin.write_all(b" ").await.and(self.stdin.flush().await) };
+            timeout(Duration::from_millis(100), writing).await.ok();
+        }
+    }
+
     /// All of stdout and stderr of a program that says little.
     pub async fn finish(mut self) -> (String, String) {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        while let Some(chunk) = self.output.next().await {
+        while let Some(chunk) = self.next_chunk().await {
             match chunk {
                 Chunk::Stdout(bytes) => stdout.extend(bytes),
                 Chunk::Stderr(bytes) => stderr.extend(bytes),

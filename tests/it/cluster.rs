@@ -216,3 +216,12 @@ fn it_uses_the_account_of_its_own_pod_and_tells_a_kill_for_memory() {
     sandbox.job("container: {image: test/busybox, options: --memory=30m}\nphases: [{run: tail /dev/zero}]");
     sandbox.jobrun("job.yml --runner cluster").ends("failed", 137, "lack of memory (the limit is 30 MiB)");
 }
+
+#[test]
+fn a_quiet_phase_survives_a_load_balancer_that_closes_idle_connections() {
+    let sandbox = sandbox_with(|runner| runner["kubernetes"]["kubeconfig"] = "balanced".into());
+    let balancer = LoadBalancer::before(&sandbox, "127.0.0.1:6443");
+    let direct = std::fs::read_to_string(Cluster::shared().path("jobrun")).unwrap();
+    sandbox.write("balanced", direct.replace("10.77.0.1:6443", &format!("127.0.0.1:{}", balancer.port)));
+    sandbox.job(&LoadBalancer::quiet_phases()).jobrun("job.yml --runner cluster").passes().says("<background>");
+}

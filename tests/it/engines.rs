@@ -55,6 +55,14 @@ fn the_host_is_used_only_when_it_is_named() {
 }
 
 #[test]
+fn a_quiet_phase_survives_a_proxy_that_closes_idle_connections() {
+    let sandbox = Sandbox::new();
+    let balancer = LoadBalancer::before(&sandbox, Engine::shared().socket().to_str().unwrap());
+    sandbox.env("DOCKER_HOST", format!("tcp://127.0.0.1:{}", balancer.port));
+    sandbox.run(&LoadBalancer::quiet_phases()).passes().says("<background>");
+}
+
+#[test]
 fn a_job_does_not_outlive_a_restart_of_an_engine_with_live_restore() {
     let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
     let rack = Rack::new(&sandbox);

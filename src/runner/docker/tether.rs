@@ -8,7 +8,7 @@ use std::{
     collections::HashMap,
     pin::Pin,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, Weak,
         atomic::{AtomicU32, Ordering},
     },
     time::Duration,
@@ -36,7 +36,7 @@ use crate::{
     cancel::{self, Cancel},
     names::{ABOUT_LABEL, RUN_LABEL},
     outcome::{Fault, FaultKind},
-    runner::{Chunk, Process, Terminal, WindowSize, first_line},
+    runner::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line},
     shell::{self, Program},
 };
 
@@ -171,6 +171,7 @@ impl Workshop {
             stdin,
         });
         tokio::spawn(listen(output, tether.ended.clone(), self.cancel.clone()));
+        tokio::spawn(keep_alive(Arc::downgrade(&tether)));
         self.started.lock().unwrap().push(tether.clone());
         Ok(tether)
     }
@@ -329,6 +330,15 @@ fn chunks(output: impl futures::Stream<Item = Result<LogOutput, Error>> + Send +
         })
     };
     output.scan((), chunk).boxed()
+}
+
+/// The keeper ignores an empty line.
+async fn keep_alive(tether: Weak<Tether>) {
+    loop {
+        sleep(KEEP_ALIVE).await;
+        let Some(tether) = tether.upgrade().filter(|tether| !tether.ended.is_cancelled()) else { return };
+        tether.tell("").await;
+    }
 }
 
 /// The keeper turns USR1 and USR2 into lines, which is how anyone on the engine can cancel this run.

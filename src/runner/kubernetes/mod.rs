@@ -20,7 +20,7 @@ use pod::RunningPod;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::{Address, Context, Lease, Loss, Process, Runner, Seat, Terminal, Venue, Who, until_failure};
+use super::{Address, Context, KEEP_ALIVE, Lease, Loss, Process, Runner, Seat, Terminal, Venue, Who, until_failure};
 use crate::{
     config::ClusterConfig,
     devices::{Card, Machine, Pool},
@@ -114,7 +114,7 @@ impl KubernetesRunner {
         let (pod, loss) = (self.pod.get_or_init(|| pod).clone(), self.loss.clone());
         self.beside(async move {
             // A proxy on the way may close a connection that carries nothing.
-            while timeout(Duration::from_secs(30), pod.ended.cancelled()).await.is_err() {
+            while timeout(KEEP_ALIVE, pod.ended.cancelled()).await.is_err() {
                 pod.tell("").await;
             }
             sleep(POST_MORTEM).await;

@@ -1,5 +1,6 @@
 //! What the tests stand on.
 
+mod balancer;
 mod cards;
 mod cluster;
 mod engine;
@@ -17,6 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use balancer::LoadBalancer;
 pub use cards::{Rack, container_kinds};
 pub use cluster::Cluster;
 pub use engine::{Engine, EngineProxy, docker, import_image};
@@ -35,6 +37,9 @@ pub fn binary() -> &'static str {
     static GIVEN: LazyLock<String> = LazyLock::new(|| std::env::var("JOBRUN_TEST_BINARY").unwrap_or_default());
     if GIVEN.is_empty() { env!("CARGO_BIN_EXE_jobrun") } else { &GIVEN }
 }
+
+/// Where `scripts/test-engine` unpacks packages.
+pub const PACKAGES: &str = "/var/cache/jobrun-test-engine";
 
 pub fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
