@@ -34,8 +34,12 @@ impl Pool {
         };
         ids.sort_unstable();
         ids.dedup();
-        let unseen =
-            |id: CardId| Card { ordinal: id.saturating_sub(kind.first_id), sick: lost.clone(), ..Card::numbered(id) };
+        let unlisted = (!seen.is_empty()).then(|| lost.clone().unwrap_or("the vendor's tool does not list it".into()));
+        let unseen = |id: CardId| Card {
+            ordinal: id.saturating_sub(kind.first_id),
+            sick: unlisted.clone(),
+            ..Card::numbered(id)
+        };
         let cards =
             ids.iter().map(|id| seen.iter().find(|card| card.id == *id).cloned().unwrap_or_else(|| unseen(*id)));
         let surveyed = super::ids(&seen);

@@ -4,46 +4,64 @@
 //! by their headers.
 
 use super::{memory, process, rows};
-use crate::devices::Card;
+use crate::devices::{Card, ids};
+
+const UNREADABLE: &str = "jobrun cannot read its health in the table of `npu-smi info`";
 
 fn numbers(cell: &str) -> Option<Vec<u32>> {
     cell.split_whitespace().map(|word| word.parse().ok()).collect()
 }
 
+/// The 950 has the board's id and name in two cells. This gives its rows the layout of the other families.
+fn joined_cells(row: &[&str]) -> Vec<String> {
+    match row {
+        ["", "", "Bus-Id", usage] => vec!["Chip".into(), "Bus-Id".into(), usage.to_string()],
+        ["", "", bus, usage] => vec!["0".into(), bus.to_string(), usage.to_string()],
+        [board, name, health, power] => vec![format!("{board} {name}"), health.to_string(), power.to_string()],
+        _ => row.iter().map(|cell| cell.to_string()).collect(),
+    }
+}
+
 pub fn cards(text: &str) -> Vec<Card> {
     let rows: Vec<_> = rows(text).collect();
-    let (chips, processes) =
-        rows.split_at(rows.iter().position(|row| row.contains(&"Process id")).unwrap_or(rows.len()));
+    let first_process = rows.iter().position(|row| row.contains(&"Process id")).unwrap_or(rows.len());
+    let (chips, processes) = rows.split_at(first_process);
+    let chips: Vec<_> = chips.iter().map(|row| joined_cells(row)).collect();
     let Some(header) = chips.iter().position(|row| row.len() == 3 && row[0].starts_with("Chip")) else {
         return Vec::new();
     };
     let has_own_id = chips[header][0].contains("Phy-ID") || chips[header][0].contains("Device");
-    let card = |[first, second]: &[Vec<&str>; 2]| {
-        let (&[title, health, _], &[place, bus, usage]) = (&first[..], &second[..]) else { return None };
-        let (board, name) = title.split_once(' ')?;
-        let (board, place) = (board.parse().ok()?, numbers(place)?);
-        let (id, chip) = (if has_own_id { *place.get(1)? } else { board }, *place.first()?);
-        let user = processes.iter().find(|row| row.len() > 2 && numbers(row[0]) == Some(vec![board, chip]));
-        let (used_mib, memory_mib) = memory(usage);
-        Some(Card {
-            name: Some(name.trim().to_owned()),
-            bus: (bus != "NA").then(|| bus.to_owned()),
-            memory_mib,
-            used_mib,
-            sick: (!["OK", "Warning"].contains(&health)).then(|| format!("its health is {health}")),
-            busy: user.map(|row| process(row[1], row[2])),
-            ..Card::numbered(id)
-        })
-    };
-    let mut cards: Vec<Card> = chips[header + 1..].as_chunks().0.iter().filter_map(card).collect();
+    let pairs = chips[header + 1..].as_chunks().0;
+    let mut cards: Vec<Card> = pairs.iter().filter_map(|pair| card(pair, has_own_id, processes)).collect();
     cards.sort_by_key(|card| card.id);
     (0..).zip(&mut cards).for_each(|(ordinal, card)| card.ordinal = ordinal);
     cards
 }
 
-/// Takes the logical ids from `npu-smi info -m`. With `may_add`, the map also stands in for a table
-/// whose layout is unknown.
-pub fn apply_map(text: &str, cards: &mut Vec<Card>, may_add: bool) {
+fn card([first, second]: &[Vec<String>; 2], has_own_id: bool, processes: &[Vec<&str>]) -> Option<Card> {
+    let ([title, health, _], [place, bus, usage]) = (&first[..], &second[..]) else { return None };
+    let (board, name) = title.split_once(' ')?;
+    let board = board.parse().ok()?;
+    let place = numbers(place)?;
+    let chip = *place.first()?;
+    let id = if has_own_id { *place.get(1)? } else { board };
+    // The 950 names only the board.
+    let is_on_it = |owner: Vec<u32>| owner == [board, chip] || owner == [board];
+    let user = processes.iter().find(|row| row.len() > 2 && numbers(row[0]).is_some_and(is_on_it));
+    let (used_mib, memory_mib) = memory(usage);
+    Some(Card {
+        name: Some(name.trim().to_owned()),
+        bus: (bus != "NA").then(|| bus.to_owned()),
+        memory_mib,
+        used_mib,
+        sick: (!["OK", "Warning"].contains(&health.as_str())).then(|| format!("its health is {health}")),
+        busy: user.map(|row| process(row[1], row[2])),
+        ..Card::numbered(id)
+    })
+}
+
+/// Takes the logical ids from `npu-smi info -m`. A chip that only the map shows is added as unhealthy.
+pub fn apply_map(text: &str, cards: &mut Vec<Card>) {
     let mut lines = text.lines().skip_while(|line| !line.contains("NPU ID"));
     let header = lines.next().unwrap_or_default();
     let column = |name: &str| header.find(name).map(|at| header[..at].matches("ID").count());
@@ -58,10 +76,9 @@ pub fn apply_map(text: &str, cards: &mut Vec<Card>, may_add: bool) {
     if !chips.is_sorted_by(|a, b| a.0 < b.0) {
         return;
     }
-    let adds = may_add && cards.is_empty();
     for (position, (id, logical, name)) in (0..).zip(chips) {
-        if adds {
-            cards.push(Card { name: Some(name), ..Card::numbered(id) });
+        if !ids(cards).contains(&id) {
+            cards.push(Card { name: Some(name), sick: Some(UNREADABLE.into()), ..Card::numbered(id) });
         }
         if let Some(card) = cards.iter_mut().find(|card| card.id == id) {
             card.ordinal = logical.unwrap_or(position);

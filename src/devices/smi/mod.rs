@@ -55,8 +55,8 @@ impl Tool {
         let more = async |arguments: &[&str]| {
             machine.tool(&[&[self.program()], arguments].concat()).await.map(Option::unwrap_or_default)
         };
-        if self == Self::Ascend && (numbering || cards.is_empty() && said.contains("| NPU")) {
-            ascend::apply_map(&more(&["info", "-m"]).await?, &mut cards, said.contains("| NPU"));
+        if self == Self::Ascend && numbering && said.contains("| NPU") {
+            ascend::apply_map(&more(&["info", "-m"]).await?, &mut cards);
         }
         if cards.is_empty() {
             return Err(self.refusal(&said));
@@ -81,8 +81,8 @@ impl Tool {
         // The tools do not list processes of other PID namespaces, but the memory gives them away.
         for card in cards.iter_mut().filter(|card| card.busy.is_none()) {
             let idle = match self {
-                // An idle chip shows about 3 GB.
-                Self::Ascend => 6144,
+                // An idle 910 shows about 3 GB, and an idle 950 about 5 of its 128.
+                Self::Ascend => (card.memory_mib.unwrap_or(0) / 16).max(6144),
                 _ => (card.memory_mib.unwrap_or(0) / 10).clamp(1024, 2048),
             };
             card.busy = card.used_mib.filter(|used| *used > idle).map(|used| format!("{used} MiB of it are in use"));

@@ -60,8 +60,33 @@ fn ascend_ids_follow_the_header_and_the_map() {
         "6/0 3000/65536 busy; 13/1 3100/65536 sick"
     );
     let mut cards = Tool::Ascend.read(&table("Chip", "0", "0"));
-    ascend::apply_map("NPU ID  Chip ID  Chip Logic ID  Chip Name\n3 0 1 C\n3 1 - Mcu\n6 0 2 C", &mut cards, true);
+    ascend::apply_map("NPU ID  Chip ID  Chip Logic ID  Chip Name\n3 0 1 C\n3 1 - Mcu\n6 0 2 C", &mut cards);
     assert_eq!(brief(&cards), "3/1 3000/65536 busy; 6/2 3100/65536 sick");
+}
+
+#[test]
+fn the_ascend_950_has_four_cells_and_one_id() {
+    let chip = |id: u32, health: &str, used: u32| {
+        format!("| {id} | Ascend950PR | {health} | 270.2  45  0 / 0 |\n|  |  | NA | 0  0  {used}  / 131072 |\n+---+\n")
+    };
+    let table = format!(
+        "| NPU ID | Name | Health | Power(W) |\n|  |  | Bus-Id | NPU Util(%)  HBM-Usage(MB) |\n{}{}{}\
+         | NPU ID | Process id | Process name | Process memory |\n| 2 | 4242 | python | 90 |\n",
+        chip(0, "OK", 6300),
+        chip(1, "Alarm", 5249),
+        chip(2, "OK", 5249)
+    );
+    assert_eq!(brief(&Tool::Ascend.read(&table)), "0 6300/131072; 1 5249/131072 sick; 2 5249/131072 busy");
+}
+
+#[test]
+fn an_ascend_chip_whose_row_cannot_be_read_is_not_healthy() {
+    let mut cards = Tool::Ascend.read(
+        "| NPU  Name | Health | Power |\n| Chip | Bus-Id | Memory |\n\
+         | 0  C | OK | 1 |\n| 0 | NA | 3000 / 65536 |\n| 1  C | OK | 1 |\n| ? | NA | 3000 / 65536 |\n",
+    );
+    ascend::apply_map("NPU ID  Chip ID  Chip Logic ID  Chip Name\n0 0 0 C\n1 0 1 C", &mut cards);
+    assert_eq!(brief(&cards), "0 3000/65536; 1 ?/? sick");
 }
 
 /// What each recording must be read as. A `!` stands before the words of a refusal.
@@ -97,10 +122,13 @@ const RECORDED: [(&str, &str); 39] = [
     ("ascend/info-910b2c-busy.txt", "0 20701/65536 busy; 1 20687/65536 busy"),
     ("ascend/info-910b4-head.txt", "0 2859/32768; 1 2659/32768"),
     ("ascend/info-910c-a3-two-chip.txt", "0 3133/65536; 1 2876/65536; 2 3116/65536; 3 10568/65536 busy"),
-    ("ascend/map-910a.txt", "0 ?/?; 1 ?/?; 2 ?/?; 3 ?/?; 4 ?/?; 5 ?/?; 6 ?/?; 7 ?/?"),
-    ("ascend/map-910b4-subset.txt", "2/0 ?/?; 4/1 ?/?"),
-    ("ascend/map-910c-a3-head.txt", "0 ?/?; 1 ?/?; 2 ?/?; 3 ?/?"),
-    ("ascend/map-950-head.txt", "0 ?/?"),
+    (
+        "ascend/map-910a.txt",
+        "0 ?/? sick; 1 ?/? sick; 2 ?/? sick; 3 ?/? sick; 4 ?/? sick; 5 ?/? sick; 6 ?/? sick; 7 ?/? sick",
+    ),
+    ("ascend/map-910b4-subset.txt", "2/0 ?/? sick; 4/1 ?/? sick"),
+    ("ascend/map-910c-a3-head.txt", "0 ?/? sick; 1 ?/? sick; 2 ?/? sick; 3 ?/? sick"),
+    ("ascend/map-950-head.txt", "0 ?/? sick"),
     ("ascend/map-310-four-chip.txt", "!NPU ID Chip ID"),
     ("ascend/list-a5-pcie.txt", "!Total Count"),
     ("ascend/usages-910a.txt", "!NPU ID"),
@@ -121,7 +149,7 @@ fn recorded_output_is_read_or_refused_by_name() {
         let tool = [Tool::Nvidia, Tool::Iluvatar, Tool::Ascend]["nia".find(&name[..1]).unwrap()];
         let mut cards = tool.read(&text);
         if name.contains("map-") {
-            ascend::apply_map(&text, &mut cards, true);
+            ascend::apply_map(&text, &mut cards);
         } else if name.contains("compute-apps") {
             cards = tool.read("index, memory.total, memory.used, pci.bus_id\n0, 81559, 0, 00000000:00:09.0");
             nvidia::apply_processes(&text, &mut cards);
