@@ -29,6 +29,8 @@ pub struct Kind {
     pub runtime: Option<String>,
     /// Read by the vendor's runtime as the container is made. It takes the host's ids.
     pub runtime_env: Option<Identifier>,
+    /// The value of `runtime_env` that gives a container nothing.
+    pub no_cards: String,
     /// Read by the compute library. It counts the cards that the process can open.
     pub visible_env: Option<Identifier>,
     env: IndexMap<Identifier, String>,
@@ -62,6 +64,7 @@ const KEYS: &[&str] = &[
     "cdi",
     "runtime",
     "runtime_env",
+    "no_cards",
     "visible_env",
     "env",
     "options",
@@ -89,6 +92,7 @@ impl FromNode for Kind {
             cdi: fields.optional("cdi")?,
             runtime: fields.optional("runtime")?,
             runtime_env: fields.optional("runtime_env")?,
+            no_cards: fields.optional("no_cards")?.unwrap_or("void".into()),
             visible_env: fields.optional("visible_env")?,
             env: fields.or_default("env")?,
             options: fields.or_default("options")?,

@@ -46,15 +46,22 @@ ascend:
   exclusive: true
   runtime: ascend
   runtime_env: ASCEND_VISIBLE_DEVICES
+  # Runtimes before version 6 refuse `void`.
+  no_cards: ""
   visible_env: ASCEND_RT_VISIBLE_DEVICES
   # CANN's images do this in their entrypoint, which jobrun does not run.
   setup: |
     for jr_folder in /usr/local/Ascend/driver/lib64 /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driver/lib64/driver; do
       [ ! -d "$jr_folder" ] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$jr_folder
     done
-    for jr_file in /usr/local/Ascend/ascend-toolkit/set_env.sh /usr/local/Ascend/nnal/atb/set_env.sh; do
-      [ ! -f "$jr_file" ] || . "$jr_file" || :
+    # dash gives no arguments to a file that it sources, but the file sees those of the function.
+    jr_source() { [ ! -f "$jr_file" ] || . "$jr_file" || :; }
+    for jr_file in /usr/local/Ascend/ascend-toolkit/set_env.sh /usr/local/Ascend/cann-*/share/info/ascendnpu-ir/bin/set_env.sh; do
+      jr_source
     done
+    # Without this argument, ATB's script imports torch twice to find it out.
+    jr_file=/usr/local/Ascend/nnal/atb/set_env.sh
+    jr_source "--cxx_abi=${ATB_CXX_ABI:-1}"
   check: |
     command -v npu-smi >/dev/null || exit 0
     said=$(npu-smi info 2>&1) && [ "${said#*ret is -}" = "$said" ] || { echo "$said"; exit 1; }

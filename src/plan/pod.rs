@@ -137,10 +137,11 @@ fn container(site: &Site, cards: Option<(String, usize)>, mounts: &[Value]) -> V
     let mut limits = json!({"memory": bytes(host.memory), "cpu": cpus});
     cards.into_iter().for_each(|(resource, count)| limits[resource] = count.to_string().into());
     // A vendor's image asks its runtime for every card of the node, unless this says otherwise.
-    let hidden = site.hidden_kinds().filter_map(|kind| kind.runtime_env.as_deref());
-    let hidden = hidden.filter(|name| Some(*name) != site.runtime_variable() && !plan.options.env.contains_key(*name));
+    let hidden = site.hidden_kinds().filter_map(|kind| Some((kind.runtime_env.as_deref()?, kind.no_cards.as_str())));
+    let hidden =
+        hidden.filter(|(name, _)| Some(*name) != site.runtime_variable() && !plan.options.env.contains_key(*name));
     let given = plan.options.env.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
-    let env = hidden.map(|name| (name, "void")).chain(given);
+    let env = hidden.chain(given);
     json!({
         "name": "job",
         "image": plan.image,

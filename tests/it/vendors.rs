@@ -39,7 +39,7 @@ fn a_vendors_runtime_gets_the_leased_cards_and_otherwise_none() {
     sandbox
         .run(&job("", ""))
         .passes()
-        .says("<ASCEND_VISIBLE_DEVICES=void NVIDIA_VISIBLE_DEVICES=void>")
+        .says("<ASCEND_VISIBLE_DEVICES= NVIDIA_VISIBLE_DEVICES=void>")
         .says(" CUDA_VISIBLE_DEVICES=]");
     sandbox.run(&job("", "--runtime nvidia")).passes().says("<> []");
 
@@ -97,6 +97,8 @@ fn ascends_environment_script_is_run_and_its_tool_is_checked_inside() {
     }
     let sandbox = Sandbox::new();
     sandbox.write("image/usr/local/Ascend/ascend-toolkit/set_env.sh", "false\nexport ASCEND_HOME_PATH=/cann\nfalse");
+    sandbox.write("image/usr/local/Ascend/nnal/atb/set_env.sh", "export ASCEND_ATB=$1");
+    sandbox.write("image/usr/local/Ascend/cann-9/share/info/ascendnpu-ir/bin/set_env.sh", "export ASCEND_IR=ir$#");
     sandbox.write("image/bin/npu-smi", "[ $JOBRUN_DEVICES = 1 ] || echo 'dcmi module initialize failed. ret is -8005'");
     sandbox.sh("chmod +x image/bin/npu-smi");
     let image = import_image(&sandbox, "full", &[]);
@@ -104,7 +106,8 @@ fn ascends_environment_script_is_run_and_its_tool_is_checked_inside() {
         .config("runners: {a: {docker: '', devices: {ascend: [0, 1]}}}")
         .job(&job("devices: {kind: ascend}", "--privileged"));
     let ran = sandbox.jobrun(&format!("job.yml --image {image}"));
-    ran.passes().says("[ASCEND_HOME_PATH=/cann ASCEND_RT_VISIBLE_DEVICES=1 ").says("ret is -8005");
+    ran.passes().says("[ASCEND_ATB=--cxx_abi=1 ASCEND_HOME_PATH=/cann ASCEND_IR=ir0 ASCEND_RT_VISIBLE_DEVICES=1 ");
+    ran.says("ret is -8005");
 }
 
 #[test]

@@ -108,10 +108,8 @@ impl DockerRunner {
         let mut options = site.container.options.clone();
         // A vendor's runtime is often the engine's default, and gives all cards unless told otherwise.
         let is_present = |kind: &&Arc<Kind>| kind.runtime.iter().any(|name| self.workshop.engine.has_runtime(name));
-        for name in
-            site.hidden_kinds().filter(is_present).chain(&site.kind).filter_map(|kind| kind.runtime_env.as_ref())
-        {
-            options.env.insert(name.to_string(), Some("void".into()));
+        for kind in site.hidden_kinds().filter(is_present).chain(&site.kind) {
+            options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
         }
         if let Some(cards) = self.cards.get() {
             let healthy: Vec<Card> = cards.pool.cards.iter().filter(|card| card.sick.is_none()).cloned().collect();

@@ -112,12 +112,17 @@ impl DockerRunner {
 
 /// A container of our own beside the job's. A vendor's runtime must not give it any card.
 pub fn helper(image: &str) -> ContainerCreateBody {
-    let env = ["NVIDIA", "IX", "ASCEND", "AMD"].map(|vendor| format!("{vendor}_VISIBLE_DEVICES=void"));
+    let env = [
+        "NVIDIA_VISIBLE_DEVICES=void",
+        "IX_VISIBLE_DEVICES=void",
+        "ASCEND_VISIBLE_DEVICES=",
+        "AMD_VISIBLE_DEVICES=void",
+    ];
     ContainerCreateBody {
         image: Some(image.to_owned()),
         user: Some("0".into()),
         working_dir: Some("/".into()),
-        env: Some(env.to_vec()),
+        env: Some(env.map(String::from).to_vec()),
         host_config: Some(bystander()),
         ..Default::default()
     }
