@@ -40,7 +40,7 @@ container:
     -v /root/.cache:/root/.cache -v /root/.cache:/root/.ccache
 
 # run_test.sh chooses its own cards, so it must have them all.
-devices: {kind: corex, count: all}
+devices: {kind: corex, count: all, require_all: true}
 
 env:
   PR_ID: ${{ pr.number }}

@@ -19,6 +19,10 @@ pub struct Pool {
     surveyed: Vec<CardId>,
     /// Why there are fewer cards than the machine has.
     narrowed_by: Option<String>,
+    /// The cards that the machine has, whether or not this run may choose them.
+    installed: Vec<CardId>,
+    /// The tool's words about a card that it could not list.
+    lost: Option<String>,
 }
 
 impl Pool {
@@ -27,11 +31,12 @@ impl Pool {
         let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone()).chain(kind.mounts.clone());
         let (present, survey) = tokio::try_join!(machine.existing(patterns.collect()), survey(kind, machine, true))?;
         let Survey { cards: seen, lost } = survey.unwrap_or_default();
-        let mut ids: Vec<CardId> = match listed {
-            Some(listed) => listed.to_vec(),
-            None if seen.is_empty() => present.iter().filter_map(|path| kind.minor_of(path)).collect(),
-            None => super::ids(&seen),
+        let installed = if seen.is_empty() {
+            present.iter().filter_map(|path| kind.minor_of(path)).collect()
+        } else {
+            super::ids(&seen)
         };
+        let mut ids = listed.unwrap_or(&installed).to_vec();
         ids.sort_unstable();
         ids.dedup();
         let unlisted = (!seen.is_empty()).then(|| lost.clone().unwrap_or("the vendor's tool does not list it".into()));
@@ -43,7 +48,8 @@ impl Pool {
         let cards =
             ids.iter().map(|id| seen.iter().find(|card| card.id == *id).cloned().unwrap_or_else(|| unseen(*id)));
         let surveyed = super::ids(&seen);
-        let mut pool = Self { kind: kind.clone(), cards: cards.collect(), present, surveyed, narrowed_by: None };
+        let mut pool =
+            Self { kind: kind.clone(), cards: cards.collect(), present, surveyed, narrowed_by: None, installed, lost };
         if machine.is_here() {
             pool.stay_within_own_share();
         }
@@ -112,6 +118,27 @@ impl Pool {
         let reason = format!("the job wants {count} of the {kind} cards, and {usable} can be used here{advice}");
         Err(FaultKind::Device.because(reason + &sick.concat()))
     }
+
+    /// Fails unless `cards` are all that the machine has, and are healthy.
+    pub fn check_complete(&self, cards: &[Card]) -> Result<(), Fault> {
+        if let Some(card) = cards.iter().find(|card| card.sick.is_some()) {
+            return Err(incomplete(&card.complaint()));
+        }
+        if let Some(words) = &self.lost {
+            return Err(incomplete(&format!("one is lost: {words}")));
+        }
+        match self.installed.iter().find(|id| !super::ids(cards).contains(id)) {
+            Some(id) => {
+                let limit = self.narrowed_by.as_deref().unwrap_or("the runner's `devices`");
+                Err(incomplete(&format!("card {id} is not in {limit}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) fn incomplete(why: &str) -> Fault {
+    FaultKind::Device.because(format!("the job needs every card of the machine (devices.require_all), but {why}"))
 }
 
 async fn survey(kind: &Kind, machine: &dyn Machine, numbering: bool) -> Result<Option<Survey>, Fault> {

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::{Card, CardId, Count, Pool, ids, joined, named};
+use super::{Card, CardId, Count, Pool, ids, joined, named, pool::incomplete};
 use crate::{
     event::Events,
     outcome::{Fault, FaultKind},
@@ -96,6 +96,8 @@ pub trait Ledger: Send + Sync {
 pub struct Wish<'a> {
     pub pool: &'a Pool,
     pub count: Count,
+    /// Whether a card that must be passed over is a fault.
+    pub require_all: bool,
     pub wait: Duration,
     /// Cards that this run has found to be sick.
     pub shunned: &'a [Card],
@@ -171,6 +173,9 @@ impl Wish<'_> {
             } else if surveyed.as_ref().is_none_or(|(at, were)| *were != open || at.elapsed() >= SURVEY_EVERY) {
                 let settled = open_since.get_or_insert_with(Instant::now).elapsed() >= SETTLING.min(self.wait);
                 let cards = self.survey(ledger, &open).await?;
+                if self.require_all && settled {
+                    check_none_is_busy(&cards)?;
+                }
                 if let Some(chosen) = self.choose(&cards, settled) {
                     if pass_gate(ledger, &mut number, &chosen).await? {
                         self.mention_passed_over(&cards, &chosen);
@@ -213,6 +218,9 @@ impl Wish<'_> {
             card.sick = card.sick.take().or(shunned.and_then(|shunned| shunned.sick.clone()));
         }
         self.pool.check_enough(&cards, self.count)?;
+        if self.require_all {
+            self.pool.check_complete(&cards)?;
+        }
         cards.retain(|card| open.contains(&card.id));
         Ok(cards)
     }
@@ -239,6 +247,13 @@ impl Wish<'_> {
                 _ => {}
             }
         }
+    }
+}
+
+fn check_none_is_busy(cards: &[Card]) -> Result<(), Fault> {
+    match cards.iter().find_map(|card| Some((card.id, card.busy.as_ref()?))) {
+        Some((id, why)) => Err(incomplete(&format!("card {id} is not free: {why}"))),
+        None => Ok(()),
     }
 }
 

@@ -161,6 +161,7 @@ pub fn schema() -> Value {
         ("kind", text(), "cuda, corex, ascend, or one from the config"),
         ("count", text(), "A number or all; default: 1"),
         ("wait", text(), "How long to queue; default: 6h"),
+        ("require_all", text(), "With count: all, a card that the job cannot have is a fault"),
     ]);
     let prelude = either(object([("script", text(), "A file beside the job file")]), text());
     let mut job = object([

@@ -156,11 +156,17 @@ pub struct Devices {
     pub kind: Template,
     pub count: Option<Dynamic<Count>>,
     pub wait: Option<Dynamic<Duration>>,
+    pub require_all: Option<Dynamic<bool>>,
 }
 
 impl FromNode for Devices {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["kind", "count", "wait"])?;
-        Ok(Self { kind: fields.required("kind")?, count: fields.optional("count")?, wait: fields.optional("wait")? })
+        let fields = node.fields(&["kind", "count", "wait", "require_all"])?;
+        Ok(Self {
+            kind: fields.required("kind")?,
+            count: fields.optional("count")?,
+            wait: fields.optional("wait")?,
+            require_all: fields.optional("require_all")?,
+        })
     }
 }

@@ -81,7 +81,7 @@ fn in_container(container: &Container) -> Found<'_> {
 }
 
 fn in_devices(devices: &Devices) -> Found<'_> {
-    Found::default().text([&devices.kind]).value(&devices.count).value(&devices.wait)
+    Found::default().text([&devices.kind]).value(&devices.count).value(&devices.wait).value(&devices.require_all)
 }
 
 /// The keys that are about the list as a whole, and so have no `item`.

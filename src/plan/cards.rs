@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 use super::{Plan, Site};
 use crate::{
     config::NamedRunner,
-    devices::{Card, CardId, Count, Kind, ids, joined},
+    devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::Wish},
+    event::Events,
     expr::Scope,
     invalid::Invalid,
+    outcome::Fault,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(6 * 3600);
@@ -20,10 +22,28 @@ pub struct DevicePlan {
     pub kind: Arc<Kind>,
     pub count: Count,
     pub wait: Duration,
+    /// Whether it is a fault if the job cannot have one of the machine's cards.
+    pub require_all: bool,
     /// The runner's own list of cards, if it has one.
     pub listed: Option<Vec<CardId>>,
     /// For each phase, whether it needs the cards.
     pub needed: Vec<bool>,
+}
+
+impl DevicePlan {
+    /// Fails if no amount of waiting would give the job its cards.
+    pub fn check(&self, pool: &Pool) -> Result<(), Fault> {
+        pool.check_enough(&pool.cards, self.count)?;
+        if self.require_all {
+            pool.check_complete(&pool.cards)?;
+        }
+        Ok(())
+    }
+
+    /// `shunned` are the cards that this run has found to be unhealthy.
+    pub fn wish<'a>(&self, pool: &'a Pool, shunned: &'a [Card], events: &'a Events) -> Wish<'a> {
+        Wish { pool, count: self.count, require_all: self.require_all, wait: self.wait, shunned, events }
+    }
 }
 
 impl Plan {
@@ -63,9 +83,15 @@ impl Plan {
             kind: kind.clone(),
             count: scope.get(&devices.count)?.unwrap_or(Count::Exactly(1)),
             wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_WAIT),
+            require_all: scope.get(&devices.require_all)?.unwrap_or(false),
             listed: runner.config.listed(&kind.name),
             needed: needed.collect(),
         };
+        if let (Some(written), Count::Exactly(1..), true) = (&devices.require_all, plan.count, plan.require_all)
+            && devices.count.iter().all(|count| !scope.waits_for(&count.template))
+        {
+            return Err(written.template.span.error("`require_all` needs `count: all`"));
+        }
         Ok((plan.count.least() > 0 && plan.needed.contains(&true)).then_some(plan))
     }
 }

@@ -34,7 +34,7 @@ impl Plan {
         let container = &site.container;
         let devices = site.devices.as_ref().map(|devices| {
             let (count, wait) = (devices.count.to_string(), show_duration(devices.wait));
-            json!({"kind": devices.kind.name, "count": count, "wait": wait, "listed": devices.listed})
+            json!({"kind": devices.kind.name, "count": count, "wait": wait, "require_all": devices.require_all, "listed": devices.listed})
         });
         let shown = json!({
             "image": container.image, "build": container.build, "pull": container.pull,

@@ -130,6 +130,24 @@ fn a_sick_card_is_passed_over_and_too_few_healthy_ones_are_a_fault() {
 }
 
 #[test]
+fn a_job_that_requires_all_cards_does_not_run_on_fewer() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    sandbox.job(&rack.job("count: all, require_all: true, wait: 1s", &format!("phases: [{{run: {TELL}}}]")));
+    sandbox.jobrun("job.yml").passes().says("<0,1,2,3|");
+    for (file, reason) in [
+        ("sick3", "but card 3 is sick"),
+        ("busy3", "but card 3 is not free: process 77"),
+        ("broken3", "but card 3 is sick: its check exited with 3"),
+    ] {
+        sandbox.write(&format!("rack/{file}"), "Reset");
+        sandbox.jobrun("job.yml").faults("device", reason).never_says("|ready>");
+        sandbox.sh(&format!("rm rack/{file}"));
+    }
+    sandbox.env("VISIBLE", "0,1,2").jobrun("job.yml").faults("device", "card 3 is not in VISIBLE=0,1,2");
+}
+
+#[test]
 fn a_failure_is_the_cards_fault_only_if_one_of_its_own_is_sick_afterwards() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
@@ -160,6 +178,7 @@ fn mistakes_about_cards_are_refused_before_anything_starts() {
     for (job, words) in [
         ("devices: {kind: cudo}\nphases: [{run: x}]", "did you mean `cuda`?"),
         ("devices: {kind: cuda, count: -1}\nphases: [{run: x}]", "not `all` or a number"),
+        ("devices: {kind: cuda, require_all: true}\nphases: [{run: x}]", "needs `count: all`"),
         ("phases: [{run: x, needs_devices: true}]", "the job asks for none"),
         ("phases: [{run: x, max_parallel: 2}]", "no meaning without `each`"),
         ("devices: {kind: cuda}\ncontainer: {image: x, options: --gpus all}\nphases: [{run: x}]", "has not leased"),

@@ -28,7 +28,7 @@ use super::{
 use crate::{
     devices::{
         Card, CardId, Kind, Machine, Pool, ids,
-        queue::{Claimant, Ledger, Place, Ticket, Wish},
+        queue::{Claimant, Ledger, Place, Ticket},
     },
     names::RUN_LABEL,
     outcome::Fault,
@@ -162,7 +162,7 @@ impl DockerRunner {
         if route == Route::Nodes && site.is_confined() {
             pool.require_nodes();
         }
-        pool.check_enough(&pool.cards, plan.count)?;
+        plan.check(&pool)?;
         let claim = (CLAIM_LABEL.to_owned(), context.claim(plan.count.to_string(), ids(&pool.cards)));
         let lacks_bridge =
             workshop.engine.api.inspect_network("bridge", None).await.is_err_and(|error| status(&error) == Some(404));
@@ -200,8 +200,7 @@ impl DockerRunner {
             self.end_all_phases().await.ok();
             saved = Some(self.save(&started).await?);
         }
-        let wish =
-            Wish { pool: &ledger.pool, count: plan.count, wait: plan.wait, shunned, events: &self.context.events };
+        let wish = plan.wish(&ledger.pool, shunned, &self.context.events);
         let (mut cards, since) = (wish.fulfil(ledger).await?, Instant::now());
         *ledger.equipped.lock().unwrap() = true;
         // The short life of a waiter is over. The run sets the real deadline next.

@@ -23,7 +23,7 @@ use crate::{
     cancel,
     devices::{
         Card, Pool, ThisMachine, ids,
-        queue::{Ledger, Place, Ticket, Wish},
+        queue::{Ledger, Place, Ticket},
     },
     files,
     outcome::{Fault, FaultKind, Outcome},
@@ -210,7 +210,7 @@ impl Runner for HostRunner {
         }
         if let Some(plan) = &site.devices {
             let pool = Pool::find(&plan.kind, plan.listed.as_deref(), &self.machine).await?;
-            pool.check_enough(&pool.cards, plan.count)?;
+            plan.check(&pool)?;
             self.cards.get_or_init(|| (plan.clone(), pool));
         } else if site.group.is_none() {
             return Ok(());
@@ -245,9 +245,7 @@ impl Runner for HostRunner {
 
     async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault> {
         let (plan, pool) = self.cards();
-        let cards = Wish { pool, count: plan.count, wait: plan.wait, shunned, events: &self.context.events }
-            .fulfil(self)
-            .await?;
+        let cards = plan.wish(pool, shunned, &self.context.events).fulfil(self).await?;
         Ok(Lease { cards, confined: false, since: Instant::now() })
     }
 
