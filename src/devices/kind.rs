@@ -133,7 +133,8 @@ impl Kind {
         // Some Ascend code takes this variable for the host's ids, so it is best left out where it adds nothing.
         let is_needless = sees_no_others && self.tool == Some(Tool::Ascend);
         if let Some(name) = self.visible_env.as_ref().filter(|_| !is_needless) {
-            all.insert(name.to_string(), joined(&cards.iter().map(|card| card.ordinal).collect::<Vec<_>>(), ","));
+            let names: Vec<String> = cards.iter().map(|card| card.safe_name(card.ordinal)).collect();
+            all.insert(name.to_string(), names.join(","));
         }
         all
     }

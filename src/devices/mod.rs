@@ -27,6 +27,12 @@ pub struct Card {
     /// The number in its device node's name.
     #[serde(skip)]
     pub minor: u32,
+    /// Whether the vendor's tool gave `minor`. If not, it is taken to be the id.
+    #[serde(skip)]
+    pub minor_is_known: bool,
+    /// Set when another card of the machine is lost or in MIG mode, since CUDA then counts differently from the tool.
+    #[serde(skip)]
+    pub numbers_may_shift: bool,
     pub name: Option<String>,
     pub uuid: Option<String>,
     pub bus: Option<String>,
@@ -43,6 +49,14 @@ pub struct Card {
 impl Card {
     pub fn complaint(&self) -> String {
         format!("card {} is sick: {}", self.id, self.sick.as_deref().unwrap_or_default())
+    }
+
+    /// What to tell a vendor's runtime or library, for which this card would usually be `number`.
+    pub fn safe_name(&self, number: u32) -> String {
+        match &self.uuid {
+            Some(uuid) if self.numbers_may_shift => uuid.clone(),
+            _ => number.to_string(),
+        }
     }
 
     /// A card of which only the id is known.

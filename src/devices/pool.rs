@@ -94,9 +94,16 @@ impl Pool {
             return Ok(self.cards.clone());
         }
         let Survey { cards: seen, lost } = survey(&self.kind, machine, false).await?.unwrap_or_default();
-        let now = |card: &Card| match seen.iter().find(|seen| seen.id == card.id) {
+        let now = |card: &Card| match seen.iter().find(|seen| is_same_card(seen, card)) {
             _ if !self.surveyed.contains(&card.id) => card.clone(),
-            Some(seen) => Card { ordinal: card.ordinal, minor: card.minor, ..seen.clone() },
+            Some(seen) => Card {
+                id: card.id,
+                ordinal: card.ordinal,
+                minor: card.minor,
+                minor_is_known: card.minor_is_known,
+                numbers_may_shift: seen.numbers_may_shift || seen.id != card.id,
+                ..seen.clone()
+            },
             None => Card { sick: lost.clone().or(Some("the vendor's tool no longer lists it".into())), ..card.clone() },
         };
         Ok(self.cards.iter().map(now).collect())
@@ -134,6 +141,13 @@ impl Pool {
             }
             None => Ok(()),
         }
+    }
+}
+
+fn is_same_card(a: &Card, b: &Card) -> bool {
+    match (&a.uuid, &b.uuid) {
+        (Some(a), Some(b)) => a == b,
+        _ => a.id == b.id,
     }
 }
 

@@ -89,6 +89,8 @@ fn a_privileged_container_stays_and_is_told_the_hosts_numbers() {
     )));
     let told: Vec<_> = ran.passes().stdout.lines().filter(|line| line.starts_with('<')).collect();
     assert_eq!(told, ["<|>", "<1,3|1,3>", "<|>"]);
+    sandbox.write("rack/sick0", "Reset");
+    sandbox.jobrun("job.yml").passes().says("<1,3|GPU-1a,GPU-3a>");
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn card([first, second]: &[Vec<String>; 2], has_own_id: bool, processes: &[Vec<&
         used_mib,
         sick: (!["OK", "Warning"].contains(&health.as_str())).then(|| format!("its health is {health}")),
         busy: user.map(|row| process(row[1], row[2])),
+        minor_is_known: true,
         ..Card::numbered(id)
     })
 }

@@ -115,6 +115,7 @@ pub fn apply_minors(report: &str, cards: &mut [Card]) {
         let is_its = |card: &&mut Card| card.bus.as_deref() == section.split_whitespace().next();
         if let (Some(card), Some(minor)) = (cards.iter_mut().find(is_its), minor.and_then(|(_, n)| leading_number(n))) {
             card.minor = minor;
+            card.minor_is_known = true;
         }
     }
 }

@@ -208,7 +208,10 @@ impl DockerRunner {
         if let Some(saved) = saved {
             self.replace(&started, saved, &cards).await?;
             cards.sort_by_key(|card| card.ordinal);
-            (0..).zip(&mut cards).for_each(|(ordinal, card)| card.ordinal = ordinal);
+            for (ordinal, card) in (0..).zip(&mut cards) {
+                card.ordinal = ordinal;
+                card.numbers_may_shift = false;
+            }
         }
         if !confined && plan.kind.numbers_by_id() {
             cards.iter_mut().for_each(|card| card.ordinal = card.id);

@@ -27,7 +27,10 @@ pub fn allotted(seen: &[Card], told: &str, count: usize, privileged: bool) -> Re
     };
     cards.sort_by_key(|card| card.id);
     if !privileged {
-        cards.iter_mut().zip(0..).for_each(|(card, ordinal)| card.ordinal = ordinal);
+        for (ordinal, card) in (0..).zip(&mut cards) {
+            card.ordinal = ordinal;
+            card.numbers_may_shift = false;
+        }
     }
     Ok(cards)
 }
