@@ -31,6 +31,12 @@ pub struct Kind {
     pub runtime_env: Option<Identifier>,
     /// The value of `runtime_env` that gives a container nothing.
     pub no_cards: String,
+    /// The value of `runtime_env` that gives a container the driver's files, but no card.
+    pub driver_only: Option<String>,
+    /// The driver's main library, by the name that programs load.
+    pub driver_library: Option<String>,
+    /// The host's libraries (globs) and programs that a container gets if its route brings no driver.
+    pub driver_files: Vec<String>,
     /// Read by the compute library. It counts the cards that the process can open.
     pub visible_env: Option<Identifier>,
     env: IndexMap<Identifier, String>,
@@ -65,6 +71,9 @@ const KEYS: &[&str] = &[
     "runtime",
     "runtime_env",
     "no_cards",
+    "driver_only",
+    "driver_library",
+    "driver_files",
     "visible_env",
     "env",
     "options",
@@ -93,6 +102,9 @@ impl FromNode for Kind {
             runtime: fields.optional("runtime")?,
             runtime_env: fields.optional("runtime_env")?,
             no_cards: fields.optional("no_cards")?.unwrap_or("void".into()),
+            driver_only: fields.optional("driver_only")?,
+            driver_library: fields.optional("driver_library")?,
+            driver_files: fields.or_default("driver_files")?,
             visible_env: fields.optional("visible_env")?,
             env: fields.or_default("env")?,
             options: fields.or_default("options")?,

@@ -7,13 +7,25 @@ cuda:
   cdi: nvidia.com/gpu
   runtime: nvidia
   runtime_env: NVIDIA_VISIBLE_DEVICES
+  driver_only: none
+  driver_library: libcuda.so.1
+  driver_files:
+    - libcuda.so*
+    - libcudadebugger.so*
+    - libnvidia-gpucomp.so*
+    - libnvidia-ml.so*
+    - libnvidia-nvvm*.so*
+    - libnvidia-opencl.so*
+    - libnvidia-ptxjitcompiler.so*
+    - nvidia-smi
   visible_env: CUDA_VISIBLE_DEVICES
   # CUDA would number the fastest card first, and nvidia-smi would not.
   env: {CUDA_DEVICE_ORDER: PCI_BUS_ID}
-  # A privileged container also sees other jobs' cards, so one that is lost must not count.
   check: |
-    command -v nvidia-smi >/dev/null || exit 0
-    nvidia-smi -L >/dev/null 2>&1 || nvidia-smi -i "$CUDA_VISIBLE_DEVICES" --query-gpu=name --format=csv
+    # 126 and 127: there is no such tool, or this image cannot run it.
+    nvidia-smi -L >/dev/null 2>&1 && exit 0 || case $? in 126 | 127) exit 0 ;; esac
+    # A privileged container also sees other jobs' cards, so one that is lost must not count.
+    nvidia-smi -i "$CUDA_VISIBLE_DEVICES" --query-gpu=name --format=csv
   resource: nvidia.com/gpu
 
 corex:
@@ -23,6 +35,8 @@ corex:
   cdi: iluvatar.com/gpu
   runtime: iluvatar
   runtime_env: IX_VISIBLE_DEVICES
+  # The image brings it.
+  driver_library: libcuda.so.1
   visible_env: CUDA_VISIBLE_DEVICES
   setup: |
     if [ -d /usr/local/corex ]; then
@@ -48,6 +62,7 @@ ascend:
   runtime_env: ASCEND_VISIBLE_DEVICES
   # Runtimes before version 6 refuse `void`.
   no_cards: ""
+  driver_library: libascend_hal.so
   visible_env: ASCEND_RT_VISIBLE_DEVICES
   # CANN's images do this in their entrypoint, which jobrun does not run.
   setup: |

@@ -30,7 +30,7 @@ pub trait Machine: Send + Sync {
 }
 
 impl dyn Machine + '_ {
-    async fn ask_in_time(&self, what: &str, program: Program) -> Result<String, Fault> {
+    pub async fn ask_in_time(&self, what: &str, program: Program) -> Result<String, Fault> {
         tokio::time::timeout(self.patience(), self.ask(&program)).await.unwrap_or_else(|_| {
             let waited = show_duration(self.patience());
             Err(FaultKind::Device.because(format!("{what} gave no answer for {waited} (limits.idle)")))
@@ -47,12 +47,6 @@ impl dyn Machine + '_ {
     pub(super) async fn existing(&self, patterns: Vec<String>) -> Result<Vec<String>, Fault> {
         let program = Program::new().list("patterns", patterns).then(shell::EXISTING);
         Ok(self.ask_in_time("the search for device nodes", program).await?.lines().map(str::to_owned).collect())
-    }
-
-    /// Whether a file in one of `folders` holds `text`.
-    pub async fn mentions(&self, folders: &[String], text: &str) -> Result<bool, Fault> {
-        let grep = ["grep", "-rlsF", "--", text].into_iter().chain(folders.iter().map(String::as_str));
-        Ok(!folders.is_empty() && self.tool(&grep.collect::<Vec<_>>()).await?.is_some_and(|found| found.contains('/')))
     }
 }
 

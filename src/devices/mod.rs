@@ -1,5 +1,6 @@
 //! Accelerator cards: their kinds, how they are found, and the queue for them.
 
+mod driver;
 mod kind;
 mod machine;
 mod pool;
@@ -8,6 +9,7 @@ mod smi;
 
 use std::fmt;
 
+pub use driver::Driver;
 pub use kind::{Kind, Kinds};
 pub use machine::{Machine, ThisMachine};
 pub use pool::Pool;

@@ -13,7 +13,7 @@ pub struct Pool {
     pub kind: Arc<Kind>,
     /// As they were when they were found, in the order of their ids.
     pub cards: Vec<Card>,
-    /// Those of the kind's nodes and mounts that the machine has.
+    /// Those of the kind's nodes that the machine has.
     present: Vec<String>,
     /// The cards that the tool listed at first.
     surveyed: Vec<CardId>,
@@ -28,7 +28,7 @@ pub struct Pool {
 impl Pool {
     /// Finds the cards by the vendor's tool, else by their nodes. `listed` ones need neither.
     pub async fn find(kind: &Arc<Kind>, listed: Option<&[CardId]>, machine: &dyn Machine) -> Result<Self, Fault> {
-        let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone()).chain(kind.mounts.clone());
+        let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone());
         let (present, survey) = tokio::try_join!(machine.existing(patterns.collect()), survey(kind, machine, true))?;
         let Survey { cards: seen, lost } = survey.unwrap_or_default();
         let installed = if seen.is_empty() {

@@ -1,15 +1,13 @@
 //! The checks of vendors' tools and cards.
 
-use std::sync::Arc;
-
 use super::Finding;
 use crate::{
     config::{Config, NamedRunner},
-    devices::{Kind, Machine, Pool, ids, named},
+    devices::{Machine, Pool, ids, named},
 };
 
-/// The findings, and the kinds of which the machine has cards.
-pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Machine) -> (Vec<Finding>, Vec<Arc<Kind>>) {
+/// The findings, and the pools that have cards.
+pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Machine) -> (Vec<Finding>, Vec<Pool>) {
     let (mut findings, mut present) = (Vec::new(), Vec::new());
     for kind in config.kinds.iter() {
         let (listed, name) = (runner.config.listed(&kind.name), kind.name.as_str());
@@ -19,8 +17,8 @@ pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Machin
         match Pool::find(kind, listed.as_deref(), machine).await {
             Ok(pool) if pool.cards.is_empty() => {}
             Ok(pool) => {
-                findings.extend(of_pool(pool));
-                present.push(kind.clone());
+                findings.extend(of_pool(pool.clone()));
+                present.push(pool);
             }
             Err(fault) => findings.push(Finding::failed(
                 name,

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Finding, cards, room};
 use crate::{
     config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
-    devices::ThisMachine,
+    devices::{Driver, Pool, ThisMachine},
     home::Home,
     runner::docker::{Endpoint, Engine, Lookout, Route},
 };
@@ -61,25 +61,33 @@ async fn engine(runner: &NamedRunner, docker: &DockerConfig, home: &Home, config
             "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
         ),
     });
-    let (of_cards, kinds) = cards::examine(runner, config, &*lookout.machine).await;
+    let (of_cards, pools) = cards::examine(runner, config, &*lookout.machine).await;
     findings.extend(of_cards);
-    for kind in kinds.iter().filter(|kind| kind.runtime.is_some() && kind.mounts.is_empty()) {
-        let route = Route::choose(&engine, kind, &*lookout.machine).await;
-        findings.push(match route {
-            Ok(Route::Cdi(name)) => Finding::ok(&kind.name, format!("containers get them by CDI, as {name}")),
-            Ok(Route::Runtime(name)) => Finding::ok(&kind.name, format!("containers get them from the runtime {name}")),
-            Ok(Route::Request) if lookout.takes_gpu_requests().await => {
-                Finding::ok(&kind.name, "containers get them as with --gpus")
-            }
-            _ => Finding::warning(
-                &kind.name,
-                "containers get only device nodes, so images must bring the driver's libraries",
-                "install the vendor's container toolkit",
-            ),
-        });
+    for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
+        findings.push(route(&engine, &lookout, pool).await);
     }
     lookout.close().await.ok();
     findings
+}
+
+/// The route that jobs will try first. Only `--image` can show that it works.
+async fn route(engine: &Engine, lookout: &Lookout, pool: &Pool) -> Finding {
+    let kind = &pool.kind;
+    for route in Route::candidates(engine, pool, &*lookout.machine).await.unwrap_or_default() {
+        let is_usable = match route {
+            Route::Cdi(_) | Route::Runtime(_) => true,
+            Route::Gpus => lookout.takes_gpu_requests().await,
+            Route::Nodes => Driver::find(kind, &*lookout.machine).await.is_ok_and(|driver| !driver.files.is_empty()),
+        };
+        if is_usable {
+            return Finding::ok(&kind.name, format!("containers get them {route}"));
+        }
+    }
+    Finding::warning(
+        &kind.name,
+        "containers get only device nodes, so images must bring the driver's libraries",
+        "install the vendor's container toolkit",
+    )
 }
 
 #[cfg(feature = "kubernetes")]

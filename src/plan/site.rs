@@ -15,6 +15,7 @@ use crate::{
     expr::{Scope, to_value},
     invalid::Invalid,
     names::Label,
+    shell,
 };
 
 /// What expressions see as `host`.
@@ -78,7 +79,7 @@ impl Site {
     /// Whether a path in the container, with no link in it, is a file of the host.
     pub fn is_host_path(&self, path: &str) -> bool {
         let is_below = |point: &&str| Path::new(path).starts_with(point);
-        let drivers = self.devices.iter().flat_map(|devices| &devices.kind.mounts).map(String::as_str);
+        let drivers = self.kind.iter().flat_map(|kind| &kind.mounts).map(String::as_str).chain([shell::DRIVER]);
         let theirs = self.container.options.host_mount_points().chain(drivers);
         theirs.filter(is_below).map(str::len).max() > self.own_mount_points().filter(is_below).map(str::len).max()
     }

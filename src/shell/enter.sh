@@ -10,6 +10,11 @@ jr_find_home() {
   export HOME
 }
 
+jr_add_driver() {
+  [ -d "$1" ] || return 0
+  export PATH="$PATH:$1" LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$1" LIBRARY_PATH="${LIBRARY_PATH:+$LIBRARY_PATH:}$1"
+}
+
 jr_enter() {
   # shellcheck disable=SC3045 # one of the two is the limit on locks in every shell
   { ulimit -x "$jr_mark" || ulimit -w "$jr_mark"; } 2>/dev/null
@@ -19,6 +24,7 @@ jr_enter() {
   # shellcheck disable=SC2163 # each word is NAME=VALUE
   for jr_pair; do command export "$jr_pair"; done
   export PATH="$jr_path$PATH" GIT_CONFIG_PARAMETERS="$jr_git${GIT_CONFIG_PARAMETERS:+ $GIT_CONFIG_PARAMETERS}"
+  jr_add_driver "${jr_files%/*}/driver"
   cd "$jr_workdir" 2>/dev/null || { echo "jobrun: cannot enter the phase's workdir, $jr_workdir" && exit 1; }
   eval "exec $jr_command"
 }

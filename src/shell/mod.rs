@@ -15,6 +15,9 @@ pub use identity::Identity;
 /// A container's folder for scripts. It is in memory, so that a phase can be started and reported on when the disk is full.
 pub const CONTROL: &str = "/jobrun";
 
+/// Where the host's driver is mounted if nothing else brings it. `enter.sh` puts it on the search paths.
+pub const DRIVER: &str = "/jobrun/driver";
+
 pub const IDENTITY: &str = include_str!("identity.sh");
 pub const SETUP: &str = include_str!("setup.sh");
 pub const INIT: &str = include_str!("init.sh");
@@ -27,6 +30,9 @@ const STOP: &str = include_str!("stop.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
 pub const TOOL: &str = include_str!("tool.sh");
 pub const EXISTING: &str = include_str!("existing.sh");
+pub const FIND_DRIVER: &str = include_str!("find_driver.sh");
+pub const READ_SPECS: &str = include_str!("read_specs.sh");
+pub const TRIAL: &str = include_str!("trial.sh");
 pub const WHICH_EXIST: &str = include_str!("which_exist.sh");
 pub const PACK_MEMORY: &str = include_str!("pack_memory.sh");
 pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");

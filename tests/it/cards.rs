@@ -135,7 +135,7 @@ fn a_sick_card_is_passed_over_and_too_few_healthy_ones_are_a_fault() {
 fn a_job_that_requires_all_cards_does_not_run_on_fewer() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
-    sandbox.job(&rack.job("count: all, require_all: true, wait: 1s", &format!("phases: [{{run: {TELL}}}]")));
+    sandbox.job(&rack.job("count: all, require_all: true", &format!("phases: [{{run: {TELL}}}]")));
     sandbox.jobrun("job.yml").passes().says("<0,1,2,3|");
     for (file, reason) in [
         ("sick3", "but card 3 is sick"),

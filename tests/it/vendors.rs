@@ -80,11 +80,12 @@ fn without_cdi_or_a_runtime_nvidia_cards_are_requested_as_gpus_does() {
     sandbox
         .run(&job("devices: {kind: cuda, count: 2}", ""))
         .faults("device", "/dev/nvidia5")
-        .says("no NVIDIA container toolkit");
+        .says("no NVIDIA container toolkit")
+        .never_says("==>");
     let bodies = proxy.requests().into_iter().filter_map(|request| serde_json::from_slice::<Value>(&request.body).ok());
     let requested: Vec<Value> =
         bodies.filter_map(|body| body.pointer("/HostConfig/DeviceRequests/0/DeviceIDs").cloned()).collect();
-    assert_eq!(requested, [json!(["5", "6"])]);
+    assert!(requested.contains(&json!(["5"])) && requested.contains(&json!(["none"])), "{requested:?}");
     if Engine::shared().starts_privileged() {
         sandbox.run(&job("devices: {kind: cuda, count: 2}", "--privileged")).passes().says("CUDA_VISIBLE_DEVICES=5,6]");
     }

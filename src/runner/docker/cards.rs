@@ -20,14 +20,16 @@ use tokio::time::Instant;
 use super::{
     DockerRunner, Engine,
     engine::status,
-    equip::Route,
+    equip::Equipment,
     probe::machine_of,
+    route::Route,
     tether::{Tether, Workshop},
+    trial::Trial,
     users::helper,
 };
 use crate::{
     devices::{
-        Card, CardId, Kind, Machine, Pool, ids,
+        Card, CardId, Driver, Kind, Machine, Pool, ids,
         queue::{Claimant, Ledger, Place, Ticket},
     },
     names::RUN_LABEL,
@@ -44,7 +46,6 @@ const SLOW_SAVE: Duration = Duration::from_millis(1500);
 
 pub struct Cards {
     pub pool: Pool,
-    pub route: Mutex<Route>,
     pub ticket: OnceLock<Arc<Tether>>,
     pub claim: (String, String),
     /// Such an engine gives no network by default, and cannot rename a container that asked for the default.
@@ -53,6 +54,15 @@ pub struct Cards {
     equipped: Mutex<bool>,
     machine: Box<dyn Machine>,
     workshop: Arc<Workshop>,
+}
+
+/// What the engine's machine has of the job's kind.
+pub struct Found {
+    driver: Driver,
+    /// Absent if the job wants no cards.
+    pool: Option<Pool>,
+    routes: Vec<Route>,
+    machine: Box<dyn Machine>,
 }
 
 impl Engine {
@@ -153,23 +163,47 @@ impl Ledger for Cards {
 }
 
 impl DockerRunner {
-    pub(super) async fn find_cards(&self, site: &Site) -> Result<(), Fault> {
-        let Some(plan) = &site.devices else { return Ok(()) };
-        let (workshop, context) = (self.workshop.clone(), &self.context);
-        let machine = machine_of(&workshop, Some(context.helpers));
-        let mut pool = Pool::find(&plan.kind, plan.listed.as_deref(), &*machine).await?;
-        let route = Route::choose(&workshop.engine, &plan.kind, &*machine).await?;
-        if route == Route::Nodes && site.is_confined() {
-            pool.require_nodes();
-        }
+    pub(super) async fn find_cards(&self, site: &Site) -> Result<Option<Found>, Fault> {
+        let Some(kind) = &site.kind else { return Ok(None) };
+        let machine = machine_of(&self.workshop, Some(self.context.helpers));
+        let Some(plan) = &site.devices else {
+            // Such a job also runs where there are no cards, and where we may not look for them.
+            let driver = Driver::find(kind, &*machine).await.unwrap_or_default();
+            return Ok(Some(Found { driver, pool: None, routes: Vec::new(), machine }));
+        };
+        let finding_pool = Pool::find(kind, plan.listed.as_deref(), &*machine);
+        let (driver, pool) = tokio::try_join!(Driver::find(kind, &*machine), finding_pool)?;
         plan.check(&pool)?;
+        let routes = Route::candidates(&self.workshop.engine, &pool, &*machine).await?;
+        Ok(Some(Found { driver, pool: Some(pool), routes, machine }))
+    }
+
+    /// Tries the routes to the cards now, so that a job does not find out after its build that none works.
+    pub(super) async fn choose_route(&self, site: &Site, image: &str) -> Result<(), Fault> {
+        let Some(Found { driver, pool, routes, machine }) = self.found.lock().unwrap().take() else { return Ok(()) };
+        let (Some(mut pool), Some(plan)) = (pool, &site.devices) else {
+            self.equipment.get_or_init(|| Equipment::without_cards(driver));
+            return Ok(());
+        };
+        let (workshop, context) = (self.workshop.clone(), &self.context);
+        let events = &context.events;
+        let trial = Trial { workshop: &workshop, pool: &pool, events, image, image_name: &site.container.image };
+        let routes = trial.choose(routes).await?;
+        let equipment = self.equipment.get_or_init(|| Equipment::new(driver, routes));
+        events.note(format!("devices: the container gets them {}", equipment.route()));
+        if !equipment.has_driver() && !plan.kind.driver_files.is_empty() {
+            events.warn("the engine gives containers no driver, and jobrun found none, so the image must bring it");
+        }
+        if equipment.route() == Route::Nodes && site.is_confined() {
+            pool.require_nodes();
+            plan.check(&pool)?;
+        }
         let claim = (CLAIM_LABEL.to_owned(), context.claim(plan.count.to_string(), ids(&pool.cards)));
         let lacks_bridge =
             workshop.engine.api.inspect_network("bridge", None).await.is_err_and(|error| status(&error) == Some(404));
         self.cards.get_or_init(|| Cards {
             lacks_bridge,
             pool,
-            route: route.into(),
             ticket: OnceLock::new(),
             claim,
             equipped: false.into(),

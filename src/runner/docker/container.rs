@@ -11,10 +11,11 @@ use super::{
     workspace,
 };
 use crate::{
+    devices::{Card, Kind},
     options::RunOptions,
     outcome::{Fault, FaultKind},
     plan::{Cache, Site},
-    shell::CONTROL,
+    shell::{CONTROL, Program},
     source::Layer,
 };
 
@@ -28,6 +29,11 @@ pub fn engine_user(user: &str) -> String {
         "host" => format!("{}:{}", nix::unistd::getuid(), nix::unistd::getgid()),
         _ => user.to_owned(),
     }
+}
+
+pub fn host_config(options: &RunOptions) -> HostConfig {
+    let host = serde_json::to_value(&options.host).and_then(serde_json::from_value);
+    host.expect("the options are spelled as in the API, and checked")
 }
 
 impl DockerRunner {
@@ -55,10 +61,8 @@ impl DockerRunner {
         let volumes = self.anonymous_volumes(site, image).await?;
         let (workshop, plan, events) = (&self.workshop, &site.container, &self.context.events);
         let start = async |workspace: Mount| {
-            self.start_equipped(site, &[], |options| {
-                self.body(site, options, image, [&volumes[..], std::slice::from_ref(&workspace)].concat())
-            })
-            .await
+            let volumes = [&volumes[..], &[workspace]].concat();
+            workshop.start("job", &self.body(site, &[], image, volumes), &self.keeper(site)).await
         };
         let explain = |error| workshop.explain(&plan.image, error);
         if layers.is_empty() {
@@ -106,15 +110,38 @@ impl DockerRunner {
         Ok(points.iter().chain(&options.anonymous_volumes).map(volume).collect())
     }
 
-    pub(super) fn body(
-        &self,
-        site: &Site,
-        options: &RunOptions,
-        image: &str,
-        volumes: Vec<Mount>,
-    ) -> ContainerCreateBody {
-        let host = serde_json::to_value(&options.host).and_then(serde_json::from_value::<HostConfig>);
-        let mut host = host.expect("the options are spelled as in the API, and checked");
+    pub(super) fn keeper(&self, site: &Site) -> Program {
+        self.context.keeper(site, !site.container.options.host.pid_mode.is_empty())
+    }
+
+    /// The job's options, with the cards that it holds. A privileged job gets every card that it may lease.
+    fn options(&self, site: &Site, leased: &[Card]) -> RunOptions {
+        let mut options = site.container.options.clone();
+        // A vendor's runtime is often the engine's default, and gives all cards unless told otherwise.
+        let is_present = |kind: &&Arc<Kind>| kind.runtime.iter().any(|name| self.workshop.engine.has_runtime(name));
+        for kind in site.hidden_kinds().filter(is_present).chain(&site.kind) {
+            options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
+        }
+        let pool = self.cards.get().map(|cards| &cards.pool);
+        let mut given = leased.to_vec();
+        if let Some(pool) = pool.filter(|_| !site.is_confined()) {
+            given = pool.cards.iter().filter(|card| card.sick.is_none()).cloned().collect();
+        }
+        if let Some(equipment) = self.equipment.get() {
+            equipment.add_to(&mut options, pool, &given);
+        }
+        if let Some(cards) = self.cards.get() {
+            options.labels.extend([cards.claim.clone()]);
+            if cards.lacks_bridge && ["", "default", "bridge"].contains(&options.host.network_mode.as_str()) {
+                options.host.network_mode = "none".into();
+            }
+        }
+        options
+    }
+
+    pub(super) fn body(&self, site: &Site, leased: &[Card], image: &str, volumes: Vec<Mount>) -> ContainerCreateBody {
+        let options = &self.options(site, leased);
+        let mut host = host_config(options);
         let mounts = host.mounts.get_or_insert_default();
         for mount in mounts.iter_mut().filter(|mount| workspace::is_nameless_volume(mount) && site.is_confined()) {
             mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.workshop.labels());

@@ -1,126 +1,115 @@
-//! Gives a container its cards, in the best way that the engine offers.
+//! Adds a job's cards, and their driver, to the options of its container.
 
-use std::sync::Arc;
+use std::sync::Mutex;
 
-use bollard::models::ContainerCreateBody;
+use indexmap::IndexMap;
 
-use super::{
-    DockerRunner, Engine,
-    engine::describe,
-    tether::{StartError, Tether},
-};
+use super::{cdi::CdiSpec, route::Route, trial::TriedRoute};
 use crate::{
-    devices::{Card, Kind, Machine, Pool, ids, joined},
+    devices::{Card, Driver, Pool},
     options::RunOptions,
-    outcome::Fault,
-    plan::Site,
+    shell::DRIVER,
 };
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Route {
-    /// By this name, from a spec on the engine's machine.
-    Cdi(String),
-    /// The vendor's runtime, which reads a variable.
-    Runtime(String),
-    /// As `--gpus`. Only a start shows whether the engine has a driver for that.
-    Request,
-    /// Device nodes and mounts alone.
-    Nodes,
+/// How the containers of one job get its kind of card.
+pub struct Equipment {
+    pub driver: Driver,
+    /// The route in use, and then those to fall back to. Never empty.
+    routes: Mutex<Vec<TriedRoute>>,
 }
 
-impl Route {
-    pub async fn choose(engine: &Engine, kind: &Kind, machine: &dyn Machine) -> Result<Self, Fault> {
-        let folders = engine.info.cdi_spec_dirs.as_deref().unwrap_or_default();
-        Ok(match (&kind.cdi, &kind.runtime) {
-            (Some(name), _) if machine.mentions(folders, name).await? => Self::Cdi(name.clone()),
-            (_, Some(name)) if engine.has_runtime(name) => Self::Runtime(name.clone()),
-            (_, Some(name)) if name == "nvidia" && engine.minor >= 40 => Self::Request,
-            _ => Self::Nodes,
-        })
-    }
-}
-
-impl Engine {
-    fn has_runtime(&self, name: &str) -> bool {
-        self.info.runtimes.iter().any(|runtimes| runtimes.contains_key(name))
-    }
-}
-
-/// The `docker run` flags that add `cards` to a container with these `options`.
-fn flags(options: &RunOptions, pool: &Pool, route: &Route, cards: &[Card]) -> Vec<String> {
-    let (kind, list) = (&pool.kind, joined(&ids(cards), ","));
-    let is_free = |path: &&String| pool.has(path) && !options.mount_points().any(|point| point == *path);
-    let mut flags = Vec::new();
-    // Drivers come with or without cards, since a build may link against them.
-    if cards.is_empty() || *route == Route::Nodes {
-        flags.extend(kind.mounts.iter().filter(is_free).map(|path| format!("--volume={path}:{path}:ro")));
-    }
-    if cards.is_empty() {
-        return flags;
-    }
-    match route {
-        Route::Cdi(name) => return cards.iter().map(|card| format!("--device={name}={}", card.id)).collect(),
-        Route::Runtime(name) => flags.push(format!("--runtime={name}")),
-        Route::Request if options.host.device_requests.is_empty() => flags.push(format!("--gpus=\"device={list}\"")),
-        Route::Request | Route::Nodes => {}
-    }
-    if *route != Route::Nodes {
-        flags.extend(kind.runtime_env.iter().map(|name| format!("--env={name}={list}")));
-    }
-    // Also beside a runtime: the engine forgets nodes that it was not told of when systemd reloads.
-    let nodes = cards.iter().filter_map(|card| kind.node(card.minor));
-    let nodes: Vec<String> = nodes.filter(|node| pool.has(node) || *route == Route::Nodes).collect();
-    for node in nodes.iter().chain(kind.shared_nodes.iter().filter(|node| pool.has(node))) {
-        if !options.host.privileged {
-            flags.push(format!("--device={node}"));
-        } else if !node.starts_with("/dev/") && is_free(&node) {
-            flags.push(format!("--volume={node}:{node}"));
-        }
-    }
-    flags
-}
-
-impl DockerRunner {
-    /// Starts the job's container with `leased`. A privileged one gets every card that it may lease.
-    pub(super) async fn start_equipped(
-        &self,
-        site: &Site,
-        leased: &[Card],
-        body: impl Fn(&RunOptions) -> ContainerCreateBody,
-    ) -> Result<Arc<Tether>, StartError> {
-        let keeper = self.context.keeper(site, !site.container.options.host.pid_mode.is_empty());
-        let start = async || self.workshop.start("job", &body(&self.equipped(site, leased)), &keeper).await;
-        let started = start().await;
-        if let (Err(StartError::Refused(error)), Some(cards)) = (&started, self.cards.get())
-            && describe(error).contains("select device driver")
-            && *cards.route.lock().unwrap() == Route::Request
-        {
-            self.context
-                .events
-                .warn("the engine has no NVIDIA container toolkit, so the image must bring the driver's libraries");
-            *cards.route.lock().unwrap() = Route::Nodes;
-            return start().await;
-        }
-        started
+impl Equipment {
+    pub fn new(driver: Driver, routes: Vec<TriedRoute>) -> Self {
+        Self { driver, routes: routes.into() }
     }
 
-    fn equipped(&self, site: &Site, leased: &[Card]) -> RunOptions {
-        let mut options = site.container.options.clone();
-        // A vendor's runtime is often the engine's default, and gives all cards unless told otherwise.
-        let is_present = |kind: &&Arc<Kind>| kind.runtime.iter().any(|name| self.workshop.engine.has_runtime(name));
-        for kind in site.hidden_kinds().filter(is_present).chain(&site.kind) {
-            options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
-        }
-        if let Some(cards) = self.cards.get() {
-            let healthy: Vec<Card> = cards.pool.cards.iter().filter(|card| card.sick.is_none()).cloned().collect();
-            let given = if site.is_confined() { leased } else { &healthy };
-            let flags = flags(&options, &cards.pool, &cards.route.lock().unwrap(), given);
-            options.extend(&flags).expect("a kind's paths and names were checked when it was read");
-            options.labels.extend([cards.claim.clone()]);
-            if cards.lacks_bridge && ["", "default", "bridge"].contains(&options.host.network_mode.as_str()) {
-                options.host.network_mode = "none".into();
+    /// For a job that names a kind, but wants none of its cards.
+    pub fn without_cards(driver: Driver) -> Self {
+        Self::new(driver, vec![TriedRoute::untried(Route::Nodes)])
+    }
+
+    pub fn route(&self) -> Route {
+        self.current().route
+    }
+
+    fn current(&self) -> TriedRoute {
+        self.routes.lock().unwrap()[0].clone()
+    }
+
+    /// Goes on to the next route. It must not be called for [`Route::Nodes`], which is the last.
+    pub fn fall_back(&self) {
+        self.routes.lock().unwrap().remove(0);
+    }
+
+    /// Whether a container with cards gets the driver from the engine or from us.
+    pub fn has_driver(&self) -> bool {
+        self.current().with_cards.driver || !self.driver.files.is_empty() || !self.driver.mounts.is_empty()
+    }
+
+    /// `pool` is absent if the job wants no cards.
+    pub fn add_to(&self, options: &mut RunOptions, pool: Option<&Pool>, cards: &[Card]) {
+        let tried = self.current();
+        let mut flags = Vec::new();
+        let mut mounts: IndexMap<_, _> = self.driver.mounts.iter().map(|path| (path.clone(), path.clone())).collect();
+        let route_brings_driver = match pool {
+            Some(pool) if !cards.is_empty() => {
+                flags.extend(tried.route.flags_for_cards(&pool.kind, cards));
+                flags.extend(node_flags(options, pool, &tried, cards));
+                tried.with_cards.driver
             }
+            Some(pool) if tried.has_driver_only => {
+                flags.extend(tried.route.flags_for_driver(&pool.kind).unwrap_or_default());
+                true
+            }
+            _ => false,
+        };
+        if !route_brings_driver {
+            if let (Route::Cdi(spec), []) = (&tried.route, cards) {
+                mounts.extend(mounts_like(spec));
+            }
+            mounts.extend(self.driver.files.iter().map(|(name, path)| (format!("{DRIVER}/{name}"), path.clone())));
         }
-        options
+        mounts.retain(|target, _| !options.mount_points().any(|point| point == target));
+        flags.extend(mounts.iter().map(|(target, source)| format!("--volume={source}:{target}:ro")));
+        // A privileged job may have its own.
+        if !options.host.device_requests.is_empty() {
+            flags.retain(|flag| !flag.starts_with("--gpus"));
+        }
+        options.extend(&flags).expect("the paths and names were checked when they were read");
     }
+}
+
+/// What a CDI spec would mount beside a card, as paths in the container with their paths on the host.
+fn mounts_like(spec: &CdiSpec) -> Vec<(String, String)> {
+    let is_usable = |path: &str| path.starts_with('/') && !path.starts_with("/dev/") && !path.contains(':');
+    let mut mounts = Vec::new();
+    for mount in spec.mounts.iter().filter(|mount| is_usable(&mount.on_host) && is_usable(&mount.in_container)) {
+        mounts.push((mount.in_container.clone(), mount.on_host.clone()));
+        // With a card, the spec's hooks make the links by which programs load a library.
+        let file_name = mount.in_container.rsplit('/').next().unwrap_or_default();
+        if let Some((library, _)) = file_name.split_once(".so.") {
+            mounts.push((format!("{DRIVER}/{library}.so.1"), mount.on_host.clone()));
+        }
+    }
+    mounts
+}
+
+/// Nodes are also mapped beside a runtime: the engine forgets those that it was not told of when systemd reloads.
+fn node_flags(options: &RunOptions, pool: &Pool, tried: &TriedRoute, cards: &[Card]) -> Vec<String> {
+    if matches!(tried.route, Route::Cdi(_)) {
+        return Vec::new();
+    }
+    // A guessed node could be another card's than the one that the runtime gives.
+    let is_safe = |card: &&Card| card.minor_is_known || !tried.with_cards.nodes;
+    let mut nodes: Vec<String> = cards.iter().filter(is_safe).filter_map(|card| pool.kind.node(card.minor)).collect();
+    if tried.route != Route::Nodes {
+        nodes.retain(|node| pool.has(node));
+    }
+    nodes.extend(pool.kind.shared_nodes.iter().filter(|node| pool.has(node)).cloned());
+    if !options.host.privileged {
+        return nodes.iter().map(|node| format!("--device={node}")).collect();
+    }
+    // A privileged container has all of /dev already.
+    nodes.retain(|node| !node.starts_with("/dev/") && pool.has(node) && !options.mount_points().any(|at| at == node));
+    nodes.iter().map(|node| format!("--volume={node}:{node}")).collect()
 }

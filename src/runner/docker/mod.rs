@@ -2,6 +2,7 @@
 
 mod build;
 mod cards;
+mod cdi;
 mod client_config;
 mod container;
 mod endpoint;
@@ -13,9 +14,11 @@ mod listing;
 mod post_mortem;
 mod probe;
 mod replace;
+mod route;
 mod sweep;
 mod tether;
 mod transport;
+mod trial;
 mod users;
 mod workspace;
 
@@ -26,12 +29,13 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cards::Cards;
+use cards::{Cards, Found};
 use client_config::ClientConfig;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
-pub use equip::Route;
+use equip::Equipment;
 pub use probe::Lookout;
+pub use route::Route;
 use tether::{Tether, Workshop};
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -62,6 +66,10 @@ pub struct DockerRunner {
     image: OnceLock<String>,
     /// Present when the job wants cards.
     cards: OnceLock<Cards>,
+    /// Present when the job names a kind of card.
+    equipment: OnceLock<Equipment>,
+    /// What `prepare` found of that kind, until there is an image to try it with.
+    found: Mutex<Option<Found>>,
     /// What containers that replace the first are called too.
     first_hostname: OnceLock<String>,
     started: Mutex<Option<Arc<Started>>>,
@@ -117,6 +125,8 @@ impl DockerRunner {
             host,
             image: OnceLock::new(),
             cards: OnceLock::new(),
+            equipment: OnceLock::new(),
+            found: Mutex::default(),
             first_hostname: OnceLock::new(),
             started: Mutex::default(),
             users: Users::new().into(),
@@ -165,9 +175,11 @@ impl DockerRunner {
         Err(FaultKind::Engine.because("some of the phase's processes could not be ended"))
     }
 
-    /// Keeps the image's id, and enters the job's concurrency group, which takes an image.
+    /// Keeps the image's id, and takes the steps that need an image.
     async fn settle_on(&self, site: &Site, image: String) -> Result<(), Outcome> {
-        self.join_group(site, self.image.get_or_init(|| image)).await
+        let image = self.image.get_or_init(|| image);
+        self.choose_route(site, image).await?;
+        self.join_group(site, image).await
     }
 }
 
@@ -195,14 +207,18 @@ impl Runner for DockerRunner {
         }
         plan.options.surprises().into_iter().for_each(|surprise| events.warn(surprise));
         let image = async {
-            let id = match &plan.build {
-                None => self.images().obtain(&plan.image, plan.pull).await?,
-                Some(build) if build.needs_sources() => return Ok(()),
-                Some(build) => self.build(plan, build, &[]).await?,
-            };
-            self.settle_on(site, id).await
+            match &plan.build {
+                None => Ok(Some(self.images().obtain(&plan.image, plan.pull).await?)),
+                Some(build) if build.needs_sources() => Ok(None),
+                Some(build) => self.build(plan, build, &[]).await.map(Some),
+            }
         };
-        tokio::try_join!(image, async { Ok(self.find_cards(site).await?) }).map(drop)
+        let (image, found) = tokio::try_join!(image, async { Ok(self.find_cards(site).await?) })?;
+        *self.found.lock().unwrap() = found;
+        match image {
+            Some(image) => self.settle_on(site, image).await,
+            None => Ok(()),
+        }
     }
 
     async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {

@@ -12,7 +12,7 @@ use bollard::{
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::{COMMIT_FILE, DockerRunner, Started, tether::Tether, workspace};
+use super::{COMMIT_FILE, DockerRunner, Route, Started, tether::Tether, trial::give_up_route, workspace};
 use crate::{
     devices::Card,
     outcome::Fault,
@@ -101,16 +101,21 @@ impl DockerRunner {
     /// The new container starts before the old one ends, which keeps the workspace mounted.
     pub(super) async fn replace(&self, old: &Arc<Started>, saved: Saved, cards: &[Card]) -> Result<(), Fault> {
         let (site, Saved { image, volumes, memory }) = (&old.site, saved);
-        let started = self.start_equipped(site, cards, |options| {
-            let mut body = self.body(site, options, &image, volumes.clone());
-            let host = &options.host;
+        let equipment = self.equipment.get().expect("the job wants cards");
+        let tether = loop {
+            let mut body = self.body(site, cards, &image, volumes.clone());
+            let host = &site.container.options.host;
             if host.uts_mode.is_empty() && host.network_mode != "host" && !host.network_mode.starts_with("container:") {
                 body.hostname.get_or_insert(self.first_hostname.get_or_init(|| old.tether.id[..12].into()).clone());
             }
-            body
-        });
-        let started = started.await;
-        let tether = started.map_err(|error| self.workshop.explain(&site.container.image, error))?;
+            let (workshop, image_name, route) = (&self.workshop, &site.container.image, equipment.route());
+            match workshop.start("job", &body, &self.keeper(site)).await {
+                Ok(tether) => break tether,
+                Err(error) if route == Route::Nodes => return Err(workshop.explain(image_name, error)),
+                Err(error) => give_up_route(&route, error, workshop, image_name, &self.context.events)?,
+            }
+            equipment.fall_back();
+        };
         if let Some(memory) = memory
             && !carry(memory, memory_folders(site), &tether, caretaker(old)).await?
         {

@@ -230,7 +230,8 @@ impl Tether {
         send(&mut *self.stdin.lock().await, format!("{line}\n").as_bytes()).await.ok();
     }
 
-    async fn hang_up(&self) {
+    /// Tells the container to end, and does not wait.
+    pub async fn hang_up(&self) {
         self.released.cancel();
         self.stdin.lock().await.shutdown().await.ok();
     }
