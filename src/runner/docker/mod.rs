@@ -11,10 +11,13 @@ mod equip;
 mod group;
 mod image;
 mod listing;
+mod memory;
+mod mount_table;
 mod post_mortem;
 mod probe;
 mod replace;
 mod route;
+mod save;
 mod sweep;
 mod tether;
 mod transport;
@@ -87,6 +90,13 @@ struct Started {
     tether: Arc<Tether>,
     /// Of the job's own user.
     identity: Identity,
+}
+
+impl Started {
+    /// The user who is best able to read the job's files.
+    fn caretaker(&self) -> Option<&'static str> {
+        self.identity.root_is_almighty().then_some("0")
+    }
 }
 
 impl DockerRunner {
@@ -261,7 +271,7 @@ impl Runner for DockerRunner {
         let started = self.started();
         let user = match who {
             Who::User(user) => user.as_deref(),
-            Who::Caretaker => started.identity.root_is_almighty().then_some("0"),
+            Who::Caretaker => started.caretaker(),
         };
         started.tether.shell(user).await
     }

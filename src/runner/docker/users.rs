@@ -30,6 +30,10 @@ impl Users {
 }
 
 impl DockerRunner {
+    pub(super) async fn has_run_anything(&self) -> bool {
+        !self.users.lock().await.known.is_empty()
+    }
+
     pub(super) async fn admit(&self, started: &Started, user: Option<&str>) -> Result<Identity, Fault> {
         let mut users = self.users.lock().await;
         let key = user.map(str::to_owned);

@@ -1,0 +1,64 @@
+//! Copies the folders that a container keeps in memory, such as `/dev/shm`, into its successor.
+
+use futures::StreamExt;
+use tokio::io::AsyncWriteExt;
+
+use super::{Started, tether::Tether};
+use crate::{
+    outcome::Fault,
+    runner::{Chunk, Process},
+    shell::{self, CONTROL, Fence, Piece, Program},
+};
+
+/// Returns whether nothing was lost.
+pub(super) async fn copy(from: &Started, to: &Tether) -> Result<bool, Fault> {
+    let folders: Vec<&str> = from.site.container.options.memory_mount_points().chain([CONTROL]).collect();
+    let fence = Fence::random();
+    let program = Program::new().list("folders", &folders).set("control", CONTROL).set("fence", fence.word());
+    let packing = from.tether.spawn(from.caretaker(), &program.then(shell::PACK_MEMORY)).await?;
+    carry((packing, fence), folders, to, from.caretaker()).await
+}
+
+/// Pipes what `from` writes of `folders` into the container `to`. Returns whether nothing was lost.
+async fn carry(
+    (mut from, mut fence): (Process, Fence),
+    folders: Vec<&str>,
+    to: &Tether,
+    user: Option<&str>,
+) -> Result<bool, Fault> {
+    let receive = async |user, modes: &[u8], has_tar: bool| {
+        let program = Program::new().list("folders", &folders).set("modes", String::from_utf8_lossy(modes));
+        let mut receiver = to.spawn(user, &program.set("has_tar", has_tar).then(shell::UNPACK_MEMORY)).await?;
+        // The shell must have read its program before the tar may follow.
+        receiver.output.next().await;
+        Ok::<_, Fault>(receiver)
+    };
+    let (mut receiver, mut field, mut fields) = (None, 0, [const { Vec::new() }; 3]);
+    while field < fields.len() {
+        match from.output.next().await {
+            Some(Chunk::Stdout(bytes)) => fence.push(&bytes, |piece| match piece {
+                Piece::Marker => field += 1,
+                Piece::Bytes(bytes) => fields[field.min(2)].extend_from_slice(bytes),
+            }),
+            Some(Chunk::Stderr(_)) => {}
+            None => return Ok(false),
+        }
+        let [modes, archive, _] = &mut fields;
+        // Only root can set the modes, and a root without its powers cannot unpack for others.
+        if field > 0 && receiver.is_none() && (!archive.is_empty() || field > 1) {
+            if user.is_none() || archive.is_empty() {
+                receive(Some("0"), modes, false).await?;
+            }
+            if !archive.is_empty() {
+                receiver = Some(receive(user, modes, true).await?);
+            }
+        }
+        if let Some(receiver) = &mut receiver {
+            receiver.stdin.write_all(&std::mem::take(archive)).await.ok();
+        }
+    }
+    let is_whole = fields[2] == b"0";
+    let Some(mut receiver) = receiver else { return Ok(is_whole) };
+    receiver.stdin.shutdown().await.ok();
+    Ok(receiver.finish().await.0.ends_with("done") && is_whole)
+}

@@ -1,0 +1,96 @@
+//! Saves the files of the job's container for the one that will replace it.
+
+use bollard::{
+    models::{ContainerConfig, Mount},
+    query_parameters::CommitContainerOptions,
+};
+
+use super::{COMMIT_FILE, DockerRunner, Started, mount_table::MountTable, tether::Tether, workspace};
+use crate::{outcome::Fault, plan::Site, runner::Runner, shell::Program};
+
+/// What a container's successor starts from.
+pub struct Saved {
+    pub image: String,
+    pub volumes: Vec<Mount>,
+    /// Where the engine mounted a driver's files. Each leaves an empty file among the container's own.
+    pub mount_stubs: Vec<String>,
+}
+
+/// The mount points that the job did not ask for, and that are among the container's own files.
+fn mount_stubs(site: &Site, mounts: &MountTable) -> Vec<String> {
+    const ENGINES_OWN: [&str; 7] =
+        ["/proc", "/sys", "/dev", "/jobrun", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
+    let asked = site.container.options.mount_points().chain(site.own_mount_points());
+    let known: Vec<&str> = asked.chain(ENGINES_OWN).collect();
+    let is_known = |point: &str| known.iter().any(|known| std::path::Path::new(point).starts_with(known));
+    mounts.points.iter().filter(|point| !is_known(point) && !site.is_host_path(point)).cloned().collect()
+}
+
+impl DockerRunner {
+    pub(super) async fn volumes_of(&self, tether: &Tether) -> Result<Vec<Mount>, Fault> {
+        let engine = &self.workshop.engine;
+        let found = engine.api.inspect_container(&tether.id, None).await;
+        let mounts = found.map_err(|error| engine.fault("inspect the container", &error))?.mounts.unwrap_or_default();
+        let volume = |mount: bollard::models::MountPoint| {
+            let named = workspace::named(&mount.name.filter(|name| !name.is_empty())?, &mount.destination?);
+            Some(Mount { read_only: mount.rw.map(|writable| !writable), ..named })
+        };
+        Ok(mounts.into_iter().filter_map(volume).collect())
+    }
+
+    /// The container's volumes and none of its own files. That is all there is before the first phase.
+    pub(super) async fn save_volumes(&self, started: &Started) -> Result<Saved, Fault> {
+        let (site, mut volumes) = (&started.site, self.volumes_of(&started.tether).await?);
+        // Those that the job names are mounted by name again anyway.
+        let named = site.container.options.host.binds.iter().filter_map(|bind| bind.split(':').nth(1));
+        let named: Vec<&str> = named.chain(site.caches.iter().map(|cache| cache.path.as_str())).collect();
+        volumes
+            .retain(|volume| !named.iter().any(|point| Some(point.trim_end_matches('/')) == volume.target.as_deref()));
+        Ok(Saved { image: started.image.clone(), volumes, mount_stubs: Vec::new() })
+    }
+
+    /// The job's processes should have been ended, so that the files stand still.
+    pub(super) async fn save(&self, started: &Started) -> Result<Saved, Fault> {
+        let mut saved = self.save_volumes(started).await?;
+        if !self.has_run_anything().await || started.site.container.options.host.readonly_rootfs {
+            return Ok(saved);
+        }
+        let (mounts, ()) = tokio::try_join!(MountTable::read(&started.tether), self.remove_stray_nodes(started))?;
+        saved.mount_stubs = mount_stubs(&started.site, &mounts);
+        saved.image = self.commit(started).await?;
+        Ok(saved)
+    }
+
+    /// A card's node outside `/dev` is one of the container's own files, and would be saved with them.
+    async fn remove_stray_nodes(&self, started: &Started) -> Result<(), Fault> {
+        let pool = self.cards.get().map(|cards| &cards.pool);
+        let nodes = pool.iter().flat_map(|pool| pool.cards.iter().filter_map(|card| pool.kind.node(card.minor)));
+        let strays: Vec<String> = nodes.filter(|node| !node.starts_with("/dev/") && !self.is_host_path(node)).collect();
+        if !strays.is_empty() {
+            let program = Program::new().list("nodes", strays).then(r#"eval "rm -f -- $jr_nodes""#);
+            started.tether.spawn(Some("0"), &program).await?.finish().await;
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, started: &Started) -> Result<String, Fault> {
+        let (engine, tag) = (&self.workshop.engine, format!("{:06}", self.workshop.next_serial()));
+        let note = self.context.scratch.join(COMMIT_FILE);
+        // Without this note, a kill leaves the image for the next sweep.
+        std::fs::write(&note, format!("{}:{tag}", self.workshop.prefix)).ok();
+        let options = CommitContainerOptions {
+            container: Some(started.tether.id.clone()),
+            repo: Some(self.workshop.prefix.clone()),
+            tag: Some(tag),
+            pause: false,
+            ..Default::default()
+        };
+        // The job's own deadline is the only one that suits files of any size.
+        let api = engine.api.clone().with_timeout(std::time::Duration::from_secs(7 * 24 * 3600));
+        let committed =
+            self.workshop.make(async move { api.commit_container(options, ContainerConfig::default()).await });
+        let committed = committed.await;
+        std::fs::remove_file(note).ok();
+        committed.map(|image| image.id).map_err(|error| engine.fault("save the container's files", &error))
+    }
+}
