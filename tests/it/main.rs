@@ -18,6 +18,7 @@ mod cluster;
 mod containers;
 mod doctor;
 mod downloads;
+mod drivers;
 mod each;
 mod engines;
 mod fallback;

@@ -88,6 +88,11 @@ impl Engine {
         command
     }
 
+    /// The start of a command line that runs the rest on the engine's machine.
+    pub fn entrance(&self) -> String {
+        format!("{}/scripts/test-engine in {}", env!("CARGO_MANIFEST_DIR"), self.folder.display())
+    }
+
     /// Starts it again after [`Self::kill`].
     pub fn up(&self) {
         stdout_of(&mut self.script("up"));
