@@ -35,6 +35,7 @@ mod matrix;
 mod paddle_build;
 mod phases;
 mod records;
+mod replacement;
 mod report;
 mod sources;
 mod starting;

@@ -74,6 +74,11 @@ impl Engine {
         self.transport.get(&format!("/v1.{}{path}", self.minor)).await
     }
 
+    /// For calls that move files. The job's own deadline is the only one that suits files of any size.
+    pub(super) fn without_timeout(&self) -> Docker {
+        self.api.clone().with_timeout(Duration::from_secs(7 * 24 * 3600))
+    }
+
     /// What the engine's clock showed at `moment`, in milliseconds. Its clients' clocks may disagree.
     pub fn clock_at(&self, moment: Instant) -> i64 {
         let then =

@@ -3,6 +3,7 @@
 mod build;
 mod cards;
 mod cdi;
+mod changes;
 mod client_config;
 mod container;
 mod endpoint;

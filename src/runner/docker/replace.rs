@@ -16,8 +16,11 @@ use crate::{
 
 impl DockerRunner {
     /// The new container starts before the old one ends, which keeps the workspace mounted.
-    pub(super) async fn replace(&self, old: &Arc<Started>, saved: Saved, cards: &[Card]) -> Result<(), Fault> {
-        let new = self.start_successor(old, &saved, cards).await?;
+    pub(super) async fn replace(&self, old: &Arc<Started>, mut saved: Saved, cards: &[Card]) -> Result<(), Fault> {
+        let new = self.start_successor(old, &mut saved, cards).await?;
+        if let Some(changes) = &saved.changes {
+            changes.repeat_deletions(&new).await?;
+        }
         tokio::try_join!(self.copy_memory(old, &new), remove_mount_stubs(&new, &saved))?;
         self.adopt(&old.site, &saved.image, new)?;
         if cards.is_empty() {
@@ -29,14 +32,21 @@ impl DockerRunner {
         Ok(())
     }
 
-    async fn start_successor(&self, old: &Started, saved: &Saved, cards: &[Card]) -> Result<Arc<Tether>, Fault> {
+    async fn start_successor(&self, old: &Started, saved: &mut Saved, cards: &[Card]) -> Result<Arc<Tether>, Fault> {
         let equipment = self.equipment.get().expect("the job wants cards");
         let image_name = &old.site.container.image;
         loop {
             let body = self.successor_body(old, saved, cards);
             let route = equipment.route();
-            match self.workshop.start("job", &body, &self.keeper(&old.site)).await {
+            let files = saved.changes.as_ref().map(|changes| &*changes.archive);
+            match self.workshop.start_with_files("job", &body, &self.keeper(&old.site), files).await {
                 Ok(tether) => return Ok(tether),
+                // The engine may have refused the copied files, and not the cards.
+                Err(_) if saved.changes.is_some() => {
+                    saved.changes = None;
+                    saved.image = self.commit(&saved.source).await?;
+                    continue;
+                }
                 Err(error) if route == Route::Nodes => return Err(self.workshop.explain(image_name, error)),
                 Err(error) => give_up_route(&route, error, &self.workshop, image_name, &self.context.events)?,
             }

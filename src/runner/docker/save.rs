@@ -1,19 +1,38 @@
 //! Saves the files of the job's container for the one that will replace it.
 
+use std::{sync::Arc, time::Duration};
+
 use bollard::{
     models::{ContainerConfig, Mount},
     query_parameters::CommitContainerOptions,
 };
 
-use super::{COMMIT_FILE, DockerRunner, Started, mount_table::MountTable, tether::Tether, workspace};
+use super::{
+    COMMIT_FILE, DockerRunner, Started,
+    changes::{Changes, UpperFolder},
+    mount_table::MountTable,
+    tether::Tether,
+    workspace,
+};
 use crate::{outcome::Fault, plan::Site, runner::Runner, shell::Program};
 
 /// What a container's successor starts from.
-pub struct Saved {
+pub(super) struct Saved {
+    /// The container whose files these are.
+    pub source: Arc<Started>,
     pub image: String,
+    /// What the container changed, unless `image` has that in it.
+    pub changes: Option<Changes>,
     pub volumes: Vec<Mount>,
     /// Where the engine mounted a driver's files. Each leaves an empty file among the container's own.
     pub mount_stubs: Vec<String>,
+}
+
+/// A save that has all it needs from the running container, so that the container may stop.
+pub(super) struct Saving {
+    saved: Saved,
+    has_own_files: bool,
+    upper: Option<UpperFolder>,
 }
 
 /// The mount points that the job did not ask for, and that are among the container's own files.
@@ -39,25 +58,51 @@ impl DockerRunner {
     }
 
     /// The container's volumes and none of its own files. That is all there is before the first phase.
-    pub(super) async fn save_volumes(&self, started: &Started) -> Result<Saved, Fault> {
+    pub(super) async fn save_volumes(&self, started: &Arc<Started>) -> Result<Saved, Fault> {
         let (site, mut volumes) = (&started.site, self.volumes_of(&started.tether).await?);
         // Those that the job names are mounted by name again anyway.
         let named = site.container.options.host.binds.iter().filter_map(|bind| bind.split(':').nth(1));
         let named: Vec<&str> = named.chain(site.caches.iter().map(|cache| cache.path.as_str())).collect();
         volumes
             .retain(|volume| !named.iter().any(|point| Some(point.trim_end_matches('/')) == volume.target.as_deref()));
-        Ok(Saved { image: started.image.clone(), volumes, mount_stubs: Vec::new() })
+        Ok(Saved {
+            source: started.clone(),
+            image: started.image.clone(),
+            changes: None,
+            volumes,
+            mount_stubs: Vec::new(),
+        })
     }
 
     /// The job's processes should have been ended, so that the files stand still.
-    pub(super) async fn save(&self, started: &Started) -> Result<Saved, Fault> {
+    pub(super) async fn save(&self, started: &Arc<Started>) -> Result<Saved, Fault> {
+        self.finish_saving(self.begin_saving(started, Duration::MAX).await?).await
+    }
+
+    /// If a way to save quickly is not found within `timeout`, the engine will commit the container.
+    pub(super) async fn begin_saving(&self, started: &Arc<Started>, timeout: Duration) -> Result<Saving, Fault> {
         let mut saved = self.save_volumes(started).await?;
         if !self.has_run_anything().await || started.site.container.options.host.readonly_rootfs {
-            return Ok(saved);
+            return Ok(Saving { saved, has_own_files: false, upper: None });
         }
         let (mounts, ()) = tokio::try_join!(MountTable::read(&started.tether), self.remove_stray_nodes(started))?;
         saved.mount_stubs = mount_stubs(&started.site, &mounts);
-        saved.image = self.commit(started).await?;
+        let mut upper = None;
+        if self.workshop.engine.commits_slowly() {
+            let opening = UpperFolder::open(&self.workshop, started, &mounts);
+            upper = tokio::time::timeout(timeout, opening).await.ok().flatten();
+        }
+        Ok(Saving { saved, has_own_files: true, upper })
+    }
+
+    pub(super) async fn finish_saving(&self, saving: Saving) -> Result<Saved, Fault> {
+        let Saving { mut saved, has_own_files, upper } = saving;
+        if let Some(upper) = upper {
+            saved.changes = upper.copy(&self.workshop.engine, &self.context.scratch).await;
+        }
+        if has_own_files && saved.changes.is_none() {
+            saved.image = self.commit(&saved.source).await?;
+        }
         Ok(saved)
     }
 
@@ -73,7 +118,7 @@ impl DockerRunner {
         Ok(())
     }
 
-    async fn commit(&self, started: &Started) -> Result<String, Fault> {
+    pub(super) async fn commit(&self, started: &Started) -> Result<String, Fault> {
         let (engine, tag) = (&self.workshop.engine, format!("{:06}", self.workshop.next_serial()));
         let note = self.context.scratch.join(COMMIT_FILE);
         // Without this note, a kill leaves the image for the next sweep.
@@ -85,8 +130,7 @@ impl DockerRunner {
             pause: false,
             ..Default::default()
         };
-        // The job's own deadline is the only one that suits files of any size.
-        let api = engine.api.clone().with_timeout(std::time::Duration::from_secs(7 * 24 * 3600));
+        let api = engine.without_timeout();
         let committed =
             self.workshop.make(async move { api.commit_container(options, ContainerConfig::default()).await });
         let committed = committed.await;

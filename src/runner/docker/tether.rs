@@ -6,6 +6,7 @@
 
 use std::{
     collections::HashMap,
+    path::Path,
     pin::Pin,
     sync::{
         Arc, Mutex, Weak,
@@ -19,14 +20,17 @@ use bollard::{
     errors::Error,
     exec::StartExecResults,
     models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfigLogConfig},
-    query_parameters::{AttachContainerOptions, CreateContainerOptions, RenameContainerOptions, ResizeExecOptions},
+    query_parameters::{
+        AttachContainerOptions, CreateContainerOptions, RenameContainerOptions, ResizeExecOptions,
+        UploadToContainerOptions,
+    },
 };
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
     time::{sleep, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{io::ReaderStream, sync::CancellationToken, task::TaskTracker};
 
 use super::{
     engine::{Engine, describe, status},
@@ -115,9 +119,20 @@ impl Workshop {
         body: &ContainerCreateBody,
         program: &Program,
     ) -> Result<Arc<Tether>, StartError> {
+        self.start_with_files(role, body, program, None).await
+    }
+
+    /// As [`Self::start`]. The tar `files` is unpacked into the container's root folder before it starts.
+    pub async fn start_with_files(
+        &self,
+        role: &str,
+        body: &ContainerCreateBody,
+        program: &Program,
+        files: Option<&Path>,
+    ) -> Result<Arc<Tether>, StartError> {
         let mut first_complaint = None;
         for sh in SHELLS {
-            match self.start_with(sh, role, body.clone(), program).await {
+            match self.start_with(sh, role, body.clone(), program, files).await {
                 Err(StartError::Refused(error)) if says_it_is_missing(&describe(&error), sh) => {
                     first_complaint.get_or_insert(describe(&error));
                 }
@@ -139,6 +154,7 @@ impl Workshop {
         role: &str,
         body: ContainerCreateBody,
         program: &Program,
+        files: Option<&Path>,
     ) -> Result<Arc<Tether>, StartError> {
         let api = self.engine.api.clone();
         let mut body = self.tethered(body, sh, role);
@@ -150,6 +166,14 @@ impl Workshop {
         let options = CreateContainerOptions { name: Some(self.new_name(role)), ..Default::default() };
         let id = self.make(async move { api.create_container(Some(options), body).await }).await?.id;
         tracing::debug!("created the container {id}");
+        if let Some(files) = files {
+            let tar = ReaderStream::with_capacity(tokio::fs::File::open(files).await.map_err(Error::from)?, 256 << 10);
+            let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+            self.engine
+                .without_timeout()
+                .upload_to_container(&id, Some(options), bollard::body_try_stream(tar))
+                .await?;
+        }
         let all =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
         let mut attached = self.engine.api.attach_container(&id, Some(all)).await?;

@@ -8,7 +8,6 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use bollard::{
@@ -149,8 +148,7 @@ pub async fn upload(
     let (reader, packing) = as_tar(layers, left_out);
     let options = UploadToContainerOptions { path: target.into(), ..Default::default() };
     let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
-    // The job's own deadline is the only one that suits a workspace of any size.
-    let api = workshop.engine.api.clone().with_timeout(Duration::from_secs(7 * 24 * 3600));
+    let api = workshop.engine.without_timeout();
     let (packed, sent) = tokio::join!(packing, api.upload_to_container(container, Some(options), body));
     packed.and(sent.map_err(|error| workshop.engine.fault("send the workspace", &error)))
 }

@@ -1,0 +1,197 @@
+//! Copies what a container has changed straight from its overlay's upper folder.
+//!
+//! With containerd's image store, a commit compares every file of the image, however little was written.
+//! Here a helper container mounts the upper folder, the engine sends it as a tar, and the next container
+//! gets that tar before it starts.
+//!
+//! The tar shows a deleted file as a "whiteout". It does not show a folder that was deleted and made
+//! again, so one of the image's files in each changed folder is looked for in the old container.
+//! Wherever this cannot be sure of the result it gives up, and the caller commits instead.
+
+use std::{
+    fs::File,
+    io::{self, BufWriter, Read, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bollard::{
+    models::{ContainerCreateBody, Mount, MountType},
+    query_parameters::DownloadFromContainerOptions,
+};
+use futures::TryStreamExt;
+use tempfile::{NamedTempFile, TempPath};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{
+    Engine, Started,
+    mount_table::MountTable,
+    tether::{Tether, Workshop},
+    users::helper,
+};
+use crate::{
+    outcome::{Fault, FaultKind},
+    shell::{self, Fence, Program},
+};
+
+/// Where the helper has the upper folder.
+const UPPER: &str = "/jobrun-upper";
+/// More than this is better left with the engine than sent to jobrun and back.
+const MAX_BYTES: u64 = 256 << 20;
+
+impl Engine {
+    pub(super) fn commits_slowly(&self) -> bool {
+        let says = |name: &str, value: &str| self.info.driver_status.iter().flatten().any(|row| *row == [name, value]);
+        let is_slow = says("driver-type", "io.containerd.snapshotter.v1") || says("Native Overlay Diff", "false");
+        is_slow && !self.is_podman
+    }
+}
+
+/// A container's upper folder, open for copying. The container may stop once this exists.
+pub struct UpperFolder {
+    helper: Arc<Tether>,
+    /// The image's files in folders that were deleted and made again.
+    hidden: Vec<String>,
+    /// Nothing at or below these is the container's own.
+    mount_points: Vec<PathBuf>,
+    /// Whether a deletion can be repeated, and cannot be a folder that was renamed.
+    allows_deletions: bool,
+}
+
+pub struct Changes {
+    /// A tar of the files that were written.
+    pub archive: TempPath,
+    deleted: Vec<String>,
+}
+
+impl UpperFolder {
+    pub(super) async fn open(workshop: &Workshop, old: &Started, mounts: &MountTable) -> Option<Self> {
+        // With metacopy, a file in the upper folder may lack its content.
+        if mounts.root_option("metacopy") == Some("on") {
+            return None;
+        }
+        let body = helper_body(old, mounts.root_option("upperdir")?);
+        let helper = workshop.start_idle("changes", &body).await.ok()?;
+        let asked = old.site.container.options.mount_points().chain(old.site.own_mount_points());
+        let mount_points = mounts.points.iter().map(String::as_str).chain(asked).map(PathBuf::from).collect();
+        let may_have_renamed = mounts.root_option("redirect_dir") == Some("on");
+        let allows_deletions = mounts.has_rm && old.identity.root_is_almighty() && !may_have_renamed;
+        let mut upper = Self { helper, hidden: Vec::new(), mount_points, allows_deletions };
+        upper.hidden = upper.find_hidden(&old.tether).await?;
+        Some(upper)
+    }
+
+    async fn find_hidden(&self, old: &Tether) -> Option<Vec<String>> {
+        let list_unchanged = |folders: Vec<&str>| {
+            Program::new().set("upper", UPPER).list("folders", folders).then(shell::LIST_UNCHANGED)
+        };
+        let mut samples = paths_from(&self.helper, list_unchanged(Vec::new())).await?;
+        samples.retain(|path| !is_below_any(Path::new(path), &self.mount_points));
+        let missing = paths_from(old, Program::new().list("paths", samples).then(shell::LIST_MISSING)).await?;
+        if missing.is_empty() {
+            return Some(missing);
+        }
+        let folders = missing.iter().filter_map(|path| Some(path.rsplit_once('/')?.0));
+        paths_from(&self.helper, list_unchanged(folders.collect())).await
+    }
+
+    /// `scratch` is the folder to keep the tar in.
+    pub async fn copy(self, engine: &Engine, scratch: &Path) -> Option<Changes> {
+        let options = DownloadFromContainerOptions { path: format!("{UPPER}/.") };
+        let download = engine.api.download_from_container(&self.helper.id, Some(options)).map_err(io::Error::other);
+        let download = SyncIoBridge::new(StreamReader::new(Box::pin(download)));
+        let (file, archive) = NamedTempFile::new_in(scratch).ok()?.into_parts();
+        let mount_points = self.mount_points.clone();
+        let copied = tokio::task::spawn_blocking(move || filter(download, BufWriter::<File>::new(file), &mount_points));
+        let copied = copied.await.ok()?;
+        self.helper.hang_up().await;
+        let mut deleted = copied.inspect_err(|error| tracing::debug!("cannot copy the changes: {error}")).ok()?;
+        deleted.extend(self.hidden);
+        let holds_a_mount = |path: &String| self.mount_points.iter().any(|point| point.starts_with(path));
+        let is_safe = deleted.is_empty() || self.allows_deletions && !deleted.iter().any(holds_a_mount);
+        is_safe.then_some(Changes { archive, deleted })
+    }
+}
+
+impl Changes {
+    /// Deletes in a container that was given the archive what the old one had deleted.
+    pub async fn repeat_deletions(&self, container: &Tether) -> Result<(), Fault> {
+        if self.deleted.is_empty() {
+            return Ok(());
+        }
+        let mut program = Program::new();
+        // A command line has a limit.
+        for batch in self.deleted.chunks(200) {
+            program = program.list("paths", batch).then(r#"eval "rm -rf -- $jr_paths" || exit"#);
+        }
+        match container.spawn(Some("0"), &program.then("echo done")).await?.finish().await {
+            (said, _) if said == "done" => Ok(()),
+            (_, why) => Err(FaultKind::Engine.because(format!("cannot restore the container's files: {why}"))),
+        }
+    }
+}
+
+fn helper_body(old: &Started, upper: &str) -> ContainerCreateBody {
+    let mut body = helper(&old.image);
+    let host = body.host_config.get_or_insert_default();
+    host.userns_mode = Some(old.site.container.options.host.userns_mode.clone());
+    // SELinux would close another container's files to this one.
+    host.security_opt = Some(vec!["label=disable".into()]);
+    host.mounts = Some(vec![Mount {
+        typ: Some(MountType::BIND),
+        source: Some(upper.into()),
+        target: Some(UPPER.into()),
+        read_only: Some(true),
+        ..Default::default()
+    }]);
+    body
+}
+
+/// The paths that a program prints. None if one of them is not UTF-8, since no program could be told of it.
+async fn paths_from(container: &Tether, program: Program) -> Option<Vec<String>> {
+    let fence = Fence::random();
+    let program = Program::new().set("fence", fence.word()).and(program);
+    let said = container.spawn(Some("0"), &program).await.ok()?.answer(&fence).await?;
+    fence.fields(&said).into_iter().map(|path| String::from_utf8(path.to_vec()).ok()).collect()
+}
+
+fn is_below_any(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}
+
+fn absolute(name_in_tar: &Path) -> PathBuf {
+    Path::new("/").join(name_in_tar).components().collect()
+}
+
+/// Copies a tar of an upper folder without its mount points and whiteouts, and returns the whiteouts' paths.
+fn filter(from: impl Read, to: impl Write, mount_points: &[PathBuf]) -> io::Result<Vec<String>> {
+    let mut copy = tar::Builder::new(to);
+    let mut deleted: Vec<String> = Vec::new();
+    for entry in tar::Archive::new(from).entries()? {
+        let mut entry = entry?;
+        if entry.raw_file_position() + entry.size() > MAX_BYTES {
+            return Err(io::Error::other("there are too many of them"));
+        }
+        let path = absolute(&entry.path()?);
+        let header = entry.header().clone();
+        if path == Path::new("/") || is_below_any(&path, mount_points) {
+            continue;
+        }
+        // All whiteouts but the first are hard links to it.
+        let target = entry.link_name()?.filter(|_| header.entry_type().is_hard_link());
+        let is_link_to_whiteout =
+            target.is_some_and(|target| deleted.iter().any(|gone| Path::new(gone) == absolute(&target)));
+        if is_link_to_whiteout || header.entry_type().is_character_special() && header.device_major()? == Some(0) {
+            deleted.push(path.to_str().ok_or(io::ErrorKind::InvalidFilename)?.to_owned());
+            continue;
+        }
+        // These hold long names and file capabilities.
+        if let Some(extensions) = entry.pax_extensions()? {
+            let pairs = extensions.collect::<io::Result<Vec<_>>>()?;
+            copy.append_pax_extensions(pairs.iter().filter_map(|pair| Some((pair.key().ok()?, pair.value_bytes()))))?;
+        }
+        copy.append(&header, &mut entry)?;
+    }
+    copy.into_inner()?.flush()?;
+    Ok(deleted)
+}
