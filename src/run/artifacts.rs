@@ -7,32 +7,49 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
+    time::Duration,
 };
 
 use futures::StreamExt;
-
+use globset::Glob;
 use tempfile::NamedTempFile;
 
 use super::{attempt::Attempt, clock::Slack, matching::Match};
 use crate::{
     outcome::{Fault, FaultKind, Outcome},
-    runner::{Chunk, Who},
+    runner::{AfterRelease, Chunk, Who},
     shell::{self, Fence, Piece, Program},
 };
+
+/// How long cards may wait for artifacts, where giving them back first would take a new container.
+const QUICK_COLLECTION: Duration = Duration::from_millis(1200);
 
 fn broke_off() -> Fault {
     FaultKind::Engine.because("the transfer of artifacts broke off")
 }
 
 impl Attempt<'_> {
-    pub async fn collect_artifacts(&self) -> Result<(), Outcome> {
+    /// Gives the cards back, and collects the test reports and artifacts. Cards do not wait for large ones.
+    pub async fn finish(&self) -> Result<(), Outcome> {
+        // The artifacts are worth trying for even if this fails.
+        let give_back = async |after| self.give_cards_back(after, Slack::ARTIFACTS).await.ok();
+        // A pattern may name the cards, so it is read while they are held.
         let patterns = self.run.plan.patterns(&self.run.plan.job.artifacts, &self.scope())?;
-        let has_reports = !self.run.plan.job.junit.is_empty();
-        if patterns.is_empty() && !has_reports {
-            return Ok(());
+        if self.runner.releases_in_place() || self.leased().is_empty() || self.run.cancel.outcome().is_some() {
+            give_back(AfterRelease::Finish).await;
+            return self.collect(&patterns).await;
         }
-        // Artifacts can be large, and cards must not wait for them. They are worth trying for even if this fails.
-        self.give_cards_back(Slack::ARTIFACTS).await.ok();
+        if let Ok(collected) = tokio::time::timeout(QUICK_COLLECTION, self.collect(&patterns)).await {
+            give_back(AfterRelease::Finish).await;
+            return collected;
+        }
+        self.run.update(|result| result.artifacts.clear());
+        give_back(AfterRelease::Continue).await;
+        self.collect(&patterns).await
+    }
+
+    async fn collect(&self, patterns: &[Glob]) -> Result<(), Outcome> {
+        let has_reports = !self.run.plan.job.junit.is_empty();
         self.allow(Slack::ARTIFACTS).await;
         if has_reports && let Err(trouble) = self.guarded(Slack::ARTIFACTS, self.read_test_reports()).await {
             self.run.events.warn(format!("the test reports are left out: {}", trouble.reason().unwrap_or_default()));
@@ -41,7 +58,7 @@ impl Attempt<'_> {
             return Ok(());
         }
         self.guarded(Slack::ARTIFACTS, async {
-            let artifacts = self.find("artifacts", &patterns).await?;
+            let artifacts = self.find("artifacts", patterns).await?;
             if !artifacts.is_empty() {
                 self.transfer(&artifacts).await?;
             }

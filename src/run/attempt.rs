@@ -83,7 +83,7 @@ impl Run {
                 self.update(|result| result.devices = id_texts(&attempt.leased()));
                 match self.plan.request.shell {
                     ShellWish::Only => (attempt.only_shell().await.err().unwrap_or(Outcome::Passed), Ok(())),
-                    _ => (attempt.run_phases().await, attempt.collect_artifacts().await),
+                    _ => (attempt.run_phases().await, attempt.finish().await),
                 }
             }
             Err(outcome) => (outcome, Ok(())),

@@ -14,6 +14,7 @@ use crate::{
     outcome::{FaultKind, Outcome},
     report::brief,
     result::LeaseResult,
+    runner::AfterRelease,
     units::{seconds, show_duration},
 };
 
@@ -43,7 +44,7 @@ impl Attempt<'_> {
         while self.state.lock().unwrap().lease.is_none() {
             if let Err(outcome) = self.wait_for_cards(&shunned, slack).await {
                 self.state.lock().unwrap().denied_cards = true;
-                self.guarded(slack, async { Ok(self.runner.release().await?) }).await.ok();
+                self.guarded(slack, async { Ok(self.runner.release(AfterRelease::Continue).await?) }).await.ok();
                 return Err(outcome);
             }
             let sick = self.guarded(slack, self.failing_check(&self.leased())).await?;
@@ -54,7 +55,7 @@ impl Attempt<'_> {
                     .events
                     .note(format!("devices: the check failed on {}; looking for others", named(&ids(&sick))));
                 shunned.extend(sick);
-                self.give_cards_back(slack).await?;
+                self.give_cards_back(AfterRelease::Continue, slack).await?;
             }
         }
         Ok(())
@@ -62,8 +63,10 @@ impl Attempt<'_> {
 
     async fn wait_for_cards(&self, shunned: &[Card], slack: Slack) -> Result<(), Outcome> {
         let plan = self.site.devices.as_ref().expect("a phase needs cards");
-        let (began, pause) = (Instant::now(), self.run.clock.pause(plan.wait + self.runner.longest_queue()));
+        let pause = self.run.clock.pause(plan.wait + self.runner.longest_queue());
         self.allow(slack).await;
+        self.guarded(slack, async { Ok(self.runner.prepare_lease().await?) }).await?;
+        let began = Instant::now();
         let leased = self.guarded(slack, async { Ok(self.runner.lease(shunned).await?) }).await;
         drop(pause);
         self.allow(slack).await;
@@ -81,14 +84,15 @@ impl Attempt<'_> {
     }
 
     /// After a cancel there is no time for this, and the cards go with the container in a moment.
-    pub async fn give_cards_back(&self, slack: Slack) -> Result<(), Outcome> {
+    pub async fn give_cards_back(&self, after: AfterRelease, slack: Slack) -> Result<(), Outcome> {
         let must_keep = self.runner.holds_cards_throughout() || self.run.cancel.outcome().is_some();
         if must_keep || self.state.lock().unwrap().lease.is_none() {
             return Ok(());
         }
         self.allow(slack).await;
-        let released =
-            self.guarded(Slack { cancel: Duration::ZERO, ..slack }, async { Ok(self.runner.release().await?) }).await;
+        let released = self
+            .guarded(Slack { cancel: Duration::ZERO, ..slack }, async { Ok(self.runner.release(after).await?) })
+            .await;
         self.state.lock().unwrap().unfit |= released.is_err();
         self.close_lease(released?);
         self.allow(slack).await;

@@ -11,6 +11,7 @@ use crate::{
     outcome::Outcome,
     plan::ShellWish,
     result::PhaseResult,
+    runner::AfterRelease,
     units::seconds,
 };
 
@@ -106,7 +107,7 @@ impl Attempt<'_> {
             self.take_cards(slack).await?;
             holds()?;
         } else if !self.will_need_cards(index + 1, so_far) {
-            self.give_cards_back(slack).await?;
+            self.give_cards_back(AfterRelease::Continue, slack).await?;
         }
         if !slack.deadline.is_zero() {
             self.allow(slack).await;

@@ -102,12 +102,22 @@ pub trait Runner: Send + Sync {
     /// The same cards as they are now.
     async fn survey(&self) -> Result<Vec<Card>, Fault>;
 
+    /// Comes before each `lease`, for work that should not count as waiting for cards.
+    async fn prepare_lease(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Waits for the site's cards, other than `shunned`, and makes them usable. This and `release`
     /// keep every file, and may end the job's processes.
     async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault>;
 
+    /// Whether the job's files can still be read after a `release` with [`AfterRelease::Finish`].
+    fn releases_in_place(&self) -> bool {
+        true
+    }
+
     /// Gives the cards back once no process can be using them, or leaves the queue for them. Says when.
-    async fn release(&self) -> Result<tokio::time::Instant, Fault>;
+    async fn release(&self, after: AfterRelease) -> Result<tokio::time::Instant, Fault>;
 
     /// Makes the workspace and the caches writable for a user (by default the job's).
     async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault>;
@@ -142,6 +152,15 @@ pub trait Runner: Send + Sync {
 
     /// Removes all that the attempt made. This may be slow, so the verdict does not wait for it.
     async fn clean(&self) -> Result<(), Fault>;
+}
+
+/// What the job does once it has given its cards back.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum AfterRelease {
+    /// It needs a place to run in that has all its files and no cards.
+    Continue,
+    /// It runs no more phases.
+    Finish,
 }
 
 #[derive(Debug, Clone)]

@@ -60,7 +60,7 @@ fn a_kill_while_the_files_are_being_saved_leaves_no_image() {
     let rack = Rack::new(&sandbox);
     let proxy = EngineProxy::start(&sandbox, |_| None);
     sandbox.job(
-        &rack.job("count: 1", "phases: [{run: head -c 200000000 /dev/zero >/big}, {needs_devices: true, run: x}]"),
+        &rack.job("count: 1", "phases: [{run: head -c 300000000 /dev/zero >/big}, {needs_devices: true, run: x}]"),
     );
     let started = sandbox.start("job.yml");
     eventually("the commit", || proxy.requests().iter().any(|request| request.path.contains("/commit")));

@@ -1,5 +1,10 @@
 //! Replacing the container when cards are taken and given back: what is kept, and what it costs.
 
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
 use serde_json::json;
 
 use crate::support::*;
@@ -43,16 +48,75 @@ fn containerds_store_keeps_every_change_without_a_commit() {
         assert_eq!(engine.remains(&ran.passes().never_says("warning").run), [""; 0]);
     };
     run(CHANGE);
-    let mut exclusive = rack.config();
-    exclusive["device_kinds"][&rack.kind]["exclusive"] = true.into();
     let setting = |name: &str| std::fs::read_to_string(format!("/sys/module/overlay/parameters/{name}")).unwrap();
     if setting("metacopy") == "N\n" && setting("redirect_dir") == "N\n" {
         assert_eq!(commits(&engine), 0);
     }
-    sandbox.config(&exclusive.to_string());
+    make_exclusive(&sandbox, &rack);
     run(CHANGE);
     // So much is left to the engine.
     let before = commits(&engine);
     run(&format!("{CHANGE}\ntruncate -s 300M /large"));
     assert!(commits(&engine) > before);
+}
+
+fn make_exclusive(sandbox: &Sandbox, rack: &Rack) {
+    let mut config = rack.config();
+    config["device_kinds"][&rack.kind]["exclusive"] = true.into();
+    sandbox.config(&config.to_string());
+}
+
+#[test]
+fn artifacts_and_reports_need_no_new_container() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let job = rack.job(
+        "count: 1",
+        "artifacts: [/out/*]\nphases: [{run: mkdir /out}, {needs_devices: true, run: echo tested >/out/log}]",
+    );
+    let ran = sandbox.run(&job);
+    ran.passes().says("container: saved its files in").says("container: replaced by one with cards in");
+    assert_eq!(ran.never_says("without cards").result["artifacts"], json!(["out/log"]));
+}
+
+#[test]
+fn an_exclusive_card_does_not_wait_for_slow_artifacts() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    make_exclusive(&sandbox, &rack);
+    // This `cat` never ends while the container has a card.
+    let cat = format!("#!/bin/sh\n[ ! -e {}/card0 ] || sleep 600\nexec busybox cat \"$@\"\n", rack.folder);
+    sandbox.write("rack/cat", cat);
+    let ran = sandbox.run(&rack.job(
+        "count: 1",
+        "artifacts: [/out, /dev/shm/*]
+phases: [{run: 'echo tested | tee /out >/dev/shm/kept; cat=$(command -v cat); rm $cat; cp /rack/cat $cat; chmod +x $cat'}]",
+    ));
+    ran.passes().says("replaced by one without cards").never_says("warning");
+    assert_eq!(ran.result["artifacts"], json!(["dev/shm/kept", "out"]));
+}
+
+#[test]
+fn an_exclusive_card_is_free_before_a_slow_commit_which_never_counts_as_waiting() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    make_exclusive(&sandbox, &rack);
+    let holders = Arc::new(Mutex::new(Vec::new()));
+    let (seen, kind) = (holders.clone(), rack.kind.clone());
+    let _proxy = EngineProxy::start(&sandbox, move |request| {
+        if request.path.contains("/commit") {
+            seen.lock().unwrap().push(docker(&format!("ps -q -f name={kind}")));
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        None
+    });
+    let write = "truncate -s 300M /large$RANDOM";
+    let phases = json!([{"run": write}, {"needs_devices": true, "run": write}, {"run": "ls /large* | wc -l"}]);
+    let ran = sandbox.run(&rack.job("count: 1", &format!("phases: {phases}")));
+    ran.passes().says("\n2\n");
+    assert_eq!(*holders.lock().unwrap(), ["", ""]);
+    let first_phase = &ran.result["phases"][0];
+    let seconds = |value: &serde_json::Value| value.as_f64().unwrap();
+    let until_lease = seconds(&ran.result["leases"][0]["start"]) - seconds(&first_phase["start"]);
+    assert!(seconds(&ran.result["device_wait_seconds"]) < until_lease - 2.0, "{ran}");
 }

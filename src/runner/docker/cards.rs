@@ -15,7 +15,6 @@ use bollard::{
     models::{ContainerCreateBody, ContainerInspectResponse},
     query_parameters::RemoveContainerOptions,
 };
-use tokio::time::Instant;
 
 use super::{
     DockerRunner, Engine,
@@ -35,14 +34,10 @@ use crate::{
     names::RUN_LABEL,
     outcome::Fault,
     plan::Site,
-    runner::Lease,
 };
 
 /// Holds a [`Claimant`] as JSON.
 const CLAIM_LABEL: &str = "jobrun.claim";
-
-/// Cards are not kept waiting longer than this for a container's files to be saved.
-const SLOW_SAVE: Duration = Duration::from_millis(1500);
 
 pub struct Cards {
     pub pool: Pool,
@@ -51,7 +46,7 @@ pub struct Cards {
     /// Such an engine gives no network by default, and cannot rename a container that asked for the default.
     pub lacks_bridge: bool,
     /// Whether the job's container has cards to give back.
-    equipped: Mutex<bool>,
+    pub equipped: Mutex<bool>,
     machine: Box<dyn Machine>,
     workshop: Arc<Workshop>,
 }
@@ -118,12 +113,12 @@ impl Cards {
         self.pool.refresh(&*self.machine).await
     }
 
-    fn ticket(&self) -> &Tether {
+    pub fn ticket(&self) -> &Tether {
         self.ticket.get().expect("the runner was started")
     }
 
     /// Gives `container` a holder's name that no other has.
-    async fn hold_with(&self, container: &Tether, cards: &[Card]) -> Result<(), Fault> {
+    pub async fn hold_with(&self, container: &Tether, cards: &[Card]) -> Result<(), Fault> {
         container.rename(Place::Holding(ids(cards)).name(&self.pool.kind.name, &container.id[..12])).await.map(drop)
     }
 }
@@ -221,78 +216,5 @@ impl DockerRunner {
         let ticket = ticket.map_err(|error| self.workshop.explain(&site.container.image, error))?;
         cards.ticket.get_or_init(|| ticket);
         Ok(())
-    }
-
-    pub(super) async fn take_cards(&self, shunned: &[Card]) -> Result<Lease, Fault> {
-        let (started, ledger) = (self.started(), self.cards.get().expect("the job wants cards"));
-        let (plan, confined) =
-            (started.site.devices.as_ref().expect("the job wants cards"), started.site.is_confined());
-        // Saving the files can be slow, so it comes before the cards do.
-        let mut saved = None;
-        if confined {
-            // Whatever cannot be ended now goes with the container.
-            self.end_all_phases().await.ok();
-            saved = Some(self.save(&started).await?);
-        }
-        let wish = plan.wish(&ledger.pool, shunned, &self.context.events);
-        let (mut cards, since) = (wish.fulfil(ledger).await?, Instant::now());
-        *ledger.equipped.lock().unwrap() = true;
-        // The short life of a waiter is over. The run sets the real deadline next.
-        ledger.ticket().tell(&(7 * 24 * 3600).to_string()).await;
-        if let Some(saved) = saved {
-            self.replace(&started, saved, &cards).await?;
-            cards.sort_by_key(|card| card.ordinal);
-            for (ordinal, card) in (0..).zip(&mut cards) {
-                card.ordinal = ordinal;
-                card.numbers_may_shift = false;
-            }
-        }
-        if !confined && plan.kind.numbers_by_id() {
-            cards.iter_mut().for_each(|card| card.ordinal = card.id);
-        }
-        ledger.hold_with(&self.started().tether, &cards).await?;
-        Ok(Lease { cards, confined, since })
-    }
-
-    pub(super) async fn give_cards_back(&self) -> Result<Instant, Fault> {
-        let (started, ledger) = (self.started(), self.cards.get().expect("the job wants cards"));
-        let leave = async |also_container: bool| {
-            if also_container {
-                started.tether.rename(self.workshop.new_name("job")).await?;
-            }
-            ledger.ticket().rename(self.workshop.new_name("ticket")).await.map(|_| Instant::now())
-        };
-        if !std::mem::take(&mut *ledger.equipped.lock().unwrap()) {
-            return leave(false).await;
-        }
-        let ended = self.end_all_phases().await;
-        if !started.site.is_confined() {
-            ended?;
-            return leave(true).await;
-        }
-        let mut saving = std::pin::pin!(self.save(&started));
-        let (saved, left) = match tokio::time::timeout(SLOW_SAVE, &mut saving).await {
-            Ok(saved) => (saved, None),
-            // Nothing of the job runs in the old container any more, so its nodes are only mapped.
-            Err(_) if ended.is_ok() && !ledger.pool.kind.exclusive => {
-                let (saved, left) = tokio::join!(saving, leave(true));
-                (saved, Some(left?))
-            }
-            Err(_) => (saving.await, None),
-        };
-        self.replace(&started, saved?, &[]).await?;
-        match left {
-            Some(moment) => Ok(moment),
-            None => leave(false).await,
-        }
-    }
-
-    /// Ends what any phase left running. A moment's grace lets a driver's client close down in order.
-    pub(super) async fn end_all_phases(&self) -> Result<(), Fault> {
-        let users = self.users.lock().await.seated();
-        if users.is_empty() {
-            return Ok(());
-        }
-        self.end_marked(self.context.marks.series().to_string(), Duration::from_millis(500), &users).await
     }
 }

@@ -11,6 +11,7 @@ mod engine;
 mod equip;
 mod group;
 mod image;
+mod lease;
 mod listing;
 mod memory;
 mod mount_table;
@@ -40,12 +41,13 @@ pub use engine::Engine;
 use equip::Equipment;
 pub use probe::Lookout;
 pub use route::Route;
+use save::Saved;
 use tether::{Tether, Workshop};
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use users::Users;
 
-use super::{Address, Context, Lease, Loss, Process, Runner, Seat, Terminal, Who};
+use super::{Address, AfterRelease, Context, Lease, Loss, Process, Runner, Seat, Terminal, Who};
 use crate::{
     config::DockerConfig,
     devices::Card,
@@ -77,6 +79,8 @@ pub struct DockerRunner {
     /// What containers that replace the first are called too.
     first_hostname: OnceLock<String>,
     started: Mutex<Option<Arc<Started>>>,
+    /// What `prepare_lease` saved, until `lease` has cards for the next container.
+    saved_for_lease: Mutex<Option<Saved>>,
     users: tokio::sync::Mutex<Users>,
     loss: Loss,
     /// Set when the engine is dead or hung, so that there is no point in waiting for it.
@@ -140,6 +144,7 @@ impl DockerRunner {
             found: Mutex::default(),
             first_hostname: OnceLock::new(),
             started: Mutex::default(),
+            saved_for_lease: Mutex::default(),
             users: Users::new().into(),
             loss,
             gone,
@@ -254,12 +259,20 @@ impl Runner for DockerRunner {
         futures::future::OptionFuture::from(self.cards.get().map(Cards::refresh)).await.unwrap_or(Ok(Vec::new()))
     }
 
+    async fn prepare_lease(&self) -> Result<(), Fault> {
+        self.save_for_lease().await
+    }
+
     async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault> {
         self.take_cards(shunned).await
     }
 
-    async fn release(&self) -> Result<tokio::time::Instant, Fault> {
-        self.give_cards_back().await
+    fn releases_in_place(&self) -> bool {
+        !self.must_stop_to_release()
+    }
+
+    async fn release(&self, after: AfterRelease) -> Result<tokio::time::Instant, Fault> {
+        self.give_cards_back(after).await
     }
 
     async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault> {

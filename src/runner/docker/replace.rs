@@ -15,21 +15,14 @@ use crate::{
 };
 
 impl DockerRunner {
-    /// The new container starts before the old one ends, which keeps the workspace mounted.
-    pub(super) async fn replace(&self, old: &Arc<Started>, mut saved: Saved, cards: &[Card]) -> Result<(), Fault> {
+    /// Makes a new container the job's. The caller ends the old one only afterwards, which keeps the workspace mounted.
+    pub(super) async fn take_over(&self, old: &Started, mut saved: Saved, cards: &[Card]) -> Result<(), Fault> {
         let new = self.start_successor(old, &mut saved, cards).await?;
         if let Some(changes) = &saved.changes {
             changes.repeat_deletions(&new).await?;
         }
         tokio::try_join!(self.copy_memory(old, &new), remove_mount_stubs(&new, &saved))?;
-        self.adopt(&old.site, &saved.image, new)?;
-        if cards.is_empty() {
-            old.tether.release().await;
-        } else {
-            // It has no cards, so nobody needs to wait for it.
-            old.tether.hang_up().await;
-        }
-        Ok(())
+        self.adopt(&old.site, &saved.image, new)
     }
 
     async fn start_successor(&self, old: &Started, saved: &mut Saved, cards: &[Card]) -> Result<Arc<Tether>, Fault> {
@@ -59,6 +52,10 @@ impl DockerRunner {
         let host = &old.site.container.options.host;
         if host.uts_mode.is_empty() && host.network_mode != "host" && !host.network_mode.starts_with("container:") {
             body.hostname.get_or_insert(self.first_hostname.get_or_init(|| old.tether.id[..12].into()).clone());
+        }
+        if !cards.is_empty() && self.must_stop_to_release() {
+            // Its files will be saved after it has stopped.
+            body.host_config.get_or_insert_default().auto_remove = Some(false);
         }
         body
     }

@@ -120,6 +120,9 @@ impl DockerRunner {
 
     pub(super) async fn commit(&self, started: &Started) -> Result<String, Fault> {
         let (engine, tag) = (&self.workshop.engine, format!("{:06}", self.workshop.next_serial()));
+        if engine.commits_slowly() {
+            self.context.events.note("container: the engine saves its files, which takes long with a large image");
+        }
         let note = self.context.scratch.join(COMMIT_FILE);
         // Without this note, a kill leaves the image for the next sweep.
         std::fs::write(&note, format!("{}:{tag}", self.workshop.prefix)).ok();

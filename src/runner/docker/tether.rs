@@ -21,8 +21,8 @@ use bollard::{
     exec::StartExecResults,
     models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfigLogConfig},
     query_parameters::{
-        AttachContainerOptions, CreateContainerOptions, RenameContainerOptions, ResizeExecOptions,
-        UploadToContainerOptions,
+        AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions, RenameContainerOptions,
+        ResizeExecOptions, UploadToContainerOptions,
     },
 };
 use futures::{FutureExt, StreamExt, stream::BoxStream};
@@ -204,7 +204,7 @@ impl Workshop {
         let own = [(ROLE_LABEL.into(), role.into()), (ABOUT_LABEL.into(), self.about.clone())];
         body.labels.get_or_insert_default().extend(self.labels().into_iter().chain(own));
         let host = body.host_config.get_or_insert_default();
-        host.auto_remove = Some(true);
+        host.auto_remove.get_or_insert(true);
         host.init = Some(false);
         host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
         ContainerCreateBody {
@@ -266,6 +266,11 @@ impl Tether {
         if timeout(Duration::from_secs(12), self.ended.cancelled()).await.is_err() {
             timeout(self.engine.patience, self.engine.api.kill_container(&self.id, None)).await.ok();
         }
+    }
+
+    /// Removes a stopped container, but not its volumes. If that fails, the run's cleanup tries again.
+    pub async fn remove(&self) {
+        self.engine.api.remove_container(&self.id, None::<RemoveContainerOptions>).await.ok();
     }
 
     /// Returns false if another container has that name.

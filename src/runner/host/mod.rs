@@ -18,7 +18,7 @@ use processes::Processes;
 use tokio::time::{Instant, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Context, Lease, Process, Runner, Seat, Terminal, Who};
+use super::{AfterRelease, Context, Lease, Process, Runner, Seat, Terminal, Who};
 use crate::{
     cancel,
     devices::{
@@ -249,7 +249,7 @@ impl Runner for HostRunner {
         Ok(Lease { cards, confined: false, since: Instant::now() })
     }
 
-    async fn release(&self) -> Result<Instant, Fault> {
+    async fn release(&self, _: AfterRelease) -> Result<Instant, Fault> {
         self.end(None, Duration::from_millis(500)).await?;
         self.take_place(None).await.map(|_| Instant::now())
     }

@@ -20,7 +20,9 @@ use pod::RunningPod;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::{Address, Context, KEEP_ALIVE, Lease, Loss, Process, Runner, Seat, Terminal, Venue, Who, until_failure};
+use super::{
+    Address, AfterRelease, Context, KEEP_ALIVE, Lease, Loss, Process, Runner, Seat, Terminal, Venue, Who, until_failure,
+};
 use crate::{
     config::ClusterConfig,
     devices::{Card, Machine, Pool},
@@ -202,7 +204,7 @@ impl Runner for KubernetesRunner {
         Ok(Lease { cards: self.pool.get_or_init(|| pool).cards.clone(), confined: !privileged, since })
     }
 
-    async fn release(&self) -> Result<Instant, Fault> {
+    async fn release(&self, _: AfterRelease) -> Result<Instant, Fault> {
         self.halt().await;
         Ok(Instant::now())
     }
