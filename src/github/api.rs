@@ -14,6 +14,8 @@ use crate::{
     units::{show_duration, show_size},
 };
 
+/// Without this, replies would change whenever GitHub moves its default.
+const API_VERSION: &str = "2022-11-28";
 const MOST_REPLY: usize = 32 << 20;
 const MOST_PAGES: usize = 100;
 /// A rate limit that lasts longer is a fault, rather than a machine that seems to hang.
@@ -117,7 +119,8 @@ impl Api {
             Some(body) => client.post(url.clone()).header("content-type", "application/json").body(body.to_string()),
             None => client.get(url.clone()),
         };
-        let mut request = request.timeout(self.idle * 6).header("accept", "application/vnd.github+json");
+        let request = request.timeout(self.idle * 6).header("accept", "application/vnd.github+json");
+        let mut request = request.header("x-github-api-version", API_VERSION);
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }

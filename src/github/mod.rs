@@ -27,10 +27,14 @@ pub struct Allowance {
 pub async fn allowance(idle: Duration, events: Events) -> Result<Allowance, Fault> {
     #[derive(Deserialize)]
     struct Reply {
-        rate: Allowance,
+        resources: Resources,
+    }
+    #[derive(Deserialize)]
+    struct Resources {
+        core: Allowance,
     }
     let api = Api::below("", idle, events);
-    Ok(Allowance { has_token: api.token.is_some(), ..api.get::<Reply>("rate_limit").await?.rate })
+    Ok(Allowance { has_token: api.token.is_some(), ..api.get::<Reply>("rate_limit").await?.resources.core })
 }
 
 #[derive(Debug, Deserialize)]

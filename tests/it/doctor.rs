@@ -21,7 +21,9 @@ fn a_sound_machine_passes_and_each_defect_comes_with_its_remedy() {
     config["runners"] = json!({"near": {"docker": engine.address(), "devices": {&rack.kind: "all"}}});
     GitHub::meddled(sandbox.config(&config.to_string()).env("GITHUB_TOKEN", "a-good-token"), |request| {
         match request.header("authorization") {
-            Some("Bearer a-good-token") => Some(Reply::json(&json!({"rate": {"limit": 5000, "remaining": 4999}}))),
+            Some("Bearer a-good-token") if request.header("x-github-api-version").is_some() => {
+                Some(Reply::json(&json!({"resources": {"core": {"limit": 5000, "remaining": 4999}}})))
+            }
             _ => Some(Reply::new(401, r#"{"message": "Bad credentials"}"#)),
         }
     });
