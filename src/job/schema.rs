@@ -77,6 +77,7 @@ fn source() -> Value {
         ("merge_pr", text(), "The number of a pull request to merge"),
         ("into", text(), "Its place in the workspace"),
         ("timeout", text(), "How long fetching may take"),
+        ("wait", text(), "How long to keep asking while it is not there"),
         ("optional", text(), "Whether it may be missing; see sources.NAME.found"),
         ("if", text(), "Fetch it only if this expression holds"),
         ("proxy", text(), "A proxy's URL, or off"),

@@ -30,6 +30,7 @@ pub struct Source {
     pub locations: Vec<Template>,
     pub into: Option<Dynamic<Subpath>>,
     pub timeout: Option<Dynamic<Duration>>,
+    pub wait: Option<Dynamic<Duration>>,
     pub optional: Option<Dynamic<bool>>,
     pub condition: Option<Condition>,
     pub proxy: Option<Template>,
@@ -45,7 +46,7 @@ impl FromNode for Source {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
         const KINDS: [&str; 4] = ["git", "archive", "file", "path"];
         const GIT: [&str; 4] = ["ref", "depth", "submodules", "merge_pr"];
-        const OTHERS: [&str; 7] = ["into", "timeout", "optional", "if", "proxy", "strip", "sha256"];
+        const OTHERS: [&str; 8] = ["into", "timeout", "wait", "optional", "if", "proxy", "strip", "sha256"];
         let fields = node.fields(&[&KINDS[..], &GIT, &OTHERS].concat())?;
         let key = fields.one_of(&KINDS)?;
         let (kind, foreign) = match key {
@@ -61,6 +62,7 @@ impl FromNode for Source {
             locations: fields.required::<OneOrMany<_>>(key)?.0,
             into: fields.optional("into")?,
             timeout: fields.optional("timeout")?,
+            wait: fields.optional("wait")?,
             optional: fields.optional("optional")?,
             condition: fields.optional("if")?,
             proxy: fields.optional("proxy")?,

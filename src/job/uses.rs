@@ -69,7 +69,7 @@ fn in_source(source: &Source) -> Found<'_> {
     let found = Found::default().text(&source.locations).text(&source.proxy).text(&source.git_ref);
     let found = found.value(&source.into).value(&source.timeout).value(&source.optional).value(&source.strip);
     let found = found.value(&source.sha256).value(&source.depth).value(&source.submodules).value(&source.merge_pr);
-    found.condition(source.condition.as_ref())
+    found.value(&source.wait).condition(source.condition.as_ref())
 }
 
 fn in_container(container: &Container) -> Found<'_> {

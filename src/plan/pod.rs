@@ -246,7 +246,8 @@ impl Plan {
             ))
         });
         let cards = self.check_fit(site).and(cards.transpose())?;
-        let waiting = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default() + cluster.start_timeout;
+        let for_cards = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default();
+        let waiting = site.longest_source_wait() + for_cards + cluster.start_timeout;
         let running = self.timeout * if self.request.shell == ShellWish::None { 1 } else { 2 };
         let labels = json!({RUN_LABEL: self.run_id, GROUP_LABEL: site.group.as_ref().map(|group| &group.key)});
         let mut manifest = json!({

@@ -85,7 +85,9 @@ impl Plan {
         };
         let into = if source.into.is_empty() { "." } else { &source.into };
         let timeout = source.timeout.map(show_duration);
-        let common = json!({"into": into, "optional": source.optional, "timeout": timeout, "proxy": proxy});
+        let wait = source.wait.map(show_duration);
+        let common =
+            json!({"into": into, "optional": source.optional, "timeout": timeout, "wait": wait, "proxy": proxy});
         let parts = [json!({"name": source.name}), particular, common];
         parts.iter().filter_map(Value::as_object).flat_map(Map::clone).collect()
     }

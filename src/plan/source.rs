@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use super::Plan;
+use super::{Plan, Site};
 use crate::{
     expr::{LATE, Scope},
     http::{self, Proxy},
@@ -21,6 +21,8 @@ pub struct SourcePlan {
     pub locations: Vec<String>,
     pub into: Subpath,
     pub timeout: Option<Duration>,
+    /// How long to keep asking while it is not there.
+    pub wait: Option<Duration>,
     pub optional: bool,
     pub proxy: Proxy,
 }
@@ -40,6 +42,12 @@ pub struct GitFetch {
     pub depth: Option<u32>,
     pub submodules: bool,
     pub merge_pr: Option<u64>,
+}
+
+impl Site {
+    pub fn longest_source_wait(&self) -> Duration {
+        self.sources.iter().filter_map(|source| source.wait).max().unwrap_or_default()
+    }
 }
 
 impl Fetch {
@@ -104,6 +112,7 @@ impl Plan {
             locations,
             into,
             timeout: scope.get(&source.timeout)?,
+            wait: scope.get(&source.wait)?,
             optional: scope.get(&source.optional)?.unwrap_or(false),
             proxy: match scope.get_text(&source.proxy)? {
                 None => Proxy::Environment,

@@ -60,7 +60,11 @@ impl Run {
     pub(super) async fn attempt_on(&self, named: &NamedRunner, runner: Arc<dyn Runner>, context: &Context) -> Outcome {
         let getting_ready = async {
             let site = self.plan.site(named, Some(&runner.host()))?;
-            let (layers, ()) = tokio::try_join!(self.sources.fetch(&site.sources), runner.prepare(&site))?;
+            let fetching = async {
+                let _pause = self.clock.pause(site.longest_source_wait());
+                self.sources.fetch(&site.sources).await
+            };
+            let (layers, ()) = tokio::try_join!(fetching, runner.prepare(&site))?;
             let _pause = self.clock.pause(runner.longest_queue());
             runner.start(&site, &layers).await?;
             Ok((site, layers))

@@ -13,7 +13,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub use as_tar::as_tar;
@@ -111,55 +111,96 @@ impl Sources {
         }
         let (fetcher, own) = (self.fetcher.clone(), plan.clone());
         let tree = fetcher.scratch.join(format!("source-{:08x}", fastrand::u32(..)));
-        let fetching = async move { fetcher.fetch_in_time(&own, &tree).await }.boxed().shared();
+        let fetching = async move { fetcher.fetch(&own, &tree).await }.boxed().shared();
         begun.push((plan.clone(), fetching.clone()));
         fetching
     }
 }
 
+/// What asking each of a source's locations once gave.
+enum Round {
+    Found(Layer),
+    Missed {
+        /// For each location, why it did not give the source.
+        reasons: Vec<String>,
+        /// How many of them answered that it is not there.
+        absent: usize,
+    },
+}
+
 impl Fetcher {
-    async fn fetch_in_time(&self, plan: &SourcePlan, tree: &Path) -> Result<Option<Layer>, Outcome> {
-        let Some(timeout) = plan.timeout else { return self.fetch(plan, tree).await };
-        tokio::time::timeout(timeout, self.fetch(plan, tree)).await.unwrap_or_else(|_| {
+    /// Returns nothing for an optional source that is not there.
+    async fn fetch(&self, plan: &SourcePlan, tree: &Path) -> Result<Option<Layer>, Outcome> {
+        let name = &plan.name;
+        let began = Instant::now();
+        let wait = plan.wait.unwrap_or_default();
+        let mut is_waiting = false;
+        let (reasons, absent) = loop {
+            let (reasons, absent) = match self.ask_in_time(plan, tree, is_waiting).await? {
+                Round::Found(layer) => return Ok(Some(layer)),
+                Round::Missed { reasons, absent } => (reasons, absent),
+            };
+            let time_left = wait.saturating_sub(began.elapsed());
+            if absent == 0 || time_left.is_zero() {
+                break (reasons, absent);
+            }
+            if !is_waiting {
+                self.events.note(format!("source {name}: not there yet; waiting for it up to {}", show_duration(wait)));
+                is_waiting = true;
+            }
+            self.events.waiting(&format!("the source {name}"), began.elapsed());
+            let pause = (began.elapsed() / 4).clamp(Duration::from_millis(500), Duration::from_secs(10));
+            tokio::time::sleep(pause.min(time_left)).await;
+        };
+        if plan.optional && absent == reasons.len() {
+            self.events.note(format!("source {name}: not found, and optional"));
+            return Ok(None);
+        }
+        let mut reason = if reasons.is_empty() { "it has no location".into() } else { reasons.join("; ") };
+        if is_waiting {
+            reason += &format!(", after waiting {}", show_duration(began.elapsed()));
+        }
+        Err(FaultKind::Source.because(format!("source {name}: {reason}")).into())
+    }
+
+    async fn ask_in_time(&self, plan: &SourcePlan, tree: &Path, quietly: bool) -> Result<Round, Outcome> {
+        let asking = self.ask_each_location(plan, tree, quietly);
+        let Some(timeout) = plan.timeout else { return asking.await };
+        tokio::time::timeout(timeout, asking).await.unwrap_or_else(|_| {
             let reason = format!("source {}: not fetched within its timeout of {}", plan.name, show_duration(timeout));
             Err(FaultKind::Source.because(reason).into())
         })
     }
 
-    async fn fetch(&self, plan: &SourcePlan, tree: &Path) -> Result<Option<Layer>, Outcome> {
+    async fn ask_each_location(&self, plan: &SourcePlan, tree: &Path, quietly: bool) -> Result<Round, Outcome> {
         let name = &plan.name;
-        let (mut misses, mut only_absent) = (Vec::new(), true);
+        let mut reasons = Vec::new();
+        let mut absent = 0;
         for (index, location) in plan.locations.iter().enumerate() {
-            let (began, shown) = (Instant::now(), http::shown(&self.rewrite.apply(location)));
-            self.events.note(format!("source {name}: fetching {shown}"));
+            let began = Instant::now();
+            let shown = http::shown(&self.rewrite.apply(location));
+            if !quietly {
+                self.events.note(format!("source {name}: fetching {shown}"));
+            }
             let why = match self.fetch_from(plan, location, tree).await {
                 Ok(Fetched { tree, shelf, what }) => {
                     self.events.note(format!("source {name}: {what}, in {}", show_duration(began.elapsed())));
-                    return Ok(Some(Layer {
-                        name: name.clone(),
-                        tree,
-                        into: plan.into.clone(),
-                        _shelf: shelf.map(Arc::new),
-                    }));
+                    let into = plan.into.clone();
+                    return Ok(Round::Found(Layer { name: name.clone(), tree, into, _shelf: shelf.map(Arc::new) }));
                 }
                 Err(Miss::Final(outcome)) => return Err(outcome),
-                Err(Miss::NotFound(why)) => why,
-                Err(Miss::Broken(why)) => {
-                    only_absent = false;
+                Err(Miss::Broken(why)) => why,
+                Err(Miss::NotFound(why)) => {
+                    absent += 1;
                     why
                 }
             };
-            if index + 1 < plan.locations.len() {
+            if index + 1 < plan.locations.len() && !quietly {
                 self.events.note(format!("source {name}: {why}; trying the next location"));
             }
-            misses.push(format!("{shown}: {why}"));
+            reasons.push(format!("{shown}: {why}"));
         }
-        if plan.optional && only_absent {
-            self.events.note(format!("source {name}: not found, and optional"));
-            return Ok(None);
-        }
-        let misses = if misses.is_empty() { "it has no location".into() } else { misses.join("; ") };
-        Err(FaultKind::Source.because(format!("source {name}: {misses}")).into())
+        Ok(Round::Missed { reasons, absent })
     }
 
     /// `own` is where a tree may go that is not cached.
