@@ -11,7 +11,7 @@ use reqwest::{
     Client, Response, StatusCode,
     header::{
         CACHE_CONTROL, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
-        LAST_MODIFIED, RANGE,
+        LAST_MODIFIED, RANGE, RETRY_AFTER,
     },
 };
 use tokio::sync::mpsc;
@@ -21,10 +21,13 @@ use crate::{
     http,
     pipe::{Chunks, blocking},
     plan::SourcePlan,
-    units::show_size,
+    units::{show_duration, show_size},
 };
 
 const CHUNKS_AHEAD: usize = 32;
+/// Tries in all, for a download that gets no further. Their pauses add up to about 20 s.
+const TRIES: u32 = 6;
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 /// Breaks that are forgiven because the download got further in between.
 const MOST_RESUMES: u32 = 50;
 
@@ -90,6 +93,7 @@ impl Download<'_> {
     async fn request(&mut self, headers: HeaderMap) -> Result<Response, Miss> {
         let is_conditional = headers.contains_key(IF_NONE_MATCH) || headers.contains_key(IF_MODIFIED_SINCE);
         loop {
+            let mut asked_pause = None;
             let why = match self.client.get(self.url).headers(headers.clone()).send().await {
                 Ok(response) => match response.status() {
                     status if status.is_success() => return Ok(response),
@@ -97,24 +101,31 @@ impl Download<'_> {
                     status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => {
                         return Err(Miss::NotFound(status.to_string()));
                     }
-                    status @ (StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) => status.to_string(),
-                    status if status.is_server_error() => status.to_string(),
+                    StatusCode::FORBIDDEN => return Err(forbidden(response).await),
+                    status if may_pass(status) => {
+                        asked_pause = retry_after(&response);
+                        status.to_string()
+                    }
                     status => return Err(Miss::Broken(status.to_string())),
                 },
                 Err(error) => http::describe(error, self.fetcher.limits.idle),
             };
-            self.failed(why).await?;
+            self.failed(why, asked_pause).await?;
         }
     }
 
-    /// Pauses before the next try, unless that was the last.
-    async fn failed(&mut self, why: String) -> Result<(), Miss> {
+    /// Pauses before the next try, unless that was the last. `asked_pause` is the server's wish.
+    async fn failed(&mut self, why: String, asked_pause: Option<Duration>) -> Result<(), Miss> {
         self.failures += 1;
-        if self.failures >= http::TRIES {
+        if self.failures >= TRIES {
             return Err(Miss::Broken(format!("{why} ({} tries)", self.failures)));
         }
-        self.fetcher.events.note(format!("{}: {why}; trying again", self.what));
-        tokio::time::sleep(http::pause(self.failures)).await;
+        let pause = http::pause(self.failures).max(asked_pause.unwrap_or_default());
+        if pause > LONGEST_PAUSE {
+            return Err(Miss::Broken(format!("{why}, and the server asks for a pause of {}", show_duration(pause))));
+        }
+        self.fetcher.events.note(format!("{}: {why}; trying again in {}", self.what, show_duration(pause)));
+        tokio::time::sleep(pause).await;
         Ok(())
     }
 
@@ -142,7 +153,7 @@ impl Download<'_> {
             if resumed_at > 0 && offset > resumed_at && self.resumes < MOST_RESUMES {
                 (self.failures, self.resumes) = (0, self.resumes + 1);
             }
-            self.failed(format!("the download was cut after {}: {why}", show_size(offset))).await?;
+            self.failed(format!("the download was cut after {}: {why}", show_size(offset)), None).await?;
             let Some(version) = &version else { return Ok(Passed::StartOver(None)) };
             let range = format!("bytes={offset}-").parse().expect("digits are valid in a header");
             response = self.request(HeaderMap::from_iter([(RANGE, range), (IF_RANGE, version.clone())])).await?;
@@ -154,6 +165,30 @@ impl Download<'_> {
             }
             resumed_at = offset;
         }
+    }
+}
+
+fn may_pass(status: StatusCode) -> bool {
+    status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    match text.parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+    }
+}
+
+/// An S3 store answers `AccessDenied` for a missing key, unless the caller may list its keys.
+async fn forbidden(mut response: Response) -> Miss {
+    let status = response.status();
+    let start = response.chunk().await.ok().flatten().unwrap_or_default();
+    let start = String::from_utf8_lossy(&start);
+    if start.contains("AccessDenied") && !start.contains("expired") {
+        Miss::NotFound(format!("{status} (AccessDenied: it is not there, or may not be read)"))
+    } else {
+        Miss::Broken(status.to_string())
     }
 }
 

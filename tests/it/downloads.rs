@@ -69,7 +69,7 @@ fn retries_and_time_are_bounded() {
         _ => Reply::new(403, ""),
     });
     fetch(&sandbox, &format!("archive: {}/cut", server.url)).faults("source", "the download was cut after 1000 B");
-    assert_eq!(server.requests().len(), 4);
+    assert_eq!(server.requests().len(), 6);
     fetch(&sandbox, &format!("archive: {}/drip, timeout: 1s", server.url)).faults("source", "its timeout of 1s");
     let signed = server.url.replace("//", "//user:password@");
     let ran = fetch(&sandbox, &format!("archive: '{signed}/x?signature=abc', optional: true"));
@@ -109,4 +109,57 @@ fn proxies_are_followed_unless_a_source_says_off() {
     fetch(&sandbox, &format!("archive: {}/a, proxy: off", server.url)).says("<direct>");
     sandbox.env("no_proxy", "127.0.0.1");
     fetch(&sandbox, &format!("archive: {}/a", server.url)).says("<direct>");
+}
+
+#[test]
+fn a_source_with_wait_is_asked_for_until_it_is_there_and_the_jobs_clock_stands_still() {
+    let sandbox = Sandbox::new();
+    let archive = tarball(&sandbox, "uploaded");
+    let uploaded = sandbox.path("uploaded");
+    let server = Server::start(move |request| match request.path.as_str() {
+        "/late" if uploaded.exists() => Reply::new(200, &*archive),
+        "/late" if request.index % 2 == 0 => Reply::new(403, "<Error><Code>AccessDenied</Code></Error>"),
+        "/secret" => Reply::new(401, ""),
+        _ => Reply::new(404, ""),
+    });
+    let url = &server.url;
+    sandbox.job(&format!(
+        "timeout: 8s\nsources: {{s: {{archive: {url}/late, wait: 5m, timeout: 5s}}}}\nphases: [{{run: head -n 1 f}}]"
+    ));
+    let mut started = sandbox.start("job.yml --runner host");
+    started.wait_for("not there yet; waiting for it up to 5m");
+    std::thread::sleep(std::time::Duration::from_secs(9));
+    sandbox.write("uploaded", "");
+    let ran = started.finish();
+    assert_eq!(ran.passes().says("\nuploaded\n").stdout.matches("fetching").count(), 1);
+    fetch(&sandbox, &format!("archive: {url}/never, wait: 1s")).faults("source", "404 Not Found, after waiting 1");
+    fetch(&sandbox, &format!("archive: {url}/never, wait: 1s, optional: true")).passes().says("waiting for it");
+    fetch(&sandbox, &format!("archive: {url}/secret, wait: 5m")).faults("source", "401").never_says("waiting");
+}
+
+#[test]
+fn a_stores_access_denied_counts_as_absent_unless_the_link_has_expired() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(|request| {
+        let message = if request.path == "/old" { "Request has expired" } else { "Access Denied" };
+        Reply::new(403, format!("<Error><Code>AccessDenied</Code><Message>{message}</Message></Error>"))
+    });
+    fetch(&sandbox, &format!("archive: {}/a, optional: true", server.url)).passes().says("not found, and optional");
+    fetch(&sandbox, &format!("archive: {}/a", server.url)).faults("source", "it is not there, or may not be read");
+    fetch(&sandbox, &format!("archive: {}/old, optional: true", server.url)).faults("source", "403 Forbidden");
+}
+
+#[test]
+fn a_server_that_asks_for_a_pause_gets_it_up_to_a_limit() {
+    let sandbox = Sandbox::new();
+    let archive = tarball(&sandbox, "served");
+    let first_asked = std::sync::OnceLock::new();
+    let server = Server::start(move |request| match first_asked.get_or_init(std::time::Instant::now).elapsed() {
+        _ if request.path == "/closed" => Reply::new(503, "").header("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT"),
+        since if since.as_secs() < 3 => Reply::new(429, "").header("retry-after", 3),
+        _ => Reply::new(200, &*archive),
+    });
+    fetch(&sandbox, &format!("archive: {}/a", server.url)).passes().says("<served>");
+    assert_eq!(server.requests().len(), 2);
+    fetch(&sandbox, &format!("archive: {}/closed", server.url)).faults("source", "asks for a pause of");
 }
