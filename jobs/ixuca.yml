@@ -27,6 +27,7 @@ sources:
     strip: 1
     into: Paddle
     proxy: off
+    wait: 30m # Paddle's `clone` job uploads it
     timeout: 30m
 
 container:

@@ -48,11 +48,11 @@ impl Paddle {
         sandbox.sh(REPOSITORIES);
         let (git, github) = (GitServer::start(&sandbox), GitHub::start(&sandbox));
         let tarball = std::fs::read(sandbox.path("Paddle.tar.gz")).unwrap();
-        let store =
-            Server::start(move |request| match request.path == format!("/PR/Paddle/1234/{HEAD_SHA}/Paddle.tar.gz") {
-                true => Reply::new(200, &*tarball),
-                false => Reply::new(404, ""),
-            });
+        let store = Server::start(move |request| {
+            // The job that uploads the tarball is slower than jobrun.
+            let is_there = request.index > 0 && request.path == format!("/PR/Paddle/1234/{HEAD_SHA}/Paddle.tar.gz");
+            if is_there { Reply::new(200, &*tarball) } else { Reply::new(404, "") }
+        });
         let rewrite = json!({
             "https://github.com/": git.url,
             "https://paddle-github-action.bj.bcebos.com": store.url,
