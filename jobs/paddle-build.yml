@@ -59,8 +59,8 @@ sources:
     archive: https://paddle-github-action.bj.bcebos.com/PR/Paddle/${{ pr.number }}/${{ pr.sha }}/Paddle.tar.gz
     strip: 1
     proxy: off
-  base_wheel:
-    if: pr and params.ci_name == 'build'
+  base_wheel: # only GPU wheels are published, and they need CUDA's libraries
+    if: pr and params.ci_name == 'build' and params.with_gpu
     file:
       - https://xly-devops.bj.bcebos.com/PR/build_whl/0/${{ pr.base_commits | first }}/paddlepaddle_gpu-0.0.0-${{ params.python_abi or ('cp' ~ params.python ~ '-cp' ~ params.python) | replace('.', '') }}-linux_${{ host.arch }}.whl
       - https://xly-devops.bj.bcebos.com/PR/build_whl/0/${{ pr.base_commits[:2] | last }}/paddlepaddle_gpu-0.0.0-${{ params.python_abi or ('cp' ~ params.python ~ '-cp' ~ params.python) | replace('.', '') }}-linux_${{ host.arch }}.whl
@@ -69,7 +69,7 @@ sources:
     proxy: off
 
 container:
-  image: ccr-2vdh3abv-pub.cnc.bj.baidubce.com/paddlepaddle/paddle:latest-dev
+  image: ccr-2vdh3abv-pub.cnc.bj.baidubce.com/paddlepaddle/paddle:${{ 'cuda126-dev' if params.with_gpu else 'latest-dev' }}
   workdir: /paddle
 
 caches: {ccache: /root/.ccache, pip: /root/.cache/pip}

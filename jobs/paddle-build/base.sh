@@ -16,7 +16,7 @@ if [[ -d .base-wheel ]]; then
   echo "The base's wheel was downloaded." | tee -a "$JOBRUN_SUMMARY"
   cp .base-wheel/*.whl build/dev_whl
 else
-  echo "Neither of the base's last two commits has a wheel, so it is built." | tee -a "$JOBRUN_SUMMARY"
+  echo "The base's last two commits have no wheel for this build, so it is built." | tee -a "$JOBRUN_SUMMARY"
   head=$(git symbolic-ref --quiet --short HEAD || git rev-parse HEAD)
   for base in "$MERGE_BASE" "refs/heads/$BRANCH" "upstream/$BRANCH" "origin/$BRANCH"; do
     ! git rev-parse --quiet --verify "$base^{commit}" >/dev/null || break

@@ -74,6 +74,12 @@ fn it_builds_cold_and_warm_with_and_without_the_bases_wheel_and_fails_with_7() {
     ran.passes().says("summary: - Ccache Hit Rate: 100%").says("wheel was downloaded").says(" WITH_CPP_TEST=OFF ");
     assert_eq!(specs("warm"), "new_api\nold_api\n1");
 
+    for (with_gpu, image, sources) in [("on", "paddle:cuda126-dev", 2), ("off", "paddle:latest-dev", 1)] {
+        let plan = sandbox.jobrun(&format!("paddle-build --pr 1234 -p with_gpu={with_gpu} --dry-run --json")).json();
+        assert!(plan.to_string().contains(image), "{plan}");
+        assert_eq!(plan["sources"].as_array().unwrap().len(), sources);
+    }
+
     sandbox.sh("echo broken >>Paddle/paddle.c");
     run("--source paddle=Paddle").ends("failed", 7, "phase build").says("Ccache_Hit_Rate");
     run("--source paddle=Paddle -p python_abi=cp314-cp314 -p python_abi=cp39-cp39").is_refused("cp310-cp310");
