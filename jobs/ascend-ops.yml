@@ -1,4 +1,4 @@
-description: Build and run the unit tests of the CANN operators that a change affects
+description: Build and run the unit tests of the operators in CANN's ops-nn that a change affects
 
 params:
   experimental: {type: bool, default: "FALSE", env: ENABLE_EXPERIMENTAL, help: Test the operators under experimental/}
@@ -9,7 +9,8 @@ sources:
 container:
   build: ../images/ascend
 
-devices: {kind: ascend, count: 1}
+# The unit tests use no chip. This gives them CANN's settings, and the driver if the machine has one.
+devices: {kind: ascend, count: 0}
 caches: {ccache: /root/.cache/ccache}
 
 affected:
@@ -48,11 +49,17 @@ prelude: |
   rm -f CMakeCache.txt
 
 phases:
+  - name: submodules
+    retry: {attempts: 3, delay: 10s}
+    fault_on: [75]
+    run: |
+      cd ..
+      [ ! -e .gitmodules ] || [ ! -e .git ] || git submodule update --init || exit 75
+
   - name: configure
     run: cmake -DENABLE_EXPERIMENTAL="$ENABLE_EXPERIMENTAL" -DPREPROCESS_ONLY=ON ..
 
   - name: test
-    needs_devices: true
     each: ${{ affected }}
     env:
       SUITE: ${{ item.suite }}
@@ -62,6 +69,10 @@ phases:
       CHIP: ${{ none if item.variant == 'default' else item.variant }}
       JOBS: ${{ host.cpus }}
     run: |
-      cmake -DENABLE_EXPERIMENTAL="$ENABLE_EXPERIMENTAL" -DPREPROCESS_ONLY=OFF -DENABLE_TEST=TRUE -DENABLE_UT_EXEC=TRUE "-D$SWITCH=TRUE" \
-        -DASCEND_OP_NAME="$TESTED" -DASCEND_COMPILE_OPS="$BUILT" ${CHIP:+"-DASCEND_COMPUTE_UNIT=$CHIP"} ..
+      # The first pass generates the aclnn code, which the second then finds.
+      for generate in ON OFF; do
+        cmake -DENABLE_GEN_ACLNN=$generate -DENABLE_EXPERIMENTAL="$ENABLE_EXPERIMENTAL" -DPREPROCESS_ONLY=OFF \
+          -DENABLE_TEST=TRUE -DENABLE_UT_EXEC=TRUE "-D$SWITCH=TRUE" \
+          -DASCEND_OP_NAME="$TESTED" -DASCEND_COMPILE_OPS="$BUILT" ${CHIP:+"-DASCEND_COMPUTE_UNIT=$CHIP"} ..
+      done
       cmake --build . --target "nn_$SUITE" -j "$JOBS"

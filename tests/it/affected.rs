@@ -115,10 +115,20 @@ fn renames_and_deletions_count_and_a_list_that_github_cut_selects_everything() {
 }
 
 #[test]
-fn the_bundled_job_configures_selects_and_tests_every_group_on_a_card() {
+fn the_bundled_job_configures_selects_and_tests_every_group_without_a_chip() {
     let sandbox = Sandbox::new();
     sandbox.write("image/graph", GRAPH);
-    sandbox.write("image/bin/cmake", r#"echo "cmake[$JOBRUN_DEVICES] $*"; case $* in *ONLY=ON*) mkdir tmp; cp /graph tmp/ops_config.txt ;; *nn_op_api_ut*) exit 3 ;; esac"#);
+    sandbox.write(
+        "image/bin/cmake",
+        r#"echo "cmake[$JOBRUN_DEVICES] $*"
+case $* in
+  *ONLY=ON*) mkdir tmp; cp /graph tmp/ops_config.txt ;;
+  *GEN_ACLNN=ON*) touch generated ;;
+  *GEN_ACLNN=OFF*) mv generated configured ;;
+  *nn_op_api_ut*) exit 3 ;;
+  *) rm configured && echo '<built>' ;;
+esac"#,
+    );
     sandbox.sh("chmod +x image/bin/cmake; mknod card5 c 1 5; mkdir -p tree/common/src/framework");
     let image = import_image(&sandbox, "full", &[]);
     sandbox.config(&json!({"device_kinds": {"ascend": {"node": sandbox.path("card{id}")}}}).to_string());
@@ -129,11 +139,13 @@ fn the_bundled_job_configures_selects_and_tests_every_group_on_a_card() {
     let ran = run("act/relu/op_api/a.cpp\nact/geglu/op_host/arch22/t.cpp");
     ran.ends("failed", 3, "op_api_ut").says("cmake[] -DENABLE_EXPERIMENTAL=FALSE -DPREPROCESS_ONLY=ON ..");
     ran.says("-DOP_API_UT=TRUE -DASCEND_OP_NAME=relu -DASCEND_COMPILE_OPS=relu ..")
-        .says("cmake[5] --build . --target nn_op_host_ut");
+        .says("cmake[] --build . --target nn_op_host_ut")
+        .says("<built>")
+        .never_says("devices: took");
     ran.says(
         "-DASCEND_OP_NAME=geglu;norm -DASCEND_COMPILE_OPS=geglu;gelu;n.common;norm -DASCEND_COMPUTE_UNIT=ascend910b ..",
     );
-    run("README.md").passes().says("affected: nothing").never_says("devices: took");
+    run("README.md").passes().says("affected: nothing");
     sandbox.write("tree/common/src/framework/if_onnx_plugin.cpp", "");
     run("common/src/framework/if_onnx_plugin.cpp").ends("failed", 1, "test_if_onnx_plugin.cpp, which does not exist");
 }
