@@ -29,6 +29,12 @@ pub struct ClusterConfig {
     pub service_account: Option<String>,
     pub pull_secrets: Vec<String>,
     pub runtime_class: Option<String>,
+    pub scheduler_name: Option<String>,
+    pub priority_class: Option<String>,
+    /// For the Job and for its pod.
+    pub labels: IndexMap<String, String>,
+    /// For the Job and for its pod.
+    pub annotations: IndexMap<String, String>,
     /// Extended resources by kind of card, in place of the kinds' own.
     pub resources: IndexMap<Label, String>,
     pub caches: Option<CacheStore>,
@@ -64,6 +70,10 @@ impl FromNode for ClusterConfig {
             "service_account",
             "pull_secrets",
             "runtime_class",
+            "scheduler_name",
+            "priority_class",
+            "labels",
+            "annotations",
             "resources",
             "caches",
             "start_timeout",
@@ -80,11 +90,25 @@ impl FromNode for ClusterConfig {
             service_account: fields.optional("service_account")?,
             pull_secrets: fields.or_default("pull_secrets")?,
             runtime_class: fields.optional("runtime_class")?,
+            scheduler_name: fields.optional("scheduler_name")?,
+            priority_class: fields.optional("priority_class")?,
+            labels: metadata(fields.or_default("labels")?)?,
+            annotations: metadata(fields.or_default("annotations")?)?,
             resources: fields.or_default("resources")?,
             caches: fields.optional("caches")?,
             start_timeout: fields.optional("start_timeout")?.unwrap_or(DEFAULT_START_TIMEOUT),
         })
     }
+}
+
+/// Labels or annotations. jobrun finds its Jobs by its own, so those cannot be set.
+fn metadata(written: IndexMap<String, Located<String>>) -> Result<IndexMap<String, String>, Invalid> {
+    if let Some((name, value)) = written.iter().find(|(name, _)| name.starts_with("jobrun.")) {
+        return Err(value
+            .span
+            .error(format!("`{name}` cannot be set: names that start with `jobrun.` are jobrun's own")));
+    }
+    Ok(written.into_iter().map(|(name, value)| (name, value.value)).collect())
 }
 
 impl FromNode for Toleration {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Plan, ShellWish, Site};
+use super::{Plan, ShellWish, Site, pod_security};
 use crate::{
     config::{CacheStore, ClusterConfig},
     devices::Count,
@@ -199,6 +200,8 @@ fn pod_spec(site: &Site, cluster: &ClusterConfig, cards: Option<(String, usize)>
         "nodeSelector": cluster.node_selector,
         "tolerations": cluster.tolerations,
         "runtimeClassName": cluster.runtime_class,
+        "schedulerName": cluster.scheduler_name,
+        "priorityClassName": cluster.priority_class,
         "hostNetwork": on_host(&host.network_mode),
         "hostIPC": on_host(&host.ipc_mode),
         "hostPID": on_host(&host.pid_mode),
@@ -214,6 +217,13 @@ fn pod_spec(site: &Site, cluster: &ClusterConfig, cards: Option<(String, usize)>
         "containers": [job],
         "volumes": storage.volumes,
     })
+}
+
+fn merged(configured: &IndexMap<String, String>, mut own: Value) -> Value {
+    for (name, value) in configured {
+        own[name] = value.as_str().into();
+    }
+    own
 }
 
 /// Drops what is not set. An empty `emptyDir` says something.
@@ -256,8 +266,8 @@ impl Plan {
             "metadata": {
                 "generateName": format!("jobrun-{}-", self.run_id),
                 "namespace": cluster.address.namespace,
-                "labels": labels,
-                "annotations": {ABOUT_LABEL: self.about(), BEGAN_LABEL: self.made},
+                "labels": merged(&cluster.labels, labels),
+                "annotations": merged(&cluster.annotations, json!({ABOUT_LABEL: self.about(), BEGAN_LABEL: self.made})),
             },
             "spec": {
                 // Until the sources are here, so that no card waits for them.
@@ -265,7 +275,13 @@ impl Plan {
                 "backoffLimit": 0,
                 "ttlSecondsAfterFinished": 0,
                 "activeDeadlineSeconds": (waiting + running + DEADLINE_MARGIN).as_secs(),
-                "template": {"metadata": {"labels": {RUN_LABEL: self.run_id}}, "spec": pod_spec(site, cluster, cards.clone())},
+                "template": {
+                    "metadata": {
+                        "labels": merged(&cluster.labels, json!({RUN_LABEL: self.run_id})),
+                        "annotations": cluster.annotations,
+                    },
+                    "spec": pod_spec(site, cluster, cards.clone()),
+                },
             },
         });
         prune(&mut manifest);
