@@ -8,6 +8,7 @@ mod cards;
 mod container;
 mod facts;
 mod pod;
+mod pod_security;
 mod preview;
 mod request;
 mod site;

@@ -22,6 +22,9 @@ const DEADLINE_MARGIN: Duration = Duration::from_secs(300);
 #[derive(Debug, Clone)]
 pub struct PodPlan {
     pub manifest: Value,
+    /// The same for a namespace with the `restricted` security policy, if the job can run like that.
+    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
+    pub restricted: Option<Value>,
     /// How many the pod asks for.
     #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     pub cards: usize,
@@ -106,6 +109,7 @@ fn has_meaning(given: &Given) -> bool {
         "--shm-size" | "--tmpfs" | "--memory" | "--memory-reservation" | "--cpus" => true,
         "--network" => ["host", "bridge", "default"].contains(&value),
         "--pid" | "--ipc" => ["host", "private", "shareable", ""].contains(&value),
+        "--security-opt" => pod_security::can_translate(value),
         "--group-add" => value.parse::<u32>().is_ok(),
         "--add-host" => !value.ends_with("host-gateway"),
         "--volume" | "--mount" => alone.extend(&[given.flag.into(), value.into()]).is_ok() && alone.mounts_are_plain(),
@@ -130,9 +134,6 @@ fn literal(text: &str) -> String {
 
 fn container(site: &Site, cards: Option<(String, usize)>, mounts: &[Value]) -> Value {
     let (plan, host) = (&site.container, &site.container.options.host);
-    let capabilities = |names: &[String]| -> Vec<String> {
-        names.iter().map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned()).collect()
-    };
     let bytes = |bytes: u64| (bytes > 0).then(|| bytes.to_string());
     let cpus = (host.nano_cpus > 0).then(|| format!("{}m", (host.nano_cpus / 1_000_000).max(1)));
     let mut limits = json!({"memory": bytes(host.memory), "cpu": cpus});
@@ -156,11 +157,7 @@ fn container(site: &Site, cards: Option<(String, usize)>, mounts: &[Value]) -> V
         "stdinOnce": true,
         "env": env.map(|(name, value)| json!({"name": name, "value": literal(value)})).collect::<Value>(),
         "resources": {"limits": limits, "requests": {"memory": bytes(host.memory_reservation)}},
-        "securityContext": {
-            "privileged": host.privileged.then_some(true),
-            "readOnlyRootFilesystem": host.readonly_rootfs.then_some(true),
-            "capabilities": {"add": capabilities(&host.cap_add), "drop": capabilities(&host.cap_drop)},
-        },
+        "securityContext": pod_security::container_context(host),
         "volumeMounts": mounts,
     })
 }
@@ -285,7 +282,8 @@ impl Plan {
             },
         });
         prune(&mut manifest);
-        Ok(PodPlan { manifest, cards: cards.map_or(0, |(_, count)| count) })
+        let restricted = pod_security::restricted(&manifest, &site.container.options.host);
+        Ok(PodPlan { manifest, restricted, cards: cards.map_or(0, |(_, count)| count) })
     }
 
     fn check_fit(&self, site: &Site) -> Result<(), String> {

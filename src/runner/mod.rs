@@ -7,6 +7,7 @@ pub mod host;
 pub mod kubernetes;
 mod loss;
 mod process;
+mod pull;
 mod venue;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};

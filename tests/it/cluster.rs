@@ -124,7 +124,9 @@ fn what_no_pod_can_do_is_refused_by_name_or_left_to_docker() {
 fn a_pod_that_cannot_start_is_a_fault_that_says_why() {
     let sandbox = sandbox_with(|_| {});
     let run = |job: &str| sandbox.job(&format!("{job}\nphases: [{{run: ':'}}]")).jobrun("job.yml --runner cluster");
-    run("container: 127.0.0.1:1/absent").faults("image", "cannot pull 127.0.0.1:1/absent");
+    let registry = Server::start(|_| Reply::new(404, ""));
+    let absent = format!("{}/absent", registry.url.trim_start_matches("http://"));
+    run(&format!("container: {absent}")).faults("image", &format!("cannot pull {absent}"));
     run("container: test/bash").faults("image", "cannot run /bin/sh");
     run("devices: {kind: cuda, count: 5, wait: 3s}").faults("device", "Insufficient nvidia.com/gpu");
     let unbound = sandbox_with(|runner| {

@@ -15,6 +15,8 @@ mod chaos;
 mod cleanup;
 #[cfg(feature = "kubernetes")]
 mod cluster;
+#[cfg(feature = "kubernetes")]
+mod cluster_policies;
 mod containers;
 mod doctor;
 mod downloads;

@@ -14,19 +14,9 @@ use crate::{
     http,
     job::PullPolicy,
     outcome::{Fault, FaultKind},
+    runner::pull::{self, PULL_TRIES},
     units::show_duration,
 };
-
-/// A registry's ways of saying that trying again will not help.
-const REFUSALS: [&str; 7] = [
-    "not found",
-    "manifest unknown",
-    "denied",
-    "unauthorized",
-    "no basic auth",
-    "invalid reference",
-    "no matching manifest",
-];
 
 pub struct Images<'a> {
     pub engine: &'a Engine,
@@ -75,8 +65,8 @@ impl Images<'_> {
         });
         for failures in 1.. {
             let Err(error) = self.pull_once(image, login.clone()).await else { break };
-            let (fault, said) = (self.blame(&format!("pull {image}"), &error), describe(&error).to_lowercase());
-            if fault.kind != FaultKind::Image || failures == 3 || REFUSALS.iter().any(|words| said.contains(words)) {
+            let fault = self.blame(&format!("pull {image}"), &error);
+            if fault.kind != FaultKind::Image || failures == PULL_TRIES || pull::is_refusal(&describe(&error)) {
                 return Err(fault);
             }
             self.events.note(format!("image: {}; trying again", fault.reason));

@@ -2,6 +2,7 @@
 //!
 //! As on Docker, the pod's main process reads a stdin that only jobrun holds, and ends when that closes.
 
+mod admission;
 mod cards;
 mod cluster;
 mod pod;
@@ -44,6 +45,8 @@ pub struct KubernetesRunner {
     host: Mutex<HostFacts>,
     /// The request that creates the Job runs to its end, so that cleanup can find what it made.
     making: TaskTracker,
+    /// A Job that waits for the sources before it is created.
+    deferred: OnceLock<Submission>,
     submitted: OnceLock<Submitted>,
     /// Kept for a pod that starts only when its cards are asked for.
     layers: OnceLock<Vec<Layer>>,
@@ -53,9 +56,18 @@ pub struct KubernetesRunner {
     tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
 }
 
+/// A Job to create.
+struct Submission {
+    manifest: serde_json::Value,
+    cards: usize,
+    /// Set if Kueue, and not jobrun, decides when the Job makes its pod.
+    queue: Option<String>,
+}
+
 struct Submitted {
     /// The Job's.
     name: String,
+    queue: Option<String>,
     site: Site,
     cards: usize,
     pod: tokio::sync::watch::Sender<Option<watch::Seen<Pod>>>,
@@ -73,7 +85,7 @@ impl KubernetesRunner {
         };
         let host = HostFacts { os: "linux".into(), arch: arch.into(), cpus: 1, container: true }.into();
         let (start_timeout, keeps_caches) = (config.start_timeout, config.caches.is_some());
-        let (making, submitted, layers, pod, pool, loss, tasks) = Default::default();
+        let (making, deferred, submitted, layers, pod, pool, loss, tasks) = Default::default();
         let runner = Self {
             context,
             cluster,
@@ -81,6 +93,7 @@ impl KubernetesRunner {
             keeps_caches,
             host,
             making,
+            deferred,
             submitted,
             layers,
             pod,
@@ -127,7 +140,8 @@ impl KubernetesRunner {
             "pod: {} on {}, with {}; its entrypoint is not run",
             placed.pod, placed.node, site.container.image
         ));
-        if self.keeps_caches && pod.identity.uid != 0 && pod.identity.owns_cache.contains(&false) {
+        let may_lack_caches = site.container.user.is_none() && pod.identity.uid != 0;
+        if self.keeps_caches && may_lack_caches && pod.identity.owns_cache.contains(&false) {
             events.warn("the image's user does not own the caches; `container.user` with its id would hand them over");
         }
         let sending = async {
@@ -162,15 +176,26 @@ impl Runner for KubernetesRunner {
         if !site.caches.is_empty() && !self.keeps_caches {
             self.context.events.note("pod: the runner has no `caches`, so the job's go with the pod");
         }
-        let began = cluster::began(&self.submit(site, plan).await?).as_millisecond();
-        match &site.group {
-            Some(group) => self.context.join_group(&self.cluster, group, began).await,
-            None => Ok(()),
+        let admission = self.cluster.preview_admission(&plan.manifest).await;
+        let mut manifest = &plan.manifest;
+        if let Some(restricted) = plan.restricted.as_ref().filter(|_| admission.wants_restricted) {
+            self.context.events.note("pod: it drops all privileges, as the namespace's `restricted` policy asks");
+            manifest = restricted;
         }
+        let submission = Submission { manifest: manifest.clone(), cards: plan.cards, queue: admission.queue };
+        if submission.queue.is_some() {
+            // Kueue would start the pod, with its cards, while the sources are still fetched.
+            self.deferred.get_or_init(|| submission);
+            return Ok(());
+        }
+        self.submit(site, &submission).await
     }
 
     async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {
         self.layers.get_or_init(|| layers.to_vec());
+        if let Some(submission) = self.deferred.get() {
+            self.submit(site, submission).await?;
+        }
         if site.devices.is_none() {
             self.start_pod().await?;
         }

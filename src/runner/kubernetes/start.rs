@@ -11,12 +11,17 @@ use kube::{ResourceExt, api::ListParams};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{KubernetesRunner, Submitted, cluster::CANCEL_NOTE, watch::follow};
+use super::{
+    KubernetesRunner, Submission, Submitted,
+    cluster::{CANCEL_NOTE, began},
+    watch::follow,
+};
 use crate::{
     cancel,
     names::RUN_LABEL,
-    outcome::{Fault, FaultKind},
-    plan::{PodPlan, Site},
+    outcome::{Fault, FaultKind, Outcome},
+    plan::Site,
+    runner::pull::{self, PULL_TRIES},
     units::show_duration,
 };
 
@@ -34,15 +39,27 @@ fn is_refusal(message: &str) -> bool {
         && !is_queue(message)
 }
 
+fn refused(cause: &str) -> Fault {
+    let mut reason = format!("the cluster refuses the pod: {cause}");
+    if cause.contains(r#"PodSecurity "restricted"#) {
+        reason += "; that policy takes a `container.user` that is not root, no privileges, and no folder of the node";
+    }
+    FaultKind::Engine.because(reason)
+}
+
 /// Whether the pod only waits for what other pods have.
 fn is_queue(message: &str) -> bool {
-    message.contains("Insufficient") || message.contains("exceeded quota")
+    // The last is Volcano's, for a queue that has no room.
+    ["insufficient", "exceeded quota", "pod group is not ready"]
+        .iter()
+        .any(|words| message.to_lowercase().contains(words))
 }
 
 impl KubernetesRunner {
-    /// Creates the Job, and starts to listen to what happens to it.
-    pub(super) async fn submit(&self, site: &Site, plan: &PodPlan) -> Result<Job, Fault> {
-        let job: Job = serde_json::from_value(plan.manifest.clone()).expect("the manifest is spelled as in the API");
+    /// Creates the Job, starts to listen to what happens to it, and joins the concurrency group.
+    pub(super) async fn submit(&self, site: &Site, submission: &Submission) -> Result<(), Outcome> {
+        let job: Job =
+            serde_json::from_value(submission.manifest.clone()).expect("the manifest is spelled as in the API");
         let cluster = self.cluster.clone();
         let creating = async move {
             cluster.call("create a Job on", cluster.api::<Job>().create(&Default::default(), &job)).await
@@ -51,10 +68,14 @@ impl KubernetesRunner {
         self.listen(self.submitted.get_or_init(|| Submitted {
             name: job.name_any(),
             site: site.clone(),
-            cards: plan.cards,
+            queue: submission.queue.clone(),
+            cards: submission.cards,
             pod: Default::default(),
         }));
-        Ok(job)
+        match &site.group {
+            Some(group) => self.context.join_group(&self.cluster, group, began(&job).as_millisecond()).await,
+            None => Ok(()),
+        }
     }
 
     fn listen(&self, Submitted { name, site, pod, .. }: &Submitted) {
@@ -89,8 +110,10 @@ impl KubernetesRunner {
 
     /// Lets the Job make its pod, and waits until that runs.
     pub(super) async fn place_pod(&self) -> Result<Placed, Fault> {
-        let Submitted { name, site, pod, .. } = self.submitted();
-        self.cluster.change(name, json!({"spec": {"suspend": false}})).await?;
+        let Submitted { name, site, pod, queue, .. } = self.submitted();
+        if queue.is_none() {
+            self.cluster.change(name, json!({"spec": {"suspend": false}})).await?;
+        }
         let (asked, mut changes, mut said) = (Instant::now(), pod.subscribe(), HashSet::new());
         let (mut placed, mut why, mut left_queue) = (None, String::new(), asked);
         let mut every = tokio::time::interval_at(asked + Duration::from_secs(2), Duration::from_secs(2));
@@ -108,13 +131,16 @@ impl KubernetesRunner {
                 }
                 reasons.extend(seen.why_pending());
             }
+            let held_by = queue.as_ref().filter(|_| pod.borrow().is_none() && reasons.is_empty());
+            reasons.extend(held_by.map(|queue| format!("Kueue has not admitted the Job from the queue {queue}")));
             for reason in reasons {
                 why = format!(": {reason}");
                 if said.insert(reason) {
                     self.context.events.note(format!("pod: waiting for the cluster{why}"));
                 }
             }
-            let (kind, since, limit, key) = match site.devices.as_ref().filter(|_| placed.is_none() && is_queue(&why)) {
+            let is_queued = placed.is_none() && (held_by.is_some() || is_queue(&why));
+            let (kind, since, limit, key) = match site.devices.as_ref().filter(|_| is_queued) {
                 Some(devices) => {
                     left_queue = Instant::now();
                     (FaultKind::Device, asked, devices.wait, "devices.wait")
@@ -139,14 +165,25 @@ impl KubernetesRunner {
         let which = ListParams::default().fields(&format!("type=Warning,involvedObject.name={subject}"));
         let events = self.cluster.call("list the events on", self.cluster.api::<Event>().list(&which)).await;
         let mut complaints = Vec::new();
+        let mut failed_pulls = 0;
         for event in events.into_iter().flatten() {
             let message = event.message.unwrap_or_default();
             // Each try names another pod.
             let cause = message.split_once(" is forbidden: ").map_or(&*message, |(_, cause)| cause);
             match event.reason.as_deref() {
                 Some("FailedCreate") if is_refusal(&message) => {
-                    return Err(FaultKind::Engine.because(format!("the cluster refuses the pod: {cause}")));
+                    return Err(refused(cause));
                 }
+                // The kubelet tries again by itself, and repeats the last failure in other words meanwhile.
+                Some("Failed") if message.starts_with("Failed to pull image") => {
+                    failed_pulls += event.count.unwrap_or(1).unsigned_abs();
+                    if failed_pulls >= PULL_TRIES || pull::is_refusal(&message) {
+                        let image = &submitted.site.container.image;
+                        return Err(FaultKind::Image.because(format!("cannot pull {image}: {message}")));
+                    }
+                    complaints.push(message);
+                }
+                Some("Failed") if message.contains("ImagePull") => {}
                 Some("FailedScheduling") => {}
                 _ => complaints.push(cause.to_owned()),
             }

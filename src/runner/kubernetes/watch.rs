@@ -91,6 +91,8 @@ impl Seen<Pod> {
             let (reason, said) =
                 (waiting.reason.as_deref()?, with_message(waiting.reason.as_deref(), waiting.message.as_deref()));
             match reason {
+                // The pod's events tell whether another try can help.
+                "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => None,
                 _ if reason.contains("Image") => {
                     Some(FaultKind::Image.because(format!("cannot pull {}: {said}", site.container.image)))
                 }
