@@ -11,23 +11,34 @@ use crate::{
     report::plain,
 };
 
-pub async fn execute(arguments: &super::Looking, config: &Config) -> Result<u8, Invalid> {
-    let findings = doctor::examine(&Home::locate()?, config, &config.runners(&arguments.runners)?).await;
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    looking: super::Looking,
+    /// Also run a real job in this image on each kind of card; with --json, that is a bug report
+    #[arg(long)]
+    image: Option<String>,
+}
+
+pub async fn execute(Arguments { looking, image }: &Arguments, config: &Config) -> Result<u8, Invalid> {
+    let runners = config.runners(&looking.runners)?;
+    let findings = doctor::examine(&Home::locate()?, config, &runners, image.as_deref()).await;
+    let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
     let mut lines = Vec::new();
     for group in findings.chunk_by(|a, b| a.runner == b.runner) {
         lines.push(group[0].runner.as_ref().map_or("this machine".into(), |runner| format!("runner {runner}")));
         for finding in group {
             let status = serde_json::json!(finding.status);
             lines.push(plain(&format!(
-                "  {:8} {:11} {}",
+                "  {:8} {:width$}  {}",
                 status.as_str().unwrap_or_default(),
                 finding.check,
                 finding.detail
             )));
-            lines.extend(finding.remedy.as_ref().map(|remedy| format!("{:23}to mend it: {remedy}", "")));
+            lines.extend(finding.remedy.as_ref().map(|remedy| format!("{:11}{:width$}  to fix it: {remedy}", "", "")));
         }
     }
-    let text = if arguments.json { format!("{:#}", serde_json::json!(findings)) } else { lines.join("\n") };
+    let text = if looking.json { format!("{:#}", serde_json::json!(findings)) } else { lines.join("\n") };
     say(secrets_of(None).mask(&text));
     Ok(if findings.iter().any(|finding| finding.status == Health::Failed) { EXIT_FAULT } else { 0 })
 }

@@ -112,8 +112,8 @@ enum Command {
     Cancel(cancel::Arguments),
     /// Show each card, its health and memory, who holds it, and the queue
     Devices(Looking),
-    /// Check this machine and its runners, and say how to mend them
-    Doctor(Looking),
+    /// Check this machine and its runners, and say how to fix them
+    Doctor(doctor::Arguments),
     /// Remove what dead runs have left, here and on the runners, and old records
     Gc(gc::Arguments),
     /// Print a JSON Schema of job files, for editors

@@ -56,3 +56,16 @@ fn of_pool(mut pool: Pool) -> Vec<Finding> {
     findings.extend(sick.iter().map(|card| Finding::failed(&kind.name, card.complaint(), remedy)));
     findings
 }
+
+/// What each vendor's tool on the machine prints.
+pub async fn transcripts(config: &Config, machine: &dyn Machine) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    for tool in config.kinds.iter().filter_map(|kind| kind.tool) {
+        if findings.iter().all(|finding| finding.check != tool.program())
+            && let Some(transcript) = tool.transcript(machine).await
+        {
+            findings.push(Finding::ok(tool.program(), "--json has its output").with_output(transcript));
+        }
+    }
+    findings
+}

@@ -1,7 +1,9 @@
 //! Checks that a machine and its runners are fit for jobs, and says how to mend what is not.
 
 mod cards;
+mod job;
 mod runners;
+mod verdict;
 
 use std::{
     fs,
@@ -36,11 +38,19 @@ pub struct Finding {
     pub status: Health,
     pub detail: String,
     pub remedy: Option<String>,
+    /// What a program printed, for a bug report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 impl Finding {
     fn ok(check: &str, detail: impl ToString) -> Self {
-        Self { runner: None, check: check.into(), status: Health::Ok, detail: detail.to_string(), remedy: None }
+        let detail = detail.to_string();
+        Self { runner: None, check: check.into(), status: Health::Ok, detail, remedy: None, output: None }
+    }
+
+    fn with_output(self, output: impl ToString) -> Self {
+        Self { output: Some(output.to_string()), ..self }
     }
 
     fn warning(check: &str, detail: impl ToString, remedy: impl ToString) -> Self {
@@ -112,10 +122,18 @@ async fn github_access(config: &Config) -> Finding {
     }
 }
 
-pub async fn examine(home: &Home, config: &Config, runners: &[NamedRunner]) -> Vec<Finding> {
-    let mut findings = own_disk(home, config);
+fn versions() -> Finding {
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let system = format!("{} {} {}", std::env::consts::OS, kernel.trim(), std::env::consts::ARCH);
+    Finding::ok("version", format!("jobrun {} on {system}", env!("CARGO_PKG_VERSION")))
+}
+
+/// With an `image`, a job runs in it on each kind of card.
+pub async fn examine(home: &Home, config: &Config, runners: &[NamedRunner], image: Option<&str>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(image.map(|_| versions()));
+    findings.extend(own_disk(home, config));
     let theirs = runners.iter().map(async |runner| {
-        let findings = runners::examine(runner, home, config).await.into_iter();
+        let findings = runners::examine(runner, home, config, image).await.into_iter();
         findings.map(|finding| Finding { runner: Some(runner.name.clone()), ..finding })
     });
     let (github, theirs) = tokio::join!(github_access(config), futures::future::join_all(theirs));

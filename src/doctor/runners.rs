@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Finding, cards, room};
+use super::{Finding, cards, job::JobCheck, room};
 use crate::{
     config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
     devices::{Driver, Pool, ThisMachine},
@@ -10,17 +10,29 @@ use crate::{
     runner::docker::{Endpoint, Engine, Lookout, Route},
 };
 
-pub async fn examine(runner: &NamedRunner, home: &Home, config: &Config) -> Vec<Finding> {
+pub async fn examine(runner: &NamedRunner, home: &Home, config: &Config, image: Option<&str>) -> Vec<Finding> {
+    let job = image.map(|image| JobCheck { image, runner, home, config });
     match &runner.config.kind {
-        RunnerKind::Docker(docker) => engine(runner, docker, home, config).await,
-        RunnerKind::Kubernetes(settings) => cluster(settings, config).await,
+        RunnerKind::Docker(docker) => engine(runner, docker, home, config, job).await,
+        RunnerKind::Kubernetes(settings) => cluster(settings, config, job).await,
         RunnerKind::Host => {
-            cards::examine(runner, config, &ThisMachine { patience: config.limits.idle, helpers: None }).await.0
+            let machine = ThisMachine { patience: config.limits.idle, helpers: None };
+            let mut findings = cards::examine(runner, config, &machine).await.0;
+            if job.is_some() {
+                findings.extend(cards::transcripts(config, &machine).await);
+            }
+            findings
         }
     }
 }
 
-async fn engine(runner: &NamedRunner, docker: &DockerConfig, home: &Home, config: &Config) -> Vec<Finding> {
+async fn engine(
+    runner: &NamedRunner,
+    docker: &DockerConfig,
+    home: &Home,
+    config: &Config,
+    job: Option<JobCheck<'_>>,
+) -> Vec<Finding> {
     let engine = match async { Engine::connect(Endpoint::resolve(docker)?, config.limits.idle).await }.await {
         Ok(engine) => engine,
         Err(fault) if fault.reason.contains("group `docker`") => {
@@ -66,7 +78,22 @@ async fn engine(runner: &NamedRunner, docker: &DockerConfig, home: &Home, config
     for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
         findings.push(route(&engine, &lookout, pool).await);
     }
+    if engine.is_per_user() && !pools.is_empty() {
+        findings.push(Finding::warning(
+            "queue",
+            "the engine is rootless, so its queue for cards has no jobs of other users' engines",
+            "give each user other cards under the runner's `devices`, or let all use one engine",
+        ));
+    }
+    if job.is_some() {
+        findings.extend(cards::transcripts(config, &*lookout.machine).await);
+    }
     lookout.close().await.ok();
+    if let Some(job) = job {
+        for pool in &pools {
+            findings.extend(job.examine(&pool.kind, &pool.cards, async |run| engine.remove_run(run).await).await);
+        }
+    }
     findings
 }
 
@@ -91,7 +118,7 @@ async fn route(engine: &Engine, lookout: &Lookout, pool: &Pool) -> Finding {
 }
 
 #[cfg(feature = "kubernetes")]
-async fn cluster(settings: &ClusterConfig, config: &Config) -> Vec<Finding> {
+async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Finding> {
     use crate::runner::{Venue, kubernetes::Cluster};
     let cluster = match Cluster::connect(&settings.address, config.limits.idle).await {
         Ok(cluster) => cluster,
@@ -113,13 +140,23 @@ async fn cluster(settings: &ClusterConfig, config: &Config) -> Vec<Finding> {
         .caches
         .is_none()
         .then(|| Finding::warning("caches", "they go with each pod", "set `caches` to a claim or a host path"));
-    [Finding::ok("cluster", format!("Kubernetes {} at {}", cluster.version, cluster.name())), rights]
-        .into_iter()
-        .chain(caches)
-        .collect()
+    let mut findings =
+        vec![Finding::ok("cluster", format!("Kubernetes {} at {}", cluster.version, cluster.name())), rights];
+    findings.extend(caches);
+    let Some(job) = job else { return findings };
+    if job.runner.config.devices.is_none() {
+        let remedy = "name the cluster's kinds under the runner's `devices`";
+        findings.push(Finding::warning("cards", "it is not known which kinds to try", remedy));
+    }
+    for kind in config.kinds.iter() {
+        if job.runner.config.listed(&kind.name).is_some_and(|cards| !cards.is_empty()) {
+            findings.extend(job.examine(kind, &[], async |run| cluster.remove_run(run).await).await);
+        }
+    }
+    findings
 }
 
 #[cfg(not(feature = "kubernetes"))]
-async fn cluster(_: &ClusterConfig, _: &Config) -> Vec<Finding> {
+async fn cluster(_: &ClusterConfig, _: &Config, _: Option<JobCheck<'_>>) -> Vec<Finding> {
     vec![Finding::failed("cluster", crate::runner::without_kubernetes(), "install it with its default features")]
 }

@@ -42,6 +42,33 @@ impl Tool {
         }
     }
 
+    /// A command whose output [`Self::read`] understands.
+    pub fn list_command(self) -> &'static str {
+        match self {
+            Self::Nvidia => "nvidia-smi --query-gpu=index,name,memory.total,memory.used,uuid --format=csv",
+            Self::Iluvatar => "ixsmi",
+            Self::Ascend => "npu-smi info",
+        }
+    }
+
+    /// What the tool prints, unread, for a bug report. Nothing if it is not installed.
+    pub async fn transcript(self, machine: &dyn Machine) -> Option<String> {
+        let commands = match self {
+            Self::Nvidia => &[self.list_command(), "nvidia-smi", "nvidia-smi -q"][..],
+            Self::Iluvatar => &["ixsmi", "ixsmi -q"],
+            Self::Ascend => &["npu-smi info", "npu-smi info -m"],
+        };
+        let mut transcript = String::new();
+        for command in commands {
+            let words: Vec<&str> = command.split(' ').collect();
+            match machine.tool(&words).await {
+                Ok(said) => transcript += &format!("$ {command}{}", said?),
+                Err(fault) => return Some(format!("{transcript}$ {command}\n{fault}\n")),
+            }
+        }
+        Some(transcript)
+    }
+
     /// Nothing if the tool is not installed. `numbering` asks for what is slow to find and never changes.
     pub async fn survey(self, machine: &dyn Machine, numbering: bool) -> Result<Option<Survey>, Fault> {
         let said = match self {
@@ -74,7 +101,7 @@ impl Tool {
         Ok(Some(Survey { cards, lost }))
     }
 
-    fn read(self, said: &str) -> Vec<Card> {
+    pub fn read(self, said: &str) -> Vec<Card> {
         let mut cards = match self {
             Self::Nvidia => nvidia::cards(said),
             Self::Iluvatar if said.contains('|') => iluvatar::cards(said),

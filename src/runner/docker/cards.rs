@@ -186,6 +186,9 @@ impl DockerRunner {
         let routes = trial.choose(routes).await?;
         let equipment = self.equipment.get_or_init(|| Equipment::new(driver, routes));
         events.note(format!("devices: the container gets them {}", equipment.route()));
+        if workshop.engine.is_per_user() {
+            events.note("devices: the engine is rootless, so jobs on other users' engines are not in its queue");
+        }
         if !equipment.has_driver() && !plan.kind.driver_files.is_empty() {
             events.warn("the engine gives containers no driver, and jobrun found none, so the image must bring it");
         }

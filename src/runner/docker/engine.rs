@@ -70,6 +70,11 @@ impl Engine {
         format!("{product} {} at {}", self.version, self.endpoint.address)
     }
 
+    /// Whether each user of the machine has an engine of their own, and so a queue of their own.
+    pub fn is_per_user(&self) -> bool {
+        self.info.security_options.iter().flatten().any(|option| option == "name=rootless")
+    }
+
     pub(super) async fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         self.transport.get(&format!("/v1.{}{path}", self.minor)).await
     }
