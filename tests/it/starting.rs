@@ -121,7 +121,7 @@ fn completions_work_in_a_shell_and_the_man_pages_in_man() {
 }
 
 #[test]
-fn the_debian_package_has_all_its_parts_and_works_on_its_own() {
+fn a_release_has_all_its_parts_and_works_on_its_own() {
     let sandbox = Sandbox::new();
     let (top, binary) = (env!("CARGO_MANIFEST_DIR"), binary());
     let files = sandbox.sh(&format!(
@@ -138,6 +138,9 @@ fn the_debian_package_has_all_its_parts_and_works_on_its_own() {
     ] {
         assert!(files.contains(part), "no {part} in {files}");
     }
+    let checked = sandbox
+        .sh("cd out; sha256sum -c SHA256SUMS; tar -xzf jobrun-*.tar.gz; cmp jobrun-*/jobrun ../root/usr/bin/jobrun");
+    assert!(checked.contains("-linux.tar.gz: OK") && checked.contains(".deb: OK"), "{checked}");
     sandbox.config("rewrite: {'busybox:stable': test/busybox}");
     let installed = |line| sandbox.spawn(sandbox.program(&sandbox.path("root/usr/bin/jobrun"), line)).finish();
     installed("demo").passes();
