@@ -10,6 +10,12 @@ inputs:
   token:
     description: For reading the pull request. Phases do not get it.
     default: ${{ github.token }}
+  url:
+    description: A release archive (jobrun-VERSION-ARCH-linux.tar.gz) to take jobrun from. Without it, the runner's own is used, or one is built.
+    default: ""
+  sha256:
+    description: The SHA-256 of that archive
+    default: ""
 outputs:
   status:
     description: passed, skipped, failed, timed_out, fault or cancelled; empty if no run was started
@@ -35,4 +41,6 @@ runs:
         GITHUB_TOKEN: ${{ inputs.token }}
         JOBRUN_INPUT_JOB: ${{ inputs.job }}
         JOBRUN_INPUT_ARGS: ${{ inputs.args }}
+        JOBRUN_INPUT_URL: ${{ inputs.url }}
+        JOBRUN_INPUT_SHA256: ${{ inputs.sha256 }}
       run: exec bash "$GITHUB_ACTION_PATH/scripts/action"

@@ -15,6 +15,7 @@ fn repository(sandbox: &Sandbox) {
         env!("CARGO_MANIFEST_DIR")
     ));
     sandbox.sh("cd repo; actionlint -ignore 'label .* is unknown'");
+    sandbox.sh("sed -i '/^ *container:/d' repo/.github/workflows/*");
     // The checkout is how act brings in a local action.
     sandbox.sh(r"cd repo; sed -i -E 's|^( +)steps:|&\n\1  - uses: actions/checkout@v4|; s|uses: [^ ]+/jobrun@.*|uses: ./jobrun|' .github/workflows/*");
     sandbox.sh("cd repo; actionlint -ignore 'label .* is unknown'; git add .; git commit -qm x");
@@ -29,7 +30,7 @@ fn the_fallback_runs_after_a_fault_or_a_lost_runner_and_not_after_a_failure_or_a
     sandbox.env("JOBRUN_JOBS", sandbox.path("jobs").display()).env("ACT_DISABLE_VERSION_CHECK", 1);
     sandbox.write(
         "jobs/ixuca.yml",
-        "container: test/full\nskip: [{label: skip}]\nenv: {PR: '${{ pr.number }}', CODE: '${{ host_env.CODE }}'}
+        "container: test/full\nparams: {git_proxy: ''}\nskip: [{label: skip}]\nenv: {PR: '${{ pr.number }}', CODE: '${{ host_env.CODE }}'}
 phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
     );
     let act = |primary: &str| {
@@ -43,7 +44,7 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
         let line = format!(
             "pull_request -C repo -e ../event.json {hosts} --pull=false --no-cache-server --cache-server-addr 127.0.0.1 \
              --artifact-server-addr 127.0.0.1 --container-daemon-socket - --action-offline-mode -s GITHUB_TOKEN=ghp_test \
-             --env GITHUB_API_URL={}/api/v3 --env GITHUB_REPOSITORY=o/r",
+             --var JOBRUN_URL= --var JOBRUN_SHA256= --env GITHUB_API_URL={}/api/v3 --env GITHUB_REPOSITORY=o/r",
             github.server.url
         );
         let ran = sandbox.spawn(sandbox.program("act".as_ref(), &line)).wait();
@@ -56,4 +57,35 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
     github.set("/pull/labels", json!([{"name": "skip"}]));
     let (seen, ran) = act("CODE=8");
     assert_eq!(seen, (Some(0), 0), "{ran}");
+}
+
+#[test]
+fn the_action_runs_an_archive_only_if_its_checksum_is_right() {
+    let sandbox = Sandbox::new();
+    sandbox.tool("jobrun", "echo the installed one");
+    sandbox.write("release/jobrun", "#!/bin/sh\necho from the archive: $*\n");
+    let sha256 =
+        sandbox.sh("chmod +x release/jobrun; tar -czf release.tar.gz release; sha256sum <release.tar.gz | head -c 64");
+    let archive = std::fs::read(sandbox.path("release.tar.gz")).unwrap();
+    let server = Server::start(move |request| match request.path.as_str() {
+        "/jobrun.tar.gz" => Reply::new(200, archive.clone()),
+        _ => Reply::new(404, ""),
+    });
+    sandbox
+        .env("RUNNER_TEMP", sandbox.root().display())
+        .env("JOBRUN_INPUT_JOB", "demo")
+        .env("JOBRUN_INPUT_ARGS", "--gate");
+    let action = |file: &str, sha256: &str| {
+        sandbox.env("JOBRUN_INPUT_URL", format!("{}/{file}", server.url)).env("JOBRUN_INPUT_SHA256", sha256);
+        sandbox.spawn(sandbox.program(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/action").as_ref(), "")).wait()
+    };
+    action("jobrun.tar.gz", &sha256.to_uppercase()).exits(0).says("from the archive: run demo --gate");
+    for (file, sha256, message) in [
+        ("jobrun.tar.gz", "0".repeat(64).as_str(), "but the input sha256 is 000"),
+        ("jobrun.tar.gz", "", "needs the input sha256"),
+        ("absent", &sha256, "cannot download"),
+    ] {
+        let ran = action(file, sha256);
+        assert!(ran.exits(125).stderr.contains(message) && ran.stdout.is_empty(), "{ran}");
+    }
 }
