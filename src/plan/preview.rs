@@ -136,7 +136,7 @@ impl Plan {
         let quote = |word: &str| crate::shell::quote_if_needed(&self.secrets.mask(&word.replace(LATE, "")));
         let container = &site.container;
         let workdir = quote(&container.workdir);
-        let mut words = vec![format!("docker run --rm -it --init -v \"$PWD\":{workdir} -w {workdir}")];
+        let mut words = vec![format!("docker run --rm -it -v \"$PWD\":{workdir} -w {workdir}")];
         for cache in &site.caches {
             words.push(format!("-v jobrun-cache-{}:{}", cache.key, quote(&cache.path)));
         }

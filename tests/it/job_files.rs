@@ -157,7 +157,7 @@ fn a_dry_run_needs_no_engine_changes_nothing_and_shows_late_names_as_written() {
     let plan =
         sandbox.jobrun("job.yml --dry-run --json --result r.json --artifacts out --docker-options --privileged").json();
     assert_eq!(plan["phases"][1]["env"]["B"], "2 ${{ phases.a.status }}");
-    let line = "docker run --rm -it --init -v \"$PWD\":/workspace -w /workspace --cpus='${{ host.cpus }}' --env='A=b c' \
+    let line = "docker run --rm -it -v \"$PWD\":/workspace -w /workspace --cpus='${{ host.cpus }}' --env='A=b c' \
                 --privileged --entrypoint=sh near.example/x";
     assert_eq!(plan["docker_run"], line);
     sandbox.jobrun("job.yml --dry-run").exits(0).says("  - name: b\n").says("docker_run: docker run");
