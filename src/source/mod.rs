@@ -16,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use as_tar::as_tar;
+pub use as_tar::{Owner, as_tar};
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared, try_join_all},

@@ -172,9 +172,10 @@ fn the_log_says_how_the_workspace_was_made(place: Place) {
     place.sandbox.write("src/f", "");
     let ran = place
         .sandbox
-        .run("container: {image: test/full, options: --ipc host}\nsources: {s: {path: src}}\nphases: [{run: ls f}]");
+        .run("container: {image: test/full, options: --ipc private}\nsources: {s: {path: src}}\nphases: [{run: ls f}]");
     ran.passes().says(match place.runner["docker"].as_str() {
         _ if place.is_host => "this ignores the image, the `docker run` options",
+        _ if Engine::maps_ids() => "the engine maps user ids",
         _ if place._hidden_home.is_some() => "the engine cannot see jobrun's files",
         Some(address) if address.starts_with("unix") => "a copy-on-write overlay",
         _ => "sent through the API",

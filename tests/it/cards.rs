@@ -22,7 +22,7 @@ sources: {{s: {{path: src}}}}\ncaches: {{c: /cache}}\nartifacts: [/memory/*]\nph
   - {{needs_devices: true, run: {TELL}}}
   - needs_devices: true
     env: {{FACTS: '${{{{ devices.count }}}} ${{{{ devices.capability }}}} ${{{{ devices.ids | join(\"+\") }}}}'}}
-    run: echo \"<$FACTS>\"; head -c1 {0}/ctl >/dev/null; ! touch {0}/driver; for d in {places}; do mv $d/built $d/tested; done
+    run: echo \"<$FACTS>\"; head -c1 {0}/ctl >/dev/null; if touch {0}/driver; then exit 1; fi; for d in {places}; do mv $d/built $d/tested; done
   - run: {TELL}
   - run: for d in {places}; do [ -e $d/tested -a ! -e $d/built ]; done; [ ! -e fetched -a ! -e /bin/yes ]; df -k /dev/shm",
         rack.folder

@@ -105,10 +105,11 @@ fn a_container_whose_creation_was_under_way_is_removed_too() {
 fn after_sigkill_everything_goes_unaided_and_the_record_says_so() {
     let sandbox = Sandbox::unprivileged();
     let (spared, neighbour) = (unique_seconds(), Sandbox::new());
-    stubborn(&neighbour, &spared, "options: --pid=host");
+    let host_pids = format!("options: {}", Engine::sharing("--pid=host"));
+    stubborn(&neighbour, &spared, &host_pids);
     let mut live = neighbour.start("job.yml");
     live.wait_for("ready\n");
-    for (whole_group, container) in [(false, ""), (true, "options: --pid=host")] {
+    for (whole_group, container) in [(false, ""), (true, &host_pids)] {
         let seconds = unique_seconds();
         stubborn(&sandbox, &seconds, container);
         let mut started = sandbox.start("job.yml");
@@ -157,6 +158,10 @@ fn what_a_power_cut_leaves_is_swept_by_gc_or_the_next_run_and_nothing_else_is() 
         engine.kill();
         drop(started);
         engine.up();
+        if Engine::maps_ids() {
+            // The job has no overlay there, so the engine removes all of it. A job with cards would leave a volume.
+            engine.docker(&format!("volume create --label jobrun.run={run}"));
+        }
         assert!(!engine.remains(&run).is_empty() && sandbox.result(&run).is_null());
         sandbox.jobrun(sweeper).exits(0).says(&run);
         assert_eq!([engine.remains(&run), sandbox.remains(&run)].concat(), [""; 0]);
@@ -180,7 +185,8 @@ fn cleanup_goes_through_no_link_and_into_no_mount() {
 
 #[test]
 fn a_timeout_signals_no_other_process_even_with_the_hosts_pids_or_no_capabilities() {
-    for container in ["options: --pid=host", "user: app, options: --cap-drop ALL --pid=host"] {
+    let host_pids = Engine::sharing("--pid=host");
+    for container in [format!("options: {host_pids}"), format!("user: app, options: --cap-drop ALL {host_pids}")] {
         let (sandbox, ours, theirs) = (Sandbox::new(), unique_seconds(), unique_seconds());
         sandbox.job(&format!(
             "container: {{image: test/full, {container}}}\nphases:
@@ -191,7 +197,9 @@ fn a_timeout_signals_no_other_process_even_with_the_hosts_pids_or_no_capabilitie
         let output = started.wait_for(".\n").output();
         // Even a process with the very same mark is safe, since it is in another cgroup.
         let mark = output.split_once("mark ").unwrap().1.split_once('.').unwrap().0;
-        let other = docker(&format!("run -d --rm --pid=host -u app --ulimit locks={mark} test/full sleep {theirs}"));
+        // Where a rootless engine has no cgroups, only the mark tells jobs apart.
+        let mark = if Engine::kind() == "28-rootless" { "123450000001" } else { mark };
+        let other = docker(&format!("run -d --rm {host_pids} -u app --ulimit locks={mark} test/full sleep {theirs}"));
         assert_eq!(started.finish().ends("timed_out", 124, "").statuses(), ["timed_out", "passed"]);
         assert_eq!(sleepers(&theirs), 1);
         docker(&format!("kill {other}"));
@@ -205,7 +213,11 @@ fn the_container_ends_at_the_deadline_when_jobrun_hangs() {
         sandbox.job(&format!("timeout: 8s\nphases: [{{run: echo ready; sleep {seconds}}}]")).start("job.yml");
     let run = started.wait_for("ready\n").run_id().unwrap();
     started.signal(SIGSTOP);
-    eventually("the container's end", || Engine::shared().remains(&run).is_empty());
+    eventually("the container's end", || match Engine::kind().as_str() {
+        // There the workspace has a name, so it stays until the cleanup.
+        "podman" => docker(&format!("ps -aq -f label=jobrun.run={run}")).is_empty(),
+        _ => Engine::shared().remains(&run).is_empty(),
+    });
     assert_eq!(sleepers(&seconds), 0);
     started.signal(SIGCONT);
     started.finish().ends("timed_out", 124, "8s");

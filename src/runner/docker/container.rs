@@ -23,14 +23,6 @@ pub fn cache_volume(cache: &Cache) -> String {
     format!("jobrun-cache-{}", cache.key)
 }
 
-/// A user as the engine takes it.
-pub fn engine_user(user: &str) -> String {
-    match user {
-        "host" => format!("{}:{}", nix::unistd::getuid(), nix::unistd::getgid()),
-        _ => user.to_owned(),
-    }
-}
-
 pub fn host_config(options: &RunOptions) -> HostConfig {
     let host = serde_json::to_value(&options.host).and_then(serde_json::from_value);
     host.expect("the options are spelled as in the API, and checked")
@@ -157,7 +149,7 @@ impl DockerRunner {
             .map(|(name, value)| value.as_ref().map_or(name.clone(), |value| format!("{name}={value}")));
         ContainerCreateBody {
             image: Some(image.to_owned()),
-            user: site.container.user.as_deref().map(engine_user),
+            user: site.container.user.as_deref().map(|user| self.workshop.engine.user(user)),
             working_dir: Some(options.workdir.clone().unwrap_or(site.container.workdir.clone())),
             hostname: options.hostname.clone(),
             env: Some(own.chain(proxies.map(|(name, value)| format!("{name}={value}"))).collect()),

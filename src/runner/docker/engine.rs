@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error, models::SystemInfo};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::{Instant, timeout},
+};
 
 use super::{
     endpoint::Endpoint,
@@ -75,8 +78,30 @@ impl Engine {
         self.info.security_options.iter().flatten().any(|option| option == "name=rootless")
     }
 
+    /// Whether a container's user ids differ from the host's. It then has only 65,536 of them.
+    pub fn maps_ids(&self) -> bool {
+        self.is_per_user() || self.info.security_options.iter().flatten().any(|option| option == "name=userns")
+    }
+
+    /// A user as the engine takes it. On a rootless engine, a container's root is the engine's user on the host.
+    pub fn user(&self, user: &str) -> String {
+        match user {
+            "host" if self.is_per_user() => "0:0".into(),
+            "host" => format!("{}:{}", nix::unistd::getuid(), nix::unistd::getgid()),
+            _ => user.to_owned(),
+        }
+    }
+
     pub(super) async fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         self.transport.get(&format!("/v1.{}{path}", self.minor)).await
+    }
+
+    pub(super) async fn upgrade(
+        &self,
+        path: &str,
+        json: &'static str,
+    ) -> Result<impl AsyncRead + AsyncWrite + use<>, Error> {
+        self.transport.upgrade(&format!("/v1.{}{path}", self.minor), json).await
     }
 
     /// For calls that move files. The job's own deadline is the only one that suits files of any size.

@@ -2,13 +2,15 @@
 //!
 //! bollard refuses a whole list for one state that it does not know, such as Podman's `stopped`.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use bollard::errors::Error;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::Engine;
+use super::{Engine, engine::status};
+
+const LIST_TRIES: u32 = 20;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -40,12 +42,23 @@ impl Engine {
     /// All containers, running or not, that have a label. It is given as `NAME` or `NAME=VALUE`.
     pub async fn containers_with(&self, label: &str) -> Result<Vec<ListedContainer>, Error> {
         let filters = serde_json::json!({"label": [label]}).to_string();
-        self.get(&format!("/containers/json?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC)))
-            .await
+        self.list(&format!("?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC))).await
     }
 
     pub async fn running_containers(&self) -> Result<Vec<ListedContainer>, Error> {
-        self.get("/containers/json").await
+        self.list("").await
+    }
+
+    /// Podman fails a whole list if a container is removed while it is made, so that is tried again.
+    async fn list(&self, query: &str) -> Result<Vec<ListedContainer>, Error> {
+        let mut tries = 1;
+        loop {
+            match self.get(&format!("/containers/json{query}")).await {
+                Err(error) if self.is_podman && status(&error).is_some() && tries < LIST_TRIES => tries += 1,
+                listed => return listed,
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 }
 

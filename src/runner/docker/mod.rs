@@ -123,6 +123,7 @@ impl DockerRunner {
             arch: engine.info.architecture.clone().unwrap_or_default(),
             cpus: engine.info.ncpu.unwrap_or(1).unsigned_abs() as usize,
         };
+        let users = Users::new(workspace::owner(&engine)).into();
         let (loss, gone) = (Loss::default(), CancellationToken::new());
         let heartbeat = tokio::spawn({
             let (engine, loss, gone) = (engine.clone(), loss.clone(), gone.clone());
@@ -145,7 +146,7 @@ impl DockerRunner {
             first_hostname: OnceLock::new(),
             started: Mutex::default(),
             saved_for_lease: Mutex::default(),
-            users: Users::new().into(),
+            users,
             loss,
             gone,
             _heartbeat: AbortOnDropHandle::new(heartbeat),
@@ -276,7 +277,7 @@ impl Runner for DockerRunner {
     }
 
     async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault> {
-        let (started, user) = (self.started(), user.map(container::engine_user));
+        let (started, user) = (self.started(), user.map(|user| self.workshop.engine.user(user)));
         let identity = self.admit(&started, user.as_deref()).await?;
         Ok(Seat::in_container(&started.site, user, &identity, started.tether.sh))
     }

@@ -211,7 +211,9 @@ impl Venue for Engine {
             tokio::time::sleep(Duration::from_secs(1)).await;
             removed
         };
-        let (_, removed) = tokio::join!(tokio::time::timeout(Duration::from_secs(300), appeared), first_pass);
+        // Docker finishes a commit whose caller has gone. Podman gives it up, unless it is nearly done.
+        let longest_commit = Duration::from_secs(if self.is_podman { 15 } else { 300 });
+        let (_, removed) = tokio::join!(tokio::time::timeout(longest_commit, appeared), first_pass);
         self.remove_run(run).await.or(removed).map(drop)
     }
 }

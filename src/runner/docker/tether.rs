@@ -18,7 +18,7 @@ use std::{
 use bollard::{
     container::LogOutput,
     errors::Error,
-    exec::StartExecResults,
+    exec::{StartExecOptions, StartExecResults},
     models::{ContainerCreateBody, ExecConfig, HealthConfig, HostConfigLogConfig},
     query_parameters::{
         AttachContainerOptions, CreateContainerOptions, RemoveContainerOptions, RenameContainerOptions,
@@ -76,6 +76,9 @@ pub struct Tether {
     engine: Engine,
     stdin: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
 }
+
+/// A process's stdin and output.
+type Streams = (Pin<Box<dyn AsyncWrite + Send>>, BoxStream<'static, Chunk>);
 
 pub enum StartError {
     Refused(Error),
@@ -277,7 +280,7 @@ impl Tether {
     pub async fn rename(&self, name: String) -> Result<bool, Fault> {
         match self.engine.api.rename_container(&self.id, RenameContainerOptions { name }).await {
             Ok(()) => Ok(true),
-            Err(error) if status(&error) == Some(409) || describe(&error).contains("already in use") => Ok(false),
+            Err(error) if says_name_is_taken(&error) => Ok(false),
             Err(error) if describe(&error).contains("same name as its current") => Ok(true),
             Err(error) => Err(self.engine.fault("rename a container", &error)),
         }
@@ -318,12 +321,8 @@ impl Tether {
             ..Default::default()
         };
         let id = api.create_exec(&self.id, config).await.map_err(failed)?.id;
-        // Without `tty` here a terminal's output comes in frames too, and bollard need not guess.
-        let options = bollard::exec::StartExecOptions { output_capacity: Some(64 << 10), ..Default::default() };
-        let StartExecResults::Attached { output, input } = api.start_exec(&id, Some(options)).await.map_err(failed)?
-        else {
-            unreachable!("the exec was not asked to detach");
-        };
+        let (stdin, output) =
+            if terminal { self.attach_terminal(&id).await } else { self.attach(&id).await }.map_err(failed)?;
         let own_id = id.clone();
         let exit_code = async move {
             // "Not running" with no code also describes a command that has not begun.
@@ -336,8 +335,30 @@ impl Tether {
             }
             None
         };
-        Ok((own_id, Process { stdin: input, output: chunks(output), exit_code: exit_code.boxed() }))
+        Ok((own_id, Process { stdin, output, exit_code: exit_code.boxed() }))
     }
+
+    async fn attach(&self, exec: &str) -> Result<Streams, Error> {
+        let options = StartExecOptions { output_capacity: Some(64 << 10), ..Default::default() };
+        match self.engine.api.start_exec(exec, Some(options)).await? {
+            StartExecResults::Attached { output, input } => Ok((input, chunks(output))),
+            StartExecResults::Detached => unreachable!("the exec was not asked to detach"),
+        }
+    }
+
+    /// A terminal's output has no frames, and bollard would take some control characters for the start of one.
+    async fn attach_terminal(&self, exec: &str) -> Result<Streams, Error> {
+        let connection = self.engine.upgrade(&format!("/exec/{exec}/start"), r#"{"Tty": true}"#).await?;
+        let (output, input) = tokio::io::split(connection);
+        let output = ReaderStream::new(output).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default()));
+        Ok((Box::pin(input), output.boxed()))
+    }
+}
+
+/// The last words are those of Podman's database.
+fn says_name_is_taken(error: &Error) -> bool {
+    status(error) == Some(409)
+        || ["already in use", "UNIQUE constraint failed"].iter().any(|words| describe(error).contains(words))
 }
 
 /// Whether a runtime's error is that the image lacks `program`. runc and crun quote its name differently.

@@ -13,6 +13,7 @@ use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error};
 use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use http_body_util::BodyExt;
+use hyper::upgrade::Upgraded;
 use hyper_util::{
     client::legacy::{
         Client,
@@ -69,10 +70,28 @@ impl Transport {
         if status.is_success() {
             return Ok(serde_json::from_slice(&body)?);
         }
-        let error: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        let message = error["message"].as_str().map_or(status.to_string(), str::to_owned);
-        Err(Error::DockerResponseServerError { status_code: status.as_u16(), message })
+        Err(server_error(status, &body))
     }
+
+    /// Posts `json`, and takes over the connection as a plain stream.
+    pub async fn upgrade(&self, path: &str, json: &'static str) -> Result<TokioIo<Upgraded>, Error> {
+        let request = http::Request::post(format!("{}{path}", self.base))
+            .header("content-type", "application/json")
+            .header("connection", "Upgrade")
+            .header("upgrade", "tcp")
+            .body(bollard::body_full(json.into()))?;
+        let reply = (self.send)(request).await?;
+        match reply.status() {
+            http::StatusCode::SWITCHING_PROTOCOLS => Ok(TokioIo::new(hyper::upgrade::on(reply).await?)),
+            status => Err(server_error(status, &reply.into_body().collect().await?.to_bytes())),
+        }
+    }
+}
+
+fn server_error(status: http::StatusCode, body: &[u8]) -> Error {
+    let error: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let message = error["message"].as_str().map_or(status.to_string(), str::to_owned);
+    Error::DockerResponseServerError { status_code: status.as_u16(), message }
 }
 
 pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Transport, String> {

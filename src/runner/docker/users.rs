@@ -8,6 +8,7 @@ use super::{DockerRunner, Started, container::cache_volume, tether::StartError, 
 use crate::{
     outcome::{Fault, FaultKind},
     shell::{self, Identity, Program},
+    source::Owner,
 };
 
 /// Who has been seated, and who owns the files.
@@ -19,8 +20,13 @@ pub struct Users {
 }
 
 impl Users {
-    pub fn new() -> Self {
-        Self { known: HashMap::new(), files: Some(nix::unistd::geteuid().as_raw()), last: None }
+    /// `owner` is that of the sources in a new workspace.
+    pub fn new(owner: Owner) -> Self {
+        let uid = match owner {
+            Owner::Caller => nix::unistd::geteuid().as_raw(),
+            Owner::Root => 0,
+        };
+        Self { known: HashMap::new(), files: Some(uid), last: None }
     }
 
     /// Everyone who may have run something so far.

@@ -17,10 +17,10 @@ use bollard::{
 };
 use tokio_util::io::ReaderStream;
 
-use super::tether::Workshop;
+use super::{Engine, tether::Workshop};
 use crate::{
     outcome::Fault,
-    source::{Layer, as_tar},
+    source::{Layer, Owner, as_tar},
 };
 
 /// Overlay options, best first. `redirect_dir` lets a job rename folders; `metacopy` (Linux 4.19)
@@ -44,12 +44,16 @@ pub fn named(volume: &str, target: &str) -> Mount {
     Mount { typ: Some(MountType::VOLUME), source, target, volume_options: options, ..Default::default() }
 }
 
+/// Who owns the sources in a new workspace. The caller's ids may not exist in a container whose ids are mapped.
+pub fn owner(engine: &Engine) -> Owner {
+    if engine.maps_ids() { Owner::Root } else { Owner::Caller }
+}
+
 /// Why the layers cannot be mounted, if that is plain without trying.
 pub fn overlay_obstacle(workshop: &Workshop, lowers: &[PathBuf]) -> Option<&'static str> {
-    let security = workshop.engine.info.security_options.iter().flatten();
     if !workshop.engine.endpoint.is_local() {
         Some("the engine is remote")
-    } else if security.into_iter().any(|option| option == "name=userns" || option == "name=rootless") {
+    } else if workshop.engine.maps_ids() {
         Some("the engine maps user ids")
     } else if lowers.iter().any(|path| path.to_str().is_none_or(|path| path.contains([':', ',', '\\']))) {
         Some("the path of jobrun's home has a character that overlay options cannot hold")
@@ -145,7 +149,7 @@ pub async fn upload(
     layers: &[Layer],
     left_out: Vec<PathBuf>,
 ) -> Result<(), Fault> {
-    let (reader, packing) = as_tar(layers, left_out);
+    let (reader, packing) = as_tar(layers, left_out, owner(&workshop.engine));
     let options = UploadToContainerOptions { path: target.into(), ..Default::default() };
     let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
     let api = workshop.engine.without_timeout();

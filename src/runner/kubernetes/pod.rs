@@ -15,7 +15,7 @@ use crate::{
     outcome::{Fault, FaultKind},
     runner::{Chunk, Process, Terminal, WindowSize, first_line},
     shell::{self, Identity, Program},
-    source::{Layer, as_tar},
+    source::{Layer, Owner, as_tar},
 };
 
 const BUFFER: usize = 1 << 20;
@@ -115,7 +115,7 @@ impl RunningPod {
         let no_tar = |_| FaultKind::Image.because("the image has no `tar`, which a pod needs to take the sources");
         first_line(&mut shell.output).await.map_err(no_tar)?;
         let (mut stdin, (mut archive, packing)) =
-            (std::mem::replace(&mut shell.stdin, Box::pin(tokio::io::sink())), as_tar(layers, left_out));
+            (std::mem::replace(&mut shell.stdin, Box::pin(tokio::io::sink())), as_tar(layers, left_out, Owner::Caller));
         let sending = async {
             let (_, packed) = tokio::join!(tokio::io::copy(&mut archive, &mut stdin), packing);
             stdin.shutdown().await.ok();

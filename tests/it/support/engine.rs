@@ -53,6 +53,16 @@ impl Engine {
         setting("JOBRUN_TEST_ENGINE_KIND")
     }
 
+    /// Whether the shared engine maps user ids. It then sends the workspace through the API.
+    pub fn maps_ids() -> bool {
+        ["28-rootless", "28-userns"].contains(&Self::kind().as_str())
+    }
+
+    /// A flag that shares one of the host's namespaces, with what else the shared engine needs for that.
+    pub fn sharing(flag: &str) -> String {
+        if Self::kind() == "28-userns" { format!("{flag} --userns=host") } else { flag.to_owned() }
+    }
+
     /// Docker before 23 cannot where the machine withholds a capability, nor can Docker with `userns-remap`.
     pub fn starts_privileged(&self) -> bool {
         let mut command = Command::new("docker");
@@ -139,7 +149,16 @@ impl Engine {
     pub fn docker(&self, line: &str) -> String {
         let mut command = Command::new("docker");
         command.env("DOCKER_HOST", self.address()).env("DOCKER_CONFIG", self.folder.join("client"));
-        stdout_of(command.args(shlex::split(line).unwrap()))
+        command.args(shlex::split(line).unwrap());
+        loop {
+            let output = command.output().unwrap();
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            // Podman fails a list if a container is removed meanwhile.
+            if !line.starts_with("ps ") || output.status.success() || !complaint.contains("container") {
+                assert!(output.status.success(), "{command:?}: {complaint}");
+                return String::from_utf8_lossy(&output.stdout).trim().to_owned();
+            }
+        }
     }
 
     /// The containers, volumes and images that have a run's label.
