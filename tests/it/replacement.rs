@@ -52,18 +52,12 @@ fn containerds_store_keeps_every_change_without_a_commit() {
     if setting("metacopy") == "N\n" && setting("redirect_dir") == "N\n" {
         assert_eq!(commits(&engine), 0);
     }
-    make_exclusive(&sandbox, &rack);
+    rack.make_exclusive(&sandbox);
     run(CHANGE);
     // So much is left to the engine.
     let before = commits(&engine);
     run(&format!("{CHANGE}\ntruncate -s 300M /large"));
     assert!(commits(&engine) > before);
-}
-
-fn make_exclusive(sandbox: &Sandbox, rack: &Rack) {
-    let mut config = rack.config();
-    config["device_kinds"][&rack.kind]["exclusive"] = true.into();
-    sandbox.config(&config.to_string());
 }
 
 #[test]
@@ -83,7 +77,7 @@ fn artifacts_and_reports_need_no_new_container() {
 fn an_exclusive_card_does_not_wait_for_slow_artifacts() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
-    make_exclusive(&sandbox, &rack);
+    rack.make_exclusive(&sandbox);
     // This `cat` never ends while the container has a card.
     let cat = format!("#!/bin/sh\n[ ! -e {}/card0 ] || sleep 600\nexec busybox cat \"$@\"\n", rack.folder);
     sandbox.write("rack/cat", cat);
@@ -100,7 +94,7 @@ phases: [{run: 'echo tested | tee /out >/dev/shm/kept; cat=$(command -v cat); rm
 fn an_exclusive_card_is_free_before_a_slow_commit_which_never_counts_as_waiting() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
-    make_exclusive(&sandbox, &rack);
+    rack.make_exclusive(&sandbox);
     let holders = Arc::new(Mutex::new(Vec::new()));
     let (seen, kind) = (holders.clone(), rack.kind.clone());
     let _proxy = EngineProxy::start(&sandbox, move |request| {

@@ -6,6 +6,7 @@ mod cards;
 mod cluster;
 mod fallback;
 mod overhead;
+mod replacement;
 mod tree;
 
 use std::time::Instant;

@@ -39,6 +39,13 @@ impl Rack {
         sandbox.config(&self.config().to_string());
     }
 
+    /// As with Ascend chips: a card that one container has mapped is closed to all others.
+    pub fn make_exclusive(&self, sandbox: &Sandbox) {
+        let mut config = self.config();
+        config["device_kinds"][&self.kind]["exclusive"] = true.into();
+        sandbox.config(&config.to_string());
+    }
+
     pub fn resource(&self) -> String {
         format!("example.com/{}", self.kind)
     }
