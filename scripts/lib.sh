@@ -94,3 +94,10 @@ need_cluster() {
   need_conda kube-apiserver:kubernetes-server kubelet:kubernetes-node kubectl:kubernetes-client etcd:etcd &&
     need containernetworking-plugins
 }
+
+# test_on_engine KIND [ARGUMENT...] runs the end-to-end tests that the arguments pick, beside a throwaway engine.
+test_on_engine() {
+  # Many of these tests wait more than they work.
+  cargo test --locked --test it --config "target.'cfg(all())'.runner = ['scripts/with-engine', '$1']" \
+    -- --quiet --test-threads 6 --skip bench:: "${@:2}"
+}
