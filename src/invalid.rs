@@ -4,7 +4,7 @@ use std::{fmt, ops::Range, sync::Arc};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::{origin::Origin, outcome::Outcome};
+use crate::origin::Origin;
 
 /// A job file or config as it was read.
 #[derive(Debug)]
@@ -114,12 +114,5 @@ impl fmt::Display for Invalid {
         }
         f.write_str(&self.message)?;
         self.help.iter().try_for_each(|help| write!(f, " ({help})"))
-    }
-}
-
-/// Once a run has begun, a value that turns out to be unusable fails it.
-impl From<Invalid> for Outcome {
-    fn from(error: Invalid) -> Self {
-        Self::failed(error.to_string())
     }
 }

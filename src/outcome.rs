@@ -1,8 +1,10 @@
 //! How a phase or a run ended, whose doing that was, and the exit code that says so.
 
-use std::{error::Error, fmt, io};
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
+
+use crate::invalid::Invalid;
 
 /// The exit code for a bad flag, job file or config.
 pub const EXIT_USAGE: u8 = 2;
@@ -68,11 +70,6 @@ impl FaultKind {
 pub fn is_disk_error(error: &io::Error) -> bool {
     use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)
-}
-
-/// The innermost cause: HTTP libraries wrap "connection refused" in layers that say nothing.
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -144,6 +141,13 @@ impl Outcome {
 impl From<Fault> for Outcome {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
+    }
+}
+
+/// Once a run has begun, a value that turns out to be unusable fails it.
+impl From<Invalid> for Outcome {
+    fn from(error: Invalid) -> Self {
+        Self::failed(error.to_string())
     }
 }
 

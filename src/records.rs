@@ -6,9 +6,9 @@ use std::{
 };
 
 use crate::{
-    config::Limits,
     home::{Home, is_run_id},
     invalid::Invalid,
+    limits::Limits,
     record::Record,
     result::RunResult,
     trash::Trash,

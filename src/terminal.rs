@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use crate::{
-    pipe::blocking,
+    blocking::blocking,
     runner::{Chunk, Terminal, WindowSize},
 };
 

@@ -7,9 +7,10 @@ use regex::{Captures, Regex};
 use super::graph::Format;
 use crate::{
     expr::Condition,
+    from_text::FromText,
     invalid::Invalid,
     names::Subpath,
-    yaml::{Fields, FromNode, FromText, Node, OneOrMany},
+    yaml::{Fields, FromNode, Node, OneOrMany},
 };
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::ArchiveError;
-use crate::pipe::Chunks;
+use crate::chunks::Chunks;
 
 const CHUNK: u64 = 256 << 10;
 const CHUNKS_AHEAD: usize = 16;

@@ -1,9 +1,14 @@
 //! Keeps the cache within its limit. Entries are only moved to the trash here, which is instant.
 
-use std::{collections::HashSet, fs, fs::File, path::Path, time::Duration};
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    path::Path,
+    time::Duration,
+};
 
 use super::{Cache, NOTE, SETTLED, is_still_at, note_in};
-use crate::{config::Limits, home, trash::Trash};
+use crate::{home, limits::Limits, trash::Trash};
 
 /// Far longer than Linux keeps written data in memory alone.
 const SETTLING: Duration = Duration::from_secs(300);

@@ -16,7 +16,8 @@ use crate::{
     job::{self, Job},
     origin::Origin,
     plan::Plan,
-    report::{Remarks, plain},
+    report::Remarks,
+    text::plain,
 };
 
 #[derive(clap::Args)]

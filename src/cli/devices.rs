@@ -11,11 +11,12 @@ use crate::{
     },
     invalid::Invalid,
     outcome::{EXIT_FAULT, Fault},
-    report::{plain, table},
+    report::table,
     runner::{
         docker::{Endpoint, Engine, Lookout},
         host,
     },
+    text::plain,
 };
 
 /// One runner's cards of one kind.

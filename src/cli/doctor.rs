@@ -8,7 +8,7 @@ use crate::{
     invalid::Invalid,
     outcome::EXIT_FAULT,
     plan::secrets_of,
-    report::plain,
+    text::plain,
 };
 
 #[derive(clap::Args)]

@@ -5,12 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use super::{grumble, say};
-use crate::{
-    event::Events,
-    invalid::Invalid,
-    plan::Plan,
-    report::{Remarks, plain},
-};
+use crate::{event::Events, invalid::Invalid, plan::Plan, report::Remarks, text::plain};
 
 pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
     let (is_matrix, mut previews) = (!plans[0].request.cell.is_empty(), Vec::new());

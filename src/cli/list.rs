@@ -6,7 +6,7 @@ use super::say;
 use crate::{
     invalid::Invalid,
     job::{self, Job},
-    report::plain,
+    text::plain,
 };
 
 #[derive(clap::Args)]

@@ -28,7 +28,8 @@ use crate::{
     mask::Secrets,
     outcome::EXIT_USAGE,
     plan::secrets_of,
-    report::{actions, plain},
+    report::actions,
+    text::plain,
 };
 
 const EXAMPLES: &str = "\

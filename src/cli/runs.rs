@@ -5,13 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::say;
-use crate::{
-    home::Home,
-    invalid::Invalid,
-    records::Stored,
-    report::{brief, table},
-    units::show_seconds,
-};
+use crate::{home::Home, invalid::Invalid, records::Stored, report::table, text::brief, units::show_seconds};
 
 #[derive(clap::Args)]
 pub struct Arguments {

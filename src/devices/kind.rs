@@ -7,10 +7,11 @@ use indexmap::IndexMap;
 use super::{Card, ids, joined, smi::Tool};
 use crate::{
     expr::Words,
+    from_text::FromText,
     invalid::Invalid,
     names::{Identifier, Label},
     origin::Origin,
-    yaml::{self, FromNode, FromText, Node},
+    yaml::{self, FromNode, Node},
 };
 
 #[derive(Debug, Clone)]

@@ -6,8 +6,9 @@ use indexmap::IndexMap;
 
 use super::Expression;
 use crate::{
+    from_text::FromText,
     invalid::{Invalid, Span},
-    yaml::{FromNode, FromText, Node, Shape},
+    yaml::{FromNode, Node, Shape},
 };
 
 const OPEN: &str = "${{";

@@ -10,7 +10,7 @@ use serde::Deserialize;
 pub use status::CommitStatus;
 use tokio::sync::OnceCell;
 
-use crate::{event::Events, names::Repo, outcome::Fault};
+use crate::{changed::Changed, event::Events, names::Repo, outcome::Fault};
 
 /// How many commits `pr.base_commits` has at most.
 const BASE_COMMITS: usize = 5;
@@ -84,14 +84,6 @@ struct IssueEvent {
     event: String,
     actor: Option<User>,
     label: Option<Label>,
-}
-
-/// The paths that a change touches. A renamed file is there under both of its names.
-#[derive(Debug, Clone)]
-pub struct Changed {
-    pub paths: Vec<String>,
-    /// GitHub lists at most 3,000 files.
-    pub complete: bool,
 }
 
 /// A reviewer whose last word is an approval, and the commit that it was for.

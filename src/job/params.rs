@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use crate::{
+    from_text::{FromText, keyword},
     invalid::{Invalid, Span},
     names::Identifier,
     units::{BOOL_SPELLINGS, parse_bool},
-    yaml::{FromNode, FromText, Located, Node, keyword},
+    yaml::{FromNode, Located, Node},
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]

@@ -10,9 +10,10 @@ use serde::Serialize;
 use super::Variables;
 use crate::{
     expr::{Condition, Data, Dynamic, Template, Words},
+    from_text::{FromText, keyword},
     invalid::{Invalid, Span},
     names::Identifier,
-    yaml::{Entry, FromNode, FromText, Located, Node, Shape, keyword},
+    yaml::{Entry, FromNode, Located, Node, Shape},
 };
 
 /// Program text. It is never a template, so nothing from outside can become code.

@@ -9,9 +9,10 @@ use super::Variables;
 use crate::{
     devices::Count,
     expr::{Condition, Dynamic, Template, Words},
+    from_text::{FromText, keyword},
     invalid::{Invalid, Span},
     names::{Label, Sha256, Subpath},
-    yaml::{FromNode, FromText, Located, Node, OneOrMany, keyword},
+    yaml::{FromNode, Located, Node, OneOrMany},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]

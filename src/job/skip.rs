@@ -4,8 +4,9 @@ use globset::{Glob, GlobBuilder, GlobSet};
 
 use crate::{
     expr::{Condition, Template},
+    from_text::FromText,
     invalid::Invalid,
-    yaml::{FromNode, FromText, Node, OneOrMany},
+    yaml::{FromNode, Node, OneOrMany},
 };
 
 #[derive(Debug)]

@@ -7,12 +7,12 @@ use super::{DevicePlan, Plan};
 use crate::{
     config::NamedRunner,
     expr::{LATE, Scope, Words},
+    from_text::FromText,
     invalid::Invalid,
     job::{Build, Container, PullPolicy},
     names::{Label, Subpath},
     options::RunOptions,
     origin::Origin,
-    yaml::FromText,
 };
 
 const DEFAULT_WORKDIR: &str = "/workspace";

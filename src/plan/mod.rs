@@ -30,10 +30,10 @@ pub use source::{Fetch, GitFetch, SourcePlan};
 pub use step::{Progress, Step};
 
 use crate::{
+    changed::Changed,
     config::{Config, NamedRunner},
     environment::{self, TOKEN_VARIABLES, variable},
     expr::{PR_FIELDS, Scope, Value, to_value},
-    github::Changed,
     invalid::Invalid,
     job::{Job, ParamValue, SkipRule},
     mask::Secrets,

@@ -5,12 +5,12 @@ use std::{path::Path, time::Duration};
 use super::{Plan, Site};
 use crate::{
     expr::{LATE, Scope},
+    from_text::FromText,
     http::{self, Proxy},
     invalid::Invalid,
     job::{Source, SourceKind},
     names::{Label, Sha256, Subpath},
     units::parse_bool,
-    yaml::FromText,
 };
 
 #[derive(Debug, Clone, PartialEq)]

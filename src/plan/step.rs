@@ -11,11 +11,11 @@ use crate::{
     devices::Card,
     environment::variable,
     expr::{LATE, Scope, Template, Value, to_value},
+    from_text::FromText,
     invalid::Invalid,
     job::{Phase, Variables},
     names::Label,
     result::PhaseResult,
-    yaml::FromText,
 };
 
 #[derive(Debug, Clone)]

@@ -7,8 +7,8 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{plain, summary};
-use crate::{agent::Agent, environment::variable, outcome::EXIT_USAGE, result::RunResult};
+use super::summary;
+use crate::{agent::Agent, environment::variable, outcome::EXIT_USAGE, result::RunResult, text::plain};
 
 /// GitHub drops a larger summary whole.
 const MOST_SUMMARY: u64 = 1 << 20;

@@ -4,7 +4,8 @@
 //! does one that a pull request's own text supplied, nor the old `##[name]` form, which GitHub obeys
 //! anywhere in a line. A command that is held back stays readable.
 
-use super::{actions::escape, plain};
+use super::actions::escape;
+use crate::text::plain;
 
 const ALLOWED: [&str; 7] = ["group", "endgroup", "error", "warning", "notice", "debug", "add-mask"];
 /// A longer line is judged by its beginning.

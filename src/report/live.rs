@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::{plain, text::bar};
+use super::text::bar;
 use crate::{
     event::Event,
+    text::plain,
     units::{show_duration, show_size},
 };
 

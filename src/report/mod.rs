@@ -19,8 +19,8 @@ pub use page::page;
 use sections::Sections;
 pub use spool::Spool;
 pub use summary::{headline, matrix_summary};
+pub use text::table;
 use text::{Paint, Style, Text};
-pub use text::{brief, plain, table};
 
 use crate::{
     agent::Agent,

@@ -1,7 +1,7 @@
 //! Folds each phase in a CI agent's log.
 
-use super::{actions, commands::Commands, plain};
-use crate::{agent::Agent, event::Event, outcome::Status};
+use super::{actions, commands::Commands};
+use crate::{agent::Agent, event::Event, outcome::Status, text::plain};
 
 pub struct Sections {
     agent: Agent,

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use super::{
-    brief, plain, table,
+    table,
     text::{Paint, bar},
 };
 use crate::{
     outcome::Status,
     result::{ItemResult, PhaseResult, RunResult},
+    text::{brief, plain},
     units::show_seconds as time,
 };
 

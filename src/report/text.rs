@@ -13,6 +13,7 @@ use crate::{
     agent::Agent,
     event::Event,
     outcome::Status,
+    text::plain,
     units::{show_duration, show_size},
 };
 
@@ -68,18 +69,6 @@ pub struct Text {
     /// Whether the last output left its line open.
     mid_line: bool,
     progress_shown: HashMap<String, Instant>,
-}
-
-/// Text from outside, made fit for one line of a log: no line breaks, no escape sequences, and
-/// nothing that GitHub would take for a command in the middle of a line.
-pub fn plain(text: &str) -> String {
-    let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(visible).collect::<String>().replace("##[", "## [")
-}
-
-/// The beginning of a text that may be long.
-pub fn brief(text: &str) -> String {
-    text.char_indices().nth(100).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }
 
 /// Fills a share of `width` columns.

@@ -12,9 +12,9 @@ use crate::{
     devices::{Card, ids, named},
     event::Events,
     outcome::{FaultKind, Outcome},
-    report::brief,
     result::LeaseResult,
     runner::AfterRelease,
+    text::brief,
     units::{seconds, show_duration},
 };
 

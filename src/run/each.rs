@@ -17,9 +17,10 @@ use crate::{
     invalid::Invalid,
     job::Phase,
     outcome::{FaultKind, Outcome, Status},
-    report::{Spool, brief},
+    report::Spool,
     result::{ItemResult, PhaseResult},
     runner::{Process, Who},
+    text::brief,
     units::{seconds, show_duration},
 };
 

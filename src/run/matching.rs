@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 
 use super::attempt::Attempt;
 use crate::{
+    from_text::FromText,
     outcome::{Fault, FaultKind},
     runner::{Chunk, Who},
     shell::{self, Fence, Program},
-    yaml::FromText,
 };
 
 const MOST_LISTING: usize = 256 << 20;

@@ -12,10 +12,10 @@ use serde::Serialize;
 
 use super::{Destinations, deliver, signals};
 use crate::{
+    blocking::blocking,
     cancel::Cancel,
     home::Home,
     outcome::{FaultKind, Outcome, Status},
-    pipe::blocking,
     plan::Plan,
     report::{actions, matrix_summary},
     result::RunResult,

@@ -15,6 +15,7 @@ use crate::{
     cancel,
     devices::Card,
     event::{Events, Output},
+    from_text::FromText,
     job::Phase,
     names::Identifier,
     outcome::{Fault, FaultKind, Outcome},
@@ -23,7 +24,6 @@ use crate::{
     shell::Mark,
     source::config_parameters,
     units::show_duration,
-    yaml::FromText,
 };
 
 /// With less free than this after a failure, the disk is to blame.

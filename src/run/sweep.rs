@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use crate::{
+    blocking::blocking,
     cache::Cache,
-    config::Limits,
     home::{Claim, Home},
+    limits::Limits,
     outcome::{Fault, FaultKind},
-    pipe::blocking,
     record::Record,
     runner::{host, traces_in},
     trash::Trash,

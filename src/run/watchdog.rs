@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::{config::Limits, environment::variable, home::Home};
+use crate::{environment::variable, home::Home, limits::Limits};
 
 const ORDERS: &str = "JR_ORDERS";
 

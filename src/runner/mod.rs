@@ -21,10 +21,11 @@ pub use venue::{Address, Sighting, Trace, Venue, traces_in};
 
 use crate::{
     cancel::Cancel,
-    config::{Limits, Rewrite, RunnerKind},
+    config::{Rewrite, RunnerKind},
     devices::{Card, CardId, queue::Claimant},
     event::Events,
     home::Home,
+    limits::Limits,
     names::Label,
     outcome::{Fault, Outcome},
     plan::{HostFacts, Site},

@@ -18,8 +18,9 @@ use tokio::sync::mpsc;
 
 use super::{Fetcher, Miss, packed::Answer};
 use crate::{
+    blocking::blocking,
+    chunks::Chunks,
     http,
-    pipe::{Chunks, blocking},
     plan::SourcePlan,
     units::{show_duration, show_size},
 };

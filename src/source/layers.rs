@@ -12,12 +12,12 @@ use walkdir::WalkDir;
 
 use super::Miss;
 use crate::{
+    blocking::blocking,
     cache::Shelf,
     files,
     home::Home,
     names::{Label, Subpath},
     outcome::FaultKind,
-    pipe::blocking,
 };
 
 #[derive(Debug, Clone)]

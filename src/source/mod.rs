@@ -25,14 +25,15 @@ pub use git::config_parameters;
 pub use layers::{Layer, merged};
 
 use crate::{
+    blocking::blocking,
     cache::{Cache, Key, Shelf, Turn},
-    config::{Limits, Rewrite},
+    config::Rewrite,
     event::Events,
     files,
     home::Home,
     http,
+    limits::Limits,
     outcome::{FaultKind, Outcome},
-    pipe::blocking,
     plan::{Fetch, SourcePlan},
     units::show_duration,
 };

@@ -6,7 +6,7 @@
 use std::{fs::File, os::unix::fs::MetadataExt};
 
 use super::{Fetched, Fetcher, Miss, local_path, make_room, receive::Received, unreadable, unwritable};
-use crate::{cache::Key, http, pipe::blocking, plan::SourcePlan};
+use crate::{blocking::blocking, cache::Key, http, plan::SourcePlan};
 
 /// What asking for a source gave.
 pub enum Answer {

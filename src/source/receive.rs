@@ -11,7 +11,7 @@ use sha2::Digest;
 use super::{Fetcher, Miss};
 use crate::{
     archive::{self, Unpacking},
-    config::Limits,
+    limits::Limits,
     names::Sha256,
     outcome::{Fault, FaultKind},
     plan::SourcePlan,

@@ -9,10 +9,10 @@ use walkdir::WalkDir;
 
 use super::{Fetched, Fetcher, Miss, git::Git, make_room, unreadable, unwritable};
 use crate::{
+    blocking::blocking,
     cache::{Key, Shelf},
     http,
     outcome::Outcome,
-    pipe::blocking,
     plan::{GitFetch, SourcePlan},
 };
 

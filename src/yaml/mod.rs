@@ -6,7 +6,7 @@
 mod decode;
 mod parse;
 
-pub use decode::{Fields, FromNode, FromText, Located, OneOrMany, Size, keyword};
+pub use decode::{Fields, FromNode, Located, OneOrMany};
 #[cfg(test)]
 pub use parse::sample;
 pub use parse::{parse, read};

@@ -8,8 +8,8 @@ mod tests;
 
 use super::{Card, Machine};
 use crate::{
+    from_text::{FromText, keyword},
     outcome::{Fault, FaultKind},
-    yaml::{FromText, keyword},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -20,9 +20,9 @@ use super::{
     listing::short_tag,
 };
 use crate::{
+    blocking::blocking,
     invalid::Invalid,
     outcome::{Fault, FaultKind, Outcome},
-    pipe::blocking,
     plan::{BuildContext, BuildPlan, ContainerPlan},
     recipe::{DOCKERFILE, Recipe},
     source::Layer,

@@ -13,7 +13,8 @@ use super::{
     transport::{self, Transport},
 };
 use crate::{
-    outcome::{Fault, FaultKind, root_cause},
+    errors::root_cause,
+    outcome::{Fault, FaultKind},
     runner::{silence, until_failure},
 };
 

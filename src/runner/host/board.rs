@@ -12,9 +12,9 @@ use std::{
 };
 
 use crate::{
+    blocking::blocking,
     devices::queue::{Claimant, Place, Ticket},
     outcome::{Fault, FaultKind},
-    pipe::blocking,
 };
 
 /// Not `$TMPDIR`, which differs from user to user.

@@ -20,6 +20,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{AfterRelease, Context, Lease, Process, Runner, Seat, Terminal, Who};
 use crate::{
+    blocking::blocking,
     cancel,
     devices::{
         Card, Pool, ThisMachine, ids,
@@ -27,7 +28,6 @@ use crate::{
     },
     files,
     outcome::{Fault, FaultKind, Outcome},
-    pipe::blocking,
     plan::{DevicePlan, HostFacts, Site},
     shell::Mark,
     source::{Layer, merged},

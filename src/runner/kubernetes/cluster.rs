@@ -18,9 +18,10 @@ use tokio::time::timeout;
 
 use crate::{
     config::ClusterAddress,
+    errors::root_cause,
     home::Home,
     names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
-    outcome::{Fault, FaultKind, root_cause},
+    outcome::{Fault, FaultKind},
     plan::Group,
     runner::{
         Sighting, Trace, Venue,

@@ -27,8 +27,3 @@ impl<I: Iterator<Item = io::Result<Bytes>>> Read for Chunks<I> {
         Ok(taken.len())
     }
 }
-
-/// Runs blocking work without holding up the runtime. It goes on if the future is dropped.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
