@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{
+use crate::base::{
     environment::variable,
     invalid::Invalid,
     names::{Repo, Sha},

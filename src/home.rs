@@ -12,10 +12,8 @@ use std::{
 };
 
 use crate::{
-    environment::variable,
-    invalid::Invalid,
-    outcome::{Fault, FaultKind},
-    units::show_size,
+    base::{environment::variable, invalid::Invalid, units::show_size},
+    model::outcome::{Fault, FaultKind},
 };
 
 const FEWEST_FREE_INODES: u64 = 1000;

@@ -5,7 +5,7 @@ use quick_xml::{
     events::{BytesStart, Event},
 };
 
-use crate::result::{FailedTest, Tests};
+use crate::model::result::{FailedTest, Tests};
 
 const MOST_FAILURES: usize = 1000;
 

@@ -4,7 +4,7 @@ use std::{fs, io, ops::Range, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::base::files;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LogIndex {

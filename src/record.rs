@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{files, result::RunResult};
+use crate::{base::files, model::result::RunResult};
 
 const RESULT: &str = "result.json";
 const SUMMARY: &str = "summary.md";

@@ -6,11 +6,10 @@ use std::{
 };
 
 use crate::{
+    base::invalid::Invalid,
     home::{Home, is_run_id},
-    invalid::Invalid,
-    limits::Limits,
+    model::{limits::Limits, result::RunResult},
     record::Record,
-    result::RunResult,
     trash::Trash,
 };
 

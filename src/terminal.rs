@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use crate::{
-    blocking::blocking,
+    base::blocking::blocking,
     runner::{Chunk, Terminal, WindowSize},
 };
 

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{files, home::Home};
+use crate::{base::files, home::Home};
 
 /// A folder beside the cache and one beside the state, which may be on different disks.
 pub struct Trash([PathBuf; 2]);

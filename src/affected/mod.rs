@@ -10,7 +10,7 @@ pub use rules::Rules;
 use rules::{Rule, Suite};
 use serde::Serialize;
 
-use crate::{changed::Changed, expr::Scope, invalid::Invalid};
+use crate::{base::invalid::Invalid, expr::Scope, model::changed::Changed};
 
 #[derive(Debug, Serialize)]
 pub struct Group {
@@ -92,7 +92,7 @@ impl Rules {
         let strangers: BTreeSet<&str> =
             seeds.values().flat_map(BTreeMap::keys).map(String::as_str).filter(|unit| !graph.has(unit)).collect();
         if self.graph.is_some() && !strangers.is_empty() {
-            let names = crate::text::brief(&Vec::from_iter(strangers).join(", "));
+            let names = crate::base::text::brief(&Vec::from_iter(strangers).join(", "));
             selection
                 .warnings
                 .push(format!("the graph does not have {names}; taking that to depend on nothing, and nothing on it"));

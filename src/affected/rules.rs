@@ -6,10 +6,8 @@ use regex::{Captures, Regex};
 
 use super::graph::Format;
 use crate::{
+    base::{from_text::FromText, invalid::Invalid, names::Subpath},
     expr::Condition,
-    from_text::FromText,
-    invalid::Invalid,
-    names::Subpath,
     yaml::{Fields, FromNode, Node, OneOrMany},
 };
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::ArchiveError;
-use crate::chunks::Chunks;
+use crate::base::chunks::Chunks;
 
 const CHUNK: u64 = 256 << 10;
 const CHUNKS_AHEAD: usize = 16;

@@ -12,7 +12,7 @@ use std::{
 use tar::EntryType;
 
 use super::{ArchiveError, Unpacked, Unpacking, tree::Tree, writers::Stamp};
-use crate::units::show_size;
+use crate::base::units::show_size;
 
 /// The tar crate keeps long names and pax records in memory, so their size needs a bound.
 const MOST_METADATA: u64 = 4 << 20;

@@ -15,7 +15,7 @@ use std::{
     path::Path,
 };
 
-use crate::outcome::{Fault, FaultKind};
+use crate::model::outcome::{Fault, FaultKind};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Unpacking {

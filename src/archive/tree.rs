@@ -17,8 +17,7 @@ use super::{
     ArchiveError,
     writers::{NewFile, Stamp, Writers, create, replacing},
 };
-
-use crate::files;
+use crate::base::files;
 
 /// Larger files are written as they are read, so that memory stays bounded.
 const LARGEST_QUEUED: u64 = 1 << 20;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Cache, NOTE, SETTLED, is_still_at, note_in};
-use crate::{home, limits::Limits, trash::Trash};
+use crate::{home, model::limits::Limits, trash::Trash};
 
 /// Far longer than Linux keeps written data in memory alone.
 const SETTLING: Duration = Duration::from_secs(300);

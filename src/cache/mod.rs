@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{files, home::Home};
+use crate::{base::files, home::Home};
 
 const NOTE: &str = "entry.json";
 /// Marks an entry that the kernel has had time to write to disk. Any other is trusted only until a reboot.

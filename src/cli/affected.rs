@@ -10,14 +10,12 @@ use serde_json::json;
 use super::{grumble, inputs::Inputs, say};
 use crate::{
     affected::{Graph, Selection, Verdict},
+    base::{invalid::Invalid, origin::Origin, text::plain},
     config::Config,
-    event::Events,
-    invalid::Invalid,
     job::{self, Job},
-    origin::Origin,
+    model::event::Events,
     plan::Plan,
     report::Remarks,
-    text::plain,
 };
 
 #[derive(clap::Args)]
@@ -41,7 +39,7 @@ pub async fn execute(arguments: &Arguments, config: Config) -> Result<u8, Invali
     let events = Events::new(Arc::new(Mutex::new(Remarks)), plan.secrets.clone());
     if let Err(fault) = plan.learn_for_selection(&events).await {
         grumble(plan.secrets.mask(&fault.reason));
-        return Ok(crate::outcome::EXIT_FAULT);
+        return Ok(crate::model::outcome::EXIT_FAULT);
     }
     let rules = plan.job.affected.as_ref().expect("the plan was checked");
     let graph = rules.graph.as_ref().map(|(file, format)| {

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use super::{gc, grumble, say};
 use crate::{
-    cancel, config::Config, home::Home, invalid::Invalid, outcome::EXIT_FAULT, records::only_with, run::signals,
+    base::invalid::Invalid,
+    config::Config,
+    home::Home,
+    model::{cancel, outcome::EXIT_FAULT},
+    records::only_with,
+    run::signals,
 };
 
 #[derive(clap::Args)]

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::{complain, say};
 use crate::{
+    base::invalid::Invalid,
     config::Config,
-    invalid::Invalid,
     job::{self, Job},
-    outcome::EXIT_USAGE,
+    model::outcome::EXIT_USAGE,
     plan::{Plan, secrets_of},
 };
 

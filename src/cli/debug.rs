@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{environment::variable, mask::Secrets};
+use crate::base::{environment::variable, mask::Secrets};
 
 struct Masked(Secrets);
 

@@ -4,19 +4,18 @@ use serde::Serialize;
 
 use super::{Looking, grumble, say};
 use crate::{
+    base::{invalid::Invalid, text::plain},
     config::{Config, NamedRunner, RunnerKind},
     devices::{
         Card, Kind, Pool, ThisMachine,
         queue::{Claimant, Place, Ticket},
     },
-    invalid::Invalid,
-    outcome::{EXIT_FAULT, Fault},
+    model::outcome::{EXIT_FAULT, Fault},
     report::table,
     runner::{
         docker::{Endpoint, Engine, Lookout},
         host,
     },
-    text::plain,
 };
 
 /// One runner's cards of one kind.

@@ -2,13 +2,12 @@
 
 use super::say;
 use crate::{
+    base::{invalid::Invalid, text::plain},
     config::Config,
     doctor::{self, Health},
     home::Home,
-    invalid::Invalid,
-    outcome::EXIT_FAULT,
+    model::outcome::EXIT_FAULT,
     plan::secrets_of,
-    text::plain,
 };
 
 #[derive(clap::Args)]

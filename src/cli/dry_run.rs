@@ -5,7 +5,12 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use super::{grumble, say};
-use crate::{event::Events, invalid::Invalid, plan::Plan, report::Remarks, text::plain};
+use crate::{
+    base::{invalid::Invalid, text::plain},
+    model::event::Events,
+    plan::Plan,
+    report::Remarks,
+};
 
 pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
     let (is_matrix, mut previews) = (!plans[0].request.cell.is_empty(), Vec::new());

@@ -2,10 +2,10 @@
 
 use super::{grumble, say};
 use crate::{
+    base::invalid::Invalid,
     config::Config,
     home::{Home, is_run_id},
-    invalid::Invalid,
-    outcome::{EXIT_FAULT, Fault},
+    model::outcome::{EXIT_FAULT, Fault},
     run::{Orders, sweep},
     runner::{Address, Venue, traces_in},
 };

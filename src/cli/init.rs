@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write, path::PathBuf};
 
 use super::{grumble, say};
-use crate::{config::Config, invalid::Invalid, starter};
+use crate::{base::invalid::Invalid, config::Config, starter};
 
 #[derive(clap::Args)]
 pub struct Arguments {

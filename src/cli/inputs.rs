@@ -7,9 +7,11 @@ use std::{
 
 use crate::{
     agent::Trigger,
-    invalid::Invalid,
-    names::{Repo, Sha},
-    origin::{Origin, read_text},
+    base::{
+        invalid::Invalid,
+        names::{Repo, Sha},
+        origin::{Origin, read_text},
+    },
     plan::Request,
 };
 

@@ -4,9 +4,8 @@ use serde_json::json;
 
 use super::say;
 use crate::{
-    invalid::Invalid,
+    base::{invalid::Invalid, text::plain},
     job::{self, Job},
-    text::plain,
 };
 
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{home::Home, invalid::Invalid, log_index::LogIndex};
+use crate::{base::invalid::Invalid, home::Home, log_index::LogIndex};
 
 #[derive(clap::Args)]
 pub struct Arguments {

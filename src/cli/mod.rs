@@ -23,13 +23,15 @@ use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
+    base::{
+        invalid::{Invalid, nearest},
+        mask::Secrets,
+        text::plain,
+    },
     config::Config,
-    invalid::{Invalid, nearest},
-    mask::Secrets,
-    outcome::EXIT_USAGE,
+    model::outcome::EXIT_USAGE,
     plan::secrets_of,
     report::actions,
-    text::plain,
 };
 
 const EXAMPLES: &str = "\
@@ -134,7 +136,7 @@ enum Command {
 /// the caller's `main` must do nothing but call this.
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(with_command(std::env::args_os().collect()));
-    crate::http::cryptography().install_default().ok();
+    crate::base::http::cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");
     let (mut secrets, is_run) = (secrets_of(None), matches!(cli.command, Command::Run(_)));

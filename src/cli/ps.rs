@@ -6,8 +6,13 @@ use serde::Serialize;
 
 use super::{Looking, gc, grumble, say};
 use crate::{
-    config::Config, home::Home, invalid::Invalid, log_index::LogIndex, outcome::EXIT_FAULT, report::table,
-    runner::Sighting, units::show_seconds,
+    base::{invalid::Invalid, units::show_seconds},
+    config::Config,
+    home::Home,
+    log_index::LogIndex,
+    model::outcome::EXIT_FAULT,
+    report::table,
+    runner::Sighting,
 };
 
 #[derive(Serialize)]

@@ -3,7 +3,11 @@
 use std::path::PathBuf;
 
 use super::say;
-use crate::{files, home::Home, invalid::Invalid, report::page};
+use crate::{
+    base::{files, invalid::Invalid},
+    home::Home,
+    report::page,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -12,12 +12,11 @@ use indexmap::IndexSet;
 
 use super::{debug, dry_run, grumble, inputs::pair, setting::Setting};
 use crate::{
+    base::{invalid::Invalid, mask::Secrets},
     config::Config,
     home::{Home, new_run_id},
-    invalid::Invalid,
     job::{self, Job},
-    mask::Secrets,
-    outcome::Status,
+    model::outcome::Status,
     plan::{Plan, Request, ShellWish, secrets_of},
     report::headline,
     run::{self, Destinations},

@@ -5,7 +5,12 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::say;
-use crate::{home::Home, invalid::Invalid, records::Stored, report::table, text::brief, units::show_seconds};
+use crate::{
+    base::{invalid::Invalid, text::brief, units::show_seconds},
+    home::Home,
+    records::Stored,
+    report::table,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use super::inputs::{Inputs, pair};
-use crate::{environment::assignment, invalid::Invalid, plan::Request};
+use crate::{
+    base::{environment::assignment, invalid::Invalid},
+    plan::Request,
+};
 
 #[derive(clap::Args)]
 pub struct Setting {

@@ -6,8 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    invalid::Invalid,
-    names::Label,
+    base::{invalid::Invalid, names::Label},
     yaml::{FromNode, Located, Node},
 };
 

@@ -8,14 +8,10 @@ pub use cluster::{CacheStore, ClusterAddress, ClusterConfig};
 use indexmap::IndexMap;
 
 use crate::{
+    base::{environment::variable, from_text::Size, invalid::Invalid, names::Label, origin::Origin},
     devices::{CardId, Kinds},
-    environment::variable,
     expr::Words,
-    from_text::Size,
-    invalid::Invalid,
-    limits::Limits,
-    names::Label,
-    origin::Origin,
+    model::limits::Limits,
     yaml::{self, FromNode, Located, Node},
 };
 

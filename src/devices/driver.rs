@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::{Kind, Machine};
 use crate::{
-    outcome::Fault,
+    model::outcome::Fault,
     shell::{self, Program},
 };
 

@@ -6,11 +6,13 @@ use indexmap::IndexMap;
 
 use super::{Card, ids, joined, smi::Tool};
 use crate::{
+    base::{
+        from_text::FromText,
+        invalid::Invalid,
+        names::{Identifier, Label},
+        origin::Origin,
+    },
     expr::Words,
-    from_text::FromText,
-    invalid::Invalid,
-    names::{Identifier, Label},
-    origin::Origin,
     yaml::{self, FromNode, Node},
 };
 

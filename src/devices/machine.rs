@@ -10,9 +10,9 @@ use nix::{
 use tokio::io::AsyncReadExt;
 
 use crate::{
-    outcome::{Fault, FaultKind},
+    base::units::show_duration,
+    model::outcome::{Fault, FaultKind},
     shell::{self, Program},
-    units::show_duration,
 };
 
 const MOST_OUTPUT: u64 = 8 << 20;

@@ -15,7 +15,7 @@ pub use machine::{Machine, ThisMachine};
 pub use pool::Pool;
 use serde::Serialize;
 
-use crate::from_text::FromText;
+use crate::base::from_text::FromText;
 
 /// A card's number on its host, as the vendor's tool and container runtime know it.
 pub type CardId = u32;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Card, CardId, Count, Kind, Machine, smi::Survey};
 use crate::{
-    environment::variable,
-    outcome::{Fault, FaultKind},
+    base::environment::variable,
+    model::outcome::{Fault, FaultKind},
 };
 
 #[derive(Debug, Clone)]

@@ -16,9 +16,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{Card, CardId, Count, Pool, ids, joined, named, pool::incomplete};
 use crate::{
-    event::Events,
-    outcome::{Fault, FaultKind},
-    units::show_duration,
+    base::units::show_duration,
+    model::{
+        event::Events,
+        outcome::{Fault, FaultKind},
+    },
 };
 
 const POLL: Duration = Duration::from_millis(100);

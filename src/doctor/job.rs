@@ -4,15 +4,16 @@ use std::{fs, sync::Arc};
 
 use super::{Finding, verdict};
 use crate::{
+    base::{invalid::Invalid, origin::Origin},
     config::{Config, NamedRunner},
     devices::{Card, Kind},
     home::{Home, new_run_id},
-    invalid::Invalid,
     job::Job,
-    origin::Origin,
-    outcome::{Fault, Status},
+    model::{
+        outcome::{Fault, Status},
+        result::RunResult,
+    },
     plan::{Plan, Request},
-    result::RunResult,
     run::{self, Destinations},
 };
 

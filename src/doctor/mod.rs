@@ -13,12 +13,12 @@ use std::{
 use serde::Serialize;
 
 use crate::{
+    base::units::show_size,
     config::{Config, NamedRunner},
-    event::Events,
     github,
     home::{self, Home},
+    model::event::Events,
     plan::secrets_of,
-    units::show_size,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::Finding;
 use crate::{
+    base::units::show_duration,
     devices::{Card, Kind},
-    result::{PhaseResult, RunResult},
-    units::show_duration,
+    model::result::{PhaseResult, RunResult},
 };
 
 pub const REPORT_IT: &str = "send jobrun's developers the output of this command with --json";

@@ -6,7 +6,7 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use regex::Regex;
 
 use super::PR_FIELDS;
-use crate::invalid::{Invalid, Span};
+use crate::base::invalid::{Invalid, Span};
 
 const MOST_BYTES: usize = 4096;
 /// A step is also charged for every 64 bytes made, so this bounds memory as well as time.

@@ -6,7 +6,7 @@ use minijinja::value::{Serde, Value, ValueKind};
 use serde::Serialize;
 
 use super::{Condition, Data, Dynamic, Expression, LATE, Template, Words, is_within, template::Part};
-use crate::{from_text::FromText, invalid::Invalid, units::show_size};
+use crate::base::{from_text::FromText, invalid::Invalid, units::show_size};
 
 const MOST_TEXT: usize = 1 << 20;
 const MOST_ITEMS: usize = 100_000;

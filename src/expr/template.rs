@@ -6,8 +6,10 @@ use indexmap::IndexMap;
 
 use super::Expression;
 use crate::{
-    from_text::FromText,
-    invalid::{Invalid, Span},
+    base::{
+        from_text::FromText,
+        invalid::{Invalid, Span},
+    },
     yaml::{FromNode, Node, Shape},
 };
 

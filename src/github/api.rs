@@ -6,12 +6,16 @@ use reqwest::{Client, Response, StatusCode, Url, header::HeaderMap};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    environment::{TOKEN_VARIABLES, variable},
-    event::Events,
-    http::{self, Proxy},
-    names::Repo,
-    outcome::{Fault, FaultKind},
-    units::{show_duration, show_size},
+    base::{
+        environment::{TOKEN_VARIABLES, variable},
+        http::{self, Proxy},
+        names::Repo,
+        units::{show_duration, show_size},
+    },
+    model::{
+        event::Events,
+        outcome::{Fault, FaultKind},
+    },
 };
 
 /// Without this, replies would change whenever GitHub moves its default.

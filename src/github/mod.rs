@@ -10,7 +10,10 @@ use serde::Deserialize;
 pub use status::CommitStatus;
 use tokio::sync::OnceCell;
 
-use crate::{changed::Changed, event::Events, names::Repo, outcome::Fault};
+use crate::{
+    base::names::Repo,
+    model::{changed::Changed, event::Events, outcome::Fault},
+};
 
 /// How many commits `pr.base_commits` has at most.
 const BASE_COMMITS: usize = 5;

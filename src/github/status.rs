@@ -6,9 +6,11 @@ use serde_json::json;
 
 use super::Api;
 use crate::{
-    event::Events,
-    names::Repo,
-    outcome::{Fault, Status},
+    base::names::Repo,
+    model::{
+        event::Events,
+        outcome::{Fault, Status},
+    },
 };
 
 const LONGEST_DESCRIPTION: usize = 140;

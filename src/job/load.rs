@@ -1,8 +1,7 @@
 //! `extends`: merges a job file's tree over those of its bases.
 
 use crate::{
-    invalid::Invalid,
-    origin::Origin,
+    base::{invalid::Invalid, origin::Origin},
     yaml::{self, Entry, Node, Shape},
 };
 

@@ -21,10 +21,12 @@ pub use skip::SkipRule;
 
 use crate::{
     affected::Rules,
+    base::{
+        invalid::Invalid,
+        names::{Identifier, Label, Repo},
+        origin::Origin,
+    },
     expr::{Dynamic, Template},
-    invalid::Invalid,
-    names::{Identifier, Label, Repo},
-    origin::Origin,
     yaml::{Located, Node, OneOrMany},
 };
 

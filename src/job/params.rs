@@ -3,10 +3,12 @@
 use serde::Serialize;
 
 use crate::{
-    from_text::{FromText, keyword},
-    invalid::{Invalid, Span},
-    names::Identifier,
-    units::{BOOL_SPELLINGS, parse_bool},
+    base::{
+        from_text::{FromText, keyword},
+        invalid::{Invalid, Span},
+        names::Identifier,
+        units::{BOOL_SPELLINGS, parse_bool},
+    },
     yaml::{FromNode, Located, Node},
 };
 

@@ -9,10 +9,12 @@ use serde::Serialize;
 
 use super::Variables;
 use crate::{
+    base::{
+        from_text::{FromText, keyword},
+        invalid::{Invalid, Span},
+        names::Identifier,
+    },
     expr::{Condition, Data, Dynamic, Template, Words},
-    from_text::{FromText, keyword},
-    invalid::{Invalid, Span},
-    names::Identifier,
     yaml::{Entry, FromNode, Located, Node, Shape},
 };
 

@@ -7,11 +7,13 @@ use serde::Serialize;
 
 use super::Variables;
 use crate::{
+    base::{
+        from_text::{FromText, keyword},
+        invalid::{Invalid, Span},
+        names::{Label, Sha256, Subpath},
+    },
     devices::Count,
     expr::{Condition, Dynamic, Template, Words},
-    from_text::{FromText, keyword},
-    invalid::{Invalid, Span},
-    names::{Label, Sha256, Subpath},
     yaml::{FromNode, Located, Node, OneOrMany},
 };
 

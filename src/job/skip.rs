@@ -3,9 +3,8 @@
 use globset::{Glob, GlobBuilder, GlobSet};
 
 use crate::{
+    base::{from_text::FromText, invalid::Invalid},
     expr::{Condition, Template},
-    from_text::FromText,
-    invalid::Invalid,
     yaml::{FromNode, Node, OneOrMany},
 };
 

@@ -2,8 +2,8 @@
 
 use super::{Container, Devices, Job, Phase, SkipRule, Source};
 use crate::{
+    base::invalid::Invalid,
     expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},
-    invalid::Invalid,
 };
 
 /// When an expression is evaluated.

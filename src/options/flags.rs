@@ -1,11 +1,15 @@
 //! The table of flags, and the walk over a command line's words.
 
+use Action::{IgnoredSwitch, IgnoredValue, Switch, Value};
+
 use super::{Given, Refusal, RunOptions, mounts, values};
 use crate::{
-    environment::assignment,
+    base::{
+        environment::assignment,
+        invalid::{Invalid, nearest},
+        units::{parse_bool, parse_size},
+    },
     expr::LATE,
-    invalid::{Invalid, nearest},
-    units::{parse_bool, parse_size},
 };
 
 type Applied = Result<(), String>;
@@ -18,7 +22,6 @@ enum Action {
     IgnoredSwitch,
     IgnoredValue,
 }
-use Action::{IgnoredSwitch, IgnoredValue, Switch, Value};
 
 fn set<T>(field: &mut T, value: T) -> Applied {
     *field = value;

@@ -14,7 +14,7 @@ use indexmap::IndexMap;
 pub use mounts::Mount;
 use serde::Serialize;
 
-use crate::invalid::Invalid;
+use crate::base::invalid::Invalid;
 
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {

@@ -8,7 +8,7 @@ use super::{
     RunOptions,
     values::{absolute, fields, pair},
 };
-use crate::units::{parse_bool, parse_size};
+use crate::base::units::{parse_bool, parse_size};
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]

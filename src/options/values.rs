@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Device, DeviceRequest, RunOptions, Ulimit};
-use crate::{environment::assignment, origin::Origin};
+use crate::base::{environment::assignment, origin::Origin};
 
 pub const IPC_MODES: &[&str] = &["host", "private", "shareable", "none", "container:"];
 

@@ -1,7 +1,12 @@
 //! The command that runs the same thing again, from any shell on this machine.
 
 use super::{Plan, ShellWish};
-use crate::{expr::Template, http, job::SourceKind, origin::Origin, shell::quote_if_needed};
+use crate::{
+    base::{http, origin::Origin},
+    expr::Template,
+    job::SourceKind,
+    shell::quote_if_needed,
+};
 
 impl Plan {
     /// What came from an agent's event, from GitHub or from a parameter's variable is spelled out.

@@ -7,12 +7,11 @@ use serde_json::{Value, json};
 
 use super::{Plan, Site};
 use crate::{
+    base::invalid::Invalid,
     config::NamedRunner,
     devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::Wish},
-    event::Events,
     expr::Scope,
-    invalid::Invalid,
-    outcome::Fault,
+    model::{event::Events, outcome::Fault},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(6 * 3600);

@@ -5,14 +5,16 @@ use serde::Serialize;
 
 use super::{DevicePlan, Plan};
 use crate::{
+    base::{
+        from_text::FromText,
+        invalid::Invalid,
+        names::{Label, Subpath},
+        origin::Origin,
+    },
     config::NamedRunner,
     expr::{LATE, Scope, Words},
-    from_text::FromText,
-    invalid::Invalid,
     job::{Build, Container, PullPolicy},
-    names::{Label, Subpath},
     options::RunOptions,
-    origin::Origin,
 };
 
 const DEFAULT_WORKDIR: &str = "/workspace";

@@ -2,10 +2,12 @@
 
 use super::Plan;
 use crate::{
-    event::Events,
     expr::{Value, is_within, to_value},
     github::PullRequest,
-    outcome::{Fault, FaultKind, Outcome},
+    model::{
+        event::Events,
+        outcome::{Fault, FaultKind, Outcome},
+    },
 };
 
 impl Plan {

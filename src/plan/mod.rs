@@ -30,15 +30,19 @@ pub use source::{Fetch, GitFetch, SourcePlan};
 pub use step::{Progress, Step};
 
 use crate::{
-    changed::Changed,
+    base::{
+        environment::{self, TOKEN_VARIABLES, variable},
+        invalid::Invalid,
+        mask::Secrets,
+        names::{Identifier, Repo, Sha},
+    },
     config::{Config, NamedRunner},
-    environment::{self, TOKEN_VARIABLES, variable},
     expr::{PR_FIELDS, Scope, Value, to_value},
-    invalid::Invalid,
     job::{Job, ParamValue, SkipRule},
-    mask::Secrets,
-    names::{Identifier, Repo, Sha},
-    outcome::{Fault, FaultKind},
+    model::{
+        changed::Changed,
+        outcome::{Fault, FaultKind},
+    },
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);

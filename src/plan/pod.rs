@@ -7,13 +7,15 @@ use serde_json::{Value, json};
 
 use super::{Plan, ShellWish, Site, pod_security};
 use crate::{
+    base::{
+        names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+        units::parse_size,
+    },
     config::{CacheStore, ClusterConfig},
     devices::Count,
     expr::LATE,
-    names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     options::{Given, RunOptions},
     shell::{self, CONTROL, Program},
-    units::parse_size,
 };
 
 /// For the last phases and the artifacts.

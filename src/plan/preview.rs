@@ -4,11 +4,13 @@ use serde_json::{Map, Value, json};
 
 use super::{Fetch, Plan, Site, SourcePlan};
 use crate::{
+    base::{
+        http::{self, Proxy},
+        invalid::Invalid,
+        units::show_duration,
+    },
     expr::{Dynamic, LATE},
-    http::{self, Proxy},
-    invalid::Invalid,
     job::Phase,
-    units::show_duration,
 };
 
 impl Plan {

@@ -3,11 +3,13 @@
 use indexmap::IndexMap;
 
 use crate::{
-    environment::{TOKEN_VARIABLES, variable},
-    invalid::Invalid,
+    base::{
+        environment::{TOKEN_VARIABLES, variable},
+        invalid::Invalid,
+        mask::Secrets,
+        names::{Identifier, Repo, Sha},
+    },
     job::{Job, Param, ParamValue},
-    mask::Secrets,
-    names::{Identifier, Repo, Sha},
 };
 
 /// What the command line asks for.

@@ -10,11 +10,10 @@ use sha2::{Digest, Sha256};
 
 use super::{ContainerPlan, DevicePlan, Plan, PodPlan, ShellWish, SourcePlan};
 use crate::{
+    base::{invalid::Invalid, names::Label},
     config::{NamedRunner, RunnerKind},
     devices::{Kind, Kinds},
     expr::{Scope, to_value},
-    invalid::Invalid,
-    names::Label,
     shell,
 };
 
@@ -88,7 +87,7 @@ impl Site {
     pub fn memory_limit(&self) -> String {
         match self.container.options.host.memory {
             0 => "the container has no limit of its own".into(),
-            bytes => format!("the limit is {}", crate::units::show_size(bytes)),
+            bytes => format!("the limit is {}", crate::base::units::show_size(bytes)),
         }
     }
 }

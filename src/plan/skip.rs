@@ -2,11 +2,10 @@
 
 use super::Plan;
 use crate::{
-    event::Events,
     expr::{Template, is_within},
     github::PullRequest,
     job::SkipRule,
-    outcome::Outcome,
+    model::{event::Events, outcome::Outcome},
 };
 
 /// The reason to skip, if the rule holds.

@@ -4,13 +4,15 @@ use std::{path::Path, time::Duration};
 
 use super::{Plan, Site};
 use crate::{
+    base::{
+        from_text::FromText,
+        http::{self, Proxy},
+        invalid::Invalid,
+        names::{Label, Sha256, Subpath},
+        units::parse_bool,
+    },
     expr::{LATE, Scope},
-    from_text::FromText,
-    http::{self, Proxy},
-    invalid::Invalid,
     job::{Source, SourceKind},
-    names::{Label, Sha256, Subpath},
-    units::parse_bool,
 };
 
 #[derive(Debug, Clone, PartialEq)]

@@ -8,14 +8,11 @@ use serde_json::json;
 
 use super::{HostFacts, Plan, Site};
 use crate::{
+    base::{environment::variable, from_text::FromText, invalid::Invalid, names::Label},
     devices::Card,
-    environment::variable,
     expr::{LATE, Scope, Template, Value, to_value},
-    from_text::FromText,
-    invalid::Invalid,
     job::{Phase, Variables},
-    names::Label,
-    result::PhaseResult,
+    model::result::PhaseResult,
 };
 
 #[derive(Debug, Clone)]
@@ -64,7 +61,7 @@ impl Plan {
     }
 
     pub fn step(&self, phase: &Phase, scope: &Scope) -> Result<Step, Invalid> {
-        let secrets = |names: &[crate::names::Identifier]| -> Vec<_> {
+        let secrets = |names: &[crate::base::names::Identifier]| -> Vec<_> {
             names.iter().filter_map(|name| Some((name.to_string(), variable(name)?))).collect()
         };
         // An empty variable counts as unset, here as it did when the parameter was read.

@@ -8,7 +8,11 @@ use std::{
 use indexmap::IndexMap;
 
 use super::summary;
-use crate::{agent::Agent, environment::variable, outcome::EXIT_USAGE, result::RunResult, text::plain};
+use crate::{
+    agent::Agent,
+    base::{environment::variable, text::plain},
+    model::{outcome::EXIT_USAGE, result::RunResult},
+};
 
 /// GitHub drops a larger summary whole.
 const MOST_SUMMARY: u64 = 1 << 20;

@@ -5,7 +5,7 @@
 //! anywhere in a line. A command that is held back stays readable.
 
 use super::actions::escape;
-use crate::text::plain;
+use crate::base::text::plain;
 
 const ALLOWED: [&str; 7] = ["group", "endgroup", "error", "warning", "notice", "debug", "add-mask"];
 /// A longer line is judged by its beginning.

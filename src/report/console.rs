@@ -15,7 +15,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
-use crate::{agent::Agent, event::Event, units::show_size};
+use crate::{agent::Agent, base::units::show_size, model::event::Event};
 
 const MOST_IN_MEMORY: usize = 8 << 20;
 const PIECE: usize = 256 << 10;

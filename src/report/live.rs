@@ -6,9 +6,11 @@ use indexmap::IndexMap;
 
 use super::text::bar;
 use crate::{
-    event::Event,
-    text::plain,
-    units::{show_duration, show_size},
+    base::{
+        text::plain,
+        units::{show_duration, show_size},
+    },
+    model::event::Event,
 };
 
 /// What has not been heard of for this long is over.

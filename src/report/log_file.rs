@@ -8,9 +8,9 @@ use std::{
 };
 
 use crate::{
-    event::Event,
+    base::units::show_size,
     log_index::{LogIndex, Section},
-    units::show_size,
+    model::event::Event,
 };
 
 const LONGEST_TAIL: u64 = 8 << 20;

@@ -24,8 +24,8 @@ use text::{Paint, Style, Text};
 
 use crate::{
     agent::Agent,
-    environment::variable,
-    event::{Event, Listener},
+    base::environment::variable,
+    model::event::{Event, Listener},
 };
 
 /// How many warnings a result repeats.

@@ -1,7 +1,11 @@
 //! Folds each phase in a CI agent's log.
 
 use super::{actions, commands::Commands};
-use crate::{agent::Agent, event::Event, outcome::Status, text::plain};
+use crate::{
+    agent::Agent,
+    base::text::plain,
+    model::{event::Event, outcome::Status},
+};
 
 pub struct Sections {
     agent: Agent,

@@ -11,7 +11,7 @@ use super::{
     LogFile,
     text::{Style, Text},
 };
-use crate::event::{Event, Events, Listener};
+use crate::model::event::{Event, Events, Listener};
 
 pub struct Spool {
     /// What is sent here is kept.

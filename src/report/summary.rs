@@ -7,10 +7,14 @@ use super::{
     text::{Paint, bar},
 };
 use crate::{
-    outcome::Status,
-    result::{ItemResult, PhaseResult, RunResult},
-    text::{brief, plain},
-    units::show_seconds as time,
+    base::{
+        text::{brief, plain},
+        units::show_seconds as time,
+    },
+    model::{
+        outcome::Status,
+        result::{ItemResult, PhaseResult, RunResult},
+    },
 };
 
 const MOST_ARTIFACTS: usize = 10;

@@ -11,10 +11,11 @@ use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 use super::summary;
 use crate::{
     agent::Agent,
-    event::Event,
-    outcome::Status,
-    text::plain,
-    units::{show_duration, show_size},
+    base::{
+        text::plain,
+        units::{show_duration, show_size},
+    },
+    model::{event::Event, outcome::Status},
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);

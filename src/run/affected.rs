@@ -1,7 +1,7 @@
 //! Works out `affected` when it is first needed, from the files that the job has by then.
 
 use super::attempt::Attempt;
-use crate::{affected::Graph, expr::to_value, job::Phase, outcome::Outcome, text::brief};
+use crate::{affected::Graph, base::text::brief, expr::to_value, job::Phase, model::outcome::Outcome};
 
 impl Attempt<'_> {
     /// A phase that uses the name must have it. If only the job's `env` does, it waits for the graph.

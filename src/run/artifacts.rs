@@ -14,9 +14,12 @@ use futures::StreamExt;
 use globset::Glob;
 use tempfile::NamedTempFile;
 
-use super::{attempt::Attempt, clock::Slack, matching::Match};
+use super::{attempt::Attempt, matching::Match};
 use crate::{
-    outcome::{Fault, FaultKind, Outcome},
+    model::{
+        clock::Slack,
+        outcome::{Fault, FaultKind, Outcome},
+    },
     runner::{AfterRelease, Chunk, Who},
     shell::{self, Fence, Piece, Program},
 };

@@ -11,15 +11,13 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{Run, cards::id_texts, clock::Slack};
+use super::{Run, cards::id_texts};
 use crate::{
-    cancel,
     config::NamedRunner,
     devices::Card,
     expr::{Scope, Value},
-    outcome::Outcome,
+    model::{cancel, clock::Slack, outcome::Outcome, result::PhaseResult},
     plan::{Progress, ShellWish, Site},
-    result::PhaseResult,
     runner::{Context, Lease, Runner},
     shell::Mark,
     source::Layer,

@@ -7,15 +7,20 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{attempt::Attempt, clock::Slack, launch::Launch};
+use super::{attempt::Attempt, launch::Launch};
 use crate::{
+    base::{
+        text::brief,
+        units::{seconds, show_duration},
+    },
     devices::{Card, ids, named},
-    event::Events,
-    outcome::{FaultKind, Outcome},
-    result::LeaseResult,
+    model::{
+        clock::Slack,
+        event::Events,
+        outcome::{FaultKind, Outcome},
+        result::LeaseResult,
+    },
     runner::AfterRelease,
-    text::brief,
-    units::{seconds, show_duration},
 };
 
 pub fn id_texts(cards: &[Card]) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Footing, Run, sweep};
-use crate::{cancel, runner::traces_in};
+use crate::{model::cancel, runner::traces_in};
 
 // The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
 // and then here. The watchdog does the rest.

@@ -8,20 +8,24 @@ use tokio::time::Instant;
 use super::{
     attempt::Attempt,
     cards::id_texts,
-    clock::Slack,
     step::{Ended, Task},
 };
 use crate::{
+    base::{
+        invalid::Invalid,
+        text::brief,
+        units::{seconds, show_duration},
+    },
     devices::{Card, ids, named},
     expr::{Scope, Value},
-    invalid::Invalid,
     job::Phase,
-    outcome::{FaultKind, Outcome, Status},
+    model::{
+        clock::Slack,
+        outcome::{FaultKind, Outcome, Status},
+        result::{ItemResult, PhaseResult},
+    },
     report::Spool,
-    result::{ItemResult, PhaseResult},
     runner::{Process, Who},
-    text::brief,
-    units::{seconds, show_duration},
 };
 
 const MOST_AT_ONCE: usize = 256;

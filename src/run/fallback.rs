@@ -4,17 +4,18 @@ use std::fs;
 
 use tokio::time::Instant;
 
-use super::{Run, clock::Slack};
+use super::Run;
 use crate::{
+    base::{environment::variable, files, names::Identifier, units::seconds},
     config::NamedRunner,
-    environment::variable,
-    files, home,
-    names::Identifier,
-    outcome::{FaultKind, Outcome},
-    result::AttemptResult,
+    home,
+    model::{
+        clock::Slack,
+        outcome::{FaultKind, Outcome},
+        result::AttemptResult,
+    },
     runner::{self, Context},
     shell::Mark,
-    units::seconds,
 };
 
 impl Run {

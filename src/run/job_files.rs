@@ -2,10 +2,10 @@
 
 use super::attempt::Attempt;
 use crate::{
-    outcome::{FaultKind, Outcome},
+    base::units::show_size,
+    model::outcome::{FaultKind, Outcome},
     runner::{Chunk, Who},
     shell::{self, Fence, Piece, Program},
-    units::show_size,
 };
 
 impl Attempt<'_> {

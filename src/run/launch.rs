@@ -5,12 +5,13 @@ use std::{path::Path, time::Duration};
 use indexmap::IndexMap;
 
 use crate::{
-    environment::variable,
-    event::{Events, Output},
-    outcome::{Fault, FaultKind, Outcome},
+    base::{environment::variable, units::show_size},
+    model::{
+        event::{Events, Output},
+        outcome::{Fault, FaultKind, Outcome},
+    },
     runner::{Chunk, Process, Seat, WindowSize},
     shell::{self, Fence, Mark, Piece, Program, quote},
-    units::show_size,
 };
 
 /// For the four files together.

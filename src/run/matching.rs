@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 
 use super::attempt::Attempt;
 use crate::{
-    from_text::FromText,
-    outcome::{Fault, FaultKind},
+    base::from_text::FromText,
+    model::outcome::{Fault, FaultKind},
     runner::{Chunk, Who},
     shell::{self, Fence, Program},
 };

@@ -12,14 +12,15 @@ use serde::Serialize;
 
 use super::{Destinations, deliver, signals};
 use crate::{
-    blocking::blocking,
-    cancel::Cancel,
+    base::{blocking::blocking, units::seconds},
     home::Home,
-    outcome::{FaultKind, Outcome, Status},
+    model::{
+        cancel::Cancel,
+        outcome::{FaultKind, Outcome, Status},
+        result::RunResult,
+    },
     plan::Plan,
     report::{actions, matrix_summary},
-    result::RunResult,
-    units::seconds,
 };
 
 /// A run's fields, for the whole, and each run's result.

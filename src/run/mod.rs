@@ -5,7 +5,6 @@ mod artifacts;
 mod attempt;
 mod cards;
 mod cleanup;
-mod clock;
 mod each;
 mod env_file;
 mod fallback;
@@ -30,8 +29,6 @@ use std::{
     time::Duration,
 };
 
-use clock::Clock;
-
 use tokio::time::Instant;
 use verdict::deliver;
 pub use watchdog::Orders;
@@ -39,17 +36,20 @@ use watchdog::Watchdog;
 
 use crate::{
     agent,
-    cancel::Cancel,
-    event::Events,
+    base::units::seconds,
     home::{Claim, Home},
-    outcome::{FaultKind, Outcome},
+    model::{
+        cancel::Cancel,
+        clock::Clock,
+        event::Events,
+        outcome::{FaultKind, Outcome},
+        result::RunResult,
+    },
     plan::Plan,
     record::Record,
     report::{Console, LogFile, Reporter, actions},
-    result::RunResult,
     runner::Runner,
     source::{Fetcher, Sources},
-    units::seconds,
 };
 
 /// Where the caller wants things put.

@@ -3,16 +3,14 @@
 use futures::FutureExt;
 use tokio::time::Instant;
 
-use super::{attempt::Attempt, cards::id_texts, clock::Slack, step::Task};
+use super::{attempt::Attempt, cards::id_texts, step::Task};
 use crate::{
-    event::Event,
+    base::units::seconds,
     expr::Data,
     job::{Phase, When},
-    outcome::Outcome,
+    model::{clock::Slack, event::Event, outcome::Outcome, result::PhaseResult},
     plan::ShellWish,
-    result::PhaseResult,
     runner::AfterRelease,
-    units::seconds,
 };
 
 impl Attempt<'_> {

@@ -1,11 +1,14 @@
 //! Opens an interactive shell where a phase runs, with all that the phase would have.
 
-use super::{attempt::Attempt, clock::Slack, each::text_of, step::Task};
+use super::{attempt::Attempt, each::text_of, step::Task};
 use crate::{
-    event::Event,
     job::Phase,
-    outcome::{FaultKind, Outcome, Status},
-    result::{ItemResult, PhaseResult},
+    model::{
+        clock::Slack,
+        event::Event,
+        outcome::{FaultKind, Outcome, Status},
+        result::{ItemResult, PhaseResult},
+    },
     shell::Program,
     terminal,
 };

@@ -7,23 +7,23 @@ use indexmap::IndexMap;
 
 use super::{
     attempt::Attempt,
-    clock::Slack,
     env_file,
     launch::{Launch, Report, Running},
 };
 use crate::{
-    cancel,
+    base::{from_text::FromText, names::Identifier, units::show_duration},
     devices::Card,
-    event::{Events, Output},
-    from_text::FromText,
     job::Phase,
-    names::Identifier,
-    outcome::{Fault, FaultKind, Outcome},
+    model::{
+        cancel,
+        clock::Slack,
+        event::{Events, Output},
+        outcome::{Fault, FaultKind, Outcome},
+    },
     plan::Step,
     runner::{Process, Seat, Who},
     shell::Mark,
     source::config_parameters,
-    units::show_duration,
 };
 
 /// With less free than this after a failure, the disk is to blame.

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use crate::{
-    blocking::blocking,
+    base::blocking::blocking,
     cache::Cache,
     home::{Claim, Home},
-    limits::Limits,
-    outcome::{Fault, FaultKind},
+    model::{
+        limits::Limits,
+        outcome::{Fault, FaultKind},
+    },
     record::Record,
     runner::{host, traces_in},
     trash::Trash,

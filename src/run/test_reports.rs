@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::attempt::Attempt;
-use crate::{outcome::Outcome, result::Tests};
+use crate::model::{outcome::Outcome, result::Tests};
 
 /// For all reports together.
 const MOST_BYTES: u64 = 64 << 20;

@@ -4,15 +4,20 @@ use std::{io, time::Duration};
 
 use super::{Destinations, Footing, Run};
 use crate::{
-    agent, cancel, environment,
-    event::Event,
-    files,
+    agent,
+    base::{
+        environment, files,
+        units::{seconds, show_duration},
+    },
     github::CommitStatus,
-    outcome::{FaultKind, Outcome},
+    model::{
+        cancel,
+        event::Event,
+        outcome::{FaultKind, Outcome},
+        result::RunResult,
+    },
     record,
     report::actions,
-    result::RunResult,
-    units::{seconds, show_duration},
 };
 
 pub fn deliver(result: &impl serde::Serialize, destinations: &Destinations) -> io::Result<()> {

@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::{environment::variable, home::Home, limits::Limits};
+use crate::{base::environment::variable, home::Home, model::limits::Limits};
 
 const ORDERS: &str = "JR_ORDERS";
 

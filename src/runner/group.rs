@@ -7,8 +7,10 @@ use tokio::time::{Instant, sleep};
 
 use super::Context;
 use crate::{
-    cancel,
-    outcome::{Fault, Outcome},
+    model::{
+        cancel,
+        outcome::{Fault, Outcome},
+    },
     plan::Group,
 };
 

@@ -8,8 +8,8 @@ use tokio::{
 };
 
 use crate::{
-    outcome::{Fault, Outcome},
-    units::show_duration,
+    base::units::show_duration,
+    model::outcome::{Fault, Outcome},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);

@@ -20,14 +20,16 @@ pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize};
 pub use venue::{Address, Sighting, Trace, Venue, traces_in};
 
 use crate::{
-    cancel::Cancel,
+    base::names::Label,
     config::{Rewrite, RunnerKind},
     devices::{Card, CardId, queue::Claimant},
-    event::Events,
     home::Home,
-    limits::Limits,
-    names::Label,
-    outcome::{Fault, Outcome},
+    model::{
+        cancel::Cancel,
+        event::Events,
+        limits::Limits,
+        outcome::{Fault, Outcome},
+    },
     plan::{HostFacts, Site},
     shell::{self, Identity, Mark, Program},
     source::Layer,
@@ -221,7 +223,7 @@ impl Seat {
 
 #[cfg(not(feature = "kubernetes"))]
 pub fn without_kubernetes() -> Fault {
-    crate::outcome::FaultKind::Engine.because("this jobrun was built without the `kubernetes` feature")
+    crate::model::outcome::FaultKind::Engine.because("this jobrun was built without the `kubernetes` feature")
 }
 
 pub async fn connect(kind: &RunnerKind, context: Context) -> Result<Arc<dyn Runner>, Fault> {

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE};
 use crate::{
+    base::files,
     config::{ClusterAddress, RunnerKind},
-    files,
     home::{self, Home},
-    outcome::{Fault, FaultKind},
+    model::outcome::{Fault, FaultKind},
 };
 
 /// In an attempt's scratch folder: where to look if the run is killed.

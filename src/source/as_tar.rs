@@ -11,8 +11,8 @@ use tokio_util::io::SyncIoBridge;
 
 use super::{Layer, merged};
 use crate::{
-    blocking::blocking,
-    outcome::{Fault, FaultKind},
+    base::blocking::blocking,
+    model::outcome::{Fault, FaultKind},
 };
 
 /// Whom a tar names as the owner of its files.

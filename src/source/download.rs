@@ -18,11 +18,13 @@ use tokio::sync::mpsc;
 
 use super::{Fetcher, Miss, packed::Answer};
 use crate::{
-    blocking::blocking,
-    chunks::Chunks,
-    http,
+    base::{
+        blocking::blocking,
+        chunks::Chunks,
+        http,
+        units::{show_duration, show_size},
+    },
     plan::SourcePlan,
-    units::{show_duration, show_size},
 };
 
 const CHUNKS_AHEAD: usize = 32;

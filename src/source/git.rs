@@ -7,9 +7,11 @@ use std::{path::PathBuf, process::Stdio};
 
 use super::{Fetcher, Miss};
 use crate::{
-    environment::variable,
-    http::{self, Proxy},
-    outcome::FaultKind,
+    base::{
+        environment::variable,
+        http::{self, Proxy},
+    },
+    model::outcome::FaultKind,
     plan::SourcePlan,
     shell::quote,
 };

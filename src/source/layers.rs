@@ -12,12 +12,14 @@ use walkdir::WalkDir;
 
 use super::Miss;
 use crate::{
-    blocking::blocking,
+    base::{
+        blocking::blocking,
+        files,
+        names::{Label, Subpath},
+    },
     cache::Shelf,
-    files,
     home::Home,
-    names::{Label, Subpath},
-    outcome::FaultKind,
+    model::outcome::FaultKind,
 };
 
 #[derive(Debug, Clone)]

@@ -25,17 +25,16 @@ pub use git::config_parameters;
 pub use layers::{Layer, merged};
 
 use crate::{
-    blocking::blocking,
+    base::{blocking::blocking, files, http, units::show_duration},
     cache::{Cache, Key, Shelf, Turn},
     config::Rewrite,
-    event::Events,
-    files,
     home::Home,
-    http,
-    limits::Limits,
-    outcome::{FaultKind, Outcome},
+    model::{
+        event::Events,
+        limits::Limits,
+        outcome::{FaultKind, Outcome},
+    },
     plan::{Fetch, SourcePlan},
-    units::show_duration,
 };
 
 /// What fetching needs from the run.
@@ -60,8 +59,8 @@ enum Miss {
     Final(Outcome),
 }
 
-impl From<crate::outcome::Fault> for Miss {
-    fn from(fault: crate::outcome::Fault) -> Self {
+impl From<crate::model::outcome::Fault> for Miss {
+    fn from(fault: crate::model::outcome::Fault) -> Self {
         if fault.kind == FaultKind::Source { Self::Broken(fault.reason) } else { Self::Final(fault.into()) }
     }
 }

@@ -6,7 +6,11 @@
 use std::{fs::File, os::unix::fs::MetadataExt};
 
 use super::{Fetched, Fetcher, Miss, local_path, make_room, receive::Received, unreadable, unwritable};
-use crate::{blocking::blocking, cache::Key, http, plan::SourcePlan};
+use crate::{
+    base::{blocking::blocking, http},
+    cache::Key,
+    plan::SourcePlan,
+};
 
 /// What asking for a source gave.
 pub enum Answer {

@@ -11,11 +11,12 @@ use sha2::Digest;
 use super::{Fetcher, Miss};
 use crate::{
     archive::{self, Unpacking},
-    limits::Limits,
-    names::Sha256,
-    outcome::{Fault, FaultKind},
+    base::{names::Sha256, units::show_size},
+    model::{
+        limits::Limits,
+        outcome::{Fault, FaultKind},
+    },
     plan::SourcePlan,
-    units::show_size,
 };
 
 pub struct Receiver {

@@ -9,10 +9,9 @@ use walkdir::WalkDir;
 
 use super::{Fetched, Fetcher, Miss, git::Git, make_room, unreadable, unwritable};
 use crate::{
-    blocking::blocking,
+    base::{blocking::blocking, http},
     cache::{Key, Shelf},
-    http,
-    outcome::Outcome,
+    model::outcome::Outcome,
     plan::{GitFetch, SourcePlan},
 };
 

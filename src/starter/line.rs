@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::{invalid::Invalid, options};
+use crate::{base::invalid::Invalid, options};
 
 /// Stands for a `$(command)` while the line is cut into words.
 const HOLE: char = '\u{f8fe}';

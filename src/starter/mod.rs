@@ -11,8 +11,8 @@ use line::{Line, as_template, below_here, is_caller, whole_variable};
 use regex::Regex;
 
 use crate::{
+    base::invalid::Invalid,
     devices::Kinds,
-    invalid::Invalid,
     options::{self, Flag, RunOptions, Support},
 };
 
@@ -46,7 +46,7 @@ impl Draft {
     fn take_variable(&mut self, assignment: &str) -> Result<(), Invalid> {
         let (name, value) = assignment.split_once('=').map_or((assignment, None), |(name, value)| (name, Some(value)));
         let taken_from = value.map_or(Some(name), whole_variable);
-        if SECRET.is_match(name) || value.and_then(crate::http::login_prefix).is_some() {
+        if SECRET.is_match(name) || value.and_then(crate::base::http::login_prefix).is_some() {
             self.secrets.insert(name.to_owned());
             self.remarks.extend(
                 (taken_from != Some(name)).then(|| format!("{name} is a secret now: set it where jobrun runs")),

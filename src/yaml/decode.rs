@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Entry, Node, Shape};
-use crate::{
+use crate::base::{
     from_text::FromText,
     invalid::{Invalid, Span},
 };

@@ -7,11 +7,12 @@ mod decode;
 mod parse;
 
 pub use decode::{Fields, FromNode, Located, OneOrMany};
-#[cfg(test)]
-pub use parse::sample;
 pub use parse::{parse, read};
 
-use crate::invalid::Span;
+use crate::base::invalid::Span;
+
+#[cfg(test)]
+pub use parse::sample;
 
 #[derive(Debug, Clone)]
 pub struct Node {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use granit_parser::{Event, Parser, ScanError, StrInput};
 
 use super::{Entry, Located, Node, Shape};
-use crate::{
+use crate::base::{
     invalid::{Document, Invalid, Span},
     origin::Origin,
     units::show_size,

@@ -8,8 +8,8 @@ mod tests;
 
 use super::{Card, Machine};
 use crate::{
-    from_text::{FromText, keyword},
-    outcome::{Fault, FaultKind},
+    base::from_text::{FromText, keyword},
+    model::outcome::{Fault, FaultKind},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]

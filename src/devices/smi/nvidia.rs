@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{leading_number, process};
 use crate::{
     devices::{Card, Machine},
-    outcome::Fault,
+    model::outcome::Fault,
 };
 
 pub const PROCESSES: &str = "--query-compute-apps=gpu_uuid,gpu_bus_id,pid,process_name";

@@ -4,7 +4,12 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use serde::Serialize;
 
-use crate::{log_index::LogIndex, outcome::Status, records::Stored, tail::as_shown, units::show_size};
+use crate::{
+    base::units::show_size,
+    log_index::LogIndex,
+    model::{outcome::Status, tail::as_shown},
+    records::Stored,
+};
 
 /// For the whole page, which a browser must be able to search.
 const MOST_BYTES: u64 = 8 << 20;

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::{
-    outcome::Status,
-    result::{ItemResult, PhaseResult, RunResult},
-    units::show_seconds as time,
+    base::units::show_seconds as time,
+    model::{
+        outcome::Status,
+        result::{ItemResult, PhaseResult, RunResult},
+    },
 };
 
 #[derive(Serialize)]

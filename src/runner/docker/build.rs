@@ -20,13 +20,11 @@ use super::{
     listing::short_tag,
 };
 use crate::{
-    blocking::blocking,
-    invalid::Invalid,
-    outcome::{Fault, FaultKind, Outcome},
+    base::{blocking::blocking, invalid::Invalid, units::show_duration},
+    model::outcome::{Fault, FaultKind, Outcome},
     plan::{BuildContext, BuildPlan, ContainerPlan},
     recipe::{DOCKERFILE, Recipe},
     source::Layer,
-    units::show_duration,
 };
 
 /// How many images are kept for one job and one set of arguments.

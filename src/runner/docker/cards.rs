@@ -27,12 +27,12 @@ use super::{
     users::helper,
 };
 use crate::{
+    base::names::RUN_LABEL,
     devices::{
         Card, CardId, Driver, Kind, Machine, Pool, ids,
         queue::{Claimant, Ledger, Place, Ticket},
     },
-    names::RUN_LABEL,
-    outcome::Fault,
+    model::outcome::Fault,
     plan::Site,
 };
 

@@ -2,9 +2,9 @@
 
 use super::Engine;
 use crate::{
+    base::origin::Origin,
     devices::{Card, Machine},
-    origin::Origin,
-    outcome::Fault,
+    model::outcome::Fault,
     shell::{self, Fence, Program},
     yaml::{self, Node},
 };

@@ -30,7 +30,7 @@ use super::{
     users::helper,
 };
 use crate::{
-    outcome::{Fault, FaultKind},
+    model::outcome::{Fault, FaultKind},
     shell::{self, Fence, Program},
 };
 

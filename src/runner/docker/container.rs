@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     devices::{Card, Kind},
+    model::outcome::{Fault, FaultKind},
     options::RunOptions,
-    outcome::{Fault, FaultKind},
     plan::{Cache, Site},
     shell::{CONTROL, Program},
     source::Layer,

@@ -8,9 +8,9 @@ use sha2::{Digest, Sha256};
 
 use super::client_config::{self, ClientConfig};
 use crate::{
+    base::environment::variable,
     config::DockerConfig,
-    environment::variable,
-    outcome::{Fault, FaultKind},
+    model::outcome::{Fault, FaultKind},
 };
 
 const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";

@@ -13,8 +13,8 @@ use super::{
     transport::{self, Transport},
 };
 use crate::{
-    errors::root_cause,
-    outcome::{Fault, FaultKind},
+    base::errors::root_cause,
+    model::outcome::{Fault, FaultKind},
     runner::{silence, until_failure},
 };
 

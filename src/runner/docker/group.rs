@@ -7,8 +7,8 @@ use bollard::{models::ContainerCreateBody, query_parameters::KillContainerOption
 
 use super::{DockerRunner, Engine, tether::MEMBER_ROLE, users::helper};
 use crate::{
-    names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
-    outcome::{Fault, Outcome},
+    base::names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+    model::outcome::{Fault, Outcome},
     plan::{Group, Site},
     runner::group::{Member, Roster},
 };

@@ -10,12 +10,13 @@ use super::{
     engine::{Engine, describe, status},
 };
 use crate::{
-    event::Events,
-    http,
+    base::{http, units::show_duration},
     job::PullPolicy,
-    outcome::{Fault, FaultKind},
+    model::{
+        event::Events,
+        outcome::{Fault, FaultKind},
+    },
     runner::pull::{self, PULL_TRIES},
-    units::show_duration,
 };
 
 pub struct Images<'a> {

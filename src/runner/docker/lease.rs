@@ -6,10 +6,10 @@ use tokio::time::Instant;
 
 use super::{DockerRunner, Started, cards::Cards};
 use crate::{
+    base::units::show_duration,
     devices::Card,
-    outcome::Fault,
+    model::outcome::Fault,
     runner::{AfterRelease, Lease},
-    units::show_duration,
 };
 
 /// How long an exclusive card may be kept to find a quick way of saving the container's files.

@@ -5,7 +5,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::{Started, tether::Tether};
 use crate::{
-    outcome::Fault,
+    model::outcome::Fault,
     runner::{Chunk, Process},
     shell::{self, CONTROL, Fence, Piece, Program},
 };

@@ -52,7 +52,7 @@ use crate::{
     config::DockerConfig,
     devices::Card,
     home,
-    outcome::{Fault, FaultKind, Outcome},
+    model::outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
     shell::{Identity, Mark, Program},
     source::Layer,

@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 
 use super::tether::Tether;
 use crate::{
-    outcome::Fault,
+    model::outcome::Fault,
     shell::{self, Fence, Program},
 };
 

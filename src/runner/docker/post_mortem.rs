@@ -6,7 +6,7 @@ use bollard::{models::EventMessage, query_parameters::EventsOptions};
 use futures::StreamExt;
 
 use super::{Engine, Started};
-use crate::outcome::{FaultKind, Outcome};
+use crate::model::outcome::{FaultKind, Outcome};
 
 pub(super) async fn cause_of_end(engine: &Engine, started: &Started) -> Outcome {
     if let Err(fault) = engine.check().await {

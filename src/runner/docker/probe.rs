@@ -20,10 +20,12 @@ use super::{
     workspace,
 };
 use crate::{
-    cancel::Cancel,
     devices::{Machine, ThisMachine},
     home::new_run_id,
-    outcome::{Fault, FaultKind},
+    model::{
+        cancel::Cancel,
+        outcome::{Fault, FaultKind},
+    },
     shell::Program,
 };
 
@@ -128,7 +130,7 @@ impl Lookout {
         let workshop = Arc::new(Workshop::new(
             engine,
             new_run_id(),
-            format!("a look at the cards by {}", crate::environment::caller()),
+            format!("a look at the cards by {}", crate::base::environment::caller()),
             Cancel::default(),
         ));
         Self { machine: machine_of(&workshop, None), workshop }

@@ -10,7 +10,7 @@ use bollard::models::ContainerCreateBody;
 use super::{DockerRunner, Route, Started, memory, save::Saved, tether::Tether, trial::give_up_route};
 use crate::{
     devices::Card,
-    outcome::Fault,
+    model::outcome::Fault,
     shell::{self, Program},
 };
 

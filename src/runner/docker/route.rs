@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Engine, cdi::CdiSpec};
 use crate::{
     devices::{Card, Kind, Machine, Pool},
-    outcome::Fault,
+    model::outcome::Fault,
 };
 
 #[derive(Debug, Clone, PartialEq)]

@@ -20,9 +20,9 @@ use super::{
     listing::{ListedContainer, short_tag},
 };
 use crate::{
+    base::names::{ABOUT_LABEL, RUN_LABEL},
     home::Home,
-    names::{ABOUT_LABEL, RUN_LABEL},
-    outcome::Fault,
+    model::outcome::Fault,
     runner::{Sighting, Trace, Venue},
 };
 

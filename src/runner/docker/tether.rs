@@ -37,9 +37,11 @@ use super::{
     workspace,
 };
 use crate::{
-    cancel::{self, Cancel},
-    names::{ABOUT_LABEL, RUN_LABEL},
-    outcome::{Fault, FaultKind},
+    base::names::{ABOUT_LABEL, RUN_LABEL},
+    model::{
+        cancel::{self, Cancel},
+        outcome::{Fault, FaultKind},
+    },
     runner::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line},
     shell::{self, Program},
 };

@@ -162,7 +162,7 @@ fn tls_config(folder: &Path) -> Result<rustls::ClientConfig, String> {
     };
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(certificates("ca.pem")?);
-    let builder = rustls::ClientConfig::builder_with_provider(crate::http::cryptography().into())
+    let builder = rustls::ClientConfig::builder_with_provider(crate::base::http::cryptography().into())
         .with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| error.to_string())?.with_root_certificates(roots);
     if !folder.join("cert.pem").exists() {

@@ -11,9 +11,11 @@ use super::{
 };
 use crate::{
     devices::Pool,
-    event::Events,
+    model::{
+        event::Events,
+        outcome::{Fault, FaultKind},
+    },
     options::RunOptions,
-    outcome::{Fault, FaultKind},
     shell::{self, Program},
 };
 

@@ -6,7 +6,7 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 
 use super::{DockerRunner, Started, container::cache_volume, tether::StartError, workspace};
 use crate::{
-    outcome::{Fault, FaultKind},
+    model::outcome::{Fault, FaultKind},
     shell::{self, Identity, Program},
     source::Owner,
 };

@@ -19,7 +19,7 @@ use tokio_util::io::ReaderStream;
 
 use super::{Engine, tether::Workshop};
 use crate::{
-    outcome::Fault,
+    model::outcome::Fault,
     source::{Layer, Owner, as_tar},
 };
 

@@ -12,9 +12,9 @@ use std::{
 };
 
 use crate::{
-    blocking::blocking,
+    base::blocking::blocking,
     devices::queue::{Claimant, Place, Ticket},
-    outcome::{Fault, FaultKind},
+    model::outcome::{Fault, FaultKind},
 };
 
 /// Not `$TMPDIR`, which differs from user to user.

@@ -20,14 +20,15 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{AfterRelease, Context, Lease, Process, Runner, Seat, Terminal, Who};
 use crate::{
-    blocking::blocking,
-    cancel,
+    base::{blocking::blocking, files},
     devices::{
         Card, Pool, ThisMachine, ids,
         queue::{Ledger, Place, Ticket},
     },
-    files,
-    outcome::{Fault, FaultKind, Outcome},
+    model::{
+        cancel,
+        outcome::{Fault, FaultKind, Outcome},
+    },
     plan::{DevicePlan, HostFacts, Site},
     shell::Mark,
     source::{Layer, merged},

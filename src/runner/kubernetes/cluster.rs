@@ -17,11 +17,13 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{
+    base::{
+        errors::root_cause,
+        names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+    },
     config::ClusterAddress,
-    errors::root_cause,
     home::Home,
-    names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
-    outcome::{Fault, FaultKind},
+    model::outcome::{Fault, FaultKind},
     plan::Group,
     runner::{
         Sighting, Trace, Venue,

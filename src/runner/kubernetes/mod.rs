@@ -27,7 +27,7 @@ use super::{
 use crate::{
     config::ClusterConfig,
     devices::{Card, Machine, Pool},
-    outcome::{Fault, FaultKind, Outcome},
+    model::outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
     shell::{self, Mark, Program},
     source::Layer,

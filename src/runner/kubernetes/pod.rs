@@ -12,7 +12,7 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 use super::Cluster;
 use crate::{
     devices::Machine,
-    outcome::{Fault, FaultKind},
+    model::outcome::{Fault, FaultKind},
     runner::{Chunk, Process, Terminal, WindowSize, first_line},
     shell::{self, Identity, Program},
     source::{Layer, Owner, as_tar},

@@ -17,12 +17,13 @@ use super::{
     watch::follow,
 };
 use crate::{
-    cancel,
-    names::RUN_LABEL,
-    outcome::{Fault, FaultKind, Outcome},
+    base::{names::RUN_LABEL, units::show_duration},
+    model::{
+        cancel,
+        outcome::{Fault, FaultKind, Outcome},
+    },
     plan::Site,
     runner::pull::{self, PULL_TRIES},
-    units::show_duration,
 };
 
 /// Where a pod came to run.

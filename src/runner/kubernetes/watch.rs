@@ -11,7 +11,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    outcome::{Fault, FaultKind, Outcome},
+    model::outcome::{Fault, FaultKind, Outcome},
     plan::Site,
 };
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::units;
+use super::units;
 
 /// A value that is written as one scalar.
 pub trait FromText: Sized {

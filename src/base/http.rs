@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{errors::root_cause, units::show_duration};
+use super::{errors::root_cause, units::show_duration};
 
 /// Tries in all, for a request that keeps failing without getting any further.
 pub const TRIES: u32 = 4;

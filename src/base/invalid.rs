@@ -4,7 +4,7 @@ use std::{fmt, ops::Range, sync::Arc};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::origin::Origin;
+use super::origin::Origin;
 
 /// A job file or config as it was read.
 #[derive(Debug)]

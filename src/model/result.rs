@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::outcome::{FaultKind, Outcome, Status};
+use super::outcome::{FaultKind, Outcome, Status};
 
 const VERSION: u32 = 1;
 
@@ -161,7 +161,7 @@ impl RunResult {
     }
 
     /// Masks every field that can hold text from outside.
-    pub fn mask(&mut self, secrets: &crate::mask::Secrets) {
+    pub fn mask(&mut self, secrets: &crate::base::mask::Secrets) {
         let reasons = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.reason).chain(&mut self.reason);
         for text in reasons
             .chain(&mut self.artifacts)

@@ -9,7 +9,7 @@ use std::{
 
 use include_dir::{Dir, DirEntry, include_dir};
 
-use crate::{invalid::Invalid, units::show_size};
+use super::{invalid::Invalid, units::show_size};
 
 const MOST_BYTES: u64 = 1 << 20;
 

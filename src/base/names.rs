@@ -10,7 +10,7 @@ use std::{
 
 use serde::Serialize;
 
-use crate::from_text::FromText;
+use super::from_text::FromText;
 
 // The labels by which runs know each other's things on an engine or a cluster.
 pub const RUN_LABEL: &str = "jobrun.run";

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::{sync::watch, time::Instant};
 
-use crate::{cancel, outcome::Outcome, units::show_duration};
+use super::{cancel, outcome::Outcome};
+use crate::base::units::show_duration;
 
 /// How far past a cancel, and past the deadline, some work may go.
 #[derive(Debug, Clone, Copy)]

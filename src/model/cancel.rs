@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
 
-use crate::outcome::Outcome;
+use super::outcome::Outcome;
 
 // GitHub kills a cancelled step after 10 s. Each of these is counted from the request.
 /// When the running phase is killed, if TERM has not ended it.

@@ -6,12 +6,8 @@ use std::{
     time::Duration,
 };
 
-use crate::{
-    mask::{Masker, Secrets},
-    outcome::Status,
-    result::RunResult,
-    tail::Tail,
-};
+use super::{outcome::Status, result::RunResult, tail::Tail};
+use crate::base::mask::{Masker, Secrets};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {

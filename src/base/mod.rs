@@ -1,0 +1,15 @@
+//! Basics that know nothing of jobs: checked values, files, HTTP, masking, and the error for bad input.
+
+pub mod blocking;
+pub mod chunks;
+pub mod environment;
+pub mod errors;
+pub mod files;
+pub mod from_text;
+pub mod http;
+pub mod invalid;
+pub mod mask;
+pub mod names;
+pub mod origin;
+pub mod text;
+pub mod units;

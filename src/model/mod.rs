@@ -1,0 +1,10 @@
+//! The types that all layers above share: how a run ends, its result, its events and its limits.
+
+pub mod cancel;
+pub mod changed;
+pub mod clock;
+pub mod event;
+pub mod limits;
+pub mod outcome;
+pub mod result;
+pub mod tail;
