@@ -9,13 +9,15 @@ use serde_json::json;
 
 use super::{grumble, inputs::Inputs, say};
 use crate::{
-    affected::{Graph, Selection, Verdict},
     base::{invalid::Invalid, origin::Origin, text::plain},
-    config::Config,
-    job::{self, Job},
     model::event::Events,
     plan::Plan,
     report::Remarks,
+    spec::{
+        affected::{Graph, Selection, Verdict},
+        config::Config,
+        job::{self, Job},
+    },
 };
 
 #[derive(clap::Args)]

@@ -5,11 +5,10 @@ use std::time::Duration;
 use super::{gc, grumble, say};
 use crate::{
     base::invalid::Invalid,
-    config::Config,
-    home::Home,
     model::{cancel, outcome::EXIT_FAULT},
-    records::only_with,
     run::signals,
+    spec::config::Config,
+    store::{home::Home, records::only_with},
 };
 
 #[derive(clap::Args)]

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use super::{complain, say};
 use crate::{
     base::invalid::Invalid,
-    config::Config,
-    job::{self, Job},
     model::outcome::EXIT_USAGE,
     plan::{Plan, secrets_of},
+    spec::{
+        config::Config,
+        job::{self, Job},
+    },
 };
 
 #[derive(clap::Args)]

@@ -5,7 +5,6 @@ use serde::Serialize;
 use super::{Looking, grumble, say};
 use crate::{
     base::{invalid::Invalid, text::plain},
-    config::{Config, NamedRunner, RunnerKind},
     devices::{
         Card, Kind, Pool, ThisMachine,
         queue::{Claimant, Place, Ticket},
@@ -16,6 +15,7 @@ use crate::{
         docker::{Endpoint, Engine, Lookout},
         host,
     },
+    spec::config::{Config, NamedRunner, RunnerKind},
 };
 
 /// One runner's cards of one kind.

@@ -3,11 +3,11 @@
 use super::{grumble, say};
 use crate::{
     base::invalid::Invalid,
-    config::Config,
-    home::{Home, is_run_id},
     model::outcome::{EXIT_FAULT, Fault},
     run::{Orders, sweep},
     runner::{Address, Venue, traces_in},
+    spec::config::Config,
+    store::home::{Home, is_run_id},
 };
 
 #[derive(clap::Args)]

@@ -6,12 +6,12 @@ use std::{
 };
 
 use crate::{
-    agent::Trigger,
     base::{
         invalid::Invalid,
         names::{Repo, Sha},
         origin::{Origin, read_text},
     },
+    forge::ci_agent::Trigger,
     plan::Request,
 };
 

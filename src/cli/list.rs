@@ -5,7 +5,7 @@ use serde_json::json;
 use super::say;
 use crate::{
     base::{invalid::Invalid, text::plain},
-    job::{self, Job},
+    spec::job::{self, Job},
 };
 
 #[derive(clap::Args)]

@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use crate::{base::invalid::Invalid, home::Home, log_index::LogIndex};
+use crate::{
+    base::invalid::Invalid,
+    store::{home::Home, log_index::LogIndex},
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -28,10 +28,10 @@ use crate::{
         mask::Secrets,
         text::plain,
     },
-    config::Config,
     model::outcome::EXIT_USAGE,
     plan::secrets_of,
     report::actions,
+    spec::config::Config,
 };
 
 const EXAMPLES: &str = "\
@@ -164,7 +164,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
         Command::Report(arguments) => report::execute(&arguments),
         Command::Doctor(arguments) => doctor::execute(&arguments, &config()?).await,
         Command::Schema => {
-            say(format!("{:#}", crate::job::schema()));
+            say(format!("{:#}", crate::spec::job::schema()));
             Ok(0)
         }
         Command::Completions { shell } => {

@@ -7,12 +7,11 @@ use serde::Serialize;
 use super::{Looking, gc, grumble, say};
 use crate::{
     base::{invalid::Invalid, units::show_seconds},
-    config::Config,
-    home::Home,
-    log_index::LogIndex,
     model::outcome::EXIT_FAULT,
     report::table,
     runner::Sighting,
+    spec::config::Config,
+    store::{home::Home, log_index::LogIndex},
 };
 
 #[derive(Serialize)]

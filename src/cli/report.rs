@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use super::say;
 use crate::{
     base::{files, invalid::Invalid},
-    home::Home,
     report::page,
+    store::home::Home,
 };
 
 #[derive(clap::Args)]

@@ -13,13 +13,15 @@ use indexmap::IndexSet;
 use super::{debug, dry_run, grumble, inputs::pair, setting::Setting};
 use crate::{
     base::{invalid::Invalid, mask::Secrets},
-    config::Config,
-    home::{Home, new_run_id},
-    job::{self, Job},
     model::outcome::Status,
     plan::{Plan, Request, ShellWish, secrets_of},
     report::headline,
     run::{self, Destinations},
+    spec::{
+        config::Config,
+        job::{self, Job},
+    },
+    store::home::{Home, new_run_id},
 };
 
 const MOST_COMBINATIONS: usize = 256;

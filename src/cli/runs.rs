@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 use super::say;
 use crate::{
     base::{invalid::Invalid, text::brief, units::show_seconds},
-    home::Home,
-    records::Stored,
     report::table,
+    store::{home::Home, records::Stored},
 };
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::{Kind, Machine};
 use crate::{
     model::outcome::Fault,
-    shell::{self, Program},
+    scripts::{self, Program},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -23,7 +23,7 @@ impl Driver {
             driver.mounts = machine.existing(kind.mounts.clone()).await?;
         }
         if !kind.driver_files.is_empty() {
-            let program = Program::new().list("names", &kind.driver_files).then(shell::FIND_DRIVER);
+            let program = Program::new().list("names", &kind.driver_files).then(scripts::FIND_DRIVER);
             driver.files = by_name(&machine.ask_in_time("the search for the driver", program).await?);
         }
         if kind.driver_library.as_ref().is_some_and(|library| !driver.files.contains_key(library)) {

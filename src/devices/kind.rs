@@ -12,8 +12,10 @@ use crate::{
         names::{Identifier, Label},
         origin::Origin,
     },
-    expr::Words,
-    yaml::{self, FromNode, Node},
+    lang::{
+        expr::Words,
+        yaml::{self, FromNode, Node},
+    },
 };
 
 #[derive(Debug, Clone)]

@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use crate::{
     base::units::show_duration,
     model::outcome::{Fault, FaultKind},
-    shell::{self, Program},
+    scripts::{self, Program},
 };
 
 const MOST_OUTPUT: u64 = 8 << 20;
@@ -39,13 +39,13 @@ impl dyn Machine + '_ {
 
     /// All that a command prints, or nothing if it is not installed.
     pub(super) async fn tool(&self, command: &[&str]) -> Result<Option<String>, Fault> {
-        let said = self.ask_in_time(command[0], Program::new().list("command", command).then(shell::TOOL)).await?;
+        let said = self.ask_in_time(command[0], Program::new().list("command", command).then(scripts::TOOL)).await?;
         Ok(said.strip_prefix("found").map(str::to_owned))
     }
 
     /// The paths that exist, of those that match `patterns`.
     pub(super) async fn existing(&self, patterns: Vec<String>) -> Result<Vec<String>, Fault> {
-        let program = Program::new().list("patterns", patterns).then(shell::EXISTING);
+        let program = Program::new().list("patterns", patterns).then(scripts::EXISTING);
         Ok(self.ask_in_time("the search for device nodes", program).await?.lines().map(str::to_owned).collect())
     }
 }

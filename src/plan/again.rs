@@ -3,9 +3,9 @@
 use super::{Plan, ShellWish};
 use crate::{
     base::{http, origin::Origin},
-    expr::Template,
-    job::SourceKind,
-    shell::quote_if_needed,
+    lang::expr::Template,
+    scripts::quote_if_needed,
+    spec::job::SourceKind,
 };
 
 impl Plan {

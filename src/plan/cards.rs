@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{Plan, Site};
 use crate::{
     base::invalid::Invalid,
-    config::NamedRunner,
     devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::Wish},
-    expr::Scope,
+    lang::expr::Scope,
     model::{event::Events, outcome::Fault},
+    spec::config::NamedRunner,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(6 * 3600);
@@ -107,7 +107,7 @@ impl Site {
         let options = &self.container.options;
         let is_by_hand = |kind: &Kind| {
             let host = &options.host;
-            let is_card = |device: &crate::options::Device| {
+            let is_card = |device: &crate::lang::docker_flags::Device| {
                 kind.minor_of(&device.path_on_host).is_some() || device.path_on_host == "/dev/dri"
             };
             !host.device_requests.is_empty()

@@ -11,10 +11,14 @@ use crate::{
         names::{Label, Subpath},
         origin::Origin,
     },
-    config::NamedRunner,
-    expr::{LATE, Scope, Words},
-    job::{Build, Container, PullPolicy},
-    options::RunOptions,
+    lang::{
+        docker_flags::RunOptions,
+        expr::{LATE, Scope, Words},
+    },
+    spec::{
+        config::NamedRunner,
+        job::{Build, Container, PullPolicy},
+    },
 };
 
 const DEFAULT_WORKDIR: &str = "/workspace";

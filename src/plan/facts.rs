@@ -2,8 +2,8 @@
 
 use super::Plan;
 use crate::{
-    expr::{Value, is_within, to_value},
-    github::PullRequest,
+    forge::github::PullRequest,
+    lang::expr::{Value, is_within, to_value},
     model::{
         event::Events,
         outcome::{Fault, FaultKind, Outcome},
@@ -67,7 +67,7 @@ impl Plan {
         if (uses("changed") || uses("affected")) && self.request.changed.is_none() {
             let changed = github.changed().await?;
             // Part of the list would select too little. Only an expression that asks whether there is one can do without.
-            let can_do_without = |user: &crate::expr::Expression| {
+            let can_do_without = |user: &crate::lang::expr::Expression| {
                 ["is defined", "is undefined", "is not defined"].iter().any(|test| user.source.contains(test))
             };
             if !changed.complete && uses("changed") && !self.job.users_of("changed").all(can_do_without) {

@@ -36,12 +36,14 @@ use crate::{
         mask::Secrets,
         names::{Identifier, Repo, Sha},
     },
-    config::{Config, NamedRunner},
-    expr::{PR_FIELDS, Scope, Value, to_value},
-    job::{Job, ParamValue, SkipRule},
+    lang::expr::{PR_FIELDS, Scope, Value, to_value},
     model::{
         changed::Changed,
         outcome::{Fault, FaultKind},
+    },
+    spec::{
+        config::{Config, NamedRunner},
+        job::{Job, ParamValue, SkipRule},
     },
 };
 

@@ -11,11 +11,13 @@ use crate::{
         names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
         units::parse_size,
     },
-    config::{CacheStore, ClusterConfig},
     devices::Count,
-    expr::LATE,
-    options::{Given, RunOptions},
-    shell::{self, CONTROL, Program},
+    lang::{
+        docker_flags::{Given, RunOptions},
+        expr::LATE,
+    },
+    scripts::{self, CONTROL, Program},
+    spec::config::{CacheStore, ClusterConfig},
 };
 
 /// For the last phases and the artifacts.
@@ -150,11 +152,11 @@ fn container(site: &Site, cards: Option<(String, usize)>, mounts: &[Value]) -> V
         "name": "job",
         "image": plan.image,
         "imagePullPolicy": match plan.pull {
-            crate::job::PullPolicy::Missing => "IfNotPresent",
-            crate::job::PullPolicy::Always => "Always",
-            crate::job::PullPolicy::Never => "Never",
+            crate::spec::job::PullPolicy::Missing => "IfNotPresent",
+            crate::spec::job::PullPolicy::Always => "Always",
+            crate::spec::job::PullPolicy::Never => "Never",
         },
-        "command": ["/bin/sh", "-c", literal(&Program::new().then(shell::AWAIT_OWNER).text())],
+        "command": ["/bin/sh", "-c", literal(&Program::new().then(scripts::AWAIT_OWNER).text())],
         "stdin": true,
         "stdinOnce": true,
         "env": env.map(|(name, value)| json!({"name": name, "value": literal(value)})).collect::<Value>(),
@@ -168,7 +170,7 @@ fn container(site: &Site, cards: Option<(String, usize)>, mounts: &[Value]) -> V
 fn cache_opener(site: &Site, uid: u32, job: &Value) -> Value {
     let paths: Vec<&str> = site.caches.iter().map(|cache| cache.path.as_str()).collect();
     let is_cache = |mount: &&Value| paths.iter().any(|path| mount["mountPath"] == *path);
-    let program = Program::new().set("owner", uid).list("trees", &paths).then(shell::HAND_OVER);
+    let program = Program::new().set("owner", uid).list("trees", &paths).then(scripts::HAND_OVER);
     json!({
         "name": "caches",
         "image": job["image"],

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::options::HostOptions;
+use crate::lang::docker_flags::HostOptions;
 
 const NO_NEW_PRIVILEGES: [&str; 3] = ["no-new-privileges", "no-new-privileges=true", "no-new-privileges:true"];
 

@@ -9,8 +9,8 @@ use crate::{
         invalid::Invalid,
         units::show_duration,
     },
-    expr::{Dynamic, LATE},
-    job::Phase,
+    lang::expr::{Dynamic, LATE},
+    spec::job::Phase,
 };
 
 impl Plan {
@@ -135,7 +135,7 @@ impl Plan {
     /// A command that gives a shell in a like container, on the current folder.
     fn docker_run(&self, site: &Site) -> String {
         // Masking comes first, as quoting could disguise a secret.
-        let quote = |word: &str| crate::shell::quote_if_needed(&self.secrets.mask(&word.replace(LATE, "")));
+        let quote = |word: &str| crate::scripts::quote_if_needed(&self.secrets.mask(&word.replace(LATE, "")));
         let container = &site.container;
         let workdir = quote(&container.workdir);
         let mut words = vec![format!("docker run --rm -it -v \"$PWD\":{workdir} -w {workdir}")];

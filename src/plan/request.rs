@@ -9,7 +9,7 @@ use crate::{
         mask::Secrets,
         names::{Identifier, Repo, Sha},
     },
-    job::{Job, Param, ParamValue},
+    spec::job::{Job, Param, ParamValue},
 };
 
 /// What the command line asks for.

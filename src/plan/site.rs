@@ -11,10 +11,10 @@ use sha2::{Digest, Sha256};
 use super::{ContainerPlan, DevicePlan, Plan, PodPlan, ShellWish, SourcePlan};
 use crate::{
     base::{invalid::Invalid, names::Label},
-    config::{NamedRunner, RunnerKind},
     devices::{Kind, Kinds},
-    expr::{Scope, to_value},
-    shell,
+    lang::expr::{Scope, to_value},
+    scripts,
+    spec::config::{NamedRunner, RunnerKind},
 };
 
 /// What expressions see as `host`.
@@ -78,7 +78,7 @@ impl Site {
     /// Whether a path in the container, with no link in it, is a file of the host.
     pub fn is_host_path(&self, path: &str) -> bool {
         let is_below = |point: &&str| Path::new(path).starts_with(point);
-        let drivers = self.kind.iter().flat_map(|kind| &kind.mounts).map(String::as_str).chain([shell::DRIVER]);
+        let drivers = self.kind.iter().flat_map(|kind| &kind.mounts).map(String::as_str).chain([scripts::DRIVER]);
         let theirs = self.container.options.host_mount_points().chain(drivers);
         theirs.filter(is_below).map(str::len).max() > self.own_mount_points().filter(is_below).map(str::len).max()
     }

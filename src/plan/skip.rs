@@ -2,10 +2,10 @@
 
 use super::Plan;
 use crate::{
-    expr::{Template, is_within},
-    github::PullRequest,
-    job::SkipRule,
+    forge::github::PullRequest,
+    lang::expr::{Template, is_within},
     model::{event::Events, outcome::Outcome},
+    spec::job::SkipRule,
 };
 
 /// The reason to skip, if the rule holds.

@@ -11,8 +11,8 @@ use crate::{
         names::{Label, Sha256, Subpath},
         units::parse_bool,
     },
-    expr::{LATE, Scope},
-    job::{Source, SourceKind},
+    lang::expr::{LATE, Scope},
+    spec::job::{Source, SourceKind},
 };
 
 #[derive(Debug, Clone, PartialEq)]

@@ -10,9 +10,9 @@ use super::{HostFacts, Plan, Site};
 use crate::{
     base::{environment::variable, from_text::FromText, invalid::Invalid, names::Label},
     devices::Card,
-    expr::{LATE, Scope, Template, Value, to_value},
-    job::{Phase, Variables},
+    lang::expr::{LATE, Scope, Template, Value, to_value},
     model::result::PhaseResult,
+    spec::job::{Phase, Variables},
 };
 
 #[derive(Debug, Clone)]

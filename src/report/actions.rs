@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 
 use super::summary;
 use crate::{
-    agent::Agent,
     base::{environment::variable, text::plain},
+    forge::ci_agent::Agent,
     model::{outcome::EXIT_USAGE, result::RunResult},
 };
 

@@ -15,7 +15,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
-use crate::{agent::Agent, base::units::show_size, model::event::Event};
+use crate::{base::units::show_size, forge::ci_agent::Agent, model::event::Event};
 
 const MOST_IN_MEMORY: usize = 8 << 20;
 const PIECE: usize = 256 << 10;

@@ -9,8 +9,8 @@ use std::{
 
 use crate::{
     base::units::show_size,
-    log_index::{LogIndex, Section},
     model::event::Event,
+    store::log_index::{LogIndex, Section},
 };
 
 const LONGEST_TAIL: u64 = 8 << 20;

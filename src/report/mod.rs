@@ -3,6 +3,7 @@
 pub mod actions;
 mod commands;
 mod console;
+mod junit;
 mod live;
 mod log_file;
 mod page;
@@ -23,8 +24,8 @@ pub use text::table;
 use text::{Paint, Style, Text};
 
 use crate::{
-    agent::Agent,
     base::environment::variable,
+    forge::ci_agent::Agent,
     model::event::{Event, Listener},
 };
 

@@ -2,8 +2,8 @@
 
 use super::{actions, commands::Commands};
 use crate::{
-    agent::Agent,
     base::text::plain,
+    forge::ci_agent::Agent,
     model::{event::Event, outcome::Status},
 };
 

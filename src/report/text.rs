@@ -10,11 +10,11 @@ use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 
 use super::summary;
 use crate::{
-    agent::Agent,
     base::{
         text::plain,
         units::{show_duration, show_size},
     },
+    forge::ci_agent::Agent,
     model::{event::Event, outcome::Status},
 };
 

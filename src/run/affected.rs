@@ -1,7 +1,12 @@
 //! Works out `affected` when it is first needed, from the files that the job has by then.
 
 use super::attempt::Attempt;
-use crate::{affected::Graph, base::text::brief, expr::to_value, job::Phase, model::outcome::Outcome};
+use crate::{
+    base::text::brief,
+    lang::expr::to_value,
+    model::outcome::Outcome,
+    spec::{affected::Graph, job::Phase},
+};
 
 impl Attempt<'_> {
     /// A phase that uses the name must have it. If only the job's `env` does, it waits for the graph.

@@ -21,7 +21,7 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
     },
     runner::{AfterRelease, Chunk, Who},
-    shell::{self, Fence, Piece, Program},
+    scripts::{self, Fence, Piece, Program},
 };
 
 /// How long cards may wait for artifacts, where giving them back first would take a new container.
@@ -73,7 +73,8 @@ impl Attempt<'_> {
     async fn transfer(&self, artifacts: &[Match]) -> Result<(), Fault> {
         let mut fence = Fence::random();
         let program = Program::new().set("fence", fence.word());
-        let program = program.list("paths", artifacts.iter().map(|artifact| &artifact.source)).then(shell::SEND_FILES);
+        let program =
+            program.list("paths", artifacts.iter().map(|artifact| &artifact.source)).then(scripts::SEND_FILES);
         let mut process = self.runner.spawn(&Who::Caretaker, &program).await?;
         let mut inbox = Inbox { attempt: self, waiting: artifacts, file: None, code: None };
         while !inbox.waiting.is_empty() {

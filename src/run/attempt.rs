@@ -13,14 +13,14 @@ use indexmap::IndexMap;
 
 use super::{Run, cards::id_texts};
 use crate::{
-    config::NamedRunner,
     devices::Card,
-    expr::{Scope, Value},
+    lang::expr::{Scope, Value},
     model::{cancel, clock::Slack, outcome::Outcome, result::PhaseResult},
     plan::{Progress, ShellWish, Site},
     runner::{Context, Lease, Runner},
-    shell::Mark,
+    scripts::Mark,
     source::Layer,
+    spec::config::NamedRunner,
 };
 
 /// The container outlasts jobrun's own deadline by this much, so that jobrun can act first.

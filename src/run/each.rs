@@ -17,8 +17,7 @@ use crate::{
         units::{seconds, show_duration},
     },
     devices::{Card, ids, named},
-    expr::{Scope, Value},
-    job::Phase,
+    lang::expr::{Scope, Value},
     model::{
         clock::Slack,
         outcome::{FaultKind, Outcome, Status},
@@ -26,6 +25,7 @@ use crate::{
     },
     report::Spool,
     runner::{Process, Who},
+    spec::job::Phase,
 };
 
 const MOST_AT_ONCE: usize = 256;

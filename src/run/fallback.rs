@@ -7,15 +7,15 @@ use tokio::time::Instant;
 use super::Run;
 use crate::{
     base::{environment::variable, files, names::Identifier, units::seconds},
-    config::NamedRunner,
-    home,
     model::{
         clock::Slack,
         outcome::{FaultKind, Outcome},
         result::AttemptResult,
     },
     runner::{self, Context},
-    shell::Mark,
+    scripts::Mark,
+    spec::config::NamedRunner,
+    store::home,
 };
 
 impl Run {

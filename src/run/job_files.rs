@@ -5,7 +5,7 @@ use crate::{
     base::units::show_size,
     model::outcome::{FaultKind, Outcome},
     runner::{Chunk, Who},
-    shell::{self, Fence, Piece, Program},
+    scripts::{self, Fence, Piece, Program},
 };
 
 impl Attempt<'_> {
@@ -39,8 +39,9 @@ impl Attempt<'_> {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        let mut fields =
-            self.fields_of(Program::new().list("paths", &paths).then(shell::SEND_FILES), 2 * paths.len(), most).await?;
+        let mut fields = self
+            .fields_of(Program::new().list("paths", &paths).then(scripts::SEND_FILES), 2 * paths.len(), most)
+            .await?;
         Ok(fields
             .as_chunks_mut()
             .0
@@ -55,7 +56,7 @@ impl Attempt<'_> {
             return Ok(Default::default());
         }
         let program =
-            Program::new().set("folder", self.runner.workspace()).list("paths", &paths).then(shell::WHICH_EXIST);
+            Program::new().set("folder", self.runner.workspace()).list("paths", &paths).then(scripts::WHICH_EXIST);
         let answers = self.fields_of(program, 1, u64::MAX).await?.swap_remove(0);
         Ok(paths
             .into_iter()

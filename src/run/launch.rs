@@ -11,7 +11,7 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
     },
     runner::{Chunk, Process, Seat, WindowSize},
-    shell::{self, Fence, Mark, Piece, Program, quote},
+    scripts::{self, Fence, Mark, Piece, Program, quote},
 };
 
 /// For the four files together.
@@ -78,7 +78,7 @@ impl Launch<'_> {
                 self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four).chain(more.to_vec()),
             )
             .list("command", command)
-            .then(shell::ENTER)
+            .then(scripts::ENTER)
     }
 
     /// `shell` is one that waits for a program, as the seat's user.
@@ -86,7 +86,7 @@ impl Launch<'_> {
         let ((command, script), fence) = (self.command(&self.files())?, Fence::random());
         let program = self.entry(command, &script, &self.prelude, &[]).set("fence", fence.word());
         let program = program.set("own_cgroup", self.seat.own_cgroup).set("workspace", &self.seat.workspace);
-        let process = shell.run(&program.then(shell::PHASE)).await;
+        let process = shell.run(&program.then(scripts::PHASE)).await;
         Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
     }
 
@@ -100,7 +100,7 @@ impl Launch<'_> {
         let more = [format!("ENV={files}.prelude"), format!("JOBRUN_SCRIPT={files}.script"), format!("TERM={kind}")];
         let prelude = format!("{}\nset +eu; unset ENV; PS1='jobrun:$PWD$ '", self.prelude);
         let program = self.entry(command, self.script, &prelude, &more);
-        program.set("rows", size.rows).set("columns", size.columns).then(shell::TERMINAL)
+        program.set("rows", size.rows).set("columns", size.columns).then(scripts::TERMINAL)
     }
 
     /// The command, and the text of the script file that it runs.

@@ -10,7 +10,7 @@ use crate::{
     base::from_text::FromText,
     model::outcome::{Fault, FaultKind},
     runner::{Chunk, Who},
-    shell::{self, Fence, Program},
+    scripts::{self, Fence, Program},
 };
 
 const MOST_LISTING: usize = 256 << 20;
@@ -63,7 +63,7 @@ impl Attempt<'_> {
     }
 
     async fn list(&self, fence: &Fence, roots: Vec<String>) -> Result<Vec<u8>, Fault> {
-        let program = Program::new().set("fence", fence.word()).list("roots", roots).then(shell::LIST_FILES);
+        let program = Program::new().set("fence", fence.word()).list("roots", roots).then(scripts::LIST_FILES);
         let mut process = self.runner.spawn(&Who::Caretaker, &program).await?;
         let (mut listing, end) = (Vec::new(), format!("\x02end\x01{}", fence.word()));
         while !listing.ends_with(end.as_bytes()) {

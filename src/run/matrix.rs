@@ -13,7 +13,6 @@ use serde::Serialize;
 use super::{Destinations, deliver, signals};
 use crate::{
     base::{blocking::blocking, units::seconds},
-    home::Home,
     model::{
         cancel::Cancel,
         outcome::{FaultKind, Outcome, Status},
@@ -21,6 +20,7 @@ use crate::{
     },
     plan::Plan,
     report::{actions, matrix_summary},
+    store::home::Home,
 };
 
 /// A run's fields, for the whole, and each run's result.

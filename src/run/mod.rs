@@ -13,6 +13,7 @@ mod launch;
 mod matching;
 pub mod matrix;
 mod phases;
+mod terminal;
 
 mod shell;
 pub mod signals;
@@ -35,9 +36,8 @@ pub use watchdog::Orders;
 use watchdog::Watchdog;
 
 use crate::{
-    agent,
     base::units::seconds,
-    home::{Claim, Home},
+    forge::ci_agent,
     model::{
         cancel::Cancel,
         clock::Clock,
@@ -46,10 +46,13 @@ use crate::{
         result::RunResult,
     },
     plan::Plan,
-    record::Record,
     report::{Console, LogFile, Reporter, actions},
     runner::Runner,
     source::{Fetcher, Sources},
+    store::{
+        home::{Claim, Home},
+        record::Record,
+    },
 };
 
 /// Where the caller wants things put.
@@ -137,7 +140,7 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
         skip = plan.consult_github(&events) => skip,
     };
     result.sha = plan.sha();
-    footing.reporter.lock().unwrap().distrust([agent::outside_text(), plan.outside_text()].concat());
+    footing.reporter.lock().unwrap().distrust([ci_agent::outside_text(), plan.outside_text()].concat());
     let run = Run::new(plan, home, &footing, events, cancel, result, destinations);
     let sweeping = tokio::spawn({
         let home = run.home.clone();

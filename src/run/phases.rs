@@ -6,11 +6,11 @@ use tokio::time::Instant;
 use super::{attempt::Attempt, cards::id_texts, step::Task};
 use crate::{
     base::units::seconds,
-    expr::Data,
-    job::{Phase, When},
+    lang::expr::Data,
     model::{clock::Slack, event::Event, outcome::Outcome, result::PhaseResult},
     plan::ShellWish,
     runner::AfterRelease,
+    spec::job::{Phase, When},
 };
 
 impl Attempt<'_> {
@@ -84,7 +84,7 @@ impl Attempt<'_> {
         result: &mut PhaseResult,
     ) -> Result<Outcome, Outcome> {
         let (phase, events) = (&self.run.plan.job.phases[index], &self.run.events);
-        let uses_cards = |expression: &crate::expr::Expression| expression.uses("devices.ids");
+        let uses_cards = |expression: &crate::lang::expr::Expression| expression.uses("devices.ids");
         let asks_cards = self.needs_cards(index) && phase.condition.iter().any(|condition| uses_cards(&condition.0));
         // A condition that is pending is about `item`, and is asked again for each.
         let holds = || {

@@ -1,16 +1,15 @@
 //! Opens an interactive shell where a phase runs, with all that the phase would have.
 
-use super::{attempt::Attempt, each::text_of, step::Task};
+use super::{attempt::Attempt, each::text_of, step::Task, terminal};
 use crate::{
-    job::Phase,
     model::{
         clock::Slack,
         event::Event,
         outcome::{FaultKind, Outcome, Status},
         result::{ItemResult, PhaseResult},
     },
-    shell::Program,
-    terminal,
+    scripts::Program,
+    spec::job::Phase,
 };
 
 /// What the log and `ps` call it.

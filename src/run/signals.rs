@@ -9,7 +9,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use crate::{agent::Agent, base::files, model::cancel::Cancel};
+use crate::{base::files, forge::ci_agent::Agent, model::cancel::Cancel};
 
 /// A named pipe in the work folder. Unlike a process id, it cannot come to mean another process.
 const CANCEL_PIPE: &str = "cancel";

@@ -13,7 +13,6 @@ use super::{
 use crate::{
     base::{from_text::FromText, names::Identifier, units::show_duration},
     devices::Card,
-    job::Phase,
     model::{
         cancel,
         clock::Slack,
@@ -22,8 +21,9 @@ use crate::{
     },
     plan::Step,
     runner::{Process, Seat, Who},
-    shell::Mark,
+    scripts::Mark,
     source::config_parameters,
+    spec::job::Phase,
 };
 
 /// With less free than this after a failure, the disk is to blame.

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use crate::{
     base::blocking::blocking,
-    cache::Cache,
-    home::{Claim, Home},
     model::{
         limits::Limits,
         outcome::{Fault, FaultKind},
     },
-    record::Record,
     runner::{host, traces_in},
-    trash::Trash,
+    store::{
+        cache::Cache,
+        home::{Claim, Home},
+        record::Record,
+        trash::Trash,
+    },
 };
 
 pub async fn discard_work(home: &Home, claim: Claim) -> std::io::Result<()> {

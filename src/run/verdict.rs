@@ -4,20 +4,19 @@ use std::{io, time::Duration};
 
 use super::{Destinations, Footing, Run};
 use crate::{
-    agent,
     base::{
         environment, files,
         units::{seconds, show_duration},
     },
-    github::CommitStatus,
+    forge::{ci_agent, github::CommitStatus},
     model::{
         cancel,
         event::Event,
         outcome::{FaultKind, Outcome},
         result::RunResult,
     },
-    record,
     report::actions,
+    store::record,
 };
 
 pub fn deliver(result: &impl serde::Serialize, destinations: &Destinations) -> io::Result<()> {
@@ -32,7 +31,7 @@ impl Run {
         let plan = &self.plan;
         let Some((repo, sha)) = plan.repo.clone().zip(plan.sha()).filter(|_| plan.request.post_status) else { return };
         let (context, idle) = (format!("jobrun/{}", plan.title()), plan.config.limits.idle);
-        let status = CommitStatus { repo, sha, context, url: agent::run_url(), idle, events: self.events.clone() };
+        let status = CommitStatus { repo, sha, context, url: ci_agent::run_url(), idle, events: self.events.clone() };
         let description = match outcome.map(|outcome| (outcome.status(), outcome.reason())) {
             None => format!("run {}, by {}", plan.run_id, environment::caller()),
             Some((status, None)) => format!("{status} in {}", show_duration(self.began.elapsed())),

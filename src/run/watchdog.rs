@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::{base::environment::variable, home::Home, model::limits::Limits};
+use crate::{base::environment::variable, model::limits::Limits, store::home::Home};
 
 const ORDERS: &str = "JR_ORDERS";
 

@@ -21,9 +21,7 @@ pub use venue::{Address, Sighting, Trace, Venue, traces_in};
 
 use crate::{
     base::names::Label,
-    config::{Rewrite, RunnerKind},
     devices::{Card, CardId, queue::Claimant},
-    home::Home,
     model::{
         cancel::Cancel,
         event::Events,
@@ -31,8 +29,10 @@ use crate::{
         outcome::{Fault, Outcome},
     },
     plan::{HostFacts, Site},
-    shell::{self, Identity, Mark, Program},
+    scripts::{self, Identity, Mark, Program},
     source::Layer,
+    spec::config::{Rewrite, RunnerKind},
+    store::home::Home,
 };
 
 /// What a runner needs from the run.
@@ -62,7 +62,7 @@ impl Context {
         let program =
             Program::new().set("series", self.marks.series()).set("name", "jobrun").set("shares_pids", shares_pids);
         let program = program.list("caches", site.caches.iter().map(|cache| &cache.path));
-        program.then(shell::IDENTITY).then(shell::SETUP).then(shell::MARKED).then(shell::KEEPER)
+        program.then(scripts::IDENTITY).then(scripts::SETUP).then(scripts::MARKED).then(scripts::KEEPER)
     }
 
     /// This run as a [`Claimant`], in JSON.
@@ -211,7 +211,7 @@ impl Seat {
             uid: identity.uid,
             workspace: plan.workdir.clone(),
             workdir: plan.options.workdir.clone().unwrap_or(plan.workdir.clone()),
-            control: shell::CONTROL.into(),
+            control: scripts::CONTROL.into(),
             sh: sh.into(),
             bash: identity.bash.clone(),
             caches: site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),

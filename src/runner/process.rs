@@ -9,7 +9,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::shell::{Fence, Program};
+use crate::scripts::{Fence, Program};
 
 /// How often something is sent on a connection that must stay open. A proxy may close a silent one after 20 s.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(5);

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE};
 use crate::{
     base::files,
-    config::{ClusterAddress, RunnerKind},
-    home::{self, Home},
     model::outcome::{Fault, FaultKind},
+    spec::config::{ClusterAddress, RunnerKind},
+    store::home::{self, Home},
 };
 
 /// In an attempt's scratch folder: where to look if the run is killed.

@@ -13,7 +13,7 @@ use crate::{
     },
     model::outcome::FaultKind,
     plan::SourcePlan,
-    shell::quote,
+    scripts::quote,
 };
 
 /// Variables that would point git at the caller's repository, as in a hook.

@@ -17,9 +17,8 @@ use crate::{
         files,
         names::{Label, Subpath},
     },
-    cache::Shelf,
-    home::Home,
     model::outcome::FaultKind,
+    store::{cache::Shelf, home::Home},
 };
 
 #[derive(Debug, Clone)]

@@ -1,6 +1,7 @@
 //! Fetches sources. Each becomes a [`Layer`]: a tree that nothing changes afterwards, so that any
 //! number of workspaces can be made from it.
 
+mod archive;
 mod as_tar;
 mod download;
 mod git;
@@ -26,15 +27,17 @@ pub use layers::{Layer, merged};
 
 use crate::{
     base::{blocking::blocking, files, http, units::show_duration},
-    cache::{Cache, Key, Shelf, Turn},
-    config::Rewrite,
-    home::Home,
     model::{
         event::Events,
         limits::Limits,
         outcome::{FaultKind, Outcome},
     },
     plan::{Fetch, SourcePlan},
+    spec::config::Rewrite,
+    store::{
+        cache::{Cache, Key, Shelf, Turn},
+        home::Home,
+    },
 };
 
 /// What fetching needs from the run.

@@ -8,8 +8,8 @@ use std::{fs::File, os::unix::fs::MetadataExt};
 use super::{Fetched, Fetcher, Miss, local_path, make_room, receive::Received, unreadable, unwritable};
 use crate::{
     base::{blocking::blocking, http},
-    cache::Key,
     plan::SourcePlan,
+    store::cache::Key,
 };
 
 /// What asking for a source gave.

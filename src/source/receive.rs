@@ -8,9 +8,11 @@ use std::{
 
 use sha2::Digest;
 
-use super::{Fetcher, Miss};
-use crate::{
+use super::{
+    Fetcher, Miss,
     archive::{self, Unpacking},
+};
+use crate::{
     base::{names::Sha256, units::show_size},
     model::{
         limits::Limits,

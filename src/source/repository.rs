@@ -10,9 +10,9 @@ use walkdir::WalkDir;
 use super::{Fetched, Fetcher, Miss, git::Git, make_room, unreadable, unwritable};
 use crate::{
     base::{blocking::blocking, http},
-    cache::{Key, Shelf},
     model::outcome::Outcome,
     plan::{GitFetch, SourcePlan},
+    store::cache::{Key, Shelf},
 };
 
 /// What a `ref` turned out to be.

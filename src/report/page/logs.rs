@@ -6,9 +6,8 @@ use serde::Serialize;
 
 use crate::{
     base::units::show_size,
-    log_index::LogIndex,
     model::{outcome::Status, tail::as_shown},
-    records::Stored,
+    store::{log_index::LogIndex, records::Stored},
 };
 
 /// For the whole page, which a browser must be able to search.

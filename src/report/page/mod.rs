@@ -11,7 +11,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::summary;
-use crate::{expr::to_value, records::Stored};
+use crate::{lang::expr::to_value, store::records::Stored};
 
 const SCRIPT: &str = include_str!("search.js");
 

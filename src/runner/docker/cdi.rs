@@ -4,9 +4,9 @@ use super::Engine;
 use crate::{
     base::origin::Origin,
     devices::{Card, Machine},
+    lang::yaml::{self, Node},
     model::outcome::Fault,
-    shell::{self, Fence, Program},
-    yaml::{self, Node},
+    scripts::{self, Fence, Program},
 };
 
 /// What the specs say of one kind of device.
@@ -33,7 +33,7 @@ impl CdiSpec {
             return Ok(None);
         }
         let fence = Fence::random();
-        let program = Program::new().list("folders", folders).set("fence", fence.word()).then(shell::READ_SPECS);
+        let program = Program::new().list("folders", folders).set("fence", fence.word()).then(scripts::READ_SPECS);
         let texts = machine.ask_in_time("the search for CDI specs", program).await?;
         let mut spec = Self { kind: kind.to_owned(), ..Self::default() };
         for text in fence.fields(texts.as_bytes()) {

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     model::outcome::{Fault, FaultKind},
-    shell::{self, Fence, Program},
+    scripts::{self, Fence, Program},
 };
 
 /// Where the helper has the upper folder.
@@ -83,11 +83,11 @@ impl UpperFolder {
 
     async fn find_hidden(&self, old: &Tether) -> Option<Vec<String>> {
         let list_unchanged = |folders: Vec<&str>| {
-            Program::new().set("upper", UPPER).list("folders", folders).then(shell::LIST_UNCHANGED)
+            Program::new().set("upper", UPPER).list("folders", folders).then(scripts::LIST_UNCHANGED)
         };
         let mut samples = paths_from(&self.helper, list_unchanged(Vec::new())).await?;
         samples.retain(|path| !is_below_any(Path::new(path), &self.mount_points));
-        let missing = paths_from(old, Program::new().list("paths", samples).then(shell::LIST_MISSING)).await?;
+        let missing = paths_from(old, Program::new().list("paths", samples).then(scripts::LIST_MISSING)).await?;
         if missing.is_empty() {
             return Some(missing);
         }

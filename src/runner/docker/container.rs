@@ -12,10 +12,10 @@ use super::{
 };
 use crate::{
     devices::{Card, Kind},
+    lang::docker_flags::RunOptions,
     model::outcome::{Fault, FaultKind},
-    options::RunOptions,
     plan::{Cache, Site},
-    shell::{CONTROL, Program},
+    scripts::{CONTROL, Program},
     source::Layer,
 };
 
@@ -32,7 +32,7 @@ impl DockerRunner {
     /// Refuses options that this engine would ignore without a word.
     pub(super) fn check_support(&self, options: &RunOptions) -> Result<(), Fault> {
         let engine = &self.workshop.engine;
-        let needs = |request: &crate::options::DeviceRequest| match request.driver.as_str() {
+        let needs = |request: &crate::lang::docker_flags::DeviceRequest| match request.driver.as_str() {
             "cdi" => ("a CDI --device", 44, "25"),
             _ => ("--gpus", 40, "19.03"),
         };

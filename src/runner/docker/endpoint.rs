@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::client_config::{self, ClientConfig};
 use crate::{
     base::environment::variable,
-    config::DockerConfig,
     model::outcome::{Fault, FaultKind},
+    spec::config::DockerConfig,
 };
 
 const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";

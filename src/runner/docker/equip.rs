@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use super::{cdi::CdiSpec, route::Route, trial::TriedRoute};
 use crate::{
     devices::{Card, Driver, Pool},
-    options::RunOptions,
-    shell::DRIVER,
+    lang::docker_flags::RunOptions,
+    scripts::DRIVER,
 };
 
 /// How the containers of one job get its kind of card.

@@ -11,12 +11,12 @@ use super::{
 };
 use crate::{
     base::{http, units::show_duration},
-    job::PullPolicy,
     model::{
         event::Events,
         outcome::{Fault, FaultKind},
     },
     runner::pull::{self, PULL_TRIES},
+    spec::job::PullPolicy,
 };
 
 pub struct Images<'a> {

@@ -7,7 +7,7 @@ use super::{Started, tether::Tether};
 use crate::{
     model::outcome::Fault,
     runner::{Chunk, Process},
-    shell::{self, CONTROL, Fence, Piece, Program},
+    scripts::{self, CONTROL, Fence, Piece, Program},
 };
 
 /// Returns whether nothing was lost.
@@ -15,7 +15,7 @@ pub(super) async fn copy(from: &Started, to: &Tether) -> Result<bool, Fault> {
     let folders: Vec<&str> = from.site.container.options.memory_mount_points().chain([CONTROL]).collect();
     let fence = Fence::random();
     let program = Program::new().list("folders", &folders).set("control", CONTROL).set("fence", fence.word());
-    let packing = from.tether.spawn(from.caretaker(), &program.then(shell::PACK_MEMORY)).await?;
+    let packing = from.tether.spawn(from.caretaker(), &program.then(scripts::PACK_MEMORY)).await?;
     carry((packing, fence), folders, to, from.caretaker()).await
 }
 
@@ -28,7 +28,7 @@ async fn carry(
 ) -> Result<bool, Fault> {
     let receive = async |user, modes: &[u8], has_tar: bool| {
         let program = Program::new().list("folders", &folders).set("modes", String::from_utf8_lossy(modes));
-        let mut receiver = to.spawn(user, &program.set("has_tar", has_tar).then(shell::UNPACK_MEMORY)).await?;
+        let mut receiver = to.spawn(user, &program.set("has_tar", has_tar).then(scripts::UNPACK_MEMORY)).await?;
         // The shell must have read its program before the tar may follow.
         receiver.output.next().await;
         Ok::<_, Fault>(receiver)

@@ -49,13 +49,13 @@ use users::Users;
 
 use super::{Address, AfterRelease, Context, Lease, Loss, Process, Runner, Seat, Terminal, Who};
 use crate::{
-    config::DockerConfig,
     devices::Card,
-    home,
     model::outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
-    shell::{Identity, Mark, Program},
+    scripts::{Identity, Mark, Program},
     source::Layer,
+    spec::config::DockerConfig,
+    store::home,
 };
 
 /// In an attempt's scratch folder: the name of an image that the engine is making, and will finish whatever happens to us.

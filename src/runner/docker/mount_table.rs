@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use super::tether::Tether;
 use crate::{
     model::outcome::Fault,
-    shell::{self, Fence, Program},
+    scripts::{self, Fence, Program},
 };
 
 #[derive(Debug, Default)]
@@ -23,7 +23,7 @@ impl MountTable {
     /// Empty if the container does not say.
     pub async fn read(container: &Tether) -> Result<Self, Fault> {
         let fence = Fence::random();
-        let program = Program::new().set("fence", fence.word()).then(shell::DESCRIBE_MOUNTS);
+        let program = Program::new().set("fence", fence.word()).then(scripts::DESCRIBE_MOUNTS);
         let said = container.spawn(Some("0"), &program).await?.answer(&fence).await;
         Ok(Self::parse(&String::from_utf8_lossy(&said.unwrap_or_default())))
     }

@@ -21,12 +21,12 @@ use super::{
 };
 use crate::{
     devices::{Machine, ThisMachine},
-    home::new_run_id,
     model::{
         cancel::Cancel,
         outcome::{Fault, FaultKind},
     },
-    shell::Program,
+    scripts::Program,
+    store::home::new_run_id,
 };
 
 const IMAGE: (&str, &str) = ("jobrun-probe", "v1");

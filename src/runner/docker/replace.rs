@@ -11,7 +11,7 @@ use super::{DockerRunner, Route, Started, memory, save::Saved, tether::Tether, t
 use crate::{
     devices::Card,
     model::outcome::Fault,
-    shell::{self, Program},
+    scripts::{self, Program},
 };
 
 impl DockerRunner {
@@ -73,7 +73,7 @@ impl DockerRunner {
 /// An empty `libcuda.so` stops programs, and an empty `nvidia-smi` even exits with 0.
 async fn remove_mount_stubs(container: &Tether, saved: &Saved) -> Result<(), Fault> {
     if !saved.mount_stubs.is_empty() {
-        let program = Program::new().list("paths", &saved.mount_stubs).then(shell::REMOVE_EMPTY);
+        let program = Program::new().list("paths", &saved.mount_stubs).then(scripts::REMOVE_EMPTY);
         container.spawn(Some("0"), &program).await?.finish().await;
     }
     Ok(())

@@ -14,7 +14,7 @@ use super::{
     tether::Tether,
     workspace,
 };
-use crate::{model::outcome::Fault, plan::Site, runner::Runner, shell::Program};
+use crate::{model::outcome::Fault, plan::Site, runner::Runner, scripts::Program};
 
 /// What a container's successor starts from.
 pub(super) struct Saved {

@@ -21,9 +21,9 @@ use super::{
 };
 use crate::{
     base::names::{ABOUT_LABEL, RUN_LABEL},
-    home::Home,
     model::outcome::Fault,
     runner::{Sighting, Trace, Venue},
+    store::home::Home,
 };
 
 /// A run of another user or machine is dead once it has had nothing running or new for this long.

@@ -43,7 +43,7 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     runner::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line},
-    shell::{self, Program},
+    scripts::{self, Program},
 };
 
 const ROLE_LABEL: &str = "jobrun.role";
@@ -149,7 +149,7 @@ impl Workshop {
 
     /// Starts a container that only has to be there.
     pub async fn start_idle(&self, role: &str, body: &ContainerCreateBody) -> Result<Arc<Tether>, StartError> {
-        let program = Program::new().set("series", 0).set("shares_pids", false).then(shell::KEEPER);
+        let program = Program::new().set("series", 0).set("shares_pids", false).then(scripts::KEEPER);
         self.start(role, body, &program).await
     }
 
@@ -214,7 +214,7 @@ impl Workshop {
         host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
         ContainerCreateBody {
             entrypoint: Some(vec![sh.into()]),
-            cmd: Some(vec!["-c".into(), Program::new().then(shell::INIT).text(), sh.into()]),
+            cmd: Some(vec!["-c".into(), Program::new().then(scripts::INIT).text(), sh.into()]),
             open_stdin: Some(true),
             stdin_once: Some(true),
             attach_stdin: Some(true),

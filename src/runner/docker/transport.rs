@@ -27,7 +27,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use super::endpoint::Endpoint;
-use crate::{runner::KEEP_ALIVE, shell::quote};
+use crate::{runner::KEEP_ALIVE, scripts::quote};
 
 /// For a call that makes or removes something on a busy engine. A hung one is noticed far sooner.
 const CALL_SECONDS: u64 = 600;

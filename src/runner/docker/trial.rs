@@ -11,12 +11,12 @@ use super::{
 };
 use crate::{
     devices::Pool,
+    lang::docker_flags::RunOptions,
     model::{
         event::Events,
         outcome::{Fault, FaultKind},
     },
-    options::RunOptions,
-    shell::{self, Program},
+    scripts::{self, Program},
 };
 
 /// A route, and what it was seen to give a container.
@@ -100,7 +100,7 @@ impl Trial<'_> {
         let program = Program::new()
             .set("node", kind.node("[0-9]*").unwrap_or_default())
             .set("library", library.unwrap_or_default())
-            .then(shell::TRIAL);
+            .then(scripts::TRIAL);
         let container = self.workshop.start("trial", &body, &program).await?;
         container.hang_up().await;
         Ok(Given { nodes: container.greeting.contains("nodes"), driver: container.greeting.contains("driver") })

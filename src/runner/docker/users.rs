@@ -7,7 +7,7 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 use super::{DockerRunner, Started, container::cache_volume, tether::StartError, workspace};
 use crate::{
     model::outcome::{Fault, FaultKind},
-    shell::{self, Identity, Program},
+    scripts::{self, Identity, Program},
     source::Owner,
 };
 
@@ -67,7 +67,7 @@ impl DockerRunner {
                 let program = Program::new().list("caches", started.site.caches.iter().map(|cache| &cache.path));
                 let (said, complaint) = started
                     .tether
-                    .spawn(user, &program.then(shell::IDENTITY).then(r#"echo "$jr_greeting""#))
+                    .spawn(user, &program.then(scripts::IDENTITY).then(r#"echo "$jr_greeting""#))
                     .await?
                     .finish()
                     .await;
@@ -79,7 +79,7 @@ impl DockerRunner {
             let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
             let name = account.filter(|account| account.uid.as_raw() == identity.uid).map(|account| account.name);
             let program = Program::new().set("uid", identity.uid).set("gid", identity.gid);
-            let program = program.set("name", name.as_deref().unwrap_or("jobrun")).then(shell::SETUP);
+            let program = program.set("name", name.as_deref().unwrap_or("jobrun")).then(scripts::SETUP);
             started.tether.spawn(Some("0"), &program).await?.finish().await;
         }
         Ok(identity)
@@ -109,7 +109,7 @@ impl DockerRunner {
         let host = HostConfig { mounts: Some(mounts), userns_mode, ..bystander() };
         let body = ContainerCreateBody { host_config: Some(host), ..helper(&started.image) };
         let program = Program::new().set("owner", format!("{}:{}", to.uid, to.gid));
-        let program = program.list("tops", ["/jobrun-workspace"]).list("trees", trees).then(shell::HAND_OVER);
+        let program = program.list("tops", ["/jobrun-workspace"]).list("trees", trees).then(scripts::HAND_OVER);
         match self.workshop.start("chown", &body, &program).await {
             Ok(_) => Ok(()),
             Err(StartError::Silent(said)) => {

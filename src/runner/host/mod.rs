@@ -30,7 +30,7 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::{DevicePlan, HostFacts, Site},
-    shell::Mark,
+    scripts::Mark,
     source::{Layer, merged},
 };
 

@@ -28,7 +28,7 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
     runner::{Chunk, Process, Terminal, WindowSize},
-    shell::{self, Mark, Program},
+    scripts::{self, Mark, Program},
 };
 
 pub struct Processes {
@@ -84,7 +84,7 @@ impl Processes {
         let mut keeper =
             sh(None, "-s").stderr(lock.map_or(Ok(Stdio::null()), |lock| lock.try_clone().map(Stdio::from))?).spawn()?;
         let (mut stdin, mut stdout) = keeper.stdin.take().zip(keeper.stdout.take()).expect("both are piped");
-        stdin.write_all(program.then(shell::MARKED).then(shell::KEEPER).text().as_bytes()).await?;
+        stdin.write_all(program.then(scripts::MARKED).then(scripts::KEEPER).text().as_bytes()).await?;
         stdout.read_u8().await?;
         let keeper_ended = CancellationToken::new();
         let guard = keeper_ended.clone().drop_guard();

@@ -21,8 +21,6 @@ use crate::{
         errors::root_cause,
         names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     },
-    config::ClusterAddress,
-    home::Home,
     model::outcome::{Fault, FaultKind},
     plan::Group,
     runner::{
@@ -30,6 +28,8 @@ use crate::{
         group::{Member, Roster},
         silence,
     },
+    spec::config::ClusterAddress,
+    store::home::Home,
 };
 
 /// On a Job: why its run should end. The owner watches for it.

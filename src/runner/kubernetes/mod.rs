@@ -25,12 +25,12 @@ use super::{
     Address, AfterRelease, Context, KEEP_ALIVE, Lease, Loss, Process, Runner, Seat, Terminal, Venue, Who, until_failure,
 };
 use crate::{
-    config::ClusterConfig,
     devices::{Card, Machine, Pool},
     model::outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
-    shell::{self, Mark, Program},
+    scripts::{self, Mark, Program},
     source::Layer,
+    spec::config::ClusterConfig,
 };
 
 /// How long the cluster may take to say why a pod has ended.
@@ -152,7 +152,7 @@ impl KubernetesRunner {
             Ok(())
         };
         let describe =
-            Program::new().set("variable", site.runtime_variable().unwrap_or("jr_none")).then(shell::DESCRIBE_POD);
+            Program::new().set("variable", site.runtime_variable().unwrap_or("jr_none")).then(scripts::DESCRIBE_POD);
         let (described, ()) = tokio::try_join!(pod.ask(&describe), sending)?;
         let (mut lines, mut host) = (described.lines(), self.host.lock().unwrap());
         if let Some((arch, cpus)) = lines.next().zip(lines.next().and_then(|cpus| cpus.parse().ok())) {

@@ -14,7 +14,7 @@ use crate::{
     devices::Machine,
     model::outcome::{Fault, FaultKind},
     runner::{Chunk, Process, Terminal, WindowSize, first_line},
-    shell::{self, Identity, Program},
+    scripts::{self, Identity, Program},
     source::{Layer, Owner, as_tar},
 };
 
@@ -111,7 +111,7 @@ impl RunningPod {
     /// `left_out` are the places in the workspace where the job has other mounts.
     pub async fn upload(&self, folder: &str, layers: &[Layer], left_out: Vec<PathBuf>) -> Result<(), Fault> {
         let mut shell =
-            self.shell().await?.run(&Program::new().set("folder", folder).then(shell::UNPACK_WORKSPACE)).await;
+            self.shell().await?.run(&Program::new().set("folder", folder).then(scripts::UNPACK_WORKSPACE)).await;
         let no_tar = |_| FaultKind::Image.because("the image has no `tar`, which a pod needs to take the sources");
         first_line(&mut shell.output).await.map_err(no_tar)?;
         let (mut stdin, (mut archive, packing)) =

@@ -1,0 +1,71 @@
+//! The checks of vendors' tools and cards.
+
+use super::Finding;
+use crate::{
+    devices::{Machine, Pool, ids, named},
+    spec::config::{Config, NamedRunner},
+};
+
+/// The findings, and the pools that have cards.
+pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Machine) -> (Vec<Finding>, Vec<Pool>) {
+    let (mut findings, mut present) = (Vec::new(), Vec::new());
+    for kind in config.kinds.iter() {
+        let (listed, name) = (runner.config.listed(&kind.name), kind.name.as_str());
+        if listed.as_ref().is_some_and(Vec::is_empty) {
+            continue;
+        }
+        match Pool::find(kind, listed.as_deref(), machine).await {
+            Ok(pool) if pool.cards.is_empty() => {}
+            Ok(pool) => {
+                findings.extend(of_pool(pool.clone()));
+                present.push(pool);
+            }
+            Err(fault) => findings.push(Finding::failed(
+                name,
+                fault,
+                "run the vendor's tool by hand; its driver may need to be loaded again",
+            )),
+        }
+    }
+    if findings.is_empty() {
+        findings.push(Finding::warning(
+            "cards",
+            "none were found",
+            "install the vendor's driver and tool, or list the cards under the runner's `devices`",
+        ));
+    }
+    (findings, present)
+}
+
+fn of_pool(mut pool: Pool) -> Vec<Finding> {
+    let (kind, mut findings) = (pool.kind.clone(), Vec::new());
+    if let Some(tool) = kind.tool.filter(|_| !pool.is_surveyed()) {
+        let detail = format!("{} is missing or lists none of the cards, so their health is unknown", tool.program());
+        findings.push(Finding::warning(
+            &kind.name,
+            detail,
+            format!("put {} on the PATH of the cards' machine", tool.program()),
+        ));
+    }
+    pool.require_nodes();
+    let (sick, healthy): (Vec<_>, Vec<_>) = pool.cards.into_iter().partition(|card| card.sick.is_some());
+    findings.extend(
+        (!healthy.is_empty()).then(|| Finding::ok(&kind.name, format!("{} can be used", named(&ids(&healthy))))),
+    );
+    let remedy = "look at it with the vendor's tool, and reset it or reboot; jobs pass over it until then";
+    findings.extend(sick.iter().map(|card| Finding::failed(&kind.name, card.complaint(), remedy)));
+    findings
+}
+
+/// What each vendor's tool on the machine prints.
+pub async fn transcripts(config: &Config, machine: &dyn Machine) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    for tool in config.kinds.iter().filter_map(|kind| kind.tool) {
+        if findings.iter().all(|finding| finding.check != tool.program())
+            && let Some(transcript) = tool.transcript(machine).await
+        {
+            findings.push(Finding::ok(tool.program(), "--json has its output").with_output(transcript));
+        }
+    }
+    findings
+}

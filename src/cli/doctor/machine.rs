@@ -1,0 +1,82 @@
+//! The checks of the machine that jobrun runs on.
+
+use std::{
+    fs,
+    sync::{Arc, Mutex},
+};
+
+use super::finding::Finding;
+use crate::{
+    base::units::show_size,
+    forge::github,
+    model::event::Events,
+    plan::secrets_of,
+    spec::config::Config,
+    store::home::{self, Home},
+};
+
+pub fn room(check: &str, folder: &std::path::Path, config: &Config, remedy: &str) -> Finding {
+    match home::check_room(folder, config.limits.min_free) {
+        Ok(()) => Finding::ok(
+            check,
+            format!("{} free in {}", home::free_bytes(folder).map_or("?".into(), show_size), folder.display()),
+        ),
+        Err(fault) => Finding::failed(check, fault, remedy),
+    }
+}
+
+pub fn own_disk(home: &Home, config: &Config) -> Vec<Finding> {
+    let check = |(name, folder): (&str, &std::path::PathBuf)| match fs::create_dir_all(folder)
+        .and_then(|()| tempfile::tempfile_in(folder))
+    {
+        Ok(_) => room(
+            name,
+            folder,
+            config,
+            "run `jobrun gc`, lower limits.cache or limits.records, or set JOBRUN_HOME to a larger disk",
+        ),
+        Err(error) => Finding::failed(
+            name,
+            format!("cannot write in {}: {error}", folder.display()),
+            "set JOBRUN_HOME to a folder of this user's",
+        ),
+    };
+    [("records", &home.state), ("cache", &home.cache)].map(check).into()
+}
+
+pub fn git() -> Finding {
+    match std::process::Command::new("git").arg("--version").output() {
+        Ok(said) => Finding::ok("git", String::from_utf8_lossy(&said.stdout).trim()),
+        Err(error) => {
+            Finding::warning("git", format!("cannot run git: {error}"), "install it, for jobs with `git` sources")
+        }
+    }
+}
+
+pub async fn github_access(config: &Config) -> Finding {
+    let events = Events::new(Arc::new(Mutex::new(())), secrets_of(None));
+    let left = |allowance: &github::Allowance| {
+        format!("{} of {} requests left this hour", allowance.remaining, allowance.limit)
+    };
+    match github::allowance(config.limits.idle, events).await {
+        Ok(allowance) if !allowance.has_token => Finding::warning(
+            "github",
+            format!("no token; {}", left(&allowance)),
+            "set GITHUB_TOKEN, for private repositories and a higher limit",
+        ),
+        Ok(allowance) if allowance.remaining == 0 => {
+            Finding::warning("github", left(&allowance), "wait, or use a token that others do not share")
+        }
+        Ok(allowance) => Finding::ok("github", left(&allowance)),
+        Err(fault) if fault.reason.contains("401") => {
+            Finding::failed("github", fault, "renew GITHUB_TOKEN or GH_TOKEN")
+        }
+        Err(fault) => Finding::warning("github", fault, "for jobs with --pr, check https_proxy and GITHUB_API_URL"),
+    }
+}
+
+pub fn versions() -> Finding {
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let system = format!("{} {} {}", std::env::consts::OS, kernel.trim(), std::env::consts::ARCH);
+    Finding::ok("version", format!("jobrun {} on {system}", env!("CARGO_PKG_VERSION")))
+}

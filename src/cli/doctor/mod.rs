@@ -1,0 +1,63 @@
+//! `jobrun doctor`: checks that a machine and its runners are fit for jobs, and says how to fix them.
+
+use finding::{Finding, Health};
+
+use super::say;
+use crate::{
+    base::{invalid::Invalid, text::plain},
+    model::outcome::EXIT_FAULT,
+    plan::secrets_of,
+    spec::config::{Config, NamedRunner},
+    store::home::Home,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    looking: super::Looking,
+    /// Also run a real job in this image on each kind of card; with --json, that is a bug report
+    #[arg(long)]
+    image: Option<String>,
+}
+
+pub async fn execute(Arguments { looking, image }: &Arguments, config: &Config) -> Result<u8, Invalid> {
+    let runners = config.runners(&looking.runners)?;
+    let findings = examine(&Home::locate()?, config, &runners, image.as_deref()).await;
+    let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
+    let mut lines = Vec::new();
+    for group in findings.chunk_by(|a, b| a.runner == b.runner) {
+        lines.push(group[0].runner.as_ref().map_or("this machine".into(), |runner| format!("runner {runner}")));
+        for finding in group {
+            let status = serde_json::json!(finding.status);
+            lines.push(plain(&format!(
+                "  {:8} {:width$}  {}",
+                status.as_str().unwrap_or_default(),
+                finding.check,
+                finding.detail
+            )));
+            lines.extend(finding.remedy.as_ref().map(|remedy| format!("{:11}{:width$}  to fix it: {remedy}", "", "")));
+        }
+    }
+    let text = if looking.json { format!("{:#}", serde_json::json!(findings)) } else { lines.join("\n") };
+    say(secrets_of(None).mask(&text));
+    Ok(if findings.iter().any(|finding| finding.status == Health::Failed) { EXIT_FAULT } else { 0 })
+}
+mod cards;
+mod finding;
+mod job;
+mod machine;
+mod runners;
+mod verdict;
+
+/// With an `image`, a job runs in it on each kind of card.
+async fn examine(home: &Home, config: &Config, runners: &[NamedRunner], image: Option<&str>) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(image.map(|_| machine::versions()));
+    findings.extend(machine::own_disk(home, config));
+    let theirs = runners.iter().map(async |runner| {
+        let findings = runners::examine(runner, home, config, image).await.into_iter();
+        findings.map(|finding| Finding { runner: Some(runner.name.clone()), ..finding })
+    });
+    let (github, theirs) = tokio::join!(machine::github_access(config), futures::future::join_all(theirs));
+    findings.extend([machine::git(), github].into_iter().chain(theirs.into_iter().flatten()));
+    findings
+}

@@ -1,0 +1,162 @@
+//! The checks for each kind of runner.
+
+use std::path::Path;
+
+use super::{Finding, cards, job::JobCheck, machine::room};
+use crate::{
+    devices::{Driver, Pool, ThisMachine},
+    runner::docker::{Endpoint, Engine, Lookout, Route},
+    spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
+    store::home::Home,
+};
+
+pub async fn examine(runner: &NamedRunner, home: &Home, config: &Config, image: Option<&str>) -> Vec<Finding> {
+    let job = image.map(|image| JobCheck { image, runner, home, config });
+    match &runner.config.kind {
+        RunnerKind::Docker(docker) => engine(runner, docker, home, config, job).await,
+        RunnerKind::Kubernetes(settings) => cluster(settings, config, job).await,
+        RunnerKind::Host => {
+            let machine = ThisMachine { patience: config.limits.idle, helpers: None };
+            let mut findings = cards::examine(runner, config, &machine).await.0;
+            if job.is_some() {
+                findings.extend(cards::transcripts(config, &machine).await);
+            }
+            findings
+        }
+    }
+}
+
+async fn engine(
+    runner: &NamedRunner,
+    docker: &DockerConfig,
+    home: &Home,
+    config: &Config,
+    job: Option<JobCheck<'_>>,
+) -> Vec<Finding> {
+    let engine = match async { Engine::connect(Endpoint::resolve(docker)?, config.limits.idle).await }.await {
+        Ok(engine) => engine,
+        Err(fault) if fault.reason.contains("group `docker`") => {
+            return vec![Finding::failed("engine", fault, "run `sudo usermod -aG docker $USER`, and log in again")];
+        }
+        Err(fault) => {
+            return vec![Finding::failed(
+                "engine",
+                fault,
+                "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address",
+            )];
+        }
+    };
+    let mut findings = vec![Finding::ok("engine", engine.title())];
+    let storage = engine
+        .info
+        .docker_root_dir
+        .as_deref()
+        .map(Path::new)
+        .filter(|storage| engine.endpoint.is_local() && storage.exists());
+    findings.extend(storage.map(|storage| {
+        room("disk", storage, config, "remove unused images (`docker system prune`), or move the engine's data-root")
+    }));
+    let lookout = Lookout::new(engine.clone());
+    findings.push(match lookout.try_privileged().await {
+        Ok(()) => Finding::ok("privileged", "such containers start"),
+        Err(fault) => Finding::warning(
+            "privileged",
+            fault,
+            "use Engine 23 or later, without user namespaces, or drop --privileged from the jobs",
+        ),
+    });
+    findings.push(match lookout.try_overlay(&home.cache).await {
+        Ok(()) => Finding::ok("overlay", "workspaces are copy-on-write"),
+        Err(why) => Finding::warning(
+            "overlay",
+            format!("sources are sent through the API, which is slow, since {why}"),
+            "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
+        ),
+    });
+    let (of_cards, pools) = cards::examine(runner, config, &*lookout.machine).await;
+    findings.extend(of_cards);
+    for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
+        findings.push(route(&engine, &lookout, pool).await);
+    }
+    if engine.is_per_user() && !pools.is_empty() {
+        findings.push(Finding::warning(
+            "queue",
+            "the engine is rootless, so its queue for cards has no jobs of other users' engines",
+            "give each user other cards under the runner's `devices`, or let all use one engine",
+        ));
+    }
+    if job.is_some() {
+        findings.extend(cards::transcripts(config, &*lookout.machine).await);
+    }
+    lookout.close().await.ok();
+    if let Some(job) = job {
+        for pool in &pools {
+            findings.extend(job.examine(&pool.kind, &pool.cards, async |run| engine.remove_run(run).await).await);
+        }
+    }
+    findings
+}
+
+/// The route that jobs will try first. Only `--image` can show that it works.
+async fn route(engine: &Engine, lookout: &Lookout, pool: &Pool) -> Finding {
+    let kind = &pool.kind;
+    for route in Route::candidates(engine, pool, &*lookout.machine).await.unwrap_or_default() {
+        let is_usable = match route {
+            Route::Cdi(_) | Route::Runtime(_) => true,
+            Route::Gpus => lookout.takes_gpu_requests().await,
+            Route::Nodes => Driver::find(kind, &*lookout.machine).await.is_ok_and(|driver| !driver.files.is_empty()),
+        };
+        if is_usable {
+            return Finding::ok(&kind.name, format!("containers get them {route}"));
+        }
+    }
+    Finding::warning(
+        &kind.name,
+        "containers get only device nodes, so images must bring the driver's libraries",
+        "install the vendor's container toolkit",
+    )
+}
+
+#[cfg(feature = "kubernetes")]
+async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Finding> {
+    use crate::runner::{Venue, kubernetes::Cluster};
+    let cluster = match Cluster::connect(&settings.address, config.limits.idle).await {
+        Ok(cluster) => cluster,
+        Err(fault) => {
+            return vec![Finding::failed(
+                "cluster",
+                fault,
+                "see whether `kubectl version` works with the runner's kubeconfig and context",
+            )];
+        }
+    };
+    let remedy = "bind the role from the manual's page on Kubernetes to this account";
+    let rights = match cluster.missing_rights().await {
+        Ok(missing) if missing.is_empty() => Finding::ok("rights", "all that jobrun needs"),
+        Ok(missing) => Finding::failed("rights", format!("the account may not {}", missing.join(", ")), remedy),
+        Err(fault) => Finding::failed("rights", fault, remedy),
+    };
+    let caches = settings
+        .caches
+        .is_none()
+        .then(|| Finding::warning("caches", "they go with each pod", "set `caches` to a claim or a host path"));
+    let mut findings =
+        vec![Finding::ok("cluster", format!("Kubernetes {} at {}", cluster.version, cluster.name())), rights];
+    findings.extend(caches);
+    let Some(job) = job else { return findings };
+    if job.runner.config.devices.is_none() {
+        let remedy = "name the cluster's kinds under the runner's `devices`";
+        findings.push(Finding::warning("cards", "it is not known which kinds to try", remedy));
+    }
+    for kind in config.kinds.iter() {
+        if job.runner.config.listed(&kind.name).is_some_and(|cards| !cards.is_empty()) {
+            findings.extend(job.examine(kind, &[], async |run| cluster.remove_run(run).await).await);
+        }
+    }
+    findings
+}
+
+#[cfg(not(feature = "kubernetes"))]
+async fn cluster(_: &ClusterConfig, _: &Config, _: Option<JobCheck<'_>>) -> Vec<Finding> {
+    vec![Finding::failed("cluster", crate::runner::without_kubernetes(), "install it with its default features")]
+}

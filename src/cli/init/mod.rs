@@ -1,0 +1,40 @@
+//! `jobrun init`.
+
+use std::{fs::File, io::Write, path::PathBuf};
+
+use super::{grumble, say};
+use crate::{base::invalid::Invalid, spec::config::Config};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to write the job; `-` prints it
+    #[arg(default_value = "job.yml")]
+    file: PathBuf,
+    /// Make the job from a `docker run` line, in single quotes
+    #[arg(long, value_name = "LINE")]
+    from_docker: Option<String>,
+}
+
+pub fn execute(Arguments { file, from_docker }: &Arguments, config: &Config) -> Result<u8, Invalid> {
+    let (text, remarks) = match from_docker {
+        Some(line) => starter::from_docker(line, &config.kinds)?,
+        None => (starter::COMMENTED.to_owned(), Vec::new()),
+    };
+    remarks.iter().for_each(grumble);
+    if file.as_os_str() == "-" {
+        say(text.trim_end());
+        return Ok(0);
+    }
+    let name = file.display();
+    if !crate::spec::job::is_yaml(file) {
+        return Err(Invalid::new(format!("{name}: a job file's name ends in .yml or .yaml")));
+    }
+    let made = file.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create_new(file));
+    made.and_then(|mut new| new.write_all(text.as_bytes()))
+        .map_err(|error| Invalid::new(format!("cannot make {name}: {error}")))?;
+    say(format!("Wrote {name}. See what it would do with `jobrun {name} --dry-run`, and run it with `jobrun {name}`."));
+    Ok(0)
+}
+mod cards;
+mod line;
+mod starter;

@@ -1,0 +1,121 @@
+//! One expression, and the minijinja environment that runs it.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use regex::Regex;
+
+use super::PR_FIELDS;
+use crate::base::invalid::{Invalid, Span};
+
+const MOST_BYTES: usize = 4096;
+/// A step is also charged for every 64 bytes made, so this bounds memory as well as time.
+const MOST_STEPS: u64 = 1_000_000;
+
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_fuel(Some(MOST_STEPS));
+    environment.remove_global("debug");
+    environment.add_filter("capture", capture);
+    environment.add_filter("shell_split", shell_split);
+    environment
+});
+
+fn capture(text: &str, pattern: &str) -> Result<String, Error> {
+    let regex = Regex::new(pattern).map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))?;
+    let group = usize::from(regex.captures_len() > 1);
+    Ok(regex.captures(text).and_then(|found| found.get(group)).map_or("", |found| found.as_str()).to_owned())
+}
+
+fn shell_split(text: &str) -> Result<Vec<String>, Error> {
+    shlex::split(text).ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "a quote is not closed"))
+}
+
+#[derive(Debug, Clone)]
+pub struct Expression {
+    pub source: String,
+    pub span: Span,
+    /// The dotted names that it reads, such as `pr.title`.
+    pub names: BTreeSet<String>,
+    /// The source as minijinja is given it.
+    code: String,
+}
+
+impl Expression {
+    pub fn parse(source: &str, within: &Span) -> Result<Self, Invalid> {
+        let source = source.trim();
+        let span = within.narrowed_to(source);
+        if source.len() > MOST_BYTES {
+            return Err(span.error(format!("this expression is longer than the limit of {MOST_BYTES} bytes")));
+        }
+        let code = keep_backslashes(source);
+        let compiled = ENVIRONMENT.compile_expression(&code).map_err(|error| {
+            let invalid = span.error(format!("cannot read this expression: {}", describe(&error)));
+            let from_github = source.contains("&&") || source.contains("||") || source.starts_with('!');
+            if from_github { invalid.help("write `and`, `or` and `not`") } else { invalid }
+        })?;
+        let mut names: BTreeSet<String> = compiled.undeclared_variables(true).into_iter().collect();
+        names.extend(sliced_names(&code));
+        names.retain(|name| ENVIRONMENT.globals().all(|(global, _)| global != name));
+        // `if: pr` needs nothing from GitHub, but `pr[key]` and `pr | tojson` may need everything.
+        static WHOLE_PR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bpr\s*[\[|]").unwrap());
+        if names.contains("pr") && WHOLE_PR.is_match(source) {
+            names.extend(PR_FIELDS.map(|field| format!("pr.{field}")));
+        }
+        drop(compiled);
+        Ok(Self { source: source.to_owned(), span, names, code })
+    }
+
+    /// Whether it reads `root` or something inside that.
+    pub fn uses(&self, root: &str) -> bool {
+        self.names.iter().any(|name| super::is_within(name, root))
+    }
+
+    /// The value, which is never undefined, or what went wrong.
+    pub(super) fn evaluate(&self, context: &Value) -> Result<Value, String> {
+        let compiled = ENVIRONMENT.compile_expression(&self.code);
+        match compiled.and_then(|compiled| compiled.eval(context.clone())) {
+            Ok(value) if value.is_undefined() => Err("it has no value".into()),
+            Ok(value) => Ok(value),
+            Err(error) if error.kind() == ErrorKind::UndefinedError => Err("a part of it has no value".into()),
+            Err(error) if error.kind() == ErrorKind::OutOfFuel => {
+                Err(format!("it takes more than the limit of {MOST_STEPS} steps"))
+            }
+            Err(error) => Err(describe(&error)),
+        }
+    }
+}
+
+/// minijinja overlooks the names in `a` of `a[:2]`, and finds those of `a[0]`.
+fn sliced_names(code: &str) -> Vec<String> {
+    static SLICE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\[([^\[\]:]|\[[^\[\]]*\])*:([^\[\]]|\[[^\[\]]*\])*\]").unwrap());
+    let indexed = SLICE.replace_all(code, "[0]");
+    ENVIRONMENT.compile_expression(&indexed).iter().flat_map(|compiled| compiled.undeclared_variables(true)).collect()
+}
+
+fn describe(error: &Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
+}
+
+/// Doubles each backslash that starts none of the usual escapes, so that regular expressions can
+/// be written plainly: `'\d+\b'`.
+fn keep_backslashes(source: &str) -> String {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(\\[\\'"nrtu])|\\"#).unwrap());
+    ESCAPE
+        .replace_all(source, |found: &regex::Captures| found.get(1).map_or(r"\\", |kept| kept.as_str()).to_owned())
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_in_a_slice_and_before_it_are_found() {
+        let span = crate::lang::yaml::sample("a").unwrap().span;
+        let names = Expression::parse("pr.labels[:2] + (changed | list)[item[0]:]", &span).unwrap().names;
+        assert_eq!(Vec::from_iter(names), ["changed", "item", "pr.labels"]);
+    }
+}

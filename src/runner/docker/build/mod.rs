@@ -1,0 +1,172 @@
+//! Builds the job's image, unless the engine has one from the same context, arguments and bases.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::BufWriter,
+    time::{Duration, Instant},
+};
+
+use bollard::{
+    errors::Error,
+    query_parameters::{BuildImageOptions, ListImagesOptions, PruneImagesOptions, RemoveImageOptions},
+};
+use futures::StreamExt;
+use recipe::{DOCKERFILE, Recipe};
+use sha2::{Digest, Sha256};
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use super::{
+    DockerRunner, Engine,
+    engine::{describe, status},
+    listing::short_tag,
+};
+use crate::{
+    base::{blocking::blocking, invalid::Invalid, units::show_duration},
+    model::outcome::{Fault, FaultKind, Outcome},
+    plan::{BuildContext, BuildPlan, ContainerPlan},
+    source::Layer,
+};
+
+/// How many images are kept for one job and one set of arguments.
+const KEPT: usize = 3;
+
+const BUILD_LABEL: &str = "jobrun.build";
+
+impl Engine {
+    /// Removes the nameless images of builds that broke or were cancelled, once they are `age` old.
+    /// Until then they spare the next try its first steps.
+    pub async fn prune_build_leftovers(&self, age: &str) -> Result<(), Fault> {
+        let filters = [("dangling", "true"), ("label", BUILD_LABEL), ("until", age)]
+            .map(|(key, value)| (key.into(), vec![value.into()]));
+        match self.api.prune_images(Some(PruneImagesOptions { filters: Some(filters.into()) })).await {
+            // Someone else is pruning.
+            Err(error) if status(&error) == Some(409) => Ok(()),
+            pruned => pruned.map(drop).map_err(|error| self.fault("remove what broken builds left", &error)),
+        }
+    }
+}
+
+impl DockerRunner {
+    /// Gives the image's id.
+    pub(super) async fn build(
+        &self,
+        container: &ContainerPlan,
+        plan: &BuildPlan,
+        layers: &[Layer],
+    ) -> Result<String, Outcome> {
+        let (images, events) = (self.images(), &self.context.events);
+        // A Dockerfile in a source is a part of the change, and one beside the job is not.
+        let blame = |why: String| match format!("cannot build the image from {}: {why}", plan.context) {
+            reason if plan.needs_sources() => Outcome::failed(reason),
+            reason => FaultKind::Image.because(reason).into(),
+        };
+        let mut recipe = self.recipe(plan, layers).map_err(|invalid| blame(invalid.to_string()))?;
+        plan.replace.iter().for_each(|(old, new)| recipe.dockerfile.0 = recipe.dockerfile.0.replace(old, new));
+        let mut bases = Vec::new();
+        for base in recipe.dockerfile.bases(&plan.args) {
+            let id = images.obtain(&self.context.rewrite.apply(&base.image), container.pull).await?;
+            bases.push((base, id));
+        }
+        recipe.dockerfile.pin(&bases);
+        recipe.dockerfile.label(BUILD_LABEL);
+        let arguments = format!("{:?}", plan.args.iter().collect::<BTreeMap<_, _>>());
+        let family = hex::encode(
+            &Sha256::digest(format!("{} {} {:?} {arguments}", plan.family, plan.dockerfile, plan.replace))[..6],
+        );
+        let (family, hashed) = (format!("jobrun-build-{family}"), recipe.clone());
+        let digest = blocking(move || hashed.digest(&arguments)).await.map_err(|error| blame(error.to_string()))?;
+        let tag = format!("{family}:{digest}");
+        if let Some(id) = images.find(&tag).await? {
+            events.note(format!("image: {tag} is up to date"));
+            return Ok(id);
+        }
+        images.engine.prune_build_leftovers("24h").await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
+        let began = Instant::now();
+        events.note(format!("image: building {tag} from {}", plan.context));
+        match self.send_build(container, plan, recipe, &tag).await {
+            Err(error) if images.blame("", &error).kind == FaultKind::Image => return Err(blame(describe(&error))),
+            built => built.map_err(|error| images.blame("build the image", &error))?,
+        }
+        events.note(format!("image: built in {}", show_duration(began.elapsed())));
+        let id =
+            images.find(&tag).await?.ok_or_else(|| FaultKind::Engine.because("the build of the image broke off"))?;
+        self.prune_builds(&family, &id).await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
+        Ok(id)
+    }
+
+    fn recipe(&self, plan: &BuildPlan, layers: &[Layer]) -> Result<Recipe, Invalid> {
+        match &plan.context {
+            BuildContext::Folder(origin) => {
+                let folder = origin.on_disk(&self.context.scratch).map_err(|error| Invalid::new(error.to_string()))?;
+                Recipe::read(&folder, &plan.dockerfile, None)
+            }
+            BuildContext::InSource(name, path) => {
+                let layer =
+                    layers.iter().find(|layer| layer.name == *name).ok_or(Invalid::new("that source was not found"))?;
+                Recipe::read(
+                    &layer.tree.join(layer.into.as_path()).join(path.as_path()),
+                    &plan.dockerfile,
+                    Some(&layer.tree),
+                )
+            }
+        }
+    }
+
+    async fn send_build(
+        &self,
+        container: &ContainerPlan,
+        plan: &BuildPlan,
+        recipe: Recipe,
+        tag: &str,
+    ) -> Result<(), Error> {
+        let engine = &self.workshop.engine;
+        let proxies = self.client.proxy_variables(&engine.endpoint.address);
+        let options = BuildImageOptions {
+            dockerfile: DOCKERFILE.into(),
+            t: Some(tag.into()),
+            rm: true,
+            forcerm: true,
+            buildargs: Some(proxies.into_iter().chain(plan.args.clone()).collect()),
+            // A job that may not use the network may still be built with it.
+            networkmode: Some(container.options.host.network_mode.clone()).filter(|mode| mode == "host"),
+            ..Default::default()
+        };
+        let (writer, reader) = tokio::io::duplex(1 << 20);
+        let writer = SyncIoBridge::new(writer);
+        let packing = blocking(move || recipe.pack(BufWriter::with_capacity(256 << 10, writer)));
+        let building = async {
+            let api = engine.api.clone().with_timeout(Duration::from_secs(7 * 24 * 3600));
+            let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
+            let (mut messages, mut output) = (api.build_image(options, None, Some(body)), self.context.events.output());
+            let mut built = Ok(());
+            while let Some(message) = messages.next().await {
+                match message {
+                    Ok(message) => output.write(message.stream.unwrap_or_default().as_bytes()),
+                    Err(error) => built = built.and(Err(error)),
+                }
+            }
+            output.flush();
+            built
+        };
+        let (packed, built) = tokio::join!(packing, building);
+        built.and(
+            packed.map_err(|error| Error::DockerStreamError { error: format!("cannot read the context: {error}") }),
+        )
+    }
+
+    /// An image that a container uses is refused by the engine, and stays.
+    async fn prune_builds(&self, family: &str, newest: &str) -> Result<(), Fault> {
+        let engine = &self.workshop.engine;
+        let filters = Some(HashMap::from([("reference".to_owned(), vec![family.to_owned()])]));
+        let listed = engine.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
+        let mut images = listed.map_err(|error| engine.fault("list built images", &error))?;
+        images.sort_by_key(|image| std::cmp::Reverse((image.id == newest, image.created)));
+        for tag in
+            images.iter().skip(KEPT).flat_map(|image| &image.repo_tags).filter(|tag| short_tag(tag).starts_with(family))
+        {
+            engine.api.remove_image(tag, None::<RemoveImageOptions>, None).await.ok();
+        }
+        Ok(())
+    }
+}
+mod recipe;

@@ -1,0 +1,164 @@
+//! Turns changed files into groups of tests, by rules and a dependency graph.
+
+mod graph;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use graph::Graph;
+pub use rules::Rules;
+use rules::{Rule, Suite};
+use serde::Serialize;
+
+use crate::{base::invalid::Invalid, lang::expr::Scope, model::changed::Changed};
+
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub suite: String,
+    pub variant: String,
+    /// The changed units, and all that depend on them.
+    pub test: Vec<String>,
+    /// Those, and all that they depend on.
+    pub build: Vec<String>,
+    /// For each of `test`, why.
+    #[serde(skip)]
+    pub reasons: BTreeMap<String, String>,
+}
+
+/// What the rules made of one changed file. Each rule is given by its place.
+#[derive(Debug, Default, Serialize)]
+pub struct Verdict {
+    pub file: String,
+    pub ignored_by: Option<String>,
+    pub units: Vec<String>,
+    pub unit_rule: Option<String>,
+    pub suite: Option<String>,
+    pub variant: Option<String>,
+    pub suite_rule: Option<String>,
+}
+
+/// A file that must exist if `changed` does.
+pub struct Companion {
+    pub changed: String,
+    pub file: String,
+}
+
+#[derive(Default)]
+pub struct Selection {
+    pub groups: Vec<Group>,
+    pub verdicts: Vec<Verdict>,
+    pub companions: Vec<Companion>,
+    pub warnings: Vec<String>,
+}
+
+/// For each suite and variant, the changed units and why each is.
+type Seeds = BTreeMap<(String, String), BTreeMap<String, String>>;
+
+fn in_force<'a, T>(rules: &'a [Rule<T>], scope: &Scope) -> Result<Vec<&'a Rule<T>>, Invalid> {
+    let kept = rules.iter().map(|rule| Ok((scope.holds(rule.condition.as_ref())? != Some(false)).then_some(rule)));
+    kept.filter_map(Result::transpose).collect()
+}
+
+impl Rules {
+    /// If the list is not complete, anything may have changed, and everything is selected.
+    pub fn select(&self, graph: &Graph, changed: &Changed, scope: &Scope) -> Result<Selection, Invalid> {
+        let (units, suites, required) =
+            (in_force(&self.units, scope)?, in_force(&self.suites, scope)?, in_force(&self.require, scope)?);
+        let (mut selection, mut seeds) = (Selection::default(), Seeds::new());
+        if !changed.complete {
+            selection.warnings.push("not all changed files are known, so every unit is tested in every suite".into());
+            seeds = everything(graph, &suites)?;
+        }
+        for file in changed.paths.iter().collect::<indexmap::IndexSet<_>>() {
+            let mut verdict = Verdict { file: file.clone(), ..Verdict::default() };
+            verdict.ignored_by =
+                self.ignore.iter().find(|rule| rule.find(file).is_some()).map(|rule| rule.place.clone());
+            if verdict.ignored_by.is_none() {
+                let companion = required.iter().find_map(|rule| Some(rule.find(file)?.fill(&rule.then)));
+                selection
+                    .companions
+                    .extend(companion.map(|companion| Companion { changed: file.clone(), file: companion }));
+                judge(&mut verdict, &units, &suites, graph);
+            }
+            if let Some(group) = verdict.suite.clone().zip(verdict.variant.clone()) {
+                let seeds = seeds.entry(group).or_default();
+                verdict
+                    .units
+                    .iter()
+                    .for_each(|unit| _ = seeds.entry(unit.clone()).or_insert_with(|| format!("{file} changed")));
+            }
+            selection.verdicts.push(verdict);
+        }
+        let strangers: BTreeSet<&str> =
+            seeds.values().flat_map(BTreeMap::keys).map(String::as_str).filter(|unit| !graph.has(unit)).collect();
+        if self.graph.is_some() && !strangers.is_empty() {
+            let names = crate::base::text::brief(&Vec::from_iter(strangers).join(", "));
+            selection
+                .warnings
+                .push(format!("the graph does not have {names}; taking that to depend on nothing, and nothing on it"));
+        }
+        selection.groups = groups(seeds, graph);
+        Ok(selection)
+    }
+}
+
+fn judge(verdict: &mut Verdict, units: &[&Rule<rules::Unit>], suites: &[&Rule<Suite>], graph: &Graph) {
+    let file = &verdict.file;
+    let taken = units.iter().find_map(|rule| {
+        let found = rule
+            .find(file)
+            .filter(|found| rule.then.category.iter().all(|name| graph.has_category(&found.fill(name))))?;
+        Some((
+            rule.then.names.iter().map(|name| found.fill(name)).filter(|name| !name.is_empty()).collect(),
+            rule.place.clone(),
+        ))
+    });
+    let Some((names, place)) = taken else { return };
+    (verdict.units, verdict.unit_rule) = (names, Some(place));
+    if let Some((rule, found)) =
+        suites.iter().find_map(|rule| Some((rule, rule.find(file)?))).filter(|_| !verdict.units.is_empty())
+    {
+        (verdict.suite, verdict.variant) = (Some(found.fill(&rule.then.name)), Some(found.fill(&rule.then.variant)));
+        verdict.suite_rule = Some(rule.place.clone());
+    }
+}
+
+fn everything(graph: &Graph, suites: &[&Rule<Suite>]) -> Result<Seeds, Invalid> {
+    let all: BTreeMap<String, String> =
+        graph.units().map(|unit| (unit.to_owned(), "anything may have changed".into())).collect();
+    if all.is_empty() || suites.iter().any(|rule| rule.then.name.contains('$') || rule.then.variant.contains('$')) {
+        let error = Invalid::new(
+            "GitHub lists only 3,000 changed files, and these rules have no list of all tests to fall back on",
+        );
+        return Err(error.help("give the files with --changed or --changed-since"));
+    }
+    Ok(suites.iter().map(|rule| ((rule.then.name.clone(), rule.then.variant.clone()), all.clone())).collect())
+}
+
+fn groups(seeds: Seeds, graph: &Graph) -> Vec<Group> {
+    let group = |((suite, variant), mut reasons): ((String, String), BTreeMap<String, String>)| {
+        for (unit, through) in graph.dependents(reasons.keys()) {
+            reasons.insert(unit.to_owned(), format!("it depends on {through}"));
+        }
+        let test: Vec<String> = reasons.keys().cloned().collect();
+        let needed = graph.dependencies(&test).into_iter().map(|(unit, _)| unit.to_owned());
+        let build: BTreeSet<String> = needed.chain(test.clone()).collect();
+        Group { suite, variant, test, build: build.into_iter().collect(), reasons }
+    };
+    seeds.into_iter().map(group).collect()
+}
+
+impl Selection {
+    /// The paths that [`Self::check_companions`] will ask about.
+    pub fn paths_to_look_for(&self) -> impl Iterator<Item = &String> {
+        self.companions.iter().flat_map(|companion| [&companion.changed, &companion.file])
+    }
+
+    /// A file that was deleted needs no companion.
+    pub fn check_companions(&self, exists: impl Fn(&str) -> bool) -> Result<(), String> {
+        let lonely = self.companions.iter().filter(|companion| exists(&companion.changed) && !exists(&companion.file));
+        let lonely: Vec<String> =
+            lonely.map(|Companion { changed, file }| format!("{changed} needs {file}, which does not exist")).collect();
+        if lonely.is_empty() { Ok(()) } else { Err(lonely[..lonely.len().min(20)].join("; ")) }
+    }
+}

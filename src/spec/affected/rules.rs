@@ -1,0 +1,168 @@
+//! `affected` as it is written in a job file.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::graph::Format;
+use crate::{
+    base::{from_text::FromText, invalid::Invalid, names::Subpath},
+    lang::{
+        expr::Condition,
+        yaml::{Fields, FromNode, Node, OneOrMany},
+    },
+};
+
+#[derive(Debug)]
+pub struct Rules {
+    /// In the workspace. Without a graph, no unit depends on another.
+    pub graph: Option<(Subpath, Format)>,
+    pub(super) ignore: Vec<Rule<()>>,
+    pub(super) units: Vec<Rule<Unit>>,
+    pub(super) suites: Vec<Rule<Suite>>,
+    /// Each gives the path of a file that must exist.
+    pub(super) require: Vec<Rule<String>>,
+}
+
+#[derive(Debug)]
+pub struct Rule<T> {
+    /// The file and line that it is written at.
+    pub place: String,
+    /// All must match. The first gives `$1` and so on.
+    patterns: Vec<Regex>,
+    except: Vec<Regex>,
+    pub condition: Option<Condition>,
+    pub then: T,
+}
+
+#[derive(Debug)]
+pub struct Unit {
+    pub names: Vec<String>,
+    /// The rule counts only if the graph has this category.
+    pub category: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Suite {
+    pub name: String,
+    pub variant: String,
+}
+
+/// `$1_x` is the first group and `_x`, as anyone who writes it means.
+static GROUP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$(\d)|\$\{(\d+)\}").unwrap());
+
+fn group_number(reference: &Captures) -> usize {
+    reference.get(1).or(reference.get(2)).and_then(|digits| digits.as_str().parse().ok()).unwrap_or(usize::MAX)
+}
+
+pub struct Found<'a> {
+    pattern: &'a Regex,
+    path: &'a str,
+}
+
+impl Found<'_> {
+    pub fn fill(&self, template: &str) -> String {
+        let Some(groups) = template.contains('$').then(|| self.pattern.captures(self.path)).flatten() else {
+            return template.to_owned();
+        };
+        GROUP
+            .replace_all(template, |reference: &Captures| {
+                groups.get(group_number(reference)).map_or("", |group| group.as_str())
+            })
+            .into_owned()
+    }
+}
+
+impl FromText for Regex {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let last_line =
+            |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        Self::new(text).map_err(|error| format!("this is not a regular expression: {}", last_line(error)))
+    }
+}
+
+fn place(node: &Node) -> String {
+    format!("{}:{}", node.span.document.origin.path().file_name().unwrap_or_default().display(), node.span.line())
+}
+
+impl<T> Rule<T> {
+    pub fn find<'a>(&'a self, path: &'a str) -> Option<Found<'a>> {
+        let matches = |pattern: &Regex| pattern.is_match(path);
+        (self.patterns.iter().all(matches) && !self.except.iter().any(matches))
+            .then(|| Found { pattern: &self.patterns[0], path })
+    }
+
+    fn read(node: &Node, keys: &[&str], then: impl Fn(&Fields) -> Result<T, Invalid>) -> Result<Self, Invalid> {
+        let fields = node.fields(&[&["match", "except", "if"], keys].concat())?;
+        let OneOrMany::<Regex>(patterns) = fields.required("match")?;
+        for template in keys.iter().filter_map(|key| fields.entry(key)).flat_map(|entry| entry.value.items()) {
+            if let Some(reference) = GROUP
+                .captures_iter(template.text()?)
+                .find(|reference| group_number(reference) >= patterns[0].captures_len())
+            {
+                return Err(template.span.error(format!("`match` has no group for `{}`", &reference[0])));
+            }
+        }
+        Ok(Self {
+            place: place(node),
+            patterns,
+            except: fields.or_default("except")?,
+            condition: fields.optional("if")?,
+            then: then(&fields)?,
+        })
+    }
+}
+
+impl Rules {
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let units = self.units.iter().map(|rule| &rule.condition);
+        units
+            .chain(self.suites.iter().map(|rule| &rule.condition))
+            .chain(self.require.iter().map(|rule| &rule.condition))
+            .flatten()
+    }
+}
+
+impl FromNode for Rules {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["graph", "ignore", "units", "suites", "require"])?;
+        let list = |key| fields.entry(key).into_iter().flat_map(|entry| entry.value.items());
+        let graph = fields.entry("graph").map(|entry| {
+            let graph = entry.value.fields(&["file", "format"])?;
+            Ok::<_, Invalid>((graph.required("file")?, graph.optional("format")?.unwrap_or(Format::Json)))
+        });
+        let graph = graph.transpose()?;
+        let unit = |fields: &Fields| {
+            if !matches!(graph, Some((_, Format::Cann))) {
+                fields.refuse(&["category"], "a graph that has no categories")?;
+            }
+            Ok(Unit { names: fields.required::<OneOrMany<_>>("unit")?.0, category: fields.optional("category")? })
+        };
+        let suite = |fields: &Fields| {
+            Ok(Suite {
+                name: fields.required("suite")?,
+                variant: fields.optional("variant")?.unwrap_or("default".into()),
+            })
+        };
+        let ignored = |node: &Node| {
+            Ok(Rule {
+                place: place(node),
+                patterns: vec![node.decode()?],
+                except: Vec::new(),
+                condition: None,
+                then: (),
+            })
+        };
+        Ok(Self {
+            ignore: list("ignore").map(ignored).collect::<Result<_, Invalid>>()?,
+            units: list("units").map(|node| Rule::read(node, &["unit", "category"], unit)).collect::<Result<_, _>>()?,
+            suites: list("suites")
+                .map(|node| Rule::read(node, &["suite", "variant"], suite))
+                .collect::<Result<_, _>>()?,
+            require: list("require")
+                .map(|node| Rule::read(node, &["file"], |fields| fields.required("file")))
+                .collect::<Result<_, _>>()?,
+            graph,
+        })
+    }
+}

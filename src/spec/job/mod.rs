@@ -1,0 +1,146 @@
+//! A job file as it was written, checked as far as that can be done without running it.
+
+mod find;
+mod load;
+mod params;
+mod phase;
+mod schema;
+mod site;
+mod skip;
+mod uses;
+
+use std::time::Duration;
+
+pub use find::{find, is_yaml, visible};
+use indexmap::IndexMap;
+pub use params::{Param, ParamValue};
+pub use phase::{Phase, Script, When};
+pub use schema::schema;
+pub use site::{Build, Container, Devices, PullPolicy, Source, SourceKind};
+pub use skip::SkipRule;
+
+use super::affected::Rules;
+use crate::{
+    base::{
+        invalid::Invalid,
+        names::{Identifier, Label, Repo},
+        origin::Origin,
+    },
+    lang::{
+        expr::{Dynamic, Template},
+        yaml::{Located, Node, OneOrMany},
+    },
+};
+
+/// Variables by name. A template that gives none leaves its variable unset.
+pub type Variables = IndexMap<Identifier, Template>;
+
+#[derive(Debug)]
+pub struct Job {
+    pub name: String,
+    pub origin: Origin,
+    pub description: Option<String>,
+    pub repo: Option<Repo>,
+    pub timeout: Option<Dynamic<Duration>>,
+    pub concurrency: Option<Template>,
+    pub params: IndexMap<Identifier, Param>,
+    pub skip: Vec<SkipRule>,
+    pub sources: IndexMap<Label, Source>,
+    pub container: Option<Container>,
+    pub devices: Option<Devices>,
+    pub caches: IndexMap<Label, Template>,
+    pub env: Variables,
+    pub secrets: Vec<Identifier>,
+    pub prelude: Script,
+    pub phases: Vec<Phase>,
+    pub artifacts: Vec<Template>,
+    pub junit: Vec<Template>,
+    pub affected: Option<Rules>,
+}
+
+const KEYS: &[&str] = &[
+    "description",
+    "extends",
+    "repo",
+    "timeout",
+    "concurrency",
+    "params",
+    "skip",
+    "sources",
+    "container",
+    "devices",
+    "caches",
+    "env",
+    "secrets",
+    "prelude",
+    "phases",
+    "artifacts",
+    "junit",
+    "affected",
+];
+
+impl Job {
+    pub fn load(origin: &Origin) -> Result<Self, Invalid> {
+        Self::from_tree(origin, &load::with_bases(origin)?)
+    }
+
+    fn from_tree(origin: &Origin, root: &Node) -> Result<Self, Invalid> {
+        let fields = root.fields(KEYS)?;
+        let OneOrMany(mut phases) = fields.required("phases")?;
+        phase::name_all(&mut phases)?;
+        let job = Self {
+            name: find::name_of(origin),
+            origin: origin.clone(),
+            description: fields.optional("description")?,
+            repo: fields.optional("repo")?,
+            timeout: fields.optional("timeout")?,
+            concurrency: fields.optional("concurrency")?,
+            params: fields.or_default("params")?,
+            skip: fields.or_default("skip")?,
+            sources: fields.or_default("sources")?,
+            container: fields.optional("container")?,
+            devices: fields.optional("devices")?,
+            caches: fields.or_default("caches")?,
+            env: fields.or_default("env")?,
+            secrets: fields.or_default("secrets")?,
+            prelude: match fields.entry("prelude").map(|entry| &entry.value) {
+                Some(node) if node.text().is_err() => Script::in_file(node.fields(&["script"])?.required("script")?)?,
+                _ => fields.or_default("prelude")?,
+            },
+            phases,
+            artifacts: fields.or_default("artifacts")?,
+            junit: fields.or_default("junit")?,
+            affected: fields.optional("affected")?,
+        };
+        job.check_names()?;
+        job.check_references()?;
+        Ok(job)
+    }
+
+    fn check_references(&self) -> Result<(), Invalid> {
+        let wants_cards = |phase: &&Phase| phase.needs_devices.is_some() || phase.per_device.is_some();
+        if let Some(phase) = self.phases.iter().find(wants_cards).filter(|_| self.devices.is_none()) {
+            let error = phase.span.error("this phase speaks of cards, and the job asks for none");
+            return Err(error.help("add `devices: {kind: cuda, count: 1}`, or the like"));
+        }
+        let source =
+            self.container.iter().flat_map(|container| &container.build).find_map(|build| build.source.as_ref());
+        match source.filter(|source| !self.sources.contains_key(&source.value)) {
+            Some(Located { value, span }) => Err(span
+                .error(format!("there is no source named `{value}`"))
+                .suggest(value, self.sources.keys().map(|name| &**name))),
+            None => Ok(()),
+        }
+    }
+
+    /// The names of all secrets, the job's and every phase's.
+    pub fn all_secrets(&self) -> impl Iterator<Item = &Identifier> {
+        self.secrets.iter().chain(self.phases.iter().flat_map(|phase| &phase.secrets))
+    }
+
+    #[cfg(test)]
+    pub fn sample(text: &str) -> Result<Self, Invalid> {
+        let root = crate::lang::yaml::sample(text)?;
+        Self::from_tree(&root.span.document.origin, &root)
+    }
+}

@@ -1,0 +1,183 @@
+//! A phase as it was written.
+
+use std::{
+    num::{NonZeroU8, NonZeroU32},
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::Variables;
+use crate::{
+    base::{
+        from_text::{FromText, keyword},
+        invalid::{Invalid, Span},
+        names::Identifier,
+    },
+    lang::{
+        expr::{Condition, Data, Dynamic, Template, Words},
+        yaml::{Entry, FromNode, Located, Node, Shape},
+    },
+};
+
+/// Program text. It is never a template, so nothing from outside can become code.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Script(pub String);
+
+impl Script {
+    /// Reads the file that `name` names, beside the job file.
+    pub(super) fn in_file(name: Located<Script>) -> Result<Self, Invalid> {
+        name.span.document.origin.beside(&name.value.0).read().map(Self).map_err(|error| error.or_at(&name.span))
+    }
+}
+
+impl FromNode for Script {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let text = node.text()?;
+        if text.contains("${{") {
+            let error = node.span.narrowed_to("${{").error("`${{ }}` does not work in a script");
+            return Err(error.help("move it to `env` and use the variable here, so that its value stays text"));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum When {
+    #[default]
+    Success,
+    Failure,
+    Always,
+}
+
+impl FromText for When {
+    fn from_text(text: &str) -> Result<Self, String> {
+        keyword(text, &[("success", Self::Success), ("failure", Self::Failure), ("always", Self::Always)])
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Retry {
+    pub attempts: Option<Dynamic<NonZeroU32>>,
+    pub delay: Option<Dynamic<Duration>>,
+}
+
+impl FromNode for Retry {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["attempts", "delay"])?;
+        Ok(Self { attempts: Some(fields.required("attempts")?), delay: fields.optional("delay")? })
+    }
+}
+
+#[derive(Debug)]
+pub struct Phase {
+    pub span: Span,
+    pub name: String,
+    pub script: Script,
+    pub when: When,
+    pub condition: Option<Condition>,
+    pub retry: Retry,
+    pub allow_failure: Option<Dynamic<bool>>,
+    pub fault_on: Vec<NonZeroU8>,
+    pub timeout: Option<Dynamic<Duration>>,
+    pub workdir: Option<Template>,
+    pub env: Variables,
+    pub secrets: Vec<Identifier>,
+    pub shell: Words,
+    pub user: Option<Template>,
+    pub needs_devices: Option<Dynamic<bool>>,
+    /// Present, even if empty, when the script runs once for each item.
+    pub each: Option<Vec<Data>>,
+    pub per_device: Option<Dynamic<NonZeroU32>>,
+    pub max_parallel: Option<Dynamic<NonZeroU32>>,
+}
+
+const KEYS: &[&str] = &[
+    "name",
+    "run",
+    "script",
+    "when",
+    "if",
+    "retry",
+    "allow_failure",
+    "fault_on",
+    "timeout",
+    "workdir",
+    "env",
+    "secrets",
+    "shell",
+    "user",
+    "needs_devices",
+    "each",
+    "per_device",
+    "max_parallel",
+];
+
+impl Phase {
+    /// One that has no script and no keys of its own.
+    pub fn bare(name: &str, span: &Span) -> Self {
+        let text = |text: &str| Node { span: span.clone(), shape: Shape::Text(text.into()) };
+        let entry = |(key, value): (&str, &str)| Entry {
+            key: Located { value: key.into(), span: span.clone() },
+            value: text(value),
+        };
+        let node = Node { span: span.clone(), shape: Shape::Map([("name", name), ("run", "")].map(entry).into()) };
+        node.decode().expect("a name and a script make a phase")
+    }
+}
+
+impl FromNode for Phase {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(KEYS)?;
+        let name: Option<Located<String>> = fields.optional("name")?;
+        if let Some(name) =
+            name.as_ref().filter(|name| name.value.contains(char::is_control) || name.value.contains("${{"))
+        {
+            return Err(name.span.error("a phase's name is one line of plain text"));
+        }
+        let script = if fields.one_of(&["run", "script"])? == "run" {
+            fields.required("run")?
+        } else {
+            Script::in_file(fields.required("script")?)?
+        };
+        let each = fields.optional("each")?;
+        if let Some(entry) = fields.entry("per_device").or(fields.entry("max_parallel")).filter(|_| each.is_none()) {
+            return Err(entry.key.span.error(format!("`{}` has no meaning without `each`", entry.key.value)));
+        }
+        Ok(Self {
+            each,
+            needs_devices: fields.optional("needs_devices")?,
+            per_device: fields.optional("per_device")?,
+            max_parallel: fields.optional("max_parallel")?,
+            span: name.as_ref().map_or(&node.span, |name| &name.span).clone(),
+            name: name.map(|name| name.value).unwrap_or_default(),
+            script,
+            when: fields.or_default("when")?,
+            condition: fields.optional("if")?,
+            retry: fields.or_default("retry")?,
+            allow_failure: fields.optional("allow_failure")?,
+            fault_on: fields.or_default("fault_on")?,
+            timeout: fields.optional("timeout")?,
+            workdir: fields.optional("workdir")?,
+            env: fields.or_default("env")?,
+            secrets: fields.or_default("secrets")?,
+            shell: fields.or_default("shell")?,
+            user: fields.optional("user")?,
+        })
+    }
+}
+
+/// Names unnamed phases by their position, and refuses two of one name.
+pub(super) fn name_all(phases: &mut [Phase]) -> Result<(), Invalid> {
+    let mut taken = std::collections::HashSet::new();
+    for (index, phase) in phases.iter_mut().enumerate() {
+        if phase.name.is_empty() {
+            phase.name = format!("phase{}", index + 1);
+        }
+        if !taken.insert(phase.name.clone()) {
+            return Err(phase.span.error(format!("there are two phases named `{}`", phase.name)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! The rules under `skip`.
+
+use globset::{Glob, GlobBuilder, GlobSet};
+
+use crate::{
+    base::{from_text::FromText, invalid::Invalid},
+    lang::{
+        expr::{Condition, Template},
+        yaml::{FromNode, Node, OneOrMany},
+    },
+};
+
+#[derive(Debug)]
+pub enum SkipRule {
+    ApprovedBy {
+        users: Vec<Template>,
+        any_commit: bool,
+    },
+    /// With no `by`, anyone who may set labels will do.
+    Label {
+        labels: Vec<Template>,
+        by: Option<Vec<Template>>,
+    },
+    Comment {
+        lines: Vec<Template>,
+        by: Vec<Template>,
+    },
+    OnlyChanged(GlobSet),
+    If {
+        condition: Condition,
+        reason: Option<Template>,
+    },
+}
+
+impl FromText for Glob {
+    fn from_text(text: &str) -> Result<Self, String> {
+        GlobBuilder::new(text).literal_separator(true).build().map_err(|error| error.to_string())
+    }
+}
+
+impl FromNode for SkipRule {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        const RULES: [&str; 5] = ["approved_by", "label", "comment", "only_changed", "if"];
+        const DETAILS: [&str; 3] = ["any_commit", "by", "reason"];
+        let fields = node.fields(&[&RULES[..], &DETAILS].concat())?;
+        let rule = fields.one_of(&RULES)?;
+        let list = |key| fields.required::<OneOrMany<Template>>(key).map(|list| list.0);
+        let (own, parsed) = match rule {
+            "approved_by" => {
+                ("any_commit", Self::ApprovedBy { users: list(rule)?, any_commit: fields.or_default("any_commit")? })
+            }
+            "label" => {
+                ("by", Self::Label { labels: list(rule)?, by: fields.entry("by").map(|_| list("by")).transpose()? })
+            }
+            // Anyone can comment, so this rule must say whose word counts.
+            "comment" => ("by", Self::Comment { lines: list(rule)?, by: list("by")? }),
+            "only_changed" => {
+                let OneOrMany::<Glob>(globs) = fields.required(rule)?;
+                ("", Self::OnlyChanged(GlobSet::new(globs).map_err(|error| node.span.error(error.to_string()))?))
+            }
+            _ => ("reason", Self::If { condition: fields.required(rule)?, reason: fields.optional("reason")? }),
+        };
+        let foreign: Vec<&str> = DETAILS.into_iter().filter(|key| *key != own).collect();
+        fields.refuse(&foreign, rule)?;
+        Ok(parsed)
+    }
+}

@@ -1,0 +1,60 @@
+//! Keeps the cache within its limit. Entries are only moved to the trash here, which is instant.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    path::Path,
+    time::Duration,
+};
+
+use super::{Cache, NOTE, SETTLED, is_still_at, note_in};
+use crate::{
+    model::limits::Limits,
+    store::{home, trash::Trash},
+};
+
+/// Far longer than Linux keeps written data in memory alone.
+const SETTLING: Duration = Duration::from_secs(300);
+
+impl Cache {
+    /// Discards what killed runs left and versions that have a successor, then the least recently used.
+    pub fn evict(&self, limits: &Limits) {
+        let (mut keys, mut entries) = (HashSet::new(), Vec::new());
+        for name in self.names() {
+            let folder = self.folder.join(&name);
+            match note_in(&folder) {
+                Some(note) if keys.insert(name.split('.').next().unwrap_or_default().to_owned()) => {
+                    let is_old =
+                        jiff::Timestamp::now().as_second() - note.stored.as_second() > SETTLING.as_secs() as i64;
+                    if is_old && !folder.join(SETTLED).exists() {
+                        fs::write(folder.join(SETTLED), "").ok();
+                    }
+                    entries.push((
+                        folder.join(NOTE).metadata().and_then(|found| found.modified()).ok(),
+                        note.bytes,
+                        folder,
+                    ));
+                }
+                // It may have been finished since we looked, and then it is the newest.
+                None => drop(self.discard_if(&folder, || note_in(&folder).is_none())),
+                Some(_) => drop(self.discard_if(&folder, || true)),
+            }
+        }
+        entries.sort();
+        let over_limit = entries.iter().map(|(_, bytes, _)| bytes).sum::<u64>().saturating_sub(limits.cache);
+        // A cache must never be why the next run is refused for lack of room.
+        let free = home::free_bytes(&self.folder).filter(|_| Trash::of(&self.home).is_empty());
+        let mut excess = over_limit.max(free.map_or(0, |free| limits.min_free.saturating_mul(2).saturating_sub(free)));
+        for (_, bytes, folder) in entries {
+            if excess > 0 && self.discard_if(&folder, || true) {
+                excess = excess.saturating_sub(bytes);
+            }
+        }
+    }
+
+    /// Leaves what is in use.
+    fn discard_if(&self, path: &Path, is_unwanted: impl Fn() -> bool) -> bool {
+        let lock = File::open(path).ok().filter(|lock| lock.try_lock().is_ok() && is_still_at(lock, path));
+        lock.is_some_and(|_held| is_unwanted() && Trash::of(&self.home).discard(path).is_ok())
+    }
+}

@@ -1,0 +1,181 @@
+//! The source cache: `sources-v1` in jobrun's cache folder.
+//!
+//! `KEY.STAMP/` is one version of one source, with its files in `tree/`. It is an entry once it has
+//! `entry.json`, which is written last and atomically; without that, and with no lock on it, it is
+//! what a killed run left. Whoever uses a folder holds a shared lock on it, and eviction needs the
+//! exclusive one. `KEY.turn` is locked by the run that is fetching that source.
+
+mod evict;
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::home::Home;
+use crate::base::files;
+
+const NOTE: &str = "entry.json";
+/// Marks an entry that the kernel has had time to write to disk. Any other is trusted only until a reboot.
+const SETTLED: &str = "settled";
+
+#[derive(Clone)]
+pub struct Cache {
+    folder: PathBuf,
+    home: Home,
+}
+
+/// Stands for all that decides what a tree holds, apart from the source's own version.
+#[derive(Clone)]
+pub struct Key(String);
+
+impl Key {
+    pub fn of(parts: impl Serialize) -> Self {
+        Self(hex::encode(&Sha256::digest(serde_json::json!(parts).to_string())[..16]))
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Note {
+    /// What it holds, for the log.
+    pub what: String,
+    /// What tells this version of the source from others, if anything does.
+    pub version: Option<String>,
+    /// About how much of the disk it takes.
+    pub bytes: u64,
+    pub stored: Timestamp,
+    boot: String,
+}
+
+/// A folder of the cache, which stays for as long as this does.
+#[derive(Debug)]
+pub struct Shelf {
+    folder: PathBuf,
+    _lock: File,
+}
+
+/// The right to fetch a source.
+pub struct Turn {
+    _held: Option<AbortOnDropHandle<()>>,
+}
+
+fn boot() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+/// Whether the path still leads to this open file, which may have been removed before we locked it.
+fn is_still_at(file: &File, path: &Path) -> bool {
+    file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|there| there.ino() == open.ino()))
+}
+
+fn note_in(folder: &Path) -> Option<Note> {
+    let note: Note = serde_json::from_slice(&fs::read(folder.join(NOTE)).ok()?).ok()?;
+    ((note.boot == boot() || folder.join(SETTLED).exists()) && folder.join("tree").is_dir()).then_some(note)
+}
+
+impl Cache {
+    pub fn of(home: &Home) -> Self {
+        Self { folder: home.cache.join("sources-v1"), home: home.clone() }
+    }
+
+    /// Newest first, for each key.
+    fn names(&self) -> Vec<String> {
+        let mut names: Vec<String> = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        names.sort_by(|a, b| b.cmp(a));
+        names
+    }
+
+    pub fn newest(&self, key: &Key) -> Option<(Shelf, Note)> {
+        self.names().iter().filter(|name| name.starts_with(&key.0)).find_map(|name| {
+            let shelf = Shelf::hold(self.folder.join(name)).ok()??;
+            let note = note_in(&shelf.folder)?;
+            // This is what "least recently used" goes by.
+            files::set_modified(&shelf.folder.join(NOTE), SystemTime::now()).ok();
+            Some((shelf, note))
+        })
+    }
+
+    /// A new folder, which is no entry yet.
+    pub fn begin(&self, key: &Key) -> io::Result<Shelf> {
+        loop {
+            let folder = self.folder.join(format!(
+                "{}.{:020}-{:08x}",
+                key.0,
+                Timestamp::now().as_microsecond(),
+                fastrand::u32(..)
+            ));
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            if let Some(shelf) = Shelf::hold(folder)? {
+                return Ok(shelf);
+            }
+        }
+    }
+
+    /// Waits until no other run is fetching this source, unless that one shows no life for `patience`.
+    pub async fn turn(&self, key: &Key, patience: Duration, on_wait: impl FnOnce()) -> io::Result<Turn> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let (path, mut on_wait) = (self.folder.join(format!("{}.turn", key.0)), Some(on_wait));
+        let began = SystemTime::now();
+        loop {
+            let file = File::options().append(true).create(true).open(&path)?;
+            if file.try_lock().is_ok() && is_still_at(&file, &path) {
+                let showing_life = async move {
+                    while file.set_modified(SystemTime::now()).is_ok() {
+                        tokio::time::sleep(Duration::from_millis(500)).await;
+                    }
+                };
+                return Ok(Turn { _held: Some(AbortOnDropHandle::new(tokio::spawn(showing_life))) });
+            }
+            let waited = began.elapsed().unwrap_or_default();
+            if file.metadata()?.modified()?.elapsed().is_ok_and(|silent| silent.min(waited) > patience) {
+                return Ok(Turn { _held: None });
+            }
+            on_wait.take_if(|_| waited > Duration::from_millis(300)).into_iter().for_each(|tell| tell());
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+impl Shelf {
+    fn hold(folder: PathBuf) -> io::Result<Option<Self>> {
+        let lock = match File::open(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        let is_held = lock.metadata()?.is_dir() && lock.try_lock_shared().is_ok() && is_still_at(&lock, &folder);
+        Ok(is_held.then_some(Self { folder, _lock: lock }))
+    }
+
+    pub fn tree(&self) -> PathBuf {
+        self.folder.join("tree")
+    }
+
+    pub fn publish(&self, what: &str, version: Option<String>, bytes: u64) -> io::Result<()> {
+        let note = Note { what: what.to_owned(), version, bytes, stored: Timestamp::now(), boot: boot() };
+        files::write_atomically(&self.folder.join(NOTE), &serde_json::to_vec(&note)?)
+    }
+
+    /// Makes it no entry while its tree is being changed, so that a kill cannot leave half a change.
+    pub fn withdraw(&self) -> io::Result<()> {
+        [NOTE, SETTLED].iter().try_for_each(|name| files::remove(&self.folder.join(name)))
+    }
+}

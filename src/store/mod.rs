@@ -1,0 +1,8 @@
+//! What jobrun keeps on disk: work directories, records, the source cache and the trash.
+
+pub mod cache;
+pub mod home;
+pub mod log_index;
+pub mod record;
+pub mod records;
+pub mod trash;

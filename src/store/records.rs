@@ -1,0 +1,103 @@
+//! The records of past and present runs: finding them, reading them, and pruning old ones.
+
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
+
+use super::{
+    home::{Home, is_run_id},
+    record::Record,
+    trash::Trash,
+};
+use crate::{
+    base::invalid::Invalid,
+    model::{limits::Limits, result::RunResult},
+};
+
+/// Whoever started a run may still be fetching its artifacts.
+const ALWAYS_KEPT: Duration = Duration::from_secs(3600);
+const PRUNE_EVERY: Duration = Duration::from_secs(600);
+
+pub struct Stored {
+    pub record: Record,
+    pub result: RunResult,
+    /// If so, the result is only what stands should the run be killed.
+    pub is_running: bool,
+}
+
+impl Stored {
+    pub fn status(&self) -> String {
+        if self.is_running { "running".into() } else { self.result.status.to_string() }
+    }
+}
+
+impl Home {
+    fn recorded(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.state.join("runs")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name)).collect()
+    }
+
+    pub fn stored(&self, run: &str) -> Result<Stored, Invalid> {
+        let (record, is_alive) = (Record { folder: self.record(run) }, self.is_alive(run) == Some(true));
+        let unreadable =
+            |error| Invalid::new(format!("cannot read the record in {}: {error}", record.folder.display()));
+        let result = record.read().map_err(unreadable)?;
+        Ok(Stored { is_running: is_alive && !record.is_concluded(), record, result })
+    }
+
+    /// All that can be read, the newest first.
+    pub fn all_stored(&self) -> Vec<Stored> {
+        let mut all: Vec<Stored> = self.recorded().iter().flat_map(|run| self.stored(run)).collect();
+        all.sort_by_key(|stored| std::cmp::Reverse(stored.result.started));
+        all
+    }
+
+    /// `name` is `last`, or the beginning of an id.
+    pub fn find_stored(&self, name: &str) -> Result<Stored, Invalid> {
+        let none = || Invalid::new(format!("there is no run `{name}` in {}", self.state.display()));
+        match name.to_lowercase().as_str() {
+            "last" => self.all_stored().into_iter().next().ok_or_else(none),
+            start => self.stored(&only_with(start, self.recorded())?.ok_or_else(|| none().help("see `jobrun runs`"))?),
+        }
+    }
+
+    /// Discards the records that are past the limits. Without `now`, it looks only now and then.
+    pub fn prune(&self, limits: &Limits, now: bool) {
+        let age =
+            |path: std::path::PathBuf| SystemTime::now().duration_since(path.metadata().ok()?.modified().ok()?).ok();
+        let stamp = self.state.join("pruned");
+        if !now && age(stamp.clone()).is_some_and(|age| age < PRUNE_EVERY) {
+            return;
+        }
+
+        let ended = self.recorded().into_iter().filter(|run| !self.work(run).exists());
+        let mut ended: Vec<(Duration, String)> = ended
+            .filter_map(|run| Some((age(self.record(&run).join("log")).or(age(self.record(&run)))?, run)))
+            .collect();
+        ended.sort();
+        let mut bytes = 0;
+        for (age, run) in ended {
+            let files = walkdir::WalkDir::new(self.record(&run)).into_iter().flatten();
+            let own: u64 = files.flat_map(|file| file.metadata()).map(|found| found.len()).sum();
+            if age > ALWAYS_KEPT && (age > limits.record_age || bytes + own > limits.records) {
+                Trash::of(self).discard(&self.record(&run)).ok();
+            } else {
+                bytes += own;
+            }
+        }
+        // Last, so that the watchdog takes over if the run's exit cuts this short.
+        fs::write(stamp, "").ok();
+    }
+}
+
+/// The one id that begins with `start`, if any does.
+pub fn only_with(start: &str, mut ids: Vec<String>) -> Result<Option<String>, Invalid> {
+    ids.retain(|id| !start.is_empty() && id.starts_with(start));
+    ids.sort();
+    ids.dedup();
+    match ids.len() {
+        0 | 1 => Ok(ids.pop()),
+        _ => Err(Invalid::new(format!("`{start}` begins several runs: {}", ids[..ids.len().min(10)].join(", ")))),
+    }
+}
