@@ -41,9 +41,16 @@ const MAX_BYTES: u64 = 256 << 20;
 
 impl Engine {
     pub(super) fn commits_slowly(&self) -> bool {
-        let says = |name: &str, value: &str| self.info.driver_status.iter().flatten().any(|row| *row == [name, value]);
-        let is_slow = says("driver-type", "io.containerd.snapshotter.v1") || says("Native Overlay Diff", "false");
+        let is_slow = self.has_containerd_store() || self.has_driver_status("Native Overlay Diff", "false");
         is_slow && !self.is_podman
+    }
+
+    pub(super) fn has_containerd_store(&self) -> bool {
+        self.has_driver_status("driver-type", "io.containerd.snapshotter.v1")
+    }
+
+    fn has_driver_status(&self, name: &str, value: &str) -> bool {
+        self.info.driver_status.iter().flatten().any(|row| *row == [name, value])
     }
 }
 

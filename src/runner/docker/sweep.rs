@@ -211,8 +211,8 @@ impl Venue for Engine {
             tokio::time::sleep(Duration::from_secs(1)).await;
             removed
         };
-        // Docker finishes a commit whose caller has gone. Podman gives it up, unless it is nearly done.
-        let longest_commit = Duration::from_secs(if self.is_podman { 15 } else { 300 });
+        // Docker's own store finishes a commit whose caller has gone. The others give it up, unless it is nearly done.
+        let longest_commit = Duration::from_secs(if self.is_podman || self.has_containerd_store() { 15 } else { 300 });
         let (_, removed) = tokio::join!(tokio::time::timeout(longest_commit, appeared), first_pass);
         self.remove_run(run).await.or(removed).map(drop)
     }
