@@ -10,7 +10,7 @@ use base64::{Engine, engine::general_purpose as b64};
 
 const MASK: &[u8] = b"***";
 /// Shorter parts of a secret (one of its lines, a piece of its encoding) would match innocent text.
-const SHORTEST_PART: usize = 6;
+const MIN_PART_LENGTH: usize = 6;
 /// A finished line is shown at once if no more than this much of it could begin a secret.
 const HARMLESS_PREFIX: usize = 3;
 /// How many spellings one sieve tells apart well.
@@ -87,7 +87,7 @@ fn spellings(secret: &str) -> Vec<Vec<u8>> {
         parts.extend(base64_spellings(value.as_bytes()));
         parts.extend(url_spellings(value));
     }
-    parts.retain(|part| part.len() >= SHORTEST_PART);
+    parts.retain(|part| part.len() >= MIN_PART_LENGTH);
     parts.push(secret.trim().to_owned());
     let flat = parts.iter().map(|part| part.bytes().filter(|&byte| !is_break(byte)).collect::<Vec<u8>>());
     flat.filter(|part| !part.is_empty()).collect()

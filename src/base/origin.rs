@@ -11,7 +11,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 
 use super::{invalid::Invalid, units::show_size};
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 static BUNDLE: [(&str, Dir); 2] =
     [("jobs", include_dir!("$CARGO_MANIFEST_DIR/jobs")), ("images", include_dir!("$CARGO_MANIFEST_DIR/images"))];
@@ -50,7 +50,7 @@ impl Origin {
 
     /// Reads a file that a person wrote: a job file, a script, a config or a list.
     pub fn read(&self) -> Result<String, Invalid> {
-        self.read_up_to(MOST_BYTES)
+        self.read_up_to(MAX_BYTES)
     }
 
     pub fn read_up_to(&self, most: u64) -> Result<String, Invalid> {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 /// Longer than any job, and far from overflowing a clock.
-const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // Lower case, because humantime reads `30M` as thirty months.
     match humantime::parse_duration(&text.trim().to_lowercase()) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(format!("`{text}` is longer than the limit of one year")),
         Err(_) => Err(format!("`{text}` is not a duration; write it like 90s, 30m or 1h30m")),
     }

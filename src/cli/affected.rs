@@ -7,12 +7,12 @@ use std::{
 
 use serde_json::json;
 
-use super::{grumble, inputs::Inputs, say};
+use super::{inputs::Inputs, print_error, print_line};
 use crate::{
     base::{invalid::Invalid, origin::Origin, text::plain},
     model::event::Events,
     plan::Plan,
-    report::Remarks,
+    report::StderrListener,
     spec::{
         affected::{Graph, Selection, Verdict},
         config::Config,
@@ -38,35 +38,35 @@ pub struct Arguments {
 pub async fn execute(arguments: &Arguments, config: Config) -> Result<u8, Invalid> {
     let (job, root) = (Job::load(&job::find(&arguments.inputs.job)?)?, &arguments.root);
     let mut plan = Plan::for_selection(job, config, arguments.inputs.request(root)?)?;
-    let events = Events::new(Arc::new(Mutex::new(Remarks)), plan.secrets.clone());
+    let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
     if let Err(fault) = plan.learn_for_selection(&events).await {
-        grumble(plan.secrets.mask(&fault.reason));
+        print_error(plan.secrets.mask(&fault.reason));
         return Ok(crate::model::outcome::EXIT_FAULT);
     }
     let rules = plan.job.affected.as_ref().expect("the plan was checked");
     let graph = rules.graph.as_ref().map(|(file, format)| {
         let file = Origin::Disk(root.join(file.as_path()));
-        Graph::parse(&file.read_up_to(Graph::MOST_BYTES)?, *format)
+        Graph::parse(&file.read_up_to(Graph::MAX_BYTES)?, *format)
             .map_err(|why| Invalid::new(format!("the graph {file} cannot be used: {why}")))
     });
     let selection = rules.select(&graph.transpose()?.unwrap_or_default(), &plan.changed, plan.scope())?;
     selection.warnings.iter().for_each(|warning| events.warn(warning));
     if let Err(why) = selection.check_companions(|path| root.join(path).exists()) {
-        grumble(why);
+        print_error(why);
         return Ok(1);
     }
     match (arguments.json, arguments.explain) {
-        (true, false) => say(format!("{:#}", json!(selection.groups))),
+        (true, false) => print_line(format!("{:#}", json!(selection.groups))),
         (true, true) => {
             let groups = selection.groups.iter().map(|group| {
                 let mut explained = json!(group);
                 explained["why"] = json!(group.reasons);
                 explained
             });
-            say(format!("{:#}", json!({"files": selection.verdicts, "groups": groups.collect::<Vec<_>>()})));
+            print_line(format!("{:#}", json!({"files": selection.verdicts, "groups": groups.collect::<Vec<_>>()})));
         }
         (false, explain) => {
-            say(lines(&selection, explain).iter().map(|line| plain(line)).collect::<Vec<_>>().join("\n"))
+            print_line(lines(&selection, explain).iter().map(|line| plain(line)).collect::<Vec<_>>().join("\n"))
         }
     }
     Ok(0)

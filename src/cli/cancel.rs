@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{gc, grumble, say};
+use super::{gc, print_error, print_line};
 use crate::{
     base::invalid::Invalid,
     model::{cancel, outcome::EXIT_FAULT},
@@ -27,13 +27,13 @@ pub async fn execute(Arguments { run: name }: &Arguments, config: &Config) -> Re
     if let Some(run) = own {
         return Ok(cancel_own(&home, &run).await);
     }
-    for (_, venue) in gc::venues(config, &[], Vec::new()).await? {
-        let Ok(venue) = venue.inspect_err(|fault| grumble(fault)) else { continue };
-        let runs = venue.runs().await.inspect_err(|fault| grumble(fault)).unwrap_or_default();
+    for (_, admin) in gc::admins(config, &[], Vec::new()).await? {
+        let Ok(admin) = admin.inspect_err(|fault| print_error(fault)) else { continue };
+        let runs = admin.runs().await.inspect_err(|fault| print_error(fault)).unwrap_or_default();
         if let Some(run) = only_with(&start, runs.into_iter().map(|seen| seen.run).collect())?
-            && venue.cancel(&run).await.inspect_err(|fault| grumble(fault)) == Ok(true)
+            && admin.cancel(&run).await.inspect_err(|fault| print_error(fault)) == Ok(true)
         {
-            say(format!("run {run} was asked to end"));
+            print_line(format!("run {run} was asked to end"));
             return Ok(0);
         }
     }
@@ -49,6 +49,9 @@ async fn cancel_own(home: &Home, run: &str) -> u8 {
         }
     };
     let in_time = tokio::time::timeout(cancel::EXIT * 2, ended).await.is_ok();
-    say(format!("run {run} {}", if in_time { "has ended" } else { "was asked to end, and has not; is it suspended?" }));
+    print_line(format!(
+        "run {run} {}",
+        if in_time { "has ended" } else { "was asked to end, and has not; is it suspended?" }
+    ));
     if in_time { 0 } else { EXIT_FAULT }
 }

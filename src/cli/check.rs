@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{complain, say};
+use super::{print_invalid, print_line};
 use crate::{
     base::invalid::Invalid,
     model::outcome::EXIT_USAGE,
@@ -28,9 +28,9 @@ pub fn execute(arguments: &Arguments, config: Option<PathBuf>) -> Result<u8, Inv
     let mut code = 0;
     for origin in origins {
         match Job::load(&origin).and_then(|job| Plan::check(job, config.clone())) {
-            Ok(()) => say(format!("{origin}: ok")),
+            Ok(()) => print_line(format!("{origin}: ok")),
             Err(invalid) => {
-                complain(&invalid, &secrets_of(None));
+                print_invalid(&invalid, &secrets_of(None));
                 code = EXIT_USAGE;
             }
         }

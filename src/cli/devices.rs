@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Looking, grumble, say};
+use super::{RunnerFilter, print_error, print_line};
 use crate::{
     base::{invalid::Invalid, text::plain},
     devices::{
@@ -12,7 +12,7 @@ use crate::{
     model::outcome::{EXIT_FAULT, Fault},
     report::table,
     runner::{
-        docker::{Endpoint, Engine, Lookout},
+        docker::{Endpoint, Engine, EngineProbe},
         host,
     },
     spec::config::{Config, NamedRunner, RunnerKind},
@@ -20,27 +20,27 @@ use crate::{
 
 /// One runner's cards of one kind.
 #[derive(Serialize)]
-struct Shelf {
+struct CardListing {
     runner: String,
     kind: String,
-    cards: Vec<Held>,
+    cards: Vec<ListedCard>,
     /// The first in line first.
     queue: Vec<Claimant>,
 }
 
 #[derive(Serialize)]
-struct Held {
+struct ListedCard {
     #[serde(flatten)]
     card: Card,
     holder: Option<Claimant>,
 }
 
-impl Shelf {
+impl CardListing {
     fn new(runner: &str, kind: &Kind, cards: Vec<Card>, mut tickets: Vec<Ticket>) -> Self {
         tickets.retain(|ticket| ticket.alive);
         let held = |card: Card| {
             let holds = |ticket: &&Ticket| matches!(&ticket.place, Place::Holding(ids) if ids.contains(&card.id));
-            Held { holder: tickets.iter().find(holds).map(|ticket| ticket.claimant.clone()), card }
+            ListedCard { holder: tickets.iter().find(holds).map(|ticket| ticket.claimant.clone()), card }
         };
         let cards = cards.into_iter().map(held).collect();
         tickets.retain(|ticket| !matches!(ticket.place, Place::Holding(_)));
@@ -51,11 +51,11 @@ impl Shelf {
 
     fn text(&self) -> String {
         let who = |claimant: &Claimant| format!("run {} ({})", claimant.run, claimant.about);
-        let row = |Held { card, holder }: &Held| {
+        let row = |ListedCard { card, holder }: &ListedCard| {
             let memory = card
                 .memory_mib
                 .map(|total| format!("{}/{total} MiB", card.used_mib.map_or("?".into(), |used| used.to_string())));
-            let health = card.sick.as_ref().map_or("ok".into(), |why| format!("sick: {why}"));
+            let health = card.unhealthy.as_ref().map_or("ok".into(), |why| format!("unhealthy: {why}"));
             let user = holder.as_ref().map(who).or(card.busy.clone()).unwrap_or("free".into());
             vec![
                 card.id.to_string(),
@@ -72,51 +72,51 @@ impl Shelf {
     }
 }
 
-async fn shelves(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<Shelf, Fault>>, Fault> {
+async fn listings(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<CardListing, Fault>>, Fault> {
     let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
     if let RunnerKind::Kubernetes(_) = runner.config.kind {
-        grumble(format!("{}: a cluster gives out its own cards; `jobrun ps` shows the runs there", runner.name));
+        print_error(format!("{}: a cluster gives out its own cards; `jobrun ps` shows the runs there", runner.name));
         return Ok(Vec::new());
     }
     let RunnerKind::Docker(docker) = &runner.config.kind else {
-        let machine = ThisMachine { patience: config.limits.idle, helpers: None };
-        let shelf = async |kind| {
+        let machine = ThisMachine { idle_timeout: config.limits.idle, helpers: None };
+        let listing = async |kind| {
             let cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &machine).await?.cards;
-            Ok(Shelf::new(&runner.name, kind, cards, host::tickets(&kind.name).await?))
+            Ok(CardListing::new(&runner.name, kind, cards, host::tickets(&kind.name).await?))
         };
-        return Ok(futures::future::join_all(kinds.map(shelf)).await);
+        return Ok(futures::future::join_all(kinds.map(listing)).await);
     };
     let engine = Engine::connect(Endpoint::resolve(docker)?, config.limits.idle).await?;
-    let lookout = Lookout::new(engine.clone());
-    let shelf = async |kind| {
-        let mut cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*lookout.machine).await?.cards;
+    let probe = EngineProbe::new(engine.clone());
+    let listing = async |kind| {
+        let mut cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*probe.machine).await?.cards;
         engine.mark_mapped(kind, &mut cards).await?;
-        Ok(Shelf::new(&runner.name, kind, cards, engine.tickets(&kind.name).await?))
+        Ok(CardListing::new(&runner.name, kind, cards, engine.tickets(&kind.name).await?))
     };
-    let shelves = futures::future::join_all(kinds.map(shelf)).await;
-    lookout.close().await.map(|()| shelves)
+    let listings = futures::future::join_all(kinds.map(listing)).await;
+    probe.close().await.map(|()| listings)
 }
 
-pub async fn execute(arguments: &Looking, config: &Config) -> Result<u8, Invalid> {
+pub async fn execute(arguments: &RunnerFilter, config: &Config) -> Result<u8, Invalid> {
     let runners = config.runners(&arguments.runners)?;
-    let found = futures::future::join_all(runners.iter().map(|runner| shelves(runner, config))).await;
+    let found = futures::future::join_all(runners.iter().map(|runner| listings(runner, config))).await;
     let (mut shown, mut code) = (Vec::new(), 0);
     for (runner, found) in runners.iter().zip(found) {
-        for shelf in found.unwrap_or_else(|fault| vec![Err(fault)]) {
-            match shelf {
-                Ok(shelf) if shelf.cards.is_empty() => {}
-                Ok(shelf) => shown.push(shelf),
+        for listing in found.unwrap_or_else(|fault| vec![Err(fault)]) {
+            match listing {
+                Ok(listing) if listing.cards.is_empty() => {}
+                Ok(listing) => shown.push(listing),
                 Err(fault) => {
-                    grumble(format!("{}: {fault}", runner.name));
+                    print_error(format!("{}: {fault}", runner.name));
                     code = EXIT_FAULT;
                 }
             }
         }
     }
     match (arguments.json, shown.is_empty()) {
-        (true, _) => say(format!("{:#}", serde_json::json!(shown))),
-        (false, true) => say("no cards were found"),
-        (false, false) => say(shown.iter().map(Shelf::text).collect::<Vec<_>>().join("\n\n")),
+        (true, _) => print_line(format!("{:#}", serde_json::json!(shown))),
+        (false, true) => print_line("no cards were found"),
+        (false, false) => print_line(shown.iter().map(CardListing::text).collect::<Vec<_>>().join("\n\n")),
     }
     Ok(code)
 }

@@ -4,28 +4,28 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::{grumble, say};
+use super::{print_error, print_line};
 use crate::{
     base::{invalid::Invalid, text::plain},
     model::event::Events,
     plan::Plan,
-    report::Remarks,
+    report::StderrListener,
 };
 
 pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
     let (is_matrix, mut previews) = (!plans[0].request.cell.is_empty(), Vec::new());
     for mut plan in plans {
-        let events = Events::new(Arc::new(Mutex::new(Remarks)), plan.secrets.clone());
+        let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
         match plan.consult_github(&events).await {
             Ok(skipped) => previews.push(plan.preview(skipped.as_deref())?),
             Err(outcome) => {
-                grumble(plan.secrets.mask(outcome.reason().unwrap_or_default()));
+                print_error(plan.secrets.mask(outcome.reason().unwrap_or_default()));
                 return Ok(outcome.exit_code());
             }
         }
     }
     let preview = if is_matrix { previews.into() } else { previews.remove(0) };
-    say(if json { format!("{preview:#}") } else { outline(&preview).join("\n") });
+    print_line(if json { format!("{preview:#}") } else { outline(&preview).join("\n") });
     Ok(0)
 }
 

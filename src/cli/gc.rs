@@ -1,11 +1,11 @@
 //! `jobrun gc`, and the watchdog's use of the same code.
 
-use super::{grumble, say};
+use super::{print_error, print_line};
 use crate::{
     base::invalid::Invalid,
     model::outcome::{EXIT_FAULT, Fault},
-    run::{Orders, sweep},
-    runner::{Address, Venue, traces_in},
+    run::{WatchdogArguments, sweep},
+    runner::{Address, BackendAdmin, markers_in},
     spec::config::Config,
     store::home::{Home, is_run_id},
 };
@@ -18,11 +18,11 @@ pub struct Arguments {
 }
 
 /// Connects to the engines and clusters of the given runners, and to `more`, each once and with its runner's name.
-pub async fn venues(
+pub async fn admins(
     config: &Config,
     runners: &[String],
     more: Vec<Address>,
-) -> Result<Vec<(String, Result<Box<dyn Venue>, Fault>)>, Invalid> {
+) -> Result<Vec<(String, Result<Box<dyn BackendAdmin>, Fault>)>, Invalid> {
     let configured = config
         .runners(runners)?
         .into_iter()
@@ -41,25 +41,25 @@ pub async fn venues(
 
 pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Invalid> {
     let home = Home::locate()?;
-    let used = home.working().iter().flat_map(|run| traces_in(&home.work(run))).map(|trace| trace.address).collect();
+    let used = home.working().iter().flat_map(|run| markers_in(&home.work(run))).map(|marker| marker.address).collect();
     let mut reports: Vec<Result<Vec<String>, Fault>> = Vec::new();
-    for (_, venue) in venues(config, &arguments.runners, used).await? {
+    for (_, admin) in admins(config, &arguments.runners, used).await? {
         let swept = async {
-            let venue = venue?;
-            let (address, lines) = (venue.name(), venue.collect_garbage(&home).await?.into_iter());
+            let admin = admin?;
+            let (address, lines) = (admin.name(), admin.collect_garbage(&home).await?.into_iter());
             Ok(lines.map(|(run, count)| format!("run {run}: removed {count} of its things from {address}")).collect())
         };
         reports.push(swept.await);
     }
-    let buried = sweep::sweep_home(&home).await.into_iter();
-    reports.extend(buried.map(|run| run.map(|run| vec![format!("run {run}: removed its work folder")])));
+    let removed = sweep::sweep_home(&home).await.into_iter();
+    reports.extend(removed.map(|run| run.map(|run| vec![format!("run {run}: removed its work folder")])));
     reports.push(sweep::tidy(&home, config.limits, true).await.map(|()| Vec::new()));
     let mut code = 0;
     for report in reports {
         match report {
-            Ok(lines) => lines.iter().for_each(say),
+            Ok(lines) => lines.iter().for_each(print_line),
             Err(fault) => {
-                grumble(fault);
+                print_error(fault);
                 code = EXIT_FAULT;
             }
         }
@@ -68,7 +68,7 @@ pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Inval
 }
 
 pub async fn reap(run: &str) -> Result<u8, Invalid> {
-    let Some(Orders { home, limits }) = Orders::given().filter(|_| is_run_id(run)) else {
+    let Some(WatchdogArguments { home, limits }) = WatchdogArguments::given().filter(|_| is_run_id(run)) else {
         return Err(Invalid::new("this command is the watchdog's; use `jobrun gc`"));
     };
     Ok(sweep::reap(&home, run, limits).await.map_or(EXIT_FAULT, |()| 0))

@@ -15,7 +15,7 @@ use crate::{
     plan::Request,
 };
 
-const MOST_CHANGED_BYTES: u64 = 64 << 20;
+const MAX_CHANGED_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Inputs {
@@ -70,8 +70,8 @@ impl Inputs {
 
 fn read_list(file: &Path) -> Result<String, Invalid> {
     match file.to_str() {
-        Some("-") => read_text("stdin", std::io::stdin(), MOST_CHANGED_BYTES),
-        _ => Origin::Disk(file.into()).read_up_to(MOST_CHANGED_BYTES),
+        Some("-") => read_text("stdin", std::io::stdin(), MAX_CHANGED_BYTES),
+        _ => Origin::Disk(file.into()).read_up_to(MAX_CHANGED_BYTES),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::say;
+use super::print_line;
 use crate::{
     base::{invalid::Invalid, text::plain},
     spec::job::{self, Job},
@@ -24,7 +24,7 @@ pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
             }
             Err(invalid) => json!({"name": name, "file": origin.to_string(), "error": invalid.to_string()}),
         });
-        say(format!("{:#}", describe.collect::<serde_json::Value>()));
+        print_line(format!("{:#}", describe.collect::<serde_json::Value>()));
         return Ok(0);
     }
     let width = jobs.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or_default();
@@ -33,7 +33,7 @@ pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
             Ok(job) => job.description.clone().unwrap_or_default(),
             Err(invalid) => format!("(cannot be run: {invalid})"),
         };
-        say(plain(format!("{name:width$}  {about}").trim_end()));
+        print_line(plain(format!("{name:width$}  {about}").trim_end()));
     }
     Ok(0)
 }

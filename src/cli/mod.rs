@@ -15,8 +15,8 @@ mod logs;
 mod ps;
 mod report;
 mod run;
+mod run_flags;
 mod runs;
-mod setting;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
@@ -77,7 +77,7 @@ struct Cli {
 
 /// The flags of a command that shows something of each runner.
 #[derive(clap::Args)]
-struct Looking {
+struct RunnerFilter {
     /// Which runners to look on [default: all]
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
     runners: Vec<String>,
@@ -92,7 +92,7 @@ enum Command {
     #[command(after_help = RUN_EXAMPLES)]
     Run(Box<run::Arguments>),
     /// Open a shell in a job's container, with its sources, variables and cards
-    Shell(Box<setting::Setting>),
+    Shell(Box<run_flags::RunFlags>),
     /// Write a first job file
     #[command(after_help = INIT_EXAMPLES)]
     Init(init::Arguments),
@@ -103,7 +103,7 @@ enum Command {
     /// Show which tests a change affects
     Affected(affected::Arguments),
     /// Show the runs that are going on, here and on the runners
-    Ps(Looking),
+    Ps(RunnerFilter),
     /// List recent runs, the newest first
     Runs(runs::Arguments),
     /// Print a run's log
@@ -114,7 +114,7 @@ enum Command {
     /// Cancel a run
     Cancel(cancel::Arguments),
     /// Show each card, its health and memory, who holds it, and the queue
-    Devices(Looking),
+    Devices(RunnerFilter),
     /// Check this machine and its runners, and say how to fix them
     Doctor(doctor::Arguments),
     /// Remove what dead runs have left, here and on the runners, and old records
@@ -141,7 +141,7 @@ pub fn main() -> ExitCode {
     let runtime = runtime.expect("a process can start two threads");
     let (mut secrets, is_run) = (secrets_of(None), matches!(cli.command, Command::Run(_)));
     let code = runtime.block_on(execute(cli, &mut secrets)).unwrap_or_else(|invalid| {
-        complain(&invalid, &secrets);
+        print_invalid(&invalid, &secrets);
         if is_run {
             actions::refusal(&secrets.mask(&invalid.to_string()));
         }
@@ -156,7 +156,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
     let config = || Config::load(cli.config.clone());
     match cli.command {
         Command::Run(arguments) => run::execute(*arguments, cli.config, secrets).await,
-        Command::Shell(setting) => run::shell(&setting, cli.config, secrets).await,
+        Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets).await,
         Command::Init(arguments) => init::execute(&arguments, &config()?),
         Command::Ps(arguments) => ps::execute(&arguments, &config()?).await,
         Command::Runs(arguments) => runs::execute(&arguments),
@@ -164,13 +164,13 @@ async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
         Command::Report(arguments) => report::execute(&arguments),
         Command::Doctor(arguments) => doctor::execute(&arguments, &config()?).await,
         Command::Schema => {
-            say(format!("{:#}", crate::spec::job::schema()));
+            print_line(format!("{:#}", crate::spec::job::schema()));
             Ok(0)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "jobrun", &mut script);
-            say(String::from_utf8_lossy(&script));
+            print_line(String::from_utf8_lossy(&script));
             Ok(0)
         }
         Command::Man { folder } => {
@@ -215,15 +215,15 @@ fn or_command(error: Invalid, word: &str) -> Invalid {
 }
 
 /// Prints a command's answer. A reader that has gone away, such as `head`, is no error.
-fn say(text: impl std::fmt::Display) {
+fn print_line(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
-fn grumble(text: impl std::fmt::Display) {
+fn print_error(text: impl std::fmt::Display) {
     writeln!(std::io::stderr(), "jobrun: {}", plain(&text.to_string())).ok();
 }
 
-fn complain(invalid: &Invalid, secrets: &Secrets) {
+fn print_invalid(invalid: &Invalid, secrets: &Secrets) {
     writeln!(std::io::stderr(), "{}", invalid.render(|text| plain(&secrets.mask(text)))).ok();
 }
 

@@ -4,18 +4,18 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Looking, gc, grumble, say};
+use super::{RunnerFilter, gc, print_error, print_line};
 use crate::{
     base::{invalid::Invalid, units::show_seconds},
     model::outcome::EXIT_FAULT,
     report::table,
-    runner::Sighting,
+    runner::RunListing,
     spec::config::Config,
     store::{home::Home, log_index::LogIndex},
 };
 
 #[derive(Serialize)]
-struct Going {
+struct ActiveRun {
     run: String,
     /// Unknown for a run that has nothing on an engine or a cluster.
     runner: Option<String>,
@@ -25,37 +25,40 @@ struct Going {
     about: String,
 }
 
-pub async fn execute(arguments: &Looking, config: &Config) -> Result<u8, Invalid> {
+pub async fn execute(arguments: &RunnerFilter, config: &Config) -> Result<u8, Invalid> {
     let (home, mut going, mut code) = (Home::locate()?, IndexMap::new(), 0);
     for stored in home.working().iter().flat_map(|run| home.stored(run)).filter(|stored| stored.is_running) {
         let phase = LogIndex::beside(&stored.record.log()).phases.pop().filter(|phase| phase.end.is_none());
         let (run, started, about) = (stored.result.run.clone(), stored.result.started, stored.result.title());
-        going.insert(run.clone(), Going { run, runner: None, started, phase: phase.map(|phase| phase.name), about });
+        going
+            .insert(run.clone(), ActiveRun { run, runner: None, started, phase: phase.map(|phase| phase.name), about });
     }
-    for (runner, venue) in gc::venues(config, &arguments.runners, Vec::new()).await? {
-        let seen = async { venue?.runs().await }.await.unwrap_or_else(|fault| {
-            grumble(format!("{runner}: {fault}"));
+    for (runner, admin) in gc::admins(config, &arguments.runners, Vec::new()).await? {
+        let seen = async { admin?.runs().await }.await.unwrap_or_else(|fault| {
+            print_error(format!("{runner}: {fault}"));
             code = EXIT_FAULT;
             Vec::new()
         });
-        for Sighting { run, about, since } in seen {
-            let new = Going { run: run.clone(), runner: None, started: since, phase: None, about: String::new() };
+        for RunListing { run, about, since } in seen {
+            let new = ActiveRun { run: run.clone(), runner: None, started: since, phase: None, about: String::new() };
             let known = going.entry(run).or_insert(new);
             (known.runner, known.about, known.started) = (Some(runner.clone()), about, known.started.min(since));
         }
     }
-    let mut going: Vec<Going> = going.into_values().collect();
+    let mut going: Vec<ActiveRun> = going.into_values().collect();
     going.sort_by_key(|going| going.started);
-    let row = |going: &Going| {
+    let row = |going: &ActiveRun| {
         let (age, text) = (Timestamp::now().as_second() - going.started.as_second(), |known: &Option<String>| {
             known.clone().unwrap_or("-".into())
         });
         vec![going.run.clone(), text(&going.runner), show_seconds(age as f64), text(&going.phase), going.about.clone()]
     };
     match (arguments.json, going.is_empty()) {
-        (true, _) => say(format!("{:#}", serde_json::json!(going))),
-        (false, true) => say("nothing is running"),
-        (false, false) => say(table(&["run", "runner", "time", "phase", "job"], going.iter().map(row)).join("\n")),
+        (true, _) => print_line(format!("{:#}", serde_json::json!(going))),
+        (false, true) => print_line("nothing is running"),
+        (false, false) => {
+            print_line(table(&["run", "runner", "time", "phase", "job"], going.iter().map(row)).join("\n"))
+        }
     }
     Ok(code)
 }

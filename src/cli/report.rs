@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::say;
+use super::print_line;
 use crate::{
     base::{files, invalid::Invalid},
     report::page,
@@ -28,6 +28,6 @@ pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
         files::write_atomically(&path, page.as_bytes())
     });
     written.map_err(|error| Invalid::new(format!("cannot make {}: {error}", path.display())))?;
-    say(path.display());
+    print_line(path.display());
     Ok(0)
 }

@@ -10,11 +10,11 @@ use std::{
 
 use indexmap::IndexSet;
 
-use super::{debug, dry_run, grumble, inputs::pair, setting::Setting};
+use super::{debug, dry_run, inputs::pair, print_error, run_flags::RunFlags};
 use crate::{
     base::{invalid::Invalid, mask::Secrets},
     model::outcome::Status,
-    plan::{Plan, Request, ShellWish, secrets_of},
+    plan::{Plan, Request, ShellMode, secrets_of},
     report::headline,
     run::{self, Destinations},
     spec::{
@@ -24,12 +24,12 @@ use crate::{
     store::home::{Home, new_run_id},
 };
 
-const MOST_COMBINATIONS: usize = 256;
+const MAX_COMBINATIONS: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    setting: Setting,
+    run_flags: RunFlags,
 
     /// One run for each combination of these values of parameters
     #[arg(long, value_name = "NAME=A,B", value_parser = pair)]
@@ -73,8 +73,8 @@ impl Arguments {
             post_status: self.post_status,
             no_skip: self.no_skip,
             gate: self.gate,
-            shell: if self.shell_on_failure { ShellWish::OnFailure } else { ShellWish::None },
-            ..self.setting.request(config)?
+            shell: if self.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
+            ..self.run_flags.request(config)?
         })
     }
 
@@ -108,8 +108,8 @@ fn combinations(matrix: &[(String, String)]) -> Result<Vec<Vec<(String, String)>
                 Invalid::new(format!("--matrix names `{name}` twice")).help("give all its values at once, with commas")
             );
         }
-        if all.len() * values.len() > MOST_COMBINATIONS {
-            return Err(Invalid::new(format!("--matrix gives more than the limit of {MOST_COMBINATIONS} runs")));
+        if all.len() * values.len() > MAX_COMBINATIONS {
+            return Err(Invalid::new(format!("--matrix gives more than the limit of {MAX_COMBINATIONS} runs")));
         }
         let longer = |cell: &Vec<(String, String)>| {
             values.iter().map(|value| [&cell[..], &[(name.clone(), (*value).into())]].concat()).collect::<Vec<_>>()
@@ -119,9 +119,9 @@ fn combinations(matrix: &[(String, String)]) -> Result<Vec<Vec<(String, String)>
     Ok(all)
 }
 
-fn load(setting: &Setting, request: &Request, secrets: &mut Secrets) -> Result<Arc<Job>, Invalid> {
+fn load(run_flags: &RunFlags, request: &Request, secrets: &mut Secrets) -> Result<Arc<Job>, Invalid> {
     let job =
-        Job::load(&job::find(&setting.inputs.job).map_err(|error| super::or_command(error, &setting.inputs.job))?)?;
+        Job::load(&job::find(&run_flags.inputs.job).map_err(|error| super::or_command(error, &run_flags.inputs.job))?)?;
     *secrets = secrets_of(Some((&job, request)));
     debug::start(secrets.clone());
     Ok(job.into())
@@ -133,10 +133,10 @@ fn need_terminal(what: &str) -> Result<(), Invalid> {
 }
 
 /// `jobrun shell`.
-pub async fn shell(setting: &Setting, config: Option<PathBuf>, secrets: &mut Secrets) -> Result<u8, Invalid> {
+pub async fn shell(run_flags: &RunFlags, config: Option<PathBuf>, secrets: &mut Secrets) -> Result<u8, Invalid> {
     need_terminal("`jobrun shell`")?;
-    let request = Request { shell: ShellWish::Only, no_skip: true, ..setting.request(config.as_deref())? };
-    let plan = Plan::new(load(setting, &request, secrets)?, Config::load(config)?, request, new_run_id())?;
+    let request = Request { shell: ShellMode::Only, no_skip: true, ..run_flags.request(config.as_deref())? };
+    let plan = Plan::new(load(run_flags, &request, secrets)?, Config::load(config)?, request, new_run_id())?;
     Ok(run::run(plan, Home::locate()?, &Destinations::default()).await.exit_code)
 }
 
@@ -145,7 +145,7 @@ pub async fn execute(arguments: Arguments, config: Option<PathBuf>, secrets: &mu
         need_terminal("--shell-on-failure")?;
     }
     let request = arguments.request(config.as_deref())?;
-    let (config, job) = (Config::load(config)?, load(&arguments.setting, &request, secrets)?);
+    let (config, job) = (Config::load(config)?, load(&arguments.run_flags, &request, secrets)?);
     let plan = |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, new_run_id());
     let mut plans = combinations(&arguments.matrix)?.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
     if arguments.dry_run {
@@ -160,7 +160,7 @@ pub async fn execute(arguments: Arguments, config: Option<PathBuf>, secrets: &mu
     let place = |stream: BorrowedFd| nix::sys::stat::fstat(stream).ok().map(|found| (found.st_dev, found.st_ino));
     let is_said = !result.attempts.is_empty() && place(std::io::stdout().as_fd()) == place(std::io::stderr().as_fd());
     if result.status == Status::Fault && !is_said {
-        grumble(headline(&result));
+        print_error(headline(&result));
     }
     Ok(result.exit_code)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::say;
+use super::print_line;
 use crate::{
     base::{invalid::Invalid, text::brief, units::show_seconds},
     report::table,
@@ -32,9 +32,11 @@ pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
     });
     all.truncate(arguments.limit);
     match (arguments.json, all.is_empty()) {
-        (true, _) => say(format!("{:#}", all.iter().map(data).collect::<Value>())),
-        (false, true) => say("there are no runs"),
-        (false, false) => say(table(&["run", "started", "job", "status", "time", ""], all.iter().map(row)).join("\n")),
+        (true, _) => print_line(format!("{:#}", all.iter().map(data).collect::<Value>())),
+        (false, true) => print_line("there are no runs"),
+        (false, false) => {
+            print_line(table(&["run", "started", "job", "status", "time", ""], all.iter().map(row)).join("\n"))
+        }
     }
     Ok(0)
 }

@@ -15,7 +15,7 @@ use crate::{
     scripts::{self, Program},
 };
 
-const MOST_OUTPUT: u64 = 8 << 20;
+const MAX_OUTPUT_BYTES: u64 = 8 << 20;
 
 #[async_trait]
 pub trait Machine: Send + Sync {
@@ -23,7 +23,7 @@ pub trait Machine: Send + Sync {
     async fn ask(&self, program: &Program) -> Result<String, Fault>;
 
     /// How long a vendor's tool may take. On a broken card one can block for minutes.
-    fn patience(&self) -> Duration;
+    fn idle_timeout(&self) -> Duration;
 
     /// Whether variables in jobrun's environment speak of this machine's cards.
     fn is_here(&self) -> bool;
@@ -31,8 +31,8 @@ pub trait Machine: Send + Sync {
 
 impl dyn Machine + '_ {
     pub async fn ask_in_time(&self, what: &str, program: Program) -> Result<String, Fault> {
-        tokio::time::timeout(self.patience(), self.ask(&program)).await.unwrap_or_else(|_| {
-            let waited = show_duration(self.patience());
+        tokio::time::timeout(self.idle_timeout(), self.ask(&program)).await.unwrap_or_else(|_| {
+            let waited = show_duration(self.idle_timeout());
             Err(FaultKind::Device.because(format!("{what} gave no answer for {waited} (limits.idle)")))
         })
     }
@@ -51,7 +51,7 @@ impl dyn Machine + '_ {
 }
 
 pub struct ThisMachine {
-    pub patience: Duration,
+    pub idle_timeout: Duration,
     /// The run's process group for helper programs, if there is a run.
     pub helpers: Option<i32>,
 }
@@ -75,12 +75,12 @@ impl Machine for ThisMachine {
         let _own = Group(child.id().filter(|_| self.helpers.is_none()).map(|id| Pid::from_raw(id.cast_signed())));
         let mut said = Vec::new();
         let stdout = child.stdout.take().expect("stdout is piped");
-        stdout.take(MOST_OUTPUT).read_to_end(&mut said).await.map_err(failed)?;
+        stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut said).await.map_err(failed)?;
         Ok(String::from_utf8_lossy(&said).into_owned())
     }
 
-    fn patience(&self) -> Duration {
-        self.patience
+    fn idle_timeout(&self) -> Duration {
+        self.idle_timeout
     }
 
     fn is_here(&self) -> bool {

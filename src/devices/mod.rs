@@ -43,14 +43,15 @@ pub struct Card {
     pub memory_mib: Option<u64>,
     pub used_mib: Option<u64>,
     /// Why it cannot be used.
-    pub sick: Option<String>,
+    #[serde(rename = "sick")]
+    pub unhealthy: Option<String>,
     /// What is using it, whether or not that has a lease.
     pub busy: Option<String>,
 }
 
 impl Card {
-    pub fn complaint(&self) -> String {
-        format!("card {} is sick: {}", self.id, self.sick.as_deref().unwrap_or_default())
+    pub fn health_message(&self) -> String {
+        format!("card {} is unhealthy: {}", self.id, self.unhealthy.as_deref().unwrap_or_default())
     }
 
     /// What to tell a vendor's runtime or library, for which this card would usually be `number`.

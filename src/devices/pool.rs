@@ -42,7 +42,7 @@ impl Pool {
         let unlisted = (!seen.is_empty()).then(|| lost.clone().unwrap_or("the vendor's tool does not list it".into()));
         let unseen = |id: CardId| Card {
             ordinal: id.saturating_sub(kind.first_id),
-            sick: unlisted.clone(),
+            unhealthy: unlisted.clone(),
             ..Card::numbered(id)
         };
         let cards =
@@ -82,7 +82,7 @@ impl Pool {
     pub fn require_nodes(&mut self) {
         for index in 0..self.cards.len() {
             if let Some(node) = self.kind.node(self.cards[index].minor).filter(|node| !self.has(node)) {
-                self.cards[index].sick = Some(format!("its node {node} does not exist"));
+                self.cards[index].unhealthy = Some(format!("its node {node} does not exist"));
                 self.surveyed.retain(|id| *id != self.cards[index].id);
             }
         }
@@ -104,16 +104,19 @@ impl Pool {
                 numbers_may_shift: seen.numbers_may_shift || seen.id != card.id,
                 ..seen.clone()
             },
-            None => Card { sick: lost.clone().or(Some("the vendor's tool no longer lists it".into())), ..card.clone() },
+            None => {
+                Card { unhealthy: lost.clone().or(Some("the vendor's tool no longer lists it".into())), ..card.clone() }
+            }
         };
         Ok(self.cards.iter().map(now).collect())
     }
 
     /// Fails if no amount of waiting would give `count` of `cards`.
     pub fn check_enough(&self, cards: &[Card], count: Count) -> Result<(), Fault> {
-        let sick = cards.iter().filter(|card| card.sick.is_some()).map(|card| format!("; {}", card.complaint()));
-        let sick: Vec<String> = sick.collect();
-        if cards.len() - sick.len() >= count.least() {
+        let unhealthy =
+            cards.iter().filter(|card| card.unhealthy.is_some()).map(|card| format!("; {}", card.health_message()));
+        let unhealthy: Vec<String> = unhealthy.collect();
+        if cards.len() - unhealthy.len() >= count.least() {
             return Ok(());
         }
         let advice = match (&self.narrowed_by, self.kind.tool) {
@@ -121,15 +124,15 @@ impl Pool {
             (None, Some(tool)) if cards.is_empty() => format!(": there is no {}, and no device node", tool.program()),
             _ => String::new(),
         };
-        let (kind, usable) = (&self.kind.name, cards.len() - sick.len());
+        let (kind, usable) = (&self.kind.name, cards.len() - unhealthy.len());
         let reason = format!("the job wants {count} of the {kind} cards, and {usable} can be used here{advice}");
-        Err(FaultKind::Device.because(reason + &sick.concat()))
+        Err(FaultKind::Device.because(reason + &unhealthy.concat()))
     }
 
     /// Fails unless `cards` are all that the machine has, and are healthy.
     pub fn check_complete(&self, cards: &[Card]) -> Result<(), Fault> {
-        if let Some(card) = cards.iter().find(|card| card.sick.is_some()) {
-            return Err(incomplete(&card.complaint()));
+        if let Some(card) = cards.iter().find(|card| card.unhealthy.is_some()) {
+            return Err(incomplete(&card.health_message()));
         }
         if let Some(words) = &self.lost {
             return Err(incomplete(&format!("one is lost: {words}")));

@@ -95,26 +95,26 @@ pub trait Ledger: Send + Sync {
     async fn survey(&self) -> Result<Vec<Card>, Fault>;
 }
 
-pub struct Wish<'a> {
+pub struct LeaseRequest<'a> {
     pub pool: &'a Pool,
     pub count: Count,
-    /// Whether a card that must be passed over is a fault.
+    /// Whether a card that must be skipped is a fault.
     pub require_all: bool,
     pub wait: Duration,
-    /// Cards that this run has found to be sick.
-    pub shunned: &'a [Card],
+    /// Cards that this run has found to be unhealthy.
+    pub excluded: &'a [Card],
     pub events: &'a Events,
 }
 
 /// What stands between a waiter and its cards.
-struct Outlook {
+struct QueueView {
     open: Vec<CardId>,
     ahead: usize,
     obstacles: Vec<String>,
 }
 
-fn outlook(tickets: &[Ticket], number: u64, pool: &[CardId]) -> Outlook {
-    let mut outlook = Outlook { open: pool.to_vec(), ahead: 0, obstacles: Vec::new() };
+fn queue_view(tickets: &[Ticket], number: u64, pool: &[CardId]) -> QueueView {
+    let mut queue_view = QueueView { open: pool.to_vec(), ahead: 0, obstacles: Vec::new() };
     let mut ahead = Vec::new();
     for Ticket { place, claimant, .. } in tickets.iter().filter(|ticket| ticket.alive) {
         let closed = match place {
@@ -123,28 +123,31 @@ fn outlook(tickets: &[Ticket], number: u64, pool: &[CardId]) -> Outlook {
             _ => continue,
         };
         if closed.iter().any(|id| pool.contains(id)) {
-            outlook.open.retain(|id| !closed.contains(id));
+            queue_view.open.retain(|id| !closed.contains(id));
             match place {
-                Place::Holding(cards) => {
-                    outlook.obstacles.push(format!("run {} ({}) holds {}", claimant.run, claimant.about, named(cards)))
-                }
+                Place::Holding(cards) => queue_view.obstacles.push(format!(
+                    "run {} ({}) holds {}",
+                    claimant.run,
+                    claimant.about,
+                    named(cards)
+                )),
                 _ => ahead.push((place, &claimant.run)),
             }
         }
     }
     // A holder has two tickets: see the Docker runner.
-    outlook.obstacles.sort();
-    outlook.obstacles.dedup();
-    outlook.ahead = ahead.len();
-    outlook
+    queue_view.obstacles.sort();
+    queue_view.obstacles.dedup();
+    queue_view.ahead = ahead.len();
+    queue_view
         .obstacles
         .extend(ahead.iter().min().map(|(_, run)| format!("{} ahead in the queue, first run {run}", ahead.len())));
-    outlook
+    queue_view
 }
 
-impl Wish<'_> {
+impl LeaseRequest<'_> {
     /// Waits for the cards. After an error, the caller must take its ticket out of the queue.
-    pub async fn fulfil(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
+    pub async fn acquire(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
         ledger.renew(WAITER_LIFE).await;
         let renewing = async {
             loop {
@@ -169,7 +172,7 @@ impl Wish<'_> {
                 return Err(FaultKind::Device
                     .because("this run lost its place in the queue for cards, as happens when it is suspended"));
             }
-            let Outlook { open, ahead, obstacles } = outlook(&tickets, number, &pool);
+            let QueueView { open, ahead, obstacles } = queue_view(&tickets, number, &pool);
             if open.len() < if self.count == Count::All { pool.len() } else { self.count.least() } {
                 (surveyed, open_since, busy) = (None, None, Vec::new());
             } else if surveyed.as_ref().is_none_or(|(at, were)| *were != open || at.elapsed() >= SURVEY_EVERY) {
@@ -201,7 +204,7 @@ impl Wish<'_> {
             );
             if began.elapsed() >= self.wait {
                 return Err(FaultKind::Device
-                    .because(format!("{wanted} did not come within {}: {why}", show_duration(self.wait))));
+                    .because(format!("{wanted} did not become free within {}: {why}", show_duration(self.wait))));
             }
             self.events.waiting(&format!("{wanted} ({ahead} ahead)"), began.elapsed());
             if why != said {
@@ -216,8 +219,8 @@ impl Wish<'_> {
     async fn survey(&self, ledger: &dyn Ledger, open: &[CardId]) -> Result<Vec<Card>, Fault> {
         let mut cards = ledger.survey().await?;
         for card in &mut cards {
-            let shunned = self.shunned.iter().find(|shunned| shunned.id == card.id);
-            card.sick = card.sick.take().or(shunned.and_then(|shunned| shunned.sick.clone()));
+            let excluded = self.excluded.iter().find(|excluded| excluded.id == card.id);
+            card.unhealthy = card.unhealthy.take().or(excluded.and_then(|excluded| excluded.unhealthy.clone()));
         }
         self.pool.check_enough(&cards, self.count)?;
         if self.require_all {
@@ -228,7 +231,7 @@ impl Wish<'_> {
     }
 
     fn choose(&self, open: &[Card], settled: bool) -> Option<Vec<Card>> {
-        let healthy = open.iter().filter(|card| card.sick.is_none());
+        let healthy = open.iter().filter(|card| card.unhealthy.is_none());
         let mut free: Vec<Card> = healthy.clone().filter(|card| card.busy.is_none()).cloned().collect();
         match self.count {
             Count::All if free.len() < healthy.count() && !settled => return None,
@@ -240,12 +243,12 @@ impl Wish<'_> {
 
     fn mention_passed_over(&self, open: &[Card], chosen: &[Card]) {
         for card in open.iter().filter(|card| !chosen.contains(card)) {
-            match (&card.sick, &card.busy) {
-                (Some(why), _) => self.events.warn(format!("card {} is sick, and was passed over: {why}", card.id)),
+            match (&card.unhealthy, &card.busy) {
+                (Some(why), _) => self.events.warn(format!("card {} is unhealthy, and was skipped: {why}", card.id)),
                 (_, Some(why)) if self.count == Count::All => {
-                    self.events.warn(format!("card {} was passed over: {why}", card.id))
+                    self.events.warn(format!("card {} was skipped: {why}", card.id))
                 }
-                (_, Some(why)) => self.events.note(format!("devices: card {} was passed over: {why}", card.id)),
+                (_, Some(why)) => self.events.note(format!("devices: card {} was skipped: {why}", card.id)),
                 _ => {}
             }
         }
@@ -279,7 +282,7 @@ async fn pass_gate(ledger: &dyn Ledger, number: &mut u64, chosen: &[Card]) -> Re
         return Ok(false);
     }
     let chosen = ids(chosen);
-    if outlook(&ledger.tickets().await?, *number, &chosen).open == chosen
+    if queue_view(&ledger.tickets().await?, *number, &chosen).open == chosen
         && ledger.move_to(&Place::Holding(chosen)).await?
     {
         return Ok(true);
@@ -316,7 +319,7 @@ mod tests {
             ticket(Place::Waiting(2), &[8, 9], true),
             ticket(Place::Waiting(6), &[3], true),
         ];
-        let Outlook { open, ahead, .. } = outlook(&tickets, 5, &[0, 1, 2, 3]);
+        let QueueView { open, ahead, .. } = queue_view(&tickets, 5, &[0, 1, 2, 3]);
         assert_eq!((open, ahead), (vec![1, 3], 1));
     }
 }

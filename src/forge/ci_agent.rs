@@ -9,7 +9,7 @@ use crate::base::{
     origin::Origin,
 };
 
-const MOST_EVENT_BYTES: u64 = 32 << 20;
+const MAX_EVENT_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Agent {
@@ -31,7 +31,7 @@ fn event() -> Result<Value, Invalid> {
         return Ok(Value::Null);
     };
     let text = Origin::Disk(path.into())
-        .read_up_to(MOST_EVENT_BYTES)
+        .read_up_to(MAX_EVENT_BYTES)
         .map_err(|error| error.help("GITHUB_EVENT_PATH names it"))?;
     let text = if text.trim().is_empty() { "null" } else { &text };
     serde_json::from_str(text)

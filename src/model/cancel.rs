@@ -62,18 +62,18 @@ impl Cancel {
         found.ok().and_then(|request| request.clone()).expect("we hold the sender, and waited for a request")
     }
 
-    /// Resolves `slack` after the request, or at once when someone insists.
-    pub async fn after(&self, slack: Duration) -> Outcome {
+    /// Resolves `grace` after the request, or at once when someone insists.
+    pub async fn after(&self, grace: Duration) -> Outcome {
         tokio::select! {
-            outcome = self.strictly_after(slack) => outcome,
+            outcome = self.strictly_after(grace) => outcome,
             request = self.until(|request| request.hurried) => Outcome::Cancelled(request.reason),
         }
     }
 
-    /// Resolves `slack` after the request, however often it is repeated.
-    pub async fn strictly_after(&self, slack: Duration) -> Outcome {
+    /// Resolves `grace` after the request, however often it is repeated.
+    pub async fn strictly_after(&self, grace: Duration) -> Outcome {
         let request = self.until(|_| true).await;
-        tokio::time::sleep_until(request.at + slack).await;
+        tokio::time::sleep_until(request.at + grace).await;
         Outcome::Cancelled(request.reason)
     }
 }

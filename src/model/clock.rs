@@ -9,12 +9,12 @@ use crate::base::units::show_duration;
 
 /// How far past a cancel, and past the deadline, some work may go.
 #[derive(Debug, Clone, Copy)]
-pub struct Slack {
+pub struct Grace {
     pub cancel: Duration,
     pub deadline: Duration,
 }
 
-impl Slack {
+impl Grace {
     pub const NONE: Self = Self { cancel: Duration::ZERO, deadline: Duration::ZERO };
     pub const LAST_PHASES: Self = Self { cancel: cancel::LAST_PHASES, deadline: Duration::from_secs(15) };
     pub const ARTIFACTS: Self = Self { cancel: cancel::LAST_ARTIFACTS, deadline: Duration::from_secs(120) };
@@ -53,9 +53,9 @@ impl Clock {
         Pause { clock: self, until: Instant::now() + longest }
     }
 
-    /// The time until `slack` after the deadline.
-    pub fn left(&self, slack: Duration) -> Duration {
-        (*self.deadline.borrow() + slack).saturating_duration_since(Instant::now())
+    /// The time until `grace` after the deadline.
+    pub fn left(&self, grace: Duration) -> Duration {
+        (*self.deadline.borrow() + grace).saturating_duration_since(Instant::now())
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
@@ -63,11 +63,11 @@ impl Clock {
         self.left(Duration::ZERO).is_zero().then(|| Outcome::TimedOut(reason()))
     }
 
-    pub async fn after(&self, slack: Duration) -> Outcome {
+    pub async fn after(&self, grace: Duration) -> Outcome {
         loop {
-            match self.outcome().filter(|_| self.left(slack).is_zero()) {
+            match self.outcome().filter(|_| self.left(grace).is_zero()) {
                 Some(outcome) => return outcome,
-                None => tokio::time::sleep(self.left(slack)).await,
+                None => tokio::time::sleep(self.left(grace)).await,
             }
         }
     }

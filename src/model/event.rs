@@ -44,12 +44,12 @@ pub enum Event<'a> {
 
 /// Takes events. It must return quickly: a phase's output is read no faster than it is taken.
 pub trait Listener: Send {
-    fn hear(&mut self, event: Event<'_>);
+    fn on_event(&mut self, event: Event<'_>);
 }
 
 /// Hears nothing.
 impl Listener for () {
-    fn hear(&mut self, _: Event<'_>) {}
+    fn on_event(&mut self, _: Event<'_>) {}
 }
 
 /// Where events are sent. Text is masked on its way in.
@@ -66,7 +66,7 @@ impl Events {
 
     /// Sends an event whose text is masked already, or comes from the job file.
     pub fn send(&self, event: Event<'_>) {
-        self.listener.lock().unwrap().hear(event);
+        self.listener.lock().unwrap().on_event(event);
     }
 
     pub fn note(&self, text: impl AsRef<str>) {
@@ -89,7 +89,7 @@ impl Events {
     pub fn replay(&self, mut output: impl io::BufRead) -> io::Result<()> {
         let mut listener = self.listener.lock().unwrap();
         while let bytes @ [_, ..] = output.fill_buf()? {
-            listener.hear(Event::Output(bytes));
+            listener.on_event(Event::Output(bytes));
             let length = bytes.len();
             output.consume(length);
         }

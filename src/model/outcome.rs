@@ -1,4 +1,4 @@
-//! How a phase or a run ended, whose doing that was, and the exit code that says so.
+//! How a phase or a run ended, whose fault that was, and the exit code that says so.
 
 use std::{fmt, io};
 
@@ -76,7 +76,7 @@ pub fn is_disk_error(error: &io::Error) -> bool {
 pub enum Outcome {
     Passed,
     Skipped(String),
-    /// The change's doing. `code` is the phase's own.
+    /// The build or the tests failed. `code` is the phase's own.
     Failed {
         code: u8,
         reason: String,

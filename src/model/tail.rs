@@ -7,7 +7,7 @@ use regex::Regex;
 const KEPT_BYTES: usize = 64 << 10;
 const LAST_LINES: usize = 12;
 const EARLIER_ERRORS: usize = 6;
-const LONGEST_LINE: usize = 240;
+const MAX_LINE_LENGTH: usize = 240;
 
 static ESCAPES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").unwrap());
 static ERROR: LazyLock<Regex> = LazyLock::new(|| {
@@ -45,7 +45,7 @@ impl Tail {
         lines
             .iter()
             .chain(last)
-            .map(|line| line.trim_end().replace('\t', "    ").chars().take(LONGEST_LINE).collect())
+            .map(|line| line.trim_end().replace('\t', "    ").chars().take(MAX_LINE_LENGTH).collect())
             .collect()
     }
 }

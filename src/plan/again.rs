@@ -1,6 +1,6 @@
 //! The command that runs the same thing again, from any shell on this machine.
 
-use super::{Plan, ShellWish};
+use super::{Plan, ShellMode};
 use crate::{
     base::{http, origin::Origin},
     lang::expr::Template,
@@ -13,7 +13,7 @@ impl Plan {
     pub fn command(&self, runner: Option<&str>) -> String {
         let (job, request) = (&self.job, &self.request);
         let name = if let Origin::Disk(path) = &job.origin { path.display().to_string() } else { job.name.clone() };
-        let is_shell = request.shell == ShellWish::Only;
+        let is_shell = request.shell == ShellMode::Only;
         let mut words =
             Vec::from_iter(["jobrun".to_owned()].into_iter().chain(is_shell.then(|| "shell".into())).chain([name]));
         let mut flag =

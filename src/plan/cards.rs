@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Plan, Site};
 use crate::{
     base::invalid::Invalid,
-    devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::Wish},
+    devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::LeaseRequest},
     lang::expr::Scope,
     model::{event::Events, outcome::Fault},
     spec::config::NamedRunner,
@@ -39,9 +39,9 @@ impl DevicePlan {
         Ok(())
     }
 
-    /// `shunned` are the cards that this run has found to be unhealthy.
-    pub fn wish<'a>(&self, pool: &'a Pool, shunned: &'a [Card], events: &'a Events) -> Wish<'a> {
-        Wish { pool, count: self.count, require_all: self.require_all, wait: self.wait, shunned, events }
+    /// `excluded` are the cards that this run has found to be unhealthy.
+    pub fn lease_request<'a>(&self, pool: &'a Pool, excluded: &'a [Card], events: &'a Events) -> LeaseRequest<'a> {
+        LeaseRequest { pool, count: self.count, require_all: self.require_all, wait: self.wait, excluded, events }
     }
 }
 
@@ -144,7 +144,7 @@ impl Site {
 
     /// What expressions see as `devices`.
     pub(super) fn device_facts(&self, pool: &[Card], leased: &[Card]) -> Value {
-        let healthy: Vec<Card> = pool.iter().filter(|card| card.sick.is_none()).cloned().collect();
+        let healthy: Vec<Card> = pool.iter().filter(|card| card.unhealthy.is_none()).cloned().collect();
         let cards = if leased.is_empty() { &healthy } else { leased };
         let count = self.devices.as_ref().map_or(0, |devices| match devices.count {
             Count::Exactly(count) if leased.is_empty() => count,

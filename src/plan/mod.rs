@@ -23,7 +23,7 @@ pub use container::{BuildContext, BuildPlan, ContainerPlan};
 use indexmap::IndexMap;
 pub use pod::PodPlan;
 use request::bind;
-pub use request::{Request, ShellWish, secrets_of};
+pub use request::{Request, ShellMode, secrets_of};
 use serde_json::json;
 pub use site::{Cache, Group, HostFacts, Site};
 pub use source::{Fetch, GitFetch, SourcePlan};
@@ -89,7 +89,7 @@ impl Plan {
             plan.job
                 .users_of("affected")
                 .next()
-                .filter(|_| plan.request.shell != ShellWish::Only)
+                .filter(|_| plan.request.shell != ShellMode::Only)
                 .map_or(Ok(()), |user| plan.check_changes_are_given().map_err(|error| error.or_at(&user.span)))?;
         }
         Ok(plan)

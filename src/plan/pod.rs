@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Plan, ShellWish, Site, pod_security};
+use super::{Plan, ShellMode, Site, pod_security};
 use crate::{
     base::{
         names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
@@ -259,7 +259,7 @@ impl Plan {
         let cards = self.check_fit(site).and(cards.transpose())?;
         let for_cards = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default();
         let waiting = site.longest_source_wait() + for_cards + cluster.start_timeout;
-        let running = self.timeout * if self.request.shell == ShellWish::None { 1 } else { 2 };
+        let running = self.timeout * if self.request.shell == ShellMode::None { 1 } else { 2 };
         let labels = json!({RUN_LABEL: self.run_id, GROUP_LABEL: site.group.as_ref().map(|group| &group.key)});
         let mut manifest = json!({
             "apiVersion": "batch/v1",

@@ -33,13 +33,13 @@ pub struct Request {
     /// Whether a failing job moves to the next runner, as a failing machine does.
     pub fall_back_on_failure: bool,
     pub post_status: bool,
-    pub shell: ShellWish,
+    pub shell: ShellMode,
     /// The flags that `command` can only repeat as they were given.
     pub as_given: Vec<(&'static str, String)>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum ShellWish {
+pub enum ShellMode {
     #[default]
     None,
     OnFailure,

@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{ContainerPlan, DevicePlan, Plan, PodPlan, ShellWish, SourcePlan};
+use super::{ContainerPlan, DevicePlan, Plan, PodPlan, ShellMode, SourcePlan};
 use crate::{
     base::{invalid::Invalid, names::Label},
     devices::{Kind, Kinds},
@@ -117,9 +117,9 @@ impl Plan {
             let path = Path::new(&container.workdir).join(text).display().to_string();
             caches.push(Cache { name: name.clone(), path, key: self.cache_key(name) });
         }
-        // Looking into a pull request must not cancel its run.
+        // RunnerFilter into a pull request must not cancel its run.
         let group =
-            scope.get_text(&self.job.concurrency)?.filter(|_| self.request.shell != ShellWish::Only).map(|name| {
+            scope.get_text(&self.job.concurrency)?.filter(|_| self.request.shell != ShellMode::Only).map(|name| {
                 let repo = self.repo.as_deref().unwrap_or_default().to_lowercase();
                 Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{}", self.cell()))[..16]), name }
             });

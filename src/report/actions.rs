@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// GitHub drops a larger summary whole.
-const MOST_SUMMARY: u64 = 1 << 20;
-const LONGEST_ANNOTATION: usize = 4000;
-const MOST_WARNINGS: usize = 8;
+const MAX_SUMMARY_BYTES: u64 = 1 << 20;
+const MAX_ANNOTATION_LENGTH: usize = 4000;
+const MAX_WARNINGS: usize = 8;
 
 /// Text as the data of a workflow command.
 pub fn escape(text: &str) -> String {
@@ -28,14 +28,14 @@ fn annotation(level: &str, title: &str, lines: &[String]) -> String {
     let title = escape(&plain(title)).replace(':', "%3A").replace(',', "%2C");
     let mut lines: Vec<String> = lines.iter().map(|line| plain(line)).collect();
     // GitHub cuts off the end, which is what matters most.
-    while lines.len() > 2 && lines.join("\n").len() > LONGEST_ANNOTATION {
+    while lines.len() > 2 && lines.join("\n").len() > MAX_ANNOTATION_LENGTH {
         lines.remove(1);
     }
     format!("::{level} title={title}::{}\n", escape(&lines.join("\n")))
 }
 
 pub fn annotations(result: &RunResult) -> String {
-    let warnings = result.warnings.iter().take(MOST_WARNINGS);
+    let warnings = result.warnings.iter().take(MAX_WARNINGS);
     let mut text: String =
         warnings.map(|warning| annotation("warning", &result.job, std::slice::from_ref(warning))).collect();
     if result.exit_code != 0 {
@@ -82,7 +82,7 @@ pub fn conclude(result: &RunResult, written: &str) -> io::Result<()> {
         write_outputs(&outputs)?;
     }
     let Some(mut file) = step_file("GITHUB_STEP_SUMMARY")? else { return Ok(()) };
-    let (text, room) = (markdown(result, written), MOST_SUMMARY.saturating_sub(file.metadata()?.len()));
+    let (text, room) = (markdown(result, written), MAX_SUMMARY_BYTES.saturating_sub(file.metadata()?.len()));
     file.write_all(&text.as_bytes()[..text.floor_char_boundary(room as usize)])
 }
 

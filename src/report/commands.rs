@@ -9,7 +9,7 @@ use crate::base::text::plain;
 
 const ALLOWED: [&str; 7] = ["group", "endgroup", "error", "warning", "notice", "debug", "add-mask"];
 /// A longer line is judged by its beginning.
-const LONGEST_HELD: usize = 8 << 10;
+const MAX_HELD_BYTES: usize = 8 << 10;
 
 #[derive(Default, PartialEq)]
 enum Fold {
@@ -64,7 +64,8 @@ impl Commands {
                 self.held.extend_from_slice(piece);
                 let text = String::from_utf8_lossy(&self.held);
                 let start = text.trim_start().trim_end_matches('\u{fffd}');
-                if ends_line || self.held.len() > LONGEST_HELD || !(start.starts_with("::") || ":".starts_with(start)) {
+                if ends_line || self.held.len() > MAX_HELD_BYTES || !(start.starts_with("::") || ":".starts_with(start))
+                {
                     self.judge(output);
                 }
             }
@@ -100,7 +101,7 @@ impl Commands {
             Some("group") => self.fold = Fold::Theirs,
             Some("endgroup") => self.fold = Fold::None,
             // GitHub skips any number of blanks, and a command may follow these.
-            None if name.is_some() || line.len() > LONGEST_HELD && text.len() < 2 + '\u{fffd}'.len_utf8() => {
+            None if name.is_some() || line.len() > MAX_HELD_BYTES && text.len() < 2 + '\u{fffd}'.len_utf8() => {
                 output.extend(b"| ")
             }
             _ => {}

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::live::Live;
 use crate::{base::units::show_size, forge::ci_agent::Agent, model::event::Event};
 
-const MOST_IN_MEMORY: usize = 8 << 20;
+const MAX_IN_MEMORY: usize = 8 << 20;
 const PIECE: usize = 256 << 10;
 const REDRAW: Duration = Duration::from_millis(200);
 
@@ -78,7 +78,7 @@ impl Console {
         let shared = Arc::new(Shared { backlog, changed, drained, live, screen });
         let console = Self(shared.clone());
         std::thread::spawn(move || {
-            if shared.pour(sink).is_err() {
+            if shared.write_until_finished(sink).is_err() {
                 *shared.backlog.lock().unwrap() = Backlog { broken: true, ..Backlog::default() };
             }
             shared.drained.cancel();
@@ -95,7 +95,7 @@ impl Console {
 
     /// Takes an event into the live line, if there is one. Returns whether that says all of it.
     pub fn shows_live(&self, event: Event<'_>) -> bool {
-        self.0.live.as_ref().map(|live| live.lock().unwrap().hear(event)).is_some()
+        self.0.live.as_ref().map(|live| live.lock().unwrap().on_event(event)).is_some()
             && matches!(event, Event::Progress { .. })
     }
 
@@ -121,7 +121,7 @@ impl Console {
 }
 
 impl Shared {
-    fn pour(&self, sink: Option<Arc<File>>) -> io::Result<()> {
+    fn write_until_finished(&self, sink: Option<Arc<File>>) -> io::Result<()> {
         let mut stdout =
             sink.map_or_else(|| io::stdout().as_fd().try_clone_to_owned().map(|own| Arc::new(own.into())), Ok)?;
         let mut piece = Vec::new();
@@ -164,11 +164,11 @@ impl Backlog {
         if self.broken {
             return;
         }
-        if self.latest.is_empty() && self.written == 0 && self.memory.len() < MOST_IN_MEMORY {
+        if self.latest.is_empty() && self.written == 0 && self.memory.len() < MAX_IN_MEMORY {
             self.memory.extend_from_slice(bytes);
         } else if !self.latest.is_empty() || self.written >= self.most_in_file || self.spill(bytes).is_err() {
             self.latest.extend(bytes);
-            self.dropped += self.latest.drain(..self.latest.len().saturating_sub(MOST_IN_MEMORY)).len() as u64;
+            self.dropped += self.latest.drain(..self.latest.len().saturating_sub(MAX_IN_MEMORY)).len() as u64;
         }
     }
 

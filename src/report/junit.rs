@@ -7,7 +7,7 @@ use quick_xml::{
 
 use crate::model::result::{FailedTest, Tests};
 
-const MOST_FAILURES: usize = 1000;
+const MAX_FAILURES: usize = 1000;
 
 #[derive(Default)]
 struct Case {
@@ -61,7 +61,7 @@ impl Tests {
                 continue;
             };
             self.failed += 1;
-            if self.failures.len() < MOST_FAILURES {
+            if self.failures.len() < MAX_FAILURES {
                 let (name, message, output) = (mask(&name), mask(message.trim()), mask(output.trim()));
                 let is_mute = matches!(message.as_str(), "" | "Failed");
                 let message = output.lines().last().filter(|_| is_mute).unwrap_or(&message);

@@ -28,7 +28,7 @@ fn whole_seconds(duration: Duration) -> String {
 }
 
 impl Live {
-    pub fn hear(&mut self, event: Event<'_>) {
+    pub fn on_event(&mut self, event: Event<'_>) {
         let (what, text) = match event {
             Event::Progress { what, done, total: Some(total) } => (
                 what,

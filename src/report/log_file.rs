@@ -13,7 +13,7 @@ use crate::{
     store::log_index::{LogIndex, Section},
 };
 
-const LONGEST_TAIL: u64 = 8 << 20;
+const MAX_TAIL_BYTES: u64 = 8 << 20;
 
 pub struct LogFile {
     file: File,
@@ -43,7 +43,7 @@ impl LogFile {
     }
 
     fn tail_size(&self) -> u64 {
-        (self.limit / 2).min(LONGEST_TAIL)
+        (self.limit / 2).min(MAX_TAIL_BYTES)
     }
 
     pub fn is_over_limit(&self) -> bool {

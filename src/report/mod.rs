@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// How many warnings a result repeats.
-const MOST_WARNINGS: usize = 50;
+const MAX_WARNINGS: usize = 50;
 
 pub struct Reporter {
     pub log: LogFile,
@@ -60,9 +60,9 @@ impl Reporter {
 }
 
 impl Listener for Reporter {
-    fn hear(&mut self, event: Event<'_>) {
+    fn on_event(&mut self, event: Event<'_>) {
         if let Event::Warning(text) = event
-            && self.warnings.len() < MOST_WARNINGS
+            && self.warnings.len() < MAX_WARNINGS
             && !self.warnings.iter().any(|earlier| earlier == text)
         {
             self.warnings.push(text.to_owned());
@@ -81,10 +81,10 @@ impl Listener for Reporter {
 }
 
 /// For commands whose stdout is their answer: notes and warnings go to stderr.
-pub struct Remarks;
+pub struct StderrListener;
 
-impl Listener for Remarks {
-    fn hear(&mut self, event: Event<'_>) {
+impl Listener for StderrListener {
+    fn on_event(&mut self, event: Event<'_>) {
         io::Write::write_all(&mut io::stderr(), &Text::new(Style::Terminal).render(event)).ok();
     }
 }

@@ -26,7 +26,7 @@ struct Kept {
 }
 
 impl Listener for Kept {
-    fn hear(&mut self, event: Event<'_>) {
+    fn on_event(&mut self, event: Event<'_>) {
         self.log.write(&self.text.render(event));
     }
 }
@@ -40,7 +40,7 @@ impl Spool {
     }
 
     /// Sends on all that was kept. That is done even if not all could be.
-    pub fn pour(&self, events: &Events) -> io::Result<()> {
+    pub fn flush_to(&self, events: &Events) -> io::Result<()> {
         let log = &mut self.kept.lock().unwrap().log;
         log.settle();
         events.replay(BufReader::with_capacity(256 << 10, File::open(&self.path)?))?;

@@ -17,9 +17,9 @@ use crate::{
     },
 };
 
-const MOST_ARTIFACTS: usize = 10;
-const MOST_ITEMS: usize = 50;
-const MOST_TESTS: usize = 20;
+const MAX_ARTIFACTS: usize = 10;
+const MAX_ITEMS: usize = 50;
+const MAX_TESTS: usize = 20;
 const BAR: usize = 20;
 
 fn remarks(phase: &PhaseResult) -> String {
@@ -53,8 +53,8 @@ pub fn notable_items(result: &RunResult) -> Vec<String> {
         plain(&format!("{status}: {phase} [{}]", brief(&item.item)))
     };
     let mut lines: Vec<String> = notable.map(line).collect();
-    if lines.len() > MOST_ITEMS {
-        let more = lines.drain(MOST_ITEMS..).count();
+    if lines.len() > MAX_ITEMS {
+        let more = lines.drain(MAX_ITEMS..).count();
         lines.push(format!("and {more} more items, which the result lists"));
     }
     lines
@@ -75,12 +75,12 @@ pub fn test_counts(result: &RunResult) -> Option<String> {
 
 /// The counts, and those that failed.
 pub fn tests(result: &RunResult) -> Vec<String> {
-    let failures = result.tests.iter().flat_map(|tests| &tests.failures).take(MOST_TESTS).map(|test| {
+    let failures = result.tests.iter().flat_map(|tests| &tests.failures).take(MAX_TESTS).map(|test| {
         let message = test.message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
         plain(format!("failed test: {}: {}", test.name, brief(&message)).trim_end_matches([':', ' ']))
     });
     let more =
-        result.tests.as_ref().and_then(|tests| tests.failed.checked_sub(MOST_TESTS as u64)).filter(|more| *more > 0);
+        result.tests.as_ref().and_then(|tests| tests.failed.checked_sub(MAX_TESTS as u64)).filter(|more| *more > 0);
     let counts = test_counts(result).map(|counts| format!("tests: {counts}"));
     counts.into_iter().chain(failures).chain(more.map(|more| format!("failed test: and {more} more"))).collect()
 }
@@ -140,9 +140,9 @@ pub fn text(result: &RunResult, written: &str, log: &Path, paint: Paint) -> Stri
     lines.extend(notable_items(result).into_iter().chain(tests(result)).chain(cards(result)));
     lines.extend(written.lines().map(|line| format!("summary: {}", plain(line))));
     lines.extend(result.warnings.iter().map(|warning| format!("warning: {}", plain(warning))));
-    lines.extend(result.artifacts.iter().take(MOST_ARTIFACTS).map(|path| format!("artifact: {}", plain(path))));
-    if result.artifacts.len() > MOST_ARTIFACTS {
-        lines.push(format!("artifact: and {} more", result.artifacts.len() - MOST_ARTIFACTS));
+    lines.extend(result.artifacts.iter().take(MAX_ARTIFACTS).map(|path| format!("artifact: {}", plain(path))));
+    if result.artifacts.len() > MAX_ARTIFACTS {
+        lines.push(format!("artifact: and {} more", result.artifacts.len() - MAX_ARTIFACTS));
     }
     if matches!(result.status, Status::Failed | Status::TimedOut | Status::Fault) {
         lines.extend(leads(result, log));

@@ -17,10 +17,10 @@ use tempfile::NamedTempFile;
 use super::{attempt::Attempt, matching::Match};
 use crate::{
     model::{
-        clock::Slack,
+        clock::Grace,
         outcome::{Fault, FaultKind, Outcome},
     },
-    runner::{AfterRelease, Chunk, Who},
+    runner::{AfterRelease, Chunk, ExecUser},
     scripts::{self, Fence, Piece, Program},
 };
 
@@ -35,7 +35,7 @@ impl Attempt<'_> {
     /// Gives the cards back, and collects the test reports and artifacts. Cards do not wait for large ones.
     pub async fn finish(&self) -> Result<(), Outcome> {
         // The artifacts are worth trying for even if this fails.
-        let give_back = async |after| self.give_cards_back(after, Slack::ARTIFACTS).await.ok();
+        let give_back = async |after| self.give_cards_back(after, Grace::ARTIFACTS).await.ok();
         // A pattern may name the cards, so it is read while they are held.
         let patterns = self.run.plan.patterns(&self.run.plan.job.artifacts, &self.scope())?;
         if self.runner.releases_in_place() || self.leased().is_empty() || self.run.cancel.outcome().is_some() {
@@ -53,14 +53,14 @@ impl Attempt<'_> {
 
     async fn collect(&self, patterns: &[Glob]) -> Result<(), Outcome> {
         let has_reports = !self.run.plan.job.junit.is_empty();
-        self.allow(Slack::ARTIFACTS).await;
-        if has_reports && let Err(trouble) = self.guarded(Slack::ARTIFACTS, self.read_test_reports()).await {
+        self.allow(Grace::ARTIFACTS).await;
+        if has_reports && let Err(trouble) = self.guarded(Grace::ARTIFACTS, self.read_test_reports()).await {
             self.run.events.warn(format!("the test reports are left out: {}", trouble.reason().unwrap_or_default()));
         }
         if patterns.is_empty() {
             return Ok(());
         }
-        self.guarded(Slack::ARTIFACTS, async {
+        self.guarded(Grace::ARTIFACTS, async {
             let artifacts = self.find("artifacts", patterns).await?;
             if !artifacts.is_empty() {
                 self.transfer(&artifacts).await?;
@@ -75,13 +75,13 @@ impl Attempt<'_> {
         let program = Program::new().set("fence", fence.word());
         let program =
             program.list("paths", artifacts.iter().map(|artifact| &artifact.source)).then(scripts::SEND_FILES);
-        let mut process = self.runner.spawn(&Who::Caretaker, &program).await?;
-        let mut inbox = Inbox { attempt: self, waiting: artifacts, file: None, code: None };
-        while !inbox.waiting.is_empty() {
+        let mut process = self.runner.spawn(&ExecUser::Privileged, &program).await?;
+        let mut writer = ArtifactWriter { attempt: self, waiting: artifacts, file: None, code: None };
+        while !writer.waiting.is_empty() {
             if let Chunk::Stdout(bytes) = process.output.next().await.ok_or_else(broke_off)? {
                 let mut taken = Ok(());
                 fence.push(&bytes, |piece| {
-                    taken = std::mem::replace(&mut taken, Ok(())).and_then(|()| inbox.take(piece))
+                    taken = std::mem::replace(&mut taken, Ok(())).and_then(|()| writer.take(piece))
                 });
                 taken.map_err(|error| {
                     FaultKind::Disk.io(format!("cannot save an artifact in {}", self.run.artifacts.display()), &error)
@@ -93,7 +93,7 @@ impl Attempt<'_> {
 }
 
 /// Receives each file's content, and then the exit code of reading it.
-struct Inbox<'a> {
+struct ArtifactWriter<'a> {
     attempt: &'a Attempt<'a>,
     waiting: &'a [Match],
     file: Option<NamedTempFile<File>>,
@@ -101,7 +101,7 @@ struct Inbox<'a> {
     code: Option<Vec<u8>>,
 }
 
-impl Inbox<'_> {
+impl ArtifactWriter<'_> {
     fn take(&mut self, piece: Piece) -> io::Result<()> {
         let (run, Some(artifact)) = (self.attempt.run, self.waiting.first()) else { return Ok(()) };
         let file = match self.file.take() {

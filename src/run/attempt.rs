@@ -15,8 +15,8 @@ use super::{Run, cards::id_texts};
 use crate::{
     devices::Card,
     lang::expr::{Scope, Value},
-    model::{cancel, clock::Slack, outcome::Outcome, result::PhaseResult},
-    plan::{Progress, ShellWish, Site},
+    model::{cancel, clock::Grace, outcome::Outcome, result::PhaseResult},
+    plan::{Progress, ShellMode, Site},
     runner::{Context, Lease, Runner},
     scripts::Mark,
     source::Layer,
@@ -67,7 +67,7 @@ impl Run {
             runner.start(&site, &layers).await?;
             Ok((site, layers))
         };
-        let (site, layers) = match self.guarded(Some(&*runner), Slack::NONE, getting_ready).await {
+        let (site, layers) = match self.guarded(Some(&*runner), Grace::NONE, getting_ready).await {
             Ok(ready) => ready,
             Err(outcome) => {
                 self.halt(&*runner).await;
@@ -78,13 +78,13 @@ impl Run {
         let (marks, scratch) = (context.marks, context.scratch.clone());
         let attempt = Attempt { run: self, runner, site, scratch, layers, marks, launches, state };
         let is_early = attempt.site.devices.is_some() && attempt.runner.holds_cards_throughout();
-        let seated = if is_early { attempt.take_cards(Slack::NONE).await } else { Ok(()) };
+        let seated = if is_early { attempt.take_cards(Grace::NONE).await } else { Ok(()) };
         let (outcome, collected) = match seated {
             Ok(()) => {
                 self.set_earlier_attempt_aside();
                 self.update(|result| result.devices = id_texts(&attempt.leased()));
                 match self.plan.request.shell {
-                    ShellWish::Only => (attempt.only_shell().await.err().unwrap_or(Outcome::Passed), Ok(())),
+                    ShellMode::Only => (attempt.only_shell().await.err().unwrap_or(Outcome::Passed), Ok(())),
                     _ => (attempt.run_phases().await, attempt.finish().await),
                 }
             }
@@ -109,12 +109,12 @@ impl Run {
         }
     }
 
-    /// Resolves when work with this much slack must stop.
-    pub(super) async fn interruption(&self, runner: Option<&dyn Runner>, slack: Slack) -> Outcome {
+    /// Resolves when work with this much grace must stop.
+    pub(super) async fn interruption(&self, runner: Option<&dyn Runner>, grace: Grace) -> Outcome {
         tokio::select! {
             biased;
-            outcome = self.cancel.after(slack.cancel) => outcome,
-            outcome = self.clock.after(slack.deadline) => outcome,
+            outcome = self.cancel.after(grace.cancel) => outcome,
+            outcome = self.clock.after(grace.deadline) => outcome,
             Some(outcome) = futures::future::OptionFuture::from(runner.map(Runner::lost)) => outcome,
         }
     }
@@ -122,25 +122,25 @@ impl Run {
     pub(super) async fn guarded<T>(
         &self,
         runner: Option<&dyn Runner>,
-        slack: Slack,
+        grace: Grace,
         work: impl Future<Output = Result<T, Outcome>>,
     ) -> Result<T, Outcome> {
         tokio::select! {
             biased;
-            outcome = self.interruption(runner, slack) => Err(outcome),
+            outcome = self.interruption(runner, grace) => Err(outcome),
             done = work => done,
         }
     }
 }
 
 impl Attempt<'_> {
-    pub async fn guarded<T>(&self, slack: Slack, work: impl Future<Output = Result<T, Outcome>>) -> Result<T, Outcome> {
-        self.run.guarded(Some(&*self.runner), slack, work).await
+    pub async fn guarded<T>(&self, grace: Grace, work: impl Future<Output = Result<T, Outcome>>) -> Result<T, Outcome> {
+        self.run.guarded(Some(&*self.runner), grace, work).await
     }
 
-    /// Tells the runner how long work with this much slack may go on.
-    pub async fn allow(&self, slack: Slack) {
-        self.runner.set_deadline(self.run.clock.left(slack.deadline) + DEADLINE_MARGIN).await;
+    /// Tells the runner how long work with this much grace may go on.
+    pub async fn allow(&self, grace: Grace) {
+        self.runner.set_deadline(self.run.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
     }
 
     pub fn new_mark(&self) -> Mark {

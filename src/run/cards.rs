@@ -15,7 +15,7 @@ use crate::{
     },
     devices::{Card, ids, named},
     model::{
-        clock::Slack,
+        clock::Grace,
         event::Events,
         outcome::{FaultKind, Outcome},
         result::LeaseResult,
@@ -44,37 +44,37 @@ impl Attempt<'_> {
     }
 
     /// Returns once the job holds cards that have passed their check.
-    pub async fn take_cards(&self, slack: Slack) -> Result<(), Outcome> {
-        let mut shunned = Vec::new();
+    pub async fn take_cards(&self, grace: Grace) -> Result<(), Outcome> {
+        let mut excluded = Vec::new();
         while self.state.lock().unwrap().lease.is_none() {
-            if let Err(outcome) = self.wait_for_cards(&shunned, slack).await {
+            if let Err(outcome) = self.wait_for_cards(&excluded, grace).await {
                 self.state.lock().unwrap().denied_cards = true;
-                self.guarded(slack, async { Ok(self.runner.release(AfterRelease::Continue).await?) }).await.ok();
+                self.guarded(grace, async { Ok(self.runner.release(AfterRelease::Continue).await?) }).await.ok();
                 return Err(outcome);
             }
-            let sick = self.guarded(slack, self.failing_check(&self.leased())).await?;
-            if let Some(card) = sick.first().filter(|_| self.runner.holds_cards_throughout()) {
-                return Err(FaultKind::Device.because(card.complaint()).into());
-            } else if !sick.is_empty() {
+            let unhealthy = self.guarded(grace, self.failing_check(&self.leased())).await?;
+            if let Some(card) = unhealthy.first().filter(|_| self.runner.holds_cards_throughout()) {
+                return Err(FaultKind::Device.because(card.health_message()).into());
+            } else if !unhealthy.is_empty() {
                 self.run
                     .events
-                    .note(format!("devices: the check failed on {}; looking for others", named(&ids(&sick))));
-                shunned.extend(sick);
-                self.give_cards_back(AfterRelease::Continue, slack).await?;
+                    .note(format!("devices: the check failed on {}; looking for others", named(&ids(&unhealthy))));
+                excluded.extend(unhealthy);
+                self.give_cards_back(AfterRelease::Continue, grace).await?;
             }
         }
         Ok(())
     }
 
-    async fn wait_for_cards(&self, shunned: &[Card], slack: Slack) -> Result<(), Outcome> {
+    async fn wait_for_cards(&self, excluded: &[Card], grace: Grace) -> Result<(), Outcome> {
         let plan = self.site.devices.as_ref().expect("a phase needs cards");
         let pause = self.run.clock.pause(plan.wait + self.runner.longest_queue());
-        self.allow(slack).await;
-        self.guarded(slack, async { Ok(self.runner.prepare_lease().await?) }).await?;
+        self.allow(grace).await;
+        self.guarded(grace, async { Ok(self.runner.prepare_lease().await?) }).await?;
         let began = Instant::now();
-        let leased = self.guarded(slack, async { Ok(self.runner.lease(shunned).await?) }).await;
+        let leased = self.guarded(grace, async { Ok(self.runner.lease(excluded).await?) }).await;
         drop(pause);
-        self.allow(slack).await;
+        self.allow(grace).await;
         let waited = leased.as_ref().map_or(began.elapsed(), |lease| lease.since - began);
         let cards = leased.as_ref().map(|lease| id_texts(&lease.cards));
         self.run.update(|result| {
@@ -89,18 +89,18 @@ impl Attempt<'_> {
     }
 
     /// After a cancel there is no time for this, and the cards go with the container in a moment.
-    pub async fn give_cards_back(&self, after: AfterRelease, slack: Slack) -> Result<(), Outcome> {
+    pub async fn give_cards_back(&self, after: AfterRelease, grace: Grace) -> Result<(), Outcome> {
         let must_keep = self.runner.holds_cards_throughout() || self.run.cancel.outcome().is_some();
         if must_keep || self.state.lock().unwrap().lease.is_none() {
             return Ok(());
         }
-        self.allow(slack).await;
+        self.allow(grace).await;
         let released = self
-            .guarded(Slack { cancel: Duration::ZERO, ..slack }, async { Ok(self.runner.release(after).await?) })
+            .guarded(Grace { cancel: Duration::ZERO, ..grace }, async { Ok(self.runner.release(after).await?) })
             .await;
         self.state.lock().unwrap().unfit |= released.is_err();
         self.close_lease(released?);
-        self.allow(slack).await;
+        self.allow(grace).await;
         Ok(())
     }
 
@@ -116,18 +116,19 @@ impl Attempt<'_> {
         });
     }
 
-    /// Lays a script's failure to its cards, if one of them turns out to be sick.
-    pub async fn blame_cards(&self, outcome: Outcome, cards: &[Card], slack: Slack) -> Outcome {
+    /// Lays a script's failure to its cards, if one of them turns out to be unhealthy.
+    pub async fn blame_cards(&self, outcome: Outcome, cards: &[Card], grace: Grace) -> Outcome {
         let looking = async {
-            let sick = match self.runner.survey().await {
-                Ok(now) => now.into_iter().find(|card| card.sick.is_some() && ids(cards).contains(&card.id)),
+            let unhealthy = match self.runner.survey().await {
+                Ok(now) => now.into_iter().find(|card| card.unhealthy.is_some() && ids(cards).contains(&card.id)),
                 Err(fault) if fault.kind == FaultKind::Device => return Ok(Some(fault.reason)),
                 Err(fault) => return Err(fault.into()),
             };
-            let sick = if sick.is_some() { sick } else { self.failing_check(cards).await?.into_iter().next() };
-            Ok(sick.as_ref().map(Card::complaint))
+            let unhealthy =
+                if unhealthy.is_some() { unhealthy } else { self.failing_check(cards).await?.into_iter().next() };
+            Ok(unhealthy.as_ref().map(Card::health_message))
         };
-        match self.guarded(slack, looking).await {
+        match self.guarded(grace, looking).await {
             Ok(Some(why)) => {
                 FaultKind::Device.because(format!("{}, and {why}", outcome.reason().unwrap_or_default())).into()
             }
@@ -138,21 +139,21 @@ impl Attempt<'_> {
     /// Those of `cards` that fail the kind's check, each with the reason.
     async fn failing_check(&self, cards: &[Card]) -> Result<Vec<Card>, Outcome> {
         let Some(together) = self.check(cards).await? else { return Ok(Vec::new()) };
-        let mut sick = Vec::new();
+        let mut unhealthy = Vec::new();
         if cards.len() > 1 {
             let alone = futures::future::try_join_all(cards.chunks(1).map(|card| self.check(card))).await?;
-            sick.extend(
+            unhealthy.extend(
                 cards
                     .iter()
                     .zip(alone)
                     .filter(|(_, why)| why.is_some())
-                    .map(|(card, sick)| Card { sick, ..card.clone() }),
+                    .map(|(card, unhealthy)| Card { unhealthy, ..card.clone() }),
             );
         }
-        if sick.is_empty() {
-            sick.extend(cards.iter().map(|card| Card { sick: Some(together.clone()), ..card.clone() }));
+        if unhealthy.is_empty() {
+            unhealthy.extend(cards.iter().map(|card| Card { unhealthy: Some(together.clone()), ..card.clone() }));
         }
-        Ok(sick)
+        Ok(unhealthy)
     }
 
     /// Runs the check where the phases run, told of `cards`. Gives its complaint.
@@ -160,10 +161,10 @@ impl Attempt<'_> {
         let Some((kind, script)) = self.site.kind.as_ref().and_then(|kind| Some((kind, kind.check.as_ref()?))) else {
             return Ok(None);
         };
-        let (seat, mark) = (self.runner.seat(None).await?, self.new_mark());
+        let (exec, mark) = (self.runner.exec_context(None).await?, self.new_mark());
         let env = self.card_variables(cards);
         let launch = Launch {
-            seat: &seat,
+            exec: &exec,
             mark,
             script,
             prelude: kind.setup.clone(),
@@ -173,13 +174,13 @@ impl Attempt<'_> {
             path: Vec::new(),
             git: String::new(),
         };
-        let mut running = launch.start(self.runner.shell(&seat.who).await?).await?;
-        let patience = self.run.plan.config.limits.idle;
+        let mut running = launch.start(self.runner.shell(&exec.who).await?).await?;
+        let idle_timeout = self.run.plan.config.limits.idle;
         let mut output = Events::new(Arc::new(Mutex::new(())), self.run.events.secrets.clone()).output();
-        let Ok(report) = tokio::time::timeout(patience, running.report(&mut output)).await else {
+        let Ok(report) = tokio::time::timeout(idle_timeout, running.report(&mut output)).await else {
             // It may be stuck in the driver, and then it goes with the container.
-            self.runner.stop(&seat, mark, Duration::ZERO).await.ok();
-            return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(patience))));
+            self.runner.stop(&exec, mark, Duration::ZERO).await.ok();
+            return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(idle_timeout))));
         };
         output.flush();
         let (code, last) = (report?.code, output.tail.lines().pop().map(|line| format!(": {}", brief(line.trim()))));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Footing, Run, sweep};
-use crate::{model::cancel, runner::traces_in};
+use super::{Run, RunResources, sweep};
+use crate::{model::cancel, runner::markers_in};
 
 // The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
 // and then here. The watchdog does the rest.
@@ -14,8 +14,8 @@ const OWN_CLEANUP: Duration = Duration::from_millis(200);
 
 impl Run {
     /// Trouble here is reported beside the verdict, never in its place.
-    pub(super) async fn clean_up(self, footing: Footing, sweeping: tokio::task::JoinHandle<impl Sized>) {
-        let Footing { watchdog, claim, reporter, console, .. } = footing;
+    pub(super) async fn clean_up(self, resources: RunResources, sweeping: tokio::task::JoinHandle<impl Sized>) {
+        let RunResources { watchdog, claim, reporter, console, .. } = resources;
         let Self { sources, runners, events, cancel, home, plan, .. } = self;
         drop(sources);
         watchdog.end_helpers();
@@ -24,7 +24,7 @@ impl Run {
             let cleaning = futures::future::join_all(runners.iter().map(|runner| runner.clean()));
             let cleaned = timeout(ENGINE_CLEANUP, cleaning).await.ok()?;
             let faults: Vec<_> = cleaned.into_iter().filter_map(Result::err).collect();
-            if !faults.is_empty() && traces_in(&claim.folder).iter().any(|trace| trace.live_restore) {
+            if !faults.is_empty() && markers_in(&claim.folder).iter().any(|marker| marker.live_restore) {
                 // The watchdog waits for the engine to come back.
                 return None;
             }

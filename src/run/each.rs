@@ -19,21 +19,21 @@ use crate::{
     devices::{Card, ids, named},
     lang::expr::{Scope, Value},
     model::{
-        clock::Slack,
+        clock::Grace,
         outcome::{FaultKind, Outcome, Status},
         result::{ItemResult, PhaseResult},
     },
     report::Spool,
-    runner::{Process, Who},
+    runner::{ExecUser, Process},
     spec::job::Phase,
 };
 
-const MOST_AT_ONCE: usize = 256;
+const MAX_PARALLEL: usize = 256;
 
 /// The list, as all who work on it share it.
 struct Work<'a> {
     phase: &'a Phase,
-    slack: Slack,
+    grace: Grace,
     items: &'a [Value],
     next: AtomicUsize,
     /// Whether items run side by side, so that each one's log must be kept aside.
@@ -47,7 +47,7 @@ pub fn text_of(item: &Value) -> String {
 
 /// For each script that may run at once, the cards that it is told of. Every card has one before any has two.
 fn lanes(cards: &[Card], per_device: Option<usize>, max_parallel: Option<usize>) -> Vec<Vec<Card>> {
-    let most = max_parallel.unwrap_or(usize::MAX).min(MOST_AT_ONCE);
+    let most = max_parallel.unwrap_or(usize::MAX).min(MAX_PARALLEL);
     match per_device {
         Some(each) if !cards.is_empty() => cards
             .iter()
@@ -65,7 +65,7 @@ impl Attempt<'_> {
         &self,
         phase: &Phase,
         items: &[Value],
-        slack: Slack,
+        grace: Grace,
         result: &mut PhaseResult,
     ) -> Result<Outcome, Invalid> {
         let scope = self.scope();
@@ -80,7 +80,7 @@ impl Attempt<'_> {
                 "each: there is one item; text is not split or matched against files, but `| split` makes a list",
             );
         }
-        let work = Work { phase, slack, items, next: 0.into(), is_parallel: lanes.len() > 1 };
+        let work = Work { phase, grace, items, next: 0.into(), is_parallel: lanes.len() > 1 };
         let mut done: Vec<_> = futures::future::join_all(lanes.iter().map(|cards| self.work_through(&work, cards)))
             .await
             .into_iter()
@@ -88,11 +88,11 @@ impl Attempt<'_> {
             .collect();
         done.sort_by_key(|(index, ..)| *index);
         let interrupted =
-            self.run.interruption(Some(&*self.runner), slack).now_or_never().filter(|_| done.len() < items.len());
+            self.run.interruption(Some(&*self.runner), grace).now_or_never().filter(|_| done.len() < items.len());
         let wrong = || done.iter().map(|(_, ended, _)| ended).filter(|ended| !ended.outcome.is_success());
-        // A sick card says more than the failures around it.
-        let is_sick = |ended: &&Ended| ended.outcome.fault() == Some(FaultKind::Device);
-        let decisive = wrong().find(is_sick).or(wrong().find(|ended| !ended.allowed)).or(wrong().next());
+        // An unhealthy card says more than the failures around it.
+        let is_unhealthy = |ended: &&Ended| ended.outcome.fault() == Some(FaultKind::Device);
+        let decisive = wrong().find(is_unhealthy).or(wrong().find(|ended| !ended.allowed)).or(wrong().next());
         result.exit_code = decisive.map_or(Some(0), |ended| ended.exit_code);
         result.last_lines = decisive.map(|ended| ended.last_lines.clone()).unwrap_or_default();
         result.allowed = interrupted.is_none() && decisive.is_some_and(|ended| ended.allowed);
@@ -108,7 +108,7 @@ impl Attempt<'_> {
 
     async fn work_through(&self, work: &Work<'_>, cards: &[Card]) -> Vec<(usize, Ended, ItemResult)> {
         let (mut done, mut spare, scope) = (Vec::new(), None, self.scope_on(cards));
-        while self.run.interruption(Some(&*self.runner), work.slack).now_or_never().is_none()
+        while self.run.interruption(Some(&*self.runner), work.grace).now_or_never().is_none()
             && !self.state.lock().unwrap().unfit
         {
             let index = work.next.fetch_add(1, Ordering::Relaxed);
@@ -127,10 +127,10 @@ impl Attempt<'_> {
                 flaky: ended.is_flaky(),
                 devices: id_texts(cards),
             };
-            let is_sick = ended.outcome.fault() == Some(FaultKind::Device);
+            let is_unhealthy = ended.outcome.fault() == Some(FaultKind::Device);
             done.push((index, ended, item));
             // The rest of the list is left to the other cards.
-            if is_sick {
+            if is_unhealthy {
                 break;
             }
         }
@@ -143,7 +143,7 @@ impl Attempt<'_> {
         item: &str,
         scope: &Scope,
         cards: &[Card],
-        spare: &mut Option<(Who, Process)>,
+        spare: &mut Option<(ExecUser, Process)>,
     ) -> Result<Ended, Outcome> {
         let (phase, run) = (work.phase, self.run);
         if scope.holds(phase.condition.as_ref())? == Some(false) {
@@ -166,12 +166,12 @@ impl Attempt<'_> {
         if spool.is_some() {
             events.note(format!("{title}: its log follows"));
         }
-        let task = Task { phase, step: &step, slack: work.slack, title: &title, item: Some(item), cards, events };
+        let task = Task { phase, step: &step, grace: work.grace, title: &title, item: Some(item), cards, events };
         // Starting a shell takes long enough to leave a card idle, so the next item's starts beside this one.
         let next_shell = async {
             tokio::time::sleep(std::time::Duration::from_millis(300)).await;
             let is_wanted = work.is_parallel && work.next.load(Ordering::Relaxed) < work.items.len();
-            let who = self.runner.seat(step.user.as_deref()).await.ok().filter(|_| is_wanted)?.who;
+            let who = self.runner.exec_context(step.user.as_deref()).await.ok().filter(|_| is_wanted)?.who;
             Some((who.clone(), self.runner.shell(&who).await.ok()?))
         };
         let mut running = std::pin::pin!(self.run_task(&task, spare.take()));
@@ -189,7 +189,7 @@ impl Attempt<'_> {
         };
         events.note(format!("{title}: {verdict}, in {}", show_duration(began.elapsed())));
         if let Some(spool) = &spool {
-            spool.pour(&run.events).map_err(unwritable)?;
+            spool.flush_to(&run.events).map_err(unwritable)?;
         }
         Ok(ended)
     }

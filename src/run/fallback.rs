@@ -8,7 +8,7 @@ use super::Run;
 use crate::{
     base::{environment::variable, files, names::Identifier, units::seconds},
     model::{
-        clock::Slack,
+        clock::Grace,
         outcome::{FaultKind, Outcome},
         result::AttemptResult,
     },
@@ -38,7 +38,7 @@ impl Run {
         }
         let mut outcome = FaultKind::Device.because(objections.join("; ")).into();
         if !able.is_empty() {
-            objections.iter().for_each(|reason| self.events.note(format!("passing over a runner: {reason}")));
+            objections.iter().for_each(|reason| self.events.note(format!("skipping a runner: {reason}")));
         }
         for (index, runner) in able.iter().enumerate() {
             let began = Instant::now();
@@ -94,7 +94,7 @@ impl Run {
                 .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
             Ok(runner::connect(&named.config.kind, context.clone()).await?)
         };
-        let runner = match self.guarded(None, Slack::NONE, connecting).await {
+        let runner = match self.guarded(None, Grace::NONE, connecting).await {
             Ok(runner) => runner,
             Err(outcome) => return outcome,
         };

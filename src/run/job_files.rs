@@ -4,7 +4,7 @@ use super::attempt::Attempt;
 use crate::{
     base::units::show_size,
     model::outcome::{FaultKind, Outcome},
-    runner::{Chunk, Who},
+    runner::{Chunk, ExecUser},
     scripts::{self, Fence, Piece, Program},
 };
 
@@ -13,7 +13,7 @@ impl Attempt<'_> {
     async fn fields_of(&self, program: Program, fields: usize, most: u64) -> Result<Vec<String>, Outcome> {
         let mut fence = Fence::random();
         let mut process =
-            self.runner.spawn(&Who::Caretaker, &Program::new().set("fence", fence.word()).and(program)).await?;
+            self.runner.spawn(&ExecUser::Privileged, &Program::new().set("fence", fence.word()).and(program)).await?;
         let (mut whole, mut open, mut bytes) = (Vec::new(), Vec::new(), 0);
         while whole.len() < fields {
             let chunk =

@@ -10,12 +10,12 @@ use crate::{
         event::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
     },
-    runner::{Chunk, Process, Seat, WindowSize},
+    runner::{Chunk, ExecContext, Process, WindowSize},
     scripts::{self, Fence, Mark, Piece, Program, quote},
 };
 
 /// For the four files together.
-const MOST_REPORT: usize = 4 << 20;
+const MAX_REPORT_BYTES: usize = 4 << 20;
 const FILES: [(&str, &str, &str); 4] = [
     ("env", "JOBRUN_ENV", "GITHUB_ENV"),
     ("path", "JOBRUN_PATH", "GITHUB_PATH"),
@@ -24,7 +24,7 @@ const FILES: [(&str, &str, &str); 4] = [
 ];
 
 pub struct Launch<'a> {
-    pub seat: &'a Seat,
+    pub exec: &'a ExecContext,
     pub mark: Mark,
     pub script: &'a str,
     pub prelude: String,
@@ -53,20 +53,20 @@ pub struct Report {
 impl Launch<'_> {
     /// What the names of this script's files start with.
     pub fn files(&self) -> String {
-        format!("{}/{}", self.seat.control, self.mark)
+        format!("{}/{}", self.exec.control, self.mark)
     }
 
     /// Sets up `jr_enter`. `more` are variables beside the job's.
     fn entry(&self, command: Vec<String>, script: &str, prelude: &str, more: &[String]) -> Program {
-        let (seat, files) = (self.seat, self.files());
+        let (exec, files) = (self.exec, self.files());
         let four =
             FILES.iter().flat_map(|(file, ours, theirs)| [ours, theirs].map(|name| format!("{name}={files}.{file}")));
         let workdir =
-            self.workdir.map_or(seat.workdir.clone().into(), |workdir| Path::new(&seat.workspace).join(workdir));
+            self.workdir.map_or(exec.workdir.clone().into(), |workdir| Path::new(&exec.workspace).join(workdir));
         Program::new()
             .set("files", &files)
             .set("mark", self.mark)
-            .set("uid", seat.uid)
+            .set("uid", exec.uid)
             .set("workdir", workdir.display())
             .set("script", script)
             // Sourcing gives the last command's status, and `[ x ] && y` must not end the phase.
@@ -81,11 +81,11 @@ impl Launch<'_> {
             .then(scripts::ENTER)
     }
 
-    /// `shell` is one that waits for a program, as the seat's user.
+    /// `shell` is one that waits for a program, as the phase's user.
     pub async fn start(&self, shell: Process) -> Result<Running, Fault> {
         let ((command, script), fence) = (self.command(&self.files())?, Fence::random());
         let program = self.entry(command, &script, &self.prelude, &[]).set("fence", fence.word());
-        let program = program.set("own_cgroup", self.seat.own_cgroup).set("workspace", &self.seat.workspace);
+        let program = program.set("own_cgroup", self.exec.own_cgroup).set("workspace", &self.exec.workspace);
         let process = shell.run(&program.then(scripts::PHASE)).await;
         Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
     }
@@ -93,9 +93,9 @@ impl Launch<'_> {
     /// A program that gives a person the shell which the script would have, after the prelude.
     pub fn interactive(&self, size: WindowSize) -> Program {
         let (files, kind) = (self.files(), variable("TERM").unwrap_or("xterm".into()));
-        let command = match &self.seat.bash {
+        let command = match &self.exec.bash {
             Some(bash) => vec![bash.clone(), "--rcfile".into(), format!("{files}.prelude"), "-i".into()],
-            None => vec![self.seat.sh.clone(), "-i".into()],
+            None => vec![self.exec.sh.clone(), "-i".into()],
         };
         let more = [format!("ENV={files}.prelude"), format!("JOBRUN_SCRIPT={files}.script"), format!("TERM={kind}")];
         let prelude = format!("{}\nset +eu; unset ENV; PS1='jobrun:$PWD$ '", self.prelude);
@@ -106,8 +106,8 @@ impl Launch<'_> {
     /// The command, and the text of the script file that it runs.
     fn command(&self, files: &str) -> Result<(Vec<String>, String), Fault> {
         let words = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
-        let sh = words(&[&self.seat.sh, "-e"]);
-        let bash = self.seat.bash.as_deref().map(|bash| words(&[bash, "--norc", "-eo", "pipefail"]));
+        let sh = words(&[&self.exec.sh, "-e"]);
+        let bash = self.exec.bash.as_deref().map(|bash| words(&[bash, "--norc", "-eo", "pipefail"]));
         let default = bash.clone().unwrap_or(sh.clone());
         let mut command = match self.shell {
             [] => default.clone(),
@@ -156,8 +156,8 @@ impl Running {
                 }),
                 Chunk::Stderr(bytes) => self.report.extend(bytes),
             }
-            if self.report.len() > MOST_REPORT {
-                let limit = show_size(MOST_REPORT as u64);
+            if self.report.len() > MAX_REPORT_BYTES {
+                let limit = show_size(MAX_REPORT_BYTES as u64);
                 return Err(Outcome::failed(format!("wrote more than the limit of {limit} to its four files")));
             }
             if let Some(report) = self.output_ended.then(|| parse(&self.fence.fields(&self.report))).flatten() {

@@ -9,11 +9,11 @@ use super::attempt::Attempt;
 use crate::{
     base::from_text::FromText,
     model::outcome::{Fault, FaultKind},
-    runner::{Chunk, Who},
+    runner::{Chunk, ExecUser},
     scripts::{self, Fence, Program},
 };
 
-const MOST_LISTING: usize = 256 << 20;
+const MAX_LISTING_BYTES: usize = 256 << 20;
 const ANY_DEPTH: usize = 200;
 
 pub struct Match {
@@ -64,7 +64,7 @@ impl Attempt<'_> {
 
     async fn list(&self, fence: &Fence, roots: Vec<String>) -> Result<Vec<u8>, Fault> {
         let program = Program::new().set("fence", fence.word()).list("roots", roots).then(scripts::LIST_FILES);
-        let mut process = self.runner.spawn(&Who::Caretaker, &program).await?;
+        let mut process = self.runner.spawn(&ExecUser::Privileged, &program).await?;
         let (mut listing, end) = (Vec::new(), format!("\x02end\x01{}", fence.word()));
         while !listing.ends_with(end.as_bytes()) {
             if let Chunk::Stdout(bytes) = process
@@ -74,7 +74,7 @@ impl Attempt<'_> {
             {
                 listing.extend(bytes);
             }
-            if listing.len() > MOST_LISTING {
+            if listing.len() > MAX_LISTING_BYTES {
                 return Err(FaultKind::Disk.because("there are too many files to look through; narrow the patterns"));
             }
         }

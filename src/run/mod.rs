@@ -32,8 +32,8 @@ use std::{
 
 use tokio::time::Instant;
 use verdict::deliver;
-pub use watchdog::Orders;
 use watchdog::Watchdog;
+pub use watchdog::WatchdogArguments;
 
 use crate::{
     base::units::seconds,
@@ -50,7 +50,7 @@ use crate::{
     runner::Runner,
     source::{Fetcher, Sources},
     store::{
-        home::{Claim, Home},
+        home::{Home, WorkLock},
         record::Record,
     },
 };
@@ -85,16 +85,16 @@ struct Run {
 }
 
 /// What a run has on this machine from its first moment to its last.
-struct Footing {
+struct RunResources {
     began: Instant,
     watchdog: Watchdog,
-    claim: Claim,
+    claim: WorkLock,
     record: Arc<Record>,
     reporter: Arc<Mutex<Reporter>>,
     console: Console,
 }
 
-impl Footing {
+impl RunResources {
     fn take(
         plan: &Plan,
         home: &Home,
@@ -122,8 +122,8 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
     (result.repo, result.pr) = (plan.repo.as_deref().map(str::to_owned), plan.request.pr);
     (result.params, result.matrix) = (plan.param_texts(), Some(plan.cell()).filter(|cell| !cell.is_empty()));
     result.mask(&plan.secrets);
-    let footing = match Footing::take(&plan, &home, &cancel, &result, destinations) {
-        Ok(footing) => footing,
+    let resources = match RunResources::take(&plan, &home, &cancel, &result, destinations) {
+        Ok(resources) => resources,
         Err(error) => {
             result.conclude(
                 &FaultKind::Disk.because(format!("cannot set up a run in {}: {error}", home.state.display())).into(),
@@ -132,16 +132,16 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
             return result;
         }
     };
-    let events = Events::new(footing.reporter.clone(), plan.secrets.clone());
+    let events = Events::new(resources.reporter.clone(), plan.secrets.clone());
     events.note(format!("run {} of {} ({})", plan.run_id, plan.title(), plan.job.origin));
-    events.note(format!("log: {}", footing.record.log().display()));
+    events.note(format!("log: {}", resources.record.log().display()));
     let planned = tokio::select! {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
         skip = plan.consult_github(&events) => skip,
     };
     result.sha = plan.sha();
-    footing.reporter.lock().unwrap().distrust([ci_agent::outside_text(), plan.outside_text()].concat());
-    let run = Run::new(plan, home, &footing, events, cancel, result, destinations);
+    resources.reporter.lock().unwrap().distrust([ci_agent::outside_text(), plan.outside_text()].concat());
+    let run = Run::new(plan, home, &resources, events, cancel, result, destinations);
     let sweeping = tokio::spawn({
         let home = run.home.clone();
         async move { sweep::sweep_home(&home).await }
@@ -154,8 +154,8 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
     };
     // A gate that lets the job through has not tested anything.
     run.post_status(Some(&outcome).filter(|_| !run.plan.request.gate || outcome != Outcome::Passed)).await;
-    let result = run.conclude(outcome, &footing, destinations);
-    run.clean_up(footing, sweeping).await;
+    let result = run.conclude(outcome, &resources, destinations);
+    run.clean_up(resources, sweeping).await;
     result
 }
 
@@ -163,15 +163,15 @@ impl Run {
     fn new(
         plan: Plan,
         home: Home,
-        footing: &Footing,
+        resources: &RunResources,
         events: Events,
         cancel: Cancel,
         result: RunResult,
         destinations: &Destinations,
     ) -> Self {
-        let (helpers, began) = (footing.watchdog.group(), footing.began);
+        let (helpers, began) = (resources.watchdog.group(), resources.began);
         let sources = Sources::new(Fetcher {
-            scratch: footing.claim.folder.clone(),
+            scratch: resources.claim.folder.clone(),
             home: home.clone(),
             since: plan.made,
             rewrite: plan.config.rewrite.clone(),
@@ -180,9 +180,9 @@ impl Run {
             helpers,
         });
         Self {
-            artifacts: destinations.artifacts.clone().unwrap_or(footing.record.folder.join("artifacts")),
-            record: footing.record.clone(),
-            console: footing.console.clone(),
+            artifacts: destinations.artifacts.clone().unwrap_or(resources.record.folder.join("artifacts")),
+            record: resources.record.clone(),
+            console: resources.console.clone(),
             result: Mutex::new(result),
             summary: Mutex::default(),
             runners: Mutex::default(),

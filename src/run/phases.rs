@@ -7,8 +7,8 @@ use super::{attempt::Attempt, cards::id_texts, step::Task};
 use crate::{
     base::units::seconds,
     lang::expr::Data,
-    model::{clock::Slack, event::Event, outcome::Outcome, result::PhaseResult},
-    plan::ShellWish,
+    model::{clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
+    plan::ShellMode,
     runner::AfterRelease,
     spec::job::{Phase, When},
 };
@@ -17,15 +17,15 @@ impl Attempt<'_> {
     /// The first thing that goes wrong is the outcome, unless the run is cancelled.
     pub async fn run_phases(&self) -> Outcome {
         let mut outcome = Outcome::Passed;
-        self.allow(Slack::NONE).await;
+        self.allow(Grace::NONE).await;
         for (index, phase) in self.run.plan.job.phases.iter().enumerate() {
             if outcome.is_success() {
-                outcome = self.run.interruption(Some(&*self.runner), Slack::NONE).now_or_never().unwrap_or(outcome);
+                outcome = self.run.interruption(Some(&*self.runner), Grace::NONE).now_or_never().unwrap_or(outcome);
             }
             outcome = self.run.cancel.outcome().unwrap_or(outcome);
             let mut result = PhaseResult::skipped(&phase.name);
-            if let Some(slack) = self.slack_for(index, &outcome) {
-                let ended = self.run_phase(index, slack, &outcome, &mut result).await.unwrap_or_else(|early| early);
+            if let Some(grace) = self.slack_for(index, &outcome) {
+                let ended = self.run_phase(index, grace, &outcome, &mut result).await.unwrap_or_else(|early| early);
                 if let Some(reason) = ended.reason().filter(|_| result.status != ended.status()) {
                     self.run.events.note(reason);
                     result.status = ended.status();
@@ -46,23 +46,23 @@ impl Attempt<'_> {
     /// Whether a shell was asked for, and there is still a place to open it in.
     fn invites_shell(&self, ended: &Outcome) -> bool {
         let is_there = !self.state.lock().unwrap().unfit && self.runner.lost().now_or_never().is_none();
-        self.run.plan.request.shell == ShellWish::OnFailure && is_there && !matches!(ended, Outcome::Cancelled(_))
+        self.run.plan.request.shell == ShellMode::OnFailure && is_there && !matches!(ended, Outcome::Cancelled(_))
     }
 
     /// How long a phase may go on once the run is ending, or nothing if it is not to run.
-    fn slack_for(&self, index: usize, so_far: &Outcome) -> Option<Slack> {
-        let deadline = if so_far.is_success() { Slack::NONE } else { Slack::LAST_PHASES }.deadline;
-        let slack = match (self.run.plan.job.phases[index].when, so_far) {
-            (When::Always, _) => Slack { deadline, ..Slack::LAST_PHASES },
-            (When::Success, Outcome::Passed) => Slack::NONE,
+    fn slack_for(&self, index: usize, so_far: &Outcome) -> Option<Grace> {
+        let deadline = if so_far.is_success() { Grace::NONE } else { Grace::LAST_PHASES }.deadline;
+        let grace = match (self.run.plan.job.phases[index].when, so_far) {
+            (When::Always, _) => Grace { deadline, ..Grace::LAST_PHASES },
+            (When::Success, Outcome::Passed) => Grace::NONE,
             (When::Success, _) | (When::Failure, Outcome::Passed | Outcome::Cancelled(_)) => return None,
-            (When::Failure, _) => Slack { deadline, ..Slack::NONE },
+            (When::Failure, _) => Grace { deadline, ..Grace::NONE },
         };
-        let too_late = self.run.interruption(Some(&*self.runner), slack).now_or_never().is_some();
+        let too_late = self.run.interruption(Some(&*self.runner), grace).now_or_never().is_some();
         let state = self.state.lock().unwrap();
         let is_ending = state.denied_cards || matches!(so_far, Outcome::Cancelled(_) | Outcome::TimedOut(_));
         let lacks_cards = self.needs_cards(index) && state.lease.is_none() && is_ending;
-        (so_far.is_success() || !too_late && !state.unfit && !lacks_cards).then_some(slack)
+        (so_far.is_success() || !too_late && !state.unfit && !lacks_cards).then_some(grace)
     }
 
     /// Whether this phase or a later one may yet need the cards.
@@ -79,7 +79,7 @@ impl Attempt<'_> {
     async fn run_phase(
         &self,
         index: usize,
-        slack: Slack,
+        grace: Grace,
         so_far: &Outcome,
         result: &mut PhaseResult,
     ) -> Result<Outcome, Outcome> {
@@ -94,7 +94,7 @@ impl Attempt<'_> {
         if !asks_cards {
             holds()?;
         }
-        self.guarded(slack, self.learn_affected(phase)).await?;
+        self.guarded(grace, self.learn_affected(phase)).await?;
         if !asks_cards {
             holds()?;
         }
@@ -102,22 +102,22 @@ impl Attempt<'_> {
         let lists_cards =
             phase.each.iter().flatten().flat_map(Data::templates).any(|item| item.expressions().any(uses_cards));
         if self.needs_cards(index) && (lists_cards || items()?.is_none_or(|items| !items.is_empty())) {
-            self.take_cards(slack).await?;
+            self.take_cards(grace).await?;
             holds()?;
         } else if !self.will_need_cards(index + 1, so_far) {
-            self.give_cards_back(AfterRelease::Continue, slack).await?;
+            self.give_cards_back(AfterRelease::Continue, grace).await?;
         }
-        if !slack.deadline.is_zero() {
-            self.allow(slack).await;
+        if !grace.deadline.is_zero() {
+            self.allow(grace).await;
         }
         let (began, cards, items) = (Instant::now(), self.leased(), items()?);
         (result.start, result.devices) = (self.run.offset(began), id_texts(&cards));
         events.send(Event::PhaseStarted { name: &phase.name });
         let outcome = match (items, self.run.plan.step(phase, &self.scope())) {
-            (Some(items), _) => self.run_items(phase, &items, slack, result).await.unwrap_or_else(Outcome::from),
+            (Some(items), _) => self.run_items(phase, &items, grace, result).await.unwrap_or_else(Outcome::from),
             (None, Err(invalid)) => invalid.into(),
             (None, Ok(step)) => {
-                let task = Task { phase, step: &step, slack, title: &phase.name, item: None, cards: &cards, events };
+                let task = Task { phase, step: &step, grace, title: &phase.name, item: None, cards: &cards, events };
                 let ended = self.run_task(&task, None).await;
                 (result.flaky, result.attempts, result.allowed) = (ended.is_flaky(), ended.attempts, ended.allowed);
                 (result.exit_code, result.outputs, result.last_lines) =

@@ -3,7 +3,7 @@
 use super::{attempt::Attempt, each::text_of, step::Task, terminal};
 use crate::{
     model::{
-        clock::Slack,
+        clock::Grace,
         event::Event,
         outcome::{FaultKind, Outcome, Status},
         result::{ItemResult, PhaseResult},
@@ -19,7 +19,7 @@ impl Attempt<'_> {
     /// In place of the phases. The shell's exit code is the verdict.
     pub async fn only_shell(&self) -> Result<(), Outcome> {
         if self.site.devices.is_some() {
-            self.take_cards(Slack::NONE).await?;
+            self.take_cards(Grace::NONE).await?;
         }
         self.run.events.note("shell: closing it ends the run");
         match self.shell(&Phase::bare(NAME, &self.run.plan.job.phases[0].span), None).await? {
@@ -47,33 +47,33 @@ impl Attempt<'_> {
         items.into_iter().filter(|value| Some(&*text_of(value)) == item).for_each(|value| scope.set("item", value));
         // A forgotten shell must not keep the cards for ever.
         run.clock.restart();
-        self.allow(Slack::NONE).await;
+        self.allow(Grace::NONE).await;
         let step = run.plan.step(phase, &scope)?;
         let task = Task {
             phase,
             step: &step,
-            slack: Slack::NONE,
+            grace: Grace::NONE,
             title: &phase.name,
             item,
             cards: &cards,
             events: &run.events,
         };
         let opening = async {
-            let seat = self.runner.seat(step.user.as_deref()).await?;
-            let launch = self.launch_of(&task, &seat, self.new_mark());
+            let exec = self.runner.exec_context(step.user.as_deref()).await?;
+            let launch = self.launch_of(&task, &exec, self.new_mark());
             let file = format!("{}.shell", launch.files());
             let writer = Program::new().set("file", &file).set("text", launch.interactive(terminal::size()).text());
             let writer = writer.then(r#"umask 077; printf %s "$jr_text" >"$jr_file""#);
-            self.runner.spawn(&seat.who, &writer).await?.finish().await;
+            self.runner.spawn(&exec.who, &writer).await?.finish().await;
             let _screen = run.console.step_aside().await;
-            let lent = terminal::lend(self.runner.terminal(&seat, &file).await?).await;
+            let lent = terminal::lend(self.runner.terminal(&exec, &file).await?).await;
             let code =
                 lent.map_err(|error| Outcome::Cancelled(format!("cancelled, as the terminal has gone: {error}")))?;
             Ok(code.ok_or(FaultKind::Engine.because("the shell ended with no exit code from the engine"))?)
         };
         let began = tokio::time::Instant::now();
         run.events.send(Event::PhaseStarted { name: NAME });
-        let code = self.guarded(Slack::NONE, opening).await;
+        let code = self.guarded(Grace::NONE, opening).await;
         let status =
             code.as_ref().map_or_else(Outcome::status, |code| if *code == 0 { Status::Passed } else { Status::Failed });
         run.events.send(Event::PhaseEnded { name: NAME, status, took: began.elapsed() });

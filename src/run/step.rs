@@ -15,12 +15,12 @@ use crate::{
     devices::Card,
     model::{
         cancel,
-        clock::Slack,
+        clock::Grace,
         event::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::Step,
-    runner::{Process, Seat, Who},
+    runner::{ExecContext, ExecUser, Process},
     scripts::Mark,
     source::config_parameters,
     spec::job::Phase,
@@ -28,7 +28,7 @@ use crate::{
 
 /// With less free than this after a failure, the disk is to blame.
 const FULL_DISK: u64 = 1 << 20;
-const MOST_SUMMARY: usize = 1 << 20;
+const MAX_SUMMARY_BYTES: usize = 1 << 20;
 /// How long a stopped script's last output may take to arrive.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
@@ -36,7 +36,7 @@ const LAST_OUTPUT: Duration = Duration::from_millis(500);
 pub struct Task<'a> {
     pub phase: &'a Phase,
     pub step: &'a Step,
-    pub slack: Slack,
+    pub grace: Grace,
     pub title: &'a str,
     pub item: Option<&'a str>,
     /// The cards that it is told of.
@@ -79,13 +79,13 @@ impl Ended {
 
 impl Attempt<'_> {
     /// `spare` is a shell that was started ahead of time.
-    pub async fn run_task(&self, task: &Task<'_>, mut spare: Option<(Who, Process)>) -> Ended {
+    pub async fn run_task(&self, task: &Task<'_>, mut spare: Option<(ExecUser, Process)>) -> Ended {
         let (step, mut attempts) = (task.step, 0);
         loop {
             attempts += 1;
             let mut ended = Ended { attempts, ..self.try_task(task, spare.take()).await.unwrap_or_else(Ended::from) };
             if ended.repeatable && !ended.outcome.is_success() && !task.cards.is_empty() {
-                ended.outcome = self.blame_cards(ended.outcome, task.cards, task.slack).await;
+                ended.outcome = self.blame_cards(ended.outcome, task.cards, task.grace).await;
                 ended.repeatable = ended.outcome.fault() != Some(FaultKind::Device);
             }
             if ended.outcome.is_success() || !ended.repeatable || attempts >= step.attempts {
@@ -93,7 +93,7 @@ impl Attempt<'_> {
             }
             let (reason, delay) = (ended.outcome.reason().unwrap_or_default(), show_duration(step.delay));
             task.events.note(format!("{reason}; attempt {} of {} in {delay}", attempts + 1, step.attempts));
-            if let Err(outcome) = self.guarded(task.slack, tokio::time::sleep(step.delay).map(Ok)).await {
+            if let Err(outcome) = self.guarded(task.grace, tokio::time::sleep(step.delay).map(Ok)).await {
                 return Ended { outcome, ..ended };
             }
         }
@@ -108,14 +108,14 @@ impl Attempt<'_> {
         is_own && !self.state.lock().unwrap().unfit
     }
 
-    async fn try_task(&self, task: &Task<'_>, spare: Option<(Who, Process)>) -> Result<Ended, Outcome> {
+    async fn try_task(&self, task: &Task<'_>, spare: Option<(ExecUser, Process)>) -> Result<Ended, Outcome> {
         let (mark, timeout) = (self.new_mark(), task.step.timeout);
-        let (seat, mut running) = self.guarded(task.slack, async { Ok(self.launch(task, mark, spare).await?) }).await?;
+        let (exec, mut running) = self.guarded(task.grace, async { Ok(self.launch(task, mark, spare).await?) }).await?;
         let mut output = task.events.output();
         let own_timeout = futures::future::OptionFuture::from(timeout.map(tokio::time::sleep));
         let report = tokio::select! {
             biased;
-            outcome = self.run.interruption(Some(&*self.runner), task.slack) => Err(Ended::from(outcome)),
+            outcome = self.run.interruption(Some(&*self.runner), task.grace) => Err(Ended::from(outcome)),
             report = running.report(&mut output) => report.map_err(|outcome| about(task, outcome).into()),
             Some(()) = own_timeout => {
                 let reason = format!("ran past its timeout of {}", show_duration(timeout.unwrap_or_default()));
@@ -129,7 +129,7 @@ impl Attempt<'_> {
                 Ended { exit_code: Some(report.code), outputs, repeatable: true, ..outcome.into() }
             }
             Err(mut cut_short) => {
-                cut_short.repeatable &= self.stop(&seat, mark, &mut running, &mut output).await;
+                cut_short.repeatable &= self.stop(&exec, mark, &mut running, &mut output).await;
                 cut_short
             }
         };
@@ -142,20 +142,20 @@ impl Attempt<'_> {
         &self,
         task: &Task<'_>,
         mark: Mark,
-        spare: Option<(Who, Process)>,
-    ) -> Result<(Seat, Running), Fault> {
-        let seat = self.runner.seat(task.step.user.as_deref()).await?;
+        spare: Option<(ExecUser, Process)>,
+    ) -> Result<(ExecContext, Running), Fault> {
+        let exec = self.runner.exec_context(task.step.user.as_deref()).await?;
         // An item may have killed the spare shell, which then has something to say.
-        let mut spare = spare.filter(|(who, _)| *who == seat.who).map(|(_, shell)| shell);
+        let mut spare = spare.filter(|(who, _)| *who == exec.who).map(|(_, shell)| shell);
         let shell = match spare.take_if(|shell| shell.output.next().now_or_never().is_none()) {
             Some(shell) => shell,
-            None => self.runner.shell(&seat.who).await?,
+            None => self.runner.shell(&exec.who).await?,
         };
-        let running = self.launch_of(task, &seat, mark).start(shell).await?;
-        Ok((seat, running))
+        let running = self.launch_of(task, &exec, mark).start(shell).await?;
+        Ok((exec, running))
     }
 
-    pub fn launch_of<'a>(&self, task: &Task<'a>, seat: &'a Seat, mark: Mark) -> Launch<'a> {
+    pub fn launch_of<'a>(&self, task: &Task<'a>, exec: &'a ExecContext, mark: Mark) -> Launch<'a> {
         let (step, plan) = (task.step, &self.run.plan);
         // A mirror's login must not reach the job.
         let mirrors = plan.config.rewrite.0.iter().filter(|(from, to)| from.contains(':') && !to.contains('@'));
@@ -163,23 +163,23 @@ impl Attempt<'_> {
         let preludes = self.site.kind.iter().map(|kind| &kind.setup).chain([&plan.job.prelude.0]);
         let path = self.state.lock().unwrap().path.clone();
         Launch {
-            seat,
+            exec,
             mark,
             script: &task.phase.script.0,
             prelude: preludes.filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).collect(),
             shell: &step.shell,
             workdir: step.workdir.as_deref(),
-            env: self.variables(task, seat),
+            env: self.variables(task, exec),
             path,
             git: config_parameters(git),
         }
     }
 
     /// The weakest first.
-    fn variables(&self, task: &Task, seat: &Seat) -> IndexMap<String, String> {
+    fn variables(&self, task: &Task, exec: &ExecContext) -> IndexMap<String, String> {
         let mut env = IndexMap::from([("CI".to_owned(), "true".to_owned())]);
         env.extend(self.site.without_cards());
-        for layer in [&seat.env, &task.step.weak_env, &self.state.lock().unwrap().env, &task.step.strong_env] {
+        for layer in [&exec.env, &task.step.weak_env, &self.state.lock().unwrap().env, &task.step.strong_env] {
             env.extend(layer.clone());
         }
         if let Some(name) = self.site.devices.as_ref().and_then(|devices| devices.kind.visible_env.as_ref()) {
@@ -188,17 +188,17 @@ impl Attempt<'_> {
         env.extend(self.card_variables(task.cards));
         env.extend(task.item.map(|item| ("JOBRUN_ITEM".into(), item.into())));
         env.insert("JOBRUN_RUN_ID".into(), self.run.plan.run_id.clone());
-        env.insert("JOBRUN_WORKSPACE".into(), seat.workspace.clone());
-        for (name, path) in &seat.caches {
+        env.insert("JOBRUN_WORKSPACE".into(), exec.workspace.clone());
+        for (name, path) in &exec.caches {
             env.insert(format!("JOBRUN_CACHE_{}", name.to_uppercase().replace(['-', '.'], "_")), path.clone());
         }
         env
     }
 
     /// Ends a script's processes while still logging what they say. Returns whether they are gone.
-    async fn stop(&self, seat: &Seat, mark: Mark, running: &mut Running, output: &mut Output) -> bool {
+    async fn stop(&self, exec: &ExecContext, mark: Mark, running: &mut Running, output: &mut Output) -> bool {
         let stopping = async {
-            let stop = self.runner.stop(seat, mark, cancel::GRACE).shared();
+            let stop = self.runner.stop(exec, mark, cancel::GRACE).shared();
             let last_output = async {
                 tokio::select! {
                     _ = running.report(output) => {}
@@ -207,7 +207,7 @@ impl Attempt<'_> {
             };
             Ok(tokio::join!(stop.clone(), last_output).0?)
         };
-        let stopped = self.guarded(Slack { deadline: Slack::ARTIFACTS.deadline, ..Slack::LAST_PHASES }, stopping).await;
+        let stopped = self.guarded(Grace { deadline: Grace::ARTIFACTS.deadline, ..Grace::LAST_PHASES }, stopping).await;
         self.state.lock().unwrap().unfit |= stopped.is_err();
         stopped.is_ok()
     }
@@ -230,7 +230,7 @@ impl Attempt<'_> {
         } else if report.free.is_some_and(|free| free < FULL_DISK) {
             FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk is full")).into()
         } else if phase.fault_on.iter().any(|fault| fault.get() == code) {
-            FaultKind::Phase.because(format!("exited with {code}, which `fault_on` lays to the machine")).into()
+            FaultKind::Phase.because(format!("exited with {code}, which `fault_on` marks as a machine fault")).into()
         } else {
             let hint = if code == 128 + 7 { " (SIGBUS, often from a full /dev/shm; see --shm-size)" } else { "" };
             Outcome::Failed { code, reason: format!("exited with {code}{hint}") }
@@ -239,7 +239,7 @@ impl Attempt<'_> {
 
     fn absorb(&self, report: &Report, outputs: &mut IndexMap<String, String>) -> Result<(), String> {
         let mut summary = self.run.summary.lock().unwrap();
-        if summary.len() + report.summary.len() > MOST_SUMMARY {
+        if summary.len() + report.summary.len() > MAX_SUMMARY_BYTES {
             self.run.events.warn("the summary is past its limit of 1 MiB, so this phase's part is left out");
         } else if !report.summary.is_empty() {
             *summary += &format!("{}\n", self.run.events.secrets.mask(report.summary.trim_end_matches('\n')));

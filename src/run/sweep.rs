@@ -8,16 +8,16 @@ use crate::{
         limits::Limits,
         outcome::{Fault, FaultKind},
     },
-    runner::{host, traces_in},
+    runner::{host, markers_in},
     store::{
         cache::Cache,
-        home::{Claim, Home},
+        home::{Home, WorkLock},
         record::Record,
         trash::Trash,
     },
 };
 
-pub async fn discard_work(home: &Home, claim: Claim) -> std::io::Result<()> {
+pub async fn discard_work(home: &Home, claim: WorkLock) -> std::io::Result<()> {
     let trash = Trash::of(home);
     blocking(move || {
         let held = claim;
@@ -42,7 +42,7 @@ pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> 
 }
 
 /// Closes the record and discards the work folder of a dead run, on whose folder we hold `claim`.
-async fn bury(home: &Home, run: &str, claim: Claim) -> Result<(), Fault> {
+async fn remove_dead_run(home: &Home, run: &str, claim: WorkLock) -> Result<(), Fault> {
     let failed =
         |error| FaultKind::Disk.io(format!("cannot remove what run {run} left in {}", home.state.display()), &error);
     host::forget(run).await;
@@ -52,31 +52,31 @@ async fn bury(home: &Home, run: &str, claim: Claim) -> Result<(), Fault> {
 
 /// Buries every dead run of this home, and gives their ids.
 pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
-    let mut buried = Vec::new();
+    let mut removed = Vec::new();
     for run in home.working() {
         if let Ok(Some(claim)) = home.claim(&run) {
-            buried.push(bury(home, &run, claim).await.map(|()| run));
+            removed.push(remove_dead_run(home, &run, claim).await.map(|()| run));
         }
     }
-    buried
+    removed
 }
 
 /// What the watchdog does for a run that has died, or has left it the slow part of the cleanup.
 pub async fn reap(home: &Home, run: &str, limits: Limits) -> Result<(), Fault> {
-    let traces = traces_in(&home.work(run));
-    let venues = traces.iter().map(|trace| trace.remove_run(run, limits.idle));
+    let markers = markers_in(&home.work(run));
+    let admins = markers.iter().map(|marker| marker.remove_run(run, limits.idle));
     let at_home = async {
         // The job's processes get a moment to end, and to stop using the sources.
         tokio::time::sleep(Duration::from_millis(300)).await;
         for _ in 0..50 {
             match home.claim(run) {
-                Ok(Some(claim)) => bury(home, run, claim).await?,
+                Ok(Some(claim)) => remove_dead_run(home, run, claim).await?,
                 _ if !home.work(run).exists() => break,
                 _ => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
         tidy(home, limits, false).await
     };
-    let (buried, cleaned) = tokio::join!(at_home, futures::future::join_all(venues));
-    cleaned.into_iter().chain([buried]).collect()
+    let (removed, cleaned) = tokio::join!(at_home, futures::future::join_all(admins));
+    cleaned.into_iter().chain([removed]).collect()
 }

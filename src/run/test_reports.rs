@@ -6,7 +6,7 @@ use super::attempt::Attempt;
 use crate::model::{outcome::Outcome, result::Tests};
 
 /// For all reports together.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 impl Attempt<'_> {
     fn came_with_sources(&self, name: &Path, text: &str) -> bool {
@@ -19,7 +19,7 @@ impl Attempt<'_> {
     pub async fn read_test_reports(&self) -> Result<(), Outcome> {
         let (events, patterns) = (&self.run.events, self.run.plan.patterns(&self.run.plan.job.junit, &self.scope())?);
         let reports = self.find("junit", &patterns).await?;
-        let texts = self.read_files(reports.iter().map(|report| report.source.clone()).collect(), MOST_BYTES).await?;
+        let texts = self.read_files(reports.iter().map(|report| report.source.clone()).collect(), MAX_BYTES).await?;
         let mut tests = Tests::default();
         for (report, text) in reports.iter().zip(texts) {
             if text.as_ref().is_some_and(|text| self.came_with_sources(&report.name, text)) {

@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use super::{Destinations, Footing, Run};
+use super::{Destinations, Run, RunResources};
 use crate::{
     base::{
         environment, files,
@@ -45,9 +45,14 @@ impl Run {
     }
 
     /// Gives the verdict, to the record, the caller and the log.
-    pub(super) fn conclude(&self, mut outcome: Outcome, footing: &Footing, destinations: &Destinations) -> RunResult {
+    pub(super) fn conclude(
+        &self,
+        mut outcome: Outcome,
+        resources: &RunResources,
+        destinations: &Destinations,
+    ) -> RunResult {
         let (lost, truncated) = {
-            let log = &footing.reporter.lock().unwrap().log;
+            let log = &resources.reporter.lock().unwrap().log;
             (log.error.as_ref().map(|error| FaultKind::Disk.io("cannot write the log", error)), log.is_over_limit())
         };
         match lost {
@@ -62,7 +67,7 @@ impl Run {
         result.conclude(&outcome);
         result.seconds = seconds(self.began.elapsed());
         result.command = Some(self.plan.command(result.attempts.last().map(|attempt| &*attempt.runner)));
-        result.warnings = footing.reporter.lock().unwrap().warnings.clone();
+        result.warnings = resources.reporter.lock().unwrap().warnings.clone();
         result.mask(&self.events.secrets);
         if !result.artifacts.is_empty() {
             self.events.note(format!("artifacts: {} in {}", result.artifacts.len(), self.artifacts.display()));
@@ -75,7 +80,7 @@ impl Run {
             saved.unwrap_or_else(|error| self.events.warn(format!("cannot write the result to {place}: {error}")));
         }
         self.events.send(Event::Finished { result: &result, summary: &summary, log: &self.record.log() });
-        footing.reporter.lock().unwrap().log.settle();
+        resources.reporter.lock().unwrap().log.settle();
         result
     }
 }

@@ -16,18 +16,18 @@ use nix::{
 
 use crate::{base::environment::variable, model::limits::Limits, store::home::Home};
 
-const ORDERS: &str = "JR_ORDERS";
+const ARGUMENTS_VARIABLE: &str = "JR_ORDERS";
 
 /// What the watchdog must know, as it was for the run.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub struct Orders {
+pub struct WatchdogArguments {
     pub home: Home,
     pub limits: Limits,
 }
 
-impl Orders {
+impl WatchdogArguments {
     pub fn given() -> Option<Self> {
-        serde_json::from_str(&variable(ORDERS)?).ok()
+        serde_json::from_str(&variable(ARGUMENTS_VARIABLE)?).ok()
     }
 }
 
@@ -35,11 +35,11 @@ pub struct Watchdog(Child);
 
 impl Watchdog {
     pub fn start(home: &Home, run: &str, limits: Limits) -> io::Result<Self> {
-        let orders = serde_json::to_string(&Orders { home: home.clone(), limits })?;
+        let orders = serde_json::to_string(&WatchdogArguments { home: home.clone(), limits })?;
         let mut command = Command::new("/bin/sh");
         command.arg("-c").arg(include_str!("watchdog.sh"));
         // By variables, so that `pkill -f jobrun` does not take the watchdog too.
-        command.env("JR_PROGRAM", std::env::current_exe()?).env("JR_RUN", run).env(ORDERS, orders);
+        command.env("JR_PROGRAM", std::env::current_exe()?).env("JR_RUN", run).env(ARGUMENTS_VARIABLE, orders);
         // GitHub's runner kills what has this variable, and waits for whoever holds the step's pipes.
         command.env_remove("RUNNER_TRACKING_ID").stdout(Stdio::null()).stderr(Stdio::null());
         command.stdin(Stdio::piped()).current_dir("/").process_group(0).spawn().map(Self)

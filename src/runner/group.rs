@@ -24,22 +24,27 @@ pub struct Member {
 
 /// Where a group's members are.
 #[async_trait]
-pub trait Roster: Sync {
+pub trait GroupRegistry: Sync {
     async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault>;
 
     /// Tells a member that a newer run has come. It may have ended by itself just now.
     async fn supersede(&self, member: &Member);
 
-    async fn expel(&self, member: &Member) -> Result<(), Fault>;
+    async fn force_remove(&self, member: &Member) -> Result<(), Fault>;
 }
 
 impl Context {
     /// Cancels the older runs and waits until they have let go, or gives way to a newer one. This run
-    /// must be on the roster already.
-    pub(super) async fn join_group(&self, roster: &dyn Roster, group: &Group, began: i64) -> Result<(), Outcome> {
+    /// must be on the registry already.
+    pub(super) async fn join_group(
+        &self,
+        registry: &dyn GroupRegistry,
+        group: &Group,
+        began: i64,
+    ) -> Result<(), Outcome> {
         let (since, mut told) = (Instant::now(), HashSet::new());
         loop {
-            let mut others = roster.members(group).await?;
+            let mut others = registry.members(group).await?;
             others.retain(|other| other.run != self.run_id);
             if others.iter().any(|other| (other.began, &other.run) > (began, &self.run_id)) {
                 self.cancel.request(cancel::SUPERSEDED);
@@ -51,11 +56,11 @@ impl Context {
             for other in &others {
                 if told.insert(other.name.clone()) {
                     self.events.note(format!("cancelling the older run {} in the group {}", other.run, group.name));
-                    roster.supersede(other).await;
+                    registry.supersede(other).await;
                 } else if since.elapsed() > cancel::OLDER_RUN {
                     self.events
                         .warn(format!("the older run {} does not end, so its containers are removed", other.run));
-                    roster.expel(other).await?;
+                    registry.force_remove(other).await?;
                 }
             }
             sleep(Duration::from_millis(150)).await;

@@ -42,6 +42,6 @@ pub async fn until_failure<F: Future<Output = Result<(), Fault>>>(check: impl Fn
     }
 }
 
-pub fn silence(patience: Duration) -> String {
-    format!("it gave no answer for {} (limits.idle)", show_duration(patience))
+pub fn silence(idle_timeout: Duration) -> String {
+    format!("it gave no answer for {} (limits.idle)", show_duration(idle_timeout))
 }

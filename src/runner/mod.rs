@@ -1,5 +1,6 @@
 //! The seam between a run and the place where its phases execute.
 
+mod admin;
 pub mod docker;
 mod group;
 pub mod host;
@@ -8,16 +9,15 @@ pub mod kubernetes;
 mod loss;
 mod process;
 mod pull;
-mod venue;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub use admin::{Address, AttemptMarker, BackendAdmin, RunListing, markers_in};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 use loss::{Loss, silence, until_failure};
 use process::first_line;
 pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize};
-pub use venue::{Address, Sighting, Trace, Venue, traces_in};
 
 use crate::{
     base::names::Label,
@@ -111,9 +111,9 @@ pub trait Runner: Send + Sync {
         Ok(())
     }
 
-    /// Waits for the site's cards, other than `shunned`, and makes them usable. This and `release`
+    /// Waits for the site's cards, other than `excluded`, and makes them usable. This and `release`
     /// keep every file, and may end the job's processes.
-    async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault>;
+    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault>;
 
     /// Whether the job's files can still be read after a `release` with [`AfterRelease::Finish`].
     fn releases_in_place(&self) -> bool {
@@ -124,20 +124,20 @@ pub trait Runner: Send + Sync {
     async fn release(&self, after: AfterRelease) -> Result<tokio::time::Instant, Fault>;
 
     /// Makes the workspace and the caches writable for a user (by default the job's).
-    async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault>;
+    async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault>;
 
     /// Starts a POSIX shell that waits for its program on stdin.
-    async fn shell(&self, who: &Who) -> Result<Process, Fault>;
+    async fn shell(&self, who: &ExecUser) -> Result<Process, Fault>;
 
-    async fn spawn(&self, who: &Who, program: &Program) -> Result<Process, Fault> {
+    async fn spawn(&self, who: &ExecUser, program: &Program) -> Result<Process, Fault> {
         Ok(self.shell(who).await?.run(program).await)
     }
 
-    /// Runs a script file with the seat's `sh`, on a terminal.
-    async fn terminal(&self, seat: &Seat, script: &str) -> Result<Terminal, Fault>;
+    /// Runs a script file with the context's `sh`, on a terminal.
+    async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault>;
 
     /// Sends TERM to the processes with `mark`, then KILL after `grace`. Returns once they are gone.
-    async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault>;
+    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault>;
 
     /// Where the job sees its workspace.
     fn workspace(&self) -> String;
@@ -177,17 +177,17 @@ pub struct Lease {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Who {
+pub enum ExecUser {
     /// A user in the runner's own terms; none is the job's.
-    User(Option<String>),
+    Named(Option<String>),
     /// Whoever is best able to read the job's files.
-    Caretaker,
+    Privileged,
 }
 
 /// What a phase needs to know of where, and as whom, it runs.
 #[derive(Debug, Clone)]
-pub struct Seat {
-    pub who: Who,
+pub struct ExecContext {
+    pub who: ExecUser,
     pub uid: u32,
     pub workspace: String,
     /// Where phases start, unless they say otherwise.
@@ -203,11 +203,11 @@ pub struct Seat {
     pub own_cgroup: bool,
 }
 
-impl Seat {
+impl ExecContext {
     fn in_container(site: &Site, user: Option<String>, identity: &Identity, sh: &str) -> Self {
         let plan = &site.container;
         Self {
-            who: Who::User(user),
+            who: ExecUser::Named(user),
             uid: identity.uid,
             workspace: plan.workdir.clone(),
             workdir: plan.options.workdir.clone().unwrap_or(plan.workdir.clone()),

@@ -24,7 +24,7 @@ impl Identity {
     }
 
     /// Under `--cap-drop ALL`, root is a user like any other.
-    pub fn root_is_almighty(&self) -> bool {
+    pub fn root_has_full_access(&self) -> bool {
         self.root_capabilities & CAP_DAC_OVERRIDE != 0
     }
 }

@@ -16,7 +16,7 @@ use reqwest::{
 };
 use tokio::sync::mpsc;
 
-use super::{Fetcher, Miss, packed::Answer};
+use super::{FetchError, Fetcher, packed::Answer};
 use crate::{
     base::{
         blocking::blocking,
@@ -30,9 +30,9 @@ use crate::{
 const CHUNKS_AHEAD: usize = 32;
 /// Tries in all, for a download that gets no further. Their pauses add up to about 20 s.
 const TRIES: u32 = 6;
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+const MAX_PAUSE: Duration = Duration::from_secs(120);
 /// Breaks that are forgiven because the download got further in between.
-const MOST_RESUMES: u32 = 50;
+const MAX_RESUMES: u32 = 50;
 
 struct Download<'a> {
     fetcher: &'a Fetcher,
@@ -59,8 +59,8 @@ impl Fetcher {
         url: &str,
         target: &Path,
         known: Option<&str>,
-    ) -> Result<Answer, Miss> {
-        let client = http::client(self.limits.idle, &plan.proxy).map_err(Miss::Broken)?;
+    ) -> Result<Answer, FetchError> {
+        let client = http::client(self.limits.idle, &plan.proxy).map_err(FetchError::Broken)?;
         let what = format!("source {}", plan.name);
         let mut download = Download { fetcher: self, client, url, what, failures: 0, resumes: 0 };
         let condition = known.and_then(|version| HeaderValue::from_str(version).ok());
@@ -93,7 +93,7 @@ impl Fetcher {
 
 impl Download<'_> {
     /// Asks until there is a successful reply.
-    async fn request(&mut self, headers: HeaderMap) -> Result<Response, Miss> {
+    async fn request(&mut self, headers: HeaderMap) -> Result<Response, FetchError> {
         let is_conditional = headers.contains_key(IF_NONE_MATCH) || headers.contains_key(IF_MODIFIED_SINCE);
         loop {
             let mut asked_pause = None;
@@ -102,14 +102,14 @@ impl Download<'_> {
                     status if status.is_success() => return Ok(response),
                     StatusCode::NOT_MODIFIED if is_conditional => return Ok(response),
                     status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => {
-                        return Err(Miss::NotFound(status.to_string()));
+                        return Err(FetchError::NotFound(status.to_string()));
                     }
                     StatusCode::FORBIDDEN => return Err(forbidden(response).await),
                     status if may_pass(status) => {
                         asked_pause = retry_after(&response);
                         status.to_string()
                     }
-                    status => return Err(Miss::Broken(status.to_string())),
+                    status => return Err(FetchError::Broken(status.to_string())),
                 },
                 Err(error) => http::describe(error, self.fetcher.limits.idle),
             };
@@ -117,15 +117,18 @@ impl Download<'_> {
         }
     }
 
-    /// Pauses before the next try, unless that was the last. `asked_pause` is the server's wish.
-    async fn failed(&mut self, why: String, asked_pause: Option<Duration>) -> Result<(), Miss> {
+    /// Pauses before the next try, unless that was the last. `asked_pause` is the server's lease_request.
+    async fn failed(&mut self, why: String, asked_pause: Option<Duration>) -> Result<(), FetchError> {
         self.failures += 1;
         if self.failures >= TRIES {
-            return Err(Miss::Broken(format!("{why} ({} tries)", self.failures)));
+            return Err(FetchError::Broken(format!("{why} ({} tries)", self.failures)));
         }
         let pause = http::pause(self.failures).max(asked_pause.unwrap_or_default());
-        if pause > LONGEST_PAUSE {
-            return Err(Miss::Broken(format!("{why}, and the server asks for a pause of {}", show_duration(pause))));
+        if pause > MAX_PAUSE {
+            return Err(FetchError::Broken(format!(
+                "{why}, and the server asks for a pause of {}",
+                show_duration(pause)
+            )));
         }
         self.fetcher.events.note(format!("{}: {why}; trying again in {}", self.what, show_duration(pause)));
         tokio::time::sleep(pause).await;
@@ -136,7 +139,7 @@ impl Download<'_> {
         &mut self,
         mut response: Response,
         sender: mpsc::Sender<io::Result<Bytes>>,
-    ) -> Result<Passed, Miss> {
+    ) -> Result<Passed, FetchError> {
         let (total, version) = (response.content_length(), version_of(&response));
         let (mut offset, mut resumed_at) = (0, 0);
         loop {
@@ -153,7 +156,7 @@ impl Download<'_> {
                 Ok(None) => "the server sent only a part".into(),
                 Err(error) => http::describe(error, self.fetcher.limits.idle),
             };
-            if resumed_at > 0 && offset > resumed_at && self.resumes < MOST_RESUMES {
+            if resumed_at > 0 && offset > resumed_at && self.resumes < MAX_RESUMES {
                 (self.failures, self.resumes) = (0, self.resumes + 1);
             }
             self.failed(format!("the download was cut after {}: {why}", show_size(offset)), None).await?;
@@ -184,14 +187,14 @@ fn retry_after(response: &Response) -> Option<Duration> {
 }
 
 /// An S3 store answers `AccessDenied` for a missing key, unless the caller may list its keys.
-async fn forbidden(mut response: Response) -> Miss {
+async fn forbidden(mut response: Response) -> FetchError {
     let status = response.status();
     let start = response.chunk().await.ok().flatten().unwrap_or_default();
     let start = String::from_utf8_lossy(&start);
     if start.contains("AccessDenied") && !start.contains("expired") {
-        Miss::NotFound(format!("{status} (AccessDenied: it is not there, or may not be read)"))
+        FetchError::NotFound(format!("{status} (AccessDenied: it is not there, or may not be read)"))
     } else {
-        Miss::Broken(status.to_string())
+        FetchError::Broken(status.to_string())
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::{path::PathBuf, process::Stdio};
 
-use super::{Fetcher, Miss};
+use super::{FetchError, Fetcher};
 use crate::{
     base::{
         environment::variable,
@@ -68,10 +68,10 @@ impl Fetcher {
 }
 
 impl Git<'_> {
-    pub(super) async fn retried(&self, arguments: &[&str]) -> Result<String, Miss> {
+    pub(super) async fn retried(&self, arguments: &[&str]) -> Result<String, FetchError> {
         for failures in 1..http::TRIES {
             match self.run(arguments).await {
-                Err(Miss::Broken(why)) => {
+                Err(FetchError::Broken(why)) => {
                     self.fetcher.events.note(format!("source {}: {why}; trying again", self.plan.name))
                 }
                 done => return done,
@@ -81,7 +81,7 @@ impl Git<'_> {
         self.run(arguments).await
     }
 
-    pub(super) async fn run(&self, arguments: &[&str]) -> Result<String, Miss> {
+    pub(super) async fn run(&self, arguments: &[&str]) -> Result<String, FetchError> {
         let mut command = tokio::process::Command::new("git");
         command.args(arguments).current_dir(&self.folder).stdin(Stdio::null());
         command.process_group(self.fetcher.helpers).kill_on_drop(true);
@@ -92,7 +92,9 @@ impl Git<'_> {
         }
         tracing::debug!("git {}", arguments.join(" "));
         let output = command.output().await.map_err(|error| {
-            Miss::Final(FaultKind::Source.because(format!("source {}: cannot run git: {error}", self.plan.name)).into())
+            FetchError::Final(
+                FaultKind::Source.because(format!("source {}: cannot run git: {error}", self.plan.name)).into(),
+            )
         })?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
@@ -103,9 +105,9 @@ impl Git<'_> {
         Err(if said.contains("No space left on device") || said.contains("Disk quota exceeded") {
             FaultKind::Disk.because(why).into()
         } else if said.contains("' not found") || said.contains("does not appear to be a git repository") {
-            Miss::NotFound(why)
+            FetchError::NotFound(why)
         } else {
-            Miss::Broken(why)
+            FetchError::Broken(why)
         })
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 use walkdir::WalkDir;
 
-use super::Miss;
+use super::FetchError;
 use crate::{
     base::{
         blocking::blocking,
@@ -18,7 +18,7 @@ use crate::{
         names::{Label, Subpath},
     },
     model::outcome::FaultKind,
-    store::{cache::Shelf, home::Home},
+    store::{cache::CacheEntry, home::Home},
 };
 
 #[derive(Debug, Clone)]
@@ -29,7 +29,7 @@ pub struct Layer {
     /// What earlier layers have at this path is hidden. Layers at the top merge instead.
     pub into: Subpath,
     /// Keeps a cached tree from being evicted.
-    pub(super) _shelf: Option<Arc<Shelf>>,
+    pub(super) _cache_entry: Option<Arc<CacheEntry>>,
 }
 
 pub struct Entry {
@@ -60,16 +60,17 @@ fn below(top: &Path, hidden: Vec<PathBuf>) -> impl Iterator<Item = io::Result<En
 }
 
 /// Copies a `path` source, so that the job sees it as it was when the run began.
-pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<String, Miss> {
+pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<String, FetchError> {
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
         let from = from.canonicalize().map_err(super::unreadable)?;
         if !from.is_dir() {
-            return Err(Miss::Broken("this is not a folder; a single file is a `file` source".into()));
+            return Err(FetchError::Broken("this is not a folder; a single file is a `file` source".into()));
         }
-        let failed =
-            |path: &Path, error| Miss::from(FaultKind::Source.io(format!("cannot copy {}", path.display()), &error));
+        let failed = |path: &Path, error| {
+            FetchError::from(FaultKind::Source.io(format!("cannot copy {}", path.display()), &error))
+        };
         std::fs::create_dir(&to).map_err(|error| failed(&from, error))?;
         // jobrun's own files may lie inside, and the copy is among them.
         let own =

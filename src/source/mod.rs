@@ -35,7 +35,7 @@ use crate::{
     plan::{Fetch, SourcePlan},
     spec::config::Rewrite,
     store::{
-        cache::{Cache, Key, Shelf, Turn},
+        cache::{Cache, CacheEntry, FetchLock, Key},
         home::Home,
     },
 };
@@ -55,14 +55,14 @@ pub struct Fetcher {
 }
 
 /// Why one location did not give the source.
-enum Miss {
+enum FetchError {
     NotFound(String),
     /// Another mirror may do better.
     Broken(String),
     Final(Outcome),
 }
 
-impl From<crate::model::outcome::Fault> for Miss {
+impl From<crate::model::outcome::Fault> for FetchError {
     fn from(fault: crate::model::outcome::Fault) -> Self {
         if fault.kind == FaultKind::Source { Self::Broken(fault.reason) } else { Self::Final(fault.into()) }
     }
@@ -71,18 +71,18 @@ impl From<crate::model::outcome::Fault> for Miss {
 /// A tree with the source at its `into`.
 struct Fetched {
     tree: PathBuf,
-    shelf: Option<Shelf>,
+    entry: Option<CacheEntry>,
     /// What it holds, for the log.
     what: String,
 }
 
 impl Fetched {
-    fn on(shelf: Shelf, what: String) -> Self {
-        Self { tree: shelf.tree(), shelf: Some(shelf), what }
+    fn on(entry: CacheEntry, what: String) -> Self {
+        Self { tree: entry.tree(), entry: Some(entry), what }
     }
 
-    fn cached(shelf: Shelf, what: &str) -> Self {
-        Self::on(shelf, format!("from the cache ({what})"))
+    fn cached(entry: CacheEntry, what: &str) -> Self {
+        Self::on(entry, format!("from the cache ({what})"))
     }
 }
 
@@ -186,14 +186,19 @@ impl Fetcher {
                 self.events.note(format!("source {name}: fetching {shown}"));
             }
             let why = match self.fetch_from(plan, location, tree).await {
-                Ok(Fetched { tree, shelf, what }) => {
+                Ok(Fetched { tree, entry, what }) => {
                     self.events.note(format!("source {name}: {what}, in {}", show_duration(began.elapsed())));
                     let into = plan.into.clone();
-                    return Ok(Round::Found(Layer { name: name.clone(), tree, into, _shelf: shelf.map(Arc::new) }));
+                    return Ok(Round::Found(Layer {
+                        name: name.clone(),
+                        tree,
+                        into,
+                        _cache_entry: entry.map(Arc::new),
+                    }));
                 }
-                Err(Miss::Final(outcome)) => return Err(outcome),
-                Err(Miss::Broken(why)) => why,
-                Err(Miss::NotFound(why)) => {
+                Err(FetchError::Final(outcome)) => return Err(outcome),
+                Err(FetchError::Broken(why)) => why,
+                Err(FetchError::NotFound(why)) => {
                     absent += 1;
                     why
                 }
@@ -207,7 +212,7 @@ impl Fetcher {
     }
 
     /// `own` is where a tree may go that is not cached.
-    async fn fetch_from(&self, plan: &SourcePlan, location: &str, own: &Path) -> Result<Fetched, Miss> {
+    async fn fetch_from(&self, plan: &SourcePlan, location: &str, own: &Path) -> Result<Fetched, FetchError> {
         let rewritten = self.rewrite.apply(location);
         match &plan.fetch {
             Fetch::Git(wanted) => self.fetch_repository(plan, wanted, location).await,
@@ -215,7 +220,7 @@ impl Fetcher {
             Fetch::Path => {
                 let what =
                     layers::copy_folder(local_path(&rewritten), make_room(own, plan).await?, self.home.clone()).await?;
-                Ok(Fetched { tree: own.to_owned(), shelf: None, what })
+                Ok(Fetched { tree: own.to_owned(), entry: None, what })
             }
         }
     }
@@ -224,9 +229,9 @@ impl Fetcher {
         Cache::of(&self.home)
     }
 
-    async fn turn(&self, plan: &SourcePlan, key: &Key) -> Result<Turn, Miss> {
+    async fn lock_for_fetch(&self, plan: &SourcePlan, key: &Key) -> Result<FetchLock, FetchError> {
         let tell = || self.events.note(format!("source {}: another run is fetching it; waiting for that", plan.name));
-        self.cache().turn(key, self.limits.idle, tell).await.map_err(unwritable)
+        self.cache().lock_for_fetch(key, self.limits.idle, tell).await.map_err(unwritable)
     }
 }
 
@@ -234,25 +239,25 @@ fn local_path(location: &str) -> PathBuf {
     location.strip_prefix("file://").unwrap_or(location).into()
 }
 
-fn unwritable(error: std::io::Error) -> Miss {
+fn unwritable(error: std::io::Error) -> FetchError {
     FaultKind::Disk.io("cannot write in the source cache", &error).into()
 }
 
 /// Gives the source's place below `tree`, with nothing there and the folders above it made.
-async fn make_room(tree: &Path, plan: &SourcePlan) -> Result<PathBuf, Miss> {
+async fn make_room(tree: &Path, plan: &SourcePlan) -> Result<PathBuf, FetchError> {
     let target: PathBuf = tree.join(plan.into.as_path()).components().collect();
     clear(&target).await.map(|()| target)
 }
 
-fn unreadable(error: std::io::Error) -> Miss {
+fn unreadable(error: std::io::Error) -> FetchError {
     match error.kind() {
-        std::io::ErrorKind::NotFound => Miss::NotFound(error.to_string()),
-        _ => Miss::Broken(error.to_string()),
+        std::io::ErrorKind::NotFound => FetchError::NotFound(error.to_string()),
+        _ => FetchError::Broken(error.to_string()),
     }
 }
 
 /// Removes what a failed try left at `target`, and makes the folders above it.
-async fn clear(target: &Path) -> Result<(), Miss> {
+async fn clear(target: &Path) -> Result<(), FetchError> {
     let target = target.to_owned();
     let cleared =
         blocking(move || files::remove(&target).and_then(|()| fs::create_dir_all(target.parent().unwrap_or(&target))));

@@ -5,7 +5,7 @@
 
 use std::{fs::File, os::unix::fs::MetadataExt};
 
-use super::{Fetched, Fetcher, Miss, local_path, make_room, receive::Received, unreadable, unwritable};
+use super::{FetchError, Fetched, Fetcher, local_path, make_room, receive::Received, unreadable, unwritable};
 use crate::{
     base::{blocking::blocking, http},
     plan::SourcePlan,
@@ -20,7 +20,7 @@ pub enum Answer {
 }
 
 impl Fetcher {
-    pub(super) async fn fetch_packed(&self, plan: &SourcePlan, location: &str) -> Result<Fetched, Miss> {
+    pub(super) async fn fetch_packed(&self, plan: &SourcePlan, location: &str) -> Result<Fetched, FetchError> {
         let (strip, sha256) = plan.fetch.strip_and_sum();
         let local = (!http::is_url(location))
             .then(|| std::path::absolute(local_path(location)))
@@ -28,16 +28,16 @@ impl Fetcher {
             .map_err(unreadable)?;
         let place = local.as_ref().map_or(location.into(), |path| path.to_string_lossy());
         let key = Key::of(("packed", sha256.map_or(&*place, |sum| sum), strip, &plan.into));
-        let (cache, _turn) = (self.cache(), self.turn(plan, &key).await?);
+        let (cache, _lock) = (self.cache(), self.lock_for_fetch(plan, &key).await?);
         let mut known = cache.newest(&key);
-        if let Some((shelf, note)) =
-            known.take_if(|(_, note)| sha256.is_some() || note.version.is_none() && note.stored > self.since)
+        if let Some((entry, metadata)) = known
+            .take_if(|(_, metadata)| sha256.is_some() || metadata.version.is_none() && metadata.stored > self.since)
         {
-            return Ok(Fetched::cached(shelf, &note.what));
+            return Ok(Fetched::cached(entry, &metadata.what));
         }
-        let (shelf, version) =
-            (cache.begin(&key).map_err(unwritable)?, known.as_ref().and_then(|(_, note)| note.version.clone()));
-        let target = make_room(&shelf.tree(), plan).await?;
+        let (entry, version) =
+            (cache.begin(&key).map_err(unwritable)?, known.as_ref().and_then(|(_, metadata)| metadata.version.clone()));
+        let target = make_room(&entry.tree(), plan).await?;
         let answer = match local {
             None => self.download(plan, location, &target, version.as_deref()).await?,
             Some(path) => {
@@ -54,10 +54,10 @@ impl Fetcher {
         };
         match (answer, known) {
             (Answer::New(Received { what, bytes }, version), _) => {
-                shelf.publish(&what, version, bytes).map_err(unwritable)?;
-                Ok(Fetched::on(shelf, format!("{} {what}", if strip.is_some() { "unpacked" } else { "saved" })))
+                entry.publish(&what, version, bytes).map_err(unwritable)?;
+                Ok(Fetched::on(entry, format!("{} {what}", if strip.is_some() { "unpacked" } else { "saved" })))
             }
-            (Answer::Unchanged, Some((shelf, note))) => Ok(Fetched::cached(shelf, &note.what)),
+            (Answer::Unchanged, Some((entry, metadata))) => Ok(Fetched::cached(entry, &metadata.what)),
             (Answer::Unchanged, None) => unreachable!("no version was asked about"),
         }
     }

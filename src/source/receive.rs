@@ -9,7 +9,7 @@ use std::{
 use sha2::Digest;
 
 use super::{
-    Fetcher, Miss,
+    FetchError, Fetcher,
     archive::{self, Unpacking},
 };
 use crate::{
@@ -45,7 +45,7 @@ impl Fetcher {
 
 impl Receiver {
     /// Blocks until `input` ends, and says what it held.
-    pub(super) fn receive(self, input: impl Read + Send) -> Result<Received, Miss> {
+    pub(super) fn receive(self, input: impl Read + Send) -> Result<Received, FetchError> {
         let mut input = Hashing { input, hasher: self.sha256.as_ref().map(|_| sha2::Sha256::new()) };
         let what = match self.strip {
             Some(strip) => self.unpack(&mut input, strip)?,
@@ -54,7 +54,7 @@ impl Receiver {
         io::copy(&mut input, &mut io::sink()).map_err(super::unreadable)?;
         match (self.sha256, input.hasher.map(|hasher| hex::encode(hasher.finalize()))) {
             (Some(wanted), Some(found)) if *wanted != found => {
-                Err(Miss::Broken(format!("its sha256 is {found}, not {wanted}")))
+                Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")))
             }
             _ => Ok(what),
         }

@@ -7,12 +7,12 @@ use std::{fs, io, path::Path};
 
 use walkdir::WalkDir;
 
-use super::{Fetched, Fetcher, Miss, git::Git, make_room, unreadable, unwritable};
+use super::{FetchError, Fetched, Fetcher, git::Git, make_room, unreadable, unwritable};
 use crate::{
     base::{blocking::blocking, http},
     model::outcome::Outcome,
     plan::{GitFetch, SourcePlan},
-    store::cache::{Key, Shelf},
+    store::cache::{CacheEntry, Key},
 };
 
 /// What a `ref` turned out to be.
@@ -43,8 +43,8 @@ impl Wanted {
     }
 }
 
-fn pull_request_failure(plan: &SourcePlan, wanted: &GitFetch, why: &str) -> Miss {
-    Miss::Final(Outcome::failed(format!(
+fn pull_request_failure(plan: &SourcePlan, wanted: &GitFetch, why: &str) -> FetchError {
+    FetchError::Final(Outcome::failed(format!(
         "source {}: pull request #{} {why}",
         plan.name,
         wanted.merge_pr.unwrap_or_default()
@@ -57,7 +57,7 @@ impl Fetcher {
         plan: &SourcePlan,
         wanted: &GitFetch,
         location: &str,
-    ) -> Result<Fetched, Miss> {
+    ) -> Result<Fetched, FetchError> {
         let is_local = !location.contains(':') && self.rewrite.apply(location) == location;
         let url = match is_local {
             true => Path::new(location).canonicalize().map_err(unreadable)?.display().to_string(),
@@ -67,19 +67,21 @@ impl Fetcher {
         let depth = wanted.depth.filter(|_| wanted.merge_pr.is_none()).map(|depth| format!("--depth={depth}"));
         let origin = (&url, self.rewrite.apply(&url), &depth);
         let key = Key::of(("checkout", &origin, &wanted.name, wanted.merge_pr, wanted.submodules, &plan.into));
-        let (cache, _turn) = (self.cache(), self.turn(plan, &key).await?);
-        let shelf = cache.begin(&key).map_err(unwritable)?;
-        let git = self.git(plan, &url, make_room(&shelf.tree(), plan).await?);
+        let (cache, _lock) = (self.cache(), self.lock_for_fetch(plan, &key).await?);
+        let entry = cache.begin(&key).map_err(unwritable)?;
+        let git = self.git(plan, &url, make_room(&entry.tree(), plan).await?);
         fs::create_dir(&git.folder).map_err(unwritable)?;
         git.run(&["init", "--quiet", "--template="]).await?;
         let offer = ask(&git, plan, wanted).await?;
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
-        if let Some((shelf, note)) = cache.newest(&key).filter(|(_, note)| note.version.as_ref() == Some(&version)) {
-            return Ok(Fetched::cached(shelf, &note.what));
+        if let Some((entry, metadata)) =
+            cache.newest(&key).filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
+        {
+            return Ok(Fetched::cached(entry, &metadata.what));
         }
         git.run(&["init", "--quiet"]).await?;
         let mirror_key = Key::of(("mirror", &origin));
-        let mirror_turn = self.turn(plan, &mirror_key).await?;
+        let mirror_turn = self.lock_for_fetch(plan, &mirror_key).await?;
         let mirror = self.update_mirror(plan, &url, &mirror_key, &offer, depth.as_deref()).await?;
         let copied = copy_from_mirror(&git, &mirror, &offer, depth.as_deref()).await;
         // A mirror that cannot be copied from is damaged, and the next run must not trust it.
@@ -93,8 +95,8 @@ impl Fetcher {
         let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
         git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
         git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
-        shelf.publish(&what, is_as_offered.then_some(version), size_of(&shelf).await).map_err(unwritable)?;
-        Ok(Fetched::on(shelf, what))
+        entry.publish(&what, is_as_offered.then_some(version), size_of(&entry).await).map_err(unwritable)?;
+        Ok(Fetched::on(entry, what))
     }
 
     async fn update_mirror(
@@ -104,11 +106,11 @@ impl Fetcher {
         key: &Key,
         offer: &Offer,
         depth: Option<&str>,
-    ) -> Result<Shelf, Miss> {
-        let known = self.cache().newest(key).map(|(shelf, _)| shelf);
-        let shelf = known.map_or_else(|| self.cache().begin(key), Ok).map_err(unwritable)?;
-        shelf.withdraw().and_then(|()| fs::create_dir_all(shelf.tree())).map_err(unwritable)?;
-        let git = self.git(plan, url, shelf.tree());
+    ) -> Result<CacheEntry, FetchError> {
+        let known = self.cache().newest(key).map(|(entry, _)| entry);
+        let entry = known.map_or_else(|| self.cache().begin(key), Ok).map_err(unwritable)?;
+        entry.withdraw().and_then(|()| fs::create_dir_all(entry.tree())).map_err(unwritable)?;
+        let git = self.git(plan, url, entry.tree());
         git.run(&["init", "--quiet", "--bare", "--template="]).await?;
         let [theirs, ours, _] = offer.wanted.names();
         // Only tags that the server still has, and as it has them now, may reach a checkout.
@@ -126,9 +128,9 @@ impl Fetcher {
         // Trouble with the network is no reason to lose the mirror, but any other may be the mirror's own.
         if fetched.is_ok() || git.run(&["fsck", "--connectivity-only", "--no-dangling"]).await.is_ok() {
             git.run(&["-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet"]).await?;
-            shelf.publish("a mirror", None, size_of(&shelf).await).map_err(unwritable)?;
+            entry.publish("a mirror", None, size_of(&entry).await).map_err(unwritable)?;
         }
-        fetched.map(|_| shelf)
+        fetched.map(|_| entry)
     }
 }
 
@@ -141,7 +143,7 @@ fn listed(listing: &str) -> Vec<(String, String)> {
         .collect()
 }
 
-async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, Miss> {
+async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, FetchError> {
     let (name, head) =
         (fetch.name.as_deref().unwrap_or("HEAD"), fetch.merge_pr.map(|number| format!("refs/pull/{number}/head")));
     let question =
@@ -156,7 +158,8 @@ async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer
     }
     let candidates = ["", "refs/heads/", "refs/tags/", "refs/"].map(|prefix| format!("{prefix}{name}"));
     let found = candidates.iter().find_map(|candidate| refs.iter().find(|(listed, _)| listed == candidate)).cloned();
-    let (listed_as, value) = found.ok_or_else(|| Miss::NotFound(format!("there is no branch, tag or ref `{name}`")))?;
+    let (listed_as, value) =
+        found.ok_or_else(|| FetchError::NotFound(format!("there is no branch, tag or ref `{name}`")))?;
     let full = value.strip_prefix("ref: ").unwrap_or(&listed_as);
     refs.iter_mut().filter(|(name, _)| *name == listed_as).for_each(|(name, _)| full.clone_into(name));
     let wanted = match full.strip_prefix("refs/heads/") {
@@ -168,7 +171,12 @@ async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer
 }
 
 /// Returns whether the mirror had just what was offered: a push may have come in between.
-async fn copy_from_mirror(git: &Git<'_>, mirror: &Shelf, offer: &Offer, depth: Option<&str>) -> Result<bool, Miss> {
+async fn copy_from_mirror(
+    git: &Git<'_>,
+    mirror: &CacheEntry,
+    offer: &Offer,
+    depth: Option<&str>,
+) -> Result<bool, FetchError> {
     let (from, objects) = (mirror.tree(), git.folder.join(".git/objects"));
     if depth.is_none() {
         // With the objects in place, the fetch has nothing to pack. git never changes such a file.
@@ -203,7 +211,7 @@ async fn finish(
     fetch: &GitFetch,
     offer: &Offer,
     depth: Option<&str>,
-) -> Result<String, Miss> {
+) -> Result<String, FetchError> {
     let [_, _, ours] = offer.wanted.names();
     match &offer.wanted {
         Wanted::Branch(name) => git.run(&["checkout", "--quiet", "-B", name, &ours, "--"]).await?,
@@ -213,7 +221,7 @@ async fn finish(
     if let Some((head, number)) = offer.head.as_ref().zip(fetch.merge_pr) {
         let message = format!("Merge pull request #{number}");
         match git.run(&["merge", "--quiet", "--ff", "--no-edit", "-m", &message, head]).await {
-            Err(Miss::Broken(why)) => {
+            Err(FetchError::Broken(why)) => {
                 let why = match git.run(&["diff", "--name-only", "--diff-filter=U"]).await? {
                     files if files.is_empty() => format!("cannot be merged: {why}"),
                     files => {
@@ -244,8 +252,8 @@ fn remove_login(git_folder: &std::path::Path, prefix: &str) -> std::io::Result<(
     Ok(())
 }
 
-async fn size_of(shelf: &Shelf) -> u64 {
-    let walk = WalkDir::new(shelf.tree());
+async fn size_of(entry: &CacheEntry) -> u64 {
+    let walk = WalkDir::new(entry.tree());
     let size =
         |entry: walkdir::DirEntry| entry.path().symlink_metadata().ok().map(|found| found.len().next_multiple_of(4096));
     blocking(move || walk.into_iter().flatten().filter_map(size).sum()).await

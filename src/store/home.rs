@@ -16,7 +16,7 @@ use crate::{
     model::outcome::{Fault, FaultKind},
 };
 
-const FEWEST_FREE_INODES: u64 = 1000;
+const MIN_FREE_INODES: u64 = 1000;
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Home {
@@ -27,7 +27,7 @@ pub struct Home {
 
 /// The lock on a run's work folder.
 #[derive(Debug)]
-pub struct Claim {
+pub struct WorkLock {
     pub folder: PathBuf,
     _lock: File,
 }
@@ -77,7 +77,7 @@ impl Home {
     }
 
     /// Makes and locks the work folder of a new run.
-    pub fn claim_new(&self, run: &str) -> io::Result<Claim> {
+    pub fn claim_new(&self, run: &str) -> io::Result<WorkLock> {
         // A sweep may take the folder for a dead run's in the moment before it is locked.
         loop {
             DirBuilder::new().recursive(true).mode(0o700).create(self.state.join("work"))?;
@@ -92,7 +92,7 @@ impl Home {
     }
 
     /// Locks a work folder, unless it is gone or someone holds it.
-    pub fn claim(&self, run: &str) -> io::Result<Option<Claim>> {
+    pub fn claim(&self, run: &str) -> io::Result<Option<WorkLock>> {
         let folder = self.work(run);
         let path = folder.join("lock");
         let lock = match File::options().append(true).create(true).open(&path) {
@@ -104,7 +104,7 @@ impl Home {
             locked => locked?,
         }
         let inode = lock.metadata()?.ino();
-        Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(Claim { folder, _lock: lock }))
+        Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(WorkLock { folder, _lock: lock }))
     }
 
     /// Whether the run is alive, or nothing if it is not one of this home's.
@@ -127,7 +127,7 @@ pub fn check_room(path: &Path, least: u64) -> Result<(), Fault> {
     let inodes = u64::from(disk.files_available());
     let lack = if free < least {
         format!("{} free, and limits.min_free asks for {}", show_size(free), show_size(least))
-    } else if disk.files() > 0 && inodes < FEWEST_FREE_INODES {
+    } else if disk.files() > 0 && inodes < MIN_FREE_INODES {
         format!("room for only {inodes} more files")
     } else {
         return Ok(());

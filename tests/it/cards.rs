@@ -1,4 +1,4 @@
-//! One job and its cards: what it is given and told, when, and what happens when one is sick.
+//! One job and its cards: what it is given and told, when, and what happens when one is unhealthy.
 
 use serde_json::json;
 
@@ -27,10 +27,7 @@ sources: {{s: {{path: src}}}}\ncaches: {{c: /cache}}\nartifacts: [/memory/*]\nph
   - run: for d in {places}; do [ -e $d/tested -a ! -e $d/built ]; done; [ ! -e fetched -a ! -e /bin/yes ]; df -k /dev/shm",
         rack.folder
     )));
-    ran.passes()
-        .says("<2 8.0,8.1 1+3>")
-        .says(" 16777216 ")
-        .says("card 0 was passed over: process 77 train is using it");
+    ran.passes().says("<2 8.0,8.1 1+3>").says(" 16777216 ").says("card 0 was skipped: process 77 train is using it");
     let told: Vec<_> = ran.stdout.lines().filter(|line| line.contains("|ready>")).collect();
     assert_eq!(told, ["<||card*|ready>", "<1,3|0,1|card1 card3|ready>", "<||card*|ready>"]);
     assert_eq!(json!([ran.result["devices"], ran.result["artifacts"]]), json!([["1", "3"], ["memory/tested"]]));
@@ -123,9 +120,9 @@ fn a_sick_card_is_passed_over_and_too_few_healthy_ones_are_a_fault() {
     let ran = sandbox.run(&job("count: all"));
     ran.passes()
         .says("<2,3|0,1|card2 card3|ready>")
-        .says("card 0 is sick, and was passed over: it needs this to recover: Reset");
-    ran.says("card 1 is sick, and was passed over: its check exited with 3: no answer");
-    sandbox.run(&job("count: 3")).faults("device", "2 can be used here; card 0 is sick");
+        .says("card 0 is unhealthy, and was skipped: it needs this to recover: Reset");
+    ran.says("card 1 is unhealthy, and was skipped: its check exited with 3: no answer");
+    sandbox.run(&job("count: 3")).faults("device", "2 can be used here; card 0 is unhealthy");
     sandbox.run(&job("count: 4")).faults("device", "wants 4 of the").never_says("container:");
     sandbox.sh("rm rack/{sick0,broken1,card0}");
     sandbox.run(&job("count: 1")).passes().says("<1|").says("card0 does not exist");
@@ -138,9 +135,9 @@ fn a_job_that_requires_all_cards_does_not_run_on_fewer() {
     sandbox.job(&rack.job("count: all, require_all: true", &format!("phases: [{{run: {TELL}}}]")));
     sandbox.jobrun("job.yml").passes().says("<0,1,2,3|");
     for (file, reason) in [
-        ("sick3", "but card 3 is sick"),
+        ("sick3", "but card 3 is unhealthy"),
         ("busy3", "but card 3 is not free: process 77"),
-        ("broken3", "but card 3 is sick: its check exited with 3"),
+        ("broken3", "but card 3 is unhealthy: its check exited with 3"),
     ] {
         sandbox.write(&format!("rack/{file}"), "Reset");
         sandbox.jobrun("job.yml").faults("device", reason).never_says("|ready>");
@@ -158,8 +155,8 @@ fn a_failure_is_the_cards_fault_only_if_one_of_its_own_is_sick_afterwards() {
         sandbox.run(&rack.job("count: 2", &format!("phases: [{{retry: {{attempts: 2}}, run: '{script}; exit 8'}}]")))
     };
     run("echo Reboot >/rack/sick3").ends("failed", 8, "exited with 8");
-    run("echo Reboot >/rack/sick1").faults("device", "exited with 8, and card 1 is sick").never_says("attempt 2");
-    run("touch /rack/broken0").faults("device", "card 0 is sick: its check exited with 3");
+    run("echo Reboot >/rack/sick1").faults("device", "exited with 8, and card 1 is unhealthy").never_says("attempt 2");
+    run("touch /rack/broken0").faults("device", "card 0 is unhealthy: its check exited with 3");
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn what_no_pod_can_do_is_refused_by_name_or_left_to_docker() {
     sandbox
         .job("container: {image: test/full, user: app, options: --ulimit nofile=99 -v named:/v}\nphases: [{run: ':'}]");
     sandbox.jobrun("job.yml --runner cluster").is_refused("--ulimit=nofile=99, --volume=named:/v, a user by name");
-    sandbox.jobrun("job.yml").passes().says("passing over a runner").says("runner: docker");
+    sandbox.jobrun("job.yml").passes().says("skipping a runner").says("runner: docker");
     GitHub::start(&sandbox);
     let plan = sandbox.jobrun("ixuca --pr 1234 --dry-run --json").json();
     let pod = &plan["manifest"]["spec"]["template"]["spec"];

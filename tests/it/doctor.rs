@@ -60,7 +60,10 @@ fn a_sound_machine_passes_and_each_defect_comes_with_its_remedy() {
         .says("renew GITHUB_TOKEN")
         .says("the engine cannot see jobrun's files")
         .says("systemctl start docker");
-    ran.says("cards 0,1 can be used").says("card 2 is sick").says("card3 does not exist").never_says("an-old-token");
+    ran.says("cards 0,1 can be used")
+        .says("card 2 is unhealthy")
+        .says("card3 does not exist")
+        .never_says("an-old-token");
     sandbox.config("runners: {h: {host: true, devices: {corex: [0]}}}").jobrun("doctor").says("ixsmi is missing");
 }
 

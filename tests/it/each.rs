@@ -89,7 +89,7 @@ fn a_card_that_falls_sick_gets_no_more_items() {
     let phase =
         "{each: [a, b, c, d], per_device: 1, run: '[ $JOBRUN_DEVICES = 0 ] || { touch /rack/broken1; exit 8; }'}";
     let ran = sandbox.run(&rack.job("count: 2", &format!("phases: [{phase}]")));
-    ran.faults("device", "[b] exited with 8, and card 1 is sick");
+    ran.faults("device", "[b] exited with 8, and card 1 is unhealthy");
     assert_eq!(column(&ran, 0, "status"), json!(["passed", "fault", "passed", "passed"]));
 }
 

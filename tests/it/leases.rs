@@ -54,7 +54,7 @@ fn waiting_has_its_own_limit_and_can_be_cancelled() {
     holder.wait_for("got ");
     let phases = "phases: [{needs_devices: true, run: x}, {needs_devices: true, when: always, run: x}, {when: always, run: 'true'}]";
     let ran = sandbox.run(&rack.job("wait: 1s", phases));
-    assert_eq!(ran.faults("device", "did not come within 1s: run ").statuses(), ["fault", "skipped", "passed"]);
+    assert_eq!(ran.faults("device", "did not become free within 1s: run ").statuses(), ["fault", "skipped", "passed"]);
     let mut cancelled = sandbox.job(&rack.job("wait: 1h", phases)).start("job.yml");
     cancelled.wait_for("waiting for").signal(SIGINT);
     cancelled.finish().ends("cancelled", 130, "SIGINT");

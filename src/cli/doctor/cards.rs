@@ -48,12 +48,12 @@ fn of_pool(mut pool: Pool) -> Vec<Finding> {
         ));
     }
     pool.require_nodes();
-    let (sick, healthy): (Vec<_>, Vec<_>) = pool.cards.into_iter().partition(|card| card.sick.is_some());
+    let (unhealthy, healthy): (Vec<_>, Vec<_>) = pool.cards.into_iter().partition(|card| card.unhealthy.is_some());
     findings.extend(
         (!healthy.is_empty()).then(|| Finding::ok(&kind.name, format!("{} can be used", named(&ids(&healthy))))),
     );
-    let remedy = "look at it with the vendor's tool, and reset it or reboot; jobs pass over it until then";
-    findings.extend(sick.iter().map(|card| Finding::failed(&kind.name, card.complaint(), remedy)));
+    let remedy = "look at it with the vendor's tool, and reset it or reboot; jobs skip it until then";
+    findings.extend(unhealthy.iter().map(|card| Finding::failed(&kind.name, card.health_message(), remedy)));
     findings
 }
 

@@ -2,7 +2,7 @@
 
 use finding::{Finding, Health};
 
-use super::say;
+use super::print_line;
 use crate::{
     base::{invalid::Invalid, text::plain},
     model::outcome::EXIT_FAULT,
@@ -14,14 +14,14 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    looking: super::Looking,
+    filter: super::RunnerFilter,
     /// Also run a real job in this image on each kind of card; with --json, that is a bug report
     #[arg(long)]
     image: Option<String>,
 }
 
-pub async fn execute(Arguments { looking, image }: &Arguments, config: &Config) -> Result<u8, Invalid> {
-    let runners = config.runners(&looking.runners)?;
+pub async fn execute(Arguments { filter, image }: &Arguments, config: &Config) -> Result<u8, Invalid> {
+    let runners = config.runners(&filter.runners)?;
     let findings = examine(&Home::locate()?, config, &runners, image.as_deref()).await;
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
     let mut lines = Vec::new();
@@ -38,8 +38,8 @@ pub async fn execute(Arguments { looking, image }: &Arguments, config: &Config) 
             lines.extend(finding.remedy.as_ref().map(|remedy| format!("{:11}{:width$}  to fix it: {remedy}", "", "")));
         }
     }
-    let text = if looking.json { format!("{:#}", serde_json::json!(findings)) } else { lines.join("\n") };
-    say(secrets_of(None).mask(&text));
+    let text = if filter.json { format!("{:#}", serde_json::json!(findings)) } else { lines.join("\n") };
+    print_line(secrets_of(None).mask(&text));
     Ok(if findings.iter().any(|finding| finding.status == Health::Failed) { EXIT_FAULT } else { 0 })
 }
 mod cards;

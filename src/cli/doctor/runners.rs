@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Finding, cards, job::JobCheck, machine::room};
 use crate::{
     devices::{Driver, Pool, ThisMachine},
-    runner::docker::{Endpoint, Engine, Lookout, Route},
+    runner::docker::{Endpoint, Engine, EngineProbe, Route},
     spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
     store::home::Home,
 };
@@ -16,7 +16,7 @@ pub async fn examine(runner: &NamedRunner, home: &Home, config: &Config, image: 
         RunnerKind::Docker(docker) => engine(runner, docker, home, config, job).await,
         RunnerKind::Kubernetes(settings) => cluster(settings, config, job).await,
         RunnerKind::Host => {
-            let machine = ThisMachine { patience: config.limits.idle, helpers: None };
+            let machine = ThisMachine { idle_timeout: config.limits.idle, helpers: None };
             let mut findings = cards::examine(runner, config, &machine).await.0;
             if job.is_some() {
                 findings.extend(cards::transcripts(config, &machine).await);
@@ -56,8 +56,8 @@ async fn engine(
     findings.extend(storage.map(|storage| {
         room("disk", storage, config, "remove unused images (`docker system prune`), or move the engine's data-root")
     }));
-    let lookout = Lookout::new(engine.clone());
-    findings.push(match lookout.try_privileged().await {
+    let probe = EngineProbe::new(engine.clone());
+    findings.push(match probe.try_privileged().await {
         Ok(()) => Finding::ok("privileged", "such containers start"),
         Err(fault) => Finding::warning(
             "privileged",
@@ -65,7 +65,7 @@ async fn engine(
             "use Engine 23 or later, without user namespaces, or drop --privileged from the jobs",
         ),
     });
-    findings.push(match lookout.try_overlay(&home.cache).await {
+    findings.push(match probe.try_overlay(&home.cache).await {
         Ok(()) => Finding::ok("overlay", "workspaces are copy-on-write"),
         Err(why) => Finding::warning(
             "overlay",
@@ -73,10 +73,10 @@ async fn engine(
             "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
         ),
     });
-    let (of_cards, pools) = cards::examine(runner, config, &*lookout.machine).await;
+    let (of_cards, pools) = cards::examine(runner, config, &*probe.machine).await;
     findings.extend(of_cards);
     for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
-        findings.push(route(&engine, &lookout, pool).await);
+        findings.push(route(&engine, &probe, pool).await);
     }
     if engine.is_per_user() && !pools.is_empty() {
         findings.push(Finding::warning(
@@ -86,9 +86,9 @@ async fn engine(
         ));
     }
     if job.is_some() {
-        findings.extend(cards::transcripts(config, &*lookout.machine).await);
+        findings.extend(cards::transcripts(config, &*probe.machine).await);
     }
-    lookout.close().await.ok();
+    probe.close().await.ok();
     if let Some(job) = job {
         for pool in &pools {
             findings.extend(job.examine(&pool.kind, &pool.cards, async |run| engine.remove_run(run).await).await);
@@ -98,13 +98,13 @@ async fn engine(
 }
 
 /// The route that jobs will try first. Only `--image` can show that it works.
-async fn route(engine: &Engine, lookout: &Lookout, pool: &Pool) -> Finding {
+async fn route(engine: &Engine, probe: &EngineProbe, pool: &Pool) -> Finding {
     let kind = &pool.kind;
-    for route in Route::candidates(engine, pool, &*lookout.machine).await.unwrap_or_default() {
+    for route in Route::candidates(engine, pool, &*probe.machine).await.unwrap_or_default() {
         let is_usable = match route {
             Route::Cdi(_) | Route::Runtime(_) => true,
-            Route::Gpus => lookout.takes_gpu_requests().await,
-            Route::Nodes => Driver::find(kind, &*lookout.machine).await.is_ok_and(|driver| !driver.files.is_empty()),
+            Route::Gpus => probe.takes_gpu_requests().await,
+            Route::Nodes => Driver::find(kind, &*probe.machine).await.is_ok_and(|driver| !driver.files.is_empty()),
         };
         if is_usable {
             return Finding::ok(&kind.name, format!("containers get them {route}"));
@@ -119,7 +119,7 @@ async fn route(engine: &Engine, lookout: &Lookout, pool: &Pool) -> Finding {
 
 #[cfg(feature = "kubernetes")]
 async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Finding> {
-    use crate::runner::{Venue, kubernetes::Cluster};
+    use crate::runner::{BackendAdmin, kubernetes::Cluster};
     let cluster = match Cluster::connect(&settings.address, config.limits.idle).await {
         Ok(cluster) => cluster,
         Err(fault) => {
@@ -131,7 +131,7 @@ async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck
         }
     };
     let remedy = "bind the role from the manual's page on Kubernetes to this account";
-    let rights = match cluster.missing_rights().await {
+    let rights = match cluster.missing_permissions().await {
         Ok(missing) if missing.is_empty() => Finding::ok("rights", "all that jobrun needs"),
         Ok(missing) => Finding::failed("rights", format!("the account may not {}", missing.join(", ")), remedy),
         Err(fault) => Finding::failed("rights", fault, remedy),

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Write, path::PathBuf};
 
-use super::{grumble, say};
+use super::{print_error, print_line};
 use crate::{base::invalid::Invalid, spec::config::Config};
 
 #[derive(clap::Args)]
@@ -20,9 +20,9 @@ pub fn execute(Arguments { file, from_docker }: &Arguments, config: &Config) -> 
         Some(line) => starter::from_docker(line, &config.kinds)?,
         None => (starter::COMMENTED.to_owned(), Vec::new()),
     };
-    remarks.iter().for_each(grumble);
+    remarks.iter().for_each(print_error);
     if file.as_os_str() == "-" {
-        say(text.trim_end());
+        print_line(text.trim_end());
         return Ok(0);
     }
     let name = file.display();
@@ -32,7 +32,9 @@ pub fn execute(Arguments { file, from_docker }: &Arguments, config: &Config) -> 
     let made = file.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create_new(file));
     made.and_then(|mut new| new.write_all(text.as_bytes()))
         .map_err(|error| Invalid::new(format!("cannot make {name}: {error}")))?;
-    say(format!("Wrote {name}. See what it would do with `jobrun {name} --dry-run`, and run it with `jobrun {name}`."));
+    print_line(format!(
+        "Wrote {name}. See what it would do with `jobrun {name} --dry-run`, and run it with `jobrun {name}`."
+    ));
     Ok(0)
 }
 mod cards;

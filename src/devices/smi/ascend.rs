@@ -54,7 +54,7 @@ fn card([first, second]: &[Vec<String>; 2], has_own_id: bool, processes: &[Vec<&
         bus: (bus != "NA").then(|| bus.to_owned()),
         memory_mib,
         used_mib,
-        sick: (!["OK", "Warning"].contains(&health.as_str())).then(|| format!("its health is {health}")),
+        unhealthy: (!["OK", "Warning"].contains(&health.as_str())).then(|| format!("its health is {health}")),
         busy: user.map(|row| process(row[1], row[2])),
         minor_is_known: true,
         ..Card::numbered(id)
@@ -79,7 +79,7 @@ pub fn apply_map(text: &str, cards: &mut Vec<Card>) {
     }
     for (position, (id, logical, name)) in (0..).zip(chips) {
         if !ids(cards).contains(&id) {
-            cards.push(Card { name: Some(name), sick: Some(UNREADABLE.into()), ..Card::numbered(id) });
+            cards.push(Card { name: Some(name), unhealthy: Some(UNREADABLE.into()), ..Card::numbered(id) });
         }
         if let Some(card) = cards.iter_mut().find(|card| card.id == id) {
             card.ordinal = logical.unwrap_or(position);

@@ -95,7 +95,7 @@ impl Tool {
             nvidia::apply_minors(&more(&["-q"]).await?, &mut cards);
         }
         let lost = said.lines().find(|line| line.starts_with("Unable to determine")).map(str::to_owned);
-        if self == Self::Nvidia && (lost.is_some() || cards.iter().any(|card| card.sick.is_some())) {
+        if self == Self::Nvidia && (lost.is_some() || cards.iter().any(|card| card.unhealthy.is_some())) {
             cards.iter_mut().for_each(|card| card.numbers_may_shift = true);
         }
         Ok(Some(Survey { cards, lost }))

@@ -73,7 +73,7 @@ pub fn cards(text: &str) -> Vec<Card> {
             capability: text("compute_cap"),
             memory_mib: known(&row, "memory.total").and_then(leading_number),
             used_mib: known(&row, "memory.used").and_then(leading_number),
-            sick: ailment(&row),
+            unhealthy: ailment(&row),
             ..Card::numbered(id)
         })
     };

@@ -2,13 +2,14 @@ use std::path::Path;
 
 use super::*;
 
-/// Each card as `id[/ordinal] used/total [sick] [busy]`.
+/// Each card as `id[/ordinal] used/total [unhealthy] [busy]`.
 fn brief(cards: &[Card]) -> String {
     let card = |card: &Card| {
         let number = |mib: Option<u64>| mib.map_or("?".into(), |mib| mib.to_string());
         let ordinal = if card.ordinal == card.id { String::new() } else { format!("/{}", card.ordinal) };
-        let (sick, busy) = (card.sick.as_ref().map_or("", |_| " sick"), card.busy.as_ref().map_or("", |_| " busy"));
-        format!("{}{ordinal} {}/{}{sick}{busy}", card.id, number(card.used_mib), number(card.memory_mib))
+        let (unhealthy, busy) =
+            (card.unhealthy.as_ref().map_or("", |_| " unhealthy"), card.busy.as_ref().map_or("", |_| " busy"));
+        format!("{}{ordinal} {}/{}{unhealthy}{busy}", card.id, number(card.used_mib), number(card.memory_mib))
     };
     cards.iter().map(card).collect::<Vec<_>>().join("; ")
 }
@@ -22,7 +23,7 @@ fn nvidia_rows_survive_a_lost_card_and_placeholder_cells() {
          2, A, [N/A], [N/A], 00:03.0, 2, None\n\
          3, A, 40960 MiB, 9000 MiB, 00:04.0, 0, Reboot\n",
     );
-    assert_eq!(brief(&cards), "0 3/40960; 2 ?/? sick; 3 9000/40960 sick busy");
+    assert_eq!(brief(&cards), "0 3/40960; 2 ?/? unhealthy; 3 9000/40960 unhealthy busy");
     nvidia::apply_processes("gpu_uuid, gpu_bus_id, pid, process_name\nGPU-x, 00:01.0, 77, train\n", &mut cards);
     nvidia::apply_minors(
         "Attached GPUs : 2\nGPU 00:01.0\n  Minor Number : 6\n\nGPU 00:03.0\n  Minor Number : N/A",
@@ -57,11 +58,11 @@ fn ascend_ids_follow_the_header_and_the_map() {
     };
     assert_eq!(
         brief(&Tool::Ascend.read(&table("Chip  Phy-ID", "0  6", "1  13"))),
-        "6/0 3000/65536 busy; 13/1 3100/65536 sick"
+        "6/0 3000/65536 busy; 13/1 3100/65536 unhealthy"
     );
     let mut cards = Tool::Ascend.read(&table("Chip", "0", "0"));
     ascend::apply_map("NPU ID  Chip ID  Chip Logic ID  Chip Name\n3 0 1 C\n3 1 - Mcu\n6 0 2 C", &mut cards);
-    assert_eq!(brief(&cards), "3/1 3000/65536 busy; 6/2 3100/65536 sick");
+    assert_eq!(brief(&cards), "3/1 3000/65536 busy; 6/2 3100/65536 unhealthy");
 }
 
 #[test]
@@ -76,7 +77,7 @@ fn the_ascend_950_has_four_cells_and_one_id() {
         chip(1, "Alarm", 5249),
         chip(2, "OK", 5249)
     );
-    assert_eq!(brief(&Tool::Ascend.read(&table)), "0 6300/131072; 1 5249/131072 sick; 2 5249/131072 busy");
+    assert_eq!(brief(&Tool::Ascend.read(&table)), "0 6300/131072; 1 5249/131072 unhealthy; 2 5249/131072 busy");
 }
 
 #[test]
@@ -86,19 +87,19 @@ fn an_ascend_chip_whose_row_cannot_be_read_is_not_healthy() {
          | 0  C | OK | 1 |\n| 0 | NA | 3000 / 65536 |\n| 1  C | OK | 1 |\n| ? | NA | 3000 / 65536 |\n",
     );
     ascend::apply_map("NPU ID  Chip ID  Chip Logic ID  Chip Name\n0 0 0 C\n1 0 1 C", &mut cards);
-    assert_eq!(brief(&cards), "0 3000/65536; 1 ?/? sick");
+    assert_eq!(brief(&cards), "0 3000/65536; 1 ?/? unhealthy");
 }
 
 /// What each recording must be read as. A `!` stands before the words of a refusal.
 const RECORDED: [(&str, &str); 39] = [
     ("nvidia/query-gpu-h200-idle.csv", "0 0/143771"),
     ("nvidia/query-gpu-h100-load.csv", "0 19818/81559 busy"),
-    ("nvidia/query-gpu-h100-mig.csv", "0 11125/81559 sick busy"),
-    ("nvidia/query-gpu-h100-mig-all-fields.csv", "0 11125/81559 sick busy"),
+    ("nvidia/query-gpu-h100-mig.csv", "0 11125/81559 unhealthy busy"),
+    ("nvidia/query-gpu-h100-mig-all-fields.csv", "0 11125/81559 unhealthy busy"),
     ("nvidia/query-gpu-l40s-idle.csv", "0 0/46068"),
     ("nvidia/query-gpu-rtx4080s-idle.csv", "0 596/16376"),
     ("nvidia/query-gpu-2x-rtx4080s-noheader.csv", "0 1309/16376; 1 13625/16376 busy"),
-    ("nvidia/query-gpu-requires-reset.csv", "0 0/? sick"),
+    ("nvidia/query-gpu-requires-reset.csv", "0 0/? unhealthy"),
     ("nvidia/compute-apps-h100-idle.csv", "0 0/81559"),
     ("nvidia/compute-apps-h100-load.csv", "0 0/81559 busy"),
     ("nvidia/list-h100-mig.txt", "!GPU 0: NVIDIA H100"),
@@ -112,7 +113,7 @@ const RECORDED: [(&str, &str); 39] = [
     ("iluvatar/query-gpu-mr-noheader.csv", "0 116/16384; 1 27996/32768 busy"),
     ("iluvatar/query-gpu-bi-v100-header.csv", "0 ?/32768; 1 ?/32768; 2 ?/32768; 3 ?/32768"),
     ("ascend/info-310-four-chip.txt", "3/0 2703/8192; 4/1 2867/8192; 5/2 2867/8192; 6/3 2867/8192"),
-    ("ascend/info-310b4-alarm.txt", "0 3628/15609 sick"),
+    ("ascend/info-310b4-alarm.txt", "0 3628/15609 unhealthy"),
     (
         "ascend/info-310p3-duo-in-container.txt",
         "0 35552/44278 busy; 1 35270/43693 busy; 2 1705/44278; 3 1242/43693; 4 1696/44278; 5 1246/43693; \
@@ -124,11 +125,11 @@ const RECORDED: [(&str, &str); 39] = [
     ("ascend/info-910c-a3-two-chip.txt", "0 3133/65536; 1 2876/65536; 2 3116/65536; 3 10568/65536 busy"),
     (
         "ascend/map-910a.txt",
-        "0 ?/? sick; 1 ?/? sick; 2 ?/? sick; 3 ?/? sick; 4 ?/? sick; 5 ?/? sick; 6 ?/? sick; 7 ?/? sick",
+        "0 ?/? unhealthy; 1 ?/? unhealthy; 2 ?/? unhealthy; 3 ?/? unhealthy; 4 ?/? unhealthy; 5 ?/? unhealthy; 6 ?/? unhealthy; 7 ?/? unhealthy",
     ),
-    ("ascend/map-910b4-subset.txt", "2/0 ?/? sick; 4/1 ?/? sick"),
-    ("ascend/map-910c-a3-head.txt", "0 ?/? sick; 1 ?/? sick; 2 ?/? sick; 3 ?/? sick"),
-    ("ascend/map-950-head.txt", "0 ?/? sick"),
+    ("ascend/map-910b4-subset.txt", "2/0 ?/? unhealthy; 4/1 ?/? unhealthy"),
+    ("ascend/map-910c-a3-head.txt", "0 ?/? unhealthy; 1 ?/? unhealthy; 2 ?/? unhealthy; 3 ?/? unhealthy"),
+    ("ascend/map-950-head.txt", "0 ?/? unhealthy"),
     ("ascend/map-310-four-chip.txt", "!NPU ID Chip ID"),
     ("ascend/list-a5-pcie.txt", "!Total Count"),
     ("ascend/usages-910a.txt", "!NPU ID"),

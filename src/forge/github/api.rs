@@ -20,10 +20,10 @@ use crate::{
 
 /// Without this, replies would change whenever GitHub moves its default.
 const API_VERSION: &str = "2022-11-28";
-const MOST_REPLY: usize = 32 << 20;
-const MOST_PAGES: usize = 100;
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const MAX_PAGES: usize = 100;
 /// A rate limit that lasts longer is a fault, rather than a machine that seems to hang.
-const LONGEST_WAIT: Duration = Duration::from_secs(90);
+const MAX_WAIT: Duration = Duration::from_secs(90);
 
 pub struct Api {
     /// What all URLs start with, with a slash at the end.
@@ -77,7 +77,7 @@ impl Api {
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Fault> {
         let mut url = self.url(&format!("{path}?per_page=100"))?;
         let mut all = Vec::new();
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let reply = self.request(&url, None).await?;
             all.extend(decode::<Vec<T>>(&url, &reply.body)?);
             let Some(next) = reply.next else { return Ok(all) };
@@ -85,7 +85,7 @@ impl Api {
             let next = url.join(&next).ok().filter(|next| next.origin() == url.origin());
             url = next.ok_or_else(|| fault(&url, "its next page is on another server"))?;
         }
-        Err(fault(&url, &format!("the list is longer than the limit of {MOST_PAGES} pages")))
+        Err(fault(&url, &format!("the list is longer than the limit of {MAX_PAGES} pages")))
     }
 
     fn url(&self, path: &str) -> Result<Url, Fault> {
@@ -103,7 +103,7 @@ impl Api {
                 Err(Failure::Final(why)) => return Err(fault(url, &why)),
                 Err(Failure::Passing(why)) if last => drop(self.outage.set(format!("{why} ({failures} tries)"))),
                 Err(Failure::Passing(_)) => tokio::time::sleep(http::pause(failures)).await,
-                Err(Failure::Limited(wait)) if last || wait > LONGEST_WAIT => {
+                Err(Failure::Limited(wait)) if last || wait > MAX_WAIT => {
                     let advice = if self.token.is_none() { "; GITHUB_TOKEN would raise it" } else { "" };
                     drop(self.outage.set(format!("the rate limit lasts another {}{advice}", show_duration(wait))));
                 }
@@ -151,10 +151,10 @@ impl Api {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
             body.extend_from_slice(&chunk);
-            if body.len() > MOST_REPLY {
+            if body.len() > MAX_REPLY_BYTES {
                 return Err(Failure::Final(format!(
                     "the reply is larger than the limit of {}",
-                    show_size(MOST_REPLY as u64)
+                    show_size(MAX_REPLY_BYTES as u64)
                 )));
             }
         }

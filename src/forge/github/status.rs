@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-const LONGEST_DESCRIPTION: usize = 140;
+const MAX_DESCRIPTION_LENGTH: usize = 140;
 
 pub struct CommitStatus {
     pub repo: Repo,
@@ -36,7 +36,7 @@ impl CommitStatus {
         // GitHub refuses characters of four bytes here.
         let description = self.events.secrets.mask(description);
         let description: String =
-            description.chars().filter(|c| c.len_utf8() < 4 && !c.is_control()).take(LONGEST_DESCRIPTION).collect();
+            description.chars().filter(|c| c.len_utf8() < 4 && !c.is_control()).take(MAX_DESCRIPTION_LENGTH).collect();
         let body = json!({"state": state, "context": self.context, "description": description, "target_url": self.url});
         // A new client each time, since an outage at the start says nothing about the end.
         Api::new(&self.repo, self.idle, self.events.clone()).post(&format!("statuses/{}", self.sha), &body).await

@@ -8,14 +8,14 @@ use regex::Regex;
 use super::PR_FIELDS;
 use crate::base::invalid::{Invalid, Span};
 
-const MOST_BYTES: usize = 4096;
+const MAX_BYTES: usize = 4096;
 /// A step is also charged for every 64 bytes made, so this bounds memory as well as time.
-const MOST_STEPS: u64 = 1_000_000;
+const MAX_STEPS: u64 = 1_000_000;
 
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(MOST_STEPS));
+    environment.set_fuel(Some(MAX_STEPS));
     environment.remove_global("debug");
     environment.add_filter("capture", capture);
     environment.add_filter("shell_split", shell_split);
@@ -46,8 +46,8 @@ impl Expression {
     pub fn parse(source: &str, within: &Span) -> Result<Self, Invalid> {
         let source = source.trim();
         let span = within.narrowed_to(source);
-        if source.len() > MOST_BYTES {
-            return Err(span.error(format!("this expression is longer than the limit of {MOST_BYTES} bytes")));
+        if source.len() > MAX_BYTES {
+            return Err(span.error(format!("this expression is longer than the limit of {MAX_BYTES} bytes")));
         }
         let code = keep_backslashes(source);
         let compiled = ENVIRONMENT.compile_expression(&code).map_err(|error| {
@@ -80,7 +80,7 @@ impl Expression {
             Ok(value) => Ok(value),
             Err(error) if error.kind() == ErrorKind::UndefinedError => Err("a part of it has no value".into()),
             Err(error) if error.kind() == ErrorKind::OutOfFuel => {
-                Err(format!("it takes more than the limit of {MOST_STEPS} steps"))
+                Err(format!("it takes more than the limit of {MAX_STEPS} steps"))
             }
             Err(error) => Err(describe(&error)),
         }

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::{Condition, Data, Dynamic, Expression, LATE, Template, Words, is_within, template::Part};
 use crate::base::{from_text::FromText, invalid::Invalid, units::show_size};
 
-const MOST_TEXT: usize = 1 << 20;
-const MOST_ITEMS: usize = 100_000;
+const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_ITEMS: usize = 100_000;
 
 pub fn to_value(value: impl Serialize) -> Value {
     Value::from(Serde(value))
@@ -75,7 +75,7 @@ impl Scope {
         };
         let why =
             expression.names.iter().find(is_missing).map_or(why.to_owned(), |name| format!("`{name}` has no value"));
-        let error = expression.span.error(format!("cannot work out `{source}`: {why}"));
+        let error = expression.span.error(format!("cannot evaluate `{source}`: {why}"));
         if why.contains("no value") {
             error.help("`| default('')` supplies one; an `if` needs its `else`")
         } else {
@@ -93,8 +93,8 @@ impl Scope {
                 return Err(error.help("add `| join(' ')` or `| tojson`"));
             }
         };
-        if text.len() > MOST_TEXT {
-            let limit = show_size(MOST_TEXT as u64);
+        if text.len() > MAX_TEXT_BYTES {
+            let limit = show_size(MAX_TEXT_BYTES as u64);
             return Err(expression.span.error(format!("this gives more text than the limit of {limit}")));
         }
         Ok(text.replace(LATE, "\u{fffd}"))
@@ -147,12 +147,12 @@ impl Scope {
             let value = self.evaluate(whole)?;
             match (value.kind(), value.try_iter()) {
                 (ValueKind::None, _) => {}
-                (ValueKind::Seq | ValueKind::Iterable, Ok(items)) => all.extend(items.take(MOST_ITEMS + 1)),
+                (ValueKind::Seq | ValueKind::Iterable, Ok(items)) => all.extend(items.take(MAX_ITEMS + 1)),
                 (ValueKind::Map, _) => all.push(value),
                 _ => all.push(self.scalar(whole, &value)?.into()),
             }
-            if all.len() > MOST_ITEMS {
-                return Err(whole.span.error(format!("this gives more than the limit of {MOST_ITEMS} items")));
+            if all.len() > MAX_ITEMS {
+                return Err(whole.span.error(format!("this gives more than the limit of {MAX_ITEMS} items")));
             }
         }
         Ok(all)

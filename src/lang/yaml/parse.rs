@@ -11,9 +11,9 @@ use crate::base::{
     units::show_size,
 };
 
-const MOST_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// Counted with aliases expanded, each node as its text and [`NODE_WEIGHT`].
-const MOST_WEIGHT: usize = 8 << 20;
+const MAX_WEIGHT: usize = 8 << 20;
 const NODE_WEIGHT: usize = 64;
 
 pub fn read(origin: &Origin) -> Result<Node, Invalid> {
@@ -86,7 +86,7 @@ impl<'a> Builder<'a> {
     }
 
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Node, Invalid> {
-        if depth > MOST_DEPTH {
+        if depth > MAX_DEPTH {
             return Err(too_deep(&span));
         }
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
@@ -130,7 +130,7 @@ impl<'a> Builder<'a> {
     fn weigh(&mut self, node: &Node, at: &Span, depth: usize) -> Result<(), Invalid> {
         self.weight += NODE_WEIGHT;
         match &node.shape {
-            _ if depth > MOST_DEPTH => return Err(too_deep(at)),
+            _ if depth > MAX_DEPTH => return Err(too_deep(at)),
             Shape::Text(text) => self.weight += text.len(),
             Shape::List(items) => items.iter().try_for_each(|item| self.weigh(item, at, depth + 1))?,
             Shape::Map(entries) => entries.iter().try_for_each(|entry| {
@@ -138,15 +138,15 @@ impl<'a> Builder<'a> {
                 self.weigh(&entry.value, at, depth + 1)
             })?,
         }
-        if self.weight > MOST_WEIGHT {
-            return Err(at.error(format!("aliases expand past the limit of {}", show_size(MOST_WEIGHT as u64))));
+        if self.weight > MAX_WEIGHT {
+            return Err(at.error(format!("aliases expand past the limit of {}", show_size(MAX_WEIGHT as u64))));
         }
         Ok(())
     }
 }
 
 fn too_deep(at: &Span) -> Invalid {
-    at.error(format!("this is nested deeper than the limit of {MOST_DEPTH} levels"))
+    at.error(format!("this is nested deeper than the limit of {MAX_DEPTH} levels"))
 }
 
 /// Pairs up a map's children. Its own keys win over those that `<<` brings in.

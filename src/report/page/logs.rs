@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// For the whole page, which a browser must be able to search.
-const MOST_BYTES: u64 = 8 << 20;
+const MAX_BYTES: u64 = 8 << 20;
 
 #[derive(Serialize)]
 pub struct Part {
@@ -42,11 +42,11 @@ pub fn of(stored: &Stored) -> io::Result<Vec<Part>> {
     }
     ranges.push((None, at..length));
     ranges.retain(|(_, range)| !range.is_empty());
-    let large = ranges.iter().filter(|(_, range)| range.end - range.start > MOST_BYTES / 256).count().max(1);
+    let large = ranges.iter().filter(|(_, range)| range.end - range.start > MAX_BYTES / 256).count().max(1);
     let went_wrong =
         |name: &String| stored.result.phases.iter().any(|phase| phase.name == *name && phase.status != Status::Passed);
     let part = |(name, range): (Option<String>, Range<u64>)| {
-        let text = read(&log, range, MOST_BYTES / large as u64)?;
+        let text = read(&log, range, MAX_BYTES / large as u64)?;
         Ok(Part { open: name.as_ref().is_some_and(went_wrong), title: name.unwrap_or("jobrun".into()), text })
     };
     ranges.into_iter().map(part).collect()

@@ -19,10 +19,10 @@ use bollard::{
 use super::{
     DockerRunner, Engine,
     engine::status,
-    equip::Equipment,
+    equip::CardAccess,
     probe::machine_of,
     route::Route,
-    tether::{Tether, Workshop},
+    tether::{AttachedContainer, ResourceFactory},
     trial::Trial,
     users::helper,
 };
@@ -41,14 +41,14 @@ const CLAIM_LABEL: &str = "jobrun.claim";
 
 pub struct Cards {
     pub pool: Pool,
-    pub ticket: OnceLock<Arc<Tether>>,
+    pub ticket: OnceLock<Arc<AttachedContainer>>,
     pub claim: (String, String),
     /// Such an engine gives no network by default, and cannot rename a container that asked for the default.
     pub lacks_bridge: bool,
     /// Whether the job's container has cards to give back.
     pub equipped: Mutex<bool>,
     machine: Box<dyn Machine>,
-    workshop: Arc<Workshop>,
+    factory: Arc<ResourceFactory>,
 }
 
 /// What the engine's machine has of the job's kind.
@@ -113,12 +113,12 @@ impl Cards {
         self.pool.refresh(&*self.machine).await
     }
 
-    pub fn ticket(&self) -> &Tether {
+    pub fn ticket(&self) -> &AttachedContainer {
         self.ticket.get().expect("the runner was started")
     }
 
     /// Gives `container` a holder's name that no other has.
-    pub async fn hold_with(&self, container: &Tether, cards: &[Card]) -> Result<(), Fault> {
+    pub async fn hold_with(&self, container: &AttachedContainer, cards: &[Card]) -> Result<(), Fault> {
         container.rename(Place::Holding(ids(cards)).name(&self.pool.kind.name, &container.id[..12])).await.map(drop)
     }
 }
@@ -126,7 +126,7 @@ impl Cards {
 #[async_trait]
 impl Ledger for Cards {
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
-        self.workshop.engine.tickets(&self.pool.kind.name).await
+        self.factory.engine.tickets(&self.pool.kind.name).await
     }
 
     async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
@@ -135,7 +135,7 @@ impl Ledger for Cards {
             return Ok(true);
         }
         // An engine that crashed can leave a stopped ticket in the gate. Without `force`, a live one is safe.
-        let engine = &self.workshop.engine;
+        let engine = &self.factory.engine;
         if *place == Place::Gate
             && let Ok(listed) = engine.containers_with(CLAIM_LABEL).await
             && let Some(in_gate) = listed.iter().find(|container| container.names().any(|its| its == name))
@@ -152,7 +152,7 @@ impl Ledger for Cards {
 
     async fn survey(&self) -> Result<Vec<Card>, Fault> {
         let mut cards = self.refresh().await?;
-        self.workshop.engine.mark_mapped(&self.pool.kind, &mut cards).await?;
+        self.factory.engine.mark_mapped(&self.pool.kind, &mut cards).await?;
         Ok(cards)
     }
 }
@@ -160,7 +160,7 @@ impl Ledger for Cards {
 impl DockerRunner {
     pub(super) async fn find_cards(&self, site: &Site) -> Result<Option<Found>, Fault> {
         let Some(kind) = &site.kind else { return Ok(None) };
-        let machine = machine_of(&self.workshop, Some(self.context.helpers));
+        let machine = machine_of(&self.factory, Some(self.context.helpers));
         let Some(plan) = &site.devices else {
             // Such a job also runs where there are no cards, and where we may not look for them.
             let driver = Driver::find(kind, &*machine).await.unwrap_or_default();
@@ -169,7 +169,7 @@ impl DockerRunner {
         let finding_pool = Pool::find(kind, plan.listed.as_deref(), &*machine);
         let (driver, pool) = tokio::try_join!(Driver::find(kind, &*machine), finding_pool)?;
         plan.check(&pool)?;
-        let routes = Route::candidates(&self.workshop.engine, &pool, &*machine).await?;
+        let routes = Route::candidates(&self.factory.engine, &pool, &*machine).await?;
         Ok(Some(Found { driver, pool: Some(pool), routes, machine }))
     }
 
@@ -177,28 +177,28 @@ impl DockerRunner {
     pub(super) async fn choose_route(&self, site: &Site, image: &str) -> Result<(), Fault> {
         let Some(Found { driver, pool, routes, machine }) = self.found.lock().unwrap().take() else { return Ok(()) };
         let (Some(mut pool), Some(plan)) = (pool, &site.devices) else {
-            self.equipment.get_or_init(|| Equipment::without_cards(driver));
+            self.card_access.get_or_init(|| CardAccess::without_cards(driver));
             return Ok(());
         };
-        let (workshop, context) = (self.workshop.clone(), &self.context);
+        let (factory, context) = (self.factory.clone(), &self.context);
         let events = &context.events;
-        let trial = Trial { workshop: &workshop, pool: &pool, events, image, image_name: &site.container.image };
+        let trial = Trial { factory: &factory, pool: &pool, events, image, image_name: &site.container.image };
         let routes = trial.choose(routes).await?;
-        let equipment = self.equipment.get_or_init(|| Equipment::new(driver, routes));
-        events.note(format!("devices: the container gets them {}", equipment.route()));
-        if workshop.engine.is_per_user() {
+        let card_access = self.card_access.get_or_init(|| CardAccess::new(driver, routes));
+        events.note(format!("devices: the container gets them {}", card_access.route()));
+        if factory.engine.is_per_user() {
             events.note("devices: the engine is rootless, so jobs on other users' engines are not in its queue");
         }
-        if !equipment.has_driver() && !plan.kind.driver_files.is_empty() {
+        if !card_access.has_driver() && !plan.kind.driver_files.is_empty() {
             events.warn("the engine gives containers no driver, and jobrun found none, so the image must bring it");
         }
-        if equipment.route() == Route::Nodes && site.is_confined() {
+        if card_access.route() == Route::Nodes && site.is_confined() {
             pool.require_nodes();
             plan.check(&pool)?;
         }
         let claim = (CLAIM_LABEL.to_owned(), context.claim(plan.count.to_string(), ids(&pool.cards)));
         let lacks_bridge =
-            workshop.engine.api.inspect_network("bridge", None).await.is_err_and(|error| status(&error) == Some(404));
+            factory.engine.api.inspect_network("bridge", None).await.is_err_and(|error| status(&error) == Some(404));
         self.cards.get_or_init(|| Cards {
             lacks_bridge,
             pool,
@@ -206,7 +206,7 @@ impl DockerRunner {
             claim,
             equipped: false.into(),
             machine,
-            workshop,
+            factory,
         });
         Ok(())
     }
@@ -215,8 +215,8 @@ impl DockerRunner {
     pub(super) async fn start_ticket(&self, site: &Site, image: &str) -> Result<(), Fault> {
         let Some(cards) = self.cards.get() else { return Ok(()) };
         let body = ContainerCreateBody { labels: Some(HashMap::from([cards.claim.clone()])), ..helper(image) };
-        let ticket = self.workshop.start_idle("ticket", &body).await;
-        let ticket = ticket.map_err(|error| self.workshop.explain(&site.container.image, error))?;
+        let ticket = self.factory.start_idle("ticket", &body).await;
+        let ticket = ticket.map_err(|error| self.factory.explain(&site.container.image, error))?;
         cards.ticket.get_or_init(|| ticket);
         Ok(())
     }

@@ -26,7 +26,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::{
     Engine, Started,
     mount_table::MountTable,
-    tether::{Tether, Workshop},
+    tether::{AttachedContainer, ResourceFactory},
     users::helper,
 };
 use crate::{
@@ -56,7 +56,7 @@ impl Engine {
 
 /// A container's upper folder, open for copying. The container may stop once this exists.
 pub struct UpperFolder {
-    helper: Arc<Tether>,
+    helper: Arc<AttachedContainer>,
     /// The image's files in folders that were deleted and made again.
     hidden: Vec<String>,
     /// Nothing at or below these is the container's own.
@@ -72,23 +72,23 @@ pub struct Changes {
 }
 
 impl UpperFolder {
-    pub(super) async fn open(workshop: &Workshop, old: &Started, mounts: &MountTable) -> Option<Self> {
+    pub(super) async fn open(factory: &ResourceFactory, old: &Started, mounts: &MountTable) -> Option<Self> {
         // With metacopy, a file in the upper folder may lack its content.
         if mounts.root_option("metacopy") == Some("on") {
             return None;
         }
         let body = helper_body(old, mounts.root_option("upperdir")?);
-        let helper = workshop.start_idle("changes", &body).await.ok()?;
+        let helper = factory.start_idle("changes", &body).await.ok()?;
         let asked = old.site.container.options.mount_points().chain(old.site.own_mount_points());
         let mount_points = mounts.points.iter().map(String::as_str).chain(asked).map(PathBuf::from).collect();
         let may_have_renamed = mounts.root_option("redirect_dir") == Some("on");
-        let allows_deletions = mounts.has_rm && old.identity.root_is_almighty() && !may_have_renamed;
+        let allows_deletions = mounts.has_rm && old.identity.root_has_full_access() && !may_have_renamed;
         let mut upper = Self { helper, hidden: Vec::new(), mount_points, allows_deletions };
         upper.hidden = upper.find_hidden(&old.tether).await?;
         Some(upper)
     }
 
-    async fn find_hidden(&self, old: &Tether) -> Option<Vec<String>> {
+    async fn find_hidden(&self, old: &AttachedContainer) -> Option<Vec<String>> {
         let list_unchanged = |folders: Vec<&str>| {
             Program::new().set("upper", UPPER).list("folders", folders).then(scripts::LIST_UNCHANGED)
         };
@@ -122,7 +122,7 @@ impl UpperFolder {
 
 impl Changes {
     /// Deletes in a container that was given the archive what the old one had deleted.
-    pub async fn repeat_deletions(&self, container: &Tether) -> Result<(), Fault> {
+    pub async fn repeat_deletions(&self, container: &AttachedContainer) -> Result<(), Fault> {
         if self.deleted.is_empty() {
             return Ok(());
         }
@@ -155,7 +155,7 @@ fn helper_body(old: &Started, upper: &str) -> ContainerCreateBody {
 }
 
 /// The paths that a program prints. None if one of them is not UTF-8, since no program could be told of it.
-async fn paths_from(container: &Tether, program: Program) -> Option<Vec<String>> {
+async fn paths_from(container: &AttachedContainer, program: Program) -> Option<Vec<String>> {
     let fence = Fence::random();
     let program = Program::new().set("fence", fence.word()).and(program);
     let said = container.spawn(Some("0"), &program).await.ok()?.answer(&fence).await?;

@@ -77,7 +77,7 @@ impl ClientConfig {
     }
 
     /// Looks in the order that the `docker` command does. None means anonymous.
-    pub async fn login_for(&self, image: &str, patience: Duration) -> Result<Option<DockerCredentials>, String> {
+    pub async fn login_for(&self, image: &str, idle_timeout: Duration) -> Result<Option<DockerCredentials>, String> {
         let registry = registry_of(image);
         if let Some(text) = variable("DOCKER_AUTH_CONFIG")
             && let Some(login) = Self::parse(&text, "DOCKER_AUTH_CONFIG")?.stored(registry)
@@ -88,9 +88,9 @@ impl ClientConfig {
             None => Ok(self.stored(registry)),
             Some(helper) => {
                 let program = format!("docker-credential-{helper}");
-                let answer = tokio::time::timeout(patience, ask(&program, registry)).await;
+                let answer = tokio::time::timeout(idle_timeout, ask(&program, registry)).await;
                 let answer =
-                    answer.unwrap_or_else(|_| Err(format!("it gave no answer in {}", show_duration(patience))));
+                    answer.unwrap_or_else(|_| Err(format!("it gave no answer in {}", show_duration(idle_timeout))));
                 answer.map_err(|why| format!("{program} gave no login: {why}"))
             }
         }

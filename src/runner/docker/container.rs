@@ -7,7 +7,7 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions,
 use super::{
     DockerRunner,
     engine::describe,
-    tether::{StartError, Tether},
+    tether::{AttachedContainer, StartError},
     workspace,
 };
 use crate::{
@@ -31,7 +31,7 @@ pub fn host_config(options: &RunOptions) -> HostConfig {
 impl DockerRunner {
     /// Refuses options that this engine would ignore without a word.
     pub(super) fn check_support(&self, options: &RunOptions) -> Result<(), Fault> {
-        let engine = &self.workshop.engine;
+        let engine = &self.factory.engine;
         let needs = |request: &crate::lang::docker_flags::DeviceRequest| match request.driver.as_str() {
             "cdi" => ("a CDI --device", 44, "25"),
             _ => ("--gpus", 40, "19.03"),
@@ -49,25 +49,25 @@ impl DockerRunner {
         site: &Site,
         image: &str,
         layers: &[Layer],
-    ) -> Result<Arc<Tether>, Fault> {
+    ) -> Result<Arc<AttachedContainer>, Fault> {
         let volumes = self.anonymous_volumes(site, image).await?;
-        let (workshop, plan, events) = (&self.workshop, &site.container, &self.context.events);
+        let (factory, plan, events) = (&self.factory, &site.container, &self.context.events);
         let start = async |workspace: Mount| {
             let volumes = [&volumes[..], &[workspace]].concat();
-            workshop.start("job", &self.body(site, &[], image, volumes), &self.keeper(site)).await
+            factory.start("job", &self.body(site, &[], image, volumes), &self.keeper(site)).await
         };
-        let explain = |error| workshop.explain(&plan.image, error);
+        let explain = |error| factory.explain(&plan.image, error);
         if layers.is_empty() {
-            return start(workspace::plain(workshop, &plan.workdir)).await.map_err(explain);
+            return start(workspace::plain(factory, &plan.workdir)).await.map_err(explain);
         }
         let lowers = workspace::lowers(layers, &self.context.scratch);
         let lowers = lowers.map_err(|error| FaultKind::Disk.io("cannot lay out the workspace", &error))?;
-        let mut obstacle = workspace::overlay_obstacle(workshop, &lowers).map(str::to_owned);
+        let mut obstacle = workspace::overlay_obstacle(factory, &lowers).map(str::to_owned);
         for options in workspace::OVERLAY_OPTIONS {
             if obstacle.as_ref().is_some_and(|why| !why.ends_with("invalid argument")) {
                 break;
             }
-            match start(workspace::overlay(workshop, &lowers, options, &plan.workdir).await?).await {
+            match start(workspace::overlay(factory, &lowers, options, &plan.workdir).await?).await {
                 Err(StartError::Refused(error)) if describe(&error).contains("lowerdir=") => {
                     obstacle = Some(workspace::why_no_overlay(&describe(&error)));
                 }
@@ -77,8 +77,8 @@ impl DockerRunner {
             }
         }
         events.note(format!("workspace: sent through the API, since {}", obstacle.unwrap_or_default()));
-        let tether = start(workspace::plain(workshop, &plan.workdir)).await.map_err(explain)?;
-        workspace::upload(workshop, &tether.id, &plan.workdir, layers, site.mounted_in_workspace()).await?;
+        let tether = start(workspace::plain(factory, &plan.workdir)).await.map_err(explain)?;
+        workspace::upload(factory, &tether.id, &plan.workdir, layers, site.mounted_in_workspace()).await?;
         Ok(tether)
     }
 
@@ -88,14 +88,14 @@ impl DockerRunner {
         if !site.is_confined() {
             return Ok(Vec::new());
         }
-        let (engine, options) = (&self.workshop.engine, &site.container.options);
+        let (engine, options) = (&self.factory.engine, &site.container.options);
         let inspected =
             engine.api.inspect_image(image).await.map_err(|error| engine.fault("inspect the image", &error))?;
         let mut points = inspected.config.and_then(|config| config.volumes).unwrap_or_default();
         let taken = site.own_mount_points().chain(options.mount_points()).collect::<Vec<_>>();
         points.retain(|point| !taken.contains(&point.trim_end_matches('/')));
         let volume = |point: &String| {
-            let mut mount = workspace::plain(&self.workshop, point);
+            let mut mount = workspace::plain(&self.factory, point);
             mount.volume_options.get_or_insert_default().no_copy = None;
             mount
         };
@@ -110,17 +110,17 @@ impl DockerRunner {
     fn options(&self, site: &Site, leased: &[Card]) -> RunOptions {
         let mut options = site.container.options.clone();
         // A vendor's runtime is often the engine's default, and gives all cards unless told otherwise.
-        let is_present = |kind: &&Arc<Kind>| kind.runtime.iter().any(|name| self.workshop.engine.has_runtime(name));
+        let is_present = |kind: &&Arc<Kind>| kind.runtime.iter().any(|name| self.factory.engine.has_runtime(name));
         for kind in site.hidden_kinds().filter(is_present).chain(&site.kind) {
             options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
         }
         let pool = self.cards.get().map(|cards| &cards.pool);
         let mut given = leased.to_vec();
         if let Some(pool) = pool.filter(|_| !site.is_confined()) {
-            given = pool.cards.iter().filter(|card| card.sick.is_none()).cloned().collect();
+            given = pool.cards.iter().filter(|card| card.unhealthy.is_none()).cloned().collect();
         }
-        if let Some(equipment) = self.equipment.get() {
-            equipment.add_to(&mut options, pool, &given);
+        if let Some(card_access) = self.card_access.get() {
+            card_access.add_to(&mut options, pool, &given);
         }
         if let Some(cards) = self.cards.get() {
             options.labels.extend([cards.claim.clone()]);
@@ -136,12 +136,12 @@ impl DockerRunner {
         let mut host = host_config(options);
         let mounts = host.mounts.get_or_insert_default();
         for mount in mounts.iter_mut().filter(|mount| workspace::is_nameless_volume(mount) && site.is_confined()) {
-            mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.workshop.labels());
+            mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.factory.labels());
         }
         mounts.retain(|mount| !volumes.iter().any(|volume| volume.target == mount.target));
         mounts.extend(volumes.into_iter().chain([control_mount()]));
         mounts.extend(site.caches.iter().map(cache_mount));
-        let proxies = self.client.proxy_variables(&self.workshop.engine.endpoint.address);
+        let proxies = self.client.proxy_variables(&self.factory.engine.endpoint.address);
         let proxies = proxies.into_iter().filter(|(name, _)| !options.env.contains_key(name));
         let own = options
             .env
@@ -149,7 +149,7 @@ impl DockerRunner {
             .map(|(name, value)| value.as_ref().map_or(name.clone(), |value| format!("{name}={value}")));
         ContainerCreateBody {
             image: Some(image.to_owned()),
-            user: site.container.user.as_deref().map(|user| self.workshop.engine.user(user)),
+            user: site.container.user.as_deref().map(|user| self.factory.engine.user(user)),
             working_dir: Some(options.workdir.clone().unwrap_or(site.container.workdir.clone())),
             hostname: options.hostname.clone(),
             env: Some(own.chain(proxies.map(|(name, value)| format!("{name}={value}"))).collect()),

@@ -33,13 +33,13 @@ pub struct Engine {
     pub minor: usize,
     pub info: SystemInfo,
     /// How long the engine may stay silent before it counts as hung.
-    pub patience: Duration,
+    pub idle_timeout: Duration,
     /// When `info` was had.
     met: Instant,
 }
 
 impl Engine {
-    pub async fn connect(endpoint: Endpoint, patience: Duration) -> Result<Self, Fault> {
+    pub async fn connect(endpoint: Endpoint, idle_timeout: Duration) -> Result<Self, Fault> {
         let unreachable = |why: String| {
             let advice = if endpoint.is_local() && why.contains("Permission denied") {
                 "; is this user in the group `docker`?"
@@ -48,10 +48,10 @@ impl Engine {
             };
             FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}{advice}", endpoint.address))
         };
-        let transport = transport::open(&endpoint, patience).map_err(unreachable)?;
+        let transport = transport::open(&endpoint, idle_timeout).map_err(unreachable)?;
         let api = transport.api();
-        let greeting = timeout(patience, async { tokio::try_join!(api.version(), api.info()) }).await;
-        let greeting = greeting.map_err(|_| unreachable(silence(patience)))?;
+        let greeting = timeout(idle_timeout, async { tokio::try_join!(api.version(), api.info()) }).await;
+        let greeting = greeting.map_err(|_| unreachable(silence(idle_timeout)))?;
         let (version, info) = greeting.map_err(|error| unreachable(describe(&error)))?;
         let minor = agree(version.api_version.as_deref(), version.min_api_version.as_deref()).map_err(unreachable)?;
         let is_podman = version.components.iter().flatten().any(|component| component.name.starts_with("Podman"));
@@ -63,7 +63,7 @@ impl Engine {
             endpoint,
             minor,
             info,
-            patience,
+            idle_timeout,
             met: Instant::now(),
         })
     }
@@ -123,7 +123,7 @@ impl Engine {
         self.endpoint.is_loopback() && self.info.name.as_deref().is_some_and(|name| here == name)
     }
 
-    /// The fault for a call that failed, with whose doing it was.
+    /// The fault for a call that failed, with whose fault it was.
     pub fn fault(&self, doing: &str, error: &Error) -> Fault {
         let said = describe(error);
         // The engine has no error codes, only these words.
@@ -151,10 +151,10 @@ impl Engine {
 
     /// Asks once whether the engine is there.
     pub async fn check(&self) -> Result<(), Fault> {
-        let why = match timeout(self.patience, self.api.ping()).await {
+        let why = match timeout(self.idle_timeout, self.api.ping()).await {
             Ok(Ok(_)) => return Ok(()),
             Ok(Err(error)) => describe(&error),
-            Err(_) => silence(self.patience),
+            Err(_) => silence(self.idle_timeout),
         };
         Err(FaultKind::Engine.because(format!("lost the engine at {}: {why}", self.endpoint.address)))
     }

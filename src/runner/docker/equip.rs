@@ -12,13 +12,13 @@ use crate::{
 };
 
 /// How the containers of one job get its kind of card.
-pub struct Equipment {
+pub struct CardAccess {
     pub driver: Driver,
     /// The route in use, and then those to fall back to. Never empty.
     routes: Mutex<Vec<TriedRoute>>,
 }
 
-impl Equipment {
+impl CardAccess {
     pub fn new(driver: Driver, routes: Vec<TriedRoute>) -> Self {
         Self { driver, routes: routes.into() }
     }

@@ -10,23 +10,23 @@ use crate::{
     base::names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     model::outcome::{Fault, Outcome},
     plan::{Group, Site},
-    runner::group::{Member, Roster},
+    runner::group::{GroupRegistry, Member},
 };
 
 impl DockerRunner {
     pub(super) async fn join_group(&self, site: &Site, image: &str) -> Result<(), Outcome> {
         let Some(group) = &site.group else { return Ok(()) };
-        let began = self.workshop.engine.clock_at(self.context.began);
+        let began = self.factory.engine.clock_at(self.context.began);
         let labels = HashMap::from([(GROUP_LABEL.into(), group.key.clone()), (BEGAN_LABEL.into(), began.to_string())]);
         let member = ContainerCreateBody { labels: Some(labels), ..helper(image) };
-        let started = self.workshop.start_idle(MEMBER_ROLE, &member).await;
-        started.map_err(|error| self.workshop.explain(&site.container.image, error))?;
-        self.context.join_group(&self.workshop.engine, group, began).await
+        let started = self.factory.start_idle(MEMBER_ROLE, &member).await;
+        started.map_err(|error| self.factory.explain(&site.container.image, error))?;
+        self.context.join_group(&self.factory.engine, group, began).await
     }
 }
 
 #[async_trait]
-impl Roster for Engine {
+impl GroupRegistry for Engine {
     async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault> {
         let listed = self.containers_with(&format!("{GROUP_LABEL}={}", group.key)).await;
         let listed = listed.map_err(|error| self.fault("list the concurrency group", &error))?;
@@ -41,7 +41,7 @@ impl Roster for Engine {
         self.api.kill_container(&member.name, Some(KillContainerOptions { signal: "USR2".into() })).await.ok();
     }
 
-    async fn expel(&self, member: &Member) -> Result<(), Fault> {
+    async fn force_remove(&self, member: &Member) -> Result<(), Fault> {
         self.remove_run(&member.run).await.map(drop)
     }
 }

@@ -60,7 +60,7 @@ impl Images<'_> {
     async fn pull(&self, image: &str) -> Result<(), Fault> {
         let began = Instant::now();
         self.events.note(format!("image: pulling {image}"));
-        let login = self.client.login_for(image, self.engine.patience / 2).await.unwrap_or_else(|why| {
+        let login = self.client.login_for(image, self.engine.idle_timeout / 2).await.unwrap_or_else(|why| {
             self.events.warn(format!("{why}; pulling without one"));
             None
         });
@@ -85,10 +85,11 @@ impl Images<'_> {
         let mut messages = self.engine.api.create_image(Some(options), None, login);
         let mut layers = HashMap::<String, (u64, u64)>::new();
         // Checking a layer of many gigabytes is silent work.
-        let patience = self.engine.patience * 15;
+        let idle_timeout = self.engine.idle_timeout * 15;
         loop {
-            let silent = |_| Error::DockerStreamError { error: format!("no progress for {}", show_duration(patience)) };
-            let Some(message) = tokio::time::timeout(patience, messages.next()).await.map_err(silent)? else {
+            let silent =
+                |_| Error::DockerStreamError { error: format!("no progress for {}", show_duration(idle_timeout)) };
+            let Some(message) = tokio::time::timeout(idle_timeout, messages.next()).await.map_err(silent)? else {
                 return Ok(());
             };
             let message = message?;

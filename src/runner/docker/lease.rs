@@ -42,12 +42,12 @@ impl DockerRunner {
         Ok(())
     }
 
-    pub(super) async fn take_cards(&self, shunned: &[Card]) -> Result<Lease, Fault> {
+    pub(super) async fn take_cards(&self, excluded: &[Card]) -> Result<Lease, Fault> {
         let started = self.started();
         let queue = self.queue();
         let plan = started.site.devices.as_ref().expect("the job wants cards");
         let saved = self.saved_for_lease.lock().unwrap().take();
-        let mut cards = plan.wish(&queue.pool, shunned, &self.context.events).fulfil(queue).await?;
+        let mut cards = plan.lease_request(&queue.pool, excluded, &self.context.events).acquire(queue).await?;
         let since = Instant::now();
         *queue.equipped.lock().unwrap() = true;
         // The short life of a waiter is over. The run sets the real deadline next.
@@ -77,7 +77,7 @@ impl DockerRunner {
         let ended = self.end_all_phases().await;
         if ended.is_ok() {
             // From here only the ticket holds the cards. An engine can take long to list a container as stopped.
-            old.tether.rename(self.workshop.new_name("job")).await?;
+            old.tether.rename(self.factory.new_name("job")).await?;
         }
         if !old.site.is_confined() {
             ended?;
@@ -124,7 +124,7 @@ impl DockerRunner {
     }
 
     async fn leave_queue(&self) -> Result<Instant, Fault> {
-        self.queue().ticket().rename(self.workshop.new_name("ticket")).await?;
+        self.queue().ticket().rename(self.factory.new_name("ticket")).await?;
         Ok(Instant::now())
     }
 

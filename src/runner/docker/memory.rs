@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
-use super::{Started, tether::Tether};
+use super::{Started, tether::AttachedContainer};
 use crate::{
     model::outcome::Fault,
     runner::{Chunk, Process},
@@ -11,19 +11,19 @@ use crate::{
 };
 
 /// Returns whether nothing was lost.
-pub(super) async fn copy(from: &Started, to: &Tether) -> Result<bool, Fault> {
+pub(super) async fn copy(from: &Started, to: &AttachedContainer) -> Result<bool, Fault> {
     let folders: Vec<&str> = from.site.container.options.memory_mount_points().chain([CONTROL]).collect();
     let fence = Fence::random();
     let program = Program::new().list("folders", &folders).set("control", CONTROL).set("fence", fence.word());
-    let packing = from.tether.spawn(from.caretaker(), &program.then(scripts::PACK_MEMORY)).await?;
-    carry((packing, fence), folders, to, from.caretaker()).await
+    let packing = from.tether.spawn(from.privileged_user(), &program.then(scripts::PACK_MEMORY)).await?;
+    carry((packing, fence), folders, to, from.privileged_user()).await
 }
 
 /// Pipes what `from` writes of `folders` into the container `to`. Returns whether nothing was lost.
 async fn carry(
     (mut from, mut fence): (Process, Fence),
     folders: Vec<&str>,
-    to: &Tether,
+    to: &AttachedContainer,
     user: Option<&str>,
 ) -> Result<bool, Fault> {
     let receive = async |user, modes: &[u8], has_tar: bool| {

@@ -38,16 +38,16 @@ use cards::{Cards, Found};
 use client_config::ClientConfig;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
-use equip::Equipment;
-pub use probe::Lookout;
+use equip::CardAccess;
+pub use probe::EngineProbe;
 pub use route::Route;
 use save::Saved;
-use tether::{Tether, Workshop};
+use tether::{AttachedContainer, ResourceFactory};
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use users::Users;
 
-use super::{Address, AfterRelease, Context, Lease, Loss, Process, Runner, Seat, Terminal, Who};
+use super::{Address, AfterRelease, Context, ExecContext, ExecUser, Lease, Loss, Process, Runner, Terminal};
 use crate::{
     devices::Card,
     model::outcome::{Fault, FaultKind, Outcome},
@@ -66,14 +66,14 @@ pub(super) const LIVE_RESTORE_FILE: &str = "live-restore";
 
 pub struct DockerRunner {
     context: Context,
-    workshop: Arc<Workshop>,
+    factory: Arc<ResourceFactory>,
     client: ClientConfig,
     host: HostFacts,
     image: OnceLock<String>,
     /// Present when the job wants cards.
     cards: OnceLock<Cards>,
     /// Present when the job names a kind of card.
-    equipment: OnceLock<Equipment>,
+    card_access: OnceLock<CardAccess>,
     /// What `prepare` found of that kind, until there is an image to try it with.
     found: Mutex<Option<Found>>,
     /// What containers that replace the first are called too.
@@ -92,15 +92,15 @@ pub struct DockerRunner {
 struct Started {
     site: Site,
     image: String,
-    tether: Arc<Tether>,
+    tether: Arc<AttachedContainer>,
     /// Of the job's own user.
     identity: Identity,
 }
 
 impl Started {
     /// The user who is best able to read the job's files.
-    fn caretaker(&self) -> Option<&'static str> {
-        self.identity.root_is_almighty().then_some("0")
+    fn privileged_user(&self) -> Option<&'static str> {
+        self.identity.root_has_full_access().then_some("0")
     }
 }
 
@@ -108,7 +108,7 @@ impl DockerRunner {
     pub async fn connect(config: &DockerConfig, context: Context) -> Result<Self, Fault> {
         let engine = Engine::connect(Endpoint::resolve(config)?, context.limits.idle).await?;
         context.events.note(format!("engine: {}", engine.title()));
-        Address::Engine(engine.endpoint.clone()).leave_trace(&context.scratch)?;
+        Address::Engine(engine.endpoint.clone()).write_marker(&context.scratch)?;
         if engine.info.live_restore_enabled == Some(true) {
             let noted = std::fs::write(context.scratch.join(LIVE_RESTORE_FILE), "");
             noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
@@ -134,14 +134,19 @@ impl DockerRunner {
         });
         Ok(Self {
             sweeping: Mutex::new(Some(tokio::spawn(sweep_beside(engine.clone(), context.clone())))),
-            workshop: Workshop::new(engine, context.run_id.clone(), context.about.clone(), context.cancel.clone())
-                .into(),
+            factory: ResourceFactory::new(
+                engine,
+                context.run_id.clone(),
+                context.about.clone(),
+                context.cancel.clone(),
+            )
+            .into(),
             context,
             client,
             host,
             image: OnceLock::new(),
             cards: OnceLock::new(),
-            equipment: OnceLock::new(),
+            card_access: OnceLock::new(),
             found: Mutex::default(),
             first_hostname: OnceLock::new(),
             started: Mutex::default(),
@@ -158,13 +163,13 @@ impl DockerRunner {
     }
 
     /// Makes `tether` the job's container, and watches for its end.
-    fn adopt(&self, site: &Site, image: &str, tether: Arc<Tether>) -> Result<(), Fault> {
+    fn adopt(&self, site: &Site, image: &str, tether: Arc<AttachedContainer>) -> Result<(), Fault> {
         let unusable =
             || FaultKind::Image.because(format!("the shell of {} said `{}`", site.container.image, tether.greeting));
         let identity = Identity::parse(&tether.greeting).ok_or_else(unusable)?;
         let started = Arc::new(Started { site: site.clone(), image: image.to_owned(), tether, identity });
         *self.started.lock().unwrap() = Some(started.clone());
-        let (engine, loss) = (self.workshop.engine.clone(), self.loss.clone());
+        let (engine, loss) = (self.factory.engine.clone(), self.loss.clone());
         tokio::spawn(async move {
             started.tether.ended.cancelled().await;
             if !started.tether.released.is_cancelled() {
@@ -175,7 +180,7 @@ impl DockerRunner {
     }
 
     fn images(&self) -> image::Images<'_> {
-        image::Images { engine: &self.workshop.engine, client: &self.client, events: &self.context.events }
+        image::Images { engine: &self.factory.engine, client: &self.client, events: &self.context.events }
     }
 
     /// Ends the processes whose mark starts with `digits`, as the first of `users` who is allowed to.
@@ -217,7 +222,7 @@ impl Runner for DockerRunner {
     }
 
     async fn prepare(&self, site: &Site) -> Result<(), Outcome> {
-        let (engine, plan, events) = (&self.workshop.engine, &site.container, &self.context.events);
+        let (engine, plan, events) = (&self.factory.engine, &site.container, &self.context.events);
         self.check_support(&plan.options)?;
         if let Some(storage) = engine.info.docker_root_dir.as_ref().filter(|_| engine.endpoint.is_local()) {
             home::check_room(Path::new(storage), self.context.limits.min_free)?;
@@ -264,8 +269,8 @@ impl Runner for DockerRunner {
         self.save_for_lease().await
     }
 
-    async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault> {
-        self.take_cards(shunned).await
+    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault> {
+        self.take_cards(excluded).await
     }
 
     fn releases_in_place(&self) -> bool {
@@ -276,28 +281,28 @@ impl Runner for DockerRunner {
         self.give_cards_back(after).await
     }
 
-    async fn seat(&self, user: Option<&str>) -> Result<Seat, Fault> {
-        let (started, user) = (self.started(), user.map(|user| self.workshop.engine.user(user)));
+    async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault> {
+        let (started, user) = (self.started(), user.map(|user| self.factory.engine.user(user)));
         let identity = self.admit(&started, user.as_deref()).await?;
-        Ok(Seat::in_container(&started.site, user, &identity, started.tether.sh))
+        Ok(ExecContext::in_container(&started.site, user, &identity, started.tether.sh))
     }
 
-    async fn shell(&self, who: &Who) -> Result<Process, Fault> {
+    async fn shell(&self, who: &ExecUser) -> Result<Process, Fault> {
         let started = self.started();
         let user = match who {
-            Who::User(user) => user.as_deref(),
-            Who::Caretaker => started.caretaker(),
+            ExecUser::Named(user) => user.as_deref(),
+            ExecUser::Privileged => started.privileged_user(),
         };
         started.tether.shell(user).await
     }
 
-    async fn terminal(&self, seat: &Seat, script: &str) -> Result<Terminal, Fault> {
-        let Who::User(user) = &seat.who else { unreachable!("phases run as users") };
+    async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault> {
+        let ExecUser::Named(user) = &exec.who else { unreachable!("phases run as users") };
         self.started().tether.terminal(user.as_deref(), script).await
     }
 
-    async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault> {
-        let Who::User(user) = &seat.who else { unreachable!("phases run as users") };
+    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
+        let ExecUser::Named(user) = &exec.who else { unreachable!("phases run as users") };
         self.end_marked(mark.to_string(), grace, std::slice::from_ref(user)).await
     }
 
@@ -325,30 +330,30 @@ impl Runner for DockerRunner {
         // Even a hung engine must find the containers' input closed when it wakes.
         tokio::select! {
             biased;
-            () = self.workshop.release_all() => {}
+            () = self.factory.release_all() => {}
             () = self.gone.cancelled() => {}
         }
-        self.workshop.abandon().await;
+        self.factory.abandon().await;
     }
 
     async fn clean(&self) -> Result<(), Fault> {
         let sweeping = self.sweeping.lock().unwrap().take();
         let cleaning = async {
-            self.workshop.making.close();
-            self.workshop.making.wait().await;
-            self.workshop.engine.remove_run(&self.context.run_id).await?;
+            self.factory.making.close();
+            self.factory.making.wait().await;
+            self.factory.engine.remove_run(&self.context.run_id).await?;
             futures::future::OptionFuture::from(sweeping).await;
             Ok(())
         };
         // An engine that was lost may be back by now, and gets one short chance to show it.
-        let mut engine = self.workshop.engine.clone();
+        let mut engine = self.factory.engine.clone();
         if self.gone.is_cancelled() {
-            engine.patience = engine.patience.min(Duration::from_secs(1));
+            engine.idle_timeout = engine.idle_timeout.min(Duration::from_secs(1));
             engine.check().await?;
         }
         tokio::select! {
             cleaned = cleaning => cleaned,
-            fault = self.workshop.engine.failure() => Err(fault),
+            fault = self.factory.engine.failure() => Err(fault),
         }
     }
 }

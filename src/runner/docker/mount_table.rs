@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::tether::Tether;
+use super::tether::AttachedContainer;
 use crate::{
     model::outcome::Fault,
     scripts::{self, Fence, Program},
@@ -21,7 +21,7 @@ pub struct MountTable {
 
 impl MountTable {
     /// Empty if the container does not say.
-    pub async fn read(container: &Tether) -> Result<Self, Fault> {
+    pub async fn read(container: &AttachedContainer) -> Result<Self, Fault> {
         let fence = Fence::random();
         let program = Program::new().set("fence", fence.word()).then(scripts::DESCRIBE_MOUNTS);
         let said = container.spawn(Some("0"), &program).await?.answer(&fence).await;

@@ -1,7 +1,7 @@
 //! Looks at the cards of an engine that is on another machine, or outside the container that jobrun is in.
 //!
 //! The probe is a container with that machine's root folder mounted read-only. Its image holds only
-//! links into that mount, so nothing but the machine's own programs runs with such rights.
+//! links into that mount, so nothing but the machine's own programs runs with such permissions.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     Engine,
-    tether::{StartError, Tether, Workshop},
+    tether::{AttachedContainer, ResourceFactory, StartError},
     users::helper,
     workspace,
 };
@@ -32,14 +32,14 @@ use crate::{
 const IMAGE: (&str, &str) = ("jobrun-probe", "v1");
 
 struct Probe {
-    workshop: Arc<Workshop>,
-    tether: OnceCell<Arc<Tether>>,
+    factory: Arc<ResourceFactory>,
+    tether: OnceCell<Arc<AttachedContainer>>,
 }
 
-pub fn machine_of(workshop: &Arc<Workshop>, helpers: Option<i32>) -> Box<dyn Machine> {
-    match workshop.engine.is_on_this_machine() {
-        true => Box::new(ThisMachine { patience: workshop.engine.patience, helpers }),
-        false => Box::new(Probe { workshop: workshop.clone(), tether: OnceCell::new() }),
+pub fn machine_of(factory: &Arc<ResourceFactory>, helpers: Option<i32>) -> Box<dyn Machine> {
+    match factory.engine.is_on_this_machine() {
+        true => Box::new(ThisMachine { idle_timeout: factory.engine.idle_timeout, helpers }),
+        false => Box::new(Probe { factory: factory.clone(), tether: OnceCell::new() }),
     }
 }
 
@@ -70,8 +70,8 @@ async fn image_on(engine: &Engine) -> Result<String, Fault> {
 }
 
 impl Probe {
-    async fn start(&self) -> Result<Arc<Tether>, Fault> {
-        let image = image_on(&self.workshop.engine).await?;
+    async fn start(&self) -> Result<Arc<AttachedContainer>, Fault> {
+        let image = image_on(&self.factory.engine).await?;
         let body = |privileged: bool| ContainerCreateBody {
             host_config: Some(HostConfig {
                 binds: Some(vec!["/:/host:ro".into()]),
@@ -85,11 +85,11 @@ impl Probe {
             }),
             ..helper(&image)
         };
-        let started = match self.workshop.start_idle("probe", &body(true)).await {
-            Err(StartError::Refused(_)) => self.workshop.start_idle("probe", &body(false)).await,
+        let started = match self.factory.start_idle("probe", &body(true)).await {
+            Err(StartError::Refused(_)) => self.factory.start_idle("probe", &body(false)).await,
             started => started,
         };
-        let explain = |error| self.workshop.explain(&image, error);
+        let explain = |error| self.factory.explain(&image, error);
         started.map_err(|error| {
             FaultKind::Device.because(format!("cannot look at the engine's cards: {}", explain(error)))
         })
@@ -110,8 +110,8 @@ impl Machine for Probe {
         }
     }
 
-    fn patience(&self) -> Duration {
-        self.workshop.engine.patience
+    fn idle_timeout(&self) -> Duration {
+        self.factory.engine.idle_timeout
     }
 
     fn is_here(&self) -> bool {
@@ -120,29 +120,29 @@ impl Machine for Probe {
 }
 
 /// A look at an engine and its cards from outside any run.
-pub struct Lookout {
+pub struct EngineProbe {
     pub machine: Box<dyn Machine>,
-    workshop: Arc<Workshop>,
+    factory: Arc<ResourceFactory>,
 }
 
-impl Lookout {
+impl EngineProbe {
     pub fn new(engine: Engine) -> Self {
-        let workshop = Arc::new(Workshop::new(
+        let factory = Arc::new(ResourceFactory::new(
             engine,
             new_run_id(),
             format!("a look at the cards by {}", crate::base::environment::caller()),
             Cancel::default(),
         ));
-        Self { machine: machine_of(&workshop, None), workshop }
+        Self { machine: machine_of(&factory, None), factory }
     }
 
     /// Starts a container of the probe's image, as `wanted` says.
     async fn try_container(&self, wanted: HostConfig) -> Result<(), Fault> {
-        let image = image_on(&self.workshop.engine).await?;
+        let image = image_on(&self.factory.engine).await?;
         let host = HostConfig { binds: Some(vec!["/:/host:ro".into()]), network_mode: Some("none".into()), ..wanted };
         let started =
-            self.workshop.start_idle("probe", &ContainerCreateBody { host_config: Some(host), ..helper(&image) }).await;
-        started.map(drop).map_err(|error| self.workshop.explain(&image, error))
+            self.factory.start_idle("probe", &ContainerCreateBody { host_config: Some(host), ..helper(&image) }).await;
+        started.map(drop).map_err(|error| self.factory.explain(&image, error))
     }
 
     pub async fn try_privileged(&self) -> Result<(), Fault> {
@@ -159,15 +159,15 @@ impl Lookout {
     pub async fn try_overlay(&self, folder: &Path) -> Result<(), String> {
         let lower = tempfile::tempdir_in(folder).map_err(|error| error.to_string())?;
         let lowers = [lower.path().to_owned()];
-        workspace::overlay_obstacle(&self.workshop, &lowers).map_or(Ok(()), Err)?;
-        let mount = workspace::overlay(&self.workshop, &lowers, workspace::OVERLAY_OPTIONS[1], "/workspace").await;
+        workspace::overlay_obstacle(&self.factory, &lowers).map_or(Ok(()), Err)?;
+        let mount = workspace::overlay(&self.factory, &lowers, workspace::OVERLAY_OPTIONS[1], "/workspace").await;
         let started =
             async { self.try_container(HostConfig { mounts: Some(vec![mount?]), ..Default::default() }).await };
         started.await.map_err(|fault| workspace::why_no_overlay(&fault.reason))
     }
 
     pub async fn close(self) -> Result<(), Fault> {
-        self.workshop.release_all().await;
-        self.workshop.engine.remove_run(&self.workshop.run_id).await.map(drop)
+        self.factory.release_all().await;
+        self.factory.engine.remove_run(&self.factory.run_id).await.map(drop)
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bollard::models::ContainerCreateBody;
 
-use super::{DockerRunner, Route, Started, memory, save::Saved, tether::Tether, trial::give_up_route};
+use super::{DockerRunner, Route, Started, memory, save::Saved, tether::AttachedContainer, trial::give_up_route};
 use crate::{
     devices::Card,
     model::outcome::Fault,
@@ -25,14 +25,19 @@ impl DockerRunner {
         self.adopt(&old.site, &saved.image, new)
     }
 
-    async fn start_successor(&self, old: &Started, saved: &mut Saved, cards: &[Card]) -> Result<Arc<Tether>, Fault> {
-        let equipment = self.equipment.get().expect("the job wants cards");
+    async fn start_successor(
+        &self,
+        old: &Started,
+        saved: &mut Saved,
+        cards: &[Card],
+    ) -> Result<Arc<AttachedContainer>, Fault> {
+        let card_access = self.card_access.get().expect("the job wants cards");
         let image_name = &old.site.container.image;
         loop {
             let body = self.successor_body(old, saved, cards);
-            let route = equipment.route();
+            let route = card_access.route();
             let files = saved.changes.as_ref().map(|changes| &*changes.archive);
-            match self.workshop.start_with_files("job", &body, &self.keeper(&old.site), files).await {
+            match self.factory.start_with_files("job", &body, &self.keeper(&old.site), files).await {
                 Ok(tether) => return Ok(tether),
                 // The engine may have refused the copied files, and not the cards.
                 Err(_) if saved.changes.is_some() => {
@@ -40,10 +45,10 @@ impl DockerRunner {
                     saved.image = self.commit(&saved.source).await?;
                     continue;
                 }
-                Err(error) if route == Route::Nodes => return Err(self.workshop.explain(image_name, error)),
-                Err(error) => give_up_route(&route, error, &self.workshop, image_name, &self.context.events)?,
+                Err(error) if route == Route::Nodes => return Err(self.factory.explain(image_name, error)),
+                Err(error) => give_up_route(&route, error, &self.factory, image_name, &self.context.events)?,
             }
-            equipment.fall_back();
+            card_access.fall_back();
         }
     }
 
@@ -60,7 +65,7 @@ impl DockerRunner {
         body
     }
 
-    async fn copy_memory(&self, old: &Started, new: &Tether) -> Result<(), Fault> {
+    async fn copy_memory(&self, old: &Started, new: &AttachedContainer) -> Result<(), Fault> {
         if self.has_run_anything().await && !memory::copy(old, new).await? {
             self.context
                 .events
@@ -71,7 +76,7 @@ impl DockerRunner {
 }
 
 /// An empty `libcuda.so` stops programs, and an empty `nvidia-smi` even exits with 0.
-async fn remove_mount_stubs(container: &Tether, saved: &Saved) -> Result<(), Fault> {
+async fn remove_mount_stubs(container: &AttachedContainer, saved: &Saved) -> Result<(), Fault> {
     if !saved.mount_stubs.is_empty() {
         let program = Program::new().list("paths", &saved.mount_stubs).then(scripts::REMOVE_EMPTY);
         container.spawn(Some("0"), &program).await?.finish().await;

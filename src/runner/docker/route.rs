@@ -26,7 +26,7 @@ impl Route {
         let mut routes = Vec::new();
         if let Some(name) = &kind.cdi
             && let Some(spec) = CdiSpec::find(engine, machine, name).await?
-            && pool.cards.iter().all(|card| card.sick.is_some() || spec.name_of(card).is_some())
+            && pool.cards.iter().all(|card| card.unhealthy.is_some() || spec.name_of(card).is_some())
         {
             routes.push(Self::Cdi(spec));
         }

@@ -11,7 +11,7 @@ use super::{
     COMMIT_FILE, DockerRunner, Started,
     changes::{Changes, UpperFolder},
     mount_table::MountTable,
-    tether::Tether,
+    tether::AttachedContainer,
     workspace,
 };
 use crate::{model::outcome::Fault, plan::Site, runner::Runner, scripts::Program};
@@ -46,8 +46,8 @@ fn mount_stubs(site: &Site, mounts: &MountTable) -> Vec<String> {
 }
 
 impl DockerRunner {
-    pub(super) async fn volumes_of(&self, tether: &Tether) -> Result<Vec<Mount>, Fault> {
-        let engine = &self.workshop.engine;
+    pub(super) async fn volumes_of(&self, tether: &AttachedContainer) -> Result<Vec<Mount>, Fault> {
+        let engine = &self.factory.engine;
         let found = engine.api.inspect_container(&tether.id, None).await;
         let mounts = found.map_err(|error| engine.fault("inspect the container", &error))?.mounts.unwrap_or_default();
         let volume = |mount: bollard::models::MountPoint| {
@@ -88,8 +88,8 @@ impl DockerRunner {
         let (mounts, ()) = tokio::try_join!(MountTable::read(&started.tether), self.remove_stray_nodes(started))?;
         saved.mount_stubs = mount_stubs(&started.site, &mounts);
         let mut upper = None;
-        if self.workshop.engine.commits_slowly() {
-            let opening = UpperFolder::open(&self.workshop, started, &mounts);
+        if self.factory.engine.commits_slowly() {
+            let opening = UpperFolder::open(&self.factory, started, &mounts);
             upper = tokio::time::timeout(timeout, opening).await.ok().flatten();
         }
         Ok(Saving { saved, has_own_files: true, upper })
@@ -98,7 +98,7 @@ impl DockerRunner {
     pub(super) async fn finish_saving(&self, saving: Saving) -> Result<Saved, Fault> {
         let Saving { mut saved, has_own_files, upper } = saving;
         if let Some(upper) = upper {
-            saved.changes = upper.copy(&self.workshop.engine, &self.context.scratch).await;
+            saved.changes = upper.copy(&self.factory.engine, &self.context.scratch).await;
         }
         if has_own_files && saved.changes.is_none() {
             saved.image = self.commit(&saved.source).await?;
@@ -119,23 +119,23 @@ impl DockerRunner {
     }
 
     pub(super) async fn commit(&self, started: &Started) -> Result<String, Fault> {
-        let (engine, tag) = (&self.workshop.engine, format!("{:06}", self.workshop.next_serial()));
+        let (engine, tag) = (&self.factory.engine, format!("{:06}", self.factory.next_serial()));
         if engine.commits_slowly() {
             self.context.events.note("container: the engine saves its files, which takes long with a large image");
         }
         let note = self.context.scratch.join(COMMIT_FILE);
         // Without this note, a kill leaves the image for the next sweep.
-        std::fs::write(&note, format!("{}:{tag}", self.workshop.prefix)).ok();
+        std::fs::write(&note, format!("{}:{tag}", self.factory.prefix)).ok();
         let options = CommitContainerOptions {
             container: Some(started.tether.id.clone()),
-            repo: Some(self.workshop.prefix.clone()),
+            repo: Some(self.factory.prefix.clone()),
             tag: Some(tag),
             pause: false,
             ..Default::default()
         };
         let api = engine.without_timeout();
         let committed =
-            self.workshop.make(async move { api.commit_container(options, ContainerConfig::default()).await });
+            self.factory.make(async move { api.commit_container(options, ContainerConfig::default()).await });
         let committed = committed.await;
         std::fs::remove_file(note).ok();
         committed.map(|image| image.id).map_err(|error| engine.fault("save the container's files", &error))

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     base::names::{ABOUT_LABEL, RUN_LABEL},
     model::outcome::Fault,
-    runner::{Sighting, Trace, Venue},
+    runner::{AttemptMarker, BackendAdmin, RunListing},
     store::home::Home,
 };
 
@@ -38,7 +38,7 @@ enum Kind {
 }
 
 #[derive(Debug)]
-struct Thing {
+struct Resource {
     kind: Kind,
     id: String,
     run: String,
@@ -57,7 +57,7 @@ fn seconds(time: Option<&str>) -> Option<i64> {
 
 impl Engine {
     /// Containers first, since they hold on to the rest.
-    async fn things(&self, run: Option<&str>) -> Result<Vec<Thing>, Fault> {
+    async fn things(&self, run: Option<&str>) -> Result<Vec<Resource>, Fault> {
         let label = run.map_or(RUN_LABEL.to_owned(), |run| format!("{RUN_LABEL}={run}"));
         let filters = Some(HashMap::from([("label".to_owned(), vec![label.clone()])]));
         let listed = tokio::try_join!(
@@ -67,7 +67,7 @@ impl Engine {
         );
         let (containers, images, volumes) = listed.map_err(|error| self.fault("list what is left", &error))?;
         let containers = containers.iter().filter_map(|container| {
-            Some(Thing {
+            Some(Resource {
                 kind: Kind::Container,
                 id: container.id.clone(),
                 run: run_of(container)?.to_owned(),
@@ -77,7 +77,7 @@ impl Engine {
         });
         let volumes = volumes.volumes.into_iter().flatten().filter_map(|mut volume| {
             let (run, created) = (volume.labels.remove(RUN_LABEL)?, seconds(volume.created_at.as_deref()));
-            Some(Thing {
+            Some(Resource {
                 kind: Kind::Volume,
                 id: volume.name,
                 run,
@@ -88,15 +88,15 @@ impl Engine {
         let images = images.into_iter().filter_map(|mut image| {
             let run = image.labels.remove(RUN_LABEL)?;
             let id = image.repo_tags.into_iter().find(|tag| short_tag(tag).starts_with(&format!("jobrun-{run}-")))?;
-            Some(Thing { kind: Kind::Image, id, run, created: image.created, running: false })
+            Some(Resource { kind: Kind::Image, id, run, created: image.created, running: false })
         });
-        let mut images: Vec<Thing> = images.collect();
+        let mut images: Vec<Resource> = images.collect();
         // A later image stands on an earlier one.
         images.sort_by(|a, b| b.id.cmp(&a.id));
         Ok(containers.chain(volumes).chain(images).collect())
     }
 
-    async fn remove(&self, thing: &Thing) -> Result<(), Error> {
+    async fn remove(&self, thing: &Resource) -> Result<(), Error> {
         let removed = match thing.kind {
             Kind::Container => {
                 let options = RemoveContainerOptions { force: true, v: true, link: false };
@@ -165,21 +165,21 @@ impl Engine {
 }
 
 #[async_trait::async_trait]
-impl Venue for Engine {
+impl BackendAdmin for Engine {
     fn name(&self) -> String {
         self.endpoint.address.clone()
     }
 
-    async fn runs(&self) -> Result<Vec<Sighting>, Fault> {
+    async fn runs(&self) -> Result<Vec<RunListing>, Fault> {
         let listed = self.containers_with(RUN_LABEL).await.map_err(|error| self.fault("list the runs", &error))?;
-        let sightings = listed.iter().filter(|container| container.is_running()).filter_map(|container| {
-            Some(Sighting {
+        let listings = listed.iter().filter(|container| container.is_running()).filter_map(|container| {
+            Some(RunListing {
                 run: run_of(container)?.to_owned(),
                 about: container.label(ABOUT_LABEL).unwrap_or_default().to_owned(),
                 since: Timestamp::from_second(container.created).ok()?,
             })
         });
-        Ok(sightings.collect())
+        Ok(listings.collect())
     }
 
     async fn cancel(&self, run: &str) -> Result<bool, Fault> {
@@ -196,9 +196,9 @@ impl Venue for Engine {
         self.sweep(home).await
     }
 
-    async fn reap(&self, run: &str, trace: &Trace) -> Result<(), Fault> {
+    async fn reap(&self, run: &str, marker: &AttemptMarker) -> Result<(), Fault> {
         let appeared = async {
-            while let Some(image) = &trace.unfinished_image
+            while let Some(image) = &marker.unfinished_image
                 && self.api.inspect_image(image).await.is_err_and(|error| status(&error) == Some(404))
             {
                 tokio::time::sleep(Duration::from_millis(250)).await;

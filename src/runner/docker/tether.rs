@@ -51,7 +51,7 @@ pub const MEMBER_ROLE: &str = "member";
 const SHELLS: [&str; 3] = ["/bin/sh", "sh", "bash"];
 
 /// Makes one attempt's containers and volumes, and names them so that they can be found again.
-pub struct Workshop {
+pub struct ResourceFactory {
     pub engine: Engine,
     pub run_id: String,
     about: String,
@@ -62,17 +62,17 @@ pub struct Workshop {
     /// What all names of this attempt start with.
     pub prefix: String,
     serial: AtomicU32,
-    started: Mutex<Vec<Arc<Tether>>>,
+    started: Mutex<Vec<Arc<AttachedContainer>>>,
 }
 
-pub struct Tether {
+pub struct AttachedContainer {
     pub id: String,
     /// The name of the shell that worked.
     pub sh: &'static str,
     /// The first line that the program printed.
     pub greeting: String,
     pub ended: CancellationToken,
-    /// Set when the end is our own doing.
+    /// Set when the end is caused by jobrun.
     pub released: CancellationToken,
     role: String,
     engine: Engine,
@@ -94,7 +94,7 @@ impl From<Error> for StartError {
     }
 }
 
-impl Workshop {
+impl ResourceFactory {
     pub fn new(engine: Engine, run_id: String, about: String, cancel: Cancel) -> Self {
         let prefix = format!("jobrun-{run_id}-{:04x}", fastrand::u16(..));
         let (making, serial, started) = Default::default();
@@ -123,7 +123,7 @@ impl Workshop {
         role: &str,
         body: &ContainerCreateBody,
         program: &Program,
-    ) -> Result<Arc<Tether>, StartError> {
+    ) -> Result<Arc<AttachedContainer>, StartError> {
         self.start_with_files(role, body, program, None).await
     }
 
@@ -134,7 +134,7 @@ impl Workshop {
         body: &ContainerCreateBody,
         program: &Program,
         files: Option<&Path>,
-    ) -> Result<Arc<Tether>, StartError> {
+    ) -> Result<Arc<AttachedContainer>, StartError> {
         let mut first_complaint = None;
         for sh in SHELLS {
             match self.start_with(sh, role, body.clone(), program, files).await {
@@ -148,7 +148,11 @@ impl Workshop {
     }
 
     /// Starts a container that only has to be there.
-    pub async fn start_idle(&self, role: &str, body: &ContainerCreateBody) -> Result<Arc<Tether>, StartError> {
+    pub async fn start_idle(
+        &self,
+        role: &str,
+        body: &ContainerCreateBody,
+    ) -> Result<Arc<AttachedContainer>, StartError> {
         let program = Program::new().set("series", 0).set("shares_pids", false).then(scripts::KEEPER);
         self.start(role, body, &program).await
     }
@@ -160,7 +164,7 @@ impl Workshop {
         body: ContainerCreateBody,
         program: &Program,
         files: Option<&Path>,
-    ) -> Result<Arc<Tether>, StartError> {
+    ) -> Result<Arc<AttachedContainer>, StartError> {
         let api = self.engine.api.clone();
         let mut body = self.tethered(body, sh, role);
         if self.engine.is_podman {
@@ -189,7 +193,7 @@ impl Workshop {
         let greeting = first_line(&mut output).await.map_err(StartError::Silent)?;
         let (ended, released) = Default::default();
         let stdin = tokio::sync::Mutex::new(attached.input);
-        let tether = Arc::new(Tether {
+        let tether = Arc::new(AttachedContainer {
             id,
             sh,
             greeting,
@@ -253,7 +257,7 @@ impl Workshop {
     }
 }
 
-impl Tether {
+impl AttachedContainer {
     /// Sends the main process a line. If that fails, the container's end is noticed elsewhere.
     pub async fn tell(&self, line: &str) {
         send(&mut *self.stdin.lock().await, format!("{line}\n").as_bytes()).await.ok();
@@ -269,7 +273,7 @@ impl Tether {
     pub async fn release(&self) {
         self.hang_up().await;
         if timeout(Duration::from_secs(12), self.ended.cancelled()).await.is_err() {
-            timeout(self.engine.patience, self.engine.api.kill_container(&self.id, None)).await.ok();
+            timeout(self.engine.idle_timeout, self.engine.api.kill_container(&self.id, None)).await.ok();
         }
     }
 
@@ -386,7 +390,7 @@ fn chunks(output: impl futures::Stream<Item = Result<LogOutput, Error>> + Send +
 }
 
 /// The keeper ignores an empty line.
-async fn keep_alive(tether: Weak<Tether>) {
+async fn keep_alive(tether: Weak<AttachedContainer>) {
     loop {
         sleep(KEEP_ALIVE).await;
         let Some(tether) = tether.upgrade().filter(|tether| !tether.ended.is_cancelled()) else { return };

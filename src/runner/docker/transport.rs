@@ -94,7 +94,7 @@ fn server_error(status: http::StatusCode, body: &[u8]) -> Error {
     Error::DockerResponseServerError { status_code: status.as_u16(), message }
 }
 
-pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Transport, String> {
+pub fn open(endpoint: &Endpoint, idle_timeout: Duration) -> Result<Transport, String> {
     if let Some(socket) = endpoint.address.strip_prefix("unix://").map(str::to_owned) {
         let connect = tower::service_fn(move |_| UnixStream::connect(socket.clone()).map_ok(TokioIo::new).boxed());
         // A new connection to a unix socket costs next to nothing, so none is kept.
@@ -114,7 +114,7 @@ pub fn open(endpoint: &Endpoint, patience: Duration) -> Result<Transport, String
             Ok(through(tls, format!("https://{host}:{}", url.port().unwrap_or(2376)), MAX_IDLE, None))
         }
         ("ssh", _) => {
-            let (arguments, complaint) = (ssh_arguments(&url, host, patience)?, Complaint::default());
+            let (arguments, complaint) = (ssh_arguments(&url, host, idle_timeout)?, Complaint::default());
             let heard = complaint.clone();
             let dial =
                 tower::service_fn(move |_| std::future::ready(dial(&arguments, heard.clone()).map(TokioIo::new)));
@@ -175,13 +175,13 @@ fn tls_config(folder: &Path) -> Result<rustls::ClientConfig, String> {
     Ok(builder.with_client_cert_resolver(Arc::new(rustls::sign::SingleCertAndKey::from(identity))))
 }
 
-fn ssh_arguments(url: &Url, host: &str, patience: Duration) -> Result<Vec<String>, String> {
+fn ssh_arguments(url: &Url, host: &str, idle_timeout: Duration) -> Result<Vec<String>, String> {
     if url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
         return Err("an ssh address cannot have a password, a query or a fragment".into());
     }
     let options = [
         "BatchMode=yes".to_owned(),
-        format!("ConnectTimeout={}", patience.as_secs().max(1)),
+        format!("ConnectTimeout={}", idle_timeout.as_secs().max(1)),
         "ServerAliveInterval=15".into(),
         // Every phase is a connection, so they share one login. It ends by itself after the last.
         "ControlMaster=auto".into(),

@@ -6,7 +6,7 @@ use super::{
     container::host_config,
     engine::{describe, status},
     route::Route,
-    tether::{StartError, Workshop},
+    tether::{ResourceFactory, StartError},
     users::helper,
 };
 use crate::{
@@ -42,7 +42,7 @@ impl TriedRoute {
 }
 
 pub struct Trial<'a> {
-    pub workshop: &'a Workshop,
+    pub factory: &'a ResourceFactory,
     pub pool: &'a Pool,
     pub events: &'a Events,
     /// The id of the job's image.
@@ -58,7 +58,7 @@ impl Trial<'_> {
         while let Some(route) = routes.next() {
             match self.try_route(route.clone()).await {
                 Ok(tried) => return Ok([tried].into_iter().chain(routes.map(TriedRoute::untried)).collect()),
-                Err(error) => give_up_route(&route, error, self.workshop, self.image_name, self.events)?,
+                Err(error) => give_up_route(&route, error, self.factory, self.image_name, self.events)?,
             }
         }
         unreachable!("the last route is plain nodes, which needs no trial")
@@ -66,7 +66,7 @@ impl Trial<'_> {
 
     async fn try_route(&self, route: Route) -> Result<TriedRoute, StartError> {
         let kind = &self.pool.kind;
-        let healthy = self.pool.cards.iter().find(|card| card.sick.is_none());
+        let healthy = self.pool.cards.iter().find(|card| card.unhealthy.is_none());
         let flags = match healthy {
             // Mapping such a card would close it to the job that holds it.
             Some(card) if !kind.exclusive => route.flags_for_cards(kind, std::slice::from_ref(card)),
@@ -101,7 +101,7 @@ impl Trial<'_> {
             .set("node", kind.node("[0-9]*").unwrap_or_default())
             .set("library", library.unwrap_or_default())
             .then(scripts::TRIAL);
-        let container = self.workshop.start("trial", &body, &program).await?;
+        let container = self.factory.start("trial", &body, &program).await?;
         container.hang_up().await;
         Ok(Given { nodes: container.greeting.contains("nodes"), driver: container.greeting.contains("driver") })
     }
@@ -111,15 +111,15 @@ impl Trial<'_> {
 pub fn give_up_route(
     route: &Route,
     error: StartError,
-    workshop: &Workshop,
+    factory: &ResourceFactory,
     image: &str,
     events: &Events,
 ) -> Result<(), Fault> {
     let said = match &error {
         StartError::Refused(refusal) if status(refusal).is_some() => describe(refusal),
-        _ => return Err(workshop.explain(image, error)),
+        _ => return Err(factory.explain(image, error)),
     };
-    let fault = workshop.explain(image, error);
+    let fault = factory.explain(image, error);
     if said.contains("unsatisfied condition") {
         Err(FaultKind::Device.because(format!("this machine's driver does not suit the image {image}: {said}")))
     } else if [FaultKind::Disk, FaultKind::Image].contains(&fault.kind) {

@@ -49,7 +49,7 @@ impl DockerRunner {
         };
         users.known.insert(key, identity.clone());
         let uid = Some(identity.uid);
-        if identity.uid == 0 && identity.root_is_almighty() {
+        if identity.uid == 0 && identity.root_has_full_access() {
             users.files = users.files.filter(|owner| *owner == 0);
         } else if users.last != uid {
             self.hand_over(started, &identity, users.files != uid, users.last.is_some()).await?;
@@ -106,16 +106,16 @@ impl DockerRunner {
             }
         }
         let userns_mode = Some(started.site.container.options.host.userns_mode.clone());
-        let host = HostConfig { mounts: Some(mounts), userns_mode, ..bystander() };
+        let host = HostConfig { mounts: Some(mounts), userns_mode, ..without_network() };
         let body = ContainerCreateBody { host_config: Some(host), ..helper(&started.image) };
         let program = Program::new().set("owner", format!("{}:{}", to.uid, to.gid));
         let program = program.list("tops", ["/jobrun-workspace"]).list("trees", trees).then(scripts::HAND_OVER);
-        match self.workshop.start("chown", &body, &program).await {
+        match self.factory.start("chown", &body, &program).await {
             Ok(_) => Ok(()),
             Err(StartError::Silent(said)) => {
                 Err(FaultKind::Image.because(format!("cannot give the workspace to the user {}: {said}", to.uid)))
             }
-            Err(error) => Err(self.workshop.explain(&started.site.container.image, error)),
+            Err(error) => Err(self.factory.explain(&started.site.container.image, error)),
         }
     }
 }
@@ -133,11 +133,11 @@ pub fn helper(image: &str) -> ContainerCreateBody {
         user: Some("0".into()),
         working_dir: Some("/".into()),
         env: Some(env.map(String::from).to_vec()),
-        host_config: Some(bystander()),
+        host_config: Some(without_network()),
         ..Default::default()
     }
 }
 
-fn bystander() -> HostConfig {
+fn without_network() -> HostConfig {
     HostConfig { network_mode: Some("none".into()), ..Default::default() }
 }

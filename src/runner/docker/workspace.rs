@@ -17,7 +17,7 @@ use bollard::{
 };
 use tokio_util::io::ReaderStream;
 
-use super::{Engine, tether::Workshop};
+use super::{Engine, tether::ResourceFactory};
 use crate::{
     model::outcome::Fault,
     source::{Layer, Owner, as_tar},
@@ -28,8 +28,8 @@ use crate::{
 pub const OVERLAY_OPTIONS: [&str; 2] = ["redirect_dir=on,metacopy=on,volatile", "redirect_dir=on"];
 
 /// An empty volume that goes with its container.
-pub fn plain(workshop: &Workshop, target: &str) -> Mount {
-    let options = MountVolumeOptions { no_copy: Some(true), labels: Some(workshop.labels()), ..Default::default() };
+pub fn plain(factory: &ResourceFactory, target: &str) -> Mount {
+    let options = MountVolumeOptions { no_copy: Some(true), labels: Some(factory.labels()), ..Default::default() };
     Mount {
         typ: Some(MountType::VOLUME),
         target: Some(target.into()),
@@ -50,10 +50,10 @@ pub fn owner(engine: &Engine) -> Owner {
 }
 
 /// Why the layers cannot be mounted, if that is plain without trying.
-pub fn overlay_obstacle(workshop: &Workshop, lowers: &[PathBuf]) -> Option<&'static str> {
-    if !workshop.engine.endpoint.is_local() {
+pub fn overlay_obstacle(factory: &ResourceFactory, lowers: &[PathBuf]) -> Option<&'static str> {
+    if !factory.engine.endpoint.is_local() {
         Some("the engine is remote")
-    } else if workshop.engine.maps_ids() {
+    } else if factory.engine.maps_ids() {
         Some("the engine maps user ids")
     } else if lowers.iter().any(|path| path.to_str().is_none_or(|path| path.contains([':', ',', '\\']))) {
         Some("the path of jobrun's home has a character that overlay options cannot hold")
@@ -94,22 +94,27 @@ pub fn lowers(layers: &[Layer], scratch: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// A copy-on-write volume over `lowers`. The engine mounts it, so jobrun needs no root.
-pub async fn overlay(workshop: &Workshop, lowers: &[PathBuf], options: &str, target: &str) -> Result<Mount, Fault> {
-    let (upper, work) = tokio::try_join!(storage(workshop, "upper"), storage(workshop, "work"))?;
+pub async fn overlay(
+    factory: &ResourceFactory,
+    lowers: &[PathBuf],
+    options: &str,
+    target: &str,
+) -> Result<Mount, Fault> {
+    let (upper, work) = tokio::try_join!(storage(factory, "upper"), storage(factory, "work"))?;
     let lowers: Vec<_> = lowers.iter().map(|path| path.to_string_lossy()).collect();
     let o = format!("lowerdir={},upperdir={upper},workdir={work},{options}", lowers.join(":"));
     let settings =
         [("type", "overlay"), ("device", "overlay"), ("o", &o)].map(|(key, value)| (key.into(), value.into()));
     let driver = MountVolumeOptionsDriverConfig { name: Some("local".into()), options: Some(HashMap::from(settings)) };
-    let mut mount = plain(workshop, target);
+    let mut mount = plain(factory, target);
     mount.volume_options.get_or_insert_default().driver_config = Some(driver);
     Ok(mount)
 }
 
 /// Makes a volume, and gives its path on the engine's machine.
-async fn storage(workshop: &Workshop, role: &str) -> Result<String, Fault> {
-    let made = create_volume(workshop, role, None).await;
-    made.map(|volume| volume.mountpoint).map_err(|error| workshop.engine.fault("make a volume", &error))
+async fn storage(factory: &ResourceFactory, role: &str) -> Result<String, Fault> {
+    let made = create_volume(factory, role, None).await;
+    made.map(|volume| volume.mountpoint).map_err(|error| factory.engine.fault("make a volume", &error))
 }
 
 pub fn is_nameless_volume(mount: &Mount) -> bool {
@@ -117,42 +122,42 @@ pub fn is_nameless_volume(mount: &Mount) -> bool {
 }
 
 /// Podman ignores the labels and the driver's options of a nameless volume, so it is made beforehand.
-pub async fn create_if_nameless(workshop: &Workshop, mount: &mut Mount) -> Result<(), Error> {
+pub async fn create_if_nameless(factory: &ResourceFactory, mount: &mut Mount) -> Result<(), Error> {
     if is_nameless_volume(mount) {
         let driver = mount.volume_options.as_mut().and_then(|options| options.driver_config.take());
-        mount.source = Some(create_volume(workshop, "volume", driver.and_then(|driver| driver.options)).await?.name);
+        mount.source = Some(create_volume(factory, "volume", driver.and_then(|driver| driver.options)).await?.name);
     }
     Ok(())
 }
 
 async fn create_volume(
-    workshop: &Workshop,
+    factory: &ResourceFactory,
     role: &str,
     driver_opts: Option<HashMap<String, String>>,
 ) -> Result<Volume, Error> {
-    let api = workshop.engine.api.clone();
+    let api = factory.engine.api.clone();
     let request = VolumeCreateRequest {
-        name: Some(workshop.new_name(role)),
-        labels: Some(workshop.labels()),
+        name: Some(factory.new_name(role)),
+        labels: Some(factory.labels()),
         driver_opts,
         ..Default::default()
     };
-    workshop.make(async move { api.create_volume(request).await }).await
+    factory.make(async move { api.create_volume(request).await }).await
 }
 
 /// Sends the layers through the API. `left_out` are the places where the job has other mounts,
 /// which may be the host's folders.
 pub async fn upload(
-    workshop: &Workshop,
+    factory: &ResourceFactory,
     container: &str,
     target: &str,
     layers: &[Layer],
     left_out: Vec<PathBuf>,
 ) -> Result<(), Fault> {
-    let (reader, packing) = as_tar(layers, left_out, owner(&workshop.engine));
+    let (reader, packing) = as_tar(layers, left_out, owner(&factory.engine));
     let options = UploadToContainerOptions { path: target.into(), ..Default::default() };
     let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
-    let api = workshop.engine.without_timeout();
+    let api = factory.engine.without_timeout();
     let (packed, sent) = tokio::join!(packing, api.upload_to_container(container, Some(options), body));
-    packed.and(sent.map_err(|error| workshop.engine.fault("send the workspace", &error)))
+    packed.and(sent.map_err(|error| factory.engine.fault("send the workspace", &error)))
 }

@@ -21,7 +21,7 @@ use crate::{
 const FOLDER: &str = "/tmp/jobrun-host-v1";
 
 #[derive(Clone)]
-pub struct Notice {
+pub struct BoardEntry {
     /// The name that it always has.
     own: PathBuf,
     pub lock: Arc<File>,
@@ -84,7 +84,7 @@ pub async fn forget(run: &str) {
     }
 }
 
-impl Notice {
+impl BoardEntry {
     pub async fn post(run: &str, claim: String) -> Result<Self, Fault> {
         let own = Path::new(FOLDER).join(format!("run.{run}"));
         with_board(move |_| {

@@ -11,14 +11,14 @@ use std::{
 };
 
 use async_trait::async_trait;
-use board::Notice;
+use board::BoardEntry;
 pub use board::{forget, tickets};
 use nix::unistd::Pid;
 use processes::Processes;
 use tokio::time::{Instant, sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{AfterRelease, Context, Lease, Process, Runner, Seat, Terminal, Who};
+use super::{AfterRelease, Context, ExecContext, ExecUser, Lease, Process, Runner, Terminal};
 use crate::{
     base::{blocking::blocking, files},
     devices::{
@@ -40,11 +40,11 @@ pub struct HostRunner {
     machine: ThisMachine,
     cards: OnceLock<(DevicePlan, Pool)>,
     /// Present when other runs need to know of this one.
-    notice: OnceLock<Notice>,
+    board_entry: OnceLock<BoardEntry>,
     /// The name of our place in the queue for cards.
     place: Mutex<Option<String>>,
     giving_way: OnceLock<AbortOnDropHandle<()>>,
-    started: OnceLock<(Seat, Arc<Processes>)>,
+    started: OnceLock<(ExecContext, Arc<Processes>)>,
 }
 
 impl HostRunner {
@@ -55,12 +55,12 @@ impl HostRunner {
             arch: std::env::consts::ARCH.into(),
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
         };
-        let machine = ThisMachine { patience: context.limits.idle, helpers: Some(context.helpers) };
-        let (cards, notice, place, giving_way, started) = Default::default();
-        Self { context, host, machine, cards, notice, place, giving_way, started }
+        let machine = ThisMachine { idle_timeout: context.limits.idle, helpers: Some(context.helpers) };
+        let (cards, board_entry, place, giving_way, started) = Default::default();
+        Self { context, host, machine, cards, board_entry, place, giving_way, started }
     }
 
-    fn started(&self) -> &(Seat, Arc<Processes>) {
+    fn started(&self) -> &(ExecContext, Arc<Processes>) {
         self.started.get().expect("the runner was started")
     }
 
@@ -69,11 +69,11 @@ impl HostRunner {
     }
 
     /// Each member watches for a newer one and gives way, so no run signals another's processes.
-    async fn join_group(&self, notice: &Notice, key: &str) -> Result<(), Fault> {
+    async fn join_group(&self, board_entry: &BoardEntry, key: &str) -> Result<(), Fault> {
         let began = jiff::Timestamp::now().as_millisecond() - self.context.began.elapsed().as_millis() as i64;
         let (group, cancel) = (format!("group.{key}."), self.context.cancel.clone());
         let own = format!("{group}{began:020}.{}", self.context.run_id);
-        notice.rename(None, Some(own.clone())).await?;
+        board_entry.rename(None, Some(own.clone())).await?;
         let others = move |newer: bool| {
             let (group, own) = (group.clone(), own.clone());
             async move {
@@ -112,7 +112,7 @@ impl HostRunner {
     async fn take_place(&self, place: Option<&Place>) -> Result<bool, Fault> {
         let new = place.map(|place| place.name(&self.cards().1.kind.name, &self.context.run_id));
         let old = self.place.lock().unwrap().clone();
-        let taken = self.notice.get().expect("the runner was prepared").rename(old, new.clone()).await?;
+        let taken = self.board_entry.get().expect("the runner was prepared").rename(old, new.clone()).await?;
         if taken {
             *self.place.lock().unwrap() = new;
         }
@@ -128,7 +128,7 @@ impl HostRunner {
     }
 
     /// A cache in the workspace is a link. Any other path would be the machine's own, and is left alone.
-    fn lay_out(&self, site: &Site, workspace: &Path) -> io::Result<Seat> {
+    fn lay_out(&self, site: &Site, workspace: &Path) -> io::Result<ExecContext> {
         let (text, mut caches) = (|path: &Path| path.display().to_string(), Vec::new());
         for cache in &site.caches {
             let folder = self.context.home.cache.join("host").join(&cache.key);
@@ -149,8 +149,8 @@ impl HostRunner {
             .chain(["/bin".into()])
             .map(|folder| folder.join("bash"))
             .find(|bash| bash.is_absolute() && bash.is_file());
-        Ok(Seat {
-            who: Who::User(None),
+        Ok(ExecContext {
+            who: ExecUser::Named(None),
             uid: nix::unistd::getuid().as_raw(),
             workspace: text(workspace),
             workdir: text(workspace),
@@ -189,7 +189,7 @@ impl Ledger for HostRunner {
     }
 
     async fn renew(&self, life: Duration) {
-        self.notice.get().map(|notice| notice.lock.set_modified(std::time::SystemTime::now() + life));
+        self.board_entry.get().map(|board_entry| board_entry.lock.set_modified(std::time::SystemTime::now() + life));
     }
 
     async fn survey(&self) -> Result<Vec<Card>, Fault> {
@@ -217,22 +217,23 @@ impl Runner for HostRunner {
             return Ok(());
         }
         let wants = site.devices.as_ref().map(|plan| plan.count.to_string()).unwrap_or_default();
-        let notice = Notice::post(&self.context.run_id, self.context.claim(wants, ids(self.pool()))).await?;
-        let notice = self.notice.get_or_init(|| notice);
+        let board_entry = BoardEntry::post(&self.context.run_id, self.context.claim(wants, ids(self.pool()))).await?;
+        let board_entry = self.board_entry.get_or_init(|| board_entry);
         match &site.group {
-            Some(group) => Ok(self.join_group(notice, &group.key).await?),
+            Some(group) => Ok(self.join_group(board_entry, &group.key).await?),
             None => Ok(()),
         }
     }
 
     async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {
         let workspace = copy_layers(layers, self.context.scratch.join("workspace")).await;
-        let seat = workspace.and_then(|workspace| self.lay_out(site, &workspace));
-        let seat = seat.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
-        let processes = Processes::start(self.context.marks, self.notice.get().map(|notice| &*notice.lock)).await;
+        let exec = workspace.and_then(|workspace| self.lay_out(site, &workspace));
+        let exec = exec.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
+        let processes =
+            Processes::start(self.context.marks, self.board_entry.get().map(|board_entry| &*board_entry.lock)).await;
         let processes = processes.map_err(|error| FaultKind::Engine.io("cannot start a shell", &error))?;
-        self.context.events.note(format!("workspace: a copy in {}", seat.workspace));
-        self.started.get_or_init(|| (seat, processes));
+        self.context.events.note(format!("workspace: a copy in {}", exec.workspace));
+        self.started.get_or_init(|| (exec, processes));
         Ok(())
     }
 
@@ -244,9 +245,9 @@ impl Runner for HostRunner {
         Ledger::survey(self).await
     }
 
-    async fn lease(&self, shunned: &[Card]) -> Result<Lease, Fault> {
+    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault> {
         let (plan, pool) = self.cards();
-        let cards = plan.wish(pool, shunned, &self.context.events).fulfil(self).await?;
+        let cards = plan.lease_request(pool, excluded, &self.context.events).acquire(self).await?;
         Ok(Lease { cards, confined: false, since: Instant::now() })
     }
 
@@ -255,20 +256,20 @@ impl Runner for HostRunner {
         self.take_place(None).await.map(|_| Instant::now())
     }
 
-    async fn seat(&self, _: Option<&str>) -> Result<Seat, Fault> {
+    async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {
         Ok(self.started().0.clone())
     }
 
-    async fn shell(&self, _: &Who) -> Result<Process, Fault> {
+    async fn shell(&self, _: &ExecUser) -> Result<Process, Fault> {
         self.started().1.shell().await.map_err(|error| FaultKind::Engine.io("cannot start a shell", &error))
     }
 
-    async fn terminal(&self, _: &Seat, script: &str) -> Result<Terminal, Fault> {
+    async fn terminal(&self, _: &ExecContext, script: &str) -> Result<Terminal, Fault> {
         self.started().1.terminal(script).await.map_err(|error| FaultKind::Engine.io("cannot open a terminal", &error))
     }
 
-    async fn stop(&self, seat: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault> {
-        let group = fs::read_to_string(format!("{}/{mark}.group", seat.control)).unwrap_or_default();
+    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
+        let group = fs::read_to_string(format!("{}/{mark}.group", exec.control)).unwrap_or_default();
         self.end(Some((mark, group.trim().parse().ok().map(Pid::from_raw))), grace).await
     }
 
@@ -277,12 +278,12 @@ impl Runner for HostRunner {
     }
 
     fn is_host_path(&self, path: &str) -> bool {
-        let (seat, _) = self.started();
-        !seat
+        let (exec, _) = self.started();
+        !exec
             .caches
             .iter()
             .map(|(_, folder)| folder)
-            .chain([&seat.workspace])
+            .chain([&exec.workspace])
             .any(|own| Path::new(path).starts_with(own))
     }
 
@@ -303,8 +304,8 @@ impl Runner for HostRunner {
             processes.halt().await;
         }
         self.giving_way.get().inspect(|watching| watching.abort());
-        if let Some(notice) = self.notice.get() {
-            notice.withdraw().await;
+        if let Some(board_entry) = self.board_entry.get() {
+            board_entry.withdraw().await;
         }
     }
 

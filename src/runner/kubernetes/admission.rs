@@ -19,7 +19,7 @@ pub struct Admission {
 impl Cluster {
     /// If the cluster refuses a dry run, only the manifest counts. Creating the Job will show what is wrong.
     pub async fn preview_admission(&self, manifest: &Value) -> Admission {
-        let answer = tokio::time::timeout(self.patience, self.dry_run(manifest)).await;
+        let answer = tokio::time::timeout(self.idle_timeout, self.dry_run(manifest)).await;
         answer.ok().flatten().unwrap_or_else(|| Admission {
             queue: manifest["metadata"]["labels"][KUEUE_LABEL].as_str().map(str::to_owned),
             wants_restricted: false,

@@ -24,8 +24,8 @@ use crate::{
     model::outcome::{Fault, FaultKind},
     plan::Group,
     runner::{
-        Sighting, Trace, Venue,
-        group::{Member, Roster},
+        AttemptMarker, BackendAdmin, RunListing,
+        group::{GroupRegistry, Member},
         silence,
     },
     spec::config::ClusterAddress,
@@ -36,7 +36,7 @@ use crate::{
 pub const CANCEL_NOTE: &str = "jobrun.cancel";
 
 /// All that jobrun does in its namespace, as group, resource and verbs. `docs/kubernetes.md` has it as a role.
-const RIGHTS: [(&str, &str, &[&str]); 5] = [
+const PERMISSIONS: [(&str, &str, &[&str]); 5] = [
     ("batch", "jobs", &["create", "list", "watch", "patch", "delete"]),
     ("", "pods", &["list", "watch"]),
     ("", "pods/attach", &["get", "create"]),
@@ -50,7 +50,7 @@ pub struct Cluster {
     pub server: String,
     pub version: String,
     /// How long the API server may stay silent before it counts as lost.
-    pub patience: Duration,
+    pub idle_timeout: Duration,
 }
 
 async fn configuration(address: &ClusterAddress) -> Result<Config, Box<dyn std::error::Error>> {
@@ -79,7 +79,7 @@ pub fn began(job: &Job) -> Timestamp {
 }
 
 impl Cluster {
-    pub async fn connect(address: &ClusterAddress, patience: Duration) -> Result<Self, Fault> {
+    pub async fn connect(address: &ClusterAddress, idle_timeout: Duration) -> Result<Self, Fault> {
         let unusable = |why: String| FaultKind::Engine.because(format!("cannot use the cluster's settings: {why}"));
         let mut config = configuration(address).await.map_err(|error| unusable(error.to_string()))?;
         config.default_namespace = address.namespace.clone().unwrap_or(config.default_namespace);
@@ -87,7 +87,7 @@ impl Cluster {
         config.read_timeout = None;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = Client::try_from(config).map_err(|error| unusable(describe(&error)))?;
-        let cluster = Self { client, server, version: String::new(), patience };
+        let cluster = Self { client, server, version: String::new(), idle_timeout };
         let version = cluster.call("reach", cluster.client.apiserver_version()).await?.git_version;
         Ok(Self { version, ..cluster })
     }
@@ -99,9 +99,9 @@ impl Cluster {
         Api::default_namespaced(self.client.clone())
     }
 
-    /// Makes a request within the patience. `doing` is what goes before "the cluster".
+    /// Makes a request within the idle_timeout. `doing` is what goes before "the cluster".
     pub async fn call<T>(&self, doing: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Fault> {
-        let answer = timeout(self.patience, request).await.map_err(|_| silence(self.patience));
+        let answer = timeout(self.idle_timeout, request).await.map_err(|_| silence(self.idle_timeout));
         let answer = answer.and_then(|answer| answer.map_err(|error| describe(&error)));
         answer.map_err(|why| FaultKind::Engine.because(format!("cannot {doing} the cluster at {}: {why}", self.server)))
     }
@@ -144,9 +144,9 @@ impl Cluster {
     }
 
     /// What the account may not do, of all that jobrun needs.
-    pub async fn missing_rights(&self) -> Result<Vec<String>, Fault> {
+    pub async fn missing_permissions(&self) -> Result<Vec<String>, Fault> {
         let (reviews, mut missing) = (Api::<SelfSubjectAccessReview>::all(self.client.clone()), Vec::new());
-        for (group, path, verbs) in RIGHTS {
+        for (group, path, verbs) in PERMISSIONS {
             let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
             for verb in verbs {
                 let namespace = self.client.default_namespace();
@@ -160,7 +160,8 @@ impl Cluster {
                 };
                 let mut review = SelfSubjectAccessReview::default();
                 review.spec.resource_attributes = Some(about);
-                let review = self.call("ask about rights on", reviews.create(&Default::default(), &review)).await?;
+                let review =
+                    self.call("ask about permissions on", reviews.create(&Default::default(), &review)).await?;
                 missing.extend(review.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {path}")));
             }
         }
@@ -176,18 +177,18 @@ fn is_overdue(job: &Job) -> bool {
 }
 
 #[async_trait]
-impl Venue for Cluster {
+impl BackendAdmin for Cluster {
     fn name(&self) -> String {
         format!("{}, namespace {}", self.server, self.client.default_namespace())
     }
 
-    async fn runs(&self) -> Result<Vec<Sighting>, Fault> {
-        let sighting = |job: &Job| Sighting {
+    async fn runs(&self) -> Result<Vec<RunListing>, Fault> {
+        let listing = |job: &Job| RunListing {
             run: run_of(job).to_owned(),
             about: job.annotations().get(ABOUT_LABEL).cloned().unwrap_or_default(),
             since: began(job),
         };
-        Ok(self.jobs(RUN_LABEL).await?.iter().map(sighting).collect())
+        Ok(self.jobs(RUN_LABEL).await?.iter().map(listing).collect())
     }
 
     async fn cancel(&self, run: &str) -> Result<bool, Fault> {
@@ -208,7 +209,7 @@ impl Venue for Cluster {
         Ok(removed)
     }
 
-    async fn reap(&self, run: &str, _: &Trace) -> Result<(), Fault> {
+    async fn reap(&self, run: &str, _: &AttemptMarker) -> Result<(), Fault> {
         let first_pass = self.remove_run(run).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         self.remove_run(run).await.or(first_pass).map(drop)
@@ -216,7 +217,7 @@ impl Venue for Cluster {
 }
 
 #[async_trait]
-impl Roster for Cluster {
+impl GroupRegistry for Cluster {
     async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault> {
         let member =
             |job: &Job| Member { began: began(job).as_millisecond(), run: run_of(job).into(), name: job.name_any() };
@@ -227,7 +228,7 @@ impl Roster for Cluster {
         self.ask_to_end(&member.name, "superseded").await;
     }
 
-    async fn expel(&self, member: &Member) -> Result<(), Fault> {
+    async fn force_remove(&self, member: &Member) -> Result<(), Fault> {
         self.remove_run(&member.run).await.map(drop)
     }
 }

@@ -22,7 +22,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{
-    Address, AfterRelease, Context, KEEP_ALIVE, Lease, Loss, Process, Runner, Seat, Terminal, Venue, Who, until_failure,
+    Address, AfterRelease, BackendAdmin, Context, ExecContext, ExecUser, KEEP_ALIVE, Lease, Loss, Process, Runner,
+    Terminal, until_failure,
 };
 use crate::{
     devices::{Card, Machine, Pool},
@@ -77,7 +78,7 @@ impl KubernetesRunner {
     pub async fn connect(config: &ClusterConfig, context: Context) -> Result<Self, Fault> {
         let cluster = Cluster::connect(&config.address, context.limits.idle).await?;
         context.events.note(format!("cluster: Kubernetes {} at {}", cluster.version, cluster.name()));
-        Address::Cluster(config.address.clone()).leave_trace(&context.scratch)?;
+        Address::Cluster(config.address.clone()).write_marker(&context.scratch)?;
         let arch = match config.node_selector.get("kubernetes.io/arch").map_or(std::env::consts::ARCH, String::as_str) {
             "amd64" => "x86_64",
             "arm64" => "aarch64",
@@ -234,19 +235,19 @@ impl Runner for KubernetesRunner {
         Ok(Instant::now())
     }
 
-    async fn seat(&self, _: Option<&str>) -> Result<Seat, Fault> {
-        Ok(Seat::in_container(&self.submitted().site, None, &self.pod().identity, "/bin/sh"))
+    async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {
+        Ok(ExecContext::in_container(&self.submitted().site, None, &self.pod().identity, "/bin/sh"))
     }
 
-    async fn shell(&self, _: &Who) -> Result<Process, Fault> {
+    async fn shell(&self, _: &ExecUser) -> Result<Process, Fault> {
         self.pod().shell().await
     }
 
-    async fn terminal(&self, _: &Seat, script: &str) -> Result<Terminal, Fault> {
+    async fn terminal(&self, _: &ExecContext, script: &str) -> Result<Terminal, Fault> {
         self.pod().terminal(script).await
     }
 
-    async fn stop(&self, _: &Seat, mark: Mark, grace: Duration) -> Result<(), Fault> {
+    async fn stop(&self, _: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
         match self.pod().ask(&Program::stop(mark, grace)).await?.as_str() {
             "gone" => Ok(()),
             _ => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),

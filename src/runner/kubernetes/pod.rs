@@ -139,8 +139,8 @@ impl Machine for RunningPod {
         Ok(self.shell().await?.run(program).await.finish().await.0)
     }
 
-    fn patience(&self) -> Duration {
-        self.cluster.patience
+    fn idle_timeout(&self) -> Duration {
+        self.cluster.idle_timeout
     }
 
     fn is_here(&self) -> bool {

@@ -15,7 +15,7 @@ use super::{ArchiveError, Unpacked, Unpacking, tree::Tree, writers::Stamp};
 use crate::base::units::show_size;
 
 /// The tar crate keeps long names and pax records in memory, so their size needs a bound.
-const MOST_METADATA: u64 = 4 << 20;
+const MAX_METADATA: u64 = 4 << 20;
 
 /// What the tar crate is allowed to read, and whether it met the end of the input.
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl<R: Read> Read for Metered<'_, R> {
 }
 
 pub fn unpack(plain: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpacked, ArchiveError> {
-    let meter = Meter { allowance: MOST_METADATA.into(), ..Meter::default() };
+    let meter = Meter { allowance: MAX_METADATA.into(), ..Meter::default() };
     let mut archive = tar::Archive::new(Metered(plain, &meter));
     let (mut total, mut kept) = (Unpacked::default(), 0);
     let too_large = || ArchiveError::TooLarge(format!("{} (limits.unpacked)", show_size(how.most_bytes)));
@@ -51,7 +51,7 @@ pub fn unpack(plain: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpac
         if total.entries > how.most_entries {
             return Err(ArchiveError::TooLarge(format!("{} entries (limits.entries)", how.most_entries)));
         }
-        meter.allowance.set(entry.size().saturating_add(MOST_METADATA));
+        meter.allowance.set(entry.size().saturating_add(MAX_METADATA));
         // `git archive` starts with one of these. It is about the archive, and has no place in the tree.
         if !entry.header().entry_type().is_pax_global_extensions() {
             kept += u64::from(place(&mut entry, tree, how.strip)?);
@@ -62,7 +62,7 @@ pub fn unpack(plain: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpac
     }
     // Checksums come after tar's end marker, so the rest must be decoded too.
     let Metered(rest, _) = archive.into_inner();
-    let allowed = (how.most_bytes - total.bytes).saturating_add(MOST_METADATA);
+    let allowed = (how.most_bytes - total.bytes).saturating_add(MAX_METADATA);
     if io::copy(&mut rest.take(allowed), &mut io::sink()).map_err(ArchiveError::reading)? == allowed {
         return Err(too_large());
     }

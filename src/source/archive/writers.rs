@@ -18,7 +18,7 @@ const THREADS: usize = 4;
 const BATCH_FILES: usize = 64;
 const BATCH_BYTES: usize = 1 << 20;
 /// After this many files the queue is emptied, so that its names can be forgotten.
-const MOST_REMEMBERED: usize = 32_768;
+const MAX_REMEMBERED: usize = 32_768;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Stamp {
@@ -90,7 +90,7 @@ impl Writers {
         self.pending.insert(self.pending.hasher().hash_one(&file.path));
         self.batch_bytes += file.bytes.len();
         self.batch.push(file);
-        if self.pending.len() >= MOST_REMEMBERED {
+        if self.pending.len() >= MAX_REMEMBERED {
             return self.wait();
         }
         if self.batch.len() >= BATCH_FILES || self.batch_bytes >= BATCH_BYTES {

@@ -44,7 +44,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub const MOST_BYTES: u64 = 64 << 20;
+    pub const MAX_BYTES: u64 = 64 << 20;
 
     pub fn parse(text: &str, format: Format) -> Result<Self, String> {
         let (mut graph, text) = (Self::default(), text.trim_start_matches('\u{feff}'));

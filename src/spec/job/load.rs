@@ -5,14 +5,14 @@ use crate::{
     lang::yaml::{self, Entry, Node, Shape},
 };
 
-const MOST_BASES: usize = 16;
+const MAX_BASES: usize = 16;
 
 pub fn with_bases(origin: &Origin) -> Result<Node, Invalid> {
     let mut chain = vec![yaml::read(origin)?];
     while let Some(extends) = chain[chain.len() - 1].fields(super::KEYS)?.entry("extends") {
         let span = &extends.value.span;
-        if chain.len() > MOST_BASES {
-            return Err(span.error(format!("`extends` goes in a circle, or through more than {MOST_BASES} files")));
+        if chain.len() > MAX_BASES {
+            return Err(span.error(format!("`extends` goes in a circle, or through more than {MAX_BASES} files")));
         }
         let base = span.document.origin.beside(extends.value.text()?);
         chain.push(yaml::read(&base).map_err(|error| error.or_at(span))?);

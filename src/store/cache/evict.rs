@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Cache, NOTE, SETTLED, is_still_at, note_in};
+use super::{Cache, METADATA_FILE, SETTLED, is_still_at, metadata_in};
 use crate::{
     model::limits::Limits,
     store::{home, trash::Trash},
@@ -22,21 +22,21 @@ impl Cache {
         let (mut keys, mut entries) = (HashSet::new(), Vec::new());
         for name in self.names() {
             let folder = self.folder.join(&name);
-            match note_in(&folder) {
-                Some(note) if keys.insert(name.split('.').next().unwrap_or_default().to_owned()) => {
+            match metadata_in(&folder) {
+                Some(metadata) if keys.insert(name.split('.').next().unwrap_or_default().to_owned()) => {
                     let is_old =
-                        jiff::Timestamp::now().as_second() - note.stored.as_second() > SETTLING.as_secs() as i64;
+                        jiff::Timestamp::now().as_second() - metadata.stored.as_second() > SETTLING.as_secs() as i64;
                     if is_old && !folder.join(SETTLED).exists() {
                         fs::write(folder.join(SETTLED), "").ok();
                     }
                     entries.push((
-                        folder.join(NOTE).metadata().and_then(|found| found.modified()).ok(),
-                        note.bytes,
+                        folder.join(METADATA_FILE).metadata().and_then(|found| found.modified()).ok(),
+                        metadata.bytes,
                         folder,
                     ));
                 }
                 // It may have been finished since we looked, and then it is the newest.
-                None => drop(self.discard_if(&folder, || note_in(&folder).is_none())),
+                None => drop(self.discard_if(&folder, || metadata_in(&folder).is_none())),
                 Some(_) => drop(self.discard_if(&folder, || true)),
             }
         }

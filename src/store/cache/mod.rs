@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::home::Home;
 use crate::base::files;
 
-const NOTE: &str = "entry.json";
+const METADATA_FILE: &str = "entry.json";
 /// Marks an entry that the kernel has had time to write to disk. Any other is trusted only until a reboot.
 const SETTLED: &str = "settled";
 
@@ -50,7 +50,7 @@ impl std::fmt::Display for Key {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Note {
+pub struct EntryMetadata {
     /// What it holds, for the log.
     pub what: String,
     /// What tells this version of the source from others, if anything does.
@@ -61,15 +61,15 @@ pub struct Note {
     boot: String,
 }
 
-/// A folder of the cache, which stays for as long as this does.
+/// One version of one source in the cache, which may not be complete yet. It is not evicted while this value lives.
 #[derive(Debug)]
-pub struct Shelf {
+pub struct CacheEntry {
     folder: PathBuf,
     _lock: File,
 }
 
-/// The right to fetch a source.
-pub struct Turn {
+/// Makes other runs wait while this one fetches a source.
+pub struct FetchLock {
     _held: Option<AbortOnDropHandle<()>>,
 }
 
@@ -82,9 +82,9 @@ fn is_still_at(file: &File, path: &Path) -> bool {
     file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|there| there.ino() == open.ino()))
 }
 
-fn note_in(folder: &Path) -> Option<Note> {
-    let note: Note = serde_json::from_slice(&fs::read(folder.join(NOTE)).ok()?).ok()?;
-    ((note.boot == boot() || folder.join(SETTLED).exists()) && folder.join("tree").is_dir()).then_some(note)
+fn metadata_in(folder: &Path) -> Option<EntryMetadata> {
+    let metadata: EntryMetadata = serde_json::from_slice(&fs::read(folder.join(METADATA_FILE)).ok()?).ok()?;
+    ((metadata.boot == boot() || folder.join(SETTLED).exists()) && folder.join("tree").is_dir()).then_some(metadata)
 }
 
 impl Cache {
@@ -104,18 +104,18 @@ impl Cache {
         names
     }
 
-    pub fn newest(&self, key: &Key) -> Option<(Shelf, Note)> {
+    pub fn newest(&self, key: &Key) -> Option<(CacheEntry, EntryMetadata)> {
         self.names().iter().filter(|name| name.starts_with(&key.0)).find_map(|name| {
-            let shelf = Shelf::hold(self.folder.join(name)).ok()??;
-            let note = note_in(&shelf.folder)?;
+            let entry = CacheEntry::hold(self.folder.join(name)).ok()??;
+            let metadata = metadata_in(&entry.folder)?;
             // This is what "least recently used" goes by.
-            files::set_modified(&shelf.folder.join(NOTE), SystemTime::now()).ok();
-            Some((shelf, note))
+            files::set_modified(&entry.folder.join(METADATA_FILE), SystemTime::now()).ok();
+            Some((entry, metadata))
         })
     }
 
     /// A new folder, which is no entry yet.
-    pub fn begin(&self, key: &Key) -> io::Result<Shelf> {
+    pub fn begin(&self, key: &Key) -> io::Result<CacheEntry> {
         loop {
             let folder = self.folder.join(format!(
                 "{}.{:020}-{:08x}",
@@ -124,14 +124,19 @@ impl Cache {
                 fastrand::u32(..)
             ));
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            if let Some(shelf) = Shelf::hold(folder)? {
-                return Ok(shelf);
+            if let Some(entry) = CacheEntry::hold(folder)? {
+                return Ok(entry);
             }
         }
     }
 
-    /// Waits until no other run is fetching this source, unless that one shows no life for `patience`.
-    pub async fn turn(&self, key: &Key, patience: Duration, on_wait: impl FnOnce()) -> io::Result<Turn> {
+    /// Waits until no other run is fetching this source, unless that one shows no life for `idle_timeout`.
+    pub async fn lock_for_fetch(
+        &self,
+        key: &Key,
+        idle_timeout: Duration,
+        on_wait: impl FnOnce(),
+    ) -> io::Result<FetchLock> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let (path, mut on_wait) = (self.folder.join(format!("{}.turn", key.0)), Some(on_wait));
         let began = SystemTime::now();
@@ -143,11 +148,11 @@ impl Cache {
                         tokio::time::sleep(Duration::from_millis(500)).await;
                     }
                 };
-                return Ok(Turn { _held: Some(AbortOnDropHandle::new(tokio::spawn(showing_life))) });
+                return Ok(FetchLock { _held: Some(AbortOnDropHandle::new(tokio::spawn(showing_life))) });
             }
             let waited = began.elapsed().unwrap_or_default();
-            if file.metadata()?.modified()?.elapsed().is_ok_and(|silent| silent.min(waited) > patience) {
-                return Ok(Turn { _held: None });
+            if file.metadata()?.modified()?.elapsed().is_ok_and(|silent| silent.min(waited) > idle_timeout) {
+                return Ok(FetchLock { _held: None });
             }
             on_wait.take_if(|_| waited > Duration::from_millis(300)).into_iter().for_each(|tell| tell());
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -155,7 +160,7 @@ impl Cache {
     }
 }
 
-impl Shelf {
+impl CacheEntry {
     fn hold(folder: PathBuf) -> io::Result<Option<Self>> {
         let lock = match File::open(&folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -170,12 +175,12 @@ impl Shelf {
     }
 
     pub fn publish(&self, what: &str, version: Option<String>, bytes: u64) -> io::Result<()> {
-        let note = Note { what: what.to_owned(), version, bytes, stored: Timestamp::now(), boot: boot() };
-        files::write_atomically(&self.folder.join(NOTE), &serde_json::to_vec(&note)?)
+        let metadata = EntryMetadata { what: what.to_owned(), version, bytes, stored: Timestamp::now(), boot: boot() };
+        files::write_atomically(&self.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
     }
 
     /// Makes it no entry while its tree is being changed, so that a kill cannot leave half a change.
     pub fn withdraw(&self) -> io::Result<()> {
-        [NOTE, SETTLED].iter().try_for_each(|name| files::remove(&self.folder.join(name)))
+        [METADATA_FILE, SETTLED].iter().try_for_each(|name| files::remove(&self.folder.join(name)))
     }
 }

@@ -119,7 +119,7 @@ impl DockerRunner {
         recipe: Recipe,
         tag: &str,
     ) -> Result<(), Error> {
-        let engine = &self.workshop.engine;
+        let engine = &self.factory.engine;
         let proxies = self.client.proxy_variables(&engine.endpoint.address);
         let options = BuildImageOptions {
             dockerfile: DOCKERFILE.into(),
@@ -156,7 +156,7 @@ impl DockerRunner {
 
     /// An image that a container uses is refused by the engine, and stays.
     async fn prune_builds(&self, family: &str, newest: &str) -> Result<(), Fault> {
-        let engine = &self.workshop.engine;
+        let engine = &self.factory.engine;
         let filters = Some(HashMap::from([("reference".to_owned(), vec![family.to_owned()])]));
         let listed = engine.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
         let mut images = listed.map_err(|error| engine.fault("list built images", &error))?;

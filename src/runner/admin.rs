@@ -31,17 +31,17 @@ pub enum Address {
 
 /// A run that is going on there, whoever started it.
 #[derive(Debug)]
-pub struct Sighting {
+pub struct RunListing {
     pub run: String,
     pub about: String,
     pub since: Timestamp,
 }
 
 #[async_trait]
-pub trait Venue: Send + Sync {
+pub trait BackendAdmin: Send + Sync {
     fn name(&self) -> String;
 
-    async fn runs(&self) -> Result<Vec<Sighting>, Fault>;
+    async fn runs(&self) -> Result<Vec<RunListing>, Fault>;
 
     /// Asks a run to end, whoever started it. Returns whether it is here.
     async fn cancel(&self, run: &str) -> Result<bool, Fault>;
@@ -50,26 +50,26 @@ pub trait Venue: Send + Sync {
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault>;
 
     /// Removes all that a run made which has just died, and all that was still being made for it.
-    async fn reap(&self, run: &str, trace: &Trace) -> Result<(), Fault>;
+    async fn reap(&self, run: &str, marker: &AttemptMarker) -> Result<(), Fault>;
 }
 
 /// Where an attempt went.
-pub struct Trace {
+pub struct AttemptMarker {
     pub address: Address,
     pub unfinished_image: Option<String>,
     /// Whether containers there go on running while the engine is down.
     pub live_restore: bool,
 }
 
-impl Trace {
+impl AttemptMarker {
     /// Removes what a dead run made there.
     ///
     /// With live-restore, a container does not notice that its owner's connection went with the engine,
     /// and keeps its cards. So this waits for such an engine to come back.
-    pub async fn remove_run(&self, run: &str, patience: Duration) -> Result<(), Fault> {
+    pub async fn remove_run(&self, run: &str, idle_timeout: Duration) -> Result<(), Fault> {
         let began = Instant::now();
         loop {
-            let removed = async { self.address.clone().visit(patience).await?.reap(run, self).await }.await;
+            let removed = async { self.address.clone().visit(idle_timeout).await?.reap(run, self).await }.await;
             if removed.is_ok() || !self.live_restore || began.elapsed() > MAX_ENGINE_RESTART {
                 return removed;
             }
@@ -88,28 +88,28 @@ impl Address {
         }
     }
 
-    pub async fn visit(self, patience: Duration) -> Result<Box<dyn Venue>, Fault> {
+    pub async fn visit(self, idle_timeout: Duration) -> Result<Box<dyn BackendAdmin>, Fault> {
         match self {
-            Self::Engine(endpoint) => Ok(Box::new(Engine::connect(endpoint, patience).await?)),
+            Self::Engine(endpoint) => Ok(Box::new(Engine::connect(endpoint, idle_timeout).await?)),
             #[cfg(feature = "kubernetes")]
-            Self::Cluster(address) => Ok(Box::new(super::kubernetes::Cluster::connect(&address, patience).await?)),
+            Self::Cluster(address) => Ok(Box::new(super::kubernetes::Cluster::connect(&address, idle_timeout).await?)),
             #[cfg(not(feature = "kubernetes"))]
             Self::Cluster(_) => Err(super::without_kubernetes()),
         }
     }
 
-    pub(super) fn leave_trace(&self, scratch: &Path) -> Result<(), Fault> {
+    pub(super) fn write_marker(&self, scratch: &Path) -> Result<(), Fault> {
         let noted = serde_json::to_vec(self).map_err(Into::into);
         let noted = noted.and_then(|note| files::write_atomically(&scratch.join(ADDRESS_FILE), &note));
         noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
     }
 }
 
-pub fn traces_in(work: &Path) -> Vec<Trace> {
+pub fn markers_in(work: &Path) -> Vec<AttemptMarker> {
     let read = |attempt: PathBuf| {
         let address = serde_json::from_slice(&fs::read(attempt.join(ADDRESS_FILE)).ok()?).ok()?;
         let unfinished_image = fs::read_to_string(attempt.join(COMMIT_FILE)).ok();
-        Some(Trace { address, unfinished_image, live_restore: attempt.join(LIVE_RESTORE_FILE).exists() })
+        Some(AttemptMarker { address, unfinished_image, live_restore: attempt.join(LIVE_RESTORE_FILE).exists() })
     };
     let attempts = (1..).map(|number| home::attempt_folder(work, number));
     attempts.take_while(|folder| folder.exists()).filter_map(read).collect()

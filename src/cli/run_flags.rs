@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Setting {
+pub struct RunFlags {
     #[command(flatten)]
     pub inputs: Inputs,
     /// Give the phases a variable; without a value, jobrun's own
@@ -29,7 +29,7 @@ pub struct Setting {
     runners: Vec<String>,
 }
 
-impl Setting {
+impl RunFlags {
     /// `config` is the value of `--config`.
     pub fn request(&self, config: Option<&Path>) -> Result<Request, Invalid> {
         let split =
