@@ -1,0 +1,74 @@
+//! The rules of `docs/architecture.md` that can be read from the source.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use regex::Regex;
+
+/// A layer may import only from those before it.
+const LAYERS: [&str; 14] = [
+    "base", "model", "lang", "scripts", "store", "devices", "spec", "forge", "plan", "source", "runner", "report",
+    "run", "cli",
+];
+
+fn src() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
+/// The path and the text of each Rust file in a layer.
+fn files_of(layer: &str) -> Vec<(PathBuf, String)> {
+    let paths = walkdir::WalkDir::new(src().join(layer)).into_iter().map(|entry| entry.unwrap().into_path());
+    let rust = paths.filter(|path| path.extension().is_some_and(|ending| ending == "rs"));
+    rust.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+/// The layers that follow `crate::`, alone or in braces.
+fn imported_layers(code: &str) -> BTreeSet<&str> {
+    let token = Regex::new(r"\w+|::|\S").unwrap();
+    let mut layers = BTreeSet::new();
+    for rest in code.split("crate::").skip(1) {
+        let mut depth = 0;
+        let mut previous = "{";
+        for word in token.find_iter(rest).map(|found| found.as_str()) {
+            match word {
+                "{" => depth += 1,
+                "}" => depth -= 1,
+                name if depth <= 1 && previous != "::" => _ = layers.insert(name),
+                _ => {}
+            }
+            if depth == 0 {
+                break;
+            }
+            previous = word;
+        }
+    }
+    layers.retain(|name| LAYERS.contains(name));
+    layers
+}
+
+#[test]
+fn nested_imports_are_found() {
+    let code = "use crate::{base::{cli, x}, plan::run::Y, store}; crate::spec::run::f(); report::g();";
+    assert_eq!(Vec::from_iter(imported_layers(code)), ["base", "plan", "spec", "store"]);
+}
+
+#[test]
+fn src_has_only_the_layers_and_the_two_entry_points() {
+    let found: BTreeSet<String> =
+        fs::read_dir(src()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    assert_eq!(found, LAYERS.iter().chain(&["lib.rs", "main.rs"]).map(|name| name.to_string()).collect());
+}
+
+#[test]
+fn a_layer_imports_only_from_lower_layers() {
+    for (index, layer) in LAYERS.iter().enumerate() {
+        for (path, code) in files_of(layer) {
+            for imported in imported_layers(&code) {
+                assert!(LAYERS[..=index].contains(&imported), "{} imports from {imported}/", path.display());
+            }
+        }
+    }
+}
