@@ -13,7 +13,7 @@ use crate::{
     },
     lang::{
         docker_flags::RunOptions,
-        expr::{LATE, Scope, Words},
+        expr::{Resolved, Scope, Words},
     },
     spec::{
         config::NamedRunner,
@@ -34,7 +34,7 @@ pub struct ContainerPlan {
     /// Where the workspace is.
     pub workdir: String,
     /// As docker's `--user`, or `host`.
-    pub user: Option<String>,
+    pub user: Option<Resolved>,
     pub options: RunOptions,
     /// Variables from `options` that hold a secret. Phases get them, but the container does not,
     /// where `docker inspect` would show them.
@@ -91,21 +91,18 @@ impl Plan {
         let none = Container::default();
         let container = self.job.container.as_ref().unwrap_or(&none);
         let (image, build) = self.image(container, scope)?;
-        let workdir = scope.get_text(&container.workdir)?.unwrap_or(DEFAULT_WORKDIR.into());
-        let workdir = workdir.trim_end_matches('/').to_owned();
-        if let Some(written) = container.workdir.as_ref().filter(|_| !workdir.starts_with(['/', LATE])) {
-            return Err(written.span.error("the workspace must be at an absolute path other than /"));
-        }
+        let workdir = workspace_path(container, scope)?;
         let mut options = RunOptions::default();
         if let Some(devices) = devices {
             add_flags(&mut options, &devices.kind.options, scope)?;
         }
         add_flags(&mut options, &container.options, scope)?;
         add_flags(&mut options, &runner.config.options, scope)?;
-        options.extend(&self.request.docker_options).map_err(|refusal| refusal.error)?;
+        options.extend(&Resolved::all_known(&self.request.docker_options)).map_err(|refusal| refusal.error)?;
         if devices.is_some() {
             suit_cards(&mut options)?;
         }
+        let user_flag = options.uses_of("--user").last().and_then(|given| given.value.clone());
         let is_secret =
             |_: &String, value: &mut Option<String>| value.as_ref().is_some_and(|v| self.secrets.appear_in(v));
         let hidden = options.env.extract_if(.., is_secret).filter_map(|(name, value)| Some((name, value?)));
@@ -116,7 +113,7 @@ impl Plan {
             pull: scope.get(&container.pull)?.unwrap_or_default(),
             workdir,
             hidden_env: hidden.collect(),
-            user: options.user.clone().or(scope.get_text(&container.user)?),
+            user: user_flag.or(scope.resolve_key(&container.user)?),
             options,
         })
     }
@@ -143,14 +140,12 @@ impl Plan {
 
     /// A job may have both keys, and an `image` that comes out empty to ask for the build.
     fn image(&self, container: &Container, scope: &Scope) -> Result<(String, Option<BuildPlan>), Invalid> {
-        let image =
-            self.request.image.clone().map_or_else(|| scope.get_text(&container.image), |image| Ok(Some(image)))?;
-        let is_reference = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+        let image = match &self.request.image {
+            Some(image) => Some(Resolved::Known(image.clone())),
+            None => scope.resolve_key(&container.image)?,
+        };
         match (image, &container.build) {
-            (Some(image), _)
-                if !image.contains(LATE)
-                    && (image.is_empty() || image.contains("..") || !image.chars().all(is_reference)) =>
-            {
+            (Some(Resolved::Known(image)), _) if !is_image_name(&image) => {
                 Err(Invalid::new(format!("`{image}` is not the name of an image")))
             }
             (Some(image), _) => Ok((self.config.rewrite.apply(&image), None)),
@@ -167,12 +162,12 @@ impl Plan {
         let context = match &build.source {
             None => BuildContext::Folder(span.document.origin.beside(&folder)),
             Some(source) => {
-                let folder = Subpath::from_text(&folder.replace(LATE, "")).map_err(|why| span.error(why))?;
+                let folder = Subpath::from_text(&folder).map_err(|why| span.error(why))?;
                 BuildContext::InSource(source.value.clone(), folder)
             }
         };
         if let BuildContext::Folder(Origin::Disk(path)) = &context
-            && !folder.contains(LATE)
+            && !scope.waits_for(&build.context)
             && !path.is_dir()
         {
             return Err(span.error(format!("there is no folder {}", path.display())));
@@ -191,14 +186,30 @@ impl Plan {
     }
 }
 
+fn workspace_path(container: &Container, scope: &Scope) -> Result<String, Invalid> {
+    let (Some(written), Some(path)) = (&container.workdir, scope.resolve_key(&container.workdir)?) else {
+        return Ok(DEFAULT_WORKDIR.into());
+    };
+    let trimmed = path.trim_end_matches('/');
+    if !trimmed.starts_with('/') && !path.starts_pending() {
+        return Err(written.span.error("the workspace must be at an absolute path other than /"));
+    }
+    Ok(trimmed.to_owned())
+}
+
+fn is_image_name(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+    !text.is_empty() && !text.contains("..") && text.chars().all(is_allowed)
+}
+
 fn suit_cards(options: &mut RunOptions) -> Result<(), Invalid> {
-    if !options.host.privileged && options.given.iter().any(|given| given.flag == "--gpus") {
+    if !options.host.privileged && options.uses_of("--gpus").next().is_some() {
         let error = Invalid::new("--gpus would give the container cards that it has not leased");
         return Err(error.help("drop it: `devices` asks the engine for the right ones"));
     }
     let is_set = options.host.shm_size > 0 || !["", "private", "shareable"].contains(&options.host.ipc_mode.as_str());
     if !is_set && !options.mount_points().any(|point| point == "/dev" || point == "/dev/shm") {
-        options.extend(&[SHM_WITH_CARDS.into()]).map_err(|refusal| refusal.error)?;
+        options.extend_checked(&[SHM_WITH_CARDS.into()]);
     }
     Ok(())
 }

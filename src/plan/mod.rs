@@ -36,7 +36,7 @@ use crate::{
         mask::Secrets,
         names::{Identifier, Repo, Sha},
     },
-    lang::expr::{PR_FIELDS, Scope, Value, to_value},
+    lang::expr::{PR_FIELDS, Scope, Truth, Value, to_value},
     model::{
         changed::Changed,
         outcome::{Fault, FaultKind},
@@ -267,7 +267,7 @@ impl Plan {
     /// A combination of parameters that the job skips need not make sense to the rest of it.
     fn is_skipped_offline(&self) -> bool {
         let holds = |rule: &SkipRule| match rule {
-            SkipRule::If { condition, .. } => matches!(self.scope.holds(Some(condition)), Ok(Some(true))),
+            SkipRule::If { condition, .. } => matches!(self.scope.holds(Some(condition)), Ok(Truth::True)),
             _ => false,
         };
         !self.request.no_skip && self.job.skip.iter().any(holds)
@@ -283,7 +283,7 @@ impl Plan {
         self.patterns(&self.job.artifacts, &self.scope)?;
         self.patterns(&self.job.junit, &self.scope)?;
         for phase in &self.job.phases {
-            if self.scope.holds(phase.condition.as_ref())? == Some(true) {
+            if self.scope.holds(phase.condition.as_ref())? == Truth::True {
                 self.scope.items(phase.each.as_deref().unwrap_or_default())?;
                 self.step(phase, &self.scope)?;
             }

@@ -14,7 +14,7 @@ use crate::{
     devices::Count,
     lang::{
         docker_flags::{Given, RunOptions},
-        expr::LATE,
+        expr::Resolved,
     },
     scripts::{self, CONTROL, Program},
     spec::config::{CacheStore, ClusterConfig},
@@ -104,10 +104,13 @@ impl Storage {
 
 /// Whether a pod can do what the flag says.
 fn has_meaning(given: &Given) -> bool {
+    if given.value.as_ref().is_some_and(Resolved::is_pending) {
+        return true;
+    }
+    let flag = given.flag.unwrap_or_default();
     let value = given.value.as_deref().unwrap_or_default();
     let mut alone = RunOptions::default();
-    match given.flag {
-        _ if given.flag.is_empty() || value.contains(LATE) => true,
+    match flag {
         "--privileged" | "--cap-add" | "--cap-drop" | "--read-only" | "--user" | "--env" | "--env-file"
         | "--workdir" => true,
         "--shm-size" | "--tmpfs" | "--memory" | "--memory-reservation" | "--cpus" => true,
@@ -116,7 +119,9 @@ fn has_meaning(given: &Given) -> bool {
         "--security-opt" => pod_security::can_translate(value),
         "--group-add" => value.parse::<u32>().is_ok(),
         "--add-host" => !value.ends_with("host-gateway"),
-        "--volume" | "--mount" => alone.extend(&[given.flag.into(), value.into()]).is_ok() && alone.mounts_are_plain(),
+        "--volume" | "--mount" => {
+            alone.extend(&Resolved::all_known(&[flag.into(), value.into()])).is_ok() && alone.mounts_are_plain()
+        }
         _ => false,
     }
 }
@@ -292,10 +297,11 @@ impl Plan {
 
     fn check_fit(&self, site: &Site) -> Result<(), String> {
         let plan = &site.container;
-        let shown =
-            |given: &Given| given.value.iter().fold(given.flag.to_owned(), |flag, value| format!("{flag}={value}"));
+        let shown = |given: &Given| {
+            given.value.iter().fold(given.flag.unwrap_or_default().to_owned(), |flag, value| format!("{flag}={value}"))
+        };
         let mut unfit: Vec<String> = plan.options.given.iter().filter(|given| !has_meaning(given)).map(shown).collect();
-        let by_name = plan.user.as_ref().filter(|user| !user.contains(LATE) && ids_of(user).is_none());
+        let by_name = plan.user.as_ref().and_then(Resolved::known).filter(|user| ids_of(user).is_none());
         unfit.extend(by_name.map(|user| format!("a user by name ({user}; give the id)")));
         unfit.extend(self.job.phases.iter().any(|phase| phase.user.is_some()).then(|| "a phase's own `user`".into()));
         unfit.extend(plan.build.as_ref().map(|_| "`container.build` (give --image)".into()));

@@ -9,7 +9,7 @@ use crate::{
         invalid::Invalid,
         units::show_duration,
     },
-    lang::expr::{Dynamic, LATE},
+    lang::expr::{Dynamic, Truth},
     spec::job::Phase,
 };
 
@@ -27,7 +27,7 @@ impl Plan {
         if skipped.is_none() && !self.request.gate {
             plan.as_object_mut().into_iter().try_for_each(|plan| self.add_details(plan))?;
         }
-        Ok(self.secrets.mask_json(tidy(plan)))
+        Ok(self.secrets.mask_json(plan))
     }
 
     fn add_details(&self, plan: &mut Map<String, Value>) -> Result<(), Invalid> {
@@ -96,11 +96,14 @@ impl Plan {
 
     fn show_phase(&self, phase: &Phase) -> Result<Value, Invalid> {
         let holds = self.scope.holds(phase.condition.as_ref())?;
-        let condition = phase.condition.as_ref().map(|late| holds.map_or(late.0.source.clone().into(), Value::from));
+        let condition = phase.condition.as_ref().map(|condition| match holds {
+            Truth::Pending => Value::from(condition.0.source.clone()),
+            known => Value::from(known == Truth::True),
+        });
         // A phase that may not run may use names that only its `if` makes safe.
         let step = match self.step(phase, &self.scope) {
-            Ok(step) if holds != Some(false) => step,
-            Err(error) if holds == Some(true) => return Err(error),
+            Ok(step) if holds != Truth::False => step,
+            Err(error) if holds == Truth::True => return Err(error),
             _ => return Ok(json!({"name": phase.name, "if": condition, "run": phase.script})),
         };
         let mut env = step.weak_env;
@@ -135,19 +138,16 @@ impl Plan {
     /// A command that gives a shell in a like container, on the current folder.
     fn docker_run(&self, site: &Site) -> String {
         // Masking comes first, as quoting could disguise a secret.
-        let quote = |word: &str| crate::scripts::quote_if_needed(&self.secrets.mask(&word.replace(LATE, "")));
+        let quote = |word: &str| crate::scripts::quote_if_needed(&self.secrets.mask(word));
         let container = &site.container;
         let workdir = quote(&container.workdir);
         let mut words = vec![format!("docker run --rm -it -v \"$PWD\":{workdir} -w {workdir}")];
         for cache in &site.caches {
             words.push(format!("-v jobrun-cache-{}:{}", cache.key, quote(&cache.path)));
         }
-        for given in container.options.given.iter().filter(|given| given.flag != "--user") {
-            words.push(match &given.value {
-                None => given.flag.to_owned(),
-                Some(late) if given.flag.is_empty() => quote(late),
-                Some(value) => format!("{}={}", given.flag, quote(value)),
-            });
+        for given in container.options.given.iter().filter(|given| given.flag != Some("--user")) {
+            let parts = given.flag.map(str::to_owned).into_iter().chain(given.value.as_deref().map(quote));
+            words.push(parts.collect::<Vec<_>>().join("="));
         }
         words.extend(container.user.as_deref().map(|user| match user {
             "host" => "--user=\"$(id -u):$(id -g)\"".to_owned(),
@@ -155,15 +155,5 @@ impl Plan {
         }));
         words.push(format!("--entrypoint=sh {}", quote(&container.image)));
         words.join(" ")
-    }
-}
-
-/// Drops the marks of late expressions.
-fn tidy(value: Value) -> Value {
-    match value {
-        Value::String(text) => text.replace(LATE, "").into(),
-        Value::Array(items) => items.into_iter().map(tidy).collect(),
-        Value::Object(map) => map.into_iter().map(|(key, item)| (key, tidy(item))).collect(),
-        other => other,
     }
 }

@@ -110,11 +110,11 @@ impl Plan {
         };
         let mut caches = Vec::new();
         for (name, path) in &self.job.caches {
-            let Some(text) = scope.optional_text(path)?.filter(|text| !text.is_empty()) else { continue };
-            if text.starts_with(['~', '$']) {
+            let Some(text) = scope.resolve(path)?.filter(|text| !text.is_empty()) else { continue };
+            if text.starts_with(['~', '$']) && !text.starts_pending() {
                 return Err(path.span.error("no shell expands a cache's path").help("write it out in full"));
             }
-            let path = Path::new(&container.workdir).join(text).display().to_string();
+            let path = Path::new(&container.workdir).join(&*text).display().to_string();
             caches.push(Cache { name: name.clone(), path, key: self.cache_key(name) });
         }
         // RunnerFilter into a pull request must not cancel its run.

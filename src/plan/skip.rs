@@ -3,7 +3,7 @@
 use super::Plan;
 use crate::{
     forge::github::PullRequest,
-    lang::expr::{Template, is_within},
+    lang::expr::{Template, Truth, is_within},
     model::{event::Events, outcome::Outcome},
     spec::job::SkipRule,
 };
@@ -44,7 +44,7 @@ impl Plan {
         }
         match (&self.job.skip[index], github) {
             (SkipRule::If { condition, reason }, _) => {
-                if self.scope.holds(Some(condition))? != Some(true) {
+                if self.scope.holds(Some(condition))? != Truth::True {
                     return Ok(None);
                 }
                 Ok(self.scope.get_text(reason)?.or_else(|| Some(format!("`{}` holds", condition.0.source))))

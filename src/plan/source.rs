@@ -11,7 +11,7 @@ use crate::{
         names::{Label, Sha256, Subpath},
         units::parse_bool,
     },
-    lang::expr::{LATE, Scope},
+    lang::expr::{Scope, Truth},
     spec::job::{Source, SourceKind},
 };
 
@@ -67,14 +67,14 @@ impl Plan {
     /// Nothing if the source's `if` is false.
     pub(super) fn source(&self, name: &Label, source: &Source, scope: &Scope) -> Result<Option<SourcePlan>, Invalid> {
         let is_wanted = scope.holds(source.condition.as_ref())?;
-        if is_wanted == Some(false) {
+        if is_wanted == Truth::False {
             return Ok(None);
         }
         let replacement = self.request.sources.iter().rfind(|(key, _)| *key == **name).map(|(_, location)| location);
         let (kind, locations) = match replacement {
             Some(location) => (kind_of_replacement(source.kind, location)?, vec![location.clone()]),
             // A source that may turn out not to be wanted may use names that only its `if` makes safe.
-            None if is_wanted.is_none() => (source.kind, scope.texts(&source.locations).unwrap_or_default()),
+            None if is_wanted == Truth::Pending => (source.kind, scope.texts(&source.locations).unwrap_or_default()),
             None => (source.kind, scope.texts(&source.locations)?),
         };
         if let Some(written) = source
@@ -101,7 +101,7 @@ impl Plan {
             None if source.into.iter().any(|into| scope.waits_for(&into.template)) => {
                 let written =
                     scope.get_text(&source.into.as_ref().map(|into| into.template.clone()))?.unwrap_or_default();
-                Subpath::from_text(&written.replace(LATE, "")).unwrap_or_else(|_| Subpath::root())
+                Subpath::from_text(&written).unwrap_or_else(|_| Subpath::root())
             }
             None if kind == SourceKind::File => file_name(&locations).ok_or_else(|| {
                 source.span.error("this source's location ends in no file name").help("say where it goes with `into`")

@@ -10,7 +10,7 @@ use super::{HostFacts, Plan, Site};
 use crate::{
     base::{environment::variable, from_text::FromText, invalid::Invalid, names::Label},
     devices::Card,
-    lang::expr::{LATE, Scope, Template, Value, to_value},
+    lang::expr::{Resolved, Scope, Template, Value, to_value},
     model::result::PhaseResult,
     spec::job::{Phase, Variables},
 };
@@ -73,14 +73,18 @@ impl Plan {
         let mut weak_env: IndexMap<_, _> = exported.map(|(env, value)| (env.to_string(), value.text.clone())).collect();
         weak_env.extend(secrets(&self.job.secrets));
         // The job's `env` may use what a later phase gives. Until then that variable is unset.
-        weak_env.extend(self.variables(&self.job.env, scope)?.into_iter().filter(|(_, value)| !value.contains(LATE)));
+        for (name, template) in &self.job.env {
+            if let Some(Resolved::Known(value)) = scope.resolve(template)? {
+                weak_env.insert(name.to_string(), value);
+            }
+        }
         let mut strong_env: IndexMap<_, _> = secrets(&phase.secrets).into_iter().collect();
         strong_env.extend(self.variables(&phase.env, scope)?);
         strong_env.extend(self.request.env.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?))));
         Ok(Step {
             weak_env,
             strong_env,
-            shell: scope.words(&phase.shell)?,
+            shell: scope.words(&phase.shell)?.iter().map(Resolved::to_string).collect(),
             workdir: scope.get_text(&phase.workdir)?,
             user: scope.get_text(&phase.user)?,
             timeout: scope.get(&phase.timeout)?,

@@ -17,7 +17,7 @@ use crate::{
         units::{seconds, show_duration},
     },
     devices::{Card, ids, named},
-    lang::expr::{Scope, Value},
+    lang::expr::{Scope, Truth, Value},
     model::{
         clock::Grace,
         outcome::{FaultKind, Outcome, Status},
@@ -146,7 +146,7 @@ impl Attempt<'_> {
         spare: &mut Option<(ExecUser, Process)>,
     ) -> Result<Ended, Outcome> {
         let (phase, run) = (work.phase, self.run);
-        if scope.holds(phase.condition.as_ref())? == Some(false) {
+        if scope.holds(phase.condition.as_ref())? == Truth::False {
             return Ok(Outcome::Skipped(String::new()).into());
         }
         let (step, title) =

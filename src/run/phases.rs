@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::{attempt::Attempt, cards::id_texts, step::Task};
 use crate::{
     base::units::seconds,
-    lang::expr::Data,
+    lang::expr::{Data, Truth},
     model::{clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
     plan::ShellMode,
     runner::AfterRelease,
@@ -70,7 +70,7 @@ impl Attempt<'_> {
         let (scope, phases) = (self.scope(), &self.run.plan.job.phases);
         let may_run = |phase: &Phase| {
             (so_far.is_success() || phase.when != When::Success)
-                && !matches!(scope.holds(phase.condition.as_ref()), Ok(Some(false)))
+                && !matches!(scope.holds(phase.condition.as_ref()), Ok(Truth::False))
         };
         (from..phases.len()).any(|index| self.needs_cards(index) && may_run(&phases[index]))
     }
@@ -89,7 +89,7 @@ impl Attempt<'_> {
         // A condition that is pending is about `item`, and is asked again for each.
         let holds = || {
             let holds = self.scope().holds(phase.condition.as_ref())?;
-            if holds == Some(false) { Err(Outcome::Skipped(String::new())) } else { Ok(()) }
+            if holds == Truth::False { Err(Outcome::Skipped(String::new())) } else { Ok(()) }
         };
         if !asks_cards {
             holds()?;

@@ -12,7 +12,10 @@ use super::{
 use crate::{
     base::invalid::Invalid,
     devices::Kinds,
-    lang::docker_flags::{self, Flag, RunOptions, Support},
+    lang::{
+        docker_flags::{self, Flag, RunOptions, Support},
+        expr::Resolved,
+    },
 };
 
 pub const COMMENTED: &str = include_str!("commented.yml");
@@ -75,7 +78,7 @@ impl Draft {
                 Support::Full => {
                     if value.is_none_or(|value| !value.contains(['$', '~', '`'])) && flag != "--env-file" {
                         let word = value.map_or(flag.to_owned(), |value| format!("{flag}={value}"));
-                        RunOptions::default().extend(&[word]).map_err(|refusal| refusal.error)?;
+                        RunOptions::default().extend(&[Resolved::Known(word)]).map_err(|refusal| refusal.error)?;
                     }
                     if flag == "--volume" && text.starts_with(char::is_alphanumeric) {
                         self.remarks

@@ -9,7 +9,7 @@ use crate::{
         invalid::{Invalid, nearest},
         units::{parse_bool, parse_size},
     },
-    lang::expr::LATE,
+    lang::expr::Resolved,
 };
 
 type Applied = Result<(), String>;
@@ -87,47 +87,20 @@ const FLAGS: &[(&[&str], Action)] = &[
     (&["--entrypoint"], IgnoredValue),
 ];
 
-pub fn apply(options: &mut RunOptions, words: &[String]) -> Result<(), Refusal> {
-    let mut rest = words.iter().map(String::as_str);
-    while let Some(word) = rest.next() {
-        apply_word(options, word, &mut rest).map_err(|error| Refusal { word: word.to_owned(), error })?;
-    }
-    Ok(())
-}
+/// Flags of `docker run` that jobrun does not support, and that take no value.
+const OTHER_SWITCHES: [&str; 9] = [
+    "-P",
+    "--publish-all",
+    "-q",
+    "--quiet",
+    "--no-healthcheck",
+    "--oom-kill-disable",
+    "--sig-proxy",
+    "--disable-content-trust",
+    "--use-api-socket",
+];
 
-fn apply_word<'a>(
-    options: &mut RunOptions,
-    word: &'a str,
-    rest: &mut impl Iterator<Item = &'a str>,
-) -> Result<(), Invalid> {
-    // In a preview, words that are not known yet stand as they were written.
-    if is_late(word) && !word.starts_with('-') {
-        options.given.push(Given { flag: "", value: Some(word.to_owned()) });
-        return Ok(());
-    }
-    if word.starts_with("--") {
-        let (flag, attached) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
-        return apply_flag(options, flag, attached, rest);
-    }
-    let Some(mut letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()).map(str::chars) else {
-        let error = Invalid::new(format!("`{word}` is not a `docker run` flag"));
-        return Err(error.help("options hold flags only; the image and the commands have keys of their own"));
-    };
-    while let Some(letter) = letters.next() {
-        let (flag, tail) = (format!("-{letter}"), letters.as_str());
-        if tail.starts_with('=') || matches!(find(&flag)?.1, Value(_) | IgnoredValue) {
-            let attached = tail.strip_prefix('=').or(Some(tail).filter(|tail| !tail.is_empty()));
-            return apply_flag(options, &flag, attached, rest);
-        }
-        apply_flag(options, &flag, None, rest)?;
-    }
-    Ok(())
-}
-
-fn is_late(word: &str) -> bool {
-    word.contains(LATE)
-}
-
+/// The flag's long name, and what it does.
 fn find(flag: &str) -> Result<(&'static str, Action), Invalid> {
     let found = FLAGS.iter().find(|(spellings, _)| spellings.contains(&flag));
     found.map(|(spellings, action)| (spellings[0], *action)).ok_or_else(|| {
@@ -136,30 +109,83 @@ fn find(flag: &str) -> Result<(&'static str, Action), Invalid> {
     })
 }
 
-fn apply_flag<'a>(
-    options: &mut RunOptions,
-    flag: &str,
-    attached: Option<&'a str>,
-    rest: &mut impl Iterator<Item = &'a str>,
-) -> Result<(), Invalid> {
-    let (long, action) = find(flag)?;
-    let wrong = |why| Invalid::new(format!("{flag}: {why}"));
-    let mut value = || attached.or_else(|| rest.next()).ok_or_else(|| Invalid::new(format!("{flag} needs a value")));
-    let value = match action {
-        IgnoredSwitch => return Ok(()),
-        IgnoredValue => return value().map(drop),
-        Switch(field) => {
-            *field(options) = attached.map_or(Ok(true), parse_bool).map_err(wrong)?;
-            attached
-        }
-        Value(apply) => {
-            let value = value()?;
+fn takes_value(flag: &str) -> bool {
+    match find(flag) {
+        Ok((_, action)) => matches!(action, Value(_) | IgnoredValue),
+        Err(_) => !OTHER_SWITCHES.contains(&flag),
+    }
+}
 
-            apply(options, value).or_else(|why| if is_late(value) { Ok(()) } else { Err(wrong(why)) })?;
-            Some(value)
+fn is_flag(word: &str) -> bool {
+    word.starts_with('-') && word.len() > 1
+}
+
+/// The flags in one word, such as `--memory=1g` or `-dim1g`, each with the value that the word gives it.
+fn flags_in(word: &str) -> Vec<(String, Option<&str>)> {
+    if word.starts_with("--") {
+        return match word.split_once('=') {
+            Some((flag, value)) => vec![(flag.to_owned(), Some(value))],
+            None => vec![(word.to_owned(), None)],
+        };
+    }
+    let mut flags = Vec::new();
+    let mut letters = word.chars();
+    letters.next();
+    while let Some(letter) = letters.next() {
+        let flag = format!("-{letter}");
+        let rest = letters.as_str();
+        if rest.starts_with('=') || (takes_value(&flag) && !rest.is_empty()) {
+            flags.push((flag, Some(rest.strip_prefix('=').unwrap_or(rest))));
+            break;
         }
-    };
-    options.given.push(Given { flag: long, value: value.map(str::to_owned) });
+        flags.push((flag, None));
+    }
+    flags
+}
+
+fn missing_value(flag: &str) -> Invalid {
+    Invalid::new(format!("{flag} needs a value"))
+}
+
+pub fn apply(options: &mut RunOptions, words: &[Resolved]) -> Result<(), Refusal> {
+    let mut words = words.iter();
+    while let Some(word) = words.next() {
+        apply_word(options, word, &mut words).map_err(|error| Refusal { word: word.to_string(), error })?;
+    }
+    Ok(())
+}
+
+fn apply_word<'a>(
+    options: &mut RunOptions,
+    word: &Resolved,
+    next_words: &mut impl Iterator<Item = &'a Resolved>,
+) -> Result<(), Invalid> {
+    if !is_flag(word) && word.is_pending() {
+        options.given.push(Given { flag: None, value: Some(word.clone()) });
+        return Ok(());
+    }
+    if !is_flag(word) {
+        let error = Invalid::new(format!("`{word}` is not a `docker run` flag"));
+        return Err(error.help("options hold flags only; the image and the commands have keys of their own"));
+    }
+    for (flag, attached) in flags_in(word) {
+        let (long_name, action) = find(&flag)?;
+        let value = match attached {
+            Some(text) => Some(word.with_text(text)),
+            None if takes_value(&flag) => Some(next_words.next().ok_or_else(|| missing_value(&flag))?.clone()),
+            None => None,
+        };
+        let applied = match action {
+            IgnoredSwitch | IgnoredValue => continue,
+            Switch(field) => value.as_deref().map_or(Ok(true), parse_bool).map(|on| *field(options) = on),
+            Value(apply) => apply(options, value.as_deref().unwrap_or_default()),
+        };
+        // A pending value is checked when it is known.
+        if !value.as_ref().is_some_and(Resolved::is_pending) {
+            applied.map_err(|why| Invalid::new(format!("{flag}: {why}")))?;
+        }
+        options.given.push(Given { flag: Some(long_name), value });
+    }
     Ok(())
 }
 
@@ -182,65 +208,42 @@ pub fn support(flag: &str) -> Support {
 /// A flag, by its long name if jobrun knows it, and its value.
 pub type Flag = (String, Option<String>);
 
-/// Parts the flags of `docker run`, whether or not jobrun supports them, from the image and the command.
-pub fn leading_flags(words: &[String]) -> Result<(Vec<Flag>, &[String]), Invalid> {
-    const OTHER_SWITCHES: [&str; 9] = [
-        "-P",
-        "--publish-all",
-        "-q",
-        "--quiet",
-        "--no-healthcheck",
-        "--oom-kill-disable",
-        "--sig-proxy",
-        "--disable-content-trust",
-        "--use-api-socket",
-    ];
-    let (mut flags, mut rest) = (Vec::new(), words.iter());
-    let mut bundled: Option<String> = None;
-    while let Some(word) = bundled.take().or_else(|| {
-        rest.as_slice()
-            .first()
-            .filter(|word| word.starts_with('-') && word.len() > 1)
-            .and_then(|_| rest.next().cloned())
-    }) {
-        let (name, tail) = word.split_at(if word.starts_with("--") {
-            word.find('=').unwrap_or(word.len())
-        } else {
-            word.ceil_char_boundary(2)
-        });
-        let (long, takes_value) = find(name).map_or((name, !OTHER_SWITCHES.contains(&name)), |(long, action)| {
-            (long, matches!(action, Value(_) | IgnoredValue))
-        });
-        let value = match tail.strip_prefix('=') {
-            Some(value) => Some(value.to_owned()),
-            None if takes_value && tail.is_empty() => {
-                Some(rest.next().ok_or_else(|| Invalid::new(format!("{name} needs a value")))?.clone())
+/// Splits the flags of `docker run`, whether or not jobrun supports them, from the image and the command.
+pub fn leading_flags(mut words: &[String]) -> Result<(Vec<Flag>, &[String]), Invalid> {
+    let mut flags = Vec::new();
+    while let [word, rest @ ..] = words
+        && is_flag(word)
+    {
+        words = rest;
+        for (flag, attached) in flags_in(word) {
+            let mut value = attached.map(str::to_owned);
+            if value.is_none() && takes_value(&flag) {
+                value = Some(words.split_off_first().ok_or_else(|| missing_value(&flag))?.clone());
             }
-            None if takes_value => Some(tail.to_owned()),
-            None => {
-                bundled = (!tail.is_empty()).then(|| format!("-{tail}"));
-                None
-            }
-        };
-        flags.push((long.to_owned(), value));
+            let long_name = find(&flag).map_or(flag, |(long_name, _)| long_name.to_owned());
+            flags.push((long_name, value));
+        }
     }
-    Ok((flags, rest.as_slice()))
+    Ok((flags, words))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lang::expr::Resolved;
 
     fn read(line: &str) -> Result<RunOptions, String> {
         let mut options = RunOptions::default();
-        options.extend(&shlex::split(line).unwrap()).map_err(|refusal| refusal.error.to_string())?;
+        options
+            .extend(&Resolved::all_known(&shlex::split(line).unwrap()))
+            .map_err(|refusal| refusal.error.to_string())?;
         Ok(options)
     }
 
     #[test]
     fn pasted_flags_are_harmless() {
         let options = read("-d -it --rm --name x --entrypoint=/bin/bash -dite A=1 -m64m").unwrap();
-        let given: Vec<_> = options.given.iter().map(|given| (given.flag, given.value.as_deref())).collect();
+        let given: Vec<_> = options.given.iter().map(|given| (given.flag.unwrap(), given.value.as_deref())).collect();
         assert_eq!(given, [("--env", Some("A=1")), ("--memory", Some("64m"))]);
     }
 

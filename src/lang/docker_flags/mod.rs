@@ -14,6 +14,7 @@ use indexmap::IndexMap;
 pub use mounts::Mount;
 use serde::Serialize;
 
+use super::expr::Resolved;
 use crate::base::invalid::Invalid;
 
 #[derive(Debug, Clone, Default)]
@@ -32,9 +33,9 @@ pub struct RunOptions {
 
 #[derive(Debug, Clone)]
 pub struct Given {
-    /// The flag's long name.
-    pub flag: &'static str,
-    pub value: Option<String>,
+    /// The flag's long name. None for a word that is pending, and may become any flags.
+    pub flag: Option<&'static str>,
+    pub value: Option<Resolved>,
 }
 
 /// The API's `HostConfig`. Zero and empty mean "not set" there too.
@@ -107,8 +108,18 @@ pub struct Ulimit {
 
 impl RunOptions {
     /// Adds the flags in `words`. As on a command line, lists grow and single values are replaced.
-    pub fn extend(&mut self, words: &[String]) -> Result<(), Refusal> {
+    pub fn extend(&mut self, words: &[Resolved]) -> Result<(), Refusal> {
         flags::apply(self, words)
+    }
+
+    /// Adds flags that jobrun itself has written, from values that were checked.
+    pub fn extend_checked(&mut self, words: &[String]) {
+        self.extend(&Resolved::all_known(words)).expect("jobrun's own flags are valid");
+    }
+
+    /// Each use of the flag with this long name.
+    pub fn uses_of(&self, flag: &str) -> impl Iterator<Item = &Given> {
+        self.given.iter().filter(move |given| given.flag == Some(flag))
     }
 
     /// The places in the container where something is mounted.

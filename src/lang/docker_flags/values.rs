@@ -84,8 +84,8 @@ pub fn env_file(options: &mut RunOptions, path: &str) -> Result<(), String> {
     let text = Origin::Disk(path.into()).read().map_err(|error| error.to_string())?;
     for line in text.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#')) {
         let (name, value) = named(assignment(line)?)?;
-        let mut flags = options.given.iter().filter(|given| given.flag == "--env");
-        if value.is_some() && !flags.any(|given| given.value.as_deref().is_some_and(|text| pair(text, '=').0 == name)) {
+        let has_flag = options.uses_of("--env").flat_map(|given| &given.value).any(|text| pair(text, '=').0 == name);
+        if value.is_some() && !has_flag {
             options.env.insert(name, value);
         }
     }

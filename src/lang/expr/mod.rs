@@ -1,17 +1,15 @@
 //! `${{ }}` in values: parsing, and evaluation against the names known so far.
 
 mod engine;
+mod resolved;
 mod scope;
 mod template;
 
 pub use engine::Expression;
 pub use minijinja::Value;
+pub use resolved::{Resolved, Truth};
 pub use scope::{Scope, to_value};
 pub use template::{Condition, Data, Dynamic, Template, Words};
-
-/// Stands before each expression that is given as written because it is pending. No value can hold
-/// this character, so text from outside cannot pass for one.
-pub const LATE: char = '\0';
 
 /// The fields of `pr`.
 pub const PR_FIELDS: [&str; 9] = ["number", "sha", "base", "head", "title", "body", "author", "labels", "base_commits"];

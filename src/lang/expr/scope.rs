@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use minijinja::value::{Serde, Value, ValueKind};
 use serde::Serialize;
 
-use super::{Condition, Data, Dynamic, Expression, LATE, Template, Words, is_within, template::Part};
+use super::{Condition, Data, Dynamic, Expression, Resolved, Template, Truth, Words, is_within, template::Part};
 use crate::base::{from_text::FromText, invalid::Invalid, units::show_size};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -13,6 +13,11 @@ const MAX_ITEMS: usize = 100_000;
 
 pub fn to_value(value: impl Serialize) -> Value {
     Value::from(Serde(value))
+}
+
+/// No variable, path or argument can hold a NUL.
+fn without_nul(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }
 
 /// A name may be *pending*: not known yet. Text that needs one is given as written and any other
@@ -97,7 +102,7 @@ impl Scope {
             let limit = show_size(MAX_TEXT_BYTES as u64);
             return Err(expression.span.error(format!("this gives more text than the limit of {limit}")));
         }
-        Ok(text.replace(LATE, "\u{fffd}"))
+        Ok(without_nul(&text))
     }
 
     /// The template as text, or nothing if it is one expression that gives none.
@@ -114,11 +119,26 @@ impl Scope {
     pub fn text(&self, template: &Template) -> Result<String, Invalid> {
         let parts = if template.whole().is_some() { &template.parts[..1] } else { &template.parts };
         let render = |part: &Part| match part {
-            Part::Text(text) => Ok(text.replace(LATE, "\u{fffd}")),
-            Part::Expression(late) if self.is_pending(late) => Ok(format!("{LATE}${{{{ {} }}}}", late.source)),
+            Part::Text(text) => Ok(without_nul(text)),
+            Part::Expression(pending) if self.is_pending(pending) => Ok(format!("${{{{ {} }}}}", pending.source)),
             Part::Expression(expression) => self.scalar(expression, &self.evaluate(expression)?),
         };
         parts.iter().map(render).collect()
+    }
+
+    /// Like [`Self::optional_text`], for a caller that must tell a pending text from a known one.
+    pub fn resolve(&self, template: &Template) -> Result<Option<Resolved>, Invalid> {
+        Ok(self.optional_text(template)?.map(|text| self.resolved(template, text)))
+    }
+
+    /// The same for an optional key. Empty text counts as none.
+    pub fn resolve_key(&self, template: &Option<Template>) -> Result<Option<Resolved>, Invalid> {
+        let Some(template) = template else { return Ok(None) };
+        Ok(self.resolve(template)?.filter(|text| !text.is_empty()))
+    }
+
+    fn resolved(&self, template: &Template, text: String) -> Resolved {
+        if self.waits_for(template) { Resolved::Pending(text) } else { Resolved::Known(text) }
     }
 
     /// The value of an optional key. Empty text counts as none.
@@ -132,8 +152,7 @@ impl Scope {
 
     /// Like [`Self::get`] for plain text, which can also be given as written.
     pub fn get_text(&self, template: &Option<Template>) -> Result<Option<String>, Invalid> {
-        let text = template.as_ref().map(|template| self.optional_text(template)).transpose()?;
-        Ok(text.flatten().filter(|text| !text.is_empty()))
+        Ok(self.resolve_key(template)?.map(|text| text.to_string()))
     }
 
     /// Fills in each template. One that is a whole list gives all its items, and none gives nothing.
@@ -197,22 +216,23 @@ impl Scope {
     }
 
     /// Like [`Self::texts`], where an expression that gives an empty word gives none.
-    pub fn words(&self, words: &Words) -> Result<Vec<String>, Invalid> {
+    pub fn words(&self, words: &Words) -> Result<Vec<Resolved>, Invalid> {
         let mut all = Vec::new();
         for word in &words.0 {
             let texts = self.texts(std::slice::from_ref(word))?;
-            all.extend(texts.into_iter().filter(|text| !text.is_empty() || word.whole().is_none()));
+            let kept = texts.into_iter().filter(|text| !text.is_empty() || word.whole().is_none());
+            all.extend(kept.map(|text| self.resolved(word, text)));
         }
         Ok(all)
     }
 
-    /// Whether the condition holds, or nothing while that is pending. An absent one holds.
-    pub fn holds(&self, condition: Option<&Condition>) -> Result<Option<bool>, Invalid> {
-        match condition {
-            None => Ok(Some(true)),
-            Some(Condition(expression)) if self.is_pending(expression) => Ok(None),
-            Some(Condition(expression)) => Ok(Some(self.evaluate(expression)?.is_true())),
+    /// An absent condition is true.
+    pub fn holds(&self, condition: Option<&Condition>) -> Result<Truth, Invalid> {
+        let Some(Condition(expression)) = condition else { return Ok(Truth::True) };
+        if self.is_pending(expression) {
+            return Ok(Truth::Pending);
         }
+        Ok(if self.evaluate(expression)?.is_true() { Truth::True } else { Truth::False })
     }
 }
 
@@ -221,7 +241,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::lang::yaml::{self, FromNode};
+    use crate::lang::{
+        expr::Resolved,
+        yaml::{self, FromNode},
+    };
 
     fn scope() -> Scope {
         let mut scope = Scope::default();
@@ -251,11 +274,18 @@ mod tests {
             (r"${{ 'x [PR] 12.' | capture('\[PR\]\s*(\d+)\b') }}", "12"),
             (r"${{ 'x' | capture('(\d+)') }}", ""),
             ("${{ pr.number if pr else 'local' }}", "local"),
-            ("${{ params.n }}/${{ host.cpus }}", "3/\0${{ host.cpus }}"),
+            ("${{ params.n }}/${{ host.cpus }}", "3/${{ host.cpus }}"),
         ] {
             assert_eq!(text(template), Ok(Some(expected.into())), "{template}");
         }
         assert_eq!(text("${{ none }}"), Ok(None));
+    }
+
+    #[test]
+    fn outside_text_cannot_pass_for_a_pending_expression() {
+        let resolve = |text| scope().resolve(&read(text).unwrap()).unwrap().unwrap();
+        assert_eq!(resolve("${{ params.odd }}"), Resolved::Known("a 'b' ${{ 1 }}".into()));
+        assert_eq!(resolve("-j${{ host.cpus }}"), Resolved::Pending("-j${{ host.cpus }}".into()));
     }
 
     #[test]
@@ -282,6 +312,7 @@ mod tests {
     fn words_are_split_before_they_are_filled_in() {
         let words =
             read("--label t=${{ params.odd }} \\ ${{ params.flags | shell_split }} ${{ none }} 'x y' 7").unwrap();
-        assert_eq!(scope().words(&words).unwrap(), ["--label", "t=a 'b' ${{ 1 }}", "-e", "A=1 2", "x y", "7"]);
+        let words: Vec<String> = scope().words(&words).unwrap().iter().map(Resolved::to_string).collect();
+        assert_eq!(words, ["--label", "t=a 'b' ${{ 1 }}", "-e", "A=1 2", "x y", "7"]);
     }
 }

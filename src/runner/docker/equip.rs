@@ -75,7 +75,7 @@ impl CardAccess {
         if !options.host.device_requests.is_empty() {
             flags.retain(|flag| !flag.starts_with("--gpus"));
         }
-        options.extend(&flags).expect("the paths and names were checked when they were read");
+        options.extend_checked(&flags);
     }
 }
 

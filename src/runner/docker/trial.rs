@@ -87,7 +87,7 @@ impl Trial<'_> {
         let kind = &self.pool.kind;
         let mut options = RunOptions::default();
         options.host.network_mode = "none".into();
-        options.extend(flags).expect("a kind's names were checked when it was read");
+        options.extend_checked(flags);
         let plain = helper(self.image);
         let mut env = plain.env.clone().unwrap_or_default();
         for (name, value) in &options.env {

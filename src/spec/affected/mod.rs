@@ -10,7 +10,11 @@ pub use rules::Rules;
 use rules::{Rule, Suite};
 use serde::Serialize;
 
-use crate::{base::invalid::Invalid, lang::expr::Scope, model::changed::Changed};
+use crate::{
+    base::invalid::Invalid,
+    lang::expr::{Scope, Truth},
+    model::changed::Changed,
+};
 
 #[derive(Debug, Serialize)]
 pub struct Group {
@@ -55,7 +59,7 @@ pub struct Selection {
 type Seeds = BTreeMap<(String, String), BTreeMap<String, String>>;
 
 fn in_force<'a, T>(rules: &'a [Rule<T>], scope: &Scope) -> Result<Vec<&'a Rule<T>>, Invalid> {
-    let kept = rules.iter().map(|rule| Ok((scope.holds(rule.condition.as_ref())? != Some(false)).then_some(rule)));
+    let kept = rules.iter().map(|rule| Ok((scope.holds(rule.condition.as_ref())? != Truth::False).then_some(rule)));
     kept.filter_map(Result::transpose).collect()
 }
 
