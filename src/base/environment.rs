@@ -1,32 +1,114 @@
-//! jobrun's own environment. An empty variable counts as unset.
+//! What a process inherits, as a value: environment variables, the working directory and the user.
+//!
+//! Only `cli/` reads these from the process. All other code is given an [`Environment`].
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fmt::{self, Debug},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use super::{
+    invalid::Invalid,
+    local_files::{LocalFiles, MemoryFiles},
+    origin::{self, read_text},
+};
 
 /// Where the GitHub token may be, in order. No job gets these unless it lists them as secrets.
 pub const TOKEN_VARIABLES: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
 
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+#[derive(Clone)]
+pub struct Environment {
+    pub variables: Arc<BTreeMap<OsString, OsString>>,
+    pub working_directory: PathBuf,
+    pub home_directory: Option<PathBuf>,
+    pub account: Account,
+    /// jobrun itself, which a run's watchdog starts again.
+    pub program: PathBuf,
+    /// For the few local files that flags and job files can name.
+    pub files: Arc<dyn LocalFiles>,
 }
 
-/// `user@host`.
-pub fn caller() -> String {
-    let uid = nix::unistd::getuid();
-    let user = nix::unistd::User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
-    format!("{user}@{}", nix::unistd::gethostname().unwrap_or_default().display())
+/// The user who started jobrun.
+#[derive(Debug, Clone, Default)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+    pub name: Option<String>,
+    pub hostname: String,
 }
 
-/// What expressions see as `host_env`.
-pub fn visible_to_jobs() -> BTreeMap<String, String> {
-    let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    all.filter(|(name, value)| !value.is_empty() && !TOKEN_VARIABLES.contains(&name.as_str())).collect()
+/// As `user@host`.
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{name}@{}", self.hostname),
+            None => write!(f, "{}@{}", self.uid, self.hostname),
+        }
+    }
 }
 
-/// Reads `NAME=VALUE`, or a bare `NAME`, which takes its value from jobrun's environment.
-pub fn assignment(text: &str) -> Result<(String, Option<String>), String> {
-    match text.split_once('=') {
-        Some((name, value)) => Ok((name.to_owned(), Some(value.to_owned()))),
-        None if TOKEN_VARIABLES.contains(&text) => Err(format!("to give {text} to a job, list it under `secrets`")),
-        None => Ok((text.to_owned(), std::env::var(text).ok())),
+/// An environment with no variables and no files.
+impl Default for Environment {
+    fn default() -> Self {
+        Self {
+            variables: Arc::default(),
+            working_directory: "/".into(),
+            home_directory: None,
+            account: Account::default(),
+            program: PathBuf::new(),
+            files: Arc::new(MemoryFiles::default()),
+        }
+    }
+}
+
+impl Environment {
+    /// A variable's value. An empty one counts as unset.
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.get_even_if_empty(name).filter(|value| !value.is_empty())
+    }
+
+    fn get_even_if_empty(&self, name: &str) -> Option<String> {
+        self.variables.get(OsStr::new(name))?.to_str().map(str::to_owned)
+    }
+
+    pub fn github_token(&self) -> Option<String> {
+        TOKEN_VARIABLES.into_iter().find_map(|name| self.get(name))
+    }
+
+    /// What expressions see as `host_env`.
+    pub fn visible_to_jobs(&self) -> BTreeMap<&str, &str> {
+        let all = self.variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        all.filter(|(name, value)| !value.is_empty() && !TOKEN_VARIABLES.contains(name)).collect()
+    }
+
+    /// Reads `NAME=VALUE`, or a bare `NAME`, which takes its value from this environment.
+    pub fn assignment(&self, text: &str) -> Result<(String, Option<String>), String> {
+        match text.split_once('=') {
+            Some((name, value)) => Ok((name.to_owned(), Some(value.to_owned()))),
+            None if TOKEN_VARIABLES.contains(&text) => Err(format!("to give {text} to a job, list it under `secrets`")),
+            None => Ok((text.to_owned(), self.get_even_if_empty(text))),
+        }
+    }
+
+    /// `path` as seen from the working directory.
+    pub fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.working_directory.join(path).components().collect()
+    }
+
+    /// Reads a file that a person wrote.
+    pub fn read_text(&self, path: &str) -> Result<String, Invalid> {
+        let file = self.files.open(&self.absolute(path)).map_err(|error| origin::unreadable(path, error))?;
+        read_text(path, file, origin::MAX_BYTES)
+    }
+
+    /// A command that inherits these variables.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.variables.iter());
+        command
     }
 }

@@ -8,6 +8,7 @@ pub mod files;
 pub mod from_text;
 pub mod http;
 pub mod invalid;
+pub mod local_files;
 pub mod mask;
 pub mod names;
 pub mod origin;

@@ -1,7 +1,7 @@
 //! Where a job's file is: on disk, or compiled into the binary.
 
 use std::{
-    fmt,
+    fmt::{self, Debug},
     fs::File,
     io::Read,
     path::{Component, Path, PathBuf},
@@ -11,7 +11,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 
 use super::{invalid::Invalid, units::show_size};
 
-const MAX_BYTES: u64 = 1 << 20;
+pub const MAX_BYTES: u64 = 1 << 20;
 
 static BUNDLE: [(&str, Dir); 2] =
     [("jobs", include_dir!("$CARGO_MANIFEST_DIR/jobs")), ("images", include_dir!("$CARGO_MANIFEST_DIR/images"))];
@@ -91,7 +91,7 @@ pub fn read_text(name: impl fmt::Display, reader: impl Read, most: u64) -> Resul
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
-fn unreadable(name: impl fmt::Display, why: impl fmt::Display) -> Invalid {
+pub fn unreadable(name: impl fmt::Display, why: impl fmt::Display) -> Invalid {
     Invalid::new(format!("cannot read {name}: {why}"))
 }
 

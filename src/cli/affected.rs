@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{inputs::Inputs, print_error, print_line};
 use crate::{
-    base::{invalid::Invalid, origin::Origin, text::plain},
+    base::{environment::Environment, invalid::Invalid, origin::Origin, text::plain},
     model::event::Events,
     plan::Plan,
     report::StderrListener,
@@ -35,9 +35,9 @@ pub struct Arguments {
     json: bool,
 }
 
-pub async fn execute(arguments: &Arguments, config: Config) -> Result<u8, Invalid> {
-    let (job, root) = (Job::load(&job::find(&arguments.inputs.job)?)?, &arguments.root);
-    let mut plan = Plan::for_selection(job, config, arguments.inputs.request(root)?)?;
+pub async fn execute(arguments: &Arguments, config: Config, environment: &Environment) -> Result<u8, Invalid> {
+    let (job, root) = (Job::load(&job::find(&arguments.inputs.job, environment)?)?, &arguments.root);
+    let mut plan = Plan::for_selection(job, config, arguments.inputs.request(root, environment)?, environment)?;
     let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
     if let Err(fault) = plan.learn_for_selection(&events).await {
         print_error(plan.secrets.mask(&fault.reason));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{gc, print_error, print_line};
 use crate::{
-    base::invalid::Invalid,
+    base::{environment::Environment, invalid::Invalid},
     model::{cancel, outcome::EXIT_FAULT},
     run::signals,
     spec::config::Config,
@@ -17,8 +17,12 @@ pub struct Arguments {
     run: String,
 }
 
-pub async fn execute(Arguments { run: name }: &Arguments, config: &Config) -> Result<u8, Invalid> {
-    let (home, start) = (Home::locate()?, name.to_lowercase());
+pub async fn execute(
+    Arguments { run: name }: &Arguments,
+    config: &Config,
+    environment: &Environment,
+) -> Result<u8, Invalid> {
+    let (home, start) = (Home::locate(environment)?, name.to_lowercase());
     let own = home.working().into_iter().filter(|run| home.is_alive(run) == Some(true));
     let own = match start.as_str() {
         "last" => own.max_by_key(|run| home.stored(run).ok().map(|stored| stored.result.started)),
@@ -27,7 +31,7 @@ pub async fn execute(Arguments { run: name }: &Arguments, config: &Config) -> Re
     if let Some(run) = own {
         return Ok(cancel_own(&home, &run).await);
     }
-    for (_, admin) in gc::admins(config, &[], Vec::new()).await? {
+    for (_, admin) in gc::admins(config, &[], Vec::new(), environment).await? {
         let Ok(admin) = admin.inspect_err(|fault| print_error(fault)) else { continue };
         let runs = admin.runs().await.inspect_err(|fault| print_error(fault)).unwrap_or_default();
         if let Some(run) = only_with(&start, runs.into_iter().map(|seen| seen.run).collect())?

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{print_invalid, print_line};
 use crate::{
-    base::invalid::Invalid,
+    base::{environment::Environment, invalid::Invalid},
     model::outcome::EXIT_USAGE,
     plan::{Plan, secrets_of},
     spec::{
@@ -19,18 +19,18 @@ pub struct Arguments {
     jobs: Vec<String>,
 }
 
-pub fn execute(arguments: &Arguments, config: Option<PathBuf>) -> Result<u8, Invalid> {
-    let config = Config::load(config)?;
+pub fn execute(arguments: &Arguments, config: Option<PathBuf>, environment: &Environment) -> Result<u8, Invalid> {
+    let config = Config::load(config, environment)?;
     let origins = match arguments.jobs.as_slice() {
-        [] => job::visible()?.into_values().collect(),
-        named => named.iter().map(|name| job::find(name)).collect::<Result<Vec<_>, _>>()?,
+        [] => job::visible(environment)?.into_values().collect(),
+        named => named.iter().map(|name| job::find(name, environment)).collect::<Result<Vec<_>, _>>()?,
     };
     let mut code = 0;
     for origin in origins {
-        match Job::load(&origin).and_then(|job| Plan::check(job, config.clone())) {
+        match Job::load(&origin).and_then(|job| Plan::check(job, config.clone(), environment)) {
             Ok(()) => print_line(format!("{origin}: ok")),
             Err(invalid) => {
-                print_invalid(&invalid, &secrets_of(None));
+                print_invalid(&invalid, &secrets_of(None, environment));
                 code = EXIT_USAGE;
             }
         }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::base::{environment::variable, mask::Secrets};
+use crate::base::{environment::Environment, mask::Secrets};
 
 struct Masked(Secrets);
 
@@ -20,8 +20,8 @@ impl Write for Masked {
     }
 }
 
-pub fn start(secrets: Secrets) {
-    let Some(level) = variable("JOBRUN_LOG") else { return };
+pub fn start(secrets: Secrets, environment: &Environment) {
+    let Some(level) = environment.get("JOBRUN_LOG") else { return };
     // Only our own lines: the libraries' hold whole requests, with logins that we cannot mask.
     let ours = Targets::new().with_target("jobrun", level.parse().unwrap_or(LevelFilter::DEBUG));
     let lines = tracing_subscriber::fmt::layer().with_writer(move || Masked(secrets.clone()));

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{RunnerFilter, print_error, print_line};
 use crate::{
-    base::{invalid::Invalid, text::plain},
+    base::{environment::Environment, invalid::Invalid, text::plain},
     devices::{
         Card, Kind, Pool, ThisMachine,
         queue::{Claimant, Place, Ticket},
@@ -72,21 +72,25 @@ impl CardListing {
     }
 }
 
-async fn listings(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<CardListing, Fault>>, Fault> {
+async fn listings(
+    runner: &NamedRunner,
+    config: &Config,
+    environment: &Environment,
+) -> Result<Vec<Result<CardListing, Fault>>, Fault> {
     let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
     if let RunnerKind::Kubernetes(_) = runner.config.kind {
         print_error(format!("{}: a cluster gives out its own cards; `jobrun ps` shows the runs there", runner.name));
         return Ok(Vec::new());
     }
     let RunnerKind::Docker(docker) = &runner.config.kind else {
-        let machine = ThisMachine { idle_timeout: config.limits.idle, helpers: None };
+        let machine = ThisMachine { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
         let listing = async |kind| {
             let cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &machine).await?.cards;
             Ok(CardListing::new(&runner.name, kind, cards, host::tickets(&kind.name).await?))
         };
         return Ok(futures::future::join_all(kinds.map(listing)).await);
     };
-    let engine = Engine::connect(Endpoint::resolve(docker)?, config.limits.idle).await?;
+    let engine = Engine::connect(Endpoint::resolve(docker, environment)?, config.limits.idle, environment).await?;
     let probe = EngineProbe::new(engine.clone());
     let listing = async |kind| {
         let mut cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*probe.machine).await?.cards;
@@ -97,9 +101,9 @@ async fn listings(runner: &NamedRunner, config: &Config) -> Result<Vec<Result<Ca
     probe.close().await.map(|()| listings)
 }
 
-pub async fn execute(arguments: &RunnerFilter, config: &Config) -> Result<u8, Invalid> {
+pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
     let runners = config.runners(&arguments.runners)?;
-    let found = futures::future::join_all(runners.iter().map(|runner| listings(runner, config))).await;
+    let found = futures::future::join_all(runners.iter().map(|runner| listings(runner, config, environment))).await;
     let (mut shown, mut code) = (Vec::new(), 0);
     for (runner, found) in runners.iter().zip(found) {
         for listing in found.unwrap_or_else(|fault| vec![Err(fault)]) {

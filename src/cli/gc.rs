@@ -2,7 +2,7 @@
 
 use super::{print_error, print_line};
 use crate::{
-    base::invalid::Invalid,
+    base::{environment::Environment, invalid::Invalid},
     model::outcome::{EXIT_FAULT, Fault},
     run::{WatchdogArguments, sweep},
     runner::{Address, BackendAdmin, markers_in},
@@ -22,11 +22,12 @@ pub async fn admins(
     config: &Config,
     runners: &[String],
     more: Vec<Address>,
+    environment: &Environment,
 ) -> Result<Vec<(String, Result<Box<dyn BackendAdmin>, Fault>)>, Invalid> {
     let configured = config
         .runners(runners)?
         .into_iter()
-        .filter_map(|runner| Some((runner.name, Address::of(&runner.config.kind)?)));
+        .filter_map(|runner| Some((runner.name, Address::of(&runner.config.kind, environment)?)));
     let mut addresses: Vec<(String, Result<Address, Fault>)> = Vec::new();
     for (name, address) in configured.chain(more.into_iter().map(|address| (String::new(), Ok(address)))) {
         if addresses.iter().all(|(_, earlier)| *earlier != address) {
@@ -34,16 +35,16 @@ pub async fn admins(
         }
     }
     let visit = async |(name, address): (String, Result<Address, Fault>)| {
-        (name, async { address?.visit(config.limits.idle).await }.await)
+        (name, async { address?.connect(config.limits.idle, environment).await }.await)
     };
     Ok(futures::future::join_all(addresses.into_iter().map(visit)).await)
 }
 
-pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Invalid> {
-    let home = Home::locate()?;
+pub async fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
+    let home = Home::locate(environment)?;
     let used = home.working().iter().flat_map(|run| markers_in(&home.work(run))).map(|marker| marker.address).collect();
     let mut reports: Vec<Result<Vec<String>, Fault>> = Vec::new();
-    for (_, admin) in admins(config, &arguments.runners, used).await? {
+    for (_, admin) in admins(config, &arguments.runners, used, environment).await? {
         let swept = async {
             let admin = admin?;
             let (address, lines) = (admin.name(), admin.collect_garbage(&home).await?.into_iter());
@@ -67,9 +68,10 @@ pub async fn execute(arguments: &Arguments, config: &Config) -> Result<u8, Inval
     Ok(code)
 }
 
-pub async fn reap(run: &str) -> Result<u8, Invalid> {
-    let Some(WatchdogArguments { home, limits }) = WatchdogArguments::given().filter(|_| is_run_id(run)) else {
+pub async fn reap(run: &str, environment: &Environment) -> Result<u8, Invalid> {
+    let Some(WatchdogArguments { home, limits }) = WatchdogArguments::given(environment).filter(|_| is_run_id(run))
+    else {
         return Err(Invalid::new("this command is the watchdog's; use `jobrun gc`"));
     };
-    Ok(sweep::reap(&home, run, limits).await.map_or(EXIT_FAULT, |()| 0))
+    Ok(sweep::reap(&home, run, limits, environment).await.map_or(EXIT_FAULT, |()| 0))
 }

@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     base::{
+        environment::Environment,
         invalid::Invalid,
         names::{Repo, Sha},
         origin::{Origin, read_text},
@@ -52,9 +53,9 @@ pub fn pair(text: &str) -> Result<(String, String), String> {
 
 impl Inputs {
     /// Changed paths are relative to `root`.
-    pub fn request(&self, root: &Path) -> Result<Request, Invalid> {
+    pub fn request(&self, root: &Path, environment: &Environment) -> Result<Request, Invalid> {
         let Trigger { repo, pr, sha } =
-            Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() })?;
+            Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() }, environment)?;
         let changed = match (&self.changed, &self.changed_since) {
             (Some(file), _) => Some(listed_paths(&read_list(file)?, root)),
             (_, Some(base)) => {

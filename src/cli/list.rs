@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::print_line;
 use crate::{
-    base::{invalid::Invalid, text::plain},
+    base::{environment::Environment, invalid::Invalid, text::plain},
     spec::job::{self, Job},
 };
 
@@ -15,8 +15,9 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
-    let jobs: Vec<_> = job::visible()?.into_iter().map(|(name, origin)| (name, Job::load(&origin), origin)).collect();
+pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, Invalid> {
+    let jobs: Vec<_> =
+        job::visible(environment)?.into_iter().map(|(name, origin)| (name, Job::load(&origin), origin)).collect();
     if arguments.json {
         let describe = jobs.iter().map(|(name, job, origin)| match job {
             Ok(job) => {

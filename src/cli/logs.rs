@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    base::invalid::Invalid,
+    base::{environment::Environment, invalid::Invalid},
     store::{home::Home, log_index::LogIndex},
 };
 
@@ -38,8 +38,8 @@ fn print(log: &Path, from: u64, phase: Option<&str>) -> io::Result<u64> {
     io::stdout().flush().map(|()| length)
 }
 
-pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
-    let home = Home::locate()?;
+pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, Invalid> {
+    let home = Home::locate(environment)?;
     let (stored, phase, mut printed) = (home.find_stored(&arguments.run)?, arguments.phase.as_deref(), 0);
     let (log, run) = (stored.record.log(), &stored.result.run);
     loop {

@@ -12,6 +12,7 @@ mod init;
 mod inputs;
 mod list;
 mod logs;
+mod process;
 mod ps;
 mod report;
 mod run;
@@ -24,6 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     base::{
+        environment::Environment,
         invalid::{Invalid, nearest},
         mask::Secrets,
         text::plain,
@@ -139,11 +141,13 @@ pub fn main() -> ExitCode {
     crate::base::http::cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");
-    let (mut secrets, is_run) = (secrets_of(None), matches!(cli.command, Command::Run(_)));
-    let code = runtime.block_on(execute(cli, &mut secrets)).unwrap_or_else(|invalid| {
+    let environment = &process::environment();
+    let mut secrets = secrets_of(None, environment);
+    let is_run = matches!(cli.command, Command::Run(_));
+    let code = runtime.block_on(execute(cli, &mut secrets, environment)).unwrap_or_else(|invalid| {
         print_invalid(&invalid, &secrets);
         if is_run {
-            actions::refusal(&secrets.mask(&invalid.to_string()));
+            actions::refusal(&secrets.mask(&invalid.to_string()), environment);
         }
         EXIT_USAGE
     });
@@ -152,17 +156,17 @@ pub fn main() -> ExitCode {
     code.into()
 }
 
-async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
-    let config = || Config::load(cli.config.clone());
+async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> Result<u8, Invalid> {
+    let config = || Config::load(cli.config.clone(), environment);
     match cli.command {
-        Command::Run(arguments) => run::execute(*arguments, cli.config, secrets).await,
-        Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets).await,
-        Command::Init(arguments) => init::execute(&arguments, &config()?),
-        Command::Ps(arguments) => ps::execute(&arguments, &config()?).await,
-        Command::Runs(arguments) => runs::execute(&arguments),
-        Command::Logs(arguments) => logs::execute(&arguments),
-        Command::Report(arguments) => report::execute(&arguments),
-        Command::Doctor(arguments) => doctor::execute(&arguments, &config()?).await,
+        Command::Run(arguments) => run::execute(*arguments, cli.config, secrets, environment).await,
+        Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets, environment).await,
+        Command::Init(arguments) => init::execute(&arguments, &config()?, environment),
+        Command::Ps(arguments) => ps::execute(&arguments, &config()?, environment).await,
+        Command::Runs(arguments) => runs::execute(&arguments, environment),
+        Command::Logs(arguments) => logs::execute(&arguments, environment),
+        Command::Report(arguments) => report::execute(&arguments, environment),
+        Command::Doctor(arguments) => doctor::execute(&arguments, &config()?, environment).await,
         Command::Schema => {
             print_line(format!("{:#}", crate::spec::job::schema()));
             Ok(0)
@@ -178,13 +182,13 @@ async fn execute(cli: Cli, secrets: &mut Secrets) -> Result<u8, Invalid> {
                 std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
             written.map(|()| 0).map_err(|error| Invalid::new(format!("cannot write in {}: {error}", folder.display())))
         }
-        Command::Check(arguments) => check::execute(&arguments, cli.config),
-        Command::List(arguments) => list::execute(&arguments),
-        Command::Affected(arguments) => affected::execute(&arguments, config()?).await,
-        Command::Devices(arguments) => devices::execute(&arguments, &config()?).await,
-        Command::Cancel(arguments) => cancel::execute(&arguments, &config()?).await,
-        Command::Gc(arguments) => gc::execute(&arguments, &config()?).await,
-        Command::Reap { run } => gc::reap(&run).await,
+        Command::Check(arguments) => check::execute(&arguments, cli.config, environment),
+        Command::List(arguments) => list::execute(&arguments, environment),
+        Command::Affected(arguments) => affected::execute(&arguments, config()?, environment).await,
+        Command::Devices(arguments) => devices::execute(&arguments, &config()?, environment).await,
+        Command::Cancel(arguments) => cancel::execute(&arguments, &config()?, environment).await,
+        Command::Gc(arguments) => gc::execute(&arguments, &config()?, environment).await,
+        Command::Reap { run } => gc::reap(&run, environment).await,
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{RunnerFilter, gc, print_error, print_line};
 use crate::{
-    base::{invalid::Invalid, units::show_seconds},
+    base::{environment::Environment, invalid::Invalid, units::show_seconds},
     model::outcome::EXIT_FAULT,
     report::table,
     runner::RunListing,
@@ -25,15 +25,15 @@ struct ActiveRun {
     about: String,
 }
 
-pub async fn execute(arguments: &RunnerFilter, config: &Config) -> Result<u8, Invalid> {
-    let (home, mut going, mut code) = (Home::locate()?, IndexMap::new(), 0);
+pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
+    let (home, mut going, mut code) = (Home::locate(environment)?, IndexMap::new(), 0);
     for stored in home.working().iter().flat_map(|run| home.stored(run)).filter(|stored| stored.is_running) {
         let phase = LogIndex::beside(&stored.record.log()).phases.pop().filter(|phase| phase.end.is_none());
         let (run, started, about) = (stored.result.run.clone(), stored.result.started, stored.result.title());
         going
             .insert(run.clone(), ActiveRun { run, runner: None, started, phase: phase.map(|phase| phase.name), about });
     }
-    for (runner, admin) in gc::admins(config, &arguments.runners, Vec::new()).await? {
+    for (runner, admin) in gc::admins(config, &arguments.runners, Vec::new(), environment).await? {
         let seen = async { admin?.runs().await }.await.unwrap_or_else(|fault| {
             print_error(format!("{runner}: {fault}"));
             code = EXIT_FAULT;

@@ -12,11 +12,12 @@ use indexmap::IndexSet;
 
 use super::{debug, dry_run, inputs::pair, print_error, run_flags::RunFlags};
 use crate::{
-    base::{invalid::Invalid, mask::Secrets},
+    base::{environment::Environment, invalid::Invalid, mask::Secrets},
     model::outcome::Status,
     plan::{Plan, Request, ShellMode, secrets_of},
     report::headline,
     run::{self, Destinations},
+    runner::fit,
     spec::{
         config::Config,
         job::{self, Job},
@@ -67,20 +68,20 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn request(&self, config: Option<&Path>) -> Result<Request, Invalid> {
+    fn request(&self, config: Option<&Path>, environment: &Environment) -> Result<Request, Invalid> {
         Ok(Request {
             fall_back_on_failure: self.fallback_on == "failure",
             post_status: self.post_status,
             no_skip: self.no_skip,
             gate: self.gate,
             shell: if self.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
-            ..self.run_flags.request(config)?
+            ..self.run_flags.request(config, environment)?
         })
     }
 
     /// Finds a destination that cannot work now, rather than after hours of building.
-    fn destinations(&self) -> Result<Destinations, Invalid> {
-        let absolute = |path: &Option<PathBuf>| path.as_ref().and_then(|path| std::path::absolute(path).ok());
+    fn destinations(&self, environment: &Environment) -> Result<Destinations, Invalid> {
+        let absolute = |path: &Option<PathBuf>| path.as_ref().map(|path| environment.absolute(path));
         let destinations =
             Destinations { result: absolute(&self.result), artifacts: absolute(&self.artifacts), console: None };
         if let Some(path) = destinations.result.as_ref().filter(|path| path.is_dir()) {
@@ -119,11 +120,18 @@ fn combinations(matrix: &[(String, String)]) -> Result<Vec<Vec<(String, String)>
     Ok(all)
 }
 
-fn load(run_flags: &RunFlags, request: &Request, secrets: &mut Secrets) -> Result<Arc<Job>, Invalid> {
-    let job =
-        Job::load(&job::find(&run_flags.inputs.job).map_err(|error| super::or_command(error, &run_flags.inputs.job))?)?;
-    *secrets = secrets_of(Some((&job, request)));
-    debug::start(secrets.clone());
+fn load(
+    run_flags: &RunFlags,
+    request: &Request,
+    secrets: &mut Secrets,
+    environment: &Environment,
+) -> Result<Arc<Job>, Invalid> {
+    let job = Job::load(
+        &job::find(&run_flags.inputs.job, environment)
+            .map_err(|error| super::or_command(error, &run_flags.inputs.job))?,
+    )?;
+    *secrets = secrets_of(Some((&job, request)), environment);
+    debug::start(secrets.clone(), environment);
     Ok(job.into())
 }
 
@@ -133,25 +141,46 @@ fn need_terminal(what: &str) -> Result<(), Invalid> {
 }
 
 /// `jobrun shell`.
-pub async fn shell(run_flags: &RunFlags, config: Option<PathBuf>, secrets: &mut Secrets) -> Result<u8, Invalid> {
+pub async fn shell(
+    run_flags: &RunFlags,
+    config: Option<PathBuf>,
+    secrets: &mut Secrets,
+    environment: &Environment,
+) -> Result<u8, Invalid> {
     need_terminal("`jobrun shell`")?;
-    let request = Request { shell: ShellMode::Only, no_skip: true, ..run_flags.request(config.as_deref())? };
-    let plan = Plan::new(load(run_flags, &request, secrets)?, Config::load(config)?, request, new_run_id())?;
-    Ok(run::run(plan, Home::locate()?, &Destinations::default()).await.exit_code)
+    let request =
+        Request { shell: ShellMode::Only, no_skip: true, ..run_flags.request(config.as_deref(), environment)? };
+    let plan = Plan::new(
+        load(run_flags, &request, secrets, environment)?,
+        Config::load(config, environment)?,
+        request,
+        environment,
+        new_run_id(),
+    )?;
+    fit::check_any_runner_fits(&plan)?;
+    Ok(run::run(plan, Home::locate(environment)?, &Destinations::default()).await.exit_code)
 }
 
-pub async fn execute(arguments: Arguments, config: Option<PathBuf>, secrets: &mut Secrets) -> Result<u8, Invalid> {
+pub async fn execute(
+    arguments: Arguments,
+    config: Option<PathBuf>,
+    secrets: &mut Secrets,
+    environment: &Environment,
+) -> Result<u8, Invalid> {
     if arguments.shell_on_failure {
         need_terminal("--shell-on-failure")?;
     }
-    let request = arguments.request(config.as_deref())?;
-    let (config, job) = (Config::load(config)?, load(&arguments.run_flags, &request, secrets)?);
-    let plan = |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, new_run_id());
+    let request = arguments.request(config.as_deref(), environment)?;
+    let (config, job) =
+        (Config::load(config, environment)?, load(&arguments.run_flags, &request, secrets, environment)?);
+    let plan =
+        |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, environment, new_run_id());
     let mut plans = combinations(&arguments.matrix)?.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
+    plans.iter().try_for_each(fit::check_any_runner_fits)?;
     if arguments.dry_run {
         return dry_run::execute(plans, arguments.json).await;
     }
-    let (home, destinations) = (Home::locate()?, arguments.destinations()?);
+    let (home, destinations) = (Home::locate(environment)?, arguments.destinations(environment)?);
     let result = match arguments.matrix.is_empty() {
         true => run::run(plans.remove(0), home, &destinations).await,
         false => run::matrix::run_all(plans, arguments.parallel.get(), &home, &destinations).await,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::inputs::{Inputs, pair};
 use crate::{
-    base::{environment::assignment, invalid::Invalid},
+    base::{environment::Environment, invalid::Invalid},
     plan::Request,
 };
 
@@ -31,14 +31,14 @@ pub struct RunFlags {
 
 impl RunFlags {
     /// `config` is the value of `--config`.
-    pub fn request(&self, config: Option<&Path>) -> Result<Request, Invalid> {
+    pub fn request(&self, config: Option<&Path>, environment: &Environment) -> Result<Request, Invalid> {
         let split =
             |flags: &String| shlex::split(flags).ok_or_else(|| Invalid::new("--docker-options: a quote is not closed"));
         let variable = |text: &String| {
-            let read = assignment(text).and_then(|(name, value)| Ok((name.parse()?, value)));
+            let read = environment.assignment(text).and_then(|(name, value)| Ok((name.parse()?, value)));
             read.map_err(|why| Invalid::new(format!("-e: {why}")))
         };
-        let mut request = self.inputs.request(".".as_ref())?;
+        let mut request = self.inputs.request(".".as_ref(), environment)?;
         request.as_given.extend(self.env.iter().map(|text| ("-e", text.clone())));
         request.as_given.extend(self.docker_options.iter().map(|flags| ("--docker-options", flags.clone())));
         request.as_given.extend(config.map(|file| ("--config", file.display().to_string())));

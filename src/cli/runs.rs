@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::print_line;
 use crate::{
-    base::{invalid::Invalid, text::brief, units::show_seconds},
+    base::{environment::Environment, invalid::Invalid, text::brief, units::show_seconds},
     report::table,
     store::{home::Home, records::Stored},
 };
@@ -23,8 +23,8 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<u8, Invalid> {
-    let mut all = Home::locate()?.all_stored();
+pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, Invalid> {
+    let mut all = Home::locate(environment)?.all_stored();
     all.retain(|stored| {
         arguments.job.as_ref().is_none_or(|job| {
             *job == stored.result.job || Path::new(job).file_stem().is_some_and(|stem| *stem == *stored.result.job)

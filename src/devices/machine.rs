@@ -10,7 +10,7 @@ use nix::{
 use tokio::io::AsyncReadExt;
 
 use crate::{
-    base::units::show_duration,
+    base::{environment::Environment, units::show_duration},
     model::outcome::{Fault, FaultKind},
     scripts::{self, Program},
 };
@@ -25,8 +25,10 @@ pub trait Machine: Send + Sync {
     /// How long a vendor's tool may take. On a broken card one can block for minutes.
     fn idle_timeout(&self) -> Duration;
 
-    /// Whether variables in jobrun's environment speak of this machine's cards.
-    fn is_here(&self) -> bool;
+    /// jobrun's own environment, if it runs on this machine. There an outer scheduler says which cards are ours.
+    fn environment(&self) -> Option<&Environment> {
+        None
+    }
 }
 
 impl dyn Machine + '_ {
@@ -54,6 +56,7 @@ pub struct ThisMachine {
     pub idle_timeout: Duration,
     /// The run's process group for helper programs, if there is a run.
     pub helpers: Option<i32>,
+    pub environment: Environment,
 }
 
 /// Ends a process group whose leader has not been waited for, so that its id is still ours.
@@ -69,7 +72,7 @@ impl Drop for Group {
 impl Machine for ThisMachine {
     async fn ask(&self, program: &Program) -> Result<String, Fault> {
         let failed = |error| FaultKind::Device.io("cannot look for cards", &error);
-        let mut command = tokio::process::Command::new("/bin/sh");
+        let mut command = tokio::process::Command::from(self.environment.command("/bin/sh"));
         command.arg("-c").arg(program.text()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.process_group(self.helpers.unwrap_or(0)).kill_on_drop(true).spawn().map_err(failed)?;
         let _own = Group(child.id().filter(|_| self.helpers.is_none()).map(|id| Pid::from_raw(id.cast_signed())));
@@ -83,7 +86,7 @@ impl Machine for ThisMachine {
         self.idle_timeout
     }
 
-    fn is_here(&self) -> bool {
-        true
+    fn environment(&self) -> Option<&Environment> {
+        Some(&self.environment)
     }
 }

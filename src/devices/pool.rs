@@ -1,10 +1,10 @@
 //! The cards of one kind that a run may choose from.
 
-use std::sync::Arc;
+use std::{fmt::Debug, sync::Arc};
 
 use super::{Card, CardId, Count, Kind, Machine, smi::Survey};
 use crate::{
-    base::environment::variable,
+    base::environment::Environment,
     model::outcome::{Fault, FaultKind},
 };
 
@@ -50,17 +50,16 @@ impl Pool {
         let surveyed = super::ids(&seen);
         let mut pool =
             Self { kind: kind.clone(), cards: cards.collect(), present, surveyed, narrowed_by: None, installed, lost };
-        if machine.is_here() {
-            pool.stay_within_own_share();
+        if let Some(environment) = machine.environment() {
+            pool.stay_within_own_share(environment);
         }
         Ok(pool)
     }
 
     /// An outer scheduler says which cards are ours in the same variable that we use.
-    fn stay_within_own_share(&mut self) {
-        let Some((name, share)) = self.kind.visible_env.as_ref().and_then(|name| Some((name, variable(name)?))) else {
-            return;
-        };
+    fn stay_within_own_share(&mut self, environment: &Environment) {
+        let Some(name) = &self.kind.visible_env else { return };
+        let Some(share) = environment.get(name) else { return };
         let is_named = |card: &Card, word: &str| {
             word.parse() == Ok(card.ordinal)
                 || word.starts_with("GPU-") && card.uuid.iter().any(|uuid| uuid.starts_with(word))
@@ -161,8 +160,8 @@ pub(super) fn incomplete(why: &str) -> Fault {
 async fn survey(kind: &Kind, machine: &dyn Machine, numbering: bool) -> Result<Option<Survey>, Fault> {
     let Some(tool) = kind.tool else { return Ok(None) };
     let mut survey = tool.survey(machine, numbering).await?;
-    if let Some(survey) = survey.as_mut().filter(|_| machine.is_here()) {
-        restore_ids(&mut survey.cards, variable("SLURM_STEP_GPUS").or(variable("SLURM_JOB_GPUS")));
+    if let (Some(survey), Some(environment)) = (&mut survey, machine.environment()) {
+        restore_ids(&mut survey.cards, environment.get("SLURM_STEP_GPUS").or(environment.get("SLURM_JOB_GPUS")));
     }
     Ok(survey)
 }

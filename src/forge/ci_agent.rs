@@ -1,9 +1,11 @@
 //! The CI agent that jobrun runs under, if any, and what it says of the run.
 
+use std::fmt::Debug;
+
 use serde_json::Value;
 
 use crate::base::{
-    environment::variable,
+    environment::Environment,
     invalid::Invalid,
     names::{Repo, Sha},
     origin::Origin,
@@ -19,15 +21,17 @@ pub enum Agent {
 }
 
 impl Agent {
-    pub fn detect() -> Option<Self> {
+    pub fn detect(environment: &Environment) -> Option<Self> {
         let all = [("GITHUB_ACTIONS", Self::GitHub), ("GITLAB_CI", Self::GitLab), ("BUILDKITE", Self::Buildkite)];
-        all.into_iter().find(|(name, _)| variable(name).is_some_and(|value| value == "true")).map(|(_, agent)| agent)
+        all.into_iter()
+            .find(|(name, _)| environment.get(name).is_some_and(|value| value == "true"))
+            .map(|(_, agent)| agent)
     }
 }
 
 /// The payload of the event that started GitHub's workflow. It is null anywhere else.
-fn event() -> Result<Value, Invalid> {
-    let Some(path) = variable("GITHUB_EVENT_PATH").filter(|_| Agent::detect() == Some(Agent::GitHub)) else {
+fn event(environment: &Environment) -> Result<Value, Invalid> {
+    let (Some(Agent::GitHub), Some(path)) = (Agent::detect(environment), environment.get("GITHUB_EVENT_PATH")) else {
         return Ok(Value::Null);
     };
     let text = Origin::Disk(path.into())
@@ -39,8 +43,8 @@ fn event() -> Result<Value, Invalid> {
 }
 
 /// Text in the event that anyone can choose.
-pub fn outside_text() -> Vec<String> {
-    let event = event().unwrap_or_default();
+pub fn outside_text(environment: &Environment) -> Vec<String> {
+    let event = event(environment).unwrap_or_default();
     let places = [
         "/pull_request/title",
         "/pull_request/body",
@@ -53,21 +57,21 @@ pub fn outside_text() -> Vec<String> {
         .iter()
         .filter_map(|place| event.pointer(place)?.as_str())
         .map(str::to_owned)
-        .chain(variable("GITHUB_HEAD_REF"))
+        .chain(environment.get("GITHUB_HEAD_REF"))
         .collect()
 }
 
 /// The page of the agent's own run.
-pub fn run_url() -> Option<String> {
-    match Agent::detect()? {
+pub fn run_url(environment: &Environment) -> Option<String> {
+    match Agent::detect(environment)? {
         Agent::GitHub => Some(format!(
             "{}/{}/actions/runs/{}",
-            variable("GITHUB_SERVER_URL")?,
-            variable("GITHUB_REPOSITORY")?,
-            variable("GITHUB_RUN_ID")?
+            environment.get("GITHUB_SERVER_URL")?,
+            environment.get("GITHUB_REPOSITORY")?,
+            environment.get("GITHUB_RUN_ID")?
         )),
-        Agent::GitLab => variable("CI_JOB_URL"),
-        Agent::Buildkite => variable("BUILDKITE_BUILD_URL"),
+        Agent::GitLab => environment.get("CI_JOB_URL"),
+        Agent::Buildkite => environment.get("BUILDKITE_BUILD_URL"),
     }
 }
 
@@ -81,21 +85,23 @@ pub struct Trigger {
 
 impl Trigger {
     /// Fills in `given` from GitHub's event, as far as the two are about the same thing.
-    pub fn under(given: Self) -> Result<Self, Invalid> {
-        if Agent::detect() != Some(Agent::GitHub) {
+    pub fn under(given: Self, environment: &Environment) -> Result<Self, Invalid> {
+        if Agent::detect(environment) != Some(Agent::GitHub) {
             return Ok(given);
         }
-        let event = event()?;
-        let repo = variable("GITHUB_REPOSITORY").or(event["repository"]["full_name"].as_str().map(str::to_owned));
-        let commented = event["issue"]["number"].as_u64().filter(|_| event["issue"]["pull_request"].is_object());
+        let event = event(environment)?;
+        let repo =
+            environment.get("GITHUB_REPOSITORY").or(event["repository"]["full_name"].as_str().map(str::to_owned));
+        let is_about_pull_request = event["issue"]["pull_request"].is_object();
+        let commented = if is_about_pull_request { event["issue"]["number"].as_u64() } else { None };
         // The payload can be empty for a pull request from a fork.
-        let in_ref = || variable("GITHUB_REF")?.strip_prefix("refs/pull/")?.split('/').next()?.parse().ok();
+        let in_ref = || environment.get("GITHUB_REF")?.strip_prefix("refs/pull/")?.split('/').next()?.parse().ok();
         let pr = event["pull_request"]["number"].as_u64().or(commented).or_else(in_ref);
         // For a pull request, GITHUB_SHA is a merge commit that its author never made.
         let sha = if pr.is_some() {
             event["pull_request"]["head"]["sha"].as_str().map(str::to_owned)
         } else {
-            variable("GITHUB_SHA")
+            environment.get("GITHUB_SHA")
         };
         Ok(given.or(Self {
             repo: repo.and_then(|repo| repo.parse().ok()),
@@ -113,7 +119,7 @@ impl Trigger {
         Self {
             repo: self.repo.or(event.repo),
             pr: self.pr.or(event.pr),
-            sha: self.sha.or(event.sha.filter(|_| is_same_change)),
+            sha: if is_same_change { self.sha.or(event.sha) } else { self.sha },
         }
     }
 }

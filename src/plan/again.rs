@@ -34,10 +34,10 @@ impl Plan {
         words.extend((request.no_skip && !is_shell).then(|| "--no-skip".into()));
         let quote = |word: &str| quote_if_needed(&self.secrets.mask(word));
         let command = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-        match std::env::current_dir().ok().filter(|_| self.reads_current_folder()) {
-            Some(folder) => format!("cd {} && {command}", quote(&folder.display().to_string())),
-            None => command,
+        if !self.reads_current_folder() {
+            return command;
         }
+        format!("cd {} && {command}", quote(&self.environment.working_directory.display().to_string()))
     }
 
     fn reads_current_folder(&self) -> bool {

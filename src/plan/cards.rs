@@ -1,6 +1,6 @@
 //! Which cards a job wants, which phases need them, and what scripts are told.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
@@ -126,7 +126,7 @@ impl Site {
 
     /// In a pod, that variable is the device plugin's to set.
     fn is_ours_to_set(&self, name: &str) -> bool {
-        self.pod.is_none() || self.runtime_variable() != Some(name)
+        !self.is_pod || self.runtime_variable() != Some(name)
     }
 
     /// Variables that say "no cards", which the job's own may override.

@@ -1,9 +1,11 @@
 //! The job's container, with every value filled in.
 
+use std::fmt::Debug;
+
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{DevicePlan, Plan};
+use super::{DevicePlan, Environment, Plan};
 use crate::{
     base::{
         from_text::FromText,
@@ -69,7 +71,7 @@ impl BuildPlan {
 impl std::fmt::Display for BuildContext {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Folder(origin) => origin.fmt(f),
+            Self::Folder(origin) => write!(f, "{origin}"),
             Self::InSource(name, path) => write!(f, "./{path} in the source {name}"),
         }
     }
@@ -94,11 +96,13 @@ impl Plan {
         let workdir = workspace_path(container, scope)?;
         let mut options = RunOptions::default();
         if let Some(devices) = devices {
-            add_flags(&mut options, &devices.kind.options, scope)?;
+            add_flags(&mut options, &devices.kind.options, scope, &self.environment)?;
         }
-        add_flags(&mut options, &container.options, scope)?;
-        add_flags(&mut options, &runner.config.options, scope)?;
-        options.extend(&Resolved::all_known(&self.request.docker_options)).map_err(|refusal| refusal.error)?;
+        add_flags(&mut options, &container.options, scope, &self.environment)?;
+        add_flags(&mut options, &runner.config.options, scope, &self.environment)?;
+        options
+            .extend(&Resolved::all_known(&self.request.docker_options), &self.environment)
+            .map_err(|refusal| refusal.error)?;
         if devices.is_some() {
             suit_cards(&mut options)?;
         }
@@ -168,7 +172,7 @@ impl Plan {
         };
         if let BuildContext::Folder(Origin::Disk(path)) = &context
             && !scope.waits_for(&build.context)
-            && !path.is_dir()
+            && !self.environment.files.is_folder(path).unwrap_or(false)
         {
             return Err(span.error(format!("there is no folder {}", path.display())));
         }
@@ -214,8 +218,8 @@ fn suit_cards(options: &mut RunOptions) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn add_flags(options: &mut RunOptions, words: &Words, scope: &Scope) -> Result<(), Invalid> {
-    options.extend(&scope.words(words)?).map_err(|refusal| {
+fn add_flags(options: &mut RunOptions, words: &Words, scope: &Scope, environment: &Environment) -> Result<(), Invalid> {
+    options.extend(&scope.words(words)?, environment).map_err(|refusal| {
         let mut places = words.0.iter().map(|word| word.span.narrowed_to(&refusal.word));
         match places.clone().find(|place| place.bytes.len() == refusal.word.len()).or(places.next()) {
             Some(place) => refusal.error.or_at(&place),

@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::{
-    forge::github::PullRequest,
+    forge::github::{GitHub, PullRequest},
     lang::expr::{Value, is_within, to_value},
     model::{
         event::Events,
@@ -33,7 +33,8 @@ impl Plan {
     }
 
     fn pull_request(&self, events: &Events) -> Option<PullRequest> {
-        Some(PullRequest::new(self.repo.as_ref()?, self.request.pr?, self.config.limits.idle, events.clone()))
+        let github = GitHub::new(&self.environment, self.config.limits.idle, events.clone());
+        Some(PullRequest::new(&github, self.repo.as_ref()?, self.request.pr?))
     }
 
     pub async fn learn_for_selection(&mut self, events: &Events) -> Result<(), Fault> {

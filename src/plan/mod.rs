@@ -7,9 +7,7 @@ mod again;
 mod cards;
 mod container;
 mod facts;
-mod pod;
-mod pod_security;
-mod preview;
+
 mod request;
 mod site;
 mod skip;
@@ -21,7 +19,6 @@ use std::{sync::Arc, time::Duration};
 pub use cards::DevicePlan;
 pub use container::{BuildContext, BuildPlan, ContainerPlan};
 use indexmap::IndexMap;
-pub use pod::PodPlan;
 use request::bind;
 pub use request::{Request, ShellMode, secrets_of};
 use serde_json::json;
@@ -31,16 +28,13 @@ pub use step::{Progress, Step};
 
 use crate::{
     base::{
-        environment::{self, TOKEN_VARIABLES, variable},
+        environment::Environment,
         invalid::Invalid,
         mask::Secrets,
         names::{Identifier, Repo, Sha},
     },
     lang::expr::{PR_FIELDS, Scope, Truth, Value, to_value},
-    model::{
-        changed::Changed,
-        outcome::{Fault, FaultKind},
-    },
+    model::changed::Changed,
     spec::{
         config::{Config, NamedRunner},
         job::{Job, ParamValue, SkipRule},
@@ -53,6 +47,7 @@ pub struct Plan {
     pub job: Arc<Job>,
     pub config: Config,
     pub request: Request,
+    pub environment: Environment,
     pub run_id: String,
     pub repo: Option<Repo>,
     pub runners: Vec<NamedRunner>,
@@ -62,7 +57,7 @@ pub struct Plan {
     pub made: jiff::Timestamp,
     pub made_at: tokio::time::Instant,
     pub changed: Changed,
-    params: IndexMap<Identifier, ParamValue>,
+    pub params: IndexMap<Identifier, ParamValue>,
     /// The fields of `pr` that are known so far.
     pr: IndexMap<&'static str, Value>,
     scope: Scope,
@@ -70,22 +65,28 @@ pub struct Plan {
 
 impl Plan {
     /// Checks all that can be checked without GitHub or an engine.
-    pub fn new(job: Arc<Job>, config: Config, request: Request, run_id: String) -> Result<Self, Invalid> {
+    pub fn new(
+        job: Arc<Job>,
+        config: Config,
+        request: Request,
+        environment: &Environment,
+        run_id: String,
+    ) -> Result<Self, Invalid> {
         if let Some((name, _)) = request.sources.iter().find(|(name, _)| !job.sources.contains_key(name.as_str())) {
             let error = Invalid::new(format!("--source: the job has no source named `{name}`"));
             return Err(error.suggest(name, job.sources.keys().map(|name| &**name)));
         }
-        let params = bind(&job, &[&request.params[..], &request.cell].concat())?;
-        let mut plan = Self::unchecked(job, config, request, run_id, params)?;
+        let params = bind(&job, &[&request.params[..], &request.cell].concat(), environment)?;
+        let mut plan = Self::unchecked(job, config, request, environment, run_id, params)?;
         if !plan.names_image() && plan.runners.iter().any(NamedRunner::is_host) {
             plan.runners.retain(NamedRunner::is_host);
         }
         if plan.request.post_status {
             plan.check_status_can_be_posted()?;
         }
-        if !plan.request.gate && !plan.is_skipped_offline() {
+        if plan.may_run() {
             plan.rehearse()?;
-            plan.check_a_runner_fits()?;
+
             plan.job
                 .users_of("affected")
                 .next()
@@ -96,13 +97,23 @@ impl Plan {
     }
 
     /// A plan that serves only to work out `affected`.
-    pub fn for_selection(job: Job, config: Config, request: Request) -> Result<Self, Invalid> {
+    pub fn for_selection(
+        job: Job,
+        config: Config,
+        request: Request,
+        environment: &Environment,
+    ) -> Result<Self, Invalid> {
         if job.affected.is_none() {
             return Err(Invalid::new(format!("{} has no `affected`", job.origin)));
         }
-        let params = bind(&job, &request.params)?;
-        let plan = Self::unchecked(job.into(), config, request, String::new(), params)?;
+        let params = bind(&job, &request.params, environment)?;
+        let plan = Self::unchecked(job.into(), config, request, environment, String::new(), params)?;
         plan.check_changes_are_given().map(|()| plan)
+    }
+
+    /// False if it is plain already that no phase will run.
+    pub fn may_run(&self) -> bool {
+        !self.request.gate && !self.is_skipped_offline()
     }
 
     fn check_changes_are_given(&self) -> Result<(), Invalid> {
@@ -137,8 +148,9 @@ impl Plan {
     }
 
     /// Checks what holds of a job whatever its parameters, its pull request and its surroundings.
-    pub fn check(job: Job, config: Config) -> Result<(), Invalid> {
-        let mut plan = Self::unchecked(job.into(), config, Request::default(), String::new(), IndexMap::new())?;
+    pub fn check(job: Job, config: Config, environment: &Environment) -> Result<(), Invalid> {
+        let mut plan =
+            Self::unchecked(job.into(), config, Request::default(), environment, String::new(), IndexMap::new())?;
         for name in ["params", "host_env", "repo", "sha", "changed", "pr", "run"] {
             plan.scope.postpone(name);
         }
@@ -152,40 +164,12 @@ impl Plan {
         let needs = [
             (self.repo.is_none(), "a repository: give --repo"),
             (self.request.sha.is_none() && self.request.pr.is_none(), "a commit: give --sha or --pr"),
-            (TOKEN_VARIABLES.into_iter().all(|name| variable(name).is_none()), "GITHUB_TOKEN or GH_TOKEN"),
+            (self.environment.github_token().is_none(), "GITHUB_TOKEN or GH_TOKEN"),
         ];
         needs
             .iter()
             .find(|(lacks, _)| *lacks)
             .map_or(Ok(()), |(_, what)| Err(Invalid::new(format!("--post-status needs {what}"))))
-    }
-
-    /// What the job asks for that this runner can never do.
-    fn misfit(&self, runner: &NamedRunner) -> Option<String> {
-        let why = self.site(runner, None).ok()?.pod?.err()?;
-        Some(format!("the runner {} cannot run this job: {why}", runner.name))
-    }
-
-    fn check_a_runner_fits(&self) -> Result<(), Invalid> {
-        let misfits: Option<Vec<String>> = self.runners.iter().map(|runner| self.misfit(runner)).collect();
-        misfits.map_or(Ok(()), |misfits| {
-            Err(Invalid::new(misfits.join("; "))
-                .help("flags that only Docker knows can go in the `options` of the Docker runners"))
-        })
-    }
-
-    /// Why a runner cannot serve the job, where that is plain without asking it.
-    pub fn objection(&self, runner: &NamedRunner) -> Option<Fault> {
-        if let Some(why) = self.misfit(runner) {
-            return Some(FaultKind::Engine.because(why));
-        }
-        let devices = self.site(runner, None).ok()?.devices?;
-        let (kind, listed) = (&devices.kind.name, devices.listed?.len());
-        let reason = format!(
-            "the job wants {} of the {kind} cards, and the runner {} lists {listed}",
-            devices.count, runner.name
-        );
-        (listed < devices.count.least()).then(|| FaultKind::Device.because(reason))
     }
 
     /// Text that whoever opened the pull request chose, as far as it is known.
@@ -201,6 +185,7 @@ impl Plan {
         job: Arc<Job>,
         config: Config,
         request: Request,
+        environment: &Environment,
         run_id: String,
         params: IndexMap<Identifier, ParamValue>,
     ) -> Result<Self, Invalid> {
@@ -217,7 +202,8 @@ impl Plan {
             params,
             repo: request.repo.clone().or(job.repo.clone()),
             runners: config.runners(&request.runners)?,
-            secrets: secrets_of(Some((&job, &request))),
+            secrets: secrets_of(Some((&job, &request)), environment),
+            environment: environment.clone(),
             timeout: DEFAULT_TIMEOUT,
             pr: IndexMap::new(),
             scope: Scope::default(),
@@ -236,7 +222,7 @@ impl Plan {
         for (name, value) in &self.params {
             scope.spell(format!("params.{name}"), value.text.clone());
         }
-        scope.set("host_env", to_value(environment::visible_to_jobs()));
+        scope.set("host_env", to_value(self.environment.visible_to_jobs()));
         scope.set("run", to_value(json!({"id": self.run_id})));
         scope.set("repo", to_value(&self.repo));
         scope.set("sha", to_value(&request.sha));
@@ -294,7 +280,7 @@ impl Plan {
     /// The job, and who started it where.
     pub fn about(&self) -> String {
         let pr = self.repo.as_ref().zip(self.request.pr).map(|(repo, number)| format!(" for {repo}#{number}"));
-        self.secrets.mask(&format!("{}{} by {}", self.title(), pr.unwrap_or_default(), environment::caller()))
+        self.secrets.mask(&format!("{}{} by {}", self.title(), pr.unwrap_or_default(), self.environment.account))
     }
 
     /// The commit under test, if it is known by now.

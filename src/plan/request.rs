@@ -1,10 +1,13 @@
 //! What the caller asks for, and what follows from that and the job alone.
 
+use std::fmt::Debug;
+
 use indexmap::IndexMap;
 
+use super::Environment;
 use crate::{
     base::{
-        environment::{TOKEN_VARIABLES, variable},
+        environment::TOKEN_VARIABLES,
         invalid::Invalid,
         mask::Secrets,
         names::{Identifier, Repo, Sha},
@@ -48,16 +51,21 @@ pub enum ShellMode {
 }
 
 /// The values to mask: the job's secrets, and the token even though the job does not get it.
-pub fn secrets_of(job: Option<(&Job, &Request)>) -> Secrets {
+pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> Secrets {
     let names: Vec<&str> =
         job.iter().flat_map(|(job, _)| job.all_secrets()).map(|name| &**name).chain(TOKEN_VARIABLES).collect();
     let by_flag = job.iter().flat_map(|(_, request)| &request.env).filter(|(name, _)| names.contains(&&**name));
-    let values = names.iter().filter_map(|name| variable(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
+    let values =
+        names.iter().filter_map(|name| environment.get(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
     Secrets::new(values.collect::<Vec<_>>().iter().map(String::as_str))
 }
 
 /// Gives each parameter its value: from `-p`, else its variable, else its default.
-pub(super) fn bind(job: &Job, given: &[(String, String)]) -> Result<IndexMap<Identifier, ParamValue>, Invalid> {
+pub(super) fn bind(
+    job: &Job,
+    given: &[(String, String)],
+    environment: &Environment,
+) -> Result<IndexMap<Identifier, ParamValue>, Invalid> {
     if let Some((name, _)) = given.iter().find(|(name, _)| !job.params.contains_key(name.as_str())) {
         let error = Invalid::new(format!("the job has no parameter named `{name}`"));
         return Err(error.suggest(name, job.params.keys().map(|name| &**name)));
@@ -65,7 +73,7 @@ pub(super) fn bind(job: &Job, given: &[(String, String)]) -> Result<IndexMap<Ide
     let value = |name: &Identifier, param: &Param| {
         let flag = given.iter().rfind(|(key, _)| *key == **name).map(|(_, text)| (format!("-p {name}"), text.clone()));
         let from_env =
-            || param.env.as_ref().and_then(|env| Some((format!("{env} (parameter {name})"), variable(env)?)));
+            || param.env.as_ref().and_then(|env| Some((format!("{env} (parameter {name})"), environment.get(env)?)));
         let default = || param.default.clone().map(|text| (format!("the default of {name}"), text));
         let (origin, text) = flag.or_else(from_env).or_else(default).ok_or_else(|| {
             let or_env = param.env.as_ref().map(|env| format!(", or set {env}")).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Where the phases will run: the sources, the container and the caches, for one runner.
 
 use std::{
+    fmt::Debug,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -8,7 +9,7 @@ use std::{
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{ContainerPlan, DevicePlan, Plan, PodPlan, ShellMode, SourcePlan};
+use super::{ContainerPlan, DevicePlan, Plan, ShellMode, SourcePlan};
 use crate::{
     base::{invalid::Invalid, names::Label},
     devices::{Kind, Kinds},
@@ -38,8 +39,8 @@ pub struct Site {
     pub kind: Option<Arc<Kind>>,
     pub kinds: Kinds,
     pub group: Option<Group>,
-    /// For a cluster. An error says why no pod can run the job.
-    pub pod: Option<Result<PodPlan, String>>,
+    /// Whether the runner is a cluster.
+    pub is_pod: bool,
     /// The names known at this point.
     pub scope: Scope,
 }
@@ -123,7 +124,7 @@ impl Plan {
                 let repo = self.repo.as_deref().unwrap_or_default().to_lowercase();
                 Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{}", self.cell()))[..16]), name }
             });
-        let mut site = Site {
+        let site = Site {
             sources,
             container,
             caches,
@@ -131,16 +132,13 @@ impl Plan {
             kind,
             kinds: self.config.kinds.clone(),
             group,
-            pod: None,
+            is_pod: matches!(runner.config.kind, RunnerKind::Kubernetes(_)),
             scope,
         };
         let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
         if let Some(path) = site.container.options.mount_points().find(is_ours) {
             let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
             return Err(error.help("a source with `path` puts a local folder into the workspace"));
-        }
-        if let RunnerKind::Kubernetes(cluster) = &runner.config.kind {
-            site.pod = Some(self.pod(&site, cluster));
         }
         Ok(site)
     }

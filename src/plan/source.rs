@@ -1,8 +1,8 @@
 //! A source with every value filled in, and `--source` applied.
 
-use std::{path::Path, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
-use super::{Plan, Site};
+use super::{Environment, Plan, Site};
 use crate::{
     base::{
         from_text::FromText,
@@ -72,7 +72,7 @@ impl Plan {
         }
         let replacement = self.request.sources.iter().rfind(|(key, _)| *key == **name).map(|(_, location)| location);
         let (kind, locations) = match replacement {
-            Some(location) => (kind_of_replacement(source.kind, location)?, vec![location.clone()]),
+            Some(location) => (kind_of_replacement(source.kind, location, &self.environment)?, vec![location.clone()]),
             // A source that may turn out not to be wanted may use names that only its `if` makes safe.
             None if is_wanted == Truth::Pending => (source.kind, scope.texts(&source.locations).unwrap_or_default()),
             None => (source.kind, scope.texts(&source.locations)?),
@@ -131,12 +131,12 @@ fn file_name(locations: &[String]) -> Option<Subpath> {
 }
 
 /// What `--source NAME=location` turns a source into.
-fn kind_of_replacement(original: SourceKind, location: &str) -> Result<SourceKind, Invalid> {
+fn kind_of_replacement(original: SourceKind, location: &str, environment: &Environment) -> Result<SourceKind, Invalid> {
     let one_file = if original == SourceKind::File { SourceKind::File } else { SourceKind::Archive };
     let looks_packed = [".tar", ".tgz", ".txz", ".tzst"].iter().any(|ending| location.contains(ending));
-    match Path::new(location).metadata() {
-        Ok(found) if found.is_dir() => Ok(SourceKind::Path),
-        Ok(_) => Ok(one_file),
+    match environment.files.is_folder(&environment.absolute(location)) {
+        Ok(true) => Ok(SourceKind::Path),
+        Ok(false) => Ok(one_file),
         Err(_) if location.contains(':') && original == SourceKind::Git && !looks_packed => Ok(SourceKind::Git),
         Err(_) if http::is_url(location) && location.ends_with(".git") => Ok(SourceKind::Git),
         Err(_) if location.contains("://") => Ok(one_file),

@@ -1,6 +1,6 @@
 //! A phase with every value filled in, at the moment it starts.
 
-use std::time::Duration;
+use std::{fmt::Debug, time::Duration};
 
 use globset::Glob;
 use indexmap::IndexMap;
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{HostFacts, Plan, Site};
 use crate::{
-    base::{environment::variable, from_text::FromText, invalid::Invalid, names::Label},
+    base::{from_text::FromText, invalid::Invalid, names::Label},
     devices::Card,
     lang::expr::{Resolved, Scope, Template, Value, to_value},
     model::result::PhaseResult,
@@ -62,7 +62,7 @@ impl Plan {
 
     pub fn step(&self, phase: &Phase, scope: &Scope) -> Result<Step, Invalid> {
         let secrets = |names: &[crate::base::names::Identifier]| -> Vec<_> {
-            names.iter().filter_map(|name| Some((name.to_string(), variable(name)?))).collect()
+            names.iter().filter_map(|name| Some((name.to_string(), self.environment.get(name)?))).collect()
         };
         // An empty variable counts as unset, here as it did when the parameter was read.
         let exported = self
@@ -94,7 +94,7 @@ impl Plan {
         })
     }
 
-    pub(super) fn variables(&self, all: &Variables, scope: &Scope) -> Result<IndexMap<String, String>, Invalid> {
+    pub fn variables(&self, all: &Variables, scope: &Scope) -> Result<IndexMap<String, String>, Invalid> {
         let filled =
             all.iter().map(|(name, value)| Ok(scope.optional_text(value)?.map(|text| (name.to_string(), text))));
         filled.filter_map(Result::transpose).collect()

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::summary;
 use crate::{
-    base::{environment::variable, text::plain},
+    base::{environment::Environment, text::plain},
     forge::ci_agent::Agent,
     model::{outcome::EXIT_USAGE, result::RunResult},
 };
@@ -46,13 +46,16 @@ pub fn annotations(result: &RunResult) -> String {
     text
 }
 
-fn step_file(name: &str) -> io::Result<Option<File>> {
-    let path = variable(name).filter(|_| Agent::detect() == Some(Agent::GitHub));
+fn step_file(name: &str, environment: &Environment) -> io::Result<Option<File>> {
+    if Agent::detect(environment) != Some(Agent::GitHub) {
+        return Ok(None);
+    }
+    let path = environment.get(name);
     path.map(|path| File::options().append(true).create(true).open(path)).transpose()
 }
 
-fn write_outputs(outputs: &IndexMap<&str, String>) -> io::Result<()> {
-    let Some(mut file) = step_file("GITHUB_OUTPUT")? else { return Ok(()) };
+fn write_outputs(outputs: &IndexMap<&str, String>, environment: &Environment) -> io::Result<()> {
+    let Some(mut file) = step_file("GITHUB_OUTPUT", environment)? else { return Ok(()) };
     let end = format!("jobrun-{:032x}", fastrand::u128(..));
     let entry = |(name, value): (&&str, &String)| match value.contains(['\n', '\r']) {
         true => format!("{name}<<{end}\n{value}\n{end}\n"),
@@ -62,7 +65,7 @@ fn write_outputs(outputs: &IndexMap<&str, String>) -> io::Result<()> {
 }
 
 /// Does nothing outside GitHub Actions. `written` is the Markdown that the phases wrote.
-pub fn conclude(result: &RunResult, written: &str) -> io::Result<()> {
+pub fn conclude(result: &RunResult, written: &str, environment: &Environment) -> io::Result<()> {
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let from_phases = result.phases.iter().flat_map(|phase| &phase.outputs).filter(|(name, _)| is_name(name));
     let mut outputs: IndexMap<&str, String> = from_phases.map(|(name, value)| (name.as_str(), value.clone())).collect();
@@ -79,18 +82,22 @@ pub fn conclude(result: &RunResult, written: &str) -> io::Result<()> {
     outputs.extend(own);
     // One run of a matrix must not speak for the whole, which may yet be killed.
     if result.matrix.is_none() {
-        write_outputs(&outputs)?;
+        write_outputs(&outputs, environment)?;
     }
-    let Some(mut file) = step_file("GITHUB_STEP_SUMMARY")? else { return Ok(()) };
+    let Some(mut file) = step_file("GITHUB_STEP_SUMMARY", environment)? else { return Ok(()) };
     let (text, room) = (markdown(result, written), MAX_SUMMARY_BYTES.saturating_sub(file.metadata()?.len()));
     file.write_all(&text.as_bytes()[..text.floor_char_boundary(room as usize)])
 }
 
 /// Tells the workflow that no run was started, and that no other machine would do better.
-pub fn refusal(message: &str) {
-    if Agent::detect() == Some(Agent::GitHub) {
+pub fn refusal(message: &str, environment: &Environment) {
+    if Agent::detect(environment) == Some(Agent::GitHub) {
         io::stdout().write_all(annotation("error", "jobrun", &[message.to_owned()]).as_bytes()).ok();
-        write_outputs(&IndexMap::from([("exit_code", EXIT_USAGE.to_string()), ("reason", plain(message))])).ok();
+        write_outputs(
+            &IndexMap::from([("exit_code", EXIT_USAGE.to_string()), ("reason", plain(message))]),
+            environment,
+        )
+        .ok();
     }
 }
 

@@ -15,7 +15,11 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
-use crate::{base::units::show_size, forge::ci_agent::Agent, model::event::Event};
+use crate::{
+    base::{environment::Environment, units::show_size},
+    forge::ci_agent::Agent,
+    model::event::Event,
+};
 
 const MAX_IN_MEMORY: usize = 8 << 20;
 const PIECE: usize = 256 << 10;
@@ -69,10 +73,11 @@ struct Backlog {
 
 impl Console {
     /// Writes to `sink`, or else stdout. A backlog goes into `folder`, up to `most` bytes.
-    pub fn open(sink: Option<Arc<File>>, folder: PathBuf, most: u64) -> Self {
+    pub fn open(sink: Option<Arc<File>>, folder: PathBuf, most: u64, environment: &Environment) -> Self {
         let backlog = Mutex::new(Backlog { folder, most_in_file: most, ..Backlog::default() });
         // Some agents give a job a terminal, and keep all that is drawn on it.
-        let is_watched = super::is_terminal() && io::stderr().is_terminal() && Agent::detect().is_none();
+        let is_watched =
+            super::is_terminal(environment) && io::stderr().is_terminal() && Agent::detect(environment).is_none();
         let live = (sink.is_none() && is_watched).then(Mutex::default);
         let (changed, drained, screen) = Default::default();
         let shared = Arc::new(Shared { backlog, changed, drained, live, screen });

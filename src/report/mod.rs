@@ -24,7 +24,7 @@ pub use text::table;
 use text::{Paint, Style, Text};
 
 use crate::{
-    base::environment::variable,
+    base::environment::Environment,
     forge::ci_agent::Agent,
     model::event::{Event, Listener},
 };
@@ -41,15 +41,17 @@ pub struct Reporter {
     pub warnings: Vec<String>,
 }
 
-fn is_terminal() -> bool {
-    io::stdout().is_terminal() && variable("TERM").is_none_or(|name| name != "dumb")
+fn is_terminal(environment: &Environment) -> bool {
+    io::stdout().is_terminal() && environment.get("TERM").is_none_or(|name| name != "dumb")
 }
 
 impl Reporter {
-    pub fn new(log: LogFile, console: Console) -> Self {
-        let console_text = Text::new(Style::for_stdout())
-            .painted(Paint { bars: is_terminal(), colour: is_terminal() && variable("NO_COLOR").is_none() });
-        let sections = Agent::detect().map(Sections::new);
+    pub fn new(log: LogFile, console: Console, environment: &Environment) -> Self {
+        let console_text = Text::new(Style::for_stdout(environment)).painted(Paint {
+            bars: is_terminal(environment),
+            colour: is_terminal(environment) && environment.get("NO_COLOR").is_none(),
+        });
+        let sections = Agent::detect(environment).map(Sections::new);
         Self { log, console, log_text: Text::new(Style::Stamped), console_text, sections, warnings: Vec::new() }
     }
 

@@ -11,7 +11,10 @@ use super::{
     LogFile,
     text::{Style, Text},
 };
-use crate::model::event::{Event, Events, Listener};
+use crate::{
+    base::environment::Environment,
+    model::event::{Event, Events, Listener},
+};
 
 pub struct Spool {
     /// What is sent here is kept.
@@ -33,9 +36,11 @@ impl Listener for Kept {
 
 impl Spool {
     /// Past `limit` bytes it keeps the head and the tail.
-    pub fn create(path: PathBuf, limit: u64, like: &Events) -> io::Result<Self> {
-        let kept =
-            Arc::new(Mutex::new(Kept { log: LogFile::create(&path, limit)?, text: Text::new(Style::for_stdout()) }));
+    pub fn create(path: PathBuf, limit: u64, like: &Events, environment: &Environment) -> io::Result<Self> {
+        let kept = Arc::new(Mutex::new(Kept {
+            log: LogFile::create(&path, limit)?,
+            text: Text::new(Style::for_stdout(environment)),
+        }));
         Ok(Self { events: Events::new(kept.clone(), like.secrets.clone()), kept, path })
     }
 

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     collections::HashMap,
+    fmt::Debug,
     time::{Duration, Instant},
 };
 
@@ -11,6 +12,7 @@ use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 use super::summary;
 use crate::{
     base::{
+        environment::Environment,
         text::plain,
         units::{show_duration, show_size},
     },
@@ -28,9 +30,9 @@ pub enum Style {
 }
 
 impl Style {
-    pub fn for_stdout() -> Self {
+    pub fn for_stdout(environment: &Environment) -> Self {
         // The agents that we know keep the time themselves.
-        let is_timed = std::io::IsTerminal::is_terminal(&std::io::stdout()) || Agent::detect().is_some();
+        let is_timed = std::io::IsTerminal::is_terminal(&std::io::stdout()) || Agent::detect(environment).is_some();
         if is_timed { Self::Terminal } else { Self::Stamped }
     }
 

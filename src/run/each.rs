@@ -158,6 +158,7 @@ impl Attempt<'_> {
                 self.scratch.join(format!("log-{}", self.new_mark())),
                 run.plan.config.limits.log,
                 &run.events,
+                &run.plan.environment,
             )
         });
         let spool = spool.transpose().map_err(unwritable)?;

@@ -6,13 +6,13 @@ use tokio::time::Instant;
 
 use super::Run;
 use crate::{
-    base::{environment::variable, files, names::Identifier, units::seconds},
+    base::{files, names::Identifier, units::seconds},
     model::{
         clock::Grace,
         outcome::{FaultKind, Outcome},
         result::AttemptResult,
     },
-    runner::{self, Context},
+    runner::{self, Context, fit},
     scripts::Mark,
     spec::config::NamedRunner,
     store::home,
@@ -26,12 +26,14 @@ impl Run {
         }
         let is_given =
             |name: &Identifier| self.plan.request.env.iter().any(|(given, value)| given == name && value.is_some());
-        for name in self.plan.job.all_secrets().filter(|name| variable(name).is_none() && !is_given(name)) {
+        for name in
+            self.plan.job.all_secrets().filter(|name| self.plan.environment.get(name).is_none() && !is_given(name))
+        {
             self.events.warn(format!("the secret {name} is not set"));
         }
         let (mut able, mut objections) = (Vec::new(), Vec::new());
         for runner in &self.plan.runners {
-            match self.plan.objection(runner) {
+            match fit::objection(&self.plan, runner) {
                 None => able.push(runner),
                 Some(fault) => objections.push(fault.reason),
             }
@@ -77,17 +79,13 @@ impl Run {
         self.events.note(format!("runner: {}", named.name));
         self.clock.restart();
         let context = Context {
-            run_id: self.plan.run_id.clone(),
+            plan: self.plan.clone(),
             home: self.home.clone(),
             scratch: home::attempt_folder(&self.home.work(&self.plan.run_id), number),
             events: self.events.clone(),
             cancel: self.cancel.clone(),
-            limits: self.plan.config.limits,
             marks: Mark::random(),
-            about: self.plan.about(),
-            rewrite: self.plan.config.rewrite.clone(),
             helpers: self.helpers,
-            began: self.plan.made_at,
         };
         let connecting = async {
             fs::create_dir(&context.scratch)

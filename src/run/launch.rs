@@ -1,11 +1,11 @@
 //! Starts one script through `phase.sh`, streams its output, and reads the report on it.
 
-use std::{path::Path, time::Duration};
+use std::{fmt::Debug, path::Path, time::Duration};
 
 use indexmap::IndexMap;
 
 use crate::{
-    base::{environment::variable, units::show_size},
+    base::units::show_size,
     model::{
         event::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
@@ -91,8 +91,8 @@ impl Launch<'_> {
     }
 
     /// A program that gives a person the shell which the script would have, after the prelude.
-    pub fn interactive(&self, size: WindowSize) -> Program {
-        let (files, kind) = (self.files(), variable("TERM").unwrap_or("xterm".into()));
+    pub fn interactive(&self, size: WindowSize, terminal_type: Option<String>) -> Program {
+        let (files, kind) = (self.files(), terminal_type.unwrap_or("xterm".into()));
         let command = match &self.exec.bash {
             Some(bash) => vec![bash.clone(), "--rcfile".into(), format!("{files}.prelude"), "-i".into()],
             None => vec![self.exec.sh.clone(), "-i".into()],

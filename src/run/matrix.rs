@@ -36,7 +36,8 @@ pub async fn run_all(plans: Vec<Plan>, parallel: usize, home: &Home, destination
     let (began, cancel, total) = (Instant::now(), Cancel::default(), plans.len());
     let mut whole = RunResult::begin("", &plans[0].job.name);
     // Each run hears the signals too. This only keeps the rest from starting.
-    signals::listen(&cancel).ok();
+    let environment = plans[0].environment.clone();
+    signals::listen(&cancel, &environment).ok();
     let one = async |(index, plan): (usize, Plan)| {
         if cancel.outcome().is_some() {
             return None;
@@ -63,8 +64,11 @@ pub async fn run_all(plans: Vec<Plan>, parallel: usize, home: &Home, destination
     let runs: Vec<RunResult> = done.into_iter().map(|(_, result)| result).collect();
     conclude(&mut whole, &runs, total, cancel.outcome());
     whole.seconds = seconds(began.elapsed());
-    let delivered =
-        deliver(&MatrixResult { whole: &whole, runs: &runs }, destinations).and(actions::conclude(&whole, ""));
+    let delivered = deliver(&MatrixResult { whole: &whole, runs: &runs }, destinations).and(actions::conclude(
+        &whole,
+        "",
+        &environment,
+    ));
     if let Some(error) = delivered.err().filter(|_| whole.exit_code == 0) {
         whole.conclude(&FaultKind::Disk.io("cannot write the result", &error).into());
     }

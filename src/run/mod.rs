@@ -24,6 +24,7 @@ mod verdict;
 mod watchdog;
 
 use std::{
+    fmt::Debug,
     io,
     path::PathBuf,
     sync::{Arc, Mutex},
@@ -66,7 +67,7 @@ pub struct Destinations {
 
 /// What the attempts of a run share.
 struct Run {
-    plan: Plan,
+    plan: Arc<Plan>,
     home: Home,
     record: Arc<Record>,
     events: Events,
@@ -103,14 +104,19 @@ impl RunResources {
         destinations: &Destinations,
     ) -> io::Result<Self> {
         let began = Instant::now();
-        signals::listen(cancel)?;
-        let watchdog = Watchdog::start(home, &plan.run_id, plan.config.limits)?;
+        signals::listen(cancel, &plan.environment)?;
+        let watchdog = Watchdog::start(home, &plan.run_id, plan.config.limits, &plan.environment)?;
         let claim = home.claim_new(&plan.run_id)?;
         signals::listen_for_command(&claim.folder, cancel)?;
         let record = Arc::new(Record::create(home.record(&plan.run_id), result)?);
         let log = LogFile::create(&record.log(), plan.config.limits.log)?;
-        let console = Console::open(destinations.console.clone(), record.folder.clone(), plan.config.limits.log);
-        let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone())));
+        let console = Console::open(
+            destinations.console.clone(),
+            record.folder.clone(),
+            plan.config.limits.log,
+            &plan.environment,
+        );
+        let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone(), &plan.environment)));
         Ok(Self { began, watchdog, claim, record, reporter, console })
     }
 }
@@ -128,7 +134,7 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
             result.conclude(
                 &FaultKind::Disk.because(format!("cannot set up a run in {}: {error}", home.state.display())).into(),
             );
-            deliver(&result, destinations).and(actions::conclude(&result, "")).ok();
+            deliver(&result, destinations).and(actions::conclude(&result, "", &plan.environment)).ok();
             return result;
         }
     };
@@ -140,7 +146,11 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
         skip = plan.consult_github(&events) => skip,
     };
     result.sha = plan.sha();
-    resources.reporter.lock().unwrap().distrust([ci_agent::outside_text(), plan.outside_text()].concat());
+    resources
+        .reporter
+        .lock()
+        .unwrap()
+        .distrust([ci_agent::outside_text(&plan.environment), plan.outside_text()].concat());
     let run = Run::new(plan, home, &resources, events, cancel, result, destinations);
     let sweeping = tokio::spawn({
         let home = run.home.clone();
@@ -174,6 +184,7 @@ impl Run {
             scratch: resources.claim.folder.clone(),
             home: home.clone(),
             since: plan.made,
+            environment: plan.environment.clone(),
             rewrite: plan.config.rewrite.clone(),
             limits: plan.config.limits,
             events: events.clone(),
@@ -187,7 +198,7 @@ impl Run {
             summary: Mutex::default(),
             runners: Mutex::default(),
             clock: Clock::start(plan.timeout),
-            plan,
+            plan: Arc::new(plan),
             home,
             events,
             cancel,

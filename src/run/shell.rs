@@ -62,7 +62,9 @@ impl Attempt<'_> {
             let exec = self.runner.exec_context(step.user.as_deref()).await?;
             let launch = self.launch_of(&task, &exec, self.new_mark());
             let file = format!("{}.shell", launch.files());
-            let writer = Program::new().set("file", &file).set("text", launch.interactive(terminal::size()).text());
+            let writer = Program::new()
+                .set("file", &file)
+                .set("text", launch.interactive(terminal::size(), run.plan.environment.get("TERM")).text());
             let writer = writer.then(r#"umask 077; printf %s "$jr_text" >"$jr_file""#);
             self.runner.spawn(&exec.who, &writer).await?.finish().await;
             let _screen = run.console.step_aside().await;

@@ -9,12 +9,16 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use crate::{base::files, forge::ci_agent::Agent, model::cancel::Cancel};
+use crate::{
+    base::{environment::Environment, files},
+    forge::ci_agent::Agent,
+    model::cancel::Cancel,
+};
 
 /// A named pipe in the work folder. Unlike a process id, it cannot come to mean another process.
 const CANCEL_PIPE: &str = "cancel";
 
-pub fn listen(cancel: &Cancel) -> io::Result<()> {
+pub fn listen(cancel: &Cancel, environment: &Environment) -> io::Result<()> {
     let mut kinds = vec![(SignalKind::interrupt(), "SIGINT"), (SignalKind::terminate(), "SIGTERM")];
     kinds.extend((!hangup_is_ignored()).then_some((SignalKind::hangup(), "SIGHUP")));
     for (kind, name) in kinds {
@@ -25,7 +29,7 @@ pub fn listen(cancel: &Cancel) -> io::Result<()> {
             }
         });
     }
-    if Agent::detect() == Some(Agent::GitHub) {
+    if Agent::detect(environment) == Some(Agent::GitHub) {
         tokio::spawn(watch_parent(getppid(), cancel.clone()));
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    base::blocking::blocking,
+    base::{blocking::blocking, environment::Environment},
     model::{
         limits::Limits,
         outcome::{Fault, FaultKind},
@@ -62,9 +62,9 @@ pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
 }
 
 /// What the watchdog does for a run that has died, or has left it the slow part of the cleanup.
-pub async fn reap(home: &Home, run: &str, limits: Limits) -> Result<(), Fault> {
+pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environment) -> Result<(), Fault> {
     let markers = markers_in(&home.work(run));
-    let admins = markers.iter().map(|marker| marker.remove_run(run, limits.idle));
+    let admins = markers.iter().map(|marker| marker.remove_run(run, limits.idle, environment));
     let at_home = async {
         // The job's processes get a moment to end, and to stop using the sources.
         tokio::time::sleep(Duration::from_millis(300)).await;

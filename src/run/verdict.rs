@@ -5,10 +5,13 @@ use std::{io, time::Duration};
 use super::{Destinations, Run, RunResources};
 use crate::{
     base::{
-        environment, files,
+        files,
         units::{seconds, show_duration},
     },
-    forge::{ci_agent, github::CommitStatus},
+    forge::{
+        ci_agent,
+        github::{CommitStatus, GitHub},
+    },
     model::{
         cancel,
         event::Event,
@@ -31,9 +34,15 @@ impl Run {
         let plan = &self.plan;
         let Some((repo, sha)) = plan.repo.clone().zip(plan.sha()).filter(|_| plan.request.post_status) else { return };
         let (context, idle) = (format!("jobrun/{}", plan.title()), plan.config.limits.idle);
-        let status = CommitStatus { repo, sha, context, url: ci_agent::run_url(), idle, events: self.events.clone() };
+        let status = CommitStatus {
+            repo,
+            sha,
+            context,
+            url: ci_agent::run_url(&plan.environment),
+            github: GitHub::new(&plan.environment, idle, self.events.clone()),
+        };
         let description = match outcome.map(|outcome| (outcome.status(), outcome.reason())) {
-            None => format!("run {}, by {}", plan.run_id, environment::caller()),
+            None => format!("run {}, by {}", plan.run_id, plan.environment.account),
             Some((status, None)) => format!("{status} in {}", show_duration(self.began.elapsed())),
             Some((status, Some(reason))) => format!("{status}: {reason}"),
         };
@@ -75,7 +84,7 @@ impl Run {
         for (saved, place) in [
             (self.record.conclude(&result, &summary), "its record"),
             (deliver(&result, destinations), "--result"),
-            (actions::conclude(&result, &summary), "the step's outputs and summary"),
+            (actions::conclude(&result, &summary, &self.plan.environment), "the step's outputs and summary"),
         ] {
             saved.unwrap_or_else(|error| self.events.warn(format!("cannot write the result to {place}: {error}")));
         }

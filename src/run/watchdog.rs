@@ -6,7 +6,7 @@
 use std::{
     io::{self, Write},
     os::unix::process::CommandExt,
-    process::{Child, Command, Stdio},
+    process::{Child, Stdio},
 };
 
 use nix::{
@@ -14,7 +14,7 @@ use nix::{
     unistd::Pid,
 };
 
-use crate::{base::environment::variable, model::limits::Limits, store::home::Home};
+use crate::{base::environment::Environment, model::limits::Limits, store::home::Home};
 
 const ARGUMENTS_VARIABLE: &str = "JR_ORDERS";
 
@@ -26,20 +26,20 @@ pub struct WatchdogArguments {
 }
 
 impl WatchdogArguments {
-    pub fn given() -> Option<Self> {
-        serde_json::from_str(&variable(ARGUMENTS_VARIABLE)?).ok()
+    pub fn given(environment: &Environment) -> Option<Self> {
+        serde_json::from_str(&environment.get(ARGUMENTS_VARIABLE)?).ok()
     }
 }
 
 pub struct Watchdog(Child);
 
 impl Watchdog {
-    pub fn start(home: &Home, run: &str, limits: Limits) -> io::Result<Self> {
+    pub fn start(home: &Home, run: &str, limits: Limits, environment: &Environment) -> io::Result<Self> {
         let orders = serde_json::to_string(&WatchdogArguments { home: home.clone(), limits })?;
-        let mut command = Command::new("/bin/sh");
+        let mut command = environment.command("/bin/sh");
         command.arg("-c").arg(include_str!("watchdog.sh"));
         // By variables, so that `pkill -f jobrun` does not take the watchdog too.
-        command.env("JR_PROGRAM", std::env::current_exe()?).env("JR_RUN", run).env(ARGUMENTS_VARIABLE, orders);
+        command.env("JR_PROGRAM", &environment.program).env("JR_RUN", run).env(ARGUMENTS_VARIABLE, orders);
         // GitHub's runner kills what has this variable, and waits for whoever holds the step's pipes.
         command.env_remove("RUNNER_TRACKING_ID").stdout(Stdio::null()).stderr(Stdio::null());
         command.stdin(Stdio::piped()).current_dir("/").process_group(0).spawn().map(Self)

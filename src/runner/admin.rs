@@ -1,6 +1,7 @@
 //! Engines and clusters as seen from outside any run: by `ps`, `cancel`, `gc` and the watchdog.
 
 use std::{
+    fmt::Debug,
     fs,
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE};
 use crate::{
-    base::files,
+    base::{environment::Environment, files},
     model::outcome::{Fault, FaultKind},
     spec::config::{ClusterAddress, RunnerKind},
     store::home::{self, Home},
@@ -66,10 +67,11 @@ impl AttemptMarker {
     ///
     /// With live-restore, a container does not notice that its owner's connection went with the engine,
     /// and keeps its cards. So this waits for such an engine to come back.
-    pub async fn remove_run(&self, run: &str, idle_timeout: Duration) -> Result<(), Fault> {
+    pub async fn remove_run(&self, run: &str, idle_timeout: Duration, environment: &Environment) -> Result<(), Fault> {
         let began = Instant::now();
         loop {
-            let removed = async { self.address.clone().visit(idle_timeout).await?.reap(run, self).await }.await;
+            let removed =
+                async { self.address.clone().connect(idle_timeout, environment).await?.reap(run, self).await }.await;
             if removed.is_ok() || !self.live_restore || began.elapsed() > MAX_ENGINE_RESTART {
                 return removed;
             }
@@ -80,17 +82,21 @@ impl AttemptMarker {
 
 impl Address {
     /// Nothing for the `host` runner.
-    pub fn of(kind: &RunnerKind) -> Option<Result<Self, Fault>> {
+    pub fn of(kind: &RunnerKind, environment: &Environment) -> Option<Result<Self, Fault>> {
         match kind {
-            RunnerKind::Docker(config) => Some(Endpoint::resolve(config).map(Self::Engine)),
+            RunnerKind::Docker(config) => Some(Endpoint::resolve(config, environment).map(Self::Engine)),
             RunnerKind::Kubernetes(config) => Some(Ok(Self::Cluster(config.address.clone()))),
             RunnerKind::Host => None,
         }
     }
 
-    pub async fn visit(self, idle_timeout: Duration) -> Result<Box<dyn BackendAdmin>, Fault> {
+    pub async fn connect(
+        self,
+        idle_timeout: Duration,
+        environment: &Environment,
+    ) -> Result<Box<dyn BackendAdmin>, Fault> {
         match self {
-            Self::Engine(endpoint) => Ok(Box::new(Engine::connect(endpoint, idle_timeout).await?)),
+            Self::Engine(endpoint) => Ok(Box::new(Engine::connect(endpoint, idle_timeout, environment).await?)),
             #[cfg(feature = "kubernetes")]
             Self::Cluster(address) => Ok(Box::new(super::kubernetes::Cluster::connect(&address, idle_timeout).await?)),
             #[cfg(not(feature = "kubernetes"))]

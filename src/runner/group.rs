@@ -45,8 +45,8 @@ impl Context {
         let (since, mut told) = (Instant::now(), HashSet::new());
         loop {
             let mut others = registry.members(group).await?;
-            others.retain(|other| other.run != self.run_id);
-            if others.iter().any(|other| (other.began, &other.run) > (began, &self.run_id)) {
+            others.retain(|other| other.run != self.plan.run_id);
+            if others.iter().any(|other| (other.began, &other.run) > (began, &self.plan.run_id)) {
                 self.cancel.request(cancel::SUPERSEDED);
                 return Err(Outcome::Cancelled(cancel::SUPERSEDED.into()));
             }

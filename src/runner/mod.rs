@@ -2,15 +2,17 @@
 
 mod admin;
 pub mod docker;
+pub mod fit;
 mod group;
 pub mod host;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 mod loss;
+pub mod manifest;
 mod process;
 mod pull;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt::Debug, path::PathBuf, sync::Arc, time::Duration};
 
 pub use admin::{Address, AttemptMarker, BackendAdmin, RunListing, markers_in};
 use async_trait::async_trait;
@@ -25,35 +27,31 @@ use crate::{
     model::{
         cancel::Cancel,
         event::Events,
-        limits::Limits,
         outcome::{Fault, Outcome},
     },
-    plan::{HostFacts, Site},
+    plan::{HostFacts, Plan, Site},
     scripts::{self, Identity, Mark, Program},
     source::Layer,
-    spec::config::{Rewrite, RunnerKind},
+    spec::config::RunnerKind,
     store::home::Home,
 };
 
 /// What a runner needs from the run.
 #[derive(Clone)]
 pub struct Context {
-    pub run_id: String,
+    pub plan: Arc<Plan>,
     pub home: Home,
+
     /// A folder that is this attempt's own, and is removed with the run.
     pub scratch: PathBuf,
     pub events: Events,
     pub cancel: Cancel,
-    pub limits: Limits,
+
     /// The first mark of the series that this attempt's phases have.
     pub marks: Mark,
-    /// The job, and who started it where, for those who wait behind it.
-    pub about: String,
-    pub rewrite: Rewrite,
+
     /// The process group for helper programs, which ends with the run.
     pub helpers: i32,
-    /// When the run or its matrix began, which decides who is newer in a concurrency group.
-    pub began: tokio::time::Instant,
 }
 
 impl Context {
@@ -67,7 +65,7 @@ impl Context {
 
     /// This run as a [`Claimant`], in JSON.
     fn claim(&self, wants: String, pool: Vec<CardId>) -> String {
-        let claimant = Claimant { run: self.run_id.clone(), about: self.about.clone(), wants, pool };
+        let claimant = Claimant { run: self.plan.run_id.clone(), about: self.plan.about(), wants, pool };
         serde_json::to_string(&claimant).expect("a claimant is plain data")
     }
 }

@@ -7,10 +7,7 @@ use std::{path::PathBuf, process::Stdio};
 
 use super::{FetchError, Fetcher};
 use crate::{
-    base::{
-        environment::variable,
-        http::{self, Proxy},
-    },
+    base::http::{self, Proxy},
     model::outcome::FaultKind,
     plan::SourcePlan,
     scripts::quote,
@@ -63,7 +60,8 @@ impl Fetcher {
             Proxy::Off => Some("http.proxy=".into()),
             Proxy::Url(url) => Some(format!("http.proxy={url}")),
         });
-        variable("GIT_CONFIG_PARAMETERS").map_or(String::new(), |theirs| theirs + " ") + &config_parameters(settings)
+        self.environment.get("GIT_CONFIG_PARAMETERS").map_or(String::new(), |theirs| theirs + " ")
+            + &config_parameters(settings)
     }
 }
 
@@ -82,7 +80,7 @@ impl Git<'_> {
     }
 
     pub(super) async fn run(&self, arguments: &[&str]) -> Result<String, FetchError> {
-        let mut command = tokio::process::Command::new("git");
+        let mut command = tokio::process::Command::from(self.fetcher.environment.command("git"));
         command.args(arguments).current_dir(&self.folder).stdin(Stdio::null());
         command.process_group(self.fetcher.helpers).kill_on_drop(true);
         command.env("GIT_CONFIG_PARAMETERS", &self.settings).env("LC_ALL", "C");

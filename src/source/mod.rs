@@ -26,7 +26,7 @@ pub use git::config_parameters;
 pub use layers::{Layer, merged};
 
 use crate::{
-    base::{blocking::blocking, files, http, units::show_duration},
+    base::{blocking::blocking, environment::Environment, files, http, units::show_duration},
     model::{
         event::Events,
         limits::Limits,
@@ -45,6 +45,7 @@ pub struct Fetcher {
     /// A folder that is the run's own.
     pub scratch: PathBuf,
     pub home: Home,
+    pub environment: Environment,
     pub rewrite: Rewrite,
     pub limits: Limits,
     pub events: Events,
@@ -219,10 +220,15 @@ impl Fetcher {
             Fetch::Archive { .. } | Fetch::File { .. } => self.fetch_packed(plan, &rewritten).await,
             Fetch::Path => {
                 let what =
-                    layers::copy_folder(local_path(&rewritten), make_room(own, plan).await?, self.home.clone()).await?;
+                    layers::copy_folder(self.local_path(&rewritten), make_room(own, plan).await?, self.home.clone())
+                        .await?;
                 Ok(Fetched { tree: own.to_owned(), entry: None, what })
             }
         }
+    }
+
+    fn local_path(&self, location: &str) -> PathBuf {
+        self.environment.absolute(location.strip_prefix("file://").unwrap_or(location))
     }
 
     fn cache(&self) -> Cache {
@@ -233,10 +239,6 @@ impl Fetcher {
         let tell = || self.events.note(format!("source {}: another run is fetching it; waiting for that", plan.name));
         self.cache().lock_for_fetch(key, self.limits.idle, tell).await.map_err(unwritable)
     }
-}
-
-fn local_path(location: &str) -> PathBuf {
-    location.strip_prefix("file://").unwrap_or(location).into()
 }
 
 fn unwritable(error: std::io::Error) -> FetchError {

@@ -5,7 +5,7 @@
 
 use std::{fs::File, os::unix::fs::MetadataExt};
 
-use super::{FetchError, Fetched, Fetcher, local_path, make_room, receive::Received, unreadable, unwritable};
+use super::{FetchError, Fetched, Fetcher, make_room, receive::Received, unreadable, unwritable};
 use crate::{
     base::{blocking::blocking, http},
     plan::SourcePlan,
@@ -22,10 +22,7 @@ pub enum Answer {
 impl Fetcher {
     pub(super) async fn fetch_packed(&self, plan: &SourcePlan, location: &str) -> Result<Fetched, FetchError> {
         let (strip, sha256) = plan.fetch.strip_and_sum();
-        let local = (!http::is_url(location))
-            .then(|| std::path::absolute(local_path(location)))
-            .transpose()
-            .map_err(unreadable)?;
+        let local = (!http::is_url(location)).then(|| self.local_path(location));
         let place = local.as_ref().map_or(location.into(), |path| path.to_string_lossy());
         let key = Key::of(("packed", sha256.map_or(&*place, |sum| sum), strip, &plan.into));
         let (cache, _lock) = (self.cache(), self.lock_for_fetch(plan, &key).await?);

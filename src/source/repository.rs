@@ -60,7 +60,7 @@ impl Fetcher {
     ) -> Result<Fetched, FetchError> {
         let is_local = !location.contains(':') && self.rewrite.apply(location) == location;
         let url = match is_local {
-            true => Path::new(location).canonicalize().map_err(unreadable)?.display().to_string(),
+            true => self.environment.absolute(location).canonicalize().map_err(unreadable)?.display().to_string(),
             false => location.to_owned(),
         };
         // A merge needs the history back to where the two branches parted.

@@ -5,6 +5,7 @@
 //! can seem to hold it.
 
 use std::{
+    fmt::Debug,
     fs::{self, DirBuilder, File, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
@@ -12,7 +13,7 @@ use std::{
 };
 
 use crate::{
-    base::{environment::variable, invalid::Invalid, units::show_size},
+    base::{environment::Environment, invalid::Invalid, units::show_size},
     model::outcome::{Fault, FaultKind},
 };
 
@@ -46,20 +47,18 @@ pub fn attempt_folder(work: &Path, number: usize) -> PathBuf {
 }
 
 impl Home {
-    pub fn locate() -> Result<Self, Invalid> {
-        let usual = |name, below| {
-            let base = variable(name).map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(below)));
-            base.map(|base| base.join("jobrun"))
+    pub fn locate(environment: &Environment) -> Result<Self, Invalid> {
+        if let Some(home) = environment.get("JOBRUN_HOME") {
+            let state = environment.absolute(home);
+            return Ok(Self { cache: state.join("cache"), state });
+        }
+        let usual = |variable, below_home| {
+            let in_home = environment.home_directory.as_ref().map(|home| home.join(below_home));
+            let base = environment.get(variable).map(PathBuf::from).or(in_home);
+            let base = base.ok_or_else(|| Invalid::new("there is no home folder; set JOBRUN_HOME"))?;
+            Ok(environment.absolute(base).join("jobrun"))
         };
-        let (state, cache) = match variable("JOBRUN_HOME").map(PathBuf::from) {
-            Some(home) => (Some(home.clone()), Some(home.join("cache"))),
-            None => (usual("XDG_STATE_HOME", ".local/state"), usual("XDG_CACHE_HOME", ".cache")),
-        };
-        let absolute = |path: Option<PathBuf>| {
-            path.and_then(|path| std::path::absolute(path).ok())
-                .ok_or_else(|| Invalid::new("there is no home folder; set JOBRUN_HOME"))
-        };
-        Ok(Self { state: absolute(state)?, cache: absolute(cache)? })
+        Ok(Self { state: usual("XDG_STATE_HOME", ".local/state")?, cache: usual("XDG_CACHE_HOME", ".cache")? })
     }
 
     pub fn record(&self, run: &str) -> PathBuf {

@@ -161,6 +161,7 @@ fn a_failure_is_the_cards_fault_only_if_one_of_its_own_is_sick_afterwards() {
 
 #[test]
 fn a_tool_that_hangs_or_fails_is_a_device_fault() {
+    let _alone = alone();
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let mut config = rack.config();
@@ -178,7 +179,7 @@ fn mistakes_about_cards_are_refused_before_anything_starts() {
         ("devices: {kind: cudo}\nphases: [{run: x}]", "did you mean `cuda`?"),
         ("devices: {kind: cuda, count: -1}\nphases: [{run: x}]", "not `all` or a number"),
         ("devices: {kind: cuda, require_all: true}\nphases: [{run: x}]", "needs `count: all`"),
-        ("phases: [{run: x, needs_devices: true}]", "the job asks for none"),
+        ("phases: [{run: x, needs_devices: true}]", "the job has no `devices`"),
         ("phases: [{run: x, max_parallel: 2}]", "no meaning without `each`"),
         ("devices: {kind: cuda}\ncontainer: {image: x, options: --gpus all}\nphases: [{run: x}]", "has not leased"),
     ] {

@@ -4,7 +4,7 @@ use std::{fs, sync::Arc};
 
 use super::{Finding, verdict};
 use crate::{
-    base::{invalid::Invalid, origin::Origin},
+    base::{environment::Environment, invalid::Invalid, origin::Origin},
     devices::{Card, Kind},
     model::{
         outcome::{Fault, Status},
@@ -12,6 +12,7 @@ use crate::{
     },
     plan::{Plan, Request},
     run::{self, Destinations},
+    runner::fit,
     spec::{
         config::{Config, NamedRunner},
         job::Job,
@@ -24,6 +25,7 @@ pub struct JobCheck<'a> {
     pub runner: &'a NamedRunner,
     pub home: &'a Home,
     pub config: &'a Config,
+    pub environment: &'a Environment,
 }
 
 impl JobCheck<'_> {
@@ -70,11 +72,12 @@ impl JobCheck<'_> {
             ..Request::default()
         };
         let job = Job::load(&Origin::Bundled("jobs/doctor/cards.yml".into()))?;
-        let plan = Plan::new(job.into(), self.config.clone(), request, new_run_id())?;
+        let plan = Plan::new(job.into(), self.config.clone(), request, self.environment, new_run_id())?;
+        fit::check_any_runner_fits(&plan)?;
         let site = plan.site(self.runner, None)?;
         let silence = fs::File::create("/dev/null").map_err(|error| Invalid::new(error.to_string()))?;
         let destinations = Destinations { console: Some(Arc::new(silence)), ..Destinations::default() };
-        Ok((run::run(plan, self.home.clone(), &destinations).await, site.is_confined() && site.pod.is_none()))
+        Ok((run::run(plan, self.home.clone(), &destinations).await, site.is_confined() && !site.is_pod))
     }
 }
 

@@ -7,8 +7,8 @@ use std::{
 
 use super::finding::Finding;
 use crate::{
-    base::units::show_size,
-    forge::github,
+    base::{environment::Environment, units::show_size},
+    forge::github::{self, GitHub},
     model::event::Events,
     plan::secrets_of,
     spec::config::Config,
@@ -44,8 +44,8 @@ pub fn own_disk(home: &Home, config: &Config) -> Vec<Finding> {
     [("records", &home.state), ("cache", &home.cache)].map(check).into()
 }
 
-pub fn git() -> Finding {
-    match std::process::Command::new("git").arg("--version").output() {
+pub fn git(environment: &Environment) -> Finding {
+    match environment.command("git").arg("--version").output() {
         Ok(said) => Finding::ok("git", String::from_utf8_lossy(&said.stdout).trim()),
         Err(error) => {
             Finding::warning("git", format!("cannot run git: {error}"), "install it, for jobs with `git` sources")
@@ -53,12 +53,12 @@ pub fn git() -> Finding {
     }
 }
 
-pub async fn github_access(config: &Config) -> Finding {
-    let events = Events::new(Arc::new(Mutex::new(())), secrets_of(None));
+pub async fn github_access(config: &Config, environment: &Environment) -> Finding {
+    let events = Events::new(Arc::new(Mutex::new(())), secrets_of(None, environment));
     let left = |allowance: &github::Allowance| {
         format!("{} of {} requests left this hour", allowance.remaining, allowance.limit)
     };
-    match github::allowance(config.limits.idle, events).await {
+    match github::allowance(&GitHub::new(environment, config.limits.idle, events)).await {
         Ok(allowance) if !allowance.has_token => Finding::warning(
             "github",
             format!("no token; {}", left(&allowance)),

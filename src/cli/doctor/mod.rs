@@ -4,7 +4,7 @@ use finding::{Finding, Health};
 
 use super::print_line;
 use crate::{
-    base::{invalid::Invalid, text::plain},
+    base::{environment::Environment, invalid::Invalid, text::plain},
     model::outcome::EXIT_FAULT,
     plan::secrets_of,
     spec::config::{Config, NamedRunner},
@@ -20,9 +20,13 @@ pub struct Arguments {
     image: Option<String>,
 }
 
-pub async fn execute(Arguments { filter, image }: &Arguments, config: &Config) -> Result<u8, Invalid> {
+pub async fn execute(
+    Arguments { filter, image }: &Arguments,
+    config: &Config,
+    environment: &Environment,
+) -> Result<u8, Invalid> {
     let runners = config.runners(&filter.runners)?;
-    let findings = examine(&Home::locate()?, config, &runners, image.as_deref()).await;
+    let findings = examine(&Home::locate(environment)?, config, &runners, image.as_deref(), environment).await;
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
     let mut lines = Vec::new();
     for group in findings.chunk_by(|a, b| a.runner == b.runner) {
@@ -39,7 +43,7 @@ pub async fn execute(Arguments { filter, image }: &Arguments, config: &Config) -
         }
     }
     let text = if filter.json { format!("{:#}", serde_json::json!(findings)) } else { lines.join("\n") };
-    print_line(secrets_of(None).mask(&text));
+    print_line(secrets_of(None, environment).mask(&text));
     Ok(if findings.iter().any(|finding| finding.status == Health::Failed) { EXIT_FAULT } else { 0 })
 }
 mod cards;
@@ -50,14 +54,20 @@ mod runners;
 mod verdict;
 
 /// With an `image`, a job runs in it on each kind of card.
-async fn examine(home: &Home, config: &Config, runners: &[NamedRunner], image: Option<&str>) -> Vec<Finding> {
+async fn examine(
+    home: &Home,
+    config: &Config,
+    runners: &[NamedRunner],
+    image: Option<&str>,
+    environment: &Environment,
+) -> Vec<Finding> {
     let mut findings = Vec::from_iter(image.map(|_| machine::versions()));
     findings.extend(machine::own_disk(home, config));
     let theirs = runners.iter().map(async |runner| {
-        let findings = runners::examine(runner, home, config, image).await.into_iter();
+        let findings = runners::examine(runner, home, config, image, environment).await.into_iter();
         findings.map(|finding| Finding { runner: Some(runner.name.clone()), ..finding })
     });
-    let (github, theirs) = tokio::join!(machine::github_access(config), futures::future::join_all(theirs));
-    findings.extend([machine::git(), github].into_iter().chain(theirs.into_iter().flatten()));
+    let (github, theirs) = tokio::join!(machine::github_access(config, environment), futures::future::join_all(theirs));
+    findings.extend([machine::git(environment), github].into_iter().chain(theirs.into_iter().flatten()));
     findings
 }

@@ -4,19 +4,27 @@ use std::path::Path;
 
 use super::{Finding, cards, job::JobCheck, machine::room};
 use crate::{
+    base::environment::Environment,
     devices::{Driver, Pool, ThisMachine},
     runner::docker::{Endpoint, Engine, EngineProbe, Route},
     spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
     store::home::Home,
 };
 
-pub async fn examine(runner: &NamedRunner, home: &Home, config: &Config, image: Option<&str>) -> Vec<Finding> {
-    let job = image.map(|image| JobCheck { image, runner, home, config });
+pub async fn examine(
+    runner: &NamedRunner,
+    home: &Home,
+    config: &Config,
+    image: Option<&str>,
+    environment: &Environment,
+) -> Vec<Finding> {
+    let job = image.map(|image| JobCheck { image, runner, home, config, environment });
     match &runner.config.kind {
-        RunnerKind::Docker(docker) => engine(runner, docker, home, config, job).await,
+        RunnerKind::Docker(docker) => engine(runner, docker, home, config, job, environment).await,
         RunnerKind::Kubernetes(settings) => cluster(settings, config, job).await,
         RunnerKind::Host => {
-            let machine = ThisMachine { idle_timeout: config.limits.idle, helpers: None };
+            let machine =
+                ThisMachine { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
             let mut findings = cards::examine(runner, config, &machine).await.0;
             if job.is_some() {
                 findings.extend(cards::transcripts(config, &machine).await);
@@ -32,20 +40,24 @@ async fn engine(
     home: &Home,
     config: &Config,
     job: Option<JobCheck<'_>>,
+    environment: &Environment,
 ) -> Vec<Finding> {
-    let engine = match async { Engine::connect(Endpoint::resolve(docker)?, config.limits.idle).await }.await {
-        Ok(engine) => engine,
-        Err(fault) if fault.reason.contains("group `docker`") => {
-            return vec![Finding::failed("engine", fault, "run `sudo usermod -aG docker $USER`, and log in again")];
-        }
-        Err(fault) => {
-            return vec![Finding::failed(
-                "engine",
-                fault,
-                "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address",
-            )];
-        }
-    };
+    let engine =
+        match async { Engine::connect(Endpoint::resolve(docker, environment)?, config.limits.idle, environment).await }
+            .await
+        {
+            Ok(engine) => engine,
+            Err(fault) if fault.reason.contains("group `docker`") => {
+                return vec![Finding::failed("engine", fault, "run `sudo usermod -aG docker $USER`, and log in again")];
+            }
+            Err(fault) => {
+                return vec![Finding::failed(
+                    "engine",
+                    fault,
+                    "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address",
+                )];
+            }
+        };
     let mut findings = vec![Finding::ok("engine", engine.title())];
     let storage = engine
         .info

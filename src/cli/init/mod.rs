@@ -3,7 +3,10 @@
 use std::{fs::File, io::Write, path::PathBuf};
 
 use super::{print_error, print_line};
-use crate::{base::invalid::Invalid, spec::config::Config};
+use crate::{
+    base::{environment::Environment, invalid::Invalid},
+    spec::config::Config,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,9 +18,13 @@ pub struct Arguments {
     from_docker: Option<String>,
 }
 
-pub fn execute(Arguments { file, from_docker }: &Arguments, config: &Config) -> Result<u8, Invalid> {
+pub fn execute(
+    Arguments { file, from_docker }: &Arguments,
+    config: &Config,
+    environment: &Environment,
+) -> Result<u8, Invalid> {
     let (text, remarks) = match from_docker {
-        Some(line) => starter::from_docker(line, &config.kinds)?,
+        Some(line) => starter::from_docker(line, &config.kinds, environment)?,
         None => (starter::COMMENTED.to_owned(), Vec::new()),
     };
     remarks.iter().for_each(print_error);

@@ -10,7 +10,7 @@ use super::{
     line::{Line, as_template, below_here, is_caller, whole_variable},
 };
 use crate::{
-    base::invalid::Invalid,
+    base::{environment::Environment, invalid::Invalid},
     devices::Kinds,
     lang::{
         docker_flags::{self, Flag, RunOptions, Support},
@@ -60,7 +60,7 @@ impl Draft {
         Ok(())
     }
 
-    fn take(&mut self, flag: &str, value: Option<&str>) -> Result<(), Invalid> {
+    fn take(&mut self, flag: &str, value: Option<&str>, environment: &Environment) -> Result<(), Invalid> {
         let text = value.unwrap_or_default();
         match flag {
             "--env" => self.take_variable(text)?,
@@ -78,7 +78,9 @@ impl Draft {
                 Support::Full => {
                     if value.is_none_or(|value| !value.contains(['$', '~', '`'])) && flag != "--env-file" {
                         let word = value.map_or(flag.to_owned(), |value| format!("{flag}={value}"));
-                        RunOptions::default().extend(&[Resolved::Known(word)]).map_err(|refusal| refusal.error)?;
+                        RunOptions::default()
+                            .extend(&[Resolved::Known(word)], environment)
+                            .map_err(|refusal| refusal.error)?;
                     }
                     if flag == "--volume" && text.starts_with(char::is_alphanumeric) {
                         self.remarks
@@ -173,7 +175,7 @@ fn workspace_among(flags: &[Flag]) -> Option<(usize, String, String)> {
 }
 
 /// The job's text, and what its new owner should know.
-pub fn from_docker(text: &str, kinds: &Kinds) -> Result<(String, Vec<String>), Invalid> {
+pub fn from_docker(text: &str, kinds: &Kinds, environment: &Environment) -> Result<(String, Vec<String>), Invalid> {
     let (line, mut draft) = (Line::read(text)?, Draft::default());
     let mut others = line.flags.clone();
     others.retain(|(flag, value)| !draft.cards.take(flag, value.as_deref().unwrap_or_default(), kinds));
@@ -182,7 +184,7 @@ pub fn from_docker(text: &str, kinds: &Kinds) -> Result<(String, Vec<String>), I
         draft.workspace = Some((folder, as_template(&target)?));
         others.remove(index);
     }
-    others.iter().try_for_each(|(flag, value)| draft.take(flag, value.as_deref()))?;
+    others.iter().try_for_each(|(flag, value)| draft.take(flag, value.as_deref(), environment))?;
     for name in &line.outer_variables {
         if !draft.env.contains_key(name) {
             draft.take_variable(name)?;

@@ -5,9 +5,9 @@ use std::{sync::OnceLock, time::Duration};
 use reqwest::{Client, Response, StatusCode, Url, header::HeaderMap};
 use serde::de::DeserializeOwned;
 
+use super::GitHub;
 use crate::{
     base::{
-        environment::{TOKEN_VARIABLES, variable},
         http::{self, Proxy},
         names::Repo,
         units::{show_duration, show_size},
@@ -48,19 +48,18 @@ struct Reply {
 }
 
 impl Api {
-    pub fn new(repo: &Repo, idle: Duration, events: Events) -> Self {
-        Self::below(&format!("repos/{repo}/"), idle, events)
+    pub fn new(repo: &Repo, github: &GitHub) -> Self {
+        Self::below(&format!("repos/{repo}/"), github)
     }
 
-    pub fn below(path: &str, idle: Duration, events: Events) -> Self {
-        let root = variable("GITHUB_API_URL").unwrap_or("https://api.github.com".into());
+    pub fn below(path: &str, github: &GitHub) -> Self {
         Self {
-            base: format!("{}/{path}", root.trim_end_matches('/')),
-            token: TOKEN_VARIABLES.into_iter().find_map(variable).map(|token| token.trim().to_owned()),
-            idle,
+            base: format!("{}/{path}", github.api_url.trim_end_matches('/')),
+            token: github.token.clone(),
+            idle: github.idle,
             client: OnceLock::new(),
             outage: OnceLock::new(),
-            events,
+            events: github.events.clone(),
         }
     }
 

@@ -3,7 +3,7 @@
 mod api;
 mod status;
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, fmt::Debug, time::Duration};
 
 use api::Api;
 use serde::Deserialize;
@@ -11,12 +11,33 @@ pub use status::CommitStatus;
 use tokio::sync::OnceCell;
 
 use crate::{
-    base::names::Repo,
+    base::{environment::Environment, names::Repo},
     model::{changed::Changed, event::Events, outcome::Fault},
 };
 
 /// How many commits `pr.base_commits` has at most.
 const BASE_COMMITS: usize = 5;
+
+/// Where GitHub's API is, and how to ask it.
+#[derive(Clone)]
+pub struct GitHub {
+    api_url: String,
+    token: Option<String>,
+    /// How long it may stay silent.
+    idle: Duration,
+    events: Events,
+}
+
+impl GitHub {
+    pub fn new(environment: &Environment, idle: Duration, events: Events) -> Self {
+        Self {
+            api_url: environment.get("GITHUB_API_URL").unwrap_or("https://api.github.com".into()),
+            token: environment.github_token().map(|token| token.trim().to_owned()),
+            idle,
+            events,
+        }
+    }
+}
 
 /// The rate limit.
 #[derive(Deserialize)]
@@ -27,7 +48,7 @@ pub struct Allowance {
     pub has_token: bool,
 }
 
-pub async fn allowance(idle: Duration, events: Events) -> Result<Allowance, Fault> {
+pub async fn allowance(github: &GitHub) -> Result<Allowance, Fault> {
     #[derive(Deserialize)]
     struct Reply {
         resources: Resources,
@@ -36,7 +57,7 @@ pub async fn allowance(idle: Duration, events: Events) -> Result<Allowance, Faul
     struct Resources {
         core: Allowance,
     }
-    let api = Api::below("", idle, events);
+    let api = Api::below("", github);
     Ok(Allowance { has_token: api.token.is_some(), ..api.get::<Reply>("rate_limit").await?.resources.core })
 }
 
@@ -114,9 +135,9 @@ pub struct PullRequest {
 }
 
 impl PullRequest {
-    pub fn new(repo: &Repo, number: u64, idle: Duration, events: Events) -> Self {
+    pub fn new(github: &GitHub, repo: &Repo, number: u64) -> Self {
         Self {
-            api: Api::new(repo, idle, events),
+            api: Api::new(repo, github),
             number,
             pull: Fact::new(),
             reviews: Fact::new(),

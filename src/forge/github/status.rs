@@ -1,16 +1,11 @@
 //! A commit's status, which is how a run outside GitHub's own agents shows on a pull request.
 
-use std::time::Duration;
-
 use serde_json::json;
 
-use super::Api;
+use super::{Api, GitHub};
 use crate::{
     base::names::Repo,
-    model::{
-        event::Events,
-        outcome::{Fault, Status},
-    },
+    model::outcome::{Fault, Status},
 };
 
 const MAX_DESCRIPTION_LENGTH: usize = 140;
@@ -20,8 +15,7 @@ pub struct CommitStatus {
     pub sha: String,
     pub context: String,
     pub url: Option<String>,
-    pub idle: Duration,
-    pub events: Events,
+    pub github: GitHub,
 }
 
 impl CommitStatus {
@@ -34,11 +28,11 @@ impl CommitStatus {
             Some(Status::Fault | Status::Cancelled) => "error",
         };
         // GitHub refuses characters of four bytes here.
-        let description = self.events.secrets.mask(description);
+        let description = self.github.events.secrets.mask(description);
         let description: String =
             description.chars().filter(|c| c.len_utf8() < 4 && !c.is_control()).take(MAX_DESCRIPTION_LENGTH).collect();
         let body = json!({"state": state, "context": self.context, "description": description, "target_url": self.url});
         // A new client each time, since an outage at the start says nothing about the end.
-        Api::new(&self.repo, self.idle, self.events.clone()).post(&format!("statuses/{}", self.sha), &body).await
+        Api::new(&self.repo, &self.github).post(&format!("statuses/{}", self.sha), &body).await
     }
 }

@@ -1,11 +1,11 @@
 //! The table of flags, and the walk over a command line's words.
 
-use Action::{IgnoredSwitch, IgnoredValue, Switch, Value};
+use Action::{IgnoredSwitch, IgnoredValue, LocalValue, Switch, Value};
 
 use super::{Given, Refusal, RunOptions, mounts, values};
 use crate::{
     base::{
-        environment::assignment,
+        environment::Environment,
         invalid::{Invalid, nearest},
         units::{parse_bool, parse_size},
     },
@@ -18,6 +18,8 @@ type Applied = Result<(), String>;
 enum Action {
     Switch(fn(&mut RunOptions) -> &mut bool),
     Value(fn(&mut RunOptions, &str) -> Applied),
+    /// The value may name a local file or a variable.
+    LocalValue(fn(&mut RunOptions, &str, &Environment) -> Applied),
     /// jobrun decides this itself, so a pasted flag does no harm.
     IgnoredSwitch,
     IgnoredValue,
@@ -35,13 +37,13 @@ fn add<T>(list: &mut impl Extend<T>, item: T) -> Applied {
 
 /// Each flag's spellings, the usual long one first.
 const FLAGS: &[(&[&str], Action)] = &[
-    (&["--volume", "-v"], Value(mounts::volume)),
-    (&["--mount"], Value(|o, v| add(&mut o.host.mounts, mounts::mount(v)?))),
+    (&["--volume", "-v"], LocalValue(mounts::volume)),
+    (&["--mount"], LocalValue(|o, v, e| add(&mut o.host.mounts, mounts::mount(v, e)?))),
     (&["--tmpfs"], Value(|o, v| add(&mut o.host.tmpfs, values::pair(v, ':')))),
     (&["--volumes-from"], Value(|o, v| add(&mut o.host.volumes_from, v.into()))),
     (&["--read-only"], Switch(|o| &mut o.host.readonly_rootfs)),
-    (&["--env", "-e"], Value(|o, v| add(&mut o.env, values::named(assignment(v)?)?))),
-    (&["--env-file"], Value(values::env_file)),
+    (&["--env", "-e"], LocalValue(|o, v, e| add(&mut o.env, values::named(e.assignment(v)?)?))),
+    (&["--env-file"], LocalValue(values::env_file)),
     (&["--label", "-l"], Value(|o, v| add(&mut o.labels, values::label(v)?))),
     (&["--workdir", "-w"], Value(|o, v| set(&mut o.workdir, Some(values::absolute(v)?)))),
     (&["--user", "-u"], Value(|o, v| set(&mut o.user, Some(v.into())))),
@@ -49,7 +51,7 @@ const FLAGS: &[(&[&str], Action)] = &[
     (&["--privileged"], Switch(|o| &mut o.host.privileged)),
     (&["--cap-add"], Value(|o, v| add(&mut o.host.cap_add, v.into()))),
     (&["--cap-drop"], Value(|o, v| add(&mut o.host.cap_drop, v.into()))),
-    (&["--security-opt"], Value(|o, v| add(&mut o.host.security_opt, values::security_option(v)?))),
+    (&["--security-opt"], LocalValue(|o, v, e| add(&mut o.host.security_opt, values::security_option(v, e)?))),
     (&["--group-add"], Value(|o, v| add(&mut o.host.group_add, v.into()))),
     (&["--device"], Value(values::device)),
     (&["--device-cgroup-rule"], Value(|o, v| add(&mut o.host.device_cgroup_rules, v.into()))),
@@ -111,7 +113,7 @@ fn find(flag: &str) -> Result<(&'static str, Action), Invalid> {
 
 fn takes_value(flag: &str) -> bool {
     match find(flag) {
-        Ok((_, action)) => matches!(action, Value(_) | IgnoredValue),
+        Ok((_, action)) => matches!(action, Value(_) | LocalValue(_) | IgnoredValue),
         Err(_) => !OTHER_SWITCHES.contains(&flag),
     }
 }
@@ -147,10 +149,11 @@ fn missing_value(flag: &str) -> Invalid {
     Invalid::new(format!("{flag} needs a value"))
 }
 
-pub fn apply(options: &mut RunOptions, words: &[Resolved]) -> Result<(), Refusal> {
+pub fn apply(options: &mut RunOptions, words: &[Resolved], environment: &Environment) -> Result<(), Refusal> {
     let mut words = words.iter();
     while let Some(word) = words.next() {
-        apply_word(options, word, &mut words).map_err(|error| Refusal { word: word.to_string(), error })?;
+        apply_word(options, word, &mut words, environment)
+            .map_err(|error| Refusal { word: word.to_string(), error })?;
     }
     Ok(())
 }
@@ -159,6 +162,7 @@ fn apply_word<'a>(
     options: &mut RunOptions,
     word: &Resolved,
     next_words: &mut impl Iterator<Item = &'a Resolved>,
+    environment: &Environment,
 ) -> Result<(), Invalid> {
     if !is_flag(word) && word.is_pending() {
         options.given.push(Given { flag: None, value: Some(word.clone()) });
@@ -179,6 +183,7 @@ fn apply_word<'a>(
             IgnoredSwitch | IgnoredValue => continue,
             Switch(field) => value.as_deref().map_or(Ok(true), parse_bool).map(|on| *field(options) = on),
             Value(apply) => apply(options, value.as_deref().unwrap_or_default()),
+            LocalValue(apply) => apply(options, value.as_deref().unwrap_or_default(), environment),
         };
         // A pending value is checked when it is known.
         if !value.as_ref().is_some_and(Resolved::is_pending) {
@@ -199,7 +204,7 @@ pub enum Support {
 
 pub fn support(flag: &str) -> Support {
     match find(flag) {
-        Ok((_, Switch(_) | Value(_))) => Support::Full,
+        Ok((_, Switch(_) | Value(_) | LocalValue(_))) => Support::Full,
         Ok(_) => Support::Needless,
         Err(_) => Support::None(nearest(flag, FLAGS.iter().map(|(spellings, _)| spellings[0]))),
     }
@@ -230,12 +235,12 @@ pub fn leading_flags(mut words: &[String]) -> Result<(Vec<Flag>, &[String]), Inv
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lang::expr::Resolved;
+    use crate::{base::environment::Environment, lang::expr::Resolved};
 
     fn read(line: &str) -> Result<RunOptions, String> {
         let mut options = RunOptions::default();
         options
-            .extend(&Resolved::all_known(&shlex::split(line).unwrap()))
+            .extend(&Resolved::all_known(&shlex::split(line).unwrap()), &Environment::default())
             .map_err(|refusal| refusal.error.to_string())?;
         Ok(options)
     }

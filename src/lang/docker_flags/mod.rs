@@ -7,7 +7,7 @@ mod flags;
 mod mounts;
 mod values;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Debug};
 
 pub use flags::{Flag, Support, leading_flags, support};
 use indexmap::IndexMap;
@@ -15,7 +15,7 @@ pub use mounts::Mount;
 use serde::Serialize;
 
 use super::expr::Resolved;
-use crate::base::invalid::Invalid;
+use crate::base::{environment::Environment, invalid::Invalid};
 
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
@@ -108,13 +108,13 @@ pub struct Ulimit {
 
 impl RunOptions {
     /// Adds the flags in `words`. As on a command line, lists grow and single values are replaced.
-    pub fn extend(&mut self, words: &[Resolved]) -> Result<(), Refusal> {
-        flags::apply(self, words)
+    pub fn extend(&mut self, words: &[Resolved], environment: &Environment) -> Result<(), Refusal> {
+        flags::apply(self, words, environment)
     }
 
     /// Adds flags that jobrun itself has written, from values that were checked.
     pub fn extend_checked(&mut self, words: &[String]) {
-        self.extend(&Resolved::all_known(words)).expect("jobrun's own flags are valid");
+        self.extend(&Resolved::all_known(words), &Environment::default()).expect("jobrun's own flags are valid");
     }
 
     /// Each use of the flag with this long name.

@@ -1,6 +1,6 @@
 //! `-v` and `--mount`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Debug};
 
 use serde::Serialize;
 
@@ -8,7 +8,10 @@ use super::{
     RunOptions,
     values::{absolute, fields, pair},
 };
-use crate::base::units::{parse_bool, parse_size};
+use crate::base::{
+    environment::Environment,
+    units::{parse_bool, parse_size},
+};
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -54,22 +57,22 @@ struct TmpfsOptions {
 }
 
 /// A path of the host or the name of a volume. Paths that start with `.` are from the current folder.
-fn source(text: &str) -> Result<String, String> {
+fn source(text: &str, environment: &Environment) -> Result<String, String> {
     if text.starts_with(['$', '~']) {
         return Err(format!("no shell expands `{text}` here; use a whole path, or an expression with host_env"));
     }
     if !text.starts_with('.') {
         return Ok(text.to_owned());
     }
-    let path = std::fs::canonicalize(text).or_else(|_| std::path::absolute(text));
-    path.map(|path| path.display().to_string()).map_err(|error| format!("{text}: {error}"))
+    let path = environment.absolute(text);
+    Ok(environment.files.real_path(&path).unwrap_or(path).display().to_string())
 }
 
-pub fn volume(options: &mut RunOptions, text: &str) -> Result<(), String> {
+pub fn volume(options: &mut RunOptions, text: &str, environment: &Environment) -> Result<(), String> {
     match text.split(':').collect::<Vec<_>>()[..] {
         [target] => options.anonymous_volumes.push(absolute(target)?),
         [from, target, ref mode @ ..] if mode.len() <= 1 && !from.is_empty() => {
-            let bind = [&[&*source(from)?, &*absolute(target)?], mode].concat().join(":");
+            let bind = [&[&*source(from, environment)?, &*absolute(target)?], mode].concat().join(":");
             // A runner's options often repeat a job's, and the engine refuses a mount made twice.
             if !options.host.binds.contains(&bind) {
                 options.host.binds.push(bind);
@@ -80,11 +83,11 @@ pub fn volume(options: &mut RunOptions, text: &str) -> Result<(), String> {
     Ok(())
 }
 
-pub fn mount(text: &str) -> Result<Mount, String> {
+pub fn mount(text: &str, environment: &Environment) -> Result<Mount, String> {
     let mut mount = Mount { kind: "volume".into(), ..Mount::default() };
     for field in fields(text)? {
         let (key, value) = field.split_once('=').unwrap_or((&field, "true"));
-        mount.set(&key.to_lowercase(), value)?;
+        mount.set(&key.to_lowercase(), value, environment)?;
     }
     let options = [
         ("bind", mount.bind_options.is_some()),
@@ -113,11 +116,11 @@ impl Mount {
         self.bind_options.is_none() && self.volume_options.is_none() && (self.kind == "bind" || self.source.is_empty())
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+    fn set(&mut self, key: &str, value: &str, environment: &Environment) -> Result<(), String> {
         const PROPAGATIONS: [&str; 6] = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];
         match key {
             "type" => self.kind = value.to_lowercase(),
-            "source" | "src" => self.source = source(value)?,
+            "source" | "src" => self.source = source(value, environment)?,
             "target" | "dst" | "destination" => self.target = absolute(value)?,
             "readonly" | "ro" => self.read_only = parse_bool(value)?,
             "consistency" => self.consistency = Some(value.to_lowercase()),

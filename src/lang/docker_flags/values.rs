@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Device, DeviceRequest, RunOptions, Ulimit};
-use crate::base::{environment::assignment, origin::Origin};
+use crate::base::environment::Environment;
 
 pub const IPC_MODES: &[&str] = &["host", "private", "shareable", "none", "container:"];
 
@@ -66,10 +66,10 @@ pub fn extra_host(text: &str) -> Result<String, String> {
 }
 
 /// The engine wants a seccomp profile's content, not its path.
-pub fn security_option(text: &str) -> Result<String, String> {
+pub fn security_option(text: &str, environment: &Environment) -> Result<String, String> {
     match text.split_once(['=', ':']) {
         Some(("seccomp", path)) if path != "unconfined" && path != "builtin" => {
-            let profile = Origin::Disk(path.into()).read().map_err(|error| error.to_string())?;
+            let profile = environment.read_text(path).map_err(|error| error.to_string())?;
             let profile: serde_json::Value =
                 serde_json::from_str(&profile).map_err(|error| format!("{path}: {error}"))?;
             Ok(format!("seccomp={profile}"))
@@ -80,10 +80,10 @@ pub fn security_option(text: &str) -> Result<String, String> {
 }
 
 /// Files are weaker than `-e`, wherever on the line they stand.
-pub fn env_file(options: &mut RunOptions, path: &str) -> Result<(), String> {
-    let text = Origin::Disk(path.into()).read().map_err(|error| error.to_string())?;
+pub fn env_file(options: &mut RunOptions, path: &str, environment: &Environment) -> Result<(), String> {
+    let text = environment.read_text(path).map_err(|error| error.to_string())?;
     for line in text.lines().map(str::trim_start).filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let (name, value) = named(assignment(line)?)?;
+        let (name, value) = named(environment.assignment(line)?)?;
         let has_flag = options.uses_of("--env").flat_map(|given| &given.value).any(|text| pair(text, '=').0 == name);
         if value.is_some() && !has_flag {
             options.env.insert(name, value);

@@ -22,13 +22,6 @@ impl Resolved {
         matches!(self, Self::Pending(_))
     }
 
-    pub fn known(&self) -> Option<&str> {
-        match self {
-            Self::Known(text) => Some(text),
-            Self::Pending(_) => None,
-        }
-    }
-
     /// Another text, which is pending if this one is.
     pub fn with_text(&self, text: &str) -> Self {
         match self {

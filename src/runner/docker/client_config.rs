@@ -7,7 +7,7 @@ use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use crate::base::{environment::variable, origin::Origin, units::show_duration};
+use crate::base::{environment::Environment, origin::Origin, units::show_duration};
 
 const HUB: &str = "https://index.docker.io/v1/";
 
@@ -31,8 +31,9 @@ struct Stored {
     registrytoken: Option<String>,
 }
 
-pub fn folder() -> PathBuf {
-    variable("DOCKER_CONFIG").map_or_else(|| std::env::home_dir().unwrap_or_default().join(".docker"), PathBuf::from)
+pub fn folder(environment: &Environment) -> PathBuf {
+    let in_home = environment.home_directory.clone().unwrap_or_default().join(".docker");
+    environment.absolute(environment.get("DOCKER_CONFIG").map_or(in_home, PathBuf::from))
 }
 
 /// The registry that an image comes from, as logins name it.
@@ -50,8 +51,8 @@ fn host_of(key: &str) -> &str {
 }
 
 impl ClientConfig {
-    pub fn load() -> Result<Self, String> {
-        let path = folder().join("config.json");
+    pub fn load(environment: &Environment) -> Result<Self, String> {
+        let path = folder(environment).join("config.json");
         if !path.exists() {
             return Ok(Self::default());
         }
@@ -77,9 +78,14 @@ impl ClientConfig {
     }
 
     /// Looks in the order that the `docker` command does. None means anonymous.
-    pub async fn login_for(&self, image: &str, idle_timeout: Duration) -> Result<Option<DockerCredentials>, String> {
+    pub async fn login_for(
+        &self,
+        image: &str,
+        idle_timeout: Duration,
+        environment: &Environment,
+    ) -> Result<Option<DockerCredentials>, String> {
         let registry = registry_of(image);
-        if let Some(text) = variable("DOCKER_AUTH_CONFIG")
+        if let Some(text) = environment.get("DOCKER_AUTH_CONFIG")
             && let Some(login) = Self::parse(&text, "DOCKER_AUTH_CONFIG")?.stored(registry)
         {
             return Ok(Some(login));
@@ -88,7 +94,7 @@ impl ClientConfig {
             None => Ok(self.stored(registry)),
             Some(helper) => {
                 let program = format!("docker-credential-{helper}");
-                let answer = tokio::time::timeout(idle_timeout, ask(&program, registry)).await;
+                let answer = tokio::time::timeout(idle_timeout, ask(&program, registry, environment)).await;
                 let answer =
                     answer.unwrap_or_else(|_| Err(format!("it gave no answer in {}", show_duration(idle_timeout))));
                 answer.map_err(|why| format!("{program} gave no login: {why}"))
@@ -114,14 +120,14 @@ impl ClientConfig {
 }
 
 /// Nothing that a helper prints is repeated: it may be a secret.
-async fn ask(program: &str, registry: &str) -> Result<Option<DockerCredentials>, String> {
+async fn ask(program: &str, registry: &str, environment: &Environment) -> Result<Option<DockerCredentials>, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Answer {
         username: String,
         secret: String,
     }
-    let mut command = tokio::process::Command::new(program);
+    let mut command = tokio::process::Command::from(environment.command(program));
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     let mut child = command.spawn().map_err(|error| error.to_string())?;
     if let Some(mut stdin) = child.stdin.take() {

@@ -1,6 +1,6 @@
 //! Where an engine is, found as the `docker` command finds it.
 
-use std::path::PathBuf;
+use std::{fmt::Debug, path::PathBuf};
 
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::client_config::{self, ClientConfig};
 use crate::{
-    base::environment::variable,
+    base::environment::Environment,
     model::outcome::{Fault, FaultKind},
     spec::config::DockerConfig,
 };
@@ -28,40 +28,41 @@ pub struct Tls {
 }
 
 impl Tls {
-    fn in_folder(folder: PathBuf) -> Self {
-        Self { folder: std::path::absolute(&folder).unwrap_or(folder) }
-    }
-
     /// As for `docker`, any value turns it on, even `0`.
-    fn from_environment() -> Option<Self> {
-        variable("DOCKER_TLS_VERIFY").or(variable("DOCKER_TLS"))?;
-        Some(Self::in_folder(variable("DOCKER_CERT_PATH").map_or_else(client_config::folder, PathBuf::from)))
+    fn from_environment(environment: &Environment) -> Option<Self> {
+        environment.get("DOCKER_TLS_VERIFY").or(environment.get("DOCKER_TLS"))?;
+        let given = environment.get("DOCKER_CERT_PATH").map(|folder| environment.absolute(folder));
+        Some(Self { folder: given.unwrap_or_else(|| client_config::folder(environment)) })
     }
 }
 
 impl Endpoint {
-    pub fn resolve(config: &DockerConfig) -> Result<Self, Fault> {
-        if let Some(address) = config.address.clone().or_else(|| variable("DOCKER_HOST")) {
+    pub fn resolve(config: &DockerConfig, environment: &Environment) -> Result<Self, Fault> {
+        if let Some(address) = config.address.clone().or_else(|| environment.get("DOCKER_HOST")) {
             let address = if address.contains("://") { address } else { format!("tcp://{address}") };
-            let tls = config.tls.clone().map(Tls::in_folder).or_else(Tls::from_environment);
-            return Ok(Self { tls: tls.filter(|_| address.starts_with("tcp://")), address });
+            let mut tls = None;
+            if address.starts_with("tcp://") {
+                tls = config.tls.clone().map(|folder| Tls { folder }).or_else(|| Tls::from_environment(environment));
+            }
+            return Ok(Self { address, tls });
         }
-        let context = variable("DOCKER_CONTEXT").or_else(|| ClientConfig::load().ok()?.current_context);
+        let context =
+            environment.get("DOCKER_CONTEXT").or_else(|| ClientConfig::load(environment).ok()?.current_context);
         match context.filter(|name| !name.is_empty() && name != "default") {
             None => Ok(Self { address: DEFAULT_ADDRESS.into(), tls: None }),
-            Some(name) => Self::of_context(&name)
+            Some(name) => Self::of_context(&name, environment)
                 .map_err(|why| FaultKind::Engine.because(format!("cannot use the Docker context `{name}`: {why}"))),
         }
     }
 
-    fn of_context(name: &str) -> Result<Self, String> {
-        let (contexts, id) = (client_config::folder().join("contexts"), hex::encode(Sha256::digest(name)));
+    fn of_context(name: &str, environment: &Environment) -> Result<Self, String> {
+        let (contexts, id) = (client_config::folder(environment).join("contexts"), hex::encode(Sha256::digest(name)));
         let meta =
             std::fs::read(contexts.join("meta").join(&id).join("meta.json")).map_err(|error| error.to_string())?;
         let meta: serde_json::Value = serde_json::from_slice(&meta).map_err(|error| error.to_string())?;
         let address = meta["Endpoints"]["docker"]["Host"].as_str().ok_or("it names no engine")?;
         let folder = contexts.join("tls").join(&id).join("docker");
-        Ok(Self { address: address.into(), tls: folder.exists().then(|| Tls::in_folder(folder)) })
+        Ok(Self { address: address.into(), tls: folder.exists().then_some(Tls { folder }) })
     }
 
     /// Whether the engine may share this machine's files.

@@ -13,7 +13,7 @@ use super::{
     transport::{self, Transport},
 };
 use crate::{
-    base::errors::root_cause,
+    base::{environment::Environment, errors::root_cause},
     model::outcome::{Fault, FaultKind},
     runner::{silence, until_failure},
 };
@@ -25,6 +25,8 @@ const OLDEST_MINOR: usize = 39;
 pub struct Engine {
     pub api: Docker,
     pub endpoint: Endpoint,
+    /// That of jobrun, not of the engine.
+    pub environment: Environment,
     transport: Transport,
     /// Whether it is Podman's service, which has Docker's API.
     pub is_podman: bool,
@@ -39,7 +41,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn connect(endpoint: Endpoint, idle_timeout: Duration) -> Result<Self, Fault> {
+    pub async fn connect(endpoint: Endpoint, idle_timeout: Duration, environment: &Environment) -> Result<Self, Fault> {
         let unreachable = |why: String| {
             let advice = if endpoint.is_local() && why.contains("Permission denied") {
                 "; is this user in the group `docker`?"
@@ -48,7 +50,7 @@ impl Engine {
             };
             FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}{advice}", endpoint.address))
         };
-        let transport = transport::open(&endpoint, idle_timeout).map_err(unreachable)?;
+        let transport = transport::open(&endpoint, idle_timeout, environment).map_err(unreachable)?;
         let api = transport.api();
         let greeting = timeout(idle_timeout, async { tokio::try_join!(api.version(), api.info()) }).await;
         let greeting = greeting.map_err(|_| unreachable(silence(idle_timeout)))?;
@@ -61,6 +63,7 @@ impl Engine {
             api: api.with_request_modifier(move |request| amend(request, minor)),
             version: version.version.unwrap_or_default(),
             endpoint,
+            environment: environment.clone(),
             minor,
             info,
             idle_timeout,
@@ -88,7 +91,7 @@ impl Engine {
     pub fn user(&self, user: &str) -> String {
         match user {
             "host" if self.is_per_user() => "0:0".into(),
-            "host" => format!("{}:{}", nix::unistd::getuid(), nix::unistd::getgid()),
+            "host" => format!("{}:{}", self.environment.account.uid, self.environment.account.gid),
             _ => user.to_owned(),
         }
     }
@@ -119,8 +122,7 @@ impl Engine {
 
     /// Whether the engine's cards and vendor tools are those that jobrun itself sees.
     pub fn is_on_this_machine(&self) -> bool {
-        let here = nix::unistd::gethostname().unwrap_or_default();
-        self.endpoint.is_loopback() && self.info.name.as_deref().is_some_and(|name| here == name)
+        self.endpoint.is_loopback() && self.info.name.as_ref() == Some(&self.environment.account.hostname)
     }
 
     /// The fault for a call that failed, with whose fault it was.

@@ -16,7 +16,7 @@ use crate::{
 impl DockerRunner {
     pub(super) async fn join_group(&self, site: &Site, image: &str) -> Result<(), Outcome> {
         let Some(group) = &site.group else { return Ok(()) };
-        let began = self.factory.engine.clock_at(self.context.began);
+        let began = self.factory.engine.clock_at(self.context.plan.made_at);
         let labels = HashMap::from([(GROUP_LABEL.into(), group.key.clone()), (BEGAN_LABEL.into(), began.to_string())]);
         let member = ContainerCreateBody { labels: Some(labels), ..helper(image) };
         let started = self.factory.start_idle(MEMBER_ROLE, &member).await;

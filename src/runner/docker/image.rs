@@ -60,10 +60,13 @@ impl Images<'_> {
     async fn pull(&self, image: &str) -> Result<(), Fault> {
         let began = Instant::now();
         self.events.note(format!("image: pulling {image}"));
-        let login = self.client.login_for(image, self.engine.idle_timeout / 2).await.unwrap_or_else(|why| {
-            self.events.warn(format!("{why}; pulling without one"));
-            None
-        });
+        let login =
+            self.client.login_for(image, self.engine.idle_timeout / 2, &self.engine.environment).await.unwrap_or_else(
+                |why| {
+                    self.events.warn(format!("{why}; pulling without one"));
+                    None
+                },
+            );
         for failures in 1.. {
             let Err(error) = self.pull_once(image, login.clone()).await else { break };
             let fault = self.blame(&format!("pull {image}"), &error);

@@ -106,14 +106,19 @@ impl Started {
 
 impl DockerRunner {
     pub async fn connect(config: &DockerConfig, context: Context) -> Result<Self, Fault> {
-        let engine = Engine::connect(Endpoint::resolve(config)?, context.limits.idle).await?;
+        let engine = Engine::connect(
+            Endpoint::resolve(config, &context.plan.environment)?,
+            context.plan.config.limits.idle,
+            &context.plan.environment,
+        )
+        .await?;
         context.events.note(format!("engine: {}", engine.title()));
         Address::Engine(engine.endpoint.clone()).write_marker(&context.scratch)?;
         if engine.info.live_restore_enabled == Some(true) {
             let noted = std::fs::write(context.scratch.join(LIVE_RESTORE_FILE), "");
             noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
         }
-        let client = ClientConfig::load().unwrap_or_else(|why| {
+        let client = ClientConfig::load(&context.plan.environment).unwrap_or_else(|why| {
             context.events.warn(format!("{why}; going on without registry logins"));
             ClientConfig::default()
         });
@@ -136,8 +141,8 @@ impl DockerRunner {
             sweeping: Mutex::new(Some(tokio::spawn(sweep_beside(engine.clone(), context.clone())))),
             factory: ResourceFactory::new(
                 engine,
-                context.run_id.clone(),
-                context.about.clone(),
+                context.plan.run_id.clone(),
+                context.plan.about(),
                 context.cancel.clone(),
             )
             .into(),
@@ -225,7 +230,7 @@ impl Runner for DockerRunner {
         let (engine, plan, events) = (&self.factory.engine, &site.container, &self.context.events);
         self.check_support(&plan.options)?;
         if let Some(storage) = engine.info.docker_root_dir.as_ref().filter(|_| engine.endpoint.is_local()) {
-            home::check_room(Path::new(storage), self.context.limits.min_free)?;
+            home::check_room(Path::new(storage), self.context.plan.config.limits.min_free)?;
         }
         plan.options.surprises().into_iter().for_each(|surprise| events.warn(surprise));
         let image = async {
@@ -341,7 +346,7 @@ impl Runner for DockerRunner {
         let cleaning = async {
             self.factory.making.close();
             self.factory.making.wait().await;
-            self.factory.engine.remove_run(&self.context.run_id).await?;
+            self.factory.engine.remove_run(&self.context.plan.run_id).await?;
             futures::future::OptionFuture::from(sweeping).await;
             Ok(())
         };

@@ -38,7 +38,11 @@ struct Probe {
 
 pub fn machine_of(factory: &Arc<ResourceFactory>, helpers: Option<i32>) -> Box<dyn Machine> {
     match factory.engine.is_on_this_machine() {
-        true => Box::new(ThisMachine { idle_timeout: factory.engine.idle_timeout, helpers }),
+        true => Box::new(ThisMachine {
+            idle_timeout: factory.engine.idle_timeout,
+            helpers,
+            environment: factory.engine.environment.clone(),
+        }),
         false => Box::new(Probe { factory: factory.clone(), tether: OnceCell::new() }),
     }
 }
@@ -113,10 +117,6 @@ impl Machine for Probe {
     fn idle_timeout(&self) -> Duration {
         self.factory.engine.idle_timeout
     }
-
-    fn is_here(&self) -> bool {
-        false
-    }
 }
 
 /// A look at an engine and its cards from outside any run.
@@ -127,12 +127,8 @@ pub struct EngineProbe {
 
 impl EngineProbe {
     pub fn new(engine: Engine) -> Self {
-        let factory = Arc::new(ResourceFactory::new(
-            engine,
-            new_run_id(),
-            format!("a look at the cards by {}", crate::base::environment::caller()),
-            Cancel::default(),
-        ));
+        let about = format!("a look at the cards by {}", engine.environment.account);
+        let factory = Arc::new(ResourceFactory::new(engine, new_run_id(), about, Cancel::default()));
         Self { machine: machine_of(&factory, None), factory }
     }
 

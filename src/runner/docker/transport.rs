@@ -27,7 +27,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use super::endpoint::Endpoint;
-use crate::{runner::KEEP_ALIVE, scripts::quote};
+use crate::{base::environment::Environment, runner::KEEP_ALIVE, scripts::quote};
 
 /// For a call that makes or removes something on a busy engine. A hung one is noticed far sooner.
 const CALL_SECONDS: u64 = 600;
@@ -94,7 +94,7 @@ fn server_error(status: http::StatusCode, body: &[u8]) -> Error {
     Error::DockerResponseServerError { status_code: status.as_u16(), message }
 }
 
-pub fn open(endpoint: &Endpoint, idle_timeout: Duration) -> Result<Transport, String> {
+pub fn open(endpoint: &Endpoint, idle_timeout: Duration, environment: &Environment) -> Result<Transport, String> {
     if let Some(socket) = endpoint.address.strip_prefix("unix://").map(str::to_owned) {
         let connect = tower::service_fn(move |_| UnixStream::connect(socket.clone()).map_ok(TokioIo::new).boxed());
         // A new connection to a unix socket costs next to nothing, so none is kept.
@@ -116,8 +116,10 @@ pub fn open(endpoint: &Endpoint, idle_timeout: Duration) -> Result<Transport, St
         ("ssh", _) => {
             let (arguments, complaint) = (ssh_arguments(&url, host, idle_timeout)?, Complaint::default());
             let heard = complaint.clone();
-            let dial =
-                tower::service_fn(move |_| std::future::ready(dial(&arguments, heard.clone()).map(TokioIo::new)));
+            let environment = environment.clone();
+            let dial = tower::service_fn(move |_| {
+                std::future::ready(dial(&arguments, &environment, heard.clone()).map(TokioIo::new))
+            });
             Ok(through(dial, "http://docker".into(), MAX_IDLE, Some(complaint)))
         }
         _ => Err("the address must start with unix://, tcp:// or ssh://".into()),
@@ -198,9 +200,9 @@ fn ssh_arguments(url: &Url, host: &str, idle_timeout: Duration) -> Result<Vec<St
 }
 
 /// ssh gets one end of a socket, so it learns of jobrun's end, and of a half-close, as an engine would.
-fn dial(arguments: &[String], complaint: Complaint) -> io::Result<UnixStream> {
+fn dial(arguments: &[String], environment: &Environment, complaint: Complaint) -> io::Result<UnixStream> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    let mut command = tokio::process::Command::new("ssh");
+    let mut command = tokio::process::Command::from(environment.command("ssh"));
     command
         .args(arguments)
         .stdin(OwnedFd::from(theirs.try_clone()?))

@@ -76,8 +76,8 @@ impl DockerRunner {
             }
         };
         if identity.uid != 0 {
-            let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
-            let name = account.filter(|account| account.uid.as_raw() == identity.uid).map(|account| account.name);
+            let account = &self.context.plan.environment.account;
+            let name = if account.uid == identity.uid { account.name.clone() } else { None };
             let program = Program::new().set("uid", identity.uid).set("gid", identity.gid);
             let program = program.set("name", name.as_deref().unwrap_or("jobrun")).then(scripts::SETUP);
             started.tether.spawn(Some("0"), &program).await?.finish().await;

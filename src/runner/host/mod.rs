@@ -55,7 +55,11 @@ impl HostRunner {
             arch: std::env::consts::ARCH.into(),
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
         };
-        let machine = ThisMachine { idle_timeout: context.limits.idle, helpers: Some(context.helpers) };
+        let machine = ThisMachine {
+            idle_timeout: context.plan.config.limits.idle,
+            helpers: Some(context.helpers),
+            environment: context.plan.environment.clone(),
+        };
         let (cards, board_entry, place, giving_way, started) = Default::default();
         Self { context, host, machine, cards, board_entry, place, giving_way, started }
     }
@@ -70,9 +74,9 @@ impl HostRunner {
 
     /// Each member watches for a newer one and gives way, so no run signals another's processes.
     async fn join_group(&self, board_entry: &BoardEntry, key: &str) -> Result<(), Fault> {
-        let began = jiff::Timestamp::now().as_millisecond() - self.context.began.elapsed().as_millis() as i64;
+        let began = jiff::Timestamp::now().as_millisecond() - self.context.plan.made_at.elapsed().as_millis() as i64;
         let (group, cancel) = (format!("group.{key}."), self.context.cancel.clone());
-        let own = format!("{group}{began:020}.{}", self.context.run_id);
+        let own = format!("{group}{began:020}.{}", self.context.plan.run_id);
         board_entry.rename(None, Some(own.clone())).await?;
         let others = move |newer: bool| {
             let (group, own) = (group.clone(), own.clone());
@@ -110,7 +114,7 @@ impl HostRunner {
     }
 
     async fn take_place(&self, place: Option<&Place>) -> Result<bool, Fault> {
-        let new = place.map(|place| place.name(&self.cards().1.kind.name, &self.context.run_id));
+        let new = place.map(|place| place.name(&self.cards().1.kind.name, &self.context.plan.run_id));
         let old = self.place.lock().unwrap().clone();
         let taken = self.board_entry.get().expect("the runner was prepared").rename(old, new.clone()).await?;
         if taken {
@@ -144,10 +148,11 @@ impl HostRunner {
         }
         let control = self.context.scratch.join("control");
         fs::create_dir(&control)?;
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let bash = std::env::split_paths(&path)
-            .chain(["/bin".into()])
-            .map(|folder| folder.join("bash"))
+        let path = self.context.plan.environment.get("PATH").unwrap_or_default();
+        let bash = path
+            .split(':')
+            .chain(["/bin"])
+            .map(|folder| Path::new(folder).join("bash"))
             .find(|bash| bash.is_absolute() && bash.is_file());
         Ok(ExecContext {
             who: ExecUser::Named(None),
@@ -217,7 +222,8 @@ impl Runner for HostRunner {
             return Ok(());
         }
         let wants = site.devices.as_ref().map(|plan| plan.count.to_string()).unwrap_or_default();
-        let board_entry = BoardEntry::post(&self.context.run_id, self.context.claim(wants, ids(self.pool()))).await?;
+        let board_entry =
+            BoardEntry::post(&self.context.plan.run_id, self.context.claim(wants, ids(self.pool()))).await?;
         let board_entry = self.board_entry.get_or_init(|| board_entry);
         match &site.group {
             Some(group) => Ok(self.join_group(board_entry, &group.key).await?),
@@ -229,8 +235,12 @@ impl Runner for HostRunner {
         let workspace = copy_layers(layers, self.context.scratch.join("workspace")).await;
         let exec = workspace.and_then(|workspace| self.lay_out(site, &workspace));
         let exec = exec.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
-        let processes =
-            Processes::start(self.context.marks, self.board_entry.get().map(|board_entry| &*board_entry.lock)).await;
+        let processes = Processes::start(
+            &self.context.plan.environment,
+            self.context.marks,
+            self.board_entry.get().map(|board_entry| &*board_entry.lock),
+        )
+        .await;
         let processes = processes.map_err(|error| FaultKind::Engine.io("cannot start a shell", &error))?;
         self.context.events.note(format!("workspace: a copy in {}", exec.workspace));
         self.started.get_or_init(|| (exec, processes));

@@ -27,11 +27,13 @@ use tokio::{
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
+    base::environment::Environment,
     runner::{Chunk, Process, Terminal, WindowSize},
     scripts::{self, Mark, Program},
 };
 
 pub struct Processes {
+    environment: Environment,
     marks: Mark,
     by_mark: bool,
     keeper: tokio::sync::Mutex<Option<ChildStdin>>,
@@ -49,7 +51,7 @@ fn marks_work() -> bool {
 /// A shell in a session of its own, with nothing of jobrun's environment but `PATH` and `HOME`.
 /// With `mark`, it bears the series' mark before it runs anything.
 #[allow(unsafe_code)]
-fn sh(mark: Option<Mark>, argument: &str) -> Command {
+fn sh(environment: &Environment, mark: Option<Mark>, argument: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command
         .arg(argument)
@@ -58,7 +60,7 @@ fn sh(mark: Option<Mark>, argument: &str) -> Command {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
-    command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, environment.get(name)?))));
     let prepare = move || {
         #[cfg(target_os = "linux")]
         if let Some(mark) = mark {
@@ -78,18 +80,26 @@ fn sh(mark: Option<Mark>, argument: &str) -> Command {
 
 impl Processes {
     /// The keeper holds `lock` open, so that it lasts until the job's processes are gone.
-    pub async fn start(marks: Mark, lock: Option<&File>) -> io::Result<Arc<Self>> {
+    pub async fn start(environment: &Environment, marks: Mark, lock: Option<&File>) -> io::Result<Arc<Self>> {
         let by_mark = marks_work();
         let program = Program::new().set("series", marks.series()).set("shares_pids", by_mark);
-        let mut keeper =
-            sh(None, "-s").stderr(lock.map_or(Ok(Stdio::null()), |lock| lock.try_clone().map(Stdio::from))?).spawn()?;
+        let mut keeper = sh(environment, None, "-s")
+            .stderr(lock.map_or(Ok(Stdio::null()), |lock| lock.try_clone().map(Stdio::from))?)
+            .spawn()?;
         let (mut stdin, mut stdout) = keeper.stdin.take().zip(keeper.stdout.take()).expect("both are piped");
         stdin.write_all(program.then(scripts::MARKED).then(scripts::KEEPER).text().as_bytes()).await?;
         stdout.read_u8().await?;
         let keeper_ended = CancellationToken::new();
         let guard = keeper_ended.clone().drop_guard();
         tokio::spawn(async move { (keeper.wait().await, stdout, guard).0 });
-        Ok(Arc::new(Self { marks, by_mark, keeper: Some(stdin).into(), keeper_ended, groups: Mutex::default() }))
+        Ok(Arc::new(Self {
+            environment: environment.clone(),
+            marks,
+            by_mark,
+            keeper: Some(stdin).into(),
+            keeper_ended,
+            groups: Mutex::default(),
+        }))
     }
 
     pub async fn tell_keeper(&self, line: String) {
@@ -105,7 +115,7 @@ impl Processes {
     }
 
     pub async fn shell(self: &Arc<Self>) -> io::Result<Process> {
-        let mut child = sh(self.by_mark.then_some(self.marks), "-s").spawn()?;
+        let mut child = sh(&self.environment, self.by_mark.then_some(self.marks), "-s").spawn()?;
         let (stdin, (stdout, stderr)) =
             child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())).expect("all are piped");
         let stdout =
@@ -121,7 +131,7 @@ impl Processes {
         for side in [&master, &slave] {
             rustix::io::fcntl_setfd(side, rustix::io::FdFlags::CLOEXEC)?;
         }
-        let mut command = sh(self.by_mark.then_some(self.marks), script);
+        let mut command = sh(&self.environment, self.by_mark.then_some(self.marks), script);
         let child = command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave).spawn()?;
         let side = || master.try_clone().map(|side| tokio::fs::File::from_std(side.into()));
         let output = ReaderStream::new(side()?).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default())).boxed();
@@ -167,7 +177,7 @@ impl Processes {
         }
         let digits = script.map_or(self.marks.series().to_string(), |(mark, _)| mark.to_string());
         let program = Program::stop(digits, grace);
-        let mut child = sh(None, "-s").spawn()?;
+        let mut child = sh(&self.environment, None, "-s").spawn()?;
         child.stdin.as_mut().expect("it is piped").write_all(program.text().as_bytes()).await?;
         Ok(child.wait_with_output().await?.stdout.starts_with(b"gone"))
     }

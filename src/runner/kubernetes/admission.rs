@@ -2,7 +2,6 @@
 
 use k8s_openapi::api::batch::v1::Job;
 use kube::{Resource, ResourceExt, api::PostParams, client::Body, core::Request};
-use serde_json::Value;
 
 use super::Cluster;
 
@@ -18,18 +17,18 @@ pub struct Admission {
 
 impl Cluster {
     /// If the cluster refuses a dry run, only the manifest counts. Creating the Job will show what is wrong.
-    pub async fn preview_admission(&self, manifest: &Value) -> Admission {
+    pub async fn preview_admission(&self, manifest: &Job) -> Admission {
         let answer = tokio::time::timeout(self.idle_timeout, self.dry_run(manifest)).await;
         answer.ok().flatten().unwrap_or_else(|| Admission {
-            queue: manifest["metadata"]["labels"][KUEUE_LABEL].as_str().map(str::to_owned),
+            queue: manifest.labels().get(KUEUE_LABEL).cloned(),
             wants_restricted: false,
         })
     }
 
-    async fn dry_run(&self, manifest: &Value) -> Option<Admission> {
+    async fn dry_run(&self, manifest: &Job) -> Option<Admission> {
         let jobs = Request::new(Job::url_path(&(), Some(self.client.default_namespace())));
         let dry_run = PostParams { dry_run: true, ..Default::default() };
-        let request = jobs.create(&dry_run, manifest.to_string().into_bytes()).ok()?;
+        let request = jobs.create(&dry_run, serde_json::to_vec(manifest).ok()?).ok()?;
         // The typed API does not give a reply's headers.
         let response = self.client.send(request.map(Body::from)).await.ok()?;
         if !response.status().is_success() {

@@ -16,14 +16,14 @@ use std::{
 
 use async_trait::async_trait;
 pub use cluster::Cluster;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use pod::RunningPod;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{
     Address, AfterRelease, BackendAdmin, Context, ExecContext, ExecUser, KEEP_ALIVE, Lease, Loss, Process, Runner,
-    Terminal, until_failure,
+    Terminal, manifest::JobManifest, until_failure,
 };
 use crate::{
     devices::{Card, Machine, Pool},
@@ -40,8 +40,7 @@ const POST_MORTEM: Duration = Duration::from_secs(6);
 pub struct KubernetesRunner {
     context: Context,
     cluster: Cluster,
-    start_timeout: Duration,
-    keeps_caches: bool,
+    config: ClusterConfig,
     /// A guess until there is a pod.
     host: Mutex<HostFacts>,
     /// The request that creates the Job runs to its end, so that cleanup can find what it made.
@@ -59,7 +58,7 @@ pub struct KubernetesRunner {
 
 /// A Job to create.
 struct Submission {
-    manifest: serde_json::Value,
+    manifest: Job,
     cards: usize,
     /// Set if Kueue, and not jobrun, decides when the Job makes its pod.
     queue: Option<String>,
@@ -76,7 +75,7 @@ struct Submitted {
 
 impl KubernetesRunner {
     pub async fn connect(config: &ClusterConfig, context: Context) -> Result<Self, Fault> {
-        let cluster = Cluster::connect(&config.address, context.limits.idle).await?;
+        let cluster = Cluster::connect(&config.address, context.plan.config.limits.idle).await?;
         context.events.note(format!("cluster: Kubernetes {} at {}", cluster.version, cluster.name()));
         Address::Cluster(config.address.clone()).write_marker(&context.scratch)?;
         let arch = match config.node_selector.get("kubernetes.io/arch").map_or(std::env::consts::ARCH, String::as_str) {
@@ -85,13 +84,12 @@ impl KubernetesRunner {
             other => other,
         };
         let host = HostFacts { os: "linux".into(), arch: arch.into(), cpus: 1, container: true }.into();
-        let (start_timeout, keeps_caches) = (config.start_timeout, config.caches.is_some());
+
         let (making, deferred, submitted, layers, pod, pool, loss, tasks) = Default::default();
         let runner = Self {
             context,
             cluster,
-            start_timeout,
-            keeps_caches,
+            config: config.clone(),
             host,
             making,
             deferred,
@@ -142,7 +140,7 @@ impl KubernetesRunner {
             placed.pod, placed.node, site.container.image
         ));
         let may_lack_caches = site.container.user.is_none() && pod.identity.uid != 0;
-        if self.keeps_caches && may_lack_caches && pod.identity.owns_cache.contains(&false) {
+        if self.config.caches.is_some() && may_lack_caches && pod.identity.owns_cache.contains(&false) {
             events.warn("the image's user does not own the caches; `container.user` with its id would hand them over");
         }
         let sending = async {
@@ -172,13 +170,13 @@ impl Runner for KubernetesRunner {
     }
 
     async fn prepare(&self, site: &Site) -> Result<(), Outcome> {
-        let plan = site.pod.as_ref().expect("the site is for a cluster");
-        let plan = plan.as_ref().map_err(|why| FaultKind::Engine.because(why))?;
-        if !site.caches.is_empty() && !self.keeps_caches {
+        let plan =
+            JobManifest::new(&self.context.plan, site, &self.config).map_err(|why| FaultKind::Engine.because(why))?;
+        if !site.caches.is_empty() && self.config.caches.is_none() {
             self.context.events.note("pod: the runner has no `caches`, so the job's go with the pod");
         }
-        let admission = self.cluster.preview_admission(&plan.manifest).await;
-        let mut manifest = &plan.manifest;
+        let admission = self.cluster.preview_admission(&plan.job).await;
+        let mut manifest = &plan.job;
         if let Some(restricted) = plan.restricted.as_ref().filter(|_| admission.wants_restricted) {
             self.context.events.note("pod: it drops all privileges, as the namespace's `restricted` policy asks");
             manifest = restricted;
@@ -204,7 +202,7 @@ impl Runner for KubernetesRunner {
     }
 
     fn longest_queue(&self) -> Duration {
-        self.start_timeout
+        self.config.start_timeout
     }
 
     fn holds_cards_throughout(&self) -> bool {
@@ -282,12 +280,12 @@ impl Runner for KubernetesRunner {
             }
         }
         self.tasks.lock().unwrap().clear();
-        timeout(Duration::from_secs(1), self.cluster.remove_run(&self.context.run_id)).await.ok();
+        timeout(Duration::from_secs(1), self.cluster.remove_run(&self.context.plan.run_id)).await.ok();
     }
 
     async fn clean(&self) -> Result<(), Fault> {
         self.making.close();
         self.making.wait().await;
-        self.cluster.remove_run(&self.context.run_id).await.map(drop)
+        self.cluster.remove_run(&self.context.plan.run_id).await.map(drop)
     }
 }

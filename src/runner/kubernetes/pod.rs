@@ -142,8 +142,4 @@ impl Machine for RunningPod {
     fn idle_timeout(&self) -> Duration {
         self.cluster.idle_timeout
     }
-
-    fn is_here(&self) -> bool {
-        false
-    }
 }

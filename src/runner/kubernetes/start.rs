@@ -59,8 +59,7 @@ fn is_queue(message: &str) -> bool {
 impl KubernetesRunner {
     /// Creates the Job, starts to listen to what happens to it, and joins the concurrency group.
     pub(super) async fn submit(&self, site: &Site, submission: &Submission) -> Result<(), Outcome> {
-        let job: Job =
-            serde_json::from_value(submission.manifest.clone()).expect("the manifest is spelled as in the API");
+        let job = submission.manifest.clone();
         let cluster = self.cluster.clone();
         let creating = async move {
             cluster.call("create a Job on", cluster.api::<Job>().create(&Default::default(), &job)).await
@@ -146,7 +145,7 @@ impl KubernetesRunner {
                     left_queue = Instant::now();
                     (FaultKind::Device, asked, devices.wait, "devices.wait")
                 }
-                None => (FaultKind::Engine, left_queue, self.start_timeout, "start_timeout"),
+                None => (FaultKind::Engine, left_queue, self.config.start_timeout, "start_timeout"),
             };
             self.context.events.waiting("the pod", asked.elapsed());
             if since.elapsed() > limit {
@@ -159,7 +158,12 @@ impl KubernetesRunner {
     async fn complaints(&self) -> Result<Vec<String>, Fault> {
         let submitted = self.submitted();
         // A watch that broke off may have missed this.
-        if self.cluster.jobs(&format!("{RUN_LABEL}={}", self.context.run_id)).await.is_ok_and(|jobs| jobs.is_empty()) {
+        if self
+            .cluster
+            .jobs(&format!("{RUN_LABEL}={}", self.context.plan.run_id))
+            .await
+            .is_ok_and(|jobs| jobs.is_empty())
+        {
             return Err(FaultKind::Engine.because("the Job was deleted"));
         }
         let subject = submitted.pod.borrow().as_ref().map_or(submitted.name.clone(), |seen| seen.object.name_any());

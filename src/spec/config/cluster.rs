@@ -1,8 +1,9 @@
 //! A `kubernetes` runner's settings.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt::Debug, path::PathBuf, time::Duration};
 
 use indexmap::IndexMap;
+use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -41,17 +42,6 @@ pub struct ClusterConfig {
     pub start_timeout: Duration,
 }
 
-/// Spelled as in a pod's spec.
-#[derive(Debug, Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Toleration {
-    key: Option<String>,
-    operator: Option<String>,
-    value: Option<String>,
-    effect: Option<String>,
-    toleration_seconds: Option<u32>,
-}
-
 #[derive(Debug, Clone)]
 pub enum CacheStore {
     Claim(String),
@@ -77,10 +67,10 @@ impl FromNode for ClusterConfig {
             "caches",
             "start_timeout",
         ])?;
-        let beside = |file: String| std::path::absolute(node.span.document.origin.beside(&file).path()).ok();
+        let beside = |file: String| node.span.document.origin.beside(&file).path().to_owned();
         Ok(Self {
             address: ClusterAddress {
-                kubeconfig: fields.optional("kubeconfig")?.and_then(beside),
+                kubeconfig: fields.optional("kubeconfig")?.map(beside),
                 context: fields.optional("context")?,
                 namespace: fields.optional::<Label>("namespace")?.map(|name| name.to_string()),
             },
@@ -118,7 +108,7 @@ impl FromNode for Toleration {
             operator: fields.optional("operator")?,
             value: fields.optional("value")?,
             effect: fields.optional("effect")?,
-            toleration_seconds: fields.optional("tolerationSeconds")?,
+            toleration_seconds: fields.optional::<u32>("tolerationSeconds")?.map(i64::from),
         })
     }
 }

@@ -2,13 +2,13 @@
 
 mod cluster;
 
-use std::{num::NonZeroU8, path::PathBuf};
+use std::{fmt::Debug, num::NonZeroU8, path::PathBuf};
 
 pub use cluster::{CacheStore, ClusterAddress, ClusterConfig};
 use indexmap::IndexMap;
 
 use crate::{
-    base::{environment::variable, from_text::Size, invalid::Invalid, names::Label, origin::Origin},
+    base::{environment::Environment, from_text::Size, invalid::Invalid, names::Label, origin::Origin},
     devices::{CardId, Kinds},
     lang::{
         expr::Words,
@@ -82,12 +82,13 @@ impl NamedRunner {
 }
 
 impl Config {
-    pub fn load(flag: Option<PathBuf>) -> Result<Self, Invalid> {
-        let user =
-            variable("XDG_CONFIG_HOME").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".config")));
-        let mut usual = user.into_iter().chain(["/etc".into()]).map(|folder| folder.join("jobrun/config.yml"));
-        match flag.or(variable("JOBRUN_CONFIG").map(PathBuf::from)).or_else(|| usual.find(|path| path.exists())) {
-            Some(path) => yaml::read(&Origin::Disk(path))?.decode(),
+    pub fn load(flag: Option<PathBuf>, environment: &Environment) -> Result<Self, Invalid> {
+        let in_home = environment.home_directory.as_ref().map(|home| home.join(".config"));
+        let own = environment.get("XDG_CONFIG_HOME").map(PathBuf::from).or(in_home);
+        let mut usual = own.into_iter().chain(["/etc".into()]).map(|folder| folder.join("jobrun/config.yml"));
+        let given = flag.or(environment.get("JOBRUN_CONFIG").map(PathBuf::from));
+        match given.or_else(|| usual.find(|path| path.exists())) {
+            Some(path) => yaml::read(&Origin::Disk(environment.absolute(path)))?.decode(),
             None => Ok(Self::default()),
         }
     }

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use crate::base::{environment::variable, invalid::Invalid, origin::Origin};
+use crate::base::{environment::Environment, invalid::Invalid, origin::Origin};
 
 pub fn is_yaml(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yml") || ending.eq_ignore_ascii_case("yaml"))
@@ -15,9 +15,9 @@ pub(super) fn name_of(origin: &Origin) -> String {
 }
 
 /// Every job that has a name: those in `$JOBRUN_JOBS` hide bundled ones.
-pub fn visible() -> Result<BTreeMap<String, Origin>, Invalid> {
+pub fn visible(environment: &Environment) -> Result<BTreeMap<String, Origin>, Invalid> {
     let mut own = Vec::new();
-    if let Some(folder) = variable("JOBRUN_JOBS") {
+    if let Some(folder) = environment.get("JOBRUN_JOBS") {
         let listing = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         own = listing.map_err(|error| Invalid::new(format!("cannot read JOBRUN_JOBS, {folder}: {error}")))?;
         own.sort();
@@ -26,14 +26,18 @@ pub fn visible() -> Result<BTreeMap<String, Origin>, Invalid> {
     Ok(all.filter(|origin| is_yaml(origin.path())).map(|origin| (name_of(&origin), origin)).collect())
 }
 
-pub fn find(job: &str) -> Result<Origin, Invalid> {
+pub fn find(job: &str, environment: &Environment) -> Result<Origin, Invalid> {
     if is_yaml(Path::new(job)) {
-        return Ok(Origin::Disk(std::path::absolute(job).unwrap_or_else(|_| job.into())));
+        return Ok(Origin::Disk(environment.absolute(job)));
     }
-    let jobs = visible()?;
+    let jobs = visible(environment)?;
     jobs.get(job).cloned().ok_or_else(|| {
         let error = Invalid::new(format!("there is no job named `{job}` (a path must end in .yml or .yaml)"));
-        match ["yml", "yaml"].map(|ending| format!("{job}.{ending}")).iter().find(|file| Path::new(file).is_file()) {
+        match ["yml", "yaml"]
+            .map(|ending| format!("{job}.{ending}"))
+            .iter()
+            .find(|file| environment.absolute(file).is_file())
+        {
             Some(file) => error.help(format!("did you mean `{file}`?")),
             None => error.suggest(job, jobs.keys().map(String::as_str)),
         }

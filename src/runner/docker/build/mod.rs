@@ -64,7 +64,7 @@ impl DockerRunner {
         plan.replace.iter().for_each(|(old, new)| recipe.dockerfile.0 = recipe.dockerfile.0.replace(old, new));
         let mut bases = Vec::new();
         for base in recipe.dockerfile.bases(&plan.args) {
-            let id = images.obtain(&self.context.rewrite.apply(&base.image), container.pull).await?;
+            let id = images.obtain(&self.context.plan.config.rewrite.apply(&base.image), container.pull).await?;
             bases.push((base, id));
         }
         recipe.dockerfile.pin(&bases);

@@ -1,5 +1,7 @@
 //! `jobrun run --dry-run`.
 
+mod preview;
+
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
@@ -17,7 +19,7 @@ pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
     for mut plan in plans {
         let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
         match plan.consult_github(&events).await {
-            Ok(skipped) => previews.push(plan.preview(skipped.as_deref())?),
+            Ok(skipped) => previews.push(preview::of(&plan, skipped.as_deref())?),
             Err(outcome) => {
                 print_error(plan.secrets.mask(outcome.reason().unwrap_or_default()));
                 return Ok(outcome.exit_code());

@@ -1,0 +1,177 @@
+//! The plan as data. What is not known yet stands as it was written.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    base::{
+        http::{self, Proxy},
+        units::show_duration,
+    },
+    cli::Invalid,
+    lang::expr::{Dynamic, Scope, Truth},
+    plan::{DevicePlan, Fetch, Plan, Site, SourcePlan},
+    runner::{fit, manifest::JobManifest},
+    scripts::quote_if_needed,
+    spec::{config::RunnerKind, job::Phase},
+};
+
+/// `skipped` is the reason of the skip rule that holds.
+pub fn of(plan: &Plan, skipped: Option<&str>) -> Result<Value, Invalid> {
+    let mut preview = json!({
+        "job": plan.job.name,
+        "file": plan.job.origin.to_string(),
+        "repo": plan.repo,
+        "pr": plan.request.pr,
+        "sha": plan.sha(),
+        "params": plan.params.iter().map(|(name, value)| (name.to_string(), value.typed.clone())).collect::<Map<_, _>>(),
+        "skipped": skipped,
+    });
+    if skipped.is_none() && !plan.request.gate {
+        append(&mut preview, details(plan)?);
+    }
+    Ok(plan.secrets.mask_json(preview))
+}
+
+fn append(object: &mut Value, more: Value) {
+    if let (Value::Object(object), Value::Object(more)) = (object, more) {
+        object.extend(more);
+    }
+}
+
+fn details(plan: &Plan) -> Result<Value, Invalid> {
+    let job = &plan.job;
+    let runner = plan.runners.iter().find(|runner| fit::objection(plan, runner).is_none()).unwrap_or(&plan.runners[0]);
+    let site = plan.site(runner, None)?;
+    let container = &site.container;
+    let mut details = json!({
+        "timeout": show_duration(plan.timeout),
+        "concurrency": site.group.as_ref().map(|group| &group.name),
+        "runners": plan.runners.iter().map(|runner| runner.name.clone()).collect::<Value>(),
+        "sources": site.sources.iter().map(|one| source(plan, one)).collect::<Value>(),
+        "container": {
+            "image": container.image, "build": container.build, "pull": container.pull,
+            "workdir": container.workdir, "user": container.user,
+        },
+        "devices": site.devices.as_ref().map(devices),
+        "caches": site.caches.iter().map(|cache| (cache.name.to_string(), cache.path.clone())).collect::<Value>(),
+        "env": plan.variables(&job.env, plan.scope())?,
+        "secrets": job.secrets,
+        "prelude": Some(&job.prelude.0).filter(|prelude| !prelude.is_empty()),
+        "phases": job.phases.iter().map(|one| phase(plan, one)).collect::<Result<Value, _>>()?,
+        "artifacts": plan.scope().texts(&job.artifacts)?,
+        "junit": plan.scope().texts(&job.junit)?,
+        "docker_run": null,
+    });
+    match &runner.config.kind {
+        RunnerKind::Docker(_) => details["docker_run"] = docker_run(plan, &site).into(),
+        RunnerKind::Kubernetes(cluster) => {
+            details["manifest"] = json!(JobManifest::new(plan, &site, cluster).ok().map(|manifest| manifest.job));
+        }
+        RunnerKind::Host => append(&mut details, json!({"container": null, "ignored": container.ignored})),
+    }
+    Ok(details)
+}
+
+fn devices(devices: &DevicePlan) -> Value {
+    json!({
+        "kind": devices.kind.name,
+        "count": devices.count.to_string(),
+        "wait": show_duration(devices.wait),
+        "require_all": devices.require_all,
+        "listed": devices.listed,
+    })
+}
+
+fn source(plan: &Plan, source: &SourcePlan) -> Value {
+    let from: Value =
+        source.locations.iter().map(|location| http::shown(&plan.config.rewrite.apply(location))).collect();
+    let mut shown = json!({"name": source.name});
+    let particular = match &source.fetch {
+        Fetch::Git(git) => {
+            json!({"git": from, "ref": git.name, "depth": git.depth, "submodules": git.submodules, "merge_pr": git.merge_pr})
+        }
+        Fetch::Archive { strip, sha256 } => json!({"archive": from, "strip": strip, "sha256": sha256}),
+        Fetch::File { sha256 } => json!({"file": from, "sha256": sha256}),
+        Fetch::Path => json!({"path": from}),
+    };
+    let proxy = match &source.proxy {
+        Proxy::Environment => None,
+        Proxy::Off => Some("off".into()),
+        Proxy::Url(url) => Some(http::shown(url)),
+    };
+    let common = json!({
+        "into": if source.into.is_empty() { "." } else { &source.into },
+        "optional": source.optional,
+        "timeout": source.timeout.map(show_duration),
+        "wait": source.wait.map(show_duration),
+        "proxy": proxy,
+    });
+    append(&mut shown, particular);
+    append(&mut shown, common);
+    shown
+}
+
+fn phase(plan: &Plan, phase: &Phase) -> Result<Value, Invalid> {
+    let scope = plan.scope();
+    let holds = scope.holds(phase.condition.as_ref())?;
+    let condition = phase.condition.as_ref().map(|condition| match holds {
+        Truth::Pending => Value::from(condition.0.source.clone()),
+        known => Value::from(known == Truth::True),
+    });
+    // A phase that may not run may use names that only its `if` makes safe.
+    let step = match plan.step(phase, scope) {
+        Ok(step) if holds != Truth::False => step,
+        Err(error) if holds == Truth::True => return Err(error),
+        _ => return Ok(json!({"name": phase.name, "if": condition, "run": phase.script})),
+    };
+    let shared = plan.variables(&plan.job.env, scope)?;
+    let mut env = step.weak_env;
+    env.extend(step.strong_env);
+    env.retain(|name, value| shared.get(name) != Some(value));
+    Ok(json!({
+        "name": phase.name,
+        "when": phase.when,
+        "if": condition,
+        "timeout": as_text(scope, &phase.timeout)?,
+        "attempts": as_text(scope, &phase.retry.attempts)?,
+        "delay": as_text(scope, &phase.retry.delay)?,
+        "allow_failure": as_text(scope, &phase.allow_failure)?,
+        "needs_devices": as_text(scope, &phase.needs_devices)?,
+        "each": phase.each.as_deref().map(|items| scope.items(items)).transpose()?,
+        "per_device": as_text(scope, &phase.per_device)?,
+        "max_parallel": as_text(scope, &phase.max_parallel)?,
+        "fault_on": phase.fault_on,
+        "user": step.user,
+        "workdir": step.workdir,
+        "shell": step.shell,
+        "env": env,
+        "run": phase.script,
+    }))
+}
+
+fn as_text<T>(scope: &Scope, value: &Option<Dynamic<T>>) -> Result<Option<String>, Invalid> {
+    scope.get_text(&value.as_ref().map(|value| value.template.clone()))
+}
+
+/// A command that gives a shell in a similar container, on the current folder.
+fn docker_run(plan: &Plan, site: &Site) -> String {
+    // Masking comes first, as quoting could disguise a secret.
+    let quote = |word: &str| quote_if_needed(&plan.secrets.mask(word));
+    let container = &site.container;
+    let workdir = quote(&container.workdir);
+    let mut words = vec![format!("docker run --rm -it -v \"$PWD\":{workdir} -w {workdir}")];
+    for cache in &site.caches {
+        words.push(format!("-v jobrun-cache-{}:{}", cache.key, quote(&cache.path)));
+    }
+    for given in container.options.given.iter().filter(|given| given.flag != Some("--user")) {
+        let parts = given.flag.map(str::to_owned).into_iter().chain(given.value.as_deref().map(quote));
+        words.push(parts.collect::<Vec<_>>().join("="));
+    }
+    match container.user.as_deref() {
+        Some("host") => words.push("--user=\"$(id -u):$(id -g)\"".to_owned()),
+        Some(user) => words.push(format!("--user={}", quote(user))),
+        None => {}
+    }
+    words.push(format!("--entrypoint=sh {}", quote(&container.image)));
+    words.join(" ")
+}

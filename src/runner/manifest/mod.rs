@@ -1,0 +1,126 @@
+//! The job's container as a Kubernetes Job.
+//!
+//! A dry run shows it, so it is here even without the `kubernetes` feature.
+
+mod pod;
+mod security;
+mod storage;
+mod support;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use indexmap::IndexMap;
+use k8s_openapi::{
+    api::{
+        batch::v1::{Job, JobSpec},
+        core::v1::PodTemplateSpec,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use super::Site;
+use crate::{
+    base::names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+    devices::Count,
+    plan::{DevicePlan, Plan, ShellMode},
+    spec::config::ClusterConfig,
+};
+
+/// For the last phases and the artifacts.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(300);
+
+#[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
+pub struct JobManifest {
+    pub job: Job,
+    /// The same for a namespace with the `restricted` security policy, if the job can run like that.
+    pub restricted: Option<Job>,
+    /// How many the pod asks for.
+    pub cards: usize,
+}
+
+/// Cards as a pod asks for them.
+struct CardRequest {
+    resource: String,
+    count: usize,
+}
+
+impl JobManifest {
+    /// An error says what the job asks for that no pod can do.
+    pub fn new(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> Result<Self, String> {
+        support::check(plan, site)?;
+        let cards = site.devices.as_ref().map(|devices| card_request(devices, cluster)).transpose()?;
+        let template = PodTemplateSpec {
+            metadata: Some(ObjectMeta {
+                labels: combined(&cluster.labels, [(RUN_LABEL, plan.run_id.clone())]),
+                annotations: combined(&cluster.annotations, []),
+                ..Default::default()
+            }),
+            spec: Some(pod::spec(site, cluster, &plan.environment.account, cards.as_ref())),
+        };
+        let spec = JobSpec {
+            // Until the sources are here, so that no card waits for them.
+            suspend: Some(true),
+            backoff_limit: Some(0),
+            ttl_seconds_after_finished: Some(0),
+            active_deadline_seconds: Some(deadline(plan, site, cluster).as_secs().cast_signed()),
+            template,
+            ..Default::default()
+        };
+        let job = Job { metadata: metadata(plan, site, cluster), spec: Some(spec), status: None };
+        let restricted = security::restricted(job.clone(), &site.container.options.host);
+        Ok(Self { job, restricted, cards: cards.map_or(0, |cards| cards.count) })
+    }
+}
+
+fn card_request(devices: &DevicePlan, cluster: &ClusterConfig) -> Result<CardRequest, String> {
+    let kind = &devices.kind.name;
+    let Some(resource) = cluster.resources.get(kind.as_str()).or(devices.kind.resource.as_ref()) else {
+        return Err(format!("the kind {kind} has no `resource`"));
+    };
+    let count = match (devices.count, &devices.listed) {
+        (Count::Exactly(count), _) => count,
+        (Count::All, Some(listed)) => listed.len(),
+        (Count::All, None) => {
+            return Err(format!("`count: all` needs the runner to say how many, as in `devices: {{{kind}: 8}}`"));
+        }
+    };
+    Ok(CardRequest { resource: resource.clone(), count })
+}
+
+fn metadata(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> ObjectMeta {
+    let mut labels = vec![(RUN_LABEL, plan.run_id.clone())];
+    if let Some(group) = &site.group {
+        labels.push((GROUP_LABEL, group.key.clone()));
+    }
+    let annotations = [(ABOUT_LABEL, plan.about()), (BEGAN_LABEL, plan.made.to_string())];
+    ObjectMeta {
+        generate_name: Some(format!("jobrun-{}-", plan.run_id)),
+        namespace: cluster.address.namespace.clone(),
+        labels: combined(&cluster.labels, labels),
+        annotations: combined(&cluster.annotations, annotations),
+        ..Default::default()
+    }
+}
+
+/// When the cluster ends the Job by itself.
+fn deadline(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> Duration {
+    let for_cards = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default();
+    let waiting = site.longest_source_wait() + for_cards + cluster.start_timeout;
+    // An interactive shell gets the whole timeout again.
+    let running = if plan.request.shell == ShellMode::None { plan.timeout } else { plan.timeout * 2 };
+    waiting + running + DEADLINE_MARGIN
+}
+
+/// The runner's labels or annotations, and jobrun's own.
+fn combined(
+    configured: &IndexMap<String, String>,
+    own: impl IntoIterator<Item = (&'static str, String)>,
+) -> Option<BTreeMap<String, String>> {
+    let own = own.into_iter().map(|(name, value)| (name.to_owned(), value));
+    unless_default(configured.clone().into_iter().chain(own).collect())
+}
+
+/// Keeps empty lists and `false` out of the manifest.
+fn unless_default<T: Default + PartialEq>(value: T) -> Option<T> {
+    if value == T::default() { None } else { Some(value) }
+}

@@ -1,0 +1,116 @@
+//! The pod's volumes, and where the container has them.
+
+use k8s_openapi::{
+    api::core::v1::{
+        EmptyDirVolumeSource, HostPathVolumeSource, PersistentVolumeClaimVolumeSource, Volume, VolumeMount,
+    },
+    apimachinery::pkg::api::resource::Quantity,
+};
+
+use super::unless_default;
+use crate::{
+    base::units::parse_size, lang::docker_flags::RunOptions, plan::Cache, runner::Site, scripts::CONTROL,
+    spec::config::CacheStore,
+};
+
+const CLAIM_VOLUME: &str = "caches";
+
+#[derive(Default)]
+pub struct Storage {
+    pub volumes: Vec<Volume>,
+    pub mounts: Vec<VolumeMount>,
+}
+
+fn empty_folder() -> Volume {
+    Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..Default::default() }
+}
+
+/// 0 bytes means no limit.
+fn in_memory(bytes: u64) -> Volume {
+    let size_limit = unless_default(bytes).map(|bytes| Quantity(bytes.to_string()));
+    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit };
+    Volume { empty_dir: Some(source), ..Default::default() }
+}
+
+fn on_node(path: &str, kind: Option<&str>) -> Volume {
+    let source = HostPathVolumeSource { path: path.to_owned(), type_: kind.map(str::to_owned) };
+    Volume { host_path: Some(source), ..Default::default() }
+}
+
+impl Storage {
+    pub fn new(site: &Site, caches: Option<&CacheStore>) -> Self {
+        let mut storage = Self::default();
+        storage.add(&site.container.workdir, empty_folder(), false);
+        storage.add(CONTROL, in_memory(0), false);
+        storage.add("/jobrun-home", empty_folder(), false);
+        for cache in &site.caches {
+            storage.add_cache(cache, caches);
+        }
+        storage.add_from_flags(&site.container.options);
+        storage
+    }
+
+    /// A later mount at the same place replaces an earlier one.
+    fn add(&mut self, target: &str, volume: Volume, read_only: bool) {
+        let name = format!("v{}", self.volumes.len());
+        self.volumes.push(Volume { name: name.clone(), ..volume });
+        self.mounts.retain(|mount| mount.mount_path != target);
+        self.mounts.push(VolumeMount {
+            name,
+            mount_path: target.to_owned(),
+            read_only: unless_default(read_only),
+            ..Default::default()
+        });
+    }
+
+    fn add_cache(&mut self, cache: &Cache, store: Option<&CacheStore>) {
+        match store {
+            None => self.add(&cache.path, empty_folder(), false),
+            Some(CacheStore::HostPath(top)) => {
+                self.add(&cache.path, on_node(&format!("{top}/{}", cache.key), Some("DirectoryOrCreate")), false);
+            }
+            Some(CacheStore::Claim(claim)) => {
+                // A pod that names one claim twice does not start.
+                if self.volumes.iter().all(|volume| volume.name != CLAIM_VOLUME) {
+                    let source = PersistentVolumeClaimVolumeSource { claim_name: claim.clone(), read_only: None };
+                    self.volumes.push(Volume {
+                        name: CLAIM_VOLUME.into(),
+                        persistent_volume_claim: Some(source),
+                        ..Default::default()
+                    });
+                }
+                self.mounts.push(VolumeMount {
+                    name: CLAIM_VOLUME.into(),
+                    mount_path: cache.path.clone(),
+                    sub_path: Some(cache.key.clone()),
+                    ..Default::default()
+                });
+            }
+        }
+    }
+
+    fn add_from_flags(&mut self, options: &RunOptions) {
+        let host = &options.host;
+        if host.shm_size > 0 && host.ipc_mode != "host" {
+            self.add("/dev/shm", in_memory(host.shm_size), false);
+        }
+        for bind in &host.binds {
+            let parts: Vec<&str> = bind.split([':', ',']).collect();
+            self.add(parts[1], on_node(parts[0], None), parts[2..].contains(&"ro"));
+        }
+        for mount in &host.mounts {
+            match mount.kind.as_str() {
+                "bind" => self.add(&mount.target, on_node(&mount.source, None), mount.read_only),
+                "tmpfs" => self.add(&mount.target, in_memory(mount.size()), false),
+                _ => self.add(&mount.target, empty_folder(), mount.read_only),
+            }
+        }
+        for (target, flags) in &host.tmpfs {
+            let size = flags.split(',').find_map(|flag| parse_size(flag.strip_prefix("size=")?).ok());
+            self.add(target, in_memory(size.unwrap_or_default()), false);
+        }
+        for target in &options.anonymous_volumes {
+            self.add(target, empty_folder(), false);
+        }
+    }
+}
