@@ -13,6 +13,7 @@ use crate::{
     model::event::Events,
     plan::Plan,
     report::StderrListener,
+    run::GitHubFacts,
     spec::{
         affected::{Graph, Selection, Verdict},
         config::Config,
@@ -39,7 +40,7 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
     let (job, root) = (Job::load(&job::find(&arguments.inputs.job, environment)?)?, &arguments.root);
     let mut plan = Plan::for_selection(job, config, arguments.inputs.request(root, environment)?, environment)?;
     let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
-    if let Err(fault) = plan.learn_for_selection(&events).await {
+    if let Err(fault) = GitHubFacts::new(&plan, &events).learn_for_selection(&mut plan).await {
         print_error(plan.secrets.mask(&fault.reason));
         return Ok(crate::model::outcome::EXIT_FAULT);
     }
@@ -49,7 +50,11 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
         Graph::parse(&file.read_up_to(Graph::MAX_BYTES)?, *format)
             .map_err(|why| Invalid::new(format!("the graph {file} cannot be used: {why}")))
     });
-    let selection = rules.select(&graph.transpose()?.unwrap_or_default(), &plan.changed, plan.scope())?;
+    let selection = rules.select(
+        &graph.transpose()?.unwrap_or_default(),
+        &plan.change.files.clone().unwrap_or_default(),
+        &plan.scope(),
+    )?;
     selection.warnings.iter().for_each(|warning| events.warn(warning));
     if let Err(why) = selection.check_companions(|path| root.join(path).exists()) {
         print_error(why);

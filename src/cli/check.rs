@@ -6,7 +6,7 @@ use super::{print_invalid, print_line};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
     model::outcome::EXIT_USAGE,
-    plan::{Plan, secrets_of},
+    plan::{check_job, secrets_of},
     spec::{
         config::Config,
         job::{self, Job},
@@ -27,7 +27,7 @@ pub fn execute(arguments: &Arguments, config: Option<PathBuf>, environment: &Env
     };
     let mut code = 0;
     for origin in origins {
-        match Job::load(&origin).and_then(|job| Plan::check(job, config.clone(), environment)) {
+        match Job::load(&origin).and_then(|job| check_job(job, config.clone(), environment)) {
             Ok(()) => print_line(format!("{origin}: ok")),
             Err(invalid) => {
                 print_invalid(&invalid, &secrets_of(None, environment));

@@ -11,7 +11,10 @@ use crate::{
     devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::LeaseRequest},
     lang::expr::Scope,
     model::{event::Events, outcome::Fault},
-    spec::config::NamedRunner,
+    spec::{
+        config::NamedRunner,
+        job::{Job, Phase},
+    },
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(6 * 3600);
@@ -30,6 +33,33 @@ pub struct DevicePlan {
 }
 
 impl DevicePlan {
+    /// None if no phase needs a card.
+    pub(super) fn new(
+        job: &Job,
+        kind: &Arc<Kind>,
+        runner: &NamedRunner,
+        scope: &Scope,
+    ) -> Result<Option<Self>, Invalid> {
+        let Some(devices) = &job.devices else { return Ok(None) };
+        let plan = Self {
+            needed: phases_needing_cards(&job.phases, scope)?,
+            kind: kind.clone(),
+            count: scope.get(&devices.count)?.unwrap_or(Count::Exactly(1)),
+            wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_WAIT),
+            require_all: scope.get(&devices.require_all)?.unwrap_or(false),
+            listed: runner.config.listed(&kind.name),
+        };
+        let is_count_known = devices.count.iter().all(|count| !scope.waits_for(&count.template));
+        if let Some(written) = &devices.require_all
+            && plan.require_all
+            && is_count_known
+            && matches!(plan.count, Count::Exactly(1..))
+        {
+            return Err(written.template.span.error("`require_all` needs `count: all`"));
+        }
+        Ok((plan.count.least() > 0 && plan.needed.contains(&true)).then_some(plan))
+    }
+
     /// Fails if no amount of waiting would give the job its cards.
     pub fn check(&self, pool: &Pool) -> Result<(), Fault> {
         pool.check_enough(&pool.cards, self.count)?;
@@ -45,54 +75,34 @@ impl DevicePlan {
     }
 }
 
-impl Plan {
-    pub(super) fn kind(&self, scope: &Scope) -> Result<Option<Arc<Kind>>, Invalid> {
-        let Some(devices) = self.job.devices.as_ref().filter(|devices| !scope.waits_for(&devices.kind)) else {
-            return Ok(None);
-        };
-        let found = self.config.kinds.find(&scope.text(&devices.kind)?);
-        found.map(|kind| Some(kind.clone())).map_err(|error| error.or_at(&devices.kind.span))
-    }
+/// The kind of card that the job names, unless that is pending.
+pub(super) fn kind(plan: &Plan, scope: &Scope) -> Result<Option<Arc<Kind>>, Invalid> {
+    let Some(devices) = plan.job.devices.as_ref().filter(|devices| !scope.waits_for(&devices.kind)) else {
+        return Ok(None);
+    };
+    let found = plan.config.kinds.find(&scope.text(&devices.kind)?);
+    found.map(|kind| Some(kind.clone())).map_err(|error| error.or_at(&devices.kind.span))
+}
 
-    pub(super) fn devices(
-        &self,
-        kind: &Arc<Kind>,
-        runner: &NamedRunner,
-        scope: &Scope,
-    ) -> Result<Option<DevicePlan>, Invalid> {
-        let Some(devices) = &self.job.devices else { return Ok(None) };
-        let said = self
-            .job
-            .phases
-            .iter()
-            .map(|phase| Ok(scope.get(&phase.needs_devices)?.or(phase.needs_devices.as_ref().map(|_| false))));
-        let said: Vec<Option<bool>> = said.collect::<Result<_, Invalid>>()?;
-        // One `true` opts that phase in. With none, a `false` opts its phase out.
-        let by_default = self.job.phases.iter().zip(&said).all(|(phase, said)| {
-            *said != Some(true)
-                && phase.needs_devices.iter().all(|written| written.template.expressions().next().is_none())
-        });
-        let needed = self
-            .job
-            .phases
-            .iter()
-            .zip(said)
-            .map(|(phase, said)| said.unwrap_or(by_default || phase.per_device.is_some()));
-        let plan = DevicePlan {
-            kind: kind.clone(),
-            count: scope.get(&devices.count)?.unwrap_or(Count::Exactly(1)),
-            wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_WAIT),
-            require_all: scope.get(&devices.require_all)?.unwrap_or(false),
-            listed: runner.config.listed(&kind.name),
-            needed: needed.collect(),
+/// For each phase, whether it needs the cards.
+///
+/// If no phase opts in, all need them but those that opt out. An expression counts as opting in,
+/// whatever its value, so that it does not change what the other phases get.
+fn phases_needing_cards(phases: &[Phase], scope: &Scope) -> Result<Vec<bool>, Invalid> {
+    let mut any_opts_in = false;
+    let mut choices = Vec::new();
+    for phase in phases {
+        let Some(written) = &phase.needs_devices else {
+            choices.push(None);
+            continue;
         };
-        if let (Some(written), Count::Exactly(1..), true) = (&devices.require_all, plan.count, plan.require_all)
-            && devices.count.iter().all(|count| !scope.waits_for(&count.template))
-        {
-            return Err(written.template.span.error("`require_all` needs `count: all`"));
-        }
-        Ok((plan.count.least() > 0 && plan.needed.contains(&true)).then_some(plan))
+        let needs_cards = scope.get(&phase.needs_devices)?.unwrap_or(false);
+        any_opts_in |= needs_cards || written.template.expressions().next().is_some();
+        choices.push(Some(needs_cards));
     }
+    let needs_cards =
+        |(phase, choice): (&Phase, Option<bool>)| choice.unwrap_or(!any_opts_in || phase.per_device.is_some());
+    Ok(phases.iter().zip(choices).map(needs_cards).collect())
 }
 
 impl Site {
@@ -116,7 +126,7 @@ impl Site {
                 || kind.runtime_env.iter().chain(&kind.visible_env).any(|name| options.env.contains_key(&**name))
         };
         let hides = self.kind.is_some() || !self.kinds.iter().any(|kind| is_by_hand(kind));
-        self.kinds.iter().filter(move |_| hides)
+        hides.then(|| self.kinds.iter()).into_iter().flatten()
     }
 
     /// The variable in which the vendor's runtime is told of the job's cards.

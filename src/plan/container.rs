@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{DevicePlan, Environment, Plan};
+use super::{DevicePlan, Environment, Plan, variables};
 use crate::{
     base::{
         from_text::FromText,
@@ -83,34 +83,34 @@ impl Serialize for BuildContext {
     }
 }
 
-impl Plan {
-    pub(super) fn container(
-        &self,
+impl ContainerPlan {
+    pub(super) fn new(
+        plan: &Plan,
         runner: &NamedRunner,
         devices: Option<&DevicePlan>,
         scope: &Scope,
-    ) -> Result<ContainerPlan, Invalid> {
+    ) -> Result<Self, Invalid> {
         let none = Container::default();
-        let container = self.job.container.as_ref().unwrap_or(&none);
-        let (image, build) = self.image(container, scope)?;
+        let container = plan.job.container.as_ref().unwrap_or(&none);
+        let (image, build) = image(plan, container, scope)?;
         let workdir = workspace_path(container, scope)?;
         let mut options = RunOptions::default();
         if let Some(devices) = devices {
-            add_flags(&mut options, &devices.kind.options, scope, &self.environment)?;
+            add_flags(&mut options, &devices.kind.options, scope, &plan.environment)?;
         }
-        add_flags(&mut options, &container.options, scope, &self.environment)?;
-        add_flags(&mut options, &runner.config.options, scope, &self.environment)?;
+        add_flags(&mut options, &container.options, scope, &plan.environment)?;
+        add_flags(&mut options, &runner.config.options, scope, &plan.environment)?;
         options
-            .extend(&Resolved::all_known(&self.request.docker_options), &self.environment)
+            .extend(&Resolved::all_known(&plan.request.docker_options), &plan.environment)
             .map_err(|refusal| refusal.error)?;
         if devices.is_some() {
             suit_cards(&mut options)?;
         }
         let user_flag = options.uses_of("--user").last().and_then(|given| given.value.clone());
         let is_secret =
-            |_: &String, value: &mut Option<String>| value.as_ref().is_some_and(|v| self.secrets.appear_in(v));
+            |_: &String, value: &mut Option<String>| value.as_ref().is_some_and(|v| plan.secrets.appear_in(v));
         let hidden = options.env.extract_if(.., is_secret).filter_map(|(name, value)| Some((name, value?)));
-        Ok(ContainerPlan {
+        Ok(Self {
             image,
             build,
             ignored: Vec::new(),
@@ -123,71 +123,69 @@ impl Plan {
     }
 
     /// For the `host` runner. `workdir` still says which paths mean the workspace.
-    pub(super) fn no_container(&self, scope: &Scope) -> Result<ContainerPlan, Invalid> {
-        let (none, request) = (Container::default(), &self.request);
-        let container = self.job.container.as_ref().unwrap_or(&none);
+    pub(super) fn for_host(plan: &Plan, scope: &Scope) -> Result<Self, Invalid> {
+        let none = Container::default();
+        let container = plan.job.container.as_ref().unwrap_or(&none);
         let asked = [
-            ("the image", self.names_image()),
-            ("the `docker run` options", !container.options.0.is_empty() || !request.docker_options.is_empty()),
+            ("the image", names_image(plan)),
+            ("the `docker run` options", !container.options.0.is_empty() || !plan.request.docker_options.is_empty()),
             ("container.workdir", container.workdir.is_some()),
-            ("users", container.user.is_some() || self.job.phases.iter().any(|phase| phase.user.is_some())),
+            ("users", container.user.is_some() || plan.job.phases.iter().any(|phase| phase.user.is_some())),
         ];
         let workdir = scope.get_text(&container.workdir)?.unwrap_or(DEFAULT_WORKDIR.into());
         let ignored = asked.into_iter().filter_map(|(what, is_asked)| is_asked.then_some(what)).collect();
-        Ok(ContainerPlan { workdir, ignored, ..ContainerPlan::default() })
+        Ok(Self { workdir, ignored, ..Self::default() })
     }
+}
 
-    pub(super) fn names_image(&self) -> bool {
-        self.request.image.is_some()
-            || self.job.container.iter().any(|container| container.image.is_some() || container.build.is_some())
-    }
+pub(super) fn names_image(plan: &Plan) -> bool {
+    plan.request.image.is_some()
+        || plan.job.container.iter().any(|container| container.image.is_some() || container.build.is_some())
+}
 
-    /// A job may have both keys, and an `image` that comes out empty to ask for the build.
-    fn image(&self, container: &Container, scope: &Scope) -> Result<(String, Option<BuildPlan>), Invalid> {
-        let image = match &self.request.image {
-            Some(image) => Some(Resolved::Known(image.clone())),
-            None => scope.resolve_key(&container.image)?,
-        };
-        match (image, &container.build) {
-            (Some(Resolved::Known(image)), _) if !is_image_name(&image) => {
-                Err(Invalid::new(format!("`{image}` is not the name of an image")))
-            }
-            (Some(image), _) => Ok((self.config.rewrite.apply(&image), None)),
-            (None, Some(build)) => Ok(("jobrun-build".into(), Some(self.build(build, scope)?))),
-            (None, None) => {
-                let error = Invalid::new(format!("{} names no image", self.job.origin));
-                Err(error.help("set `container.image` or `container.build`, or give --image or --runner host"))
-            }
+/// A job may have both keys, and an `image` that comes out empty to ask for the build.
+fn image(plan: &Plan, container: &Container, scope: &Scope) -> Result<(String, Option<BuildPlan>), Invalid> {
+    let image = match &plan.request.image {
+        Some(image) => Some(Resolved::Known(image.clone())),
+        None => scope.resolve_key(&container.image)?,
+    };
+    match (image, &container.build) {
+        (Some(Resolved::Known(image)), _) if !is_image_name(&image) => {
+            Err(Invalid::new(format!("`{image}` is not the name of an image")))
+        }
+        (Some(image), _) => Ok((plan.config.rewrite.apply(&image), None)),
+        (None, Some(build)) => Ok(("jobrun-build".into(), Some(build_plan(plan, build, scope)?))),
+        (None, None) => {
+            let error = Invalid::new(format!("{} names no image", plan.job.origin));
+            Err(error.help("set `container.image` or `container.build`, or give --image or --runner host"))
         }
     }
+}
 
-    fn build(&self, build: &Build, scope: &Scope) -> Result<BuildPlan, Invalid> {
-        let (folder, span) = (scope.text(&build.context)?, &build.context.span);
-        let context = match &build.source {
-            None => BuildContext::Folder(span.document.origin.beside(&folder)),
-            Some(source) => {
-                let folder = Subpath::from_text(&folder).map_err(|why| span.error(why))?;
-                BuildContext::InSource(source.value.clone(), folder)
-            }
-        };
-        if let BuildContext::Folder(Origin::Disk(path)) = &context
-            && !scope.waits_for(&build.context)
-            && !self.environment.files.is_folder(path).unwrap_or(false)
-        {
-            return Err(span.error(format!("there is no folder {}", path.display())));
+fn build_plan(plan: &Plan, build: &Build, scope: &Scope) -> Result<BuildPlan, Invalid> {
+    let folder = scope.text(&build.context)?;
+    let span = &build.context.span;
+    let context = match &build.source {
+        None => BuildContext::Folder(span.document.origin.beside(&folder)),
+        Some(source) => {
+            let folder = Subpath::from_text(&folder).map_err(|why| span.error(why))?;
+            BuildContext::InSource(source.value.clone(), folder)
         }
-        let args = self.variables(&build.args, scope)?;
-        if let Some((name, _)) = args.iter().find(|(_, value)| self.secrets.appear_in(value)) {
-            return Err(build.args[name.as_str()]
-                .span
-                .error("this holds a secret, which the image's history would keep"));
-        }
-        let dockerfile = scope.get_text(&build.dockerfile)?.unwrap_or("Dockerfile".into());
-        let replace =
-            build.replace.iter().map(|(old, new)| Ok(scope.optional_text(new)?.map(|new| (old.clone(), new))));
-        let replace = replace.filter_map(Result::transpose).collect::<Result<_, Invalid>>()?;
-        Ok(BuildPlan { context, dockerfile, args, replace, family: self.job.name.clone() })
+    };
+    if let BuildContext::Folder(Origin::Disk(path)) = &context
+        && !scope.waits_for(&build.context)
+        && !plan.environment.files.is_folder(path).unwrap_or(false)
+    {
+        return Err(span.error(format!("there is no folder {}", path.display())));
     }
+    let args = variables(&build.args, scope)?;
+    if let Some((name, _)) = args.iter().find(|(_, value)| plan.secrets.appear_in(value)) {
+        return Err(build.args[name.as_str()].span.error("this holds a secret, which the image's history would keep"));
+    }
+    let dockerfile = scope.get_text(&build.dockerfile)?.unwrap_or("Dockerfile".into());
+    let replace = build.replace.iter().map(|(old, new)| Ok(scope.optional_text(new)?.map(|new| (old.clone(), new))));
+    let replace = replace.filter_map(Result::transpose).collect::<Result<_, Invalid>>()?;
+    Ok(BuildPlan { context, dockerfile, args, replace, family: plan.job.name.clone() })
 }
 
 fn workspace_path(container: &Container, scope: &Scope) -> Result<String, Invalid> {

@@ -2,17 +2,14 @@
 
 use std::fmt::Debug;
 
-use indexmap::IndexMap;
-
 use super::Environment;
 use crate::{
     base::{
         environment::TOKEN_VARIABLES,
-        invalid::Invalid,
         mask::Secrets,
         names::{Identifier, Repo, Sha},
     },
-    spec::job::{Job, Param, ParamValue},
+    spec::job::Job,
 };
 
 /// What the command line asks for.
@@ -58,31 +55,4 @@ pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> S
     let values =
         names.iter().filter_map(|name| environment.get(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
     Secrets::new(values.collect::<Vec<_>>().iter().map(String::as_str))
-}
-
-/// Gives each parameter its value: from `-p`, else its variable, else its default.
-pub(super) fn bind(
-    job: &Job,
-    given: &[(String, String)],
-    environment: &Environment,
-) -> Result<IndexMap<Identifier, ParamValue>, Invalid> {
-    if let Some((name, _)) = given.iter().find(|(name, _)| !job.params.contains_key(name.as_str())) {
-        let error = Invalid::new(format!("the job has no parameter named `{name}`"));
-        return Err(error.suggest(name, job.params.keys().map(|name| &**name)));
-    }
-    let value = |name: &Identifier, param: &Param| {
-        let flag = given.iter().rfind(|(key, _)| *key == **name).map(|(_, text)| (format!("-p {name}"), text.clone()));
-        let from_env =
-            || param.env.as_ref().and_then(|env| Some((format!("{env} (parameter {name})"), environment.get(env)?)));
-        let default = || param.default.clone().map(|text| (format!("the default of {name}"), text));
-        let (origin, text) = flag.or_else(from_env).or_else(default).ok_or_else(|| {
-            let or_env = param.env.as_ref().map(|env| format!(", or set {env}")).unwrap_or_default();
-            param
-                .span
-                .error(format!("the parameter `{name}` has no value"))
-                .help(format!("give -p {name}=VALUE{or_env}"))
-        })?;
-        param.read(&text).map_err(|why| Invalid::new(format!("{origin}: {why}")))
-    };
-    job.params.iter().map(|(name, param)| Ok((name.clone(), value(name, param)?))).collect()
 }

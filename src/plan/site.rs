@@ -9,7 +9,7 @@ use std::{
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{ContainerPlan, DevicePlan, Plan, ShellMode, SourcePlan};
+use super::{ContainerPlan, DevicePlan, Plan, ShellMode, SourcePlan, cards};
 use crate::{
     base::{invalid::Invalid, names::Label},
     devices::{Kind, Kinds},
@@ -63,6 +63,48 @@ pub struct Group {
 }
 
 impl Site {
+    /// Without `host`, the names under it stay pending.
+    pub fn new(plan: &Plan, runner: &NamedRunner, host: Option<&HostFacts>) -> Result<Self, Invalid> {
+        let mut scope = plan.scope();
+        if let Some(host) = host {
+            scope.set("host", to_value(host));
+        }
+        Self::in_scope(plan, runner, scope)
+    }
+
+    pub(super) fn in_scope(plan: &Plan, runner: &NamedRunner, scope: Scope) -> Result<Self, Invalid> {
+        let mut sources = Vec::new();
+        for (name, source) in &plan.job.sources {
+            sources.extend(SourcePlan::new(plan, name, source, &scope)?);
+        }
+        let kind = cards::kind(plan, &scope)?;
+        let devices = match &kind {
+            Some(kind) => DevicePlan::new(&plan.job, kind, runner, &scope)?,
+            None => None,
+        };
+        let container = match runner.config.kind {
+            RunnerKind::Host => ContainerPlan::for_host(plan, &scope)?,
+            _ => ContainerPlan::new(plan, runner, devices.as_ref(), &scope)?,
+        };
+        let site = Self {
+            caches: caches(plan, &container.workdir, &scope)?,
+            group: concurrency_group(plan, &scope)?,
+            kinds: plan.config.kinds.clone(),
+            is_pod: matches!(runner.config.kind, RunnerKind::Kubernetes(_)),
+            sources,
+            container,
+            devices,
+            kind,
+            scope,
+        };
+        let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
+        if let Some(path) = site.container.options.mount_points().find(is_ours) {
+            let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
+            return Err(error.help("a source with `path` puts a local folder into the workspace"));
+        }
+        Ok(site)
+    }
+
     /// Where the workspace and the caches are.
     pub fn own_mount_points(&self) -> impl Iterator<Item = &str> {
         self.caches.iter().map(|cache| cache.path.as_str()).chain([self.container.workdir.as_str()])
@@ -93,60 +135,33 @@ impl Site {
     }
 }
 
-impl Plan {
-    /// Without `host`, the names under it stay pending.
-    pub fn site(&self, runner: &NamedRunner, host: Option<&HostFacts>) -> Result<Site, Invalid> {
-        let mut scope = self.scope.clone();
-        if let Some(host) = host {
-            scope.set("host", to_value(host));
+fn caches(plan: &Plan, workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Invalid> {
+    let mut caches = Vec::new();
+    for (name, written) in &plan.job.caches {
+        let Some(text) = scope.resolve(written)?.filter(|text| !text.is_empty()) else { continue };
+        if text.starts_with(['~', '$']) && !text.starts_pending() {
+            return Err(written.span.error("no shell expands a cache's path").help("write it out in full"));
         }
-        let sources =
-            self.job.sources.iter().filter_map(|(name, source)| self.source(name, source, &scope).transpose());
-        let sources = sources.collect::<Result<_, _>>()?;
-        let kind = self.kind(&scope)?;
-        let devices = kind.as_ref().map(|kind| self.devices(kind, runner, &scope)).transpose()?.flatten();
-        let container = match runner.config.kind {
-            RunnerKind::Host => self.no_container(&scope)?,
-            _ => self.container(runner, devices.as_ref(), &scope)?,
-        };
-        let mut caches = Vec::new();
-        for (name, path) in &self.job.caches {
-            let Some(text) = scope.resolve(path)?.filter(|text| !text.is_empty()) else { continue };
-            if text.starts_with(['~', '$']) && !text.starts_pending() {
-                return Err(path.span.error("no shell expands a cache's path").help("write it out in full"));
-            }
-            let path = Path::new(&container.workdir).join(&*text).display().to_string();
-            caches.push(Cache { name: name.clone(), path, key: self.cache_key(name) });
-        }
-        // RunnerFilter into a pull request must not cancel its run.
-        let group =
-            scope.get_text(&self.job.concurrency)?.filter(|_| self.request.shell != ShellMode::Only).map(|name| {
-                let repo = self.repo.as_deref().unwrap_or_default().to_lowercase();
-                Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{}", self.cell()))[..16]), name }
-            });
-        let site = Site {
-            sources,
-            container,
-            caches,
-            devices,
-            kind,
-            kinds: self.config.kinds.clone(),
-            group,
-            is_pod: matches!(runner.config.kind, RunnerKind::Kubernetes(_)),
-            scope,
-        };
-        let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
-        if let Some(path) = site.container.options.mount_points().find(is_ours) {
-            let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
-            return Err(error.help("a source with `path` puts a local folder into the workspace"));
-        }
-        Ok(site)
+        let path = Path::new(workdir).join(&*text).display().to_string();
+        caches.push(Cache { name: name.clone(), path, key: cache_key(plan, name) });
     }
+    Ok(caches)
+}
 
-    /// Pull requests get caches of their own, so that none can poison a release build.
-    fn cache_key(&self, name: &Label) -> String {
-        let owner = self.repo.as_ref().map_or_else(|| format!("job {}", self.job.name), |repo| repo.to_lowercase());
-        let side = if self.request.pr.is_some() { "pr" } else { "main" };
-        format!("v1-{name}-{side}-{}", hex::encode(&Sha256::digest(owner)[..8]))
+/// Pull requests get caches of their own, so that none can poison a release build.
+fn cache_key(plan: &Plan, name: &Label) -> String {
+    let owner = plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase());
+    let side = if plan.request.pr.is_some() { "pr" } else { "main" };
+    format!("v1-{name}-{side}-{}", hex::encode(&Sha256::digest(owner)[..8]))
+}
+
+fn concurrency_group(plan: &Plan, scope: &Scope) -> Result<Option<Group>, Invalid> {
+    let Some(name) = scope.get_text(&plan.job.concurrency)? else { return Ok(None) };
+    // Looking into a pull request must not cancel its run.
+    if plan.request.shell == ShellMode::Only {
+        return Ok(None);
     }
+    let repo = plan.change.repo.as_deref().unwrap_or_default().to_lowercase();
+    let cell = plan.params.matrix_cell().unwrap_or_default();
+    Ok(Some(Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{cell}"))[..16]), name }))
 }

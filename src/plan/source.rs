@@ -63,24 +63,23 @@ impl Fetch {
     }
 }
 
-impl Plan {
+impl SourcePlan {
     /// Nothing if the source's `if` is false.
-    pub(super) fn source(&self, name: &Label, source: &Source, scope: &Scope) -> Result<Option<SourcePlan>, Invalid> {
+    pub(super) fn new(plan: &Plan, name: &Label, source: &Source, scope: &Scope) -> Result<Option<Self>, Invalid> {
         let is_wanted = scope.holds(source.condition.as_ref())?;
         if is_wanted == Truth::False {
             return Ok(None);
         }
-        let replacement = self.request.sources.iter().rfind(|(key, _)| *key == **name).map(|(_, location)| location);
+        let replacement = plan.request.sources.iter().rfind(|(key, _)| *key == **name).map(|(_, location)| location);
         let (kind, locations) = match replacement {
-            Some(location) => (kind_of_replacement(source.kind, location, &self.environment)?, vec![location.clone()]),
+            Some(location) => (kind_of_replacement(source.kind, location, &plan.environment)?, vec![location.clone()]),
             // A source that may turn out not to be wanted may use names that only its `if` makes safe.
             None if is_wanted == Truth::Pending => (source.kind, scope.texts(&source.locations).unwrap_or_default()),
             None => (source.kind, scope.texts(&source.locations)?),
         };
-        if let Some(written) = source
-            .locations
-            .first()
-            .filter(|_| replacement.is_none() && locations.iter().any(|place| place.starts_with('~')))
+        if let Some(written) = source.locations.first()
+            && replacement.is_none()
+            && locations.iter().any(|place| place.starts_with('~'))
         {
             return Err(written.span.error("no shell expands `~` here").help("write ${{ host_env.HOME }}"));
         }
@@ -108,7 +107,7 @@ impl Plan {
             })?,
             into => into.unwrap_or_else(Subpath::root),
         };
-        Ok(Some(SourcePlan {
+        Ok(Some(Self {
             name: name.clone(),
             fetch,
             locations,

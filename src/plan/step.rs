@@ -1,5 +1,6 @@
 //! A phase with every value filled in, at the moment it starts.
 
+use crate::lang::expr::Resolved;
 use std::{fmt::Debug, time::Duration};
 
 use globset::Glob;
@@ -10,9 +11,9 @@ use super::{HostFacts, Plan, Site};
 use crate::{
     base::{from_text::FromText, invalid::Invalid, names::Label},
     devices::Card,
-    lang::expr::{Resolved, Scope, Template, Value, to_value},
+    lang::expr::{Scope, Template, Value, to_value},
     model::result::PhaseResult,
-    spec::job::{Phase, Variables},
+    spec::job::{Job, Phase, Variables},
 };
 
 #[derive(Debug, Clone)]
@@ -32,7 +33,7 @@ pub struct Step {
 
 /// What an attempt has found out so far.
 pub struct Progress<'a> {
-    pub host: HostFacts,
+    pub host: &'a HostFacts,
     pub found: &'a [Label],
     pub phases: &'a [PhaseResult],
     pub affected: Option<&'a Value>,
@@ -42,46 +43,51 @@ pub struct Progress<'a> {
     pub leased: &'a [Card],
 }
 
-impl Plan {
+impl Progress<'_> {
     /// The names that are known as the next phase starts.
-    pub fn scope_after(&self, site: &Site, progress: Progress) -> Scope {
+    pub fn scope(&self, job: &Job, site: &Site) -> Scope {
         let mut scope = site.scope.clone();
-        scope.set("host", to_value(progress.host));
-        let sources = self.job.sources.keys().map(|name| (name, json!({"found": progress.found.contains(name)})));
+        scope.set("host", to_value(self.host));
+        let sources = job.sources.keys().map(|name| (name, json!({"found": self.found.contains(name)})));
         scope.set("sources", to_value(sources.collect::<IndexMap<_, _>>()));
         let phases =
-            progress.phases.iter().map(|done| (&done.name, json!({"status": done.status, "outputs": done.outputs})));
+            self.phases.iter().map(|done| (&done.name, json!({"status": done.status, "outputs": done.outputs})));
         scope.set("phases", to_value(phases.collect::<IndexMap<_, _>>()));
-        progress.affected.into_iter().for_each(|groups| scope.set("affected", groups.clone()));
-        scope.set("devices", to_value(site.device_facts(progress.pool, progress.leased)));
-        for later in &self.job.phases[progress.phases.len()..] {
+        if let Some(groups) = self.affected {
+            scope.set("affected", groups.clone());
+        }
+        scope.set("devices", to_value(site.device_facts(self.pool, self.leased)));
+        for later in &job.phases[self.phases.len()..] {
             scope.postpone(format!("phases.{}", later.name));
         }
         scope
     }
+}
 
-    pub fn step(&self, phase: &Phase, scope: &Scope) -> Result<Step, Invalid> {
+impl Step {
+    pub fn new(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Self, Invalid> {
         let secrets = |names: &[crate::base::names::Identifier]| -> Vec<_> {
-            names.iter().filter_map(|name| Some((name.to_string(), self.environment.get(name)?))).collect()
+            names.iter().filter_map(|name| Some((name.to_string(), plan.environment.get(name)?))).collect()
         };
         // An empty variable counts as unset, here as it did when the parameter was read.
-        let exported = self
+        let exported = plan
             .params
+            .values
             .iter()
             .filter(|(_, value)| !value.text.is_empty())
-            .filter_map(|(name, value)| Some((self.job.params[name].env.as_ref()?, value)));
+            .filter_map(|(name, value)| Some((plan.job.params[name].env.as_ref()?, value)));
         let mut weak_env: IndexMap<_, _> = exported.map(|(env, value)| (env.to_string(), value.text.clone())).collect();
-        weak_env.extend(secrets(&self.job.secrets));
+        weak_env.extend(secrets(&plan.job.secrets));
         // The job's `env` may use what a later phase gives. Until then that variable is unset.
-        for (name, template) in &self.job.env {
+        for (name, template) in &plan.job.env {
             if let Some(Resolved::Known(value)) = scope.resolve(template)? {
                 weak_env.insert(name.to_string(), value);
             }
         }
         let mut strong_env: IndexMap<_, _> = secrets(&phase.secrets).into_iter().collect();
-        strong_env.extend(self.variables(&phase.env, scope)?);
-        strong_env.extend(self.request.env.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?))));
-        Ok(Step {
+        strong_env.extend(variables(&phase.env, scope)?);
+        strong_env.extend(plan.request.env.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?))));
+        Ok(Self {
             weak_env,
             strong_env,
             shell: scope.words(&phase.shell)?.iter().map(Resolved::to_string).collect(),
@@ -93,26 +99,25 @@ impl Plan {
             allow_failure: scope.get(&phase.allow_failure)?.unwrap_or(false),
         })
     }
+}
 
-    pub fn variables(&self, all: &Variables, scope: &Scope) -> Result<IndexMap<String, String>, Invalid> {
-        let filled =
-            all.iter().map(|(name, value)| Ok(scope.optional_text(value)?.map(|text| (name.to_string(), text))));
-        filled.filter_map(Result::transpose).collect()
-    }
+pub fn variables(all: &Variables, scope: &Scope) -> Result<IndexMap<String, String>, Invalid> {
+    let filled = all.iter().map(|(name, value)| Ok(scope.optional_text(value)?.map(|text| (name.to_string(), text))));
+    filled.filter_map(Result::transpose).collect()
+}
 
-    /// Those of the job's `artifacts` or `junit` that are known.
-    pub fn patterns(&self, written: &[Template], scope: &Scope) -> Result<Vec<Glob>, Invalid> {
-        let mut globs = Vec::new();
-        for template in written.iter().filter(|template| !scope.waits_for(template)) {
-            for pattern in scope.texts(std::slice::from_ref(template))?.iter().filter(|pattern| !pattern.is_empty()) {
-                if pattern.split('/').any(|part| part == "..") {
-                    return Err(template.span.error("this path cannot have `..` in it"));
-                }
-                let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
-                let pattern = if matches!(pattern, "" | ".") { "**" } else { pattern };
-                globs.push(Glob::from_text(pattern).map_err(|why| template.span.error(why))?);
+/// Those of the job's `artifacts` or `junit` that are known.
+pub fn patterns(written: &[Template], scope: &Scope) -> Result<Vec<Glob>, Invalid> {
+    let mut globs = Vec::new();
+    for template in written.iter().filter(|template| !scope.waits_for(template)) {
+        for pattern in scope.texts(std::slice::from_ref(template))?.iter().filter(|pattern| !pattern.is_empty()) {
+            if pattern.split('/').any(|part| part == "..") {
+                return Err(template.span.error("this path cannot have `..` in it"));
             }
+            let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
+            let pattern = if matches!(pattern, "" | ".") { "**" } else { pattern };
+            globs.push(Glob::from_text(pattern).map_err(|why| template.span.error(why))?);
         }
-        Ok(globs)
     }
+    Ok(globs)
 }

@@ -20,6 +20,7 @@ use crate::{
         clock::Grace,
         outcome::{Fault, FaultKind, Outcome},
     },
+    plan::patterns,
     runner::{AfterRelease, Chunk, ExecUser},
     scripts::{self, Fence, Piece, Program},
 };
@@ -37,7 +38,7 @@ impl Attempt<'_> {
         // The artifacts are worth trying for even if this fails.
         let give_back = async |after| self.give_cards_back(after, Grace::ARTIFACTS).await.ok();
         // A pattern may name the cards, so it is read while they are held.
-        let patterns = self.run.plan.patterns(&self.run.plan.job.artifacts, &self.scope())?;
+        let patterns = patterns(&self.run.plan.job.artifacts, &self.scope())?;
         if self.runner.releases_in_place() || self.leased().is_empty() || self.run.cancel.outcome().is_some() {
             give_back(AfterRelease::Finish).await;
             return self.collect(&patterns).await;

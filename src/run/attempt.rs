@@ -57,7 +57,7 @@ impl Run {
     /// Gets the job ready on `runner`, runs its phases and collects its artifacts.
     pub(super) async fn attempt_on(&self, named: &NamedRunner, runner: Arc<dyn Runner>, context: &Context) -> Outcome {
         let getting_ready = async {
-            let site = self.plan.site(named, Some(&runner.host()))?;
+            let site = Site::new(&self.plan, named, Some(&runner.host()))?;
             let fetching = async {
                 let _pause = self.clock.pause(site.longest_source_wait());
                 self.sources.fetch(&site.sources).await
@@ -156,9 +156,7 @@ impl Attempt<'_> {
         let (state, found) =
             (self.state.lock().unwrap(), Vec::from_iter(self.layers.iter().map(|layer| layer.name.clone())));
         let (phases, affected) = (&state.phases, state.affected.as_ref().map(|(groups, _)| groups));
-        self.run.plan.scope_after(
-            &self.site,
-            Progress { host: self.runner.host(), found: &found, phases, affected, pool: self.runner.pool(), leased },
-        )
+        Progress { host: &self.runner.host(), found: &found, phases, affected, pool: self.runner.pool(), leased }
+            .scope(&self.run.plan.job, &self.site)
     }
 }

@@ -23,6 +23,7 @@ use crate::{
         outcome::{FaultKind, Outcome, Status},
         result::{ItemResult, PhaseResult},
     },
+    plan::Step,
     report::Spool,
     runner::{ExecUser, Process},
     spec::job::Phase,
@@ -149,8 +150,10 @@ impl Attempt<'_> {
         if scope.holds(phase.condition.as_ref())? == Truth::False {
             return Ok(Outcome::Skipped(String::new()).into());
         }
-        let (step, title) =
-            (run.plan.step(phase, scope)?, format!("{} [{}]", phase.name, brief(&run.events.secrets.mask(item))));
+        let (step, title) = (
+            Step::new(&run.plan, phase, scope)?,
+            format!("{} [{}]", phase.name, brief(&run.events.secrets.mask(item))),
+        );
         let place = if cards.is_empty() { String::new() } else { format!(" on {}", named(&ids(cards))) };
         let unwritable = |error| FaultKind::Disk.io("cannot keep an item's log", &error);
         let spool = work.is_parallel.then(|| {

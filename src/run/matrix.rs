@@ -43,7 +43,10 @@ pub async fn run_all(plans: Vec<Plan>, parallel: usize, home: &Home, destination
             return None;
         }
         let spool = (parallel > 1).then(tempfile::tempfile).and_then(Result::ok).map(Arc::new);
-        let folder = destinations.artifacts.as_ref().map(|folder| folder.join(plan.cell().replace('/', "_")));
+        let folder = destinations
+            .artifacts
+            .as_ref()
+            .map(|folder| folder.join(plan.params.matrix_cell().unwrap_or_default().replace('/', "_")));
         let own = Destinations { result: None, artifacts: folder, console: spool.clone() };
         let result = Box::pin(super::run(plan, home.clone(), &own)).await;
         if result.status == Status::Cancelled {

@@ -7,12 +7,14 @@ mod cards;
 mod cleanup;
 mod each;
 mod env_file;
+mod facts;
 mod fallback;
 mod job_files;
 mod launch;
 mod matching;
 pub mod matrix;
 mod phases;
+mod skip;
 mod terminal;
 
 mod shell;
@@ -31,6 +33,7 @@ use std::{
     time::Duration,
 };
 
+pub use facts::{GitHubFacts, consult_github};
 use tokio::time::Instant;
 use verdict::deliver;
 use watchdog::Watchdog;
@@ -125,8 +128,8 @@ impl RunResources {
 pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> RunResult {
     let cancel = Cancel::default();
     let mut result = RunResult::begin(&plan.run_id, &plan.job.name);
-    (result.repo, result.pr) = (plan.repo.as_deref().map(str::to_owned), plan.request.pr);
-    (result.params, result.matrix) = (plan.param_texts(), Some(plan.cell()).filter(|cell| !cell.is_empty()));
+    (result.repo, result.pr) = (plan.change.repo.as_deref().map(str::to_owned), plan.request.pr);
+    (result.params, result.matrix) = (plan.params.texts(), plan.params.matrix_cell());
     result.mask(&plan.secrets);
     let resources = match RunResources::take(&plan, &home, &cancel, &result, destinations) {
         Ok(resources) => resources,
@@ -143,14 +146,14 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
     events.note(format!("log: {}", resources.record.log().display()));
     let planned = tokio::select! {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
-        skip = plan.consult_github(&events) => skip,
+        skip = consult_github(&mut plan, &events) => skip,
     };
-    result.sha = plan.sha();
+    result.sha = plan.change.sha.clone();
     resources
         .reporter
         .lock()
         .unwrap()
-        .distrust([ci_agent::outside_text(&plan.environment), plan.outside_text()].concat());
+        .distrust([ci_agent::outside_text(&plan.environment), plan.change.outside_text()].concat());
     let run = Run::new(plan, home, &resources, events, cancel, result, destinations);
     let sweeping = tokio::spawn({
         let home = run.home.clone();
@@ -197,7 +200,7 @@ impl Run {
             result: Mutex::new(result),
             summary: Mutex::default(),
             runners: Mutex::default(),
-            clock: Clock::start(plan.timeout),
+            clock: Clock::start(plan.timeout().unwrap_or_default()),
             plan: Arc::new(plan),
             home,
             events,

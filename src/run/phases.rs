@@ -8,7 +8,7 @@ use crate::{
     base::units::seconds,
     lang::expr::{Data, Truth},
     model::{clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
-    plan::ShellMode,
+    plan::{ShellMode, Step},
     runner::AfterRelease,
     spec::job::{Phase, When},
 };
@@ -113,7 +113,7 @@ impl Attempt<'_> {
         let (began, cards, items) = (Instant::now(), self.leased(), items()?);
         (result.start, result.devices) = (self.run.offset(began), id_texts(&cards));
         events.send(Event::PhaseStarted { name: &phase.name });
-        let outcome = match (items, self.run.plan.step(phase, &self.scope())) {
+        let outcome = match (items, Step::new(&self.run.plan, phase, &self.scope())) {
             (Some(items), _) => self.run_items(phase, &items, grace, result).await.unwrap_or_else(Outcome::from),
             (None, Err(invalid)) => invalid.into(),
             (None, Ok(step)) => {

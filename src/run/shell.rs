@@ -8,6 +8,7 @@ use crate::{
         outcome::{FaultKind, Outcome, Status},
         result::{ItemResult, PhaseResult},
     },
+    plan::Step,
     scripts::Program,
     spec::job::Phase,
 };
@@ -48,7 +49,7 @@ impl Attempt<'_> {
         // A forgotten shell must not keep the cards for ever.
         run.clock.restart();
         self.allow(Grace::NONE).await;
-        let step = run.plan.step(phase, &scope)?;
+        let step = Step::new(&run.plan, phase, &scope)?;
         let task = Task {
             phase,
             step: &step,

@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use super::attempt::Attempt;
-use crate::model::{outcome::Outcome, result::Tests};
+use crate::{
+    model::{outcome::Outcome, result::Tests},
+    plan::patterns,
+};
 
 /// For all reports together.
 const MAX_BYTES: u64 = 64 << 20;
@@ -17,7 +20,7 @@ impl Attempt<'_> {
     }
 
     pub async fn read_test_reports(&self) -> Result<(), Outcome> {
-        let (events, patterns) = (&self.run.events, self.run.plan.patterns(&self.run.plan.job.junit, &self.scope())?);
+        let (events, patterns) = (&self.run.events, patterns(&self.run.plan.job.junit, &self.scope())?);
         let reports = self.find("junit", &patterns).await?;
         let texts = self.read_files(reports.iter().map(|report| report.source.clone()).collect(), MAX_BYTES).await?;
         let mut tests = Tests::default();

@@ -18,6 +18,7 @@ use crate::{
         outcome::{FaultKind, Outcome},
         result::RunResult,
     },
+    plan::repeat_command,
     report::actions,
     store::record,
 };
@@ -32,7 +33,11 @@ impl Run {
     /// With no outcome, that the run is under way. GitHub's trouble does not change the verdict.
     pub async fn post_status(&self, outcome: Option<&Outcome>) {
         let plan = &self.plan;
-        let Some((repo, sha)) = plan.repo.clone().zip(plan.sha()).filter(|_| plan.request.post_status) else { return };
+        let Some((repo, sha)) =
+            plan.change.repo.clone().zip(plan.change.sha.clone()).filter(|_| plan.request.post_status)
+        else {
+            return;
+        };
         let (context, idle) = (format!("jobrun/{}", plan.title()), plan.config.limits.idle);
         let status = CommitStatus {
             repo,
@@ -75,7 +80,7 @@ impl Run {
         let (mut result, summary) = (self.result.lock().unwrap().clone(), self.summary.lock().unwrap().clone());
         result.conclude(&outcome);
         result.seconds = seconds(self.began.elapsed());
-        result.command = Some(self.plan.command(result.attempts.last().map(|attempt| &*attempt.runner)));
+        result.command = Some(repeat_command(&self.plan, result.attempts.last().map(|attempt| &*attempt.runner)));
         result.warnings = resources.reporter.lock().unwrap().warnings.clone();
         result.mask(&self.events.secrets);
         if !result.artifacts.is_empty() {

@@ -1,6 +1,6 @@
 //! Whether a runner can run a job, as far as that is plain without asking the runner.
 
-use super::{Fault, manifest};
+use super::{Fault, Site, manifest};
 use crate::{
     base::invalid::Invalid,
     model::outcome::FaultKind,
@@ -11,7 +11,7 @@ use crate::{
 /// What the job asks for that this runner can never do.
 fn unsupported(plan: &Plan, runner: &NamedRunner) -> Option<String> {
     let RunnerKind::Kubernetes(cluster) = &runner.config.kind else { return None };
-    let site = plan.site(runner, None).ok()?;
+    let site = Site::new(plan, runner, None).ok()?;
     let why = manifest::JobManifest::new(plan, &site, cluster).err()?;
     Some(format!("the runner {} cannot run this job: {why}", runner.name))
 }
@@ -21,7 +21,7 @@ pub fn objection(plan: &Plan, runner: &NamedRunner) -> Option<Fault> {
     if let Some(why) = unsupported(plan, runner) {
         return Some(FaultKind::Engine.because(why));
     }
-    let devices = plan.site(runner, None).ok()?.devices?;
+    let devices = Site::new(plan, runner, None).ok()?.devices?;
     let listed = devices.listed?.len();
     if listed >= devices.count.least() {
         return None;

@@ -10,7 +10,7 @@ use crate::{
         outcome::{Fault, Status},
         result::RunResult,
     },
-    plan::{Plan, Request},
+    plan::{Plan, Request, Site},
     run::{self, Destinations},
     runner::fit,
     spec::{
@@ -74,7 +74,7 @@ impl JobCheck<'_> {
         let job = Job::load(&Origin::Bundled("jobs/doctor/cards.yml".into()))?;
         let plan = Plan::new(job.into(), self.config.clone(), request, self.environment, new_run_id())?;
         fit::check_any_runner_fits(&plan)?;
-        let site = plan.site(self.runner, None)?;
+        let site = Site::new(&plan, self.runner, None)?;
         let silence = fs::File::create("/dev/null").map_err(|error| Invalid::new(error.to_string()))?;
         let destinations = Destinations { console: Some(Arc::new(silence)), ..Destinations::default() };
         Ok((run::run(plan, self.home.clone(), &destinations).await, site.is_confined() && !site.is_pod))

@@ -12,13 +12,14 @@ use crate::{
     model::event::Events,
     plan::Plan,
     report::StderrListener,
+    run::consult_github,
 };
 
 pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
     let (is_matrix, mut previews) = (!plans[0].request.cell.is_empty(), Vec::new());
     for mut plan in plans {
         let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
-        match plan.consult_github(&events).await {
+        match consult_github(&mut plan, &events).await {
             Ok(skipped) => previews.push(preview::of(&plan, skipped.as_deref())?),
             Err(outcome) => {
                 print_error(plan.secrets.mask(outcome.reason().unwrap_or_default()));

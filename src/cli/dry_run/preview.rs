@@ -9,7 +9,7 @@ use crate::{
     },
     cli::Invalid,
     lang::expr::{Dynamic, Scope, Truth},
-    plan::{DevicePlan, Fetch, Plan, Site, SourcePlan},
+    plan::{DevicePlan, Fetch, Plan, Site, SourcePlan, Step, variables},
     runner::{fit, manifest::JobManifest},
     scripts::quote_if_needed,
     spec::{config::RunnerKind, job::Phase},
@@ -20,10 +20,10 @@ pub fn of(plan: &Plan, skipped: Option<&str>) -> Result<Value, Invalid> {
     let mut preview = json!({
         "job": plan.job.name,
         "file": plan.job.origin.to_string(),
-        "repo": plan.repo,
+        "repo": plan.change.repo,
         "pr": plan.request.pr,
-        "sha": plan.sha(),
-        "params": plan.params.iter().map(|(name, value)| (name.to_string(), value.typed.clone())).collect::<Map<_, _>>(),
+        "sha": plan.change.sha,
+        "params": plan.params.values.iter().map(|(name, value)| (name.to_string(), value.typed.clone())).collect::<Map<_, _>>(),
         "skipped": skipped,
     });
     if skipped.is_none() && !plan.request.gate {
@@ -40,11 +40,12 @@ fn append(object: &mut Value, more: Value) {
 
 fn details(plan: &Plan) -> Result<Value, Invalid> {
     let job = &plan.job;
+    let scope = &plan.scope();
     let runner = plan.runners.iter().find(|runner| fit::objection(plan, runner).is_none()).unwrap_or(&plan.runners[0]);
-    let site = plan.site(runner, None)?;
+    let site = Site::new(plan, runner, None)?;
     let container = &site.container;
     let mut details = json!({
-        "timeout": show_duration(plan.timeout),
+        "timeout": show_duration(plan.timeout()?),
         "concurrency": site.group.as_ref().map(|group| &group.name),
         "runners": plan.runners.iter().map(|runner| runner.name.clone()).collect::<Value>(),
         "sources": site.sources.iter().map(|one| source(plan, one)).collect::<Value>(),
@@ -54,12 +55,12 @@ fn details(plan: &Plan) -> Result<Value, Invalid> {
         },
         "devices": site.devices.as_ref().map(devices),
         "caches": site.caches.iter().map(|cache| (cache.name.to_string(), cache.path.clone())).collect::<Value>(),
-        "env": plan.variables(&job.env, plan.scope())?,
+        "env": variables(&job.env, scope)?,
         "secrets": job.secrets,
         "prelude": Some(&job.prelude.0).filter(|prelude| !prelude.is_empty()),
-        "phases": job.phases.iter().map(|one| phase(plan, one)).collect::<Result<Value, _>>()?,
-        "artifacts": plan.scope().texts(&job.artifacts)?,
-        "junit": plan.scope().texts(&job.junit)?,
+        "phases": job.phases.iter().map(|one| phase(plan, one, scope)).collect::<Result<Value, _>>()?,
+        "artifacts": scope.texts(&job.artifacts)?,
+        "junit": scope.texts(&job.junit)?,
         "docker_run": null,
     });
     match &runner.config.kind {
@@ -111,20 +112,19 @@ fn source(plan: &Plan, source: &SourcePlan) -> Value {
     shown
 }
 
-fn phase(plan: &Plan, phase: &Phase) -> Result<Value, Invalid> {
-    let scope = plan.scope();
+fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
     let holds = scope.holds(phase.condition.as_ref())?;
     let condition = phase.condition.as_ref().map(|condition| match holds {
         Truth::Pending => Value::from(condition.0.source.clone()),
         known => Value::from(known == Truth::True),
     });
     // A phase that may not run may use names that only its `if` makes safe.
-    let step = match plan.step(phase, scope) {
+    let step = match Step::new(plan, phase, scope) {
         Ok(step) if holds != Truth::False => step,
         Err(error) if holds == Truth::True => return Err(error),
         _ => return Ok(json!({"name": phase.name, "if": condition, "run": phase.script})),
     };
-    let shared = plan.variables(&plan.job.env, scope)?;
+    let shared = variables(&plan.job.env, scope)?;
     let mut env = step.weak_env;
     env.extend(step.strong_env);
     env.retain(|name, value| shared.get(name) != Some(value));

@@ -1,6 +1,6 @@
 //! One expression, and the minijinja environment that runs it.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, fmt::Debug, sync::LazyLock};
 
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use regex::Regex;
@@ -70,6 +70,12 @@ impl Expression {
     /// Whether it reads `root` or something inside that.
     pub fn uses(&self, root: &str) -> bool {
         self.names.iter().any(|name| super::is_within(name, root))
+    }
+
+    /// Whether it asks if some name has a value, and so can do without one.
+    pub fn tests_for_undefined(&self) -> bool {
+        static TEST: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bis\s+(not\s+)?(un)?defined\b").unwrap());
+        TEST.is_match(&self.source)
     }
 
     /// The value, which is never undefined, or what went wrong.

@@ -106,8 +106,9 @@ fn metadata(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> ObjectMeta {
 fn deadline(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> Duration {
     let for_cards = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default();
     let waiting = site.longest_source_wait() + for_cards + cluster.start_timeout;
+    let timeout = plan.timeout().unwrap_or_default();
     // An interactive shell gets the whole timeout again.
-    let running = if plan.request.shell == ShellMode::None { plan.timeout } else { plan.timeout * 2 };
+    let running = if plan.request.shell == ShellMode::None { timeout } else { timeout * 2 };
     waiting + running + DEADLINE_MARGIN
 }
 

@@ -1,0 +1,85 @@
+//! Finds mistakes before anything starts.
+
+use super::{Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
+use crate::{
+    base::{environment::Environment, invalid::Invalid},
+    lang::expr::{Scope, Truth},
+    spec::{config::Config, job::Job},
+};
+
+pub(super) fn source_flags(job: &Job, request: &Request) -> Result<(), Invalid> {
+    let Some((name, _)) = request.sources.iter().find(|(name, _)| !job.sources.contains_key(name.as_str())) else {
+        return Ok(());
+    };
+    let error = Invalid::new(format!("--source: the job has no source named `{name}`"));
+    Err(error.suggest(name, job.sources.keys().map(|name| &**name)))
+}
+
+pub(super) fn before_run(plan: &Plan) -> Result<(), Invalid> {
+    if plan.request.post_status {
+        status_can_be_posted(plan)?;
+    }
+    // A combination of parameters that the job skips need not make sense to the rest of it.
+    if !plan.may_run() {
+        return Ok(());
+    }
+    evaluate_all(plan, &plan.scope())?;
+    if plan.request.shell != ShellMode::Only
+        && let Some(expression) = plan.job.users_of("affected").next()
+    {
+        changes_are_given(&plan.request).map_err(|error| error.or_at(&expression.span))?;
+    }
+    Ok(())
+}
+
+/// Checks what holds of a job whatever its parameters, its pull request and its surroundings.
+pub fn check_job(job: Job, config: Config, environment: &Environment) -> Result<(), Invalid> {
+    let mut plan = Plan::unchecked(job.into(), config, Request::default(), environment, Params::default())?;
+    if plan.job.container.is_none() {
+        plan.runners = plan.config.runners(&["host".into()])?;
+    }
+    let mut scope = plan.scope();
+    for name in ["params", "host_env", "repo", "sha", "changed", "pr", "run"] {
+        scope.postpone(name);
+    }
+    evaluate_all(&plan, &scope)
+}
+
+pub(super) fn changes_are_given(request: &Request) -> Result<(), Invalid> {
+    if request.pr.is_none() && request.changed.is_none() {
+        return Err(Invalid::new("`affected` needs --pr, --changed or --changed-since"));
+    }
+    Ok(())
+}
+
+fn status_can_be_posted(plan: &Plan) -> Result<(), Invalid> {
+    let missing = if plan.change.repo.is_none() {
+        "a repository: give --repo"
+    } else if plan.request.sha.is_none() && plan.request.pr.is_none() {
+        "a commit: give --sha or --pr"
+    } else if plan.environment.github_token().is_none() {
+        "GITHUB_TOKEN or GH_TOKEN"
+    } else {
+        return Ok(());
+    };
+    Err(Invalid::new(format!("--post-status needs {missing}")))
+}
+
+/// Evaluates every expression whose names are known in `scope`.
+fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
+    let job = &plan.job;
+    scope.get(&job.timeout)?;
+    for runner in &plan.runners {
+        Site::in_scope(plan, runner, scope.clone())?;
+    }
+    variables(&job.env, scope)?;
+    patterns(&job.artifacts, scope)?;
+    patterns(&job.junit, scope)?;
+    for phase in &job.phases {
+        if scope.holds(phase.condition.as_ref())? == Truth::True {
+            scope.items(phase.each.as_deref().unwrap_or_default())?;
+            Step::new(plan, phase, scope)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! Asks GitHub for the facts that a job uses, and puts them into its plan.
+
+use super::skip;
+use crate::{
+    forge::github::{GitHub, Pull, PullRequest},
+    lang::expr::{Expression, is_within},
+    model::{
+        event::Events,
+        outcome::{Fault, FaultKind, Outcome},
+    },
+    plan::{Plan, PullDetails},
+};
+
+const DETAILS: [&str; 6] = ["pr.base", "pr.head", "pr.title", "pr.body", "pr.author", "pr.labels"];
+const NEED_SHA: [&str; 3] = ["sha", "pr.sha", "pr.base_commits"];
+
+/// Gives the reason of the first skip rule that holds. If none does, the plan gets every fact that the job uses.
+pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<String>, Outcome> {
+    let facts = GitHubFacts::new(plan, events);
+    let job = plan.job.clone();
+    if plan.request.post_status {
+        facts.learn(plan, &["sha"]).await?;
+    }
+    if !plan.request.no_skip
+        && let Some(reason) = skip::reason(plan, &facts, events).await
+    {
+        return Ok(Some(reason));
+    }
+    if !plan.request.gate {
+        facts.learn(plan, &Vec::from_iter(job.names())).await?;
+        plan.timeout()?;
+    }
+    Ok(None)
+}
+
+pub struct GitHubFacts {
+    /// Absent if the run is not about one. Then there is nothing to learn.
+    pub(super) pull_request: Option<PullRequest>,
+}
+
+impl GitHubFacts {
+    pub fn new(plan: &Plan, events: &Events) -> Self {
+        let github = GitHub::new(&plan.environment, plan.config.limits.idle, events.clone());
+        let address = plan.change.repo.as_ref().zip(plan.change.number);
+        Self { pull_request: address.map(|(repo, number)| PullRequest::new(&github, repo, number)) }
+    }
+
+    /// Learns just what `affected` needs.
+    pub async fn learn_for_selection(&self, plan: &mut Plan) -> Result<(), Fault> {
+        let job = plan.job.clone();
+        let conditions = job.affected.iter().flat_map(|rules| rules.conditions());
+        let names = conditions.flat_map(|condition| &condition.0.names).map(String::as_str);
+        self.learn(plan, &Vec::from_iter(names.chain(["affected"]))).await
+    }
+
+    /// Asks for those of `names` that only GitHub can tell.
+    pub(super) async fn learn(&self, plan: &mut Plan, names: &[&str]) -> Result<(), Fault> {
+        let Some(github) = &self.pull_request else { return Ok(()) };
+        let uses = |prefix: &str| names.iter().any(|name| is_within(name, prefix));
+        let change = &mut plan.change;
+        if DETAILS.into_iter().any(uses) || (change.sha.is_none() && NEED_SHA.into_iter().any(uses)) {
+            let pull = github.pull().await?;
+            change.sha.get_or_insert(pull.head.sha.clone());
+            change.details = Some(details_of(pull));
+        }
+        if uses("pr.base_commits")
+            && let Some(head) = &change.sha
+        {
+            change.base_commits = Some(github.base_commits(head).await?.to_vec());
+        }
+        if (uses("changed") || uses("affected")) && plan.request.changed.is_none() {
+            let files = github.changed().await?;
+            // A part of the list would select too little.
+            if !files.complete && uses("changed") && !plan.job.users_of("changed").all(Expression::tests_for_undefined)
+            {
+                let reason = "GitHub lists only 3,000 of this pull request's files; give them all with --changed";
+                return Err(FaultKind::Github.because(reason));
+            }
+            change.files = Some(files.clone());
+        }
+        Ok(())
+    }
+}
+
+fn details_of(pull: &Pull) -> PullDetails {
+    PullDetails {
+        base: pull.base.name.clone(),
+        head: pull.head.name.clone(),
+        title: pull.title.clone(),
+        body: pull.body.clone().unwrap_or_default(),
+        author: pull.user.as_ref().map(|user| user.login.clone()).unwrap_or_default(),
+        labels: pull.labels.iter().map(|label| label.name.clone()).collect(),
+    }
+}

@@ -1,0 +1,112 @@
+//! Decides the skip rules. A rule that cannot be checked does not skip.
+
+use super::facts::GitHubFacts;
+use crate::{
+    forge::github::PullRequest,
+    lang::expr::{Scope, Template, Truth, is_within},
+    model::{event::Events, outcome::Outcome},
+    plan::Plan,
+    spec::job::SkipRule,
+};
+
+/// The reason to skip, if the rule holds.
+type Decision = Result<Option<String>, Outcome>;
+
+/// The reason of the first rule that holds.
+pub(super) async fn reason(plan: &mut Plan, facts: &GitHubFacts, events: &Events) -> Option<String> {
+    let job = plan.job.clone();
+    let mut has_warned = false;
+    for rule in &job.skip {
+        match decide(rule, plan, facts).await {
+            Ok(Some(reason)) => return Some(reason),
+            Ok(None) => {}
+            Err(_) if facts.pull_request.is_none() && needs_pull_request(rule) => {}
+            Err(_) if has_warned => {}
+            Err(why) => {
+                let why = why.reason().unwrap_or_default();
+                events.warn(format!("a skip rule cannot be checked, so it does not skip: {why}"));
+                has_warned = true;
+            }
+        }
+    }
+    None
+}
+
+fn needs_pull_request(rule: &SkipRule) -> bool {
+    rule.names().any(|name| ["pr", "sha", "changed"].iter().any(|root| is_within(name, root)))
+}
+
+async fn decide(rule: &SkipRule, plan: &mut Plan, facts: &GitHubFacts) -> Decision {
+    facts.learn(plan, &Vec::from_iter(rule.names())).await?;
+    let scope = plan.scope();
+    match (rule, &facts.pull_request) {
+        (SkipRule::If { condition, reason }, _) => {
+            if scope.holds(Some(condition))? != Truth::True {
+                return Ok(None);
+            }
+            Ok(Some(scope.get_text(reason)?.unwrap_or_else(|| format!("`{}` holds", condition.0.source))))
+        }
+        (SkipRule::OnlyChanged(globs), github) => {
+            let files = match (&plan.change.files, github) {
+                (Some(files), _) => files,
+                (None, Some(github)) => github.changed().await?,
+                (None, None) => return Ok(None),
+            };
+            let holds =
+                files.complete && !files.paths.is_empty() && files.paths.iter().all(|path| globs.is_match(path));
+            Ok(holds.then(|| "every changed file matches `only_changed`".into()))
+        }
+        (_, None) => Ok(None),
+        (SkipRule::ApprovedBy { users, any_commit }, Some(github)) => {
+            approval(github, &scope.texts(users)?, *any_commit, plan.change.sha.as_deref()).await
+        }
+        (SkipRule::Label { labels, by }, Some(github)) => {
+            label(github, &scope.texts(labels)?, by.as_deref(), &scope).await
+        }
+        (SkipRule::Comment { lines, by }, Some(github)) => {
+            comment(github, &scope.texts(lines)?, &scope.texts(by)?).await
+        }
+    }
+}
+
+/// GitHub ignores letter case in logins and labels.
+fn is_among(list: &[String], name: &str) -> bool {
+    list.iter().any(|item| item.to_lowercase() == name.to_lowercase())
+}
+
+/// Without `sha`, the commit under test is the pull request's head.
+async fn approval(github: &PullRequest, users: &[String], any_commit: bool, sha: Option<&str>) -> Decision {
+    for approval in github.approvals().await?.iter().filter(|approval| is_among(users, approval.login)) {
+        if !any_commit {
+            let head = match sha {
+                Some(sha) => sha,
+                None => &github.pull().await?.head.sha,
+            };
+            if !approval.commit.is_some_and(|commit| commit.starts_with(head)) {
+                continue;
+            }
+        }
+        return Ok(Some(format!("approved by {}", approval.login)));
+    }
+    Ok(None)
+}
+
+async fn label(github: &PullRequest, labels: &[String], by: Option<&[Template]>, scope: &Scope) -> Decision {
+    for label in github.pull().await?.labels.iter().filter(|label| is_among(labels, &label.name)) {
+        let Some(by) = by else { return Ok(Some(format!("the label `{}` is set", label.name))) };
+        if let Some(Some(login)) = github.labellers().await?.get(&label.name.to_lowercase())
+            && is_among(&scope.texts(by)?, login)
+        {
+            return Ok(Some(format!("{login} set the label `{}`", label.name)));
+        }
+    }
+    Ok(None)
+}
+
+async fn comment(github: &PullRequest, lines: &[String], by: &[String]) -> Decision {
+    Ok(github.comments().await?.iter().find_map(|comment| {
+        let login = &comment.user.as_ref().filter(|user| is_among(by, &user.login))?.login;
+        let line = comment.body.as_ref()?.lines().map(str::trim).find(|line| is_among(lines, line))?;
+        Some(format!("{login} commented `{line}`"))
+    }))
+}
