@@ -23,7 +23,7 @@ fn sandbox_with(settings: Value) -> Sandbox {
 
 fn only_one(kind: &str, started: &Started) -> Value {
     let line = format!("get {kind} -o json -l jobrun.run={}", started.run_id().unwrap());
-    let list = || serde_json::from_str::<Value>(&kubectl(&line)).unwrap()["items"][0].take();
+    let list = || serde_json::from_str::<Value>(&kubectl(&line)).unwrap()["items"][0].clone();
     eventually(kind, || !list().is_null());
     list()
 }

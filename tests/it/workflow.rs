@@ -30,7 +30,7 @@ fn the_fallback_runs_after_a_fault_or_a_lost_runner_and_not_after_a_failure_or_a
     sandbox.env("JOBRUN_JOBS", sandbox.path("jobs").display()).env("ACT_DISABLE_VERSION_CHECK", 1);
     sandbox.write(
         "jobs/ixuca.yml",
-        "container: test/full\nparams: {git_proxy: ''}\nskip: [{label: skip}]\nenv: {PR: '${{ pr.number }}', CODE: '${{ host_env.CODE }}'}
+        "container: test/full\nparams: {git_proxy: {default: ''}}\nskip: [{label: skip}]\nenv: {PR: '${{ pr.number }}', CODE: '${{ host_env.CODE }}'}
 phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
     );
     let act = |primary: &str| {
