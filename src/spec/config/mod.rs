@@ -88,7 +88,7 @@ impl Config {
         let mut usual = own.into_iter().chain(["/etc".into()]).map(|folder| folder.join("jobrun/config.yml"));
         let given = flag.or(environment.get("JOBRUN_CONFIG").map(PathBuf::from));
         match given.or_else(|| usual.find(|path| path.exists())) {
-            Some(path) => yaml::read(&Origin::Disk(environment.absolute(path)))?.decode(),
+            Some(path) => yaml::read(&Origin::Disk(path))?.decode(),
             None => Ok(Self::default()),
         }
     }
