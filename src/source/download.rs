@@ -117,7 +117,7 @@ impl Download<'_> {
         }
     }
 
-    /// Pauses before the next try, unless that was the last. `asked_pause` is the server's lease_request.
+    /// Pauses before the next try, unless that was the last. `asked_pause` is the server's request.
     async fn failed(&mut self, why: String, asked_pause: Option<Duration>) -> Result<(), FetchError> {
         self.failures += 1;
         if self.failures >= TRIES {
