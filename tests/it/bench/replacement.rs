@@ -23,12 +23,13 @@ fn a_large_image_on_either_store() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let engines = ["28", "28-containerd"].map(|kind| engine_with_large_image(&sandbox, kind));
-    let write_job = |script: &str| {
-        let phases = format!("[{{run: touch built}}, {{run: '{script}', needs_devices: true}}, {{run: ls}}]");
-        sandbox.job(&rack.job("count: 1", &format!("container: test/large\nphases: {phases}")));
+    let write_job = |script: &str, rest: &str| {
+        let phases = format!("phases:\n- run: touch built\n- {{run: '{script}', needs_devices: true}}\n{rest}");
+        sandbox.job(&rack.job("count: 1", &format!("container: test/large\n{phases}")));
     };
+    let (another_phase, artifacts) = ("- run: ls", "artifacts: [built]");
 
-    write_job("touch tested");
+    write_job("touch tested", another_phase);
     let [overlay2, containerd] = medians(7, |_| {
         engines.each_ref().map(|engine| timed_jobrun(sandbox.env("DOCKER_HOST", engine.address()), ">/dev/null").0)
     });
@@ -42,15 +43,17 @@ fn a_large_image_on_either_store() {
         ("nothing", ":"),
         ("1 GB", "head -c 1000000000 /dev/urandom >/large"),
         ("50,000 files", "mkdir /many; cd /many; seq 50000 | xargs touch"),
-        ("2 GB in /dev/shm", "head -c 2000000000 /dev/zero >/dev/shm/large"),
+        ("1 GB in /dev/shm", "head -c 1000000000 /dev/zero >/dev/shm/large"),
     ] {
-        write_job(script);
-        let [overlay2, containerd] =
-            engines.each_ref().map(|engine| held_after_its_phase(sandbox.env("DOCKER_HOST", engine.address())));
-        report(
-            &format!("An exclusive card is free after a phase that wrote {written}"),
-            format!("{overlay2:.2} s with overlay2, {containerd:.2} s with containerd's store"),
-        );
+        for (next, rest) in [("artifacts", artifacts), ("another phase", another_phase)] {
+            write_job(script, rest);
+            let [overlay2, containerd] =
+                engines.each_ref().map(|engine| held_after_its_phase(sandbox.env("DOCKER_HOST", engine.address())));
+            report(
+                &format!("An exclusive card is free after a phase that wrote {written}, before {next}"),
+                format!("{overlay2:.2} s with overlay2, {containerd:.2} s with containerd's store"),
+            );
+        }
     }
 }
 
