@@ -7,12 +7,14 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
+    path::Path,
     time::Duration,
 };
 
 use futures::StreamExt;
 use globset::Glob;
 use tempfile::NamedTempFile;
+use tokio::time::{Instant, timeout_at};
 
 use super::{attempt::Attempt, matching::Match};
 use crate::{
@@ -43,32 +45,52 @@ impl Attempt<'_> {
             give_back(AfterRelease::Finish).await;
             return self.collect(&patterns).await;
         }
-        if let Ok(collected) = tokio::time::timeout(QUICK_COLLECTION, self.collect(&patterns)).await {
+        let deadline = Instant::now() + QUICK_COLLECTION;
+        let Ok(found) = timeout_at(deadline, self.find_artifacts(&patterns)).await else {
+            give_back(AfterRelease::Continue).await;
+            return self.collect(&patterns).await;
+        };
+        let artifacts = found?;
+        if let Ok(saved) = timeout_at(deadline, self.save_artifacts(&artifacts)).await {
             give_back(AfterRelease::Finish).await;
-            return collected;
+            return saved;
         }
         self.run.update(|result| result.artifacts.clear());
-        give_back(AfterRelease::Continue).await;
-        self.collect(&patterns).await
+        let needs_memory = artifacts.iter().any(|artifact| self.is_in_memory(artifact));
+        give_back(if needs_memory { AfterRelease::Continue } else { AfterRelease::ReadFromDisk }).await;
+        self.save_artifacts(&artifacts).await
+    }
+
+    fn is_in_memory(&self, artifact: &Match) -> bool {
+        let mut folders = self.site.container.options.memory_mount_points().chain([scripts::CONTROL]);
+        folders.any(|folder| {
+            [&artifact.source, &artifact.real_path].iter().any(|path| Path::new(path).starts_with(folder))
+        })
     }
 
     async fn collect(&self, patterns: &[Glob]) -> Result<(), Outcome> {
+        let artifacts = self.find_artifacts(patterns).await?;
+        self.save_artifacts(&artifacts).await
+    }
+
+    /// Also reads the test reports.
+    async fn find_artifacts(&self, patterns: &[Glob]) -> Result<Vec<Match>, Outcome> {
         let has_reports = !self.run.plan.job.junit.is_empty();
         self.allow(Grace::ARTIFACTS).await;
         if has_reports && let Err(trouble) = self.guarded(Grace::ARTIFACTS, self.read_test_reports()).await {
             self.run.events.warn(format!("the test reports are left out: {}", trouble.reason().unwrap_or_default()));
         }
         if patterns.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.guarded(Grace::ARTIFACTS, async { Ok(self.find("artifacts", patterns).await?) }).await
+    }
+
+    async fn save_artifacts(&self, artifacts: &[Match]) -> Result<(), Outcome> {
+        if artifacts.is_empty() {
             return Ok(());
         }
-        self.guarded(Grace::ARTIFACTS, async {
-            let artifacts = self.find("artifacts", patterns).await?;
-            if !artifacts.is_empty() {
-                self.transfer(&artifacts).await?;
-            }
-            Ok(())
-        })
-        .await
+        self.guarded(Grace::ARTIFACTS, async { Ok(self.transfer(artifacts).await?) }).await
     }
 
     async fn transfer(&self, artifacts: &[Match]) -> Result<(), Fault> {

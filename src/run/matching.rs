@@ -19,6 +19,8 @@ const ANY_DEPTH: usize = 200;
 pub struct Match {
     /// Where the job sees it.
     pub source: String,
+    /// The same, with links followed.
+    pub real_path: String,
     /// Below the workspace, or else below the root.
     pub name: PathBuf,
     pub executable: bool,
@@ -52,7 +54,8 @@ impl Attempt<'_> {
             if matched && through_link && (real == "?" || self.runner.is_host_path(&real)) {
                 events.warn(format!("{key}: {} is left out: a link there leads to the host's files", name.display()));
             } else if matched {
-                found.entry(name.clone()).or_insert(Match { source, name, executable: *mode == b"x" });
+                let executable = *mode == b"x";
+                found.entry(name.clone()).or_insert(Match { source, real_path: real.into_owned(), name, executable });
             }
         }
         for (pattern, _) in patterns.iter().zip(used).filter(|(_, used)| !used) {

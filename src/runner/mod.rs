@@ -161,6 +161,8 @@ pub trait Runner: Send + Sync {
 pub enum AfterRelease {
     /// It needs a place to run in that has all its files and no cards.
     Continue,
+    /// It only reads files, and none of them is in `/dev/shm` or on a tmpfs.
+    ReadFromDisk,
     /// It runs no more phases.
     Finish,
 }

@@ -74,20 +74,26 @@ fn artifacts_and_reports_need_no_new_container() {
 }
 
 #[test]
-fn an_exclusive_card_does_not_wait_for_slow_artifacts() {
-    let sandbox = Sandbox::new();
-    let rack = Rack::new(&sandbox);
-    rack.make_exclusive(&sandbox);
-    // This `cat` never ends while the container has a card.
-    let cat = format!("#!/bin/sh\n[ ! -e {}/card0 ] || sleep 600\nexec busybox cat \"$@\"\n", rack.folder);
-    sandbox.write("rack/cat", cat);
-    let ran = sandbox.run(&rack.job(
-        "count: 1",
-        "artifacts: [/out, /dev/shm/*]
-phases: [{run: 'echo tested | tee /out >/dev/shm/kept; cat=$(command -v cat); rm $cat; cp /rack/cat $cat; chmod +x $cat'}]",
-    ));
-    ran.passes().says("replaced by one without cards").never_says("warning");
-    assert_eq!(ran.result["artifacts"], json!(["dev/shm/kept", "out"]));
+fn an_exclusive_card_does_not_wait_for_slow_artifacts_or_for_memory_that_they_do_not_need() {
+    for (artifact, name, copies_memory) in
+        [("/out", "out", false), ("/dev/shm/*", "dev/shm/kept", true), ("link", "link", true)]
+    {
+        let sandbox = Sandbox::new();
+        let rack = Rack::new(&sandbox);
+        rack.make_exclusive(&sandbox);
+        // This `cat` never ends while the container has a card.
+        let cat = format!("#!/bin/sh\n[ ! -e {}/card0 ] || sleep 600\nexec busybox cat \"$@\"\n", rack.folder);
+        sandbox.write("rack/cat", cat);
+        sandbox
+            .write("rack/tar", "#!/bin/sh\ncase $* in *dev/shm*) touch /rack/copied; esac\nexec busybox tar \"$@\"\n");
+        let script = "echo tested | tee /out >/dev/shm/kept; ln -s /dev/shm/kept link; \
+            for name in cat tar; do path=$(command -v $name); rm $path; cp /rack/$name $path; chmod +x $path; done";
+        let ran =
+            sandbox.run(&rack.job("count: 1", &format!("artifacts: [{artifact}]\nphases: [{{run: '{script}'}}]")));
+        ran.passes().says("replaced by one without cards").never_says("warning");
+        assert_eq!(ran.result["artifacts"], json!([name]));
+        assert_eq!(sandbox.path("rack/copied").exists(), copies_memory, "for {artifact}");
+    }
 }
 
 #[test]

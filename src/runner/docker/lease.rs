@@ -88,7 +88,7 @@ impl DockerRunner {
         let freed = match after {
             AfterRelease::Finish if must_stop => return self.stop_and_leave_queue(&old).await,
             AfterRelease::Finish if ended.is_ok() => return self.leave_queue().await,
-            _ if must_stop => self.stop_then_replace(&old).await?,
+            _ if must_stop => self.stop_then_replace(&old, after).await?,
             _ if ended.is_ok() => {
                 // Nothing of the job runs in the old container any more, so its nodes are only mapped.
                 let freed = self.leave_queue().await?;
@@ -108,8 +108,12 @@ impl DockerRunner {
     /// Frees the cards first, and saves the files from the stopped container afterwards.
     ///
     /// Meanwhile an interim container keeps the workspace mounted, and holds the files that were in memory.
-    async fn stop_then_replace(&self, old: &Arc<Started>) -> Result<Instant, Fault> {
-        let starting_interim = async { self.take_over(old, self.save_volumes(old).await?, &[]).await };
+    async fn stop_then_replace(&self, old: &Arc<Started>, after: AfterRelease) -> Result<Instant, Fault> {
+        let starting_interim = async {
+            let mut saved = self.save_volumes(old).await?;
+            saved.needs_memory = after != AfterRelease::ReadFromDisk;
+            self.take_over(old, saved, &[]).await
+        };
         let (saving, ()) = tokio::try_join!(self.begin_saving(old, QUICK_SAVE_SEARCH), starting_interim)?;
         let freed = self.stop_and_leave_queue(old).await?;
         let interim = self.started();

@@ -21,7 +21,7 @@ impl DockerRunner {
         if let Some(changes) = &saved.changes {
             changes.repeat_deletions(&new).await?;
         }
-        tokio::try_join!(self.copy_memory(old, &new), remove_mount_stubs(&new, &saved))?;
+        tokio::try_join!(self.copy_memory(old, &new, &saved), remove_mount_stubs(&new, &saved))?;
         self.adopt(&old.site, &saved.image, new)
     }
 
@@ -65,8 +65,8 @@ impl DockerRunner {
         body
     }
 
-    async fn copy_memory(&self, old: &Started, new: &AttachedContainer) -> Result<(), Fault> {
-        if self.has_run_anything().await && !memory::copy(old, new).await? {
+    async fn copy_memory(&self, old: &Started, new: &AttachedContainer, saved: &Saved) -> Result<(), Fault> {
+        if saved.needs_memory && self.has_run_anything().await && !memory::copy(old, new).await? {
             self.context
                 .events
                 .warn("files in /dev/shm or a tmpfs were lost with the replaced container; keeping them takes `tar`");
