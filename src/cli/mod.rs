@@ -244,7 +244,7 @@ mod tests {
             .chain([top.join("README.md")]);
         let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
         let text = [&text, EXAMPLES, RUN_EXAMPLES, INIT_EXAMPLES, LOGS_EXAMPLES].join("\n");
-        let example = regex::Regex::new(r"(?m)^(?: +|\$ )(jobrun [^\[\n]*?)(  .*| [>|] .*)?$").unwrap();
+        let example = regex::Regex::new(r"(?m)^(?: +|\$ )(jobrun [^\[\s][^\[\n]*?)(  .*| [>|] .*)?$").unwrap();
         let lines: Vec<&str> = example.captures_iter(&text).map(|found| found.get(1).unwrap().as_str()).collect();
         assert!(lines.len() > 20, "{lines:?}");
         for line in lines {
