@@ -4,6 +4,9 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// The stand-in for a scheduler does not count free cards, so these tests keep clear of those that others use up.
+const OWN_CARDS: &str = "example.com/policy-tests";
+
 fn kubectl(line: &str) -> String {
     Cluster::shared().kubectl(line)
 }
@@ -17,7 +20,9 @@ fn sandbox_with(settings: Value) -> Sandbox {
     let sandbox = Sandbox::on_cluster();
     let mut runner = json!({"kubeconfig": Cluster::shared().path("jobrun")});
     runner.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
-    sandbox.config(&json!({"runners": {"cluster": {"kubernetes": runner}}}).to_string());
+    let kinds = json!({"cuda": {"resource": OWN_CARDS}});
+    Cluster::shared().offer(OWN_CARDS);
+    sandbox.config(&json!({"runners": {"cluster": {"kubernetes": runner}}, "device_kinds": kinds}).to_string());
     sandbox
 }
 
