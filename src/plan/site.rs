@@ -105,6 +105,11 @@ impl Site {
         Ok(site)
     }
 
+    /// The folders whose files are in memory, and so end with the container.
+    pub fn memory_folders(&self) -> impl Iterator<Item = &str> {
+        self.container.options.memory_mount_points().chain([scripts::CONTROL])
+    }
+
     /// Where the workspace and the caches are.
     pub fn own_mount_points(&self) -> impl Iterator<Item = &str> {
         self.caches.iter().map(|cache| cache.path.as_str()).chain([self.container.workdir.as_str()])

@@ -62,10 +62,8 @@ impl Attempt<'_> {
     }
 
     fn is_in_memory(&self, artifact: &Match) -> bool {
-        let mut folders = self.site.container.options.memory_mount_points().chain([scripts::CONTROL]);
-        folders.any(|folder| {
-            [&artifact.source, &artifact.real_path].iter().any(|path| Path::new(path).starts_with(folder))
-        })
+        let paths = [Path::new(&artifact.source), Path::new(&artifact.real_path)];
+        self.site.memory_folders().any(|folder| paths.iter().any(|path| path.starts_with(folder)))
     }
 
     async fn collect(&self, patterns: &[Glob]) -> Result<(), Outcome> {

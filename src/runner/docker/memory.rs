@@ -12,7 +12,7 @@ use crate::{
 
 /// Returns whether nothing was lost.
 pub(super) async fn copy(from: &Started, to: &AttachedContainer) -> Result<bool, Fault> {
-    let folders: Vec<&str> = from.site.container.options.memory_mount_points().chain([CONTROL]).collect();
+    let folders: Vec<&str> = from.site.memory_folders().collect();
     let fence = Fence::random();
     let program = Program::new().list("folders", &folders).set("control", CONTROL).set("fence", fence.word());
     let packing = from.tether.spawn(from.privileged_user(), &program.then(scripts::PACK_MEMORY)).await?;
