@@ -50,11 +50,7 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
         Graph::parse(&file.read_up_to(Graph::MAX_BYTES)?, *format)
             .map_err(|why| Invalid::new(format!("the graph {file} cannot be used: {why}")))
     });
-    let selection = rules.select(
-        &graph.transpose()?.unwrap_or_default(),
-        &plan.change.files.clone().unwrap_or_default(),
-        &plan.scope(),
-    )?;
+    let selection = rules.select(&graph.transpose()?.unwrap_or_default(), plan.change.known_files(), &plan.scope())?;
     selection.warnings.iter().for_each(|warning| events.warn(warning));
     if let Err(why) = selection.check_companions(|path| root.join(path).exists()) {
         print_error(why);

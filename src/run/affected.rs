@@ -33,7 +33,7 @@ impl Attempt<'_> {
                 }
             }
         };
-        let selection = rules.select(&graph, &plan.change.files.clone().unwrap_or_default(), &self.site.scope)?;
+        let selection = rules.select(&graph, plan.change.known_files(), &self.site.scope)?;
         selection.warnings.iter().for_each(|warning| self.run.events.warn(warning));
         let existing = self.existing(selection.paths_to_look_for().collect()).await?;
         selection.check_companions(|path| existing.contains(path)).map_err(Outcome::failed)?;
