@@ -1,6 +1,5 @@
 //! A phase with every value filled in, at the moment it starts.
 
-use crate::lang::expr::Resolved;
 use std::{fmt::Debug, time::Duration};
 
 use globset::Glob;
@@ -11,7 +10,7 @@ use super::{HostFacts, Plan, Site};
 use crate::{
     base::{from_text::FromText, invalid::Invalid, names::Label},
     devices::Card,
-    lang::expr::{Scope, Template, Value, to_value},
+    lang::expr::{Resolved, Scope, Template, Value, to_value},
     model::result::PhaseResult,
     spec::job::{Job, Phase, Variables},
 };
