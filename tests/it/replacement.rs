@@ -75,9 +75,11 @@ fn artifacts_and_reports_need_no_new_container() {
 
 #[test]
 fn an_exclusive_card_does_not_wait_for_slow_artifacts_or_for_memory_that_they_do_not_need() {
-    for (artifact, name, copies_memory) in
-        [("/out", "out", false), ("/dev/shm/*", "dev/shm/kept", true), ("link", "link", true)]
-    {
+    for (patterns, names, copies_memory) in [
+        ("/out", json!(["out"]), false),
+        ("/out, /dev/shm/*", json!(["dev/shm/kept", "out"]), true),
+        ("link", json!(["link"]), true),
+    ] {
         let sandbox = Sandbox::new();
         let rack = Rack::new(&sandbox);
         rack.make_exclusive(&sandbox);
@@ -89,10 +91,10 @@ fn an_exclusive_card_does_not_wait_for_slow_artifacts_or_for_memory_that_they_do
         let script = "echo tested | tee /out >/dev/shm/kept; ln -s /dev/shm/kept link; \
             for name in cat tar; do path=$(command -v $name); rm $path; cp /rack/$name $path; chmod +x $path; done";
         let ran =
-            sandbox.run(&rack.job("count: 1", &format!("artifacts: [{artifact}]\nphases: [{{run: '{script}'}}]")));
+            sandbox.run(&rack.job("count: 1", &format!("artifacts: [{patterns}]\nphases: [{{run: '{script}'}}]")));
         ran.passes().says("replaced by one without cards").never_says("warning");
-        assert_eq!(ran.result["artifacts"], json!([name]));
-        assert_eq!(sandbox.path("rack/copied").exists(), copies_memory, "for {artifact}");
+        assert_eq!(ran.result["artifacts"], names);
+        assert_eq!(sandbox.path("rack/copied").exists(), copies_memory, "for {patterns}");
     }
 }
 
