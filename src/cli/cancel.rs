@@ -6,7 +6,7 @@ use super::{gc, print_error, print_line};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
     model::{cancel, outcome::EXIT_FAULT},
-    run::signals,
+    run::send_cancel,
     spec::config::Config,
     store::{home::Home, records::only_with},
 };
@@ -46,7 +46,7 @@ pub async fn execute(
 
 async fn cancel_own(home: &Home, run: &str) -> u8 {
     // It may be ending by itself just now, which is as good.
-    signals::send_command(&home.work(run)).await.ok();
+    send_cancel(&home.work(run)).await.ok();
     let ended = async {
         while home.is_alive(run) == Some(true) {
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -41,7 +41,7 @@ impl Run {
             _ = cancel.strictly_after(cancel::CLEANUP) => false,
         };
         if clean {
-            watchdog.dismiss();
+            watchdog.dismiss().await;
         } else {
             events.note("the rest of the cleanup goes on in the background");
         }

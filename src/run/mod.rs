@@ -3,6 +3,7 @@
 mod affected;
 mod artifacts;
 mod attempt;
+mod cancel_pipe;
 mod cards;
 mod cleanup;
 mod each;
@@ -33,6 +34,8 @@ use std::{
     time::Duration,
 };
 
+use cancel_pipe::CancelPipe;
+pub use cancel_pipe::send_cancel;
 pub use facts::{GitHubFacts, consult_github};
 use tokio::time::Instant;
 use verdict::deliver;
@@ -93,6 +96,7 @@ struct RunResources {
     began: Instant,
     watchdog: Watchdog,
     claim: WorkLock,
+    _cancel_pipe: CancelPipe,
     record: Arc<Record>,
     reporter: Arc<Mutex<Reporter>>,
     console: Console,
@@ -110,7 +114,7 @@ impl RunResources {
         signals::listen(cancel, &plan.environment)?;
         let watchdog = Watchdog::start(home, &plan.run_id, plan.config.limits, &plan.environment)?;
         let claim = home.claim_new(&plan.run_id)?;
-        signals::listen_for_command(&claim.folder, cancel)?;
+        let _cancel_pipe = CancelPipe::open(&claim.folder, cancel.clone())?;
         let record = Arc::new(Record::create(home.record(&plan.run_id), result)?);
         let log = LogFile::create(&record.log(), plan.config.limits.log)?;
         let console = Console::open(
@@ -120,7 +124,7 @@ impl RunResources {
             &plan.environment,
         );
         let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone(), &plan.environment)));
-        Ok(Self { began, watchdog, claim, record, reporter, console })
+        Ok(Self { began, watchdog, claim, _cancel_pipe, record, reporter, console })
     }
 }
 

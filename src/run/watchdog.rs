@@ -3,15 +3,16 @@
 //! Containers end by themselves. The watchdog sees to the rest when jobrun is killed, or runs out
 //! of time: helper programs, volumes, fetched files and the record.
 
-use std::{
-    io::{self, Write},
-    os::unix::process::CommandExt,
-    process::{Child, Stdio},
-};
+use std::{io, process::Stdio};
 
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
+};
+
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
 };
 
 use crate::{base::environment::Environment, model::limits::Limits, store::home::Home};
@@ -31,33 +32,41 @@ impl WatchdogArguments {
     }
 }
 
-pub struct Watchdog(Child);
+/// Dropping it sets the watchdog to work. The runtime then waits for it, so it leaves no zombie.
+pub struct Watchdog {
+    process: Child,
+    group: Pid,
+}
 
 impl Watchdog {
     pub fn start(home: &Home, run: &str, limits: Limits, environment: &Environment) -> io::Result<Self> {
         let orders = serde_json::to_string(&WatchdogArguments { home: home.clone(), limits })?;
-        let mut command = environment.command("/bin/sh");
+        let mut command = Command::from(environment.command("/bin/sh"));
         command.arg("-c").arg(include_str!("watchdog.sh"));
         // By variables, so that `pkill -f jobrun` does not take the watchdog too.
         command.env("JR_PROGRAM", &environment.program).env("JR_RUN", run).env(ARGUMENTS_VARIABLE, orders);
         // GitHub's runner kills what has this variable, and waits for whoever holds the step's pipes.
         command.env_remove("RUNNER_TRACKING_ID").stdout(Stdio::null()).stderr(Stdio::null());
-        command.stdin(Stdio::piped()).current_dir("/").process_group(0).spawn().map(Self)
+        let process = command.stdin(Stdio::piped()).current_dir("/").process_group(0).spawn()?;
+        let group = Pid::from_raw(process.id().expect("it was not waited for").cast_signed());
+        Ok(Self { process, group })
     }
 
     /// The process group that the run's helper programs join, so that they end with it.
     pub fn group(&self) -> i32 {
-        self.0.id().cast_signed()
+        self.group.as_raw()
     }
 
     /// Ends helper programs that are still at work. The watchdog itself ignores this.
     pub fn end_helpers(&self) {
-        killpg(Pid::from_raw(self.group()), Signal::SIGTERM).ok();
+        killpg(self.group, Signal::SIGTERM).ok();
     }
 
-    /// Tells the watchdog that nothing is left. Dropping it instead sets it to work.
-    pub fn dismiss(mut self) {
-        self.0.stdin.take().map(|mut stdin| stdin.write_all(b"\n"));
-        self.0.wait().ok();
+    /// Tells the watchdog that nothing is left.
+    pub async fn dismiss(mut self) {
+        if let Some(stdin) = &mut self.process.stdin {
+            stdin.write_all(b"\n").await.ok();
+        }
+        self.process.wait().await.ok();
     }
 }
