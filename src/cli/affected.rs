@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{inputs::Inputs, print_error, print_line};
 use crate::{
     base::{environment::Environment, invalid::Invalid, origin::Origin, text::plain},
-    model::event::Events,
+    model::listener::Events,
     plan::Plan,
     report::StderrListener,
     run::GitHubFacts,
@@ -39,7 +39,7 @@ pub struct Arguments {
 pub async fn execute(arguments: &Arguments, config: Config, environment: &Environment) -> Result<u8, Invalid> {
     let (job, root) = (Job::load(&job::find(&arguments.inputs.job, environment)?)?, &arguments.root);
     let mut plan = Plan::for_selection(job, config, arguments.inputs.request(root, environment)?, environment)?;
-    let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
+    let events = Events::new(Arc::new(Mutex::new(StderrListener::new(plan.secrets.clone()))), plan.secrets.clone());
     if let Err(fault) = GitHubFacts::new(&plan, &events).learn_for_selection(&mut plan).await {
         print_error(plan.secrets.mask(&fault.reason));
         return Ok(crate::model::outcome::EXIT_FAULT);

@@ -18,7 +18,8 @@ use super::{Card, CardId, Count, Pool, ids, joined, named, pool::incomplete};
 use crate::{
     base::units::show_duration,
     model::{
-        event::Events,
+        event::{Awaited, Event, SkipCause, WantedCards},
+        listener::Events,
         outcome::{Fault, FaultKind},
     },
 };
@@ -164,7 +165,8 @@ impl LeaseRequest<'_> {
     async fn wait_in(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
         let (began, pool) = (Instant::now(), ids(&self.pool.cards));
         let mut number = join(ledger).await?;
-        let (mut said, mut busy) = (String::new(), Vec::new());
+        let mut last_obstacles = Vec::new();
+        let mut busy = Vec::new();
         let (mut surveyed, mut open_since) = (None::<(Instant, Vec<CardId>)>, None);
         loop {
             let tickets = ledger.tickets().await?;
@@ -198,21 +200,29 @@ impl LeaseRequest<'_> {
                     .collect();
                 surveyed = Some((Instant::now(), open));
             }
-            let (wanted, why) = (
-                format!("{} of the {} cards", self.count, self.pool.kind.name),
-                [obstacles, busy.clone()].concat().join("; "),
-            );
+            let wanted = WantedCards { kind: self.pool.kind.name.clone(), count: self.count.to_string() };
+            let obstacles = [obstacles, busy.clone()].concat();
             if began.elapsed() >= self.wait {
-                return Err(FaultKind::Device
-                    .because(format!("{wanted} did not become free within {}: {why}", show_duration(self.wait))));
+                return Err(self.timed_out(&obstacles));
             }
-            self.events.waiting(&format!("{wanted} ({ahead} ahead)"), began.elapsed());
-            if why != said {
-                self.events.note(format!("devices: waiting for {wanted}: {why}"));
-                said = why;
+            let what = Awaited::Cards { wanted: wanted.clone(), runs_ahead: ahead };
+            self.events.send(Event::Waiting { what, so_far: began.elapsed() });
+            if obstacles != last_obstacles {
+                self.events.send(Event::QueueChanged { wanted, obstacles: obstacles.clone() });
+                last_obstacles = obstacles;
             }
             sleep(POLL * ahead.clamp(1, 5) as u32).await;
         }
+    }
+
+    fn timed_out(&self, obstacles: &[String]) -> Fault {
+        FaultKind::Device.because(format!(
+            "{} of the {} cards did not become free within {}: {}",
+            self.count,
+            self.pool.kind.name,
+            show_duration(self.wait),
+            obstacles.join("; ")
+        ))
     }
 
     /// The `open` cards as they are now.
@@ -243,14 +253,13 @@ impl LeaseRequest<'_> {
 
     fn mention_passed_over(&self, open: &[Card], chosen: &[Card]) {
         for card in open.iter().filter(|card| !chosen.contains(card)) {
-            match (&card.unhealthy, &card.busy) {
-                (Some(why), _) => self.events.warn(format!("card {} is unhealthy, and was skipped: {why}", card.id)),
-                (_, Some(why)) if self.count == Count::All => {
-                    self.events.warn(format!("card {} was skipped: {why}", card.id))
-                }
-                (_, Some(why)) => self.events.note(format!("devices: card {} was skipped: {why}", card.id)),
-                _ => {}
-            }
+            let (cause, detail) = match (&card.unhealthy, &card.busy) {
+                (Some(why), _) => (SkipCause::Unhealthy, why),
+                (None, Some(why)) if self.count == Count::All => (SkipCause::BusyButWanted, why),
+                (None, Some(why)) => (SkipCause::Busy, why),
+                (None, None) => continue,
+            };
+            self.events.send(Event::CardSkipped { card: card.id, cause, detail: detail.clone() });
         }
     }
 }

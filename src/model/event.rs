@@ -1,128 +1,204 @@
-//! All that a run has to say. Reports are made from these and nothing else.
+//! All that a run has to say. Its log, its console output and its result are made from these.
+//!
+//! An event holds facts, and `report/` has the words for them. A script's output is masked before it
+//! becomes an event. Other text is masked by whoever shows or stores it.
 
-use std::{
-    io,
-    sync::{Arc, Mutex},
-    time::Duration,
+use std::{path::PathBuf, time::Duration};
+
+use bytes::Bytes;
+
+use super::{
+    outcome::{Outcome, Status},
+    result::{AttemptResult, RunResult},
 };
 
-use super::{outcome::Status, result::RunResult, tail::Tail};
-use crate::base::mask::{Masker, Secrets};
-
-#[derive(Debug, Clone, Copy)]
-pub enum Event<'a> {
-    Note(&'a str),
-    Warning(&'a str),
-    /// How far a download or a pull has come.
+#[derive(Debug, Clone)]
+pub enum Event {
+    RunStarted {
+        run: String,
+        title: String,
+        /// Where the job file is.
+        origin: String,
+    },
+    LogOpened {
+        path: PathBuf,
+    },
+    /// A runner is not tried, since it cannot run this job.
+    RunnerSkipped {
+        reason: String,
+    },
+    AttemptStarted {
+        runner: String,
+    },
+    AttemptEnded {
+        result: AttemptResult,
+        /// The runner that the job falls back to.
+        next_runner: Option<String>,
+    },
+    Source {
+        name: String,
+        event: SourceEvent,
+    },
+    Image(ImageEvent),
+    /// How far a download or a pull has come, in bytes.
     Progress {
-        what: &'a str,
+        what: String,
         done: u64,
         total: Option<u64>,
     },
-    /// Repeated for as long as the run stands in a queue.
+    /// Repeated for as long as the run waits.
     Waiting {
-        what: &'a str,
+        what: Awaited,
         so_far: Duration,
     },
-    PhaseStarted {
-        name: &'a str,
+    /// What keeps the run from its cards has changed.
+    QueueChanged {
+        wanted: WantedCards,
+        obstacles: Vec<String>,
     },
-    /// What a phase wrote, in pieces that are neither lines nor whole characters.
-    Output(&'a [u8]),
+    /// A card that no run holds was not taken.
+    CardSkipped {
+        card: u32,
+        cause: SkipCause,
+        detail: String,
+    },
+    LeaseTaken {
+        kind: String,
+        cards: Vec<u32>,
+        waited: Duration,
+    },
+    /// These leased cards failed their check, so the run looks for others.
+    CardCheckFailed {
+        cards: Vec<u32>,
+    },
+    LeaseReturned {
+        cards: Vec<u32>,
+        held: Duration,
+    },
+    /// One group of tests that the change affects.
+    Affected {
+        suite: String,
+        variant: String,
+        test: Vec<String>,
+        build: Vec<String>,
+    },
+    NothingAffected,
+    PhaseStarted {
+        name: String,
+    },
+    /// What a script wrote, in pieces that are neither lines nor whole characters.
+    Output(Bytes),
+    /// A script went wrong, and will run again as attempt number `attempt`.
+    Retrying {
+        outcome: Outcome,
+        attempt: u32,
+        attempts: u32,
+        delay: Duration,
+    },
+    ItemStarted {
+        title: String,
+        cards: Vec<u32>,
+    },
+    /// What an item wrote was kept aside while it ran, and comes next.
+    ItemLogStarted {
+        title: String,
+    },
+    ItemEnded {
+        title: String,
+        /// Its reason does not repeat the title.
+        outcome: Outcome,
+        attempts: u32,
+        took: Duration,
+    },
+    /// A phase went wrong, or could not start.
+    PhaseFailed {
+        outcome: Outcome,
+    },
     PhaseEnded {
-        name: &'a str,
+        name: String,
         status: Status,
         took: Duration,
     },
-    /// `summary` is the Markdown that the phases wrote.
+    ArtifactsCollected {
+        count: usize,
+        folder: PathBuf,
+    },
     Finished {
-        result: &'a RunResult,
-        summary: &'a str,
-        log: &'a std::path::Path,
+        result: Box<RunResult>,
+        /// The Markdown that the phases wrote.
+        summary: String,
+        log: PathBuf,
+    },
+    /// The watchdog does the rest of the cleanup.
+    CleanupDeferred,
+    /// A remark that only a person has use for, such as how one runner went about its work.
+    Note(String),
+    /// Something went wrong that does not end the run. The result lists these.
+    Warning(String),
+}
+
+#[derive(Debug, Clone)]
+pub enum SourceEvent {
+    /// Another run is fetching the same source.
+    Locked,
+    Fetching {
+        location: String,
+    },
+    Retrying {
+        why: String,
+        pause: Option<Duration>,
+    },
+    /// One location did not have it, and there is another.
+    LocationFailed {
+        why: String,
+    },
+    NotThereYet {
+        timeout: Duration,
+    },
+    /// An optional source does not exist.
+    Absent,
+    Fetched {
+        content: String,
+        took: Duration,
     },
 }
 
-/// Takes events. It must return quickly: a phase's output is read no faster than it is taken.
-pub trait Listener: Send {
-    fn on_event(&mut self, event: Event<'_>);
+#[derive(Debug, Clone)]
+pub enum ImageEvent {
+    Pulling { image: String },
+    LayerPulled { layer: String },
+    Retrying { why: String },
+    Pulled { took: Duration },
+    UpToDate { tag: String },
+    Building { tag: String, context: String },
+    Built { took: Duration },
 }
 
-/// Hears nothing.
-impl Listener for () {
-    fn on_event(&mut self, _: Event<'_>) {}
+#[derive(Debug, Clone)]
+pub enum Awaited {
+    Cards {
+        wanted: WantedCards,
+        runs_ahead: usize,
+    },
+    Source {
+        name: String,
+    },
+    #[cfg(feature = "kubernetes")]
+    Pod,
 }
 
-/// Where events are sent. Text is masked on its way in.
-#[derive(Clone)]
-pub struct Events {
-    listener: Arc<Mutex<dyn Listener>>,
-    pub secrets: Secrets,
+#[derive(Debug, Clone)]
+pub struct WantedCards {
+    pub kind: String,
+    /// A number, or `all`.
+    pub count: String,
 }
 
-impl Events {
-    pub fn new(listener: Arc<Mutex<dyn Listener>>, secrets: Secrets) -> Self {
-        Self { listener, secrets }
-    }
-
-    /// Sends an event whose text is masked already, or comes from the job file.
-    pub fn send(&self, event: Event<'_>) {
-        self.listener.lock().unwrap().on_event(event);
-    }
-
-    pub fn note(&self, text: impl AsRef<str>) {
-        self.send(Event::Note(&self.secrets.mask(text.as_ref())));
-    }
-
-    pub fn warn(&self, text: impl AsRef<str>) {
-        self.send(Event::Warning(&self.secrets.mask(text.as_ref())));
-    }
-
-    pub fn progress(&self, what: &str, done: u64, total: Option<u64>) {
-        self.send(Event::Progress { what: &self.secrets.mask(what), done, total });
-    }
-
-    pub fn waiting(&self, what: &str, so_far: Duration) {
-        self.send(Event::Waiting { what, so_far });
-    }
-
-    /// Passes on output that is masked already, with nothing else in between.
-    pub fn replay(&self, mut output: impl io::BufRead) -> io::Result<()> {
-        let mut listener = self.listener.lock().unwrap();
-        while let bytes @ [_, ..] = output.fill_buf()? {
-            listener.on_event(Event::Output(bytes));
-            let length = bytes.len();
-            output.consume(length);
-        }
-        Ok(())
-    }
-
-    /// Opens a stream of output.
-    pub fn output(&self) -> Output {
-        Output { events: self.clone(), masker: self.secrets.stream(), tail: Tail::default() }
-    }
-}
-
-/// One stream of output, with a masker of its own.
-pub struct Output {
-    events: Events,
-    masker: Masker,
-    pub tail: Tail,
-}
-
-impl Output {
-    pub fn write(&mut self, bytes: &[u8]) {
-        let masked = self.masker.push(bytes);
-        self.send(&masked);
-    }
-
-    fn send(&mut self, masked: &[u8]) {
-        self.tail.push(masked);
-        self.events.send(Event::Output(masked));
-    }
-
-    /// Lets out what the masker was holding back.
-    pub fn flush(&mut self) {
-        let masked = self.masker.finish();
-        self.send(&masked);
-    }
+#[derive(Debug, Clone, Copy)]
+pub enum SkipCause {
+    Unhealthy,
+    /// Something other than jobrun uses it, and the job took another.
+    Busy,
+    /// The same, for a job that wants all cards and so has one fewer.
+    BusyButWanted,
 }

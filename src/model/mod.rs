@@ -5,6 +5,7 @@ pub mod changed;
 pub mod clock;
 pub mod event;
 pub mod limits;
+pub mod listener;
 pub mod outcome;
 pub mod result;
 pub mod tail;

@@ -126,6 +126,17 @@ impl Outcome {
         }
     }
 
+    pub fn map_reason(self, change: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Passed => Self::Passed,
+            Self::Skipped(reason) => Self::Skipped(change(reason)),
+            Self::Failed { code, reason } => Self::Failed { code, reason: change(reason) },
+            Self::TimedOut(reason) => Self::TimedOut(change(reason)),
+            Self::Fault(Fault { kind, reason }) => Self::Fault(kind.because(change(reason))),
+            Self::Cancelled(reason) => Self::Cancelled(change(reason)),
+        }
+    }
+
     pub fn reason(&self) -> Option<&str> {
         match self {
             Self::Passed => None,

@@ -10,7 +10,7 @@ use crate::{
     base::invalid::Invalid,
     devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::LeaseRequest},
     lang::expr::Scope,
-    model::{event::Events, outcome::Fault},
+    model::{listener::Events, outcome::Fault},
     spec::{
         config::NamedRunner,
         job::{Job, Phase},

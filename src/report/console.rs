@@ -99,7 +99,7 @@ impl Console {
     }
 
     /// Takes an event into the live line, if there is one. Returns whether that says all of it.
-    pub fn shows_live(&self, event: Event<'_>) -> bool {
+    pub fn shows_live(&self, event: &Event) -> bool {
         self.0.live.as_ref().map(|live| live.lock().unwrap().on_event(event)).is_some()
             && matches!(event, Event::Progress { .. })
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::text::bar;
+use super::{text::bar, words};
 use crate::{
     base::{
         text::plain,
@@ -28,26 +28,28 @@ fn whole_seconds(duration: Duration) -> String {
 }
 
 impl Live {
-    pub fn on_event(&mut self, event: Event<'_>) {
-        let (what, text) = match event {
-            Event::Progress { what, done, total: Some(total) } => (
-                what,
-                format!(
-                    "{what} {:░<16} {} of {}",
-                    bar(done as f64 / total as f64, 16),
-                    show_size(done),
-                    show_size(total)
-                ),
-            ),
-            Event::Progress { what, done, .. } => (what, format!("{what} {}", show_size(done))),
-            Event::Waiting { what, so_far } => ("", format!("waiting for {what}: {}", whole_seconds(so_far))),
-            Event::PhaseStarted { name } => {
-                return *self = Self { phase: Some((name.to_owned(), Instant::now())), ..Self::default() };
+    pub fn on_event(&mut self, event: &Event) {
+        match event {
+            Event::Progress { what, done, total: Some(total) } => {
+                let bar = bar(*done as f64 / *total as f64, 16);
+                self.set_activity(what, format!("{what} {bar:░<16} {} of {}", show_size(*done), show_size(*total)));
             }
-            Event::PhaseEnded { .. } | Event::Finished { .. } => return *self = Self::default(),
-            Event::Note(_) | Event::Warning(_) | Event::Output(_) => return,
-        };
-        self.activities.insert(what.to_owned(), (text, Instant::now()));
+            Event::Progress { what, done, total: None } => {
+                self.set_activity(what, format!("{what} {}", show_size(*done)))
+            }
+            Event::Waiting { what, so_far } => {
+                self.set_activity("", format!("waiting for {}: {}", words::awaited(what), whole_seconds(*so_far)));
+            }
+            Event::PhaseStarted { name } => {
+                *self = Self { phase: Some((name.clone(), Instant::now())), ..Self::default() }
+            }
+            Event::PhaseEnded { .. } | Event::Finished { .. } => *self = Self::default(),
+            _ => {}
+        }
+    }
+
+    fn set_activity(&mut self, key: &str, text: String) {
+        self.activities.insert(key.to_owned(), (text, Instant::now()));
     }
 
     /// Empty if there is nothing to say.

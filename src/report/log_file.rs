@@ -46,12 +46,21 @@ impl LogFile {
         (self.limit / 2).min(MAX_TAIL_BYTES)
     }
 
+    fn head_size(&self) -> u64 {
+        self.limit - self.tail_size()
+    }
+
     pub fn is_over_limit(&self) -> bool {
         self.total > self.limit
     }
 
+    /// How many bytes it was given, whether or not it has kept them.
+    pub fn length(&self) -> u64 {
+        self.total
+    }
+
     /// Writes an event's text, and notes where each phase is.
-    pub fn record(&mut self, event: Event<'_>, text: &[u8]) {
+    pub fn record(&mut self, event: &Event, text: &[u8]) {
         match (event, self.index.phases.last_mut()) {
             (Event::PhaseStarted { name }, _) => {
                 self.index.phases.push(Section { name: name.to_owned(), start: self.total, end: None })
@@ -69,7 +78,7 @@ impl LogFile {
             self.error = self.file.write_all(&bytes[..room as usize]).err();
         }
         self.total += bytes.len() as u64;
-        if self.total > self.limit - self.tail_size() {
+        if self.total > self.head_size() {
             self.tail.extend(bytes);
             self.tail.drain(..self.tail.len().saturating_sub(self.tail_size() as usize));
         }
@@ -80,18 +89,29 @@ impl LogFile {
         if !self.is_over_limit() || self.error.is_some() {
             return;
         }
-        let head = self.limit - self.tail_size();
-        let (lost, limit) = (show_size(self.total - self.limit), show_size(self.limit));
-        let notice = format!("\n[jobrun: the log is truncated here: {lost} left out, as limits.log is {limit}]\n");
+        let notice = self.truncation_notice();
         let parts = [notice.as_bytes(), self.tail.as_slices().0, self.tail.as_slices().1];
-        self.error =
-            self.file.set_len(head).and_then(|()| parts.iter().try_for_each(|part| self.file.write_all(part))).err();
-        let (tail_start, tail_place) = (self.total - self.tail.len() as u64, head + notice.len() as u64);
+        let truncated = self.file.set_len(self.head_size());
+        self.error = truncated.and_then(|()| parts.iter().try_for_each(|part| self.file.write_all(part))).err();
         if !self.index.phases.is_empty() {
-            self.index
-                .save_beside(&self.path, |at| at.checked_sub(tail_start).map_or(at.min(head), |into| tail_place + into))
-                .ok();
+            self.index.save_beside(&self.path, |position| self.position_in_file(position)).ok();
         }
+    }
+
+    /// Where the byte with this position among all that were given is, once the file is settled.
+    pub fn position_in_file(&self, position: u64) -> u64 {
+        if !self.is_over_limit() {
+            return position;
+        }
+        match position.checked_sub(self.total - self.tail.len() as u64) {
+            Some(into_tail) => self.head_size() + self.truncation_notice().len() as u64 + into_tail,
+            None => position.min(self.head_size()),
+        }
+    }
+
+    fn truncation_notice(&self) -> String {
+        let lost = show_size(self.total - self.limit);
+        format!("\n[jobrun: the log is truncated here: {lost} left out, as limits.log is {}]\n", show_size(self.limit))
     }
 }
 

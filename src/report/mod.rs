@@ -11,10 +11,12 @@ mod sections;
 mod spool;
 mod summary;
 mod text;
+mod words;
 
 use std::io::{self, IsTerminal};
 
 pub use console::Console;
+use jiff::Timestamp;
 pub use log_file::LogFile;
 pub use page::page;
 use sections::Sections;
@@ -22,11 +24,12 @@ pub use spool::Spool;
 pub use summary::{headline, matrix_summary};
 pub use text::table;
 use text::{Paint, Style, Text};
+use words::Message;
 
 use crate::{
-    base::environment::Environment,
+    base::{environment::Environment, mask::Secrets},
     forge::ci_agent::Agent,
-    model::event::{Event, Listener},
+    model::{event::Event, listener::Listener},
 };
 
 /// How many warnings a result repeats.
@@ -46,13 +49,20 @@ fn is_terminal(environment: &Environment) -> bool {
 }
 
 impl Reporter {
-    pub fn new(log: LogFile, console: Console, environment: &Environment) -> Self {
-        let console_text = Text::new(Style::for_stdout(environment)).painted(Paint {
+    pub fn new(log: LogFile, console: Console, environment: &Environment, secrets: &Secrets) -> Self {
+        let console_text = Text::new(Style::for_stdout(environment), secrets.clone()).painted(Paint {
             bars: is_terminal(environment),
             colour: is_terminal(environment) && environment.get("NO_COLOR").is_none(),
         });
         let sections = Agent::detect(environment).map(Sections::new);
-        Self { log, console, log_text: Text::new(Style::Stamped), console_text, sections, warnings: Vec::new() }
+        Self {
+            log,
+            console,
+            log_text: Text::new(Style::Stamped, secrets.clone()),
+            console_text,
+            sections,
+            warnings: Vec::new(),
+        }
     }
 
     /// Names text that a phase may print, and that must never be taken for a command to the agent.
@@ -62,19 +72,18 @@ impl Reporter {
 }
 
 impl Listener for Reporter {
-    fn on_event(&mut self, event: Event<'_>) {
-        if let Event::Warning(text) = event
+    fn on_event(&mut self, event: &Event, time: Timestamp) {
+        if let Some(Message::Warning(text)) = words::message(event)
             && self.warnings.len() < MAX_WARNINGS
-            && !self.warnings.iter().any(|earlier| earlier == text)
+            && !self.warnings.contains(&text)
         {
-            self.warnings.push(text.to_owned());
+            self.warnings.push(text);
         }
-        let now = jiff::Timestamp::now();
-        self.log.record(event, &self.log_text.render_at(event, now));
+        self.log.record(event, &self.log_text.render(event, time));
         if self.console.shows_live(event) {
             return;
         }
-        let text = self.console_text.render_at(event, now);
+        let text = self.console_text.render(event, time);
         match &mut self.sections {
             Some(sections) => self.console.write(&sections.frame(event, &text)),
             None => self.console.write(&text),
@@ -83,10 +92,16 @@ impl Listener for Reporter {
 }
 
 /// For commands whose stdout is their answer: notes and warnings go to stderr.
-pub struct StderrListener;
+pub struct StderrListener(Text);
+
+impl StderrListener {
+    pub fn new(secrets: Secrets) -> Self {
+        Self(Text::new(Style::Terminal, secrets))
+    }
+}
 
 impl Listener for StderrListener {
-    fn on_event(&mut self, event: Event<'_>) {
-        io::Write::write_all(&mut io::stderr(), &Text::new(Style::Terminal).render(event)).ok();
+    fn on_event(&mut self, event: &Event, time: Timestamp) {
+        io::Write::write_all(&mut io::stderr(), &self.0.render(event, time)).ok();
     }
 }

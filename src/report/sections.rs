@@ -23,7 +23,7 @@ impl Sections {
     }
 
     /// `text` is the event as any console would show it. It starts with a line break if one is due.
-    pub fn frame(&mut self, event: Event<'_>, text: &[u8]) -> Vec<u8> {
+    pub fn frame(&mut self, event: &Event, text: &[u8]) -> Vec<u8> {
         let mut framed = Vec::new();
         if self.agent == Agent::GitHub {
             if let Event::Output(_) = event {
@@ -41,7 +41,7 @@ impl Sections {
     }
 
     /// What goes before an event's text, and after it.
-    fn marks(&mut self, event: Event<'_>) -> (String, String) {
+    fn marks(&mut self, event: &Event) -> (String, String) {
         let (now, none) = (jiff::Timestamp::now().as_second(), String::new());
         self.count += usize::from(matches!(event, Event::PhaseStarted { .. }));
         let section = |edge: &str| format!("\x1b[0Ksection_{edge}:{now}:phase_{}", self.count);
@@ -54,7 +54,7 @@ impl Sections {
             }
             (Agent::GitLab, Event::PhaseEnded { .. }) => (format!("{}\r\x1b[0K\n", section("end")), none),
             (Agent::Buildkite, Event::PhaseStarted { name }) => (format!("--- {}\n", plain(name)), none),
-            (Agent::Buildkite, Event::PhaseEnded { status, .. }) if status != Status::Passed => {
+            (Agent::Buildkite, Event::PhaseEnded { status, .. }) if *status != Status::Passed => {
                 (none, "^^^ +++\n".into())
             }
             (Agent::Buildkite, Event::Finished { .. }) => ("+++ Summary\n".into(), none),

@@ -1,55 +1,104 @@
-//! Keeps one script's part of the log aside, to be shown in one piece.
+//! Keeps the events of one script aside, to be shown in one piece when it has ended.
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader},
+    io::{self, Read},
     path::PathBuf,
-    sync::{Arc, Mutex},
 };
 
-use super::{
-    LogFile,
-    text::{Style, Text},
-};
-use crate::{
-    base::environment::Environment,
-    model::event::{Event, Events, Listener},
-};
+use jiff::Timestamp;
+
+use super::LogFile;
+use crate::model::{event::Event, listener::Listener};
+
+const PIECE_BYTES: u64 = 256 << 10;
 
 pub struct Spool {
-    /// What is sent here is kept.
-    pub events: Events,
-    kept: Arc<Mutex<Kept>>,
     path: PathBuf,
+    /// The script's output, which can be too large for memory.
+    output: LogFile,
+    others: Vec<KeptEvent>,
 }
 
-struct Kept {
-    log: LogFile,
-    text: Text,
-}
-
-impl Listener for Kept {
-    fn on_event(&mut self, event: Event<'_>) {
-        self.log.write(&self.text.render(event));
-    }
+struct KeptEvent {
+    event: Event,
+    time: Timestamp,
+    /// How many bytes of output came before it.
+    position: u64,
 }
 
 impl Spool {
-    /// Past `limit` bytes it keeps the head and the tail.
-    pub fn create(path: PathBuf, limit: u64, like: &Events, environment: &Environment) -> io::Result<Self> {
-        let kept = Arc::new(Mutex::new(Kept {
-            log: LogFile::create(&path, limit)?,
-            text: Text::new(Style::for_stdout(environment)),
-        }));
-        Ok(Self { events: Events::new(kept.clone(), like.secrets.clone()), kept, path })
+    /// Past `limit` bytes of output it keeps the head and the tail.
+    pub fn create(path: PathBuf, limit: u64) -> io::Result<Self> {
+        Ok(Self { output: LogFile::create(&path, limit)?, path, others: Vec::new() })
     }
 
-    /// Sends on all that was kept. That is done even if not all could be.
-    pub fn flush_to(&self, events: &Events) -> io::Result<()> {
-        let log = &mut self.kept.lock().unwrap().log;
-        log.settle();
-        events.replay(BufReader::with_capacity(256 << 10, File::open(&self.path)?))?;
+    /// Gives `listener` all that was kept, in order. If not all could be kept, it fails afterwards.
+    pub fn play(&mut self, listener: &mut dyn Listener) -> io::Result<()> {
+        self.output.settle();
+        let mut file = File::open(&self.path)?;
+        let mut played = 0;
+        for KeptEvent { event, time, position } in &self.others {
+            let end = self.output.position_in_file(*position);
+            play_output((&mut file).take(end - played), listener)?;
+            played = end;
+            listener.on_event(event, *time);
+        }
+        play_output(file, listener)?;
         fs::remove_file(&self.path)?;
-        log.error.take().map_or(Ok(()), Err)
+        self.output.error.take().map_or(Ok(()), Err)
+    }
+}
+
+fn play_output(mut output: impl Read, listener: &mut dyn Listener) -> io::Result<()> {
+    loop {
+        let mut piece = Vec::new();
+        if (&mut output).take(PIECE_BYTES).read_to_end(&mut piece)? == 0 {
+            return Ok(());
+        }
+        listener.on_event(&Event::Output(piece.into()), Timestamp::now());
+    }
+}
+
+impl Listener for Spool {
+    fn on_event(&mut self, event: &Event, time: Timestamp) {
+        match event {
+            Event::Output(bytes) => self.output.write(bytes),
+            _ => self.others.push(KeptEvent { event: event.clone(), time, position: self.output.length() }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Listener for String {
+        fn on_event(&mut self, event: &Event, _: Timestamp) {
+            match event {
+                Event::Output(bytes) => *self += str::from_utf8(bytes).unwrap(),
+                Event::Note(text) => *self += &format!("<{text}>"),
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+
+    fn played(limit: u64) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spool = Spool::create(folder.path().join("spool"), limit).unwrap();
+        for (note, output) in [("1", "abc"), ("2", "defghijkl"), ("3", "mnopqrstuvwx"), ("4", "yz"), ("5", "")] {
+            spool.on_event(&Event::Note(note.into()), Timestamp::now());
+            spool.on_event(&Event::Output(output.into()), Timestamp::now());
+        }
+        let mut played = String::new();
+        spool.play(&mut played).unwrap();
+        played
+    }
+
+    #[test]
+    fn notes_keep_their_places_in_the_output_even_if_it_is_truncated() {
+        assert_eq!(played(100), "<1>abc<2>defghijkl<3>mnopqrstuvwx<4>yz<5>");
+        let notice = "\n[jobrun: the log is truncated here: 16 B left out, as limits.log is 10 B]\n";
+        assert_eq!(played(10), format!("<1>abc<2>de<3>{notice}vwx<4>yz<5>"));
     }
 }

@@ -9,10 +9,14 @@ use std::{
 
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 
-use super::summary;
+use super::{
+    summary,
+    words::{self, Message},
+};
 use crate::{
     base::{
         environment::Environment,
+        mask::Secrets,
         text::plain,
         units::{show_duration, show_size},
     },
@@ -21,6 +25,13 @@ use crate::{
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+// A terminal's codes for the look of text.
+const BOLD: u8 = 1;
+const DIM: u8 = 2;
+const RED: u8 = 31;
+const GREEN: u8 = 32;
+const YELLOW: u8 = 33;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Style {
@@ -58,10 +69,10 @@ impl Paint {
 
     pub fn by_status(self, status: Status, text: &str) -> String {
         match status {
-            Status::Passed => self.with(32, text),
-            Status::Skipped => self.with(2, text),
-            Status::Failed | Status::TimedOut => self.with(31, text),
-            Status::Fault | Status::Cancelled => self.with(33, text),
+            Status::Passed => self.with(GREEN, text),
+            Status::Skipped => self.with(DIM, text),
+            Status::Failed | Status::TimedOut => self.with(RED, text),
+            Status::Fault | Status::Cancelled => self.with(YELLOW, text),
         }
     }
 }
@@ -69,6 +80,7 @@ impl Paint {
 pub struct Text {
     style: Style,
     paint: Paint,
+    secrets: Secrets,
     /// Whether the last output left its line open.
     mid_line: bool,
     progress_shown: HashMap<String, Instant>,
@@ -92,45 +104,41 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Ve
 }
 
 impl Text {
-    pub fn new(style: Style) -> Self {
-        Self { style, paint: Paint::default(), mid_line: false, progress_shown: HashMap::new() }
+    pub fn new(style: Style, secrets: Secrets) -> Self {
+        Self { style, secrets, paint: Paint::default(), mid_line: false, progress_shown: HashMap::new() }
     }
 
     pub fn painted(self, paint: Paint) -> Self {
         Self { paint, ..self }
     }
 
-    pub fn render<'a>(&mut self, event: Event<'a>) -> Cow<'a, [u8]> {
-        self.render_at(event, Timestamp::now())
-    }
-
-    /// For an event that is shown in several places, all of which must give it the same time.
-    pub fn render_at<'a>(&mut self, event: Event<'a>, time: Timestamp) -> Cow<'a, [u8]> {
-        let style = self.style;
-        let line = |lead: &str, text: &str| format!("{}{lead} {}\n", style.stamp(time), plain(text));
-        let lines = match event {
-            Event::Output(bytes) => {
-                self.mid_line = bytes.last().map_or(self.mid_line, |&last| last != b'\n');
-                return bytes.into();
-            }
-            Event::Note(text) => line(&self.paint.with(2, "jobrun:"), text),
-            Event::Warning(text) => line(&self.paint.with(33, "jobrun: warning:"), text),
-            Event::Progress { what, done, total } => {
-                if !self.is_due(what) {
-                    return Cow::default();
-                }
-                let of = total.map(|total| format!(" of {}", show_size(total))).unwrap_or_default();
-                line("jobrun:", &format!("{what}: {}{of}", show_size(done)))
-            }
-            Event::Waiting { .. } => return Cow::default(),
-            Event::PhaseStarted { name } => line(&self.paint.with(1, "==>"), name),
-            Event::PhaseEnded { name, status, took } => {
-                line(&self.paint.by_status(status, "<=="), &format!("{name}: {status} in {}", show_duration(took)))
-            }
-            Event::Finished { result, summary, log } => summary::text(result, summary, log, self.paint),
-        };
+    pub fn render<'a>(&mut self, event: &'a Event, time: Timestamp) -> Cow<'a, [u8]> {
+        if let Event::Output(bytes) = event {
+            self.mid_line = bytes.last().map_or(self.mid_line, |&last| last != b'\n');
+            return bytes[..].into();
+        }
+        let Some(lines) = self.own_lines(event, time) else { return Cow::default() };
         let line_break = if std::mem::take(&mut self.mid_line) { "\n" } else { "" };
         format!("{line_break}{lines}").into_bytes().into()
+    }
+
+    fn own_lines(&mut self, event: &Event, time: Timestamp) -> Option<String> {
+        let (lead, text) = match event {
+            Event::Finished { result, summary, log } => return Some(summary::text(result, summary, log, self.paint)),
+            Event::Progress { what, done, total } if self.is_due(what) => {
+                let of = total.map(|total| format!(" of {}", show_size(total))).unwrap_or_default();
+                ("jobrun:".into(), format!("{what}: {}{of}", show_size(*done)))
+            }
+            Event::PhaseStarted { name } => (self.paint.with(BOLD, "==>"), name.clone()),
+            Event::PhaseEnded { name, status, took } => {
+                (self.paint.by_status(*status, "<=="), format!("{name}: {status} in {}", show_duration(*took)))
+            }
+            _ => match words::message(event)? {
+                Message::Note(text) => (self.paint.with(DIM, "jobrun:"), self.secrets.mask(&text)),
+                Message::Warning(text) => (self.paint.with(YELLOW, "jobrun: warning:"), self.secrets.mask(&text)),
+            },
+        };
+        Some(format!("{}{lead} {}\n", self.style.stamp(time), plain(&text)))
     }
 
     fn is_due(&mut self, what: &str) -> bool {
@@ -149,9 +157,10 @@ mod tests {
 
     #[test]
     fn our_lines_start_on_a_fresh_line_and_stay_on_it() {
-        let mut text = Text::new(Style::Terminal);
-        let events = [Event::Output(b"50%"), Event::Note("title\n::error::x \x1b[2J ##[group]")];
-        let shown: Vec<u8> = events.into_iter().flat_map(|event| text.render(event).into_owned()).collect();
+        let mut text = Text::new(Style::Terminal, Secrets::default());
+        let events = [Event::Output("50%".into()), Event::Note("title\n::error::x \x1b[2J ##[group]".into())];
+        let shown: Vec<u8> =
+            events.iter().flat_map(|event| text.render(event, Timestamp::now()).into_owned()).collect();
         assert_eq!(String::from_utf8(shown).unwrap(), "50%\njobrun: title\\n::error::x \\u{1b}[2J ## [group]\n");
     }
 }

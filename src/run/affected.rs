@@ -2,9 +2,8 @@
 
 use super::attempt::Attempt;
 use crate::{
-    base::text::brief,
     lang::expr::to_value,
-    model::outcome::Outcome,
+    model::{event::Event, outcome::Outcome},
     spec::{affected::Graph, job::Phase},
 };
 
@@ -38,15 +37,15 @@ impl Attempt<'_> {
         let existing = self.existing(selection.paths_to_look_for().collect()).await?;
         selection.check_companions(|path| existing.contains(path)).map_err(Outcome::failed)?;
         for group in &selection.groups {
-            let (test, build) = (group.test.len(), group.build.len());
-            let units = brief(&group.test.join(" "));
-            self.run.events.note(format!(
-                "affected: {} ({}): {test} to test, {build} to build: {units}",
-                group.suite, group.variant
-            ));
+            self.run.events.send(Event::Affected {
+                suite: group.suite.clone(),
+                variant: group.variant.clone(),
+                test: group.test.clone(),
+                build: group.build.clone(),
+            });
         }
         if selection.groups.is_empty() {
-            self.run.events.note("affected: nothing");
+            self.run.events.send(Event::NothingAffected);
         }
         self.state.lock().unwrap().affected = Some((to_value(&selection.groups), is_needed));
         Ok(())

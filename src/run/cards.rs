@@ -1,9 +1,6 @@
 //! Takes cards for the phases that need them, checks them, and gives them back as soon as it can.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -13,10 +10,11 @@ use crate::{
         text::brief,
         units::{seconds, show_duration},
     },
-    devices::{Card, ids, named},
+    devices::{Card, ids},
     model::{
         clock::Grace,
-        event::Events,
+        event::Event,
+        listener::Events,
         outcome::{FaultKind, Outcome},
         result::LeaseResult,
     },
@@ -56,9 +54,7 @@ impl Attempt<'_> {
             if let Some(card) = unhealthy.first().filter(|_| self.runner.holds_cards_throughout()) {
                 return Err(FaultKind::Device.because(card.health_message()).into());
             } else if !unhealthy.is_empty() {
-                self.run
-                    .events
-                    .note(format!("devices: the check failed on {}; looking for others", named(&ids(&unhealthy))));
+                self.run.events.send(Event::CardCheckFailed { cards: ids(&unhealthy) });
                 excluded.extend(unhealthy);
                 self.give_cards_back(AfterRelease::Continue, grace).await?;
             }
@@ -82,8 +78,7 @@ impl Attempt<'_> {
             result.devices = cards.unwrap_or(std::mem::take(&mut result.devices));
         });
         let lease = leased?;
-        let (kind, cards) = (&plan.kind.name, named(&ids(&lease.cards)));
-        self.run.events.note(format!("devices: took {kind} {cards} after {}", show_duration(waited)));
+        self.run.events.send(Event::LeaseTaken { kind: plan.kind.name.clone(), cards: ids(&lease.cards), waited });
         self.state.lock().unwrap().lease = Some(lease);
         Ok(())
     }
@@ -108,7 +103,7 @@ impl Attempt<'_> {
     pub fn close_lease(&self, ended: Instant) {
         let Some(lease) = self.state.lock().unwrap().lease.take() else { return };
         let (held, start) = (ended - lease.since, self.run.offset(lease.since));
-        self.run.events.note(format!("devices: gave back {} after {}", named(&ids(&lease.cards)), show_duration(held)));
+        self.run.events.send(Event::LeaseReturned { cards: ids(&lease.cards), held });
         self.run.update(|result| {
             result.leases.push(LeaseResult { devices: id_texts(&lease.cards), start, seconds: seconds(held) });
             result.device_seconds =
@@ -176,7 +171,7 @@ impl Attempt<'_> {
         };
         let mut running = launch.start(self.runner.shell(&exec.who).await?).await?;
         let idle_timeout = self.run.plan.config.limits.idle;
-        let mut output = Events::new(Arc::new(Mutex::new(())), self.run.events.secrets.clone()).output();
+        let mut output = Events::ignored(self.run.events.secrets.clone()).output();
         let Ok(report) = tokio::time::timeout(idle_timeout, running.report(&mut output)).await else {
             // It may be stuck in the driver, and then it goes with the container.
             self.runner.stop(&exec, mark, Duration::ZERO).await.ok();

@@ -5,7 +5,10 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Run, RunResources, sweep};
-use crate::{model::cancel, runner::markers_in};
+use crate::{
+    model::{cancel, event::Event},
+    runner::markers_in,
+};
 
 // The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
 // and then here. The watchdog does the rest.
@@ -43,7 +46,7 @@ impl Run {
         if clean {
             watchdog.dismiss().await;
         } else {
-            events.note("the rest of the cleanup goes on in the background");
+            events.send(Event::CleanupDeferred);
         }
         reporter.lock().unwrap().log.settle();
         tokio::select! {

@@ -1,6 +1,9 @@
 //! Runs a phase's script once for each item, several at a time and spread over the cards.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -11,16 +14,14 @@ use super::{
     step::{Ended, Task},
 };
 use crate::{
-    base::{
-        invalid::Invalid,
-        text::brief,
-        units::{seconds, show_duration},
-    },
-    devices::{Card, ids, named},
+    base::{invalid::Invalid, text::brief, units::seconds},
+    devices::{Card, ids},
     lang::expr::{Scope, Truth, Value},
     model::{
         clock::Grace,
-        outcome::{FaultKind, Outcome, Status},
+        event::Event,
+        listener::Events,
+        outcome::{FaultKind, Outcome},
         result::{ItemResult, PhaseResult},
     },
     plan::Step,
@@ -154,22 +155,19 @@ impl Attempt<'_> {
             Step::new(&run.plan, phase, scope)?,
             format!("{} [{}]", phase.name, brief(&run.events.secrets.mask(item))),
         );
-        let place = if cards.is_empty() { String::new() } else { format!(" on {}", named(&ids(cards))) };
         let unwritable = |error| FaultKind::Disk.io("cannot keep an item's log", &error);
-        let spool = work.is_parallel.then(|| {
-            Spool::create(
-                self.scratch.join(format!("log-{}", self.new_mark())),
-                run.plan.config.limits.log,
-                &run.events,
-                &run.plan.environment,
-            )
-        });
-        let spool = spool.transpose().map_err(unwritable)?;
-        let (events, began) = (spool.as_ref().map_or(&run.events, |spool| &spool.events), Instant::now());
-        run.events.note(format!("{title}: started{place}"));
-        if spool.is_some() {
-            events.note(format!("{title}: its log follows"));
+        let mut events = run.events.clone();
+        let mut spool = None;
+        if work.is_parallel {
+            let path = self.scratch.join(format!("log-{}", self.new_mark()));
+            let created = Arc::new(Mutex::new(Spool::create(path, run.plan.config.limits.log).map_err(unwritable)?));
+            events = Events::new(created.clone(), events.secrets);
+            events.send(Event::ItemLogStarted { title: title.clone() });
+            spool = Some(created);
         }
+        let events = &events;
+        let began = Instant::now();
+        run.events.send(Event::ItemStarted { title: title.clone(), cards: ids(cards) });
         let task = Task { phase, step: &step, grace: work.grace, title: &title, item: Some(item), cards, events };
         // Starting a shell takes long enough to leave a card idle, so the next item's starts beside this one.
         let next_shell = async {
@@ -186,14 +184,15 @@ impl Attempt<'_> {
                 running.await
             }
         };
-        let verdict = match &ended.outcome {
-            _ if ended.is_flaky() => format!("flaky: passed on attempt {}", ended.attempts),
-            outcome if outcome.status() == Status::Passed => "passed".into(),
-            outcome => outcome.reason().unwrap_or_default().replace(&format!("phase {title} "), ""),
-        };
-        events.note(format!("{title}: {verdict}, in {}", show_duration(began.elapsed())));
+        let outcome = ended.outcome.clone().map_reason(|reason| reason.replace(&format!("phase {title} "), ""));
+        events.send(Event::ItemEnded {
+            title: title.clone(),
+            outcome,
+            attempts: ended.attempts,
+            took: began.elapsed(),
+        });
         if let Some(spool) = &spool {
-            spool.flush_to(&run.events).map_err(unwritable)?;
+            run.events.replay(|listener| spool.lock().unwrap().play(listener)).map_err(unwritable)?;
         }
         Ok(ended)
     }

@@ -5,7 +5,7 @@ use crate::{
     forge::github::{GitHub, Pull, PullRequest},
     lang::expr::{Expression, is_within},
     model::{
-        event::Events,
+        listener::Events,
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::{Plan, PullDetails},

@@ -9,6 +9,7 @@ use crate::{
     base::{files, names::Identifier, units::seconds},
     model::{
         clock::Grace,
+        event::Event,
         outcome::{FaultKind, Outcome},
         result::AttemptResult,
     },
@@ -40,7 +41,7 @@ impl Run {
         }
         let mut outcome = FaultKind::Device.because(objections.join("; ")).into();
         if !able.is_empty() {
-            objections.iter().for_each(|reason| self.events.note(format!("skipping a runner: {reason}")));
+            objections.into_iter().for_each(|reason| self.events.send(Event::RunnerSkipped { reason }));
         }
         for (index, runner) in able.iter().enumerate() {
             let began = Instant::now();
@@ -54,12 +55,12 @@ impl Run {
                 seconds: seconds(began.elapsed()),
                 phases: Vec::new(),
             };
-            self.update(|result| result.attempts.push(attempt));
-            let Some(next) = able.get(index + 1).filter(|_| self.could_go_better(&outcome)) else { break };
-            let kind = outcome.fault().map(|kind| format!(" ({kind})")).unwrap_or_default();
-            let (status, reason) = (outcome.status(), outcome.reason().unwrap_or_default());
-            self.events
-                .warn(format!("runner {}: {status}{kind}: {reason}; falling back to {}", runner.name, next.name));
+            self.update(|result| result.attempts.push(attempt.clone()));
+            let next = if self.could_go_better(&outcome) { able.get(index + 1) } else { None };
+            self.events.send(Event::AttemptEnded { result: attempt, next_runner: next.map(|next| next.name.clone()) });
+            if next.is_none() {
+                break;
+            }
         }
         outcome
     }
@@ -76,7 +77,7 @@ impl Run {
     }
 
     async fn attempt(&self, named: &NamedRunner, number: usize) -> Outcome {
-        self.events.note(format!("runner: {}", named.name));
+        self.events.send(Event::AttemptStarted { runner: named.name.clone() });
         self.clock.restart();
         let context = Context {
             plan: self.plan.clone(),

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::{
     base::units::show_size,
     model::{
-        event::{Events, Output},
+        listener::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
     },
     runner::{Chunk, ExecContext, Process, WindowSize},

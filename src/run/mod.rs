@@ -48,7 +48,8 @@ use crate::{
     model::{
         cancel::Cancel,
         clock::Clock,
-        event::Events,
+        event::Event,
+        listener::Events,
         outcome::{FaultKind, Outcome},
         result::RunResult,
     },
@@ -123,7 +124,7 @@ impl RunResources {
             plan.config.limits.log,
             &plan.environment,
         );
-        let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone(), &plan.environment)));
+        let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone(), &plan.environment, &plan.secrets)));
         Ok(Self { began, watchdog, claim, _cancel_pipe, record, reporter, console })
     }
 }
@@ -146,8 +147,12 @@ pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> Run
         }
     };
     let events = Events::new(resources.reporter.clone(), plan.secrets.clone());
-    events.note(format!("run {} of {} ({})", plan.run_id, plan.title(), plan.job.origin));
-    events.note(format!("log: {}", resources.record.log().display()));
+    events.send(Event::RunStarted {
+        run: plan.run_id.clone(),
+        title: plan.title(),
+        origin: plan.job.origin.to_string(),
+    });
+    events.send(Event::LogOpened { path: resources.record.log() });
     let planned = tokio::select! {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
         skip = consult_github(&mut plan, &events) => skip,

@@ -26,8 +26,8 @@ impl Attempt<'_> {
             let mut result = PhaseResult::skipped(&phase.name);
             if let Some(grace) = self.slack_for(index, &outcome) {
                 let ended = self.run_phase(index, grace, &outcome, &mut result).await.unwrap_or_else(|early| early);
-                if let Some(reason) = ended.reason().filter(|_| result.status != ended.status()) {
-                    self.run.events.note(reason);
+                if result.status != ended.status() {
+                    self.run.events.send(Event::PhaseFailed { outcome: ended.clone() });
                     result.status = ended.status();
                 }
                 if outcome.is_success() && !result.allowed && !ended.is_success() {
@@ -112,7 +112,7 @@ impl Attempt<'_> {
         }
         let (began, cards, items) = (Instant::now(), self.leased(), items()?);
         (result.start, result.devices) = (self.run.offset(began), id_texts(&cards));
-        events.send(Event::PhaseStarted { name: &phase.name });
+        events.send(Event::PhaseStarted { name: phase.name.clone() });
         let outcome = match (items, Step::new(&self.run.plan, phase, &self.scope())) {
             (Some(items), _) => self.run_items(phase, &items, grace, result).await.unwrap_or_else(Outcome::from),
             (None, Err(invalid)) => invalid.into(),
@@ -126,10 +126,10 @@ impl Attempt<'_> {
             }
         };
         (result.status, result.seconds) = (outcome.status(), seconds(began.elapsed()));
-        if let Some(reason) = outcome.reason() {
-            events.note(reason);
+        if !outcome.is_success() {
+            events.send(Event::PhaseFailed { outcome: outcome.clone() });
         }
-        events.send(Event::PhaseEnded { name: &phase.name, status: result.status, took: began.elapsed() });
+        events.send(Event::PhaseEnded { name: phase.name.clone(), status: result.status, took: began.elapsed() });
         Ok(outcome)
     }
 }

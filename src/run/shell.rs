@@ -75,11 +75,11 @@ impl Attempt<'_> {
             Ok(code.ok_or(FaultKind::Engine.because("the shell ended with no exit code from the engine"))?)
         };
         let began = tokio::time::Instant::now();
-        run.events.send(Event::PhaseStarted { name: NAME });
+        run.events.send(Event::PhaseStarted { name: NAME.into() });
         let code = self.guarded(Grace::NONE, opening).await;
         let status =
             code.as_ref().map_or_else(Outcome::status, |code| if *code == 0 { Status::Passed } else { Status::Failed });
-        run.events.send(Event::PhaseEnded { name: NAME, status, took: began.elapsed() });
+        run.events.send(Event::PhaseEnded { name: NAME.into(), status, took: began.elapsed() });
         code
     }
 }

@@ -4,7 +4,7 @@ use super::facts::GitHubFacts;
 use crate::{
     forge::github::PullRequest,
     lang::expr::{Scope, Template, Truth, is_within},
-    model::{event::Events, outcome::Outcome},
+    model::{listener::Events, outcome::Outcome},
     plan::Plan,
     spec::job::SkipRule,
 };

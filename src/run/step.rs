@@ -16,7 +16,8 @@ use crate::{
     model::{
         cancel,
         clock::Grace,
-        event::{Events, Output},
+        event::Event,
+        listener::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::Step,
@@ -91,8 +92,13 @@ impl Attempt<'_> {
             if ended.outcome.is_success() || !ended.repeatable || attempts >= step.attempts {
                 return Ended { allowed: step.allow_failure && self.is_own_doing(&ended.outcome), ..ended };
             }
-            let (reason, delay) = (ended.outcome.reason().unwrap_or_default(), show_duration(step.delay));
-            task.events.note(format!("{reason}; attempt {} of {} in {delay}", attempts + 1, step.attempts));
+            let outcome = ended.outcome.clone();
+            task.events.send(Event::Retrying {
+                outcome,
+                attempt: attempts + 1,
+                attempts: step.attempts,
+                delay: step.delay,
+            });
             if let Err(outcome) = self.guarded(task.grace, tokio::time::sleep(step.delay).map(Ok)).await {
                 return Ended { outcome, ..ended };
             }

@@ -84,7 +84,8 @@ impl Run {
         result.warnings = resources.reporter.lock().unwrap().warnings.clone();
         result.mask(&self.events.secrets);
         if !result.artifacts.is_empty() {
-            self.events.note(format!("artifacts: {} in {}", result.artifacts.len(), self.artifacts.display()));
+            self.events
+                .send(Event::ArtifactsCollected { count: result.artifacts.len(), folder: self.artifacts.clone() });
         }
         for (saved, place) in [
             (self.record.conclude(&result, &summary), "its record"),
@@ -93,7 +94,7 @@ impl Run {
         ] {
             saved.unwrap_or_else(|error| self.events.warn(format!("cannot write the result to {place}: {error}")));
         }
-        self.events.send(Event::Finished { result: &result, summary: &summary, log: &self.record.log() });
+        self.events.send(Event::Finished { result: result.clone().into(), summary, log: self.record.log() });
         resources.reporter.lock().unwrap().log.settle();
         result
     }

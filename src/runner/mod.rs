@@ -26,7 +26,7 @@ use crate::{
     devices::{Card, CardId, queue::Claimant},
     model::{
         cancel::Cancel,
-        event::Events,
+        listener::Events,
         outcome::{Fault, Outcome},
     },
     plan::{HostFacts, Plan, Site},

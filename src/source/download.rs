@@ -24,6 +24,7 @@ use crate::{
         http,
         units::{show_duration, show_size},
     },
+    model::event::{Event, SourceEvent},
     plan::SourcePlan,
 };
 
@@ -38,7 +39,8 @@ struct Download<'a> {
     fetcher: &'a Fetcher,
     client: Client,
     url: &'a str,
-    what: String,
+    /// The source's.
+    name: &'a str,
     failures: u32,
     resumes: u32,
 }
@@ -61,8 +63,7 @@ impl Fetcher {
         known: Option<&str>,
     ) -> Result<Answer, FetchError> {
         let client = http::client(self.limits.idle, &plan.proxy).map_err(FetchError::Broken)?;
-        let what = format!("source {}", plan.name);
-        let mut download = Download { fetcher: self, client, url, what, failures: 0, resumes: 0 };
+        let mut download = Download { fetcher: self, client, url, name: &plan.name, failures: 0, resumes: 0 };
         let condition = known.and_then(|version| HeaderValue::from_str(version).ok());
         let condition = condition.map(|version| {
             (if version.as_bytes().ends_with(b" GMT") { IF_MODIFIED_SINCE } else { IF_NONE_MATCH }, version)
@@ -130,7 +131,7 @@ impl Download<'_> {
                 show_duration(pause)
             )));
         }
-        self.fetcher.events.note(format!("{}: {why}; trying again in {}", self.what, show_duration(pause)));
+        self.fetcher.events.source(self.name, SourceEvent::Retrying { why, pause: Some(pause) });
         tokio::time::sleep(pause).await;
         Ok(())
     }
@@ -146,7 +147,8 @@ impl Download<'_> {
             let why = match response.chunk().await {
                 Ok(Some(chunk)) => {
                     offset += chunk.len() as u64;
-                    self.fetcher.events.progress(&self.what, offset, total);
+                    let what = format!("source {}", self.name);
+                    self.fetcher.events.send(Event::Progress { what, done: offset, total });
                     if sender.send(Ok(chunk)).await.is_err() {
                         return Ok(Passed::Done);
                     }

@@ -8,6 +8,7 @@ use std::{path::PathBuf, process::Stdio};
 use super::{FetchError, Fetcher};
 use crate::{
     base::http::{self, Proxy},
+    model::event::SourceEvent,
     model::outcome::FaultKind,
     plan::SourcePlan,
     scripts::quote,
@@ -70,7 +71,7 @@ impl Git<'_> {
         for failures in 1..http::TRIES {
             match self.run(arguments).await {
                 Err(FetchError::Broken(why)) => {
-                    self.fetcher.events.note(format!("source {}: {why}; trying again", self.plan.name))
+                    self.fetcher.events.source(&self.plan.name, SourceEvent::Retrying { why, pause: None })
                 }
                 done => return done,
             }

@@ -28,8 +28,9 @@ pub use layers::{Layer, merged};
 use crate::{
     base::{blocking::blocking, environment::Environment, files, http, units::show_duration},
     model::{
-        event::Events,
+        event::{Awaited, Event, SourceEvent},
         limits::Limits,
+        listener::Events,
         outcome::{FaultKind, Outcome},
     },
     plan::{Fetch, SourcePlan},
@@ -149,15 +150,16 @@ impl Fetcher {
                 break (reasons, absent);
             }
             if !is_waiting {
-                self.events.note(format!("source {name}: not there yet; waiting for it up to {}", show_duration(wait)));
+                self.events.source(name, SourceEvent::NotThereYet { timeout: wait });
                 is_waiting = true;
             }
-            self.events.waiting(&format!("the source {name}"), began.elapsed());
+            self.events
+                .send(Event::Waiting { what: Awaited::Source { name: name.to_string() }, so_far: began.elapsed() });
             let pause = (began.elapsed() / 4).clamp(Duration::from_millis(500), Duration::from_secs(10));
             tokio::time::sleep(pause.min(time_left)).await;
         };
         if plan.optional && absent == reasons.len() {
-            self.events.note(format!("source {name}: not found, and optional"));
+            self.events.source(name, SourceEvent::Absent);
             return Ok(None);
         }
         let mut reason = if reasons.is_empty() { "it has no location".into() } else { reasons.join("; ") };
@@ -184,11 +186,11 @@ impl Fetcher {
             let began = Instant::now();
             let shown = http::shown(&self.rewrite.apply(location));
             if !quietly {
-                self.events.note(format!("source {name}: fetching {shown}"));
+                self.events.source(name, SourceEvent::Fetching { location: shown.clone() });
             }
             let why = match self.fetch_from(plan, location, tree).await {
                 Ok(Fetched { tree, entry, what }) => {
-                    self.events.note(format!("source {name}: {what}, in {}", show_duration(began.elapsed())));
+                    self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
                     return Ok(Round::Found(Layer {
                         name: name.clone(),
@@ -205,7 +207,7 @@ impl Fetcher {
                 }
             };
             if index + 1 < plan.locations.len() && !quietly {
-                self.events.note(format!("source {name}: {why}; trying the next location"));
+                self.events.source(name, SourceEvent::LocationFailed { why: why.clone() });
             }
             reasons.push(format!("{shown}: {why}"));
         }
@@ -236,7 +238,7 @@ impl Fetcher {
     }
 
     async fn lock_for_fetch(&self, plan: &SourcePlan, key: &Key) -> Result<FetchLock, FetchError> {
-        let tell = || self.events.note(format!("source {}: another run is fetching it; waiting for that", plan.name));
+        let tell = || self.events.source(&plan.name, SourceEvent::Locked);
         self.cache().lock_for_fetch(key, self.limits.idle, tell).await.map_err(unwritable)
     }
 }

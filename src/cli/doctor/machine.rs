@@ -1,15 +1,12 @@
 //! The checks of the machine that jobrun runs on.
 
-use std::{
-    fs,
-    sync::{Arc, Mutex},
-};
+use std::fs;
 
 use super::finding::Finding;
 use crate::{
     base::{environment::Environment, units::show_size},
     forge::github::{self, GitHub},
-    model::event::Events,
+    model::listener::Events,
     plan::secrets_of,
     spec::config::Config,
     store::home::{self, Home},
@@ -54,7 +51,7 @@ pub fn git(environment: &Environment) -> Finding {
 }
 
 pub async fn github_access(config: &Config, environment: &Environment) -> Finding {
-    let events = Events::new(Arc::new(Mutex::new(())), secrets_of(None, environment));
+    let events = Events::ignored(secrets_of(None, environment));
     let left = |allowance: &github::Allowance| {
         format!("{} of {} requests left this hour", allowance.remaining, allowance.limit)
     };

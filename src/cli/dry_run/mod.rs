@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{print_error, print_line};
 use crate::{
     base::{invalid::Invalid, text::plain},
-    model::event::Events,
+    model::listener::Events,
     plan::Plan,
     report::StderrListener,
     run::consult_github,
@@ -18,7 +18,7 @@ use crate::{
 pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
     let (is_matrix, mut previews) = (!plans[0].request.cell.is_empty(), Vec::new());
     for mut plan in plans {
-        let events = Events::new(Arc::new(Mutex::new(StderrListener)), plan.secrets.clone());
+        let events = Events::new(Arc::new(Mutex::new(StderrListener::new(plan.secrets.clone()))), plan.secrets.clone());
         match consult_github(&mut plan, &events).await {
             Ok(skipped) => previews.push(preview::of(&plan, skipped.as_deref())?),
             Err(outcome) => {

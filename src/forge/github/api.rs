@@ -13,7 +13,7 @@ use crate::{
         units::{show_duration, show_size},
     },
     model::{
-        event::Events,
+        listener::Events,
         outcome::{Fault, FaultKind},
     },
 };

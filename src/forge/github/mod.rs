@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     base::{environment::Environment, names::Repo},
-    model::{changed::Changed, event::Events, outcome::Fault},
+    model::{changed::Changed, listener::Events, outcome::Fault},
 };
 
 /// How many commits `pr.base_commits` has at most.

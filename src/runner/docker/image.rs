@@ -12,7 +12,8 @@ use super::{
 use crate::{
     base::{http, units::show_duration},
     model::{
-        event::Events,
+        event::{Event, ImageEvent},
+        listener::Events,
         outcome::{Fault, FaultKind},
     },
     runner::pull::{self, PULL_TRIES},
@@ -59,7 +60,7 @@ impl Images<'_> {
 
     async fn pull(&self, image: &str) -> Result<(), Fault> {
         let began = Instant::now();
-        self.events.note(format!("image: pulling {image}"));
+        self.events.send(Event::Image(ImageEvent::Pulling { image: image.to_owned() }));
         let login =
             self.client.login_for(image, self.engine.idle_timeout / 2, &self.engine.environment).await.unwrap_or_else(
                 |why| {
@@ -73,10 +74,10 @@ impl Images<'_> {
             if fault.kind != FaultKind::Image || failures == PULL_TRIES || pull::is_refusal(&describe(&error)) {
                 return Err(fault);
             }
-            self.events.note(format!("image: {}; trying again", fault.reason));
+            self.events.send(Event::Image(ImageEvent::Retrying { why: fault.reason }));
             tokio::time::sleep(http::pause(failures)).await;
         }
-        self.events.note(format!("image: pulled in {}", show_duration(began.elapsed())));
+        self.events.send(Event::Image(ImageEvent::Pulled { took: began.elapsed() }));
         Ok(())
     }
 
@@ -102,12 +103,12 @@ impl Images<'_> {
                     let bytes = |count: Option<i64>| count.unwrap_or_default().max(0).unsigned_abs();
                     layers.insert(layer, (bytes(detail.current), bytes(detail.total)));
                 }
-                ("Pull complete", _) => self.events.note(format!("image: layer {layer} is ready")),
+                ("Pull complete", _) => self.events.send(Event::Image(ImageEvent::LayerPulled { layer })),
                 ("Download complete", _) => drop(layers.entry(layer).and_modify(|(done, total)| *done = *total)),
                 _ => {}
             }
             let (done, total) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
-            self.events.progress("image", done, Some(total).filter(|total| *total > 0));
+            self.events.send(Event::Progress { what: "image".into(), done, total: (total > 0).then_some(total) });
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     devices::Pool,
     lang::docker_flags::RunOptions,
     model::{
-        event::Events,
+        listener::Events,
         outcome::{Fault, FaultKind},
     },
     scripts::{self, Program},

@@ -20,6 +20,7 @@ use crate::{
     base::{names::RUN_LABEL, units::show_duration},
     model::{
         cancel,
+        event::{self, Awaited},
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::Site,
@@ -147,7 +148,7 @@ impl KubernetesRunner {
                 }
                 None => (FaultKind::Engine, left_queue, self.config.start_timeout, "start_timeout"),
             };
-            self.context.events.waiting("the pod", asked.elapsed());
+            self.context.events.send(event::Event::Waiting { what: Awaited::Pod, so_far: asked.elapsed() });
             if since.elapsed() > limit {
                 return Err(kind.because(format!("the pod did not start within {} ({key}){why}", show_duration(limit))));
             }

@@ -1,5 +1,7 @@
 //! Builds the job's image, unless the engine has one from the same context, arguments and bases.
 
+mod recipe;
+
 use std::{
     collections::{BTreeMap, HashMap},
     io::BufWriter,
@@ -21,8 +23,11 @@ use super::{
     listing::short_tag,
 };
 use crate::{
-    base::{blocking::blocking, invalid::Invalid, units::show_duration},
-    model::outcome::{Fault, FaultKind, Outcome},
+    base::{blocking::blocking, invalid::Invalid},
+    model::{
+        event::{Event, ImageEvent},
+        outcome::{Fault, FaultKind, Outcome},
+    },
     plan::{BuildContext, BuildPlan, ContainerPlan},
     source::Layer,
 };
@@ -77,17 +82,17 @@ impl DockerRunner {
         let digest = blocking(move || hashed.digest(&arguments)).await.map_err(|error| blame(error.to_string()))?;
         let tag = format!("{family}:{digest}");
         if let Some(id) = images.find(&tag).await? {
-            events.note(format!("image: {tag} is up to date"));
+            events.send(Event::Image(ImageEvent::UpToDate { tag }));
             return Ok(id);
         }
         images.engine.prune_build_leftovers("24h").await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
         let began = Instant::now();
-        events.note(format!("image: building {tag} from {}", plan.context));
+        events.send(Event::Image(ImageEvent::Building { tag: tag.clone(), context: plan.context.to_string() }));
         match self.send_build(container, plan, recipe, &tag).await {
             Err(error) if images.blame("", &error).kind == FaultKind::Image => return Err(blame(describe(&error))),
             built => built.map_err(|error| images.blame("build the image", &error))?,
         }
-        events.note(format!("image: built in {}", show_duration(began.elapsed())));
+        events.send(Event::Image(ImageEvent::Built { took: began.elapsed() }));
         let id =
             images.find(&tag).await?.ok_or_else(|| FaultKind::Engine.because("the build of the image broke off"))?;
         self.prune_builds(&family, &id).await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
@@ -169,4 +174,3 @@ impl DockerRunner {
         Ok(())
     }
 }
-mod recipe;

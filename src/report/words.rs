@@ -1,0 +1,132 @@
+//! What jobrun says about each event, in one line.
+
+use crate::{
+    base::{text::brief, units::show_duration},
+    devices::named,
+    model::{
+        event::{Awaited, Event, ImageEvent, SkipCause, SourceEvent, WantedCards},
+        outcome::Outcome,
+        result::AttemptResult,
+    },
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Message {
+    Note(String),
+    Warning(String),
+}
+
+/// None for an event that is not shown, or is shown in a form of its own. The text is not masked.
+pub fn message(event: &Event) -> Option<Message> {
+    use Message::{Note, Warning};
+    Some(match event {
+        Event::RunStarted { run, title, origin } => Note(format!("run {run} of {title} ({origin})")),
+        Event::LogOpened { path } => Note(format!("log: {}", path.display())),
+        Event::RunnerSkipped { reason } => Note(format!("skipping a runner: {reason}")),
+        Event::AttemptStarted { runner } => Note(format!("runner: {runner}")),
+        Event::AttemptEnded { result, next_runner } => Warning(fallback(result, next_runner.as_ref()?)),
+        Event::Source { name, event } => Note(format!("source {name}: {}", source(event))),
+        Event::Image(event) => Note(format!("image: {}", image(event))),
+        Event::QueueChanged { wanted, obstacles } => {
+            Note(format!("devices: waiting for {}: {}", wanted_cards(wanted), obstacles.join("; ")))
+        }
+        Event::CardSkipped { card, cause, detail } => match cause {
+            SkipCause::Unhealthy => Warning(format!("card {card} is unhealthy, and was skipped: {detail}")),
+            SkipCause::BusyButWanted => Warning(format!("card {card} was skipped: {detail}")),
+            SkipCause::Busy => Note(format!("devices: card {card} was skipped: {detail}")),
+        },
+        Event::LeaseTaken { kind, cards, waited } => {
+            Note(format!("devices: took {kind} {} after {}", named(cards), show_duration(*waited)))
+        }
+        Event::CardCheckFailed { cards } => {
+            Note(format!("devices: the check failed on {}; looking for others", named(cards)))
+        }
+        Event::LeaseReturned { cards, held, .. } => {
+            Note(format!("devices: gave back {} after {}", named(cards), show_duration(*held)))
+        }
+        Event::Affected { suite, variant, test, build } => Note(format!(
+            "affected: {suite} ({variant}): {} to test, {} to build: {}",
+            test.len(),
+            build.len(),
+            brief(&test.join(" "))
+        )),
+        Event::NothingAffected => Note("affected: nothing".into()),
+        Event::Retrying { outcome, attempt, attempts, delay } => {
+            Note(format!("{}; attempt {attempt} of {attempts} in {}", outcome.reason()?, show_duration(*delay)))
+        }
+        Event::ItemStarted { title, cards } if cards.is_empty() => Note(format!("{title}: started")),
+        Event::ItemStarted { title, cards } => Note(format!("{title}: started on {}", named(cards))),
+        Event::ItemLogStarted { title } => Note(format!("{title}: its log follows")),
+        Event::ItemEnded { title, outcome, attempts, took } => {
+            Note(format!("{title}: {}, in {}", item_verdict(outcome, *attempts), show_duration(*took)))
+        }
+        Event::PhaseFailed { outcome } => Note(outcome.reason()?.to_owned()),
+        Event::ArtifactsCollected { count, folder } => Note(format!("artifacts: {count} in {}", folder.display())),
+        Event::CleanupDeferred => Note("the rest of the cleanup goes on in the background".into()),
+        Event::Note(text) => Note(text.clone()),
+        Event::Warning(text) => Warning(text.clone()),
+        Event::Progress { .. }
+        | Event::Waiting { .. }
+        | Event::PhaseStarted { .. }
+        | Event::Output(_)
+        | Event::PhaseEnded { .. }
+        | Event::Finished { .. } => return None,
+    })
+}
+
+/// As it fits after "waiting for".
+pub fn awaited(what: &Awaited) -> String {
+    match what {
+        Awaited::Cards { wanted, runs_ahead } => format!("{} ({runs_ahead} ahead)", wanted_cards(wanted)),
+        Awaited::Source { name } => format!("the source {name}"),
+        #[cfg(feature = "kubernetes")]
+        Awaited::Pod => "the pod".into(),
+    }
+}
+
+fn wanted_cards(WantedCards { kind, count }: &WantedCards) -> String {
+    format!("{count} of the {kind} cards")
+}
+
+fn fallback(attempt: &AttemptResult, next_runner: &str) -> String {
+    let fault = attempt.fault.map(|kind| format!(" ({kind})")).unwrap_or_default();
+    let reason = attempt.reason.as_deref().unwrap_or_default();
+    format!("runner {}: {}{fault}: {reason}; falling back to {next_runner}", attempt.runner, attempt.status)
+}
+
+fn source(event: &SourceEvent) -> String {
+    match event {
+        SourceEvent::Locked => "another run is fetching it; waiting for that".into(),
+        SourceEvent::Fetching { location } => format!("fetching {location}"),
+        SourceEvent::Retrying { why, pause: None } => format!("{why}; trying again"),
+        SourceEvent::Retrying { why, pause: Some(pause) } => {
+            format!("{why}; trying again in {}", show_duration(*pause))
+        }
+        SourceEvent::LocationFailed { why } => format!("{why}; trying the next location"),
+        SourceEvent::NotThereYet { timeout } => {
+            format!("not there yet; waiting for it up to {}", show_duration(*timeout))
+        }
+        SourceEvent::Absent => "not found, and optional".into(),
+        SourceEvent::Fetched { content, took } => format!("{content}, in {}", show_duration(*took)),
+    }
+}
+
+fn image(event: &ImageEvent) -> String {
+    match event {
+        ImageEvent::Pulling { image } => format!("pulling {image}"),
+        ImageEvent::LayerPulled { layer } => format!("layer {layer} is ready"),
+        ImageEvent::Retrying { why } => format!("{why}; trying again"),
+        ImageEvent::Pulled { took } => format!("pulled in {}", show_duration(*took)),
+        ImageEvent::UpToDate { tag } => format!("{tag} is up to date"),
+        ImageEvent::Building { tag, context } => format!("building {tag} from {context}"),
+        ImageEvent::Built { took } => format!("built in {}", show_duration(*took)),
+    }
+}
+
+fn item_verdict(outcome: &Outcome, attempts: u32) -> String {
+    match outcome.reason() {
+        Some(reason) => reason.to_owned(),
+        None if attempts > 1 => format!("flaky: passed on attempt {attempts}"),
+        None => "passed".into(),
+    }
+}
