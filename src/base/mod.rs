@@ -14,3 +14,4 @@ pub mod names;
 pub mod origin;
 pub mod text;
 pub mod units;
+pub mod worker;

@@ -1,18 +1,14 @@
 //! `jobrun affected`.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{inputs::Inputs, print_error, print_line};
+use super::{foreground::with_events_on_stderr, inputs::Inputs, print_error, print_line};
 use crate::{
     base::{environment::Environment, invalid::Invalid, origin::Origin, text::plain},
-    model::listener::Events,
+    model::outcome::EXIT_FAULT,
     plan::Plan,
-    report::StderrListener,
     run::GitHubFacts,
     spec::{
         affected::{Graph, Selection, Verdict},
@@ -37,12 +33,14 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: &Arguments, config: Config, environment: &Environment) -> Result<u8, Invalid> {
-    let (job, root) = (Job::load(&job::find(&arguments.inputs.job, environment)?)?, &arguments.root);
+    let job = Job::load(&job::find(&arguments.inputs.job, environment)?)?;
+    let root = &arguments.root;
     let mut plan = Plan::for_selection(job, config, arguments.inputs.request(root, environment)?, environment)?;
-    let events = Events::new(Arc::new(Mutex::new(StderrListener::new(plan.secrets.clone()))), plan.secrets.clone());
-    if let Err(fault) = GitHubFacts::new(&plan, &events).learn_for_selection(&mut plan).await {
+    let secrets = plan.secrets.clone();
+    let learning = async |events: &_| GitHubFacts::new(&plan, events).learn_for_selection(&mut plan).await;
+    if let Err(fault) = with_events_on_stderr(secrets, learning).await {
         print_error(plan.secrets.mask(&fault.reason));
-        return Ok(crate::model::outcome::EXIT_FAULT);
+        return Ok(EXIT_FAULT);
     }
     let rules = plan.job.affected.as_ref().expect("the plan was checked");
     let graph = rules.graph.as_ref().map(|(file, format)| {
@@ -51,7 +49,9 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
             .map_err(|why| Invalid::new(format!("the graph {file} cannot be used: {why}")))
     });
     let selection = rules.select(&graph.transpose()?.unwrap_or_default(), plan.change.known_files(), &plan.scope())?;
-    selection.warnings.iter().for_each(|warning| events.warn(warning));
+    for warning in &selection.warnings {
+        print_error(format!("warning: {}", plan.secrets.mask(warning)));
+    }
     if let Err(why) = selection.check_companions(|path| root.join(path).exists()) {
         print_error(why);
         return Ok(1);
@@ -92,7 +92,8 @@ fn explanation(verdict: &Verdict) -> String {
 }
 
 fn lines(selection: &Selection, explain: bool) -> Vec<String> {
-    let mut lines: Vec<String> = selection.verdicts.iter().filter(|_| explain).map(explanation).collect();
+    let mut lines: Vec<String> =
+        if explain { selection.verdicts.iter().map(explanation).collect() } else { Vec::new() };
     for group in &selection.groups {
         lines.push(format!("suite {} ({})", group.suite, group.variant));
         match explain {

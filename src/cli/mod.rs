@@ -1,4 +1,4 @@
-//! The command line: a file for each command.
+//! The command line: a file for each command. Only this layer touches the process's signals, variables and terminal.
 
 mod affected;
 mod cancel;
@@ -7,17 +7,21 @@ mod debug;
 mod devices;
 mod doctor;
 mod dry_run;
+mod foreground;
 mod gc;
 mod init;
 mod inputs;
 mod list;
 mod logs;
+mod matrix;
 mod process;
 mod ps;
 mod report;
 mod run;
 mod run_flags;
 mod runs;
+mod signals;
+mod terminal;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 

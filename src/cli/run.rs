@@ -10,13 +10,18 @@ use std::{
 
 use indexmap::IndexSet;
 
-use super::{debug, dry_run, inputs::pair, print_error, run_flags::RunFlags};
+use super::{
+    debug, dry_run,
+    foreground::{self, Sink},
+    inputs::pair,
+    matrix, print_error,
+    run_flags::RunFlags,
+};
 use crate::{
     base::{environment::Environment, invalid::Invalid, mask::Secrets},
     model::outcome::Status,
     plan::{Plan, Request, ShellMode, secrets_of},
-    report::headline,
-    run::{self, Destinations},
+    report::{Destinations, actions::StepFiles, headline},
     runner::fit,
     spec::{
         config::Config,
@@ -82,8 +87,11 @@ impl Arguments {
     /// Finds a destination that cannot work now, rather than after hours of building.
     fn destinations(&self, environment: &Environment) -> Result<Destinations, Invalid> {
         let absolute = |path: &Option<PathBuf>| path.as_ref().map(|path| environment.absolute(path));
-        let destinations =
-            Destinations { result: absolute(&self.result), artifacts: absolute(&self.artifacts), console: None };
+        let destinations = Destinations {
+            result: absolute(&self.result),
+            artifacts: absolute(&self.artifacts),
+            step: StepFiles::find(environment),
+        };
         if let Some(path) = destinations.result.as_ref().filter(|path| path.is_dir()) {
             return Err(Invalid::new(format!("--result: {} is a folder", path.display())));
         }
@@ -158,7 +166,7 @@ pub async fn shell(
         new_run_id(),
     )?;
     fit::check_any_runner_fits(&plan)?;
-    Ok(run::run(plan, Home::locate(environment)?, &Destinations::default()).await.exit_code)
+    Ok(foreground::run(plan, &Home::locate(environment)?, Destinations::default(), Sink::Stdout).await.exit_code)
 }
 
 pub async fn execute(
@@ -171,8 +179,8 @@ pub async fn execute(
         need_terminal("--shell-on-failure")?;
     }
     let request = arguments.request(config.as_deref(), environment)?;
-    let (config, job) =
-        (Config::load(config, environment)?, load(&arguments.run_flags, &request, secrets, environment)?);
+    let config = Config::load(config, environment)?;
+    let job = load(&arguments.run_flags, &request, secrets, environment)?;
     let plan =
         |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, environment, new_run_id());
     let mut plans = combinations(&arguments.matrix)?.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
@@ -180,10 +188,11 @@ pub async fn execute(
     if arguments.dry_run {
         return dry_run::execute(plans, arguments.json).await;
     }
-    let (home, destinations) = (Home::locate(environment)?, arguments.destinations(environment)?);
+    let home = Home::locate(environment)?;
+    let destinations = arguments.destinations(environment)?;
     let result = match arguments.matrix.is_empty() {
-        true => run::run(plans.remove(0), home, &destinations).await,
-        false => run::matrix::run_all(plans, arguments.parallel.get(), &home, &destinations).await,
+        true => foreground::run(plans.remove(0), &home, destinations, Sink::Stdout).await,
+        false => matrix::run_all(plans, arguments.parallel.get(), &home, &destinations).await,
     };
     // The summary has just said this, but stderr may be all that anyone reads.
     let place = |stream: BorrowedFd| nix::sys::stat::fstat(stream).ok().map(|found| (found.st_dev, found.st_ino));

@@ -149,6 +149,7 @@ fn queue_view(tickets: &[Ticket], number: u64, pool: &[CardId]) -> QueueView {
 impl LeaseRequest<'_> {
     /// Waits for the cards. After an error, the caller must take its ticket out of the queue.
     pub async fn acquire(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
+        let _wait = self.events.card_wait();
         ledger.renew(WAITER_LIFE).await;
         let renewing = async {
             loop {

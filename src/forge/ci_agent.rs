@@ -27,6 +27,20 @@ impl Agent {
             .find(|(name, _)| environment.get(name).is_some_and(|value| value == "true"))
             .map(|(_, agent)| agent)
     }
+
+    /// The page of the agent's own run.
+    pub fn run_url(self, environment: &Environment) -> Option<String> {
+        match self {
+            Self::GitHub => Some(format!(
+                "{}/{}/actions/runs/{}",
+                environment.get("GITHUB_SERVER_URL")?,
+                environment.get("GITHUB_REPOSITORY")?,
+                environment.get("GITHUB_RUN_ID")?
+            )),
+            Self::GitLab => environment.get("CI_JOB_URL"),
+            Self::Buildkite => environment.get("BUILDKITE_BUILD_URL"),
+        }
+    }
 }
 
 /// The payload of the event that started GitHub's workflow. It is null anywhere else.
@@ -59,20 +73,6 @@ pub fn outside_text(environment: &Environment) -> Vec<String> {
         .map(str::to_owned)
         .chain(environment.get("GITHUB_HEAD_REF"))
         .collect()
-}
-
-/// The page of the agent's own run.
-pub fn run_url(environment: &Environment) -> Option<String> {
-    match Agent::detect(environment)? {
-        Agent::GitHub => Some(format!(
-            "{}/{}/actions/runs/{}",
-            environment.get("GITHUB_SERVER_URL")?,
-            environment.get("GITHUB_REPOSITORY")?,
-            environment.get("GITHUB_RUN_ID")?
-        )),
-        Agent::GitLab => environment.get("CI_JOB_URL"),
-        Agent::Buildkite => environment.get("BUILDKITE_BUILD_URL"),
-    }
 }
 
 /// What a run is about.

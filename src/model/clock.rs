@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::watch, time::Instant};
 
 use super::{cancel, outcome::Outcome};
-use crate::base::units::show_duration;
+use crate::base::units::{seconds, show_duration};
 
 /// How far past a cancel, and past the deadline, some work may go.
 #[derive(Debug, Clone, Copy)]
@@ -20,7 +20,9 @@ impl Grace {
     pub const ARTIFACTS: Self = Self { cancel: cancel::LAST_ARTIFACTS, deadline: Duration::from_secs(120) };
 }
 
+#[derive(Clone)]
 pub struct Clock {
+    run_began: Instant,
     timeout: Duration,
     deadline: watch::Sender<Instant>,
 }
@@ -38,8 +40,17 @@ impl Drop for Pause<'_> {
 }
 
 impl Clock {
-    pub fn start(timeout: Duration) -> Self {
-        Self { timeout, deadline: watch::Sender::new(Instant::now() + timeout) }
+    pub fn start(run_began: Instant, timeout: Duration) -> Self {
+        Self { run_began, timeout, deadline: watch::Sender::new(Instant::now() + timeout) }
+    }
+
+    pub fn since_start(&self) -> Duration {
+        self.run_began.elapsed()
+    }
+
+    /// Seconds from the run's start until `moment`.
+    pub fn offset(&self, moment: Instant) -> f64 {
+        seconds(moment - self.run_began)
     }
 
     /// Each attempt has the whole timeout.
@@ -65,9 +76,10 @@ impl Clock {
 
     pub async fn after(&self, grace: Duration) -> Outcome {
         loop {
-            match self.outcome().filter(|_| self.left(grace).is_zero()) {
-                Some(outcome) => return outcome,
-                None => tokio::time::sleep(self.left(grace)).await,
+            let left = self.left(grace);
+            match self.outcome() {
+                Some(outcome) if left.is_zero() => return outcome,
+                _ => tokio::time::sleep(left).await,
             }
         }
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{
     outcome::{Outcome, Status},
-    result::{AttemptResult, RunResult},
+    result::{AttemptResult, PhaseResult, RunResult, Tests},
 };
 
 #[derive(Debug, Clone)]
@@ -22,6 +22,12 @@ pub enum Event {
     },
     LogOpened {
         path: PathBuf,
+    },
+    /// GitHub has told all that the run needs to know about the change.
+    ChangeKnown {
+        sha: Option<String>,
+        /// Text that whoever opened the pull request chose.
+        outside_text: Vec<String>,
     },
     /// A runner is not tried, since it cannot run this job.
     RunnerSkipped {
@@ -40,6 +46,11 @@ pub enum Event {
         event: SourceEvent,
     },
     Image(ImageEvent),
+    /// The job has a place to run in. Its phases now replace those of earlier attempts.
+    JobStarted {
+        /// Those that it holds already.
+        cards: Vec<u32>,
+    },
     /// How far a download or a pull has come, in bytes.
     Progress {
         what: String,
@@ -62,6 +73,10 @@ pub enum Event {
         cause: SkipCause,
         detail: String,
     },
+    /// The run has left a queue for cards, with or without them.
+    CardWaitEnded {
+        waited: Duration,
+    },
     LeaseTaken {
         kind: String,
         cards: Vec<u32>,
@@ -73,6 +88,8 @@ pub enum Event {
     },
     LeaseReturned {
         cards: Vec<u32>,
+        /// When it was taken, in seconds from the run's start.
+        start: f64,
         held: Duration,
     },
     /// One group of tests that the change affects.
@@ -88,6 +105,8 @@ pub enum Event {
     },
     /// What a script wrote, in pieces that are neither lines nor whole characters.
     Output(Bytes),
+    /// The Markdown that a script wrote to `$JOBRUN_SUMMARY`.
+    SummaryWritten(String),
     /// A script went wrong, and will run again as attempt number `attempt`.
     Retrying {
         outcome: Outcome,
@@ -118,6 +137,12 @@ pub enum Event {
         name: String,
         status: Status,
         took: Duration,
+    },
+    /// A phase's entry in the result. It also comes for a phase that did not run.
+    PhaseConcluded(Box<PhaseResult>),
+    TestsCounted(Tests),
+    ArtifactSaved {
+        name: String,
     },
     ArtifactsCollected {
         count: usize,

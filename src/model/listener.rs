@@ -1,19 +1,27 @@
 //! How events get from a run to whoever listens.
+//!
+//! Sending never waits. The listener works on another thread, so a slow disk cannot delay a cancel
+//! or the release of a card.
 
-use std::{
-    io,
-    sync::{Arc, Mutex},
-};
+use std::{io, sync::Arc};
 
 use jiff::Timestamp;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     event::{Event, SourceEvent},
     tail::Tail,
 };
-use crate::base::mask::{Masker, Secrets};
+use crate::base::{
+    mask::{Masker, Secrets},
+    worker::Worker,
+};
 
-pub trait Listener: Send {
+/// How far one stream of output may get ahead of the listener.
+const MAX_QUEUED_BYTES: usize = 1 << 20;
+
+/// Takes a run's events, in order. It may block.
+pub trait Listener: Send + 'static {
     /// `time` is when the event was sent.
     fn on_event(&mut self, event: &Event, time: Timestamp);
 }
@@ -25,25 +33,28 @@ impl Listener for NoListener {
     fn on_event(&mut self, _: &Event, _: Timestamp) {}
 }
 
+type Call = Box<dyn FnOnce(&mut dyn Listener) + Send>;
+
 /// Where events are sent.
 #[derive(Clone)]
 pub struct Events {
-    listener: Arc<Mutex<dyn Listener>>,
+    post: Arc<dyn Fn(Call) + Send + Sync>,
     pub secrets: Secrets,
 }
 
 impl Events {
-    pub fn new(listener: Arc<Mutex<dyn Listener>>, secrets: Secrets) -> Self {
-        Self { listener, secrets }
+    pub fn new<L: Listener>(listener: Worker<L>, secrets: Secrets) -> Self {
+        Self { post: Arc::new(move |call| listener.post(|listener| call(listener))), secrets }
     }
 
     /// Events that nobody gets.
     pub fn ignored(secrets: Secrets) -> Self {
-        Self::new(Arc::new(Mutex::new(NoListener)), secrets)
+        Self { post: Arc::new(|call| call(&mut NoListener)), secrets }
     }
 
     pub fn send(&self, event: Event) {
-        self.listener.lock().unwrap().on_event(&event, Timestamp::now());
+        let time = Timestamp::now();
+        (self.post)(Box::new(move |listener| listener.on_event(&event, time)));
     }
 
     pub fn note(&self, text: impl Into<String>) {
@@ -59,13 +70,40 @@ impl Events {
     }
 
     /// Lets `play` give the listener events that were kept aside, with no others in between.
-    pub fn replay(&self, play: impl FnOnce(&mut dyn Listener) -> io::Result<()>) -> io::Result<()> {
-        play(&mut *self.listener.lock().unwrap())
+    pub async fn replay(
+        &self,
+        play: impl FnOnce(&mut dyn Listener) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let (sender, played) = oneshot::channel();
+        (self.post)(Box::new(|listener| _ = sender.send(play(listener))));
+        played.await.map_err(io::Error::other)?
+    }
+
+    /// Returns once the listener has had all that was sent so far.
+    pub async fn flush(&self) {
+        self.replay(|_| Ok(())).await.ok();
     }
 
     /// Opens a stream of output.
     pub fn output(&self) -> Output {
-        Output { events: self.clone(), masker: self.secrets.stream(), tail: Tail::default() }
+        Output { events: self.clone(), masker: self.secrets.stream(), queued_bytes: 0, tail: Tail::default() }
+    }
+
+    /// Starts to count time that is spent in a queue for cards.
+    pub fn card_wait(&self) -> CardWait {
+        CardWait { events: self.clone(), began: Instant::now() }
+    }
+}
+
+/// Sends [`Event::CardWaitEnded`] when it is dropped, so that a wait counts however it ends.
+pub struct CardWait {
+    events: Events,
+    began: Instant,
+}
+
+impl Drop for CardWait {
+    fn drop(&mut self) {
+        self.events.send(Event::CardWaitEnded { waited: self.began.elapsed() });
     }
 }
 
@@ -73,17 +111,26 @@ impl Events {
 pub struct Output {
     events: Events,
     masker: Masker,
+    queued_bytes: usize,
     pub tail: Tail,
 }
 
 impl Output {
+    /// Waits if the listener is far behind. A caller that does this before each write keeps memory bounded.
+    pub async fn wait_for_room(&mut self) {
+        if self.queued_bytes > MAX_QUEUED_BYTES {
+            self.events.flush().await;
+            self.queued_bytes = 0;
+        }
+    }
+
     pub fn write(&mut self, bytes: &[u8]) {
         let masked = self.masker.push(bytes);
         self.send(masked);
     }
 
     /// Lets out what the masker was holding back.
-    pub fn flush(&mut self) {
+    pub fn finish(&mut self) {
         let masked = self.masker.finish();
         self.send(masked);
     }
@@ -91,6 +138,8 @@ impl Output {
     fn send(&mut self, masked: Vec<u8>) {
         if !masked.is_empty() {
             self.tail.push(&masked);
+            // A piece of a few bytes still takes room in the queue.
+            self.queued_bytes += masked.len().max(size_of::<Event>());
             self.events.send(Event::Output(masked.into()));
         }
     }

@@ -157,7 +157,10 @@ impl RunResult {
 
     /// The phase that made the run go wrong.
     pub fn culprit(&self) -> Option<&PhaseResult> {
-        self.phases.iter().find(|phase| phase.status == self.status && !phase.allowed).filter(|_| self.exit_code != 0)
+        if self.exit_code == 0 {
+            return None;
+        }
+        self.phases.iter().find(|phase| phase.status == self.status && !phase.allowed)
     }
 
     /// Masks every field that can hold text from outside.
@@ -171,7 +174,8 @@ impl RunResult {
         {
             *text = secrets.mask(text);
         }
-        for PhaseResult { outputs, items, .. } in &mut self.phases {
+        let earlier_phases = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.phases);
+        for PhaseResult { outputs, items, .. } in self.phases.iter_mut().chain(earlier_phases) {
             items.iter_mut().for_each(|item| item.item = secrets.mask(&item.item));
             *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();
         }

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, Write},
+    path::PathBuf,
 };
 
 use indexmap::IndexMap;
@@ -46,26 +47,48 @@ pub fn annotations(result: &RunResult) -> String {
     text
 }
 
-fn step_file(name: &str, environment: &Environment) -> io::Result<Option<File>> {
-    if Agent::detect(environment) != Some(Agent::GitHub) {
-        return Ok(None);
+/// The files through which a step of GitHub Actions reports to its workflow. Elsewhere there are none.
+#[derive(Debug, Clone, Default)]
+pub struct StepFiles {
+    outputs: Option<PathBuf>,
+    summary: Option<PathBuf>,
+}
+
+impl StepFiles {
+    pub fn find(environment: &Environment) -> Self {
+        if Agent::detect(environment) != Some(Agent::GitHub) {
+            return Self::default();
+        }
+        let path = |name| environment.get(name).map(|path| environment.absolute(path));
+        Self { outputs: path("GITHUB_OUTPUT"), summary: path("GITHUB_STEP_SUMMARY") }
     }
-    let path = environment.get(name);
-    path.map(|path| File::options().append(true).create(true).open(path)).transpose()
+
+    /// `written` is the Markdown that the phases wrote.
+    pub fn write(&self, result: &RunResult, written: &str) -> io::Result<()> {
+        // One run of a matrix must not speak for the whole, which may yet be killed.
+        if result.matrix.is_none() {
+            self.write_outputs(&outputs_of(result))?;
+        }
+        let Some(path) = &self.summary else { return Ok(()) };
+        let mut file = File::options().append(true).create(true).open(path)?;
+        let text = markdown(result, written);
+        let room = MAX_SUMMARY_BYTES.saturating_sub(file.metadata()?.len());
+        file.write_all(&text.as_bytes()[..text.floor_char_boundary(room as usize)])
+    }
+
+    fn write_outputs(&self, outputs: &IndexMap<&str, String>) -> io::Result<()> {
+        let Some(path) = &self.outputs else { return Ok(()) };
+        let end = format!("jobrun-{:032x}", fastrand::u128(..));
+        let entry = |(name, value): (&&str, &String)| match value.contains(['\n', '\r']) {
+            true => format!("{name}<<{end}\n{value}\n{end}\n"),
+            false => format!("{name}={value}\n"),
+        };
+        let text: String = outputs.iter().map(entry).collect();
+        File::options().append(true).create(true).open(path)?.write_all(text.as_bytes())
+    }
 }
 
-fn write_outputs(outputs: &IndexMap<&str, String>, environment: &Environment) -> io::Result<()> {
-    let Some(mut file) = step_file("GITHUB_OUTPUT", environment)? else { return Ok(()) };
-    let end = format!("jobrun-{:032x}", fastrand::u128(..));
-    let entry = |(name, value): (&&str, &String)| match value.contains(['\n', '\r']) {
-        true => format!("{name}<<{end}\n{value}\n{end}\n"),
-        false => format!("{name}={value}\n"),
-    };
-    file.write_all(outputs.iter().map(entry).collect::<String>().as_bytes())
-}
-
-/// Does nothing outside GitHub Actions. `written` is the Markdown that the phases wrote.
-pub fn conclude(result: &RunResult, written: &str, environment: &Environment) -> io::Result<()> {
+fn outputs_of(result: &RunResult) -> IndexMap<&str, String> {
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let from_phases = result.phases.iter().flat_map(|phase| &phase.outputs).filter(|(name, _)| is_name(name));
     let mut outputs: IndexMap<&str, String> = from_phases.map(|(name, value)| (name.as_str(), value.clone())).collect();
@@ -80,24 +103,15 @@ pub fn conclude(result: &RunResult, written: &str, environment: &Environment) ->
     // GitHub ignores letter case in these names, and a phase must not overrule the verdict.
     outputs.retain(|name, _| own.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name)));
     outputs.extend(own);
-    // One run of a matrix must not speak for the whole, which may yet be killed.
-    if result.matrix.is_none() {
-        write_outputs(&outputs, environment)?;
-    }
-    let Some(mut file) = step_file("GITHUB_STEP_SUMMARY", environment)? else { return Ok(()) };
-    let (text, room) = (markdown(result, written), MAX_SUMMARY_BYTES.saturating_sub(file.metadata()?.len()));
-    file.write_all(&text.as_bytes()[..text.floor_char_boundary(room as usize)])
+    outputs
 }
 
 /// Tells the workflow that no run was started, and that no other machine would do better.
 pub fn refusal(message: &str, environment: &Environment) {
     if Agent::detect(environment) == Some(Agent::GitHub) {
         io::stdout().write_all(annotation("error", "jobrun", &[message.to_owned()]).as_bytes()).ok();
-        write_outputs(
-            &IndexMap::from([("exit_code", EXIT_USAGE.to_string()), ("reason", plain(message))]),
-            environment,
-        )
-        .ok();
+        let outputs = IndexMap::from([("exit_code", EXIT_USAGE.to_string()), ("reason", plain(message))]);
+        StepFiles::find(environment).write_outputs(&outputs).ok();
     }
 }
 

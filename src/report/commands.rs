@@ -39,8 +39,8 @@ impl Commands {
         let lines = texts.iter().flat_map(|text| text.split(['\r', '\n']));
         let parts = lines.flat_map(|line| line.match_indices("::").map(move |(at, _)| line[at..].trim_end()));
         let is_command = |part: &&str| ALLOWED.iter().any(|name| part[2..].to_lowercase().starts_with(name));
-        self.distrusted =
-            parts.map(|part| &part[..part.floor_char_boundary(200)]).filter(is_command).map(str::to_owned).collect();
+        let parts = parts.map(|part| &part[..part.floor_char_boundary(200)]);
+        self.distrusted.extend(parts.filter(is_command).map(str::to_owned));
     }
 
     pub fn open(&mut self, phase: &str) -> String {

@@ -5,8 +5,8 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, IsTerminal, Write},
-    os::{fd::AsFd, unix::fs::FileExt},
+    io::{self, Write},
+    os::unix::fs::FileExt,
     path::PathBuf,
     sync::{Arc, Condvar, Mutex},
     time::Duration,
@@ -15,11 +15,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::live::Live;
-use crate::{
-    base::{environment::Environment, units::show_size},
-    forge::ci_agent::Agent,
-    model::event::Event,
-};
+use crate::{base::units::show_size, model::event::Event};
 
 const MAX_IN_MEMORY: usize = 8 << 20;
 const PIECE: usize = 256 << 10;
@@ -66,24 +62,24 @@ struct Backlog {
     latest: VecDeque<u8>,
     dropped: u64,
     folder: PathBuf,
-    most_in_file: u64,
+    max_in_file: u64,
     finished: bool,
     broken: bool,
 }
 
 impl Console {
-    /// Writes to `sink`, or else stdout. A backlog goes into `folder`, up to `most` bytes.
-    pub fn open(sink: Option<Arc<File>>, folder: PathBuf, most: u64, environment: &Environment) -> Self {
-        let backlog = Mutex::new(Backlog { folder, most_in_file: most, ..Backlog::default() });
-        // Some agents give a job a terminal, and keep all that is drawn on it.
-        let is_watched =
-            super::is_terminal(environment) && io::stderr().is_terminal() && Agent::detect(environment).is_none();
-        let live = (sink.is_none() && is_watched).then(Mutex::default);
-        let (changed, drained, screen) = Default::default();
-        let shared = Arc::new(Shared { backlog, changed, drained, live, screen });
+    /// Writes to `sink`, and the live line to stderr. A backlog goes into `folder`, up to `max_in_file` bytes.
+    pub fn open(sink: io::Result<Arc<File>>, has_live_line: bool, folder: PathBuf, max_in_file: u64) -> Self {
+        let shared = Arc::new(Shared {
+            backlog: Mutex::new(Backlog { folder, max_in_file, ..Backlog::default() }),
+            changed: Condvar::new(),
+            drained: CancellationToken::new(),
+            live: has_live_line.then(Mutex::default),
+            screen: Default::default(),
+        });
         let console = Self(shared.clone());
         std::thread::spawn(move || {
-            if shared.write_until_finished(sink).is_err() {
+            if sink.and_then(|sink| shared.write_until_finished(&sink)).is_err() {
                 *shared.backlog.lock().unwrap() = Backlog { broken: true, ..Backlog::default() };
             }
             shared.drained.cancel();
@@ -100,8 +96,9 @@ impl Console {
 
     /// Takes an event into the live line, if there is one. Returns whether that says all of it.
     pub fn shows_live(&self, event: &Event) -> bool {
-        self.0.live.as_ref().map(|live| live.lock().unwrap().on_event(event)).is_some()
-            && matches!(event, Event::Progress { .. })
+        let Some(live) = &self.0.live else { return false };
+        live.lock().unwrap().on_event(event);
+        matches!(event, Event::Progress { .. })
     }
 
     /// Resolves when all has been written. Nothing more is until the guard is dropped.
@@ -126,9 +123,7 @@ impl Console {
 }
 
 impl Shared {
-    fn write_until_finished(&self, sink: Option<Arc<File>>) -> io::Result<()> {
-        let mut stdout =
-            sink.map_or_else(|| io::stdout().as_fd().try_clone_to_owned().map(|own| Arc::new(own.into())), Ok)?;
+    fn write_until_finished(&self, mut sink: &File) -> io::Result<()> {
         let mut piece = Vec::new();
         loop {
             let idle = |backlog: &mut Backlog| backlog.is_empty() && !backlog.finished;
@@ -145,7 +140,7 @@ impl Shared {
             }
             let mut rest = piece.as_slice();
             while !rest.is_empty() {
-                match stdout.write(rest) {
+                match sink.write(rest) {
                     Ok(written) => rest = &rest[written..],
                     // Some CI agents hand down a pipe that does not block.
                     Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
@@ -171,7 +166,7 @@ impl Backlog {
         }
         if self.latest.is_empty() && self.written == 0 && self.memory.len() < MAX_IN_MEMORY {
             self.memory.extend_from_slice(bytes);
-        } else if !self.latest.is_empty() || self.written >= self.most_in_file || self.spill(bytes).is_err() {
+        } else if !self.latest.is_empty() || self.written >= self.max_in_file || self.spill(bytes).is_err() {
             self.latest.extend(bytes);
             self.dropped += self.latest.drain(..self.latest.len().saturating_sub(MAX_IN_MEMORY)).len() as u64;
         }
@@ -192,7 +187,9 @@ impl Backlog {
         piece.clear();
         if !self.memory.is_empty() {
             std::mem::swap(piece, &mut self.memory);
-        } else if let Some(file) = self.file.as_ref().filter(|_| self.written > 0) {
+        } else if let Some(file) = &self.file
+            && self.written > 0
+        {
             piece.resize(PIECE.min((self.written - self.read) as usize), 0);
             file.read_exact_at(piece, self.read)?;
             self.read += piece.len() as u64;
@@ -214,8 +211,8 @@ impl Backlog {
 mod tests {
     use super::*;
 
-    fn through(most_in_file: u64, text: &[u8]) -> Vec<u8> {
-        let mut backlog = Backlog { folder: std::env::temp_dir(), most_in_file, ..Backlog::default() };
+    fn through(max_in_file: u64, text: &[u8]) -> Vec<u8> {
+        let mut backlog = Backlog { folder: std::env::temp_dir(), max_in_file, ..Backlog::default() };
         text.chunks(1 << 20).for_each(|chunk| backlog.push(chunk));
         let (mut all, mut piece) = (Vec::new(), Vec::new());
         while !backlog.is_empty() {

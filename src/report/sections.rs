@@ -14,16 +14,18 @@ pub struct Sections {
 }
 
 impl Sections {
-    pub fn new(agent: Agent) -> Self {
-        Self { agent, commands: Commands::default(), count: 0 }
-    }
-
-    pub fn distrust(&mut self, texts: &[String]) {
-        self.commands.distrust(texts);
+    /// A script may print `outside_text`, which must never be taken for a command to the agent.
+    pub fn new(agent: Agent, outside_text: &[String]) -> Self {
+        let mut commands = Commands::default();
+        commands.distrust(outside_text);
+        Self { agent, commands, count: 0 }
     }
 
     /// `text` is the event as any console would show it. It starts with a line break if one is due.
     pub fn frame(&mut self, event: &Event, text: &[u8]) -> Vec<u8> {
+        if let Event::ChangeKnown { outside_text, .. } = event {
+            self.commands.distrust(outside_text);
+        }
         let mut framed = Vec::new();
         if self.agent == Agent::GitHub {
             if let Event::Output(_) = event {

@@ -33,20 +33,36 @@ impl Spool {
         Ok(Self { output: LogFile::create(&path, limit)?, path, others: Vec::new() })
     }
 
-    /// Gives `listener` all that was kept, in order. If not all could be kept, it fails afterwards.
-    pub fn play(&mut self, listener: &mut dyn Listener) -> io::Result<()> {
+    pub fn finish(&mut self) -> Recording {
         self.output.settle();
+        let mut others = std::mem::take(&mut self.others);
+        others.iter_mut().for_each(|kept| kept.position = self.output.position_in_file(kept.position));
+        Recording { path: self.path.clone(), others, error: self.output.error.take() }
+    }
+}
+
+/// All that a [`Spool`] has kept.
+pub struct Recording {
+    /// The file with the output.
+    path: PathBuf,
+    others: Vec<KeptEvent>,
+    /// Why not all output could be kept.
+    error: Option<io::Error>,
+}
+
+impl Recording {
+    /// Gives `listener` the events in order. If not all could be kept, it fails afterwards.
+    pub fn play(self, listener: &mut dyn Listener) -> io::Result<()> {
         let mut file = File::open(&self.path)?;
         let mut played = 0;
-        for KeptEvent { event, time, position } in &self.others {
-            let end = self.output.position_in_file(*position);
-            play_output((&mut file).take(end - played), listener)?;
-            played = end;
-            listener.on_event(event, *time);
+        for KeptEvent { event, time, position } in self.others {
+            play_output((&mut file).take(position - played), listener)?;
+            played = position;
+            listener.on_event(&event, time);
         }
         play_output(file, listener)?;
         fs::remove_file(&self.path)?;
-        self.output.error.take().map_or(Ok(()), Err)
+        self.error.map_or(Ok(()), Err)
     }
 }
 
@@ -91,7 +107,7 @@ mod tests {
             spool.on_event(&Event::Output(output.into()), Timestamp::now());
         }
         let mut played = String::new();
-        spool.play(&mut played).unwrap();
+        spool.finish().play(&mut played).unwrap();
         played
     }
 

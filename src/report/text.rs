@@ -15,12 +15,10 @@ use super::{
 };
 use crate::{
     base::{
-        environment::Environment,
         mask::Secrets,
         text::plain,
         units::{show_duration, show_size},
     },
-    forge::ci_agent::Agent,
     model::{event::Event, outcome::Status},
 };
 
@@ -41,12 +39,6 @@ pub enum Style {
 }
 
 impl Style {
-    pub fn for_stdout(environment: &Environment) -> Self {
-        // The agents that we know keep the time themselves.
-        let is_timed = std::io::IsTerminal::is_terminal(&std::io::stdout()) || Agent::detect(environment).is_some();
-        if is_timed { Self::Terminal } else { Self::Stamped }
-    }
-
     fn stamp(self, time: Timestamp) -> String {
         match self {
             Self::Terminal => String::new(),

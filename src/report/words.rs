@@ -65,7 +65,14 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::CleanupDeferred => Note("the rest of the cleanup goes on in the background".into()),
         Event::Note(text) => Note(text.clone()),
         Event::Warning(text) => Warning(text.clone()),
-        Event::Progress { .. }
+        Event::ChangeKnown { .. }
+        | Event::JobStarted { .. }
+        | Event::CardWaitEnded { .. }
+        | Event::SummaryWritten(_)
+        | Event::PhaseConcluded(_)
+        | Event::TestsCounted(_)
+        | Event::ArtifactSaved { .. }
+        | Event::Progress { .. }
         | Event::Waiting { .. }
         | Event::PhaseStarted { .. }
         | Event::Output(_)

@@ -20,6 +20,7 @@ use super::{attempt::Attempt, matching::Match};
 use crate::{
     model::{
         clock::Grace,
+        event::Event,
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::patterns,
@@ -55,7 +56,7 @@ impl Attempt<'_> {
             give_back(AfterRelease::Finish).await;
             return saved;
         }
-        self.run.update(|result| result.artifacts.clear());
+
         let needs_memory = artifacts.iter().any(|artifact| self.is_in_memory(artifact));
         give_back(if needs_memory { AfterRelease::Continue } else { AfterRelease::ReadFromDisk }).await;
         self.save_artifacts(&artifacts).await
@@ -92,6 +93,8 @@ impl Attempt<'_> {
     }
 
     async fn transfer(&self, artifacts: &[Match]) -> Result<(), Fault> {
+        // An earlier attempt's artifacts must be out of the way.
+        self.run.events.flush().await;
         let mut fence = Fence::random();
         let program = Program::new().set("fence", fence.word());
         let program =
@@ -143,7 +146,7 @@ impl ArtifactWriter<'_> {
                         0o644
                     }))?;
                     file.persist(target)?;
-                    run.result.lock().unwrap().artifacts.push(artifact.name.display().to_string());
+                    run.events.send(Event::ArtifactSaved { name: artifact.name.display().to_string() });
                 } else {
                     let why = if code == b"127" { "the image has no `cat`" } else { "it cannot be read" };
                     run.events.warn(format!("the artifact {} is left out: {why}", artifact.name.display()));

@@ -11,11 +11,11 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{Run, cards::id_texts};
+use super::Run;
 use crate::{
-    devices::Card,
+    devices::{Card, ids},
     lang::expr::{Scope, Value},
-    model::{cancel, clock::Grace, outcome::Outcome, result::PhaseResult},
+    model::{cancel, clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
     plan::{Progress, ShellMode, Site},
     runner::{Context, Lease, Runner},
     scripts::Mark,
@@ -53,9 +53,19 @@ pub struct State {
     pub denied_cards: bool,
 }
 
+pub struct AttemptEnd {
+    pub outcome: Outcome,
+    pub has_reached_phases: bool,
+}
+
 impl Run {
     /// Gets the job ready on `runner`, runs its phases and collects its artifacts.
-    pub(super) async fn attempt_on(&self, named: &NamedRunner, runner: Arc<dyn Runner>, context: &Context) -> Outcome {
+    pub(super) async fn attempt_on(
+        &self,
+        named: &NamedRunner,
+        runner: Arc<dyn Runner>,
+        context: &Context,
+    ) -> AttemptEnd {
         let getting_ready = async {
             let site = Site::new(&self.plan, named, Some(&runner.host()))?;
             let fetching = async {
@@ -71,7 +81,7 @@ impl Run {
             Ok(ready) => ready,
             Err(outcome) => {
                 self.halt(&*runner).await;
-                return outcome;
+                return AttemptEnd { outcome, has_reached_phases: false };
             }
         };
         let (launches, state) = Default::default();
@@ -79,10 +89,10 @@ impl Run {
         let attempt = Attempt { run: self, runner, site, scratch, layers, marks, launches, state };
         let is_early = attempt.site.devices.is_some() && attempt.runner.holds_cards_throughout();
         let seated = if is_early { attempt.take_cards(Grace::NONE).await } else { Ok(()) };
+        let has_reached_phases = seated.is_ok();
         let (outcome, collected) = match seated {
             Ok(()) => {
-                self.set_earlier_attempt_aside();
-                self.update(|result| result.devices = id_texts(&attempt.leased()));
+                self.events.send(Event::JobStarted { cards: ids(&attempt.leased()) });
                 match self.plan.request.shell {
                     ShellMode::Only => (attempt.only_shell().await.err().unwrap_or(Outcome::Passed), Ok(())),
                     _ => (attempt.run_phases().await, attempt.finish().await),
@@ -92,14 +102,15 @@ impl Run {
         };
         self.halt(&*attempt.runner).await;
         attempt.close_lease(tokio::time::Instant::now());
-        match collected {
+        let outcome = match collected {
             Ok(()) => outcome,
             Err(trouble) if outcome.is_success() => trouble,
             Err(trouble) => {
                 self.events.warn(format!("not all artifacts were collected: {}", trouble.reason().unwrap_or_default()));
                 outcome
             }
-        }
+        };
+        AttemptEnd { outcome, has_reached_phases }
     }
 
     async fn halt(&self, runner: &dyn Runner) {

@@ -6,17 +6,13 @@ use tokio::time::Instant;
 
 use super::{attempt::Attempt, launch::Launch};
 use crate::{
-    base::{
-        text::brief,
-        units::{seconds, show_duration},
-    },
+    base::{text::brief, units::show_duration},
     devices::{Card, ids},
     model::{
         clock::Grace,
         event::Event,
         listener::Events,
         outcome::{FaultKind, Outcome},
-        result::LeaseResult,
     },
     runner::AfterRelease,
 };
@@ -72,11 +68,7 @@ impl Attempt<'_> {
         drop(pause);
         self.allow(grace).await;
         let waited = leased.as_ref().map_or(began.elapsed(), |lease| lease.since - began);
-        let cards = leased.as_ref().map(|lease| id_texts(&lease.cards));
-        self.run.update(|result| {
-            result.device_wait_seconds = seconds(waited + Duration::from_secs_f64(result.device_wait_seconds));
-            result.devices = cards.unwrap_or(std::mem::take(&mut result.devices));
-        });
+
         let lease = leased?;
         self.run.events.send(Event::LeaseTaken { kind: plan.kind.name.clone(), cards: ids(&lease.cards), waited });
         self.state.lock().unwrap().lease = Some(lease);
@@ -102,13 +94,8 @@ impl Attempt<'_> {
     /// Enters a lease that has ended into the result.
     pub fn close_lease(&self, ended: Instant) {
         let Some(lease) = self.state.lock().unwrap().lease.take() else { return };
-        let (held, start) = (ended - lease.since, self.run.offset(lease.since));
-        self.run.events.send(Event::LeaseReturned { cards: ids(&lease.cards), held });
-        self.run.update(|result| {
-            result.leases.push(LeaseResult { devices: id_texts(&lease.cards), start, seconds: seconds(held) });
-            result.device_seconds =
-                seconds(held * lease.cards.len() as u32 + Duration::from_secs_f64(result.device_seconds));
-        });
+        let (held, start) = (ended - lease.since, self.run.clock.offset(lease.since));
+        self.run.events.send(Event::LeaseReturned { cards: ids(&lease.cards), start, held });
     }
 
     /// Lays a script's failure to its cards, if one of them turns out to be unhealthy.
@@ -177,7 +164,7 @@ impl Attempt<'_> {
             self.runner.stop(&exec, mark, Duration::ZERO).await.ok();
             return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(idle_timeout))));
         };
-        output.flush();
+        output.finish();
         let (code, last) = (report?.code, output.tail.lines().pop().map(|line| format!(": {}", brief(line.trim()))));
         Ok((code != 0).then(|| format!("its check exited with {code}{}", last.unwrap_or_default())))
     }

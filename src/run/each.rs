@@ -1,9 +1,6 @@
 //! Runs a phase's script once for each item, several at a time and spread over the cards.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -14,7 +11,7 @@ use super::{
     step::{Ended, Task},
 };
 use crate::{
-    base::{invalid::Invalid, text::brief, units::seconds},
+    base::{blocking::blocking, invalid::Invalid, text::brief, units::seconds, worker::Worker},
     devices::{Card, ids},
     lang::expr::{Scope, Truth, Value},
     model::{
@@ -123,7 +120,7 @@ impl Attempt<'_> {
                 item: text,
                 status: ended.outcome.status(),
                 exit_code: ended.exit_code,
-                start: self.run.offset(began),
+                start: self.run.clock.offset(began),
                 seconds: seconds(began.elapsed()),
                 attempts: ended.attempts,
                 flaky: ended.is_flaky(),
@@ -160,7 +157,8 @@ impl Attempt<'_> {
         let mut spool = None;
         if work.is_parallel {
             let path = self.scratch.join(format!("log-{}", self.new_mark()));
-            let created = Arc::new(Mutex::new(Spool::create(path, run.plan.config.limits.log).map_err(unwritable)?));
+            let limit = run.plan.config.limits.log;
+            let created = Worker::start(blocking(move || Spool::create(path, limit)).await.map_err(unwritable)?);
             events = Events::new(created.clone(), events.secrets);
             events.send(Event::ItemLogStarted { title: title.clone() });
             spool = Some(created);
@@ -192,7 +190,8 @@ impl Attempt<'_> {
             took: began.elapsed(),
         });
         if let Some(spool) = &spool {
-            run.events.replay(|listener| spool.lock().unwrap().play(listener)).map_err(unwritable)?;
+            let recording = spool.call(Spool::finish).await;
+            run.events.replay(|listener| recording.play(listener)).await.map_err(unwritable)?;
         }
         Ok(ended)
     }

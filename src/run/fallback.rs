@@ -1,124 +1,142 @@
 //! Tries the runners in order, until one gives a verdict that another could not change.
 
-use std::fs;
+use std::{fs, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::Run;
+use super::{Run, attempt::AttemptEnd};
 use crate::{
-    base::{files, names::Identifier, units::seconds},
+    base::{blocking::blocking, units::seconds},
     model::{
         clock::Grace,
         event::Event,
-        outcome::{FaultKind, Outcome},
+        outcome::{Fault, FaultKind, Outcome},
         result::AttemptResult,
     },
-    runner::{self, Context, fit},
+    runner::{self, Context, Runner, fit},
     scripts::Mark,
     spec::config::NamedRunner,
     store::home,
 };
 
-impl Run {
-    pub(super) async fn attempts(&self) -> Outcome {
-        let has_room = |folder: &std::path::PathBuf| home::check_room(folder, self.plan.config.limits.min_free);
-        if let Err(fault) = has_room(&self.home.state).and(has_room(&self.home.cache)) {
+/// The attempts that a run has made so far.
+#[derive(Default)]
+pub struct Attempts {
+    /// Every runner that was reached, to be cleaned.
+    pub runners: Vec<Arc<dyn Runner>>,
+    /// The name of the runner that was tried last.
+    pub last_runner: Option<String>,
+    has_reached_phases: bool,
+}
+
+impl Attempts {
+    /// Gives the outcome of the last attempt.
+    pub async fn make(&mut self, run: &Run) -> Outcome {
+        if let Err(fault) = check_room(run).await {
             return fault.into();
         }
-        let is_given =
-            |name: &Identifier| self.plan.request.env.iter().any(|(given, value)| given == name && value.is_some());
-        for name in
-            self.plan.job.all_secrets().filter(|name| self.plan.environment.get(name).is_none() && !is_given(name))
-        {
-            self.events.warn(format!("the secret {name} is not set"));
-        }
-        let (mut able, mut objections) = (Vec::new(), Vec::new());
-        for runner in &self.plan.runners {
-            match fit::objection(&self.plan, runner) {
-                None => able.push(runner),
-                Some(fault) => objections.push(fault.reason),
-            }
-        }
-        let mut outcome = FaultKind::Device.because(objections.join("; ")).into();
-        if !able.is_empty() {
-            objections.into_iter().for_each(|reason| self.events.send(Event::RunnerSkipped { reason }));
-        }
-        for (index, runner) in able.iter().enumerate() {
+        warn_of_unset_secrets(run);
+        let mut runners = match usable_runners(run) {
+            Ok(runners) => runners.into_iter().zip(1..).peekable(),
+            Err(fault) => return fault.into(),
+        };
+        loop {
+            let (runner, number) = runners.next().expect("there was a next runner");
             let began = Instant::now();
-            outcome = self.attempt(runner, index + 1).await;
-            let attempt = AttemptResult {
+            run.events.send(Event::AttemptStarted { runner: runner.name.clone() });
+            self.last_runner = Some(runner.name.clone());
+            let outcome = self.attempt(run, runner, number).await;
+            let result = AttemptResult {
                 runner: runner.name.clone(),
                 status: outcome.status(),
                 fault: outcome.fault(),
                 reason: outcome.reason().map(str::to_owned),
-                start: self.offset(began),
+                start: run.clock.offset(began),
                 seconds: seconds(began.elapsed()),
                 phases: Vec::new(),
             };
-            self.update(|result| result.attempts.push(attempt.clone()));
-            let next = if self.could_go_better(&outcome) { able.get(index + 1) } else { None };
-            self.events.send(Event::AttemptEnded { result: attempt, next_runner: next.map(|next| next.name.clone()) });
-            if next.is_none() {
-                break;
+            match runners.peek() {
+                Some((next, _)) if self.could_go_better(run, &outcome) => {
+                    run.events.send(Event::AttemptEnded { result, next_runner: Some(next.name.clone()) });
+                }
+                _ => {
+                    run.events.send(Event::AttemptEnded { result, next_runner: None });
+                    return outcome;
+                }
             }
         }
-        outcome
     }
 
-    /// Sources and GitHub are asked from this machine, whichever the runner.
-    fn could_go_better(&self, outcome: &Outcome) -> bool {
+    fn could_go_better(&self, run: &Run, outcome: &Outcome) -> bool {
         match outcome {
+            // Sources and GitHub are asked from this machine, whichever the runner.
             Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github),
             Outcome::Failed { .. } | Outcome::TimedOut(_) => {
-                self.plan.request.fall_back_on_failure && !self.result.lock().unwrap().phases.is_empty()
+                run.plan.request.fall_back_on_failure && self.has_reached_phases
             }
             Outcome::Passed | Outcome::Skipped(_) | Outcome::Cancelled(_) => false,
         }
     }
 
-    async fn attempt(&self, named: &NamedRunner, number: usize) -> Outcome {
-        self.events.send(Event::AttemptStarted { runner: named.name.clone() });
-        self.clock.restart();
+    async fn attempt(&mut self, run: &Run, named: &NamedRunner, number: usize) -> Outcome {
+        run.clock.restart();
         let context = Context {
-            plan: self.plan.clone(),
-            home: self.home.clone(),
-            scratch: home::attempt_folder(&self.home.work(&self.plan.run_id), number),
-            events: self.events.clone(),
-            cancel: self.cancel.clone(),
+            plan: run.plan.clone(),
+            home: run.home.clone(),
+            scratch: home::attempt_folder(&run.home.work(&run.plan.run_id), number),
+            events: run.events.clone(),
+            cancel: run.cancel.clone(),
             marks: Mark::random(),
-            helpers: self.helpers,
+            helpers: run.helpers,
         };
         let connecting = async {
-            fs::create_dir(&context.scratch)
-                .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+            let scratch = context.scratch.clone();
+            let created = blocking(|| fs::create_dir(scratch)).await;
+            created.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
             Ok(runner::connect(&named.config.kind, context.clone()).await?)
         };
-        let runner = match self.guarded(None, Grace::NONE, connecting).await {
+        let runner = match run.guarded(None, Grace::NONE, connecting).await {
             Ok(runner) => runner,
             Err(outcome) => return outcome,
         };
-        self.runners.lock().unwrap().push(runner.clone());
-        self.attempt_on(named, runner, &context).await
+        self.runners.push(runner.clone());
+        let AttemptEnd { outcome, has_reached_phases } = run.attempt_on(named, runner, &context).await;
+        self.has_reached_phases |= has_reached_phases;
+        outcome
     }
+}
 
-    /// Makes room for a new attempt's phases. Until now, an earlier one's were the best that there was.
-    pub(super) fn set_earlier_attempt_aside(&self) {
-        self.summary.lock().unwrap().clear();
-        self.update(|result| {
-            let ran = |attempt: &AttemptResult| result.phases.iter().any(|phase| phase.start >= attempt.start);
-            let index = result.attempts.iter().rposition(ran).unwrap_or_default();
-            if let Some(attempt) = result.attempts.get_mut(index) {
-                attempt.phases = std::mem::take(&mut result.phases);
-            }
-            result.tests = None;
-            for name in result.artifacts.drain(..) {
-                let (from, to) = (
-                    self.artifacts.join(&name),
-                    self.record.folder.join(format!("artifacts-{}", index + 1)).join(&name),
-                );
-                let moved = fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| fs::rename(&from, &to));
-                moved.or_else(|_| fs::copy(&from, &to).map(drop)).and(files::remove(&from)).ok();
-            }
-        });
+async fn check_room(run: &Run) -> Result<(), Fault> {
+    let min_free = run.plan.config.limits.min_free;
+    let folders = [run.home.state.clone(), run.home.cache.clone()];
+    blocking(move || folders.iter().try_for_each(|folder| home::check_room(folder, min_free))).await
+}
+
+fn warn_of_unset_secrets(run: &Run) {
+    let plan = &run.plan;
+    for name in plan.job.all_secrets() {
+        let is_given_by_flag = plan.request.env.iter().any(|(given, value)| given == name && value.is_some());
+        if !is_given_by_flag && plan.environment.get(name).is_none() {
+            run.events.warn(format!("the secret {name} is not set"));
+        }
     }
+}
+
+/// The runners that may be able to run the job. Fails if there is none.
+fn usable_runners(run: &Run) -> Result<Vec<&NamedRunner>, Fault> {
+    let mut usable = Vec::new();
+    let mut objections = Vec::new();
+    for runner in &run.plan.runners {
+        match fit::objection(&run.plan, runner) {
+            None => usable.push(runner),
+            Some(fault) => objections.push(fault.reason),
+        }
+    }
+    if usable.is_empty() {
+        return Err(FaultKind::Device.because(objections.join("; ")));
+    }
+    for reason in objections {
+        run.events.send(Event::RunnerSkipped { reason });
+    }
+    Ok(usable)
 }

@@ -147,7 +147,9 @@ pub struct Running {
 impl Running {
     /// Passes the output on until the script has ended. Dropping this future loses nothing.
     pub async fn report(&mut self, output: &mut Output) -> Result<Report, Outcome> {
-        while let Some(chunk) = self.process.next_chunk().await {
+        loop {
+            output.wait_for_room().await;
+            let Some(chunk) = self.process.next_chunk().await else { break };
             match chunk {
                 Chunk::Stdout(bytes) => self.fence.push(&bytes, |piece| match piece {
                     Piece::Marker => self.output_ended = true,
@@ -186,9 +188,10 @@ impl Running {
             while let Some(chunk) = process.next_chunk().await {
                 if let Chunk::Stdout(bytes) = chunk {
                     output.write(&bytes);
+                    output.wait_for_room().await;
                 }
             }
-            output.flush();
+            output.finish();
         });
     }
 }

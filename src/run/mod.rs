@@ -1,11 +1,13 @@
 //! A run from its record to its exit code: attempts, the verdict, and the cleanup after it.
+//!
+//! A run reads nothing from the process. It gets a [`Plan`], which has the environment variables and
+//! the working directory, and a [`RunContext`]. So one process can have many runs.
 
 mod affected;
 mod artifacts;
 mod attempt;
 mod cancel_pipe;
 mod cards;
-mod cleanup;
 mod each;
 mod env_file;
 mod facts;
@@ -13,225 +15,176 @@ mod fallback;
 mod job_files;
 mod launch;
 mod matching;
-pub mod matrix;
 mod phases;
-mod skip;
-mod terminal;
-
+mod resources;
 mod shell;
-pub mod signals;
+mod skip;
+mod status;
 mod step;
 pub mod sweep;
 mod test_reports;
-mod verdict;
 mod watchdog;
 
-use std::{
-    fmt::Debug,
-    io,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use cancel_pipe::CancelPipe;
 pub use cancel_pipe::send_cancel;
 pub use facts::{GitHubFacts, consult_github};
+use fallback::Attempts;
+use resources::RunResources;
+pub use shell::UserTerminal;
+use status::StatusPoster;
 use tokio::time::Instant;
-use verdict::deliver;
-use watchdog::Watchdog;
 pub use watchdog::WatchdogArguments;
 
 use crate::{
-    base::units::seconds,
-    forge::ci_agent,
+    base::blocking::blocking,
+    forge::ci_agent::Agent,
     model::{
         cancel::Cancel,
         clock::Clock,
         event::Event,
-        listener::Events,
+        listener::{Events, Listener},
         outcome::{FaultKind, Outcome},
         result::RunResult,
     },
-    plan::Plan,
-    report::{Console, LogFile, Reporter, actions},
-    runner::Runner,
+    plan::{Plan, repeat_command},
+    report::{Destinations, RecordSettings},
     source::{Fetcher, Sources},
-    store::{
-        home::{Home, WorkLock},
-        record::Record,
-    },
+    store::home::Home,
 };
 
-/// Where the caller wants things put.
-#[derive(Debug, Clone, Default)]
-pub struct Destinations {
-    pub result: Option<PathBuf>,
-    pub artifacts: Option<PathBuf>,
-    /// In place of stdout.
-    pub console: Option<Arc<std::fs::File>>,
+/// What a run gets from its caller, beside its plan.
+pub struct RunContext {
+    pub home: Home,
+    pub cancel: Cancel,
+    /// The CI agent that started the run.
+    pub agent: Option<Agent>,
+    /// Gets every event, after the run's own record has.
+    pub listener: Box<dyn Listener>,
+    pub destinations: Destinations,
+    /// Where a person can use a shell in the job.
+    pub terminal: Option<Arc<dyn UserTerminal>>,
 }
 
 /// What the attempts of a run share.
 struct Run {
     plan: Arc<Plan>,
     home: Home,
-    record: Arc<Record>,
     events: Events,
-    console: Console,
     cancel: Cancel,
     clock: Clock,
     sources: Sources,
+    /// The process group for helper programs, which ends with the run.
     helpers: i32,
-    began: Instant,
+    /// The folder that artifacts are saved in.
     artifacts: PathBuf,
-    result: Mutex<RunResult>,
-    /// What the phases wrote to `$JOBRUN_SUMMARY`, masked.
-    summary: Mutex<String>,
-    /// Every runner that was reached, to be cleaned.
-    runners: Mutex<Vec<Arc<dyn Runner>>>,
-}
-
-/// What a run has on this machine from its first moment to its last.
-struct RunResources {
-    began: Instant,
-    watchdog: Watchdog,
-    claim: WorkLock,
-    _cancel_pipe: CancelPipe,
-    record: Arc<Record>,
-    reporter: Arc<Mutex<Reporter>>,
-    console: Console,
-}
-
-impl RunResources {
-    fn take(
-        plan: &Plan,
-        home: &Home,
-        cancel: &Cancel,
-        result: &RunResult,
-        destinations: &Destinations,
-    ) -> io::Result<Self> {
-        let began = Instant::now();
-        signals::listen(cancel, &plan.environment)?;
-        let watchdog = Watchdog::start(home, &plan.run_id, plan.config.limits, &plan.environment)?;
-        let claim = home.claim_new(&plan.run_id)?;
-        let _cancel_pipe = CancelPipe::open(&claim.folder, cancel.clone())?;
-        let record = Arc::new(Record::create(home.record(&plan.run_id), result)?);
-        let log = LogFile::create(&record.log(), plan.config.limits.log)?;
-        let console = Console::open(
-            destinations.console.clone(),
-            record.folder.clone(),
-            plan.config.limits.log,
-            &plan.environment,
-        );
-        let reporter = Arc::new(Mutex::new(Reporter::new(log, console.clone(), &plan.environment, &plan.secrets)));
-        Ok(Self { began, watchdog, claim, _cancel_pipe, record, reporter, console })
-    }
+    terminal: Option<Arc<dyn UserTerminal>>,
 }
 
 /// Runs the job, reports it and cleans up. The result is masked.
-pub async fn run(mut plan: Plan, home: Home, destinations: &Destinations) -> RunResult {
-    let cancel = Cancel::default();
-    let mut result = RunResult::begin(&plan.run_id, &plan.job.name);
-    (result.repo, result.pr) = (plan.change.repo.as_deref().map(str::to_owned), plan.request.pr);
-    (result.params, result.matrix) = (plan.params.texts(), plan.params.matrix_cell());
-    result.mask(&plan.secrets);
-    let resources = match RunResources::take(&plan, &home, &cancel, &result, destinations) {
+pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
+    let RunContext { home, cancel, agent, listener, destinations, terminal } = context;
+    let began = Instant::now();
+    let settings = RecordSettings {
+        folder: home.record(&plan.run_id),
+        max_log_bytes: plan.config.limits.log,
+        secrets: plan.secrets.clone(),
+        destinations: destinations.clone(),
+        began,
+    };
+    let artifacts = settings.artifacts_folder();
+    let resources = match RunResources::take(&plan, &home, &cancel, settings, first_result(&plan), listener).await {
         Ok(resources) => resources,
         Err(error) => {
-            result.conclude(
-                &FaultKind::Disk.because(format!("cannot set up a run in {}: {error}", home.state.display())).into(),
-            );
-            deliver(&result, destinations).and(actions::conclude(&result, "", &plan.environment)).ok();
-            return result;
+            let fault = FaultKind::Disk.because(format!("cannot set up a run in {}: {error}", home.state.display()));
+            return end_without_record(&plan, fault.into(), destinations).await;
         }
     };
-    let events = Events::new(resources.reporter.clone(), plan.secrets.clone());
-    events.send(Event::RunStarted {
-        run: plan.run_id.clone(),
-        title: plan.title(),
-        origin: plan.job.origin.to_string(),
-    });
-    events.send(Event::LogOpened { path: resources.record.log() });
-    let planned = tokio::select! {
+    let events = resources.events.clone();
+    let skip_reason = tokio::select! {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
-        skip = consult_github(&mut plan, &events) => skip,
+        skip_reason = consult_github(&mut plan, &events) => skip_reason,
     };
-    result.sha = plan.change.sha.clone();
-    resources
-        .reporter
-        .lock()
-        .unwrap()
-        .distrust([ci_agent::outside_text(&plan.environment), plan.change.outside_text()].concat());
-    let run = Run::new(plan, home, &resources, events, cancel, result, destinations);
-    let sweeping = tokio::spawn({
-        let home = run.home.clone();
-        async move { sweep::sweep_home(&home).await }
-    });
-    let outcome = match planned {
-        Ok(Some(reason)) => Outcome::Skipped(reason),
-        Ok(None) if run.plan.request.gate => Outcome::Passed,
-        Ok(None) => tokio::join!(run.attempts(), run.post_status(None)).0,
-        Err(outcome) => outcome,
+    events.send(Event::ChangeKnown { sha: plan.change.sha.clone(), outside_text: plan.change.outside_text() });
+
+    let helpers = resources.watchdog.group();
+    let run = Run {
+        sources: sources_of(&plan, &home, &events, helpers),
+        // A timeout that cannot be used has already ended the run.
+        clock: Clock::start(began, plan.timeout().unwrap_or_default()),
+        plan: Arc::new(plan),
+        home,
+        events,
+        cancel,
+        helpers,
+        artifacts,
+        terminal,
     };
-    // A gate that lets the job through has not tested anything.
-    run.post_status(Some(&outcome).filter(|_| !run.plan.request.gate || outcome != Outcome::Passed)).await;
-    let result = run.conclude(outcome, &resources, destinations);
-    run.clean_up(resources, sweeping).await;
+    let mut attempts = Attempts::default();
+    let outcome = run.reach_verdict(skip_reason, &mut attempts, agent).await;
+    let command = repeat_command(&run.plan, attempts.last_runner.as_deref());
+    let result = resources.recorder.call(|recorder| recorder.conclude(outcome, command)).await;
+    // This lets go of the sources, so that the cache may evict them.
+    drop(run);
+    resources.clean_up(&attempts.runners).await;
     result
 }
 
 impl Run {
-    fn new(
-        plan: Plan,
-        home: Home,
-        resources: &RunResources,
-        events: Events,
-        cancel: Cancel,
-        result: RunResult,
-        destinations: &Destinations,
-    ) -> Self {
-        let (helpers, began) = (resources.watchdog.group(), resources.began);
-        let sources = Sources::new(Fetcher {
-            scratch: resources.claim.folder.clone(),
-            home: home.clone(),
-            since: plan.made,
-            environment: plan.environment.clone(),
-            rewrite: plan.config.rewrite.clone(),
-            limits: plan.config.limits,
-            events: events.clone(),
-            helpers,
-        });
-        Self {
-            artifacts: destinations.artifacts.clone().unwrap_or(resources.record.folder.join("artifacts")),
-            record: resources.record.clone(),
-            console: resources.console.clone(),
-            result: Mutex::new(result),
-            summary: Mutex::default(),
-            runners: Mutex::default(),
-            clock: Clock::start(plan.timeout().unwrap_or_default()),
-            plan: Arc::new(plan),
-            home,
-            events,
-            cancel,
-            sources,
-            helpers,
-            began,
-        }
+    async fn reach_verdict(
+        &self,
+        skip_reason: Result<Option<String>, Outcome>,
+        attempts: &mut Attempts,
+        agent: Option<Agent>,
+    ) -> Outcome {
+        let status = StatusPoster::new(self, agent);
+        let outcome = match skip_reason {
+            Ok(Some(reason)) => Outcome::Skipped(reason),
+            Ok(None) if self.plan.request.gate => {
+                // Nothing was tested, so the commit must not look as if it had passed.
+                status.post_pending().await;
+                return Outcome::Passed;
+            }
+            Ok(None) => tokio::join!(attempts.make(self), status.post_pending()).0,
+            Err(outcome) => outcome,
+        };
+        status.post_outcome(&outcome).await;
+        outcome
     }
+}
 
-    /// Seconds from the run's start until `moment`.
-    fn offset(&self, moment: Instant) -> f64 {
-        seconds(moment - self.began)
-    }
+/// What is known of the result as the run begins.
+fn first_result(plan: &Plan) -> RunResult {
+    let mut result = RunResult {
+        repo: plan.change.repo.as_deref().map(str::to_owned),
+        pr: plan.request.pr,
+        params: plan.params.texts(),
+        matrix: plan.params.matrix_cell(),
+        ..RunResult::begin(&plan.run_id, &plan.job.name)
+    };
+    result.mask(&plan.secrets);
+    result
+}
 
-    /// Changes the result so far, and the record that stands if jobrun is killed.
-    fn update(&self, change: impl FnOnce(&mut RunResult)) {
-        let mut result = self.result.lock().unwrap();
-        change(&mut result);
-        result.seconds = seconds(self.began.elapsed());
-        result.mask(&self.events.secrets);
-        // On a full disk the earlier state stands, which is still true as far as it goes.
-        self.record.update(&result).ok();
-    }
+async fn end_without_record(plan: &Plan, outcome: Outcome, destinations: Destinations) -> RunResult {
+    let mut result = first_result(plan);
+    result.conclude(&outcome);
+    blocking(move || {
+        destinations.deliver(&result, "");
+        result
+    })
+    .await
+}
+
+fn sources_of(plan: &Plan, home: &Home, events: &Events, helpers: i32) -> Sources {
+    Sources::new(Fetcher {
+        scratch: home.work(&plan.run_id),
+        home: home.clone(),
+        since: plan.made,
+        environment: plan.environment.clone(),
+        rewrite: plan.config.rewrite.clone(),
+        limits: plan.config.limits,
+        events: events.clone(),
+        helpers,
+    })
 }

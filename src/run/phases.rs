@@ -38,7 +38,7 @@ impl Attempt<'_> {
                 }
             }
             self.state.lock().unwrap().phases.push(result.clone());
-            self.run.update(|run| run.phases.push(result));
+            self.run.events.send(Event::PhaseConcluded(result.into()));
         }
         self.run.cancel.outcome().unwrap_or(outcome)
     }
@@ -111,7 +111,7 @@ impl Attempt<'_> {
             self.allow(grace).await;
         }
         let (began, cards, items) = (Instant::now(), self.leased(), items()?);
-        (result.start, result.devices) = (self.run.offset(began), id_texts(&cards));
+        (result.start, result.devices) = (self.run.clock.offset(began), id_texts(&cards));
         events.send(Event::PhaseStarted { name: phase.name.clone() });
         let outcome = match (items, Step::new(&self.run.plan, phase, &self.scope())) {
             (Some(items), _) => self.run_items(phase, &items, grace, result).await.unwrap_or_else(Outcome::from),

@@ -1,6 +1,8 @@
 //! Opens an interactive shell where a phase runs, with all that the phase would have.
 
-use super::{attempt::Attempt, each::text_of, step::Task, terminal};
+use async_trait::async_trait;
+
+use super::{attempt::Attempt, each::text_of, step::Task};
 use crate::{
     model::{
         clock::Grace,
@@ -9,12 +11,22 @@ use crate::{
         result::{ItemResult, PhaseResult},
     },
     plan::Step,
+    runner::{Terminal, WindowSize},
     scripts::Program,
     spec::job::Phase,
 };
 
 /// What the log and `ps` call it.
 const NAME: &str = "shell";
+
+/// The terminal of the person who started the run.
+#[async_trait]
+pub trait UserTerminal: Send + Sync {
+    fn size(&self) -> WindowSize;
+
+    /// Joins it to `shell` until that ends, and gives the exit code if the runner can tell.
+    async fn attach(&self, shell: Terminal) -> std::io::Result<Option<u8>>;
+}
 
 impl Attempt<'_> {
     /// In place of the phases. The shell's exit code is the verdict.
@@ -59,17 +71,18 @@ impl Attempt<'_> {
             cards: &cards,
             events: &run.events,
         };
+        let terminal = run.terminal.as_ref().ok_or_else(|| Outcome::failed("there is no terminal for a shell"))?;
         let opening = async {
             let exec = self.runner.exec_context(step.user.as_deref()).await?;
             let launch = self.launch_of(&task, &exec, self.new_mark());
             let file = format!("{}.shell", launch.files());
             let writer = Program::new()
                 .set("file", &file)
-                .set("text", launch.interactive(terminal::size(), run.plan.environment.get("TERM")).text());
+                .set("text", launch.interactive(terminal.size(), run.plan.environment.get("TERM")).text());
             let writer = writer.then(r#"umask 077; printf %s "$jr_text" >"$jr_file""#);
             self.runner.spawn(&exec.who, &writer).await?.finish().await;
-            let _screen = run.console.step_aside().await;
-            let lent = terminal::lend(self.runner.terminal(&exec, &file).await?).await;
+            run.events.flush().await;
+            let lent = terminal.attach(self.runner.terminal(&exec, &file).await?).await;
             let code =
                 lent.map_err(|error| Outcome::Cancelled(format!("cancelled, as the terminal has gone: {error}")))?;
             Ok(code.ok_or(FaultKind::Engine.because("the shell ended with no exit code from the engine"))?)

@@ -29,7 +29,7 @@ use crate::{
 
 /// With less free than this after a failure, the disk is to blame.
 const FULL_DISK: u64 = 1 << 20;
-const MAX_SUMMARY_BYTES: usize = 1 << 20;
+
 /// How long a stopped script's last output may take to arrive.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
@@ -139,7 +139,7 @@ impl Attempt<'_> {
                 cut_short
             }
         };
-        output.flush();
+        output.finish();
         running.detach(&self.run.events);
         Ok(Ended { last_lines: if ended.outcome.is_success() { Vec::new() } else { output.tail.lines() }, ..ended })
     }
@@ -244,11 +244,8 @@ impl Attempt<'_> {
     }
 
     fn absorb(&self, report: &Report, outputs: &mut IndexMap<String, String>) -> Result<(), String> {
-        let mut summary = self.run.summary.lock().unwrap();
-        if summary.len() + report.summary.len() > MAX_SUMMARY_BYTES {
-            self.run.events.warn("the summary is past its limit of 1 MiB, so this phase's part is left out");
-        } else if !report.summary.is_empty() {
-            *summary += &format!("{}\n", self.run.events.secrets.mask(report.summary.trim_end_matches('\n')));
+        if !report.summary.is_empty() {
+            self.run.events.send(Event::SummaryWritten(report.summary.clone()));
         }
         let mut state = self.state.lock().unwrap();
         for folder in report.path.lines().filter(|line| !line.is_empty()) {

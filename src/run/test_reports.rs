@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::attempt::Attempt;
 use crate::{
-    model::{outcome::Outcome, result::Tests},
+    model::{event::Event, outcome::Outcome, result::Tests},
     plan::patterns,
 };
 
@@ -34,7 +34,9 @@ impl Attempt<'_> {
                 .and_then(|xml| tests.add_report(&xml, |text| events.secrets.mask(text)));
             added.unwrap_or_else(|why| events.warn(format!("the report {} is left out: {why}", report.name.display())));
         }
-        self.run.update(|result| result.tests = (!reports.is_empty()).then_some(tests));
+        if !reports.is_empty() {
+            events.send(Event::TestsCounted(tests));
+        }
         Ok(())
     }
 }

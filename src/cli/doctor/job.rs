@@ -1,17 +1,17 @@
 //! `doctor --image`: runs a real job of three phases on one card.
 
-use std::{fs, sync::Arc};
+use std::fs;
 
 use super::{Finding, verdict};
 use crate::{
     base::{environment::Environment, invalid::Invalid, origin::Origin},
+    cli::foreground,
     devices::{Card, Kind},
     model::{
         outcome::{Fault, Status},
         result::RunResult,
     },
     plan::{Plan, Request, Site},
-    run::{self, Destinations},
     runner::fit,
     spec::{
         config::{Config, NamedRunner},
@@ -75,9 +75,7 @@ impl JobCheck<'_> {
         let plan = Plan::new(job.into(), self.config.clone(), request, self.environment, new_run_id())?;
         fit::check_any_runner_fits(&plan)?;
         let site = Site::new(&plan, self.runner, None)?;
-        let silence = fs::File::create("/dev/null").map_err(|error| Invalid::new(error.to_string()))?;
-        let destinations = Destinations { console: Some(Arc::new(silence)), ..Destinations::default() };
-        Ok((run::run(plan, self.home.clone(), &destinations).await, site.is_confined() && !site.is_pod))
+        Ok((foreground::run_silently(plan, self.home).await, site.is_confined() && !site.is_pod))
     }
 }
 

@@ -2,24 +2,21 @@
 
 mod preview;
 
-use std::sync::{Arc, Mutex};
-
 use serde_json::Value;
 
-use super::{print_error, print_line};
+use super::{foreground::with_events_on_stderr, print_error, print_line};
 use crate::{
     base::{invalid::Invalid, text::plain},
-    model::listener::Events,
     plan::Plan,
-    report::StderrListener,
     run::consult_github,
 };
 
 pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {
-    let (is_matrix, mut previews) = (!plans[0].request.cell.is_empty(), Vec::new());
+    let is_matrix = !plans[0].request.cell.is_empty();
+    let mut previews = Vec::new();
     for mut plan in plans {
-        let events = Events::new(Arc::new(Mutex::new(StderrListener::new(plan.secrets.clone()))), plan.secrets.clone());
-        match consult_github(&mut plan, &events).await {
+        match with_events_on_stderr(plan.secrets.clone(), async |events| consult_github(&mut plan, events).await).await
+        {
             Ok(skipped) => previews.push(preview::of(&plan, skipped.as_deref())?),
             Err(outcome) => {
                 print_error(plan.secrets.mask(outcome.reason().unwrap_or_default()));

@@ -112,6 +112,7 @@ impl KubernetesRunner {
     /// Lets the Job make its pod, and waits until that runs.
     pub(super) async fn place_pod(&self) -> Result<Placed, Fault> {
         let Submitted { name, site, pod, queue, .. } = self.submitted();
+        let mut card_wait = site.devices.as_ref().map(|_| self.context.events.card_wait());
         if queue.is_none() {
             self.cluster.change(name, json!({"spec": {"suspend": false}})).await?;
         }
@@ -126,7 +127,10 @@ impl KubernetesRunner {
             }
             if let Some(seen) = changes.borrow_and_update().as_ref() {
                 seen.obstacle(site).map_or(Ok(()), Err)?;
-                placed = placed.or(seen.node().map(|_| Instant::now()));
+                if placed.is_none() && seen.node().is_some() {
+                    placed = Some(Instant::now());
+                    drop(card_wait.take());
+                }
                 if let (true, Some(node), Some(since)) = (seen.is_running(), seen.node(), placed) {
                     return Ok(Placed { pod: seen.object.name_any(), node: node.to_owned(), since });
                 }

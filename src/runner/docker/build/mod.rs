@@ -145,12 +145,13 @@ impl DockerRunner {
             let (mut messages, mut output) = (api.build_image(options, None, Some(body)), self.context.events.output());
             let mut built = Ok(());
             while let Some(message) = messages.next().await {
+                output.wait_for_room().await;
                 match message {
                     Ok(message) => output.write(message.stream.unwrap_or_default().as_bytes()),
                     Err(error) => built = built.and(Err(error)),
                 }
             }
-            output.flush();
+            output.finish();
             built
         };
         let (packed, built) = tokio::join!(packing, building);

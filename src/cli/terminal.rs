@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 
+use async_trait::async_trait;
 use futures::StreamExt;
 use rustix::termios::{OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::{
@@ -12,10 +13,29 @@ use tokio::{
 
 use crate::{
     base::blocking::blocking,
+    report::Console,
+    run::UserTerminal,
     runner::{Chunk, Terminal, WindowSize},
 };
 
-pub fn size() -> WindowSize {
+pub struct OwnTerminal {
+    /// It writes nothing while the terminal is lent.
+    pub console: Console,
+}
+
+#[async_trait]
+impl UserTerminal for OwnTerminal {
+    fn size(&self) -> WindowSize {
+        size()
+    }
+
+    async fn attach(&self, shell: Terminal) -> io::Result<Option<u8>> {
+        let _screen = self.console.step_aside().await;
+        lend(shell).await
+    }
+}
+
+fn size() -> WindowSize {
     let found = tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
     found.map_or(WindowSize { rows: 24, columns: 80 }, |size| WindowSize { rows: size.ws_row, columns: size.ws_col })
 }
@@ -29,7 +49,8 @@ impl Raw {
         let mut raw = usual.clone();
         raw.make_raw();
         // A read gives up after 0.1 s, so that none is left waiting for a key that is no longer ours.
-        (raw.special_codes[SpecialCodeIndex::VMIN], raw.special_codes[SpecialCodeIndex::VTIME]) = (0, 1);
+        raw.special_codes[SpecialCodeIndex::VMIN] = 0;
+        raw.special_codes[SpecialCodeIndex::VTIME] = 1;
         tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
         Ok(Self(usual))
     }
@@ -52,10 +73,11 @@ fn keys() -> mpsc::Receiver<Vec<u8>> {
     keys
 }
 
-/// Joins our terminal to `theirs` until its program ends, and gives the exit code.
-pub async fn lend(theirs: Terminal) -> io::Result<Option<u8>> {
-    let (Terminal { mut process, resize }, _raw) = (theirs, Raw::enter()?);
-    let (mut keys, mut changes) = (keys(), signal(SignalKind::window_change())?);
+/// Joins our terminal to the job's until its program ends, and gives the exit code.
+async fn lend(Terminal { mut process, resize }: Terminal) -> io::Result<Option<u8>> {
+    let _raw = Raw::enter()?;
+    let mut keys = keys();
+    let mut changes = signal(SignalKind::window_change())?;
     let typing = async {
         while let Some(typed) = keys.recv().await {
             if !typed.is_empty() && process.stdin.write_all(&typed).await.is_ok() {

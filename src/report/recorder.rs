@@ -1,0 +1,160 @@
+//! The listener that every run has. It writes the run's record, and passes each event on to the caller's listener.
+
+use std::{fs, io, path::PathBuf};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{
+    Destinations, LogFile,
+    result_builder::{EarlierArtifacts, ResultBuilder},
+    text::{Style, Text},
+};
+use crate::{
+    base::{files, mask::Secrets, units::seconds},
+    model::{
+        event::Event,
+        listener::Listener,
+        outcome::{FaultKind, Outcome},
+        result::RunResult,
+    },
+    store::record::Record,
+};
+
+const MAX_SUMMARY_BYTES: usize = 1 << 20;
+
+pub struct RecordSettings {
+    pub folder: PathBuf,
+    pub max_log_bytes: u64,
+    pub secrets: Secrets,
+    pub destinations: Destinations,
+    /// When the run began.
+    pub began: Instant,
+}
+
+impl RecordSettings {
+    pub fn artifacts_folder(&self) -> PathBuf {
+        self.destinations.artifacts.clone().unwrap_or(self.folder.join("artifacts"))
+    }
+}
+
+pub struct Recorder {
+    settings: RecordSettings,
+    record: Record,
+    log: LogFile,
+    log_text: Text,
+    builder: ResultBuilder,
+    /// What the phases wrote to `$JOBRUN_SUMMARY`, masked.
+    summary: String,
+    next: Box<dyn Listener>,
+}
+
+impl Recorder {
+    /// `result` has what is known as the run begins.
+    pub fn create(settings: RecordSettings, result: RunResult, next: Box<dyn Listener>) -> io::Result<Self> {
+        let record = Record::create(settings.folder.clone(), &result)?;
+        Ok(Self {
+            log: LogFile::create(&record.log(), settings.max_log_bytes)?,
+            log_text: Text::new(Style::Stamped, settings.secrets.clone()),
+            builder: ResultBuilder::new(result),
+            summary: String::new(),
+            settings,
+            record,
+            next,
+        })
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.record.log()
+    }
+
+    /// Gives the verdict to the record, the destinations and the log. `command` runs the same again.
+    pub fn conclude(&mut self, outcome: Outcome, command: String) -> RunResult {
+        let outcome = self.check_log(outcome);
+        self.builder.result.conclude(&outcome);
+        self.builder.result.command = Some(command);
+        let result = self.masked_result();
+        if !result.artifacts.is_empty() {
+            let folder = self.settings.artifacts_folder();
+            self.add(Event::ArtifactsCollected { count: result.artifacts.len(), folder });
+        }
+        if let Err(error) = self.record.conclude(&result, &self.summary) {
+            self.add(Event::Warning(format!("cannot write the result to its record: {error}")));
+        }
+        for warning in self.settings.destinations.deliver(&result, &self.summary) {
+            self.add(Event::Warning(warning));
+        }
+        self.add(Event::Finished {
+            result: result.clone().into(),
+            summary: self.summary.clone(),
+            log: self.log_path(),
+        });
+        self.settle_log();
+        result
+    }
+
+    /// Makes the log's file end with the latest events, even if it is past its limit.
+    pub fn settle_log(&mut self) {
+        self.log.settle();
+    }
+
+    /// A run whose log was lost does not pass.
+    fn check_log(&mut self, outcome: Outcome) -> Outcome {
+        match self.log.error.as_ref().map(|error| FaultKind::Disk.io("cannot write the log", error)) {
+            Some(fault) if outcome.is_success() => return fault.into(),
+            Some(fault) => self.add(Event::Warning(fault.reason)),
+            None if self.log.is_over_limit() => self.add(Event::Warning(
+                "the log grew past limits.log, so its file keeps only the head and the tail".into(),
+            )),
+            None => {}
+        }
+        outcome
+    }
+
+    fn add(&mut self, event: Event) {
+        self.on_event(&event, Timestamp::now());
+    }
+
+    fn masked_result(&self) -> RunResult {
+        let mut result = self.builder.result.clone();
+        result.seconds = seconds(self.settings.began.elapsed());
+        result.mask(&self.settings.secrets);
+        result
+    }
+
+    fn add_to_summary(&mut self, markdown: &str) {
+        if self.summary.len() + markdown.len() > MAX_SUMMARY_BYTES {
+            self.add(Event::Warning("the summary is past its limit of 1 MiB, so this phase's part is left out".into()));
+        } else {
+            self.summary += &self.settings.secrets.mask(markdown.trim_end_matches('\n'));
+            self.summary.push('\n');
+        }
+    }
+
+    fn set_earlier_attempt_aside(&mut self) {
+        self.summary.clear();
+        let EarlierArtifacts { attempt, names } = self.builder.set_earlier_attempt_aside();
+        for name in names {
+            let from = self.settings.artifacts_folder().join(&name);
+            let to = self.record.folder.join(format!("artifacts-{attempt}")).join(&name);
+            let moved = fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| fs::rename(&from, &to));
+            moved.or_else(|_| fs::copy(&from, &to).map(drop)).and(files::remove(&from)).ok();
+        }
+    }
+}
+
+impl Listener for Recorder {
+    fn on_event(&mut self, event: &Event, time: Timestamp) {
+        match event {
+            Event::JobStarted { .. } => self.set_earlier_attempt_aside(),
+            Event::SummaryWritten(markdown) => self.add_to_summary(markdown),
+            _ => {}
+        }
+        if self.builder.add(event) {
+            // On a full disk the earlier state stands, which is still true as far as it goes.
+            self.record.update(&self.masked_result()).ok();
+        }
+        self.log.record(event, &self.log_text.render(event, time));
+        self.next.on_event(event, time);
+    }
+}

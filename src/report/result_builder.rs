@@ -1,0 +1,87 @@
+//! Builds a run's result from its events.
+
+use std::{collections::HashSet, time::Duration};
+
+use super::words::{self, Message};
+use crate::{
+    base::units::seconds,
+    model::{
+        event::Event,
+        result::{AttemptResult, LeaseResult, RunResult},
+    },
+};
+
+/// How many warnings a result repeats.
+const MAX_WARNINGS: usize = 50;
+
+pub struct ResultBuilder {
+    /// Not masked.
+    pub result: RunResult,
+    /// The same as the result's. A transfer that is repeated saves some of them twice.
+    artifacts: HashSet<String>,
+}
+
+/// The artifacts of an attempt whose phases are no longer the result's.
+pub struct EarlierArtifacts {
+    /// Counted from 1.
+    pub attempt: usize,
+    pub names: Vec<String>,
+}
+
+impl ResultBuilder {
+    pub fn new(result: RunResult) -> Self {
+        Self { result, artifacts: HashSet::new() }
+    }
+
+    /// Returns whether the change is worth saving at once, in case jobrun is killed.
+    pub fn add(&mut self, event: &Event) -> bool {
+        let result = &mut self.result;
+        if let Some(Message::Warning(text)) = words::message(event)
+            && result.warnings.len() < MAX_WARNINGS
+            && !result.warnings.contains(&text)
+        {
+            result.warnings.push(text);
+        }
+        match event {
+            Event::ChangeKnown { sha, .. } => result.sha = sha.clone(),
+            Event::AttemptEnded { result: attempt, .. } => result.attempts.push(attempt.clone()),
+            Event::JobStarted { cards } | Event::LeaseTaken { cards, .. } => result.devices = texts(cards),
+            Event::CardWaitEnded { waited } => add_time(&mut result.device_wait_seconds, *waited),
+            Event::LeaseReturned { cards, start, held } => {
+                result.leases.push(LeaseResult { devices: texts(cards), start: *start, seconds: seconds(*held) });
+                add_time(&mut result.device_seconds, *held * cards.len() as u32);
+            }
+            Event::PhaseConcluded(phase) => result.phases.push(phase.as_ref().clone()),
+            Event::TestsCounted(tests) => result.tests = Some(tests.clone()),
+            Event::ArtifactSaved { name } => {
+                if self.artifacts.insert(name.clone()) {
+                    result.artifacts.push(name.clone());
+                }
+                return false;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Makes room for a new attempt's phases. Until now, those of an earlier one were the best that there was.
+    pub fn set_earlier_attempt_aside(&mut self) -> EarlierArtifacts {
+        let result = &mut self.result;
+        let has_phases = |attempt: &AttemptResult| result.phases.iter().any(|phase| phase.start >= attempt.start);
+        let index = result.attempts.iter().rposition(has_phases).unwrap_or_default();
+        if let Some(attempt) = result.attempts.get_mut(index) {
+            attempt.phases = std::mem::take(&mut result.phases);
+        }
+        result.tests = None;
+        self.artifacts.clear();
+        EarlierArtifacts { attempt: index + 1, names: std::mem::take(&mut result.artifacts) }
+    }
+}
+
+fn texts(cards: &[u32]) -> Vec<String> {
+    cards.iter().map(u32::to_string).collect()
+}
+
+fn add_time(total_seconds: &mut f64, more: Duration) {
+    *total_seconds = seconds(Duration::from_secs_f64(*total_seconds) + more);
+}
