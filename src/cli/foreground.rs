@@ -19,6 +19,7 @@ use crate::{
     plan::Plan,
     report::{Audience, Console, Destinations, Printer, StderrPrinter},
     run::{self, RunContext},
+    runner::ConfigConnector,
     store::home::Home,
 };
 
@@ -45,6 +46,7 @@ pub async fn run(plan: Plan, home: &Home, destinations: Destinations, sink: Sink
         listener: Box::new(Printer::new(console.clone(), &audience, plan.secrets.clone())),
         terminal: Some(Arc::new(OwnTerminal { console: console.clone() })),
         agent: audience.agent,
+        connector: Arc::new(ConfigConnector),
         home: home.clone(),
         cancel: cancel.clone(),
         destinations,
@@ -65,6 +67,7 @@ pub async fn run_silently(plan: Plan, home: &Home) -> RunResult {
         listener: Box::new(NoListener),
         terminal: None,
         agent: None,
+        connector: Arc::new(ConfigConnector),
         home: home.clone(),
         cancel,
         destinations: Destinations::default(),

@@ -89,6 +89,9 @@ pub trait Ledger: Send + Sync {
     /// Moves our own ticket. Returns false if another has that place.
     async fn move_to(&self, place: &Place) -> Result<bool, Fault>;
 
+    /// Takes our own ticket out of the queue, which frees its cards.
+    async fn leave(&self) -> Result<(), Fault>;
+
     /// Lets our waiting ticket lapse after `life`, unless this is called again.
     async fn renew(&self, life: Duration);
 
@@ -147,7 +150,7 @@ fn queue_view(tickets: &[Ticket], number: u64, pool: &[CardId]) -> QueueView {
 }
 
 impl LeaseRequest<'_> {
-    /// Waits for the cards. After an error, the caller must take its ticket out of the queue.
+    /// Waits for the cards. After an error, the ticket is out of the queue.
     pub async fn acquire(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
         let _wait = self.events.card_wait();
         ledger.renew(WAITER_LIFE).await;
@@ -157,10 +160,15 @@ impl LeaseRequest<'_> {
                 ledger.renew(WAITER_LIFE).await;
             }
         };
-        tokio::select! {
+        let cards = tokio::select! {
             cards = self.wait_in(ledger) => cards,
             never = renewing => never,
+        };
+        if cards.is_err() {
+            // If this fails too, the ticket lapses.
+            ledger.leave().await.ok();
         }
+        cards
     }
 
     async fn wait_in(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {

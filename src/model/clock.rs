@@ -75,11 +75,12 @@ impl Clock {
     }
 
     pub async fn after(&self, grace: Duration) -> Outcome {
+        let mut changes = self.deadline.subscribe();
         loop {
             let left = self.left(grace);
             match self.outcome() {
                 Some(outcome) if left.is_zero() => return outcome,
-                _ => tokio::time::sleep(left).await,
+                _ => _ = tokio::time::timeout(left, changes.changed()).await,
             }
         }
     }

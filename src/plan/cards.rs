@@ -111,6 +111,11 @@ impl Site {
         self.devices.is_some() && !self.container.options.host.privileged
     }
 
+    /// Whether the job's cards are closed to all other containers until its own has stopped.
+    pub fn must_stop_to_release(&self) -> bool {
+        self.is_confined() && self.devices.as_ref().is_some_and(|devices| devices.kind.exclusive)
+    }
+
     /// The kinds whose variables should say "no cards". A job without `devices` that takes cards
     /// by its `options` is left to it.
     pub fn hidden_kinds(&self) -> impl Iterator<Item = &Arc<Kind>> {

@@ -21,7 +21,7 @@ impl Attempt<'_> {
             None => Graph::default(),
             Some((file, format)) => {
                 match self
-                    .read_files(vec![format!("{}/{file}", self.runner.workspace())], Graph::MAX_BYTES)
+                    .read_files(vec![format!("{}/{file}", self.executor.workspace())], Graph::MAX_BYTES)
                     .await?
                     .remove(0)
                 {

@@ -42,23 +42,26 @@ impl Attempt<'_> {
         let give_back = async |after| self.give_cards_back(after, Grace::ARTIFACTS).await.ok();
         // A pattern may name the cards, so it is read while they are held.
         let patterns = patterns(&self.run.plan.job.artifacts, &self.scope())?;
-        if self.runner.releases_in_place() || self.leased().is_empty() || self.run.cancel.outcome().is_some() {
-            give_back(AfterRelease::Finish).await;
+        if !self.supply().is_some_and(|supply| supply.is_slow_to_keep_files())
+            || self.leased().is_empty()
+            || self.run.cancel.outcome().is_some()
+        {
+            give_back(AfterRelease::ReadFiles).await;
             return self.collect(&patterns).await;
         }
         let deadline = Instant::now() + QUICK_COLLECTION;
         let Ok(found) = timeout_at(deadline, self.find_artifacts(&patterns)).await else {
-            give_back(AfterRelease::Continue).await;
+            give_back(AfterRelease::ReadFiles).await;
             return self.collect(&patterns).await;
         };
         let artifacts = found?;
         if let Ok(saved) = timeout_at(deadline, self.save_artifacts(&artifacts)).await {
-            give_back(AfterRelease::Finish).await;
+            give_back(AfterRelease::Nothing).await;
             return saved;
         }
 
         let needs_memory = artifacts.iter().any(|artifact| self.is_in_memory(artifact));
-        give_back(if needs_memory { AfterRelease::Continue } else { AfterRelease::ReadFromDisk }).await;
+        give_back(if needs_memory { AfterRelease::ReadFiles } else { AfterRelease::ReadFilesOnDisk }).await;
         self.save_artifacts(&artifacts).await
     }
 
@@ -99,7 +102,7 @@ impl Attempt<'_> {
         let program = Program::new().set("fence", fence.word());
         let program =
             program.list("paths", artifacts.iter().map(|artifact| &artifact.source)).then(scripts::SEND_FILES);
-        let mut process = self.runner.spawn(&ExecUser::Privileged, &program).await?;
+        let mut process = self.executor.spawn(&ExecUser::Privileged, &program).await?;
         let mut writer = ArtifactWriter { attempt: self, waiting: artifacts, file: None, code: None };
         while !writer.waiting.is_empty() {
             if let Chunk::Stdout(bytes) = process.output.next().await.ok_or_else(broke_off)? {

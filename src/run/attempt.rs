@@ -16,8 +16,8 @@ use crate::{
     devices::{Card, ids},
     lang::expr::{Scope, Value},
     model::{cancel, clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
-    plan::{Progress, ShellMode, Site},
-    runner::{Context, Lease, Runner},
+    plan::{HostFacts, Progress, ShellMode, Site},
+    runner::{Context, Executor, JobCards, Lease, Runner, StartedJob},
     scripts::Mark,
     source::Layer,
     spec::config::NamedRunner,
@@ -29,7 +29,10 @@ const DEADLINE_MARGIN: Duration = Duration::from_secs(6);
 pub struct Attempt<'a> {
     pub run: &'a Run,
     pub runner: Arc<dyn Runner>,
-    pub site: Site,
+    pub executor: Arc<dyn Executor>,
+    pub host: HostFacts,
+    pub cards: Option<JobCards>,
+    pub site: Arc<Site>,
     pub scratch: PathBuf,
     pub layers: Vec<Layer>,
     marks: Mark,
@@ -67,27 +70,28 @@ impl Run {
         context: &Context,
     ) -> AttemptEnd {
         let getting_ready = async {
-            let site = Site::new(&self.plan, named, Some(&runner.host()))?;
+            let site = Arc::new(Site::new(&self.plan, named, Some(&runner.host()))?);
             let fetching = async {
                 let _pause = self.clock.pause(site.longest_source_wait());
                 self.sources.fetch(&site.sources).await
             };
-            let (layers, ()) = tokio::try_join!(fetching, runner.prepare(&site))?;
-            let _pause = self.clock.pause(runner.longest_queue());
-            runner.start(&site, &layers).await?;
-            Ok((site, layers))
+            let started = runner.start(site.clone(), Box::pin(fetching)).await?;
+            let layers = self.sources.fetch(&site.sources).await?;
+            Ok((site, layers, started))
         };
-        let (site, layers) = match self.guarded(Some(&*runner), Grace::NONE, getting_ready).await {
-            Ok(ready) => ready,
-            Err(outcome) => {
-                self.halt(&*runner).await;
-                return AttemptEnd { outcome, has_reached_phases: false };
-            }
-        };
+        let (site, layers, StartedJob { executor, host, cards }) =
+            match self.guarded(Some(&*runner), Grace::NONE, getting_ready).await {
+                Ok(ready) => ready,
+                Err(outcome) => {
+                    self.halt(&*runner).await;
+                    return AttemptEnd { outcome, has_reached_phases: false };
+                }
+            };
         let (launches, state) = Default::default();
         let (marks, scratch) = (context.marks, context.scratch.clone());
-        let attempt = Attempt { run: self, runner, site, scratch, layers, marks, launches, state };
-        let is_early = attempt.site.devices.is_some() && attempt.runner.holds_cards_throughout();
+        let attempt =
+            Attempt { run: self, runner, executor, host, cards, site, scratch, layers, marks, launches, state };
+        let is_early = attempt.cards.is_some() && attempt.supply().is_none();
         let seated = if is_early { attempt.take_cards(Grace::NONE).await } else { Ok(()) };
         let has_reached_phases = seated.is_ok();
         let (outcome, collected) = match seated {
@@ -151,7 +155,7 @@ impl Attempt<'_> {
 
     /// Tells the runner how long work with this much grace may go on.
     pub async fn allow(&self, grace: Grace) {
-        self.runner.set_deadline(self.run.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
+        self.executor.set_deadline(self.run.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
     }
 
     pub fn new_mark(&self) -> Mark {
@@ -167,7 +171,14 @@ impl Attempt<'_> {
         let (state, found) =
             (self.state.lock().unwrap(), Vec::from_iter(self.layers.iter().map(|layer| layer.name.clone())));
         let (phases, affected) = (&state.phases, state.affected.as_ref().map(|(groups, _)| groups));
-        Progress { host: &self.runner.host(), found: &found, phases, affected, pool: self.runner.pool(), leased }
-            .scope(&self.run.plan.job, &self.site)
+        Progress {
+            host: &self.host,
+            found: &found,
+            phases,
+            affected,
+            pool: self.cards.as_ref().map_or(&[], |cards| &cards.pool.cards),
+            leased,
+        }
+        .scope(&self.run.plan.job, &self.site)
     }
 }

@@ -14,7 +14,7 @@ use crate::{
         listener::Events,
         outcome::{FaultKind, Outcome},
     },
-    runner::AfterRelease,
+    runner::{AfterRelease, Allocation, CardSupply},
 };
 
 pub fn id_texts(cards: &[Card]) -> Vec<String> {
@@ -24,6 +24,13 @@ pub fn id_texts(cards: &[Card]) -> Vec<String> {
 impl Attempt<'_> {
     pub fn leased(&self) -> Vec<Card> {
         self.state.lock().unwrap().lease.as_ref().map(|lease| lease.cards.clone()).unwrap_or_default()
+    }
+
+    pub fn supply(&self) -> Option<&dyn CardSupply> {
+        match &self.cards.as_ref()?.allocation {
+            Allocation::OnRequest(supply) => Some(&**supply),
+            Allocation::Fixed(_) => None,
+        }
     }
 
     pub fn needs_cards(&self, phase: usize) -> bool {
@@ -43,16 +50,18 @@ impl Attempt<'_> {
         while self.state.lock().unwrap().lease.is_none() {
             if let Err(outcome) = self.wait_for_cards(&excluded, grace).await {
                 self.state.lock().unwrap().denied_cards = true;
-                self.guarded(grace, async { Ok(self.runner.release(AfterRelease::Continue).await?) }).await.ok();
+
                 return Err(outcome);
             }
             let unhealthy = self.guarded(grace, self.failing_check(&self.leased())).await?;
-            if let Some(card) = unhealthy.first().filter(|_| self.runner.holds_cards_throughout()) {
+            if let Some(card) = unhealthy.first()
+                && self.supply().is_none()
+            {
                 return Err(FaultKind::Device.because(card.health_message()).into());
             } else if !unhealthy.is_empty() {
                 self.run.events.send(Event::CardCheckFailed { cards: ids(&unhealthy) });
                 excluded.extend(unhealthy);
-                self.give_cards_back(AfterRelease::Continue, grace).await?;
+                self.give_cards_back(AfterRelease::RunPhases, grace).await?;
             }
         }
         Ok(())
@@ -60,31 +69,35 @@ impl Attempt<'_> {
 
     async fn wait_for_cards(&self, excluded: &[Card], grace: Grace) -> Result<(), Outcome> {
         let plan = self.site.devices.as_ref().expect("a phase needs cards");
-        let pause = self.run.clock.pause(plan.wait + self.runner.longest_queue());
+        let pause = self.run.clock.pause(plan.wait);
         self.allow(grace).await;
-        self.guarded(grace, async { Ok(self.runner.prepare_lease().await?) }).await?;
-        let began = Instant::now();
-        let leased = self.guarded(grace, async { Ok(self.runner.lease(excluded).await?) }).await;
+        let leased = match &self.cards.as_ref().expect("a phase needs cards").allocation {
+            Allocation::OnRequest(supply) => self.guarded(grace, async { Ok(supply.lease(excluded).await?) }).await,
+            Allocation::Fixed(lease) => Ok(lease.clone()),
+        };
         drop(pause);
         self.allow(grace).await;
-        let waited = leased.as_ref().map_or(began.elapsed(), |lease| lease.since - began);
 
         let lease = leased?;
-        self.run.events.send(Event::LeaseTaken { kind: plan.kind.name.clone(), cards: ids(&lease.cards), waited });
+        self.run.events.send(Event::LeaseTaken {
+            kind: plan.kind.name.clone(),
+            cards: ids(&lease.cards),
+            waited: lease.waited,
+        });
         self.state.lock().unwrap().lease = Some(lease);
         Ok(())
     }
 
     /// After a cancel there is no time for this, and the cards go with the container in a moment.
     pub async fn give_cards_back(&self, after: AfterRelease, grace: Grace) -> Result<(), Outcome> {
-        let must_keep = self.runner.holds_cards_throughout() || self.run.cancel.outcome().is_some();
+        let Some(supply) = self.supply() else { return Ok(()) };
+        let must_keep = self.run.cancel.outcome().is_some();
         if must_keep || self.state.lock().unwrap().lease.is_none() {
             return Ok(());
         }
         self.allow(grace).await;
-        let released = self
-            .guarded(Grace { cancel: Duration::ZERO, ..grace }, async { Ok(self.runner.release(after).await?) })
-            .await;
+        let released =
+            self.guarded(Grace { cancel: Duration::ZERO, ..grace }, async { Ok(supply.release(after).await?) }).await;
         self.state.lock().unwrap().unfit |= released.is_err();
         self.close_lease(released?);
         self.allow(grace).await;
@@ -101,7 +114,8 @@ impl Attempt<'_> {
     /// Lays a script's failure to its cards, if one of them turns out to be unhealthy.
     pub async fn blame_cards(&self, outcome: Outcome, cards: &[Card], grace: Grace) -> Outcome {
         let looking = async {
-            let unhealthy = match self.runner.survey().await {
+            let Some(all) = &self.cards else { return Ok(None) };
+            let unhealthy = match all.pool.refresh(&*all.machine).await {
                 Ok(now) => now.into_iter().find(|card| card.unhealthy.is_some() && ids(cards).contains(&card.id)),
                 Err(fault) if fault.kind == FaultKind::Device => return Ok(Some(fault.reason)),
                 Err(fault) => return Err(fault.into()),
@@ -143,7 +157,7 @@ impl Attempt<'_> {
         let Some((kind, script)) = self.site.kind.as_ref().and_then(|kind| Some((kind, kind.check.as_ref()?))) else {
             return Ok(None);
         };
-        let (exec, mark) = (self.runner.exec_context(None).await?, self.new_mark());
+        let (exec, mark) = (self.executor.exec_context(None).await?, self.new_mark());
         let env = self.card_variables(cards);
         let launch = Launch {
             exec: &exec,
@@ -156,12 +170,12 @@ impl Attempt<'_> {
             path: Vec::new(),
             git: String::new(),
         };
-        let mut running = launch.start(self.runner.shell(&exec.who).await?).await?;
+        let mut running = launch.start(self.executor.shell(&exec.who).await?).await?;
         let idle_timeout = self.run.plan.config.limits.idle;
         let mut output = Events::ignored(self.run.events.secrets.clone()).output();
         let Ok(report) = tokio::time::timeout(idle_timeout, running.report(&mut output)).await else {
             // It may be stuck in the driver, and then it goes with the container.
-            self.runner.stop(&exec, mark, Duration::ZERO).await.ok();
+            self.executor.stop(&exec, mark, Duration::ZERO).await.ok();
             return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(idle_timeout))));
         };
         output.finish();

@@ -171,8 +171,8 @@ impl Attempt<'_> {
         let next_shell = async {
             tokio::time::sleep(std::time::Duration::from_millis(300)).await;
             let is_wanted = work.is_parallel && work.next.load(Ordering::Relaxed) < work.items.len();
-            let who = self.runner.exec_context(step.user.as_deref()).await.ok().filter(|_| is_wanted)?.who;
-            Some((who.clone(), self.runner.shell(&who).await.ok()?))
+            let who = self.executor.exec_context(step.user.as_deref()).await.ok().filter(|_| is_wanted)?.who;
+            Some((who.clone(), self.executor.shell(&who).await.ok()?))
         };
         let mut running = std::pin::pin!(self.run_task(&task, spare.take()));
         let ended = tokio::select! {

@@ -13,7 +13,7 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
         result::AttemptResult,
     },
-    runner::{self, Context, Runner, fit},
+    runner::{Context, Runner, fit},
     scripts::Mark,
     spec::config::NamedRunner,
     store::home,
@@ -86,6 +86,7 @@ impl Attempts {
             scratch: home::attempt_folder(&run.home.work(&run.plan.run_id), number),
             events: run.events.clone(),
             cancel: run.cancel.clone(),
+            clock: run.clock.clone(),
             marks: Mark::random(),
             helpers: run.helpers,
         };
@@ -93,7 +94,7 @@ impl Attempts {
             let scratch = context.scratch.clone();
             let created = blocking(|| fs::create_dir(scratch)).await;
             created.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
-            Ok(runner::connect(&named.config.kind, context.clone()).await?)
+            Ok(run.connector.connect(named, context.clone()).await?)
         };
         let runner = match run.guarded(None, Grace::NONE, connecting).await {
             Ok(runner) => runner,

@@ -13,7 +13,7 @@ impl Attempt<'_> {
     async fn fields_of(&self, program: Program, fields: usize, most: u64) -> Result<Vec<String>, Outcome> {
         let mut fence = Fence::random();
         let mut process =
-            self.runner.spawn(&ExecUser::Privileged, &Program::new().set("fence", fence.word()).and(program)).await?;
+            self.executor.spawn(&ExecUser::Privileged, &Program::new().set("fence", fence.word()).and(program)).await?;
         let (mut whole, mut open, mut bytes) = (Vec::new(), Vec::new(), 0);
         while whole.len() < fields {
             let chunk =
@@ -56,7 +56,7 @@ impl Attempt<'_> {
             return Ok(Default::default());
         }
         let program =
-            Program::new().set("folder", self.runner.workspace()).list("paths", &paths).then(scripts::WHICH_EXIST);
+            Program::new().set("folder", self.executor.workspace()).list("paths", &paths).then(scripts::WHICH_EXIST);
         let answers = self.fields_of(program, 1, u64::MAX).await?.swap_remove(0);
         Ok(paths
             .into_iter()

@@ -32,15 +32,15 @@ impl Attempt<'_> {
         if patterns.is_empty() {
             return Ok(Vec::new());
         }
-        let workspace = self.runner.workspace();
+        let workspace = self.executor.workspace();
         let matchers: Vec<GlobSet> = patterns.iter().map(with_contents).collect();
-        let roots = patterns.iter().map(|pattern| root_of(pattern.glob(), &workspace));
+        let roots = patterns.iter().map(|pattern| root_of(pattern.glob(), workspace));
         let (fence, events) = (Fence::random(), &self.run.events);
         let listing = self.list(&fence, roots.flat_map(|(root, depth)| [root, depth.to_string()]).collect()).await?;
         let (mut found, mut used) = (IndexMap::new(), vec![false; patterns.len()]);
         for [mode, path, real] in fence.fields(&listing).as_chunks().0 {
             let (source, real) = (String::from_utf8_lossy(path).into_owned(), String::from_utf8_lossy(real));
-            let relative = Path::new(&source).strip_prefix(&workspace).ok();
+            let relative = Path::new(&source).strip_prefix(workspace).ok();
             let mut matched = false;
             for ((pattern, matcher), used) in patterns.iter().zip(&matchers).zip(&mut used) {
                 let subject = if pattern.glob().starts_with('/') { Some(Path::new(&source)) } else { relative };
@@ -51,7 +51,7 @@ impl Attempt<'_> {
             let parts = relative.unwrap_or(Path::new(&source)).components();
             let name: PathBuf = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
             let through_link = Path::new(&source) != Path::new(&*real);
-            if matched && through_link && (real == "?" || self.runner.is_host_path(&real)) {
+            if matched && through_link && (real == "?" || self.executor.is_host_path(&real)) {
                 events.warn(format!("{key}: {} is left out: a link there leads to the host's files", name.display()));
             } else if matched {
                 let executable = *mode == b"x";
@@ -67,7 +67,7 @@ impl Attempt<'_> {
 
     async fn list(&self, fence: &Fence, roots: Vec<String>) -> Result<Vec<u8>, Fault> {
         let program = Program::new().set("fence", fence.word()).list("roots", roots).then(scripts::LIST_FILES);
-        let mut process = self.runner.spawn(&ExecUser::Privileged, &program).await?;
+        let mut process = self.executor.spawn(&ExecUser::Privileged, &program).await?;
         let (mut listing, end) = (Vec::new(), format!("\x02end\x01{}", fence.word()));
         while !listing.ends_with(end.as_bytes()) {
             if let Chunk::Stdout(bytes) = process

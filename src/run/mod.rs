@@ -49,6 +49,7 @@ use crate::{
     },
     plan::{Plan, repeat_command},
     report::{Destinations, RecordSettings},
+    runner::Connector,
     source::{Fetcher, Sources},
     store::home::Home,
 };
@@ -64,6 +65,7 @@ pub struct RunContext {
     pub destinations: Destinations,
     /// Where a person can use a shell in the job.
     pub terminal: Option<Arc<dyn UserTerminal>>,
+    pub connector: Arc<dyn Connector>,
 }
 
 /// What the attempts of a run share.
@@ -78,12 +80,13 @@ struct Run {
     helpers: i32,
     /// The folder that artifacts are saved in.
     artifacts: PathBuf,
+    connector: Arc<dyn Connector>,
     terminal: Option<Arc<dyn UserTerminal>>,
 }
 
 /// Runs the job, reports it and cleans up. The result is masked.
 pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
-    let RunContext { home, cancel, agent, listener, destinations, terminal } = context;
+    let RunContext { home, cancel, agent, listener, destinations, terminal, connector } = context;
     let began = Instant::now();
     let settings = RecordSettings {
         folder: home.record(&plan.run_id),
@@ -118,6 +121,7 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         cancel,
         helpers,
         artifacts,
+        connector,
         terminal,
     };
     let mut attempts = Attempts::default();

@@ -105,7 +105,7 @@ impl Attempt<'_> {
             self.take_cards(grace).await?;
             holds()?;
         } else if !self.will_need_cards(index + 1, so_far) {
-            self.give_cards_back(AfterRelease::Continue, grace).await?;
+            self.give_cards_back(AfterRelease::RunPhases, grace).await?;
         }
         if !grace.deadline.is_zero() {
             self.allow(grace).await;

@@ -73,16 +73,16 @@ impl Attempt<'_> {
         };
         let terminal = run.terminal.as_ref().ok_or_else(|| Outcome::failed("there is no terminal for a shell"))?;
         let opening = async {
-            let exec = self.runner.exec_context(step.user.as_deref()).await?;
+            let exec = self.executor.exec_context(step.user.as_deref()).await?;
             let launch = self.launch_of(&task, &exec, self.new_mark());
             let file = format!("{}.shell", launch.files());
             let writer = Program::new()
                 .set("file", &file)
                 .set("text", launch.interactive(terminal.size(), run.plan.environment.get("TERM")).text());
             let writer = writer.then(r#"umask 077; printf %s "$jr_text" >"$jr_file""#);
-            self.runner.spawn(&exec.who, &writer).await?.finish().await;
+            self.executor.spawn(&exec.who, &writer).await?.finish().await;
             run.events.flush().await;
-            let lent = terminal.attach(self.runner.terminal(&exec, &file).await?).await;
+            let lent = terminal.attach(self.executor.terminal(&exec, &file).await?).await;
             let code =
                 lent.map_err(|error| Outcome::Cancelled(format!("cancelled, as the terminal has gone: {error}")))?;
             Ok(code.ok_or(FaultKind::Engine.because("the shell ended with no exit code from the engine"))?)

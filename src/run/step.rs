@@ -150,12 +150,12 @@ impl Attempt<'_> {
         mark: Mark,
         spare: Option<(ExecUser, Process)>,
     ) -> Result<(ExecContext, Running), Fault> {
-        let exec = self.runner.exec_context(task.step.user.as_deref()).await?;
+        let exec = self.executor.exec_context(task.step.user.as_deref()).await?;
         // An item may have killed the spare shell, which then has something to say.
         let mut spare = spare.filter(|(who, _)| *who == exec.who).map(|(_, shell)| shell);
         let shell = match spare.take_if(|shell| shell.output.next().now_or_never().is_none()) {
             Some(shell) => shell,
-            None => self.runner.shell(&exec.who).await?,
+            None => self.executor.shell(&exec.who).await?,
         };
         let running = self.launch_of(task, &exec, mark).start(shell).await?;
         Ok((exec, running))
@@ -204,7 +204,7 @@ impl Attempt<'_> {
     /// Ends a script's processes while still logging what they say. Returns whether they are gone.
     async fn stop(&self, exec: &ExecContext, mark: Mark, running: &mut Running, output: &mut Output) -> bool {
         let stopping = async {
-            let stop = self.runner.stop(exec, mark, cancel::GRACE).shared();
+            let stop = self.executor.stop(exec, mark, cancel::GRACE).shared();
             let last_output = async {
                 tokio::select! {
                     _ = running.report(output) => {}

@@ -11,9 +11,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE};
+use super::{
+    Context,
+    docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE},
+};
 use crate::{
-    base::{environment::Environment, files},
+    base::environment::Environment,
     model::outcome::{Fault, FaultKind},
     spec::config::{ClusterAddress, RunnerKind},
     store::home::{self, Home},
@@ -104,10 +107,10 @@ impl Address {
         }
     }
 
-    pub(super) fn write_marker(&self, scratch: &Path) -> Result<(), Fault> {
-        let noted = serde_json::to_vec(self).map_err(Into::into);
-        let noted = noted.and_then(|note| files::write_atomically(&scratch.join(ADDRESS_FILE), &note));
-        noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
+    pub(super) async fn write_marker(&self, context: &Context) -> Result<(), Fault> {
+        let json = serde_json::to_vec(self)
+            .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error.into()))?;
+        context.write_marker(ADDRESS_FILE, json).await
     }
 }
 

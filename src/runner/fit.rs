@@ -1,10 +1,10 @@
 //! Whether a runner can run a job, as far as that is plain without asking the runner.
 
-use super::{Fault, Site, manifest};
+use super::manifest;
 use crate::{
     base::invalid::Invalid,
-    model::outcome::FaultKind,
-    plan::Plan,
+    model::outcome::{Fault, FaultKind},
+    plan::{Plan, Site},
     spec::config::{NamedRunner, RunnerKind},
 };
 

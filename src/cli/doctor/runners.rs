@@ -34,6 +34,17 @@ pub async fn examine(
     }
 }
 
+async fn connect(docker: &DockerConfig, config: &Config, environment: &Environment) -> Result<Engine, Finding> {
+    const START_IT: &str = "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address";
+    const JOIN_GROUP: &str = "run `sudo usermod -aG docker $USER`, and log in again";
+    let endpoint =
+        Endpoint::resolve(docker, environment).map_err(|fault| Finding::failed("engine", fault, START_IT))?;
+    let remedy = if endpoint.is_closed_to_this_user() { JOIN_GROUP } else { START_IT };
+    Engine::connect(endpoint, config.limits.idle, environment)
+        .await
+        .map_err(|fault| Finding::failed("engine", fault, remedy))
+}
+
 async fn engine(
     runner: &NamedRunner,
     docker: &DockerConfig,
@@ -42,22 +53,10 @@ async fn engine(
     job: Option<JobCheck<'_>>,
     environment: &Environment,
 ) -> Vec<Finding> {
-    let engine =
-        match async { Engine::connect(Endpoint::resolve(docker, environment)?, config.limits.idle, environment).await }
-            .await
-        {
-            Ok(engine) => engine,
-            Err(fault) if fault.reason.contains("group `docker`") => {
-                return vec![Finding::failed("engine", fault, "run `sudo usermod -aG docker $USER`, and log in again")];
-            }
-            Err(fault) => {
-                return vec![Finding::failed(
-                    "engine",
-                    fault,
-                    "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address",
-                )];
-            }
-        };
+    let engine = match connect(docker, config, environment).await {
+        Ok(engine) => engine,
+        Err(finding) => return vec![finding],
+    };
     let mut findings = vec![Finding::ok("engine", engine.title())];
     let storage = engine
         .info

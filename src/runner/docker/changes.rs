@@ -24,7 +24,8 @@ use tempfile::{NamedTempFile, TempPath};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{
-    Engine, Started,
+    Engine,
+    job_container::JobContainer,
     mount_table::MountTable,
     tether::{AttachedContainer, ResourceFactory},
     users::helper,
@@ -72,7 +73,7 @@ pub struct Changes {
 }
 
 impl UpperFolder {
-    pub(super) async fn open(factory: &ResourceFactory, old: &Started, mounts: &MountTable) -> Option<Self> {
+    pub(super) async fn open(factory: &ResourceFactory, old: &JobContainer, mounts: &MountTable) -> Option<Self> {
         // With metacopy, a file in the upper folder may lack its content.
         if mounts.root_option("metacopy") == Some("on") {
             return None;
@@ -138,7 +139,7 @@ impl Changes {
     }
 }
 
-fn helper_body(old: &Started, upper: &str) -> ContainerCreateBody {
+fn helper_body(old: &JobContainer, upper: &str) -> ContainerCreateBody {
     let mut body = helper(&old.image);
     let host = body.host_config.get_or_insert_default();
     host.userns_mode = Some(old.site.container.options.host.userns_mode.clone());

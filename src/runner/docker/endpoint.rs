@@ -2,6 +2,10 @@
 
 use std::{fmt::Debug, path::PathBuf};
 
+use nix::{
+    errno::Errno,
+    unistd::{AccessFlags, access},
+};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -66,6 +70,12 @@ impl Endpoint {
     }
 
     /// Whether the engine may share this machine's files.
+    /// Whether it is a socket that this user has no permission to use.
+    pub fn is_closed_to_this_user(&self) -> bool {
+        let socket = self.address.strip_prefix("unix://");
+        socket.is_some_and(|socket| access(socket, AccessFlags::W_OK) == Err(Errno::EACCES))
+    }
+
     pub fn is_local(&self) -> bool {
         self.address.starts_with("unix://")
     }

@@ -13,13 +13,16 @@ use super::{
     transport::{self, Transport},
 };
 use crate::{
-    base::{environment::Environment, errors::root_cause},
+    base::{blocking::blocking, environment::Environment, errors::root_cause},
     model::outcome::{Fault, FaultKind},
     runner::{silence, until_failure},
 };
 
 /// API 1.39 is Engine 18.09.
 const OLDEST_MINOR: usize = 39;
+
+/// For where a timeout must be given, but only the job's own deadline should count.
+pub const NO_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -43,14 +46,15 @@ pub struct Engine {
 impl Engine {
     pub async fn connect(endpoint: Endpoint, idle_timeout: Duration, environment: &Environment) -> Result<Self, Fault> {
         let unreachable = |why: String| {
-            let advice = if endpoint.is_local() && why.contains("Permission denied") {
-                "; is this user in the group `docker`?"
-            } else {
-                ""
-            };
+            let advice = if endpoint.is_closed_to_this_user() { "; is this user in the group `docker`?" } else { "" };
             FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}{advice}", endpoint.address))
         };
-        let transport = transport::open(&endpoint, idle_timeout, environment).map_err(unreachable)?;
+        let opening = blocking({
+            let endpoint = endpoint.clone();
+            let environment = environment.clone();
+            move || transport::open(&endpoint, idle_timeout, &environment)
+        });
+        let transport = opening.await.map_err(unreachable)?;
         let api = transport.api();
         let greeting = timeout(idle_timeout, async { tokio::try_join!(api.version(), api.info()) }).await;
         let greeting = greeting.map_err(|_| unreachable(silence(idle_timeout)))?;
@@ -110,7 +114,7 @@ impl Engine {
 
     /// For calls that move files. The job's own deadline is the only one that suits files of any size.
     pub(super) fn without_timeout(&self) -> Docker {
-        self.api.clone().with_timeout(Duration::from_secs(7 * 24 * 3600))
+        self.api.clone().with_timeout(NO_TIMEOUT)
     }
 
     /// What the engine's clock showed at `moment`, in milliseconds. Its clients' clocks may disagree.

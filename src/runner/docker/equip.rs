@@ -1,54 +1,52 @@
 //! Adds a job's cards, and their driver, to the options of its container.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 
 use super::{cdi::CdiSpec, route::Route, trial::TriedRoute};
 use crate::{
-    devices::{Card, Driver, Pool},
+    devices::{Card, Driver, Machine, Pool},
     lang::docker_flags::RunOptions,
+    plan::DevicePlan,
     scripts::DRIVER,
 };
 
+/// The cards that a job wants, and those that the engine's machine has for it.
+#[derive(Clone)]
+pub struct AvailableCards {
+    pub plan: DevicePlan,
+    pub pool: Pool,
+    pub machine: Arc<dyn Machine>,
+}
+
 /// How the containers of one job get its kind of card.
 pub struct CardAccess {
-    pub driver: Driver,
+    driver: Driver,
+    /// Absent if the job names a kind, but wants none of its cards.
+    pub available: Option<AvailableCards>,
     /// The route in use, and then those to fall back to. Never empty.
     routes: Mutex<Vec<TriedRoute>>,
 }
 
 impl CardAccess {
-    pub fn new(driver: Driver, routes: Vec<TriedRoute>) -> Self {
-        Self { driver, routes: routes.into() }
+    pub fn new(driver: Driver, available: AvailableCards, routes: Vec<TriedRoute>) -> Self {
+        Self { driver, available: Some(available), routes: routes.into() }
     }
 
-    /// For a job that names a kind, but wants none of its cards.
     pub fn without_cards(driver: Driver) -> Self {
-        Self::new(driver, vec![TriedRoute::untried(Route::Nodes)])
+        Self { driver, available: None, routes: vec![TriedRoute::untried(Route::Nodes)].into() }
     }
 
-    pub fn route(&self) -> Route {
-        self.current().route
+    /// Goes on to the next route, and returns the one that was in use. None if that was the last.
+    pub fn give_up_route(&self) -> Option<Route> {
+        let mut routes = self.routes.lock().unwrap();
+        (routes.len() > 1).then(|| routes.remove(0).route)
     }
 
-    fn current(&self) -> TriedRoute {
-        self.routes.lock().unwrap()[0].clone()
-    }
-
-    /// Goes on to the next route. It must not be called for [`Route::Nodes`], which is the last.
-    pub fn fall_back(&self) {
-        self.routes.lock().unwrap().remove(0);
-    }
-
-    /// Whether a container with cards gets the driver from the engine or from us.
-    pub fn has_driver(&self) -> bool {
-        self.current().with_cards.driver || !self.driver.files.is_empty() || !self.driver.mounts.is_empty()
-    }
-
-    /// `pool` is absent if the job wants no cards.
-    pub fn add_to(&self, options: &mut RunOptions, pool: Option<&Pool>, cards: &[Card]) {
-        let tried = self.current();
+    pub fn add_to(&self, options: &mut RunOptions, cards: &[Card]) {
+        let tried = self.routes.lock().unwrap()[0].clone();
+        let pool = self.available.as_ref().map(|available| &available.pool);
         let mut flags = Vec::new();
         let mut mounts: IndexMap<_, _> = self.driver.mounts.iter().map(|path| (path.clone(), path.clone())).collect();
         let route_brings_driver = match pool {

@@ -5,24 +5,34 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use bollard::{models::ContainerCreateBody, query_parameters::KillContainerOptions};
 
-use super::{DockerRunner, Engine, tether::MEMBER_ROLE, users::helper};
+use super::{
+    Engine,
+    tether::{MEMBER_ROLE, ResourceFactory},
+    users::helper,
+};
 use crate::{
     base::names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     model::outcome::{Fault, Outcome},
     plan::{Group, Site},
-    runner::group::{GroupRegistry, Member},
+    runner::{
+        Context,
+        group::{GroupRegistry, Member},
+    },
 };
 
-impl DockerRunner {
-    pub(super) async fn join_group(&self, site: &Site, image: &str) -> Result<(), Outcome> {
-        let Some(group) = &site.group else { return Ok(()) };
-        let began = self.factory.engine.clock_at(self.context.plan.made_at);
-        let labels = HashMap::from([(GROUP_LABEL.into(), group.key.clone()), (BEGAN_LABEL.into(), began.to_string())]);
-        let member = ContainerCreateBody { labels: Some(labels), ..helper(image) };
-        let started = self.factory.start_idle(MEMBER_ROLE, &member).await;
-        started.map_err(|error| self.factory.explain(&site.container.image, error))?;
-        self.context.join_group(&self.factory.engine, group, began).await
-    }
+pub async fn join(
+    group: &Group,
+    site: &Site,
+    image: &str,
+    factory: &ResourceFactory,
+    context: &Context,
+) -> Result<(), Outcome> {
+    let began = factory.engine.clock_at(context.plan.made_at);
+    let labels = HashMap::from([(GROUP_LABEL.into(), group.key.clone()), (BEGAN_LABEL.into(), began.to_string())]);
+    let member = ContainerCreateBody { labels: Some(labels), ..helper(image) };
+    let started = factory.start_idle(MEMBER_ROLE, &member).await;
+    started.map_err(|error| factory.explain(&site.container.image, error))?;
+    context.join_group(&factory.engine, group, began).await
 }
 
 #[async_trait]

@@ -1,16 +1,22 @@
 //! The runner for a Docker engine. Only this module knows the Engine API.
+//!
+//! [`DockerRunner`] starts a job: it gets the image, finds the cards and makes the first container
+//! from a [`ContainerTemplate`]. From then on [`DockerExecutor`] runs programs in it, and
+//! [`DockerCards`] replaces it whenever the job's cards change.
 
 mod build;
-mod cards;
 mod cdi;
 mod changes;
 mod client_config;
-mod container;
+mod discovery;
 mod endpoint;
 mod engine;
 mod equip;
+mod executor;
+mod first_container;
 mod group;
 mod image;
+mod job_container;
 mod lease;
 mod listing;
 mod memory;
@@ -21,38 +27,45 @@ mod replace;
 mod route;
 mod save;
 mod sweep;
+mod template;
 mod tether;
+mod tickets;
 mod transport;
 mod trial;
 mod users;
 mod workspace;
 
 use std::{
-    path::Path,
-    sync::{Arc, Mutex, OnceLock},
+    path::PathBuf,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use async_trait::async_trait;
-use cards::{Cards, Found};
+use build::ImageBuilder;
 use client_config::ClientConfig;
+use discovery::FoundCards;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
 use equip::CardAccess;
+use executor::DockerExecutor;
+use futures::{FutureExt, future::OptionFuture};
+use image::Images;
+use job_container::JobContainer;
+use lease::DockerCards;
 pub use probe::EngineProbe;
 pub use route::Route;
-use save::Saved;
-use tether::{AttachedContainer, ResourceFactory};
+use template::ContainerTemplate;
+use tether::ResourceFactory;
+use tickets::TicketLedger;
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use users::Users;
 
-use super::{Address, AfterRelease, Context, ExecContext, ExecUser, Lease, Loss, Process, Runner, Terminal};
+use super::{Address, Context, Loss, PendingSources, Runner, StartedJob};
 use crate::{
-    devices::Card,
-    model::outcome::{Fault, FaultKind, Outcome},
+    base::blocking::blocking,
+    model::outcome::{Fault, Outcome},
     plan::{HostFacts, Site},
-    scripts::{Identity, Mark, Program},
     source::Layer,
     spec::config::DockerConfig,
     store::home,
@@ -68,20 +81,6 @@ pub struct DockerRunner {
     context: Context,
     factory: Arc<ResourceFactory>,
     client: ClientConfig,
-    host: HostFacts,
-    image: OnceLock<String>,
-    /// Present when the job wants cards.
-    cards: OnceLock<Cards>,
-    /// Present when the job names a kind of card.
-    card_access: OnceLock<CardAccess>,
-    /// What `prepare` found of that kind, until there is an image to try it with.
-    found: Mutex<Option<Found>>,
-    /// What containers that replace the first are called too.
-    first_hostname: OnceLock<String>,
-    started: Mutex<Option<Arc<Started>>>,
-    /// What `prepare_lease` saved, until `lease` has cards for the next container.
-    saved_for_lease: Mutex<Option<Saved>>,
-    users: tokio::sync::Mutex<Users>,
     loss: Loss,
     /// Set when the engine is dead or hung, so that there is no point in waiting for it.
     gone: CancellationToken,
@@ -89,129 +88,99 @@ pub struct DockerRunner {
     _heartbeat: AbortOnDropHandle<()>,
 }
 
-struct Started {
-    site: Site,
+/// What a job needs before its container can be made, apart from its sources.
+struct Prepared {
+    /// The image's id.
     image: String,
-    tether: Arc<AttachedContainer>,
-    /// Of the job's own user.
-    identity: Identity,
-}
-
-impl Started {
-    /// The user who is best able to read the job's files.
-    fn privileged_user(&self) -> Option<&'static str> {
-        self.identity.root_has_full_access().then_some("0")
-    }
+    /// Present if the job names a kind of card.
+    card_access: Option<CardAccess>,
 }
 
 impl DockerRunner {
     pub async fn connect(config: &DockerConfig, context: Context) -> Result<Self, Fault> {
-        let engine = Engine::connect(
-            Endpoint::resolve(config, &context.plan.environment)?,
-            context.plan.config.limits.idle,
-            &context.plan.environment,
-        )
-        .await?;
+        let plan = context.plan.clone();
+        let config = config.clone();
+        let (endpoint, client) =
+            blocking(move || (Endpoint::resolve(&config, &plan.environment), ClientConfig::load(&plan.environment)))
+                .await;
+        let plan = &context.plan;
+        let engine = Engine::connect(endpoint?, plan.config.limits.idle, &plan.environment).await?;
         context.events.note(format!("engine: {}", engine.title()));
-        Address::Engine(engine.endpoint.clone()).write_marker(&context.scratch)?;
+        Address::Engine(engine.endpoint.clone()).write_marker(&context).await?;
         if engine.info.live_restore_enabled == Some(true) {
-            let noted = std::fs::write(context.scratch.join(LIVE_RESTORE_FILE), "");
-            noted.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+            context.write_marker(LIVE_RESTORE_FILE, "").await?;
         }
-        let client = ClientConfig::load(&context.plan.environment).unwrap_or_else(|why| {
+        let client = client.unwrap_or_else(|why| {
             context.events.warn(format!("{why}; going on without registry logins"));
             ClientConfig::default()
         });
-        let host = HostFacts {
-            container: true,
-            os: engine.info.os_type.clone().unwrap_or_default(),
-            arch: engine.info.architecture.clone().unwrap_or_default(),
-            cpus: engine.info.ncpu.unwrap_or(1).unsigned_abs() as usize,
-        };
-        let users = Users::new(workspace::owner(&engine)).into();
-        let (loss, gone) = (Loss::default(), CancellationToken::new());
-        let heartbeat = tokio::spawn({
-            let (engine, loss, gone) = (engine.clone(), loss.clone(), gone.clone());
-            async move {
-                loss.declare(engine.failure().await.into());
-                gone.cancel();
-            }
-        });
+        let loss = Loss::default();
+        let gone = CancellationToken::new();
+        let heartbeat = tokio::spawn(watch_engine(engine.clone(), loss.clone(), gone.clone()));
+        let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), context.clone()));
         Ok(Self {
-            sweeping: Mutex::new(Some(tokio::spawn(sweep_beside(engine.clone(), context.clone())))),
-            factory: ResourceFactory::new(
-                engine,
-                context.plan.run_id.clone(),
-                context.plan.about(),
-                context.cancel.clone(),
-            )
-            .into(),
+            factory: Arc::new(ResourceFactory::new(engine, plan.run_id.clone(), plan.about(), context.cancel.clone())),
             context,
             client,
-            host,
-            image: OnceLock::new(),
-            cards: OnceLock::new(),
-            card_access: OnceLock::new(),
-            found: Mutex::default(),
-            first_hostname: OnceLock::new(),
-            started: Mutex::default(),
-            saved_for_lease: Mutex::default(),
-            users,
             loss,
             gone,
+            sweeping: Mutex::new(Some(sweeping)),
             _heartbeat: AbortOnDropHandle::new(heartbeat),
         })
     }
 
-    fn started(&self) -> Arc<Started> {
-        self.started.lock().unwrap().clone().expect("the runner was started")
-    }
-
-    /// Makes `tether` the job's container, and watches for its end.
-    fn adopt(&self, site: &Site, image: &str, tether: Arc<AttachedContainer>) -> Result<(), Fault> {
-        let unusable =
-            || FaultKind::Image.because(format!("the shell of {} said `{}`", site.container.image, tether.greeting));
-        let identity = Identity::parse(&tether.greeting).ok_or_else(unusable)?;
-        let started = Arc::new(Started { site: site.clone(), image: image.to_owned(), tether, identity });
-        *self.started.lock().unwrap() = Some(started.clone());
-        let (engine, loss) = (self.factory.engine.clone(), self.loss.clone());
-        tokio::spawn(async move {
-            started.tether.ended.cancelled().await;
-            if !started.tether.released.is_cancelled() {
-                loss.declare(post_mortem::cause_of_end(&engine, &started).await);
-            }
-        });
+    /// Fails early if the engine cannot run the job.
+    async fn check_engine(&self, site: &Site) -> Result<(), Fault> {
+        let engine = &self.factory.engine;
+        template::check_support(engine, &site.container.options)?;
+        if engine.endpoint.is_local()
+            && let Some(storage) = engine.info.docker_root_dir.as_ref().map(PathBuf::from)
+        {
+            let min_free = self.context.plan.config.limits.min_free;
+            blocking(move || home::check_room(&storage, min_free)).await?;
+        }
+        if let Some(surprise) = site.container.options.surprises() {
+            self.context.events.warn(surprise);
+        }
         Ok(())
     }
 
-    fn images(&self) -> image::Images<'_> {
-        image::Images { engine: &self.factory.engine, client: &self.client, events: &self.context.events }
-    }
-
-    /// Ends the processes whose mark starts with `digits`, as the first of `users` who is allowed to.
-    async fn end_marked(&self, digits: String, grace: Duration, users: &[Option<String>]) -> Result<(), Fault> {
-        let program = Program::stop(digits, grace);
-        // Without CAP_KILL, only their own user can end them.
-        for user in [Some("0")].into_iter().chain(users.iter().map(Option::as_deref)) {
-            match self.started().tether.spawn(user, &program).await?.finish().await.0.as_str() {
-                "gone" => return Ok(()),
-                "refused" => {}
-                _ => break,
-            }
+    /// It waits for `sources` only if the image is built from one of them.
+    async fn prepare(
+        &self,
+        site: &Site,
+        sources: impl Future<Output = Result<Vec<Layer>, Outcome>>,
+    ) -> Result<Prepared, Outcome> {
+        self.check_engine(site).await?;
+        let container = &site.container;
+        let images = Images { engine: &self.factory.engine, client: &self.client, events: &self.context.events };
+        let getting_image = async {
+            let Some(plan) = &container.build else {
+                return Ok(images.obtain(&container.image, container.pull).await?);
+            };
+            let layers = if plan.needs_sources() { sources.await? } else { Vec::new() };
+            ImageBuilder { images: &images, context: &self.context, container, plan }.build(layers).await
+        };
+        let finding_cards = async { Ok(FoundCards::find(site, &self.factory, &self.context).await?) };
+        let (image, found) = tokio::try_join!(getting_image, finding_cards)?;
+        let card_access = match found {
+            Some(found) => Some(found.choose_route(site, &image, &self.factory, &self.context.events).await?),
+            None => None,
+        };
+        if let Some(group) = &site.group {
+            group::join(group, site, &image, &self.factory, &self.context).await?;
         }
-        Err(FaultKind::Engine.because("some of the phase's processes could not be ended"))
-    }
-
-    /// Keeps the image's id, and takes the steps that need an image.
-    async fn settle_on(&self, site: &Site, image: String) -> Result<(), Outcome> {
-        let image = self.image.get_or_init(|| image);
-        self.choose_route(site, image).await?;
-        self.join_group(site, image).await
+        Ok(Prepared { image, card_access })
     }
 }
 
+async fn watch_engine(engine: Engine, loss: Loss, gone: CancellationToken) {
+    loss.declare(engine.failure().await.into());
+    gone.cancel();
+}
+
 /// Clears away what dead runs left, while this one gets going.
-async fn sweep_beside(engine: Engine, context: Context) {
+async fn remove_dead_runs(engine: Engine, context: Context) {
     match engine.sweep(&context.home).await {
         Ok(swept) => {
             swept.iter().for_each(|(run, _)| context.events.note(format!("removed what the dead run {run} left")))
@@ -223,108 +192,34 @@ async fn sweep_beside(engine: Engine, context: Context) {
 #[async_trait]
 impl Runner for DockerRunner {
     fn host(&self) -> HostFacts {
-        self.host.clone()
-    }
-
-    async fn prepare(&self, site: &Site) -> Result<(), Outcome> {
-        let (engine, plan, events) = (&self.factory.engine, &site.container, &self.context.events);
-        self.check_support(&plan.options)?;
-        if let Some(storage) = engine.info.docker_root_dir.as_ref().filter(|_| engine.endpoint.is_local()) {
-            home::check_room(Path::new(storage), self.context.plan.config.limits.min_free)?;
-        }
-        plan.options.surprises().into_iter().for_each(|surprise| events.warn(surprise));
-        let image = async {
-            match &plan.build {
-                None => Ok(Some(self.images().obtain(&plan.image, plan.pull).await?)),
-                Some(build) if build.needs_sources() => Ok(None),
-                Some(build) => self.build(plan, build, &[]).await.map(Some),
-            }
-        };
-        let (image, found) = tokio::try_join!(image, async { Ok(self.find_cards(site).await?) })?;
-        *self.found.lock().unwrap() = found;
-        match image {
-            Some(image) => self.settle_on(site, image).await,
-            None => Ok(()),
+        let info = &self.factory.engine.info;
+        HostFacts {
+            container: true,
+            os: info.os_type.clone().unwrap_or_default(),
+            arch: info.architecture.clone().unwrap_or_default(),
+            cpus: info.ncpu.unwrap_or(1).unsigned_abs() as usize,
         }
     }
 
-    async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {
-        if let Some(build) = site.container.build.as_ref().filter(|build| build.needs_sources()) {
-            self.settle_on(site, self.build(&site.container, build, layers).await?).await?;
-        }
-        let image = self.image.get().expect("the runner was prepared");
-        let (tether, ()) = tokio::try_join!(self.start_container(site, image, layers), self.start_ticket(site, image))?;
-        self.adopt(site, image, tether)?;
-        let shell = if self.started().identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
-        self.context
-            .events
-            .note(format!("container: {}; its entrypoint is not run; phases use {shell}", site.container.image));
-        Ok(())
-    }
+    async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+        let Self { context, factory, client, .. } = self;
+        let sources = sources.shared();
+        let (layers, Prepared { image, card_access }) =
+            tokio::try_join!(sources.clone(), self.prepare(&site, sources))?;
+        let template = ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access).await;
+        let (tether, ledger) = tokio::try_join!(
+            first_container::start(&template, &image, &layers, context),
+            TicketLedger::start(&template, &image)
+        )?;
+        let container = JobContainer::new(site.clone(), image, tether)?;
+        let shell = if container.identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
+        let image_name = &site.container.image;
+        context.events.note(format!("container: {image_name}; its entrypoint is not run; phases use {shell}"));
 
-    fn pool(&self) -> &[Card] {
-        self.cards.get().map_or(&[], |cards| &cards.pool.cards)
-    }
-
-    async fn survey(&self) -> Result<Vec<Card>, Fault> {
-        futures::future::OptionFuture::from(self.cards.get().map(Cards::refresh)).await.unwrap_or(Ok(Vec::new()))
-    }
-
-    async fn prepare_lease(&self) -> Result<(), Fault> {
-        self.save_for_lease().await
-    }
-
-    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault> {
-        self.take_cards(excluded).await
-    }
-
-    fn releases_in_place(&self) -> bool {
-        !self.must_stop_to_release()
-    }
-
-    async fn release(&self, after: AfterRelease) -> Result<tokio::time::Instant, Fault> {
-        self.give_cards_back(after).await
-    }
-
-    async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault> {
-        let (started, user) = (self.started(), user.map(|user| self.factory.engine.user(user)));
-        let identity = self.admit(&started, user.as_deref()).await?;
-        Ok(ExecContext::in_container(&started.site, user, &identity, started.tether.sh))
-    }
-
-    async fn shell(&self, who: &ExecUser) -> Result<Process, Fault> {
-        let started = self.started();
-        let user = match who {
-            ExecUser::Named(user) => user.as_deref(),
-            ExecUser::Privileged => started.privileged_user(),
-        };
-        started.tether.shell(user).await
-    }
-
-    async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault> {
-        let ExecUser::Named(user) = &exec.who else { unreachable!("phases run as users") };
-        self.started().tether.terminal(user.as_deref(), script).await
-    }
-
-    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
-        let ExecUser::Named(user) = &exec.who else { unreachable!("phases run as users") };
-        self.end_marked(mark.to_string(), grace, std::slice::from_ref(user)).await
-    }
-
-    fn workspace(&self) -> String {
-        self.started().site.container.workdir.clone()
-    }
-
-    fn is_host_path(&self, path: &str) -> bool {
-        self.started().site.is_host_path(path)
-    }
-
-    async fn set_deadline(&self, from_now: Duration) {
-        let seconds = (from_now.as_secs() + 1).to_string();
-        self.started().tether.tell(&seconds).await;
-        if let Some(ticket) = self.cards.get().and_then(|cards| cards.ticket.get()) {
-            ticket.tell(&seconds).await;
-        }
+        let ticket = ledger.as_ref().map(|ledger| ledger.ticket.clone());
+        let executor = Arc::new(DockerExecutor::new(container, ticket, factory.clone(), context, self.loss.clone()));
+        let cards = ledger.map(|ledger| DockerCards::new(ledger, template, executor.clone(), context).into_job_cards());
+        Ok(StartedJob { executor, host: self.host(), cards })
     }
 
     async fn lost(&self) -> Outcome {
@@ -347,7 +242,7 @@ impl Runner for DockerRunner {
             self.factory.making.close();
             self.factory.making.wait().await;
             self.factory.engine.remove_run(&self.context.plan.run_id).await?;
-            futures::future::OptionFuture::from(sweeping).await;
+            OptionFuture::from(sweeping).await;
             Ok(())
         };
         // An engine that was lost may be back by now, and gets one short chance to show it.

@@ -5,23 +5,23 @@ use std::{collections::HashMap, time::Duration};
 use bollard::{models::EventMessage, query_parameters::EventsOptions};
 use futures::StreamExt;
 
-use super::{Engine, Started};
+use super::{Engine, job_container::JobContainer};
 use crate::model::outcome::{FaultKind, Outcome};
 
-pub(super) async fn cause_of_end(engine: &Engine, started: &Started) -> Outcome {
+pub(super) async fn cause_of_end(engine: &Engine, container: &JobContainer) -> Outcome {
     if let Err(fault) = engine.check().await {
         return fault.into();
     }
-    let history = recent_events(engine, &started.tether.id).await;
+    let history = recent_events(engine, &container.tether.id).await;
     let last = |action: &str| {
         history.iter().rfind(|event| event.action.as_deref() == Some(action)).and_then(|event| event.time)
     };
     match last("oom") {
         Some(at) if last("kill").is_none() && last("die").is_none_or(|died| died - at < 5) => {
-            let reason = format!("the container was killed for lack of memory ({})", started.site.memory_limit());
+            let reason = format!("the container was killed for lack of memory ({})", container.site.memory_limit());
             Outcome::Failed { code: 137, reason }
         }
-        _ if is_running(engine, &started.tether.id).await => FaultKind::Engine
+        _ if is_running(engine, &container.tether.id).await => FaultKind::Engine
             .because("the connection to the container broke off; the engine was restarted, or a proxy closed it")
             .into(),
         _ => FaultKind::Engine.because("the container was stopped, and not by jobrun").into(),

@@ -36,14 +36,14 @@ struct Probe {
     tether: OnceCell<Arc<AttachedContainer>>,
 }
 
-pub fn machine_of(factory: &Arc<ResourceFactory>, helpers: Option<i32>) -> Box<dyn Machine> {
+pub fn machine_of(factory: &Arc<ResourceFactory>, helpers: Option<i32>) -> Arc<dyn Machine> {
     match factory.engine.is_on_this_machine() {
-        true => Box::new(ThisMachine {
+        true => Arc::new(ThisMachine {
             idle_timeout: factory.engine.idle_timeout,
             helpers,
             environment: factory.engine.environment.clone(),
         }),
-        false => Box::new(Probe { factory: factory.clone(), tether: OnceCell::new() }),
+        false => Arc::new(Probe { factory: factory.clone(), tether: OnceCell::new() }),
     }
 }
 
@@ -121,7 +121,7 @@ impl Machine for Probe {
 
 /// A look at an engine and its cards from outside any run.
 pub struct EngineProbe {
-    pub machine: Box<dyn Machine>,
+    pub machine: Arc<dyn Machine>,
     factory: Arc<ResourceFactory>,
 }
 

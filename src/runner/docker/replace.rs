@@ -7,68 +7,82 @@ use std::sync::Arc;
 
 use bollard::models::ContainerCreateBody;
 
-use super::{DockerRunner, Route, Started, memory, save::Saved, tether::AttachedContainer, trial::give_up_route};
+use super::{
+    executor::DockerExecutor,
+    job_container::JobContainer,
+    memory,
+    save::{Saved, Saver},
+    template::ContainerTemplate,
+    tether::AttachedContainer,
+    trial::give_up_route,
+};
 use crate::{
     devices::Card,
-    model::outcome::Fault,
+    model::{listener::Events, outcome::Fault},
     scripts::{self, Program},
 };
 
-impl DockerRunner {
+pub struct Replacer {
+    template: ContainerTemplate,
+    executor: Arc<DockerExecutor>,
+    saver: Saver,
+    /// That of the job's first container, which the later ones get too.
+    hostname: String,
+    events: Events,
+}
+
+impl Replacer {
+    pub fn new(template: ContainerTemplate, executor: Arc<DockerExecutor>, saver: Saver, events: Events) -> Self {
+        Self { hostname: executor.container().tether.short_id().into(), template, executor, saver, events }
+    }
+
     /// Makes a new container the job's. The caller ends the old one only afterwards, which keeps the workspace mounted.
-    pub(super) async fn take_over(&self, old: &Started, mut saved: Saved, cards: &[Card]) -> Result<(), Fault> {
-        let new = self.start_successor(old, &mut saved, cards).await?;
+    pub async fn take_over(&self, old: &JobContainer, mut saved: Saved, cards: &[Card]) -> Result<(), Fault> {
+        let new = self.start_successor(&mut saved, cards).await?;
         if let Some(changes) = &saved.changes {
             changes.repeat_deletions(&new).await?;
         }
         tokio::try_join!(self.copy_memory(old, &new, &saved), remove_mount_stubs(&new, &saved))?;
-        self.adopt(&old.site, &saved.image, new)
+        self.executor.switch_to(JobContainer::new(old.site.clone(), saved.image, new)?);
+        Ok(())
     }
 
-    async fn start_successor(
-        &self,
-        old: &Started,
-        saved: &mut Saved,
-        cards: &[Card],
-    ) -> Result<Arc<AttachedContainer>, Fault> {
-        let card_access = self.card_access.get().expect("the job wants cards");
-        let image_name = &old.site.container.image;
+    async fn start_successor(&self, saved: &mut Saved, cards: &[Card]) -> Result<Arc<AttachedContainer>, Fault> {
+        let ContainerTemplate { site, factory, card_access, .. } = &self.template;
         loop {
-            let body = self.successor_body(old, saved, cards);
-            let route = card_access.route();
             let files = saved.changes.as_ref().map(|changes| &*changes.archive);
-            match self.factory.start_with_files("job", &body, &self.keeper(&old.site), files).await {
+            let error = match self.template.start(&self.successor_body(saved, cards), files).await {
                 Ok(tether) => return Ok(tether),
+                Err(error) => error,
+            };
+            if saved.changes.take().is_some() {
                 // The engine may have refused the copied files, and not the cards.
-                Err(_) if saved.changes.is_some() => {
-                    saved.changes = None;
-                    saved.image = self.commit(&saved.source).await?;
-                    continue;
-                }
-                Err(error) if route == Route::Nodes => return Err(self.factory.explain(image_name, error)),
-                Err(error) => give_up_route(&route, error, &self.factory, image_name, &self.context.events)?,
+                saved.image = self.saver.commit(&saved.source).await?;
+            } else if let Some(route) = card_access.as_ref().and_then(|access| access.give_up_route()) {
+                give_up_route(&route, error, factory, &site.container.image, &self.events)?;
+            } else {
+                return Err(self.template.explain(error));
             }
-            card_access.fall_back();
         }
     }
 
-    fn successor_body(&self, old: &Started, saved: &Saved, cards: &[Card]) -> ContainerCreateBody {
-        let mut body = self.body(&old.site, cards, &saved.image, saved.volumes.clone());
-        let host = &old.site.container.options.host;
+    fn successor_body(&self, saved: &Saved, cards: &[Card]) -> ContainerCreateBody {
+        let site = &self.template.site;
+        let mut body = self.template.body(cards, &saved.image, saved.volumes.clone());
+        let host = &site.container.options.host;
         if host.uts_mode.is_empty() && host.network_mode != "host" && !host.network_mode.starts_with("container:") {
-            body.hostname.get_or_insert(self.first_hostname.get_or_init(|| old.tether.id[..12].into()).clone());
+            body.hostname.get_or_insert(self.hostname.clone());
         }
-        if !cards.is_empty() && self.must_stop_to_release() {
+        if !cards.is_empty() && site.must_stop_to_release() {
             // Its files will be saved after it has stopped.
             body.host_config.get_or_insert_default().auto_remove = Some(false);
         }
         body
     }
 
-    async fn copy_memory(&self, old: &Started, new: &AttachedContainer, saved: &Saved) -> Result<(), Fault> {
-        if saved.needs_memory && self.has_run_anything().await && !memory::copy(old, new).await? {
-            self.context
-                .events
+    async fn copy_memory(&self, old: &JobContainer, new: &AttachedContainer, saved: &Saved) -> Result<(), Fault> {
+        if saved.needs_memory && self.executor.has_run_anything().await && !memory::copy(old, new).await? {
+            self.events
                 .warn("files in /dev/shm or a tmpfs were lost with the replaced container; keeping them takes `tar`");
         }
         Ok(())

@@ -8,18 +8,29 @@ use bollard::{
 };
 
 use super::{
-    COMMIT_FILE, DockerRunner, Started,
+    COMMIT_FILE,
     changes::{Changes, UpperFolder},
+    executor::DockerExecutor,
+    job_container::JobContainer,
     mount_table::MountTable,
-    tether::AttachedContainer,
-    workspace,
+    tether::ResourceFactory,
 };
-use crate::{model::outcome::Fault, plan::Site, runner::Runner, scripts::Program};
+use crate::{model::outcome::Fault, plan::Site, runner::Context, scripts::Program};
+
+/// How long an exclusive card may be kept to find a quick way of saving the container's files.
+pub const QUICK_SAVE_SEARCH: Duration = Duration::from_millis(1000);
+
+#[derive(Clone)]
+pub struct Saver {
+    pub factory: Arc<ResourceFactory>,
+    pub executor: Arc<DockerExecutor>,
+    pub context: Context,
+}
 
 /// What a container's successor starts from.
-pub(super) struct Saved {
+pub struct Saved {
     /// The container whose files these are.
-    pub source: Arc<Started>,
+    pub source: Arc<JobContainer>,
     pub image: String,
     /// What the container changed, unless `image` has that in it.
     pub changes: Option<Changes>,
@@ -31,7 +42,7 @@ pub(super) struct Saved {
 }
 
 /// A save that has all it needs from the running container, so that the container may stop.
-pub(super) struct Saving {
+pub struct Saving {
     saved: Saved,
     has_own_files: bool,
     upper: Option<UpperFolder>,
@@ -47,29 +58,19 @@ fn mount_stubs(site: &Site, mounts: &MountTable) -> Vec<String> {
     mounts.points.iter().filter(|point| !is_known(point) && !site.is_host_path(point)).cloned().collect()
 }
 
-impl DockerRunner {
-    pub(super) async fn volumes_of(&self, tether: &AttachedContainer) -> Result<Vec<Mount>, Fault> {
-        let engine = &self.factory.engine;
-        let found = engine.api.inspect_container(&tether.id, None).await;
-        let mounts = found.map_err(|error| engine.fault("inspect the container", &error))?.mounts.unwrap_or_default();
-        let volume = |mount: bollard::models::MountPoint| {
-            let named = workspace::named(&mount.name.filter(|name| !name.is_empty())?, &mount.destination?);
-            Some(Mount { read_only: mount.rw.map(|writable| !writable), ..named })
-        };
-        Ok(mounts.into_iter().filter_map(volume).collect())
-    }
-
+impl Saver {
     /// The container's volumes and none of its own files. That is all there is before the first phase.
-    pub(super) async fn save_volumes(&self, started: &Arc<Started>) -> Result<Saved, Fault> {
-        let (site, mut volumes) = (&started.site, self.volumes_of(&started.tether).await?);
+    pub async fn save_volumes(&self, container: &Arc<JobContainer>) -> Result<Saved, Fault> {
+        let site = &container.site;
+        let mut volumes = container.volumes(&self.factory.engine).await?;
         // Those that the job names are mounted by name again anyway.
         let named = site.container.options.host.binds.iter().filter_map(|bind| bind.split(':').nth(1));
         let named: Vec<&str> = named.chain(site.caches.iter().map(|cache| cache.path.as_str())).collect();
         volumes
             .retain(|volume| !named.iter().any(|point| Some(point.trim_end_matches('/')) == volume.target.as_deref()));
         Ok(Saved {
-            source: started.clone(),
-            image: started.image.clone(),
+            source: container.clone(),
+            image: container.image.clone(),
             changes: None,
             volumes,
             mount_stubs: Vec::new(),
@@ -78,27 +79,27 @@ impl DockerRunner {
     }
 
     /// The job's processes should have been ended, so that the files stand still.
-    pub(super) async fn save(&self, started: &Arc<Started>) -> Result<Saved, Fault> {
-        self.finish_saving(self.begin_saving(started, Duration::MAX).await?).await
+    pub async fn save(&self, container: &Arc<JobContainer>) -> Result<Saved, Fault> {
+        self.finish(self.begin(container, Duration::MAX).await?).await
     }
 
     /// If a way to save quickly is not found within `timeout`, the engine will commit the container.
-    pub(super) async fn begin_saving(&self, started: &Arc<Started>, timeout: Duration) -> Result<Saving, Fault> {
-        let mut saved = self.save_volumes(started).await?;
-        if !self.has_run_anything().await || started.site.container.options.host.readonly_rootfs {
+    pub async fn begin(&self, container: &Arc<JobContainer>, timeout: Duration) -> Result<Saving, Fault> {
+        let mut saved = self.save_volumes(container).await?;
+        if !self.executor.has_run_anything().await || container.site.container.options.host.readonly_rootfs {
             return Ok(Saving { saved, has_own_files: false, upper: None });
         }
-        let (mounts, ()) = tokio::try_join!(MountTable::read(&started.tether), self.remove_stray_nodes(started))?;
-        saved.mount_stubs = mount_stubs(&started.site, &mounts);
+        let (mounts, ()) = tokio::try_join!(MountTable::read(&container.tether), self.remove_stray_nodes(container))?;
+        saved.mount_stubs = mount_stubs(&container.site, &mounts);
         let mut upper = None;
         if self.factory.engine.commits_slowly() {
-            let opening = UpperFolder::open(&self.factory, started, &mounts);
+            let opening = UpperFolder::open(&self.factory, container, &mounts);
             upper = tokio::time::timeout(timeout, opening).await.ok().flatten();
         }
         Ok(Saving { saved, has_own_files: true, upper })
     }
 
-    pub(super) async fn finish_saving(&self, saving: Saving) -> Result<Saved, Fault> {
+    pub async fn finish(&self, saving: Saving) -> Result<Saved, Fault> {
         let Saving { mut saved, has_own_files, upper } = saving;
         if let Some(upper) = upper {
             saved.changes = upper.copy(&self.factory.engine, &self.context.scratch).await;
@@ -110,27 +111,28 @@ impl DockerRunner {
     }
 
     /// A card's node outside `/dev` is one of the container's own files, and would be saved with them.
-    async fn remove_stray_nodes(&self, started: &Started) -> Result<(), Fault> {
-        let pool = self.cards.get().map(|cards| &cards.pool);
-        let nodes = pool.iter().flat_map(|pool| pool.cards.iter().filter_map(|card| pool.kind.node(card.minor)));
-        let strays: Vec<String> = nodes.filter(|node| !node.starts_with("/dev/") && !self.is_host_path(node)).collect();
+    async fn remove_stray_nodes(&self, container: &JobContainer) -> Result<(), Fault> {
+        let kind = container.site.kind.as_ref();
+        let nodes = kind.iter().flat_map(|kind| (0..64).filter_map(|minor| kind.node(minor)));
+        let strays: Vec<String> =
+            nodes.filter(|node| !node.starts_with("/dev/") && !container.site.is_host_path(node)).collect();
         if !strays.is_empty() {
             let program = Program::new().list("nodes", strays).then(r#"eval "rm -f -- $jr_nodes""#);
-            started.tether.spawn(Some("0"), &program).await?.finish().await;
+            container.tether.spawn(Some("0"), &program).await?.finish().await;
         }
         Ok(())
     }
 
-    pub(super) async fn commit(&self, started: &Started) -> Result<String, Fault> {
-        let (engine, tag) = (&self.factory.engine, format!("{:06}", self.factory.next_serial()));
+    pub async fn commit(&self, container: &JobContainer) -> Result<String, Fault> {
+        let engine = &self.factory.engine;
+        let tag = format!("{:06}", self.factory.next_serial());
         if engine.commits_slowly() {
             self.context.events.note("container: the engine saves its files, which takes long with a large image");
         }
-        let note = self.context.scratch.join(COMMIT_FILE);
-        // Without this note, a kill leaves the image for the next sweep.
-        std::fs::write(&note, format!("{}:{tag}", self.factory.prefix)).ok();
+        // Without this marker, a kill leaves the image for the next sweep.
+        self.context.write_marker(COMMIT_FILE, format!("{}:{tag}", self.factory.prefix)).await.ok();
         let options = CommitContainerOptions {
-            container: Some(started.tether.id.clone()),
+            container: Some(container.tether.id.clone()),
             repo: Some(self.factory.prefix.clone()),
             tag: Some(tag),
             pause: false,
@@ -140,7 +142,7 @@ impl DockerRunner {
         let committed =
             self.factory.make(async move { api.commit_container(options, ContainerConfig::default()).await });
         let committed = committed.await;
-        std::fs::remove_file(note).ok();
+        tokio::fs::remove_file(self.context.scratch.join(COMMIT_FILE)).await.ok();
         committed.map(|image| image.id).map_err(|error| engine.fault("save the container's files", &error))
     }
 }

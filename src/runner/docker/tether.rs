@@ -97,8 +97,16 @@ impl From<Error> for StartError {
 impl ResourceFactory {
     pub fn new(engine: Engine, run_id: String, about: String, cancel: Cancel) -> Self {
         let prefix = format!("jobrun-{run_id}-{:04x}", fastrand::u16(..));
-        let (making, serial, started) = Default::default();
-        Self { engine, run_id, about, cancel, making, prefix, serial, started }
+        Self {
+            engine,
+            run_id,
+            about,
+            cancel,
+            prefix,
+            making: TaskTracker::new(),
+            serial: 0.into(),
+            started: Mutex::default(),
+        }
     }
 
     pub fn new_name(&self, role: &str) -> String {
@@ -191,14 +199,14 @@ impl ResourceFactory {
         send(&mut attached.input, program.text().as_bytes()).await.ok();
         let mut output = chunks(attached.output);
         let greeting = first_line(&mut output).await.map_err(StartError::Silent)?;
-        let (ended, released) = Default::default();
+
         let stdin = tokio::sync::Mutex::new(attached.input);
         let tether = Arc::new(AttachedContainer {
             id,
             sh,
             greeting,
-            ended,
-            released,
+            ended: CancellationToken::new(),
+            released: CancellationToken::new(),
             role: role.into(),
             engine: self.engine.clone(),
             stdin,
@@ -258,6 +266,11 @@ impl ResourceFactory {
 }
 
 impl AttachedContainer {
+    /// The id as `docker ps` shows it, which is also the container's default hostname.
+    pub fn short_id(&self) -> &str {
+        &self.id[..12]
+    }
+
     /// Sends the main process a line. If that fails, the container's end is noticed elsewhere.
     pub async fn tell(&self, line: &str) {
         send(&mut *self.stdin.lock().await, format!("{line}\n").as_bytes()).await.ok();
@@ -301,9 +314,11 @@ impl AttachedContainer {
     }
 
     pub async fn terminal(&self, user: Option<&str>, script: &str) -> Result<Terminal, Fault> {
-        let ((id, process), api) = (self.exec(user, script, true).await?, self.engine.api.clone());
+        let (id, process) = self.exec(user, script, true).await?;
+        let api = self.engine.api.clone();
         let resize = move |WindowSize { rows, columns }| {
-            let (api, id) = (api.clone(), id.clone());
+            let api = api.clone();
+            let id = id.clone();
             let size = ResizeExecOptions { h: rows.into(), w: columns.into() };
             async move { api.resize_exec(&id, size).await.unwrap_or_default() }.boxed()
         };
@@ -312,8 +327,8 @@ impl AttachedContainer {
 
     /// Starts the shell with one argument, and also gives the exec's id.
     async fn exec(&self, user: Option<&str>, argument: &str, terminal: bool) -> Result<(String, Process), Fault> {
-        let (api, failed) =
-            (self.engine.api.clone(), |error| self.engine.fault("run a command in the container", &error));
+        let api = self.engine.api.clone();
+        let failed = |error| self.engine.fault("run a command in the container", &error);
         let config = ExecConfig {
             cmd: Some(vec![self.sh.into(), argument.into()]),
             tty: Some(terminal),

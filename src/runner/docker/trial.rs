@@ -3,9 +3,9 @@
 use bollard::models::ContainerCreateBody;
 
 use super::{
-    container::host_config,
     engine::{describe, status},
     route::Route,
+    template::host_config,
     tether::{ResourceFactory, StartError},
     users::helper,
 };

@@ -1,18 +1,29 @@
 //! Makes the workspace, the caches and a home writable for whoever runs the next phase.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 
-use super::{DockerRunner, Started, container::cache_volume, tether::StartError, workspace};
+use super::{
+    job_container::JobContainer,
+    template::cache_volume,
+    tether::{ResourceFactory, StartError},
+    workspace,
+};
 use crate::{
     model::outcome::{Fault, FaultKind},
     scripts::{self, Identity, Program},
     source::Owner,
 };
 
-/// Who has been seated, and who owns the files.
+/// The users that a job's phases run as.
 pub struct Users {
+    factory: Arc<ResourceFactory>,
+    state: tokio::sync::Mutex<State>,
+}
+
+struct State {
+    /// Everyone who may have run something so far. None is the container's own user.
     known: HashMap<Option<String>, Identity>,
     /// The owner of all files in the workspace, if they have just one.
     files: Option<u32>,
@@ -20,39 +31,33 @@ pub struct Users {
 }
 
 impl Users {
-    /// `owner` is that of the sources in a new workspace.
-    pub fn new(owner: Owner) -> Self {
-        let uid = match owner {
+    pub fn new(factory: Arc<ResourceFactory>) -> Self {
+        let owner = match workspace::owner(&factory.engine) {
             Owner::Caller => nix::unistd::geteuid().as_raw(),
             Owner::Root => 0,
         };
-        Self { known: HashMap::new(), files: Some(uid), last: None }
+        Self { factory, state: State { known: HashMap::new(), files: Some(owner), last: None }.into() }
     }
 
     /// Everyone who may have run something so far.
-    pub fn seated(&self) -> Vec<Option<String>> {
-        self.known.keys().cloned().collect()
-    }
-}
-
-impl DockerRunner {
-    pub(super) async fn has_run_anything(&self) -> bool {
-        !self.users.lock().await.known.is_empty()
+    pub async fn all(&self) -> Vec<Option<String>> {
+        self.state.lock().await.known.keys().cloned().collect()
     }
 
-    pub(super) async fn admit(&self, started: &Started, user: Option<&str>) -> Result<Identity, Fault> {
-        let mut users = self.users.lock().await;
+    /// Gets the container ready for a phase of `user`.
+    pub async fn admit(&self, container: &JobContainer, user: Option<&str>) -> Result<Identity, Fault> {
+        let mut users = self.state.lock().await;
         let key = user.map(str::to_owned);
         let identity = match users.known.get(&key) {
             Some(identity) => identity.clone(),
-            None => self.introduce(started, user).await?,
+            None => self.introduce(container, user).await?,
         };
         users.known.insert(key, identity.clone());
         let uid = Some(identity.uid);
         if identity.uid == 0 && identity.root_has_full_access() {
             users.files = users.files.filter(|owner| *owner == 0);
         } else if users.last != uid {
-            self.hand_over(started, &identity, users.files != uid, users.last.is_some()).await?;
+            self.hand_over(container, &identity, users.files != uid, users.last.is_some()).await?;
             users.files = uid;
         }
         users.last = uid;
@@ -60,12 +65,12 @@ impl DockerRunner {
     }
 
     /// Finds out who a user is, and gives them a name and a home if they have none.
-    async fn introduce(&self, started: &Started, user: Option<&str>) -> Result<Identity, Fault> {
+    async fn introduce(&self, container: &JobContainer, user: Option<&str>) -> Result<Identity, Fault> {
         let identity = match user {
-            None => started.identity.clone(),
+            None => container.identity.clone(),
             Some(name) => {
-                let program = Program::new().list("caches", started.site.caches.iter().map(|cache| &cache.path));
-                let (said, complaint) = started
+                let program = Program::new().list("caches", container.site.caches.iter().map(|cache| &cache.path));
+                let (said, complaint) = container
                     .tether
                     .spawn(user, &program.then(scripts::IDENTITY).then(r#"echo "$jr_greeting""#))
                     .await?
@@ -76,11 +81,11 @@ impl DockerRunner {
             }
         };
         if identity.uid != 0 {
-            let account = &self.context.plan.environment.account;
+            let account = &self.factory.engine.environment.account;
             let name = if account.uid == identity.uid { account.name.clone() } else { None };
             let program = Program::new().set("uid", identity.uid).set("gid", identity.gid);
             let program = program.set("name", name.as_deref().unwrap_or("jobrun")).then(scripts::SETUP);
-            started.tether.spawn(Some("0"), &program).await?.finish().await;
+            container.tether.spawn(Some("0"), &program).await?.finish().await;
         }
         Ok(identity)
     }
@@ -88,26 +93,26 @@ impl DockerRunner {
     /// Changes owners from a second container, which has only our own volumes.
     async fn hand_over(
         &self,
-        started: &Started,
+        container: &JobContainer,
         to: &Identity,
         all_files: bool,
         all_caches: bool,
     ) -> Result<(), Fault> {
-        let volumes = self.volumes_of(&started.tether).await?;
-        let is_workdir = |point: &str| Path::new(point) == Path::new(&started.site.container.workdir);
+        let volumes = container.volumes(&self.factory.engine).await?;
+        let is_workdir = |point: &str| Path::new(point) == Path::new(&container.site.container.workdir);
         let volume = volumes.into_iter().find(|volume| volume.target.as_deref().is_some_and(is_workdir));
         let volume = volume.ok_or_else(|| FaultKind::Engine.because("the container has lost its workspace"))?;
         let mut mounts = vec![Mount { target: Some("/jobrun-workspace".into()), ..volume }];
         let mut trees = Vec::from_iter(all_files.then(|| "/jobrun-workspace".to_owned()));
-        for (cache, owned) in started.site.caches.iter().zip(&to.owns_cache) {
+        for (cache, owned) in container.site.caches.iter().zip(&to.owns_cache) {
             if all_caches || !owned {
                 trees.push(format!("/jobrun-cache-{}", cache.name));
                 mounts.push(workspace::named(&cache_volume(cache), &trees[trees.len() - 1]));
             }
         }
-        let userns_mode = Some(started.site.container.options.host.userns_mode.clone());
+        let userns_mode = Some(container.site.container.options.host.userns_mode.clone());
         let host = HostConfig { mounts: Some(mounts), userns_mode, ..without_network() };
-        let body = ContainerCreateBody { host_config: Some(host), ..helper(&started.image) };
+        let body = ContainerCreateBody { host_config: Some(host), ..helper(&container.image) };
         let program = Program::new().set("owner", format!("{}:{}", to.uid, to.gid));
         let program = program.list("tops", ["/jobrun-workspace"]).list("trees", trees).then(scripts::HAND_OVER);
         match self.factory.start("chown", &body, &program).await {
@@ -115,7 +120,7 @@ impl DockerRunner {
             Err(StartError::Silent(said)) => {
                 Err(FaultKind::Image.because(format!("cannot give the workspace to the user {}: {said}", to.uid)))
             }
-            Err(error) => Err(self.factory.explain(&started.site.container.image, error)),
+            Err(error) => Err(self.factory.explain(&container.site.container.image, error)),
         }
     }
 }

@@ -67,14 +67,15 @@ pub async fn names() -> Result<Vec<(String, Claimant)>, Fault> {
 }
 
 pub async fn tickets(kind: &str) -> Result<Vec<Ticket>, Fault> {
+    let kind = kind.to_owned();
     // A waiter's time of modification is when it lapses.
     let lapse = |name: &str| Path::new(FOLDER).join(name).symlink_metadata().and_then(|found| found.modified());
-    let ticket = |(name, claimant): (String, Claimant)| {
-        let place = Place::of(&name, kind)?;
+    let ticket = move |(name, claimant): (String, Claimant)| {
+        let place = Place::of(&name, &kind)?;
         let has_lapsed = matches!(place, Place::Waiting(_)) && lapse(&name).is_ok_and(|at| at.elapsed().is_ok());
         Some(Ticket { place, claimant, alive: !has_lapsed })
     };
-    Ok(names().await?.into_iter().filter_map(ticket).collect())
+    with_board(|live| Ok(live.into_iter().filter_map(ticket).collect())).await
 }
 
 /// Takes down what dead runs left, if this run was among them.

@@ -28,6 +28,7 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
     base::environment::Environment,
+    model::outcome::{Fault, FaultKind},
     runner::{Chunk, Process, Terminal, WindowSize},
     scripts::{self, Mark, Program},
 };
@@ -116,8 +117,9 @@ impl Processes {
 
     pub async fn shell(self: &Arc<Self>) -> io::Result<Process> {
         let mut child = sh(&self.environment, self.by_mark.then_some(self.marks), "-s").spawn()?;
-        let (stdin, (stdout, stderr)) =
-            child.stdin.take().zip(child.stdout.take().zip(child.stderr.take())).expect("all are piped");
+        let stdin = child.stdin.take().expect("it is piped");
+        let stdout = child.stdout.take().expect("it is piped");
+        let stderr = child.stderr.take().expect("it is piped");
         let stdout =
             ReaderStream::with_capacity(stdout, 64 << 10).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default()));
         let stderr = ReaderStream::new(stderr).map(|bytes| Chunk::Stderr(bytes.unwrap_or_default()));
@@ -145,11 +147,12 @@ impl Processes {
 
     /// Takes charge of a new shell's processes. The future that it gives is the shell's exit code.
     async fn adopt(self: &Arc<Self>, mut child: Child) -> BoxFuture<'static, Option<u8>> {
-        let group = child.id().filter(|_| !self.by_mark).map(|id| Pid::from_raw(id.cast_signed()));
+        let group = if self.by_mark { None } else { child.id().map(|id| Pid::from_raw(id.cast_signed())) };
         if let Some(group) = group {
             self.change_groups(|groups| groups.push(group)).await;
         }
-        let (own, (sender, exit_code)) = (self.clone(), tokio::sync::oneshot::channel());
+        let own = self.clone();
+        let (sender, exit_code) = tokio::sync::oneshot::channel();
         tokio::spawn(async move {
             let status = child.wait().await.ok()?;
             sender.send(status.code().or(status.signal().map(|signal| 128 + signal))? as u8).ok();
@@ -163,8 +166,17 @@ impl Processes {
         exit_code.map(Result::ok).boxed()
     }
 
-    /// Ends one script's processes, given its mark and its group, or else all. Returns whether they are gone.
-    pub async fn end(&self, script: Option<(Mark, Option<Pid>)>, grace: Duration) -> io::Result<bool> {
+    /// Ends one script's processes, given its mark and its group, or else all.
+    pub async fn end(&self, script: Option<(Mark, Option<Pid>)>, grace: Duration) -> Result<(), Fault> {
+        match self.try_to_end(script, grace).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
+            Err(error) => Err(FaultKind::Engine.io("cannot end the phase's processes", &error)),
+        }
+    }
+
+    /// Returns whether they are gone.
+    async fn try_to_end(&self, script: Option<(Mark, Option<Pid>)>, grace: Duration) -> io::Result<bool> {
         if !self.by_mark {
             let is_meant = |group: &Pid| script.is_none_or(|(_, its)| its == Some(*group));
             for (signal, pause) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_millis(100))] {

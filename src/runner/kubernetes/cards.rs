@@ -1,11 +1,37 @@
 //! Works out which cards the cluster gave to a pod.
 
-use crate::devices::Card;
+use std::sync::Arc;
 
-/// `seen` are those that the pod can see, and `told` is what the device plugin put in the vendor's variable.
+use super::{
+    job::{Placed, SubmittedJob},
+    pod::RunningPod,
+};
+use crate::{
+    devices::{Card, Count, Pool},
+    model::outcome::{Fault, FaultKind},
+    runner::{Allocation, JobCards, Lease},
+};
+
+/// None if the job wants no cards. `told` is what the device plugin put in the vendor's variable.
+pub async fn of_pod(
+    job: &SubmittedJob,
+    placed: &Placed,
+    pod: &Arc<RunningPod>,
+    told: &str,
+) -> Result<Option<JobCards>, Fault> {
+    let Some(plan) = &job.site.devices else { return Ok(None) };
+    let privileged = job.site.container.options.host.privileged;
+    let mut pool = Pool::find(&plan.kind, None, &**pod).await?;
+    pool.cards = allotted(&pool.cards, told, job.cards, privileged).map_err(|why| FaultKind::Device.because(why))?;
+    pool.check_enough(&pool.cards, Count::Exactly(job.cards))?;
+    let lease = Lease { cards: pool.cards.clone(), confined: !privileged, since: placed.since, waited: placed.waited };
+    Ok(Some(JobCards { pool, machine: pod.clone(), allocation: Allocation::Fixed(lease) }))
+}
+
+/// `seen` are those that the pod can see.
 ///
 /// A privileged pod sees its whole node, and must keep off the cards of other pods.
-pub fn allotted(seen: &[Card], told: &str, count: usize, privileged: bool) -> Result<Vec<Card>, String> {
+fn allotted(seen: &[Card], told: &str, count: usize, privileged: bool) -> Result<Vec<Card>, String> {
     let find = |word: &str| {
         let known = seen.iter().find(|card| word.parse() == Ok(card.id) || card.uuid.as_deref() == Some(word));
         known.cloned().or(word.parse().ok().map(Card::numbered))

@@ -5,8 +5,9 @@
 mod admission;
 mod cards;
 mod cluster;
+mod executor;
+mod job;
 mod pod;
-mod start;
 mod watch;
 
 use std::{
@@ -16,20 +17,26 @@ use std::{
 
 use async_trait::async_trait;
 pub use cluster::Cluster;
-use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use executor::PodExecutor;
+use job::{Placed, SubmittedJob};
+use k8s_openapi::api::batch::v1::Job;
+use kube::ResourceExt;
 use pod::RunningPod;
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::task::TaskTracker;
 
 use super::{
-    Address, AfterRelease, BackendAdmin, Context, ExecContext, ExecUser, KEEP_ALIVE, Lease, Loss, Process, Runner,
-    Terminal, manifest::JobManifest, until_failure,
+    Address, BackendAdmin, Context, KEEP_ALIVE, Loss, PendingSources, Runner, StartedJob, manifest::JobManifest,
+    until_failure,
 };
 use crate::{
-    devices::{Card, Machine, Pool},
+    devices::Machine,
     model::outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
-    scripts::{self, Mark, Program},
+    scripts::{self, Program},
     source::Layer,
     spec::config::ClusterConfig,
 };
@@ -41,100 +48,104 @@ pub struct KubernetesRunner {
     context: Context,
     cluster: Cluster,
     config: ClusterConfig,
-    /// A guess until there is a pod.
-    host: Mutex<HostFacts>,
     /// The request that creates the Job runs to its end, so that cleanup can find what it made.
     making: TaskTracker,
-    /// A Job that waits for the sources before it is created.
-    deferred: OnceLock<Submission>,
-    submitted: OnceLock<Submitted>,
-    /// Kept for a pod that starts only when its cards are asked for.
-    layers: OnceLock<Vec<Layer>>,
+    /// There once `start` has attached to it, for `halt` to end.
     pod: OnceLock<Arc<RunningPod>>,
-    pool: OnceLock<Pool>,
     loss: Loss,
-    tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
+    tasks: Mutex<JoinSet<()>>,
 }
 
 /// A Job to create.
 struct Submission {
     manifest: Job,
+    /// How many cards it asks for.
     cards: usize,
     /// Set if Kueue, and not jobrun, decides when the Job makes its pod.
     queue: Option<String>,
 }
 
-struct Submitted {
-    /// The Job's.
-    name: String,
-    queue: Option<String>,
-    site: Site,
-    cards: usize,
-    pod: tokio::sync::watch::Sender<Option<watch::Seen<Pod>>>,
+/// What a pod says about itself.
+struct PodFacts {
+    host: HostFacts,
+    /// What the device plugin has put in the vendor's variable.
+    told_cards: String,
 }
 
 impl KubernetesRunner {
     pub async fn connect(config: &ClusterConfig, context: Context) -> Result<Self, Fault> {
         let cluster = Cluster::connect(&config.address, context.plan.config.limits.idle).await?;
         context.events.note(format!("cluster: Kubernetes {} at {}", cluster.version, cluster.name()));
-        Address::Cluster(config.address.clone()).write_marker(&context.scratch)?;
-        let arch = match config.node_selector.get("kubernetes.io/arch").map_or(std::env::consts::ARCH, String::as_str) {
-            "amd64" => "x86_64",
-            "arm64" => "aarch64",
-            other => other,
-        };
-        let host = HostFacts { os: "linux".into(), arch: arch.into(), cpus: 1, container: true }.into();
-
-        let (making, deferred, submitted, layers, pod, pool, loss, tasks) = Default::default();
+        Address::Cluster(config.address.clone()).write_marker(&context).await?;
+        let home = context.home.clone();
+        let loss = Loss::default();
         let runner = Self {
             context,
-            cluster,
+            cluster: cluster.clone(),
             config: config.clone(),
-            host,
-            making,
-            deferred,
-            submitted,
-            layers,
-            pod,
-            pool,
-            loss,
-            tasks,
+            making: TaskTracker::new(),
+            pod: OnceLock::new(),
+            loss: loss.clone(),
+            tasks: Mutex::default(),
         };
-        let (cluster, loss, home) = (runner.cluster.clone(), runner.loss.clone(), runner.context.home.clone());
-        runner.beside(async move {
+        runner.until_halt(async move {
             let (fault, _) = tokio::join!(until_failure(|| cluster.check()), cluster.collect_garbage(&home));
             loss.declare(fault.into());
         });
         Ok(runner)
     }
 
-    /// Runs `work` until the attempt is halted.
-    fn beside(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.lock().unwrap().push(AbortOnDropHandle::new(tokio::spawn(work)));
+    /// Runs `work` in the background until the attempt is halted.
+    fn until_halt(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.lock().unwrap().spawn(work);
     }
 
-    fn submitted(&self) -> &Submitted {
-        self.submitted.get().expect("the runner was prepared")
-    }
-
-    fn pod(&self) -> &RunningPod {
-        self.pod.get().expect("the runner was started")
-    }
-
-    /// Gives the moment when the pod got its node, and what the device plugin told it.
-    async fn start_pod(&self) -> Result<(Instant, String), Fault> {
-        let (placed, site, events) = (self.place_pod().await?, &self.submitted().site, &self.context.events);
-        let pod = Arc::new(RunningPod::attach(&self.cluster, &placed.pod, &self.context.keeper(site, true)).await?);
-        let (pod, loss) = (self.pod.get_or_init(|| pod).clone(), self.loss.clone());
-        self.beside(async move {
-            // A proxy on the way may close a connection that carries nothing.
-            while timeout(KEEP_ALIVE, pod.ended.cancelled()).await.is_err() {
-                pod.tell("").await;
+    async fn plan_submission(&self, site: &Site) -> Result<Submission, Fault> {
+        let plan =
+            JobManifest::new(&self.context.plan, site, &self.config).map_err(|why| FaultKind::Engine.because(why))?;
+        if !site.caches.is_empty() && self.config.caches.is_none() {
+            self.context.events.note("pod: the runner has no `caches`, so the job's go with the pod");
+        }
+        let admission = self.cluster.preview_admission(&plan.job).await;
+        let manifest = match plan.restricted {
+            Some(restricted) if admission.wants_restricted => {
+                self.context.events.note("pod: it drops all privileges, as the namespace's `restricted` policy asks");
+                restricted
             }
-            sleep(POST_MORTEM).await;
-            loss.declare(FaultKind::Engine.because("the connection to the pod broke off").into());
-        });
-        let (pod, layers) = (self.pod(), self.layers.get().expect("the runner was started"));
+            _ => plan.job,
+        };
+        Ok(Submission { manifest, cards: plan.cards, queue: admission.queue })
+    }
+
+    /// Creates the Job, starts to follow what happens to it, and joins the concurrency group.
+    async fn submit(&self, site: &Arc<Site>, submission: Submission) -> Result<SubmittedJob, Outcome> {
+        let Submission { manifest, cards, queue } = submission;
+        let cluster = self.cluster.clone();
+        let creating = async move {
+            cluster.call("create a Job on", cluster.api::<Job>().create(&Default::default(), &manifest)).await
+        };
+        let created = self.making.spawn(creating).await.expect("a request does not panic")?;
+        let job = SubmittedJob {
+            name: created.name_any(),
+            cluster: self.cluster.clone(),
+            context: self.context.clone(),
+            site: site.clone(),
+            cards,
+            queue,
+            pod: Default::default(),
+        };
+        self.until_halt(job.follow(self.loss.clone()));
+        if let Some(group) = &site.group {
+            self.context.join_group(&self.cluster, group, cluster::began(&created).as_millisecond()).await?;
+        }
+        Ok(job)
+    }
+
+    async fn attach(&self, site: &Site, placed: &Placed) -> Result<Arc<RunningPod>, Fault> {
+        let pod = RunningPod::attach(&self.cluster, &placed.pod, &self.context.keeper(site, true)).await?;
+        let pod = self.pod.get_or_init(|| Arc::new(pod));
+        self.until_halt(keep_alive(pod.clone(), self.loss.clone()));
+        let events = &self.context.events;
         events.note(format!(
             "pod: {} on {}, with {}; its entrypoint is not run",
             placed.pod, placed.node, site.container.image
@@ -143,127 +154,75 @@ impl KubernetesRunner {
         if self.config.caches.is_some() && may_lack_caches && pod.identity.owns_cache.contains(&false) {
             events.warn("the image's user does not own the caches; `container.user` with its id would hand them over");
         }
-        let sending = async {
-            if !layers.is_empty() {
-                pod.upload(&site.container.workdir, layers, site.mounted_in_workspace()).await?;
-                events.note("workspace: sent through the API");
-            }
-            Ok(())
-        };
-        let describe =
-            Program::new().set("variable", site.runtime_variable().unwrap_or("jr_none")).then(scripts::DESCRIBE_POD);
-        let (described, ()) = tokio::try_join!(pod.ask(&describe), sending)?;
-        let (mut lines, mut host) = (described.lines(), self.host.lock().unwrap());
-        if let Some((arch, cpus)) = lines.next().zip(lines.next().and_then(|cpus| cpus.parse().ok())) {
-            (host.arch, host.cpus) = (arch.to_owned(), cpus);
-        }
-        let limit = site.container.options.host.nano_cpus.unsigned_abs().div_ceil(1_000_000_000) as usize;
-        host.cpus = if limit > 0 { limit } else { host.cpus };
-        Ok((placed.since, lines.next().unwrap_or_default().to_owned()))
-    }
-}
-
-#[async_trait]
-impl Runner for KubernetesRunner {
-    fn host(&self) -> HostFacts {
-        self.host.lock().unwrap().clone()
+        Ok(pod.clone())
     }
 
-    async fn prepare(&self, site: &Site) -> Result<(), Outcome> {
-        let plan =
-            JobManifest::new(&self.context.plan, site, &self.config).map_err(|why| FaultKind::Engine.because(why))?;
-        if !site.caches.is_empty() && self.config.caches.is_none() {
-            self.context.events.note("pod: the runner has no `caches`, so the job's go with the pod");
-        }
-        let admission = self.cluster.preview_admission(&plan.job).await;
-        let mut manifest = &plan.job;
-        if let Some(restricted) = plan.restricted.as_ref().filter(|_| admission.wants_restricted) {
-            self.context.events.note("pod: it drops all privileges, as the namespace's `restricted` policy asks");
-            manifest = restricted;
-        }
-        let submission = Submission { manifest: manifest.clone(), cards: plan.cards, queue: admission.queue };
-        if submission.queue.is_some() {
-            // Kueue would start the pod, with its cards, while the sources are still fetched.
-            self.deferred.get_or_init(|| submission);
-            return Ok(());
-        }
-        self.submit(site, &submission).await
-    }
-
-    async fn start(&self, site: &Site, layers: &[Layer]) -> Result<(), Outcome> {
-        self.layers.get_or_init(|| layers.to_vec());
-        if let Some(submission) = self.deferred.get() {
-            self.submit(site, submission).await?;
-        }
-        if site.devices.is_none() {
-            self.start_pod().await?;
+    async fn send_workspace(&self, site: &Site, pod: &RunningPod, layers: &[Layer]) -> Result<(), Fault> {
+        if !layers.is_empty() {
+            pod.upload(&site.container.workdir, layers, site.mounted_in_workspace()).await?;
+            self.context.events.note("workspace: sent through the API");
         }
         Ok(())
     }
 
-    fn longest_queue(&self) -> Duration {
-        self.config.start_timeout
-    }
-
-    fn holds_cards_throughout(&self) -> bool {
-        true
-    }
-
-    fn pool(&self) -> &[Card] {
-        self.pool.get().map_or(&[], |pool| &pool.cards)
-    }
-
-    async fn survey(&self) -> Result<Vec<Card>, Fault> {
-        self.pool.get().expect("the job has cards").refresh(self.pod()).await
-    }
-
-    async fn lease(&self, _: &[Card]) -> Result<Lease, Fault> {
-        let ((since, told), Submitted { site, cards, .. }) = (self.start_pod().await?, self.submitted());
-        let (devices, privileged) =
-            (site.devices.as_ref().expect("the job wants cards"), site.container.options.host.privileged);
-        let mut pool = Pool::find(&devices.kind, None, self.pod()).await?;
-        pool.cards =
-            cards::allotted(&pool.cards, &told, *cards, privileged).map_err(|why| FaultKind::Device.because(why))?;
-        pool.check_enough(&pool.cards, crate::devices::Count::Exactly(*cards))?;
-        Ok(Lease { cards: self.pool.get_or_init(|| pool).cards.clone(), confined: !privileged, since })
-    }
-
-    async fn release(&self, _: AfterRelease) -> Result<Instant, Fault> {
-        self.halt().await;
-        Ok(Instant::now())
-    }
-
-    async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {
-        Ok(ExecContext::in_container(&self.submitted().site, None, &self.pod().identity, "/bin/sh"))
-    }
-
-    async fn shell(&self, _: &ExecUser) -> Result<Process, Fault> {
-        self.pod().shell().await
-    }
-
-    async fn terminal(&self, _: &ExecContext, script: &str) -> Result<Terminal, Fault> {
-        self.pod().terminal(script).await
-    }
-
-    async fn stop(&self, _: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
-        match self.pod().ask(&Program::stop(mark, grace)).await?.as_str() {
-            "gone" => Ok(()),
-            _ => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
+    async fn describe(&self, site: &Site, pod: &RunningPod) -> Result<PodFacts, Fault> {
+        let variable = site.runtime_variable().unwrap_or("jr_none");
+        let described = pod.ask(&Program::new().set("variable", variable).then(scripts::DESCRIBE_POD)).await?;
+        let mut lines = described.lines();
+        let mut host = self.host();
+        if let (Some(arch), Some(Ok(cpus))) = (lines.next(), lines.next().map(str::parse)) {
+            host.arch = arch.to_owned();
+            host.cpus = cpus;
         }
-    }
-
-    fn workspace(&self) -> String {
-        self.submitted().site.container.workdir.clone()
-    }
-
-    fn is_host_path(&self, path: &str) -> bool {
-        self.submitted().site.is_host_path(path)
-    }
-
-    async fn set_deadline(&self, from_now: Duration) {
-        if let Some(pod) = self.pod.get() {
-            pod.tell(&(from_now.as_secs() + 1).to_string()).await;
+        let cpu_limit = site.container.options.host.nano_cpus.unsigned_abs().div_ceil(1_000_000_000) as usize;
+        if cpu_limit > 0 {
+            host.cpus = cpu_limit;
         }
+        Ok(PodFacts { host, told_cards: lines.next().unwrap_or_default().to_owned() })
+    }
+}
+
+/// A proxy on the way may close a connection that carries nothing.
+async fn keep_alive(pod: Arc<RunningPod>, loss: Loss) {
+    while timeout(KEEP_ALIVE, pod.ended.cancelled()).await.is_err() {
+        pod.tell("").await;
+    }
+    sleep(POST_MORTEM).await;
+    loss.declare(FaultKind::Engine.because("the connection to the pod broke off").into());
+}
+
+#[async_trait]
+impl Runner for KubernetesRunner {
+    /// A guess, since the pod has no node yet.
+    fn host(&self) -> HostFacts {
+        let selected = self.config.node_selector.get("kubernetes.io/arch");
+        let arch = match selected.map_or(std::env::consts::ARCH, String::as_str) {
+            "amd64" => "x86_64",
+            "arm64" => "aarch64",
+            other => other,
+        };
+        HostFacts { os: "linux".into(), arch: arch.into(), cpus: 1, container: true }
+    }
+
+    async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+        let sources = futures::FutureExt::shared(sources);
+        let submitting = async {
+            let submission = self.plan_submission(&site).await?;
+            if submission.queue.is_some() {
+                // Kueue would start the pod, with its cards, while the sources are still fetched.
+                sources.clone().await?;
+            }
+            self.submit(&site, submission).await
+        };
+        let (layers, job) = tokio::try_join!(sources.clone(), submitting)?;
+
+        let card_wait = site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
+        let _pause = self.context.clock.pause(self.config.start_timeout + card_wait);
+        let placed = job.place_pod(self.config.start_timeout).await?;
+        let pod = self.attach(&site, &placed).await?;
+        let (facts, ()) = tokio::try_join!(self.describe(&site, &pod), self.send_workspace(&site, &pod, &layers))?;
+        let cards = cards::of_pod(&job, &placed, &pod, &facts.told_cards).await?;
+        Ok(StartedJob { executor: Arc::new(PodExecutor { site, pod }), host: facts.host, cards })
     }
 
     async fn lost(&self) -> Outcome {
@@ -279,7 +238,7 @@ impl Runner for KubernetesRunner {
                 _ = self.loss.heard() => {}
             }
         }
-        self.tasks.lock().unwrap().clear();
+        self.tasks.lock().unwrap().abort_all();
         timeout(Duration::from_secs(1), self.cluster.remove_run(&self.context.plan.run_id)).await.ok();
     }
 

@@ -5,7 +5,8 @@ mod recipe;
 use std::{
     collections::{BTreeMap, HashMap},
     io::BufWriter,
-    time::{Duration, Instant},
+    path::Path,
+    time::Instant,
 };
 
 use bollard::{
@@ -18,8 +19,9 @@ use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::{
-    DockerRunner, Engine,
+    Engine,
     engine::{describe, status},
+    image::Images,
     listing::short_tag,
 };
 use crate::{
@@ -29,6 +31,7 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::{BuildContext, BuildPlan, ContainerPlan},
+    runner::Context,
     source::Layer,
 };
 
@@ -51,21 +54,29 @@ impl Engine {
     }
 }
 
-impl DockerRunner {
+pub struct ImageBuilder<'a> {
+    pub images: &'a Images<'a>,
+    pub context: &'a Context,
+    pub container: &'a ContainerPlan,
+    pub plan: &'a BuildPlan,
+}
+
+impl ImageBuilder<'_> {
     /// Gives the image's id.
-    pub(super) async fn build(
-        &self,
-        container: &ContainerPlan,
-        plan: &BuildPlan,
-        layers: &[Layer],
-    ) -> Result<String, Outcome> {
-        let (images, events) = (self.images(), &self.context.events);
+    pub async fn build(&self, layers: Vec<Layer>) -> Result<String, Outcome> {
+        let Self { images, container, plan, .. } = *self;
+        let events = &self.context.events;
         // A Dockerfile in a source is a part of the change, and one beside the job is not.
         let blame = |why: String| match format!("cannot build the image from {}: {why}", plan.context) {
             reason if plan.needs_sources() => Outcome::failed(reason),
             reason => FaultKind::Image.because(reason).into(),
         };
-        let mut recipe = self.recipe(plan, layers).map_err(|invalid| blame(invalid.to_string()))?;
+        let reading = blocking({
+            let plan = plan.clone();
+            let scratch = self.context.scratch.clone();
+            move || read_recipe(&plan, &layers, &scratch)
+        });
+        let mut recipe = reading.await.map_err(|invalid| blame(invalid.to_string()))?;
         plan.replace.iter().for_each(|(old, new)| recipe.dockerfile.0 = recipe.dockerfile.0.replace(old, new));
         let mut bases = Vec::new();
         for base in recipe.dockerfile.bases(&plan.args) {
@@ -78,7 +89,8 @@ impl DockerRunner {
         let family = hex::encode(
             &Sha256::digest(format!("{} {} {:?} {arguments}", plan.family, plan.dockerfile, plan.replace))[..6],
         );
-        let (family, hashed) = (format!("jobrun-build-{family}"), recipe.clone());
+        let family = format!("jobrun-build-{family}");
+        let hashed = recipe.clone();
         let digest = blocking(move || hashed.digest(&arguments)).await.map_err(|error| blame(error.to_string()))?;
         let tag = format!("{family}:{digest}");
         if let Some(id) = images.find(&tag).await? {
@@ -88,7 +100,7 @@ impl DockerRunner {
         images.engine.prune_build_leftovers("24h").await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
         let began = Instant::now();
         events.send(Event::Image(ImageEvent::Building { tag: tag.clone(), context: plan.context.to_string() }));
-        match self.send_build(container, plan, recipe, &tag).await {
+        match self.send_build(recipe, &tag).await {
             Err(error) if images.blame("", &error).kind == FaultKind::Image => return Err(blame(describe(&error))),
             built => built.map_err(|error| images.blame("build the image", &error))?,
         }
@@ -99,33 +111,9 @@ impl DockerRunner {
         Ok(id)
     }
 
-    fn recipe(&self, plan: &BuildPlan, layers: &[Layer]) -> Result<Recipe, Invalid> {
-        match &plan.context {
-            BuildContext::Folder(origin) => {
-                let folder = origin.on_disk(&self.context.scratch).map_err(|error| Invalid::new(error.to_string()))?;
-                Recipe::read(&folder, &plan.dockerfile, None)
-            }
-            BuildContext::InSource(name, path) => {
-                let layer =
-                    layers.iter().find(|layer| layer.name == *name).ok_or(Invalid::new("that source was not found"))?;
-                Recipe::read(
-                    &layer.tree.join(layer.into.as_path()).join(path.as_path()),
-                    &plan.dockerfile,
-                    Some(&layer.tree),
-                )
-            }
-        }
-    }
-
-    async fn send_build(
-        &self,
-        container: &ContainerPlan,
-        plan: &BuildPlan,
-        recipe: Recipe,
-        tag: &str,
-    ) -> Result<(), Error> {
-        let engine = &self.factory.engine;
-        let proxies = self.client.proxy_variables(&engine.endpoint.address);
+    async fn send_build(&self, recipe: Recipe, tag: &str) -> Result<(), Error> {
+        let Self { images: Images { engine, client, .. }, container, plan, .. } = *self;
+        let proxies = client.proxy_variables(&engine.endpoint.address);
         let options = BuildImageOptions {
             dockerfile: DOCKERFILE.into(),
             t: Some(tag.into()),
@@ -140,9 +128,10 @@ impl DockerRunner {
         let writer = SyncIoBridge::new(writer);
         let packing = blocking(move || recipe.pack(BufWriter::with_capacity(256 << 10, writer)));
         let building = async {
-            let api = engine.api.clone().with_timeout(Duration::from_secs(7 * 24 * 3600));
+            let api = engine.without_timeout();
             let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
-            let (mut messages, mut output) = (api.build_image(options, None, Some(body)), self.context.events.output());
+            let mut messages = api.build_image(options, None, Some(body));
+            let mut output = self.context.events.output();
             let mut built = Ok(());
             while let Some(message) = messages.next().await {
                 output.wait_for_room().await;
@@ -162,7 +151,7 @@ impl DockerRunner {
 
     /// An image that a container uses is refused by the engine, and stays.
     async fn prune_builds(&self, family: &str, newest: &str) -> Result<(), Fault> {
-        let engine = &self.factory.engine;
+        let engine = self.images.engine;
         let filters = Some(HashMap::from([("reference".to_owned(), vec![family.to_owned()])]));
         let listed = engine.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
         let mut images = listed.map_err(|error| engine.fault("list built images", &error))?;
@@ -173,5 +162,20 @@ impl DockerRunner {
             engine.api.remove_image(tag, None::<RemoveImageOptions>, None).await.ok();
         }
         Ok(())
+    }
+}
+
+fn read_recipe(plan: &BuildPlan, layers: &[Layer], scratch: &Path) -> Result<Recipe, Invalid> {
+    match &plan.context {
+        BuildContext::Folder(origin) => {
+            let folder = origin.on_disk(scratch).map_err(|error| Invalid::new(error.to_string()))?;
+            Recipe::read(&folder, &plan.dockerfile, None)
+        }
+        BuildContext::InSource(name, path) => {
+            let layer =
+                layers.iter().find(|layer| layer.name == *name).ok_or(Invalid::new("that source was not found"))?;
+            let folder = layer.tree.join(layer.into.as_path()).join(path.as_path());
+            Recipe::read(&folder, &plan.dockerfile, Some(&layer.tree))
+        }
     }
 }

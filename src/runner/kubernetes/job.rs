@@ -1,31 +1,53 @@
-//! From a suspended Job to a running pod that dies with jobrun.
+//! A Job that jobrun has created, from its suspended start to a running pod.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{
     TryFutureExt, TryStreamExt,
     future::{err, ok, try_join},
 };
-use k8s_openapi::api::{batch::v1::Job, core::v1::Event};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Event, Pod},
+};
 use kube::{ResourceExt, api::ListParams};
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    KubernetesRunner, Submission, Submitted,
-    cluster::{CANCEL_NOTE, began},
-    watch::follow,
+    Cluster,
+    cluster::CANCEL_NOTE,
+    watch::{Seen, follow},
 };
 use crate::{
     base::{names::RUN_LABEL, units::show_duration},
     model::{
         cancel,
         event::{self, Awaited},
-        outcome::{Fault, FaultKind, Outcome},
+        outcome::{Fault, FaultKind},
     },
     plan::Site,
-    runner::pull::{self, PULL_TRIES},
+    runner::{
+        Context, Loss,
+        pull::{self, PULL_TRIES},
+    },
 };
+
+/// How often the pod's events are read while it does not run.
+const POLL: Duration = Duration::from_secs(2);
+
+pub struct SubmittedJob {
+    pub name: String,
+    pub cluster: Cluster,
+    pub context: Context,
+    pub site: Arc<Site>,
+    /// How many cards it asks for.
+    pub cards: usize,
+    /// Set if Kueue, and not jobrun, decides when the Job makes its pod.
+    pub queue: Option<String>,
+    /// The pod as it was last seen.
+    pub pod: tokio::sync::watch::Sender<Option<Seen<Pod>>>,
+}
 
 /// Where a pod came to run.
 pub struct Placed {
@@ -33,6 +55,8 @@ pub struct Placed {
     pub node: String,
     /// When it got its node, and so its cards.
     pub since: Instant,
+    /// How long it waited for that.
+    pub waited: Duration,
 }
 
 /// The Job tries again after any failure, which helps only with a full quota or a passing error.
@@ -57,41 +81,24 @@ fn is_queue(message: &str) -> bool {
         .any(|words| message.to_lowercase().contains(words))
 }
 
-impl KubernetesRunner {
-    /// Creates the Job, starts to listen to what happens to it, and joins the concurrency group.
-    pub(super) async fn submit(&self, site: &Site, submission: &Submission) -> Result<(), Outcome> {
-        let job = submission.manifest.clone();
-        let cluster = self.cluster.clone();
-        let creating = async move {
-            cluster.call("create a Job on", cluster.api::<Job>().create(&Default::default(), &job)).await
-        };
-        let job = self.making.spawn(creating).await.expect("a request does not panic")?;
-        self.listen(self.submitted.get_or_init(|| Submitted {
-            name: job.name_any(),
-            site: site.clone(),
-            queue: submission.queue.clone(),
-            cards: submission.cards,
-            pod: Default::default(),
-        }));
-        match &site.group {
-            Some(group) => self.context.join_group(&self.cluster, group, began(&job).as_millisecond()).await,
-            None => Ok(()),
-        }
-    }
-
-    fn listen(&self, Submitted { name, site, pod, .. }: &Submitted) {
+impl SubmittedJob {
+    /// Keeps `pod` up to date, passes on a cancel, and declares the pod's end, until it is dropped.
+    pub fn follow(&self, loss: Loss) -> impl Future<Output = ()> + use<> {
+        let name = &self.name;
         let pods = follow(self.cluster.api(), ListParams::default().labels(&format!("job-name={name}")));
         let jobs = follow(self.cluster.api::<Job>(), ListParams::default().fields(&format!("metadata.name={name}")));
-        let (latest, loss, cancel, own_site) =
-            (pod.clone(), self.loss.clone(), self.context.cancel.clone(), site.clone());
         let following_pod = pods.try_for_each({
-            let (latest, loss) = (latest.clone(), loss.clone());
+            let latest = self.pod.clone();
+            let site = self.site.clone();
+            let loss = loss.clone();
             move |seen| {
-                seen.end(&own_site).into_iter().for_each(|cause| loss.declare(cause));
+                seen.end(&site).into_iter().for_each(|cause| loss.declare(cause));
                 latest.send_replace(Some(seen));
                 ok(())
             }
         });
+        let latest = self.pod.clone();
+        let cancel = self.context.cancel.clone();
         let following_job = jobs.try_for_each(move |seen| {
             match seen.object.annotations().get(CANCEL_NOTE).map(String::as_str) {
                 Some("superseded") => cancel.request(cancel::SUPERSEDED),
@@ -104,21 +111,24 @@ impl KubernetesRunner {
             }
             ok(())
         });
-        self.beside(
-            try_join(following_pod, following_job).map_ok_or_else(move |fault| loss.declare(fault.into()), drop),
-        );
+        try_join(following_pod, following_job).map_ok_or_else(move |fault| loss.declare(fault.into()), drop)
     }
 
     /// Lets the Job make its pod, and waits until that runs.
-    pub(super) async fn place_pod(&self) -> Result<Placed, Fault> {
-        let Submitted { name, site, pod, queue, .. } = self.submitted();
+    pub async fn place_pod(&self, start_timeout: Duration) -> Result<Placed, Fault> {
+        let Self { name, site, pod, queue, .. } = self;
         let mut card_wait = site.devices.as_ref().map(|_| self.context.events.card_wait());
         if queue.is_none() {
             self.cluster.change(name, json!({"spec": {"suspend": false}})).await?;
         }
-        let (asked, mut changes, mut said) = (Instant::now(), pod.subscribe(), HashSet::new());
-        let (mut placed, mut why, mut left_queue) = (None, String::new(), asked);
-        let mut every = tokio::time::interval_at(asked + Duration::from_secs(2), Duration::from_secs(2));
+        let asked = Instant::now();
+        let mut changes = pod.subscribe();
+        let mut every = tokio::time::interval_at(asked + POLL, POLL);
+        let mut placed = None;
+        let mut left_queue = asked;
+        // The cluster's reasons for the wait: all so far, and the last as it goes into a message.
+        let mut said = HashSet::new();
+        let mut why = String::new();
         loop {
             let mut reasons = Vec::new();
             tokio::select! {
@@ -132,11 +142,16 @@ impl KubernetesRunner {
                     drop(card_wait.take());
                 }
                 if let (true, Some(node), Some(since)) = (seen.is_running(), seen.node(), placed) {
-                    return Ok(Placed { pod: seen.object.name_any(), node: node.to_owned(), since });
+                    return Ok(Placed {
+                        pod: seen.object.name_any(),
+                        node: node.to_owned(),
+                        since,
+                        waited: since - asked,
+                    });
                 }
                 reasons.extend(seen.why_pending());
             }
-            let held_by = queue.as_ref().filter(|_| pod.borrow().is_none() && reasons.is_empty());
+            let held_by = if pod.borrow().is_none() && reasons.is_empty() { queue.as_ref() } else { None };
             reasons.extend(held_by.map(|queue| format!("Kueue has not admitted the Job from the queue {queue}")));
             for reason in reasons {
                 why = format!(": {reason}");
@@ -145,12 +160,12 @@ impl KubernetesRunner {
                 }
             }
             let is_queued = placed.is_none() && (held_by.is_some() || is_queue(&why));
-            let (kind, since, limit, key) = match site.devices.as_ref().filter(|_| is_queued) {
-                Some(devices) => {
+            let (kind, since, limit, key) = match &site.devices {
+                Some(devices) if is_queued => {
                     left_queue = Instant::now();
                     (FaultKind::Device, asked, devices.wait, "devices.wait")
                 }
-                None => (FaultKind::Engine, left_queue, self.config.start_timeout, "start_timeout"),
+                _ => (FaultKind::Engine, left_queue, start_timeout, "start_timeout"),
             };
             self.context.events.send(event::Event::Waiting { what: Awaited::Pod, so_far: asked.elapsed() });
             if since.elapsed() > limit {
@@ -161,7 +176,6 @@ impl KubernetesRunner {
 
     /// Warnings that only events tell of. It fails if the pod is refused for good.
     async fn complaints(&self) -> Result<Vec<String>, Fault> {
-        let submitted = self.submitted();
         // A watch that broke off may have missed this.
         if self
             .cluster
@@ -171,7 +185,7 @@ impl KubernetesRunner {
         {
             return Err(FaultKind::Engine.because("the Job was deleted"));
         }
-        let subject = submitted.pod.borrow().as_ref().map_or(submitted.name.clone(), |seen| seen.object.name_any());
+        let subject = self.pod.borrow().as_ref().map_or(self.name.clone(), |seen| seen.object.name_any());
         let which = ListParams::default().fields(&format!("type=Warning,involvedObject.name={subject}"));
         let events = self.cluster.call("list the events on", self.cluster.api::<Event>().list(&which)).await;
         let mut complaints = Vec::new();
@@ -188,7 +202,7 @@ impl KubernetesRunner {
                 Some("Failed") if message.starts_with("Failed to pull image") => {
                     failed_pulls += event.count.unwrap_or(1).unsigned_abs();
                     if failed_pulls >= PULL_TRIES || pull::is_refusal(&message) {
-                        let image = &submitted.site.container.image;
+                        let image = &self.site.container.image;
                         return Err(FaultKind::Image.because(format!("cannot pull {image}: {message}")));
                     }
                     complaints.push(message);

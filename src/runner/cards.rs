@@ -1,0 +1,62 @@
+//! How a started job gets its cards.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use crate::{
+    devices::{Card, Machine, Pool},
+    model::outcome::Fault,
+};
+
+pub struct JobCards {
+    /// The cards that the job may get.
+    pub pool: Pool,
+    /// Where to ask about their health.
+    pub machine: Arc<dyn Machine>,
+    pub allocation: Allocation,
+}
+
+pub enum Allocation {
+    /// The job takes cards when it needs them, and gives them back.
+    OnRequest(Box<dyn CardSupply>),
+    /// The cards came with the place to run in, and go with it.
+    #[cfg_attr(not(any(feature = "kubernetes", test)), expect(dead_code))]
+    Fixed(Lease),
+}
+
+/// Nothing of the job runs during these calls. They keep every file, and may end processes that it left running.
+#[async_trait]
+pub trait CardSupply: Send + Sync {
+    /// Waits for the site's cards, other than `excluded`, and makes them usable. After an error, the
+    /// job has no cards and is out of the queue.
+    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault>;
+
+    /// Gives the leased cards back once no process can be using them. Returns when they became free.
+    async fn release(&self, after: AfterRelease) -> Result<Instant, Fault>;
+
+    /// Whether a release takes much longer if the job's files are read after it.
+    fn is_slow_to_keep_files(&self) -> bool;
+}
+
+/// What the job will do once it has given its cards back. The less that is, the quicker the release can be.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum AfterRelease {
+    RunPhases,
+    ReadFiles,
+    /// It reads files, but none in `/dev/shm` or on a tmpfs.
+    ReadFilesOnDisk,
+    Nothing,
+}
+
+#[derive(Debug, Clone)]
+pub struct Lease {
+    /// Each with the ordinal that the job's processes know it by.
+    pub cards: Vec<Card>,
+    /// Whether the job can open these cards and no others.
+    pub confined: bool,
+    pub since: Instant,
+    /// How long the job was in the queue for them.
+    pub waited: Duration,
+}

@@ -1,0 +1,63 @@
+//! What a runner gets from the run.
+
+use std::{path::PathBuf, sync::Arc};
+
+use crate::{
+    base::{blocking::blocking, files},
+    devices::{CardId, queue::Claimant},
+    model::{
+        cancel::Cancel,
+        clock::Clock,
+        listener::Events,
+        outcome::{Fault, FaultKind},
+    },
+    plan::{Plan, Site},
+    scripts::{self, Mark, Program},
+    store::home::Home,
+};
+
+#[derive(Clone)]
+pub struct Context {
+    pub plan: Arc<Plan>,
+    pub home: Home,
+    /// A folder that is this attempt's own, and is removed with the run.
+    pub scratch: PathBuf,
+    pub events: Events,
+    pub cancel: Cancel,
+    /// A runner pauses it while a scheduler keeps the job waiting.
+    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
+    pub clock: Clock,
+    /// The first mark of the series that this attempt's phases have.
+    pub marks: Mark,
+    /// The process group for helper programs, which ends with the run.
+    pub helpers: i32,
+}
+
+impl Context {
+    /// The program of the main process in the job's container.
+    pub(super) fn keeper(&self, site: &Site, shares_pids: bool) -> Program {
+        Program::new()
+            .set("series", self.marks.series())
+            .set("name", "jobrun")
+            .set("shares_pids", shares_pids)
+            .list("caches", site.caches.iter().map(|cache| &cache.path))
+            .then(scripts::IDENTITY)
+            .then(scripts::SETUP)
+            .then(scripts::MARKED)
+            .then(scripts::KEEPER)
+    }
+
+    /// This run as a [`Claimant`], in JSON.
+    pub(super) fn claim(&self, wants: String, pool: Vec<CardId>) -> String {
+        let claimant = Claimant { run: self.plan.run_id.clone(), about: self.plan.about(), wants, pool };
+        serde_json::to_string(&claimant).expect("a claimant is plain data")
+    }
+
+    /// Leaves a file in the scratch folder, for whoever cleans up if the run is killed.
+    pub(super) async fn write_marker(&self, name: &str, content: impl Into<Vec<u8>>) -> Result<(), Fault> {
+        let path = self.scratch.join(name);
+        let content = content.into();
+        let written = blocking(move || files::write_atomically(&path, &content)).await;
+        written.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
+    }
+}

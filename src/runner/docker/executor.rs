@@ -1,0 +1,133 @@
+//! Runs programs in whichever container is the job's at the moment.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+
+use super::{
+    Engine,
+    job_container::JobContainer,
+    post_mortem,
+    tether::{AttachedContainer, ResourceFactory},
+    users::Users,
+};
+use crate::{
+    model::outcome::Fault,
+    plan::Site,
+    runner::{Context, ExecContext, ExecUser, Executor, Loss, Process, Terminal, executor::deadline_line},
+    scripts::Mark,
+};
+
+pub struct DockerExecutor {
+    site: Arc<Site>,
+    engine: Engine,
+    current: Mutex<Arc<JobContainer>>,
+    /// The job's ticket in the queue for cards, which has the same deadline as its container.
+    ticket: Option<Arc<AttachedContainer>>,
+    users: Users,
+    marks: Mark,
+    loss: Loss,
+}
+
+impl DockerExecutor {
+    pub fn new(
+        container: Arc<JobContainer>,
+        ticket: Option<Arc<AttachedContainer>>,
+        factory: Arc<ResourceFactory>,
+        context: &Context,
+        loss: Loss,
+    ) -> Self {
+        let executor = Self {
+            site: container.site.clone(),
+            engine: factory.engine.clone(),
+            current: Mutex::new(container.clone()),
+            ticket,
+            users: Users::new(factory),
+            marks: context.marks,
+            loss,
+        };
+        executor.switch_to(container);
+        executor
+    }
+
+    pub fn container(&self) -> Arc<JobContainer> {
+        self.current.lock().unwrap().clone()
+    }
+
+    /// Makes `container` the job's, and watches for its end.
+    pub fn switch_to(&self, container: Arc<JobContainer>) {
+        *self.current.lock().unwrap() = container.clone();
+        let engine = self.engine.clone();
+        let loss = self.loss.clone();
+        tokio::spawn(async move {
+            container.tether.ended.cancelled().await;
+            if !container.tether.released.is_cancelled() {
+                loss.declare(post_mortem::cause_of_end(&engine, &container).await);
+            }
+        });
+    }
+
+    pub async fn has_run_anything(&self) -> bool {
+        !self.users.all().await.is_empty()
+    }
+
+    /// Ends what any phase left running. A moment's grace lets a driver's client close down in order.
+    pub async fn end_all_phases(&self) -> Result<(), Fault> {
+        let users = self.users.all().await;
+        if users.is_empty() {
+            return Ok(());
+        }
+        self.container().end_marked(self.marks.series().to_string(), Duration::from_millis(500), &users).await
+    }
+}
+
+/// The user as the engine takes it. None is the container's own.
+fn user_in(container: &JobContainer, who: &ExecUser) -> Option<String> {
+    match who {
+        ExecUser::Named(user) => user.clone(),
+        ExecUser::Privileged => container.privileged_user().map(str::to_owned),
+    }
+}
+
+#[async_trait]
+impl Executor for DockerExecutor {
+    fn workspace(&self) -> &str {
+        &self.site.container.workdir
+    }
+
+    fn is_host_path(&self, path: &str) -> bool {
+        self.site.is_host_path(path)
+    }
+
+    async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault> {
+        let container = self.container();
+        let user = user.map(|user| self.engine.user(user));
+        let identity = self.users.admit(&container, user.as_deref()).await?;
+        Ok(ExecContext::in_container(&self.site, user, &identity, container.tether.sh))
+    }
+
+    async fn shell(&self, who: &ExecUser) -> Result<Process, Fault> {
+        let container = self.container();
+        container.tether.shell(user_in(&container, who).as_deref()).await
+    }
+
+    async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault> {
+        let container = self.container();
+        container.tether.terminal(user_in(&container, &exec.who).as_deref(), script).await
+    }
+
+    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
+        let container = self.container();
+        container.end_marked(mark.to_string(), grace, &[user_in(&container, &exec.who)]).await
+    }
+
+    async fn set_deadline(&self, from_now: Duration) {
+        self.container().tether.tell(&deadline_line(from_now)).await;
+        if let Some(ticket) = &self.ticket {
+            ticket.tell(&deadline_line(from_now)).await;
+        }
+    }
+}

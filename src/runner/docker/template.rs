@@ -1,0 +1,172 @@
+//! What all containers of one job have in common, in the Engine API's terms.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions, MountType, MountVolumeOptions};
+
+use super::{
+    Engine,
+    client_config::ClientConfig,
+    engine::status,
+    equip::{AvailableCards, CardAccess},
+    tether::{AttachedContainer, ResourceFactory, StartError},
+    tickets::CLAIM_LABEL,
+    workspace,
+};
+use crate::{
+    devices::{Card, Kind, ids},
+    lang::docker_flags::{DeviceRequest, RunOptions},
+    model::outcome::{Fault, FaultKind},
+    plan::{Cache, Site},
+    runner::Context,
+    scripts::{CONTROL, Program},
+};
+
+pub struct ContainerTemplate {
+    pub site: Arc<Site>,
+    pub factory: Arc<ResourceFactory>,
+    /// Present if the job names a kind of card.
+    pub card_access: Option<CardAccess>,
+    /// What the job tells others in the queue for cards, as JSON. Present if it wants cards.
+    pub claim: Option<String>,
+    /// The job's own, with what the engine needs beside them. The cards are not among them.
+    options: RunOptions,
+    keeper: Program,
+    proxies: Vec<(String, String)>,
+}
+
+pub fn cache_volume(cache: &Cache) -> String {
+    format!("jobrun-cache-{}", cache.key)
+}
+
+pub fn host_config(options: &RunOptions) -> HostConfig {
+    let host = serde_json::to_value(&options.host).and_then(serde_json::from_value);
+    host.expect("the options are spelled as in the API, and checked")
+}
+
+/// Refuses options that this engine would ignore without a word.
+pub fn check_support(engine: &Engine, options: &RunOptions) -> Result<(), Fault> {
+    let needs = |request: &DeviceRequest| match request.driver.as_str() {
+        "cdi" => ("a CDI --device", 44, "25"),
+        _ => ("--gpus", 40, "19.03"),
+    };
+    match options.host.device_requests.iter().map(needs).find(|(_, minor, _)| *minor > engine.minor) {
+        Some((flag, _, since)) => {
+            Err(FaultKind::Engine
+                .because(format!("{flag} needs Engine {since} or later, and this is {}", engine.version)))
+        }
+        None => Ok(()),
+    }
+}
+
+/// An engine that was started with `--bridge=none` gives no network by default, and cannot rename a
+/// container that asked for the default. Leases need to rename it.
+async fn lacks_bridge(engine: &Engine) -> bool {
+    engine.api.inspect_network("bridge", None).await.is_err_and(|error| status(&error) == Some(404))
+}
+
+impl ContainerTemplate {
+    pub async fn new(
+        site: Arc<Site>,
+        factory: Arc<ResourceFactory>,
+        client: &ClientConfig,
+        context: &Context,
+        card_access: Option<CardAccess>,
+    ) -> Self {
+        let engine = &factory.engine;
+        let mut options = site.container.options.clone();
+        // A vendor's runtime is often the engine's default, and gives all cards unless told otherwise.
+        let is_present = |kind: &&Arc<Kind>| kind.runtime.iter().any(|name| engine.has_runtime(name));
+        for kind in site.hidden_kinds().filter(is_present).chain(&site.kind) {
+            options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
+        }
+        let available = card_access.as_ref().and_then(|access| access.available.as_ref());
+        let claim = available.map(|cards| context.claim(cards.plan.count.to_string(), ids(&cards.pool.cards)));
+        if let Some(claim) = &claim {
+            options.labels.insert(CLAIM_LABEL.into(), claim.clone());
+            if ["", "default", "bridge"].contains(&options.host.network_mode.as_str()) && lacks_bridge(engine).await {
+                options.host.network_mode = "none".into();
+            }
+        }
+        let keeper = context.keeper(&site, !options.host.pid_mode.is_empty());
+        let proxies = client.proxy_variables(&engine.endpoint.address);
+        Self { site, factory, card_access, claim, options, keeper, proxies }
+    }
+
+    pub fn available_cards(&self) -> Option<&AvailableCards> {
+        self.card_access.as_ref()?.available.as_ref()
+    }
+
+    /// The tar `files` is unpacked into the container before it starts.
+    pub async fn start(
+        &self,
+        body: &ContainerCreateBody,
+        files: Option<&Path>,
+    ) -> Result<Arc<AttachedContainer>, StartError> {
+        self.factory.start_with_files("job", body, &self.keeper, files).await
+    }
+
+    pub fn explain(&self, error: StartError) -> Fault {
+        self.factory.explain(&self.site.container.image, error)
+    }
+
+    /// A privileged job gets every card that it may lease.
+    fn options_with(&self, leased: &[Card]) -> RunOptions {
+        let cards = match self.available_cards() {
+            Some(available) if !self.site.is_confined() => {
+                available.pool.cards.iter().filter(|card| card.unhealthy.is_none()).cloned().collect()
+            }
+            _ => leased.to_vec(),
+        };
+        let mut options = self.options.clone();
+        if let Some(card_access) = &self.card_access {
+            card_access.add_to(&mut options, &cards);
+        }
+        options
+    }
+
+    pub fn body(&self, leased: &[Card], image: &str, volumes: Vec<Mount>) -> ContainerCreateBody {
+        let site = &self.site;
+        let options = &self.options_with(leased);
+        let mut host = host_config(options);
+        let mounts = host.mounts.get_or_insert_default();
+        for mount in mounts.iter_mut().filter(|mount| workspace::is_nameless_volume(mount) && site.is_confined()) {
+            mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.factory.labels());
+        }
+        mounts.retain(|mount| !volumes.iter().any(|volume| volume.target == mount.target));
+        mounts.extend(volumes.into_iter().chain([control_mount()]));
+        mounts.extend(site.caches.iter().map(cache_mount));
+        let proxies = self.proxies.iter().filter(|(name, _)| !options.env.contains_key(name));
+        let own = options
+            .env
+            .iter()
+            .map(|(name, value)| value.as_ref().map_or(name.clone(), |value| format!("{name}={value}")));
+        ContainerCreateBody {
+            image: Some(image.to_owned()),
+            user: site.container.user.as_deref().map(|user| self.factory.engine.user(user)),
+            working_dir: Some(options.workdir.clone().unwrap_or(site.container.workdir.clone())),
+            hostname: options.hostname.clone(),
+            env: Some(own.chain(proxies.map(|(name, value)| format!("{name}={value}"))).collect()),
+            labels: Some(options.labels.clone().into_iter().collect()),
+            volumes: (!site.is_confined()).then(|| options.anonymous_volumes.clone()),
+            host_config: Some(host),
+            ..Default::default()
+        }
+    }
+}
+
+fn control_mount() -> Mount {
+    let options = MountTmpfsOptions { mode: Some(0o777), ..Default::default() };
+    Mount {
+        typ: Some(MountType::TMPFS),
+        target: Some(CONTROL.into()),
+        tmpfs_options: Some(options),
+        ..Default::default()
+    }
+}
+
+fn cache_mount(cache: &Cache) -> Mount {
+    let labels = HashMap::from([("jobrun.cache".to_owned(), cache.name.to_string())]);
+    let options = MountVolumeOptions { labels: Some(labels), ..Default::default() };
+    Mount { volume_options: Some(options), ..workspace::named(&cache_volume(cache), &cache.path) }
+}

@@ -1,0 +1,66 @@
+//! The workspace of a `host` job: a copy of the sources in the attempt's scratch folder.
+
+use std::{fs, io, path::Path, sync::Arc};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    base::{blocking::blocking, environment::Environment, files, names::Label},
+    plan::Site,
+    runner::{Context, ExecContext, ExecUser},
+    source::{Layer, merged},
+};
+
+/// Dropping the future stops the copy.
+pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io::Result<ExecContext> {
+    let abandoned = CancellationToken::new();
+    let _guard = abandoned.clone().drop_guard();
+    blocking(move || {
+        let workspace = context.scratch.join("workspace");
+        fs::create_dir(&workspace)?;
+        for entry in merged(&layers, &[]).take_while(|_| !abandoned.is_cancelled()) {
+            let entry = entry?;
+            files::copy_entry(&entry.source, &entry.metadata, &workspace.join(entry.path))?;
+        }
+        let workspace = workspace.canonicalize()?;
+        let control = context.scratch.join("control");
+        fs::create_dir(&control)?;
+        Ok(ExecContext {
+            who: ExecUser::Named(None),
+            uid: context.plan.environment.account.uid,
+            workspace: workspace.display().to_string(),
+            workdir: workspace.display().to_string(),
+            control: control.display().to_string(),
+            sh: "/bin/sh".into(),
+            bash: find_bash(&context.plan.environment),
+            caches: link_caches(&context, &site, &workspace)?,
+            env: Default::default(),
+            own_cgroup: false,
+        })
+    })
+    .await
+}
+
+/// A cache in the workspace is a link. Any other path would be the machine's own, and is left alone.
+fn link_caches(context: &Context, site: &Site, workspace: &Path) -> io::Result<Vec<(Label, String)>> {
+    let mut caches = Vec::new();
+    for cache in &site.caches {
+        let folder = context.home.cache.join("host").join(&cache.key);
+        fs::create_dir_all(&folder)?;
+        match Path::new(&cache.path).strip_prefix(&site.container.workdir) {
+            Ok(inside) => files::link_below(workspace, inside, &folder)?,
+            Err(_) => context.events.note(format!(
+                "host: the cache {} is not at {}, but only where its variable says",
+                cache.name, cache.path
+            )),
+        }
+        caches.push((cache.name.clone(), folder.canonicalize()?.display().to_string()));
+    }
+    Ok(caches)
+}
+
+fn find_bash(environment: &Environment) -> Option<String> {
+    let path = environment.get("PATH").unwrap_or_default();
+    let mut candidates = path.split(':').chain(["/bin"]).map(|folder| Path::new(folder).join("bash"));
+    candidates.find(|bash| bash.is_absolute() && bash.is_file()).map(|bash| bash.display().to_string())
+}
