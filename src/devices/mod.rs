@@ -72,6 +72,11 @@ pub fn ids(cards: &[Card]) -> Vec<CardId> {
     cards.iter().map(|card| card.id).collect()
 }
 
+/// The ids as a result has them.
+pub fn id_texts(cards: &[Card]) -> Vec<String> {
+    cards.iter().map(|card| card.id.to_string()).collect()
+}
+
 pub fn joined(ids: &[CardId], separator: &str) -> String {
     ids.iter().map(CardId::to_string).collect::<Vec<_>>().join(separator)
 }

@@ -1,53 +1,80 @@
 //! Works out `affected` when it is first needed, from the files that the job has by then.
 
-use super::attempt::Attempt;
+use super::{active_job::ActiveJob, job_files::JobFiles, job_scope::JobScope};
 use crate::{
+    base::blocking::blocking,
     lang::expr::to_value,
     model::{event::Event, outcome::Outcome},
-    spec::{affected::Graph, job::Phase},
+    spec::{
+        affected::{Graph, Rules, Selection},
+        job::Phase,
+    },
 };
 
-impl Attempt<'_> {
+const NAME: &str = "affected";
+
+#[derive(Clone, Copy)]
+pub enum AffectedState {
+    Unknown,
+    /// It was worked out for the job's `env`. A phase may still write the graph anew.
+    Provisional,
+    /// A phase has used it.
+    Final,
+}
+
+impl AffectedState {
     /// A phase that uses the name must have it. If only the job's `env` does, it waits for the graph.
-    pub async fn learn_affected(&self, phase: &Phase) -> Result<(), Outcome> {
-        let (plan, is_needed) = (&self.run.plan, phase.uses("affected"));
-        // A graph that came with the sources may have been written anew before a phase asks.
-        let is_due = match self.state.lock().unwrap().affected {
-            None => is_needed || plan.job.shared_values_use("affected"),
-            Some((_, was_needed)) => is_needed && !was_needed,
+    pub async fn learn_for(&mut self, phase: &Phase, job: &ActiveJob, scope: &mut JobScope<'_>) -> Result<(), Outcome> {
+        let Some(rules) = &job.plan.job.affected else { return Ok(()) };
+        let is_needed = phase.uses(NAME);
+        let is_due = match self {
+            Self::Unknown => is_needed || job.plan.job.shared_values_use(NAME),
+            Self::Provisional => is_needed,
+            Self::Final => false,
         };
-        let Some(rules) = plan.job.affected.as_ref().filter(|_| is_due) else { return Ok(()) };
-        let graph = match &rules.graph {
-            None => Graph::default(),
-            Some((file, format)) => {
-                match self
-                    .read_files(vec![format!("{}/{file}", self.executor.workspace())], Graph::MAX_BYTES)
-                    .await?
-                    .remove(0)
-                {
-                    None if !is_needed => return Ok(()),
-                    None => return Err(Outcome::failed(format!("the graph {file} does not exist"))),
-                    Some(text) => Graph::parse(&text, *format)
-                        .map_err(|why| Outcome::failed(format!("the graph {file} cannot be used: {why}")))?,
-                }
-            }
-        };
-        let selection = rules.select(&graph, plan.change.known_files(), &self.site.scope)?;
-        selection.warnings.iter().for_each(|warning| self.run.events.warn(warning));
-        let existing = self.existing(selection.paths_to_look_for().collect()).await?;
-        selection.check_companions(|path| existing.contains(path)).map_err(Outcome::failed)?;
-        for group in &selection.groups {
-            self.run.events.send(Event::Affected {
-                suite: group.suite.clone(),
-                variant: group.variant.clone(),
-                test: group.test.clone(),
-                build: group.build.clone(),
-            });
+        if is_due && let Some(graph) = read_graph(job, rules, is_needed).await? {
+            scope.affected = Some(to_value(&select(job, graph).await?.groups));
+            *self = if is_needed { Self::Final } else { Self::Provisional };
         }
-        if selection.groups.is_empty() {
-            self.run.events.send(Event::NothingAffected);
-        }
-        self.state.lock().unwrap().affected = Some((to_value(&selection.groups), is_needed));
         Ok(())
     }
+}
+
+/// None if its file does not exist yet, and that is no error.
+async fn read_graph(job: &ActiveJob, rules: &Rules, must_exist: bool) -> Result<Option<Graph>, Outcome> {
+    let Some((file, format)) = rules.graph.clone() else { return Ok(Some(Graph::default())) };
+    let path = format!("{}/{file}", job.executor.workspace());
+    match JobFiles::of(job).read(vec![path], Graph::MAX_BYTES).await?.remove(0) {
+        Some(text) => match blocking(move || Graph::parse(&text, format)).await {
+            Ok(graph) => Ok(Some(graph)),
+            Err(why) => Err(Outcome::failed(format!("the graph {file} cannot be used: {why}"))),
+        },
+        None if must_exist => Err(Outcome::failed(format!("the graph {file} does not exist"))),
+        None => Ok(None),
+    }
+}
+
+async fn select(job: &ActiveJob, graph: Graph) -> Result<Selection, Outcome> {
+    let plan = job.plan.clone();
+    let site = job.site.clone();
+    let selecting = blocking(move || {
+        let rules = plan.job.affected.as_ref().expect("the graph came from them");
+        rules.select(&graph, plan.change.known_files(), &site.scope)
+    });
+    let selection = selecting.await?;
+    selection.warnings.iter().for_each(|warning| job.events.warn(warning));
+    let existing = JobFiles::of(job).existing(selection.paths_to_look_for().collect()).await?;
+    selection.check_companions(|path| existing.contains(path)).map_err(Outcome::failed)?;
+    for group in &selection.groups {
+        job.events.send(Event::Affected {
+            suite: group.suite.clone(),
+            variant: group.variant.clone(),
+            test: group.test.clone(),
+            build: group.build.clone(),
+        });
+    }
+    if selection.groups.is_empty() {
+        job.events.send(Event::NothingAffected);
+    }
+    Ok(selection)
 }

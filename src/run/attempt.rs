@@ -1,59 +1,30 @@
 //! One attempt: the whole job on one runner.
 
-use std::{
-    path::PathBuf,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    Run, active_job::ActiveJob, artifacts::ArtifactCollector, card_session::CardSession, interrupts::Interrupts,
+    job_scope::JobScope, phases::PhaseRunner,
 };
-
-use indexmap::IndexMap;
-
-use super::Run;
 use crate::{
-    devices::{Card, ids},
-    lang::expr::{Scope, Value},
-    model::{cancel, clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
-    plan::{HostFacts, Progress, ShellMode, Site},
-    runner::{Context, Executor, JobCards, Lease, Runner, StartedJob},
-    scripts::Mark,
+    devices::ids,
+    model::{cancel, clock::Grace, event::Event, outcome::Outcome},
+    plan::{ShellMode, Site},
+    runner::{Context, Runner, StartedJob},
     source::Layer,
     spec::config::NamedRunner,
 };
 
-/// The container outlasts jobrun's own deadline by this much, so that jobrun can act first.
-const DEADLINE_MARGIN: Duration = Duration::from_secs(6);
+/// How long after a cancel the run waits for the job's processes to end.
+const HALT: Duration = cancel::LAST_ARTIFACTS.saturating_add(Duration::from_millis(700));
 
 pub struct Attempt<'a> {
     pub run: &'a Run,
+    pub named: &'a NamedRunner,
     pub runner: Arc<dyn Runner>,
-    pub executor: Arc<dyn Executor>,
-    pub host: HostFacts,
-    pub cards: Option<JobCards>,
-    pub site: Arc<Site>,
-    pub scratch: PathBuf,
-    pub layers: Vec<Layer>,
-    marks: Mark,
-    launches: AtomicU64,
-    pub state: Mutex<State>,
-}
-
-/// What the phases have left for later ones.
-#[derive(Default)]
-pub struct State {
-    pub phases: Vec<PhaseResult>,
-    pub env: IndexMap<String, String>,
-    /// The newest first.
-    pub path: Vec<String>,
-    /// Set when a phase's processes could not be ended, after which no other may start.
-    pub unfit: bool,
-    pub lease: Option<Lease>,
-    /// With whether a phase has asked for it, which makes it final.
-    pub affected: Option<(Value, bool)>,
-    /// Set when cards did not come, so that no later phase waits for them again.
-    pub denied_cards: bool,
+    pub context: Context,
 }
 
 pub struct AttemptEnd {
@@ -61,124 +32,72 @@ pub struct AttemptEnd {
     pub has_reached_phases: bool,
 }
 
-impl Run {
-    /// Gets the job ready on `runner`, runs its phases and collects its artifacts.
-    pub(super) async fn attempt_on(
-        &self,
-        named: &NamedRunner,
-        runner: Arc<dyn Runner>,
-        context: &Context,
-    ) -> AttemptEnd {
-        let getting_ready = async {
-            let site = Arc::new(Site::new(&self.plan, named, Some(&runner.host()))?);
-            let fetching = async {
-                let _pause = self.clock.pause(site.longest_source_wait());
-                self.sources.fetch(&site.sources).await
-            };
-            let started = runner.start(site.clone(), Box::pin(fetching)).await?;
-            let layers = self.sources.fetch(&site.sources).await?;
-            Ok((site, layers, started))
-        };
-        let (site, layers, StartedJob { executor, host, cards }) =
-            match self.guarded(Some(&*runner), Grace::NONE, getting_ready).await {
-                Ok(ready) => ready,
-                Err(outcome) => {
-                    self.halt(&*runner).await;
-                    return AttemptEnd { outcome, has_reached_phases: false };
-                }
-            };
-        let (launches, state) = Default::default();
-        let (marks, scratch) = (context.marks, context.scratch.clone());
-        let attempt =
-            Attempt { run: self, runner, executor, host, cards, site, scratch, layers, marks, launches, state };
-        let is_early = attempt.cards.is_some() && attempt.supply().is_none();
-        let seated = if is_early { attempt.take_cards(Grace::NONE).await } else { Ok(()) };
-        let has_reached_phases = seated.is_ok();
-        let (outcome, collected) = match seated {
-            Ok(()) => {
-                self.events.send(Event::JobStarted { cards: ids(&attempt.leased()) });
-                match self.plan.request.shell {
-                    ShellMode::Only => (attempt.only_shell().await.err().unwrap_or(Outcome::Passed), Ok(())),
-                    _ => (attempt.run_phases().await, attempt.finish().await),
-                }
+impl Attempt<'_> {
+    /// Starts the job, runs its phases, collects its artifacts and halts it.
+    pub async fn run(self) -> AttemptEnd {
+        let interrupts = Interrupts { runner: Some(self.runner.clone()), ..self.run.interrupts() };
+        let (site, layers, started) = match interrupts.guard(Grace::NONE, self.start()).await {
+            Ok(started) => started,
+            Err(outcome) => {
+                self.halt().await;
+                return AttemptEnd { outcome, has_reached_phases: false };
             }
-            Err(outcome) => (outcome, Ok(())),
         };
-        self.halt(&*attempt.runner).await;
-        attempt.close_lease(tokio::time::Instant::now());
-        let outcome = match collected {
+        let job = ActiveJob::new(self.context.clone(), site, started.executor, interrupts);
+        let mut cards = CardSession::new(&job, started.cards);
+        let end = match cards.take_if_fixed().await {
+            Ok(()) => {
+                job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
+                let scope = JobScope::new(&job, started.host, &layers);
+                AttemptEnd { outcome: self.work(&job, &mut cards, scope, &layers).await, has_reached_phases: true }
+            }
+            Err(outcome) => AttemptEnd { outcome, has_reached_phases: false },
+        };
+        self.halt().await;
+        cards.close_lease(Instant::now());
+        end
+    }
+
+    async fn start(&self) -> Result<(Arc<Site>, Vec<Layer>, StartedJob), Outcome> {
+        let Run { plan, sources, clock, .. } = self.run;
+        let site = Arc::new(Site::new(plan, self.named, Some(&self.runner.host()))?);
+        let fetching = async {
+            let _pause = clock.pause(site.longest_source_wait());
+            sources.fetch(&site.sources).await
+        };
+        let started = self.runner.start(site.clone(), Box::pin(fetching)).await?;
+        // They have been fetched by now.
+        let layers = sources.fetch(&site.sources).await?;
+        Ok((site, layers, started))
+    }
+
+    async fn work<'j>(
+        &self,
+        job: &'j ActiveJob,
+        cards: &mut CardSession<'j>,
+        mut scope: JobScope<'j>,
+        layers: &[Layer],
+    ) -> Outcome {
+        let phases = PhaseRunner::new(job, cards, &mut scope, self.run.terminal.as_deref());
+        if job.plan.request.shell == ShellMode::Only {
+            return phases.run_only_shell().await;
+        }
+        let outcome = phases.run_all().await;
+        let collector = ArtifactCollector { job, layers, folder: &self.run.artifacts };
+        match collector.release_and_collect(cards, &scope).await {
             Ok(()) => outcome,
             Err(trouble) if outcome.is_success() => trouble,
             Err(trouble) => {
-                self.events.warn(format!("not all artifacts were collected: {}", trouble.reason().unwrap_or_default()));
+                job.events.warn(format!("not all artifacts were collected: {}", trouble.reason().unwrap_or_default()));
                 outcome
             }
-        };
-        AttemptEnd { outcome, has_reached_phases }
+        }
     }
 
-    async fn halt(&self, runner: &dyn Runner) {
+    async fn halt(&self) {
         tokio::select! {
-            () = runner.halt() => {}
-            _ = self.cancel.strictly_after(cancel::LAST_ARTIFACTS + Duration::from_millis(700)) => {}
+            () = self.runner.halt() => {}
+            _ = self.run.cancel.strictly_after(HALT) => {}
         }
-    }
-
-    /// Resolves when work with this much grace must stop.
-    pub(super) async fn interruption(&self, runner: Option<&dyn Runner>, grace: Grace) -> Outcome {
-        tokio::select! {
-            biased;
-            outcome = self.cancel.after(grace.cancel) => outcome,
-            outcome = self.clock.after(grace.deadline) => outcome,
-            Some(outcome) = futures::future::OptionFuture::from(runner.map(Runner::lost)) => outcome,
-        }
-    }
-
-    pub(super) async fn guarded<T>(
-        &self,
-        runner: Option<&dyn Runner>,
-        grace: Grace,
-        work: impl Future<Output = Result<T, Outcome>>,
-    ) -> Result<T, Outcome> {
-        tokio::select! {
-            biased;
-            outcome = self.interruption(runner, grace) => Err(outcome),
-            done = work => done,
-        }
-    }
-}
-
-impl Attempt<'_> {
-    pub async fn guarded<T>(&self, grace: Grace, work: impl Future<Output = Result<T, Outcome>>) -> Result<T, Outcome> {
-        self.run.guarded(Some(&*self.runner), grace, work).await
-    }
-
-    /// Tells the runner how long work with this much grace may go on.
-    pub async fn allow(&self, grace: Grace) {
-        self.executor.set_deadline(self.run.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
-    }
-
-    pub fn new_mark(&self) -> Mark {
-        self.marks.nth(self.launches.fetch_add(1, Ordering::Relaxed))
-    }
-
-    pub fn scope(&self) -> Scope {
-        self.scope_on(&self.leased())
-    }
-
-    /// The names as a script sees them that is told of `leased`.
-    pub fn scope_on(&self, leased: &[Card]) -> Scope {
-        let (state, found) =
-            (self.state.lock().unwrap(), Vec::from_iter(self.layers.iter().map(|layer| layer.name.clone())));
-        let (phases, affected) = (&state.phases, state.affected.as_ref().map(|(groups, _)| groups));
-        Progress {
-            host: &self.host,
-            found: &found,
-            phases,
-            affected,
-            pool: self.cards.as_ref().map_or(&[], |cards| &cards.pool.cards),
-            leased,
-        }
-        .scope(&self.run.plan.job, &self.site)
     }
 }

@@ -4,7 +4,10 @@ use std::{fs, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Run, attempt::AttemptEnd};
+use super::{
+    Run,
+    attempt::{Attempt, AttemptEnd},
+};
 use crate::{
     base::{blocking::blocking, units::seconds},
     model::{
@@ -94,14 +97,14 @@ impl Attempts {
             let scratch = context.scratch.clone();
             let created = blocking(|| fs::create_dir(scratch)).await;
             created.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
-            Ok(run.connector.connect(named, context.clone()).await?)
+            run.connector.connect(named, context.clone()).await
         };
-        let runner = match run.guarded(None, Grace::NONE, connecting).await {
+        let runner = match run.interrupts().guard(Grace::NONE, connecting).await {
             Ok(runner) => runner,
             Err(outcome) => return outcome,
         };
         self.runners.push(runner.clone());
-        let AttemptEnd { outcome, has_reached_phases } = run.attempt_on(named, runner, &context).await;
+        let AttemptEnd { outcome, has_reached_phases } = Attempt { run, named, runner, context }.run().await;
         self.has_reached_phases |= has_reached_phases;
         outcome
     }

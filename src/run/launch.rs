@@ -58,7 +58,8 @@ impl Launch<'_> {
 
     /// Sets up `jr_enter`. `more` are variables beside the job's.
     fn entry(&self, command: Vec<String>, script: &str, prelude: &str, more: &[String]) -> Program {
-        let (exec, files) = (self.exec, self.files());
+        let exec = self.exec;
+        let files = self.files();
         let four =
             FILES.iter().flat_map(|(file, ours, theirs)| [ours, theirs].map(|name| format!("{name}={files}.{file}")));
         let workdir =
@@ -83,7 +84,8 @@ impl Launch<'_> {
 
     /// `shell` is one that waits for a program, as the phase's user.
     pub async fn start(&self, shell: Process) -> Result<Running, Fault> {
-        let ((command, script), fence) = (self.command(&self.files())?, Fence::random());
+        let (command, script) = self.command(&self.files())?;
+        let fence = Fence::random();
         let program = self.entry(command, &script, &self.prelude, &[]).set("fence", fence.word());
         let program = program.set("own_cgroup", self.exec.own_cgroup).set("workspace", &self.exec.workspace);
         let process = shell.run(&program.then(scripts::PHASE)).await;
@@ -92,7 +94,8 @@ impl Launch<'_> {
 
     /// A program that gives a person the shell which the script would have, after the prelude.
     pub fn interactive(&self, size: WindowSize, terminal_type: Option<String>) -> Program {
-        let (files, kind) = (self.files(), terminal_type.unwrap_or("xterm".into()));
+        let files = self.files();
+        let kind = terminal_type.unwrap_or("xterm".into());
         let command = match &self.exec.bash {
             Some(bash) => vec![bash.clone(), "--rcfile".into(), format!("{files}.prelude"), "-i".into()],
             None => vec![self.exec.sh.clone(), "-i".into()],
@@ -181,7 +184,8 @@ impl Running {
 
     /// Goes on logging what the script left in the background, for as long as that lives.
     pub fn detach(self, events: &Events) {
-        let (Self { mut process, background, .. }, mut output) = (self, events.output());
+        let Self { mut process, background, .. } = self;
+        let mut output = events.output();
         tokio::spawn(async move {
             tokio::io::AsyncWriteExt::write_all(&mut process.stdin, b"\n").await.ok();
             output.write(&background);
@@ -201,7 +205,8 @@ fn parse(fields: &[&[u8]]) -> Option<Report> {
     let [status, disk, env, path, output, summary] = fields.map(|field| String::from_utf8_lossy(field).into_owned());
     // The shell may have complained of something as it started, such as a locale.
     let mut status = status.rsplit([' ', '\n']);
-    let (kills, code) = (status.next()?, status.next()?.parse().ok()?);
+    let kills = status.next()?;
+    let code = status.next()?.parse().ok()?;
     let free_kib = disk.lines().nth(1).and_then(|line| line.split_whitespace().nth(3)?.parse::<u64>().ok());
     Some(Report {
         code,

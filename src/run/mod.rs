@@ -3,24 +3,29 @@
 //! A run reads nothing from the process. It gets a [`Plan`], which has the environment variables and
 //! the working directory, and a [`RunContext`]. So one process can have many runs.
 
+mod active_job;
 mod affected;
 mod artifacts;
 mod attempt;
 mod cancel_pipe;
-mod cards;
-mod each;
+mod card_check;
+mod card_session;
 mod env_file;
+mod exit;
 mod facts;
 mod fallback;
+mod interrupts;
+mod items;
 mod job_files;
+mod job_scope;
 mod launch;
-mod matching;
+mod phase_env;
 mod phases;
 mod resources;
+mod script;
 mod shell;
 mod skip;
 mod status;
-mod step;
 pub mod sweep;
 mod test_reports;
 mod watchdog;
@@ -30,6 +35,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 pub use cancel_pipe::send_cancel;
 pub use facts::{GitHubFacts, consult_github};
 use fallback::Attempts;
+use interrupts::Interrupts;
 use resources::RunResources;
 pub use shell::UserTerminal;
 use status::StatusPoster;
@@ -135,6 +141,10 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
 }
 
 impl Run {
+    fn interrupts(&self) -> Interrupts {
+        Interrupts { cancel: self.cancel.clone(), clock: self.clock.clone(), runner: None }
+    }
+
     async fn reach_verdict(
         &self,
         skip_reason: Result<Option<String>, Outcome>,

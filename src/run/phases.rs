@@ -1,135 +1,261 @@
 //! Decides which phases run, and what their ends mean for the job.
 
-use futures::FutureExt;
 use tokio::time::Instant;
 
-use super::{attempt::Attempt, cards::id_texts, step::Task};
+use super::{
+    active_job::ActiveJob,
+    affected::AffectedState,
+    card_session::CardSession,
+    items::ItemRunner,
+    job_scope::JobScope,
+    phase_env::PhaseEnv,
+    script::{Script, ScriptRunner},
+    shell::{ShellOpener, UserTerminal},
+};
 use crate::{
-    base::units::seconds,
-    lang::expr::{Data, Truth},
+    base::{invalid::Invalid, units::seconds},
+    devices::id_texts,
+    lang::expr::{Data, Scope, Truth, Value},
     model::{clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
     plan::{ShellMode, Step},
     runner::AfterRelease,
     spec::job::{Phase, When},
 };
 
-impl Attempt<'_> {
-    /// The first thing that goes wrong is the outcome, unless the run is cancelled.
-    pub async fn run_phases(&self) -> Outcome {
-        let mut outcome = Outcome::Passed;
-        self.allow(Grace::NONE).await;
-        for (index, phase) in self.run.plan.job.phases.iter().enumerate() {
-            if outcome.is_success() {
-                outcome = self.run.interruption(Some(&*self.runner), Grace::NONE).now_or_never().unwrap_or(outcome);
-            }
-            outcome = self.run.cancel.outcome().unwrap_or(outcome);
+/// The name that is known only while the job holds cards.
+const CARD_IDS: &str = "devices.ids";
+
+pub struct PhaseRunner<'a, 'j> {
+    job: &'j ActiveJob,
+    cards: &'a mut CardSession<'j>,
+    scope: &'a mut JobScope<'j>,
+    terminal: Option<&'a dyn UserTerminal>,
+    env: PhaseEnv,
+    affected: AffectedState,
+    /// The first thing that went wrong, or a cancel.
+    outcome: Outcome,
+}
+
+/// What a phase is to do, once the cards and names that it needs are there.
+enum Work {
+    /// Its condition does not hold.
+    Skip,
+    Script,
+    Items(Vec<Value>),
+}
+
+impl<'a, 'j> PhaseRunner<'a, 'j> {
+    pub fn new(
+        job: &'j ActiveJob,
+        cards: &'a mut CardSession<'j>,
+        scope: &'a mut JobScope<'j>,
+        terminal: Option<&'a dyn UserTerminal>,
+    ) -> Self {
+        Self {
+            job,
+            cards,
+            scope,
+            terminal,
+            env: PhaseEnv::default(),
+            affected: AffectedState::Unknown,
+            outcome: Outcome::Passed,
+        }
+    }
+
+    pub async fn run_all(mut self) -> Outcome {
+        let job = self.job;
+        job.renew_deadline(Grace::NONE).await;
+        for (index, phase) in job.plan.job.phases.iter().enumerate() {
+            self.notice_interruption();
             let mut result = PhaseResult::skipped(&phase.name);
-            if let Some(grace) = self.slack_for(index, &outcome) {
-                let ended = self.run_phase(index, grace, &outcome, &mut result).await.unwrap_or_else(|early| early);
-                if result.status != ended.status() {
-                    self.run.events.send(Event::PhaseFailed { outcome: ended.clone() });
-                    result.status = ended.status();
-                }
-                if outcome.is_success() && !result.allowed && !ended.is_success() {
-                    if self.invites_shell(&ended) {
-                        self.shell_after(phase, &result).await;
-                    }
-                    outcome = ended;
+            if let Some(grace) = self.grace_for(index) {
+                let outcome = self.run_phase(index, grace, &mut result).await;
+                if self.outcome.is_success() && !outcome.is_success() && !result.allowed {
+                    self.offer_shell(phase, &result, &outcome).await;
+                    self.outcome = outcome;
                 }
             }
-            self.state.lock().unwrap().phases.push(result.clone());
-            self.run.events.send(Event::PhaseConcluded(result.into()));
+            self.scope.phases.push(result.clone());
+            job.events.send(Event::PhaseConcluded(result.into()));
         }
-        self.run.cancel.outcome().unwrap_or(outcome)
+        job.interrupts.cancel.outcome().unwrap_or(self.outcome)
     }
 
-    /// Whether a shell was asked for, and there is still a place to open it in.
-    fn invites_shell(&self, ended: &Outcome) -> bool {
-        let is_there = !self.state.lock().unwrap().unfit && self.runner.lost().now_or_never().is_none();
-        self.run.plan.request.shell == ShellMode::OnFailure && is_there && !matches!(ended, Outcome::Cancelled(_))
-    }
-
-    /// How long a phase may go on once the run is ending, or nothing if it is not to run.
-    fn slack_for(&self, index: usize, so_far: &Outcome) -> Option<Grace> {
-        let deadline = if so_far.is_success() { Grace::NONE } else { Grace::LAST_PHASES }.deadline;
-        let grace = match (self.run.plan.job.phases[index].when, so_far) {
-            (When::Always, _) => Grace { deadline, ..Grace::LAST_PHASES },
-            (When::Success, Outcome::Passed) => Grace::NONE,
-            (When::Success, _) | (When::Failure, Outcome::Passed | Outcome::Cancelled(_)) => return None,
-            (When::Failure, _) => Grace { deadline, ..Grace::NONE },
-        };
-        let too_late = self.run.interruption(Some(&*self.runner), grace).now_or_never().is_some();
-        let state = self.state.lock().unwrap();
-        let is_ending = state.denied_cards || matches!(so_far, Outcome::Cancelled(_) | Outcome::TimedOut(_));
-        let lacks_cards = self.needs_cards(index) && state.lease.is_none() && is_ending;
-        (so_far.is_success() || !too_late && !state.unfit && !lacks_cards).then_some(grace)
-    }
-
-    /// Whether this phase or a later one may yet need the cards.
-    fn will_need_cards(&self, from: usize, so_far: &Outcome) -> bool {
-        let (scope, phases) = (self.scope(), &self.run.plan.job.phases);
-        let may_run = |phase: &Phase| {
-            (so_far.is_success() || phase.when != When::Success)
-                && !matches!(scope.holds(phase.condition.as_ref()), Ok(Truth::False))
-        };
-        (from..phases.len()).any(|index| self.needs_cards(index) && may_run(&phases[index]))
-    }
-
-    /// An error is an end before the phase began.
-    async fn run_phase(
-        &self,
-        index: usize,
-        grace: Grace,
-        so_far: &Outcome,
-        result: &mut PhaseResult,
-    ) -> Result<Outcome, Outcome> {
-        let (phase, events) = (&self.run.plan.job.phases[index], &self.run.events);
-        let uses_cards = |expression: &crate::lang::expr::Expression| expression.uses("devices.ids");
-        let asks_cards = self.needs_cards(index) && phase.condition.iter().any(|condition| uses_cards(&condition.0));
-        // A condition that is pending is about `item`, and is asked again for each.
-        let holds = || {
-            let holds = self.scope().holds(phase.condition.as_ref())?;
-            if holds == Truth::False { Err(Outcome::Skipped(String::new())) } else { Ok(()) }
-        };
-        if !asks_cards {
-            holds()?;
+    /// In place of the phases.
+    pub async fn run_only_shell(self) -> Outcome {
+        match self.cards.take(Grace::NONE).await {
+            Ok(()) => self.shell_opener().open_instead_of_phases().await,
+            Err(outcome) => outcome,
         }
-        self.guarded(grace, self.learn_affected(phase)).await?;
-        if !asks_cards {
-            holds()?;
+    }
+
+    fn notice_interruption(&mut self) {
+        let interrupts = &self.job.interrupts;
+        if let Some(cancelled) = interrupts.cancel.outcome() {
+            self.outcome = cancelled;
+        } else if self.outcome.is_success()
+            && let Some(interruption) = interrupts.now(Grace::NONE)
+        {
+            self.outcome = interruption;
         }
-        let items = || phase.each.as_deref().map(|each| self.scope().items(each)).transpose();
-        let lists_cards =
-            phase.each.iter().flatten().flat_map(Data::templates).any(|item| item.expressions().any(uses_cards));
-        if self.needs_cards(index) && (lists_cards || items()?.is_none_or(|items| !items.is_empty())) {
-            self.take_cards(grace).await?;
-            holds()?;
-        } else if !self.will_need_cards(index + 1, so_far) {
-            self.give_cards_back(AfterRelease::RunPhases, grace).await?;
+    }
+
+    /// How long a phase may go on once the run is ending. None if it is not to run.
+    fn grace_for(&self, index: usize) -> Option<Grace> {
+        let when = self.job.plan.job.phases[index].when;
+        let cancel = if when == When::Always { Grace::LAST_PHASES } else { Grace::NONE }.cancel;
+        if self.outcome.is_success() {
+            return (when != When::Failure).then_some(Grace { cancel, ..Grace::NONE });
+        }
+        let is_cancelled = matches!(self.outcome, Outcome::Cancelled(_));
+        if when == When::Success || when == When::Failure && is_cancelled {
+            return None;
+        }
+        let grace = Grace { cancel, ..Grace::LAST_PHASES };
+        if self.job.interrupts.now(grace).is_some() || !self.job.is_usable() {
+            return None;
+        }
+        let may_wait_for_cards =
+            !is_cancelled && !matches!(self.outcome, Outcome::TimedOut(_)) && !self.cards.was_denied();
+        if self.needs_cards(index) && self.cards.leased().is_empty() && !may_wait_for_cards {
+            return None;
+        }
+        Some(grace)
+    }
+
+    async fn run_phase(&mut self, index: usize, grace: Grace, result: &mut PhaseResult) -> Outcome {
+        let job = self.job;
+        let phase = &job.plan.job.phases[index];
+        let items = match self.prepare(index, grace).await {
+            Ok(Work::Skip) => return Outcome::Passed,
+            Ok(Work::Script) => None,
+            Ok(Work::Items(items)) => Some(items),
+            Err(outcome) => {
+                result.status = outcome.status();
+                job.events.send(Event::PhaseFailed { outcome: outcome.clone() });
+                return outcome;
+            }
+        };
+        let began = Instant::now();
+        result.start = job.clock.offset(began);
+        result.devices = id_texts(self.cards.leased());
+        job.events.send(Event::PhaseStarted { name: phase.name.clone() });
+        let outcome = match items {
+            Some(items) => self.run_items(phase, &items, grace, result).await,
+            None => self.run_script(phase, grace, result).await,
+        };
+        let outcome = outcome.unwrap_or_else(Outcome::from);
+        result.status = outcome.status();
+        result.seconds = seconds(began.elapsed());
+        if !outcome.is_success() {
+            job.events.send(Event::PhaseFailed { outcome: outcome.clone() });
+        }
+        job.events.send(Event::PhaseEnded { name: phase.name.clone(), status: result.status, took: began.elapsed() });
+        outcome
+    }
+
+    /// Learns the names that a phase uses, and takes or gives back the cards.
+    ///
+    /// Its condition is asked after each step, so that a skipped phase costs as little as it can.
+    async fn prepare(&mut self, index: usize, grace: Grace) -> Result<Work, Outcome> {
+        let job = self.job;
+        let phase = &job.plan.job.phases[index];
+        let needs_cards = self.needs_cards(index);
+        let condition_needs_cards = needs_cards && phase.condition.iter().any(|condition| condition.0.uses(CARD_IDS));
+        if !condition_needs_cards && self.is_ruled_out(phase)? {
+            return Ok(Work::Skip);
+        }
+        job.interrupts.guard(grace, self.affected.learn_for(phase, job, self.scope)).await?;
+        if !condition_needs_cards && self.is_ruled_out(phase)? {
+            return Ok(Work::Skip);
+        }
+        if needs_cards && !self.has_empty_list(phase)? {
+            self.cards.take(grace).await?;
+            if self.is_ruled_out(phase)? {
+                return Ok(Work::Skip);
+            }
+        } else if !self.may_need_cards_from(index + 1) {
+            self.cards.give_back(AfterRelease::RunPhases, grace).await?;
         }
         if !grace.deadline.is_zero() {
-            self.allow(grace).await;
+            job.renew_deadline(grace).await;
         }
-        let (began, cards, items) = (Instant::now(), self.leased(), items()?);
-        (result.start, result.devices) = (self.run.clock.offset(began), id_texts(&cards));
-        events.send(Event::PhaseStarted { name: phase.name.clone() });
-        let outcome = match (items, Step::new(&self.run.plan, phase, &self.scope())) {
-            (Some(items), _) => self.run_items(phase, &items, grace, result).await.unwrap_or_else(Outcome::from),
-            (None, Err(invalid)) => invalid.into(),
-            (None, Ok(step)) => {
-                let task = Task { phase, step: &step, grace, title: &phase.name, item: None, cards: &cards, events };
-                let ended = self.run_task(&task, None).await;
-                (result.flaky, result.attempts, result.allowed) = (ended.is_flaky(), ended.attempts, ended.allowed);
-                (result.exit_code, result.outputs, result.last_lines) =
-                    (ended.exit_code, ended.outputs, ended.last_lines);
-                ended.outcome
-            }
-        };
-        (result.status, result.seconds) = (outcome.status(), seconds(began.elapsed()));
-        if !outcome.is_success() {
-            events.send(Event::PhaseFailed { outcome: outcome.clone() });
-        }
-        events.send(Event::PhaseEnded { name: phase.name.clone(), status: result.status, took: began.elapsed() });
+        Ok(match &phase.each {
+            Some(each) => Work::Items(self.names().items(each)?),
+            None => Work::Script,
+        })
+    }
+
+    async fn run_script(&self, phase: &Phase, grace: Grace, result: &mut PhaseResult) -> Result<Outcome, Invalid> {
+        let step = Step::new(&self.job.plan, phase, &self.names())?;
+        let cards = self.cards.leased();
+        let script =
+            Script { phase, step: &step, grace, title: &phase.name, item: None, cards, events: &self.job.events };
+        let end = self.scripts().run(&script, None).await;
+        let outcome = end.outcome();
+        result.flaky = end.is_flaky();
+        result.attempts = end.attempts;
+        result.allowed = end.allowed;
+        result.exit_code = end.exit_code;
+        result.outputs = end.outputs;
+        result.last_lines = end.last_lines;
         Ok(outcome)
+    }
+
+    async fn run_items(
+        &self,
+        phase: &Phase,
+        items: &[Value],
+        grace: Grace,
+        result: &mut PhaseResult,
+    ) -> Result<Outcome, Invalid> {
+        Ok(ItemRunner::new(self.scripts(), self.scope, phase, grace, items)?.run_all(result).await)
+    }
+
+    /// Opens a shell if one was asked for, and there is still a place to open it in.
+    async fn offer_shell(&self, phase: &Phase, result: &PhaseResult, outcome: &Outcome) {
+        let is_wanted =
+            self.job.plan.request.shell == ShellMode::OnFailure && !matches!(outcome, Outcome::Cancelled(_));
+        if is_wanted && self.job.is_usable() && !self.job.interrupts.is_runner_lost() {
+            self.shell_opener().open_after_failure(phase, result).await;
+        }
+    }
+
+    /// A condition that is still pending does not rule a phase out. One about `item` is asked again for each.
+    fn is_ruled_out(&self, phase: &Phase) -> Result<bool, Invalid> {
+        Ok(self.names().holds(phase.condition.as_ref())? == Truth::False)
+    }
+
+    /// Whether it is known, without the cards, that the phase has `each` and no item.
+    fn has_empty_list(&self, phase: &Phase) -> Result<bool, Invalid> {
+        let Some(each) = &phase.each else { return Ok(false) };
+        let mut expressions = each.iter().flat_map(Data::templates).flat_map(|template| template.expressions());
+        Ok(!expressions.any(|expression| expression.uses(CARD_IDS)) && self.names().items(each)?.is_empty())
+    }
+
+    fn needs_cards(&self, index: usize) -> bool {
+        self.job.site.devices.as_ref().is_some_and(|devices| devices.needed[index])
+    }
+
+    /// Whether the phase with this index or a later one may yet need the cards.
+    fn may_need_cards_from(&self, first: usize) -> bool {
+        let may_run = |phase: &Phase| {
+            let is_due = self.outcome.is_success() || phase.when != When::Success;
+            is_due && !self.is_ruled_out(phase).unwrap_or(false)
+        };
+        let mut later = self.job.plan.job.phases.iter().enumerate().skip(first);
+        later.any(|(index, phase)| self.needs_cards(index) && may_run(phase))
+    }
+
+    fn names(&self) -> Scope {
+        self.scope.current(self.cards)
+    }
+
+    fn scripts(&self) -> ScriptRunner<'_> {
+        ScriptRunner { job: self.job, cards: self.cards, env: &self.env }
+    }
+
+    fn shell_opener(&self) -> ShellOpener<'_> {
+        ShellOpener { scripts: self.scripts(), scope: self.scope, terminal: self.terminal }
     }
 }

@@ -1,8 +1,13 @@
 //! Opens an interactive shell where a phase runs, with all that the phase would have.
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 
-use super::{attempt::Attempt, each::text_of, step::Task};
+use super::{
+    items::text_of,
+    job_scope::JobScope,
+    script::{Script, ScriptRunner},
+};
 use crate::{
     model::{
         clock::Grace,
@@ -28,71 +33,83 @@ pub trait UserTerminal: Send + Sync {
     async fn attach(&self, shell: Terminal) -> std::io::Result<Option<u8>>;
 }
 
-impl Attempt<'_> {
-    /// In place of the phases. The shell's exit code is the verdict.
-    pub async fn only_shell(&self) -> Result<(), Outcome> {
-        if self.site.devices.is_some() {
-            self.take_cards(Grace::NONE).await?;
-        }
-        self.run.events.note("shell: closing it ends the run");
-        match self.shell(&Phase::bare(NAME, &self.run.plan.job.phases[0].span), None).await? {
-            0 => Ok(()),
-            code => Err(Outcome::Failed { code, reason: format!("the shell exited with {code}") }),
+pub struct ShellOpener<'a> {
+    pub scripts: ScriptRunner<'a>,
+    pub scope: &'a JobScope<'a>,
+    pub terminal: Option<&'a dyn UserTerminal>,
+}
+
+impl ShellOpener<'_> {
+    /// The shell's exit code is the verdict.
+    pub async fn open_instead_of_phases(&self) -> Outcome {
+        let job = self.scripts.job;
+        job.events.note("shell: closing it ends the run");
+        match self.open(&Phase::bare(NAME, &job.plan.job.phases[0].span), None).await {
+            Ok(0) => Outcome::Passed,
+            Ok(code) => Outcome::Failed { code, reason: format!("the shell exited with {code}") },
+            Err(outcome) => outcome,
         }
     }
 
     /// Nothing that happens in it changes the verdict.
-    pub async fn shell_after(&self, phase: &Phase, failed: &PhaseResult) {
+    pub async fn open_after_failure(&self, phase: &Phase, failed: &PhaseResult) {
+        let events = &self.scripts.job.events;
         let item = failed.items.iter().find(|item| !matches!(item.status, Status::Passed | Status::Skipped));
-        self.run
-            .events
+        events
             .note(format!("shell: where {} failed; its script is $JOBRUN_SCRIPT; closing it ends the run", phase.name));
-        if let Err(outcome) = self.shell(phase, item).await {
-            self.run.events.warn(format!("the shell ended: {}", outcome.reason().unwrap_or_default()));
+        if let Err(outcome) = self.open(phase, item).await {
+            events.warn(format!("the shell ended: {}", outcome.reason().unwrap_or_default()));
         }
     }
 
-    async fn shell(&self, phase: &Phase, item: Option<&ItemResult>) -> Result<u8, Outcome> {
-        let (run, mut cards) = (self.run, self.leased());
+    /// Gives the shell's exit code.
+    async fn open(&self, phase: &Phase, item: Option<&ItemResult>) -> Result<u8, Outcome> {
+        let ScriptRunner { job, cards: session, .. } = self.scripts;
+        let mut cards = session.leased().to_vec();
         cards.retain(|card| item.is_none_or(|item| item.devices.contains(&card.id.to_string())));
-        let (mut scope, item) = (self.scope_on(&cards), item.map(|item| item.item.as_str()));
-        let items = self.scope().items(phase.each.as_deref().unwrap_or_default())?;
-        items.into_iter().filter(|value| Some(&*text_of(value)) == item).for_each(|value| scope.set("item", value));
+        let item = item.map(|item| item.item.as_str());
+        let mut names = self.scope.with_assigned(session, &cards);
+        let items = self.scope.current(session).items(phase.each.as_deref().unwrap_or_default())?;
+        if let Some(value) = items.into_iter().find(|value| Some(&*text_of(value)) == item) {
+            names.set("item", value);
+        }
         // A forgotten shell must not keep the cards for ever.
-        run.clock.restart();
-        self.allow(Grace::NONE).await;
-        let step = Step::new(&run.plan, phase, &scope)?;
-        let task = Task {
-            phase,
-            step: &step,
-            grace: Grace::NONE,
-            title: &phase.name,
-            item,
-            cards: &cards,
-            events: &run.events,
+        job.clock.restart();
+        job.renew_deadline(Grace::NONE).await;
+        let step = Step::new(&job.plan, phase, &names)?;
+        let script =
+            Script { phase, step: &step, grace: Grace::NONE, title: NAME, item, cards: &cards, events: &job.events };
+
+        let began = Instant::now();
+        job.events.send(Event::PhaseStarted { name: NAME.into() });
+        let code = job.interrupts.guard(Grace::NONE, self.attach(&script)).await;
+        let status = match &code {
+            Ok(0) => Status::Passed,
+            Ok(_) => Status::Failed,
+            Err(outcome) => outcome.status(),
         };
-        let terminal = run.terminal.as_ref().ok_or_else(|| Outcome::failed("there is no terminal for a shell"))?;
-        let opening = async {
-            let exec = self.executor.exec_context(step.user.as_deref()).await?;
-            let launch = self.launch_of(&task, &exec, self.new_mark());
-            let file = format!("{}.shell", launch.files());
-            let writer = Program::new()
-                .set("file", &file)
-                .set("text", launch.interactive(terminal.size(), run.plan.environment.get("TERM")).text());
-            let writer = writer.then(r#"umask 077; printf %s "$jr_text" >"$jr_file""#);
-            self.executor.spawn(&exec.who, &writer).await?.finish().await;
-            run.events.flush().await;
-            let lent = terminal.attach(self.executor.terminal(&exec, &file).await?).await;
-            let code =
-                lent.map_err(|error| Outcome::Cancelled(format!("cancelled, as the terminal has gone: {error}")))?;
-            Ok(code.ok_or(FaultKind::Engine.because("the shell ended with no exit code from the engine"))?)
-        };
-        let began = tokio::time::Instant::now();
-        run.events.send(Event::PhaseStarted { name: NAME.into() });
-        let code = self.guarded(Grace::NONE, opening).await;
-        let status =
-            code.as_ref().map_or_else(Outcome::status, |code| if *code == 0 { Status::Passed } else { Status::Failed });
-        run.events.send(Event::PhaseEnded { name: NAME.into(), status, took: began.elapsed() });
+        job.events.send(Event::PhaseEnded { name: NAME.into(), status, took: began.elapsed() });
         code
+    }
+
+    async fn attach(&self, script: &Script<'_>) -> Result<u8, Outcome> {
+        let job = self.scripts.job;
+        let terminal = self.terminal.ok_or_else(|| Outcome::failed("there is no terminal for a shell"))?;
+        let exec = job.executor.exec_context(script.step.user.as_deref()).await?;
+        let launch = self.scripts.launch(script, &exec, job.new_mark());
+        let file = format!("{}.shell", launch.files());
+        let program = launch.interactive(terminal.size(), job.plan.environment.get("TERM"));
+        let writer = Program::new()
+            .set("file", &file)
+            .set("text", program.text())
+            .then(r#"umask 077; printf %s "$jr_text" >"$jr_file""#);
+        job.executor.spawn(&exec.who, &writer).await?.finish().await;
+        // What the run has said so far must be shown before the shell's prompt.
+        job.events.flush().await;
+        match terminal.attach(job.executor.terminal(&exec, &file).await?).await {
+            Ok(Some(code)) => Ok(code),
+            Ok(None) => Err(FaultKind::Engine.because("the shell ended with no exit code from the engine").into()),
+            Err(error) => Err(Outcome::Cancelled(format!("cancelled, as the terminal has gone: {error}"))),
+        }
     }
 }

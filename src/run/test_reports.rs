@@ -1,42 +1,57 @@
 //! Counts the tests in the job's JUnit reports. They explain a verdict, and never change it.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
-use super::attempt::Attempt;
+use super::{
+    active_job::ActiveJob,
+    job_files::{JobFiles, Match},
+};
 use crate::{
-    model::{event::Event, outcome::Outcome, result::Tests},
+    base::blocking::blocking,
+    lang::expr::Scope,
+    model::{event::Event, listener::Events, outcome::Outcome, result::Tests},
     plan::patterns,
+    source::Layer,
 };
 
 /// For all reports together.
 const MAX_BYTES: u64 = 64 << 20;
 
-impl Attempt<'_> {
-    fn came_with_sources(&self, name: &Path, text: &str) -> bool {
-        self.layers.iter().map(|layer| layer.tree.join(name)).any(|path| {
-            let may_be = path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == text.len() as u64);
-            may_be && std::fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
-        })
+pub async fn read(job: &ActiveJob, layers: &[Layer], names: &Scope) -> Result<(), Outcome> {
+    let files = JobFiles::of(job);
+    let reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
+    if reports.is_empty() {
+        return Ok(());
     }
+    let texts = files.read(reports.iter().map(|report| report.source.clone()).collect(), MAX_BYTES).await?;
+    let layers = layers.to_vec();
+    let events = job.events.clone();
+    let tests = blocking(move || count(reports.into_iter().zip(texts), &layers, &events)).await;
+    job.events.send(Event::TestsCounted(tests));
+    Ok(())
+}
 
-    pub async fn read_test_reports(&self) -> Result<(), Outcome> {
-        let (events, patterns) = (&self.run.events, patterns(&self.run.plan.job.junit, &self.scope())?);
-        let reports = self.find("junit", &patterns).await?;
-        let texts = self.read_files(reports.iter().map(|report| report.source.clone()).collect(), MAX_BYTES).await?;
-        let mut tests = Tests::default();
-        for (report, text) in reports.iter().zip(texts) {
-            if text.as_ref().is_some_and(|text| self.came_with_sources(&report.name, text)) {
-                events.note(format!("junit: {} is left out: it came with the sources", report.name.display()));
+fn count(reports: impl Iterator<Item = (Match, Option<String>)>, layers: &[Layer], events: &Events) -> Tests {
+    let mut tests = Tests::default();
+    for (Match { name, .. }, text) in reports {
+        let added = match text {
+            Some(xml) if came_with_sources(&name, &xml, layers) => {
+                events.note(format!("junit: {} is left out: it came with the sources", name.display()));
                 continue;
             }
-            let added = text
-                .ok_or("it cannot be read".into())
-                .and_then(|xml| tests.add_report(&xml, |text| events.secrets.mask(text)));
-            added.unwrap_or_else(|why| events.warn(format!("the report {} is left out: {why}", report.name.display())));
+            Some(xml) => tests.add_report(&xml, |text| events.secrets.mask(text)),
+            None => Err("it cannot be read".into()),
+        };
+        if let Err(why) = added {
+            events.warn(format!("the report {} is left out: {why}", name.display()));
         }
-        if !reports.is_empty() {
-            events.send(Event::TestsCounted(tests));
-        }
-        Ok(())
     }
+    tests
+}
+
+fn came_with_sources(name: &Path, text: &str, layers: &[Layer]) -> bool {
+    layers.iter().map(|layer| layer.tree.join(name)).any(|path| {
+        let may_be = path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == text.len() as u64);
+        may_be && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
+    })
 }

@@ -25,7 +25,6 @@ pub struct Context {
     pub events: Events,
     pub cancel: Cancel,
     /// A runner pauses it while a scheduler keeps the job waiting.
-    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     pub clock: Clock,
     /// The first mark of the series that this attempt's phases have.
     pub marks: Mark,

@@ -1,0 +1,75 @@
+//! A job that has been started on a runner, as all parts of an attempt share it.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use super::interrupts::Interrupts;
+use crate::{
+    model::{
+        clock::{Clock, Grace},
+        listener::Events,
+    },
+    plan::{Plan, Site},
+    runner::{Context, Executor},
+    scripts::Mark,
+};
+
+/// The container outlasts jobrun's own deadline by this much, so that jobrun can act first.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(6);
+
+pub struct ActiveJob {
+    pub plan: Arc<Plan>,
+    pub site: Arc<Site>,
+    pub executor: Arc<dyn Executor>,
+    pub interrupts: Interrupts,
+    pub clock: Clock,
+    pub events: Events,
+    /// A folder on this machine that is the attempt's own.
+    pub scratch: PathBuf,
+    first_mark: Mark,
+    marks_used: AtomicU64,
+    is_usable: AtomicBool,
+}
+
+impl ActiveJob {
+    pub fn new(context: Context, site: Arc<Site>, executor: Arc<dyn Executor>, interrupts: Interrupts) -> Self {
+        let Context { plan, scratch, events, clock, marks: first_mark, .. } = context;
+        let marks_used = AtomicU64::new(0);
+        Self {
+            plan,
+            site,
+            executor,
+            interrupts,
+            clock,
+            events,
+            scratch,
+            first_mark,
+            marks_used,
+            is_usable: true.into(),
+        }
+    }
+
+    /// Tells the runner how long work with this much grace may go on.
+    pub async fn renew_deadline(&self, grace: Grace) {
+        self.executor.set_deadline(self.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
+    }
+
+    pub fn new_mark(&self) -> Mark {
+        self.first_mark.nth(self.marks_used.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// False once some of its processes could not be ended, after which no script may start.
+    pub fn is_usable(&self) -> bool {
+        self.is_usable.load(Ordering::Relaxed)
+    }
+
+    pub fn mark_unusable(&self) {
+        self.is_usable.store(false, Ordering::Relaxed);
+    }
+}

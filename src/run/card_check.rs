@@ -1,0 +1,66 @@
+//! Runs a kind's `check` on leased cards, where the phases run.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+use super::{active_job::ActiveJob, card_session::CardSession, launch::Launch};
+use crate::{
+    base::{text::brief, units::show_duration},
+    devices::Card,
+    model::{listener::Events, outcome::Outcome},
+};
+
+pub struct CardCheck<'a> {
+    pub job: &'a ActiveJob,
+    pub session: &'a CardSession<'a>,
+}
+
+impl CardCheck<'_> {
+    /// Those of `cards` that fail, each with the reason. If they fail only together, all of them do.
+    pub async fn find_unhealthy(&self, cards: &[Card]) -> Result<Vec<Card>, Outcome> {
+        let Some(together) = self.complaint(cards).await? else { return Ok(Vec::new()) };
+        let mut complaints = Vec::new();
+        if cards.len() > 1 {
+            complaints = try_join_all(cards.chunks(1).map(|card| self.complaint(card))).await?;
+        }
+        if complaints.iter().all(Option::is_none) {
+            complaints = vec![Some(together); cards.len()];
+        }
+        let checked = cards.iter().zip(complaints).map(|(card, unhealthy)| Card { unhealthy, ..card.clone() });
+        Ok(checked.filter(|card| card.unhealthy.is_some()).collect())
+    }
+
+    /// Runs the check once, with `cards` assigned to it. None if it passes, or the kind has no check.
+    async fn complaint(&self, cards: &[Card]) -> Result<Option<String>, Outcome> {
+        let ActiveJob { executor, site, plan, events, .. } = self.job;
+        let Some(kind) = &site.kind else { return Ok(None) };
+        let Some(script) = &kind.check else { return Ok(None) };
+        let exec = executor.exec_context(None).await?;
+        let launch = Launch {
+            exec: &exec,
+            mark: self.job.new_mark(),
+            script,
+            prelude: kind.setup.clone(),
+            shell: &[],
+            workdir: None,
+            env: self.session.variables(cards),
+            path: Vec::new(),
+            git: String::new(),
+        };
+        let mut running = launch.start(executor.shell(&exec.who).await?).await?;
+        let mut output = Events::ignored(events.secrets.clone()).output();
+        let timeout = plan.config.limits.idle;
+        let Ok(report) = tokio::time::timeout(timeout, running.report(&mut output)).await else {
+            // It may be stuck in the driver, and then it goes with the container.
+            executor.stop(&exec, launch.mark, Duration::ZERO).await.ok();
+            return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(timeout))));
+        };
+        output.finish();
+        let last_line = output.tail.lines().pop().map(|line| format!(": {}", brief(line.trim()))).unwrap_or_default();
+        Ok(match report?.code {
+            0 => None,
+            code => Some(format!("its check exited with {code}{last_line}")),
+        })
+    }
+}

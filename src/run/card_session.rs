@@ -1,0 +1,161 @@
+//! The cards of one attempt: it takes them for the phases that need them, and gives them back as soon as it can.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use tokio::time::Instant;
+
+use super::{active_job::ActiveJob, card_check::CardCheck};
+use crate::{
+    devices::{Card, ids},
+    model::{
+        clock::Grace,
+        event::Event,
+        outcome::{FaultKind, Outcome},
+    },
+    runner::{AfterRelease, Allocation, CardSupply, JobCards, Lease},
+};
+
+pub struct CardSession<'a> {
+    job: &'a ActiveJob,
+    /// Absent if the job wants none.
+    cards: Option<JobCards>,
+    lease: Option<Lease>,
+    was_denied: bool,
+}
+
+impl<'a> CardSession<'a> {
+    pub fn new(job: &'a ActiveJob, cards: Option<JobCards>) -> Self {
+        Self { job, cards, lease: None, was_denied: false }
+    }
+
+    /// All that the job may get.
+    pub fn pool(&self) -> &[Card] {
+        self.cards.as_ref().map_or(&[], |cards| &cards.pool.cards)
+    }
+
+    /// Empty while the job holds none.
+    pub fn leased(&self) -> &[Card] {
+        self.lease.as_ref().map_or(&[], |lease| &lease.cards)
+    }
+
+    /// Whether the job has waited for cards in vain.
+    pub fn was_denied(&self) -> bool {
+        self.was_denied
+    }
+
+    /// Whether the job holds cards that would take much longer to give back if its files are read afterwards.
+    pub fn is_slow_to_keep_files(&self) -> bool {
+        self.supply_to_release_to().is_some_and(CardSupply::is_slow_to_keep_files)
+    }
+
+    /// The variables that tell a script of its `assigned` cards, which are all or some of those leased.
+    pub fn variables(&self, assigned: &[Card]) -> IndexMap<String, String> {
+        let sees_no_others =
+            self.lease.as_ref().is_some_and(|lease| lease.confined && lease.cards.len() == assigned.len());
+        self.job.site.with_cards(assigned, sees_no_others)
+    }
+
+    /// Cards that came with the place to run in are held already, so they are counted and checked at once.
+    pub async fn take_if_fixed(&mut self) -> Result<(), Outcome> {
+        let Some(JobCards { allocation: Allocation::Fixed(lease), .. }) = &self.cards else { return Ok(()) };
+        self.open_lease(lease.clone());
+        self.job.renew_deadline(Grace::NONE).await;
+        match self.find_unhealthy(Grace::NONE).await?.first() {
+            Some(card) => Err(FaultKind::Device.because(card.health_message()).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once the job holds cards that have passed their check, or at once if it wants none.
+    pub async fn take(&mut self, grace: Grace) -> Result<(), Outcome> {
+        let mut excluded = Vec::new();
+        while self.lease.is_none()
+            && let Some(supply) = self.supply()
+        {
+            let lease = self.wait_for_lease(supply, &excluded, grace).await;
+            self.was_denied |= lease.is_err();
+            self.open_lease(lease?);
+            let unhealthy = self.find_unhealthy(grace).await?;
+            if !unhealthy.is_empty() {
+                self.job.events.send(Event::CardCheckFailed { cards: ids(&unhealthy) });
+                excluded.extend(unhealthy);
+                self.give_back(AfterRelease::RunPhases, grace).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does nothing if the cards cannot be given back now. They then go with the place to run in.
+    pub async fn give_back(&mut self, after: AfterRelease, grace: Grace) -> Result<(), Outcome> {
+        let Some(supply) = self.supply_to_release_to() else { return Ok(()) };
+        self.job.renew_deadline(grace).await;
+        let until_cancel = Grace { cancel: Duration::ZERO, ..grace };
+        let released = self.job.interrupts.guard(until_cancel, supply.release(after)).await;
+        self.close_lease(released.inspect_err(|_| self.job.mark_unusable())?);
+        self.job.renew_deadline(grace).await;
+        Ok(())
+    }
+
+    /// Reports the end of the lease, if there is one.
+    pub fn close_lease(&mut self, ended: Instant) {
+        if let Some(lease) = self.lease.take() {
+            let start = self.job.clock.offset(lease.since);
+            self.job.events.send(Event::LeaseReturned { cards: ids(&lease.cards), start, held: ended - lease.since });
+        }
+    }
+
+    /// What is wrong with one of the cards that a failed script was `assigned`. None if nothing is known to be.
+    pub async fn diagnose(&self, assigned: &[Card], grace: Grace) -> Option<String> {
+        let JobCards { pool, machine, .. } = self.cards.as_ref()?;
+        let looking = async {
+            let now = match pool.refresh(&**machine).await {
+                Ok(now) => now,
+                Err(fault) if fault.kind == FaultKind::Device => return Ok(Some(fault.reason)),
+                Err(fault) => return Err(Outcome::from(fault)),
+            };
+            if let Some(card) = now.iter().find(|card| card.unhealthy.is_some() && ids(assigned).contains(&card.id)) {
+                return Ok(Some(card.health_message()));
+            }
+            Ok(self.check().find_unhealthy(assigned).await?.first().map(Card::health_message))
+        };
+        self.job.interrupts.guard(grace, looking).await.ok().flatten()
+    }
+
+    fn supply(&self) -> Option<&dyn CardSupply> {
+        match &self.cards.as_ref()?.allocation {
+            Allocation::OnRequest(supply) => Some(&**supply),
+            Allocation::Fixed(_) => None,
+        }
+    }
+
+    /// None if there is nothing to release. After a cancel there is no time for it either.
+    fn supply_to_release_to(&self) -> Option<&dyn CardSupply> {
+        if self.lease.is_none() || self.job.interrupts.is_cancelled() { None } else { self.supply() }
+    }
+
+    /// The wait is not the job's time.
+    async fn wait_for_lease(&self, supply: &dyn CardSupply, excluded: &[Card], grace: Grace) -> Result<Lease, Outcome> {
+        let longest_wait = self.job.site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
+        let pause = self.job.clock.pause(longest_wait);
+        self.job.renew_deadline(grace).await;
+        let lease = self.job.interrupts.guard(grace, supply.lease(excluded)).await;
+        drop(pause);
+        self.job.renew_deadline(grace).await;
+        lease
+    }
+
+    fn open_lease(&mut self, lease: Lease) {
+        let kind = self.cards.as_ref().map(|cards| cards.pool.kind.name.clone()).unwrap_or_default();
+        self.job.events.send(Event::LeaseTaken { kind, cards: ids(&lease.cards), waited: lease.waited });
+        self.lease = Some(lease);
+    }
+
+    async fn find_unhealthy(&self, grace: Grace) -> Result<Vec<Card>, Outcome> {
+        self.job.interrupts.guard(grace, self.check().find_unhealthy(self.leased())).await
+    }
+
+    fn check(&self) -> CardCheck<'_> {
+        CardCheck { job: self.job, session: self }
+    }
+}

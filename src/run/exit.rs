@@ -1,0 +1,31 @@
+//! Decides what a script's exit means, and whose fault a failure was.
+
+use super::launch::Report;
+use crate::{
+    model::outcome::{FaultKind, Outcome},
+    plan::Site,
+    spec::job::Phase,
+};
+
+/// With less free than this after a failure, the disk is to blame.
+const FULL_DISK: u64 = 1 << 20;
+const KILLED_BY_SIGBUS: u8 = 128 + 7;
+
+/// A reason says what the script did, and leaves out its name.
+pub fn outcome_of(report: &Report, phase: &Phase, site: &Site) -> Outcome {
+    let code = report.code;
+    let failed = |detail: &str| Outcome::Failed { code, reason: format!("exited with {code}{detail}") };
+    if code == 0 {
+        Outcome::Passed
+    } else if report.killed_for_memory {
+        failed(&format!(" after a kill for lack of memory ({})", site.memory_limit()))
+    } else if report.free.is_some_and(|free| free < FULL_DISK) {
+        FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk is full")).into()
+    } else if phase.fault_on.iter().any(|fault| fault.get() == code) {
+        FaultKind::Phase.because(format!("exited with {code}, which `fault_on` marks as a machine fault")).into()
+    } else if code == KILLED_BY_SIGBUS {
+        failed(" (SIGBUS, often from a full /dev/shm; see --shm-size)")
+    } else {
+        failed("")
+    }
+}

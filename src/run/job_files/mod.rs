@@ -1,0 +1,169 @@
+//! Finds, reads and saves files where the job runs, through a shell there.
+//!
+//! They arrive as plain bytes. So jobrun never opens a path that the job chose, and only ever creates regular files.
+
+mod matching;
+mod writer;
+
+use std::{collections::HashSet, path::Path};
+
+use futures::StreamExt;
+use globset::Glob;
+pub use matching::Match;
+use matching::Patterns;
+use writer::ArtifactWriter;
+
+use super::active_job::ActiveJob;
+use crate::{
+    base::{blocking::blocking, units::show_size, worker::Worker},
+    model::{
+        listener::Events,
+        outcome::{Fault, FaultKind, Outcome},
+    },
+    runner::{Chunk, ExecUser, Executor, Process},
+    scripts::{self, Fence, Piece, Program},
+};
+
+const MAX_LISTING_BYTES: usize = 256 << 20;
+/// How much of an artifact may wait in memory to be written.
+const MAX_QUEUED_BYTES: usize = 4 << 20;
+
+pub struct JobFiles<'a> {
+    executor: &'a (dyn Executor + 'static),
+    events: &'a Events,
+}
+
+impl<'a> JobFiles<'a> {
+    pub fn of(job: &'a ActiveJob) -> Self {
+        Self { executor: &*job.executor, events: &job.events }
+    }
+
+    /// The files that match any of `globs`, by name. `key` is the job's key that has the globs.
+    pub async fn find(&self, key: &str, globs: &[Glob]) -> Result<Vec<Match>, Fault> {
+        if globs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let patterns = Patterns::new(globs, self.executor.workspace());
+        let fence = Fence::random();
+        let listing = self.list(&fence, patterns.roots()).await?;
+        let (mut found, unused) = blocking(move || patterns.select(&fence.fields(&listing))).await;
+        found.retain(|file| {
+            let leads_to_host =
+                file.is_behind_link() && file.real_path.as_ref().is_none_or(|path| self.executor.is_host_path(path));
+            if leads_to_host {
+                self.events.warn(format!(
+                    "{key}: {} is left out: a link there leads to the host's files",
+                    file.name.display()
+                ));
+            }
+            !leads_to_host
+        });
+        for glob in unused {
+            self.events.note(format!("{key}: nothing matches {glob}"));
+        }
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        found.dedup_by(|a, b| a.name == b.name);
+        Ok(found)
+    }
+
+    /// Each file's text, or None if it cannot be read. `max_bytes` is for all together.
+    pub async fn read(&self, paths: Vec<String>, max_bytes: u64) -> Result<Vec<Option<String>>, Outcome> {
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let program = Program::new().list("paths", &paths).then(scripts::SEND_FILES);
+        let mut fields = self.ask(program, 2 * paths.len(), max_bytes).await?;
+        let files = fields.as_chunks_mut().0.iter_mut();
+        Ok(files.map(|[text, exit_code]| (exit_code == "0").then(|| std::mem::take(text))).collect())
+    }
+
+    /// Those of `paths` that are in the workspace.
+    pub async fn existing<'p>(&self, paths: Vec<&'p String>) -> Result<HashSet<&'p str>, Outcome> {
+        if paths.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let program =
+            Program::new().set("folder", self.executor.workspace()).list("paths", &paths).then(scripts::WHICH_EXIST);
+        let answers = self.ask(program, 1, u64::MAX).await?.swap_remove(0);
+        let answered = paths.into_iter().zip(answers.chars());
+        Ok(answered.filter(|(_, answer)| *answer == 'y').map(|(path, _)| path.as_str()).collect())
+    }
+
+    /// Saves `files` as artifacts in a folder on this machine.
+    pub async fn save(&self, files: &[Match], folder: &Path) -> Result<(), Fault> {
+        let mut fence = Fence::random();
+        let program = Program::new().list("paths", files.iter().map(|file| &file.source)).then(scripts::SEND_FILES);
+        let mut process = self.start(&fence, program).await?;
+        let writer = Worker::start(ArtifactWriter::new(files.to_vec(), folder.to_owned(), self.events.clone()));
+        let unwritable = |error| FaultKind::Disk.io(format!("cannot save an artifact in {}", folder.display()), &error);
+        let mut markers = 0;
+        let mut queued_bytes = 0;
+        while markers < 2 * files.len() {
+            let chunk = process.output.next().await;
+            let chunk = chunk.ok_or_else(|| FaultKind::Engine.because("the transfer of artifacts broke off"))?;
+            let Chunk::Stdout(chunk) = chunk else { continue };
+            fence.push(&chunk, |piece| match piece {
+                Piece::Bytes(bytes) => {
+                    let bytes = bytes.to_vec();
+                    writer.post(move |writer| writer.write(&bytes));
+                }
+                Piece::Marker => {
+                    markers += 1;
+                    writer.post(ArtifactWriter::end_field);
+                }
+            });
+            queued_bytes += chunk.len();
+            if queued_bytes > MAX_QUEUED_BYTES {
+                writer.call(ArtifactWriter::check).await.map_err(unwritable)?;
+                queued_bytes = 0;
+            }
+        }
+        writer.call(ArtifactWriter::check).await.map_err(unwritable)
+    }
+
+    async fn start(&self, fence: &Fence, program: Program) -> Result<Process, Fault> {
+        self.executor.spawn(&ExecUser::Privileged, &Program::new().set("fence", fence.word()).and(program)).await
+    }
+
+    /// Runs a program that writes `count` fields, each ended by the marker, and gives them.
+    async fn ask(&self, program: Program, count: usize, max_bytes: u64) -> Result<Vec<String>, Outcome> {
+        let mut fence = Fence::random();
+        let mut process = self.start(&fence, program).await?;
+        let mut fields = Vec::new();
+        let mut open_field = Vec::new();
+        let mut total_bytes = 0;
+        while fields.len() < count {
+            let chunk =
+                process.next_chunk().await.ok_or(FaultKind::Engine.because("reading the job's files broke off"))?;
+            let Chunk::Stdout(chunk) = chunk else { continue };
+            fence.push(&chunk, |piece| match piece {
+                Piece::Bytes(part) => open_field.extend_from_slice(part),
+                Piece::Marker => fields.push(String::from_utf8_lossy(&std::mem::take(&mut open_field)).into_owned()),
+            });
+            total_bytes += chunk.len() as u64;
+            if total_bytes > max_bytes {
+                let limit = show_size(max_bytes);
+                return Err(Outcome::failed(format!("what jobrun must read is larger than the limit of {limit}")));
+            }
+        }
+        Ok(fields)
+    }
+
+    /// What `list_files.sh` writes.
+    async fn list(&self, fence: &Fence, roots: Vec<String>) -> Result<Vec<u8>, Fault> {
+        let mut process = self.start(fence, Program::new().list("roots", roots).then(scripts::LIST_FILES)).await?;
+        let end = format!("\x02end\x01{}", fence.word());
+        let mut listing = Vec::new();
+        while !listing.ends_with(end.as_bytes()) {
+            match process.next_chunk().await {
+                Some(Chunk::Stdout(bytes)) => listing.extend(bytes),
+                Some(Chunk::Stderr(_)) => {}
+                None => return Err(FaultKind::Engine.because("the search for the job's files broke off")),
+            }
+            if listing.len() > MAX_LISTING_BYTES {
+                return Err(FaultKind::Disk.because("there are too many files to look through; narrow the patterns"));
+            }
+        }
+        Ok(listing)
+    }
+}

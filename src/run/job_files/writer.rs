@@ -1,0 +1,82 @@
+//! Writes artifacts to disk as they arrive.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+};
+
+use tempfile::NamedTempFile;
+
+use super::Match;
+use crate::model::{event::Event, listener::Events};
+
+/// It gets two fields for each file: its content, and then the exit code of reading it.
+pub struct ArtifactWriter {
+    /// The one that is arriving first.
+    files: VecDeque<Match>,
+    folder: PathBuf,
+    events: Events,
+    content: Option<NamedTempFile>,
+    /// Present once the content has ended.
+    exit_code: Option<Vec<u8>>,
+    /// The first. Nothing is written after it.
+    error: Option<io::Error>,
+}
+
+impl ArtifactWriter {
+    pub fn new(files: Vec<Match>, folder: PathBuf, events: Events) -> Self {
+        Self { files: files.into(), folder, events, content: None, exit_code: None, error: None }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        if let Some(exit_code) = &mut self.exit_code {
+            exit_code.extend_from_slice(bytes);
+        } else if self.error.is_none() && !bytes.is_empty() {
+            self.error = self.write_content(bytes).err();
+        }
+    }
+
+    pub fn end_field(&mut self) {
+        match self.exit_code.take() {
+            None => self.exit_code = Some(Vec::new()),
+            Some(exit_code) if self.error.is_none() => self.error = self.end_file(&exit_code).err(),
+            Some(_) => {}
+        }
+    }
+
+    /// Fails if anything could not be written.
+    pub fn check(&mut self) -> io::Result<()> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    fn take_content(&mut self) -> io::Result<NamedTempFile> {
+        match self.content.take() {
+            Some(content) => Ok(content),
+            None => fs::create_dir_all(&self.folder).and_then(|()| NamedTempFile::new_in(&self.folder)),
+        }
+    }
+
+    fn write_content(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let content = self.take_content()?;
+        self.content.insert(content).as_file().write_all(bytes)
+    }
+
+    fn end_file(&mut self, exit_code: &[u8]) -> io::Result<()> {
+        let content = self.take_content()?;
+        let Some(Match { name, executable, .. }) = self.files.pop_front() else { return Ok(()) };
+        if exit_code != b"0" {
+            let why = if exit_code == b"127" { "the image has no `cat`" } else { "it cannot be read" };
+            self.events.warn(format!("the artifact {} is left out: {why}", name.display()));
+            return Ok(());
+        }
+        let target = self.folder.join(&name);
+        fs::create_dir_all(target.parent().unwrap_or(&target))?;
+        content.as_file().set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))?;
+        content.persist(target)?;
+        self.events.send(Event::ArtifactSaved { name: name.display().to_string() });
+        Ok(())
+    }
+}

@@ -1,0 +1,287 @@
+//! Runs one script, with its time limit and its retries.
+
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, future::OptionFuture};
+use indexmap::IndexMap;
+use tokio::time::sleep;
+
+use super::{
+    active_job::ActiveJob,
+    card_session::CardSession,
+    env_file, exit,
+    launch::{Launch, Report, Running},
+    phase_env::{EnvInputs, PhaseEnv},
+};
+use crate::{
+    base::units::show_duration,
+    devices::Card,
+    model::{
+        cancel,
+        clock::Grace,
+        event::Event,
+        listener::{Events, Output},
+        outcome::{Fault, FaultKind, Outcome},
+    },
+    plan::Step,
+    runner::{ExecContext, ExecUser, Process},
+    scripts::Mark,
+    source::config_parameters,
+    spec::job::Phase,
+};
+
+/// How long a stopped script's last output may take to arrive.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+
+/// One script to run: a phase, or one of its items.
+pub struct Script<'a> {
+    pub phase: &'a Phase,
+    pub step: &'a Step,
+    pub grace: Grace,
+    pub title: &'a str,
+    pub item: Option<&'a str>,
+    /// The cards that are assigned to it.
+    pub cards: &'a [Card],
+    /// Where its part of the log goes.
+    pub events: &'a Events,
+}
+
+/// A shell that was started ahead of time, and waits for a program.
+pub struct SpareShell {
+    pub who: ExecUser,
+    pub process: Process,
+}
+
+pub struct ScriptEnd {
+    /// If the script caused it, the reason starts with a verb, as in "exited with 1".
+    pub bare_outcome: Outcome,
+    /// The script's title, if the script caused the outcome.
+    subject: Option<String>,
+    pub exit_code: Option<u8>,
+    pub attempts: u32,
+    pub outputs: IndexMap<String, String>,
+    /// Whether it went wrong and `allow_failure` covers that.
+    pub allowed: bool,
+    pub last_lines: Vec<String>,
+    /// Whether it exited or ran past its own timeout, so that another try makes sense.
+    is_repeatable: bool,
+}
+
+impl ScriptEnd {
+    /// An end that the script had no part in.
+    pub fn caused_elsewhere(outcome: Outcome) -> Self {
+        Self {
+            bare_outcome: outcome,
+            subject: None,
+            exit_code: None,
+            attempts: 0,
+            outputs: IndexMap::new(),
+            allowed: false,
+            last_lines: Vec::new(),
+            is_repeatable: false,
+        }
+    }
+
+    fn caused_by(script: &Script, outcome: Outcome) -> Self {
+        Self { subject: Some(script.title.to_owned()), ..Self::caused_elsewhere(outcome) }
+    }
+
+    /// With a reason that is a whole sentence.
+    pub fn outcome(&self) -> Outcome {
+        match &self.subject {
+            Some(title) => self.bare_outcome.clone().map_reason(|reason| format!("phase {title} {reason}")),
+            None => self.bare_outcome.clone(),
+        }
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.bare_outcome.is_success()
+    }
+
+    pub fn is_flaky(&self) -> bool {
+        self.attempts > 1 && self.bare_outcome == Outcome::Passed
+    }
+
+    pub fn blames_a_card(&self) -> bool {
+        self.bare_outcome.fault() == Some(FaultKind::Device)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct ScriptRunner<'a> {
+    pub job: &'a ActiveJob,
+    pub cards: &'a CardSession<'a>,
+    pub env: &'a PhaseEnv,
+}
+
+impl ScriptRunner<'_> {
+    /// Runs it until it passes, has used its attempts, or must not be tried again.
+    pub async fn run(&self, script: &Script<'_>, mut spare: Option<SpareShell>) -> ScriptEnd {
+        let Step { attempts, delay, allow_failure, .. } = *script.step;
+        let mut attempt = 1;
+        loop {
+            let mut end = ScriptEnd { attempts: attempt, ..self.run_once(script, spare.take()).await };
+            if end.is_success() {
+                return end;
+            }
+            if end.is_repeatable {
+                self.blame_cards_if_unhealthy(script, &mut end).await;
+            }
+            if !end.is_repeatable || attempt >= attempts {
+                end.allowed = allow_failure && self.may_be_allowed(&end.bare_outcome);
+                return end;
+            }
+            attempt += 1;
+            script.events.send(Event::Retrying { outcome: end.outcome(), attempt, attempts, delay });
+            tokio::select! {
+                biased;
+                outcome = self.job.interrupts.wait(script.grace) => {
+                    return ScriptEnd { bare_outcome: outcome, subject: None, ..end };
+                }
+                () = sleep(delay) => {}
+            }
+        }
+    }
+
+    pub fn launch<'a>(&self, script: &Script<'a>, exec: &'a ExecContext, mark: Mark) -> Launch<'a> {
+        let ActiveJob { plan, site, .. } = self.job;
+        let Script { step, item, .. } = *script;
+        // A mirror's login must not reach the job.
+        let mirrors = plan.config.rewrite.0.iter().filter(|(from, to)| from.contains(':') && !to.contains('@'));
+        let git = mirrors.map(|(from, to)| format!("url.{to}.insteadOf={from}")).chain(["safe.directory=*".into()]);
+        let preludes = site.kind.iter().map(|kind| &kind.setup).chain([&plan.job.prelude.0]);
+        let cards = self.cards.variables(script.cards);
+        Launch {
+            exec,
+            mark,
+            script: &script.phase.script.0,
+            prelude: preludes.filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).collect(),
+            shell: &step.shell,
+            workdir: step.workdir.as_deref(),
+            env: self.env.variables(EnvInputs { run_id: &plan.run_id, site, exec, step, cards, item }),
+            path: self.env.path(),
+            git: config_parameters(git),
+        }
+    }
+
+    async fn run_once(&self, script: &Script<'_>, spare: Option<SpareShell>) -> ScriptEnd {
+        let interrupts = &self.job.interrupts;
+        let mark = self.job.new_mark();
+        let (exec, mut running) = match interrupts.guard(script.grace, self.start(script, mark, spare)).await {
+            Ok(started) => started,
+            Err(outcome) => return ScriptEnd::caused_elsewhere(outcome),
+        };
+        let mut output = script.events.output();
+        let timeout = script.step.timeout;
+        let mut end = tokio::select! {
+            biased;
+            outcome = interrupts.wait(script.grace) => ScriptEnd::caused_elsewhere(outcome),
+            report = running.report(&mut output) => match report {
+                Ok(report) => self.end_from_report(script, &report),
+                Err(outcome) => ScriptEnd::caused_by(script, outcome),
+            },
+            Some(()) = OptionFuture::from(timeout.map(sleep)) => {
+                let reason = format!("ran past its timeout of {}", show_duration(timeout.unwrap_or_default()));
+                ScriptEnd { is_repeatable: true, ..ScriptEnd::caused_by(script, Outcome::TimedOut(reason)) }
+            }
+        };
+        if end.exit_code.is_none() && self.stop(&exec, mark, &mut running, &mut output).await.is_err() {
+            self.job.mark_unusable();
+            end.is_repeatable = false;
+        }
+        output.finish();
+        running.detach(&self.job.events);
+        if !end.is_success() {
+            end.last_lines = output.tail.lines();
+        }
+        end
+    }
+
+    async fn start(
+        &self,
+        script: &Script<'_>,
+        mark: Mark,
+        spare: Option<SpareShell>,
+    ) -> Result<(ExecContext, Running), Fault> {
+        let exec = self.job.executor.exec_context(script.step.user.as_deref()).await?;
+        let mut spare = spare.filter(|spare| spare.who == exec.who).map(|spare| spare.process);
+        // An item may have killed the spare shell, which then has something to say.
+        let shell = match spare.take_if(|shell| shell.output.next().now_or_never().is_none()) {
+            Some(shell) => shell,
+            None => self.job.executor.shell(&exec.who).await?,
+        };
+        let running = self.launch(script, &exec, mark).start(shell).await?;
+        Ok((exec, running))
+    }
+
+    /// Ends a script's processes, and meanwhile logs what they write.
+    async fn stop(
+        &self,
+        exec: &ExecContext,
+        mark: Mark,
+        running: &mut Running,
+        output: &mut Output,
+    ) -> Result<(), Outcome> {
+        let stopping = self.job.executor.stop(exec, mark, cancel::GRACE).shared();
+        let reading = async {
+            tokio::select! {
+                _ = running.report(output) => {}
+                () = stopping.clone().then(|_| sleep(LAST_OUTPUT)) => {}
+            }
+        };
+        let grace = Grace { cancel: Grace::LAST_PHASES.cancel, deadline: Grace::ARTIFACTS.deadline };
+        self.job.interrupts.guard(grace, async { tokio::join!(stopping.clone(), reading).0 }).await
+    }
+
+    fn end_from_report(&self, script: &Script, report: &Report) -> ScriptEnd {
+        let ActiveJob { site, events, .. } = self.job;
+        let mut outputs = IndexMap::new();
+        let files = self.take_in_files(report, &mut outputs);
+        if report.code == 0 && report.killed_for_memory {
+            let name = &script.phase.name;
+            events
+                .warn(format!("a process was killed for lack of memory during phase {name} ({})", site.memory_limit()));
+        }
+        let outcome = match (exit::outcome_of(report, script.phase, site), files) {
+            (Outcome::Passed, Err(why)) => Outcome::failed(why),
+            (outcome, _) => outcome,
+        };
+        ScriptEnd {
+            exit_code: Some(report.code),
+            outputs,
+            is_repeatable: true,
+            ..ScriptEnd::caused_by(script, outcome)
+        }
+    }
+
+    /// Takes in the four files that a script can write.
+    fn take_in_files(&self, report: &Report, outputs: &mut IndexMap<String, String>) -> Result<(), String> {
+        if !report.summary.is_empty() {
+            self.job.events.send(Event::SummaryWritten(report.summary.clone()));
+        }
+        self.env.add_path_file(&report.path);
+        outputs.extend(env_file::parse(&report.output).map_err(|why| format!("left a bad $JOBRUN_OUTPUT: {why}"))?);
+        self.env.add_env_file(&report.env).map_err(|why| format!("left a bad $JOBRUN_ENV: {why}"))
+    }
+
+    /// Turns a failure into a machine fault, if one of the script's cards turns out to be unhealthy.
+    async fn blame_cards_if_unhealthy(&self, script: &Script<'_>, end: &mut ScriptEnd) {
+        if !script.cards.is_empty()
+            && let Some(why) = self.cards.diagnose(script.cards, script.grace).await
+        {
+            let reason = format!("{}, and {why}", end.bare_outcome.reason().unwrap_or_default());
+            end.bare_outcome = FaultKind::Device.because(reason).into();
+            end.is_repeatable = false;
+        }
+    }
+
+    /// `allow_failure` covers only what the script itself did, and only if the job can go on.
+    fn may_be_allowed(&self, outcome: &Outcome) -> bool {
+        let is_the_scripts = match outcome {
+            Outcome::Failed { .. } => !self.job.interrupts.is_runner_lost(),
+            Outcome::TimedOut(_) => self.job.clock.outcome().is_none(),
+            other => other.fault() == Some(FaultKind::Phase),
+        };
+        is_the_scripts && self.job.is_usable()
+    }
+}
