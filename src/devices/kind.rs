@@ -92,7 +92,9 @@ impl FromNode for Kind {
         let fields = node.fields(KEYS)?;
         let paths = |key| Ok(fields.or_default::<Vec<HostPath>>(key)?.into_iter().map(|path| path.0).collect());
         let card_node = fields.optional::<HostPath>("node")?.map(|path| path.0);
-        if let Some(entry) = fields.entry("node").filter(|_| !card_node.iter().any(|path| path.contains("{id}"))) {
+        if let Some(entry) = fields.entry("node")
+            && !card_node.iter().any(|path| path.contains("{id}"))
+        {
             return Err(entry.value.span.error("a card's node needs `{id}` where its number goes"));
         }
         Ok(Self {
@@ -127,7 +129,7 @@ impl Kind {
 
     /// Whether a process that can open every card knows each by its id. Under Slurm, jobrun itself may not.
     pub fn numbers_by_id(&self) -> bool {
-        self.tool == Some(Tool::Nvidia)
+        self.tool.is_some_and(|tool| tool.facts().numbers_by_id)
     }
 
     /// The number in `path`, if that is a card's node.
@@ -147,9 +149,9 @@ impl Kind {
         if let Some(name) = &self.runtime_env {
             all.insert(name.to_string(), if cards.is_empty() { "void".into() } else { joined(&ids(cards), ",") });
         }
-        // Some Ascend code takes this variable for the host's ids, so it is best left out where it adds nothing.
-        let is_needless = sees_no_others && self.tool == Some(Tool::Ascend);
-        if let Some(name) = self.visible_env.as_ref().filter(|_| !is_needless) {
+        // A variable that may be misread is best left out where it adds nothing.
+        let is_left_out = sees_no_others && self.tool.is_some_and(|tool| tool.facts().misreads_visible_env);
+        if !is_left_out && let Some(name) = &self.visible_env {
             let names: Vec<String> = cards.iter().map(|card| card.safe_name(card.ordinal)).collect();
             all.insert(name.to_string(), names.join(","));
         }

@@ -39,12 +39,6 @@ impl dyn Machine + '_ {
         })
     }
 
-    /// All that a command prints, or nothing if it is not installed.
-    pub(super) async fn tool(&self, command: &[&str]) -> Result<Option<String>, Fault> {
-        let said = self.ask_in_time(command[0], Program::new().list("command", command).then(scripts::TOOL)).await?;
-        Ok(said.strip_prefix("found").map(str::to_owned))
-    }
-
     /// The paths that exist, of those that match `patterns`.
     pub(super) async fn existing(&self, patterns: Vec<String>) -> Result<Vec<String>, Fault> {
         let program = Program::new().list("patterns", patterns).then(scripts::EXISTING);
@@ -75,7 +69,8 @@ impl Machine for ThisMachine {
         let mut command = tokio::process::Command::from(self.environment.command("/bin/sh"));
         command.arg("-c").arg(program.text()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.process_group(self.helpers.unwrap_or(0)).kill_on_drop(true).spawn().map_err(failed)?;
-        let _own = Group(child.id().filter(|_| self.helpers.is_none()).map(|id| Pid::from_raw(id.cast_signed())));
+        let own_group = if self.helpers.is_none() { child.id() } else { None };
+        let _own_group = Group(own_group.map(|id| Pid::from_raw(id.cast_signed())));
         let mut said = Vec::new();
         let stdout = child.stdout.take().expect("stdout is piped");
         stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut said).await.map_err(failed)?;

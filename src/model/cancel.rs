@@ -74,9 +74,9 @@ impl Cancel {
     pub async fn strictly_after(&self, grace: Duration) -> Outcome {
         let request = self.until(|_| true).await;
         // A timer would not be ready at once, even for a moment that has passed.
-if request.at.elapsed() < grace {
-    tokio::time::sleep_until(request.at + grace).await;
-}
+        if request.at.elapsed() < grace {
+            tokio::time::sleep_until(request.at + grace).await;
+        }
         Outcome::Cancelled(request.reason)
     }
 }
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn of_two_signals_at_once_one_is_the_second() {
         let runs = Vec::from_iter((0..2000).map(|_| Cancel::default()));
-let arrived = AtomicUsize::new(0);
+        let arrived = AtomicUsize::new(0);
         let signal_each = || {
             for (round, cancel) in runs.iter().enumerate() {
                 // A barrier that sleeps would wake the threads too far apart.

@@ -1,9 +1,11 @@
 # shellcheck shell=sh
 # Runs a vendor's tool on the cards' machine. It prints "found" first, or nothing if there is no such tool.
-: "${jr_command:?}"
+: "${jr_command:?}" "${jr_program_folders=}" "${jr_library_folders=}"
 
-PATH=$PATH:/usr/local/bin:/usr/local/sbin:/usr/local/corex/bin
-for jr_folder in /usr/local/corex/lib64 /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driver/lib64/driver; do
+eval "set -- /usr/local/bin /usr/local/sbin $jr_program_folders"
+for jr_folder; do PATH=$PATH:$jr_folder; done
+eval "set -- $jr_library_folders"
+for jr_folder; do
   [ ! -d "$jr_folder" ] || export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$jr_folder"
 done
 eval "set -- $jr_command"

@@ -63,7 +63,7 @@ impl JobCheck<'_> {
             ("kind", Some(kind.name.to_string())),
             ("library", kind.driver_library.clone()),
             ("nodes", kind.node("[0-9]*")),
-            ("list_cards", kind.tool.map(|tool| tool.list_command().to_owned())),
+            ("list_cards", kind.tool.map(|tool| tool.facts().list_command.to_owned())),
         ];
         let request = Request {
             params: params.map(|(name, value)| (name.to_owned(), value.unwrap_or_default())).into(),

@@ -3,10 +3,56 @@
 //! `NPU` is a board, which may hold several chips. The layouts differ by family and are told apart
 //! by their headers.
 
-use super::{memory, process, rows};
-use crate::devices::{Card, ids};
+use async_trait::async_trait;
+
+use super::{Reader, Survey, Tool, ToolFacts, memory, process, rows};
+use crate::{
+    devices::{Card, Machine, ids},
+    model::outcome::Fault,
+};
 
 const UNREADABLE: &str = "jobrun cannot read its health in the table of `npu-smi info`";
+
+#[derive(Debug)]
+pub struct NpuSmi;
+
+#[async_trait]
+impl Reader for NpuSmi {
+    fn facts(&self) -> ToolFacts {
+        ToolFacts {
+            program: "npu-smi",
+            list_command: "npu-smi info",
+            report_commands: &["npu-smi info -m"],
+            library_folders: &["/usr/local/Ascend/driver/lib64/common", "/usr/local/Ascend/driver/lib64/driver"],
+            error_words: Some("ret is -"),
+            misreads_visible_env: true,
+            ..ToolFacts::default()
+        }
+    }
+
+    fn cards(&self, said: &str) -> Vec<Card> {
+        cards(said)
+    }
+
+    async fn add_details(
+        &self,
+        tool: Tool,
+        machine: &dyn Machine,
+        said: &str,
+        survey: &mut Survey,
+        numbering: bool,
+    ) -> Result<(), Fault> {
+        if numbering && said.contains("| NPU") {
+            apply_map(&tool.run_for_detail(machine, "npu-smi info -m").await?, &mut survey.cards);
+        }
+        Ok(())
+    }
+
+    /// An idle 910 shows about 3 GB, and an idle 950 about 5 of its 128.
+    fn idle_mib(&self, total_mib: u64) -> u64 {
+        (total_mib / 16).max(6144)
+    }
+}
 
 fn numbers(cell: &str) -> Option<Vec<u32>> {
     cell.split_whitespace().map(|word| word.parse().ok()).collect()
@@ -22,7 +68,7 @@ fn joined_cells(row: &[&str]) -> Vec<String> {
     }
 }
 
-pub fn cards(text: &str) -> Vec<Card> {
+fn cards(text: &str) -> Vec<Card> {
     let rows: Vec<_> = rows(text).collect();
     let first_process = rows.iter().position(|row| row.contains(&"Process id")).unwrap_or(rows.len());
     let (chips, processes) = rows.split_at(first_process);

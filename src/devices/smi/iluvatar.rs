@@ -1,13 +1,55 @@
 //! `ixsmi`'s table: two rows for each chip, then the processes.
 
-use super::{memory, process, rows};
-use crate::devices::Card;
+use async_trait::async_trait;
 
-pub fn cards(text: &str) -> Vec<Card> {
+use super::{Reader, Survey, Tool, ToolFacts, memory, nvidia, process, rows};
+use crate::{
+    devices::{Card, Machine},
+    model::outcome::Fault,
+};
+
+#[derive(Debug)]
+pub struct Ixsmi;
+
+#[async_trait]
+impl Reader for Ixsmi {
+    fn facts(&self) -> ToolFacts {
+        ToolFacts {
+            program: "ixsmi",
+            list_command: "ixsmi",
+            report_commands: &["ixsmi -q"],
+            program_folders: &["/usr/local/corex/bin"],
+            library_folders: &["/usr/local/corex/lib64"],
+            ..ToolFacts::default()
+        }
+    }
+
+    fn cards(&self, said: &str) -> Vec<Card> {
+        if said.contains('|') { cards(said) } else { nvidia::cards(said) }
+    }
+
+    async fn add_details(
+        &self,
+        tool: Tool,
+        machine: &dyn Machine,
+        said: &str,
+        survey: &mut Survey,
+        numbering: bool,
+    ) -> Result<(), Fault> {
+        if numbering && !survey.cards.is_empty() {
+            nvidia::apply_minors(&tool.run_for_detail(machine, "ixsmi -q").await?, &mut survey.cards);
+        }
+        survey.lost = nvidia::lost_card(said);
+        Ok(())
+    }
+}
+
+fn cards(text: &str) -> Vec<Card> {
     let (chips, processes) = text.split_once("| Processes:").unwrap_or((text, ""));
     let rows_of_three: Vec<_> = rows(chips).filter_map(|row| <[&str; 3]>::try_from(row).ok()).collect();
     let card = |pair: &[[&str; 3]]| {
-        let ([title, bus, _], [_, usage, _]) = (pair[0], pair[1]);
+        let [title, bus, _] = pair[0];
+        let [_, usage, _] = pair[1];
         let (id, name) = title.split_once(' ')?;
         let (used_mib, memory_mib) = memory(usage);
         let unhealthy = pair.as_flattened().iter().any(|cell| cell.contains("ERR!")).then(|| "ixsmi shows ERR!".into());

@@ -1,4 +1,6 @@
 //! Asks the vendors' tools for their cards, and reads the answers.
+//!
+//! All that is particular to one tool is in its [`Reader`], which has a file of its own.
 
 mod ascend;
 mod iluvatar;
@@ -6,22 +8,75 @@ mod nvidia;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+
 use super::{Card, Machine};
 use crate::{
     base::from_text::{FromText, keyword},
     model::outcome::{Fault, FaultKind},
+    scripts::{self, Program},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Tool {
-    Nvidia,
-    Iluvatar,
-    Ascend,
+/// A kind names one of these by its program, under `tool`.
+pub const TOOLS: [Tool; 3] = [Tool(&nvidia::NvidiaSmi), Tool(&iluvatar::Ixsmi), Tool(&ascend::NpuSmi)];
+
+#[async_trait]
+trait Reader: Debug + Sync {
+    fn facts(&self) -> ToolFacts;
+
+    /// The cards in the output of the list command.
+    fn cards(&self, said: &str) -> Vec<Card>;
+
+    /// Runs the list command. None if the tool is not installed.
+    async fn list(&self, tool: Tool, machine: &dyn Machine) -> Result<Option<String>, Fault> {
+        tool.run(machine, tool.facts().list_command).await
+    }
+
+    /// Adds what the list command does not tell. `said` is its output, from which `survey` was read.
+    ///
+    /// `numbering` asks for what is slow to find and never changes.
+    async fn add_details(
+        &self,
+        tool: Tool,
+        machine: &dyn Machine,
+        said: &str,
+        survey: &mut Survey,
+        numbering: bool,
+    ) -> Result<(), Fault>;
+
+    /// A card with this much memory counts as busy if more than the result is in use.
+    fn idle_mib(&self, total_mib: u64) -> u64 {
+        (total_mib / 10).clamp(1024, 2048)
+    }
 }
+
+#[derive(Default)]
+pub struct ToolFacts {
+    pub program: &'static str,
+    /// Its output is what [`Tool::read`] understands.
+    pub list_command: &'static str,
+    /// More commands whose output belongs in a bug report.
+    report_commands: &'static [&'static str],
+    /// Where the vendor installs the tool, beside the usual places.
+    program_folders: &'static [&'static str],
+    /// Where the libraries are that the tool needs, if the loader may not know.
+    library_folders: &'static [&'static str],
+    /// What marks the line with the cause when the tool fails, if that is not its first line.
+    error_words: Option<&'static str>,
+    /// Whether a process that can open every card knows each by its id, and not by its position.
+    pub numbers_by_id: bool,
+    /// Whether some of the vendor's code takes the visibility variable for the host's ids.
+    pub misreads_visible_env: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tool(&'static dyn Reader);
 
 impl FromText for Tool {
     fn from_text(text: &str) -> Result<Self, String> {
-        keyword(text, &[Self::Nvidia, Self::Iluvatar, Self::Ascend].map(|tool| (tool.program(), tool)))
+        keyword(text, &TOOLS.map(|tool| (tool.program(), tool)))
     }
 }
 
@@ -34,34 +89,20 @@ pub struct Survey {
 }
 
 impl Tool {
-    pub fn program(self) -> &'static str {
-        match self {
-            Self::Nvidia => "nvidia-smi",
-            Self::Iluvatar => "ixsmi",
-            Self::Ascend => "npu-smi",
-        }
+    pub fn facts(self) -> ToolFacts {
+        self.0.facts()
     }
 
-    /// A command whose output [`Self::read`] understands.
-    pub fn list_command(self) -> &'static str {
-        match self {
-            Self::Nvidia => "nvidia-smi --query-gpu=index,name,memory.total,memory.used,uuid --format=csv",
-            Self::Iluvatar => "ixsmi",
-            Self::Ascend => "npu-smi info",
-        }
+    pub fn program(self) -> &'static str {
+        self.facts().program
     }
 
     /// What the tool prints, unread, for a bug report. Nothing if it is not installed.
     pub async fn transcript(self, machine: &dyn Machine) -> Option<String> {
-        let commands = match self {
-            Self::Nvidia => &[self.list_command(), "nvidia-smi", "nvidia-smi -q"][..],
-            Self::Iluvatar => &["ixsmi", "ixsmi -q"],
-            Self::Ascend => &["npu-smi info", "npu-smi info -m"],
-        };
+        let facts = self.facts();
         let mut transcript = String::new();
-        for command in commands {
-            let words: Vec<&str> = command.split(' ').collect();
-            match machine.tool(&words).await {
+        for command in [facts.list_command].iter().chain(facts.report_commands) {
+            match self.run(machine, command).await {
                 Ok(said) => transcript += &format!("$ {command}{}", said?),
                 Err(fault) => return Some(format!("{transcript}$ {command}\n{fault}\n")),
             }
@@ -71,58 +112,45 @@ impl Tool {
 
     /// Nothing if the tool is not installed. `numbering` asks for what is slow to find and never changes.
     pub async fn survey(self, machine: &dyn Machine, numbering: bool) -> Result<Option<Survey>, Fault> {
-        let said = match self {
-            Self::Nvidia => nvidia::query(machine).await?,
-            Self::Iluvatar => machine.tool(&["ixsmi"]).await?,
-            Self::Ascend => machine.tool(&["npu-smi", "info"]).await?,
-        };
-        let Some(said) = said else { return Ok(None) };
-        let mut cards = self.read(&said);
-        // These only add detail, so an older tool may refuse them.
-        let more = async |arguments: &[&str]| {
-            machine.tool(&[&[self.program()], arguments].concat()).await.map(Option::unwrap_or_default)
-        };
-        if self == Self::Ascend && numbering && said.contains("| NPU") {
-            ascend::apply_map(&more(&["info", "-m"]).await?, &mut cards);
-        }
-        if cards.is_empty() {
+        let Some(said) = self.0.list(self, machine).await? else { return Ok(None) };
+        let mut survey = Survey { cards: self.read(&said), lost: None };
+        self.0.add_details(self, machine, &said, &mut survey, numbering).await?;
+        if survey.cards.is_empty() {
             return Err(self.refusal(&said));
         }
-        if self == Self::Nvidia {
-            nvidia::apply_processes(&more(&[nvidia::PROCESSES, "--format=csv"]).await?, &mut cards);
-        }
-        if numbering && self != Self::Ascend {
-            nvidia::apply_minors(&more(&["-q"]).await?, &mut cards);
-        }
-        let lost = said.lines().find(|line| line.starts_with("Unable to determine")).map(str::to_owned);
-        if self == Self::Nvidia && (lost.is_some() || cards.iter().any(|card| card.unhealthy.is_some())) {
-            cards.iter_mut().for_each(|card| card.numbers_may_shift = true);
-        }
-        Ok(Some(Survey { cards, lost }))
+        Ok(Some(survey))
     }
 
     pub fn read(self, said: &str) -> Vec<Card> {
-        let mut cards = match self {
-            Self::Nvidia => nvidia::cards(said),
-            Self::Iluvatar if said.contains('|') => iluvatar::cards(said),
-            Self::Iluvatar => nvidia::cards(said),
-            Self::Ascend => ascend::cards(said),
-        };
+        let mut cards = self.0.cards(said);
         // The tools do not list processes of other PID namespaces, but the memory gives them away.
         for card in cards.iter_mut().filter(|card| card.busy.is_none()) {
-            let idle = match self {
-                // An idle 910 shows about 3 GB, and an idle 950 about 5 of its 128.
-                Self::Ascend => (card.memory_mib.unwrap_or(0) / 16).max(6144),
-                _ => (card.memory_mib.unwrap_or(0) / 10).clamp(1024, 2048),
-            };
+            let idle = self.0.idle_mib(card.memory_mib.unwrap_or(0));
             card.busy = card.used_mib.filter(|used| *used > idle).map(|used| format!("{used} MiB of it are in use"));
         }
         cards
     }
 
+    /// All that a command of the tool prints, or nothing if it is not installed.
+    async fn run(self, machine: &dyn Machine, command: &str) -> Result<Option<String>, Fault> {
+        let facts = self.facts();
+        let program = Program::new()
+            .list("command", command.split(' '))
+            .list("program_folders", facts.program_folders)
+            .list("library_folders", facts.library_folders)
+            .then(scripts::TOOL);
+        Ok(machine.ask_in_time(facts.program, program).await?.strip_prefix("found").map(str::to_owned))
+    }
+
+    /// For a command that only adds detail, and that an older tool may refuse.
+    async fn run_for_detail(self, machine: &dyn Machine, command: &str) -> Result<String, Fault> {
+        self.run(machine, command).await.map(Option::unwrap_or_default)
+    }
+
     fn refusal(self, said: &str) -> Fault {
         let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic)).collect();
-        let cause = lines.iter().find(|line| line.contains("ret is -")).or(lines.first()).unwrap_or(&"nothing");
+        let error = lines.iter().find(|line| self.facts().error_words.is_some_and(|words| line.contains(words)));
+        let cause = error.or(lines.first()).unwrap_or(&"nothing");
         let cause: String = cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(200).collect();
         FaultKind::Device.because(format!("{} lists no cards; it said: {cause}", self.program()))
     }

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::{leading_number, process};
+use async_trait::async_trait;
+
+use super::{Reader, Survey, Tool, ToolFacts, leading_number, process};
 use crate::{
     devices::{Card, Machine},
     model::outcome::Fault,
 };
 
-pub const PROCESSES: &str = "--query-compute-apps=gpu_uuid,gpu_bus_id,pid,process_name";
+const LIST_PROCESSES: &str = "nvidia-smi --query-compute-apps=gpu_uuid,gpu_bus_id,pid,process_name --format=csv";
 const BASIC_FIELDS: [&str; 4] = ["index", "name", "memory.total", "memory.used"];
 const MORE_FIELDS: [&str; 7] = [
     "uuid",
@@ -22,18 +24,67 @@ const MORE_FIELDS: [&str; 7] = [
 
 type Row<'a> = HashMap<&'a str, &'a str>;
 
-/// A driver refuses the whole query for one field that it does not know, and names that field.
-pub async fn query(machine: &dyn Machine) -> Result<Option<String>, Fault> {
-    let mut more = MORE_FIELDS.to_vec();
-    loop {
-        let query = format!("--query-gpu={}", [&BASIC_FIELDS, &more[..]].concat().join(","));
-        let said = machine.tool(&["nvidia-smi", &query, "--format=csv"]).await?;
-        let is_refused = |field: &&str| said.iter().any(|said| said.contains(&format!("\"{field}\" is not a valid")));
-        match more.iter().position(is_refused) {
-            Some(index) => drop(more.remove(index)),
-            None => return Ok(said),
+#[derive(Debug)]
+pub struct NvidiaSmi;
+
+#[async_trait]
+impl Reader for NvidiaSmi {
+    fn facts(&self) -> ToolFacts {
+        ToolFacts {
+            program: "nvidia-smi",
+            list_command: "nvidia-smi --query-gpu=index,name,memory.total,memory.used,uuid --format=csv",
+            report_commands: &["nvidia-smi", "nvidia-smi -q"],
+            numbers_by_id: true,
+            ..ToolFacts::default()
         }
     }
+
+    fn cards(&self, said: &str) -> Vec<Card> {
+        cards(said)
+    }
+
+    /// A driver refuses the whole query for one field that it does not know, and names that field.
+    async fn list(&self, tool: Tool, machine: &dyn Machine) -> Result<Option<String>, Fault> {
+        let mut more = MORE_FIELDS.to_vec();
+        loop {
+            let fields = [&BASIC_FIELDS, &more[..]].concat().join(",");
+            let said = tool.run(machine, &format!("nvidia-smi --query-gpu={fields} --format=csv")).await?;
+            let is_refused =
+                |field: &&str| said.iter().any(|said| said.contains(&format!("\"{field}\" is not a valid")));
+            match more.iter().position(is_refused) {
+                Some(index) => drop(more.remove(index)),
+                None => return Ok(said),
+            }
+        }
+    }
+
+    async fn add_details(
+        &self,
+        tool: Tool,
+        machine: &dyn Machine,
+        said: &str,
+        survey: &mut Survey,
+        numbering: bool,
+    ) -> Result<(), Fault> {
+        let Survey { cards, lost } = survey;
+        if cards.is_empty() {
+            return Ok(());
+        }
+        apply_processes(&tool.run_for_detail(machine, LIST_PROCESSES).await?, cards);
+        if numbering {
+            apply_minors(&tool.run_for_detail(machine, "nvidia-smi -q").await?, cards);
+        }
+        *lost = lost_card(said);
+        if lost.is_some() || cards.iter().any(|card| card.unhealthy.is_some()) {
+            cards.iter_mut().for_each(|card| card.numbers_may_shift = true);
+        }
+        Ok(())
+    }
+}
+
+/// The tool's words about a card that it can no longer list.
+pub fn lost_card(said: &str) -> Option<String> {
+    said.lines().find(|line| line.starts_with("Unable to determine")).map(str::to_owned)
 }
 
 /// Rows by their header's names. Without a header, the basic fields are known by their shape.
@@ -73,14 +124,14 @@ pub fn cards(text: &str) -> Vec<Card> {
             capability: text("compute_cap"),
             memory_mib: known(&row, "memory.total").and_then(leading_number),
             used_mib: known(&row, "memory.used").and_then(leading_number),
-            unhealthy: ailment(&row),
+            unhealthy: health_problem(&row),
             ..Card::numbered(id)
         })
     };
     (0..).zip(table(text)).filter_map(card).collect()
 }
 
-fn ailment(row: &Row) -> Option<String> {
+fn health_problem(row: &Row) -> Option<String> {
     let alarm = ["[GPU requires reset]", "[GPU is lost]", "[Unknown Error]"];
     let is_alarming = |alarm: &&str| BASIC_FIELDS.iter().chain(&MORE_FIELDS).any(|field| row.get(field) == Some(alarm));
     if let Some(alarm) = alarm.into_iter().find(is_alarming) {

@@ -2,6 +2,10 @@ use std::path::Path;
 
 use super::*;
 
+const NVIDIA: Tool = Tool(&nvidia::NvidiaSmi);
+const ILUVATAR: Tool = Tool(&iluvatar::Ixsmi);
+const ASCEND: Tool = Tool(&ascend::NpuSmi);
+
 /// Each card as `id[/ordinal] used/total [unhealthy] [busy]`.
 fn brief(cards: &[Card]) -> String {
     let card = |card: &Card| {
@@ -16,7 +20,7 @@ fn brief(cards: &[Card]) -> String {
 
 #[test]
 fn nvidia_rows_survive_a_lost_card_and_placeholder_cells() {
-    let mut cards = Tool::Nvidia.read(
+    let mut cards = NVIDIA.read(
         "Unable to determine the device handle for GPU1: Unknown Error\n\
          index, name, memory.total [MiB], memory.used [MiB], pci.bus_id, ecc.errors.uncorrected.volatile.total, gpu_recovery_action\r\n\
          0, A, 40960 MiB, 3 MiB, 00:01.0, [N/A], None\r\n\
@@ -37,7 +41,7 @@ fn nvidia_rows_survive_a_lost_card_and_placeholder_cells() {
 
 #[test]
 fn ixsmi_chips_take_two_rows_and_processes_name_their_chip() {
-    let cards = Tool::Iluvatar.read(
+    let cards = ILUVATAR.read(
         "| GPU  Name | Bus-Id | Clock |\n| Fan | Memory-Usage | Util |\n|====+====+====|\n\
          | 0   X 1 | 00:01.0 | 1MHz |\n| N/A  40C  N/A / N/A | 70MiB / 32768MiB | 0% |\n+---+\n\
          | 1   X 1 | 00:02.0 | 1MHz |\n| 0%  40C  9W / 99W | 80MiB / 32768MiB | 0% |\n\n\
@@ -57,10 +61,10 @@ fn ascend_ids_follow_the_header_and_the_map() {
         )
     };
     assert_eq!(
-        brief(&Tool::Ascend.read(&table("Chip  Phy-ID", "0  6", "1  13"))),
+        brief(&ASCEND.read(&table("Chip  Phy-ID", "0  6", "1  13"))),
         "6/0 3000/65536 busy; 13/1 3100/65536 unhealthy"
     );
-    let mut cards = Tool::Ascend.read(&table("Chip", "0", "0"));
+    let mut cards = ASCEND.read(&table("Chip", "0", "0"));
     ascend::apply_map("NPU ID  Chip ID  Chip Logic ID  Chip Name\n3 0 1 C\n3 1 - Mcu\n6 0 2 C", &mut cards);
     assert_eq!(brief(&cards), "3/1 3000/65536 busy; 6/2 3100/65536 unhealthy");
 }
@@ -77,12 +81,12 @@ fn the_ascend_950_has_four_cells_and_one_id() {
         chip(1, "Alarm", 5249),
         chip(2, "OK", 5249)
     );
-    assert_eq!(brief(&Tool::Ascend.read(&table)), "0 6300/131072; 1 5249/131072 unhealthy; 2 5249/131072 busy");
+    assert_eq!(brief(&ASCEND.read(&table)), "0 6300/131072; 1 5249/131072 unhealthy; 2 5249/131072 busy");
 }
 
 #[test]
 fn an_ascend_chip_whose_row_cannot_be_read_is_not_healthy() {
-    let mut cards = Tool::Ascend.read(
+    let mut cards = ASCEND.read(
         "| NPU  Name | Health | Power |\n| Chip | Bus-Id | Memory |\n\
          | 0  C | OK | 1 |\n| 0 | NA | 3000 / 65536 |\n| 1  C | OK | 1 |\n| ? | NA | 3000 / 65536 |\n",
     );
@@ -147,7 +151,7 @@ fn recorded_output_is_read_or_refused_by_name() {
     let folder = Path::new(&std::env::var("JOBRUN_CASES").unwrap()).join("devices");
     for (name, expected) in RECORDED {
         let text = std::fs::read_to_string(folder.join(name)).unwrap();
-        let tool = [Tool::Nvidia, Tool::Iluvatar, Tool::Ascend]["nia".find(&name[..1]).unwrap()];
+        let tool = [NVIDIA, ILUVATAR, ASCEND]["nia".find(&name[..1]).unwrap()];
         let mut cards = tool.read(&text);
         if name.contains("map-") {
             ascend::apply_map(&text, &mut cards);

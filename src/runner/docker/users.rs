@@ -11,6 +11,7 @@ use super::{
     workspace,
 };
 use crate::{
+    devices::Kinds,
     model::outcome::{Fault, FaultKind},
     scripts::{self, Identity, Program},
     source::Owner,
@@ -127,17 +128,15 @@ impl Users {
 
 /// A container of our own beside the job's. A vendor's runtime must not give it any card.
 pub fn helper(image: &str) -> ContainerCreateBody {
-    let env = [
-        "NVIDIA_VISIBLE_DEVICES=void",
-        "IX_VISIBLE_DEVICES=void",
-        "ASCEND_VISIBLE_DEVICES=",
-        "AMD_VISIBLE_DEVICES=void",
-    ];
+    let kinds = Kinds::default();
+    let built_in = kinds.iter().filter_map(|kind| Some(format!("{}={}", kind.runtime_env.as_ref()?, kind.no_cards)));
+    // AMD's cards have no built-in kind, but their runtime may still be the engine's default.
+    let env = built_in.chain(["AMD_VISIBLE_DEVICES=void".into()]).collect();
     ContainerCreateBody {
         image: Some(image.to_owned()),
         user: Some("0".into()),
         working_dir: Some("/".into()),
-        env: Some(env.map(String::from).to_vec()),
+        env: Some(env),
         host_config: Some(without_network()),
         ..Default::default()
     }
