@@ -115,11 +115,11 @@ impl<T> Rule<T> {
 
 impl Rules {
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
-        let units = self.units.iter().map(|rule| &rule.condition);
-        units
-            .chain(self.suites.iter().map(|rule| &rule.condition))
-            .chain(self.require.iter().map(|rule| &rule.condition))
-            .flatten()
+        // Without `..`, so that a new kind of rule cannot be forgotten. An `ignore` has no condition.
+        let Self { graph: _, ignore: _, units, suites, require } = self;
+        let units = units.iter().map(|rule| &rule.condition);
+        let suites = suites.iter().map(|rule| &rule.condition);
+        units.chain(suites).chain(require.iter().map(|rule| &rule.condition)).flatten()
     }
 }
 

@@ -1,6 +1,9 @@
 //! Which names a job's expressions use, and whether each is known by the time it is needed.
+//!
+//! An expression that is not found here is not checked, and GitHub is never asked for its facts. So each
+//! part of a job is taken apart without `..`: a new key does not compile until it is dealt with here.
 
-use super::{Container, Devices, Job, Phase, SkipRule, Source};
+use super::{Build, Container, Devices, Job, Phase, SkipRule, Source, phase::Retry};
 use crate::{
     base::invalid::Invalid,
     lang::expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},
@@ -57,7 +60,7 @@ impl<'a> Found<'a> {
 fn in_rule(rule: &SkipRule) -> Found<'_> {
     let found = Found::default();
     match rule {
-        SkipRule::ApprovedBy { users, .. } => found.text(users),
+        SkipRule::ApprovedBy { users, any_commit: _ } => found.text(users),
         SkipRule::Label { labels, by } => found.text(labels).text(by.iter().flatten()),
         SkipRule::Comment { lines, by } => found.text(lines).text(by),
         SkipRule::OnlyChanged(_) => found,
@@ -66,34 +69,80 @@ fn in_rule(rule: &SkipRule) -> Found<'_> {
 }
 
 fn in_source(source: &Source) -> Found<'_> {
-    let found = Found::default().text(&source.locations).text(&source.proxy).text(&source.git_ref);
-    let found = found.value(&source.into).value(&source.timeout).value(&source.optional).value(&source.strip);
-    let found = found.value(&source.sha256).value(&source.depth).value(&source.submodules).value(&source.merge_pr);
-    found.value(&source.wait).condition(source.condition.as_ref())
+    let Source {
+        span: _,
+        kind: _,
+        locations,
+        into,
+        timeout,
+        wait,
+        optional,
+        condition,
+        proxy,
+        strip,
+        sha256,
+        git_ref,
+        depth,
+        submodules,
+        merge_pr,
+    } = source;
+    let found = Found::default().text(locations).text(proxy).text(git_ref).value(into).value(timeout).value(optional);
+    let found = found.value(strip).value(sha256).value(depth).value(submodules).value(merge_pr);
+    found.value(wait).condition(condition.as_ref())
 }
 
 fn in_container(container: &Container) -> Found<'_> {
-    let found = Found::default().text(&container.image).text(&container.workdir).text(&container.user);
-    let found = found.text(&container.options.0).value(&container.pull);
-    container.build.iter().fold(found, |found, build| {
-        found.text([&build.context]).text(&build.dockerfile).text(build.args.values().chain(build.replace.values()))
-    })
+    let Container { image, build, pull, workdir, user, options } = container;
+    let found = Found::default().text(image).text(workdir).text(user).text(&options.0).value(pull);
+    let Some(Build { context, dockerfile, args, source: _, replace }) = build else { return found };
+    found.text([context]).text(dockerfile).text(args.values()).text(replace.values())
 }
 
 fn in_devices(devices: &Devices) -> Found<'_> {
-    Found::default().text([&devices.kind]).value(&devices.count).value(&devices.wait).value(&devices.require_all)
+    let Devices { kind, count, wait, require_all } = devices;
+    Found::default().text([kind]).value(count).value(wait).value(require_all)
 }
 
-/// The keys that are about the list as a whole, and so have no `item`.
-fn in_each(phase: &Phase) -> Found<'_> {
-    let found = Found::default().text(phase.each.iter().flatten().flat_map(Data::templates));
-    found.value(&phase.per_device).value(&phase.max_parallel)
+/// A phase's expressions, by when they are evaluated.
+struct InPhase<'a> {
+    /// Those that decide which phases get cards, before any runs.
+    planning: Found<'a>,
+    /// Those about the list of items as a whole, which have no `item`.
+    list: Found<'a>,
+    /// Those about one run of the script.
+    script: Found<'a>,
 }
 
-fn in_phase(phase: &Phase) -> Found<'_> {
-    let found = Found::default().text(&phase.workdir).text(&phase.user).text(&phase.shell.0).text(phase.env.values());
-    let found = found.value(&phase.retry.attempts).value(&phase.retry.delay).value(&phase.allow_failure);
-    found.value(&phase.timeout).condition(phase.condition.as_ref())
+fn in_phase(phase: &Phase) -> InPhase<'_> {
+    let Phase {
+        span: _,
+        name: _,
+        script: _,
+        when: _,
+        fault_on: _,
+        secrets: _,
+        condition,
+        retry: Retry { attempts, delay },
+        allow_failure,
+        timeout,
+        workdir,
+        env,
+        shell,
+        user,
+        needs_devices,
+        each,
+        per_device,
+        max_parallel,
+    } = phase;
+    let script = Found::default().text(workdir).text(user).text(&shell.0).text(env.values());
+    InPhase {
+        planning: Found::default().value(needs_devices),
+        list: Found::default()
+            .text(each.iter().flatten().flat_map(Data::templates))
+            .value(per_device)
+            .value(max_parallel),
+        script: script.value(attempts).value(delay).value(allow_failure).value(timeout).condition(condition.as_ref()),
+    }
 }
 
 impl SkipRule {
@@ -105,7 +154,8 @@ impl SkipRule {
 
 impl Phase {
     pub fn uses(&self, root: &str) -> bool {
-        in_phase(self).0.into_iter().chain(in_each(self).0).any(|expression| expression.uses(root))
+        let InPhase { list, script, .. } = in_phase(self);
+        list.0.into_iter().chain(script.0).any(|expression| expression.uses(root))
     }
 }
 
@@ -122,22 +172,45 @@ impl Job {
 
     /// Every expression outside the skip rules.
     fn expressions(&self) -> impl Iterator<Item = (Moment, &Expression)> {
+        let Self {
+            name: _,
+            origin: _,
+            description: _,
+            repo: _,
+            params: _,
+            skip: _,
+            secrets: _,
+            prelude: _,
+            timeout,
+            concurrency,
+            sources,
+            container,
+            devices,
+            caches,
+            env,
+            phases,
+            artifacts,
+            junit,
+            affected,
+        } = self;
         let mut parts = vec![
-            (Moment::Start, Found::default().value(&self.timeout).text(&self.concurrency)),
-            (Moment::RunnerChosen, Found::default().text(self.caches.values())),
-            (ANY_PHASE, Found::default().text(self.env.values()).text(&self.artifacts).text(&self.junit)),
+            (Moment::Start, Found::default().value(timeout).text(concurrency)),
+            (Moment::RunnerChosen, Found::default().text(caches.values())),
+            (ANY_PHASE, Found::default().text(env.values()).text(artifacts).text(junit)),
         ];
-        parts.extend(self.sources.values().map(|source| (Moment::RunnerChosen, in_source(source))));
-        parts.extend(self.container.iter().map(|container| (Moment::RunnerChosen, in_container(container))));
-        let conditions = self.affected.iter().flat_map(|rules| rules.conditions());
-        parts.push((
-            Moment::Start,
-            conditions.fold(Found::default(), |found, condition| found.condition(Some(condition))),
-        ));
-        parts.extend(self.devices.iter().map(|devices| (Moment::RunnerChosen, in_devices(devices))));
-        for (index, phase) in self.phases.iter().enumerate() {
-            parts.extend([(Moment::Phase(index), in_phase(phase)), (Moment::Phase(index), in_each(phase))]);
-            parts.push((Moment::RunnerChosen, Found::default().value(&phase.needs_devices)));
+        parts.extend(sources.values().map(|source| (Moment::RunnerChosen, in_source(source))));
+        parts.extend(container.iter().map(|container| (Moment::RunnerChosen, in_container(container))));
+        for condition in affected.iter().flat_map(|rules| rules.conditions()) {
+            parts.push((Moment::Start, Found::default().condition(Some(condition))));
+        }
+        parts.extend(devices.iter().map(|devices| (Moment::RunnerChosen, in_devices(devices))));
+        for (index, phase) in phases.iter().enumerate() {
+            let InPhase { planning, list, script } = in_phase(phase);
+            parts.extend([
+                (Moment::Phase(index), script),
+                (Moment::Phase(index), list),
+                (Moment::RunnerChosen, planning),
+            ]);
         }
         parts.into_iter().flat_map(|(moment, found)| found.0.into_iter().map(move |expression| (moment, expression)))
     }
@@ -149,7 +222,8 @@ impl Job {
 
     pub(super) fn check_names(&self) -> Result<(), Invalid> {
         let without_item = self.phases.iter().flat_map(|phase| {
-            [in_each(phase).0, if phase.each.is_some() { Vec::new() } else { in_phase(phase).0 }].concat()
+            let InPhase { list, script, .. } = in_phase(phase);
+            if phase.each.is_some() { list.0 } else { [list.0, script.0].concat() }
         });
         let mut without_item = without_item.chain(Found::default().text(&self.artifacts).text(&self.junit).0);
         if let Some(expression) = without_item.find(|expression| expression.uses("item")) {
