@@ -36,7 +36,27 @@ pub struct Api {
     events: Events,
 }
 
+#[derive(Debug)]
+pub struct RequestError {
+    pub fault: Fault,
+    /// Whether GitHub refused the token.
+    pub is_unauthorized: bool,
+}
+
+impl From<Fault> for RequestError {
+    fn from(fault: Fault) -> Self {
+        Self { fault, is_unauthorized: false }
+    }
+}
+
+impl From<RequestError> for Fault {
+    fn from(error: RequestError) -> Self {
+        error.fault
+    }
+}
+
 enum Failure {
+    Unauthorized(String),
     Final(String),
     Passing(String),
     Limited(Duration),
@@ -63,14 +83,15 @@ impl Api {
         }
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, RequestError> {
         let url = self.url(path)?;
-        decode(&url, &self.request(&url, None).await?.body)
+        Ok(decode(&url, &self.request(&url, None).await?.body)?)
     }
 
     /// For requests that do no harm when they are repeated.
     pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<(), Fault> {
-        self.request(&self.url(path)?, Some(body)).await.map(drop)
+        self.request(&self.url(path)?, Some(body)).await?;
+        Ok(())
     }
 
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Fault> {
@@ -92,14 +113,17 @@ impl Api {
         url.map_err(|error| FaultKind::Github.because(format!("GITHUB_API_URL is not a URL: {error}")))
     }
 
-    async fn request(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, Fault> {
+    async fn request(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, RequestError> {
         let mut failures = 0;
         while self.outage.get().is_none() {
             failures += 1;
             let last = failures == http::TRIES;
             match self.request_once(url, body).await {
                 Ok(reply) => return Ok(reply),
-                Err(Failure::Final(why)) => return Err(fault(url, &why)),
+                Err(Failure::Unauthorized(why)) => {
+                    return Err(RequestError { fault: fault(url, &why), is_unauthorized: true });
+                }
+                Err(Failure::Final(why)) => return Err(fault(url, &why).into()),
                 Err(Failure::Passing(why)) if last => drop(self.outage.set(format!("{why} ({failures} tries)"))),
                 Err(Failure::Passing(_)) => tokio::time::sleep(http::pause(failures)).await,
                 Err(Failure::Limited(wait)) if last || wait > MAX_WAIT => {
@@ -112,7 +136,7 @@ impl Api {
                 }
             }
         }
-        Err(fault(url, self.outage.get().map_or("", String::as_str)))
+        Err(fault(url, self.outage.get().map_or("", String::as_str)).into())
     }
 
     async fn request_once(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, Failure> {
@@ -141,6 +165,7 @@ impl Api {
             (_, StatusCode::NOT_FOUND) if self.token.is_none() => {
                 Failure::Final(format!("{status} (a private repository needs GITHUB_TOKEN)"))
             }
+            (_, StatusCode::UNAUTHORIZED) => Failure::Unauthorized(format!("{status}: {message}")),
             _ if status.is_server_error() => Failure::Passing(status.to_string()),
             _ => Failure::Final(format!("{status}: {message}")),
         })
@@ -187,7 +212,7 @@ fn rate_limit(status: StatusCode, headers: &HeaderMap, message: &str) -> Option<
     }
     let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u32>().ok().map(u64::from);
     let now = jiff::Timestamp::now().as_second().unsigned_abs();
-    let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
+    let reset = if number("x-ratelimit-remaining") == Some(0) { number("x-ratelimit-reset") } else { None };
     let secondary = status == StatusCode::TOO_MANY_REQUESTS || message.contains("secondary rate limit");
     let seconds =
         number("retry-after").or(reset.map(|reset| reset.saturating_sub(now) + 1)).or(secondary.then_some(60));

@@ -5,7 +5,7 @@ mod status;
 
 use std::{collections::HashMap, fmt::Debug, time::Duration};
 
-use api::Api;
+use api::{Api, RequestError};
 use serde::Deserialize;
 pub use status::CommitStatus;
 use tokio::sync::OnceCell;
@@ -48,7 +48,7 @@ pub struct Allowance {
     pub has_token: bool,
 }
 
-pub async fn allowance(github: &GitHub) -> Result<Allowance, Fault> {
+pub async fn allowance(github: &GitHub) -> Result<Allowance, RequestError> {
     #[derive(Deserialize)]
     struct Reply {
         resources: Resources,
@@ -149,7 +149,7 @@ impl PullRequest {
     }
 
     pub async fn pull(&self) -> Result<&Pull, Fault> {
-        once(&self.pull, self.api.get(&format!("pulls/{}", self.number))).await
+        once(&self.pull, async { Ok(self.api.get(&format!("pulls/{}", self.number)).await?) }).await
     }
 
     pub async fn comments(&self) -> Result<&[Comment], Fault> {

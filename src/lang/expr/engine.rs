@@ -78,19 +78,29 @@ impl Expression {
         TEST.is_match(&self.source)
     }
 
-    /// The value, which is never undefined, or what went wrong.
-    pub(super) fn evaluate(&self, context: &Value) -> Result<Value, String> {
+    /// The value, which is never undefined.
+    pub(super) fn evaluate(&self, context: &Value) -> Result<Value, EvaluationError> {
         let compiled = ENVIRONMENT.compile_expression(&self.code);
         match compiled.and_then(|compiled| compiled.eval(context.clone())) {
-            Ok(value) if value.is_undefined() => Err("it has no value".into()),
+            Ok(value) if value.is_undefined() => Err(EvaluationError::NoValue),
             Ok(value) => Ok(value),
-            Err(error) if error.kind() == ErrorKind::UndefinedError => Err("a part of it has no value".into()),
-            Err(error) if error.kind() == ErrorKind::OutOfFuel => {
-                Err(format!("it takes more than the limit of {MAX_STEPS} steps"))
-            }
-            Err(error) => Err(describe(&error)),
+            Err(error) if error.kind() == ErrorKind::UndefinedError => Err(EvaluationError::PartHasNoValue),
+            Err(error) if error.kind() == ErrorKind::OutOfFuel => Err(EvaluationError::TooManySteps),
+            Err(error) => Err(EvaluationError::Other(describe(&error))),
         }
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum EvaluationError {
+    #[error("it has no value")]
+    NoValue,
+    #[error("a part of it has no value")]
+    PartHasNoValue,
+    #[error("it takes more than the limit of {MAX_STEPS} steps")]
+    TooManySteps,
+    #[error("{0}")]
+    Other(String),
 }
 
 /// minijinja overlooks the names in `a` of `a[:2]`, and finds those of `a[0]`.

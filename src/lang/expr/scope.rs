@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use minijinja::value::{Serde, Value, ValueKind};
 use serde::Serialize;
 
-use super::{Condition, Data, Dynamic, Expression, Resolved, Template, Truth, Words, is_within, template::Part};
+use super::{
+    Condition, Data, Dynamic, Expression, Resolved, Template, Truth, Words, engine::EvaluationError, is_within,
+    template::Part,
+};
 use crate::base::{from_text::FromText, invalid::Invalid, units::show_size};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
@@ -55,11 +58,11 @@ impl Scope {
 
     fn evaluate(&self, expression: &Expression) -> Result<Value, Invalid> {
         let context = Value::from_pairs(self.values.clone());
-        expression.evaluate(&context).map_err(|why| self.explain(expression, &why))
+        expression.evaluate(&context).map_err(|why| self.explain(expression, why))
     }
 
     /// Blames a missing flag where that is the likely cause.
-    fn explain(&self, expression: &Expression, why: &str) -> Invalid {
+    fn explain(&self, expression: &Expression, cause: EvaluationError) -> Invalid {
         let source = &expression.source;
         let lacks = |root: &str| {
             self.values.get(root).is_none_or(|value| value.is_none() || value.is_undefined()) && expression.uses(root)
@@ -78,21 +81,20 @@ impl Scope {
             let found = name.split('.').fold(context, |inside, part| inside?.get_attr(part).ok());
             found.is_some_and(|found| found.is_undefined())
         };
-        let why =
-            expression.names.iter().find(is_missing).map_or(why.to_owned(), |name| format!("`{name}` has no value"));
+        let why = match (expression.names.iter().find(is_missing), cause) {
+            (Some(name), _) => format!("`{name}` has no value"),
+            (None, cause @ (EvaluationError::NoValue | EvaluationError::PartHasNoValue)) => cause.to_string(),
+            (None, cause) => return expression.span.error(format!("cannot evaluate `{source}`: {cause}")),
+        };
         let error = expression.span.error(format!("cannot evaluate `{source}`: {why}"));
-        if why.contains("no value") {
-            error.help("`| default('')` supplies one; an `if` needs its `else`")
-        } else {
-            error
-        }
+        error.help("`| default('')` supplies one; an `if` needs its `else`")
     }
 
     fn scalar(&self, expression: &Expression, value: &Value) -> Result<String, Invalid> {
         let text = match value.kind() {
             ValueKind::Bool => self.spellings.get(&expression.source).cloned().unwrap_or(value.is_true().to_string()),
             ValueKind::String | ValueKind::Number => value.to_string(),
-            ValueKind::None | ValueKind::Undefined => return Err(self.explain(expression, "it has no value")),
+            ValueKind::None | ValueKind::Undefined => return Err(self.explain(expression, EvaluationError::NoValue)),
             _ => {
                 let error = expression.span.error(format!("`{}` is a list or map, not text", expression.source));
                 return Err(error.help("add `| join(' ')` or `| tojson`"));

@@ -15,6 +15,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     Engine,
+    engine::describe,
     tether::{AttachedContainer, ResourceFactory, StartError},
     users::helper,
     workspace,
@@ -133,12 +134,15 @@ impl EngineProbe {
     }
 
     /// Starts a container of the probe's image, as `wanted` says.
+    async fn start_container(&self, image: &str, wanted: HostConfig) -> Result<(), StartError> {
+        let host = HostConfig { binds: Some(vec!["/:/host:ro".into()]), network_mode: Some("none".into()), ..wanted };
+        let body = ContainerCreateBody { host_config: Some(host), ..helper(image) };
+        self.factory.start_idle("probe", &body).await.map(drop)
+    }
+
     async fn try_container(&self, wanted: HostConfig) -> Result<(), Fault> {
         let image = image_on(&self.factory.engine).await?;
-        let host = HostConfig { binds: Some(vec!["/:/host:ro".into()]), network_mode: Some("none".into()), ..wanted };
-        let started =
-            self.factory.start_idle("probe", &ContainerCreateBody { host_config: Some(host), ..helper(&image) }).await;
-        started.map(drop).map_err(|error| self.factory.explain(&image, error))
+        self.start_container(&image, wanted).await.map_err(|error| self.factory.explain(&image, error))
     }
 
     pub async fn try_privileged(&self) -> Result<(), Fault> {
@@ -157,9 +161,13 @@ impl EngineProbe {
         let lowers = [lower.path().to_owned()];
         workspace::overlay_obstacle(&self.factory, &lowers).map_or(Ok(()), Err)?;
         let mount = workspace::overlay(&self.factory, &lowers, workspace::OVERLAY_OPTIONS[1], "/workspace").await;
-        let started =
-            async { self.try_container(HostConfig { mounts: Some(vec![mount?]), ..Default::default() }).await };
-        started.await.map_err(|fault| workspace::why_no_overlay(&fault.reason))
+        let mount = mount.map_err(|fault| fault.reason)?;
+        let image = image_on(&self.factory.engine).await.map_err(|fault| fault.reason)?;
+        match self.start_container(&image, HostConfig { mounts: Some(vec![mount]), ..Default::default() }).await {
+            Ok(()) => Ok(()),
+            Err(StartError::Refused(error)) => Err(workspace::why_no_overlay(&describe(&error))),
+            Err(error) => Err(self.factory.explain(&image, error).reason),
+        }
     }
 
     pub async fn close(self) -> Result<(), Fault> {
