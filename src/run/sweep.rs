@@ -28,12 +28,13 @@ pub async fn discard_work(home: &Home, claim: WorkLock) -> std::io::Result<()> {
 
 /// Prunes records, evicts from the cache and empties the trash. With `wait`, also what another process is deleting.
 pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> {
-    let (cache, trash, own) = (Cache::of(home), Trash::of(home), home.clone());
+    let own = home.clone();
     let tidied = blocking(move || {
+        let trash = Trash::of(&own);
         own.prune(&limits, wait);
         // Only an empty trash shows how much room there really is.
         let emptied = trash.empty(wait);
-        cache.evict(&limits);
+        Cache::of(&own).evict(&limits);
         emptied.and(trash.empty(wait))
     });
     tidied
@@ -46,19 +47,28 @@ async fn remove_dead_run(home: &Home, run: &str, claim: WorkLock) -> Result<(), 
     let failed =
         |error| FaultKind::Disk.io(format!("cannot remove what run {run} left in {}", home.state.display()), &error);
     host::forget(run).await;
-    Record::close_dead(&home.record(run)).map_err(failed)?;
+    let record = home.record(run);
+    blocking(move || Record::close_dead(&record)).await.map_err(failed)?;
     discard_work(home, claim).await.map_err(failed)
 }
 
-/// Buries every dead run of this home, and gives their ids.
+/// Removes what every dead run of this home left, and gives their ids.
 pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
     let mut removed = Vec::new();
-    for run in home.working() {
-        if let Ok(Some(claim)) = home.claim(&run) {
+    let own = home.clone();
+    for run in blocking(move || own.working()).await {
+        if let Some(claim) = claim(home, &run).await {
             removed.push(remove_dead_run(home, &run, claim).await.map(|()| run));
         }
     }
     removed
+}
+
+/// Locks a run's work folder, unless the run is alive or the folder is gone.
+async fn claim(home: &Home, run: &str) -> Option<WorkLock> {
+    let home = home.clone();
+    let run = run.to_owned();
+    blocking(move || home.claim(&run)).await.ok().flatten()
 }
 
 /// What the watchdog does for a run that has died, or has left it the slow part of the cleanup.
@@ -69,8 +79,8 @@ pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environm
         // The job's processes get a moment to end, and to stop using the sources.
         tokio::time::sleep(Duration::from_millis(300)).await;
         for _ in 0..50 {
-            match home.claim(run) {
-                Ok(Some(claim)) => remove_dead_run(home, run, claim).await?,
+            match claim(home, run).await {
+                Some(claim) => remove_dead_run(home, run, claim).await?,
                 _ if !home.work(run).exists() => break,
                 _ => tokio::time::sleep(Duration::from_millis(100)).await,
             }

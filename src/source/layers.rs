@@ -4,7 +4,6 @@ use std::{
     fs::Metadata,
     io,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use tokio_util::sync::CancellationToken;
@@ -29,7 +28,7 @@ pub struct Layer {
     /// What earlier layers have at this path is hidden. Layers at the top merge instead.
     pub into: Subpath,
     /// Keeps a cached tree from being evicted.
-    pub(super) _cache_entry: Option<Arc<CacheEntry>>,
+    pub(super) _cache_entry: Option<CacheEntry>,
 }
 
 pub struct Entry {

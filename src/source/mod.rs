@@ -192,12 +192,7 @@ impl Fetcher {
                 Ok(Fetched { tree, entry, what }) => {
                     self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
-                    return Ok(Round::Found(Layer {
-                        name: name.clone(),
-                        tree,
-                        into,
-                        _cache_entry: entry.map(Arc::new),
-                    }));
+                    return Ok(Round::Found(Layer { name: name.clone(), tree, into, _cache_entry: entry }));
                 }
                 Err(FetchError::Final(outcome)) => return Err(outcome),
                 Err(FetchError::Broken(why)) => why,

@@ -26,14 +26,16 @@ impl Fetcher {
         let place = local.as_ref().map_or(location.into(), |path| path.to_string_lossy());
         let key = Key::of(("packed", sha256.map_or(&*place, |sum| sum), strip, &plan.into));
         let (cache, _lock) = (self.cache(), self.lock_for_fetch(plan, &key).await?);
-        let mut known = cache.newest(&key);
+        let mut known = cache.newest(&key).await;
         if let Some((entry, metadata)) = known
             .take_if(|(_, metadata)| sha256.is_some() || metadata.version.is_none() && metadata.stored > self.since)
         {
             return Ok(Fetched::cached(entry, &metadata.what));
         }
-        let (entry, version) =
-            (cache.begin(&key).map_err(unwritable)?, known.as_ref().and_then(|(_, metadata)| metadata.version.clone()));
+        let (entry, version) = (
+            cache.begin(&key).await.map_err(unwritable)?,
+            known.as_ref().and_then(|(_, metadata)| metadata.version.clone()),
+        );
         let target = make_room(&entry.tree(), plan).await?;
         let answer = match local {
             None => self.download(plan, location, &target, version.as_deref()).await?,
@@ -51,7 +53,7 @@ impl Fetcher {
         };
         match (answer, known) {
             (Answer::New(Received { what, bytes }, version), _) => {
-                entry.publish(&what, version, bytes).map_err(unwritable)?;
+                entry.publish(&what, version, bytes).await.map_err(unwritable)?;
                 Ok(Fetched::on(entry, format!("{} {what}", if strip.is_some() { "unpacked" } else { "saved" })))
             }
             (Answer::Unchanged, Some((entry, metadata))) => Ok(Fetched::cached(entry, &metadata.what)),

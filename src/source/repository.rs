@@ -60,22 +60,26 @@ impl Fetcher {
     ) -> Result<Fetched, FetchError> {
         let is_local = !location.contains(':') && self.rewrite.apply(location) == location;
         let url = match is_local {
-            true => self.environment.absolute(location).canonicalize().map_err(unreadable)?.display().to_string(),
+            true => tokio::fs::canonicalize(self.environment.absolute(location))
+                .await
+                .map_err(unreadable)?
+                .display()
+                .to_string(),
             false => location.to_owned(),
         };
         // A merge needs the history back to where the two branches parted.
-        let depth = wanted.depth.filter(|_| wanted.merge_pr.is_none()).map(|depth| format!("--depth={depth}"));
+        let depth = if wanted.merge_pr.is_none() { wanted.depth.map(|depth| format!("--depth={depth}")) } else { None };
         let origin = (&url, self.rewrite.apply(&url), &depth);
         let key = Key::of(("checkout", &origin, &wanted.name, wanted.merge_pr, wanted.submodules, &plan.into));
         let (cache, _lock) = (self.cache(), self.lock_for_fetch(plan, &key).await?);
-        let entry = cache.begin(&key).map_err(unwritable)?;
+        let entry = cache.begin(&key).await.map_err(unwritable)?;
         let git = self.git(plan, &url, make_room(&entry.tree(), plan).await?);
-        fs::create_dir(&git.folder).map_err(unwritable)?;
+        tokio::fs::create_dir(&git.folder).await.map_err(unwritable)?;
         git.run(&["init", "--quiet", "--template="]).await?;
         let offer = ask(&git, plan, wanted).await?;
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
         if let Some((entry, metadata)) =
-            cache.newest(&key).filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
+            cache.newest(&key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
         {
             return Ok(Fetched::cached(entry, &metadata.what));
         }
@@ -84,18 +88,24 @@ impl Fetcher {
         let mirror_turn = self.lock_for_fetch(plan, &mirror_key).await?;
         let mirror = self.update_mirror(plan, &url, &mirror_key, &offer, depth.as_deref()).await?;
         let copied = copy_from_mirror(&git, &mirror, &offer, depth.as_deref()).await;
-        // A mirror that cannot be copied from is damaged, and the next run must not trust it.
-        let is_as_offered = copied.inspect_err(|_| drop(mirror.withdraw()))?;
+        if copied.is_err() {
+            // A mirror that cannot be copied from is damaged, and the next run must not trust it.
+            mirror.withdraw().await.ok();
+        }
+        let is_as_offered = copied?;
         drop((mirror, mirror_turn));
         let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
-        if let Some(login) = http::login_prefix(&url).filter(|_| wanted.submodules && http::is_url(&url)) {
+        if wanted.submodules
+            && http::is_url(&url)
+            && let Some(login) = http::login_prefix(&url)
+        {
             let (folder, login) = (git.folder.join(".git"), login.to_owned());
             blocking(move || remove_login(&folder, &login)).await.map_err(unwritable)?;
         }
         let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
         git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
         git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
-        entry.publish(&what, is_as_offered.then_some(version), size_of(&entry).await).map_err(unwritable)?;
+        entry.publish(&what, is_as_offered.then_some(version), size_of(&entry).await).await.map_err(unwritable)?;
         Ok(Fetched::on(entry, what))
     }
 
@@ -107,9 +117,12 @@ impl Fetcher {
         offer: &Offer,
         depth: Option<&str>,
     ) -> Result<CacheEntry, FetchError> {
-        let known = self.cache().newest(key).map(|(entry, _)| entry);
-        let entry = known.map_or_else(|| self.cache().begin(key), Ok).map_err(unwritable)?;
-        entry.withdraw().and_then(|()| fs::create_dir_all(entry.tree())).map_err(unwritable)?;
+        let entry = match self.cache().newest(key).await {
+            Some((entry, _)) => entry,
+            None => self.cache().begin(key).await.map_err(unwritable)?,
+        };
+        entry.withdraw().await.map_err(unwritable)?;
+        tokio::fs::create_dir_all(entry.tree()).await.map_err(unwritable)?;
         let git = self.git(plan, url, entry.tree());
         git.run(&["init", "--quiet", "--bare", "--template="]).await?;
         let [theirs, ours, _] = offer.wanted.names();
@@ -128,7 +141,7 @@ impl Fetcher {
         // Trouble with the network is no reason to lose the mirror, but any other may be the mirror's own.
         if fetched.is_ok() || git.run(&["fsck", "--connectivity-only", "--no-dangling"]).await.is_ok() {
             git.run(&["-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet"]).await?;
-            entry.publish("a mirror", None, size_of(&entry).await).map_err(unwritable)?;
+            entry.publish("a mirror", None, size_of(&entry).await).await.map_err(unwritable)?;
         }
         fetched.map(|_| entry)
     }

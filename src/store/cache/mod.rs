@@ -12,16 +12,18 @@ use std::{
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::home::Home;
-use crate::base::files;
+use crate::base::{blocking::blocking, files};
 
 const METADATA_FILE: &str = "entry.json";
 /// Marks an entry that the kernel has had time to write to disk. Any other is trusted only until a reboot.
@@ -61,11 +63,11 @@ pub struct EntryMetadata {
     boot: String,
 }
 
-/// One version of one source in the cache, which may not be complete yet. It is not evicted while this value lives.
-#[derive(Debug)]
+/// One version of one source in the cache, which may not be complete yet. It is not evicted while a clone of this lives.
+#[derive(Debug, Clone)]
 pub struct CacheEntry {
     folder: PathBuf,
-    _lock: File,
+    _lock: Arc<File>,
 }
 
 /// Makes other runs wait while this one fetches a source.
@@ -104,27 +106,28 @@ impl Cache {
         names
     }
 
-    pub fn newest(&self, key: &Key) -> Option<(CacheEntry, EntryMetadata)> {
-        self.names().iter().filter(|name| name.starts_with(&key.0)).find_map(|name| {
-            let entry = CacheEntry::hold(self.folder.join(name)).ok()??;
-            let metadata = metadata_in(&entry.folder)?;
-            // This is what "least recently used" goes by.
-            files::set_modified(&entry.folder.join(METADATA_FILE), SystemTime::now()).ok();
-            Some((entry, metadata))
+    pub async fn newest(&self, key: &Key) -> Option<(CacheEntry, EntryMetadata)> {
+        let cache = self.clone();
+        let key = key.clone();
+        blocking(move || {
+            cache.names().iter().filter(|name| name.starts_with(&key.0)).find_map(|name| {
+                let entry = CacheEntry::hold(cache.folder.join(name)).ok()??;
+                let metadata = metadata_in(&entry.folder)?;
+                // This is what "least recently used" goes by.
+                files::set_modified(&entry.folder.join(METADATA_FILE), SystemTime::now()).ok();
+                Some((entry, metadata))
+            })
         })
+        .await
     }
 
     /// A new folder, which is no entry yet.
-    pub fn begin(&self, key: &Key) -> io::Result<CacheEntry> {
+    pub async fn begin(&self, key: &Key) -> io::Result<CacheEntry> {
         loop {
-            let folder = self.folder.join(format!(
-                "{}.{:020}-{:08x}",
-                key.0,
-                Timestamp::now().as_microsecond(),
-                fastrand::u32(..)
-            ));
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            if let Some(entry) = CacheEntry::hold(folder)? {
+            let name = format!("{key}.{:020}-{:08x}", Timestamp::now().as_microsecond(), fastrand::u32(..));
+            let folder = self.folder.join(name);
+            let creating = blocking(|| create_private_folder(&folder).and_then(|()| CacheEntry::hold(folder)));
+            if let Some(entry) = creating.await? {
                 return Ok(entry);
             }
         }
@@ -137,26 +140,56 @@ impl Cache {
         idle_timeout: Duration,
         on_wait: impl FnOnce(),
     ) -> io::Result<FetchLock> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let (path, mut on_wait) = (self.folder.join(format!("{}.turn", key.0)), Some(on_wait));
-        let began = SystemTime::now();
+        let mut on_wait = Some(on_wait);
+        let began = Instant::now();
         loop {
-            let file = File::options().append(true).create(true).open(&path)?;
-            if file.try_lock().is_ok() && is_still_at(&file, &path) {
-                let showing_life = async move {
-                    while file.set_modified(SystemTime::now()).is_ok() {
-                        tokio::time::sleep(Duration::from_millis(500)).await;
-                    }
-                };
-                return Ok(FetchLock { _held: Some(AbortOnDropHandle::new(tokio::spawn(showing_life))) });
+            let path = self.folder.join(format!("{key}.turn"));
+            match blocking(move || try_to_lock(&path)).await? {
+                Locking::Taken(file) => {
+                    return Ok(FetchLock { _held: Some(AbortOnDropHandle::new(tokio::spawn(show_life(file)))) });
+                }
+                Locking::Held { silent_for } if silent_for.min(began.elapsed()) > idle_timeout => {
+                    return Ok(FetchLock { _held: None });
+                }
+                Locking::Held { .. } => {}
             }
-            let waited = began.elapsed().unwrap_or_default();
-            if file.metadata()?.modified()?.elapsed().is_ok_and(|silent| silent.min(waited) > idle_timeout) {
-                return Ok(FetchLock { _held: None });
+            if began.elapsed() > Duration::from_millis(300)
+                && let Some(on_wait) = on_wait.take()
+            {
+                on_wait();
             }
-            on_wait.take_if(|_| waited > Duration::from_millis(300)).into_iter().for_each(|tell| tell());
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+    }
+}
+
+fn create_private_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+enum Locking {
+    Taken(Arc<File>),
+    /// Another run has the lock.
+    Held {
+        silent_for: Duration,
+    },
+}
+
+fn try_to_lock(path: &Path) -> io::Result<Locking> {
+    create_private_folder(path.parent().unwrap_or(path))?;
+    let file = File::options().append(true).create(true).open(path)?;
+    if file.try_lock().is_ok() && is_still_at(&file, path) {
+        return Ok(Locking::Taken(file.into()));
+    }
+    Ok(Locking::Held { silent_for: file.metadata()?.modified()?.elapsed().unwrap_or_default() })
+}
+
+/// Keeps a lock's time of modification fresh, so that others can tell that its holder is not suspended.
+async fn show_life(lock: Arc<File>) {
+    loop {
+        let lock = lock.clone();
+        blocking(move || lock.set_modified(SystemTime::now())).await.ok();
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }
 
@@ -167,20 +200,27 @@ impl CacheEntry {
             opened => opened?,
         };
         let is_held = lock.metadata()?.is_dir() && lock.try_lock_shared().is_ok() && is_still_at(&lock, &folder);
-        Ok(is_held.then_some(Self { folder, _lock: lock }))
+        Ok(is_held.then_some(Self { folder, _lock: lock.into() }))
     }
 
     pub fn tree(&self) -> PathBuf {
         self.folder.join("tree")
     }
 
-    pub fn publish(&self, what: &str, version: Option<String>, bytes: u64) -> io::Result<()> {
-        let metadata = EntryMetadata { what: what.to_owned(), version, bytes, stored: Timestamp::now(), boot: boot() };
-        files::write_atomically(&self.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
+    pub async fn publish(&self, what: &str, version: Option<String>, bytes: u64) -> io::Result<()> {
+        let entry = self.clone();
+        let what = what.to_owned();
+        blocking(move || {
+            let metadata = EntryMetadata { what, version, bytes, stored: Timestamp::now(), boot: boot() };
+            files::write_atomically(&entry.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
+        })
+        .await
     }
 
     /// Makes it no entry while its tree is being changed, so that a kill cannot leave half a change.
-    pub fn withdraw(&self) -> io::Result<()> {
-        [METADATA_FILE, SETTLED].iter().try_for_each(|name| files::remove(&self.folder.join(name)))
+    pub async fn withdraw(&self) -> io::Result<()> {
+        let entry = self.clone();
+        blocking(move || [METADATA_FILE, SETTLED].iter().try_for_each(|name| files::remove(&entry.folder.join(name))))
+            .await
     }
 }
