@@ -10,7 +10,7 @@ use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{Event, Pod},
 };
-use kube::{ResourceExt, api::ListParams};
+use kube::{ResourceExt, api::ListParams, runtime::watcher};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -85,8 +85,9 @@ impl SubmittedJob {
     /// Keeps `pod` up to date, passes on a cancel, and declares the pod's end, until it is dropped.
     pub fn follow(&self, loss: Loss) -> impl Future<Output = ()> + use<> {
         let name = &self.name;
-        let pods = follow(self.cluster.api(), ListParams::default().labels(&format!("job-name={name}")));
-        let jobs = follow(self.cluster.api::<Job>(), ListParams::default().fields(&format!("metadata.name={name}")));
+        let pods = follow(self.cluster.api(), watcher::Config::default().labels(&format!("job-name={name}")));
+        let jobs =
+            follow(self.cluster.api::<Job>(), watcher::Config::default().fields(&format!("metadata.name={name}")));
         let following_pod = pods.try_for_each({
             let latest = self.pod.clone();
             let site = self.site.clone();

@@ -1,12 +1,15 @@
 //! Follows a run's Job and pod, and reads from them why the pod waits or has ended.
 
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, future::ready};
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use kube::{
-    Api,
-    api::{ListParams, WatchEvent, WatchParams},
+    Api, Resource,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event, watcher},
+    },
 };
 use serde::de::DeserializeOwned;
 
@@ -24,31 +27,25 @@ pub struct Seen<K> {
 
 /// Every state of the objects that `which` selects, for ever. A watch that breaks off is begun again,
 /// so the only error is that the account may not look.
-pub fn follow<K>(api: Api<K>, which: ListParams) -> impl Stream<Item = Result<Seen<K>, Fault>>
+pub fn follow<K>(api: Api<K>, which: watcher::Config) -> impl Stream<Item = Result<Seen<K>, Fault>>
 where
-    K: Clone + DeserializeOwned + Debug + Send + 'static,
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let round = move |round: u64| {
-        let (api, which) = (api.clone(), which.clone());
-        async move {
-            tokio::time::sleep(Duration::from_millis(500 * round.min(1))).await;
-            let listed = api.list(&which).await?;
-            let version = listed.metadata.resource_version.clone().unwrap_or_default();
-            let ListParams { label_selector, field_selector, .. } = which;
-            let changes = stream::once(async move {
-                api.watch(&WatchParams { label_selector, field_selector, ..Default::default() }, &version).await
-            });
-            Ok::<_, kube::Error>(
-                stream::iter(listed).map(|object| Ok(WatchEvent::Added(object))).chain(changes.try_flatten()),
-            )
-        }
-    };
-    stream::iter(0..).then(round).try_flatten().filter_map(|event| {
-        std::future::ready(match event {
-            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => Some(Ok(Seen { object, deleted: false })),
-            Ok(WatchEvent::Deleted(object)) => Some(Ok(Seen { object, deleted: true })),
-            Err(kube::Error::Api(status)) if status.code == 403 => Some(Err(FaultKind::Engine.because(status.message))),
-            _ => None,
+    watcher(api, which).default_backoff().filter_map(|event| {
+        ready(match event {
+            Ok(Event::InitApply(object) | Event::Apply(object)) => Some(Ok(Seen { object, deleted: false })),
+            Ok(Event::Delete(object)) => Some(Ok(Seen { object, deleted: true })),
+            Ok(Event::Init | Event::InitDone) => None,
+            Err(
+                watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+                | watcher::Error::WatchFailed(kube::Error::Api(status))
+                | watcher::Error::WatchError(status),
+            ) if status.code == 403 => Some(Err(FaultKind::Engine.because(status.message))),
+            Err(error) => {
+                tracing::debug!("a watch broke off: {error}");
+                None
+            }
         })
     })
 }
