@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     table,
-    text::{Paint, bar},
+    text::{Paint, bar, padded, widest},
 };
 use crate::{
     base::{
@@ -61,7 +61,8 @@ pub fn notable_items(result: &RunResult) -> Vec<String> {
 }
 
 pub fn cards(result: &RunResult) -> Option<String> {
-    let (ids, waited) = (result.devices.join(","), time(result.device_wait_seconds));
+    let ids = result.devices.join(",");
+    let waited = time(result.device_wait_seconds);
     (!ids.is_empty())
         .then(|| format!("cards: {ids}; held for {:.1} card-seconds, after waiting {waited}", result.device_seconds))
 }
@@ -105,17 +106,17 @@ fn phase_table(result: &RunResult, paint: Paint) -> Vec<String> {
     let mut rows = rows(result);
     rows.insert(0, ["phase", "status", "time", ""].map(str::to_owned));
     let longest = result.phases.iter().map(|phase| phase.seconds).fold(0.001, f64::max);
-    for (row, phase) in rows[1..].iter_mut().zip(&result.phases).filter(|_| paint.bars) {
-        row[3] = format!(
-            "{}  {}",
-            paint.by_status(phase.status, &format!("{:BAR$}", bar(phase.seconds / longest, BAR))),
-            row[3]
-        );
+    if paint.bars {
+        for ([.., remarks], phase) in rows[1..].iter_mut().zip(&result.phases) {
+            let bar = padded(&bar(phase.seconds / longest, BAR), BAR);
+            *remarks = format!("{}  {remarks}", paint.by_status(phase.status, &bar));
+        }
     }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let (first, second, third) = (width(0), width(1), width(2));
+    let [name_width, status_width, time_width] = [0, 1, 2].map(|column| widest(rows.iter().map(|row| &row[column])));
     rows.iter()
-        .map(|[a, b, c, d]| format!("| {a:first$}  {b:second$}  {c:>third$}  {d}"))
+        .map(|[name, status, time, remarks]| {
+            format!("| {}  {status:status_width$}  {time:>time_width$}  {remarks}", padded(name, name_width))
+        })
         .chain([String::new()])
         .collect()
 }

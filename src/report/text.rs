@@ -8,6 +8,7 @@ use std::{
 };
 
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
+use unicode_width::UnicodeWidthStr;
 
 use super::{
     summary,
@@ -88,11 +89,19 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Ve
     let header: Vec<String> = header.iter().map(|name| (*name).to_owned()).collect();
     let rows: Vec<Vec<String>> =
         [header].into_iter().chain(rows).map(|row| row.iter().map(|cell| plain(cell)).collect()).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+    let widths: Vec<usize> = (0..rows[0].len()).map(|column| widest(rows.iter().map(|row| &row[column]))).collect();
     let line =
-        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| padded(cell, width + 2)).collect::<String>();
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}
+
+/// In a terminal's columns, of which a Chinese character takes two.
+pub fn widest<'a>(cells: impl Iterator<Item = &'a String>) -> usize {
+    cells.map(|cell| cell.width()).max().unwrap_or_default()
+}
+
+pub fn padded(cell: &str, width: usize) -> String {
+    format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width())))
 }
 
 impl Text {
@@ -146,6 +155,12 @@ impl Text {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn columns_line_up_under_wide_characters() {
+        let rows = [vec!["编译".into(), "1".into()], vec!["build".into(), "2".into()]];
+        assert_eq!(table(&["job", "n"], rows), ["job    n", "编译   1", "build  2"]);
+    }
 
     #[test]
     fn our_lines_start_on_a_fresh_line_and_stay_on_it() {
