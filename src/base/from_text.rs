@@ -31,8 +31,9 @@ macro_rules! whole_numbers {
     ($($number:ty),*) => {$(
         impl FromText for $number {
             fn from_text(text: &str) -> Result<Self, String> {
-                let (least, most) = (Self::MIN, Self::MAX);
-                text.trim().parse().map_err(|_| format!("`{text}` is not a whole number from {least} to {most}"))
+                let min = Self::MIN;
+                let max = Self::MAX;
+                text.trim().parse().map_err(|_| format!("`{text}` is not a whole number from {min} to {max}"))
             }
         }
     )*};

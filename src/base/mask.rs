@@ -188,7 +188,8 @@ impl Masker {
         let line_is_done = raw.last().is_some_and(|&byte| is_break(byte)) && flat.len() - undecided <= HARMLESS_PREFIX;
         let only_breaks_come = raw.len() - raw_cut > 4 * patterns.longest;
         if last || line_is_done || only_breaks_come {
-            (cut, raw_cut) = (flat.len(), raw.len());
+            cut = flat.len();
+            raw_cut = raw.len();
         }
         self.held = raw.split_off(raw_cut);
         self.shown = flat[undecided..cut].to_vec();
@@ -296,8 +297,9 @@ mod tests {
     fn property_any_chunking_masks_exactly_the_occurrences() {
         for seed in 0..400 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut word = |most| (0..rng.usize(2..most)).map(|_| ['a', 'b'][rng.usize(..2)]).collect::<String>();
-            let (values, text) = ([word(7), word(9)], word(80));
+            let mut word = |max| (0..rng.usize(2..max)).map(|_| ['a', 'b'][rng.usize(..2)]).collect::<String>();
+            let values = [word(7), word(9)];
+            let text = word(80);
             let occurs = |value: &String, at: usize| text[at..].starts_with(value);
             let hidden = |i: usize| values.iter().any(|v| (i.saturating_sub(v.len() - 1)..=i).any(|at| occurs(v, at)));
             let visible: String = text.char_indices().filter(|(i, _)| !hidden(*i)).map(|(_, c)| c).collect();
@@ -313,8 +315,10 @@ mod tests {
     fn property_wrapped_base64_shows_no_part_of_a_secret() {
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut word = |least, most| (0..rng.usize(least..most)).map(|_| rng.char('!'..='~')).collect::<String>();
-            let (before, secret, after) = (word(0, 70), word(12, 90), word(0, 5));
+            let mut word = |min, max| (0..rng.usize(min..max)).map(|_| rng.char('!'..='~')).collect::<String>();
+            let before = word(0, 70);
+            let secret = word(12, 90);
+            let after = word(0, 5);
             let encoded = b64::STANDARD.encode(format!("{before}{secret}{after}"));
             let wrapped = encoded.as_bytes().chunks(rng.usize(8..77)).collect::<Vec<_>>().join(&b"\r\n"[..]);
 

@@ -53,12 +53,12 @@ impl Origin {
         self.read_up_to(MAX_BYTES)
     }
 
-    pub fn read_up_to(&self, most: u64) -> Result<String, Invalid> {
+    pub fn read_up_to(&self, max_bytes: u64) -> Result<String, Invalid> {
         match self {
-            Self::Disk(path) => read_text(self, File::open(path).map_err(|error| unreadable(self, error))?, most),
+            Self::Disk(path) => read_text(self, File::open(path).map_err(|error| unreadable(self, error))?, max_bytes),
             Self::Bundled(path) => {
                 let file = bundled(path).and_then(DirEntry::as_file).ok_or_else(|| unreadable(self, "no such file"))?;
-                read_text(self, file.contents(), most)
+                read_text(self, file.contents(), max_bytes)
             }
         }
     }
@@ -81,11 +81,11 @@ impl Origin {
 }
 
 /// Text as people save it, without a byte order mark or CRLF. Errors call it `name`.
-pub fn read_text(name: impl fmt::Display, reader: impl Read, most: u64) -> Result<String, Invalid> {
+pub fn read_text(name: impl fmt::Display, reader: impl Read, max_bytes: u64) -> Result<String, Invalid> {
     let mut bytes = Vec::new();
-    reader.take(most + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&name, error))?;
-    if bytes.len() as u64 > most {
-        return Err(Invalid::new(format!("{name} is larger than the limit of {}", show_size(most))));
+    reader.take(max_bytes + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&name, error))?;
+    if bytes.len() as u64 > max_bytes {
+        return Err(Invalid::new(format!("{name} is larger than the limit of {}", show_size(max_bytes))));
     }
     let text = String::from_utf8(bytes).map_err(|error| unreadable(&name, error).help("save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))

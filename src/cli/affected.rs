@@ -75,7 +75,8 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
 
 fn explanation(verdict: &Verdict) -> String {
     // No line begins with a name from outside, which a CI agent could take for a command.
-    let (file, units) = (format!("file {}", verdict.file), verdict.units.join(", "));
+    let file = format!("file {}", verdict.file);
+    let units = verdict.units.join(", ");
     match (
         &verdict.ignored_by,
         &verdict.unit_rule,

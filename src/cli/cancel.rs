@@ -22,7 +22,8 @@ pub async fn execute(
     config: &Config,
     environment: &Environment,
 ) -> Result<u8, Invalid> {
-    let (home, start) = (Home::locate(environment)?, name.to_lowercase());
+    let home = Home::locate(environment)?;
+    let start = name.to_lowercase();
     let own = home.working().into_iter().filter(|run| home.is_alive(run) == Some(true));
     let own = match start.as_str() {
         "last" => own.max_by_key(|run| home.stored(run).ok().map(|stored| stored.result.started)),

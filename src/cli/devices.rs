@@ -104,7 +104,8 @@ async fn listings(
 pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
     let runners = config.runners(&arguments.runners)?;
     let found = futures::future::join_all(runners.iter().map(|runner| listings(runner, config, environment))).await;
-    let (mut shown, mut code) = (Vec::new(), 0);
+    let mut shown = Vec::new();
+    let mut code = 0;
     for (runner, found) in runners.iter().zip(found) {
         for listing in found.unwrap_or_else(|fault| vec![Err(fault)]) {
             match listing {

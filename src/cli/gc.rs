@@ -47,7 +47,8 @@ pub async fn execute(arguments: &Arguments, config: &Config, environment: &Envir
     for (_, admin) in admins(config, &arguments.runners, used, environment).await? {
         let swept = async {
             let admin = admin?;
-            let (address, lines) = (admin.name(), admin.collect_garbage(&home).await?.into_iter());
+            let address = admin.name();
+            let lines = admin.collect_garbage(&home).await?.into_iter();
             Ok(lines.map(|(run, count)| format!("run {run}: removed {count} of its things from {address}")).collect())
         };
         reports.push(swept.await);
@@ -69,9 +70,10 @@ pub async fn execute(arguments: &Arguments, config: &Config, environment: &Envir
 }
 
 pub async fn reap(run: &str, environment: &Environment) -> Result<u8, Invalid> {
-    let Some(WatchdogArguments { home, limits }) = WatchdogArguments::given(environment).filter(|_| is_run_id(run))
-    else {
-        return Err(Invalid::new("this command is the watchdog's; use `jobrun gc`"));
-    };
-    Ok(sweep::reap(&home, run, limits, environment).await.map_or(EXIT_FAULT, |()| 0))
+    match WatchdogArguments::given(environment) {
+        Some(WatchdogArguments { home, limits }) if is_run_id(run) => {
+            Ok(sweep::reap(&home, run, limits, environment).await.map_or(EXIT_FAULT, |()| 0))
+        }
+        _ => Err(Invalid::new("this command is the watchdog's; use `jobrun gc`")),
+    }
 }

@@ -40,8 +40,11 @@ fn print(log: &Path, from: u64, phase: Option<&str>) -> io::Result<u64> {
 
 pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, Invalid> {
     let home = Home::locate(environment)?;
-    let (stored, phase, mut printed) = (home.find_stored(&arguments.run)?, arguments.phase.as_deref(), 0);
-    let (log, run) = (stored.record.log(), &stored.result.run);
+    let stored = home.find_stored(&arguments.run)?;
+    let phase = arguments.phase.as_deref();
+    let mut printed = 0;
+    let log = stored.record.log();
+    let run = &stored.result.run;
     loop {
         let goes_on = arguments.follow && home.is_alive(run) == Some(true);
         printed = match print(&log, printed, phase) {

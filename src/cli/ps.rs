@@ -26,10 +26,14 @@ struct ActiveRun {
 }
 
 pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
-    let (home, mut going, mut code) = (Home::locate(environment)?, IndexMap::new(), 0);
+    let home = Home::locate(environment)?;
+    let mut going = IndexMap::new();
+    let mut code = 0;
     for stored in home.working().iter().flat_map(|run| home.stored(run)).filter(|stored| stored.is_running) {
         let phase = LogIndex::beside(&stored.record.log()).phases.pop().filter(|phase| phase.end.is_none());
-        let (run, started, about) = (stored.result.run.clone(), stored.result.started, stored.result.title());
+        let run = stored.result.run.clone();
+        let started = stored.result.started;
+        let about = stored.result.title();
         going
             .insert(run.clone(), ActiveRun { run, runner: None, started, phase: phase.map(|phase| phase.name), about });
     }
@@ -42,15 +46,16 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         for RunListing { run, about, since } in seen {
             let new = ActiveRun { run: run.clone(), runner: None, started: since, phase: None, about: String::new() };
             let known = going.entry(run).or_insert(new);
-            (known.runner, known.about, known.started) = (Some(runner.clone()), about, known.started.min(since));
+            known.runner = Some(runner.clone());
+            known.about = about;
+            known.started = known.started.min(since);
         }
     }
     let mut going: Vec<ActiveRun> = going.into_values().collect();
     going.sort_by_key(|going| going.started);
     let row = |going: &ActiveRun| {
-        let (age, text) = (Timestamp::now().as_second() - going.started.as_second(), |known: &Option<String>| {
-            known.clone().unwrap_or("-".into())
-        });
+        let age = Timestamp::now().as_second() - going.started.as_second();
+        let text = |known: &Option<String>| known.clone().unwrap_or("-".into());
         vec![going.run.clone(), text(&going.runner), show_seconds(age as f64), text(&going.phase), going.about.clone()]
     };
     match (arguments.json, going.is_empty()) {

@@ -45,7 +45,9 @@ fn data(stored: &Stored) -> Value {
     let mut data = json!(stored.result);
     data["record"] = stored.record.folder.display().to_string().into();
     if stored.is_running {
-        (data["status"], data["exit_code"], data["reason"]) = (stored.status().into(), Value::Null, Value::Null);
+        data["status"] = stored.status().into();
+        data["exit_code"] = Value::Null;
+        data["reason"] = Value::Null;
     }
     data
 }

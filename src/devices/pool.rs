@@ -123,7 +123,8 @@ impl Pool {
             (None, Some(tool)) if cards.is_empty() => format!(": there is no {}, and no device node", tool.program()),
             _ => String::new(),
         };
-        let (kind, usable) = (&self.kind.name, cards.len() - unhealthy.len());
+        let kind = &self.kind.name;
+        let usable = cards.len() - unhealthy.len();
         let reason = format!("the job wants {count} of the {kind} cards, and {usable} can be used here{advice}");
         Err(FaultKind::Device.because(reason + &unhealthy.concat()))
     }

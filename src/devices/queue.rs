@@ -172,11 +172,13 @@ impl LeaseRequest<'_> {
     }
 
     async fn wait_in(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
-        let (began, pool) = (Instant::now(), ids(&self.pool.cards));
+        let began = Instant::now();
+        let pool = ids(&self.pool.cards);
         let mut number = join(ledger).await?;
         let mut last_obstacles = Vec::new();
         let mut busy = Vec::new();
-        let (mut surveyed, mut open_since) = (None::<(Instant, Vec<CardId>)>, None);
+        let mut surveyed = None::<(Instant, Vec<CardId>)>;
+        let mut open_since = None;
         loop {
             let tickets = ledger.tickets().await?;
             if !tickets.iter().any(|ticket| ticket.alive && ticket.place == Place::Waiting(number)) {
@@ -185,7 +187,9 @@ impl LeaseRequest<'_> {
             }
             let QueueView { open, ahead, obstacles } = queue_view(&tickets, number, &pool);
             if open.len() < if self.count == Count::All { pool.len() } else { self.count.least() } {
-                (surveyed, open_since, busy) = (None, None, Vec::new());
+                surveyed = None;
+                open_since = None;
+                busy = Vec::new();
             } else if surveyed.as_ref().is_none_or(|(at, were)| *were != open || at.elapsed() >= SURVEY_EVERY) {
                 let settled = open_since.get_or_insert_with(Instant::now).elapsed() >= SETTLING.min(self.wait);
                 let cards = self.survey(ledger, &open).await?;

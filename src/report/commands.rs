@@ -45,7 +45,8 @@ impl Commands {
 
     pub fn open(&mut self, phase: &str) -> String {
         let closing = self.close();
-        (self.phase, self.fold) = (Some(escape(&plain(phase))), Fold::Ours);
+        self.phase = Some(escape(&plain(phase)));
+        self.fold = Fold::Ours;
         format!("{closing}::group::{}\n", self.phase.as_deref().unwrap_or_default())
     }
 
@@ -78,7 +79,8 @@ impl Commands {
         if !self.held.is_empty() {
             self.judge(output);
         }
-        (self.passing, self.hashes) = (false, 0);
+        self.passing = false;
+        self.hashes = 0;
     }
 
     fn judge(&mut self, output: &mut Vec<u8>) {
@@ -150,7 +152,8 @@ mod tests {
 
     #[test]
     fn no_number_of_blanks_hides_a_command() {
-        let (mut commands, mut output) = (Commands::default(), Vec::new());
+        let mut commands = Commands::default();
+        let mut output = Vec::new();
         [&[b' '; 9000][..], b"::stop-commands::x\n"].iter().for_each(|piece| commands.pass(piece, &mut output));
         assert!(output.starts_with(b"| "));
     }

@@ -194,7 +194,9 @@ impl Backlog {
             file.read_exact_at(piece, self.read)?;
             self.read += piece.len() as u64;
             if self.read == self.written {
-                (self.file, self.read, self.written) = (None, 0, 0);
+                self.file = None;
+                self.read = 0;
+                self.written = 0;
             }
         } else {
             if self.dropped > 0 {
@@ -214,7 +216,8 @@ mod tests {
     fn through(max_in_file: u64, text: &[u8]) -> Vec<u8> {
         let mut backlog = Backlog { folder: std::env::temp_dir(), max_in_file, ..Backlog::default() };
         text.chunks(1 << 20).for_each(|chunk| backlog.push(chunk));
-        let (mut all, mut piece) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut piece = Vec::new();
         while !backlog.is_empty() {
             backlog.take(&mut piece).unwrap();
             all.extend_from_slice(&piece);

@@ -30,7 +30,8 @@ fn text(raw: &str) -> String {
 
 impl Case {
     fn of(element: &BytesStart) -> Self {
-        let (name, class) = (attribute(element, "name"), attribute(element, "classname"));
+        let name = attribute(element, "name");
+        let class = attribute(element, "classname");
         let name = if class.is_empty() || class == name { name } else { format!("{class}.{name}") };
         let is_skipped = ["notrun", "disabled"].contains(&attribute(element, "status").as_str());
         Self { name, is_skipped, ..Self::default() }
@@ -62,9 +63,13 @@ impl Tests {
             };
             self.failed += 1;
             if self.failures.len() < MAX_FAILURES {
-                let (name, message, output) = (mask(&name), mask(message.trim()), mask(output.trim()));
-                let is_mute = matches!(message.as_str(), "" | "Failed");
-                let message = output.lines().last().filter(|_| is_mute).unwrap_or(&message);
+                let name = mask(&name);
+                let message = mask(message.trim());
+                let output = mask(output.trim());
+                let message = match message.as_str() {
+                    "" | "Failed" => output.lines().last().unwrap_or(&message),
+                    message => message,
+                };
                 self.failures.push(FailedTest {
                     name: name.chars().take(500).collect(),
                     message: message.chars().take(1000).collect(),
@@ -77,7 +82,10 @@ impl Tests {
 
 fn cases(xml: &str) -> Result<Vec<Case>, String> {
     let xml = xml.trim_start_matches('\u{feff}');
-    let (mut reader, mut cases, mut open, mut depth) = (Reader::from_str(xml), Vec::new(), None::<Case>, None);
+    let mut reader = Reader::from_str(xml);
+    let mut cases = Vec::new();
+    let mut open = None::<Case>;
+    let mut depth = None;
     reader.config_mut().expand_empty_elements = true;
     loop {
         match (reader.read_event().map_err(|error| error.to_string())?, &mut open) {

@@ -44,7 +44,8 @@ impl Sections {
 
     /// What goes before an event's text, and after it.
     fn marks(&mut self, event: &Event) -> (String, String) {
-        let (now, none) = (jiff::Timestamp::now().as_second(), String::new());
+        let now = jiff::Timestamp::now().as_second();
+        let none = String::new();
         self.count += usize::from(matches!(event, Event::PhaseStarted { .. }));
         let section = |edge: &str| format!("\x1b[0Ksection_{edge}:{now}:phase_{}", self.count);
         match (self.agent, event) {

@@ -42,7 +42,8 @@ impl Context {
         group: &Group,
         began: i64,
     ) -> Result<(), Outcome> {
-        let (since, mut told) = (Instant::now(), HashSet::new());
+        let since = Instant::now();
+        let mut told = HashSet::new();
         loop {
             let mut others = registry.members(group).await?;
             others.retain(|other| other.run != self.plan.run_id);

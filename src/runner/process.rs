@@ -65,7 +65,8 @@ impl Process {
 
     /// All of stdout and stderr of a program that says little.
     pub async fn finish(mut self) -> (String, String) {
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         while let Some(chunk) = self.next_chunk().await {
             match chunk {
                 Chunk::Stdout(bytes) => stdout.extend(bytes),
@@ -91,7 +92,8 @@ pub struct Terminal {
 
 /// The first line on stdout. If none comes, the error is the last on stderr: warnings come first, and the cause last.
 pub(super) async fn first_line(output: &mut BoxStream<'static, Chunk>) -> Result<String, String> {
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     while !stdout.ends_with(b"\n") {
         match output.next().await {
             Some(Chunk::Stdout(bytes)) => stdout.extend(bytes),

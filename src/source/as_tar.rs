@@ -29,7 +29,8 @@ pub fn as_tar(
     owner: Owner,
 ) -> (DuplexStream, impl Future<Output = Result<(), Fault>> + use<>) {
     let (writer, reader) = tokio::io::duplex(1 << 20);
-    let (layers, writer) = (layers.to_vec(), SyncIoBridge::new(writer));
+    let layers = layers.to_vec();
+    let writer = SyncIoBridge::new(writer);
     let packing =
         blocking(move || match pack(&layers, &left_out, owner, BufWriter::with_capacity(256 << 10, writer)) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

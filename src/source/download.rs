@@ -141,8 +141,10 @@ impl Download<'_> {
         mut response: Response,
         sender: mpsc::Sender<io::Result<Bytes>>,
     ) -> Result<Passed, FetchError> {
-        let (total, version) = (response.content_length(), version_of(&response));
-        let (mut offset, mut resumed_at) = (0, 0);
+        let total = response.content_length();
+        let version = version_of(&response);
+        let mut offset = 0;
+        let mut resumed_at = 0;
         loop {
             let why = match response.chunk().await {
                 Ok(Some(chunk)) => {
@@ -159,7 +161,8 @@ impl Download<'_> {
                 Err(error) => http::describe(error, self.fetcher.limits.idle),
             };
             if resumed_at > 0 && offset > resumed_at && self.resumes < MAX_RESUMES {
-                (self.failures, self.resumes) = (0, self.resumes + 1);
+                self.failures = 0;
+                self.resumes += 1;
             }
             self.failed(format!("the download was cut after {}: {why}", show_size(offset)), None).await?;
             let Some(version) = &version else { return Ok(Passed::StartOver(None)) };
@@ -214,7 +217,11 @@ fn lasting_version(response: &Response) -> Option<String> {
         time(LAST_MODIFIED).is_some_and(|at| at + Duration::from_secs(1) <= time(DATE).unwrap_or_else(SystemTime::now))
     };
     let is_storable = text(CACHE_CONTROL).is_none_or(|rules| !rules.contains("no-store"));
-    text(ETAG).or(text(LAST_MODIFIED).filter(|_| is_past())).filter(|_| is_storable).map(str::to_owned)
+    if !is_storable {
+        return None;
+    }
+    let last_modified = if is_past() { text(LAST_MODIFIED) } else { None };
+    text(ETAG).or(last_modified).map(str::to_owned)
 }
 
 /// Whether a partial reply is the rest of the same content. Not every server honours `If-Range`.

@@ -114,7 +114,8 @@ impl Sources {
         if let Some((_, fetching)) = begun.iter().find(|(earlier, _)| earlier == plan) {
             return fetching.clone();
         }
-        let (fetcher, own) = (self.fetcher.clone(), plan.clone());
+        let fetcher = self.fetcher.clone();
+        let own = plan.clone();
         let tree = fetcher.scratch.join(format!("source-{:08x}", fastrand::u32(..)));
         let fetching = async move { fetcher.fetch(&own, &tree).await }.boxed().shared();
         begun.push((plan.clone(), fetching.clone()));

@@ -25,7 +25,8 @@ impl Fetcher {
         let local = (!http::is_url(location)).then(|| self.local_path(location));
         let place = local.as_ref().map_or(location.into(), |path| path.to_string_lossy());
         let key = Key::of(("packed", sha256.map_or(&*place, |sum| sum), strip, &plan.into));
-        let (cache, _lock) = (self.cache(), self.lock_for_fetch(plan, &key).await?);
+        let cache = self.cache();
+        let _lock = self.lock_for_fetch(plan, &key).await?;
         let mut known = cache.newest(&key).await;
         if let Some((entry, metadata)) = known
             .take_if(|(_, metadata)| sha256.is_some() || metadata.version.is_none() && metadata.stored > self.since)

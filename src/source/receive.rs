@@ -69,13 +69,13 @@ impl Receiver {
     }
 
     fn save(&self, input: impl Read) -> Result<Received, Fault> {
-        let most = self.limits.unpacked;
-        let saved = File::create_new(&self.target).and_then(|mut file| io::copy(&mut input.take(most + 1), &mut file));
+        let max_bytes = self.limits.unpacked;
+        let saved =
+            File::create_new(&self.target).and_then(|mut file| io::copy(&mut input.take(max_bytes + 1), &mut file));
         match saved.map_err(|error| FaultKind::Source.io("cannot save the file", &error))? {
-            size if size <= most => Ok(Received { what: show_size(size), bytes: size }),
-            _ => {
-                Err(FaultKind::Source.because(format!("the file is larger than {} (limits.unpacked)", show_size(most))))
-            }
+            size if size <= max_bytes => Ok(Received { what: show_size(size), bytes: size }),
+            _ => Err(FaultKind::Source
+                .because(format!("the file is larger than {} (limits.unpacked)", show_size(max_bytes)))),
         }
     }
 }

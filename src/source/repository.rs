@@ -71,7 +71,8 @@ impl Fetcher {
         let depth = if wanted.merge_pr.is_none() { wanted.depth.map(|depth| format!("--depth={depth}")) } else { None };
         let origin = (&url, self.rewrite.apply(&url), &depth);
         let key = Key::of(("checkout", &origin, &wanted.name, wanted.merge_pr, wanted.submodules, &plan.into));
-        let (cache, _lock) = (self.cache(), self.lock_for_fetch(plan, &key).await?);
+        let cache = self.cache();
+        let _lock = self.lock_for_fetch(plan, &key).await?;
         let entry = cache.begin(&key).await.map_err(unwritable)?;
         let git = self.git(plan, &url, make_room(&entry.tree(), plan).await?);
         tokio::fs::create_dir(&git.folder).await.map_err(unwritable)?;
@@ -99,7 +100,8 @@ impl Fetcher {
             && http::is_url(&url)
             && let Some(login) = http::login_prefix(&url)
         {
-            let (folder, login) = (git.folder.join(".git"), login.to_owned());
+            let folder = git.folder.join(".git");
+            let login = login.to_owned();
             blocking(move || remove_login(&folder, &login)).await.map_err(unwritable)?;
         }
         let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
@@ -157,8 +159,8 @@ fn listed(listing: &str) -> Vec<(String, String)> {
 }
 
 async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, FetchError> {
-    let (name, head) =
-        (fetch.name.as_deref().unwrap_or("HEAD"), fetch.merge_pr.map(|number| format!("refs/pull/{number}/head")));
+    let name = fetch.name.as_deref().unwrap_or("HEAD");
+    let head = fetch.merge_pr.map(|number| format!("refs/pull/{number}/head"));
     let question =
         [&["ls-remote", "--symref", "--", "origin", name, "refs/tags/*"], head.as_deref().as_slice()].concat();
     let mut refs = listed(&git.retried(&question).await?);
@@ -190,12 +192,14 @@ async fn copy_from_mirror(
     offer: &Offer,
     depth: Option<&str>,
 ) -> Result<bool, FetchError> {
-    let (from, objects) = (mirror.tree(), git.folder.join(".git/objects"));
+    let from = mirror.tree();
+    let objects = git.folder.join(".git/objects");
     if depth.is_none() {
         // With the objects in place, the fetch has nothing to pack. git never changes such a file.
         blocking(move || link_files(&from.join("objects"), &objects)).await.map_err(unwritable)?;
     }
-    let ([theirs, mirrored, ours], source) = (offer.wanted.names(), format!("file://{}", mirror.tree().display()));
+    let [theirs, mirrored, ours] = offer.wanted.names();
+    let source = format!("file://{}", mirror.tree().display());
     let mut pairs = vec![(theirs, mirrored, ours)];
     pairs.extend(offer.head.iter().map(|head| (head.clone(), head.clone(), head.clone())));
     let mut is_as_offered = true;

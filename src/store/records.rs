@@ -39,7 +39,8 @@ impl Home {
     }
 
     pub fn stored(&self, run: &str) -> Result<Stored, Invalid> {
-        let (record, is_alive) = (Record { folder: self.record(run) }, self.is_alive(run) == Some(true));
+        let record = Record { folder: self.record(run) };
+        let is_alive = self.is_alive(run) == Some(true);
         let unreadable =
             |error| Invalid::new(format!("cannot read the record in {}: {error}", record.folder.display()));
         let result = record.read().map_err(unreadable)?;

@@ -21,8 +21,10 @@ impl Trash {
 
     /// Moves a tree out of the way. On a disk too full even for that, it is deleted at once.
     pub fn discard(&self, path: &Path) -> io::Result<()> {
-        let bin =
-            self.0.iter().find(|bin| bin.parent().is_some_and(|home| path.starts_with(home))).filter(|_| path.is_dir());
+        if !path.is_dir() {
+            return remove(path);
+        }
+        let bin = self.0.iter().find(|bin| bin.parent().is_some_and(|home| path.starts_with(home)));
         let moved = bin.map(|bin| {
             DirBuilder::new().recursive(true).mode(0o700).create(bin)?;
             fs::rename(path, bin.join(format!("{:016x}", fastrand::u64(..))))

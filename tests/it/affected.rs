@@ -15,7 +15,8 @@ fn select(sandbox: &Sandbox, changed: &str, flags: &str) -> Ran {
 #[test]
 #[ignore = "needs $JOBRUN_CASES"]
 fn recorded_commits_give_the_originals_groups() {
-    let (sandbox, commits) = (Sandbox::new(), recorded("ascend-ops/commits.jsonl"));
+    let sandbox = Sandbox::new();
+    let commits = recorded("ascend-ops/commits.jsonl");
     sandbox.sh("mkdir -p tree/build/tmp; cp $JOBRUN_CASES/ascend-ops/ops_config.txt tree/build/tmp");
     assert_eq!(commits.len(), 200);
     for commit in commits {
@@ -68,7 +69,8 @@ fn the_changed_paths_may_come_on_stdin() {
 
 #[test]
 fn a_plugin_needs_its_test_unless_it_was_deleted() {
-    let (sandbox, plugin) = (Sandbox::new(), "common/src/framework/if_onnx_plugin.cpp");
+    let sandbox = Sandbox::new();
+    let plugin = "common/src/framework/if_onnx_plugin.cpp";
     sandbox.write("tree/build/tmp/ops_config.txt", GRAPH);
     assert_eq!(select(&sandbox, plugin, "--json").json()[0]["test"], json!(["if"]));
     sandbox.write(&format!("tree/{plugin}"), "");

@@ -58,7 +58,8 @@ phases:
 fn githubs_cancel_of_the_steps_shell_leaves_nothing() {
     // The runner's last resort may come before jobrun has finished.
     for is_swept_at_once in [false, true] {
-        let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+        let sandbox = Sandbox::new();
+        let seconds = unique_seconds();
         under_actions(&sandbox);
         sandbox.env("RUNNER_TRACKING_ID", format!("github_{seconds}")).write("src/f", "");
         sandbox.job(&format!(

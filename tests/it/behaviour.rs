@@ -17,8 +17,8 @@ struct Place {
 
 impl Place {
     fn new(way: &str) -> Self {
-        let (sandbox, engine) =
-            (if way == "on_cluster" { Sandbox::on_cluster() } else { Sandbox::new() }, Engine::shared());
+        let sandbox = if way == "on_cluster" { Sandbox::on_cluster() } else { Sandbox::new() };
+        let engine = Engine::shared();
         let runner = match way {
             "on_host" | "on_host_without_marks" => json!({"host": true}),
             "on_cluster" => Cluster::shared().runner(),
@@ -94,7 +94,8 @@ fn caches_last_and_workspaces_do_not(place: Place) {
 }
 
 fn a_timeout_ends_its_own_phase_and_no_other(place: Place) {
-    let (kept, ended) = (unique_seconds(), unique_seconds());
+    let kept = unique_seconds();
+    let ended = unique_seconds();
     let mut started = place.sandbox.job(&format!(
         "phases:\n  - run: sleep {kept} &\n  - {{timeout: 2s, run: '{} wait'}}\n  - {{when: always, run: 'echo looking; sleep 600'}}",
         place.stubborn(&ended)
@@ -108,7 +109,8 @@ fn a_timeout_ends_its_own_phase_and_no_other(place: Place) {
 
 fn a_cancel_is_orderly_and_a_kill_leaves_nothing(place: Place) {
     for signal in [SIGTERM, SIGKILL] {
-        let (sandbox, seconds) = (&place.sandbox, unique_seconds());
+        let sandbox = &place.sandbox;
+        let seconds = unique_seconds();
         let main = format!(
             "mkdir d; chmod 0 d; {} trap \"echo got TERM; exit\" TERM; echo ready; wait",
             place.stubborn(&seconds)
@@ -136,7 +138,8 @@ fn the_job_ends_at_its_deadline_when_jobrun_hangs(place: Place) {
 }
 
 fn cards_are_queued_for_and_items_spread_over_them(place: Place) {
-    let (sandbox, rack) = (&place.sandbox, &place.rack);
+    let sandbox = &place.sandbox;
+    let rack = &place.rack;
     let mut holder = sandbox.job(&rack.job("count: 3", "phases: [{run: echo holding; sleep 600}]")).start("job.yml");
     holder.wait_for("holding\n");
     let mut waiter = sandbox.job(&rack.job("count: 2", r#"phases:
@@ -152,7 +155,9 @@ fn cards_are_queued_for_and_items_spread_over_them(place: Place) {
 }
 
 fn a_newer_run_cancels_the_older_and_starts_once_that_has_let_go(place: Place) {
-    let (sandbox, seconds, other) = (&place.sandbox, unique_seconds(), Sandbox::new());
+    let sandbox = &place.sandbox;
+    let seconds = unique_seconds();
+    let other = Sandbox::new();
     place.configure(&other);
     Engine::shared().over_ssh(&other);
     let job = |repo: &str, run: &str| format!("repo: o/{repo}\nconcurrency: g-{seconds}\nphases: [{{run: '{run}'}}]");
@@ -183,7 +188,8 @@ fn the_log_says_how_the_workspace_was_made(place: Place) {
 }
 
 fn a_shell_has_a_real_terminal_and_all_that_a_phase_would(place: Place) {
-    let (sandbox, seconds) = (&place.sandbox, unique_seconds());
+    let sandbox = &place.sandbox;
+    let seconds = unique_seconds();
     sandbox.write("src/file", "from the source");
     let rest = "sources: {s: {path: src}}\nenv: {A: b}\nsecrets: [KEY]\nprelude: 'set -e; greet() { echo \"<hello $SDK>\"; }'\nphases: [{run: exit 1}]";
     let mut shell =

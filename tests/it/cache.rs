@@ -81,10 +81,11 @@ fn a_checksum_needs_no_server_and_a_local_archive_is_watched() {
 #[test]
 fn concurrent_runs_share_one_download_and_outlive_whoever_began_it() {
     let sandbox = Sandbox::new();
-    let (body, sent) = (archive(&sandbox, "one", 300), Arc::new(AtomicUsize::new(0)));
+    let body = archive(&sandbox, "one", 300);
+    let sent = Arc::new(AtomicUsize::new(0));
     let counter = sent.clone();
     let server = Server::start(move |request| match request.header("if-none-match") {
-        None if counter.fetch_add(1, SeqCst) % 2 == 0 => Reply::new(200, &*body).stall_at(200_000),
+        None if counter.fetch_add(1, SeqCst).is_multiple_of(2) => Reply::new(200, &*body).stall_at(200_000),
         _ => Reply::tagged(request, "1", body.clone().into()),
     });
     for (signal, idle) in [(SIGKILL, "60s"), (SIGSTOP, "3s")] {

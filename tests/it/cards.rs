@@ -11,7 +11,8 @@ fn an_unprivileged_container_has_its_cards_only_while_it_needs_them_and_keeps_ev
     let sandbox = Sandbox::unprivileged();
     let rack = Rack::new(&sandbox);
     sandbox.sh("mkdir src; touch src/fetched rack/busy0 rack/busy2");
-    let (image, seconds) = (import_image(&sandbox, "full", &["VOLUME /declared"]), unique_seconds());
+    let image = import_image(&sandbox, "full", &["VOLUME /declared"]);
+    let seconds = unique_seconds();
     let volumes = || docker("volume ls -q -f dangling=true").lines().filter(|name| name.len() == 64).count();
     let places = "/bin /workspace /cache /declared /anonymous /nameless /memory /dev/shm $HOME";
     let ran = sandbox.run(&rack.job("count: 2", &format!(
@@ -75,7 +76,8 @@ fn a_privileged_container_stays_and_is_told_the_hosts_numbers() {
     if !Engine::shared().starts_privileged() {
         return;
     }
-    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let sandbox = Sandbox::new();
+    let seconds = unique_seconds();
     let rack = Rack::new(&sandbox);
     sandbox.env("VISIBLE", "1,GPU-3");
     let ran = sandbox.run(&rack.job("count: all", &format!(

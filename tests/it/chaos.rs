@@ -58,13 +58,17 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        let (sandbox, seconds) = (Sandbox::unprivileged(), unique_seconds());
-        let (engine, disk) = (Engine::private(&sandbox), Disk::mount(&sandbox, "home", "size=32m"));
+        let sandbox = Sandbox::unprivileged();
+        let seconds = unique_seconds();
+        let engine = Engine::private(&sandbox);
+        let disk = Disk::mount(&sandbox, "home", "size=32m");
         sandbox.sh("mkdir top; (cd top; seq 300 | xargs touch); tar -c top | zstd -q >a.tar.zst");
         sandbox.sh("git init -q git/r; git -C git/r commit -q --allow-empty -m x");
         let archive = std::fs::read(sandbox.path("a.tar.zst")).unwrap();
         let store = Server::start(move |_| Reply::new(200, &*archive));
-        let (github, git, registry) = (GitHub::start(&sandbox), GitServer::start(&sandbox), Registry::start(&sandbox));
+        let github = GitHub::start(&sandbox);
+        let git = GitServer::start(&sandbox);
+        let registry = Registry::start(&sandbox);
         sandbox.write(".docker/config.json", registry::login(&registry.host).to_string());
         sandbox.env("DOCKER_HOST", engine.address()).config("limits: {min_free: 1m}").job(&format!(
             "repo: o/r\nartifacts: ['top/1?']\ncontainer: {{image: '{}/team/image', pull: always}}
@@ -80,7 +84,8 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
 
     fn round(&self, seed: u64, tally: &mut Tally) {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (stage, blow) = (STAGES[seed as usize % STAGES.len()], blow_for(&mut rng));
+        let stage = STAGES[seed as usize % STAGES.len()];
+        let blow = blow_for(&mut rng);
         let pids = if rng.bool() { "--docker-options --pid=host" } else { "" };
         let mut started = self.sandbox.start(&format!("job.yml --pr 1234 {pids}"));
         started.wait_for(stage);
@@ -155,7 +160,8 @@ fn chaos_leaves_nothing() {
     let rounds: u64 = std::env::var("JOBRUN_CHAOS_ROUNDS").map_or(18, |rounds| rounds.parse().unwrap());
     let tallies: Vec<Tally> = std::thread::scope(|scope| {
         let work = |first: u64| {
-            let (rig, mut tally) = (Rig::new(), Tally::default());
+            let rig = Rig::new();
+            let mut tally = Tally::default();
             (first..rounds).step_by(WORKERS as usize).for_each(|seed| rig.round(seed, &mut tally));
             tally
         };

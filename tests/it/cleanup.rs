@@ -45,7 +45,8 @@ fn a_signal_or_the_cancel_command_ends_the_run_in_order() {
 
 #[test]
 fn a_second_signal_skips_the_waiting_and_not_the_cleanup() {
-    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let sandbox = Sandbox::new();
+    let seconds = unique_seconds();
     stubborn(&sandbox, &seconds, "");
     let mut started = sandbox.start("job.yml");
     started.wait_for("ready\n").signal(SIGINT);
@@ -66,7 +67,8 @@ fn a_last_phase_that_never_ends_is_given_up() {
 
 #[test]
 fn another_user_of_the_engine_can_cancel_a_run() {
-    let (sandbox, other) = (Sandbox::new(), Sandbox::unprivileged());
+    let sandbox = Sandbox::new();
+    let other = Sandbox::unprivileged();
     sandbox.job("phases: [{run: echo ready; sleep 600}]");
     let mut started = sandbox.start("job.yml");
     other.jobrun(&format!("cancel {}", started.wait_for("ready\n").run_id().unwrap())).exits(0);
@@ -104,7 +106,8 @@ fn a_container_whose_creation_was_under_way_is_removed_too() {
 #[test]
 fn after_sigkill_everything_goes_unaided_and_the_record_says_so() {
     let sandbox = Sandbox::unprivileged();
-    let (spared, neighbour) = (unique_seconds(), Sandbox::new());
+    let spared = unique_seconds();
+    let neighbour = Sandbox::new();
     let host_pids = format!("options: {}", Engine::sharing("--pid=host"));
     stubborn(&neighbour, &spared, &host_pids);
     let mut live = neighbour.start("job.yml");
@@ -132,7 +135,8 @@ fn after_sigkill_everything_goes_unaided_and_the_record_says_so() {
 
 #[test]
 fn a_kill_during_a_fetch_ends_git_and_removes_the_files() {
-    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let sandbox = Sandbox::new();
+    let seconds = unique_seconds();
     sandbox.tool("git", &format!("touch partial; sleep {seconds}"));
     let mut started = sandbox.job("sources: {s: {git: .}}\nphases: [{run: 'true'}]").start("job.yml");
     eventually("git", || sleepers(&seconds) == 1);
@@ -187,7 +191,9 @@ fn cleanup_goes_through_no_link_and_into_no_mount() {
 fn a_timeout_signals_no_other_process_even_with_the_hosts_pids_or_no_capabilities() {
     let host_pids = Engine::sharing("--pid=host");
     for container in [format!("options: {host_pids}"), format!("user: app, options: --cap-drop ALL {host_pids}")] {
-        let (sandbox, ours, theirs) = (Sandbox::new(), unique_seconds(), unique_seconds());
+        let sandbox = Sandbox::new();
+        let ours = unique_seconds();
+        let theirs = unique_seconds();
         sandbox.job(&format!(
             "container: {{image: test/full, {container}}}\nphases:
   - {{timeout: 6s, run: 'echo \"mark $(ulimit -x).\"; trap \"\" TERM; setsid sleep {ours} & wait'}}
@@ -208,7 +214,8 @@ fn a_timeout_signals_no_other_process_even_with_the_hosts_pids_or_no_capabilitie
 
 #[test]
 fn the_container_ends_at_the_deadline_when_jobrun_hangs() {
-    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let sandbox = Sandbox::new();
+    let seconds = unique_seconds();
     let mut started =
         sandbox.job(&format!("timeout: 8s\nphases: [{{run: echo ready; sleep {seconds}}}]")).start("job.yml");
     let run = started.wait_for("ready\n").run_id().unwrap();

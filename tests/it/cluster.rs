@@ -7,7 +7,8 @@ use crate::support::*;
 
 /// A sandbox with the runners `cluster` and `docker`. `change` edits the config of the first.
 fn sandbox_with(change: impl FnOnce(&mut Value)) -> Sandbox {
-    let (sandbox, mut runner) = (Sandbox::on_cluster(), Cluster::shared().runner());
+    let sandbox = Sandbox::on_cluster();
+    let mut runner = Cluster::shared().runner();
     change(&mut runner);
     sandbox.config(&json!({"runners": {"cluster": runner, "docker": {"docker": ""}}}).to_string());
     sandbox
@@ -59,7 +60,8 @@ phases:
     );
     let mut started = sandbox.start("job.yml --runner cluster");
     started.wait_for("ready\n");
-    let (run, other) = (started.run_id().unwrap(), sandbox_with(|_| {}));
+    let run = started.run_id().unwrap();
+    let other = sandbox_with(|_| {});
     let spec = kubectl(&format!("get jobs,pods -o json -l jobrun.run={run}"));
     assert!(spec.contains("\"500m\"") && spec.contains("\"Exists\"") && !spec.contains("hunter2"), "{spec}");
     assert!(
@@ -82,10 +84,12 @@ phases:
 fn caches_last_in_a_claim() {
     let sandbox = sandbox_with(|runner| runner["kubernetes"]["caches"] = json!({"claim": "caches"}));
     let spec = json!({"accessModes": ["ReadWriteMany"], "storageClassName": ""});
-    let (mut volume, mut claim) = (spec.clone(), spec);
+    let mut volume = spec.clone();
+    let mut claim = spec;
     (volume["capacity"], volume["hostPath"]) =
         (json!({"storage": "1Gi"}), json!({"path": sandbox.write("volume/f", "").parent()}));
-    (claim["resources"], claim["volumeName"]) = (json!({"requests": {"storage": "1Gi"}}), "caches".into());
+    claim["resources"] = json!({"requests": {"storage": "1Gi"}});
+    claim["volumeName"] = "caches".into();
     for (kind, spec) in [("PersistentVolume", volume), ("PersistentVolumeClaim", claim)] {
         let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "caches"}, "spec": spec});
         kubectl(&format!("create -f {}", sandbox.write("object.json", object.to_string()).display()));
@@ -159,7 +163,8 @@ fn a_pod_that_is_evicted_or_deleted_falls_back_to_docker() {
 
 #[test]
 fn a_lost_api_server_takes_the_pod_and_a_lost_engine_leads_to_the_cluster() {
-    let (sandbox, port) = (sandbox_with(|runner| runner["kubernetes"]["kubeconfig"] = "relayed".into()), free_port());
+    let sandbox = sandbox_with(|runner| runner["kubernetes"]["kubeconfig"] = "relayed".into());
+    let port = free_port();
     let direct = std::fs::read_to_string(Cluster::shared().path("jobrun")).unwrap();
     sandbox.write("relayed", direct.replace("10.77.0.1:6443", &format!("127.0.0.1:{port}")));
     let mut relay =
@@ -206,8 +211,8 @@ fn doctor_and_a_run_name_the_rights_that_are_missing() {
 #[test]
 fn it_uses_the_account_of_its_own_pod_and_tells_a_kill_for_memory() {
     let sandbox = sandbox_with(|runner| runner["kubernetes"] = json!({}));
-    let (cluster, account) =
-        (Cluster::shared().path("").display().to_string(), "/var/run/secrets/kubernetes.io/serviceaccount");
+    let cluster = Cluster::shared().path("").display().to_string();
+    let account = "/var/run/secrets/kubernetes.io/serviceaccount";
     sandbox.tool("in-pod", &format!(
         "mount -t tmpfs none /var/run; mkdir -p {account}; cp {cluster}/token {account}; cp {cluster}/cert.pem {account}/ca.crt; printf ci >{account}/namespace; exec \"$@\""
     ));

@@ -22,7 +22,8 @@ fn essence(value: &Value) -> Value {
 /// A container's settings, less those that jobrun needs for itself.
 fn settings(container: &str) -> Value {
     let inspected: Value = serde_json::from_str(&docker(&format!("inspect {container}"))).unwrap();
-    let (mut host, config) = (inspected[0]["HostConfig"].clone(), &inspected[0]["Config"]);
+    let mut host = inspected[0]["HostConfig"].clone();
+    let config = &inspected[0]["Config"];
     for own in ["AutoRemove", "Init", "LogConfig", "RestartPolicy", "MemorySwappiness", "ConsoleSize"] {
         host[own] = Value::Null;
     }

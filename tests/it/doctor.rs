@@ -15,7 +15,8 @@ fn findings(ran: &Ran) -> Vec<String> {
 
 #[test]
 fn a_sound_machine_passes_and_each_defect_comes_with_its_remedy() {
-    let (sandbox, engine) = (Sandbox::new(), Engine::shared());
+    let sandbox = Sandbox::new();
+    let engine = Engine::shared();
     let rack = Rack::new(&sandbox);
     let mut config = rack.config();
     config["runners"] = json!({"near": {"docker": engine.address(), "devices": {&rack.kind: "all"}}});

@@ -45,9 +45,11 @@ fn a_download_that_is_cut_or_stalls_is_resumed() {
 #[test]
 fn only_the_same_content_is_resumed() {
     let sandbox = Sandbox::new();
-    let (old, new) = (tarball(&sandbox, "old"), tarball(&sandbox, "new"));
+    let old = tarball(&sandbox, "old");
+    let new = tarball(&sandbox, "new");
     for second in ["ignores Range", "ignores If-Range", "sends another part", "has no validator"] {
-        let (old, new) = (old.clone(), new.clone());
+        let old = old.clone();
+        let new = new.clone();
         let server = Server::start(move |request| match (request.index, offset(request), second) {
             (0, _, "has no validator") => Reply::new(200, &*old).header("etag", "W/\"weak\"").cut_at(100_000),
             (0, ..) => Reply::new(200, &*old).header("etag", "\"old\"").cut_at(100_000),
@@ -79,7 +81,8 @@ fn retries_and_time_are_bounded() {
 #[test]
 fn the_first_mirror_that_works_is_used_and_leaves_nothing_of_the_others() {
     let sandbox = Sandbox::new();
-    let (wrong, right) = (tarball(&sandbox, "wrong"), tarball(&sandbox, "right"));
+    let wrong = tarball(&sandbox, "wrong");
+    let right = tarball(&sandbox, "right");
     let sum = sandbox.sh("sha256sum a.tar.gz | cut -c-64");
     let server = Server::start(move |request| match request.path.as_str() {
         "/wrong" => Reply::new(200, &*wrong),
@@ -100,9 +103,10 @@ fn the_first_mirror_that_works_is_used_and_leaves_nothing_of_the_others() {
 #[test]
 fn proxies_are_followed_unless_a_source_says_off() {
     let sandbox = Sandbox::new();
-    let (proxied, direct) = (tarball(&sandbox, "proxied"), tarball(&sandbox, "direct"));
-    let (proxy, server) =
-        (Server::start(move |_| Reply::new(200, &*proxied)), Server::start(move |_| Reply::new(200, &*direct)));
+    let proxied = tarball(&sandbox, "proxied");
+    let direct = tarball(&sandbox, "direct");
+    let proxy = Server::start(move |_| Reply::new(200, &*proxied));
+    let server = Server::start(move |_| Reply::new(200, &*direct));
     fetch(&sandbox, &format!("archive: {}/a, proxy: {}", server.url, proxy.url)).says("<proxied>");
     sandbox.env("http_proxy", &proxy.url);
     fetch(&sandbox, &format!("archive: {}/a", server.url)).says("<proxied>");

@@ -95,7 +95,8 @@ fn a_card_that_falls_sick_gets_no_more_items() {
 
 #[test]
 fn a_cancel_ends_the_running_items_keeps_their_logs_and_starts_no_more() {
-    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let sandbox = Sandbox::new();
+    let seconds = unique_seconds();
     sandbox.job(&format!(
         "phases: [{{each: [a, b, c], max_parallel: 2, run: 'echo \"<$JOBRUN_ITEM>\"; sleep {seconds}; :'}}]"
     ));

@@ -8,7 +8,8 @@ const JOB: &str = "phases: [{run: 'true'}]";
 
 #[test]
 fn the_default_is_the_engine_that_the_docker_command_would_use() {
-    let (sandbox, engine) = (Sandbox::new(), Engine::shared());
+    let sandbox = Sandbox::new();
+    let engine = Engine::shared();
     let tls = engine.path("tls").display().to_string();
     sandbox.env("DOCKER_HOST", "");
     let docker = |line: &str| stdout_of(&mut sandbox.program("docker".as_ref(), line));
@@ -26,7 +27,8 @@ fn the_default_is_the_engine_that_the_docker_command_would_use() {
 
 #[test]
 fn an_engine_that_cannot_be_trusted_or_reached_says_why() {
-    let (sandbox, engine) = (Sandbox::new(), Engine::shared());
+    let sandbox = Sandbox::new();
+    let engine = Engine::shared();
     sandbox.sh(&format!("cp -r {} wrong; cp wrong/stranger.pem wrong/ca.pem", engine.path("tls").display()));
     let ssh = engine.over_ssh(&sandbox);
     for (runner, reason) in [
@@ -64,7 +66,8 @@ fn a_quiet_phase_survives_a_proxy_that_closes_idle_connections() {
 
 #[test]
 fn a_job_does_not_outlive_a_restart_of_an_engine_with_live_restore() {
-    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let sandbox = Sandbox::new();
+    let seconds = unique_seconds();
     let rack = Rack::new(&sandbox);
     let engine = Engine::configured(sandbox.root(), "28-live-restore", |_| {});
     sandbox.env("DOCKER_HOST", engine.address());

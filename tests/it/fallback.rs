@@ -70,7 +70,8 @@ fn an_engine_killed_at_any_stage_ends_in_a_pass_on_the_next_with_one_download() 
 
 #[test]
 fn a_hung_engine_is_left_and_its_job_ends_when_it_wakes() {
-    let (sandbox, seconds) = (Sandbox::new(), unique_seconds());
+    let sandbox = Sandbox::new();
+    let seconds = unique_seconds();
     let first = Engine::private(&sandbox);
     two_runners(&sandbox, &first.address(), json!({"limits": {"idle": "5s"}}));
     let started = sandbox

@@ -39,7 +39,8 @@ fn a_container_that_memory_ends_as_a_whole_is_no_engine_fault() {
 fn no_exit_code_is_never_success() {
     let job = "phases: [{run: kill -9 $PPID}]";
     let is_inspect = |request: &Request| request.path.contains("/exec/") && request.path.ends_with("/json");
-    let (sandbox, asked) = (Sandbox::new(), AtomicUsize::new(0));
+    let sandbox = Sandbox::new();
+    let asked = AtomicUsize::new(0);
     let _late = EngineProxy::start(&sandbox, move |request| {
         is_inspect(request).then(|| match asked.fetch_add(1, Ordering::Relaxed) {
             0 => Reply::json(&json!({"Running": false, "ExitCode": null})),

@@ -46,7 +46,8 @@ impl Paddle {
     fn new() -> Self {
         let sandbox = Sandbox::new();
         sandbox.sh(REPOSITORIES);
-        let (git, github) = (GitServer::start(&sandbox), GitHub::start(&sandbox));
+        let git = GitServer::start(&sandbox);
+        let github = GitHub::start(&sandbox);
         let tarball = std::fs::read(sandbox.path("Paddle.tar.gz")).unwrap();
         let store = Server::start(move |request| {
             // The job that uploads the tarball is slower than jobrun.

@@ -17,7 +17,8 @@ fn let_go(sandbox: &Sandbox, started: Started) -> Ran {
 
 #[test]
 fn the_queue_is_first_come_first_served_across_users_and_can_be_seen() {
-    let (sandbox, other) = (Sandbox::new(), Sandbox::unprivileged());
+    let sandbox = Sandbox::new();
+    let other = Sandbox::unprivileged();
     let rack = Rack::new(&sandbox);
     rack.share_with(&other);
     let mut holder = sandbox.job(&rack.job("count: 3", HOLD)).start("job.yml");
@@ -132,10 +133,12 @@ const LOCKING: &str = r#"phases:
 fn twelve_clients_with_random_kills_never_overlap_and_never_starve_a_job_that_wants_all() {
     let _quiet = alone();
     let sandbox = Sandbox::new();
-    let (rack, kinds) = (Rack::new(&sandbox), container_kinds());
+    let rack = Rack::new(&sandbox);
+    let kinds = container_kinds();
     let rounds: u64 = std::env::var("JOBRUN_CHAOS_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
     let client = |seed: u64| {
-        let (sandbox, mut rng) = (Sandbox::beside(), fastrand::Rng::with_seed(seed));
+        let sandbox = Sandbox::beside();
+        let mut rng = fastrand::Rng::with_seed(seed);
         rack.share_with(&sandbox);
         let count = ["all", "1", "2", "1", "3", "1"][seed as usize % 6];
         sandbox.job(&rack.job(&format!("count: {count}"), LOCKING));

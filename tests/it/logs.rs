@@ -80,7 +80,8 @@ fn a_huge_line_takes_bounded_memory_and_the_log_keeps_both_ends() {
 
 #[test]
 fn secrets_are_masked_in_every_output_and_absent_from_the_engine_and_command_lines() {
-    let (secret, key) = ("s3cr3t/+ value'", "-----BEGIN-----\nfirst-key-line\nsecond-key-line");
+    let secret = "s3cr3t/+ value'";
+    let key = "-----BEGIN-----\nfirst-key-line\nsecond-key-line";
     let sandbox = Sandbox::new();
     sandbox.env("S", secret).env("KEY", key).env("GITHUB_TOKEN", "ghp_t0ken").env("JOBRUN_LOG", "debug");
     sandbox.job(

@@ -22,7 +22,8 @@ fn blocks(language: &str) -> Vec<(String, String)> {
 
 #[test]
 fn every_job_and_config_passes_check() {
-    let (sandbox, mut checked) = (Sandbox::new(), 0);
+    let sandbox = Sandbox::new();
+    let mut checked = 0;
     sandbox.write("common.yml", "description: a base");
     sandbox.write("images/gpu/Dockerfile", "FROM scratch");
     for (page, text) in blocks("yaml") {
@@ -55,7 +56,8 @@ fn the_example_of_a_result_has_just_the_fields_of_a_real_one() {
 
 #[test]
 fn the_readmes_transcript_is_what_jobrun_prints() {
-    let (sandbox, (_, transcript)) = (Sandbox::new(), blocks("console").pop().unwrap());
+    let sandbox = Sandbox::new();
+    let (_, transcript) = blocks("console").pop().unwrap();
     let (command, shown) = transcript.split_once('\n').unwrap();
     sandbox.env("NO_COLOR", 1).config("rewrite: {'busybox:stable': test/busybox}");
     let printed =

@@ -35,8 +35,10 @@ fn it_builds_cold_and_warm_with_and_without_the_bases_wheel_and_fails_with_7() {
         "import -c 'ENV PATH=/usr/bin PIP_NO_INDEX=1' {} test/this-machine",
         sandbox.path("image.tar").display()
     ));
-    let (github, has_wheel) = (GitHub::start(&sandbox), Arc::new(AtomicBool::new(false)));
-    let (root, served) = (sandbox.root().to_owned(), has_wheel.clone());
+    let github = GitHub::start(&sandbox);
+    let has_wheel = Arc::new(AtomicBool::new(false));
+    let root = sandbox.root().to_owned();
+    let served = has_wheel.clone();
     let store = Server::start(move |request| match &request.path {
         path if path.ends_with("/Paddle.tar.gz") => Reply::new(200, std::fs::read(root.join("Paddle.tar.gz")).unwrap()),
         path if path.starts_with("/PR/build_whl/0/bbbb/") && served.load(SeqCst) => Reply::new(

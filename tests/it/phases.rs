@@ -20,7 +20,8 @@ fn a_failure_gives_its_code_and_decides_what_else_runs() {
     let ran = sandbox.jobrun("job.yml --result out/result.json");
     ran.ends("failed", 8, "phase test exited with 8").says("| soft   failed ").says("exit 3, allowed to fail");
     assert_eq!(ran.statuses(), ["failed", "skipped", "skipped", "failed", "skipped", "failed", "passed"]);
-    let (result, test) = (&ran.result, &ran.result["phases"][3]);
+    let result = &ran.result;
+    let test = &ran.result["phases"][3];
     assert_eq!(
         json!([result["version"], result["run"], result["job"], result["fault"]]),
         json!([1, ran.run, "job", null])
@@ -153,7 +154,8 @@ fn what_is_left_in_the_background_lives_and_is_heard_until_the_job_ends() {
 
 #[test]
 fn a_timed_out_phase_loses_all_its_processes_and_no_others() {
-    let (ours, server) = (unique_seconds(), unique_seconds());
+    let ours = unique_seconds();
+    let server = unique_seconds();
     let ran = Sandbox::new().run(&format!(
         r#"prelude: count() {{ ps -o args | grep -c "sleep $1\$" || true; }}
 phases:

@@ -7,7 +7,8 @@ use crate::support::*;
 
 #[test]
 fn a_live_run_is_listed_followed_and_found_by_the_start_of_its_id() {
-    let (sandbox, other) = (Sandbox::new(), Sandbox::new());
+    let sandbox = Sandbox::new();
+    let other = Sandbox::new();
     sandbox.jobrun("logs").is_refused("there is no run `last`");
     sandbox.job(
         "container: {image: test/full, options: -v $BOX:/box}\nphases:
@@ -102,7 +103,8 @@ fn old_records_go_by_age_and_by_size_but_not_a_recent_or_a_live_one() {
 /// `tests/stored` holds what released versions wrote. Nothing there may be changed.
 #[test]
 fn a_record_of_version_1_opens_whole() {
-    let (sandbox, stored) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/v1"));
+    let sandbox = Sandbox::new();
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/v1");
     sandbox.sh(&format!("cp -r {stored} home"));
     let mut listed = sandbox.jobrun("runs --json").json()[0].take();
     let record = listed.as_object_mut().unwrap().shift_remove("record").unwrap();

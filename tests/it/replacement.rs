@@ -104,7 +104,8 @@ fn an_exclusive_card_is_free_before_a_slow_commit_which_never_counts_as_waiting(
     let rack = Rack::new(&sandbox);
     rack.make_exclusive(&sandbox);
     let holders = Arc::new(Mutex::new(Vec::new()));
-    let (seen, kind) = (holders.clone(), rack.kind.clone());
+    let seen = holders.clone();
+    let kind = rack.kind.clone();
     let _proxy = EngineProxy::start(&sandbox, move |request| {
         if request.path.contains("/commit") {
             seen.lock().unwrap().push(docker(&format!("ps -q -f name={kind}")));

@@ -56,7 +56,8 @@ fn recorded_combinations_run_the_originals_commands_second_half() {
 }
 
 fn check_recorded(part: std::ops::Range<usize>) {
-    let (sandbox, cases) = (machine(), recorded("tensorflow/combinations.jsonl"));
+    let sandbox = machine();
+    let cases = recorded("tensorflow/combinations.jsonl");
     assert_eq!(cases.len(), 67);
     for case in &cases[part] {
         let ran = run(&sandbox, &case["env"], "");

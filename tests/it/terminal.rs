@@ -43,12 +43,14 @@ fn a_shell_cancels_no_run_of_its_group_and_is_ended_by_a_cancel() {
 #[test]
 fn a_live_line_shows_downloads_the_queue_and_phases_and_stays_out_of_the_log() {
     let sandbox = Sandbox::new();
-    let (rack, store) = (Rack::new(&sandbox), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let rack = Rack::new(&sandbox);
+    let store = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut holder = sandbox.job(&rack.job("count: all", "phases: [{run: echo holding; sleep 600}]")).start("job.yml");
     holder.wait_for("holding\n");
     let source = format!("sources: {{big: {{file: 'http://{}/f'}}}}", store.local_addr().unwrap());
     sandbox.job(&rack.job("count: 1", &format!("{source}\nphases: [{{name: slow, run: 'until [ -e /rack/go ]; do sleep 0.1; done; printf half; sleep 0.5; echo way'}}]")));
-    let (mut run, mut connection) = (OnTerminal::start(&sandbox, "job.yml"), store.accept().unwrap().0);
+    let mut run = OnTerminal::start(&sandbox, "job.yml");
+    let mut connection = store.accept().unwrap().0;
     std::io::Read::read_exact(&mut connection, &mut [0; 16]).unwrap();
     let mut send = |text: &str| std::io::Write::write_all(&mut connection, text.as_bytes()).unwrap();
     send("HTTP/1.1 200 OK\r\ncontent-length: 8\r\n\r\nhalf");

@@ -8,9 +8,11 @@ use crate::{
 
 /// The findings, and the pools that have cards.
 pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Machine) -> (Vec<Finding>, Vec<Pool>) {
-    let (mut findings, mut present) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut present = Vec::new();
     for kind in config.kinds.iter() {
-        let (listed, name) = (runner.config.listed(&kind.name), kind.name.as_str());
+        let listed = runner.config.listed(&kind.name);
+        let name = kind.name.as_str();
         if listed.as_ref().is_some_and(Vec::is_empty) {
             continue;
         }
@@ -38,8 +40,11 @@ pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Machin
 }
 
 fn of_pool(mut pool: Pool) -> Vec<Finding> {
-    let (kind, mut findings) = (pool.kind.clone(), Vec::new());
-    if let Some(tool) = kind.tool.filter(|_| !pool.is_surveyed()) {
+    let kind = pool.kind.clone();
+    let mut findings = Vec::new();
+    if let Some(tool) = kind.tool
+        && !pool.is_surveyed()
+    {
         let detail = format!("{} is missing or lists none of the cards, so their health is unknown", tool.program());
         findings.push(Finding::warning(
             &kind.name,

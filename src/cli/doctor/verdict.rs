@@ -43,7 +43,8 @@ pub fn visibility(check: &str, kind: &Kind, leased: Option<&Card>, phases: &[Pha
     let mistake = |phase: &PhaseResult| {
         let why = match phase.name == LEASED {
             true => wrong_under_lease(kind, leased, phase, confined)?,
-            false => output(phase, "nodes").lines().next().filter(|_| confined).map(|node| format!("has {node}"))?,
+            false if confined => format!("has {}", output(phase, "nodes").lines().next()?),
+            false => return None,
         };
         Some(format!("the phase `{}` {why}", phase.name))
     };

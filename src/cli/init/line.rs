@@ -65,7 +65,8 @@ fn outer_variables(text: &str, command: &[String]) -> Vec<String> {
             text,
             |found: &Captures| if found[0].starts_with('"') { found[0].replace("\\$", " ") } else { " ".into() },
         );
-    let (outer, mut names) = (names_in(&expanded), names_in(&command.join(" ")));
+    let outer = names_in(&expanded);
+    let mut names = names_in(&command.join(" "));
     names.retain(|name| {
         outer.contains(name)
             && !["PWD", "HOME", "PATH"].contains(&name.as_str())

@@ -176,7 +176,8 @@ fn workspace_among(flags: &[Flag]) -> Option<(usize, String, String)> {
 
 /// The job's text, and what its new owner should know.
 pub fn from_docker(text: &str, kinds: &Kinds, environment: &Environment) -> Result<(String, Vec<String>), Invalid> {
-    let (line, mut draft) = (Line::read(text)?, Draft::default());
+    let line = Line::read(text)?;
+    let mut draft = Draft::default();
     let mut others = line.flags.clone();
     others.retain(|(flag, value)| !draft.cards.take(flag, value.as_deref().unwrap_or_default(), kinds));
     others.retain(|flag| bind_of(flag).is_none_or(|(source, _)| !draft.cards.brings(&source, kinds)));

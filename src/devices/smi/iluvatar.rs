@@ -53,7 +53,8 @@ fn cards(text: &str) -> Vec<Card> {
         let (id, name) = title.split_once(' ')?;
         let (used_mib, memory_mib) = memory(usage);
         let unhealthy = pair.as_flattened().iter().any(|cell| cell.contains("ERR!")).then(|| "ixsmi shows ERR!".into());
-        let (name, bus) = (Some(name.trim().to_owned()), Some(bus.to_owned()));
+        let name = Some(name.trim().to_owned());
+        let bus = Some(bus.to_owned());
         Some(Card { name, bus, memory_mib, used_mib, unhealthy, ..Card::numbered(id.parse().ok()?) })
     };
     let mut cards: Vec<Card> = rows_of_three.windows(2).filter_map(card).collect();

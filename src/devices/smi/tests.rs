@@ -11,8 +11,8 @@ fn brief(cards: &[Card]) -> String {
     let card = |card: &Card| {
         let number = |mib: Option<u64>| mib.map_or("?".into(), |mib| mib.to_string());
         let ordinal = if card.ordinal == card.id { String::new() } else { format!("/{}", card.ordinal) };
-        let (unhealthy, busy) =
-            (card.unhealthy.as_ref().map_or("", |_| " unhealthy"), card.busy.as_ref().map_or("", |_| " busy"));
+        let unhealthy = card.unhealthy.as_ref().map_or("", |_| " unhealthy");
+        let busy = card.busy.as_ref().map_or("", |_| " busy");
         format!("{}{ordinal} {}/{}{unhealthy}{busy}", card.id, number(card.used_mib), number(card.memory_mib))
     };
     cards.iter().map(card).collect::<Vec<_>>().join("; ")

@@ -153,7 +153,8 @@ impl Api {
         }
         tracing::debug!("asking {}", http::shown(url.as_str()));
         let response = request.send().await.map_err(|error| self.broken(error))?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let body = self.body(response).await?;
         if status.is_success() {
             return Ok(Reply { body, next: next_page(&headers) });

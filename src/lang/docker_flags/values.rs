@@ -118,7 +118,8 @@ pub fn ulimit(options: &mut RunOptions, text: &str) -> Result<(), String> {
         return Err("jobrun uses the limit on locks, which Linux ignores, to mark each phase's processes".into());
     }
     let (soft, hard) = limits.split_once(':').unwrap_or((limits, limits));
-    let (soft, hard) = (integer(soft)?, integer(hard)?);
+    let soft = integer(soft)?;
+    let hard = integer(hard)?;
     if hard != -1 && (soft == -1 || soft > hard) {
         return Err(format!("the soft limit of {name} is above the hard one"));
     }
@@ -161,7 +162,8 @@ pub fn device(options: &mut RunOptions, text: &str) -> Result<(), String> {
 
 pub fn gpus(text: &str) -> Result<DeviceRequest, String> {
     let mut request = DeviceRequest::default();
-    let (mut count, mut capabilities) = (None, Vec::new());
+    let mut count = None;
+    let mut capabilities = Vec::new();
     for field in fields(text)? {
         match field.split_once('=').unwrap_or(("count", &field)) {
             ("count", "all") => count = Some(-1),

@@ -65,7 +65,8 @@ impl Template {
 
 /// Finds the `}}` that ends an expression, passing over strings and nested maps.
 fn closing(text: &str) -> Option<usize> {
-    let (mut depth, mut quote) = (0, None);
+    let mut depth = 0;
+    let mut quote = None;
     let mut bytes = text.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match (quote, byte) {

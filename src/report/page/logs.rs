@@ -21,20 +21,23 @@ pub struct Part {
     open: bool,
 }
 
-/// Past `most` bytes, the beginning and the end.
-fn read(log: &File, range: Range<u64>, most: u64) -> io::Result<String> {
+/// Past `max_bytes`, the beginning and the end.
+fn read(log: &File, range: Range<u64>, max_bytes: u64) -> io::Result<String> {
     let text = |range: Range<u64>| {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         log.read_exact_at(&mut bytes, range.start).map(|()| as_shown(&bytes).join("\n"))
     };
-    let Some(over) = (range.end - range.start).checked_sub(most + 1) else { return text(range) };
-    let (head, tail) = (text(range.start..range.start + most / 4)?, text(range.end - most * 3 / 4..range.end)?);
+    let Some(over) = (range.end - range.start).checked_sub(max_bytes + 1) else { return text(range) };
+    let head = text(range.start..range.start + max_bytes / 4)?;
+    let tail = text(range.end - max_bytes * 3 / 4..range.end)?;
     Ok(format!("{head}\n[{} left out of this page; `jobrun logs` has it]\n{tail}", show_size(over + 1)))
 }
 
 pub fn of(stored: &Stored) -> io::Result<Vec<Part>> {
     let log = File::open(stored.record.log())?;
-    let (length, mut ranges, mut at) = (log.metadata()?.len(), Vec::new(), 0);
+    let length = log.metadata()?.len();
+    let mut ranges = Vec::new();
+    let mut at = 0;
     for phase in LogIndex::beside(&stored.record.log()).phases {
         let range = phase.within(length);
         ranges.extend([(None, at..range.start), (Some(phase.name), range.clone())]);

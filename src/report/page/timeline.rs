@@ -49,7 +49,8 @@ impl Scale {
         let bar = self.bar(look(phase.status, phase.flaky), phase.status.to_string(), (phase.start, phase.seconds));
         let (remark, bars) =
             if phase.status == Status::Skipped { ("skipped".into(), vec![]) } else { (time(phase.seconds), vec![bar]) };
-        let (mut items, mut lanes) = (Vec::from_iter(&phase.items), Vec::<Vec<&ItemResult>>::new());
+        let mut items = Vec::from_iter(&phase.items);
+        let mut lanes = Vec::<Vec<&ItemResult>>::new();
         items.sort_by(|a, b| a.start.total_cmp(&b.start));
         for item in items {
             let is_free =
@@ -85,7 +86,8 @@ impl Scale {
         let whole = phases().filter(|phase| phase.items.is_empty() && phase.devices.contains(id));
         let items = phases().flat_map(|phase| &phase.items).filter(|item| item.devices.contains(id));
         let busy = whole.map(|phase| (phase.start, phase.seconds)).chain(items.map(|item| (item.start, item.seconds)));
-        let (held, busy) = (Vec::from_iter(held), united(busy.collect()));
+        let held = Vec::from_iter(held);
+        let busy = united(busy.collect());
         let sum = |stretches: &[Stretch]| stretches.iter().map(|(_, seconds)| seconds).sum::<f64>();
         let remark = format!("{:.0}% busy", (100.0 * sum(&busy) / sum(&held).max(0.001)).min(100.0));
         let bars = [("held", held), ("busy", busy)].into_iter();
@@ -109,7 +111,8 @@ fn united(mut stretches: Vec<Stretch>) -> Vec<Stretch> {
 }
 
 pub fn of(result: &RunResult) -> Vec<Row> {
-    let (scale, mut rows) = (Scale(result.seconds.max(0.001)), Vec::new());
+    let scale = Scale(result.seconds.max(0.001));
+    let mut rows = Vec::new();
     let mut latest = Some(&result.phases);
     for (index, attempt) in result.attempts.iter().enumerate() {
         let bars = vec![scale.bar(attempt.status, attempt.status.to_string(), (attempt.start, attempt.seconds))];

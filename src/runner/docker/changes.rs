@@ -186,7 +186,7 @@ fn filter(from: impl Read, to: impl Write, mount_points: &[PathBuf]) -> io::Resu
             continue;
         }
         // All whiteouts but the first are hard links to it.
-        let target = entry.link_name()?.filter(|_| header.entry_type().is_hard_link());
+        let target = if header.entry_type().is_hard_link() { entry.link_name()? } else { None };
         let is_link_to_whiteout =
             target.is_some_and(|target| deleted.iter().any(|gone| Path::new(gone) == absolute(&target)));
         if is_link_to_whiteout || header.entry_type().is_character_special() && header.device_major()? == Some(0) {

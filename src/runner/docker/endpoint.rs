@@ -60,7 +60,8 @@ impl Endpoint {
     }
 
     fn of_context(name: &str, environment: &Environment) -> Result<Self, String> {
-        let (contexts, id) = (client_config::folder(environment).join("contexts"), hex::encode(Sha256::digest(name)));
+        let contexts = client_config::folder(environment).join("contexts");
+        let id = hex::encode(Sha256::digest(name));
         let meta =
             std::fs::read(contexts.join("meta").join(&id).join("meta.json")).map_err(|error| error.to_string())?;
         let meta: serde_json::Value = serde_json::from_slice(&meta).map_err(|error| error.to_string())?;

@@ -33,7 +33,9 @@ async fn carry(
         receiver.output.next().await;
         Ok::<_, Fault>(receiver)
     };
-    let (mut receiver, mut field, mut fields) = (None, 0, [const { Vec::new() }; 3]);
+    let mut receiver = None;
+    let mut field = 0;
+    let mut fields = [const { Vec::new() }; 3];
     while field < fields.len() {
         match from.output.next().await {
             Some(Chunk::Stdout(bytes)) => fence.push(&bytes, |piece| match piece {

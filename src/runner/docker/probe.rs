@@ -65,7 +65,8 @@ fn links() -> std::io::Result<Vec<u8>> {
 async fn image_on(engine: &Engine) -> Result<String, Fault> {
     let image = format!("{}:{}", IMAGE.0, IMAGE.1);
     if engine.api.inspect_image(&image).await.is_err() {
-        let (repo, tag) = (Some(IMAGE.0.into()), Some(IMAGE.1.into()));
+        let repo = Some(IMAGE.0.into());
+        let tag = Some(IMAGE.1.into());
         let options = CreateImageOptions { from_src: Some("-".into()), repo, tag, ..Default::default() };
         let body = bollard::body_full(links().expect("writing to memory cannot fail").into());
         let imported = engine.api.create_image(Some(options), Some(body), None).try_collect::<Vec<_>>().await;

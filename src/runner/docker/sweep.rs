@@ -76,7 +76,8 @@ impl Engine {
             })
         });
         let volumes = volumes.volumes.into_iter().flatten().filter_map(|mut volume| {
-            let (run, created) = (volume.labels.remove(RUN_LABEL)?, seconds(volume.created_at.as_deref()));
+            let run = volume.labels.remove(RUN_LABEL)?;
+            let created = seconds(volume.created_at.as_deref());
             Some(Resource {
                 kind: Kind::Volume,
                 id: volume.name,
@@ -135,7 +136,8 @@ impl Engine {
     /// Removes all that `run` made, confirms that it is gone, and says how many things that was.
     pub async fn remove_run(&self, run: &str) -> Result<usize, Fault> {
         let mut things = self.things(Some(run)).await?;
-        let (count, mut failures) = (things.len(), 0);
+        let count = things.len();
+        let mut failures = 0;
         while let Some(first) = things.first().map(|thing| thing.kind) {
             let batch = things.iter().filter(|thing| thing.kind == first).map(|thing| self.remove(thing));
             let batch = batch.take(if first == Kind::Image { 1 } else { usize::MAX });

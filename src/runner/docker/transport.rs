@@ -114,7 +114,8 @@ pub fn open(endpoint: &Endpoint, idle_timeout: Duration, environment: &Environme
             Ok(through(tls, format!("https://{host}:{}", url.port().unwrap_or(2376)), MAX_IDLE, None))
         }
         ("ssh", _) => {
-            let (arguments, complaint) = (ssh_arguments(&url, host, idle_timeout)?, Complaint::default());
+            let arguments = ssh_arguments(&url, host, idle_timeout)?;
+            let complaint = Complaint::default();
             let heard = complaint.clone();
             let environment = environment.clone();
             let dial = tower::service_fn(move |_| {
@@ -137,7 +138,8 @@ fn through(
     builder.pool_max_idle_per_host(max_idle).pool_idle_timeout(KEEP_ALIVE);
     let client = builder.build(connector);
     let send = move |request: BollardRequest| {
-        let (response, complaint) = (client.request(request), complaint.clone());
+        let response = client.request(request);
+        let complaint = complaint.clone();
         async move {
             match (response.await, complaint) {
                 (Err(error), Some(complaint)) => {

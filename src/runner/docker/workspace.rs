@@ -40,7 +40,8 @@ pub fn plain(factory: &ResourceFactory, target: &str) -> Mount {
 
 pub fn named(volume: &str, target: &str) -> Mount {
     let options = Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() });
-    let (source, target) = (Some(volume.into()), Some(target.into()));
+    let source = Some(volume.into());
+    let target = Some(target.into());
     Mount { typ: Some(MountType::VOLUME), source, target, volume_options: options, ..Default::default() }
 }
 

@@ -145,7 +145,8 @@ impl Cluster {
 
     /// What the account may not do, of all that jobrun needs.
     pub async fn missing_permissions(&self) -> Result<Vec<String>, Fault> {
-        let (reviews, mut missing) = (Api::<SelfSubjectAccessReview>::all(self.client.clone()), Vec::new());
+        let reviews = Api::<SelfSubjectAccessReview>::all(self.client.clone());
+        let mut missing = Vec::new();
         for (group, path, verbs) in PERMISSIONS {
             let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
             for verb in verbs {

@@ -59,7 +59,8 @@ impl RunningPod {
         let Process { stdin, mut output, .. } = shell.run(keeper).await;
         let greeting = first_line(&mut output).await.unwrap_or_else(|complaint| complaint);
         let unusable = || FaultKind::Engine.because(format!("the pod's shell did not start: {greeting}"));
-        let (identity, ended) = (Identity::parse(&greeting).ok_or_else(unusable)?, CancellationToken::new());
+        let identity = Identity::parse(&greeting).ok_or_else(unusable)?;
+        let ended = CancellationToken::new();
         let guard = ended.clone().drop_guard();
         tokio::spawn(async move { (output.count().await, guard).0 });
         Ok(Self {
@@ -81,12 +82,14 @@ impl RunningPod {
     }
 
     async fn exec(&self, argument: &str, terminal: bool) -> Result<AttachedProcess, Fault> {
-        let (pods, streams) = (self.cluster.api::<Pod>(), streams(terminal));
+        let pods = self.cluster.api::<Pod>();
+        let streams = streams(terminal);
         self.cluster.call("run a command on", pods.exec(&self.name, ["/bin/sh", argument], &streams)).await
     }
 
     pub async fn shell(&self) -> Result<Process, Fault> {
-        let (shell, ended) = (process(self.exec("-s", false).await?), self.ended.clone());
+        let shell = process(self.exec("-s", false).await?);
+        let ended = self.ended.clone();
         let exit_code = async move {
             let code = shell.exit_code.await;
             // A shell that went with its pod gets no code of its own: the cluster takes a moment to say why.
@@ -114,8 +117,8 @@ impl RunningPod {
             self.shell().await?.run(&Program::new().set("folder", folder).then(scripts::UNPACK_WORKSPACE)).await;
         let no_tar = |_| FaultKind::Image.because("the image has no `tar`, which a pod needs to take the sources");
         first_line(&mut shell.output).await.map_err(no_tar)?;
-        let (mut stdin, (mut archive, packing)) =
-            (std::mem::replace(&mut shell.stdin, Box::pin(tokio::io::sink())), as_tar(layers, left_out, Owner::Caller));
+        let mut stdin = std::mem::replace(&mut shell.stdin, Box::pin(tokio::io::sink()));
+        let (mut archive, packing) = as_tar(layers, left_out, Owner::Caller);
         let sending = async {
             let (_, packed) = tokio::join!(tokio::io::copy(&mut archive, &mut stdin), packing);
             stdin.shutdown().await.ok();

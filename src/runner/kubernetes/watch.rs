@@ -85,8 +85,8 @@ impl Seen<Pod> {
     /// Why the pod will never start.
     pub fn obstacle(&self, site: &Site) -> Option<Fault> {
         self.states().filter_map(|state| state.waiting.as_ref()).find_map(|waiting| {
-            let (reason, said) =
-                (waiting.reason.as_deref()?, with_message(waiting.reason.as_deref(), waiting.message.as_deref()));
+            let reason = waiting.reason.as_deref()?;
+            let said = with_message(waiting.reason.as_deref(), waiting.message.as_deref());
             match reason {
                 // The pod's events tell whether another try can help.
                 "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => None,
@@ -114,7 +114,8 @@ impl Seen<Pod> {
                 return Some(Outcome::Failed { code: 137, reason });
             }
             (_, Some("StartError")) => {
-                let (image, why) = (&site.container.image, last?.message.as_deref().unwrap_or_default());
+                let image = &site.container.image;
+                let why = last?.message.as_deref().unwrap_or_default();
                 let kind = if why.contains("/bin/sh") { FaultKind::Image } else { FaultKind::Engine };
                 return Some(kind.because(format!("cannot run /bin/sh in the image {image}: {why}")).into());
             }

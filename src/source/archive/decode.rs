@@ -74,7 +74,10 @@ impl<R: io::BufRead> Read for Gzip<R> {
                 read => return Ok(read),
             }
             let more = member.get_mut().fill_buf()?.first().is_some_and(|&byte| byte != 0);
-            self.0 = self.0.take().filter(|_| more).map(|member| flate2::bufread::GzDecoder::new(member.into_inner()));
+            self.0 = match self.0.take() {
+                Some(member) if more => Some(flate2::bufread::GzDecoder::new(member.into_inner())),
+                _ => None,
+            };
         }
         Ok(0)
     }

@@ -40,7 +40,8 @@ impl<R: Read> Read for Metered<'_, R> {
 pub fn unpack(plain: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpacked, ArchiveError> {
     let meter = Meter { allowance: MAX_METADATA.into(), ..Meter::default() };
     let mut archive = tar::Archive::new(Metered(plain, &meter));
-    let (mut total, mut kept) = (Unpacked::default(), 0);
+    let mut total = Unpacked::default();
+    let mut kept = 0;
     let too_large = || ArchiveError::TooLarge(format!("{} (limits.unpacked)", show_size(how.most_bytes)));
     for entry in archive.entries().map_err(ArchiveError::reading)? {
         let mut entry = entry.map_err(ArchiveError::reading)?;

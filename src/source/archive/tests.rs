@@ -56,7 +56,8 @@ fn random_tree(rng: &mut fastrand::Rng, top: &Path) {
     let long = "long".repeat(38);
     let names = ["a", "b", "c d", "名", ".e", &long];
     fs::create_dir(top).unwrap();
-    let (mut folders, mut files) = (vec![top.to_owned()], Vec::<PathBuf>::new());
+    let mut folders = vec![top.to_owned()];
+    let mut files = Vec::<PathBuf>::new();
     for _ in 0..rng.usize(1..40) {
         let path = rng.choice(&folders).unwrap().join(rng.choice(names).unwrap());
         if path.symlink_metadata().is_ok() || path.as_os_str().len() > 700 {
@@ -85,7 +86,8 @@ fn random_tree(rng: &mut fastrand::Rng, top: &Path) {
 #[test]
 fn property_random_archives_give_the_tree_that_gnu_tar_gives() {
     for seed in 0..60 {
-        let (mut rng, scratch) = (fastrand::Rng::with_seed(seed), tempdir().unwrap());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let scratch = tempdir().unwrap();
         random_tree(&mut rng, &scratch.path().join("top"));
         let format = rng.choice(["gnu", "posix", "oldgnu"]).unwrap();
         let (member, strip) =
@@ -155,8 +157,10 @@ fn later_entries_replace_earlier_ones_of_any_kind() {
 fn no_archive_escapes() {
     let outside = tempdir().unwrap();
     fs::write(outside.path().join("victim"), "untouched").unwrap();
-    let (place, before) = (outside.path().to_str().unwrap(), picture(outside.path()));
-    let (victim, mode) = (format!("{place}/victim"), outside.path().metadata().unwrap().mode());
+    let place = outside.path().to_str().unwrap();
+    let before = picture(outside.path());
+    let victim = format!("{place}/victim");
+    let mode = outside.path().metadata().unwrap().mode();
     for entries in [
         &[(Regular, "../x", "x")][..],
         &[(Regular, "a/../../x", "x")],

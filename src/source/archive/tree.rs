@@ -103,7 +103,8 @@ impl Tree {
 
     pub fn hard_link(&mut self, path: &Path, target: &Path) -> Result<(), ArchiveError> {
         self.writers.wait_for(target)?;
-        let (link, original) = (self.root.join(path), self.root.join(target));
+        let link = self.root.join(path);
+        let original = self.root.join(target);
         let is_ours = target.parent().is_some_and(|parent| self.folders.contains_key(parent));
         if !is_ours || original.symlink_metadata().is_err() {
             let how = format!("is a hard link to `{}`, which is not in it", target.display());

@@ -72,7 +72,9 @@ impl Writers {
         let (report, results) = mpsc::channel();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..THREADS {
-            let (queue, report, root) = (queue.clone(), report.clone(), root.to_owned());
+            let queue = queue.clone();
+            let report = report.clone();
+            let root = root.to_owned();
             let next = move || queue.lock().unwrap().recv().ok();
             scope.spawn(move || {
                 while let Some(batch) = next() {

@@ -47,7 +47,8 @@ impl Graph {
     pub const MAX_BYTES: u64 = 64 << 20;
 
     pub fn parse(text: &str, format: Format) -> Result<Self, String> {
-        let (mut graph, text) = (Self::default(), text.trim_start_matches('\u{feff}'));
+        let mut graph = Self::default();
+        let text = text.trim_start_matches('\u{feff}');
         match format {
             Format::Cann => graph.read_cann(text)?,
             Format::Json => {
@@ -65,7 +66,8 @@ impl Graph {
     fn read_cann(&mut self, text: &str) -> Result<(), String> {
         for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
             // Any word that is no key is a value of the last key.
-            let (mut values, mut key) = (HashMap::<&str, Vec<&str>>::new(), "");
+            let mut values = HashMap::<&str, Vec<&str>>::new();
+            let mut key = "";
             for word in line.split(';').map(str::trim).filter(|word| !word.is_empty()) {
                 if CANN_KEYS.contains(&word) { key = word } else { values.entry(key).or_default().push(word) }
             }
@@ -132,7 +134,8 @@ impl Graph {
 
     fn reach<'a>(&self, units: impl IntoIterator<Item = &'a String>, edges: &[Vec<usize>]) -> Vec<(&str, &str)> {
         let mut queue: VecDeque<usize> = units.into_iter().filter_map(|unit| self.names.get_index_of(unit)).collect();
-        let (mut seen, mut reached) = (vec![false; self.names.len()], Vec::new());
+        let mut seen = vec![false; self.names.len()];
+        let mut reached = Vec::new();
         queue.iter().for_each(|unit| seen[*unit] = true);
         while let Some(unit) = queue.pop_front() {
             for &next in &edges[unit] {

@@ -66,9 +66,11 @@ fn in_force<'a, T>(rules: &'a [Rule<T>], scope: &Scope) -> Result<Vec<&'a Rule<T
 impl Rules {
     /// If the list is not complete, anything may have changed, and everything is selected.
     pub fn select(&self, graph: &Graph, changed: &Changed, scope: &Scope) -> Result<Selection, Invalid> {
-        let (units, suites, required) =
-            (in_force(&self.units, scope)?, in_force(&self.suites, scope)?, in_force(&self.require, scope)?);
-        let (mut selection, mut seeds) = (Selection::default(), Seeds::new());
+        let units = in_force(&self.units, scope)?;
+        let suites = in_force(&self.suites, scope)?;
+        let required = in_force(&self.require, scope)?;
+        let mut selection = Selection::default();
+        let mut seeds = Seeds::new();
         if !changed.complete {
             selection.warnings.push("not all changed files are known, so every unit is tested in every suite".into());
             seeds = everything(graph, &suites)?;
@@ -118,11 +120,13 @@ fn judge(verdict: &mut Verdict, units: &[&Rule<rules::Unit>], suites: &[&Rule<Su
         ))
     });
     let Some((names, place)) = taken else { return };
-    (verdict.units, verdict.unit_rule) = (names, Some(place));
-    if let Some((rule, found)) =
-        suites.iter().find_map(|rule| Some((rule, rule.find(file)?))).filter(|_| !verdict.units.is_empty())
+    verdict.units = names;
+    verdict.unit_rule = Some(place);
+    if !verdict.units.is_empty()
+        && let Some((rule, found)) = suites.iter().find_map(|rule| Some((rule, rule.find(file)?)))
     {
-        (verdict.suite, verdict.variant) = (Some(found.fill(&rule.then.name)), Some(found.fill(&rule.then.variant)));
+        verdict.suite = Some(found.fill(&rule.then.name));
+        verdict.variant = Some(found.fill(&rule.then.variant));
         verdict.suite_rule = Some(rule.place.clone());
     }
 }

@@ -119,7 +119,9 @@ impl Job {
 
     fn check_references(&self) -> Result<(), Invalid> {
         let wants_cards = |phase: &&Phase| phase.needs_devices.is_some() || phase.per_device.is_some();
-        if let Some(phase) = self.phases.iter().find(wants_cards).filter(|_| self.devices.is_none()) {
+        if self.devices.is_none()
+            && let Some(phase) = self.phases.iter().find(wants_cards)
+        {
             let error = phase.span.error("this phase uses cards, but the job has no `devices`");
             return Err(error.help("add `devices: {kind: cuda, count: 1}`, or the like"));
         }

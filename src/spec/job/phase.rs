@@ -142,7 +142,9 @@ impl FromNode for Phase {
             Script::in_file(fields.required("script")?)?
         };
         let each = fields.optional("each")?;
-        if let Some(entry) = fields.entry("per_device").or(fields.entry("max_parallel")).filter(|_| each.is_none()) {
+        if each.is_none()
+            && let Some(entry) = fields.entry("per_device").or(fields.entry("max_parallel"))
+        {
             return Err(entry.key.span.error(format!("`{}` has no meaning without `each`", entry.key.value)));
         }
         Ok(Self {

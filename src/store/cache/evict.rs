@@ -19,7 +19,8 @@ const SETTLING: Duration = Duration::from_secs(300);
 impl Cache {
     /// Discards what killed runs left and versions that have a successor, then the least recently used.
     pub fn evict(&self, limits: &Limits) {
-        let (mut keys, mut entries) = (HashSet::new(), Vec::new());
+        let mut keys = HashSet::new();
+        let mut entries = Vec::new();
         for name in self.names() {
             let folder = self.folder.join(&name);
             match metadata_in(&folder) {
@@ -43,7 +44,7 @@ impl Cache {
         entries.sort();
         let over_limit = entries.iter().map(|(_, bytes, _)| bytes).sum::<u64>().saturating_sub(limits.cache);
         // A cache must never be why the next run is refused for lack of room.
-        let free = home::free_bytes(&self.folder).filter(|_| Trash::of(&self.home).is_empty());
+        let free = if Trash::of(&self.home).is_empty() { home::free_bytes(&self.folder) } else { None };
         let mut excess = over_limit.max(free.map_or(0, |free| limits.min_free.saturating_mul(2).saturating_sub(free)));
         for (_, bytes, folder) in entries {
             if excess > 0 && self.discard_if(&folder, || true) {

@@ -3,7 +3,8 @@ use super::*;
 #[test]
 #[ignore = "a benchmark"]
 fn a_large_graph() {
-    let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(1));
+    let sandbox = Sandbox::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     let line = |unit: u32| {
         format!(
             "OP_CATEGORY;c{};OP_NAME;op{unit};DEPENDENCIES;op{};op{}\n",

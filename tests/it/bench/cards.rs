@@ -50,7 +50,8 @@ fn hand_over_after_a_kill() {
     sandbox.job(&rack.job("count: all", "phases: [{run: echo working; sleep 600}]"));
     for flags in container_kinds() {
         let start = || sandbox.start(&format!("job.yml --docker-options '{flags}'"));
-        let (mut holder, mut slowest) = (start(), 0f64);
+        let mut holder = start();
+        let mut slowest = 0f64;
         holder.wait_for("working");
         for _ in 0..10 {
             let mut next = start();
@@ -58,7 +59,8 @@ fn hand_over_after_a_kill() {
             let killed = Instant::now();
             holder.signal(nix::sys::signal::SIGKILL);
             next.wait_for("working");
-            (holder, slowest) = (next, slowest.max(killed.elapsed().as_secs_f64()));
+            holder = next;
+            slowest = slowest.max(killed.elapsed().as_secs_f64());
         }
         report(
             &format!("SIGKILL of a holder until the next job works, {}", title(flags)),

@@ -27,7 +27,8 @@ fn a_large_image_on_either_store() {
         let phases = format!("phases:\n- run: touch built\n- {{run: '{script}', needs_devices: true}}\n{rest}");
         sandbox.job(&rack.job("count: 1", &format!("container: test/large\n{phases}")));
     };
-    let (another_phase, artifacts) = ("- run: ls", "artifacts: [built]");
+    let another_phase = "- run: ls";
+    let artifacts = "artifacts: [built]";
 
     write_job("touch tested", another_phase);
     let [overlay2, containerd] = medians(7, |_| {

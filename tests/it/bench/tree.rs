@@ -23,8 +23,10 @@ fn a_large_source_tree() {
     let container = |folder: &str| format!("c=$(docker run -dt -v $PWD/{folder}:/w test/full /bin/bash); {FIVE_EXECS}");
     let [cold, again, by_hand, original, memory] = medians(3, |round| {
         job(&sandbox, &format!("{url}/{round}"));
-        let ((cold, memory), (again, _)) = (timed_jobrun(&sandbox, ""), timed_jobrun(&sandbox, ""));
-        let (piped, saved) = (format!("piped{round}"), format!("saved{round}"));
+        let (cold, memory) = timed_jobrun(&sandbox, "");
+        let (again, _) = timed_jobrun(&sandbox, "");
+        let piped = format!("piped{round}");
+        let saved = format!("saved{round}");
         let by_hand =
             format!("mkdir {piped}; curl -s {url} | tar -C {piped} -I zstd -x; {}; docker rm -f $c", container(&piped));
         let original = format!(
@@ -40,7 +42,8 @@ fn a_large_source_tree() {
     report("Peak memory, cold", format!("{memory:.0} MB"));
 
     sandbox.config("limits: {cache: 4g}");
-    let ((evicting, _), began) = (timed_jobrun(&sandbox, ""), Instant::now());
+    let (evicting, _) = timed_jobrun(&sandbox, "");
+    let began = Instant::now();
     assert_eq!(sandbox.sh("ls home/cache/trash | wc -l"), "1");
     eventually("the deletion", || sandbox.sh("sleep 0.1; ls home/cache/trash").is_empty());
     report(

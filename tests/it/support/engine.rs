@@ -193,10 +193,12 @@ impl EngineProxy {
         let listener = UnixListener::bind(sandbox.path("proxy.sock")).unwrap();
         sandbox.env("DOCKER_HOST", format!("unix://{}", sandbox.path("proxy.sock").display()));
         let proxy = Self { seen: Arc::default() };
-        let (seen, meddle) = (proxy.seen.clone(), Arc::new(meddle));
+        let seen = proxy.seen.clone();
+        let meddle = Arc::new(meddle);
         thread::spawn(move || {
             for (index, mut client) in listener.incoming().flatten().enumerate() {
-                let (seen, meddle) = (seen.clone(), meddle.clone());
+                let seen = seen.clone();
+                let meddle = meddle.clone();
                 thread::spawn(move || {
                     let mut input = BufReader::new(client.try_clone().ok()?);
                     let request = Request::read(&mut input, index)?;

@@ -12,7 +12,8 @@ pub struct GitServer {
 
 impl GitServer {
     pub fn start(sandbox: &Sandbox) -> Self {
-        let (port, base) = (free_port(), sandbox.path("git"));
+        let port = free_port();
+        let base = sandbox.path("git");
         std::fs::create_dir_all(&base).unwrap();
         // `git daemon` would be a parent that leaves its child behind.
         let mut command = Command::new(stdout_of(Command::new("git").arg("--exec-path")) + "/git-daemon");

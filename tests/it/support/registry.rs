@@ -35,7 +35,8 @@ impl Registry {
         eventually("the registry", || TcpStream::connect(&host).is_ok());
 
         sandbox.write("image/unique", &host);
-        let (local, remote) = (import_image(sandbox, "busybox", &[]), format!("{host}/team/image"));
+        let local = import_image(sandbox, "busybox", &[]);
+        let remote = format!("{host}/team/image");
         sandbox.write("pusher/config.json", login(&host).to_string());
         docker(&format!("tag {local} {remote}"));
         docker(&format!("--config {} push {remote}", sandbox.path("pusher").display()));

@@ -169,7 +169,8 @@ impl Sandbox {
     /// `rewire` may give the command other streams. It gets the file that stands for its stdout.
     pub fn spawn_with(&self, mut command: Command, rewire: impl FnOnce(&mut Command, &Path)) -> Started<'_> {
         let name = format!("output/{}", fastrand::u64(..));
-        let (stdout, stderr) = (self.write(&name, ""), self.write(&format!("{name}.err"), ""));
+        let stdout = self.write(&name, "");
+        let stderr = self.write(&format!("{name}.err"), "");
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         rewire(&mut command, &stdout);
         Started { sandbox: self, child: command.spawn().unwrap(), reaped: false, stdout, stderr }
@@ -223,7 +224,8 @@ impl Started<'_> {
 
     /// Cheap, however long the output is.
     pub fn output_ends_with(&self, words: &str) -> bool {
-        let (file, mut end) = (File::open(&self.stdout).unwrap(), vec![0; words.len()]);
+        let file = File::open(&self.stdout).unwrap();
+        let mut end = vec![0; words.len()];
         let at = file.metadata().unwrap().len().saturating_sub(words.len() as u64);
         std::os::unix::fs::FileExt::read_exact_at(&file, &mut end, at).is_ok() && end == words.as_bytes()
     }

@@ -115,10 +115,12 @@ impl Server {
     pub fn start(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
-        let (seen, answer) = (server.seen.clone(), Arc::new(answer));
+        let seen = server.seen.clone();
+        let answer = Arc::new(answer);
         thread::spawn(move || {
             for (index, mut stream) in listener.incoming().flatten().enumerate() {
-                let (seen, answer) = (seen.clone(), answer.clone());
+                let seen = seen.clone();
+                let answer = answer.clone();
                 thread::spawn(move || {
                     let request = Request::read(&mut BufReader::new(&stream), index)?;
                     seen.lock().unwrap().push(request.clone());

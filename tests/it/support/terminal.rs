@@ -27,13 +27,16 @@ fn own(side: OwnedFd) -> File {
 impl<'a> OnTerminal<'a> {
     pub fn start(sandbox: &'a Sandbox, line: &str) -> Self {
         let OpenptyResult { master, slave } = openpty(None, None).unwrap();
-        let (keys, slave, mut copying) = (own(master), own(slave), None);
+        let keys = own(master);
+        let slave = own(slave);
+        let mut copying = None;
         tcsetwinsize(&keys, Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         let jobrun = sandbox.env("TERM", "xterm").command(line);
         let mut command = sandbox.program(Path::new("setsid"), "--ctty --wait");
         command.arg(jobrun.get_program()).args(jobrun.get_args());
         let started = sandbox.spawn_with(command, |command, stdout| {
-            let (mut screen, mut file) = (keys.try_clone().unwrap(), File::create(stdout).unwrap());
+            let mut screen = keys.try_clone().unwrap();
+            let mut file = File::create(stdout).unwrap();
             command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave);
             copying = Some(std::thread::spawn(move || _ = io::copy(&mut screen, &mut file)));
         });

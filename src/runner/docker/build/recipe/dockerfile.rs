@@ -21,8 +21,8 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$(?:(\w+)|\{(\
 fn expand(text: &str, values: &HashMap<&str, String>) -> String {
     let value = |found: &Captures| {
         let name = found.get(1).or(found.get(2)).map_or("", |name| name.as_str());
-        let (value, other) =
-            (values.get(name).cloned().unwrap_or_default(), found.get(4).map_or("", |other| other.as_str()));
+        let value = values.get(name).cloned().unwrap_or_default();
+        let other = found.get(4).map_or("", |other| other.as_str());
         match (found.get(3).map(|sign| sign.as_str()), value.is_empty()) {
             (Some("-"), true) | (Some("+"), false) => other.to_owned(),
             _ => value,
@@ -34,7 +34,9 @@ fn expand(text: &str, values: &HashMap<&str, String>) -> String {
 impl Dockerfile {
     /// The images after `FROM` and `COPY --from`, other than `scratch` and earlier stages.
     pub fn bases(&self, arguments: &IndexMap<String, String>) -> Vec<Base> {
-        let (mut values, mut stages, mut bases) = (HashMap::new(), vec!["scratch".to_owned()], Vec::new());
+        let mut values = HashMap::new();
+        let mut stages = vec!["scratch".to_owned()];
+        let mut bases = Vec::new();
         let mut before_stages = true;
         for instruction in INSTRUCTION.captures_iter(&self.0) {
             let rest = instruction.get(2).expect("the group is not optional");
@@ -52,7 +54,9 @@ impl Dockerfile {
                         bases.push(Base { image: image.into(), place: end - image.len()..end });
                     }
                 }
-            } else if let Some(word) = words.next().filter(|_| instruction[1].eq_ignore_ascii_case("FROM")) {
+            } else if instruction[1].eq_ignore_ascii_case("FROM")
+                && let Some(word) = words.next()
+            {
                 before_stages = false;
                 let image = expand(word.as_str(), &values);
                 if !image.is_empty() && !stages.contains(&image.to_lowercase()) {

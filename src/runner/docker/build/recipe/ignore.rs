@@ -12,7 +12,8 @@ pub struct Ignore {
 
 impl Ignore {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut patterns, mut is_exception) = (GlobSetBuilder::new(), Vec::new());
+        let mut patterns = GlobSetBuilder::new();
+        let mut is_exception = Vec::new();
         for line in text.lines().filter(|line| !line.starts_with('#')).map(str::trim) {
             let pattern = line.strip_prefix('!').unwrap_or(line).trim();
             let parts: Vec<&str> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();

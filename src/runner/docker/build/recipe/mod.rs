@@ -58,8 +58,8 @@ impl Recipe {
         let mut walk = walkdir::WalkDir::new(&self.folder).min_depth(1).sort_by_file_name().into_iter();
         while let Some(entry) = walk.next() {
             let entry = entry?;
-            let (name, found) =
-                (entry.path().strip_prefix(&self.folder).unwrap_or(entry.path()), entry.path().symlink_metadata()?);
+            let name = entry.path().strip_prefix(&self.folder).unwrap_or(entry.path());
+            let found = entry.path().symlink_metadata()?;
             if self.ignore.excludes(name) || name == IGNORE_FILE {
                 if found.is_dir() && !self.ignore.has_exceptions() {
                     walk.skip_current_dir();
