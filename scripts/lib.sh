@@ -64,12 +64,56 @@ need_engine() {
     git:git dash:dash iptables:iptables jq:jq busybox-static
 }
 
-need_test_tools() {
+# Replaces /dev in this mount namespace with a small one. It is put together in the new folder $1.
+make_own_dev() {
+  mkdir "$1"
+  mount -n -t tmpfs -o mode=755 tmpfs "$1"
+  (cd /dev && cp -a --parents null zero full random urandom tty kmsg fuse net/tun fd std{in,out,err} "$1" 2>/dev/null) || true
+  mkdir "$1"/{pts,shm,mqueue}
+  mount -n -t mqueue mqueue "$1/mqueue"
+  chmod 1777 "$1/shm"
+  chmod -f 666 "$1/net/tun" || true
+  ln -s pts/ptmx "$1/ptmx"
+  mount -n -t devpts -o newinstance,ptmxmode=666 devpts "$1/pts"
+  [[ ! -d /dev/test-cards ]] || { mkdir "$1/test-cards" && mount -n --bind /dev/test-cards "$1/test-cards"; }
+  mount -n --move "$1" /dev
+}
+
+# What a plain `cargo test` uses.
+need_plain_tests() {
   need_compiler
+  need git:git zstd:zstd xz:xz-utils setsid:util-linux
+}
+
+# sshd and haproxy are only unpacked: installing them would start them for the whole machine.
+need_servers() {
+  need ssh:openssh-client libwrap0
+  download bookworm servers openssh-server haproxy libopentracing-c-wrapper0 libopentracing1 liblua5.3-0
+}
+
+# unpack_debian, for any user.
+download() {
+  # shellcheck disable=SC2016 # for the inner shell
+  [[ -d $packages/$2 ]] || as_root bash -ec 'source "$0"; unpack_debian "$@"' "$root/scripts/lib.sh" "$@"
+}
+
+# need_engine_tests NAMES installs what the tests with these names use, but for conda's programs. The tests
+# themselves have no network.
+need_engine_tests() {
+  local names=$1
+  uses() { grep -qE "$1" <<<"$names"; }
+  need_plain_tests
   need_engine
-  need zstd:zstd xz:xz-utils docker-registry:docker-registry flock:util-linux script:bsdutils \
-    openssl:openssl ssh:openssh-client libwrap0 ccache python3-dev python3-pip python3-setuptools python3-wheel \
-    python3-pytest python3-yaml python3-jsonschema cmake:cmake g++:g++ libgtest-dev chromium:chromium man:man-db zsh:zsh dpkg-dev
+  need flock:util-linux openssl:openssl
+  if uses 'over_ssh|^engines::|^cluster::'; then need_servers; fi
+  if uses '^(images|chaos)::'; then need docker-registry:docker-registry; fi
+  if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
+  if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
+  if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
+  if uses '^junit::'; then need python3-pytest cmake:cmake g++:g++ libgtest-dev; fi
+  if uses '^paddle_build::'; then need ccache python3-dev python3-pip python3-setuptools python3-wheel; fi
+  if uses '^report::'; then need chromium:chromium; fi
+  if uses '^starting::'; then need python3-yaml python3-jsonschema man:man-db zsh:zsh dpkg-dev; fi
 }
 
 # Puts conda-forge packages on PATH, given as COMMAND:PACKAGE. Fails if they cannot be had.
@@ -95,9 +139,18 @@ need_cluster() {
     need containernetworking-plugins
 }
 
-# test_on_engine KIND [ARGUMENT...] runs the end-to-end tests that the arguments pick, beside a throwaway engine.
+# The names of the tests in tests/engine that the arguments pick.
+engine_tests() {
+  cargo test --locked --quiet --test engine -- --list --skip bench:: "$@" | sed -n 's/: test$//p'
+}
+
+# test_on_engine KIND [ARGUMENT...] runs the tests in tests/engine that the arguments pick, beside a throwaway engine.
 test_on_engine() {
+  local skips=(--skip bench::)
+  # Docker before 23 cannot start a privileged container on every machine, nor can Docker with userns-remap.
+  [[ $1 != installed && $1 != 28-userns ]] || skips+=(--skip ::privileged:: --skip ixuca::)
+  need_engine_tests "$(engine_tests "${skips[@]}" "${@:2}")"
   # Many of these tests wait more than they work.
-  cargo test --locked --test it --config "target.'cfg(all())'.runner = ['scripts/with-engine', '$1']" \
-    -- --quiet --test-threads 6 --skip bench:: "${@:2}"
+  cargo test --locked --test engine --config "target.'cfg(all())'.runner = ['scripts/with-engine', '$1']" \
+    -- --quiet --test-threads 6 "${skips[@]}" "${@:2}"
 }

@@ -61,7 +61,7 @@ impl Receiver {
     }
 
     fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<Received, Fault> {
-        let how = Unpacking { strip, most_bytes: self.limits.unpacked, most_entries: self.limits.entries };
+        let how = Unpacking { strip, max_bytes: self.limits.unpacked, max_entries: self.limits.entries };
         let unpacked = archive::unpack(input, &self.target, how)?;
         let what = format!("{} entries, {}", unpacked.entries, show_size(unpacked.bytes));
         // On average a file leaves half a block unused.

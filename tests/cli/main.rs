@@ -1,3 +1,19 @@
-//! Tests that need no engine and no root.
+//! Tests of the real binary that need no engine and no root. Jobs run on the `host` runner.
+//!
+//! GitHub and object stores are stand-ins on loopback. Each test has a home of its own.
 
+mod affected;
+mod agents;
 mod architecture;
+mod cache;
+mod downloads;
+mod github;
+mod init;
+mod job_files;
+mod logs;
+mod manual;
+mod matrix;
+mod records;
+mod sources;
+#[path = "../support/mod.rs"]
+mod support;

@@ -52,7 +52,10 @@ impl CardAccess {
         let route_brings_driver = match pool {
             Some(pool) if !cards.is_empty() => {
                 flags.extend(tried.route.flags_for_cards(&pool.kind, cards));
-                flags.extend(node_flags(options, pool, &tried, cards));
+                // A privileged container has all of /dev already.
+                if !options.host.privileged {
+                    flags.extend(node_flags(pool, &tried, cards));
+                }
                 tried.with_cards.driver
             }
             Some(pool) if tried.has_driver_only => {
@@ -93,7 +96,7 @@ fn mounts_like(spec: &CdiSpec) -> Vec<(String, String)> {
 }
 
 /// Nodes are also mapped beside a runtime: the engine forgets those that it was not told of when systemd reloads.
-fn node_flags(options: &RunOptions, pool: &Pool, tried: &TriedRoute, cards: &[Card]) -> Vec<String> {
+fn node_flags(pool: &Pool, tried: &TriedRoute, cards: &[Card]) -> Vec<String> {
     if matches!(tried.route, Route::Cdi(_)) {
         return Vec::new();
     }
@@ -104,10 +107,5 @@ fn node_flags(options: &RunOptions, pool: &Pool, tried: &TriedRoute, cards: &[Ca
         nodes.retain(|node| pool.has(node));
     }
     nodes.extend(pool.kind.shared_nodes.iter().filter(|node| pool.has(node)).cloned());
-    if !options.host.privileged {
-        return nodes.iter().map(|node| format!("--device={node}")).collect();
-    }
-    // A privileged container has all of /dev already.
-    nodes.retain(|node| !node.starts_with("/dev/") && pool.has(node) && !options.mount_points().any(|at| at == node));
-    nodes.iter().map(|node| format!("--volume={node}:{node}")).collect()
+    nodes.iter().map(|node| format!("--device={node}")).collect()
 }

@@ -15,7 +15,7 @@ use super::{
     mount_table::MountTable,
     tether::ResourceFactory,
 };
-use crate::{model::outcome::Fault, plan::Site, runner::Context, scripts::Program};
+use crate::{model::outcome::Fault, plan::Site, runner::Context};
 
 /// How long an exclusive card may be kept to find a quick way of saving the container's files.
 pub const QUICK_SAVE_SEARCH: Duration = Duration::from_millis(1000);
@@ -89,7 +89,7 @@ impl Saver {
         if !self.executor.has_run_anything().await || container.site.container.options.host.readonly_rootfs {
             return Ok(Saving { saved, has_own_files: false, upper: None });
         }
-        let (mounts, ()) = tokio::try_join!(MountTable::read(&container.tether), self.remove_stray_nodes(container))?;
+        let mounts = MountTable::read(&container.tether).await?;
         saved.mount_stubs = mount_stubs(&container.site, &mounts);
         let mut upper = None;
         if self.factory.engine.commits_slowly() {
@@ -108,19 +108,6 @@ impl Saver {
             saved.image = self.commit(&saved.source).await?;
         }
         Ok(saved)
-    }
-
-    /// A card's node outside `/dev` is one of the container's own files, and would be saved with them.
-    async fn remove_stray_nodes(&self, container: &JobContainer) -> Result<(), Fault> {
-        let kind = container.site.kind.as_ref();
-        let nodes = kind.iter().flat_map(|kind| (0..64).filter_map(|minor| kind.node(minor)));
-        let strays: Vec<String> =
-            nodes.filter(|node| !node.starts_with("/dev/") && !container.site.is_host_path(node)).collect();
-        if !strays.is_empty() {
-            let program = Program::new().list("nodes", strays).then(r#"eval "rm -f -- $jr_nodes""#);
-            container.tether.spawn(Some("0"), &program).await?.finish().await;
-        }
-        Ok(())
     }
 
     pub async fn commit(&self, container: &JobContainer) -> Result<String, Fault> {

@@ -42,15 +42,15 @@ pub fn unpack(plain: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpac
     let mut archive = tar::Archive::new(Metered(plain, &meter));
     let mut total = Unpacked::default();
     let mut kept = 0;
-    let too_large = || ArchiveError::TooLarge(format!("{} (limits.unpacked)", show_size(how.most_bytes)));
+    let too_large = || ArchiveError::TooLarge(format!("{} (limits.unpacked)", show_size(how.max_bytes)));
     for entry in archive.entries().map_err(ArchiveError::reading)? {
         let mut entry = entry.map_err(ArchiveError::reading)?;
         total = Unpacked { bytes: total.bytes.saturating_add(entry.size()), entries: total.entries + 1 };
-        if total.bytes > how.most_bytes {
+        if total.bytes > how.max_bytes {
             return Err(too_large());
         }
-        if total.entries > how.most_entries {
-            return Err(ArchiveError::TooLarge(format!("{} entries (limits.entries)", how.most_entries)));
+        if total.entries > how.max_entries {
+            return Err(ArchiveError::TooLarge(format!("{} entries (limits.entries)", how.max_entries)));
         }
         meter.allowance.set(entry.size().saturating_add(MAX_METADATA));
         // `git archive` starts with one of these. It is about the archive, and has no place in the tree.
@@ -63,7 +63,7 @@ pub fn unpack(plain: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpac
     }
     // Checksums come after tar's end marker, so the rest must be decoded too.
     let Metered(rest, _) = archive.into_inner();
-    let allowed = (how.most_bytes - total.bytes).saturating_add(MAX_METADATA);
+    let allowed = (how.max_bytes - total.bytes).saturating_add(MAX_METADATA);
     if io::copy(&mut rest.take(allowed), &mut io::sink()).map_err(ArchiveError::reading)? == allowed {
         return Err(too_large());
     }

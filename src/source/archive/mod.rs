@@ -21,8 +21,8 @@ use crate::model::outcome::{Fault, FaultKind};
 pub struct Unpacking {
     /// How many leading parts of each name to drop.
     pub strip: u32,
-    pub most_bytes: u64,
-    pub most_entries: u64,
+    pub max_bytes: u64,
+    pub max_entries: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -13,7 +13,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::*;
 
-const PLENTY: Unpacking = Unpacking { strip: 0, most_bytes: 1 << 30, most_entries: 1 << 20 };
+const PLENTY: Unpacking = Unpacking { strip: 0, max_bytes: 1 << 30, max_entries: 1 << 20 };
 
 /// Runs a script in `folder` and gives its stdout.
 fn sh(folder: &Path, script: &str) -> Vec<u8> {
@@ -95,8 +95,9 @@ fn property_random_archives_give_the_tree_that_gnu_tar_gives() {
         let mut script = format!("tar --format={format} -cf a.tar {member}");
         if rng.bool() {
             // The same names once more, with other content: the later entry wins.
-            script +=
-                &format!("; find top -type f -exec truncate -s 7 {{}} + ; tar --format={format} -rf a.tar {member}");
+            script += &format!(
+                "; chmod -R u+w top; find top -type f -exec truncate -s 7 {{}} + ; tar --format={format} -rf a.tar {member}"
+            );
         }
         let plain = sh(scratch.path(), &format!("{script}; cat a.tar"));
         let packer = rng.choice(["cat", "zstd -q", "pzstd -q", "zstd -q --long=30", "gzip -1", "xz -0"]).unwrap();
@@ -233,7 +234,7 @@ fn git_archives_and_gnu_sparse_files_come_out_right() {
         "truncate -s 3M s; echo x >>s; truncate -s 5M s; touch -d @5 s; tar --sparse --format=gnu -c s",
     );
     assert_like_gnu_tar(&sparse, &sparse, 0, "sparse");
-    assert!(attempt(&sparse, Unpacking { most_bytes: 1 << 20, ..PLENTY }).1.unwrap_err().contains("limits.unpacked"));
+    assert!(attempt(&sparse, Unpacking { max_bytes: 1 << 20, ..PLENTY }).1.unwrap_err().contains("limits.unpacked"));
     assert!(refusal(&sh(scratch.path(), "tar --sparse --format=posix -c s")).contains("a sparse file in pax form"));
 }
 
@@ -260,7 +261,7 @@ fn what_cannot_be_unpacked_is_refused_by_name() {
     assert!(refusal(&handmade(&[(EntryType::GNULongName, "x", &"x".repeat(5 << 20))])).contains("megabytes of names"));
 
     let two = handmade(&[(Regular, "a", "1"), (Regular, "b", "2")]);
-    assert!(attempt(&two, Unpacking { most_entries: 1, ..PLENTY }).1.unwrap_err().contains("limits.entries"));
+    assert!(attempt(&two, Unpacking { max_entries: 1, ..PLENTY }).1.unwrap_err().contains("limits.entries"));
     assert!(attempt(&two, Unpacking { strip: 1, ..PLENTY }).1.unwrap_err().contains("leaves nothing"));
 }
 

@@ -1,0 +1,55 @@
+//! `jobrun init`.
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn init(sandbox: &Sandbox, file: &str, line: &str) -> Ran {
+    let mut command = sandbox.command(&format!("init {file} --from-docker"));
+    command.arg(line);
+    sandbox.spawn(command).finish()
+}
+
+#[test]
+fn flags_for_cards_become_devices_and_no_secret_is_written() {
+    let sandbox = Sandbox::without_engine();
+    for (flags, kind, count) in [
+        ("--gpus all", "cuda", "all"),
+        ("--gpus=2", "cuda", "2"),
+        ("--device nvidia.com/gpu=0 --device nvidia.com/gpu=1 -e INDEX=https://me:s3cret@host/", "cuda", "2"),
+        (r#"--gpus '"device=4,5,6"'"#, "cuda", "3"),
+        ("--gpus all -e CUDA_VISIBLE_DEVICES=0,1", "cuda", "2"),
+        ("--runtime nvidia -e NVIDIA_VISIBLE_DEVICES=3", "cuda", "1"),
+        ("-e CUDA_VISIBLE_DEVICES=0 --device /dev/iluvatar7", "corex", "1"),
+        (
+            "-v /usr/local/dcmi:/usr/local/dcmi --device /dev/davinci0 --device=/dev/davinci1 --device /dev/hisi_hdc",
+            "ascend",
+            "2",
+        ),
+    ] {
+        let text = init(&sandbox, "-", &format!("sudo docker run -dit {flags} -e API_KEY=s3cret img pytest -k 'a b'"))
+            .exits(0)
+            .stdout
+            .clone();
+        assert!(!text.contains("options") && !text.contains("s3cret"), "{text}");
+        let plan = sandbox.job(&text).jobrun("job.yml --dry-run --json").json();
+        assert_eq!(
+            json!([plan["devices"]["kind"], plan["devices"]["count"], plan["phases"][0]["run"]]),
+            json!([kind, count, "pytest -k 'a b'\n"]),
+            "{flags}"
+        );
+    }
+    for (line, why) in [
+        ("ls", "not a `docker run`"),
+        ("docker run -it", "no image"),
+        ("docker run –rm i", "neither a flag"),
+        ("docker run ${A[@]} i", "neither a flag"),
+        ("docker build . && docker run i", "more than one"),
+        ("docker run i make\necho done", "more than one"),
+        ("docker run -v ${{ a }}:/a i", "workflow"),
+        ("docker run --shm-size x i", "not a size"),
+        ("docker run -v $(cat f):/a i", "cannot run $(cat f)"),
+    ] {
+        init(&sandbox, "new.yml", line).is_refused(why);
+    }
+}

@@ -1,0 +1,46 @@
+//! End-to-end tests: the real binary on a real engine. `scripts/test` starts what they need.
+//!
+//! GitHub and object stores are stand-ins on loopback. Each test has a home of its own, and each
+//! run is checked for having left nothing behind.
+
+mod affected;
+mod agents;
+mod artifacts;
+mod behaviour;
+mod bench;
+mod builds;
+mod cache;
+mod cards;
+mod chaos;
+mod cleanup;
+#[cfg(feature = "kubernetes")]
+mod cluster;
+#[cfg(feature = "kubernetes")]
+mod cluster_policies;
+mod containers;
+mod doctor;
+mod downloads;
+mod drivers;
+mod each;
+mod engines;
+mod fallback;
+mod faults;
+mod images;
+mod ixuca;
+mod junit;
+mod leases;
+mod logs;
+mod manual;
+mod matrix;
+mod paddle_build;
+mod phases;
+mod records;
+mod replacement;
+mod report;
+mod sources;
+mod starting;
+mod support;
+mod tensorflow;
+mod terminal;
+mod vendors;
+mod workflow;

@@ -1,0 +1,41 @@
+//! What the tests that need an engine stand on, beside `tests/support`.
+
+mod balancer;
+mod cards;
+mod cluster;
+#[path = "../../support/mod.rs"]
+mod common;
+mod engine;
+mod nvidia;
+pub mod registry;
+mod sandbox;
+
+use std::process::Command;
+
+pub use balancer::LoadBalancer;
+pub use cards::{Rack, container_kinds, device_nodes};
+pub use cluster::Cluster;
+pub use common::*;
+pub use engine::{Engine, EngineProxy, docker, import_image};
+pub use nvidia::{CUDA_IMAGE, NvidiaHost};
+pub use registry::Registry;
+pub use sandbox::alone;
+
+/// Where `scripts/lib.sh` unpacks packages.
+pub const PACKAGES: &str = "/var/cache/jobrun-test-engine";
+
+/// A small disk, mounted in the tests' own namespace.
+pub struct Disk(pub std::path::PathBuf);
+
+impl Disk {
+    pub fn mount(sandbox: &Sandbox, folder: &str, options: &str) -> Self {
+        sandbox.sh(&format!("mkdir {folder}; mount -t tmpfs -o {options} tmpfs {folder}"));
+        Self(sandbox.path(folder))
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        Command::new("umount").arg("-l").arg(&self.0).status().unwrap();
+    }
+}
