@@ -12,6 +12,8 @@ pub mod local_files;
 pub mod mask;
 pub mod names;
 pub mod origin;
+#[cfg(test)]
+pub mod testing;
 pub mod text;
 pub mod units;
 pub mod worker;
