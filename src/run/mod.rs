@@ -28,6 +28,8 @@ mod skip;
 mod status;
 pub mod sweep;
 mod test_reports;
+#[cfg(test)]
+mod tests;
 mod watchdog;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};

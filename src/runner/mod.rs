@@ -11,6 +11,8 @@ mod cards;
 mod context;
 pub mod docker;
 mod executor;
+#[cfg(test)]
+pub mod fake;
 pub mod fit;
 mod group;
 pub mod host;

@@ -14,7 +14,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 pub use as_tar::{Owner, as_tar};
@@ -24,6 +24,7 @@ use futures::{
 };
 pub use git::config_parameters;
 pub use layers::{Layer, merged};
+use tokio::time::Instant;
 
 use crate::{
     base::{blocking::blocking, environment::Environment, files, http, units::show_duration},

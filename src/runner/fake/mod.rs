@@ -1,0 +1,147 @@
+//! A runner for tests with paused time. It starts no process: `script.rs` acts out each script.
+//!
+//! It checks the rules that real runners rely on, and writes down what it is asked to do.
+
+mod cards;
+mod script;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use cards::FakeCards;
+use script::FakeExecutor;
+use tokio::time::{Instant, sleep};
+
+use super::{Allocation, Connector, Context, JobCards, Lease, Loss, PendingSources, Runner, StartedJob};
+use crate::{
+    devices::{
+        CardId,
+        queue::fake::{FakeBoard, FakeLedger},
+    },
+    model::outcome::{Fault, FaultKind, Outcome},
+    plan::{HostFacts, Site},
+    spec::config::NamedRunner,
+};
+
+const START: Duration = Duration::from_secs(2);
+
+/// The machine behind all fake runners. A runner's name says how it behaves:
+///
+/// - `down` cannot be reached;
+/// - `stuck` never gets its job started;
+/// - `pod` gives the job its cards as it starts, for good;
+/// - any other works.
+#[derive(Clone)]
+pub struct FakeMachine {
+    pub board: FakeBoard,
+    began: Instant,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What has happened, each with its moment.
+    journal: Vec<(Duration, String)>,
+    /// The cards that fail the kind's check.
+    broken: HashSet<CardId>,
+    /// How often each script has run for each item.
+    runs: HashMap<(String, String), u32>,
+}
+
+impl FakeMachine {
+    pub fn new() -> Self {
+        Self { board: FakeBoard::new(4, 0), began: Instant::now(), state: Arc::default() }
+    }
+
+    pub fn break_card(&self, id: CardId) {
+        self.state.lock().unwrap().broken.insert(id);
+    }
+
+    /// One line for each thing that has happened, with its second.
+    pub fn journal(&self) -> String {
+        let state = self.state.lock().unwrap();
+        state.journal.iter().map(|(at, what)| format!("{:<5}{what}\n", format!("{}s", at.as_secs()))).collect()
+    }
+
+    fn write_down(&self, what: impl Into<String>) {
+        self.state.lock().unwrap().journal.push((self.began.elapsed(), what.into()));
+    }
+}
+
+#[async_trait]
+impl Connector for FakeMachine {
+    async fn connect(&self, runner: &NamedRunner, context: Context) -> Result<Arc<dyn Runner>, Fault> {
+        if runner.name == "down" {
+            return Err(FaultKind::Engine.because("it cannot be reached"));
+        }
+        let ledger = Arc::new(self.board.ledger(&context.plan.job.name));
+        Ok(Arc::new(FakeRunner {
+            name: runner.name.clone(),
+            machine: self.clone(),
+            context,
+            ledger,
+            loss: Loss::default(),
+        }))
+    }
+}
+
+struct FakeRunner {
+    name: String,
+    machine: FakeMachine,
+    context: Context,
+    ledger: Arc<FakeLedger>,
+    loss: Loss,
+}
+
+impl FakeRunner {
+    async fn cards(&self, site: &Site, executor: &Arc<FakeExecutor>) -> Option<JobCards> {
+        let plan = site.devices.clone()?;
+        let pool = self.machine.board.pool(&plan.kind).await;
+        let allocation = if self.name == "pod" {
+            let cards = pool.cards[..plan.count.least()].to_vec();
+            Allocation::Fixed(Lease { cards, confined: true, since: Instant::now(), waited: Duration::ZERO })
+        } else {
+            Allocation::OnRequest(Box::new(FakeCards {
+                plan,
+                pool: pool.clone(),
+                ledger: self.ledger.clone(),
+                executor: executor.clone(),
+                events: self.context.events.clone(),
+            }))
+        };
+        Some(JobCards { pool, machine: Arc::new(self.machine.board.clone()), allocation })
+    }
+}
+
+#[async_trait]
+impl Runner for FakeRunner {
+    fn host(&self) -> HostFacts {
+        HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
+    }
+
+    async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+        sources.await?;
+        sleep(if self.name == "stuck" { Duration::MAX } else { START }).await;
+        self.machine.write_down(format!("start on {}", self.name));
+        let executor = Arc::new(FakeExecutor::new(&self.name, self.machine.clone(), site.clone(), self.loss.clone()));
+        Ok(StartedJob { cards: self.cards(&site, &executor).await, executor, host: self.host() })
+    }
+
+    async fn lost(&self) -> Outcome {
+        self.loss.heard().await
+    }
+
+    async fn halt(&self) {
+        self.ledger.set_life(Duration::ZERO);
+        self.machine.write_down(format!("halt on {}", self.name));
+    }
+
+    async fn clean(&self) -> Result<(), Fault> {
+        self.machine.write_down(format!("clean on {}", self.name));
+        Ok(())
+    }
+}
