@@ -13,6 +13,8 @@ mod request;
 mod site;
 mod source;
 mod step;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
