@@ -13,6 +13,7 @@ mod job_files;
 mod logs;
 mod manual;
 mod matrix;
+mod messages;
 mod records;
 mod sources;
 #[path = "../support/mod.rs"]
