@@ -17,4 +17,6 @@ mod source;
 mod spec;
 mod store;
 
+#[cfg(fuzzing)]
+pub use cli::fuzz;
 pub use cli::main;

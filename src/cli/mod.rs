@@ -8,6 +8,8 @@ mod devices;
 mod doctor;
 mod dry_run;
 mod foreground;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gc;
 mod init;
 mod inputs;

@@ -14,6 +14,8 @@ pub use kind::{Kind, Kinds};
 pub use machine::{Machine, ThisMachine};
 pub use pool::Pool;
 use serde::Serialize;
+#[cfg(any(test, fuzzing))]
+pub use smi::TOOLS;
 
 use crate::base::from_text::FromText;
 

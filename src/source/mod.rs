@@ -1,7 +1,7 @@
 //! Fetches sources. Each becomes a [`Layer`]: a tree that nothing changes afterwards, so that any
 //! number of workspaces can be made from it.
 
-mod archive;
+pub mod archive;
 mod as_tar;
 mod download;
 mod git;

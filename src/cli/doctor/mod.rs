@@ -1,5 +1,12 @@
 //! `jobrun doctor`: checks that a machine and its runners are fit for jobs, and says how to fix them.
 
+mod cards;
+mod finding;
+mod job;
+mod machine;
+mod runners;
+mod verdict;
+
 use finding::{Finding, Health};
 
 use super::print_line;
@@ -46,12 +53,6 @@ pub async fn execute(
     print_line(secrets_of(None, environment).mask(&text));
     Ok(if findings.iter().any(|finding| finding.status == Health::Failed) { EXIT_FAULT } else { 0 })
 }
-mod cards;
-mod finding;
-mod job;
-mod machine;
-mod runners;
-mod verdict;
 
 /// With an `image`, a job runs in it on each kind of card.
 async fn examine(

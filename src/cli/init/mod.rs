@@ -1,5 +1,9 @@
 //! `jobrun init`.
 
+mod cards;
+mod line;
+pub(super) mod starter;
+
 use std::{fs::File, io::Write, path::PathBuf};
 
 use super::{print_error, print_line};
@@ -44,6 +48,3 @@ pub fn execute(
     ));
     Ok(0)
 }
-mod cards;
-mod line;
-mod starter;

@@ -60,6 +60,8 @@ use tether::ResourceFactory;
 use tickets::TicketLedger;
 use tokio::task::JoinHandle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+#[cfg(any(test, fuzzing))]
+pub use {build::recipe::Dockerfile, template::host_config};
 
 use super::{Address, Context, Loss, PendingSources, Runner, StartedJob};
 use crate::{

@@ -84,7 +84,7 @@ impl Job {
         Self::from_tree(origin, &load::with_bases(origin)?)
     }
 
-    fn from_tree(origin: &Origin, root: &Node) -> Result<Self, Invalid> {
+    pub fn from_tree(origin: &Origin, root: &Node) -> Result<Self, Invalid> {
         let fields = root.fields(KEYS)?;
         let OneOrMany(mut phases) = fields.required("phases")?;
         phase::name_all(&mut phases)?;

@@ -1,6 +1,6 @@
 //! Builds the job's image, unless the engine has one from the same context, arguments and bases.
 
-mod recipe;
+pub mod recipe;
 
 use std::{
     collections::{BTreeMap, HashMap},
