@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use regex::Regex;
@@ -27,12 +28,12 @@ fn files_of(layer: &str) -> Vec<(PathBuf, String)> {
 
 /// The layers that follow `crate::`, alone or in braces.
 fn imported_layers(code: &str) -> BTreeSet<&str> {
-    let token = Regex::new(r"\w+|::|\S").unwrap();
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+|::|\S").unwrap());
     let mut layers = BTreeSet::new();
     for rest in code.split("crate::").skip(1) {
         let mut depth = 0;
         let mut previous = "{";
-        for word in token.find_iter(rest).map(|found| found.as_str()) {
+        for word in TOKEN.find_iter(rest).map(|found| found.as_str()) {
             match word {
                 "{" => depth += 1,
                 "}" => depth -= 1,
@@ -47,6 +48,44 @@ fn imported_layers(code: &str) -> BTreeSet<&str> {
     }
     layers.retain(|name| LAYERS.contains(name));
     layers
+}
+
+/// The files of these layers that have a match for `pattern` outside their tests.
+fn files_with(pattern: &str, layers: &[&str]) -> Vec<String> {
+    let pattern = Regex::new(pattern).unwrap();
+    let mut found = Vec::new();
+    for (path, code) in layers.iter().flat_map(|layer| files_of(layer)) {
+        let path = path.strip_prefix(src()).unwrap().display().to_string();
+        if !path.contains("tests") && pattern.is_match(code.split("mod tests {").next().unwrap()) {
+            found.push(path);
+        }
+    }
+    found
+}
+
+/// The first list shows that the pattern finds what it should.
+fn only_in(folder: &str, pattern: &str) {
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        files_with(pattern, &LAYERS).into_iter().partition(|path| path.starts_with(folder));
+    assert!(!inside.is_empty() && outside.is_empty(), "{pattern} is in {inside:?} and in {outside:?}");
+}
+
+#[test]
+fn only_the_command_line_reads_the_environment_and_handles_signals() {
+    only_in("cli/", r"\benv::(vars?|args|current_dir|home_dir|temp_dir)");
+    only_in("cli/", "SignalKind");
+}
+
+#[test]
+fn only_the_docker_runner_uses_bollard() {
+    only_in("runner/docker/", "bollard");
+}
+
+#[test]
+fn a_plan_does_no_input_or_output() {
+    let input_or_output = r"\bfs::|\bCommand::|\basync |\.(exists|is_dir|is_file|canonicalize|metadata)\(";
+    assert_eq!(files_with(input_or_output, &["plan"]), [""; 0]);
+    assert_ne!(files_with(input_or_output, &["store"]), [""; 0]);
 }
 
 #[test]

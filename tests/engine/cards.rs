@@ -1,10 +1,17 @@
 //! One job and its cards: what it is given and told, when, and what happens when one is unhealthy.
 
+use std::collections::HashSet;
+
 use serde_json::json;
 
 use crate::support::*;
 
 const TELL: &str = r#"'echo "<$JOBRUN_DEVICES|$VISIBLE|$NODES|$SDK>"'"#;
+
+/// The volumes that the engine named itself and no container uses. They have no label to find them by.
+fn stray_volumes() -> HashSet<String> {
+    docker("volume ls -q -f dangling=true").lines().filter(|name| name.len() == 64).map(str::to_owned).collect()
+}
 
 #[test]
 fn an_unprivileged_container_has_its_cards_only_while_it_needs_them_and_keeps_every_file() {
@@ -13,7 +20,7 @@ fn an_unprivileged_container_has_its_cards_only_while_it_needs_them_and_keeps_ev
     sandbox.sh("mkdir src; touch src/fetched rack/busy0 rack/busy2");
     let image = import_image(&sandbox, "full", &["VOLUME /declared"]);
     let seconds = unique_seconds();
-    let volumes = || docker("volume ls -q -f dangling=true").lines().filter(|name| name.len() == 64).count();
+    let stray_before = stray_volumes();
     let places = "/bin /workspace /cache /declared /anonymous /nameless /memory /dev/shm $HOME";
     let ran = sandbox.run(&rack.job("count: 2", &format!(
         "container: {{image: {image}, options: '-v /anonymous --mount dst=/nameless --tmpfs /memory'}}
@@ -35,7 +42,7 @@ sources: {{s: {{path: src}}}}\ncaches: {{c: /cache}}\nartifacts: [/memory/*]\nph
     let held = ran.result["leases"][0]["seconds"].as_f64().unwrap();
     assert!((ran.result["device_seconds"].as_f64().unwrap() - 2.0 * held).abs() < 0.01 && held > 0.0);
     ran.says("cards: 1,3; held for");
-    eventually("no stray volume", || volumes() == 0);
+    eventually("no stray volume", || stray_volumes().is_subset(&stray_before));
 }
 
 #[test]
