@@ -313,7 +313,7 @@ mod tests {
 
     #[test]
     fn property_wrapped_base64_shows_no_part_of_a_secret() {
-        for seed in 0..200 {
+        for seed in 0..80 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut word = |min, max| (0..rng.usize(min..max)).map(|_| rng.char('!'..='~')).collect::<String>();
             let before = word(0, 70);

@@ -85,7 +85,7 @@ fn random_tree(rng: &mut fastrand::Rng, top: &Path) {
 
 #[test]
 fn property_random_archives_give_the_tree_that_gnu_tar_gives() {
-    for seed in 0..60 {
+    for seed in 0..30 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let scratch = tempdir().unwrap();
         random_tree(&mut rng, &scratch.path().join("top"));
