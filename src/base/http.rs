@@ -1,19 +1,10 @@
-//! The HTTP client, and the pace at which failed requests are tried again.
+//! The HTTP client, and URLs as they may be shown.
 
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{errors::root_cause, units::show_duration};
-
-/// Tries in all, for a request that keeps failing without getting any further.
-pub const TRIES: u32 = 4;
-
-/// The pause after the given number of failures in a row.
-pub fn pause(failures: u32) -> Duration {
-    let base = Duration::from_millis(250) * 3u32.pow(failures.min(TRIES).saturating_sub(1));
-    base.mul_f64(1.0 + fastrand::f64() / 4.0)
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -4,7 +4,7 @@ use std::{fmt::Debug, sync::Arc};
 
 use super::{Card, CardId, Count, Kind, Machine, smi::Survey};
 use crate::{
-    base::environment::Environment,
+    base::{environment::Environment, retry::retrying},
     model::outcome::{Fault, FaultKind},
 };
 
@@ -85,6 +85,11 @@ impl Pool {
                 self.surveyed.retain(|id| *id != self.cards[index].id);
             }
         }
+    }
+
+    /// As [`Self::refresh`], but it outlasts short trouble. The tool has worked before, so it may again.
+    pub async fn refresh_with_retries(&self, machine: &dyn Machine) -> Result<Vec<Card>, Fault> {
+        retrying(machine.idle_timeout(), |_| true, || self.refresh(machine)).await
     }
 
     /// The same cards as they are now.

@@ -171,7 +171,7 @@ pub enum SourceEvent {
     },
     Retrying {
         why: String,
-        pause: Option<Duration>,
+        pause: Duration,
     },
     /// One location did not have it, and there is another.
     LocationFailed {

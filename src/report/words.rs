@@ -105,8 +105,7 @@ fn source(event: &SourceEvent) -> String {
     match event {
         SourceEvent::Locked => "another run is fetching it; waiting for that".into(),
         SourceEvent::Fetching { location } => format!("fetching {location}"),
-        SourceEvent::Retrying { why, pause: None } => format!("{why}; trying again"),
-        SourceEvent::Retrying { why, pause: Some(pause) } => {
+        SourceEvent::Retrying { why, pause } => {
             format!("{why}; trying again in {}", show_duration(*pause))
         }
         SourceEvent::LocationFailed { why } => format!("{why}; trying the next location"),

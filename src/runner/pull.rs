@@ -1,7 +1,5 @@
 //! When a failed pull of an image is worth another try.
 
-pub const PULL_TRIES: u32 = 3;
-
 /// A registry's ways of saying that trying again will not help.
 const REFUSALS: [&str; 7] = [
     "not found",

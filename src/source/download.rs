@@ -22,6 +22,7 @@ use crate::{
         blocking::blocking,
         chunks::Chunks,
         http,
+        retry::Backoff,
         units::{show_duration, show_size},
     },
     model::event::{Event, SourceEvent},
@@ -29,8 +30,6 @@ use crate::{
 };
 
 const CHUNKS_AHEAD: usize = 32;
-/// Tries in all, for a download that gets no further. Their pauses add up to about 20 s.
-const TRIES: u32 = 6;
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 /// Breaks that are forgiven because the download got further in between.
 const MAX_RESUMES: u32 = 50;
@@ -41,7 +40,7 @@ struct Download<'a> {
     url: &'a str,
     /// The source's.
     name: &'a str,
-    failures: u32,
+    backoff: Backoff,
     resumes: u32,
 }
 
@@ -63,7 +62,8 @@ impl Fetcher {
         known: Option<&str>,
     ) -> Result<Answer, FetchError> {
         let client = http::client(self.limits.idle, &plan.proxy).map_err(FetchError::Broken)?;
-        let mut download = Download { fetcher: self, client, url, name: &plan.name, failures: 0, resumes: 0 };
+        let backoff = Backoff::new(self.limits.idle);
+        let mut download = Download { fetcher: self, client, url, name: &plan.name, backoff, resumes: 0 };
         let condition = known.and_then(|version| HeaderValue::from_str(version).ok());
         let condition = condition.map(|version| {
             (if version.as_bytes().ends_with(b" GMT") { IF_MODIFIED_SINCE } else { IF_NONE_MATCH }, version)
@@ -120,18 +120,17 @@ impl Download<'_> {
 
     /// Pauses before the next try, unless that was the last. `asked_pause` is the server's request.
     async fn failed(&mut self, why: String, asked_pause: Option<Duration>) -> Result<(), FetchError> {
-        self.failures += 1;
-        if self.failures >= TRIES {
-            return Err(FetchError::Broken(format!("{why} ({} tries)", self.failures)));
-        }
-        let pause = http::pause(self.failures).max(asked_pause.unwrap_or_default());
+        let Some(pause) = self.backoff.after_failure() else {
+            return Err(FetchError::Broken(format!("{why} ({} tries)", self.backoff.failures)));
+        };
+        let pause = pause.max(asked_pause.unwrap_or_default());
         if pause > MAX_PAUSE {
             return Err(FetchError::Broken(format!(
                 "{why}, and the server asks for a pause of {}",
                 show_duration(pause)
             )));
         }
-        self.fetcher.events.source(self.name, SourceEvent::Retrying { why, pause: Some(pause) });
+        self.fetcher.events.source(self.name, SourceEvent::Retrying { why, pause });
         tokio::time::sleep(pause).await;
         Ok(())
     }
@@ -161,7 +160,7 @@ impl Download<'_> {
                 Err(error) => http::describe(error, self.fetcher.limits.idle),
             };
             if resumed_at > 0 && offset > resumed_at && self.resumes < MAX_RESUMES {
-                self.failures = 0;
+                self.backoff = Backoff::new(self.fetcher.limits.idle);
                 self.resumes += 1;
             }
             self.failed(format!("the download was cut after {}: {why}", show_size(offset)), None).await?;

@@ -7,7 +7,7 @@ use std::{path::PathBuf, process::Stdio};
 
 use super::{FetchError, Fetcher};
 use crate::{
-    base::http::{self, Proxy},
+    base::{http::Proxy, retry::Backoff},
     model::event::SourceEvent,
     model::outcome::FaultKind,
     plan::SourcePlan,
@@ -68,16 +68,16 @@ impl Fetcher {
 
 impl Git<'_> {
     pub(super) async fn retried(&self, arguments: &[&str]) -> Result<String, FetchError> {
-        for failures in 1..http::TRIES {
-            match self.run(arguments).await {
-                Err(FetchError::Broken(why)) => {
-                    self.fetcher.events.source(&self.plan.name, SourceEvent::Retrying { why, pause: None })
-                }
+        let mut backoff = Backoff::new(self.fetcher.limits.idle);
+        loop {
+            let why = match self.run(arguments).await {
+                Err(FetchError::Broken(why)) => why,
                 done => return done,
-            }
-            tokio::time::sleep(http::pause(failures)).await;
+            };
+            let Some(pause) = backoff.after_failure() else { return Err(FetchError::Broken(why)) };
+            self.fetcher.events.source(&self.plan.name, SourceEvent::Retrying { why, pause });
+            tokio::time::sleep(pause).await;
         }
-        self.run(arguments).await
     }
 
     pub(super) async fn run(&self, arguments: &[&str]) -> Result<String, FetchError> {

@@ -131,6 +131,7 @@ fn server_errors_and_short_rate_limits_are_waited_out() {
 #[test]
 fn without_github_no_rule_skips_but_a_needed_fact_is_a_fault() {
     let sandbox = Sandbox::on_host();
+    sandbox.config("limits: {idle: 1s}");
     let rules = "skip: [{approved_by: [a]}, {label: [b]}, {if: pr.title == 'x'}]";
     let ran = sandbox.job(&format!("{rules}\n{PHASE}")).jobrun("job.yml --pr 1234");
     assert_eq!(ran.passes().result["warnings"].as_array().unwrap().len(), 1, "{ran}");
@@ -151,4 +152,12 @@ fn without_github_no_rule_skips_but_a_needed_fact_is_a_fault() {
         sandbox.jobrun("job.yml --pr 1234").faults("github", reason);
         assert_eq!(github.server.requests().len(), 1, "{reason}");
     }
+}
+
+#[test]
+fn an_outage_is_waited_out_for_as_long_as_the_idle_limit() {
+    let sandbox = Sandbox::on_host();
+    let _github = GitHub::meddled(&sandbox, |request| (request.index < 4).then(|| Reply::new(503, "")));
+    sandbox.job("repo: o/r\nenv: {T: '${{ pr.title }}'}\nphases: [{run: echo $T}]");
+    sandbox.jobrun("job.yml --pr 1234").passes().says("Mend a kernel");
 }

@@ -10,6 +10,7 @@ use crate::{
     base::{
         http::{self, Proxy},
         names::Repo,
+        retry::Backoff,
         units::{show_duration, show_size},
     },
     model::{
@@ -24,12 +25,15 @@ const MAX_REPLY_BYTES: usize = 32 << 20;
 const MAX_PAGES: usize = 100;
 /// A rate limit that lasts longer is a fault, rather than a machine that seems to hang.
 const MAX_WAIT: Duration = Duration::from_secs(90);
+/// How many of them one request waits out.
+const MAX_RATE_LIMITS: u32 = 3;
 
 pub struct Api {
     /// What all URLs start with, with a slash at the end.
     base: String,
     pub token: Option<String>,
     idle: Duration,
+    retry_limit: Duration,
     client: OnceLock<Result<Client, String>>,
     /// Set once GitHub could not be reached, so that the next question does not wait again.
     outage: OnceLock<String>,
@@ -77,6 +81,7 @@ impl Api {
             base: format!("{}/{path}", github.api_url.trim_end_matches('/')),
             token: github.token.clone(),
             idle: github.idle,
+            retry_limit: github.retry_limit,
             client: OnceLock::new(),
             outage: OnceLock::new(),
             events: github.events.clone(),
@@ -114,23 +119,25 @@ impl Api {
     }
 
     async fn request(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, RequestError> {
-        let mut failures = 0;
+        let mut backoff = Backoff::new(self.retry_limit);
+        let mut rate_limits = 0;
         while self.outage.get().is_none() {
-            failures += 1;
-            let last = failures == http::TRIES;
             match self.request_once(url, body).await {
                 Ok(reply) => return Ok(reply),
                 Err(Failure::Unauthorized(why)) => {
                     return Err(RequestError { fault: fault(url, &why), is_unauthorized: true });
                 }
                 Err(Failure::Final(why)) => return Err(fault(url, &why).into()),
-                Err(Failure::Passing(why)) if last => drop(self.outage.set(format!("{why} ({failures} tries)"))),
-                Err(Failure::Passing(_)) => tokio::time::sleep(http::pause(failures)).await,
-                Err(Failure::Limited(wait)) if last || wait > MAX_WAIT => {
+                Err(Failure::Passing(why)) => match backoff.after_failure() {
+                    Some(pause) => tokio::time::sleep(pause).await,
+                    None => drop(self.outage.set(format!("{why} ({} tries)", backoff.failures))),
+                },
+                Err(Failure::Limited(wait)) if rate_limits == MAX_RATE_LIMITS || wait > MAX_WAIT => {
                     let advice = if self.token.is_none() { "; GITHUB_TOKEN would raise it" } else { "" };
                     drop(self.outage.set(format!("the rate limit lasts another {}{advice}", show_duration(wait))));
                 }
                 Err(Failure::Limited(wait)) => {
+                    rate_limits += 1;
                     self.events.note(format!("waiting {} for GitHub's rate limit", show_duration(wait)));
                     tokio::time::sleep(wait).await;
                 }

@@ -25,6 +25,8 @@ pub struct GitHub {
     token: Option<String>,
     /// How long it may stay silent.
     idle: Duration,
+    /// How long its trouble may last.
+    retry_limit: Duration,
     events: Events,
 }
 
@@ -34,6 +36,7 @@ impl GitHub {
             api_url: environment.get("GITHUB_API_URL").unwrap_or("https://api.github.com".into()),
             token: environment.github_token().map(|token| token.trim().to_owned()),
             idle,
+            retry_limit: idle,
             events,
         }
     }
@@ -57,7 +60,8 @@ pub async fn allowance(github: &GitHub) -> Result<Allowance, RequestError> {
     struct Resources {
         core: Allowance,
     }
-    let api = Api::below("", github);
+    // A person is waiting to hear how things are now.
+    let api = Api::below("", &GitHub { retry_limit: Duration::ZERO, ..github.clone() });
     Ok(Allowance { has_token: api.token.is_some(), ..api.get::<Reply>("rate_limit").await?.resources.core })
 }
 

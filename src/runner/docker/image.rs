@@ -10,13 +10,13 @@ use super::{
     engine::{Engine, describe, status},
 };
 use crate::{
-    base::{http, units::show_duration},
+    base::{retry::Backoff, units::show_duration},
     model::{
         event::{Event, ImageEvent},
         listener::Events,
         outcome::{Fault, FaultKind},
     },
-    runner::pull::{self, PULL_TRIES},
+    runner::pull,
     spec::job::PullPolicy,
 };
 
@@ -68,14 +68,15 @@ impl Images<'_> {
                     None
                 },
             );
-        for failures in 1.. {
-            let Err(error) = self.pull_once(image, login.clone()).await else { break };
+        let mut backoff = Backoff::new(self.engine.idle_timeout);
+        while let Err(error) = self.pull_once(image, login.clone()).await {
             let fault = self.blame(&format!("pull {image}"), &error);
-            if fault.kind != FaultKind::Image || failures == PULL_TRIES || pull::is_refusal(&describe(&error)) {
+            if fault.kind != FaultKind::Image || pull::is_refusal(&describe(&error)) {
                 return Err(fault);
             }
+            let Some(pause) = backoff.after_failure() else { return Err(fault) };
             self.events.send(Event::Image(ImageEvent::Retrying { why: fault.reason }));
-            tokio::time::sleep(http::pause(failures)).await;
+            tokio::time::sleep(pause).await;
         }
         self.events.send(Event::Image(ImageEvent::Pulled { took: began.elapsed() }));
         Ok(())

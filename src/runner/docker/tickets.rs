@@ -145,7 +145,7 @@ impl Ledger for TicketLedger {
 
     async fn survey(&self) -> Result<Vec<Card>, Fault> {
         let AvailableCards { pool, machine, .. } = &self.cards;
-        let mut cards = pool.refresh(&**machine).await?;
+        let mut cards = pool.refresh_with_retries(&**machine).await?;
         self.factory.engine.mark_mapped(&pool.kind, &mut cards).await?;
         Ok(cards)
     }

@@ -66,7 +66,7 @@ impl Ledger for HostCards {
     }
 
     async fn survey(&self) -> Result<Vec<Card>, Fault> {
-        self.pool.refresh(&*self.machine).await
+        self.pool.refresh_with_retries(&*self.machine).await
     }
 }
 

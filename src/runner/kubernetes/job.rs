@@ -27,12 +27,11 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     plan::Site,
-    runner::{
-        Context, Loss,
-        pull::{self, PULL_TRIES},
-    },
+    runner::{Context, Loss, pull},
 };
 
+/// How often the kubelet may fail to pull the image. It makes its own pauses between the tries.
+const PULL_TRIES: u32 = 3;
 /// How often the pod's events are read while it does not run.
 const POLL: Duration = Duration::from_secs(2);
 
