@@ -2,36 +2,19 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-
-use super::{errors::root_cause, units::show_duration};
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Proxy {
-    /// As `https_proxy` and `no_proxy` say.
-    #[default]
-    Environment,
-    Off,
-    Url(String),
-}
+use super::{errors::root_cause, proxy::ProxySettings, units::show_duration};
 
 #[allow(deprecated, reason = "the other provider needs cmake to build")]
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-pub fn client(idle: Duration, proxy: &Proxy) -> Result<reqwest::Client, String> {
+pub fn client(idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("jobrun/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(idle)
         .read_timeout(idle);
-    let builder = match proxy {
-        Proxy::Environment => builder,
-        Proxy::Off => builder.no_proxy(),
-        Proxy::Url(url) => builder.proxy(reqwest::Proxy::all(url).map_err(|_| "the proxy is not a URL")?),
-    };
-    builder.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
+    proxies.apply(builder)?.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
 }
 
 /// What went wrong, without the URL, which may be a signed one.

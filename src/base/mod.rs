@@ -12,6 +12,7 @@ pub mod local_files;
 pub mod mask;
 pub mod names;
 pub mod origin;
+pub mod proxy;
 pub mod retry;
 #[cfg(test)]
 pub mod testing;

@@ -6,10 +6,10 @@ use super::{Environment, Plan, Site};
 use crate::{
     base::{
         from_text::FromText,
-        http::{self, Proxy},
+        http,
         invalid::Invalid,
         names::{Label, Sha256, Subpath},
-        units::parse_bool,
+        proxy::Proxy,
     },
     lang::expr::{Scope, Truth},
     spec::job::{Source, SourceKind},
@@ -115,11 +115,7 @@ impl SourcePlan {
             timeout: scope.get(&source.timeout)?,
             wait: scope.get(&source.wait)?,
             optional: scope.get(&source.optional)?.unwrap_or(false),
-            proxy: match scope.get_text(&source.proxy)? {
-                None => Proxy::Environment,
-                Some(word) if parse_bool(&word) == Ok(false) => Proxy::Off,
-                Some(url) => Proxy::Url(url),
-            },
+            proxy: scope.get(&source.proxy)?.unwrap_or_default(),
         }))
     }
 }

@@ -22,6 +22,7 @@ use crate::{
         blocking::blocking,
         chunks::Chunks,
         http,
+        proxy::ProxySettings,
         retry::Backoff,
         units::{show_duration, show_size},
     },
@@ -61,7 +62,8 @@ impl Fetcher {
         target: &Path,
         known: Option<&str>,
     ) -> Result<Answer, FetchError> {
-        let client = http::client(self.limits.idle, &plan.proxy).map_err(FetchError::Broken)?;
+        let proxies = ProxySettings::new(&plan.proxy, &self.environment);
+        let client = http::client(self.limits.idle, &proxies).map_err(FetchError::Broken)?;
         let backoff = Backoff::new(self.limits.idle);
         let mut download = Download { fetcher: self, client, url, name: &plan.name, backoff, resumes: 0 };
         let condition = known.and_then(|version| HeaderValue::from_str(version).ok());

@@ -7,7 +7,10 @@ use std::{path::PathBuf, process::Stdio};
 
 use super::{FetchError, Fetcher};
 use crate::{
-    base::{http::Proxy, retry::Backoff},
+    base::{
+        proxy::{Proxy, ProxySettings},
+        retry::Backoff,
+    },
     model::event::SourceEvent,
     model::outcome::FaultKind,
     plan::SourcePlan,
@@ -86,6 +89,7 @@ impl Git<'_> {
         command.process_group(self.fetcher.helpers).kill_on_drop(true);
         command.env("GIT_CONFIG_PARAMETERS", &self.settings).env("LC_ALL", "C");
         command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
+        command.envs(ProxySettings::new(&self.plan.proxy, &self.fetcher.environment).variables());
         for name in REPOSITORY_VARIABLES {
             command.env_remove(name);
         }

@@ -109,8 +109,12 @@ fn proxies_are_followed_unless_a_source_says_off() {
     sandbox.env("http_proxy", &proxy.url);
     fetch(&sandbox, &format!("archive: {}/a", server.url)).says("<proxied>");
     fetch(&sandbox, &format!("archive: {}/a, proxy: off", server.url)).says("<direct>");
-    sandbox.env("no_proxy", "127.0.0.1");
-    fetch(&sandbox, &format!("archive: {}/a", server.url)).says("<direct>");
+    fetch(&sandbox, &format!("archive: {}/a, proxy: on", server.url)).says("<proxied>");
+    fetch(&sandbox, &format!("archive: {}/a, proxy: 'a b'", server.url)).is_refused("neither `off` nor");
+    for exceptions in ["127.0.0.1", "*", "*.example;127.0.0.1:80"] {
+        sandbox.env("no_proxy", exceptions);
+        fetch(&sandbox, &format!("archive: {}/a", server.url)).says("<direct>");
+    }
 }
 
 #[test]

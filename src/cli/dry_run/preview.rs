@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     base::{
-        http::{self, Proxy},
+        http, proxy::Proxy,
         units::show_duration,
     },
     cli::Invalid,

@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 use super::GitHub;
 use crate::{
     base::{
-        http::{self, Proxy},
+        http,
         names::Repo,
+        proxy::ProxySettings,
         retry::Backoff,
         units::{show_duration, show_size},
     },
@@ -34,6 +35,7 @@ pub struct Api {
     pub token: Option<String>,
     idle: Duration,
     retry_limit: Duration,
+    proxies: ProxySettings,
     client: OnceLock<Result<Client, String>>,
     /// Set once GitHub could not be reached, so that the next question does not wait again.
     outage: OnceLock<String>,
@@ -82,6 +84,7 @@ impl Api {
             token: github.token.clone(),
             idle: github.idle,
             retry_limit: github.retry_limit,
+            proxies: github.proxies.clone(),
             client: OnceLock::new(),
             outage: OnceLock::new(),
             events: github.events.clone(),
@@ -147,7 +150,7 @@ impl Api {
     }
 
     async fn request_once(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, Failure> {
-        let client = self.client.get_or_init(|| http::client(self.idle, &Proxy::Environment));
+        let client = self.client.get_or_init(|| http::client(self.idle, &self.proxies));
         let client = client.clone().map_err(Failure::Final)?;
         let request = match body {
             Some(body) => client.post(url.clone()).header("content-type", "application/json").body(body.to_string()),

@@ -11,7 +11,11 @@ pub use status::CommitStatus;
 use tokio::sync::OnceCell;
 
 use crate::{
-    base::{environment::Environment, names::Repo},
+    base::{
+        environment::Environment,
+        names::Repo,
+        proxy::{Proxy, ProxySettings},
+    },
     model::{changed::Changed, listener::Events, outcome::Fault},
 };
 
@@ -27,6 +31,7 @@ pub struct GitHub {
     idle: Duration,
     /// How long its trouble may last.
     retry_limit: Duration,
+    proxies: ProxySettings,
     events: Events,
 }
 
@@ -37,6 +42,7 @@ impl GitHub {
             token: environment.github_token().map(|token| token.trim().to_owned()),
             idle,
             retry_limit: idle,
+            proxies: ProxySettings::new(&Proxy::Environment, environment),
             events,
         }
     }

@@ -11,6 +11,7 @@ use crate::{
         from_text::{FromText, keyword},
         invalid::{Invalid, Span},
         names::{Label, Sha256, Subpath},
+        proxy::Proxy,
     },
     devices::Count,
     lang::{
@@ -38,7 +39,7 @@ pub struct Source {
     pub wait: Option<Dynamic<Duration>>,
     pub optional: Option<Dynamic<bool>>,
     pub condition: Option<Condition>,
-    pub proxy: Option<Template>,
+    pub proxy: Option<Dynamic<Proxy>>,
     pub strip: Option<Dynamic<u32>>,
     pub sha256: Option<Dynamic<Sha256>>,
     pub git_ref: Option<Template>,
