@@ -12,6 +12,8 @@ pub fn cryptography() -> rustls::crypto::CryptoProvider {
 pub fn client(idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("jobrun/", env!("CARGO_PKG_VERSION")))
+        // A URL's query may be a token, which the host that it redirects to must not learn.
+        .referer(false)
         .connect_timeout(idle)
         .read_timeout(idle);
     proxies.apply(builder)?.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))

@@ -167,3 +167,16 @@ fn a_server_that_asks_for_a_pause_gets_it_up_to_a_limit() {
     assert_eq!(server.requests().len(), 2);
     fetch(&sandbox, &format!("archive: {}/closed", server.url)).faults("source", "asks for a pause of");
 }
+
+#[test]
+fn a_redirect_does_not_tell_the_next_host_a_signed_url() {
+    let sandbox = Sandbox::on_host();
+    let archive = tarball(&sandbox, "moved");
+    let next = Server::start(move |_| Reply::new(200, &*archive));
+    let location = format!("{}/a", next.url);
+    let first = Server::start(move |_| Reply::new(302, "").header("location", &location));
+    let url = first.url.replace("://", "://me:hunter2@");
+    fetch(&sandbox, &format!("archive: '{url}/a?token=hunter2'")).passes().says("<moved>");
+    let asked = &next.requests()[0];
+    assert_eq!((asked.header("referer"), asked.header("authorization")), (None, None));
+}
