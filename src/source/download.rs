@@ -107,6 +107,10 @@ impl Download<'_> {
                     status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => {
                         return Err(FetchError::NotFound(status.to_string()));
                     }
+                    status @ StatusCode::UNAUTHORIZED => {
+                        let cure = "use a signed URL, or `rewrite` it to https://USER:TOKEN@HOST/ in the config";
+                        return Err(FetchError::Refused(format!("{status}: the server wants a login; {cure}")));
+                    }
                     StatusCode::FORBIDDEN => return Err(forbidden(response).await),
                     status if may_pass(status) => {
                         asked_pause = retry_after(&response);

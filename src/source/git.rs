@@ -21,6 +21,9 @@ use crate::{
 const REPOSITORY_VARIABLES: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"];
 
+const HOW_TO_LOG_IN: &str =
+    "give git a credential helper, or `rewrite` the URL to https://USER:TOKEN@HOST/ in the machine's config";
+
 /// Settings as a value of `GIT_CONFIG_PARAMETERS`, which every version of git reads and which,
 /// unlike `-c`, other users cannot see.
 pub fn config_parameters(settings: impl IntoIterator<Item = String>) -> String {
@@ -102,15 +105,29 @@ impl Git<'_> {
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
         }
-        let said = String::from_utf8_lossy(&output.stderr);
-        let line = said.lines().find(|line| line.starts_with("fatal:") || line.starts_with("error:"));
-        let why = format!("git {}: {}", arguments[0], line.or(said.lines().last()).unwrap_or("it failed"));
-        Err(if said.contains("No space left on device") || said.contains("Disk quota exceeded") {
-            FaultKind::Disk.because(why).into()
-        } else if said.contains("' not found") || said.contains("does not appear to be a git repository") {
-            FetchError::NotFound(why)
-        } else {
-            FetchError::Broken(why)
-        })
+        Err(classify(arguments[0], &String::from_utf8_lossy(&output.stderr)))
+    }
+}
+
+/// git has no error codes, only the words that it `said`.
+fn classify(command: &str, said: &str) -> FetchError {
+    let says = |any: &[&str]| any.iter().any(|words| said.contains(words));
+    let line = said.lines().find(|line| line.starts_with("fatal:") || line.starts_with("error:"));
+    let why = format!("git {command}: {}", line.or(said.lines().last()).unwrap_or("it failed"));
+    if says(&["No space left on device", "Disk quota exceeded"]) {
+        FaultKind::Disk.because(why).into()
+    } else if says(&["could not read Username", "could not read Password"]) {
+        FetchError::Refused(format!("the server wants a login; {HOW_TO_LOG_IN}"))
+    } else if says(&["Authentication failed", "returned error: 401", "returned error: 403"]) {
+        FetchError::Refused(format!("the server refuses access; if it needs another login, {HOW_TO_LOG_IN}"))
+    } else if says(&["Permission denied (", "Host key verification failed"]) {
+        let cause = said.lines().find(|line| line.contains("denied") || line.contains("Host key")).unwrap_or_default();
+        FetchError::Refused(format!("{}; `ssh` must log in there without asking", cause.trim().trim_end_matches('.')))
+    } else if says(&["not our ref", "unadvertised object", "couldn't find remote ref"]) {
+        FetchError::Refused(why)
+    } else if says(&["' not found", "does not appear to be a git repository"]) {
+        FetchError::NotFound(why)
+    } else {
+        FetchError::Broken(why)
     }
 }

@@ -60,8 +60,10 @@ pub struct Fetcher {
 /// Why one location did not give the source.
 enum FetchError {
     NotFound(String),
-    /// Another mirror may do better.
+    /// Another try or another mirror may do better.
     Broken(String),
+    /// Only another mirror may do better.
+    Refused(String),
     Final(Outcome),
 }
 
@@ -197,7 +199,7 @@ impl Fetcher {
                     return Ok(Round::Found(Layer { name: name.clone(), tree, into, _cache_entry: entry }));
                 }
                 Err(FetchError::Final(outcome)) => return Err(outcome),
-                Err(FetchError::Broken(why)) => why,
+                Err(FetchError::Broken(why) | FetchError::Refused(why)) => why,
                 Err(FetchError::NotFound(why)) => {
                     absent += 1;
                     why

@@ -7,6 +7,7 @@ mod agents;
 mod architecture;
 mod cache;
 mod downloads;
+mod git;
 mod github;
 mod init;
 mod job_files;
