@@ -1,0 +1,91 @@
+//! A bare copy of a repository in the cache, so that a run fetches only what is new.
+
+use std::{fs, io, path::Path};
+
+use walkdir::WalkDir;
+
+use super::{
+    offer::{Offer, listed},
+    size_of,
+};
+use crate::{
+    base::blocking::blocking,
+    plan::SourcePlan,
+    source::{FetchError, Fetcher, git::Git, unwritable},
+    store::cache::{CacheEntry, Key},
+};
+
+impl Fetcher {
+    pub(super) async fn update_mirror(
+        &self,
+        plan: &SourcePlan,
+        url: &str,
+        key: &Key,
+        offer: &Offer,
+        depth: Option<&str>,
+    ) -> Result<CacheEntry, FetchError> {
+        let entry = match self.cache().newest(key).await {
+            Some((entry, _)) => entry,
+            None => self.cache().begin(key).await.map_err(unwritable)?,
+        };
+        entry.withdraw().await.map_err(unwritable)?;
+        tokio::fs::create_dir_all(entry.tree()).await.map_err(unwritable)?;
+        let git = self.git(plan, url, entry.tree());
+        git.run(&["init", "--quiet", "--bare", "--template="]).await?;
+        let [theirs, ours, _] = offer.wanted.names();
+        // Only tags that the server still has, and as it has them now, may reach a checkout.
+        for (name, hash) in
+            listed(&git.run(&["for-each-ref", "--format=%(objectname)\t%(refname)", "refs/tags"]).await?)
+        {
+            if !offer.refs.contains(&(name.clone(), hash)) {
+                git.run(&["update-ref", "-d", &name]).await?;
+            }
+        }
+        let mut fetch = vec!["fetch", "--quiet", "--prune", "--update-head-ok", "--no-recurse-submodules"];
+        let refspecs = [Some(format!("+{theirs}:{ours}")), offer.head.as_ref().map(|head| format!("+{head}:{head}"))];
+        fetch.extend(depth.into_iter().chain(["--", "origin"]).chain(refspecs.iter().flatten().map(String::as_str)));
+        let fetched = git.retried(&fetch).await;
+        // Trouble with the network is no reason to lose the mirror, but any other may be the mirror's own.
+        if fetched.is_ok() || git.run(&["fsck", "--connectivity-only", "--no-dangling"]).await.is_ok() {
+            git.run(&["-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet"]).await?;
+            entry.publish("a mirror", None, size_of(&entry).await).await.map_err(unwritable)?;
+        }
+        fetched.map(|_| entry)
+    }
+}
+
+/// Returns whether the mirror had just what was offered: a push may have come in between.
+pub(super) async fn copy_from_mirror(
+    git: &Git<'_>,
+    mirror: &CacheEntry,
+    offer: &Offer,
+    depth: Option<&str>,
+) -> Result<bool, FetchError> {
+    let from = mirror.tree();
+    let objects = git.folder.join(".git/objects");
+    if depth.is_none() {
+        // With the objects in place, the fetch has nothing to pack. git never changes such a file.
+        blocking(move || link_files(&from.join("objects"), &objects)).await.map_err(unwritable)?;
+    }
+    let [theirs, mirrored, ours] = offer.wanted.names();
+    let source = format!("file://{}", mirror.tree().display());
+    let mut pairs = vec![(theirs, mirrored, ours)];
+    pairs.extend(offer.head.iter().map(|head| (head.clone(), head.clone(), head.clone())));
+    let mut is_as_offered = true;
+    for (theirs, mirrored, ours) in pairs {
+        let fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
+        git.run(&[&fetch[..], depth.as_slice(), &["--", &source, &format!("+{mirrored}:{ours}")]].concat()).await?;
+        let hash = git.run(&["rev-parse", &ours]).await?;
+        is_as_offered &= hash == theirs || offer.refs.contains(&(theirs, hash));
+    }
+    Ok(is_as_offered)
+}
+
+fn link_files(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(from).min_depth(1) {
+        let entry = entry?;
+        let target = to.join(entry.path().strip_prefix(from).unwrap_or(entry.path()));
+        if entry.file_type().is_dir() { fs::create_dir_all(target)? } else { fs::hard_link(entry.path(), target)? }
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! `git` sources.
+//!
+//! One question to the server tells whether the cached checkout is still right. If it is not, a
+//! mirror fetches what is new, and a fresh checkout is made from that.
+
+mod mirror;
+mod offer;
+
+use std::fs;
+
+use mirror::copy_from_mirror;
+use offer::{Offer, Wanted, ask, pull_request_failure};
+use walkdir::WalkDir;
+
+use super::{FetchError, Fetched, Fetcher, git::Git, make_room, unreadable, unwritable};
+use crate::{
+    base::{blocking::blocking, http},
+    plan::{GitFetch, SourcePlan},
+    store::cache::{CacheEntry, Key},
+};
+
+impl Fetcher {
+    pub(super) async fn fetch_repository(
+        &self,
+        plan: &SourcePlan,
+        wanted: &GitFetch,
+        location: &str,
+    ) -> Result<Fetched, FetchError> {
+        let is_local = !location.contains(':') && self.rewrite.apply(location) == location;
+        let url = match is_local {
+            true => tokio::fs::canonicalize(self.environment.absolute(location))
+                .await
+                .map_err(unreadable)?
+                .display()
+                .to_string(),
+            false => location.to_owned(),
+        };
+        // A merge needs the history back to where the two branches parted.
+        let depth = if wanted.merge_pr.is_none() { wanted.depth.map(|depth| format!("--depth={depth}")) } else { None };
+        let origin = (&url, self.rewrite.apply(&url), &depth);
+        let key = Key::of(("checkout", &origin, &wanted.name, wanted.merge_pr, wanted.submodules, &plan.into));
+        let cache = self.cache();
+        let _lock = self.lock_for_fetch(plan, &key).await?;
+        let entry = cache.begin(&key).await.map_err(unwritable)?;
+        let git = self.git(plan, &url, make_room(&entry.tree(), plan).await?);
+        tokio::fs::create_dir(&git.folder).await.map_err(unwritable)?;
+        git.run(&["init", "--quiet", "--template="]).await?;
+        let offer = ask(&git, plan, wanted).await?;
+        let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
+        if let Some((entry, metadata)) =
+            cache.newest(&key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
+        {
+            return Ok(Fetched::cached(entry, &metadata.what));
+        }
+        git.run(&["init", "--quiet"]).await?;
+        let mirror_key = Key::of(("mirror", &origin));
+        let mirror_turn = self.lock_for_fetch(plan, &mirror_key).await?;
+        let mirror = self.update_mirror(plan, &url, &mirror_key, &offer, depth.as_deref()).await?;
+        let copied = copy_from_mirror(&git, &mirror, &offer, depth.as_deref()).await;
+        if copied.is_err() {
+            // A mirror that cannot be copied from is damaged, and the next run must not trust it.
+            mirror.withdraw().await.ok();
+        }
+        let is_as_offered = copied?;
+        drop((mirror, mirror_turn));
+        let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
+        if wanted.submodules
+            && http::is_url(&url)
+            && let Some(login) = http::login_prefix(&url)
+        {
+            let folder = git.folder.join(".git");
+            let login = login.to_owned();
+            blocking(move || remove_login(&folder, &login)).await.map_err(unwritable)?;
+        }
+        let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
+        git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
+        git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
+        entry.publish(&what, is_as_offered.then_some(version), size_of(&entry).await).await.map_err(unwritable)?;
+        Ok(Fetched::on(entry, what))
+    }
+}
+
+/// Checks out and merges, and says what the tree holds.
+async fn finish(
+    git: &Git<'_>,
+    plan: &SourcePlan,
+    fetch: &GitFetch,
+    offer: &Offer,
+    depth: Option<&str>,
+) -> Result<String, FetchError> {
+    let [_, _, ours] = offer.wanted.names();
+    match &offer.wanted {
+        Wanted::Branch(name) => git.run(&["checkout", "--quiet", "-B", name, &ours, "--"]).await?,
+        _ => git.run(&["checkout", "--quiet", "--detach", &ours, "--"]).await?,
+    };
+    let mut what = format!("at {}", git.run(&["rev-parse", "--short", "HEAD"]).await?);
+    if let Some((head, number)) = offer.head.as_ref().zip(fetch.merge_pr) {
+        let message = format!("Merge pull request #{number}");
+        match git.run(&["merge", "--quiet", "--ff", "--no-edit", "-m", &message, head]).await {
+            Err(FetchError::Broken(why)) => {
+                let why = match git.run(&["diff", "--name-only", "--diff-filter=U"]).await? {
+                    files if files.is_empty() => format!("cannot be merged: {why}"),
+                    files => {
+                        format!("has a merge conflict in {}", files.lines().take(20).collect::<Vec<_>>().join(", "))
+                    }
+                };
+                return Err(pull_request_failure(plan, fetch, &why));
+            }
+            merged => merged?,
+        };
+        what += &format!(" with pull request #{number} merged");
+    }
+    if fetch.submodules {
+        git.retried(&[&["submodule", "--quiet", "update", "--init", "--recursive"], depth.as_slice()].concat()).await?;
+    }
+    Ok(what)
+}
+
+/// git gives a submodule with a relative URL the login of its parent, and writes that down.
+fn remove_login(git_folder: &std::path::Path, prefix: &str) -> std::io::Result<()> {
+    let scheme = &prefix[..prefix.find("//").map_or(0, |at| at + 2)];
+    for entry in WalkDir::new(git_folder) {
+        let entry = entry?;
+        if entry.file_name() == "config" && entry.file_type().is_file() {
+            fs::write(entry.path(), fs::read_to_string(entry.path())?.replace(prefix, scheme))?;
+        }
+    }
+    Ok(())
+}
+
+async fn size_of(entry: &CacheEntry) -> u64 {
+    let walk = WalkDir::new(entry.tree());
+    let size =
+        |entry: walkdir::DirEntry| entry.path().symlink_metadata().ok().map(|found| found.len().next_multiple_of(4096));
+    blocking(move || walk.into_iter().flatten().filter_map(size).sum()).await
+}
