@@ -28,7 +28,7 @@ pub use repeat::repeat_command;
 pub use request::{Request, ShellMode, secrets_of};
 use serde_json::json;
 pub use site::{Cache, Group, HostFacts, Site};
-pub use source::{Fetch, GitFetch, SourcePlan};
+pub use source::{Fetch, GitFetch, Pin, PinRole, SourcePlan};
 pub use step::{Progress, Step, patterns, variables};
 use tokio::time::Instant;
 

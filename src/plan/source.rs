@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{Environment, Plan, Site};
+use super::{Change, Environment, Plan, Site};
 use crate::{
     base::{
         from_text::FromText,
@@ -11,7 +11,7 @@ use crate::{
         names::{Label, Sha256, Subpath},
         proxy::Proxy,
     },
-    lang::expr::{Scope, Truth},
+    lang::expr::{Scope, Template, Truth},
     spec::job::{Source, SourceKind},
 };
 
@@ -44,6 +44,64 @@ pub struct GitFetch {
     pub depth: Option<u32>,
     pub submodules: bool,
     pub merge_pr: Option<u64>,
+    /// Present if the source stands for the run's pull request, and the commit that the run reports on is known.
+    pub pin: Option<Pin>,
+}
+
+/// A pull request may be pushed to at any time. The source must have this commit of it, whatever its head is by now.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pin {
+    /// Its hash, or the beginning of that.
+    pub commit: String,
+    pub role: PinRole,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum PinRole {
+    /// By `merge_pr`.
+    Merged,
+    /// By a `ref` that names the pull request's head.
+    CheckedOut,
+    /// By a `ref` that names GitHub's merge of the pull request.
+    MergedByGitHub,
+}
+
+impl GitFetch {
+    fn new(plan: &Plan, source: &Source, locations: &[String], scope: &Scope) -> Result<Self, Invalid> {
+        let fetch = Self {
+            name: scope.get_text(&source.git_ref)?,
+            depth: scope.get(&source.depth)?.filter(|depth| *depth > 0),
+            submodules: scope.get(&source.submodules)?.unwrap_or(false),
+            merge_pr: scope.get(&source.merge_pr)?.map(u64::from),
+            pin: None,
+        };
+        let pin = fetch.role_of_pull_request(&plan.change, source, locations).zip(plan.change.sha.clone());
+        Ok(Self { pin: pin.map(|(role, commit)| Pin { commit, role }), ..fetch })
+    }
+
+    fn role_of_pull_request(&self, change: &Change, source: &Source, locations: &[String]) -> Option<PinRole> {
+        let number = change.number?;
+        let repo = change.repo.as_ref()?.to_lowercase();
+        // Another repository may have a pull request with the same number.
+        let is_its_repo = locations
+            .iter()
+            .any(|location| location.to_lowercase().trim_end_matches('/').trim_end_matches(".git").ends_with(&repo));
+        let is_just = |template: Option<&Template>, name: &str| {
+            template.into_iter().flat_map(Template::expressions).any(|expression| expression.source == name)
+        };
+        let git_ref = source.git_ref.as_ref();
+        let merge_pr = source.merge_pr.as_ref().map(|written| &written.template);
+        let name = self.name.as_deref().unwrap_or_default().trim_start_matches("refs/");
+        let names_its_ref =
+            |ending: &str| name == format!("pull/{number}/{ending}") && (is_its_repo || is_just(git_ref, "pr.number"));
+        if self.merge_pr == Some(number) && (is_its_repo || is_just(merge_pr, "pr.number")) {
+            Some(PinRole::Merged)
+        } else if names_its_ref("head") || (is_its_repo && is_just(git_ref, "pr.head")) {
+            Some(PinRole::CheckedOut)
+        } else {
+            names_its_ref("merge").then_some(PinRole::MergedByGitHub)
+        }
+    }
 }
 
 impl Site {
@@ -86,12 +144,7 @@ impl SourcePlan {
         // The checksum is that of the file which was replaced.
         let sha256 = if replacement.is_some() { None } else { scope.get(&source.sha256)? };
         let fetch = match kind {
-            SourceKind::Git => Fetch::Git(GitFetch {
-                name: scope.get_text(&source.git_ref)?,
-                depth: scope.get(&source.depth)?.filter(|depth| *depth > 0),
-                submodules: scope.get(&source.submodules)?.unwrap_or(false),
-                merge_pr: scope.get(&source.merge_pr)?.map(u64::from),
-            }),
+            SourceKind::Git => Fetch::Git(GitFetch::new(plan, source, &locations, scope)?),
             SourceKind::Archive => Fetch::Archive { strip: scope.get(&source.strip)?.unwrap_or(0), sha256 },
             SourceKind::File => Fetch::File { sha256 },
             SourceKind::Path => Fetch::Path,

@@ -12,3 +12,38 @@ fn a_server_that_wants_a_login_is_asked_once_and_the_cure_is_named() {
     let with_login = server.url.replace("://", "://me:hunter2@");
     sandbox.run(&job(&with_login)).faults("source", "refuses access").never_says("again in").never_says("hunter2");
 }
+
+/// Pull request 7 of `git/app`, whose file `f` said "old" before a force push and says "new" now. Gives the old commit.
+fn force_pushed(sandbox: &Sandbox) -> String {
+    sandbox.sh("git init -qb main git/app; cd git/app; git commit -qm base --allow-empty
+        for word in old new; do git checkout -q --detach main; echo $word >f; git add f; git commit -qm $word; git branch $word; done
+        git update-ref refs/pull/7/head new; git checkout -q --detach main; git merge -q --no-ff -m merge new
+        git update-ref refs/pull/7/merge HEAD; git checkout -q main; git rev-parse old")
+}
+
+fn test_commit(sandbox: &Sandbox, keys: &str, sha: &str) -> Ran {
+    sandbox.job(&format!("sources: {{s: {{git: git/app, {keys}}}}}\nphases: [{{run: 'echo \"<$(cat f)>\"'}}]"));
+    sandbox.jobrun(&format!("job.yml --repo o/r --pr 7 --sha {sha}"))
+}
+
+#[test]
+fn the_commit_that_a_run_reports_on_is_the_one_that_it_tests() {
+    let sandbox = Sandbox::on_host();
+    let old = force_pushed(&sandbox);
+    let new = sandbox.sh("git -C git/app rev-parse new");
+    for keys in ["merge_pr: '${{ pr.number }}'", "ref: 'refs/pull/${{ pr.number }}/head'"] {
+        test_commit(&sandbox, keys, &new).passes().says("<new>");
+        test_commit(&sandbox, keys, &old).passes().says("<old>");
+    }
+}
+
+#[test]
+fn a_commit_that_cannot_be_had_is_not_replaced_by_the_head() {
+    let sandbox = Sandbox::on_host();
+    let old = force_pushed(&sandbox);
+    let merged_by_github = "ref: 'refs/pull/${{ pr.number }}/merge', depth: 1";
+    test_commit(&sandbox, merged_by_github, &sandbox.sh("git -C git/app rev-parse new")).passes().says("<new>");
+    test_commit(&sandbox, merged_by_github, &old).faults("source", "no longer at");
+    test_commit(&sandbox, "merge_pr: '${{ pr.number }}'", &old[..8]).faults("source", "only a whole hash");
+    test_commit(&sandbox, "merge_pr: '${{ pr.number }}'", HEAD_SHA).faults("source", "does not give that commit");
+}

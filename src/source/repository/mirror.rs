@@ -32,7 +32,7 @@ impl Fetcher {
         tokio::fs::create_dir_all(entry.tree()).await.map_err(unwritable)?;
         let git = self.git(plan, url, entry.tree());
         git.run(&["init", "--quiet", "--bare", "--template="]).await?;
-        let [theirs, ours, _] = offer.wanted.names();
+
         // Only tags that the server still has, and as it has them now, may reach a checkout.
         for (name, hash) in
             listed(&git.run(&["for-each-ref", "--format=%(objectname)\t%(refname)", "refs/tags"]).await?)
@@ -42,8 +42,8 @@ impl Fetcher {
             }
         }
         let mut fetch = vec!["fetch", "--quiet", "--prune", "--update-head-ok", "--no-recurse-submodules"];
-        let refspecs = [Some(format!("+{theirs}:{ours}")), offer.head.as_ref().map(|head| format!("+{head}:{head}"))];
-        fetch.extend(depth.into_iter().chain(["--", "origin"]).chain(refspecs.iter().flatten().map(String::as_str)));
+        let refspecs = Vec::from_iter(offer.to_fetch().map(|[theirs, ours, _]| format!("+{theirs}:{ours}")));
+        fetch.extend(depth.into_iter().chain(["--", "origin"]).chain(refspecs.iter().map(String::as_str)));
         let fetched = git.retried(&fetch).await;
         // Trouble with the network is no reason to lose the mirror, but any other may be the mirror's own.
         if fetched.is_ok() || git.run(&["fsck", "--connectivity-only", "--no-dangling"]).await.is_ok() {
@@ -67,12 +67,11 @@ pub(super) async fn copy_from_mirror(
         // With the objects in place, the fetch has nothing to pack. git never changes such a file.
         blocking(move || link_files(&from.join("objects"), &objects)).await.map_err(unwritable)?;
     }
-    let [theirs, mirrored, ours] = offer.wanted.names();
+
     let source = format!("file://{}", mirror.tree().display());
-    let mut pairs = vec![(theirs, mirrored, ours)];
-    pairs.extend(offer.head.iter().map(|head| (head.clone(), head.clone(), head.clone())));
+
     let mut is_as_offered = true;
-    for (theirs, mirrored, ours) in pairs {
+    for [theirs, mirrored, ours] in Vec::from_iter(offer.to_fetch()) {
         let fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
         git.run(&[&fetch[..], depth.as_slice(), &["--", &source, &format!("+{mirrored}:{ours}")]].concat()).await?;
         let hash = git.run(&["rev-parse", &ours]).await?;

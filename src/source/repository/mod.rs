@@ -9,13 +9,13 @@ mod offer;
 use std::fs;
 
 use mirror::copy_from_mirror;
-use offer::{Offer, Wanted, ask, pull_request_failure};
+use offer::{Offer, Wanted, ask, moved_on, pull_request_failure};
 use walkdir::WalkDir;
 
 use super::{FetchError, Fetched, Fetcher, git::Git, make_room, unreadable, unwritable};
 use crate::{
     base::{blocking::blocking, http},
-    plan::{GitFetch, SourcePlan},
+    plan::{GitFetch, Pin, PinRole, SourcePlan},
     store::cache::{CacheEntry, Key},
 };
 
@@ -55,7 +55,12 @@ impl Fetcher {
         git.run(&["init", "--quiet"]).await?;
         let mirror_key = Key::of(("mirror", &origin));
         let mirror_turn = self.lock_for_fetch(plan, &mirror_key).await?;
-        let mirror = self.update_mirror(plan, &url, &mirror_key, &offer, depth.as_deref()).await?;
+        let mirror = match (self.update_mirror(plan, &url, &mirror_key, &offer, depth.as_deref()).await, &wanted.pin) {
+            (Err(FetchError::Refused(why)), Some(pin)) if offer.is_behind_head => {
+                return Err(moved_on(pin, &format!("the server does not give that commit: {why}")));
+            }
+            (mirror, _) => mirror?,
+        };
         let copied = copy_from_mirror(&git, &mirror, &offer, depth.as_deref()).await;
         if copied.is_err() {
             // A mirror that cannot be copied from is damaged, and the next run must not trust it.
@@ -63,6 +68,9 @@ impl Fetcher {
         }
         let is_as_offered = copied?;
         drop((mirror, mirror_turn));
+        if let Some(pin) = &wanted.pin {
+            check_pin(&git, pin, &offer).await?;
+        }
         let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
         if wanted.submodules
             && http::is_url(&url)
@@ -78,6 +86,25 @@ impl Fetcher {
         entry.publish(&what, is_as_offered.then_some(version), size_of(&entry).await).await.map_err(unwritable)?;
         Ok(Fetched::on(entry, what))
     }
+}
+
+/// Looks at what was really fetched, since a push may have come after the question.
+async fn check_pin(git: &Git<'_>, pin: &Pin, offer: &Offer) -> Result<(), FetchError> {
+    let [.., fetched] = match (pin.role, &offer.head) {
+        (PinRole::Merged, Some(head)) => head.names(),
+        _ => offer.wanted.names(),
+    };
+    let is_pinned = if pin.role == PinRole::MergedByGitHub {
+        // `rev-parse` does not know the parents in a shallow clone.
+        let commit = git.run(&["cat-file", "commit", &fetched]).await?;
+        commit
+            .lines()
+            .take_while(|line| !line.is_empty())
+            .any(|line| line.starts_with(&format!("parent {}", pin.commit)))
+    } else {
+        git.run(&["rev-parse", &fetched]).await?.starts_with(&pin.commit)
+    };
+    if is_pinned { Ok(()) } else { Err(moved_on(pin, &format!("{fetched} has another commit"))) }
 }
 
 /// Checks out and merges, and says what the tree holds.
@@ -96,6 +123,7 @@ async fn finish(
     let mut what = format!("at {}", git.run(&["rev-parse", "--short", "HEAD"]).await?);
     if let Some((head, number)) = offer.head.as_ref().zip(fetch.merge_pr) {
         let message = format!("Merge pull request #{number}");
+        let [.., head] = &head.names();
         match git.run(&["merge", "--quiet", "--ff", "--no-edit", "-m", &message, head]).await {
             Err(FetchError::Broken(why)) => {
                 let why = match git.run(&["diff", "--name-only", "--diff-filter=U"]).await? {

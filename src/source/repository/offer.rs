@@ -2,13 +2,15 @@
 
 use crate::{
     model::outcome::Outcome,
-    plan::{GitFetch, SourcePlan},
+    plan::{GitFetch, Pin, PinRole, SourcePlan},
     source::{FetchError, git::Git},
 };
 
 /// What a `ref` turned out to be.
 pub enum Wanted {
     Branch(String),
+    /// A commit to merge, in place of a pull request's head.
+    EarlierHead(String),
     /// A tag, or another full ref.
     Ref(String),
     Commit(String),
@@ -18,7 +20,9 @@ pub enum Wanted {
 pub struct Offer {
     pub wanted: Wanted,
     /// The pull request to merge.
-    pub head: Option<String>,
+    pub head: Option<Wanted>,
+    /// Whether the pull request has moved on, so that an earlier commit is asked for in place of its head.
+    pub is_behind_head: bool,
     /// Every ref that the checkout depends on, with its hash. Tags count, as builds take versions from them.
     pub refs: Vec<(String, String)>,
 }
@@ -29,6 +33,7 @@ impl Wanted {
         match self {
             Self::Branch(name) => ["heads", "heads", "remotes/origin"].map(|place| format!("refs/{place}/{name}")),
             Self::Ref(name) => [name.clone(), name.clone(), name.clone()],
+            Self::EarlierHead(sha) => [sha.clone(), format!("refs/jobrun/{sha}"), "refs/jobrun/head".into()],
             Self::Commit(sha) => [sha.clone(), format!("refs/jobrun/{sha}"), "refs/jobrun/commit".into()],
         }
     }
@@ -51,7 +56,52 @@ pub fn listed(listing: &str) -> Vec<(String, String)> {
         .collect()
 }
 
+pub(super) fn moved_on(Pin { commit, .. }: &Pin, why: &str) -> FetchError {
+    FetchError::Refused(format!("the pull request is no longer at {commit}, which this run reports on, and {why}"))
+}
+
+fn is_whole_hash(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+impl Offer {
+    /// The names of each thing to fetch.
+    pub fn to_fetch(&self) -> impl Iterator<Item = [String; 3]> {
+        [&self.wanted].into_iter().chain(&self.head).map(Wanted::names)
+    }
+
+    /// Asks for the pinned commit, if the server's ref has another.
+    fn keep_to(&mut self, pin: &Pin) -> Result<(), FetchError> {
+        let (place, by_hash) = match (pin.role, &mut self.head) {
+            (PinRole::Merged, Some(head)) => (head, Wanted::EarlierHead(pin.commit.clone())),
+            (PinRole::CheckedOut, _) => (&mut self.wanted, Wanted::Commit(pin.commit.clone())),
+            // Its parents can be checked only once it is here. A checkout for another commit must not pass for it.
+            _ => {
+                self.refs.push(("merged".into(), pin.commit.clone()));
+                return Ok(());
+            }
+        };
+        let [on_server, ..] = place.names();
+        if self.refs.iter().any(|(name, hash)| *name == on_server && hash.starts_with(&pin.commit)) {
+            return Ok(());
+        }
+        if !is_whole_hash(&pin.commit) {
+            return Err(moved_on(pin, "only a whole hash can be fetched; give that with --sha"));
+        }
+        *place = by_hash;
+        self.is_behind_head = true;
+        self.refs.push(("pinned".into(), pin.commit.clone()));
+        Ok(())
+    }
+}
+
 pub(super) async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, FetchError> {
+    let mut offer = ask_for_refs(git, plan, fetch).await?;
+    fetch.pin.iter().try_for_each(|pin| offer.keep_to(pin))?;
+    Ok(offer)
+}
+
+async fn ask_for_refs(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, FetchError> {
     let name = fetch.name.as_deref().unwrap_or("HEAD");
     let head = fetch.merge_pr.map(|number| format!("refs/pull/{number}/head"));
     let question =
@@ -61,8 +111,9 @@ pub(super) async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> R
     if head.as_ref().is_some_and(|head| refs.iter().all(|(name, _)| name != head)) {
         return Err(pull_request_failure(plan, fetch, "does not exist"));
     }
-    if matches!(name.len(), 40 | 64) && name.chars().all(|c| c.is_ascii_hexdigit()) {
-        return Ok(Offer { wanted: Wanted::Commit(name.to_owned()), head, refs });
+    let head = head.map(Wanted::Ref);
+    if is_whole_hash(name) {
+        return Ok(Offer { wanted: Wanted::Commit(name.to_owned()), head, refs, is_behind_head: false });
     }
     let candidates = ["", "refs/heads/", "refs/tags/", "refs/"].map(|prefix| format!("{prefix}{name}"));
     let found = candidates.iter().find_map(|candidate| refs.iter().find(|(listed, _)| listed == candidate)).cloned();
@@ -75,5 +126,5 @@ pub(super) async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> R
         None if full.starts_with("refs/") => Wanted::Ref(full.to_owned()),
         None => Wanted::Commit(value),
     };
-    Ok(Offer { wanted, head, refs })
+    Ok(Offer { wanted, head, refs, is_behind_head: false })
 }
