@@ -47,3 +47,23 @@ fn a_commit_that_cannot_be_had_is_not_replaced_by_the_head() {
     test_commit(&sandbox, "merge_pr: '${{ pr.number }}'", &old[..8]).faults("source", "only a whole hash");
     test_commit(&sandbox, "merge_pr: '${{ pr.number }}'", HEAD_SHA).faults("source", "does not give that commit");
 }
+
+#[test]
+fn a_cancel_during_a_fetch_keeps_the_mirror() {
+    let sandbox = Sandbox::on_host();
+    let mirrors = || sandbox.sh("grep -ls 'a mirror' home/cache/sources-v1/*/entry.json || true");
+    sandbox.sh("git init -qb main app; git -C app commit -qm 1 --allow-empty");
+    sandbox.run("sources: {s: {git: app}}\nphases: [{run: git log --format=\"<%s>\"}]").passes();
+    let mirror = mirrors();
+    sandbox.sh("git -C app commit -qm 2 --allow-empty");
+    let hang = "touch refs/heads/main.lock $HOME/fetching; exec sleep 600";
+    sandbox.tool("git", &format!("[ \"$1 $3\" != 'fetch --prune' ] || {{ {hang}; }}; exec /usr/bin/git \"$@\""));
+    let started = sandbox.start("job.yml");
+    eventually("the fetch", || sandbox.path("fetching").exists());
+    started.signal(nix::sys::signal::SIGTERM);
+    started.finish().exits(130);
+
+    sandbox.sh("rm bin/git");
+    sandbox.jobrun("job.yml").passes().says("<2>");
+    assert_eq!((mirrors(), mirror.lines().count()), (mirror.clone(), 1));
+}

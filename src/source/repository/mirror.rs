@@ -25,22 +25,22 @@ impl Fetcher {
         depth: Option<&str>,
     ) -> Result<CacheEntry, FetchError> {
         let entry = match self.cache().newest(key).await {
-            Some((entry, _)) => entry,
+            Some((entry, metadata)) => {
+                // git keeps a repository whole through a kill, but not through a power cut.
+                entry.publish(&metadata.what, None, metadata.bytes).await.map_err(unwritable)?;
+                let folder = entry.tree();
+                blocking(move || remove_what_a_kill_left(&folder)).await.map_err(unwritable)?;
+                entry
+            }
             None => self.cache().begin(key).await.map_err(unwritable)?,
         };
-        entry.withdraw().await.map_err(unwritable)?;
         tokio::fs::create_dir_all(entry.tree()).await.map_err(unwritable)?;
         let git = self.git(plan, url, entry.tree());
-        git.run(&["init", "--quiet", "--bare", "--template="]).await?;
-
-        // Only tags that the server still has, and as it has them now, may reach a checkout.
-        for (name, hash) in
-            listed(&git.run(&["for-each-ref", "--format=%(objectname)\t%(refname)", "refs/tags"]).await?)
-        {
-            if !offer.refs.contains(&(name.clone(), hash)) {
-                git.run(&["update-ref", "-d", &name]).await?;
-            }
+        if let Err(error) = prepare(&git, offer).await {
+            entry.withdraw().await.ok();
+            return Err(error);
         }
+
         let mut fetch = vec!["fetch", "--quiet", "--prune", "--update-head-ok", "--no-recurse-submodules"];
         let refspecs = Vec::from_iter(offer.to_fetch().map(|[theirs, ours, _]| format!("+{theirs}:{ours}")));
         fetch.extend(depth.into_iter().chain(["--", "origin"]).chain(refspecs.iter().map(String::as_str)));
@@ -49,9 +49,35 @@ impl Fetcher {
         if fetched.is_ok() || git.run(&["fsck", "--connectivity-only", "--no-dangling"]).await.is_ok() {
             git.run(&["-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet"]).await?;
             entry.publish("a mirror", None, size_of(&entry).await).await.map_err(unwritable)?;
+        } else {
+            entry.withdraw().await.map_err(unwritable)?;
         }
         fetched.map(|_| entry)
     }
+}
+
+/// Only tags that the server still has, and as it has them now, may reach a checkout.
+async fn prepare(git: &Git<'_>, offer: &Offer) -> Result<(), FetchError> {
+    git.run(&["init", "--quiet", "--bare", "--template="]).await?;
+    for (name, hash) in listed(&git.run(&["for-each-ref", "--format=%(objectname)\t%(refname)", "refs/tags"]).await?) {
+        if !offer.refs.contains(&(name.clone(), hash)) {
+            git.run(&["update-ref", "-d", &name]).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Locks would stop the next git, and half a pack only takes room.
+fn remove_what_a_kill_left(mirror: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(mirror) {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy();
+        let is_half_a_pack = name.starts_with("tmp_") && entry.path().starts_with(mirror.join("objects"));
+        if entry.file_type().is_file() && (name.ends_with(".lock") || is_half_a_pack) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns whether the mirror had just what was offered: a push may have come in between.

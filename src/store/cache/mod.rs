@@ -212,12 +212,13 @@ impl CacheEntry {
         let what = what.to_owned();
         blocking(move || {
             let metadata = EntryMetadata { what, version, bytes, stored: Timestamp::now(), boot: boot() };
+            files::remove(&entry.folder.join(SETTLED))?;
             files::write_atomically(&entry.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
         })
         .await
     }
 
-    /// Makes it no entry while its tree is being changed, so that a kill cannot leave half a change.
+    /// Makes it no entry, so that it goes with the next eviction.
     pub async fn withdraw(&self) -> io::Result<()> {
         let entry = self.clone();
         blocking(move || [METADATA_FILE, SETTLED].iter().try_for_each(|name| files::remove(&entry.folder.join(name))))
