@@ -73,6 +73,11 @@ impl Fetcher {
 }
 
 impl Git<'_> {
+    pub(super) fn with_settings(mut self, settings: &[&str]) -> Self {
+        self.settings += &format!(" {}", config_parameters(settings.iter().map(|setting| (*setting).to_owned())));
+        self
+    }
+
     pub(super) async fn retried(&self, arguments: &[&str]) -> Result<String, FetchError> {
         let mut backoff = Backoff::new(self.fetcher.limits.idle);
         loop {

@@ -40,3 +40,16 @@ fn the_layout_is_the_same_where_overlay_cannot_work() {
     sandbox.jobrun("job.yml --docker-options '-v ./outside:/workspace/d'").says("sent through the API");
     assert_eq!(sandbox.sh("ls outside"), "", "the source's files were written into the host's folder");
 }
+
+#[test]
+fn files_in_lfs_are_pointers_with_a_warning_until_git_lfs_is_installed() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("git init -q app; cd app; git lfs install --local; git lfs track '*.bin'
+        echo weights >model.bin; git add .; git commit -qm 1");
+    sandbox.env("GIT_CONFIG_NOSYSTEM", 1).tool("git-lfs", "exit 127");
+    sandbox.job("sources: {s: {git: 'file://$BOX/app'}}\nphases: [{run: cat model.bin}]");
+    sandbox.jobrun("job.yml").passes().says("oid sha256:").says("model.bin are only Git LFS pointers");
+    sandbox.sh("rm bin/git-lfs");
+    sandbox.jobrun("job.yml").passes().says("\nweights\n").never_says("warning");
+    sandbox.jobrun("job.yml").passes().says("\nweights\n").says("from the cache");
+}

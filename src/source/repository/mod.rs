@@ -3,6 +3,7 @@
 //! One question to the server tells whether the cached checkout is still right. If it is not, a
 //! mirror fetches what is new, and a fresh checkout is made from that.
 
+mod lfs;
 mod mirror;
 mod offer;
 
@@ -49,6 +50,7 @@ impl Fetcher {
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
         if let Some((entry, metadata)) =
             cache.newest(&key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
+            && !lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await
         {
             return Ok(Fetched::cached(entry, &metadata.what));
         }
@@ -71,7 +73,16 @@ impl Fetcher {
         if let Some(pin) = &wanted.pin {
             check_pin(&git, pin, &offer).await?;
         }
+        let has_lfs = lfs::is_installed(&git).await;
+        let git = if has_lfs { git.with_settings(&lfs::SETTINGS) } else { git };
         let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
+        let pointer = if has_lfs { None } else { lfs::any_file(&git).await };
+        if let Some(file) = &pointer {
+            let name = &plan.name;
+            self.events.warn(format!(
+                "source {name}: files such as {file} are only Git LFS pointers; install git-lfs where jobrun runs"
+            ));
+        }
         if wanted.submodules
             && http::is_url(&url)
             && let Some(login) = http::login_prefix(&url)
@@ -83,7 +94,9 @@ impl Fetcher {
         let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
         git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
         git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
-        entry.publish(&what, is_as_offered.then_some(version), size_of(&entry).await).await.map_err(unwritable)?;
+        // Without a version, it is never used again.
+        let version = (is_as_offered && pointer.is_none()).then_some(version);
+        entry.publish(&what, version, size_of(&entry).await).await.map_err(unwritable)?;
         Ok(Fetched::on(entry, what))
     }
 }
