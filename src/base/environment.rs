@@ -20,12 +20,17 @@ use super::{
 /// Where the GitHub token may be, in order. No job gets these unless it lists them as secrets.
 pub const TOKEN_VARIABLES: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
 
+/// Sources are cached, so their modes must not depend on who fetched them.
+pub const USUAL_UMASK: u32 = 0o022;
+
 #[derive(Clone)]
 pub struct Environment {
     pub variables: Arc<BTreeMap<OsString, OsString>>,
     pub working_directory: PathBuf,
     pub home_directory: Option<PathBuf>,
     pub account: Account,
+    /// The caller's. A run itself works under [`USUAL_UMASK`].
+    pub umask: u32,
     /// jobrun itself, which a run's watchdog starts again.
     pub program: PathBuf,
     /// For the few local files that flags and job files can name.
@@ -59,6 +64,7 @@ impl Default for Environment {
             working_directory: "/".into(),
             home_directory: None,
             account: Account::default(),
+            umask: USUAL_UMASK,
             program: PathBuf::new(),
             files: Arc::new(MemoryFiles::default()),
         }

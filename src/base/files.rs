@@ -25,12 +25,17 @@ pub fn make_fifo(path: &Path) -> io::Result<()> {
 
 /// A reader sees the old content or the new, never a part.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    write_atomically_with_mode(path, content, 0o666)
+}
+
+/// The umask still applies to `mode`.
+pub fn write_atomically_with_mode(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     // `--result /dev/stdout` and the like must not be replaced.
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return fs::File::options().append(true).open(path)?.write_all(content);
     }
     let folder = path.parent().unwrap_or(path);
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
     file.write_all(content)?;
     file.persist(path).map(drop).map_err(|failed| failed.error)
 }

@@ -7,9 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use super::{signals::Signals, terminal::OwnTerminal};
+use super::{process::set_umask, signals::Signals, terminal::OwnTerminal};
 use crate::{
-    base::{environment::Environment, mask::Secrets, worker::Worker},
+    base::{
+        environment::{Environment, USUAL_UMASK},
+        mask::Secrets,
+        worker::Worker,
+    },
     forge::ci_agent::{self, Agent},
     model::{
         cancel::{self, Cancel},
@@ -32,6 +36,7 @@ pub enum Sink {
 
 /// Runs a job until it has ended and its output is written.
 pub async fn run(plan: Plan, home: &Home, destinations: Destinations, sink: Sink) -> RunResult {
+    set_umask(USUAL_UMASK);
     let audience = audience(&plan.environment);
     // Some agents give a job a terminal, and keep all that is drawn on it.
     let is_watched = audience.can_draw && io::stderr().is_terminal() && audience.agent.is_none();

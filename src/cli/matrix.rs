@@ -76,7 +76,7 @@ async fn run_one(plan: Plan, home: &Home, of_matrix: &Destinations, is_beside_ot
     let destinations = Destinations {
         result: None,
         artifacts: of_matrix.artifacts.as_ref().map(|folder| folder.join(folder_name)),
-        step: of_matrix.step.clone(),
+        ..of_matrix.clone()
     };
     if is_beside_others && let Ok(spool) = tempfile::tempfile().map(Arc::new) {
         let result = foreground::run(plan, home, destinations, Sink::File(spool.clone())).await;

@@ -2,14 +2,26 @@
 
 use std::{env, sync::Arc};
 
-use nix::unistd::{User, getgid, gethostname, getuid};
+use nix::{
+    sys::stat::{Mode, umask},
+    unistd::{User, getgid, gethostname, getuid},
+};
 
 use crate::base::{
-    environment::{Account, Environment},
+    environment::{Account, Environment, USUAL_UMASK},
     local_files::DiskFiles,
 };
 
+/// Gives the one that was set before.
+#[allow(clippy::useless_conversion, reason = "a mode is narrower on other systems")]
+pub fn set_umask(mask: u32) -> u32 {
+    umask(Mode::from_bits_truncate(mask as _)).bits().into()
+}
+
 pub fn environment() -> Environment {
+    // It can be read only by setting it.
+    let umask = set_umask(USUAL_UMASK);
+    set_umask(umask);
     let account = Account {
         uid: getuid().as_raw(),
         gid: getgid().as_raw(),
@@ -22,6 +34,7 @@ pub fn environment() -> Environment {
         working_directory: env::current_dir().unwrap_or(".".into()),
         home_directory: env::home_dir(),
         account,
+        umask,
         program: env::current_exe().unwrap_or("jobrun".into()),
         files: Arc::new(DiskFiles),
     }

@@ -91,6 +91,7 @@ impl Arguments {
             result: absolute(&self.result),
             artifacts: absolute(&self.artifacts),
             step: StepFiles::find(environment),
+            umask: environment.umask,
         };
         if let Some(path) = destinations.result.as_ref().filter(|path| path.is_dir()) {
             return Err(Invalid::new(format!("--result: {} is a folder", path.display())));

@@ -12,6 +12,8 @@ pub struct Destinations {
     /// A folder for the artifacts, in place of the one in the record.
     pub artifacts: Option<PathBuf>,
     pub step: StepFiles,
+    /// The caller's, for the copy of the result.
+    pub umask: u32,
 }
 
 impl Destinations {
@@ -32,6 +34,6 @@ impl Destinations {
     pub fn write_result(&self, result: &impl serde::Serialize) -> io::Result<()> {
         let Some(path) = &self.result else { return Ok(()) };
         std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-        files::write_atomically(path, &record::to_json(result))
+        files::write_atomically_with_mode(path, &record::to_json(result), 0o666 & !self.umask)
     }
 }

@@ -104,3 +104,16 @@ fn a_repositorys_login_does_not_reach_the_job_through_a_submodule() {
     sandbox.run(&format!("sources: {{s: {{git: '{url}/app/.git', submodules: true}}}}\nphases: [{{run: 'ls lib/.git; grep -r \"url = \" .git; grep -rl hunter . || :'}}]"))
 .passes().says(&format!("url = {}/lib/.git", server.url)).never_says("hunter2").never_says("./.git");
 }
+
+#[test]
+fn a_workspace_does_not_depend_on_the_callers_umask() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("umask 022; git init -q app; mkdir app/d; touch app/d/f; git -C app add .; git -C app commit -qm 1; tar -C app -cf a.tar d");
+    sandbox.through("sh -c 'umask 077; exec \"$0\" \"$@\"'");
+    sandbox.job(
+        "sources: {a: {git: app, into: in/git}, b: {archive: a.tar, into: tar}, c: {file: a.tar}}
+phases: [{run: 'echo \"<$(stat -c %a in in/git/d in/git/d/f tar tar/d/f a.tar | xargs) $(umask)>\"'}]",
+    );
+    sandbox.jobrun("job.yml --result result.json").passes().says("<755 755 644 755 644 644 0077>");
+    assert_eq!(sandbox.sh("stat -c %a result.json"), "600");
+}

@@ -15,7 +15,10 @@ use std::{
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use nix::{
     pty::{OpenptyResult, openpty},
-    sys::signal::{Signal, killpg},
+    sys::{
+        signal::{Signal, killpg},
+        stat::Mode,
+    },
     unistd::Pid,
 };
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -49,7 +52,7 @@ fn marks_work() -> bool {
     limits.lines().any(|line| line.split_whitespace().eq(["Max", "file", "locks", "unlimited", "unlimited", "locks"]))
 }
 
-/// A shell in a session of its own, with nothing of jobrun's environment but `PATH` and `HOME`.
+/// A shell in a session of its own, with nothing of jobrun's environment but `PATH`, `HOME` and the umask.
 /// With `mark`, it bears the series' mark before it runs anything.
 #[allow(unsafe_code)]
 fn sh(environment: &Environment, mark: Option<Mark>, argument: &str) -> Command {
@@ -62,7 +65,9 @@ fn sh(environment: &Environment, mark: Option<Mark>, argument: &str) -> Command 
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, environment.get(name)?))));
+    let umask = Mode::from_bits_truncate(environment.umask as _);
     let prepare = move || {
+        nix::sys::stat::umask(umask);
         #[cfg(target_os = "linux")]
         if let Some(mark) = mark {
             nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_LOCKS, mark.last(), mark.last())?;
@@ -74,7 +79,7 @@ fn sh(environment: &Environment, mark: Option<Mark>, argument: &str) -> Command 
         unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) };
         Ok(())
     };
-    // SAFETY: between fork and exec, `prepare` makes three system calls and allocates nothing.
+    // SAFETY: between fork and exec, `prepare` makes four system calls and allocates nothing.
     unsafe { command.pre_exec(prepare) };
     command
 }

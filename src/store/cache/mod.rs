@@ -61,6 +61,9 @@ pub struct EntryMetadata {
     pub bytes: u64,
     pub stored: Timestamp,
     boot: String,
+    /// False if the first release stored it, under the caller's umask.
+    #[serde(default)]
+    has_usual_modes: bool,
 }
 
 /// One version of one source in the cache, which may not be complete yet. It is not evicted while a clone of this lives.
@@ -85,7 +88,12 @@ fn is_still_at(file: &File, path: &Path) -> bool {
 }
 
 fn metadata_in(folder: &Path) -> Option<EntryMetadata> {
-    let metadata: EntryMetadata = serde_json::from_slice(&fs::read(folder.join(METADATA_FILE)).ok()?).ok()?;
+    let file = folder.join(METADATA_FILE);
+    let metadata: EntryMetadata = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
+    // Its files were made under the same umask as this one, so only their owner can read them.
+    if !metadata.has_usual_modes && file.metadata().ok()?.mode() & 0o004 == 0 {
+        return None;
+    }
     ((metadata.boot == boot() || folder.join(SETTLED).exists()) && folder.join("tree").is_dir()).then_some(metadata)
 }
 
@@ -211,7 +219,8 @@ impl CacheEntry {
         let entry = self.clone();
         let what = what.to_owned();
         blocking(move || {
-            let metadata = EntryMetadata { what, version, bytes, stored: Timestamp::now(), boot: boot() };
+            let metadata =
+                EntryMetadata { what, version, bytes, stored: Timestamp::now(), boot: boot(), has_usual_modes: true };
             files::remove(&entry.folder.join(SETTLED))?;
             files::write_atomically(&entry.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
         })
