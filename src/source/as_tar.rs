@@ -3,13 +3,14 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
+    os::unix::fs::MetadataExt,
     path::PathBuf,
 };
 
 use tokio::io::DuplexStream;
 use tokio_util::io::SyncIoBridge;
 
-use super::{Layer, merged};
+use super::{HardLinks, Layer, merged};
 use crate::{
     base::blocking::blocking,
     model::outcome::{Fault, FaultKind},
@@ -41,8 +42,22 @@ pub fn as_tar(
     (reader, packing)
 }
 
+/// The crate's own pax header has no name, which busybox takes for the end of the archive.
+fn append_exact_time(archive: &mut tar::Builder<impl Write>, metadata: &fs::Metadata) -> io::Result<()> {
+    // The record begins with its own length.
+    let record = format!("39 mtime={:019}.{:09}\n", metadata.mtime(), metadata.mtime_nsec());
+    let mut header = tar::Header::new_ustar();
+    header.set_entry_type(tar::EntryType::XHeader);
+    header.set_size(record.len() as u64);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    archive.append_data(&mut header, "PaxHeader", record.as_bytes())
+}
+
 fn pack(layers: &[Layer], left_out: &[PathBuf], owner: Owner, output: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(output);
+    let mut links = HardLinks::default();
     for entry in merged(layers, left_out) {
         let entry = entry?;
         let mut header = tar::Header::new_gnu();
@@ -51,7 +66,15 @@ fn pack(layers: &[Layer], left_out: &[PathBuf], owner: Owner, output: impl Write
             header.set_uid(0);
             header.set_gid(0);
         }
-        if entry.metadata.is_symlink() {
+        // A header holds only whole seconds, and make compares the fractions too.
+        if entry.metadata.mtime_nsec() != 0 && entry.metadata.mtime() >= 0 {
+            append_exact_time(&mut archive, &entry.metadata)?;
+        }
+        if let Some(first) = links.earlier_name(&entry) {
+            header.set_entry_type(tar::EntryType::Link);
+            header.set_size(0);
+            archive.append_link(&mut header, &entry.path, first)?;
+        } else if entry.metadata.is_symlink() {
             // The crate would tidy a short target, and `a//b` must stay as it is.
             let target = fs::read_link(&entry.source)?;
             match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {

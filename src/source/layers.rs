@@ -1,8 +1,10 @@
 //! Fetched trees, and the one tree that they make when laid over each other.
 
 use std::{
+    collections::HashMap,
     fs::Metadata,
     io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -36,6 +38,34 @@ pub struct Entry {
     pub path: PathBuf,
     pub source: PathBuf,
     pub metadata: Metadata,
+}
+
+/// Remembers the files that have several names, so that a copy can link them too.
+#[derive(Default)]
+pub struct HardLinks {
+    /// By the tree that a file is in, and its inode. A later layer may replace a name of an earlier one.
+    first_names: HashMap<(PathBuf, u64, u64), PathBuf>,
+}
+
+impl HardLinks {
+    /// The path under which the same file came before, if it did.
+    pub fn earlier_name(&mut self, Entry { path, source, metadata }: &Entry) -> Option<PathBuf> {
+        if !metadata.is_file() || metadata.nlink() < 2 {
+            return None;
+        }
+        let tree = source.ancestors().nth(path.components().count())?.to_owned();
+        let first = self.first_names.entry((tree, metadata.dev(), metadata.ino())).or_insert(path.clone());
+        (first != path).then(|| first.clone())
+    }
+
+    /// Copies an entry to its place below `top`.
+    pub fn copy(&mut self, entry: &Entry, top: &Path) -> io::Result<()> {
+        let to = top.join(&entry.path);
+        match self.earlier_name(entry) {
+            Some(first) => files::remove(&to).and_then(|()| std::fs::hard_link(top.join(first), to)),
+            None => files::copy_entry(&entry.source, &entry.metadata, &to),
+        }
+    }
 }
 
 /// The entries of all layers, parents first. Writing them in order, each replacing whatever has its
@@ -75,9 +105,10 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
         let own =
             [home.state.join("work"), home.state, home.cache].iter().flat_map(|folder| folder.canonicalize()).collect();
         let mut count = 0;
+        let mut links = HardLinks::default();
         for entry in below(&from, own).take_while(|_| !abandoned.is_cancelled()) {
-            let Entry { path, source, metadata } = entry.map_err(|error| failed(&from, error))?;
-            files::copy_entry(&source, &metadata, &to.join(path)).map_err(|error| failed(&source, error))?;
+            let entry = entry.map_err(|error| failed(&from, error))?;
+            links.copy(&entry, &to).map_err(|error| failed(&entry.source, error))?;
             count += 1;
         }
         Ok(format!("copied {count} entries"))

@@ -23,7 +23,7 @@ use futures::{
     future::{BoxFuture, Shared, try_join_all},
 };
 pub use git::config_parameters;
-pub use layers::{Layer, merged};
+pub use layers::{HardLinks, Layer, merged};
 use tokio::time::Instant;
 
 use crate::{

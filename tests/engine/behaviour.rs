@@ -207,6 +207,15 @@ fn a_shell_has_a_real_terminal_and_all_that_a_phase_would(place: Place) {
     shell.finish().ends("failed", 7, "the shell exited with 7");
 }
 
+fn hard_links_and_fractions_of_times_reach_the_workspace(place: Place) {
+    place.sandbox.sh("mkdir src; touch -d @1000000000.25 src/a; ln src/a src/b; touch -d @1000000000.5 src/c");
+    let job = "sources: {s: {path: src}}\nphases: [{run: 'stat -c \"<%h %Y>\" b; [ ! c -nt a ] || echo c is newer'}]";
+    let ran = place.sandbox.run(job);
+    ran.passes().says("<2 1000000000>");
+    // A pod unpacks with the image's tar, and busybox's drops the fractions.
+    assert_eq!(ran.stdout.contains("c is newer"), !place.is_cluster(), "{ran}");
+}
+
 macro_rules! suite {
     ($ways:tt: $($case:ident),*) => { $(suite!(@case $case $ways);)* };
     (@case $case:ident [$($(#[$only:meta])* $way:ident),*]) => {
@@ -218,6 +227,7 @@ macro_rules! suite {
 
 suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, #[cfg(feature = "kubernetes")] on_cluster]:
     sources_variables_files_and_artifacts,
+    hard_links_and_fractions_of_times_reach_the_workspace,
     caches_last_and_workspaces_do_not,
     a_timeout_ends_its_own_phase_and_no_other,
     a_cancel_is_orderly_and_a_kill_leaves_nothing,

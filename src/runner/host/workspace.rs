@@ -8,7 +8,7 @@ use crate::{
     base::{blocking::blocking, environment::Environment, files, names::Label},
     plan::Site,
     runner::{Context, ExecContext, ExecUser},
-    source::{Layer, merged},
+    source::{HardLinks, Layer, merged},
 };
 
 /// Dropping the future stops the copy.
@@ -18,9 +18,9 @@ pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io
     blocking(move || {
         let workspace = context.scratch.join("workspace");
         fs::create_dir(&workspace)?;
+        let mut links = HardLinks::default();
         for entry in merged(&layers, &[]).take_while(|_| !abandoned.is_cancelled()) {
-            let entry = entry?;
-            files::copy_entry(&entry.source, &entry.metadata, &workspace.join(entry.path))?;
+            links.copy(&entry?, &workspace)?;
         }
         let workspace = workspace.canonicalize()?;
         let control = context.scratch.join("control");
