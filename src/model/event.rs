@@ -180,6 +180,8 @@ pub enum SourceEvent {
     NotThereYet {
         timeout: Duration,
     },
+    /// A folder's `.git` is only a file that says where its repository is.
+    RepositoryIsElsewhere,
     /// An optional source does not exist.
     Absent,
     Fetched {

@@ -25,6 +25,9 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::RunnerSkipped { reason } => Note(format!("skipping a runner: {reason}")),
         Event::AttemptStarted { runner } => Note(format!("runner: {runner}")),
         Event::AttemptEnded { result, next_runner } => Warning(fallback(result, next_runner.as_ref()?)),
+        Event::Source { name, event: event @ SourceEvent::RepositoryIsElsewhere } => {
+            Warning(format!("source {name}: {}", source(event)))
+        }
         Event::Source { name, event } => Note(format!("source {name}: {}", source(event))),
         Event::Image(event) => Note(format!("image: {}", image(event))),
         Event::QueueChanged { wanted, obstacles } => {
@@ -112,6 +115,9 @@ fn source(event: &SourceEvent) -> String {
         SourceEvent::NotThereYet { timeout } => {
             format!("not there yet; waiting for it up to {}", show_duration(*timeout))
         }
+        SourceEvent::RepositoryIsElsewhere => "it is a linked worktree or a submodule, whose repository is not \
+            copied; if the job runs git, use the main checkout or a `git` source"
+            .into(),
         SourceEvent::Absent => "not found, and optional".into(),
         SourceEvent::Fetched { content, took } => format!("{content}, in {}", show_duration(*took)),
     }

@@ -220,9 +220,11 @@ impl Fetcher {
             Fetch::Git(wanted) => self.fetch_repository(plan, wanted, location).await,
             Fetch::Archive { .. } | Fetch::File { .. } => self.fetch_packed(plan, &rewritten).await,
             Fetch::Path => {
-                let what =
-                    layers::copy_folder(self.local_path(&rewritten), make_room(own, plan).await?, self.home.clone())
-                        .await?;
+                let folder = self.local_path(&rewritten);
+                if tokio::fs::metadata(folder.join(".git")).await.is_ok_and(|found| found.is_file()) {
+                    self.events.source(&plan.name, SourceEvent::RepositoryIsElsewhere);
+                }
+                let what = layers::copy_folder(folder, make_room(own, plan).await?, self.home.clone()).await?;
                 Ok(Fetched { tree: own.to_owned(), entry: None, what })
             }
         }

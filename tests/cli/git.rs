@@ -67,3 +67,13 @@ fn a_cancel_during_a_fetch_keeps_the_mirror() {
     sandbox.jobrun("job.yml").passes().says("<2>");
     assert_eq!((mirrors(), mirror.lines().count()), (mirror.clone(), 1));
 }
+
+#[test]
+fn a_folder_whose_repository_is_elsewhere_is_warned_of() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("git init -q app; git -C app commit -qm 1 --allow-empty; git -C app worktree add -q ../linked");
+    sandbox
+        .run("sources: {s: {path: linked}}\nphases: [{run: 'true'}]")
+        .says("warning: source s: it is a linked worktree");
+    sandbox.run("sources: {s: {path: app}}\nphases: [{run: 'true'}]").passes().never_says("warning");
+}
