@@ -93,7 +93,8 @@ fn show(mut spool: &File) -> io::Result<u64> {
 /// A failure of the change says more than a fault, which another machine might not have.
 fn conclude(whole: &mut RunResult, runs: &[RunResult], total: usize, cancelled: Option<Outcome>) {
     let not_passed: Vec<&RunResult> = runs.iter().filter(|run| run.exit_code != 0).collect();
-    let failed = not_passed.iter().find(|run| matches!(run.status, Status::Failed | Status::TimedOut));
+    let first_with = |status| not_passed.iter().find(|run| run.status == status);
+    let failed = first_with(Status::Failed).or(first_with(Status::TimedOut));
     whole.device_seconds = runs.iter().map(|run| run.device_seconds).sum();
     if let Some(cancelled) = cancelled {
         whole.conclude(&cancelled);

@@ -223,11 +223,13 @@ fn cannot_keep_log(error: std::io::Error) -> Fault {
     FaultKind::Disk.io("cannot keep an item's log", &error)
 }
 
-/// The failure that stands for the phase. An unhealthy card says more than the failures around it.
+/// The failure that stands for the phase. An unhealthy card says more than the failures around it, and an exit
+/// code more than a timeout.
 fn decisive_failure(finished: &[FinishedItem]) -> Option<&ScriptEnd> {
     let failures: Vec<&ScriptEnd> = finished.iter().map(|item| &item.end).filter(|end| !end.is_success()).collect();
     let on_unhealthy_card = failures.iter().find(|end| end.blames_a_card());
-    let not_allowed = failures.iter().find(|end| !end.allowed);
+    let not_allowed =
+        failures.iter().filter(|end| !end.allowed).min_by_key(|end| matches!(end.bare_outcome, Outcome::TimedOut(_)));
     on_unhealthy_card.or(not_allowed).or(failures.first()).copied()
 }
 

@@ -19,3 +19,4 @@ mod records;
 mod sources;
 #[path = "../support/mod.rs"]
 mod support;
+mod verdicts;

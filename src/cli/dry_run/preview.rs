@@ -3,10 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    base::{
-        http, proxy::Proxy,
-        units::show_duration,
-    },
+    base::{http, proxy::Proxy, units::show_duration},
     cli::Invalid,
     lang::expr::{Dynamic, Scope, Truth},
     plan::{DevicePlan, Fetch, Plan, Site, SourcePlan, Step, variables},
