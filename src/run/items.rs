@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     job_scope::JobScope,
+    phase_env::Exports,
     script::{Script, ScriptEnd, ScriptRunner, SpareShell},
 };
 use crate::{
@@ -65,6 +66,7 @@ struct FinishedItem {
     index: usize,
     end: ScriptEnd,
     result: ItemResult,
+    exports: Exports,
 }
 
 impl<'a> ItemRunner<'a> {
@@ -114,6 +116,7 @@ impl<'a> ItemRunner<'a> {
             result.flaky |= item.result.flaky;
             result.outputs.extend(item.end.outputs);
             result.items.push(item.result);
+            self.scripts.env.add(item.exports);
         }
         outcome
     }
@@ -130,7 +133,10 @@ impl<'a> ItemRunner<'a> {
             names.set("item", item.clone());
             let began = Instant::now();
             let text = text_of(item);
-            let end = self.run_item(&text, &names, cards, &mut spare).await.unwrap_or_else(ScriptEnd::caused_elsewhere);
+            let env = self.scripts.env.for_item();
+            let scripts = ScriptRunner { env: &env, ..self.scripts };
+            let end = self.run_item(scripts, &text, &names, cards, &mut spare).await;
+            let end = end.unwrap_or_else(ScriptEnd::caused_elsewhere);
             let result = ItemResult {
                 item: text,
                 status: end.bare_outcome.status(),
@@ -142,7 +148,7 @@ impl<'a> ItemRunner<'a> {
                 devices: id_texts(cards),
             };
             let is_unhealthy = end.blames_a_card();
-            finished.push(FinishedItem { index, end, result });
+            finished.push(FinishedItem { index, end, result, exports: env.into_own_exports() });
             // The rest of the list is left to the other cards.
             if is_unhealthy {
                 break;
@@ -153,6 +159,7 @@ impl<'a> ItemRunner<'a> {
 
     async fn run_item(
         &self,
+        scripts: ScriptRunner<'_>,
         item: &str,
         names: &Scope,
         cards: &[Card],
@@ -174,7 +181,7 @@ impl<'a> ItemRunner<'a> {
             events.send(Event::ItemLogStarted { title: title.clone() });
         }
         let script = Script { phase, step: &step, grace, title: &title, item: Some(item), cards, events: &events };
-        let end = self.run_and_start_spare(&script, spare).await;
+        let end = self.run_and_start_spare(scripts, &script, spare).await;
         let outcome = end.bare_outcome.clone();
         events.send(Event::ItemEnded { title, outcome, attempts: end.attempts, took: began.elapsed() });
         if let Some(spool) = spool {
@@ -185,8 +192,13 @@ impl<'a> ItemRunner<'a> {
     }
 
     /// Starting a shell takes long enough to leave a card idle, so the next item's starts beside this one.
-    async fn run_and_start_spare(&self, script: &Script<'_>, spare: &mut Option<SpareShell>) -> ScriptEnd {
-        let mut running = std::pin::pin!(self.scripts.run(script, spare.take()));
+    async fn run_and_start_spare(
+        &self,
+        scripts: ScriptRunner<'_>,
+        script: &Script<'_>,
+        spare: &mut Option<SpareShell>,
+    ) -> ScriptEnd {
+        let mut running = std::pin::pin!(scripts.run(script, spare.take()));
         tokio::select! {
             end = &mut running => end,
             shell = self.start_spare(script.step) => {

@@ -13,13 +13,31 @@ use crate::{
 
 type Variables = IndexMap<String, String>;
 
-/// Items that run side by side share it.
 #[derive(Default)]
 pub struct PhaseEnv {
-    /// From `$JOBRUN_ENV`.
-    exported: Mutex<Variables>,
-    /// From `$JOBRUN_PATH`, the newest first.
-    path: Mutex<Vec<String>>,
+    /// For an item: what earlier phases have exported.
+    inherited: Exports,
+    own: Mutex<Exports>,
+}
+
+/// What scripts have written to `$JOBRUN_ENV` and `$JOBRUN_PATH`.
+#[derive(Default, Clone)]
+pub struct Exports {
+    variables: Variables,
+    /// The newest first.
+    path: Vec<String>,
+}
+
+impl Exports {
+    fn add(&mut self, later: Self) {
+        self.variables.extend(later.variables);
+        later.path.iter().rev().for_each(|folder| self.add_folder(folder));
+    }
+
+    fn add_folder(&mut self, folder: &str) {
+        self.path.retain(|earlier| earlier != folder);
+        self.path.insert(0, folder.to_owned());
+    }
 }
 
 /// What one script's variables are made from.
@@ -34,9 +52,29 @@ pub struct EnvInputs<'a> {
 }
 
 impl PhaseEnv {
+    /// One for a single item, whose siblings must not see what it exports.
+    pub fn for_item(&self) -> Self {
+        Self { inherited: self.exports(), own: Mutex::default() }
+    }
+
+    /// What was exported here, without what was inherited.
+    pub fn into_own_exports(self) -> Exports {
+        self.own.into_inner().unwrap()
+    }
+
+    pub fn add(&self, exports: Exports) {
+        self.own.lock().unwrap().add(exports);
+    }
+
+    fn exports(&self) -> Exports {
+        let mut all = self.inherited.clone();
+        all.add(self.own.lock().unwrap().clone());
+        all
+    }
+
     /// Folders to put before `PATH`, the first one first.
     pub fn path(&self) -> Vec<String> {
-        self.path.lock().unwrap().clone()
+        self.exports().path
     }
 
     pub fn variables(&self, inputs: EnvInputs) -> Variables {
@@ -46,7 +84,7 @@ impl PhaseEnv {
         env.extend(site.without_cards());
         env.extend(exec.env.clone());
         env.extend(step.weak_env.clone());
-        env.extend(self.exported.lock().unwrap().clone());
+        env.extend(self.exports().variables);
         env.extend(step.strong_env.clone());
         if let Some(name) = site.devices.as_ref().and_then(|devices| devices.kind.visible_env.as_ref()) {
             // The job must not choose its own cards, even where jobrun leaves this variable out.
@@ -64,18 +102,15 @@ impl PhaseEnv {
 
     /// Takes in what a script wrote to `$JOBRUN_PATH`.
     pub fn add_path_file(&self, text: &str) {
-        let mut path = self.path.lock().unwrap();
-        for folder in text.lines().filter(|line| !line.is_empty()) {
-            path.retain(|earlier| earlier != folder);
-            path.insert(0, folder.to_owned());
-        }
+        let mut own = self.own.lock().unwrap();
+        text.lines().filter(|line| !line.is_empty()).for_each(|folder| own.add_folder(folder));
     }
 
     /// Takes in what a script wrote to `$JOBRUN_ENV`.
     pub fn add_env_file(&self, text: &str) -> Result<(), String> {
         for (name, value) in env_file::parse(text)? {
             let name = Identifier::from_text(&name)?;
-            self.exported.lock().unwrap().insert(name.to_string(), value);
+            self.own.lock().unwrap().variables.insert(name.to_string(), value);
         }
         Ok(())
     }

@@ -19,4 +19,5 @@ mod records;
 mod sources;
 #[path = "../support/mod.rs"]
 mod support;
+mod variables;
 mod verdicts;
