@@ -11,6 +11,7 @@ mod cancel_pipe;
 mod card_check;
 mod card_session;
 mod env_file;
+mod env_limits;
 mod exit;
 mod facts;
 mod fallback;

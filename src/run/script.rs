@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::{
     active_job::ActiveJob,
     card_session::CardSession,
-    env_file, exit,
+    env_file, env_limits, exit,
     launch::{Launch, Report, Running},
     phase_env::{EnvInputs, PhaseEnv},
 };
@@ -21,13 +21,13 @@ use crate::{
         clock::Grace,
         event::Event,
         listener::{Events, Output},
-        outcome::{Fault, FaultKind, Outcome},
+        outcome::{FaultKind, Outcome},
     },
     plan::Step,
     runner::{ExecContext, ExecUser, Process},
     scripts::Mark,
     source::config_parameters,
-    spec::job::Phase,
+    spec::job::{Phase, When},
 };
 
 /// How long a stopped script's last output may take to arrive.
@@ -202,15 +202,23 @@ impl ScriptRunner<'_> {
         script: &Script<'_>,
         mark: Mark,
         spare: Option<SpareShell>,
-    ) -> Result<(ExecContext, Running), Fault> {
+    ) -> Result<(ExecContext, Running), Outcome> {
         let exec = self.job.executor.exec_context(script.step.user.as_deref()).await?;
+        let mut launch = self.launch(script, &exec, mark);
+        for why in env_limits::remove_oversized(&mut launch.env) {
+            // A phase that cleans up or explains a failure is worth running without it.
+            if script.phase.when == When::Success {
+                return Err(Outcome::failed(format!("phase {} cannot start: {why}", script.title)));
+            }
+            self.job.events.warn(format!("phase {} runs without a variable: {why}", script.title));
+        }
         let mut spare = spare.filter(|spare| spare.who == exec.who).map(|spare| spare.process);
         // An item may have killed the spare shell, which then has something to say.
         let shell = match spare.take_if(|shell| shell.output.next().now_or_never().is_none()) {
             Some(shell) => shell,
             None => self.job.executor.shell(&exec.who).await?,
         };
-        let running = self.launch(script, &exec, mark).start(shell).await?;
+        let running = launch.start(shell).await?;
         Ok((exec, running))
     }
 
