@@ -20,6 +20,8 @@ jr_enter() {
   { ulimit -x "$jr_mark" || ulimit -w "$jr_mark"; } 2>/dev/null
   jr_find_home
   printf %s "$jr_prelude" >"$jr_files.prelude" && printf %s "$jr_script" >"$jr_files.script" || exit
+  # What Python has only buffered would be lost with a timeout.
+  export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}"
   eval "set -- $jr_env"
   # shellcheck disable=SC2163 # each word is NAME=VALUE
   for jr_pair; do command export "$jr_pair"; done

@@ -22,3 +22,12 @@ fn a_variable_that_is_too_large_is_named_and_the_last_phases_still_run() {
     ran.ends("failed", 1, "phase2 cannot start: the variable BIG has").says("<unset>");
     assert_eq!(ran.statuses(), ["passed", "failed", "passed"]);
 }
+
+#[test]
+fn python_does_not_buffer_unless_the_job_says_so() {
+    let show = r#"run: 'echo "<$PYTHONUNBUFFERED>"'"#;
+    Sandbox::on_host()
+        .run(&format!("phases: [{{{show}}}, {{{show}, env: {{PYTHONUNBUFFERED: ''}}}}]"))
+        .says("<1>")
+        .says("<>");
+}
