@@ -3,9 +3,21 @@
 : "${jr_files:?}" "${jr_mark:?}" "${jr_workdir:?}" "${jr_command:?}" "${jr_uid:?}"
 : "${jr_script=}" "${jr_prelude=}" "${jr_env=}" "${jr_path=}" "${jr_git=}"
 
+# For root, busybox's `test -w` says yes even on a read-only mount.
+jr_is_writable() {
+  [ -w "$1" ] || return 1
+  [ "$jr_uid" = 0 ] && [ -r /proc/self/mountinfo ] || return 0
+  jr_real=$(cd -P "$1" && pwd -P) jr_nearest='' jr_access=''
+  while read -r _ _ _ _ jr_point jr_options _; do
+    case $jr_real/ in "${jr_point%/}"/*) ;; *) continue ;; esac
+    [ ${#jr_point} -lt ${#jr_nearest} ] || jr_nearest=$jr_point jr_access=${jr_options%%,*}
+  done </proc/self/mountinfo
+  [ "$jr_access" != ro ]
+}
+
 jr_find_home() {
   for HOME in "${HOME:-/}" "/jobrun-home/$jr_uid" "${jr_files%/*}/home-$jr_uid" "${jr_files%/*}"; do
-    [ "$HOME" = / ] || { { [ -d "$HOME" ] || mkdir "$HOME"; } && [ -w "$HOME" ] && break; }
+    [ "$HOME" = / ] || { { [ -d "$HOME" ] || mkdir "$HOME"; } && jr_is_writable "$HOME" && break; }
   done 2>/dev/null
   export HOME
 }

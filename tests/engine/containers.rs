@@ -209,3 +209,13 @@ fn orphans_are_collected_whichever_shell_the_image_has() {
         sandbox.jobrun(&format!("job.yml --image test/{image}")).passes();
     }
 }
+
+#[test]
+fn root_has_a_writable_home_in_a_read_only_container_whatever_the_shell() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("mkdir -p image/root");
+    let image = import_image(&sandbox, "busybox", &["ENV HOME=/root"]);
+    sandbox
+        .run(&format!("container: {{image: {image}, options: --read-only}}\nphases: [{{run: 'touch $HOME/f'}}]"))
+        .passes();
+}
