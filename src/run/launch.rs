@@ -79,6 +79,7 @@ impl Launch<'_> {
                 self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four).chain(more.to_vec()),
             )
             .list("command", command)
+            .then(scripts::SET_MARK)
             .then(scripts::ENTER)
     }
 

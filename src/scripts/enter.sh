@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# jr_enter becomes the job's script, with its mark, its variables and its folder.
+# jr_enter becomes the job's script, with its mark, its variables and its folder. Needs set_mark.sh.
 : "${jr_files:?}" "${jr_mark:?}" "${jr_workdir:?}" "${jr_command:?}" "${jr_uid:?}"
 : "${jr_script=}" "${jr_prelude=}" "${jr_env=}" "${jr_path=}" "${jr_git=}"
 
@@ -28,8 +28,7 @@ jr_add_driver() {
 }
 
 jr_enter() {
-  # shellcheck disable=SC3045 # one of the two is the limit on locks in every shell
-  { ulimit -x "$jr_mark" || ulimit -w "$jr_mark"; } 2>/dev/null
+  jr_set_mark "$jr_mark"
   jr_find_home
   printf %s "$jr_prelude" >"$jr_files.prelude" && printf %s "$jr_script" >"$jr_files.script" || exit
   # What Python has only buffered would be lost with a timeout.

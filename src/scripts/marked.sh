@@ -16,7 +16,9 @@ jr_in_my_cgroup() {
 
 jr_has_mark() {
   while read -r _ jr_what jr_which _ jr_hard _; do
-    if [ "$jr_what $jr_which" = "file locks" ]; then
+    if [ "$jr_what $jr_which" = "resident set" ] && [ "$jr_hard" != unlimited ]; then
+      case $((jr_hard / 1024)) in "1${2#???}"*) return 0 ;; esac
+    elif [ "$jr_what $jr_which" = "file locks" ]; then
       case $jr_hard in "$2"*) return 0 ;; *) return 1 ;; esac
     fi
   done <"$1/limits"

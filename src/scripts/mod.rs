@@ -25,6 +25,7 @@ pub const KEEPER: &str = include_str!("keeper.sh");
 pub const ENTER: &str = include_str!("enter.sh");
 pub const TERMINAL: &str = include_str!("terminal.sh");
 pub const PHASE: &str = include_str!("phase.sh");
+pub const SET_MARK: &str = include_str!("set_mark.sh");
 pub const MARKED: &str = include_str!("marked.sh");
 const STOP: &str = include_str!("stop.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
@@ -71,7 +72,7 @@ impl Program {
 
     /// Ends the processes whose mark starts with `digits`, and says "gone" or "refused".
     pub fn stop(digits: impl ToString, grace: Duration) -> Self {
-        Self::new().set("mark", digits).set("grace", grace.as_millis() / 10).then(MARKED).then(STOP)
+        Self::new().set("mark", digits).set("grace", grace.as_millis() / 10).then(SET_MARK).then(MARKED).then(STOP)
     }
 
     /// Sets `$jr_NAME`. The prefix keeps the image's own variables as they are.

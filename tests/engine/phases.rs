@@ -200,3 +200,24 @@ fn caches_last_and_pull_requests_have_their_own() {
         sandbox.jobrun(&format!("job.yml {flags}")).passes().says(&format!("<{count}>"));
     }
 }
+
+#[test]
+fn a_retry_never_runs_beside_a_hung_attempt_whatever_the_containers_limits() {
+    let sandbox = Sandbox::new();
+    let engine = Engine::configured(sandbox.root(), &Engine::kind(), |folder| {
+        let limits = r#"{"default-ulimits": {"locks": {"Name": "locks", "Soft": 1000, "Hard": 1000}}}"#;
+        std::fs::write(folder.join("extra.json"), limits).unwrap();
+    });
+    sandbox.env("DOCKER_HOST", engine.address());
+    let run = |options: &str| {
+        sandbox.run(&format!(
+            "container: {{image: test/full, options: '{options}'}}\nphases:
+  - run: if [ -e pid ]; then [ ! -e /proc/$(cat pid) ] || exit 9; else echo $$ >pid; exec sleep 600; fi
+    timeout: 3s
+    retry: {{attempts: 2}}"
+        ))
+    };
+    run("").passes();
+    let ran = run("--ulimit rss=1000000000");
+    assert_eq!(ran.ends("timed_out", 124, "").result["phases"][0]["attempts"], 1);
+}
