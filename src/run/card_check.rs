@@ -47,6 +47,7 @@ impl CardCheck<'_> {
             env: self.session.variables(cards),
             path: Vec::new(),
             git: String::new(),
+            may_leave_processes: true,
         };
         let mut running = launch.start(executor.shell(&exec.who).await?).await?;
         let mut output = Events::ignored(events.secrets.clone()).output();

@@ -36,12 +36,16 @@ pub struct Launch<'a> {
     pub path: Vec<String>,
     /// A value for `GIT_CONFIG_PARAMETERS`.
     pub git: String,
+    /// Whether what it starts may outlive it, if it passes.
+    pub may_leave_processes: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Report {
     pub code: u8,
     pub killed_for_memory: bool,
+    /// Whether processes that must end with it may still be running.
+    pub has_leftovers: bool,
     /// Bytes free on the workspace's disk, measured after a failure.
     pub free: Option<u64>,
     pub env: String,
@@ -89,7 +93,8 @@ impl Launch<'_> {
         let fence = Fence::random();
         let program = self.entry(command, &script, &self.prelude, &[]).set("fence", fence.word());
         let program = program.set("own_cgroup", self.exec.own_cgroup).set("workspace", &self.exec.workspace);
-        let process = shell.run(&program.then(scripts::PHASE)).await;
+        let program = program.set("may_leave_processes", self.may_leave_processes);
+        let process = shell.run(&program.then(scripts::MARKED).then(scripts::PHASE)).await;
         Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
     }
 
@@ -212,6 +217,7 @@ fn parse(fields: &[&[u8]]) -> Option<Report> {
     Some(Report {
         code,
         killed_for_memory: kills != "0",
+        has_leftovers: status.next()? != "0",
         free: free_kib.map(|kib| kib << 10),
         env,
         path,

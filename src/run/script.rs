@@ -23,7 +23,7 @@ use crate::{
         listener::{Events, Output},
         outcome::{FaultKind, Outcome},
     },
-    plan::Step,
+    plan::{ShellMode, Step},
     runner::{ExecContext, ExecUser, Process},
     scripts::Mark,
     source::config_parameters,
@@ -32,6 +32,10 @@ use crate::{
 
 /// How long a stopped script's last output may take to arrive.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
+/// From TERM to KILL, for what a script left running.
+const LEFTOVERS_GRACE: Duration = Duration::from_millis(500);
+/// How long the ending of a script's processes may go on once the run is ending.
+const STOPPING: Grace = Grace { cancel: Grace::LAST_PHASES.cancel, deadline: Grace::ARTIFACTS.deadline };
 
 /// One script to run: a phase, or one of its items.
 pub struct Script<'a> {
@@ -65,6 +69,8 @@ pub struct ScriptEnd {
     pub last_lines: Vec<String>,
     /// Whether it exited or ran past its own timeout, so that another try makes sense.
     is_repeatable: bool,
+    /// Whether it exited, and left processes that must end with it.
+    has_leftovers: bool,
 }
 
 impl ScriptEnd {
@@ -79,6 +85,7 @@ impl ScriptEnd {
             allowed: false,
             last_lines: Vec::new(),
             is_repeatable: false,
+            has_leftovers: false,
         }
     }
 
@@ -161,6 +168,8 @@ impl ScriptRunner<'_> {
             env: self.env.variables(EnvInputs { run_id: &plan.run_id, site, exec, step, cards, item }),
             path: self.env.path(),
             git: config_parameters(git),
+            // The next item gets the same cards.
+            may_leave_processes: item.is_none() || script.cards.is_empty(),
         }
     }
 
@@ -185,7 +194,17 @@ impl ScriptRunner<'_> {
                 ScriptEnd { is_repeatable: true, ..ScriptEnd::caused_by(script, Outcome::TimedOut(reason)) }
             }
         };
-        if end.exit_code.is_none() && self.stop(&exec, mark, &mut running, &mut output).await.is_err() {
+        let stopped = match end.exit_code {
+            None => self.stop(&exec, mark, &mut running, &mut output).await,
+            Some(_) if end.has_leftovers && !self.is_kept_for_a_shell(script, &end) => {
+                interrupts.guard(STOPPING, self.job.executor.stop(&exec, mark, LEFTOVERS_GRACE)).await
+            }
+            Some(_) => Ok(()),
+        };
+        if let Err(outcome) = stopped {
+            if end.is_success() {
+                end = ScriptEnd::caused_elsewhere(outcome);
+            }
             self.job.mark_unusable();
             end.is_repeatable = false;
         }
@@ -222,6 +241,12 @@ impl ScriptRunner<'_> {
         Ok((exec, running))
     }
 
+    /// Whether a person is about to look at what the failed script left.
+    fn is_kept_for_a_shell(&self, script: &Script, end: &ScriptEnd) -> bool {
+        let ends_the_job = script.item.is_none() && script.step.attempts == 1 && !script.step.allow_failure;
+        self.job.plan.request.shell == ShellMode::OnFailure && ends_the_job && !end.is_success()
+    }
+
     /// Ends a script's processes, and meanwhile logs what they write.
     async fn stop(
         &self,
@@ -237,8 +262,7 @@ impl ScriptRunner<'_> {
                 () = stopping.clone().then(|_| sleep(LAST_OUTPUT)) => {}
             }
         };
-        let grace = Grace { cancel: Grace::LAST_PHASES.cancel, deadline: Grace::ARTIFACTS.deadline };
-        self.job.interrupts.guard(grace, async { tokio::join!(stopping.clone(), reading).0 }).await
+        self.job.interrupts.guard(STOPPING, async { tokio::join!(stopping.clone(), reading).0 }).await
     }
 
     fn end_from_report(&self, script: &Script, report: &Report) -> ScriptEnd {
@@ -258,6 +282,7 @@ impl ScriptRunner<'_> {
             exit_code: Some(report.code),
             outputs,
             is_repeatable: true,
+            has_leftovers: report.has_leftovers,
             ..ScriptEnd::caused_by(script, outcome)
         }
     }

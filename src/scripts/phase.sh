@@ -1,10 +1,10 @@
 # shellcheck shell=sh
-# Runs one phase and reports on it. Needs enter.sh.
+# Runs one phase and reports on it. Needs enter.sh and marked.sh.
 #
 # stdout: all that the phase writes, then the marker, then what it left in the background writes.
-# stderr: six fields, each ended by the marker: the exit code with the number of kills for memory,
-# what df says after a failure, and the four files.
-: "${jr_files:?}" "${jr_fence:?}" "${jr_workspace:?}" "${jr_own_cgroup=}"
+# stderr: six fields, each ended by the marker: a line of numbers, what df says after a failure, and the four files.
+# The numbers are whether it may have left processes, its exit code, and the number of kills for memory.
+: "${jr_files:?}" "${jr_fence:?}" "${jr_workspace:?}" "${jr_own_cgroup=}" "${jr_mark:?}" "${jr_may_leave_processes:?}"
 
 jr_marker() {
   printf '\001%s' "$jr_fence"
@@ -21,6 +21,13 @@ jr_count_memory_kills() {
       [ "$jr_key" != oom_kill ] || jr_kills=$jr_value
     done <"$jr_file"
   done
+}
+
+# Looking here spares jobrun a call to the engine when there are none.
+jr_look_for_leftovers() {
+  jr_leftovers=0
+  [ "$jr_code" != 0 ] || [ "$jr_may_leave_processes" = false ] || return 0
+  { jr_marks_work && jr_until_gone "$jr_mark" 0 0; } || jr_leftovers=1
 }
 
 jr_show() {
@@ -43,8 +50,9 @@ jr_supervise() {
   trap '' HUP INT QUIT TERM USR1 USR2
   jr_marker
   jr_count_memory_kills
+  jr_look_for_leftovers
   {
-    printf '%s %s' "$jr_code" $((jr_kills - jr_kills_before))
+    printf '%s %s %s' "$jr_leftovers" "$jr_code" $((jr_kills - jr_kills_before))
     jr_marker
     [ "$jr_code" = 0 ] || df -Pk "$jr_workspace" || :
     jr_marker

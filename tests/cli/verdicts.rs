@@ -8,3 +8,23 @@ fn a_real_failure_wins_over_a_timeout_and_both_are_shown() {
     let ran = sandbox.run("phases: [{name: t, each: [sleep 600, exit 7], timeout: 1s, run: eval $JOBRUN_ITEM}]");
     ran.ends("failed", 7, "t [exit 7]").says("timed_out: t [sleep 600]").says("failed: t [exit 7]");
 }
+
+/// Fails if the server of an earlier script still runs, and leaves one of its own.
+const SERVE: &str = "! kill -0 $(cat pid) 2>/dev/null || exit 9; sleep 600 & echo $! >pid";
+
+#[test]
+fn no_script_meets_the_server_of_one_that_failed() {
+    let sandbox = Sandbox::on_host();
+    let items = format!("phases: [{{each: [3, 0], retry: {{attempts: 2}}, run: '{SERVE}; exit $JOBRUN_ITEM'}}]");
+    let ran = sandbox.run(&items);
+    assert_eq!(ran.ends("failed", 3, "").result["phases"][0]["items"][1]["status"], "passed", "{ran}");
+}
+
+#[test]
+fn what_an_item_started_on_a_card_ends_with_it() {
+    let sandbox = Sandbox::on_host();
+    let kind = format!("kind{}", fastrand::u32(..));
+    sandbox.write("nodes/card0", "");
+    sandbox.config(&format!("device_kinds: {{{kind}: {{node: '{}/card{{id}}'}}}}", sandbox.path("nodes").display()));
+    sandbox.run(&format!("devices: {{kind: {kind}}}\nphases: [{{each: [a, b], run: '{SERVE}'}}]")).passes();
+}
