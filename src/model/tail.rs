@@ -32,6 +32,10 @@ impl Tail {
         self.0.extend_from_slice(bytes);
     }
 
+    pub fn mentions(&self, words: &str) -> bool {
+        memchr::memmem::find(&self.0, words.as_bytes()).is_some()
+    }
+
     /// The last lines as a terminal would have left them, after earlier ones that look like errors.
     pub fn lines(&self) -> Vec<String> {
         let shown = as_shown(&self.0[self.0.len().saturating_sub(KEPT_BYTES)..]);

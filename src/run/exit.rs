@@ -2,7 +2,10 @@
 
 use super::launch::Report;
 use crate::{
-    model::outcome::{FaultKind, Outcome},
+    model::{
+        outcome::{FaultKind, Outcome},
+        tail::Tail,
+    },
     plan::Site,
     spec::job::Phase,
 };
@@ -11,8 +14,13 @@ use crate::{
 const FULL_DISK: u64 = 1 << 20;
 const KILLED_BY_SIGBUS: u8 = 128 + 7;
 
+/// A script may delete its files as it fails. The error alone proves nothing, since a test may print it.
+fn has_filled_the_disk(report: &Report, output: &Tail) -> bool {
+    output.mentions("No space left on device") && report.free.is_some_and(|free| report.written >= free / 2)
+}
+
 /// A reason says what the script did, and leaves out its name.
-pub fn outcome_of(report: &Report, phase: &Phase, site: &Site) -> Outcome {
+pub fn outcome_of(report: &Report, output: &Tail, phase: &Phase, site: &Site) -> Outcome {
     let code = report.code;
     let failed = |detail: &str| Outcome::Failed { code, reason: format!("exited with {code}{detail}") };
     if code == 0 {
@@ -21,6 +29,8 @@ pub fn outcome_of(report: &Report, phase: &Phase, site: &Site) -> Outcome {
         failed(&format!(" after a kill for lack of memory ({})", site.memory_limit()))
     } else if report.free.is_some_and(|free| free < FULL_DISK) {
         FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk is full")).into()
+    } else if has_filled_the_disk(report, output) {
+        FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk was full while it ran")).into()
     } else if phase.fault_on.iter().any(|fault| fault.get() == code) {
         FaultKind::Phase.because(format!("exited with {code}, which `fault_on` marks as a machine fault")).into()
     } else if code == KILLED_BY_SIGBUS {

@@ -48,6 +48,8 @@ pub struct Report {
     pub has_leftovers: bool,
     /// Bytes free on the workspace's disk, measured after a failure.
     pub free: Option<u64>,
+    /// Bytes that it wrote, to any place.
+    pub written: u64,
     pub env: String,
     pub path: String,
     pub output: String,
@@ -218,6 +220,7 @@ fn parse(fields: &[&[u8]]) -> Option<Report> {
         code,
         killed_for_memory: kills != "0",
         has_leftovers: status.next()? != "0",
+        written: status.next()?.parse().ok()?,
         free: free_kib.map(|kib| kib << 10),
         env,
         path,

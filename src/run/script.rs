@@ -22,6 +22,7 @@ use crate::{
         event::Event,
         listener::{Events, Output},
         outcome::{FaultKind, Outcome},
+        tail::Tail,
     },
     plan::{ShellMode, Step},
     runner::{ExecContext, ExecUser, Process},
@@ -186,7 +187,7 @@ impl ScriptRunner<'_> {
             biased;
             outcome = interrupts.wait(script.grace) => ScriptEnd::caused_elsewhere(outcome),
             report = running.report(&mut output) => match report {
-                Ok(report) => self.end_from_report(script, &report),
+                Ok(report) => self.end_from_report(script, &report, &output.tail),
                 Err(outcome) => ScriptEnd::caused_by(script, outcome),
             },
             Some(()) = OptionFuture::from(timeout.map(sleep)) => {
@@ -265,7 +266,7 @@ impl ScriptRunner<'_> {
         self.job.interrupts.guard(STOPPING, async { tokio::join!(stopping.clone(), reading).0 }).await
     }
 
-    fn end_from_report(&self, script: &Script, report: &Report) -> ScriptEnd {
+    fn end_from_report(&self, script: &Script, report: &Report, output: &Tail) -> ScriptEnd {
         let ActiveJob { site, events, .. } = self.job;
         let mut outputs = IndexMap::new();
         let files = self.take_in_files(report, &mut outputs);
@@ -274,7 +275,7 @@ impl ScriptRunner<'_> {
             events
                 .warn(format!("a process was killed for lack of memory during phase {name} ({})", site.memory_limit()));
         }
-        let outcome = match (exit::outcome_of(report, script.phase, site), files) {
+        let outcome = match (exit::outcome_of(report, output, script.phase, site), files) {
             (Outcome::Passed, Err(why)) => Outcome::failed(why),
             (outcome, _) => outcome,
         };

@@ -3,7 +3,7 @@
 #
 # stdout: all that the phase writes, then the marker, then what it left in the background writes.
 # stderr: six fields, each ended by the marker: a line of numbers, what df says after a failure, and the four files.
-# The numbers are whether it may have left processes, its exit code, and the number of kills for memory.
+# The numbers are the bytes that it wrote, whether it may have left processes, its exit code, and the number of kills for memory.
 : "${jr_files:?}" "${jr_fence:?}" "${jr_workspace:?}" "${jr_own_cgroup=}" "${jr_mark:?}" "${jr_may_leave_processes:?}"
 
 jr_marker() {
@@ -30,6 +30,14 @@ jr_look_for_leftovers() {
   { jr_marks_work && jr_until_gone "$jr_mark" 0 0; } || jr_leftovers=1
 }
 
+# The kernel adds what a child wrote to its parent's count.
+jr_count_written() {
+  jr_written=0
+  while read -r jr_key jr_value; do
+    [ "$jr_key" != wchar: ] || jr_written=$jr_value
+  done </proc/self/io
+}
+
 jr_show() {
   [ -f "$1" ] && [ -s "$1" ] || return 0
   cat "$1" || while IFS= read -r jr_line || [ -n "$jr_line" ]; do printf '%s\n' "$jr_line"; done <"$1"
@@ -51,8 +59,9 @@ jr_supervise() {
   jr_marker
   jr_count_memory_kills
   jr_look_for_leftovers
+  jr_count_written
   {
-    printf '%s %s %s' "$jr_leftovers" "$jr_code" $((jr_kills - jr_kills_before))
+    printf '%s %s %s %s' "$jr_written" "$jr_leftovers" "$jr_code" $((jr_kills - jr_kills_before))
     jr_marker
     [ "$jr_code" = 0 ] || df -Pk "$jr_workspace" || :
     jr_marker

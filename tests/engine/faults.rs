@@ -117,4 +117,7 @@ fn a_phase_that_fails_on_a_full_disk_is_not_the_changes_fault() {
     sandbox.env("DOCKER_HOST", engine.address()).config("limits: {min_free: 1m}");
     let ran = sandbox.run("container: test/busybox\nphases: [{run: cat /dev/zero >big}]");
     assert_eq!(engine.remains(&ran.faults("disk", "the workspace's disk is full").run), [""; 0], "{ran}");
+    let run = |script: &str| sandbox.run(&format!("container: test/busybox\nphases: [{{run: \"{script}\"}}]"));
+    run("trap 'rm -f big' EXIT; cat /dev/zero >big").faults("disk", "was full while it ran");
+    run("cat /proc/uptime >/dev/full").ends("failed", 1, "").says("No space left on device");
 }

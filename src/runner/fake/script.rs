@@ -82,7 +82,7 @@ impl FakeExecutor {
         assert!(Instant::now() < deadline, "the job would have ended by itself while a script ran");
 
         let marker = format!("\x01{}", inputs["fence"]);
-        let fields = [&format!("0 {code} 0"), "", &script.env_file, "", &script.output_file, ""];
+        let fields = [&format!("0 0 {code} 0"), "", &script.env_file, "", &script.output_file, ""];
         output.unbounded_send(Chunk::Stdout(marker.clone().into())).ok();
         output.unbounded_send(Chunk::Stderr((fields.join(&marker) + &marker).into())).ok();
     }
