@@ -86,6 +86,10 @@ pub enum Event {
     CardCheckFailed {
         cards: Vec<u32>,
     },
+    /// After a failure, the vendor's tool or the kind's check gave no answer.
+    HealthUnknown {
+        waited: Duration,
+    },
     LeaseReturned {
         cards: Vec<u32>,
         /// When it was taken, in seconds from the run's start.

@@ -44,6 +44,10 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::CardCheckFailed { cards } => {
             Note(format!("devices: the check failed on {}; looking for others", named(cards)))
         }
+        Event::HealthUnknown { waited } => Warning(format!(
+            "it is not known whether the cards are healthy: there was no answer for {} (limits.idle)",
+            show_duration(*waited)
+        )),
         Event::LeaseReturned { cards, held, .. } => {
             Note(format!("devices: gave back {} after {}", named(cards), show_duration(*held)))
         }

@@ -8,12 +8,22 @@ use super::{active_job::ActiveJob, card_session::CardSession, launch::Launch};
 use crate::{
     base::{text::brief, units::show_duration},
     devices::Card,
-    model::{listener::Events, outcome::Outcome},
+    model::{event::Event, listener::Events, outcome::Outcome},
 };
 
 pub struct CardCheck<'a> {
     pub job: &'a ActiveJob,
     pub session: &'a CardSession<'a>,
+    pub silence: Silence,
+}
+
+/// What it means if the check gives no answer in time.
+#[derive(PartialEq)]
+pub enum Silence {
+    /// Before cards are used, since others may do better.
+    Fails,
+    /// After a failure, which stays the change's without evidence.
+    ProvesNothing,
 }
 
 impl CardCheck<'_> {
@@ -55,6 +65,10 @@ impl CardCheck<'_> {
         let Ok(report) = tokio::time::timeout(timeout, running.report(&mut output)).await else {
             // It may be stuck in the driver, and then it goes with the container.
             executor.stop(&exec, launch.mark, Duration::ZERO).await.ok();
+            if self.silence == Silence::ProvesNothing {
+                events.send(Event::HealthUnknown { waited: timeout });
+                return Ok(None);
+            }
             return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(timeout))));
         };
         output.finish();

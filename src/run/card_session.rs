@@ -5,7 +5,11 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use tokio::time::Instant;
 
-use super::{active_job::ActiveJob, card_check::CardCheck};
+use super::{
+    active_job::ActiveJob,
+    card_check::{CardCheck, Silence},
+    card_survey::{Answer, SharedSurvey},
+};
 use crate::{
     devices::{Card, ids},
     model::{
@@ -22,11 +26,12 @@ pub struct CardSession<'a> {
     cards: Option<JobCards>,
     lease: Option<Lease>,
     was_denied: bool,
+    survey: SharedSurvey,
 }
 
 impl<'a> CardSession<'a> {
     pub fn new(job: &'a ActiveJob, cards: Option<JobCards>) -> Self {
-        Self { job, cards, lease: None, was_denied: false }
+        Self { job, cards, lease: None, was_denied: false, survey: SharedSurvey::default() }
     }
 
     /// All that the job may get.
@@ -109,15 +114,19 @@ impl<'a> CardSession<'a> {
     pub async fn diagnose(&self, assigned: &[Card], grace: Grace) -> Option<String> {
         let JobCards { pool, machine, .. } = self.cards.as_ref()?;
         let looking = async {
-            let now = match pool.refresh(&**machine).await {
-                Ok(now) => now,
-                Err(fault) if fault.kind == FaultKind::Device => return Ok(Some(fault.reason)),
-                Err(fault) => return Err(Outcome::from(fault)),
+            let now = match self.survey.ask(pool, &**machine).await {
+                Answer::Cards(now) => now,
+                Answer::Failed(fault) if fault.kind == FaultKind::Device => return Ok(Some(fault.reason)),
+                Answer::Failed(fault) => return Err(Outcome::from(fault)),
+                Answer::Silence => {
+                    self.job.events.send(Event::HealthUnknown { waited: machine.idle_timeout() });
+                    Vec::new()
+                }
             };
             if let Some(card) = now.iter().find(|card| card.unhealthy.is_some() && ids(assigned).contains(&card.id)) {
                 return Ok(Some(card.health_message()));
             }
-            Ok(self.check().find_unhealthy(assigned).await?.first().map(Card::health_message))
+            Ok(self.check(Silence::ProvesNothing).find_unhealthy(assigned).await?.first().map(Card::health_message))
         };
         self.job.interrupts.guard(grace, looking).await.ok().flatten()
     }
@@ -152,10 +161,10 @@ impl<'a> CardSession<'a> {
     }
 
     async fn find_unhealthy(&self, grace: Grace) -> Result<Vec<Card>, Outcome> {
-        self.job.interrupts.guard(grace, self.check().find_unhealthy(self.leased())).await
+        self.job.interrupts.guard(grace, self.check(Silence::Fails).find_unhealthy(self.leased())).await
     }
 
-    fn check(&self) -> CardCheck<'_> {
-        CardCheck { job: self.job, session: self }
+    fn check(&self, silence: Silence) -> CardCheck<'_> {
+        CardCheck { job: self.job, session: self, silence }
     }
 }

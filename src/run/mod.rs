@@ -10,6 +10,7 @@ mod attempt;
 mod cancel_pipe;
 mod card_check;
 mod card_session;
+mod card_survey;
 mod env_file;
 mod env_limits;
 mod exit;

@@ -6,6 +6,7 @@ mod affected;
 mod agents;
 mod architecture;
 mod cache;
+mod cards;
 mod downloads;
 mod git;
 mod github;

@@ -1,0 +1,40 @@
+//! Cards on the `host` runner. A script stands in for `nvidia-smi`.
+
+use crate::support::*;
+
+/// It counts its calls in the file `calls`, and first runs the file `mood`.
+const SMI: &str = r#"echo >>$HOME/calls; [ ! -e $HOME/mood ] || . $HOME/mood
+case $1 in
+  --query-gpu=*) printf 'index, name, memory.total [MiB], memory.used [MiB], uuid\n0, Card, 1000 MiB, 0 MiB, GPU-a\n' ;;
+  *) echo 'gpu_uuid, pid, process_name' ;;
+esac"#;
+
+/// Gives the `devices` line of a job that wants the sandbox's one card.
+fn one_card(sandbox: &Sandbox, idle: &str) -> String {
+    let kind = format!("kind{}", fastrand::u32(..));
+    sandbox.tool("nvidia-smi", SMI);
+    sandbox.config(&format!("limits: {{idle: {idle}}}\ndevice_kinds: {{{kind}: {{tool: nvidia-smi}}}}"));
+    format!("devices: {{kind: {kind}}}")
+}
+
+#[test]
+fn a_slow_tool_does_not_turn_failures_into_a_fault_and_is_asked_once() {
+    let sandbox = Sandbox::on_host();
+    let devices = one_card(&sandbox, "2s");
+    let ran = sandbox.run(&format!(
+        "{devices}\nphases:
+  - run: echo exec sleep 600 >$HOME/mood; rm $HOME/calls
+  - {{each: [a, b, c, d, e, f], max_parallel: 3, run: exit 7}}"
+    ));
+    ran.ends("failed", 7, "").says("warning: it is not known whether the cards are healthy");
+    assert_eq!(sandbox.read("calls").len(), 1);
+}
+
+#[test]
+fn a_tool_that_fails_for_a_moment_ends_no_job() {
+    let sandbox = Sandbox::on_host();
+    let devices = one_card(&sandbox, "20s");
+    sandbox.write("once", "rm $HOME/mood; echo 'Failed to initialize NVML: Unknown Error'; exit 255");
+    let phases = "[{run: cp $HOME/once $HOME/mood}, {needs_devices: true, run: cp $HOME/once $HOME/mood; exit 7}]";
+    sandbox.run(&format!("{devices}\nphases: {phases}")).ends("failed", 7, "phase2");
+}
