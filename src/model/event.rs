@@ -86,6 +86,11 @@ pub enum Event {
     CardCheckFailed {
         cards: Vec<u32>,
     },
+    /// A second card became unhealthy under a list of items, so the rest of the list was not run.
+    SeveralCardsLost {
+        phase: String,
+        items_left: usize,
+    },
     /// After a failure, the vendor's tool or the kind's check gave no answer.
     HealthUnknown {
         waited: Duration,

@@ -44,6 +44,10 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::CardCheckFailed { cards } => {
             Note(format!("devices: the check failed on {}; looking for others", named(cards)))
         }
+        Event::SeveralCardsLost { phase, items_left } => Warning(format!(
+            "several cards became unhealthy under phase {phase}, so {items_left} of its items were not run; \
+             unless the driver failed, the change is the likely cause"
+        )),
         Event::HealthUnknown { waited } => Warning(format!(
             "it is not known whether the cards are healthy: there was no answer for {} (limits.idle)",
             show_duration(*waited)

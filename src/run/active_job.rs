@@ -3,7 +3,7 @@
 use std::{
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
@@ -32,6 +32,8 @@ pub struct ActiveJob {
     pub events: Events,
     /// A folder on this machine that is the attempt's own.
     pub scratch: PathBuf,
+    /// The first phase under which a card became unhealthy.
+    pub lost_card_in: OnceLock<String>,
     first_mark: Mark,
     marks_used: AtomicU64,
     is_usable: AtomicBool,
@@ -49,6 +51,7 @@ impl ActiveJob {
             clock,
             events,
             scratch,
+            lost_card_in: OnceLock::new(),
             first_mark,
             marks_used,
             is_usable: true.into(),

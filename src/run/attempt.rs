@@ -30,6 +30,14 @@ pub struct Attempt<'a> {
 pub struct AttemptEnd {
     pub outcome: Outcome,
     pub has_reached_phases: bool,
+    /// The phase under which a card became unhealthy.
+    pub lost_card_in: Option<String>,
+}
+
+impl AttemptEnd {
+    fn before_phases(outcome: Outcome) -> Self {
+        Self { outcome, has_reached_phases: false, lost_card_in: None }
+    }
 }
 
 impl Attempt<'_> {
@@ -40,7 +48,7 @@ impl Attempt<'_> {
             Ok(started) => started,
             Err(outcome) => {
                 self.halt().await;
-                return AttemptEnd { outcome, has_reached_phases: false };
+                return AttemptEnd::before_phases(outcome);
             }
         };
         let job = ActiveJob::new(self.context.clone(), site, started.executor, interrupts);
@@ -49,9 +57,10 @@ impl Attempt<'_> {
             Ok(()) => {
                 job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
                 let scope = JobScope::new(&job, started.host, &layers);
-                AttemptEnd { outcome: self.work(&job, &mut cards, scope, &layers).await, has_reached_phases: true }
+                let outcome = self.work(&job, &mut cards, scope, &layers).await;
+                AttemptEnd { outcome, has_reached_phases: true, lost_card_in: job.lost_card_in.get().cloned() }
             }
-            Err(outcome) => AttemptEnd { outcome, has_reached_phases: false },
+            Err(outcome) => AttemptEnd::before_phases(outcome),
         };
         self.halt().await;
         cards.close_lease(Instant::now());

@@ -1,6 +1,6 @@
 //! Tries the runners in order, until one gives a verdict that another could not change.
 
-use std::{fs, sync::Arc};
+use std::{collections::HashMap, fs, sync::Arc};
 
 use tokio::time::Instant;
 
@@ -30,6 +30,10 @@ pub struct Attempts {
     /// The name of the runner that was tried last.
     pub last_runner: Option<String>,
     has_reached_phases: bool,
+    /// For each phase under which a card became unhealthy, the runner of that card.
+    lost_cards: HashMap<String, String>,
+    /// Set once the change seems to break the cards that it runs on.
+    is_harmful: bool,
 }
 
 impl Attempts {
@@ -72,6 +76,7 @@ impl Attempts {
 
     fn could_go_better(&self, run: &Run, outcome: &Outcome) -> bool {
         match outcome {
+            _ if self.is_harmful => false,
             // Sources and GitHub are asked from this machine, whichever the runner.
             Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github),
             Outcome::Failed { .. } | Outcome::TimedOut(_) => {
@@ -104,9 +109,20 @@ impl Attempts {
             Err(outcome) => return outcome,
         };
         self.runners.push(runner.clone());
-        let AttemptEnd { outcome, has_reached_phases } = Attempt { run, named, runner, context }.run().await;
-        self.has_reached_phases |= has_reached_phases;
-        outcome
+        let end = Attempt { run, named, runner, context }.run().await;
+        self.has_reached_phases |= end.has_reached_phases;
+        self.blame_change_for_a_second_card(end, &named.name)
+    }
+
+    /// One card may fail by itself. Two in different machines, under the same phase, hardly do.
+    fn blame_change_for_a_second_card(&mut self, end: AttemptEnd, runner: &str) -> Outcome {
+        let AttemptEnd { outcome, lost_card_in, .. } = end;
+        let (Outcome::Fault(fault), Some(phase)) = (&outcome, lost_card_in) else { return outcome };
+        let Some(first) = self.lost_cards.insert(phase, runner.to_owned()) else { return outcome };
+        self.is_harmful = true;
+        Outcome::failed(format!(
+            "{fault}; that happened on {first} too, so the change is the likely cause, and no other runner is tried"
+        ))
     }
 }
 

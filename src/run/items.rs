@@ -1,8 +1,12 @@
 //! Runs a phase's script once for each item, several at a time and spread over the cards.
 
 use std::{
+    collections::HashSet,
     num::NonZeroU32,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -16,7 +20,7 @@ use super::{
 };
 use crate::{
     base::{blocking::blocking, invalid::Invalid, text::brief, units::seconds, worker::Worker},
-    devices::{Card, id_texts, ids},
+    devices::{Card, CardId, id_texts, ids},
     lang::expr::{Scope, Truth, Value},
     model::{
         clock::Grace,
@@ -60,6 +64,8 @@ pub struct ItemRunner<'a> {
     lanes: Vec<Vec<Card>>,
     /// The index of the first item that no lane has taken.
     next: AtomicUsize,
+    /// The cards of each lane that an unhealthy card has ended.
+    lost: Mutex<HashSet<Vec<CardId>>>,
 }
 
 struct FinishedItem {
@@ -83,7 +89,7 @@ impl<'a> ItemRunner<'a> {
         let max_parallel = number(names.get(&phase.max_parallel)?);
         let mut lanes = lanes(scripts.cards.leased(), per_device, max_parallel);
         lanes.truncate(items.len());
-        Ok(Self { scripts, scope, phase, grace, items, lanes, next: AtomicUsize::new(0) })
+        Ok(Self { scripts, scope, phase, grace, items, lanes, next: AtomicUsize::new(0), lost: Mutex::default() })
     }
 
     /// All items run even if one fails. It fills in the parts of `result` that come from them.
@@ -99,6 +105,10 @@ impl<'a> ItemRunner<'a> {
         let by_lane = join_all(self.lanes.iter().map(|cards| self.run_lane(cards))).await;
         let mut finished: Vec<FinishedItem> = by_lane.into_iter().flatten().collect();
         finished.sort_by_key(|item| item.index);
+        if self.has_lost_too_many_cards() {
+            let items_left = self.items.len() - finished.len();
+            job.events.send(Event::SeveralCardsLost { phase: self.phase.name.clone(), items_left });
+        }
 
         let interruption = if finished.len() < self.items.len() { job.interrupts.now(self.grace) } else { None };
         let decisive = decisive_failure(&finished);
@@ -127,7 +137,7 @@ impl<'a> ItemRunner<'a> {
         let mut names = self.scope.with_assigned(self.scripts.cards, cards);
         let mut finished = Vec::new();
         let mut spare = None;
-        while job.interrupts.now(self.grace).is_none() && job.is_usable() {
+        while job.interrupts.now(self.grace).is_none() && job.is_usable() && !self.has_lost_too_many_cards() {
             let index = self.next.fetch_add(1, Ordering::Relaxed);
             let Some(item) = self.items.get(index) else { break };
             names.set("item", item.clone());
@@ -151,6 +161,7 @@ impl<'a> ItemRunner<'a> {
             finished.push(FinishedItem { index, end, result, exports: env.into_own_exports() });
             // The rest of the list is left to the other cards.
             if is_unhealthy {
+                self.lost.lock().unwrap().insert(ids(cards));
                 break;
             }
         }
@@ -216,6 +227,11 @@ impl<'a> ItemRunner<'a> {
         let executor = &self.scripts.job.executor;
         let who = executor.exec_context(step.user.as_deref()).await.ok()?.who;
         Some(SpareShell { process: executor.shell(&who).await.ok()?, who })
+    }
+
+    /// The items may be what breaks them, and must not go on to break the rest.
+    fn has_lost_too_many_cards(&self) -> bool {
+        self.lost.lock().unwrap().len() > 1
     }
 
     /// Whether items run side by side, so that each one's log must be kept aside.

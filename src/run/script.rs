@@ -304,6 +304,7 @@ impl ScriptRunner<'_> {
             && let Some(why) = self.cards.diagnose(script.cards, script.grace).await
         {
             let reason = format!("{}, and {why}", end.bare_outcome.reason().unwrap_or_default());
+            self.job.lost_card_in.get_or_init(|| script.phase.name.clone());
             end.bare_outcome = FaultKind::Device.because(reason).into();
             end.is_repeatable = false;
         }

@@ -71,3 +71,11 @@ async fn a_runner_that_lists_too_few_cards_is_not_tried() {
         "fault 125 []: the job wants 2 of the gpu cards, and the runner small lists 1"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_breaks_a_card_on_two_runners_gets_no_third() {
+    let rig = Rig::on("one,two,pod");
+    let result = rig.run("devices: {kind: gpu}\nphases: [{name: test, run: break-cards; exit 7}]").await;
+    assert_eq!((result.status, result.attempts.len()), (Status::Failed, 2));
+    assert!(result.reason.unwrap().contains("on one too, so the change is the likely cause"));
+}

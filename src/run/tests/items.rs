@@ -84,3 +84,11 @@ async fn the_log_of_an_item_that_ran_beside_others_is_in_one_piece() {
         jobrun: phase test [20] exited with 5"#]]
     .assert_eq(&without_times.join("\n"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_stops_once_it_has_broken_two_cards() {
+    let phase = "{each: [1, 2, 5, 5, 5, 5], per_device: 1, run: 'sleep $JOBRUN_ITEM; if $JOBRUN_ITEM 5 exit 0; break-cards; exit 7'}";
+    let result = Rig::new().run(&format!("devices: {{kind: gpu, count: 3}}\nphases: [{phase}]")).await;
+    assert_eq!((result.fault, result.phases[0].items.len()), (Some(FaultKind::Device), 3));
+    assert!(result.warnings[0].contains("3 of its items were not run"), "{:?}", result.warnings);
+}
