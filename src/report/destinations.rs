@@ -3,7 +3,14 @@
 use std::{io, path::PathBuf};
 
 use super::actions::StepFiles;
-use crate::{base::files, model::result::RunResult, store::record};
+use crate::{
+    base::files,
+    model::{
+        outcome::{Fault, FaultKind},
+        result::RunResult,
+    },
+    store::record,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct Destinations {
@@ -17,18 +24,14 @@ pub struct Destinations {
 }
 
 impl Destinations {
-    /// Writes the result to all of them, and gives a warning for each that failed.
-    ///
+    pub fn deliver_result(&self, result: &RunResult) -> Result<(), Fault> {
+        self.write_result(result).map_err(|error| FaultKind::Disk.io("cannot write the result to --result", &error))
+    }
+
     /// `summary` is the Markdown that the phases wrote.
-    pub fn deliver(&self, result: &RunResult, summary: &str) -> Vec<String> {
-        let written = [
-            ("--result", self.write_result(result)),
-            ("the step's outputs and summary", self.step.write(result, summary)),
-        ];
-        let warning = |(place, written): (&str, io::Result<()>)| {
-            Some(format!("cannot write the result to {place}: {}", written.err()?))
-        };
-        written.into_iter().filter_map(warning).collect()
+    pub fn deliver_to_step(&self, result: &RunResult, summary: &str) -> Result<(), Fault> {
+        let doing = "cannot write the result to the step's outputs and summary";
+        self.step.write(result, summary).map_err(|error| FaultKind::Disk.io(doing, &error))
     }
 
     pub fn write_result(&self, result: &impl serde::Serialize) -> io::Result<()> {

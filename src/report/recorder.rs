@@ -15,7 +15,7 @@ use crate::{
     model::{
         event::Event,
         listener::Listener,
-        outcome::{FaultKind, Outcome},
+        outcome::{Fault, FaultKind, Outcome},
         result::RunResult,
     },
     store::record::Record,
@@ -73,7 +73,7 @@ impl Recorder {
         let outcome = self.check_log(outcome);
         self.builder.result.conclude(&outcome);
         self.builder.result.command = Some(command);
-        let result = self.masked_result();
+        let result = self.deliver();
         if !result.artifacts.is_empty() {
             let folder = self.settings.artifacts_folder();
             self.add(Event::ArtifactsCollected { count: result.artifacts.len(), folder });
@@ -81,9 +81,7 @@ impl Recorder {
         if let Err(error) = self.record.conclude(&result, &self.summary) {
             self.add(Event::Warning(format!("cannot write the result to its record: {error}")));
         }
-        for warning in self.settings.destinations.deliver(&result, &self.summary) {
-            self.add(Event::Warning(warning));
-        }
+
         self.add(Event::Finished {
             result: result.clone().into(),
             summary: self.summary.clone(),
@@ -91,6 +89,29 @@ impl Recorder {
         });
         self.settle_log();
         result
+    }
+
+    /// Writes the result where the caller wants it, and gives it. A run whose result is not there does not pass.
+    fn deliver(&mut self) -> RunResult {
+        let mut result = self.masked_result();
+        if let Err(fault) = self.settings.destinations.deliver_result(&result) {
+            self.note_undelivered(&mut result, fault);
+        }
+        if let Err(fault) = self.settings.destinations.deliver_to_step(&result, &self.summary) {
+            self.note_undelivered(&mut result, fault);
+            // The copy must not say that the run has passed.
+            self.settings.destinations.deliver_result(&result).ok();
+        }
+        result
+    }
+
+    fn note_undelivered(&mut self, result: &mut RunResult, fault: Fault) {
+        if result.exit_code == 0 {
+            result.conclude(&fault.into());
+        } else {
+            result.warnings.push(fault.reason.clone());
+            self.add(Event::Warning(fault.reason));
+        }
     }
 
     /// Makes the log's file end with the latest events, even if it is past its limit.

@@ -188,7 +188,8 @@ async fn end_without_record(plan: &Plan, outcome: Outcome, destinations: Destina
     let mut result = first_result(plan);
     result.conclude(&outcome);
     blocking(move || {
-        destinations.deliver(&result, "");
+        destinations.deliver_result(&result).ok();
+        destinations.deliver_to_step(&result, "").ok();
         result
     })
     .await

@@ -28,3 +28,12 @@ fn what_an_item_started_on_a_card_ends_with_it() {
     sandbox.config(&format!("device_kinds: {{{kind}: {{node: '{}/card{{id}}'}}}}", sandbox.path("nodes").display()));
     sandbox.run(&format!("devices: {{kind: {kind}}}\nphases: [{{each: [a, b], run: '{SERVE}'}}]")).passes();
 }
+
+#[test]
+fn a_run_whose_result_cannot_be_written_does_not_pass() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job("phases: [{run: rmdir $BOX/out; touch $BOX/out; exit $CODE}]");
+    sandbox.jobrun("job.yml --result out/result.json -e CODE=0").faults("disk", "cannot write the result to --result");
+    sandbox.sh("rm out");
+    sandbox.jobrun("job.yml --result out/result.json -e CODE=7").ends("failed", 7, "").says("warning: cannot write");
+}
