@@ -36,7 +36,7 @@ use crate::{
         mask::Secrets,
         text::plain,
     },
-    model::outcome::EXIT_USAGE,
+    model::outcome::{EXIT_FAULT, EXIT_USAGE},
     plan::secrets_of,
     report::actions,
     spec::config::Config,
@@ -143,6 +143,11 @@ enum Command {
 /// The process should then exit. A run starts the same program again to clean up after a kill, so
 /// the caller's `main` must do nothing but call this.
 pub fn main() -> ExitCode {
+    // Rust's own code for a panic could be a phase's.
+    std::panic::catch_unwind(run_command).unwrap_or(EXIT_FAULT.into())
+}
+
+fn run_command() -> ExitCode {
     let cli = Cli::parse_from(with_command(std::env::args_os().collect()));
     crate::base::http::cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

@@ -65,6 +65,19 @@ impl FromText for HostPath {
     }
 }
 
+/// What comes before `=` in the name of a CDI device.
+struct CdiKind(String);
+
+impl FromText for CdiKind {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let is_part = |part: &str| Label::from_text(part).is_ok();
+        match text.split_once('/') {
+            Some((vendor, class)) if is_part(vendor) && is_part(class) => Ok(Self(text.to_owned())),
+            _ => Err(format!("`{text}` is not a CDI kind; write it as VENDOR/CLASS, such as nvidia.com/gpu")),
+        }
+    }
+}
+
 const KEYS: &[&str] = &[
     "tool",
     "node",
@@ -105,7 +118,7 @@ impl FromNode for Kind {
             shared_nodes: paths("shared_nodes")?,
             mounts: paths("mounts")?,
             exclusive: fields.or_default("exclusive")?,
-            cdi: fields.optional("cdi")?,
+            cdi: fields.optional::<CdiKind>("cdi")?.map(|kind| kind.0),
             runtime: fields.optional("runtime")?,
             runtime_env: fields.optional("runtime_env")?,
             no_cards: fields.optional("no_cards")?.unwrap_or("void".into()),

@@ -33,6 +33,8 @@ pub enum FaultKind {
     Source,
     Github,
     Phase,
+    /// A bug in jobrun.
+    Internal,
 }
 
 impl fmt::Display for Status {

@@ -74,6 +74,13 @@ impl Attempts {
         }
     }
 
+    /// For an attempt that did not get to its own end.
+    pub async fn halt_last(&self) {
+        if let Some(runner) = self.runners.last() {
+            runner.halt().await;
+        }
+    }
+
     fn could_go_better(&self, run: &Run, outcome: &Outcome) -> bool {
         match outcome {
             _ if self.is_harmful => false,

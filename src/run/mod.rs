@@ -21,6 +21,7 @@ mod items;
 mod job_files;
 mod job_scope;
 mod launch;
+mod panics;
 mod phase_env;
 mod phases;
 mod resources;
@@ -116,7 +117,7 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     let events = resources.events.clone();
     let skip_reason = tokio::select! {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
-        skip_reason = consult_github(&mut plan, &events) => skip_reason,
+        asked = panics::catch(consult_github(&mut plan, &events)) => asked.unwrap_or_else(|bug| Err(bug.into())),
     };
     events.send(Event::ChangeKnown { sha: plan.change.sha.clone(), outside_text: plan.change.outside_text() });
 
@@ -163,7 +164,16 @@ impl Run {
                 status.post_pending().await;
                 return Outcome::Passed;
             }
-            Ok(None) => tokio::join!(attempts.make(self), status.post_pending()).0,
+            Ok(None) => {
+                let (made, ()) = tokio::join!(panics::catch(attempts.make(self)), status.post_pending());
+                match made {
+                    Ok(outcome) => outcome,
+                    Err(bug) => {
+                        attempts.halt_last().await;
+                        bug.into()
+                    }
+                }
+            }
             Err(outcome) => outcome,
         };
         status.post_outcome(&outcome).await;

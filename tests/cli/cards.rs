@@ -38,3 +38,8 @@ fn a_tool_that_fails_for_a_moment_ends_no_job() {
     let phases = "[{run: cp $HOME/once $HOME/mood}, {needs_devices: true, run: cp $HOME/once $HOME/mood; exit 7}]";
     sandbox.run(&format!("{devices}\nphases: {phases}")).ends("failed", 7, "phase2");
 }
+
+#[test]
+fn a_cdi_kind_without_its_class_is_refused() {
+    Sandbox::on_host().config("device_kinds: {gpu: {cdi: nvidia}}").jobrun("check").is_refused("VENDOR/CLASS");
+}

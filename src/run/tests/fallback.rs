@@ -79,3 +79,11 @@ async fn a_change_that_breaks_a_card_on_two_runners_gets_no_third() {
     assert_eq!((result.status, result.attempts.len()), (Status::Failed, 2));
     assert!(result.reason.unwrap().contains("on one too, so the change is the likely cause"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_is_a_fault_with_a_result_and_a_cleanup() {
+    let rig = Rig::on("buggy");
+    let result = rig.run("phases: [{run: exit 0}]").await;
+    assert_eq!(verdict(&result), "fault 125 []: jobrun has a bug, which is worth reporting: a slip");
+    assert_eq!(rig.journal(), "0s   halt on buggy\n0s   clean on buggy\n");
+}

@@ -44,6 +44,7 @@ runners:
   one: {docker: ''}
   two: {docker: ''}
   down: {docker: ''}
+  buggy: {docker: ''}
   stuck: {docker: ''}
   pod: {docker: ''}
   small: {docker: '', devices: {gpu: [0]}}";

@@ -32,6 +32,7 @@ const START: Duration = Duration::from_secs(2);
 /// The machine behind all fake runners. A runner's name says how it behaves:
 ///
 /// - `down` cannot be reached;
+/// - `buggy` panics;
 /// - `stuck` never gets its job started;
 /// - `pod` gives the job its cards as it starts, for good;
 /// - any other works.
@@ -125,6 +126,7 @@ impl Runner for FakeRunner {
 
     async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         sources.await?;
+        assert!(self.name != "buggy", "a slip");
         sleep(if self.name == "stuck" { Duration::MAX } else { START }).await;
         self.machine.write_down(format!("start on {}", self.name));
         let executor = Arc::new(FakeExecutor::new(&self.name, self.machine.clone(), site.clone(), self.loss.clone()));
