@@ -3,7 +3,10 @@
 //! Matching ignores line breaks. That one rule covers multi-line secrets with either line ending
 //! and base64 that was wrapped at any width.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, RwLock},
+};
 
 use aho_corasick::{AhoCorasick, packed};
 use base64::{Engine, engine::general_purpose as b64};
@@ -15,10 +18,12 @@ const MIN_PART_LENGTH: usize = 6;
 const HARMLESS_PREFIX: usize = 3;
 /// How many spellings one sieve tells apart well.
 const SIEVE: usize = 32;
+/// Of all secrets together. Each new one costs time in proportion to this.
+const MAX_SPELLINGS: usize = 20_000;
 
-/// The values to hide, in all their spellings.
+/// The values to hide, in all their spellings. One that is added later is hidden by every clone.
 #[derive(Clone, Default)]
-pub struct Secrets(Option<Arc<Patterns>>);
+pub struct Secrets(Arc<RwLock<Option<Arc<Patterns>>>>);
 
 struct Patterns {
     sorted: Vec<Vec<u8>>,
@@ -30,14 +35,20 @@ struct Patterns {
 
 impl Secrets {
     pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut sorted: Vec<Vec<u8>> = values.into_iter().flat_map(spellings).collect();
-        sorted.sort();
-        sorted.dedup();
-        Self(sorted.iter().map(Vec::len).max().map(|longest| {
-            let matcher = AhoCorasick::new(&sorted).expect("an environment is far too small to overflow the automaton");
-            let sieves = sorted.chunks(SIEVE).map(packed::Searcher::new).collect();
-            Arc::new(Patterns { sorted, matcher, sieves, longest })
-        }))
+        Self(Arc::new(RwLock::new(Patterns::new(values.into_iter().flat_map(spellings).collect()))))
+    }
+
+    /// Returns false, and adds none, if there are too many already.
+    pub fn add<'a>(&self, values: impl IntoIterator<Item = &'a str>) -> bool {
+        let mut patterns = self.0.write().unwrap();
+        let known = patterns.as_ref().map_or(&[][..], |patterns| &patterns.sorted);
+        let new =
+            Vec::from_iter(values.into_iter().flat_map(spellings).filter(|new| known.binary_search(new).is_err()));
+        if new.is_empty() || known.len() > MAX_SPELLINGS {
+            return new.is_empty();
+        }
+        *patterns = Patterns::new([known, &new].concat());
+        true
     }
 
     pub fn stream(&self) -> Masker {
@@ -126,6 +137,16 @@ fn url_spellings(secret: &str) -> Vec<String> {
 }
 
 impl Patterns {
+    /// None if there is nothing to hide.
+    fn new(mut sorted: Vec<Vec<u8>>) -> Option<Arc<Self>> {
+        sorted.sort();
+        sorted.dedup();
+        let longest = sorted.iter().map(Vec::len).max()?;
+        let matcher = AhoCorasick::new(&sorted).expect("secrets are far too few to overflow the automaton");
+        let sieves = sorted.chunks(SIEVE).map(packed::Searcher::new).collect();
+        Some(Arc::new(Self { sorted, matcher, sieves, longest }))
+    }
+
     /// The matches in order, with overlapping ones joined so that no tail of a longer secret shows.
     fn ranges(&self, flat: &[u8], covered: Range<usize>) -> Vec<Range<usize>> {
         let mut found = Vec::new();
@@ -174,7 +195,7 @@ impl Masker {
     }
 
     fn advance(&mut self, chunk: &[u8], last: bool) -> Vec<u8> {
-        let Some(patterns) = &self.secrets.0 else { return chunk.to_vec() };
+        let Some(patterns) = self.secrets.0.read().unwrap().clone() else { return chunk.to_vec() };
         let mut raw = std::mem::take(&mut self.held);
         raw.extend_from_slice(chunk);
         // Positions below count the bytes of `flat`: what was shown, then `raw` without line breaks.

@@ -10,6 +10,7 @@ pub mod http;
 pub mod invalid;
 pub mod local_files;
 pub mod mask;
+pub mod mask_commands;
 pub mod names;
 pub mod origin;
 pub mod proxy;

@@ -114,6 +114,8 @@ pub enum Event {
     },
     /// What a script wrote, in pieces that are neither lines nor whole characters.
     Output(Bytes),
+    /// A script has asked to hide this value, which is as it wrote it. Only a CI agent may be told.
+    MaskAdded(String),
     /// The Markdown that a script wrote to `$JOBRUN_SUMMARY`.
     SummaryWritten(String),
     /// A script went wrong, and will run again as attempt number `attempt`.

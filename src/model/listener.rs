@@ -14,6 +14,7 @@ use super::{
 };
 use crate::base::{
     mask::{Masker, Secrets},
+    mask_commands::{MaskCommands, unescape},
     worker::Worker,
 };
 
@@ -86,7 +87,13 @@ impl Events {
 
     /// Opens a stream of output.
     pub fn output(&self) -> Output {
-        Output { events: self.clone(), masker: self.secrets.stream(), queued_bytes: 0, tail: Tail::default() }
+        Output {
+            events: self.clone(),
+            commands: MaskCommands::default(),
+            masker: self.secrets.stream(),
+            queued_bytes: 0,
+            tail: Tail::default(),
+        }
     }
 
     /// Starts to count time that is spent in a queue for cards.
@@ -110,6 +117,7 @@ impl Drop for CardWait {
 /// One stream of output, with a masker of its own.
 pub struct Output {
     events: Events,
+    commands: MaskCommands,
     masker: Masker,
     queued_bytes: usize,
     pub tail: Tail,
@@ -125,14 +133,29 @@ impl Output {
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
-        let masked = self.masker.push(bytes);
+        let (bytes, values) = self.commands.push(bytes);
+        self.hide(values);
+        let masked = self.masker.push(&bytes);
         self.send(masked);
     }
 
     /// Lets out what the masker was holding back.
     pub fn finish(&mut self) {
-        let masked = self.masker.finish();
+        let (bytes, values) = self.commands.finish();
+        self.hide(values);
+        let masked = [self.masker.push(&bytes), self.masker.finish()].concat();
         self.send(masked);
+    }
+
+    fn hide(&self, values: Vec<String>) {
+        if values.is_empty() {
+            return;
+        }
+        let meant = Vec::from_iter(values.iter().map(|value| unescape(value)));
+        if !self.events.secrets.add(values.iter().chain(&meant).map(String::as_str)) {
+            self.events.warn("there are too many values to mask, so further `::add-mask::` lines have no effect");
+        }
+        values.into_iter().for_each(|value| self.events.send(Event::MaskAdded(value)));
     }
 
     fn send(&mut self, masked: Vec<u8>) {

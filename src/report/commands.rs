@@ -74,6 +74,18 @@ impl Commands {
         }
     }
 
+    /// Has GitHub hide a value in the workflow's later steps too. The script's own line comes with the value masked.
+    pub fn pass_mask(&mut self, value: &str, output: &mut Vec<u8>) {
+        let command = format!("::add-mask::{value}\n");
+        if self.distrusted.iter().any(|part| command.starts_with(part)) {
+            return;
+        }
+        if self.passing || !self.held.is_empty() {
+            self.pass(b"\n", output);
+        }
+        output.extend(command.bytes());
+    }
+
     /// Lets out a line that is still held, before a line of jobrun's own.
     pub fn end_line(&mut self, output: &mut Vec<u8>) {
         if !self.held.is_empty() {

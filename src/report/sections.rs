@@ -31,6 +31,9 @@ impl Sections {
             if let Event::Output(_) = event {
                 self.commands.pass(text, &mut framed);
                 return framed;
+            } else if let Event::MaskAdded(value) = event {
+                self.commands.pass_mask(value, &mut framed);
+                return framed;
             } else if text.is_empty() {
                 return framed;
             }

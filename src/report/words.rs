@@ -79,6 +79,7 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::ChangeKnown { .. }
         | Event::JobStarted { .. }
         | Event::CardWaitEnded { .. }
+        | Event::MaskAdded(_)
         | Event::SummaryWritten(_)
         | Event::PhaseConcluded(_)
         | Event::TestsCounted(_)

@@ -50,3 +50,19 @@ fn a_secret_is_masked_when_a_flag_gives_it() {
         .jobrun("job.yml -e KEY=hunter2-secret");
     ran.says("<***>").never_says("hunter2").never_says("is not set");
 }
+
+#[test]
+fn a_value_that_a_script_asks_to_mask_is_hidden_from_then_on() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(
+        r#"phases:
+  - run: T=hunter$((1 + 1)); echo "::add-mask::$T"; echo "<$T>"; echo T=$T | tee -a $JOBRUN_ENV $JOBRUN_OUTPUT $JOBRUN_SUMMARY
+  - run: echo "[$T]"; exit 3"#,
+    );
+    let ran = sandbox.jobrun("job.yml");
+    ran.ends("failed", 3, "").says("<***>").says("[***]").never_says("hunter2");
+    assert_eq!(sh(&ran.record, "grep -rl hunter2 . || true"), "");
+
+    let under_actions = sandbox.env("GITHUB_ACTIONS", "true").jobrun("job.yml").stdout;
+    assert_eq!(Vec::from_iter(under_actions.lines().filter(|line| line.contains("hunter2"))), ["::add-mask::hunter2"]);
+}
