@@ -13,6 +13,7 @@ pub mod mask;
 pub mod mask_commands;
 pub mod names;
 pub mod origin;
+pub mod path_pattern;
 pub mod proxy;
 pub mod retry;
 #[cfg(test)]

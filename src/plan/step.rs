@@ -2,13 +2,12 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use globset::Glob;
 use indexmap::IndexMap;
 use serde_json::json;
 
 use super::{HostFacts, Plan, Site};
 use crate::{
-    base::{from_text::FromText, invalid::Invalid, names::Label},
+    base::{from_text::FromText, invalid::Invalid, names::Label, path_pattern::PathPattern},
     devices::Card,
     lang::expr::{Resolved, Scope, Template, Value, to_value},
     model::result::PhaseResult,
@@ -106,17 +105,21 @@ pub fn variables(all: &Variables, scope: &Scope) -> Result<IndexMap<String, Stri
 }
 
 /// Those of the job's `artifacts` or `junit` that are known.
-pub fn patterns(written: &[Template], scope: &Scope) -> Result<Vec<Glob>, Invalid> {
-    let mut globs = Vec::new();
+pub fn patterns(written: &[Template], scope: &Scope) -> Result<Vec<PathPattern>, Invalid> {
+    let mut patterns = Vec::new();
     for template in written.iter().filter(|template| !scope.waits_for(template)) {
-        for pattern in scope.texts(std::slice::from_ref(template))?.iter().filter(|pattern| !pattern.is_empty()) {
-            if pattern.split('/').any(|part| part == "..") {
-                return Err(template.span.error("this path cannot have `..` in it"));
-            }
-            let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
-            let pattern = if matches!(pattern, "" | ".") { "**" } else { pattern };
-            globs.push(Glob::from_text(pattern).map_err(|why| template.span.error(why))?);
+        let texts = scope.texts(std::slice::from_ref(template))?;
+        // Workflows write one pattern on each line of a text.
+        for line in texts.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| !line.is_empty()) {
+            patterns.push(PathPattern::from_text(line).map_err(|why| template.span.error(why))?);
         }
     }
-    Ok(globs)
+    if let Some(first) = written.first()
+        && written.iter().all(|template| template.expressions().next().is_none())
+        && !patterns.is_empty()
+        && patterns.iter().all(|pattern| pattern.is_exclusion)
+    {
+        return Err(first.span.error("these patterns only leave files out").help("add `**`, or what you want to keep"));
+    }
+    Ok(patterns)
 }

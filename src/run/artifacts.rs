@@ -2,7 +2,6 @@
 
 use std::{path::Path, time::Duration};
 
-use globset::Glob;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -13,9 +12,10 @@ use super::{
     test_reports,
 };
 use crate::{
+    base::path_pattern::PathPattern,
     lang::expr::Scope,
     model::{clock::Grace, outcome::Outcome},
-    plan::patterns,
+    plan,
     runner::AfterRelease,
     source::Layer,
 };
@@ -36,15 +36,15 @@ impl ArtifactCollector<'_> {
     pub async fn release_and_collect(&self, cards: &mut CardSession<'_>, scope: &JobScope<'_>) -> Result<(), Outcome> {
         // A pattern may name the cards, so the names are taken while the cards are held.
         let names = scope.current(cards);
-        let globs = patterns(&self.job.plan.job.artifacts, &names)?;
+        let patterns = plan::patterns(&self.job.plan.job.artifacts, &names)?;
         if !cards.is_slow_to_keep_files() {
             give_back(cards, AfterRelease::ReadFiles).await;
-            return self.collect(&globs, &names).await;
+            return self.collect(&patterns, &names).await;
         }
         let deadline = Instant::now() + QUICK_COLLECTION;
-        let Ok(found) = timeout_at(deadline, self.find(&globs, &names)).await else {
+        let Ok(found) = timeout_at(deadline, self.find(&patterns, &names)).await else {
             give_back(cards, AfterRelease::ReadFiles).await;
-            return self.collect(&globs, &names).await;
+            return self.collect(&patterns, &names).await;
         };
         let artifacts = found?;
         if let Ok(saved) = timeout_at(deadline, self.save(&artifacts)).await {
@@ -61,12 +61,12 @@ impl ArtifactCollector<'_> {
         paths.any(|path| self.job.site.memory_folders().any(|folder| path.starts_with(folder)))
     }
 
-    async fn collect(&self, globs: &[Glob], names: &Scope) -> Result<(), Outcome> {
-        self.save(&self.find(globs, names).await?).await
+    async fn collect(&self, patterns: &[PathPattern], names: &Scope) -> Result<(), Outcome> {
+        self.save(&self.find(patterns, names).await?).await
     }
 
     /// Also reads the test reports.
-    async fn find(&self, globs: &[Glob], names: &Scope) -> Result<Vec<Match>, Outcome> {
+    async fn find(&self, patterns: &[PathPattern], names: &Scope) -> Result<Vec<Match>, Outcome> {
         let ActiveJob { interrupts, events, plan, .. } = self.job;
         self.job.renew_deadline(Grace::ARTIFACTS).await;
         if !plan.job.junit.is_empty()
@@ -75,10 +75,10 @@ impl ArtifactCollector<'_> {
         {
             events.warn(format!("the test reports are left out: {}", trouble.reason().unwrap_or_default()));
         }
-        if globs.is_empty() {
+        if patterns.is_empty() {
             return Ok(Vec::new());
         }
-        interrupts.guard(Grace::ARTIFACTS, JobFiles::of(self.job).find("artifacts", globs)).await
+        interrupts.guard(Grace::ARTIFACTS, JobFiles::of(self.job).find("artifacts", patterns)).await
     }
 
     async fn save(&self, artifacts: &[Match]) -> Result<(), Outcome> {

@@ -1,7 +1,10 @@
 //! Decides the skip rules. A rule that cannot be checked does not skip.
 
-use super::facts::GitHubFacts;
+use std::path::Path;
+
+use super::facts::{GitHubFacts, changed_files};
 use crate::{
+    base::path_pattern::{PathPattern, is_literal},
     forge::github::PullRequest,
     lang::expr::{Scope, Template, Truth, is_within},
     model::{listener::Events, outcome::Outcome},
@@ -46,14 +49,14 @@ async fn decide(rule: &SkipRule, plan: &mut Plan, facts: &GitHubFacts) -> Decisi
             }
             Ok(Some(scope.get_text(reason)?.unwrap_or_else(|| format!("`{}` holds", condition.0.source))))
         }
-        (SkipRule::OnlyChanged(globs), github) => {
+        (SkipRule::OnlyChanged(patterns), github) => {
             let files = match (&plan.change.files, github) {
                 (Some(files), _) => files,
-                (None, Some(github)) => github.changed().await?,
+                (None, Some(github)) => &changed_files(github, plan.change.sha.as_deref()).await?,
                 (None, None) => return Ok(None),
             };
             let holds =
-                files.complete && !files.paths.is_empty() && files.paths.iter().all(|path| globs.is_match(path));
+                files.complete && !files.paths.is_empty() && files.paths.iter().all(|path| is_covered(path, patterns));
             Ok(holds.then(|| "every changed file matches `only_changed`".into()))
         }
         (_, None) => Ok(None),
@@ -67,6 +70,17 @@ async fn decide(rule: &SkipRule, plan: &mut Plan, facts: &GitHubFacts) -> Decisi
             comment(github, &scope.texts(lines)?, &scope.texts(by)?).await
         }
     }
+}
+
+/// In doubt the job runs: a glob covers only what it matches itself, but an exclusion also all that is below that.
+fn is_covered(path: &str, patterns: &[PathPattern]) -> bool {
+    let matches = |pattern: &&PathPattern| {
+        let levels = if pattern.is_exclusion || is_literal(pattern.glob()) { usize::MAX } else { 1 };
+        let with_folders = Path::new(path).ancestors().filter(|path| path.file_name().is_some());
+        with_folders.take(levels).any(|path| pattern.matcher.is_match(path))
+    };
+    let matching = Vec::from_iter(patterns.iter().filter(matches));
+    !matching.is_empty() && matching.iter().all(|pattern| !pattern.is_exclusion)
 }
 
 /// GitHub ignores letter case in logins and labels.

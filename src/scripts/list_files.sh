@@ -2,11 +2,12 @@
 # Lists what may be artifacts. $jr_roots holds pairs of a path and how many levels to go below it.
 #
 # For each file it prints three fields, each ended by the marker: "x" if it is executable, else "-";
-# its path; and where it really is, with links followed ("?" if that cannot be told).
+# its path; and where it really is, with links followed ("?" if that cannot be told). A folder that is
+# not entered is printed too: with "l" if it is a link, else with "d".
 : "${jr_fence:?}" "${jr_roots:?}"
 
 jr_print() {
-  if [ -x "$1" ]; then jr_mode=x; else jr_mode=-; fi
+  if [ -n "$3" ]; then jr_mode=$3; elif [ -x "$1" ]; then jr_mode=x; else jr_mode=-; fi
   printf '%s\001%s%s\001%s%s\001%s' "$jr_mode" "$jr_fence" "$1" "$jr_fence" "$2" "$jr_fence"
 }
 
@@ -14,7 +15,13 @@ jr_print() {
 jr_visit() {
   if [ -f "$1" ]; then
     if [ -L "$1" ]; then jr_print "$1" "$(readlink -f "$1" || echo '?')"; else jr_print "$1" "$2"; fi
-  elif [ -d "$1" ] && [ ! -L "$1" ] && [ "$3" -gt 0 ]; then
+  elif [ ! -d "$1" ]; then
+    return
+  elif [ -L "$1" ]; then
+    jr_print "$1" '?' l
+  elif [ "$3" -le 0 ]; then
+    jr_print "$1" "$2" d
+  else
     for jr_child in "$1"/* "$1"/.[!.]* "$1"/..?*; do
       jr_visit "$jr_child" "$2/${jr_child##*/}" $(($3 - 1))
     done

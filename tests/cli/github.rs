@@ -161,3 +161,13 @@ fn an_outage_is_waited_out_for_as_long_as_the_idle_limit() {
     sandbox.job("repo: o/r\nenv: {T: '${{ pr.title }}'}\nphases: [{run: echo $T}]");
     sandbox.jobrun("job.yml --pr 1234").passes().says("Mend a kernel");
 }
+
+#[test]
+fn only_changed_takes_folders_and_exclusions() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job("skip: [{only_changed: [docs/, '**/*.md', '!docs/*.py']}]\nphases: [{run: 'true'}]");
+    for (changed, status) in [("docs/a/b.png\nc.md", "skipped"), ("docs/conf.py", "passed")] {
+        sandbox.write("changed", changed);
+        sandbox.jobrun("job.yml --changed changed").ends(status, 0, "");
+    }
+}

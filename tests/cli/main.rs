@@ -5,6 +5,7 @@
 mod affected;
 mod agents;
 mod architecture;
+mod artifacts;
 mod cache;
 mod cards;
 mod downloads;

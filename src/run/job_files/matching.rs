@@ -1,10 +1,10 @@
-//! Matches a job's `artifacts` or `junit` patterns against a listing of its files.
+//! Matches a job's `artifacts` or `junit` patterns against listings of its files.
+//!
+//! A pattern that matches a folder stands for all that is in it. An exclusion wins wherever it is in the list.
 
 use std::path::{Component, Path, PathBuf};
 
-use globset::{Glob, GlobSet};
-
-use crate::base::from_text::FromText;
+use crate::base::path_pattern::{PathPattern, is_literal};
 
 const ANY_DEPTH: usize = 200;
 
@@ -25,63 +25,84 @@ impl Match {
     }
 }
 
-pub struct Patterns {
-    patterns: Vec<Pattern>,
+pub struct Search {
+    /// Each with whether it has matched a file.
+    wanted: Vec<(PathPattern, bool)>,
+    excluded: Vec<PathPattern>,
     workspace: String,
+    /// What is still to be listed, with how many levels below it.
+    roots: Vec<(String, usize)>,
+    pub files: Vec<Match>,
+    /// Links to folders that match. They are not entered, since they may lead anywhere.
+    links: Vec<Match>,
 }
 
-struct Pattern {
-    glob: Glob,
-    matcher: GlobSet,
-    has_matched: bool,
-}
-
-impl Patterns {
-    pub fn new(globs: &[Glob], workspace: &str) -> Self {
-        let pattern = |glob: &Glob| Pattern { glob: glob.clone(), matcher: with_contents(glob), has_matched: false };
-        Self { patterns: globs.iter().map(pattern).collect(), workspace: workspace.to_owned() }
+impl Search {
+    pub fn new(patterns: &[PathPattern], workspace: &str) -> Self {
+        let (excluded, wanted): (Vec<_>, Vec<_>) = patterns.iter().cloned().partition(|pattern| pattern.is_exclusion);
+        Self {
+            roots: wanted.iter().map(|pattern| root_of(pattern.glob(), workspace)).collect(),
+            wanted: wanted.into_iter().map(|pattern| (pattern, false)).collect(),
+            excluded,
+            workspace: workspace.to_owned(),
+            files: Vec::new(),
+            links: Vec::new(),
+        }
     }
 
-    /// What `list_files.sh` should look through.
-    pub fn roots(&self) -> Vec<String> {
-        let roots = self.patterns.iter().map(|pattern| root_of(pattern.glob.glob(), &self.workspace));
-        roots.flat_map(|(root, depth)| [root, depth.to_string()]).collect()
+    /// What `list_files.sh` should look through next, if anything.
+    pub fn next_roots(&mut self) -> Option<Vec<String>> {
+        let words = Vec::from_iter(self.roots.drain(..).flat_map(|(root, depth)| [root, depth.to_string()]));
+        (!words.is_empty()).then_some(words)
     }
 
-    /// From the fields that `list_files.sh` wrote: the files that match, and the patterns that match none.
-    pub fn select(mut self, fields: &[&[u8]]) -> (Vec<Match>, Vec<Glob>) {
-        let mut found = Vec::new();
-        for [mode, source, real_path] in fields.as_chunks().0 {
+    /// Takes in the fields that `list_files.sh` wrote.
+    pub fn add_listing(&mut self, fields: &[&[u8]]) {
+        for [kind, source, real_path] in fields.as_chunks().0 {
             let source = String::from_utf8_lossy(source).into_owned();
-            let relative = Path::new(&source).strip_prefix(&self.workspace).ok();
-            let mut is_wanted = false;
-            for pattern in &mut self.patterns {
-                let subject = if pattern.glob.glob().starts_with('/') { Some(Path::new(&source)) } else { relative };
-                if subject.is_some_and(|subject| pattern.matcher.is_match(subject)) {
-                    pattern.has_matched = true;
-                    is_wanted = true;
-                }
+            if !self.is_wanted(Path::new(&source), !matches!(*kind, b"d" | b"l")) {
+                continue;
             }
-            if is_wanted {
-                let parts = relative.unwrap_or(Path::new(&source)).components();
-                let name = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
-                let real_path = (*real_path != b"?").then(|| String::from_utf8_lossy(real_path).into_owned());
-                found.push(Match { source, real_path, name, executable: *mode == b"x" });
+            let parts = Path::new(&source).strip_prefix(&self.workspace).unwrap_or(Path::new(&source)).components();
+            let name = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
+            let real_path = (*real_path != b"?").then(|| String::from_utf8_lossy(real_path).into_owned());
+            let found = Match { source, real_path, name, executable: *kind == b"x" };
+            match *kind {
+                b"d" if found.name.components().count() < ANY_DEPTH => self.roots.push((found.source, ANY_DEPTH)),
+                b"d" => {}
+                b"l" => self.links.push(found),
+                _ => self.files.push(found),
             }
         }
-        let unused = self.patterns.into_iter().filter(|pattern| !pattern.has_matched);
-        (found, unused.map(|pattern| pattern.glob).collect())
     }
-}
 
-fn is_literal(part: &str) -> bool {
-    !part.contains(['*', '?', '[', '{', '\\'])
-}
+    pub fn unused_patterns(&self) -> impl Iterator<Item = &PathPattern> {
+        self.wanted.iter().filter(|(_, has_matched)| !has_matched).map(|(pattern, _)| pattern)
+    }
 
-/// A plain path that names a folder means all that is in it.
-fn with_contents(pattern: &Glob) -> GlobSet {
-    let contents = is_literal(pattern.glob()).then(|| Glob::from_text(&format!("{pattern}/**")).ok()).flatten();
-    GlobSet::new([pattern.clone()].into_iter().chain(contents)).unwrap_or_default()
+    /// The links to folders that no other pattern has gone through.
+    pub fn links_left_out(&self) -> impl Iterator<Item = &Path> {
+        let names = self.links.iter().map(|link| link.name.as_path());
+        names.filter(|link| !self.files.iter().any(|file| file.name.starts_with(link)))
+    }
+
+    fn is_wanted(&mut self, source: &Path, is_file: bool) -> bool {
+        let relative = source.strip_prefix(&self.workspace).ok();
+        let matches = |pattern: &PathPattern| {
+            let path = if pattern.glob().starts_with('/') { Some(source) } else { relative };
+            let mut with_folders = path.into_iter().flat_map(Path::ancestors).filter(|path| path.file_name().is_some());
+            with_folders.any(|path| pattern.matcher.is_match(path))
+        };
+        if self.excluded.iter().any(matches) {
+            return false;
+        }
+        let mut is_wanted = false;
+        for (_, has_matched) in self.wanted.iter_mut().filter(|(pattern, _)| matches(pattern)) {
+            *has_matched |= is_file;
+            is_wanted = true;
+        }
+        is_wanted
+    }
 }
 
 /// The path below which all of a pattern's matches are, and how many levels below.

@@ -8,14 +8,14 @@ mod writer;
 use std::{collections::HashSet, path::Path};
 
 use futures::StreamExt;
-use globset::Glob;
+
 pub use matching::Match;
-use matching::Patterns;
+use matching::Search;
 use writer::ArtifactWriter;
 
 use super::active_job::ActiveJob;
 use crate::{
-    base::{blocking::blocking, units::show_size, worker::Worker},
+    base::{blocking::blocking, path_pattern::PathPattern, units::show_size, worker::Worker},
     model::{
         listener::Events,
         outcome::{Fault, FaultKind, Outcome},
@@ -38,15 +38,26 @@ impl<'a> JobFiles<'a> {
         Self { executor: &*job.executor, events: &job.events }
     }
 
-    /// The files that match any of `globs`, by name. `key` is the job's key that has the globs.
-    pub async fn find(&self, key: &str, globs: &[Glob]) -> Result<Vec<Match>, Fault> {
-        if globs.is_empty() {
-            return Ok(Vec::new());
+    /// The files that match `patterns`, by name. `key` is the job's key that has them.
+    pub async fn find(&self, key: &'static str, patterns: &[PathPattern]) -> Result<Vec<Match>, Fault> {
+        let mut search = Search::new(patterns, self.executor.workspace());
+        while let Some(roots) = search.next_roots() {
+            let fence = Fence::random();
+            let listing = self.list(&fence, roots).await?;
+            search = blocking(move || {
+                search.add_listing(&fence.fields(&listing));
+                search
+            })
+            .await;
         }
-        let patterns = Patterns::new(globs, self.executor.workspace());
-        let fence = Fence::random();
-        let listing = self.list(&fence, patterns.roots()).await?;
-        let (mut found, unused) = blocking(move || patterns.select(&fence.fields(&listing))).await;
+        for pattern in search.unused_patterns() {
+            self.events.warn(format!("{key}: nothing matches {pattern}"));
+        }
+        for link in search.links_left_out().map(Path::display) {
+            self.events
+                .warn(format!("{key}: {link} is left out: it is a link to a folder; list it by name to get its files"));
+        }
+        let mut found = search.files;
         found.retain(|file| {
             let leads_to_host =
                 file.is_behind_link() && file.real_path.as_ref().is_none_or(|path| self.executor.is_host_path(path));
@@ -58,9 +69,6 @@ impl<'a> JobFiles<'a> {
             }
             !leads_to_host
         });
-        for glob in unused {
-            self.events.note(format!("{key}: nothing matches {glob}"));
-        }
         found.sort_by(|a, b| a.name.cmp(&b.name));
         found.dedup_by(|a, b| a.name == b.name);
         Ok(found)

@@ -1,9 +1,7 @@
 //! The rules under `skip`.
 
-use globset::{Glob, GlobBuilder, GlobSet};
-
 use crate::{
-    base::{from_text::FromText, invalid::Invalid},
+    base::{invalid::Invalid, path_pattern::PathPattern},
     lang::{
         expr::{Condition, Template},
         yaml::{FromNode, Node, OneOrMany},
@@ -25,17 +23,11 @@ pub enum SkipRule {
         lines: Vec<Template>,
         by: Vec<Template>,
     },
-    OnlyChanged(GlobSet),
+    OnlyChanged(Vec<PathPattern>),
     If {
         condition: Condition,
         reason: Option<Template>,
     },
-}
-
-impl FromText for Glob {
-    fn from_text(text: &str) -> Result<Self, String> {
-        GlobBuilder::new(text).literal_separator(true).build().map_err(|error| error.to_string())
-    }
 }
 
 impl FromNode for SkipRule {
@@ -55,8 +47,8 @@ impl FromNode for SkipRule {
             // Anyone can comment, so this rule must say whose word counts.
             "comment" => ("by", Self::Comment { lines: list(rule)?, by: list("by")? }),
             "only_changed" => {
-                let OneOrMany::<Glob>(globs) = fields.required(rule)?;
-                ("", Self::OnlyChanged(GlobSet::new(globs).map_err(|error| node.span.error(error.to_string()))?))
+                let OneOrMany(patterns) = fields.required(rule)?;
+                ("", Self::OnlyChanged(patterns))
             }
             _ => ("reason", Self::If { condition: fields.required(rule)?, reason: fields.optional("reason")? }),
         };
