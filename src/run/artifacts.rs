@@ -6,6 +6,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     active_job::ActiveJob,
+    artifact_folder::ArtifactFolder,
     card_session::CardSession,
     job_files::{JobFiles, Match},
     job_scope::JobScope,
@@ -27,8 +28,7 @@ pub struct ArtifactCollector<'a> {
     pub job: &'a ActiveJob,
     /// The job's sources.
     pub layers: &'a [Layer],
-    /// Where artifacts are saved.
-    pub folder: &'a Path,
+    pub folder: &'a ArtifactFolder,
 }
 
 impl ArtifactCollector<'_> {
@@ -88,7 +88,7 @@ impl ArtifactCollector<'_> {
         let saving = async {
             // By then the record has moved an earlier attempt's artifacts out of the way.
             self.job.events.flush().await;
-            JobFiles::of(self.job).save(artifacts, self.folder).await
+            JobFiles::of(self.job).save(artifacts, &self.folder.path, self.folder.clear().await?).await
         };
         self.job.interrupts.guard(Grace::ARTIFACTS, saving).await
     }

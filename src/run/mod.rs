@@ -5,6 +5,7 @@
 
 mod active_job;
 mod affected;
+mod artifact_folder;
 mod artifacts;
 mod attempt;
 mod cancel_pipe;
@@ -35,8 +36,9 @@ mod test_reports;
 mod tests;
 mod watchdog;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use artifact_folder::ArtifactFolder;
 pub use cancel_pipe::send_cancel;
 pub use facts::{GitHubFacts, consult_github};
 use fallback::Attempts;
@@ -89,8 +91,7 @@ struct Run {
     sources: Sources,
     /// The process group for helper programs, which ends with the run.
     helpers: i32,
-    /// The folder that artifacts are saved in.
-    artifacts: PathBuf,
+    artifacts: ArtifactFolder,
     connector: Arc<dyn Connector>,
     terminal: Option<Arc<dyn UserTerminal>>,
 }
@@ -106,7 +107,12 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         destinations: destinations.clone(),
         began,
     };
-    let artifacts = settings.artifacts_folder();
+    let artifacts = ArtifactFolder {
+        path: settings.artifacts_folder(),
+        is_shared: destinations.artifacts.is_some(),
+        home: home.clone(),
+        run: plan.run_id.clone(),
+    };
     let resources = match RunResources::take(&plan, &home, &cancel, settings, first_result(&plan), listener).await {
         Ok(resources) => resources,
         Err(error) => {
@@ -137,6 +143,10 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     };
     let mut attempts = Attempts::default();
     let outcome = run.reach_verdict(skip_reason, &mut attempts, agent).await;
+    // If this run has saved none, an earlier run's would pass for its own.
+    if let Err(fault) = run.artifacts.clear().await {
+        run.events.warn(fault.reason);
+    }
     let command = repeat_command(&run.plan, attempts.last_runner.as_deref());
     let result = resources.recorder.call(|recorder| recorder.conclude(outcome, command)).await;
     // This lets go of the sources, so that the cache may evict them.

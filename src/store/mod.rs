@@ -5,4 +5,5 @@ pub mod home;
 pub mod log_index;
 pub mod record;
 pub mod records;
+pub mod saved_artifacts;
 pub mod trash;

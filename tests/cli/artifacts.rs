@@ -37,3 +37,18 @@ fn a_pattern_that_cannot_work_is_refused_before_the_job_runs() {
     collect("[$HOME/logs]").is_refused("no shell expands");
     collect(r#"["!*.key"]"#).is_refused("only leave files out");
 }
+
+#[test]
+fn a_folder_gets_one_runs_artifacts_and_loses_no_other_file() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job("artifacts: [d]\nphases: [{run: 'mkdir d; for name in $NAMES; do echo job >d/$name; done'}]");
+    let run = |names: &str| sandbox.jobrun(&format!("job.yml --artifacts out -e 'NAMES={names}'"));
+    let content = || sandbox.sh("cd out; grep -r . * | sort | xargs");
+    sandbox.write("out/d/taken", "mine\n");
+    run("old edited taken").passes().says("is now");
+    sandbox.write("out/d/edited", "mine\n");
+    run("new").passes();
+    assert_eq!(content(), "d/edited:mine d/new:job d/taken.~1~:mine");
+    run("").passes();
+    assert_eq!(content(), "d/edited:mine d/taken.~1~:mine");
+}

@@ -24,7 +24,7 @@ phases:
     ran.ends("failed", 8, "").says(&sandbox.sh("cd out; sha256sum dist/a.whl")).says("nothing matches none/*");
     let names = ["case_logs/a/it's\nodd", "dist/a.whl", "dist/deep/r.xml", "docs/.hidden/x", "top.xml"];
     assert_eq!(ran.result["artifacts"], json!(names));
-    assert_eq!(sandbox.sh("find out -type f -printf x"), "xxxxx");
+    assert_eq!(sandbox.sh("find out/* -type f -printf x"), "xxxxx");
     assert_eq!(sandbox.path("out/dist/a.whl").metadata().unwrap().permissions().mode() & 0o777, 0o755);
 }
 

@@ -22,6 +22,7 @@ use crate::{
     },
     runner::{Chunk, ExecUser, Executor, Process},
     scripts::{self, Fence, Piece, Program},
+    store::saved_artifacts::SavedArtifacts,
 };
 
 const MAX_LISTING_BYTES: usize = 256 << 20;
@@ -98,11 +99,11 @@ impl<'a> JobFiles<'a> {
     }
 
     /// Saves `files` as artifacts in a folder on this machine.
-    pub async fn save(&self, files: &[Match], folder: &Path) -> Result<(), Fault> {
+    pub async fn save(&self, files: &[Match], folder: &Path, list: Option<SavedArtifacts>) -> Result<(), Fault> {
         let mut fence = Fence::random();
         let program = Program::new().list("paths", files.iter().map(|file| &file.source)).then(scripts::SEND_FILES);
         let mut process = self.start(&fence, program).await?;
-        let writer = Worker::start(ArtifactWriter::new(files.to_vec(), folder.to_owned(), self.events.clone()));
+        let writer = Worker::start(ArtifactWriter::new(files.to_vec(), folder.to_owned(), list, self.events.clone()));
         let unwritable = |error| FaultKind::Disk.io(format!("cannot save an artifact in {}", folder.display()), &error);
         let mut markers = 0;
         let mut queued_bytes = 0;

@@ -5,19 +5,24 @@ use std::{
     fs::{self, Permissions},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use tempfile::NamedTempFile;
 
 use super::Match;
-use crate::model::{event::Event, listener::Events};
+use crate::{
+    model::{event::Event, listener::Events},
+    store::saved_artifacts::{LIST_FILE, SavedArtifacts},
+};
 
 /// It gets two fields for each file: its content, and then the exit code of reading it.
 pub struct ArtifactWriter {
     /// The one that is arriving first.
     files: VecDeque<Match>,
     folder: PathBuf,
+    /// Present if the folder may hold other people's files.
+    list: Option<SavedArtifacts>,
     events: Events,
     content: Option<NamedTempFile>,
     /// Present once the content has ended.
@@ -27,8 +32,8 @@ pub struct ArtifactWriter {
 }
 
 impl ArtifactWriter {
-    pub fn new(files: Vec<Match>, folder: PathBuf, events: Events) -> Self {
-        Self { files: files.into(), folder, events, content: None, exit_code: None, error: None }
+    pub fn new(files: Vec<Match>, folder: PathBuf, list: Option<SavedArtifacts>, events: Events) -> Self {
+        Self { files: files.into(), folder, list, events, content: None, exit_code: None, error: None }
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -72,10 +77,20 @@ impl ArtifactWriter {
             self.events.warn(format!("the artifact {} is left out: {why}", name.display()));
             return Ok(());
         }
+        if let Some(list) = &self.list {
+            if name == Path::new(LIST_FILE) {
+                self.events.warn(format!("the artifact {LIST_FILE} is left out: jobrun uses that name"));
+                return Ok(());
+            }
+            if let Some(moved) = list.make_room(&name)? {
+                self.events.warn(format!("another file had an artifact's name, and is now {}", moved.display()));
+            }
+        }
         let target = self.folder.join(&name);
         fs::create_dir_all(target.parent().unwrap_or(&target))?;
         content.as_file().set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))?;
         content.persist(target)?;
+        self.list.iter_mut().try_for_each(|list| list.add(&name))?;
         self.events.send(Event::ArtifactSaved { name: name.display().to_string() });
         Ok(())
     }
