@@ -79,7 +79,7 @@ pub fn dockerfile(data: &[u8]) -> bool {
 
 /// As a JUnit report.
 pub fn junit(data: &[u8]) -> bool {
-    Tests::default().add_report(&String::from_utf8_lossy(data), str::to_owned).is_ok()
+    Tests::default().add_report(data, str::to_owned).is_ok()
 }
 
 /// It also must write nothing beside the folder that it is given.

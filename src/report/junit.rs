@@ -1,7 +1,10 @@
 //! Reads JUnit reports. Only test cases count: tools disagree on what the totals above them mean.
 
+use std::borrow::Cow;
+
 use quick_xml::{
     Reader,
+    encoding::detect_encoding,
     events::{BytesStart, Event},
 };
 
@@ -43,7 +46,11 @@ impl Case {
             content.trim().strip_prefix("<![CDATA[").map_or_else(|| text(content), |raw| raw.replace("]]>", ""));
         let message = attribute(child, "message");
         match child.local_name().as_ref() {
-            "failure" | "error" => _ = self.failure.get_or_insert(if message.is_empty() { content } else { message }),
+            "failure" | "error" => {
+                // Go's tools give every failure the same message.
+                let says_nothing = ["", "failed", "failure", "error"].contains(&message.to_lowercase().as_str());
+                self.failure.get_or_insert(if says_nothing && !content.trim().is_empty() { content } else { message });
+            }
             // ctest itself counts this as a failure.
             "skipped" if message.starts_with("Unable to find") => self.failure = Some(message),
             "skipped" => self.is_skipped = true,
@@ -55,8 +62,8 @@ impl Case {
 
 impl Tests {
     /// Adds one report, or nothing of it if it is broken. Texts pass through `mask` before they are cut.
-    pub fn add_report(&mut self, xml: &str, mask: impl Fn(&str) -> String) -> Result<(), String> {
-        for Case { name, is_skipped, failure, output } in cases(xml)? {
+    pub fn add_report(&mut self, xml: &[u8], mask: impl Fn(&str) -> String) -> Result<(), String> {
+        for Case { name, is_skipped, failure, output } in cases(&decode(xml))? {
             let Some(message) = failure else {
                 *if is_skipped { &mut self.skipped } else { &mut self.passed } += 1;
                 continue;
@@ -80,8 +87,20 @@ impl Tests {
     }
 }
 
+/// As its byte order mark says, or else its declaration. A test's output may hold any bytes, so none is an error.
+fn decode(xml: &[u8]) -> Cow<'_, str> {
+    let declared = match Reader::from_reader(xml).read_event() {
+        // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+        Ok(Event::Decl(declaration)) => declaration.encoder().map(|encoding| encoding.output_encoding()),
+        _ => None,
+    };
+    match declared.or(detect_encoding(xml).map(|detected| detected.encoding())) {
+        Some(encoding) => encoding.decode(xml).0,
+        None => String::from_utf8_lossy(xml),
+    }
+}
+
 fn cases(xml: &str) -> Result<Vec<Case>, String> {
-    let xml = xml.trim_start_matches('\u{feff}');
     let mut reader = Reader::from_str(xml);
     let mut cases = Vec::new();
     let mut open = None::<Case>;
@@ -116,10 +135,10 @@ mod tests {
         let whole = "\u{feff}<?xml version='1.0'?>\r\n<testsuite><testcase name='a'/><testcase name='b&amp;'><failure>x &lt; y</failure></testcase></testsuite>";
         let mut tests = Tests::default();
         for end in whole.char_indices().map(|(at, _)| at) {
-            assert!(tests.add_report(&whole[..end], str::to_owned).is_err(), "{}", &whole[..end]);
+            assert!(tests.add_report(&whole.as_bytes()[..end], str::to_owned).is_err(), "{}", &whole[..end]);
         }
-        assert!(tests.add_report("<html></html>", str::to_owned).unwrap_err().contains("<html>"));
-        tests.add_report(whole, str::to_owned).unwrap();
+        assert!(tests.add_report(b"<html></html>", str::to_owned).unwrap_err().contains("<html>"));
+        tests.add_report(whole.as_bytes(), str::to_owned).unwrap();
         assert_eq!(
             (tests.passed, tests.failed, &*tests.failures[0].name, &*tests.failures[0].message),
             (1, 1, "b&", "x < y")

@@ -1,6 +1,10 @@
 //! Works out `affected` when it is first needed, from the files that the job has by then.
 
-use super::{active_job::ActiveJob, job_files::JobFiles, job_scope::JobScope};
+use super::{
+    active_job::ActiveJob,
+    job_files::{JobFiles, Unread},
+    job_scope::JobScope,
+};
 use crate::{
     base::blocking::blocking,
     lang::expr::to_value,
@@ -45,12 +49,13 @@ async fn read_graph(job: &ActiveJob, rules: &Rules, must_exist: bool) -> Result<
     let Some((file, format)) = rules.graph.clone() else { return Ok(Some(Graph::default())) };
     let path = format!("{}/{file}", job.executor.workspace());
     match JobFiles::of(job).read(vec![path], Graph::MAX_BYTES).await?.remove(0) {
-        Some(text) => match blocking(move || Graph::parse(&text, format)).await {
+        Ok(bytes) => match blocking(move || Graph::parse(&String::from_utf8_lossy(&bytes), format)).await {
             Ok(graph) => Ok(Some(graph)),
             Err(why) => Err(Outcome::failed(format!("the graph {file} cannot be used: {why}"))),
         },
-        None if must_exist => Err(Outcome::failed(format!("the graph {file} does not exist"))),
-        None => Ok(None),
+        Err(Unread::Unreadable) if must_exist => Err(Outcome::failed(format!("the graph {file} does not exist"))),
+        Err(Unread::Unreadable) => Ok(None),
+        Err(why) => Err(Outcome::failed(format!("the graph {file} cannot be used: {why}"))),
     }
 }
 

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use super::{
     active_job::ActiveJob,
-    job_files::{JobFiles, Match},
+    job_files::{JobFiles, Match, Unread},
 };
 use crate::{
     base::blocking::blocking,
@@ -31,16 +31,16 @@ pub async fn read(job: &ActiveJob, layers: &[Layer], names: &Scope) -> Result<()
     Ok(())
 }
 
-fn count(reports: impl Iterator<Item = (Match, Option<String>)>, layers: &[Layer], events: &Events) -> Tests {
+fn count(reports: impl Iterator<Item = (Match, Result<Vec<u8>, Unread>)>, layers: &[Layer], events: &Events) -> Tests {
     let mut tests = Tests::default();
     for (Match { name, .. }, text) in reports {
         let added = match text {
-            Some(xml) if came_with_sources(&name, &xml, layers) => {
+            Ok(xml) if came_with_sources(&name, &xml, layers) => {
                 events.note(format!("junit: {} is left out: it came with the sources", name.display()));
                 continue;
             }
-            Some(xml) => tests.add_report(&xml, |text| events.secrets.mask(text)),
-            None => Err("it cannot be read".into()),
+            Ok(xml) => tests.add_report(&xml, |text| events.secrets.mask(text)),
+            Err(why) => Err(why.to_string()),
         };
         if let Err(why) = added {
             events.warn(format!("the report {} is left out: {why}", name.display()));
@@ -49,9 +49,9 @@ fn count(reports: impl Iterator<Item = (Match, Option<String>)>, layers: &[Layer
     tests
 }
 
-fn came_with_sources(name: &Path, text: &str, layers: &[Layer]) -> bool {
+fn came_with_sources(name: &Path, text: &[u8], layers: &[Layer]) -> bool {
     layers.iter().map(|layer| layer.tree.join(name)).any(|path| {
         let may_be = path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == text.len() as u64);
-        may_be && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
+        may_be && fs::read(path).is_ok_and(|bytes| bytes == text)
     })
 }

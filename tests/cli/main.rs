@@ -13,6 +13,7 @@ mod git;
 mod github;
 mod init;
 mod job_files;
+mod junit;
 mod logs;
 mod manual;
 mod matrix;

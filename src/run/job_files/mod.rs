@@ -29,6 +29,15 @@ const MAX_LISTING_BYTES: usize = 256 << 20;
 /// How much of an artifact may wait in memory to be written.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 
+/// Why a file's content is not there.
+#[derive(Debug, thiserror::Error)]
+pub enum Unread {
+    #[error("it cannot be read")]
+    Unreadable,
+    #[error("it goes past the limit of {}", show_size(*max_bytes))]
+    TooLarge { max_bytes: u64 },
+}
+
 pub struct JobFiles<'a> {
     executor: &'a (dyn Executor + 'static),
     events: &'a Events,
@@ -75,15 +84,19 @@ impl<'a> JobFiles<'a> {
         Ok(found)
     }
 
-    /// Each file's text, or None if it cannot be read. `max_bytes` is for all together.
-    pub async fn read(&self, paths: Vec<String>, max_bytes: u64) -> Result<Vec<Option<String>>, Outcome> {
+    /// Each file's content. `max_bytes` is for all together, and a file that does not fit costs no other.
+    pub async fn read(&self, paths: Vec<String>, max_bytes: u64) -> Result<Vec<Result<Vec<u8>, Unread>>, Fault> {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
         let program = Program::new().list("paths", &paths).then(scripts::SEND_FILES);
         let mut fields = self.ask(program, 2 * paths.len(), max_bytes).await?;
-        let files = fields.as_chunks_mut().0.iter_mut();
-        Ok(files.map(|[text, exit_code]| (exit_code == "0").then(|| std::mem::take(text))).collect())
+        let file = |[content, exit_code]: &mut [Option<Vec<u8>>; 2]| match content.take() {
+            Some(content) if exit_code.as_deref() == Some(b"0") => Ok(content),
+            Some(_) => Err(Unread::Unreadable),
+            None => Err(Unread::TooLarge { max_bytes }),
+        };
+        Ok(fields.as_chunks_mut().0.iter_mut().map(file).collect())
     }
 
     /// Those of `paths` that are in the workspace.
@@ -93,9 +106,9 @@ impl<'a> JobFiles<'a> {
         }
         let program =
             Program::new().set("folder", self.executor.workspace()).list("paths", &paths).then(scripts::WHICH_EXIST);
-        let answers = self.ask(program, 1, u64::MAX).await?.swap_remove(0);
-        let answered = paths.into_iter().zip(answers.chars());
-        Ok(answered.filter(|(_, answer)| *answer == 'y').map(|(path, _)| path.as_str()).collect())
+        let answers = self.ask(program, 1, u64::MAX).await?.swap_remove(0).unwrap_or_default();
+        let answered = paths.into_iter().zip(answers);
+        Ok(answered.filter(|(_, answer)| *answer == b'y').map(|(path, _)| path.as_str()).collect())
     }
 
     /// Saves `files` as artifacts in a folder on this machine.
@@ -135,25 +148,28 @@ impl<'a> JobFiles<'a> {
     }
 
     /// Runs a program that writes `count` fields, each ended by the marker, and gives them.
-    async fn ask(&self, program: Program, count: usize, max_bytes: u64) -> Result<Vec<String>, Outcome> {
+    ///
+    /// A field is None if it does not fit into what is left of `max_bytes`. An exit code always does.
+    async fn ask(&self, program: Program, count: usize, max_bytes: u64) -> Result<Vec<Option<Vec<u8>>>, Fault> {
         let mut fence = Fence::random();
         let mut process = self.start(&fence, program).await?;
         let mut fields = Vec::new();
-        let mut open_field = Vec::new();
-        let mut total_bytes = 0;
+        let mut open_field = Some(Vec::new());
+        let mut room = max_bytes;
         while fields.len() < count {
             let chunk =
                 process.next_chunk().await.ok_or(FaultKind::Engine.because("reading the job's files broke off"))?;
             let Chunk::Stdout(chunk) = chunk else { continue };
             fence.push(&chunk, |piece| match piece {
-                Piece::Bytes(part) => open_field.extend_from_slice(part),
-                Piece::Marker => fields.push(String::from_utf8_lossy(&std::mem::take(&mut open_field)).into_owned()),
+                Piece::Bytes(part) => {
+                    open_field.iter_mut().for_each(|field| field.extend_from_slice(part));
+                    open_field.take_if(|field| field.len() as u64 > room.max(3));
+                }
+                Piece::Marker => {
+                    room = room.saturating_sub(open_field.as_ref().map_or(0, Vec::len) as u64);
+                    fields.push(open_field.replace(Vec::new()));
+                }
             });
-            total_bytes += chunk.len() as u64;
-            if total_bytes > max_bytes {
-                let limit = show_size(max_bytes);
-                return Err(Outcome::failed(format!("what jobrun must read is larger than the limit of {limit}")));
-            }
         }
         Ok(fields)
     }
