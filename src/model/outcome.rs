@@ -69,6 +69,20 @@ impl FaultKind {
     }
 }
 
+/// The signal that a shell on Linux reports with this exit code, if it is one that ends tests.
+pub fn signal_behind(exit_code: u8) -> Option<&'static str> {
+    Some(match exit_code.checked_sub(128)? {
+        4 => "SIGILL",
+        6 => "SIGABRT",
+        7 => "SIGBUS",
+        8 => "SIGFPE",
+        9 => "SIGKILL",
+        11 => "SIGSEGV",
+        13 => "SIGPIPE",
+        _ => return None,
+    })
+}
+
 pub fn is_disk_error(error: &io::Error) -> bool {
     use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)

@@ -1,12 +1,13 @@
 //! The end of a script's output, from which the lines that explain a failure are picked.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
 const KEPT_BYTES: usize = 64 << 10;
 const LAST_LINES: usize = 12;
 const EARLIER_ERRORS: usize = 6;
+const CRASHED_FRAMES: usize = 5;
 const MAX_LINE_LENGTH: usize = 240;
 
 static ESCAPES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").unwrap());
@@ -19,6 +20,13 @@ pub fn as_shown(output: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(output);
     let last_drawn = |line: &str| line.rsplit('\r').find(|part| !part.trim().is_empty()).unwrap_or_default().to_owned();
     ESCAPES.replace_all(&text, "").lines().map(last_drawn).collect()
+}
+
+/// When Python crashes it prints the innermost frame first, so the test's own is far from the end.
+fn top_of_crashed_stack(lines: &[&str]) -> Range<usize> {
+    let heading =
+        lines.iter().rposition(|line| line.starts_with("Current thread") && line.contains("most recent call first"));
+    heading.map_or(0..0, |at| at + 1..lines.len().min(at + 1 + CRASHED_FRAMES))
 }
 
 #[derive(Default)]
@@ -43,8 +51,9 @@ impl Tail {
             |line: &&str| !line.is_empty() && !line.starts_with("::group::") && !line.starts_with("::endgroup::");
         let shown: Vec<&str> = shown.iter().map(String::as_str).filter(says_something).collect();
         let (earlier, last) = shown.split_at(shown.len().saturating_sub(LAST_LINES));
-        let mut lines: Vec<&str> =
-            earlier.iter().copied().filter(|line| ERROR.is_match(line)).take(EARLIER_ERRORS).collect();
+        let errors = (0..earlier.len()).filter(|at| ERROR.is_match(earlier[*at])).take(EARLIER_ERRORS);
+        let picked = BTreeSet::from_iter(errors.chain(top_of_crashed_stack(earlier)));
+        let mut lines: Vec<&str> = picked.into_iter().map(|at| earlier[at]).collect();
         lines.extend((!lines.is_empty()).then_some("..."));
         lines
             .iter()

@@ -12,7 +12,7 @@ use crate::{
         units::show_seconds as time,
     },
     model::{
-        outcome::Status,
+        outcome::{Status, signal_behind},
         result::{ItemResult, PhaseResult, RunResult},
     },
 };
@@ -50,7 +50,8 @@ pub fn notable_items(result: &RunResult) -> Vec<String> {
     let notable = items.filter(|(_, item)| item.flaky || !matches!(item.status, Status::Passed | Status::Skipped));
     let line = |(phase, item): (&String, &ItemResult)| {
         let status = if item.flaky { "flaky".into() } else { item.status.to_string() };
-        plain(&format!("{status}: {phase} [{}]", brief(&item.item)))
+        let signal = item.exit_code.and_then(signal_behind).map(|signal| format!(" ({signal})")).unwrap_or_default();
+        plain(&format!("{status}: {phase} [{}]{signal}", brief(&item.item)))
     };
     let mut lines: Vec<String> = notable.map(line).collect();
     if lines.len() > MAX_ITEMS {
@@ -83,7 +84,29 @@ pub fn tests(result: &RunResult) -> Vec<String> {
     let more =
         result.tests.as_ref().and_then(|tests| tests.failed.checked_sub(MAX_TESTS as u64)).filter(|more| *more > 0);
     let counts = test_counts(result).map(|counts| format!("tests: {counts}"));
-    counts.into_iter().chain(failures).chain(more.map(|more| format!("failed test: and {more} more"))).collect()
+    let more = more.map(|more| format!("failed test: and {more} more"));
+    counts.into_iter().chain(uncounted(result)).chain(failures).chain(more).collect()
+}
+
+/// The scripts that were killed. A test runner writes its report last, so the counts look better than they are.
+fn uncounted(result: &RunResult) -> Vec<String> {
+    let mut scripts = Vec::new();
+    for phase in result.phases.iter().filter(|_| result.tests.is_some()) {
+        if phase.items.is_empty() {
+            scripts.push((phase.name.clone(), phase.status, phase.exit_code));
+        }
+        for item in &phase.items {
+            scripts.push((format!("{} [{}]", phase.name, brief(&item.item)), item.status, item.exit_code));
+        }
+    }
+    let line = |(title, status, exit_code): (String, Status, Option<u8>)| {
+        let end = match status {
+            Status::TimedOut => "timed out".into(),
+            _ => format!("died of {}", signal_behind(exit_code?)?),
+        };
+        Some(plain(&format!("tests: {title} {end}, so it probably left no report")))
+    };
+    scripts.into_iter().filter_map(line).take(MAX_TESTS).collect()
 }
 
 /// The verdict in one line.

@@ -3,7 +3,7 @@
 use super::launch::Report;
 use crate::{
     model::{
-        outcome::{FaultKind, Outcome},
+        outcome::{FaultKind, Outcome, signal_behind},
         tail::Tail,
     },
     plan::Site,
@@ -36,6 +36,6 @@ pub fn outcome_of(report: &Report, output: &Tail, phase: &Phase, site: &Site) ->
     } else if code == KILLED_BY_SIGBUS {
         failed(" (SIGBUS, often from a full /dev/shm; see --shm-size)")
     } else {
-        failed("")
+        failed(&signal_behind(code).map(|signal| format!(" ({signal})")).unwrap_or_default())
     }
 }

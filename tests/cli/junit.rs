@@ -31,3 +31,18 @@ fn a_report_that_is_too_large_costs_no_other() {
     let ran = sandbox.run("junit: ['*.xml']\nphases: [{run: cp $BOX/b.xml .; truncate -s 65M a.xml}]");
     ran.says("a.xml is left out: it goes past the limit of 64 MiB").says("failed test: kept");
 }
+
+#[test]
+fn an_item_that_crashes_is_named_with_its_signal_beside_the_counts() {
+    let job = r#"junit: ['*.xml']
+phases:
+  - name: t
+    each: [good, bad]
+    run: |
+      [ $JOBRUN_ITEM = bad ] || exec echo '<testsuite><testcase name="a"/></testsuite>' >good.xml
+      echo 'Current thread 0x7f (most recent call first):'; echo '  File "test_a.py", line 3 in test_gelu'
+      seq 30; kill -SEGV $$"#;
+    let ran = Sandbox::on_host().run(job);
+    ran.ends("failed", 139, "exited with 139 (SIGSEGV)").says("tests: 1 passed, 0 failed");
+    ran.says("tests: t [bad] died of SIGSEGV, so it probably left no report").says("|   File \"test_a.py\"");
+}
