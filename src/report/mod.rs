@@ -23,6 +23,6 @@ use log_file::LogFile;
 pub use page::page;
 pub use printer::{Audience, Printer, StderrPrinter};
 pub use recorder::{RecordSettings, Recorder};
-pub use spool::Spool;
+pub use spool::{Spool, rescue_spools};
 pub use summary::{headline, matrix_summary};
 pub use text::table;

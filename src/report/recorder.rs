@@ -9,6 +9,7 @@ use super::{
     Destinations, LogFile,
     result_builder::{EarlierArtifacts, ResultBuilder},
     text::{Style, Text},
+    words,
 };
 use crate::{
     base::{files, mask::Secrets, units::seconds},
@@ -16,9 +17,9 @@ use crate::{
         event::Event,
         listener::Listener,
         outcome::{Fault, FaultKind, Outcome},
-        result::RunResult,
+        result::{LeaseResult, RunResult},
     },
-    store::record::Record,
+    store::{activity::Activity, record::Record},
 };
 
 const MAX_SUMMARY_BYTES: usize = 1 << 20;
@@ -44,6 +45,7 @@ pub struct Recorder {
     log: LogFile,
     log_text: Text,
     builder: ResultBuilder,
+    activity: Activity,
     /// What the phases wrote to `$JOBRUN_SUMMARY`, masked.
     summary: String,
     next: Box<dyn Listener>,
@@ -57,6 +59,7 @@ impl Recorder {
             log: LogFile::create(&record.log(), settings.max_log_bytes)?,
             log_text: Text::new(Style::Stamped, settings.secrets.clone()),
             builder: ResultBuilder::new(result),
+            activity: Activity::default(),
             summary: String::new(),
             settings,
             record,
@@ -152,6 +155,32 @@ impl Recorder {
         }
     }
 
+    fn update_activity(&mut self, event: &Event) {
+        let activity = &mut self.activity;
+        match event {
+            Event::Waiting { what, .. } => {
+                let waiting_for = Some(self.settings.secrets.mask(&words::awaited(what)));
+                if activity.waiting_for == waiting_for {
+                    return;
+                }
+                activity.waiting_for = waiting_for;
+            }
+            Event::CardWaitEnded { .. } | Event::JobStarted { .. } | Event::AttemptStarted { .. }
+                if activity.waiting_for.is_some() =>
+            {
+                activity.waiting_for = None;
+            }
+            Event::LeaseTaken { cards, .. } => {
+                let devices = cards.iter().map(u32::to_string).collect();
+                activity.lease =
+                    Some(LeaseResult { devices, start: seconds(self.settings.began.elapsed()), seconds: 0.0 });
+            }
+            Event::LeaseReturned { .. } => activity.lease = None,
+            _ => return,
+        }
+        activity.write(&self.record.folder).ok();
+    }
+
     fn set_earlier_attempt_aside(&mut self) {
         self.summary.clear();
         let EarlierArtifacts { attempt, names } = self.builder.set_earlier_attempt_aside();
@@ -171,6 +200,7 @@ impl Listener for Recorder {
             Event::SummaryWritten(markdown) => self.add_to_summary(markdown),
             _ => {}
         }
+        self.update_activity(event);
         if self.builder.add(event) {
             // On a full disk the earlier state stands, which is still true as far as it goes.
             self.record.update(&self.masked_result()).ok();

@@ -2,16 +2,23 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
-    path::PathBuf,
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
 };
 
 use jiff::Timestamp;
 
 use super::LogFile;
-use crate::model::{event::Event, listener::Listener};
+use crate::{
+    base::text::plain,
+    model::{event::Event, listener::Listener},
+};
 
 const PIECE_BYTES: u64 = 256 << 10;
+/// The ending of the file beside a spool that has its item's title.
+const TITLE: &str = "title";
+/// Of each item.
+const MAX_RESCUED_BYTES: u64 = 8 << 20;
 
 pub struct Spool {
     path: PathBuf,
@@ -28,8 +35,9 @@ struct KeptEvent {
 }
 
 impl Spool {
-    /// Past `limit` bytes of output it keeps the head and the tail.
-    pub fn create(path: PathBuf, limit: u64) -> io::Result<Self> {
+    /// Past `limit` bytes of output it keeps the head and the tail. `title` is for [`rescue_spools`].
+    pub fn create(path: PathBuf, title: &str, limit: u64) -> io::Result<Self> {
+        fs::write(path.with_extension(TITLE), title)?;
         Ok(Self { output: LogFile::create(&path, limit)?, path, others: Vec::new() })
     }
 
@@ -61,9 +69,28 @@ impl Recording {
             listener.on_event(&event, time);
         }
         play_output(file, listener)?;
+        fs::remove_file(self.path.with_extension(TITLE))?;
         fs::remove_file(&self.path)?;
         self.error.map_or(Ok(()), Err)
     }
+}
+
+/// Adds to a killed run's log the output of the items that were running in the `scratch` folder of an attempt.
+pub fn rescue_spools(scratch: &Path, log: &Path) -> io::Result<()> {
+    let mut titles = Vec::from_iter(fs::read_dir(scratch)?.flatten().map(|entry| entry.path()));
+    titles.retain(|path| path.extension() == Some(TITLE.as_ref()));
+    titles.sort();
+    for title in titles {
+        let mut output = File::open(title.with_extension(""))?;
+        let skipped = output.metadata()?.len().saturating_sub(MAX_RESCUED_BYTES);
+        output.seek(SeekFrom::Start(skipped))?;
+        let part = if skipped > 0 { "the end of its log" } else { "its log" };
+        let mut log = File::options().append(true).open(log)?;
+        writeln!(log, "\njobrun: {}: jobrun was killed; {part} follows", plain(&fs::read_to_string(&title)?))?;
+        io::copy(&mut output, &mut log)?;
+        fs::remove_file(title)?;
+    }
+    Ok(())
 }
 
 fn play_output(mut output: impl Read, listener: &mut dyn Listener) -> io::Result<()> {
@@ -101,7 +128,7 @@ mod tests {
 
     fn played(limit: u64) -> String {
         let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::create(folder.path().join("spool"), limit).unwrap();
+        let mut spool = Spool::create(folder.path().join("spool"), "item", limit).unwrap();
         for (note, output) in [("1", "abc"), ("2", "defghijkl"), ("3", "mnopqrstuvwx"), ("4", "yz"), ("5", "")] {
             spool.on_event(&Event::Note(note.into()), Timestamp::now());
             spool.on_event(&Event::Output(output.into()), Timestamp::now());

@@ -183,7 +183,7 @@ impl<'a> ItemRunner<'a> {
         }
         let step = Step::new(&job.plan, phase, names)?;
         let title = format!("{} [{}]", phase.name, brief(&job.events.secrets.mask(item)));
-        let spool = if self.is_parallel() { Some(self.create_spool().await?) } else { None };
+        let spool = if self.is_parallel() { Some(self.create_spool(title.clone()).await?) } else { None };
         let began = Instant::now();
         job.events.send(Event::ItemStarted { title: title.clone(), cards: ids(cards) });
         let mut events = job.events.clone();
@@ -239,11 +239,11 @@ impl<'a> ItemRunner<'a> {
         self.lanes.len() > 1
     }
 
-    async fn create_spool(&self) -> Result<Worker<Spool>, Fault> {
+    async fn create_spool(&self, title: String) -> Result<Worker<Spool>, Fault> {
         let job = self.scripts.job;
         let path = job.scratch.join(format!("log-{}", job.new_mark()));
         let limit = job.plan.config.limits.log;
-        blocking(move || Spool::create(path, limit)).await.map(Worker::start).map_err(cannot_keep_log)
+        blocking(move || Spool::create(path, &title, limit)).await.map(Worker::start).map_err(cannot_keep_log)
     }
 }
 

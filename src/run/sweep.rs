@@ -1,6 +1,9 @@
 //! Clears away what dead runs left in jobrun's home.
 
-use std::time::Duration;
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use crate::{
     base::{blocking::blocking, environment::Environment},
@@ -8,14 +11,18 @@ use crate::{
         limits::Limits,
         outcome::{Fault, FaultKind},
     },
+    report::rescue_spools,
     runner::{host, markers_in},
     store::{
         cache::Cache,
-        home::{Home, WorkLock},
+        home::{Home, WorkLock, attempt_folder},
         record::Record,
         trash::Trash,
     },
 };
+
+/// The watchdog makes it in the work folder at the moment of the run's death.
+const DEATH_FILE: &str = "died";
 
 pub async fn discard_work(home: &Home, claim: WorkLock) -> std::io::Result<()> {
     let trash = Trash::of(home);
@@ -47,9 +54,22 @@ async fn remove_dead_run(home: &Home, run: &str, claim: WorkLock) -> Result<(), 
     let failed =
         |error| FaultKind::Disk.io(format!("cannot remove what run {run} left in {}", home.state.display()), &error);
     host::forget(run).await;
-    let record = home.record(run);
-    blocking(move || Record::close_dead(&record)).await.map_err(failed)?;
+    let record = Record { folder: home.record(run) };
+    let work = claim.folder.clone();
+    blocking(move || close_record(&record, &work)).await.map_err(failed)?;
     discard_work(home, claim).await.map_err(failed)
+}
+
+fn close_record(record: &Record, work: &Path) -> std::io::Result<()> {
+    let signs_of_life = [record.log(), work.join(DEATH_FILE)].map(|path| path.metadata()?.modified());
+    let died = signs_of_life.into_iter().flatten().max().unwrap_or(SystemTime::UNIX_EPOCH);
+    if !record.is_concluded() {
+        for scratch in (1..).map(|number| attempt_folder(work, number)).take_while(|folder| folder.exists()) {
+            // On a full disk, the cleanup matters more.
+            rescue_spools(&scratch, &record.log()).ok();
+        }
+    }
+    record.close_dead(died)
 }
 
 /// Removes what every dead run of this home left, and gives their ids.
@@ -73,6 +93,7 @@ async fn claim(home: &Home, run: &str) -> Option<WorkLock> {
 
 /// What the watchdog does for a run that has died, or has left it the slow part of the cleanup.
 pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environment) -> Result<(), Fault> {
+    tokio::fs::write(home.work(run).join(DEATH_FILE), "").await.ok();
     let markers = markers_in(&home.work(run));
     let admins = markers.iter().map(|marker| marker.remove_run(run, limits.idle, environment));
     let at_home = async {

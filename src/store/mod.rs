@@ -1,5 +1,6 @@
 //! What jobrun keeps on disk: work directories, records, the source cache and the trash.
 
+pub mod activity;
 pub mod cache;
 pub mod home;
 pub mod log_index;

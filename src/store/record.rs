@@ -7,10 +7,15 @@ use std::{
     fs::{self, DirBuilder},
     io,
     os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
+    time::{Duration, SystemTime},
 };
 
-use crate::{base::files, model::result::RunResult};
+use super::activity::Activity;
+use crate::{
+    base::{files, units::seconds},
+    model::result::{LeaseResult, RunResult},
+};
 
 const RESULT: &str = "result.json";
 const SUMMARY: &str = "summary.md";
@@ -66,19 +71,37 @@ impl Record {
         files::remove(&self.folder.join(RESERVE))?;
         files::write_atomically(&self.folder.join(RESULT), &to_json(result))?;
         files::remove(&self.folder.join(UNFINISHED))?;
+        Activity::remove(&self.folder)?;
         if summary.is_empty() { Ok(()) } else { fs::write(self.folder.join(SUMMARY), summary) }
     }
 
-    /// Closes the record of a run that is dead.
-    pub fn close_dead(folder: &Path) -> io::Result<()> {
+    /// Closes the record of a run that is dead. It `died` at its last sign of life.
+    pub fn close_dead(&self, died: SystemTime) -> io::Result<()> {
+        let folder = &self.folder;
         files::remove(&folder.join(RESERVE))?;
-        if folder.join(RESULT).exists() {
-            files::remove(&folder.join(UNFINISHED))
+        if self.is_concluded() {
+            files::remove(&folder.join(UNFINISHED))?;
         } else if folder.join(UNFINISHED).exists() {
-            fs::rename(folder.join(UNFINISHED), folder.join(RESULT))
+            fs::rename(folder.join(UNFINISHED), folder.join(RESULT))?;
+            // On a full disk the result stands as it is.
+            self.count_time_until(died).ok();
         } else {
             // It died before it had done anything.
-            files::remove(folder)
+            return files::remove(folder);
         }
+        Activity::remove(folder)
+    }
+
+    fn count_time_until(&self, died: SystemTime) -> io::Result<()> {
+        let mut result = self.read()?;
+        let started = SystemTime::UNIX_EPOCH + Duration::from_millis(result.started.as_millisecond().unsigned_abs());
+        let lived = died.duration_since(started).unwrap_or_default();
+        result.seconds = result.seconds.max(seconds(lived));
+        if let Some(lease) = Activity::read(&self.folder).lease {
+            let held = Duration::try_from_secs_f64(result.seconds - lease.start).unwrap_or_default();
+            result.device_seconds += seconds(held * lease.devices.len() as u32);
+            result.leases.push(LeaseResult { seconds: seconds(held), ..lease });
+        }
+        files::write_atomically(&self.folder.join(RESULT), &to_json(&result))
     }
 }

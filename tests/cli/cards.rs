@@ -43,3 +43,20 @@ fn a_tool_that_fails_for_a_moment_ends_no_job() {
 fn a_cdi_kind_without_its_class_is_refused() {
     Sandbox::on_host().config("device_kinds: {gpu: {cdi: nvidia}}").jobrun("check").is_refused("VENDOR/CLASS");
 }
+
+#[test]
+fn a_killed_run_keeps_its_items_output_and_its_time_on_cards() {
+    let sandbox = Sandbox::on_host();
+    let devices = one_card(&sandbox, "20s");
+    sandbox.job(&format!(
+        "{devices}\nphases: [{{name: t, each: [a, b], per_device: 2, run: 'echo \"<$JOBRUN_ITEM>\"; sleep 600'}}]"
+    ));
+    let started = sandbox.start("job.yml");
+    eventually("both items", || sandbox.sh("cat home/work/*/*/log-* 2>/dev/null | grep -c '<.>' || true") == "2");
+    started.signal(nix::sys::signal::SIGKILL);
+    let ran = started.wait();
+    eventually("the watchdog", || sandbox.remains(&ran.run).is_empty());
+    let log = String::from_utf8(ran.log()).unwrap();
+    assert!(log.contains("t [a]: jobrun was killed; its log follows\n<a>\n") && log.contains("<b>"), "{log}");
+    assert!(sandbox.result(&ran.run)["device_seconds"].as_f64().unwrap() > 0.0);
+}

@@ -1,0 +1,33 @@
+//! What a live run is doing, beyond its result so far. `ps` shows it, and it tells what a killed run held.
+
+use std::{fs, io, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{base::files, model::result::LeaseResult};
+
+/// In the run's record, until that is concluded.
+const FILE: &str = "activity.json";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    /// As it fits after "waiting for".
+    pub waiting_for: Option<String>,
+    /// The lease that has not ended yet.
+    pub lease: Option<LeaseResult>,
+}
+
+impl Activity {
+    pub fn read(record: &Path) -> Self {
+        serde_json::from_slice(&fs::read(record.join(FILE)).unwrap_or_default()).unwrap_or_default()
+    }
+
+    pub fn write(&self, record: &Path) -> io::Result<()> {
+        files::write_atomically(&record.join(FILE), &serde_json::to_vec(self)?)
+    }
+
+    pub fn remove(record: &Path) -> io::Result<()> {
+        files::remove(&record.join(FILE))
+    }
+}
