@@ -120,6 +120,8 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
     }
     match (arguments.json, shown.is_empty()) {
         (true, _) => print_line(format!("{:#}", serde_json::json!(shown))),
+        // A runner that could not be asked may have cards.
+        (false, true) if code != 0 => {}
         (false, true) => print_line("no cards were found"),
         (false, false) => print_line(shown.iter().map(CardListing::text).collect::<Vec<_>>().join("\n\n")),
     }

@@ -11,7 +11,7 @@ use crate::{
     report::table,
     runner::RunListing,
     spec::config::Config,
-    store::{home::Home, log_index::LogIndex},
+    store::{activity::Activity, home::Home, log_index::LogIndex},
 };
 
 #[derive(Serialize)]
@@ -22,6 +22,8 @@ struct ActiveRun {
     started: Timestamp,
     /// Known only for one's own runs.
     phase: Option<String>,
+    /// Of other people's runs, only a wait for cards is known.
+    waiting_for: Option<String>,
     about: String,
 }
 
@@ -34,8 +36,9 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         let run = stored.result.run.clone();
         let started = stored.result.started;
         let about = stored.result.title();
-        going
-            .insert(run.clone(), ActiveRun { run, runner: None, started, phase: phase.map(|phase| phase.name), about });
+        let phase = phase.map(|phase| phase.name);
+        let waiting_for = Activity::read(&stored.record.folder).waiting_for;
+        going.insert(run.clone(), ActiveRun { run, runner: None, started, phase, waiting_for, about });
     }
     for (runner, admin) in gc::admins(config, &arguments.runners, Vec::new(), environment).await? {
         let seen = async { admin?.runs().await }.await.unwrap_or_else(|fault| {
@@ -43,11 +46,19 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
             code = EXIT_FAULT;
             Vec::new()
         });
-        for RunListing { run, about, since } in seen {
-            let new = ActiveRun { run: run.clone(), runner: None, started: since, phase: None, about: String::new() };
+        for RunListing { run, about, since, waiting_for } in seen {
+            let new = ActiveRun {
+                run: run.clone(),
+                runner: None,
+                started: since,
+                phase: None,
+                waiting_for: None,
+                about: String::new(),
+            };
             let known = going.entry(run).or_insert(new);
             known.runner = Some(runner.clone());
             known.about = about;
+            known.waiting_for = known.waiting_for.take().or(waiting_for);
             known.started = known.started.min(since);
         }
     }
@@ -56,10 +67,13 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
     let row = |going: &ActiveRun| {
         let age = Timestamp::now().as_second() - going.started.as_second();
         let text = |known: &Option<String>| known.clone().unwrap_or("-".into());
-        vec![going.run.clone(), text(&going.runner), show_seconds(age as f64), text(&going.phase), going.about.clone()]
+        let doing = going.waiting_for.as_ref().map(|what| format!("waiting for {what}")).or(going.phase.clone());
+        vec![going.run.clone(), text(&going.runner), show_seconds(age as f64), text(&doing), going.about.clone()]
     };
     match (arguments.json, going.is_empty()) {
         (true, _) => print_line(format!("{:#}", serde_json::json!(going))),
+        // A runner that could not be asked may have runs.
+        (false, true) if code != 0 => {}
         (false, true) => print_line("nothing is running"),
         (false, false) => {
             print_line(table(&["run", "runner", "time", "phase", "job"], going.iter().map(row)).join("\n"))

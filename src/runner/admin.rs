@@ -39,6 +39,8 @@ pub struct RunListing {
     pub run: String,
     pub about: String,
     pub since: Timestamp,
+    /// The cards that it waits for, in words.
+    pub waiting_for: Option<String>,
 }
 
 #[async_trait]

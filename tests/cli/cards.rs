@@ -60,3 +60,20 @@ fn a_killed_run_keeps_its_items_output_and_its_time_on_cards() {
     assert!(log.contains("t [a]: jobrun was killed; its log follows\n<a>\n") && log.contains("<b>"), "{log}");
     assert!(sandbox.result(&ran.run)["device_seconds"].as_f64().unwrap() > 0.0);
 }
+
+#[test]
+fn ps_says_what_a_run_waits_for() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(&format!("{}\nphases: [{{run: echo holding; sleep 600}}]", one_card(&sandbox, "20s")));
+    let mut holder = sandbox.start("job.yml");
+    holder.wait_for("holding");
+    let mut waiter = sandbox.start("job.yml");
+    waiter.wait_for("waiting for");
+    sandbox.jobrun("ps").says("waiting for 1 of the kind");
+    holder.signal(nix::sys::signal::SIGTERM);
+    waiter.wait_for("holding");
+    sandbox.jobrun("ps").says("phase1").never_says("waiting");
+    waiter.signal(nix::sys::signal::SIGTERM);
+    holder.finish();
+    waiter.finish();
+}

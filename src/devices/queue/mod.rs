@@ -41,6 +41,11 @@ impl Place {
         }
     }
 
+    /// The kind of card, if this is the name of a waiting ticket.
+    pub fn kind_awaited_by(name: &str) -> Option<&str> {
+        Some(name.strip_prefix("jobrun-wait.")?.split_once('.')?.1)
+    }
+
     pub fn of(name: &str, kind: &str) -> Option<Self> {
         let parts: Vec<&str> = name.strip_suffix(kind)?.strip_suffix('.')?.split('.').collect();
         match parts[..] {

@@ -18,9 +18,11 @@ use jiff::Timestamp;
 use super::{
     engine::{Engine, describe, status},
     listing::{ListedContainer, short_tag},
+    tickets::CLAIM_LABEL,
 };
 use crate::{
     base::names::{ABOUT_LABEL, RUN_LABEL},
+    devices::queue::{Claimant, Place},
     model::outcome::Fault,
     runner::{AttemptMarker, BackendAdmin, RunListing},
     store::home::Home,
@@ -49,6 +51,12 @@ struct Resource {
 fn run_of(container: &ListedContainer) -> Option<&str> {
     let has_our_name = container.names().any(|name| name.starts_with("jobrun-"));
     if has_our_name { container.label(RUN_LABEL) } else { None }
+}
+
+fn awaited_cards(container: &ListedContainer) -> Option<String> {
+    let kind = container.names().find_map(Place::kind_awaited_by)?;
+    let claimant: Claimant = serde_json::from_str(container.label(CLAIM_LABEL)?).ok()?;
+    Some(format!("{} of the {kind} cards", claimant.wants))
 }
 
 fn seconds(time: Option<&str>) -> Option<i64> {
@@ -179,6 +187,7 @@ impl BackendAdmin for Engine {
                 run: run_of(container)?.to_owned(),
                 about: container.label(ABOUT_LABEL).unwrap_or_default().to_owned(),
                 since: Timestamp::from_second(container.created).ok()?,
+                waiting_for: awaited_cards(container),
             })
         });
         Ok(listings.collect())

@@ -188,6 +188,7 @@ impl BackendAdmin for Cluster {
             run: run_of(job).to_owned(),
             about: job.annotations().get(ABOUT_LABEL).cloned().unwrap_or_default(),
             since: began(job),
+            waiting_for: None,
         };
         Ok(self.jobs(RUN_LABEL).await?.iter().map(listing).collect())
     }
