@@ -183,3 +183,19 @@ fn mistakes_about_cards_are_refused_before_anything_starts() {
         .is_refused("did you mean `corex`?");
     sandbox.config("device_kinds: {x: {node: /dev/x}}").jobrun("check").is_refused("needs `{id}`");
 }
+
+#[test]
+fn a_filter_that_does_not_exist_is_refused_before_the_first_phase() {
+    let sandbox = Sandbox::on_host();
+    let run = |rest: &str| {
+        sandbox.run(&format!(
+            "phases:\n  - {{name: a, run: echo x=y >>$JOBRUN_OUTPUT}}\n  - run: 'true'\n    if: phases.a.outputs.x{rest}"
+        ))
+    };
+    run(" | splitt").is_refused("there is no filter named `splitt`");
+    run(" | split | map('uper')").is_refused("there is no filter named `uper`");
+    run(" is not defind").is_refused("there is no test named `defind`");
+    run(".split()").is_refused("no method `split`");
+    run(" | capture('(')").is_refused("not a regular expression");
+    run(" | split | select('!=', '| is x.y(') | map('upper') | first is string").passes();
+}

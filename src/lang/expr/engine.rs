@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Debug, sync::LazyLock};
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use regex::Regex;
 
-use super::PR_FIELDS;
+use super::{PR_FIELDS, calls};
 use crate::base::invalid::{Invalid, Span};
 
 const MAX_BYTES: usize = 4096;
@@ -55,6 +55,7 @@ impl Expression {
             let from_github = source.contains("&&") || source.contains("||") || source.starts_with('!');
             if from_github { invalid.help("write `and`, `or` and `not`") } else { invalid }
         })?;
+        calls::check(&code, &span, &ENVIRONMENT)?;
         let mut names: BTreeSet<String> = compiled.undeclared_variables(true).into_iter().collect();
         names.extend(sliced_names(&code));
         names.retain(|name| ENVIRONMENT.globals().all(|(global, _)| global != name));

@@ -1,5 +1,6 @@
 //! `${{ }}` in values: parsing, and evaluation against the names known so far.
 
+mod calls;
 mod engine;
 mod resolved;
 mod scope;
