@@ -69,6 +69,12 @@ fn status_can_be_posted(plan: &Plan) -> Result<(), Invalid> {
 fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     let job = &plan.job;
     scope.get(&job.timeout)?;
+    for expression in plan.config_expressions() {
+        let too_late = ["sources", "phases", "devices", "item", "affected"];
+        if let Some(name) = too_late.into_iter().find(|name| expression.uses(name)) {
+            return Err(expression.span.error(format!("`{name}` is not known yet when a container is made")));
+        }
+    }
     for runner in &plan.runners {
         Site::in_scope(plan, runner, scope.clone())?;
     }

@@ -34,7 +34,7 @@ use tokio::time::Instant;
 
 use crate::{
     base::{environment::Environment, invalid::Invalid, mask::Secrets},
-    lang::expr::{Scope, Truth, to_value},
+    lang::expr::{Expression, Scope, Template, Truth, to_value},
     spec::{
         config::{Config, NamedRunner},
         job::{Job, SkipRule},
@@ -128,6 +128,19 @@ impl Plan {
             scope.postpone(later);
         }
         scope
+    }
+
+    /// The names that running the job reads: its own, and those in the config's `options` that apply to it.
+    pub fn names(&self) -> Vec<String> {
+        let in_config = self.config_expressions().flat_map(|expression| &expression.names).cloned();
+        self.job.names().map(str::to_owned).chain(in_config).collect()
+    }
+
+    fn config_expressions(&self) -> impl Iterator<Item = &Expression> {
+        // The job's kind may depend on what is not known yet.
+        let kinds = self.job.devices.iter().flat_map(|_| self.config.kinds.iter()).map(|kind| &kind.options);
+        let options = self.runners.iter().map(|runner| &runner.config.options).chain(kinds);
+        options.flat_map(|words| &words.0).flat_map(Template::expressions)
     }
 
     /// It may depend on facts from GitHub. Until those are known, it is the default.

@@ -17,7 +17,6 @@ const NEED_SHA: [&str; 3] = ["sha", "pr.sha", "pr.base_commits"];
 /// Gives the reason of the first skip rule that holds. If none does, the plan gets every fact that the job uses.
 pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<String>, Outcome> {
     let facts = GitHubFacts::new(plan, events);
-    let job = plan.job.clone();
     if plan.request.post_status {
         facts.learn(plan, &["sha"]).await?;
     }
@@ -27,7 +26,8 @@ pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<S
         return Ok(Some(reason));
     }
     if !plan.request.gate {
-        facts.learn(plan, &Vec::from_iter(job.names())).await?;
+        let names = plan.names();
+        facts.learn(plan, &Vec::from_iter(names.iter().map(String::as_str))).await?;
         plan.timeout()?;
     }
     Ok(None)

@@ -171,3 +171,16 @@ fn only_changed_takes_folders_and_exclusions() {
         sandbox.jobrun("job.yml --changed changed").ends(status, 0, "");
     }
 }
+
+#[test]
+fn github_is_asked_for_the_facts_in_a_runners_options() {
+    let sandbox = Sandbox::without_engine();
+    let _github = GitHub::start(&sandbox);
+    sandbox.job("repo: o/r\nphases: [{run: 'true'}]");
+    let with_label = |name: &str| {
+        sandbox.config(&format!("runners: {{a: {{docker: '', options: '--label at=${{{{ {name} }}}}'}}}}"));
+        sandbox.jobrun("job.yml --pr 1234 --dry-run")
+    };
+    with_label("sha").exits(0).says(&format!("at={HEAD_SHA}"));
+    with_label("devices.count").is_refused("`devices` is not known yet");
+}
