@@ -5,6 +5,7 @@ use std::{
     process::Command,
 };
 
+use super::changed_list;
 use crate::{
     base::{
         environment::Environment,
@@ -57,7 +58,10 @@ impl Inputs {
         let Trigger { repo, pr, sha } =
             Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() }, environment)?;
         let changed = match (&self.changed, &self.changed_since) {
-            (Some(file), _) => Some(listed_paths(&read_list(file)?, root)),
+            (Some(file), _) => {
+                let paths = changed_list::parse(&read_list(file)?, &environment.absolute(root));
+                Some(paths.map_err(|why| Invalid::new(format!("--changed: {why}")))?)
+            }
             (_, Some(base)) => {
                 Some(changed_since(base, root).map_err(|why| Invalid::new(format!("--changed-since: {why}")))?)
             }
@@ -74,29 +78,6 @@ fn read_list(file: &Path) -> Result<String, Invalid> {
         Some("-") => read_text("stdin", std::io::stdin(), MAX_CHANGED_BYTES),
         _ => Origin::Disk(file.into()).read_up_to(MAX_CHANGED_BYTES),
     }
-}
-
-fn listed_paths(list: &str, root: &Path) -> Vec<String> {
-    let root = format!("{}/", std::path::absolute(root).unwrap_or_default().components().as_path().display());
-    let path = |line: &str| {
-        let path = unquoted(line.trim());
-        path.strip_prefix(&root).unwrap_or(&path).trim_start_matches("./").to_owned()
-    };
-    list.lines().map(path).filter(|path| !path.is_empty()).collect()
-}
-
-/// git quotes a name that is not ASCII, with its bytes in octal.
-fn unquoted(line: &str) -> String {
-    let Some(inside) = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else { return line.to_owned() };
-    static ESCAPE: std::sync::LazyLock<regex::bytes::Regex> =
-        std::sync::LazyLock::new(|| regex::bytes::Regex::new(r"\\([0-3][0-7]{2}|.)").unwrap());
-    let byte = |found: &regex::bytes::Captures| match found[1] {
-        [high, middle, low] if high.is_ascii_digit() => vec![(high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0')],
-        [b't'] => vec![b'\t'],
-        [b'n'] => vec![b'\n'],
-        ref other => other.to_vec(),
-    };
-    String::from_utf8_lossy(&ESCAPE.replace_all(inside.as_bytes(), byte)).into_owned()
 }
 
 /// Committed or not. A renamed file counts under both of its names.
@@ -119,15 +100,4 @@ fn changed_since(base: &str, root: &Path) -> Result<Vec<String>, String> {
     let differing = git(&["diff", "--name-only", "--no-renames", "--relative", "-z", parting.trim(), "--"])?;
     let new = git(&["ls-files", "--others", "--exclude-standard", "-z"])?;
     Ok((differing + &new).split_terminator('\0').map(str::to_owned).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_list_of_paths_is_read_as_tools_write_it() {
-        let list = "./a\n\n  /top/b c \n\"d/\\346\\226\\207\\\"\"\n";
-        assert_eq!(listed_paths(list, Path::new("/top/")), ["a", "b c", "d/文\""]);
-    }
 }

@@ -2,6 +2,7 @@
 
 mod affected;
 mod cancel;
+mod changed_list;
 mod check;
 mod debug;
 mod devices;

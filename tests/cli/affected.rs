@@ -115,3 +115,33 @@ fn renames_and_deletions_count_and_a_list_that_github_cut_selects_everything() {
     );
     sandbox.job(&JSON_JOB.replace("$1_lib", "$2")).jobrun("check job.yml").is_refused("no group for `$2`");
 }
+
+/// Each file in `libs/NAME/` affects the unit NAME. `more` are further keys of `affected`.
+fn libraries(sandbox: &Sandbox, more: &str) {
+    sandbox.write("tree/deps.json", r#"{"a": [], "b": [], "c": [], "d": []}"#);
+    sandbox.job(&format!(
+        r#"sources: {{s: {{path: tree}}}}
+affected: {{graph: {{file: deps.json}}, units: [{{match: '^libs/(\w+)/', unit: $1}}], suites: [{{match: ., suite: s}}], {more}}}
+phases: [{{each: "${{{{ affected | map(attribute='test') | map('join') }}}}", run: 'echo "<$JOBRUN_ITEM>"'}}]"#
+    ));
+}
+
+#[test]
+fn each_of_gits_lists_is_read_or_refused() {
+    let sandbox = Sandbox::on_host();
+    libraries(&sandbox, "");
+    sandbox.sh(
+        "git init -q r; cd r; mkdir -p libs/{a,b,c}; seq 9 >libs/a/f; echo 1 >libs/c/f; git add .; git commit -qm 1
+        git mv libs/a/f libs/b/é; echo 2 >libs/c/f; git add .",
+    );
+    let run = |git: &str| {
+        sandbox.sh(&format!("git -C r {git} >changed"));
+        sandbox.jobrun("job.yml --changed changed")
+    };
+    for flags in ["--name-status", "--name-status -z", "--name-only --no-renames -z"] {
+        run(&format!("diff HEAD {flags}")).passes().says("<abc>");
+    }
+    for git in ["diff HEAD", "diff HEAD --stat", "diff HEAD --numstat", "diff HEAD --raw", "status -s", "status -z"] {
+        run(git).is_refused("--changed: this looks like");
+    }
+}
