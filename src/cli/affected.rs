@@ -48,7 +48,7 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
         Graph::parse(&file.read_up_to(Graph::MAX_BYTES)?, *format)
             .map_err(|why| Invalid::new(format!("the graph {file} cannot be used: {why}")))
     });
-    let selection = rules.select(&graph.transpose()?.unwrap_or_default(), plan.change.known_files(), &plan.scope())?;
+    let selection = rules.select(&graph.transpose()?.unwrap_or_default(), plan.change.files.as_ref(), &plan.scope())?;
     for warning in &selection.warnings {
         print_error(format!("warning: {}", plan.secrets.mask(warning)));
     }
@@ -76,6 +76,9 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
 fn explanation(verdict: &Verdict) -> String {
     // No line begins with a name from outside, which a CI agent could take for a command.
     let file = format!("file {}", verdict.file);
+    if let Some(rule) = &verdict.everything_by {
+        return format!("{file}: affects everything by {rule}");
+    }
     let units = verdict.units.join(", ");
     match (
         &verdict.ignored_by,

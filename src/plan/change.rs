@@ -89,12 +89,6 @@ impl Change {
         fields
     }
 
-    /// If the files are not known, the list is empty and not complete.
-    pub fn known_files(&self) -> &Changed {
-        static UNKNOWN: Changed = Changed { paths: Vec::new(), complete: false };
-        self.files.as_ref().unwrap_or(&UNKNOWN)
-    }
-
     /// Text that whoever opened the pull request chose, as far as it is known.
     pub fn outside_text(&self) -> Vec<String> {
         let Some(PullDetails { base, head, title, body, labels, .. }) = &self.details else { return Vec::new() };

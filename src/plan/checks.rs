@@ -4,7 +4,7 @@ use super::{Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
     lang::expr::{Scope, Truth},
-    spec::{config::Config, job::Job},
+    spec::{affected::WithoutChanges, config::Config, job::Job},
 };
 
 pub(super) fn source_flags(job: &Job, request: &Request) -> Result<(), Invalid> {
@@ -27,7 +27,7 @@ pub(super) fn before_run(plan: &Plan) -> Result<(), Invalid> {
     if plan.request.shell != ShellMode::Only
         && let Some(expression) = plan.job.users_of("affected").next()
     {
-        changes_are_given(&plan.request).map_err(|error| error.or_at(&expression.span))?;
+        changes_are_given(plan).map_err(|error| error.or_at(&expression.span))?;
     }
     Ok(())
 }
@@ -45,9 +45,11 @@ pub fn check_job(job: Job, config: Config, environment: &Environment) -> Result<
     evaluate_all(&plan, &scope)
 }
 
-pub(super) fn changes_are_given(request: &Request) -> Result<(), Invalid> {
-    if request.pr.is_none() && request.changed.is_none() {
-        return Err(Invalid::new("`affected` needs --pr, --changed or --changed-since"));
+pub(super) fn changes_are_given(plan: &Plan) -> Result<(), Invalid> {
+    let needs_them = plan.job.affected.iter().any(|rules| rules.without_changes == WithoutChanges::Refuse);
+    if needs_them && plan.request.pr.is_none() && plan.request.changed.is_none() {
+        let error = Invalid::new("`affected` needs --pr, --changed or --changed-since");
+        return Err(error.help("to test everything instead, give it `without_changes: everything`"));
     }
     Ok(())
 }

@@ -91,7 +91,7 @@ impl Plan {
         }
         let params = Params::bind(&job, &request, environment)?;
         let plan = Self::unchecked(job.into(), config, request, environment, params)?;
-        checks::changes_are_given(&plan.request)?;
+        checks::changes_are_given(&plan)?;
         Ok(plan)
     }
 

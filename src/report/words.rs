@@ -61,7 +61,7 @@ pub fn message(event: &Event) -> Option<Message> {
             build.len(),
             brief(&test.join(" "))
         )),
-        Event::NothingAffected => Note("affected: nothing".into()),
+        Event::NothingAffected => Warning("affected: nothing, so no test was selected".into()),
         Event::Retrying { outcome, attempt, attempts, delay } => {
             Note(format!("{}; attempt {attempt} of {attempts} in {}", outcome.reason()?, show_duration(*delay)))
         }

@@ -64,7 +64,7 @@ async fn select(job: &ActiveJob, graph: Graph) -> Result<Selection, Outcome> {
     let site = job.site.clone();
     let selecting = blocking(move || {
         let rules = plan.job.affected.as_ref().expect("the graph came from them");
-        rules.select(&graph, plan.change.known_files(), &site.scope)
+        rules.select(&graph, plan.change.files.as_ref(), &site.scope)
     });
     let selection = selecting.await?;
     selection.warnings.iter().for_each(|warning| job.events.warn(warning));

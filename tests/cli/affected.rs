@@ -145,3 +145,23 @@ fn each_of_gits_lists_is_read_or_refused() {
         run(git).is_refused("--changed: this looks like");
     }
 }
+
+#[test]
+fn a_file_can_affect_everything_and_so_can_a_run_without_changes() {
+    let sandbox = Sandbox::on_host();
+    libraries(&sandbox, "everything: ['^CMakeLists.txt$'], ignore: ['txt$'], without_changes: everything");
+    sandbox.write("changed", "CMakeLists.txt\n");
+    sandbox.jobrun("job.yml --changed changed").passes().says("<abcd>").never_says("warning");
+    sandbox.jobrun("job.yml").passes().says("<abcd>").never_says("warning");
+    sandbox.job("affected: {everything: [x], units: [{match: '(.)', unit: $1}]}\nphases: [{run: x}]");
+    sandbox.jobrun("check job.yml").is_refused("cannot list everything");
+}
+
+#[test]
+fn a_run_that_selects_nothing_says_so_in_its_warnings() {
+    let sandbox = Sandbox::on_host();
+    libraries(&sandbox, "");
+    sandbox.write("changed", "src/x.cu\n");
+    let warnings = sandbox.jobrun("job.yml --changed changed").passes().result["warnings"].to_string();
+    assert!(warnings.contains("1 of the changed files: src/x.cu") && warnings.contains("no test was"), "{warnings}");
+}

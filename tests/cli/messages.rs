@@ -75,7 +75,7 @@ phases:
         jobrun: test [mul]: exited with 8, in TIME
         jobrun: phase test [mul] exited with 8
         <== test: failed in TIME
-        jobrun: artifacts: nothing matches *.whl
+        jobrun: warning: artifacts: nothing matches *.whl
         jobrun: artifacts: 1 in BOX/home/runs/RUN/artifacts
 
         | phase  status  time
@@ -88,6 +88,7 @@ phases:
         tests: 0 passed, 1 failed, 0 skipped
         failed test: mul: 6 != 5
         summary: Fine
+        warning: artifacts: nothing matches *.whl
         artifact: out
         the last lines of test:
           | error: wrong product
@@ -158,11 +159,9 @@ fn a_run_whose_engine_is_absent() {
         jobrun: job fault (engine) after TIME: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
         [exit 125]
         $ jobrun ps
-        nothing is running
         jobrun: docker: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
         [exit 125]
         $ jobrun devices
-        no cards were found
         jobrun: docker: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
         [exit 125]
         $ jobrun gc
@@ -294,6 +293,7 @@ phases: [{each: '${{ affected }}', run: x}]",
         suite gpu (default)
           test: attention new softmax
           build: attention new softmax
+        jobrun: warning: no rule of `affected` selects a test for 1 of the changed files: README.md
         jobrun: warning: the graph does not have new; taking that to depend on nothing, and nothing on it
         [exit 0]
         $ jobrun affected job.yml --changed changed --explain
@@ -305,10 +305,13 @@ phases: [{each: '${{ affected }}', run: x}]",
           test new: new/a.cu changed
           test softmax: softmax/kernel.cu changed
           build: attention new softmax
+        jobrun: warning: no rule of `affected` selects a test for 1 of the changed files: README.md
         jobrun: warning: the graph does not have new; taking that to depend on nothing, and nothing on it
         [exit 0]
         $ jobrun affected job.yml
         error: `affected` needs --pr, --changed or --changed-since
+         |
+         = help: to test everything instead, give it `without_changes: everything`
         [exit 2]
     "#]]
     .assert_eq(&transcript(&sandbox, &commands));

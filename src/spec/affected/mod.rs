@@ -6,12 +6,12 @@ mod rules;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use graph::Graph;
-pub use rules::Rules;
 use rules::{Rule, Suite};
+pub use rules::{Rules, WithoutChanges};
 use serde::Serialize;
 
 use crate::{
-    base::invalid::Invalid,
+    base::{invalid::Invalid, text::brief},
     lang::expr::{Scope, Truth},
     model::changed::Changed,
 };
@@ -34,6 +34,8 @@ pub struct Group {
 pub struct Verdict {
     pub file: String,
     pub ignored_by: Option<String>,
+    /// The rule by which it affects everything.
+    pub everything_by: Option<String>,
     pub units: Vec<String>,
     pub unit_rule: Option<String>,
     pub suite: Option<String>,
@@ -64,21 +66,27 @@ fn in_force<'a, T>(rules: &'a [Rule<T>], scope: &Scope) -> Result<Vec<&'a Rule<T
 }
 
 impl Rules {
-    /// If the list is not complete, anything may have changed, and everything is selected.
-    pub fn select(&self, graph: &Graph, changed: &Changed, scope: &Scope) -> Result<Selection, Invalid> {
+    /// If there is no list or it is not complete, anything may have changed, and everything is selected.
+    pub fn select(&self, graph: &Graph, changed: Option<&Changed>, scope: &Scope) -> Result<Selection, Invalid> {
         let units = in_force(&self.units, scope)?;
         let suites = in_force(&self.suites, scope)?;
         let required = in_force(&self.require, scope)?;
         let mut selection = Selection::default();
         let mut seeds = Seeds::new();
-        if !changed.complete {
+        if changed.is_some_and(|changed| !changed.complete) {
             selection.warnings.push("not all changed files are known, so every unit is tested in every suite".into());
-            seeds = everything(graph, &suites)?;
         }
-        for file in changed.paths.iter().collect::<indexmap::IndexSet<_>>() {
+        if changed.is_none_or(|changed| !changed.complete) {
+            seeds = self.every_unit(graph, &units, &suites, "anything may have changed")?;
+        }
+        for file in changed.iter().flat_map(|changed| &changed.paths).collect::<indexmap::IndexSet<_>>() {
             let mut verdict = Verdict { file: file.clone(), ..Verdict::default() };
-            verdict.ignored_by =
-                self.ignore.iter().find(|rule| rule.find(file).is_some()).map(|rule| rule.place.clone());
+            let place_in =
+                |rules: &[Rule<()>]| Some(rules.iter().find(|rule| rule.find(file).is_some())?.place.clone());
+            verdict.everything_by = place_in(&self.everything);
+            if verdict.everything_by.is_none() {
+                verdict.ignored_by = place_in(&self.ignore);
+            }
             if verdict.ignored_by.is_none() {
                 let companion = required.iter().find_map(|rule| Some(rule.find(file)?.fill(&rule.then)));
                 selection
@@ -95,16 +103,44 @@ impl Rules {
             }
             selection.verdicts.push(verdict);
         }
+        if let Some(Verdict { file, .. }) = selection.verdicts.iter().find(|verdict| verdict.everything_by.is_some()) {
+            for (group, all) in self.every_unit(graph, &units, &suites, &format!("{file} affects everything"))? {
+                seeds.entry(group).or_default().extend(all);
+            }
+        }
+        selection.warn_of_files_without_a_rule();
         let strangers: BTreeSet<&str> =
             seeds.values().flat_map(BTreeMap::keys).map(String::as_str).filter(|unit| !graph.has(unit)).collect();
         if self.graph.is_some() && !strangers.is_empty() {
-            let names = crate::base::text::brief(&Vec::from_iter(strangers).join(", "));
+            let names = brief(&Vec::from_iter(strangers).join(", "));
             selection
                 .warnings
                 .push(format!("the graph does not have {names}; taking that to depend on nothing, and nothing on it"));
         }
         selection.groups = groups(seeds, graph);
         Ok(selection)
+    }
+
+    fn every_unit(
+        &self,
+        graph: &Graph,
+        units: &[&Rule<rules::Unit>],
+        suites: &[&Rule<Suite>],
+        why: &str,
+    ) -> Result<Seeds, Invalid> {
+        if !self.can_list_everything() {
+            let error = Invalid::new(
+                "GitHub lists only 3,000 changed files, and these rules have no list of all tests to fall back on",
+            );
+            return Err(error.help("give the files with --changed or --changed-since"));
+        }
+        let in_rules = units.iter().flat_map(|rule| &rule.then.names).map(String::as_str);
+        let names = graph.units().chain(in_rules.filter(|name| !name.is_empty() && !name.contains('$')));
+        let all = BTreeMap::from_iter(names.map(|unit| (unit.to_owned(), why.to_owned())));
+        if all.is_empty() {
+            return Err(Invalid::new("everything is to be tested, but the graph has no units"));
+        }
+        Ok(suites.iter().map(|rule| ((rule.then.name.clone(), rule.then.variant.clone()), all.clone())).collect())
     }
 }
 
@@ -131,18 +167,6 @@ fn judge(verdict: &mut Verdict, units: &[&Rule<rules::Unit>], suites: &[&Rule<Su
     }
 }
 
-fn everything(graph: &Graph, suites: &[&Rule<Suite>]) -> Result<Seeds, Invalid> {
-    let all: BTreeMap<String, String> =
-        graph.units().map(|unit| (unit.to_owned(), "anything may have changed".into())).collect();
-    if all.is_empty() || suites.iter().any(|rule| rule.then.name.contains('$') || rule.then.variant.contains('$')) {
-        let error = Invalid::new(
-            "GitHub lists only 3,000 changed files, and these rules have no list of all tests to fall back on",
-        );
-        return Err(error.help("give the files with --changed or --changed-since"));
-    }
-    Ok(suites.iter().map(|rule| ((rule.then.name.clone(), rule.then.variant.clone()), all.clone())).collect())
-}
-
 fn groups(seeds: Seeds, graph: &Graph) -> Vec<Group> {
     let group = |((suite, variant), mut reasons): ((String, String), BTreeMap<String, String>)| {
         for (unit, through) in graph.dependents(reasons.keys()) {
@@ -157,6 +181,22 @@ fn groups(seeds: Seeds, graph: &Graph) -> Vec<Group> {
 }
 
 impl Selection {
+    fn warn_of_files_without_a_rule(&mut self) {
+        let is_taken = |verdict: &&Verdict| {
+            let has_no_units = verdict.unit_rule.is_some() && verdict.units.is_empty();
+            verdict.ignored_by.is_some() || verdict.everything_by.is_some() || verdict.suite.is_some() || has_no_units
+        };
+        let files =
+            Vec::from_iter(self.verdicts.iter().filter(|verdict| !is_taken(verdict)).map(|verdict| &*verdict.file));
+        if !files.is_empty() {
+            let names = brief(&files.join(", "));
+            self.warnings.push(format!(
+                "no rule of `affected` selects a test for {} of the changed files: {names}",
+                files.len()
+            ));
+        }
+    }
+
     /// The paths that [`Self::check_companions`] will ask about.
     pub fn paths_to_look_for(&self) -> impl Iterator<Item = &String> {
         self.companions.iter().flat_map(|companion| [&companion.changed, &companion.file])

@@ -6,7 +6,11 @@ use regex::{Captures, Regex};
 
 use super::graph::Format;
 use crate::{
-    base::{from_text::FromText, invalid::Invalid, names::Subpath},
+    base::{
+        from_text::{FromText, keyword},
+        invalid::Invalid,
+        names::Subpath,
+    },
     lang::{
         expr::Condition,
         yaml::{Fields, FromNode, Node, OneOrMany},
@@ -18,10 +22,27 @@ pub struct Rules {
     /// In the workspace. Without a graph, no unit depends on another.
     pub graph: Option<(Subpath, Format)>,
     pub(super) ignore: Vec<Rule<()>>,
+    /// A change to one of these paths affects every unit in every suite.
+    pub(super) everything: Vec<Rule<()>>,
+    pub without_changes: WithoutChanges,
     pub(super) units: Vec<Rule<Unit>>,
     pub(super) suites: Vec<Rule<Suite>>,
     /// Each gives the path of a file that must exist.
     pub(super) require: Vec<Rule<String>>,
+}
+
+/// What to do if the changed files are not given, as in a nightly run.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum WithoutChanges {
+    #[default]
+    Refuse,
+    Everything,
+}
+
+impl FromText for WithoutChanges {
+    fn from_text(text: &str) -> Result<Self, String> {
+        keyword(text, &[("refuse", Self::Refuse), ("everything", Self::Everything)])
+    }
 }
 
 #[derive(Debug)]
@@ -114,9 +135,16 @@ impl<T> Rule<T> {
 }
 
 impl Rules {
+    /// Whether all units and suites are known without any changed path.
+    pub(super) fn can_list_everything(&self) -> bool {
+        let mut units = self.units.iter().flat_map(|rule| &rule.then.names);
+        let mut suites = self.suites.iter().flat_map(|rule| [&rule.then.name, &rule.then.variant]);
+        (self.graph.is_some() || !units.any(|name| name.contains('$'))) && !suites.any(|name| name.contains('$'))
+    }
+
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
-        // Without `..`, so that a new kind of rule cannot be forgotten. An `ignore` has no condition.
-        let Self { graph: _, ignore: _, units, suites, require } = self;
+        // Without `..`, so that a new kind of rule cannot be forgotten. A plain pattern has no condition.
+        let Self { graph: _, ignore: _, everything: _, without_changes: _, units, suites, require } = self;
         let units = units.iter().map(|rule| &rule.condition);
         let suites = suites.iter().map(|rule| &rule.condition);
         units.chain(suites).chain(require.iter().map(|rule| &rule.condition)).flatten()
@@ -125,7 +153,8 @@ impl Rules {
 
 impl FromNode for Rules {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["graph", "ignore", "units", "suites", "require"])?;
+        let fields =
+            node.fields(&["graph", "ignore", "everything", "without_changes", "units", "suites", "require"])?;
         let list = |key| fields.entry(key).into_iter().flat_map(|entry| entry.value.items());
         let graph = fields.entry("graph").map(|entry| {
             let graph = entry.value.fields(&["file", "format"])?;
@@ -144,7 +173,7 @@ impl FromNode for Rules {
                 variant: fields.optional("variant")?.unwrap_or("default".into()),
             })
         };
-        let ignored = |node: &Node| {
+        let plain = |node: &Node| {
             Ok(Rule {
                 place: place(node),
                 patterns: vec![node.decode()?],
@@ -153,8 +182,10 @@ impl FromNode for Rules {
                 then: (),
             })
         };
-        Ok(Self {
-            ignore: list("ignore").map(ignored).collect::<Result<_, Invalid>>()?,
+        let rules = Self {
+            ignore: list("ignore").map(plain).collect::<Result<_, Invalid>>()?,
+            everything: list("everything").map(plain).collect::<Result<_, Invalid>>()?,
+            without_changes: fields.or_default("without_changes")?,
             units: list("units").map(|node| Rule::read(node, &["unit", "category"], unit)).collect::<Result<_, _>>()?,
             suites: list("suites")
                 .map(|node| Rule::read(node, &["suite", "variant"], suite))
@@ -163,6 +194,13 @@ impl FromNode for Rules {
                 .map(|node| Rule::read(node, &["file"], |fields| fields.required("file")))
                 .collect::<Result<_, _>>()?,
             graph,
-        })
+        };
+        let needs_all = !rules.everything.is_empty() || rules.without_changes == WithoutChanges::Everything;
+        if needs_all && !rules.can_list_everything() {
+            let error =
+                node.span.error("these rules cannot list everything, as some names come from the changed paths");
+            return Err(error.help("give a `graph` that has every unit, and suites without `$1`"));
+        }
+        Ok(rules)
     }
 }

@@ -143,6 +143,8 @@ fn affected() -> Value {
     object([
         ("graph", graph, "Which unit depends on which"),
         ("ignore", texts(), "Paths that affect nothing"),
+        ("everything", texts(), "Paths that affect every unit in every suite"),
+        ("without_changes", text(), "refuse (default) or everything"),
         (
             "units",
             rules(vec![("unit", texts(), "May use $1"), ("category", text(), "For a cann graph")]),
