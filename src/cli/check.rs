@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{print_invalid, print_line};
+use super::{init, print_invalid, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, invalid::Invalid, origin::Origin},
     model::outcome::EXIT_USAGE,
     plan::{check_job, secrets_of},
     spec::{
@@ -15,13 +15,18 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Paths or names [default: every job that has a name]
+    /// Paths or names [default: ./job.yml, or else the bundled jobs; and those in $JOBRUN_JOBS]
     jobs: Vec<String>,
 }
 
 pub fn execute(arguments: &Arguments, config: Option<PathBuf>, environment: &Environment) -> Result<u8, Invalid> {
     let config = Config::load(config, environment)?;
+    let starter = environment.absolute(init::DEFAULT_FILE);
     let origins = match arguments.jobs.as_slice() {
+        [] if starter.is_file() => {
+            let own = job::visible(environment)?.into_values().filter(|origin| matches!(origin, Origin::Disk(_)));
+            [Origin::Disk(starter)].into_iter().chain(own).collect()
+        }
         [] => job::visible(environment)?.into_values().collect(),
         named => named.iter().map(|name| job::find(name, environment)).collect::<Result<Vec<_>, _>>()?,
     };

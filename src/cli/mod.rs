@@ -40,7 +40,7 @@ use crate::{
     model::outcome::{EXIT_FAULT, EXIT_USAGE},
     plan::secrets_of,
     report::actions,
-    spec::config::Config,
+    spec::{config::Config, job},
 };
 
 const EXAMPLES: &str = "\
@@ -149,11 +149,19 @@ pub fn main() -> ExitCode {
 }
 
 fn run_command() -> ExitCode {
-    let cli = Cli::parse_from(with_command(std::env::args_os().collect()));
+    let environment = &process::environment();
+    let words = Vec::from_iter(std::env::args_os());
+    let cli = match Cli::try_parse_from(with_command(words.clone())) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let Some(invalid) = unknown_first_word(&words, &error, environment) else { error.exit() };
+            print_invalid(&invalid, &secrets_of(None, environment));
+            return EXIT_USAGE.into();
+        }
+    };
     crate::base::http::cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");
-    let environment = &process::environment();
     let mut secrets = secrets_of(None, environment);
     let is_run = matches!(cli.command, Command::Run(_));
     let code = runtime.block_on(execute(cli, &mut secrets, environment)).unwrap_or_else(|invalid| {
@@ -180,7 +188,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
         Command::Report(arguments) => report::execute(&arguments, environment),
         Command::Doctor(arguments) => doctor::execute(&arguments, &config()?, environment).await,
         Command::Schema => {
-            print_line(format!("{:#}", crate::spec::job::schema()));
+            print_line(format!("{:#}", job::schema()));
             Ok(0)
         }
         Command::Completions { shell } => {
@@ -219,6 +227,17 @@ fn with_command(mut words: Vec<OsString>) -> Vec<OsString> {
         words.insert(1, "run".into());
     }
     words
+}
+
+/// If the first word is neither a command nor a job, that says more than what clap has against the later ones.
+fn unknown_first_word(words: &[OsString], error: &clap::Error, environment: &Environment) -> Option<Invalid> {
+    let word = words.get(1)?.to_str()?;
+    let is_taken_for_a_job = !word.starts_with('-') && with_command(words.to_vec()).len() > words.len();
+    if !is_taken_for_a_job || !error.use_stderr() || job::find(word, environment).is_ok() {
+        return None;
+    }
+    let error = Invalid::new(format!("there is no command or job named `{word}`"));
+    Some(or_command(error.help("see `jobrun --help` and `jobrun list`"), word))
 }
 
 /// For a word that names no job, and may be a slip for a command.

@@ -199,3 +199,12 @@ fn a_filter_that_does_not_exist_is_refused_before_the_first_phase() {
     run(" | capture('(')").is_refused("not a regular expression");
     run(" | split | select('!=', '| is x.y(') | map('upper') | first is string").passes();
 }
+
+#[test]
+fn a_slip_is_answered_with_its_cause_and_its_cure() {
+    let sandbox = Sandbox::without_engine();
+    sandbox.jobrun("frobnicate last").is_refused("there is no command or job named `frobnicate`");
+    sandbox.jobrun("log last").is_refused("did you mean `jobrun logs`?");
+    sandbox.job("container: {image: i, options: --pull never}\nphases: [{run: x}]");
+    sandbox.jobrun("check").is_refused("use the key `container.pull`");
+}

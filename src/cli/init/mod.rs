@@ -12,10 +12,12 @@ use crate::{
     spec::config::Config,
 };
 
+pub const DEFAULT_FILE: &str = "job.yml";
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where to write the job; `-` prints it
-    #[arg(default_value = "job.yml")]
+    #[arg(default_value = DEFAULT_FILE)]
     file: PathBuf,
     /// Make the job from a `docker run` line, in single quotes
     #[arg(long, value_name = "LINE")]

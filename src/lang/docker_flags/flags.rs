@@ -102,12 +102,28 @@ const OTHER_SWITCHES: [&str; 9] = [
     "--use-api-socket",
 ];
 
+/// What to do in place of a flag that jobrun does not support.
+const ALTERNATIVES: [(&[&str], &str); 6] = [
+    (&["--pull"], "use the key `container.pull`"),
+    (
+        &["--publish", "-p", "--publish-all", "-P", "--expose"],
+        "phases share one container; from outside it, use `--network host`",
+    ),
+    (&["--restart"], "use a phase's `retry`"),
+    (&["--stop-timeout", "--stop-signal"], "leave it out: a phase gets TERM, and then KILL"),
+    (&["--log-driver", "--log-opt"], "leave it out: jobrun keeps the log"),
+    (&["--platform"], "pull the image for that platform beforehand, or name it by its digest"),
+];
+
 /// The flag's long name, and what it does.
 fn find(flag: &str) -> Result<(&'static str, Action), Invalid> {
     let found = FLAGS.iter().find(|(spellings, _)| spellings.contains(&flag));
     found.map(|(spellings, action)| (spellings[0], *action)).ok_or_else(|| {
         let error = Invalid::new(format!("jobrun does not support the `docker run` flag `{flag}`"));
-        error.suggest(flag, FLAGS.iter().map(|(spellings, _)| spellings[0]))
+        match ALTERNATIVES.iter().find(|(spellings, _)| spellings.contains(&flag)) {
+            Some((_, alternative)) => error.help(*alternative),
+            None => error.suggest(flag, FLAGS.iter().map(|(spellings, _)| spellings[0])),
+        }
     })
 }
 
