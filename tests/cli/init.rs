@@ -46,10 +46,48 @@ fn flags_for_cards_become_devices_and_no_secret_is_written() {
         ("docker run ${A[@]} i", "neither a flag"),
         ("docker build . && docker run i", "more than one"),
         ("docker run i make\necho done", "more than one"),
-        ("docker run -v ${{ a }}:/a i", "workflow"),
+        ("docker run -v $PWD:relative i make", "absolute path"),
         ("docker run --shm-size x i", "not a size"),
         ("docker run -v $(cat f):/a i", "cannot run $(cat f)"),
     ] {
         init(&sandbox, "new.yml", line).is_refused(why);
     }
+}
+
+/// The job that a line gives, once it has passed `check`.
+fn converted(sandbox: &Sandbox, line: &str) -> String {
+    let text = init(sandbox, "-", line).exits(0).stdout.clone();
+    sandbox.write("job.yml", &text);
+    sandbox.jobrun("check job.yml").exits(0);
+    text
+}
+
+#[test]
+fn a_workflows_expressions_become_parameters_and_secrets() {
+    let sandbox = Sandbox::without_engine();
+    converted(
+        &sandbox,
+        "docker run -e N=${{ github.run_id }} -e K=${{ secrets.K }} ${{ inputs.image }} make ${{ matrix.goal }}",
+    );
+    sandbox.env("K", "hunter2").env("MATRIX_GOAL", "lint");
+    let ran = sandbox.jobrun("job.yml --dry-run -p run_id=4711 -p image=my/image");
+    ran.exits(0).says("my/image").says("4711").says("lint").never_says("hunter2");
+}
+
+#[test]
+fn lines_from_real_workflows_are_converted() {
+    let sandbox = Sandbox::without_engine();
+    for (line, part) in [
+        (r#"docker run -v "$GITHUB_WORKSPACE:/workspace" img make"#, "    path: .\n"),
+        ("docker run -v /data:/workspace img make", "--volume=/data:/workspace"),
+        (r#"docker run --gpus "device=$GPU_ID" img make"#, "count: 1} # a variable"),
+        (r#"docker run img $CMD "$ONE""#, "      $CMD \"$ONE\"\n"),
+        ("id=$(docker run -d img sleep 1d)", "fill in this phase"),
+    ] {
+        let text = converted(&sandbox, line);
+        assert!(text.contains(part), "{text}");
+    }
+    let mut command = sandbox.command("init - --from-docker -");
+    command.stdin(std::fs::File::open(sandbox.write("line", "docker run \\\r\n  img make\r\n")).unwrap());
+    sandbox.spawn(command).finish().exits(0).says("image: img");
 }

@@ -8,13 +8,15 @@ pub struct Cards {
     /// As a flag or a variable said.
     count: Option<usize>,
     nodes: usize,
+    /// Whether a variable names some of them.
+    is_guess: bool,
 }
 
-/// Nothing for all, or for a list that only the shell knows.
+/// Nothing for all. A variable is taken to name one card.
 fn length_of(list: &str) -> Option<usize> {
     match list {
         "" | "-1" | "none" | "void" => Some(0),
-        _ if list == "all" || list.contains('$') => None,
+        "all" => None,
         _ => Some(list.split(',').count()),
     }
 }
@@ -46,6 +48,7 @@ impl Cards {
             }
             _ => None,
         };
+        self.is_guess |= kind.is_some() && value.contains('$');
         kind.map(|kind| self.kind = Some(kind)).is_some()
     }
 
@@ -59,6 +62,7 @@ impl Cards {
     pub fn line(&self) -> Option<String> {
         let count = self.count.or(Some(self.nodes).filter(|nodes| *nodes > 0));
         let count = count.map_or("all".into(), |count| count.to_string());
-        self.kind.as_ref().map(|kind| format!("devices: {{kind: {kind}, count: {count}}}"))
+        let comment = if self.is_guess { " # a variable named the cards; check this count" } else { "" };
+        self.kind.as_ref().map(|kind| format!("devices: {{kind: {kind}, count: {count}}}{comment}"))
     }
 }

@@ -9,7 +9,14 @@ use crate::{base::invalid::Invalid, lang::docker_flags};
 /// Stands for a `$(command)` while the line is cut into words.
 const HOLE: char = '\u{f8fe}';
 
-static HERE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\(pwd( -P)?\)|`pwd`|\$\{PWD\}|\$PWD\b").unwrap());
+/// The variables that name the folder in which a CI step runs.
+const CHECKOUT: &str = "PWD|GITHUB_WORKSPACE|CI_PROJECT_DIR";
+
+static HERE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!(r"\$\(pwd( -P)?\)|`pwd`|\$\{{({CHECKOUT})\}}|\$({CHECKOUT})\b")).unwrap());
+/// As in `id=$(docker run ...)`.
+static CAPTURED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?s)^\s*(?:export\s+|local\s+)?\w+="?(?:\$\(|`)(.*\srun\s.*)[)`]"?\s*$"#).unwrap());
 static CALLER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(\$\(id -u\)|\$\{?UID\}?)("?:"?(\$\(id -g\)|\$\{?GID\}?))?"#).unwrap());
 static COMMAND: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`").unwrap());
@@ -26,6 +33,8 @@ pub struct Line {
     pub command: Vec<String>,
     /// Those in the command that come from outside the container.
     pub outer_variables: Vec<String>,
+    /// Those that stand outside any quotes, so that the shell splits their values into words.
+    split_variables: Vec<String>,
 }
 
 fn refusal(why: impl std::fmt::Display) -> Invalid {
@@ -77,12 +86,8 @@ fn outer_variables(text: &str, command: &[String]) -> Vec<String> {
 
 impl Line {
     pub fn read(text: &str) -> Result<Self, Invalid> {
-        if text.contains("${{") {
-            return Err(
-                refusal("a workflow's `${{ }}` has no value here").help("put a value or a $VARIABLE in its place")
-            );
-        }
         let text = text.replace("\r\n", "\n");
+        let text = CAPTURED.replace(&text, "$1");
         let words = words_of(&text)?;
         let run = words
             .iter()
@@ -107,6 +112,7 @@ impl Line {
                 image: image.clone(),
                 command: command.to_vec(),
                 outer_variables: outer_variables(&text, command),
+                split_variables: names_in(&QUOTED.replace_all(&text, " ")),
             }),
         }
     }
@@ -120,13 +126,18 @@ impl Line {
             .collect();
         let is_shell = |word: &str| ["sh", "bash"].contains(&word.rsplit('/').next().unwrap_or_default());
         // Variables and commands are left for the phase's shell to expand.
+        let is_split = |word: &str| {
+            whole_variable(word).is_some_and(|name| self.split_variables.iter().any(|split| split == name))
+        };
         let quote = |word: &&str| match word.contains(['$', '`']) {
+            true if is_split(word) => (*word).to_owned(),
             true => format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"")),
 
             false => crate::scripts::quote_if_needed(word),
         };
         match words[..] {
-            [] => None,
+            // These only keep a container alive for `docker exec`.
+            [] | ["sleep", _] | ["tail", "-f", "/dev/null"] | ["cat"] => None,
             [shell] if is_shell(shell) => None,
             [shell, flags, script] if is_shell(shell) && flags.rfind('-') == Some(0) && flags.contains('c') => {
                 Some(script.trim().into())

@@ -3,13 +3,20 @@
 mod cards;
 mod line;
 pub(super) mod starter;
+mod workflow;
 
 use std::{fs::File, io::Write, path::PathBuf};
 
 use super::{print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
-    spec::config::Config,
+    base::{
+        environment::Environment,
+        invalid::Invalid,
+        origin::{MAX_BYTES, Origin, read_text},
+    },
+    lang::yaml,
+    plan::check_job,
+    spec::{config::Config, job::Job},
 };
 
 pub const DEFAULT_FILE: &str = "job.yml";
@@ -19,9 +26,16 @@ pub struct Arguments {
     /// Where to write the job; `-` prints it
     #[arg(default_value = DEFAULT_FILE)]
     file: PathBuf,
-    /// Make the job from a `docker run` line, in single quotes
+    /// Make the job from a `docker run` line, in single quotes; - is stdin
     #[arg(long, value_name = "LINE")]
     from_docker: Option<String>,
+}
+
+/// No job is written that `jobrun check` would refuse.
+fn check(text: &str, config: &Config, environment: &Environment) -> Result<(), Invalid> {
+    let origin = Origin::Disk("the job from this line".into());
+    let job = Job::from_tree(&origin, &yaml::parse(origin.clone(), text.into())?)?;
+    check_job(job, config.clone(), environment)
 }
 
 pub fn execute(
@@ -30,7 +44,12 @@ pub fn execute(
     environment: &Environment,
 ) -> Result<u8, Invalid> {
     let (text, remarks) = match from_docker {
-        Some(line) => starter::from_docker(line, &config.kinds, environment)?,
+        Some(line) => {
+            let line = if line == "-" { read_text("stdin", std::io::stdin(), MAX_BYTES)? } else { line.clone() };
+            let (text, remarks) = starter::from_docker(&line, &config.kinds, environment)?;
+            check(&text, config, environment)?;
+            (text, remarks)
+        }
         None => (starter::COMMENTED.to_owned(), Vec::new()),
     };
     remarks.iter().for_each(print_error);

@@ -8,9 +8,10 @@ use regex::Regex;
 use super::{
     cards::Cards,
     line::{Line, as_template, below_here, is_caller, whole_variable},
+    workflow::{Param, WorkflowValues},
 };
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, invalid::Invalid, text::plain},
     devices::Kinds,
     lang::{
         docker_flags::{self, Flag, RunOptions, Support},
@@ -34,6 +35,7 @@ struct Draft {
     cards: Cards,
     env: IndexMap<String, String>,
     secrets: IndexSet<String>,
+    workflow: WorkflowValues,
     remarks: Vec<String>,
 }
 
@@ -48,7 +50,8 @@ impl Draft {
     fn take_variable(&mut self, assignment: &str) -> Result<(), Invalid> {
         let (name, value) = assignment.split_once('=').map_or((assignment, None), |(name, value)| (name, Some(value)));
         let taken_from = value.map_or(Some(name), whole_variable);
-        if SECRET.is_match(name) || value.and_then(crate::base::http::login_prefix).is_some() {
+        let is_secret_in_workflow = taken_from.is_some_and(|from| self.workflow.secrets.contains(from));
+        if SECRET.is_match(name) || is_secret_in_workflow || value.and_then(crate::base::http::login_prefix).is_some() {
             self.secrets.insert(name.to_owned());
             self.remarks.extend(
                 (taken_from != Some(name)).then(|| format!("{name} is a secret now: set it where jobrun runs")),
@@ -114,6 +117,10 @@ impl Draft {
 
     fn text(&self, image: &str, script: &str) -> String {
         let mut parts = vec![self.remarks.iter().map(|remark| format!("# {remark}")).collect::<Vec<_>>()];
+        let params = self.workflow.params.iter().map(|(expression, Param { name, variable })| {
+            format!("  {name}: {{env: {variable}}} # in the workflow: {}", plain(expression))
+        });
+        parts.extend((params.len() > 0).then(|| ["params:".into()].into_iter().chain(params).collect()));
         parts.extend(self.workspace.iter().map(|(from, _)| {
             vec![
                 "sources: # a copy, so list what the job must bring back under `artifacts`".into(),
@@ -176,27 +183,37 @@ fn workspace_among(flags: &[Flag]) -> Option<(usize, String, String)> {
 
 /// The job's text, and what its new owner should know.
 pub fn from_docker(text: &str, kinds: &Kinds, environment: &Environment) -> Result<(String, Vec<String>), Invalid> {
-    let line = Line::read(text)?;
-    let mut draft = Draft::default();
+    let (text, workflow) = WorkflowValues::take_from(text);
+    let line = Line::read(&text)?;
+    let mut draft = Draft { workflow, ..Draft::default() };
     let mut others = line.flags.clone();
     others.retain(|(flag, value)| !draft.cards.take(flag, value.as_deref().unwrap_or_default(), kinds));
     others.retain(|flag| bind_of(flag).is_none_or(|(source, _)| !draft.cards.brings(&source, kinds)));
     if let Some((index, folder, target)) = workspace_among(&others) {
         draft.workspace = Some((folder, as_template(&target)?));
         others.remove(index);
+    } else if others.iter().filter_map(bind_of).any(|(_, target)| target == "/workspace") {
+        // That is where jobrun's own would be.
+        draft.container.insert("workdir", "/jobrun-work".into());
     }
     others.iter().try_for_each(|(flag, value)| draft.take(flag, value.as_deref(), environment))?;
     for name in &line.outer_variables {
-        if !draft.env.contains_key(name) {
+        if !draft.env.contains_key(name) && !draft.workflow.is_param(name) {
             draft.take_variable(name)?;
         }
     }
+    // One that has only been passed on under another name is not needed.
+    let uses = |name: &String| draft.text("", &line.command.join(" ")).contains(name.as_str());
+    let used = Vec::from_iter(draft.workflow.secrets.iter().filter(|name| uses(name)).cloned());
+    draft.secrets.extend(used);
     let script = line.script(draft.entrypoint.as_deref()).unwrap_or_else(|| {
-        draft.remarks.push("the line has no command, and jobrun does not run the image's own: fill in `run`".into());
+        draft.remarks.push(
+            "the line has no command to test with, and jobrun does not run the image's own: fill in `run`".into(),
+        );
         "echo 'fill in this phase' && exit 1".into()
     });
     if draft.entrypoint.is_none() && line.command.first().is_some_and(|word| word.starts_with('-')) {
         draft.remarks.push("jobrun does not run the image's entrypoint: put it before the arguments in `run`".into());
     }
-    Ok((draft.text(&as_template(&line.image)?, &script), draft.remarks))
+    Ok((draft.workflow.use_params(draft.text(&as_template(&line.image)?, &script)), draft.remarks))
 }
