@@ -13,6 +13,8 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a server may refuse connections while nothing else shows that it lives.
+const DEAD_AFTER: Duration = Duration::from_secs(3);
 
 /// The first cause that is declared stands.
 #[derive(Clone, Default)]
@@ -29,15 +31,32 @@ impl Loss {
     }
 }
 
-/// Resolves when a server is dead or hung. One refused connection is not yet proof.
-pub async fn until_failure<F: Future<Output = Result<(), Fault>>>(check: impl Fn() -> F) -> Fault {
-    let mut last_seen = Instant::now();
+/// Why a server did not answer as it should.
+pub struct Trouble {
+    pub fault: Fault,
+    /// Whether it took no connection, as a dead one does not.
+    pub is_refusal: bool,
+}
+
+/// Resolves when a server's trouble has lasted for `idle_timeout`, or sooner if it seems dead.
+pub async fn until_failure<F: Future<Output = Result<(), Trouble>>>(
+    idle_timeout: Duration,
+    has_open_stream: impl Fn() -> bool,
+    check: impl Fn() -> F,
+) -> Fault {
+    let mut trouble_began = None;
     loop {
         sleep(HEARTBEAT).await;
+        let asked = Instant::now();
         match check().await {
-            Ok(()) => last_seen = Instant::now(),
-            Err(fault) if last_seen.elapsed() >= HEARTBEAT * 2 => return fault,
-            Err(_) => {}
+            // A check gives up after `idle_timeout`. If it took much longer, jobrun itself was suspended.
+            Err(Trouble { fault, is_refusal }) if asked.elapsed() < idle_timeout + HEARTBEAT * 2 => {
+                let limit = if is_refusal && !has_open_stream() { DEAD_AFTER.min(idle_timeout) } else { idle_timeout };
+                if trouble_began.get_or_insert(asked).elapsed() >= limit {
+                    return fault;
+                }
+            }
+            _ => trouble_began = None,
         }
     }
 }

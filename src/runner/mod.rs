@@ -31,7 +31,7 @@ pub use cards::{AfterRelease, Allocation, CardSupply, JobCards, Lease};
 pub use context::Context;
 pub use executor::{ExecContext, ExecUser, Executor};
 use futures::future::BoxFuture;
-use loss::{Loss, silence, until_failure};
+use loss::{Loss, Trouble, silence, until_failure};
 use process::first_line;
 pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize};
 

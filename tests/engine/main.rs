@@ -32,6 +32,7 @@ mod leases;
 mod logs;
 mod manual;
 mod matrix;
+mod outages;
 mod paddle_build;
 mod phases;
 mod records;

@@ -8,14 +8,17 @@ use tokio::{
     time::{Instant, timeout},
 };
 
+use tokio_util::sync::CancellationToken;
+
 use super::{
     endpoint::Endpoint,
     transport::{self, Transport},
+    trouble::{may_pass, may_pass_at_first},
 };
 use crate::{
-    base::{blocking::blocking, environment::Environment, errors::root_cause},
+    base::{blocking::blocking, environment::Environment, errors::root_cause, retry::retrying},
     model::outcome::{Fault, FaultKind},
-    runner::{silence, until_failure},
+    runner::{Trouble, silence, until_failure},
 };
 
 /// API 1.39 is Engine 18.09.
@@ -26,7 +29,12 @@ pub const NO_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Engine {
+    /// Its calls outlast short trouble.
     pub api: Docker,
+    /// For calls that are made once.
+    direct: Docker,
+    /// Set when the engine is dead or hung, so that there is no point in waiting for it.
+    pub gone: CancellationToken,
     pub endpoint: Endpoint,
     /// That of jobrun, not of the engine.
     pub environment: Environment,
@@ -55,16 +63,22 @@ impl Engine {
             move || transport::open(&endpoint, idle_timeout, &environment)
         });
         let transport = opening.await.map_err(unreachable)?;
-        let api = transport.api();
-        let greeting = timeout(idle_timeout, async { tokio::try_join!(api.version(), api.info()) }).await;
-        let greeting = greeting.map_err(|_| unreachable(silence(idle_timeout)))?;
-        let (version, info) = greeting.map_err(|error| unreachable(describe(&error)))?;
+        let direct = transport.api();
+        let greet = || timeout(idle_timeout, async { tokio::try_join!(direct.version(), direct.info()) });
+        let may_pass = |error: &Option<Error>| error.iter().any(|error| may_pass_at_first(error, endpoint.is_local()));
+        let greeting = retrying(idle_timeout, may_pass, || async { greet().await.or(Err(None))?.map_err(Some) }).await;
+        let (version, info) =
+            greeting.map_err(|error| unreachable(error.map_or(silence(idle_timeout), |error| describe(&error))))?;
         let minor = agree(version.api_version.as_deref(), version.min_api_version.as_deref()).map_err(unreachable)?;
         let is_podman = version.components.iter().flatten().any(|component| component.name.starts_with("Podman"));
+        let gone = CancellationToken::new();
+        let transport = transport.persistent(idle_timeout, gone.clone());
         Ok(Self {
+            api: transport.api().with_request_modifier(move |request| amend(request, minor)),
+            direct: direct.with_request_modifier(move |request| amend(request, minor)),
+            gone,
             transport,
             is_podman,
-            api: api.with_request_modifier(move |request| amend(request, minor)),
             version: version.version.unwrap_or_default(),
             endpoint,
             environment: environment.clone(),
@@ -156,18 +170,27 @@ impl Engine {
     }
 
     /// Asks once whether the engine is there.
-    pub async fn check(&self) -> Result<(), Fault> {
-        let why = match timeout(self.idle_timeout, self.api.ping()).await {
+    pub async fn check(&self) -> Result<(), Trouble> {
+        let (why, is_refusal) = match timeout(self.idle_timeout, self.direct.ping()).await {
             Ok(Ok(_)) => return Ok(()),
-            Ok(Err(error)) => describe(&error),
-            Err(_) => silence(self.idle_timeout),
+            Ok(Err(error)) => (describe(&error), status(&error).is_none()),
+            Err(_) => (silence(self.idle_timeout), false),
         };
-        Err(FaultKind::Engine.because(format!("lost the engine at {}: {why}", self.endpoint.address)))
+        let fault = FaultKind::Engine.because(format!("lost the engine at {}: {why}", self.endpoint.address));
+        Err(Trouble { fault, is_refusal })
     }
 
-    /// Resolves when the engine is dead or hung.
-    pub async fn failure(&self) -> Fault {
-        until_failure(|| self.check()).await
+    /// Resolves when the engine is dead or hung. A stream that is still open shows that it is not dead.
+    pub async fn failure(&self, has_open_stream: impl Fn() -> bool) -> Fault {
+        until_failure(self.idle_timeout, has_open_stream, || self.check()).await
+    }
+
+    /// For a call that sends a stream, which only the caller can make anew.
+    pub async fn repeat_through_trouble<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        call: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        retrying(self.idle_timeout, |error| may_pass(error) && !self.gone.is_cancelled(), call).await
     }
 }
 

@@ -32,6 +32,7 @@ mod tether;
 mod tickets;
 mod transport;
 mod trial;
+mod trouble;
 mod users;
 mod workspace;
 
@@ -59,7 +60,7 @@ use template::ContainerTemplate;
 use tether::ResourceFactory;
 use tickets::TicketLedger;
 use tokio::task::JoinHandle;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 #[cfg(any(test, fuzzing))]
 pub use {build::recipe::Dockerfile, template::host_config};
 
@@ -84,8 +85,7 @@ pub struct DockerRunner {
     factory: Arc<ResourceFactory>,
     client: ClientConfig,
     loss: Loss,
-    /// Set when the engine is dead or hung, so that there is no point in waiting for it.
-    gone: CancellationToken,
+
     sweeping: Mutex<Option<JoinHandle<()>>>,
     _heartbeat: AbortOnDropHandle<()>,
 }
@@ -117,15 +117,14 @@ impl DockerRunner {
             ClientConfig::default()
         });
         let loss = Loss::default();
-        let gone = CancellationToken::new();
-        let heartbeat = tokio::spawn(watch_engine(engine.clone(), loss.clone(), gone.clone()));
         let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), context.clone()));
+        let factory = Arc::new(ResourceFactory::new(engine, plan.run_id.clone(), plan.about(), context.cancel.clone()));
+        let heartbeat = tokio::spawn(watch_engine(factory.clone(), loss.clone()));
         Ok(Self {
-            factory: Arc::new(ResourceFactory::new(engine, plan.run_id.clone(), plan.about(), context.cancel.clone())),
+            factory,
             context,
             client,
             loss,
-            gone,
             sweeping: Mutex::new(Some(sweeping)),
             _heartbeat: AbortOnDropHandle::new(heartbeat),
         })
@@ -176,9 +175,9 @@ impl DockerRunner {
     }
 }
 
-async fn watch_engine(engine: Engine, loss: Loss, gone: CancellationToken) {
-    loss.declare(engine.failure().await.into());
-    gone.cancel();
+async fn watch_engine(factory: Arc<ResourceFactory>, loss: Loss) {
+    loss.declare(factory.engine.failure(|| factory.has_open_stream()).await.into());
+    factory.engine.gone.cancel();
 }
 
 /// Clears away what dead runs left, while this one gets going.
@@ -233,7 +232,7 @@ impl Runner for DockerRunner {
         tokio::select! {
             biased;
             () = self.factory.release_all() => {}
-            () = self.gone.cancelled() => {}
+            () = self.factory.engine.gone.cancelled() => {}
         }
         self.factory.abandon().await;
     }
@@ -249,13 +248,13 @@ impl Runner for DockerRunner {
         };
         // An engine that was lost may be back by now, and gets one short chance to show it.
         let mut engine = self.factory.engine.clone();
-        if self.gone.is_cancelled() {
+        if engine.gone.is_cancelled() {
             engine.idle_timeout = engine.idle_timeout.min(Duration::from_secs(1));
-            engine.check().await?;
+            engine.check().await.map_err(|trouble| trouble.fault)?;
         }
         tokio::select! {
             cleaned = cleaning => cleaned,
-            fault = self.factory.engine.failure() => Err(fault),
+            fault = self.factory.engine.failure(|| false) => Err(fault),
         }
     }
 }

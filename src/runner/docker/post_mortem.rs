@@ -9,8 +9,9 @@ use super::{Engine, job_container::JobContainer};
 use crate::model::outcome::{FaultKind, Outcome};
 
 pub(super) async fn cause_of_end(engine: &Engine, container: &JobContainer) -> Outcome {
-    if let Err(fault) = engine.check().await {
-        return fault.into();
+    if let Err(trouble) = engine.check().await {
+        engine.gone.cancel();
+        return trouble.fault.into();
     }
     let history = recent_events(engine, &container.tether.id).await;
     let last = |action: &str| {

@@ -184,12 +184,15 @@ impl ResourceFactory {
         let id = self.make(async move { api.create_container(Some(options), body).await }).await?.id;
         tracing::debug!("created the container {id}");
         if let Some(files) = files {
-            let tar = ReaderStream::with_capacity(tokio::fs::File::open(files).await.map_err(Error::from)?, 256 << 10);
-            let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-            self.engine
-                .without_timeout()
-                .upload_to_container(&id, Some(options), bollard::body_try_stream(tar))
-                .await?;
+            let upload = || async {
+                let tar = ReaderStream::with_capacity(tokio::fs::File::open(files).await?, 256 << 10);
+                let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+                self.engine
+                    .without_timeout()
+                    .upload_to_container(&id, Some(options), bollard::body_try_stream(tar))
+                    .await
+            };
+            self.engine.repeat_through_trouble(upload).await?;
         }
         let all =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
@@ -233,6 +236,10 @@ impl ResourceFactory {
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
             ..body
         }
+    }
+
+    pub fn has_open_stream(&self) -> bool {
+        self.started.lock().unwrap().iter().any(|tether| !tether.ended.is_cancelled())
     }
 
     /// The member of a concurrency group goes last, since a newer run takes that for the end of all.

@@ -12,7 +12,7 @@ use std::{
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error};
 use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Either};
 use hyper::upgrade::Upgraded;
 use hyper_util::{
     client::legacy::{
@@ -25,9 +25,14 @@ use reqwest::Url;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
+use tokio_util::sync::CancellationToken;
 
-use super::endpoint::Endpoint;
-use crate::{base::environment::Environment, runner::KEEP_ALIVE, scripts::quote};
+use super::{endpoint::Endpoint, trouble::is_unavailable};
+use crate::{
+    base::{environment::Environment, retry::Backoff},
+    runner::KEEP_ALIVE,
+    scripts::quote,
+};
 
 /// For a call that makes or removes something on a busy engine. A hung one is noticed far sooner.
 const CALL_SECONDS: u64 = 600;
@@ -55,6 +60,35 @@ impl Transport {
         let send = move |request: BollardRequest| send(request);
         Docker::connect_with_custom_transport(send, Some(&self.base), CALL_SECONDS, API_DEFAULT_VERSION)
             .expect("it only stores its arguments")
+    }
+
+    /// One that repeats a request through trouble of up to `limit`, unless the engine is known to be `gone`.
+    ///
+    /// No request does harm if it takes effect twice: all that jobrun makes has a name, and a program starts only
+    /// once its stream is open. A request whose body is a stream cannot be repeated here.
+    pub fn persistent(&self, limit: Duration, gone: CancellationToken) -> Self {
+        let once = self.send.clone();
+        let send = move |request: BollardRequest| {
+            let once = once.clone();
+            let gone = gone.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                let Either::Left(body) = body else { return once(http::Request::from_parts(head, body)).await };
+                let mut backoff = Backoff::new(limit);
+                loop {
+                    let reply = once(http::Request::from_parts(head.clone(), Either::Left(body.clone()))).await;
+                    if reply.as_ref().is_ok_and(|reply| !is_unavailable(reply.status())) {
+                        return reply;
+                    }
+                    let Some(pause) = backoff.after_failure() else { return reply };
+                    if gone.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
+                        return reply;
+                    }
+                }
+            }
+            .boxed()
+        };
+        Self { base: self.base.clone(), send: Arc::new(send) }
     }
 
     /// Asks for JSON and reads it into a type of ours, where bollard's own types are too strict.

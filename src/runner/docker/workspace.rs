@@ -155,10 +155,16 @@ pub async fn upload(
     layers: &[Layer],
     left_out: Vec<PathBuf>,
 ) -> Result<(), Fault> {
-    let (reader, packing) = as_tar(layers, left_out, owner(&factory.engine));
-    let options = UploadToContainerOptions { path: target.into(), ..Default::default() };
-    let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
-    let api = factory.engine.without_timeout();
-    let (packed, sent) = tokio::join!(packing, api.upload_to_container(container, Some(options), body));
-    packed.and(sent.map_err(|error| factory.engine.fault("send the workspace", &error)))
+    let upload = || async {
+        let (reader, packing) = as_tar(layers, left_out.clone(), owner(&factory.engine));
+        let options = UploadToContainerOptions { path: target.into(), ..Default::default() };
+        let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
+        let api = factory.engine.without_timeout();
+        match tokio::join!(packing, api.upload_to_container(container, Some(options), body)) {
+            (Ok(()), sent) => sent.map(Ok),
+            (unreadable, _) => Ok(unreadable),
+        }
+    };
+    let sent = factory.engine.repeat_through_trouble(upload).await;
+    sent.map_err(|error| factory.engine.fault("send the workspace", &error))?
 }

@@ -29,8 +29,8 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 use super::{
-    Address, BackendAdmin, Context, KEEP_ALIVE, Loss, PendingSources, Runner, StartedJob, manifest::JobManifest,
-    until_failure,
+    Address, BackendAdmin, Context, KEEP_ALIVE, Loss, PendingSources, Runner, StartedJob, Trouble,
+    manifest::JobManifest, until_failure,
 };
 use crate::{
     devices::Machine,
@@ -89,7 +89,10 @@ impl KubernetesRunner {
             tasks: Mutex::default(),
         };
         runner.until_halt(async move {
-            let (fault, _) = tokio::join!(until_failure(|| cluster.check()), cluster.collect_garbage(&home));
+            // A pod outlives its API server, so not even a refusal shows that the job is lost.
+            let check = || async { cluster.check().await.map_err(|fault| Trouble { fault, is_refusal: false }) };
+            let (fault, _) =
+                tokio::join!(until_failure(cluster.idle_timeout, || true, check), cluster.collect_garbage(&home));
             loss.declare(fault.into());
         });
         Ok(runner)

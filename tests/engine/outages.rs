@@ -1,0 +1,52 @@
+//! A healthy job outlasts short trouble.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use crate::support::*;
+
+/// Each request whose path has one of `words` fails the first time that it is made.
+fn failing_once(sandbox: &Sandbox, words: &'static [&'static str]) -> EngineProxy {
+    let failed = Mutex::new(std::collections::HashSet::new());
+    EngineProxy::start(sandbox, move |request| {
+        let word = words.iter().find(|word| request.path.contains(**word))?;
+        failed.lock().unwrap().insert(*word).then(|| Reply::new(503, ""))
+    })
+}
+
+#[test]
+fn every_kind_of_call_is_repeated_after_a_503() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let _proxy = failing_once(
+        &sandbox,
+        &["/version", "/images/", "/volumes", "/create", "/attach", "/start", "/exec", "/rename", "/commit", "/json"],
+    );
+    sandbox.write("src/file", "");
+    let phases = "sources: {s: {path: src}}\nphases: [{run: touch /built}, {needs_devices: true, run: ls /built file}]";
+    sandbox.run(&rack.job("count: 1", phases)).passes().never_says("warning");
+}
+
+#[test]
+fn a_holder_and_a_waiter_outlast_seconds_of_503() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let outage_ends = Arc::new(Mutex::new(Instant::now()));
+    let end = outage_ends.clone();
+    let _proxy =
+        EngineProxy::start(&sandbox, move |_| (Instant::now() < *end.lock().unwrap()).then(|| Reply::new(503, "")));
+    sandbox.job(
+        &rack
+            .job("count: all", "phases: [{run: 'echo got; until [ -e /rack/go ]; do sleep 0.1; done'}, {run: 'true'}]"),
+    );
+    let mut holder = sandbox.start("job.yml");
+    holder.wait_for("got\n");
+    let mut waiter = sandbox.start("job.yml");
+    waiter.wait_for("waiting for");
+    *outage_ends.lock().unwrap() = Instant::now() + Duration::from_secs(5);
+    sandbox.write("rack/go", "");
+    holder.finish().passes();
+    waiter.finish().passes();
+}
