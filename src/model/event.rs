@@ -67,6 +67,8 @@ pub enum Event {
         wanted: WantedCards,
         obstacles: Vec<String>,
     },
+    /// The run's ticket has lapsed, so it queues again.
+    PlaceInQueueLost,
     /// A card that no run holds was not taken.
     CardSkipped {
         card: u32,

@@ -33,6 +33,9 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::QueueChanged { wanted, obstacles } => {
             Note(format!("devices: waiting for {}: {}", wanted_cards(wanted), obstacles.join("; ")))
         }
+        Event::PlaceInQueueLost => Warning(
+            "this run lost its place in the queue for cards and queues again; jobrun or the engine was stopped for a while".into(),
+        ),
         Event::CardSkipped { card, cause, detail } => match cause {
             SkipCause::Unhealthy => Warning(format!("card {card} is unhealthy, and was skipped: {detail}")),
             SkipCause::BusyButWanted => Warning(format!("card {card} was skipped: {detail}")),

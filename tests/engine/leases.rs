@@ -63,7 +63,7 @@ fn waiting_has_its_own_limit_and_can_be_cancelled() {
 }
 
 #[test]
-fn a_suspended_waiter_loses_its_place() {
+fn a_suspended_waiter_loses_its_place_and_queues_again() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let mut holder = sandbox.job(&rack.job("count: all", HOLD)).start("job.yml");
@@ -75,7 +75,7 @@ fn a_suspended_waiter_loses_its_place() {
     let_go(&sandbox, holder).passes();
     let_go(&sandbox, next).passes();
     suspended.signal(SIGCONT);
-    suspended.finish().faults("device", "lost its place");
+    let_go(&sandbox, suspended).passes().says("lost its place");
 }
 
 #[test]

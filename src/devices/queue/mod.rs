@@ -84,7 +84,7 @@ pub struct Ticket {
 pub trait Ledger: Send + Sync {
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault>;
 
-    /// Moves our own ticket. Returns false if another has that place.
+    /// Moves our own ticket. Returns false if another has that place. One that has lapsed can only go back to waiting.
     async fn move_to(&self, place: &Place) -> Result<bool, Fault>;
 
     /// Takes our own ticket out of the queue, which frees its cards.

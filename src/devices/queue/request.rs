@@ -160,11 +160,14 @@ impl LeaseRequest<'_> {
 }
 
 impl Waiter<'_> {
-    async fn look(&self) -> Result<QueueView, Fault> {
+    /// If its ticket has lapsed, it takes the last place, and nothing is open to it this time.
+    async fn look(&mut self) -> Result<QueueView, Fault> {
         let tickets = self.ledger.tickets().await?;
         if !tickets.iter().any(|ticket| ticket.alive && ticket.place == Place::Waiting(self.number)) {
-            return Err(FaultKind::Device
-                .because("this run lost its place in the queue for cards, as happens when it is suspended"));
+            self.request.events.send(Event::PlaceInQueueLost);
+            self.number = join(self.ledger, GATE_PASSAGE).await?;
+            self.ledger.renew(WAITER_LIFE).await;
+            return Ok(QueueView { open: Vec::new(), ahead: 0, obstacles: vec!["it has just queued again".into()] });
         }
         Ok(QueueView::new(&tickets, self.number, &ids(&self.request.pool.cards)))
     }
@@ -204,7 +207,10 @@ impl Waiter<'_> {
         if !self.ledger.move_to(&Place::Gate).await? {
             return Ok(false);
         }
-        let are_still_open = QueueView::new(&self.ledger.tickets().await?, self.number, &chosen).open == chosen;
+        let tickets = self.ledger.tickets().await?;
+        // With none in the gate, our own ticket has lapsed.
+        let in_gate = tickets.iter().filter(|ticket| ticket.alive && ticket.place == Place::Gate).count();
+        let are_still_open = in_gate == 1 && QueueView::new(&tickets, self.number, &chosen).open == chosen;
         if are_still_open && self.ledger.move_to(&Place::Holding(chosen)).await? {
             return Ok(true);
         }

@@ -7,7 +7,6 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::{Instant, timeout},
 };
-
 use tokio_util::sync::CancellationToken;
 
 use super::{

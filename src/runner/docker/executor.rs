@@ -8,11 +8,7 @@ use std::{
 use async_trait::async_trait;
 
 use super::{
-    Engine,
-    job_container::JobContainer,
-    post_mortem,
-    tether::{AttachedContainer, ResourceFactory},
-    users::Users,
+    Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, tickets::TicketContainer, users::Users,
 };
 use crate::{
     model::outcome::Fault,
@@ -26,7 +22,7 @@ pub struct DockerExecutor {
     engine: Engine,
     current: Mutex<Arc<JobContainer>>,
     /// The job's ticket in the queue for cards, which has the same deadline as its container.
-    ticket: Option<Arc<AttachedContainer>>,
+    ticket: Option<Arc<TicketContainer>>,
     users: Users,
     marks: Mark,
     loss: Loss,
@@ -35,7 +31,7 @@ pub struct DockerExecutor {
 impl DockerExecutor {
     pub fn new(
         container: Arc<JobContainer>,
-        ticket: Option<Arc<AttachedContainer>>,
+        ticket: Option<Arc<TicketContainer>>,
         factory: Arc<ResourceFactory>,
         context: &Context,
         loss: Loss,
@@ -127,7 +123,7 @@ impl Executor for DockerExecutor {
     async fn set_deadline(&self, from_now: Duration) {
         self.container().tether.tell(&deadline_line(from_now)).await;
         if let Some(ticket) = &self.ticket {
-            ticket.tell(&deadline_line(from_now)).await;
+            ticket.current().tell(&deadline_line(from_now)).await;
         }
     }
 }

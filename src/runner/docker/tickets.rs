@@ -4,13 +4,18 @@
 //! cards are held, the job's container has a holder's name too: it is the last to go, and stays
 //! listed until its processes have let go of the cards.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bollard::{
     models::{ContainerCreateBody, ContainerInspectResponse},
     query_parameters::RemoveContainerOptions,
 };
+use tokio::time::timeout;
 
 use super::{
     Engine,
@@ -34,8 +39,39 @@ pub const CLAIM_LABEL: &str = "jobrun.claim";
 /// The engine's queue for one kind of card, with this run's ticket.
 pub struct TicketLedger {
     pub cards: AvailableCards,
-    pub ticket: Arc<AttachedContainer>,
+    pub ticket: Arc<TicketContainer>,
     factory: Arc<ResourceFactory>,
+}
+
+/// The container that is the run's ticket. One that has lapsed is replaced.
+pub struct TicketContainer {
+    current: Mutex<Arc<AttachedContainer>>,
+    body: ContainerCreateBody,
+}
+
+impl TicketContainer {
+    pub fn current(&self) -> Arc<AttachedContainer> {
+        self.current.lock().unwrap().clone()
+    }
+
+    async fn replace_if_lapsed(&self, factory: &ResourceFactory) -> Result<(), Fault> {
+        if self.current().ended.is_cancelled() {
+            let image = self.body.image.as_deref().unwrap_or_default();
+            let new = factory.start_idle("ticket", &self.body).await.map_err(|error| factory.explain(image, error))?;
+            *self.current.lock().unwrap() = new;
+        }
+        Ok(())
+    }
+
+    /// Returns false if another has that name, or this one has lapsed.
+    async fn rename(&self, name: String) -> Result<bool, Fault> {
+        let container = self.current();
+        match container.rename(name).await {
+            // The engine may know of its end before we do.
+            Err(_) if timeout(Duration::from_secs(2), container.ended.cancelled()).await.is_ok() => Ok(false),
+            renamed => renamed,
+        }
+    }
 }
 
 impl Engine {
@@ -95,6 +131,7 @@ impl TicketLedger {
         let labels = HashMap::from([(CLAIM_LABEL.into(), claim.clone())]);
         let body = ContainerCreateBody { labels: Some(labels), ..helper(image) };
         let ticket = template.factory.start_idle("ticket", &body).await.map_err(|error| template.explain(error))?;
+        let ticket = Arc::new(TicketContainer { current: ticket.into(), body });
         Ok(Some(Self { cards: cards.clone(), ticket, factory: template.factory.clone() }))
     }
 
@@ -119,7 +156,10 @@ impl Ledger for TicketLedger {
     }
 
     async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
-        let name = place.name(self.kind_name(), self.ticket.short_id());
+        if let Place::Waiting(_) = place {
+            self.ticket.replace_if_lapsed(&self.factory).await?;
+        }
+        let name = place.name(self.kind_name(), self.ticket.current().short_id());
         if self.ticket.rename(name.clone()).await? {
             return Ok(true);
         }
@@ -140,7 +180,7 @@ impl Ledger for TicketLedger {
     }
 
     async fn renew(&self, life: Duration) {
-        self.ticket.tell(&life.as_secs().to_string()).await;
+        self.ticket.current().tell(&life.as_secs().to_string()).await;
     }
 
     async fn survey(&self) -> Result<Vec<Card>, Fault> {
