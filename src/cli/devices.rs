@@ -86,7 +86,7 @@ async fn listings(
         let machine = ThisMachine { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
         let listing = async |kind| {
             let cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &machine).await?.cards;
-            Ok(CardListing::new(&runner.name, kind, cards, host::tickets(&kind.name).await?))
+            Ok(CardListing::new(&runner.name, kind, cards, host::tickets(kind).await?))
         };
         return Ok(futures::future::join_all(kinds.map(listing)).await);
     };
@@ -95,7 +95,7 @@ async fn listings(
     let listing = async |kind| {
         let mut cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*probe.machine).await?.cards;
         engine.mark_mapped(kind, &mut cards).await?;
-        Ok(CardListing::new(&runner.name, kind, cards, engine.tickets(&kind.name).await?))
+        Ok(CardListing::new(&runner.name, kind, cards, engine.tickets(kind).await?))
     };
     let listings = futures::future::join_all(kinds.map(listing)).await;
     probe.close().await.map(|()| listings)

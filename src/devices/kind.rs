@@ -21,6 +21,8 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Kind {
     pub name: String,
+    /// The other kinds with the same `node`. Their tickets count in this kind's queue too.
+    pub twins: Vec<String>,
     pub tool: Option<Tool>,
     /// A card's device node, with `{id}` in it.
     node: Option<String>,
@@ -112,6 +114,7 @@ impl FromNode for Kind {
         }
         Ok(Self {
             name: String::new(),
+            twins: Vec::new(),
             tool: fields.optional("tool")?,
             node: card_node,
             first_id: fields.or_default("first_id")?,
@@ -190,6 +193,11 @@ impl Kinds {
     pub fn with(mut self, more: IndexMap<Label, Kind>) -> Self {
         let named = |(name, kind): (Label, Kind)| (name.clone(), Arc::new(Kind { name: name.to_string(), ..kind }));
         self.0.extend(more.into_iter().map(named));
+        let all = self.clone();
+        for kind in self.0.values_mut().filter(|kind| kind.node.is_some()) {
+            let twins = all.iter().filter(|other| other.node == kind.node && other.name != kind.name);
+            Arc::make_mut(kind).twins = twins.map(|twin| twin.name.clone()).collect();
+        }
         self
     }
 

@@ -77,3 +77,19 @@ fn ps_says_what_a_run_waits_for() {
     holder.finish();
     waiter.finish();
 }
+
+#[test]
+fn two_kinds_with_the_same_node_lease_it_once() {
+    let sandbox = Sandbox::on_host();
+    let node = sandbox.write("card0", "").with_file_name("card{id}");
+    let [one, two] = ["one", "two"].map(|name| format!("{name}{}", fastrand::u32(..)));
+    sandbox.config(&format!("device_kinds: {{{one}: &kind {{node: '{}'}}, {two}: *kind}}", node.display()));
+    let mut holder =
+        sandbox.job(&format!("devices: {{kind: {one}}}\nphases: [{{run: echo holding; sleep 600}}]")).start("job.yml");
+    holder.wait_for("holding");
+    sandbox
+        .run(&format!("devices: {{kind: {two}, wait: 1s}}\nphases: [{{run: 'true'}}]"))
+        .faults("device", "holds card 0");
+    holder.signal(nix::sys::signal::SIGTERM);
+    holder.finish();
+}

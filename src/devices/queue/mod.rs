@@ -21,7 +21,7 @@ use async_trait::async_trait;
 pub use request::LeaseRequest;
 use serde::{Deserialize, Serialize};
 
-use super::{Card, CardId, joined};
+use super::{Card, CardId, Kind, joined};
 use crate::model::outcome::Fault;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,12 @@ impl Place {
         Some(name.strip_prefix("jobrun-wait.")?.split_once('.')?.1)
     }
 
-    pub fn of(name: &str, kind: &str) -> Option<Self> {
+    /// None if the name is not that of a ticket for these cards.
+    pub fn of(name: &str, kind: &Kind) -> Option<Self> {
+        [&kind.name].into_iter().chain(&kind.twins).find_map(|kind| Self::parse(name, kind))
+    }
+
+    fn parse(name: &str, kind: &str) -> Option<Self> {
         let parts: Vec<&str> = name.strip_suffix(kind)?.strip_suffix('.')?.split('.').collect();
         match parts[..] {
             ["jobrun-wait", number] => number.parse().ok().map(Self::Waiting),

@@ -208,7 +208,7 @@ impl Waiter<'_> {
             return Ok(false);
         }
         let tickets = self.ledger.tickets().await?;
-        // With none in the gate, our own ticket has lapsed.
+        // With none in the gate, our own ticket has lapsed. A second is in the gate of another kind with the same cards.
         let in_gate = tickets.iter().filter(|ticket| ticket.alive && ticket.place == Place::Gate).count();
         let are_still_open = in_gate == 1 && QueueView::new(&tickets, self.number, &chosen).open == chosen;
         if are_still_open && self.ledger.move_to(&Place::Holding(chosen)).await? {

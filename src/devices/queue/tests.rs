@@ -32,8 +32,8 @@ async fn acquire(board: &FakeBoard, ledger: &FakeLedger, count: Count, wait: Dur
 #[test]
 fn a_name_says_its_place_to_its_own_kind_alone() {
     for place in [Place::Waiting(7), Place::Gate, Place::Holding(vec![0, 12])] {
-        assert_eq!(Place::of(&place.name("x.pu", "tag"), "x.pu").as_ref(), Some(&place));
-        assert_eq!(Place::of(&place.name("x.pu", "tag"), "pu"), None);
+        assert_eq!(Place::parse(&place.name("x.pu", "tag"), "x.pu").as_ref(), Some(&place));
+        assert_eq!(Place::parse(&place.name("x.pu", "tag"), "pu"), None);
     }
 }
 

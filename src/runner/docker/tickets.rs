@@ -75,7 +75,7 @@ impl TicketContainer {
 }
 
 impl Engine {
-    pub async fn tickets(&self, kind: &str) -> Result<Vec<Ticket>, Fault> {
+    pub async fn tickets(&self, kind: &Kind) -> Result<Vec<Ticket>, Fault> {
         let listed = self.containers_with(CLAIM_LABEL).await;
         let mut tickets = Vec::new();
         for container in listed.map_err(|error| self.fault("list the queue for cards", &error))? {
@@ -152,7 +152,7 @@ impl TicketLedger {
 #[async_trait]
 impl Ledger for TicketLedger {
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
-        self.factory.engine.tickets(self.kind_name()).await
+        self.factory.engine.tickets(&self.cards.pool.kind).await
     }
 
     async fn move_to(&self, place: &Place) -> Result<bool, Fault> {

@@ -13,7 +13,10 @@ use std::{
 
 use crate::{
     base::blocking::blocking,
-    devices::queue::{Claimant, Place, Ticket},
+    devices::{
+        Kind,
+        queue::{Claimant, Place, Ticket},
+    },
     model::outcome::{Fault, FaultKind},
 };
 
@@ -66,7 +69,7 @@ pub async fn names() -> Result<Vec<(String, Claimant)>, Fault> {
     with_board(Ok).await
 }
 
-pub async fn tickets(kind: &str) -> Result<Vec<Ticket>, Fault> {
+pub async fn tickets(kind: &Kind) -> Result<Vec<Ticket>, Fault> {
     let kind = kind.to_owned();
     // A waiter's time of modification is when it lapses.
     let lapse = |name: &str| Path::new(FOLDER).join(name).symlink_metadata().and_then(|found| found.modified());

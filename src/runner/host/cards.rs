@@ -49,7 +49,7 @@ impl HostCards {
 #[async_trait]
 impl Ledger for HostCards {
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
-        board::tickets(&self.pool.kind.name).await
+        board::tickets(&self.pool.kind).await
     }
 
     async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
