@@ -106,10 +106,15 @@ impl Home {
         Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(WorkLock { folder, _lock: lock }))
     }
 
-    /// Whether the run is alive, or nothing if it is not one of this home's.
+    /// Whether the run is alive. None if it is not one of this home's, or its lock cannot be opened.
     pub fn is_alive(&self, run: &str) -> Option<bool> {
-        let held = |lock: File| lock.try_lock_shared().is_err();
-        (is_run_id(run) && self.record(run).exists()).then(|| File::open(self.work(run).join("lock")).is_ok_and(held))
+        if !is_run_id(run) || !self.record(run).exists() {
+            return None;
+        }
+        match File::open(self.work(run).join("lock")) {
+            Ok(lock) => Some(lock.try_lock_shared().is_err()),
+            Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
+        }
     }
 }
 

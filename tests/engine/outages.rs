@@ -50,3 +50,20 @@ fn a_holder_and_a_waiter_outlast_seconds_of_503() {
     holder.finish().passes();
     waiter.finish().passes();
 }
+
+/// It says "ready", and passes once the file `go` is there.
+const WAIT_FOR_GO: &str = "container: {image: test/full, options: '-v $BOX:/box'}\nsources: {s: {path: src}}\nphases:
+  - run: echo built >new; echo ready; until [ -e /box/go ]; do sleep 0.1; done; cat new file; touch newer";
+
+#[test]
+fn roots_run_in_a_users_home_is_not_swept_away_by_that_user() {
+    let user = Sandbox::unprivileged();
+    user.run("phases: [{run: 'true'}]").passes();
+    let root = Sandbox::new();
+    root.write("src/file", "");
+    let mut started = root.env("JOBRUN_HOME", user.path("home").display()).job(WAIT_FOR_GO).start("job.yml");
+    started.wait_for("ready\n");
+    user.jobrun("job.yml").passes().never_says("dead run");
+    root.write("go", "");
+    started.finish().passes();
+}

@@ -59,6 +59,10 @@ fn live() -> io::Result<Vec<(String, Claimant)>> {
                 let claimant = serde_json::from_reader(io::BufReader::new(file.take(1 << 20))).unwrap_or_default();
                 live.push((entry.file_name().to_string_lossy().into_owned(), claimant));
             }
+            // These say nothing about the file.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
+                return Err(error);
+            }
             _ => drop(fs::remove_file(entry.path())),
         }
     }
