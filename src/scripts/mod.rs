@@ -18,6 +18,9 @@ pub const CONTROL: &str = "/jobrun";
 /// Where the host's driver is mounted if nothing else brings it. `enter.sh` puts it on the search paths.
 pub const DRIVER: &str = "/jobrun/driver";
 
+/// Where the volumes are mounted that hold the changes to an overlay workspace. Nothing reads them there.
+pub const OVERLAY: &str = "/jobrun/overlay";
+
 pub const IDENTITY: &str = include_str!("identity.sh");
 pub const SETUP: &str = include_str!("setup.sh");
 pub const INIT: &str = include_str!("init.sh");

@@ -9,8 +9,8 @@ jr_count=$#
 for jr_folder; do
   stat -c '%a %u:%g' "$jr_folder" 2>/dev/null || echo '1777 0:0'
   for jr_path in ".$jr_folder"/* ".$jr_folder"/.[!.]* ".$jr_folder"/..?*; do
-    # The scripts and the four files of phases that have ended are named by their marks. The driver is the host's.
-    case $jr_path in ".$jr_control"/[0-9]*.* | ".$jr_control/driver") continue ;; esac
+    # The scripts and the four files of phases that have ended are named by their marks. The other two are mounts.
+    case $jr_path in ".$jr_control"/[0-9]*.* | ".$jr_control/driver" | ".$jr_control/overlay") continue ;; esac
     if [ -e "$jr_path" ] || [ -L "$jr_path" ]; then set -- "$@" "$jr_path"; fi
   done
 done

@@ -67,3 +67,35 @@ fn roots_run_in_a_users_home_is_not_swept_away_by_that_user() {
     root.write("go", "");
     started.finish().passes();
 }
+
+/// As `docker system prune --all --volumes` does, but only to this run's things, since other tests share the engine.
+fn prune(run: &str) {
+    for volume in docker(&format!("volume ls -q -f dangling=true -f label=jobrun.run={run}")).lines() {
+        docker(&format!("volume rm {volume}"));
+    }
+    for image in docker(&format!("images -q -f label=jobrun.run={run}")).lines() {
+        docker(&format!("rmi {image}"));
+    }
+}
+
+#[test]
+fn a_prune_harms_no_running_job() {
+    let sandbox = Sandbox::new();
+    sandbox.write("src/file", "");
+    let mut started = sandbox.job(WAIT_FOR_GO).start("job.yml");
+    prune(&started.wait_for("ready\n").run_id().unwrap());
+    sandbox.write("go", "");
+    started.finish().passes();
+}
+
+#[test]
+fn a_prune_harms_no_job_that_waits_for_cards() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    sandbox.write("rack/busy0", "");
+    sandbox.job(&rack.job("count: 4", "phases: [{run: touch /built}, {needs_devices: true, run: ls /built}]"));
+    let mut started = sandbox.start("job.yml");
+    prune(&started.wait_for("waiting for").run_id().unwrap());
+    sandbox.sh("rm rack/busy0");
+    started.finish().passes();
+}

@@ -55,14 +55,14 @@ enum Overlay {
 }
 
 impl Starter<'_> {
-    async fn start(&self, workspace: Mount) -> Result<Arc<AttachedContainer>, StartError> {
-        let volumes = [&self.volumes[..], &[workspace]].concat();
+    async fn start(&self, workspace: Vec<Mount>) -> Result<Arc<AttachedContainer>, StartError> {
+        let volumes = [&self.volumes[..], &workspace].concat();
         self.template.start(&self.template.body(&[], self.image, volumes), None).await
     }
 
     async fn start_with_empty_workspace(&self) -> Result<Arc<AttachedContainer>, Fault> {
         let workspace = workspace::plain(&self.template.factory, &self.template.site.container.workdir);
-        self.start(workspace).await.map_err(|error| self.template.explain(error))
+        self.start(vec![workspace]).await.map_err(|error| self.template.explain(error))
     }
 
     async fn try_overlay(&self, layers: &[Layer], context: &Context) -> Result<Overlay, Fault> {

@@ -164,7 +164,7 @@ impl EngineProbe {
         let mount = workspace::overlay(&self.factory, &lowers, workspace::OVERLAY_OPTIONS[1], "/workspace").await;
         let mount = mount.map_err(|fault| fault.reason)?;
         let image = image_on(&self.factory.engine).await.map_err(|fault| fault.reason)?;
-        match self.start_container(&image, HostConfig { mounts: Some(vec![mount]), ..Default::default() }).await {
+        match self.start_container(&image, HostConfig { mounts: Some(mount), ..Default::default() }).await {
             Ok(()) => Ok(()),
             Err(StartError::Refused(error)) => Err(workspace::why_no_overlay(&describe(&error))),
             Err(error) => Err(self.factory.explain(&image, error).reason),

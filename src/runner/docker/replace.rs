@@ -8,12 +8,13 @@ use std::sync::Arc;
 use bollard::models::ContainerCreateBody;
 
 use super::{
+    engine::status,
     executor::DockerExecutor,
     job_container::JobContainer,
     memory,
     save::{Saved, Saver},
     template::ContainerTemplate,
-    tether::AttachedContainer,
+    tether::{AttachedContainer, StartError},
     trial::give_up_route,
 };
 use crate::{
@@ -49,6 +50,7 @@ impl Replacer {
 
     async fn start_successor(&self, saved: &mut Saved, cards: &[Card]) -> Result<Arc<AttachedContainer>, Fault> {
         let ContainerTemplate { site, factory, card_access, .. } = &self.template;
+        let mut has_saved_again = false;
         loop {
             let files = saved.changes.as_ref().map(|changes| &*changes.archive);
             let error = match self.template.start(&self.successor_body(saved, cards), files).await {
@@ -57,6 +59,9 @@ impl Replacer {
             };
             if saved.changes.take().is_some() {
                 // The engine may have refused the copied files, and not the cards.
+                saved.image = self.saver.commit(&saved.source).await?;
+            } else if is_missing_image(&error) && !std::mem::replace(&mut has_saved_again, true) {
+                // No container uses it while the job waits for cards, so `docker image prune -a` may take it.
                 saved.image = self.saver.commit(&saved.source).await?;
             } else if let Some(route) = card_access.as_ref().and_then(|access| access.give_up_route()) {
                 give_up_route(&route, error, factory, &site.container.image, &self.events)?;
@@ -87,6 +92,10 @@ impl Replacer {
         }
         Ok(())
     }
+}
+
+fn is_missing_image(error: &StartError) -> bool {
+    matches!(error, StartError::Refused(error) if status(error) == Some(404))
 }
 
 /// An empty `libcuda.so` stops programs, and an empty `nvidia-smi` even exits with 0.

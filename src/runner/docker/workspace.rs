@@ -20,6 +20,7 @@ use tokio_util::io::ReaderStream;
 use super::{Engine, tether::ResourceFactory};
 use crate::{
     model::outcome::Fault,
+    scripts::OVERLAY,
     source::{Layer, Owner, as_tar},
 };
 
@@ -95,27 +96,32 @@ pub fn lowers(layers: &[Layer], scratch: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// A copy-on-write volume over `lowers`. The engine mounts it, so jobrun needs no root.
+///
+/// The two volumes that hold its changes come with it. `docker volume prune` would take them if no container had them.
 pub async fn overlay(
     factory: &ResourceFactory,
     lowers: &[PathBuf],
     options: &str,
     target: &str,
-) -> Result<Mount, Fault> {
+) -> Result<Vec<Mount>, Fault> {
     let (upper, work) = tokio::try_join!(storage(factory, "upper"), storage(factory, "work"))?;
     let lowers: Vec<_> = lowers.iter().map(|path| path.to_string_lossy()).collect();
-    let o = format!("lowerdir={},upperdir={upper},workdir={work},{options}", lowers.join(":"));
+    let o =
+        format!("lowerdir={},upperdir={},workdir={},{options}", lowers.join(":"), upper.mountpoint, work.mountpoint);
     let settings =
         [("type", "overlay"), ("device", "overlay"), ("o", &o)].map(|(key, value)| (key.into(), value.into()));
     let driver = MountVolumeOptionsDriverConfig { name: Some("local".into()), options: Some(HashMap::from(settings)) };
     let mut mount = plain(factory, target);
     mount.volume_options.get_or_insert_default().driver_config = Some(driver);
-    Ok(mount)
+    let in_use = |volume: Volume, role: &str| {
+        let place = format!("{OVERLAY}/{role}");
+        Mount { source: Some(volume.name), read_only: Some(true), ..plain(factory, &place) }
+    };
+    Ok(vec![mount, in_use(upper, "upper"), in_use(work, "work")])
 }
 
-/// Makes a volume, and gives its path on the engine's machine.
-async fn storage(factory: &ResourceFactory, role: &str) -> Result<String, Fault> {
-    let made = create_volume(factory, role, None).await;
-    made.map(|volume| volume.mountpoint).map_err(|error| factory.engine.fault("make a volume", &error))
+async fn storage(factory: &ResourceFactory, role: &str) -> Result<Volume, Fault> {
+    create_volume(factory, role, None).await.map_err(|error| factory.engine.fault("make a volume", &error))
 }
 
 pub fn is_nameless_volume(mount: &Mount) -> bool {
