@@ -10,7 +10,7 @@ use crate::{
     base::{
         from_text::FromText,
         invalid::Invalid,
-        names::{Label, Subpath},
+        names::{Identifier, Label, Subpath},
         origin::Origin,
     },
     lang::{
@@ -109,14 +109,20 @@ impl ContainerPlan {
         let user_flag = options.uses_of("--user").last().and_then(|given| given.value.clone());
         let is_secret =
             |_: &String, value: &mut Option<String>| value.as_ref().is_some_and(|v| plan.secrets.appear_in(v));
-        let hidden = options.env.extract_if(.., is_secret).filter_map(|(name, value)| Some((name, value?)));
+        let hidden: IndexMap<_, _> =
+            options.env.extract_if(.., is_secret).filter_map(|(name, value)| Some((name, value?))).collect();
+        // Any other name could reach a phase only on a command line.
+        for name in hidden.keys() {
+            Identifier::from_text(name)
+                .map_err(|why| Invalid::new(format!("a variable in `options` holds a secret, and {why}")))?;
+        }
         Ok(Self {
             image,
             build,
             ignored: Vec::new(),
             pull: scope.get(&container.pull)?.unwrap_or_default(),
             workdir,
-            hidden_env: hidden.collect(),
+            hidden_env: hidden,
             user: user_flag.or(scope.resolve_key(&container.user)?),
             options,
         })

@@ -5,7 +5,7 @@ use std::{fmt::Debug, path::Path, time::Duration};
 use indexmap::IndexMap;
 
 use crate::{
-    base::units::show_size,
+    base::{from_text::FromText, names::Identifier, units::show_size},
     model::{
         listener::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
@@ -70,6 +70,9 @@ impl Launch<'_> {
             FILES.iter().flat_map(|(file, ours, theirs)| [ours, theirs].map(|name| format!("{name}={files}.{file}")));
         let workdir =
             self.workdir.map_or(exec.workdir.clone().into(), |workdir| Path::new(&exec.workspace).join(workdir));
+        let (usual, unusual): (Vec<_>, Vec<_>) =
+            self.env.iter().partition(|(name, _)| Identifier::from_text(name).is_ok());
+        let assignment = |(name, value): (&String, &String)| format!("{name}={value}");
         Program::new()
             .set("files", &files)
             .set("mark", self.mark)
@@ -80,10 +83,8 @@ impl Launch<'_> {
             .set("prelude", format!("{prelude}\n:\n"))
             .set("path", self.path.iter().map(|folder| format!("{folder}:")).collect::<String>())
             .set("git", &self.git)
-            .list(
-                "env",
-                self.env.iter().map(|(name, value)| format!("{name}={value}")).chain(four).chain(more.to_vec()),
-            )
+            .list("env", usual.into_iter().map(assignment).chain(four).chain(more.to_vec()))
+            .list("unusual_env", unusual.into_iter().map(assignment))
             .list("command", command)
             .then(scripts::SET_MARK)
             .then(scripts::ENTER)

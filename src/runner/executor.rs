@@ -7,7 +7,10 @@ use indexmap::IndexMap;
 
 use super::{Process, Terminal};
 use crate::{
-    base::names::Label,
+    base::{
+        from_text::FromText,
+        names::{Identifier, Label},
+    },
     model::outcome::Fault,
     plan::Site,
     scripts::{self, Identity, Mark, Program},
@@ -71,8 +74,20 @@ pub struct ExecContext {
 }
 
 impl ExecContext {
-    pub fn in_container(site: &Site, user: Option<String>, identity: &Identity, sh: &str) -> Self {
+    /// `image_env` is the image's `ENV`, as far as it is known.
+    pub fn in_container(
+        site: &Site,
+        image_env: &[String],
+        user: Option<String>,
+        identity: &Identity,
+        sh: &str,
+    ) -> Self {
         let plan = &site.container;
+        let of_image = image_env.iter().filter_map(|pair| pair.split_once('='));
+        let of_image = of_image.filter(|(name, _)| !plan.options.env.contains_key(*name));
+        let of_options = plan.options.env.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
+        // The container has these, but its shell may not pass them on.
+        let unusual = of_image.chain(of_options).filter(|(name, _)| Identifier::from_text(name).is_err());
         Self {
             who: ExecUser::Named(user),
             uid: identity.uid,
@@ -82,7 +97,7 @@ impl ExecContext {
             sh: sh.into(),
             bash: identity.bash.clone(),
             caches: site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
-            env: plan.hidden_env.clone(),
+            env: unusual.map(|(name, value)| (name.into(), value.into())).chain(plan.hidden_env.clone()).collect(),
             own_cgroup: true,
         }
     }

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # jr_enter becomes the job's script, with its mark, its variables and its folder. Needs set_mark.sh.
 : "${jr_files:?}" "${jr_mark:?}" "${jr_workdir:?}" "${jr_command:?}" "${jr_uid:?}"
-: "${jr_script=}" "${jr_prelude=}" "${jr_env=}" "${jr_path=}" "${jr_git=}"
+: "${jr_script=}" "${jr_prelude=}" "${jr_env=}" "${jr_path=}" "${jr_git=}" "${jr_unusual_env=}"
 
 # For root, busybox's `test -w` says yes even on a read-only mount.
 jr_is_writable() {
@@ -39,5 +39,10 @@ jr_enter() {
   export PATH="$jr_path$PATH" GIT_CONFIG_PARAMETERS="$jr_git${GIT_CONFIG_PARAMETERS:+ $GIT_CONFIG_PARAMETERS}"
   jr_add_driver "${jr_files%/*}/driver"
   cd "$jr_workdir" 2>/dev/null || { echo "jobrun: cannot enter the phase's workdir, $jr_workdir" && exit 1; }
+  # No shell can export a name such as a.b, and dash drops those that it inherits.
+  if [ -n "$jr_unusual_env" ]; then
+    command -v env >/dev/null && eval "exec env -- $jr_unusual_env $jr_command"
+    echo "jobrun: variables with names such as a.b may be lost, since the image has no env command"
+  fi
   eval "exec $jr_command"
 }

@@ -219,3 +219,11 @@ fn root_has_a_writable_home_in_a_read_only_container_whatever_the_shell() {
         .run(&format!("container: {{image: {image}, options: --read-only}}\nphases: [{{run: 'touch $HOME/f'}}]"))
         .passes();
 }
+
+#[test]
+fn a_variable_arrives_whatever_its_name() {
+    let sandbox = Sandbox::new();
+    let image = import_image(&sandbox, "full", &["ENV from.image=1"]);
+    let ran = sandbox.run(&format!("container: {{image: {image}, options: -e from-flag=2}}\nphases: [{{run: env}}]"));
+    ran.passes().says("\nfrom.image=1\n").says("\nfrom-flag=2\n");
+}

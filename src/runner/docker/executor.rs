@@ -23,6 +23,7 @@ pub struct DockerExecutor {
     current: Mutex<Arc<JobContainer>>,
     /// The job's ticket in the queue for cards, which has the same deadline as its container.
     ticket: Option<Arc<TicketContainer>>,
+    image_env: Vec<String>,
     users: Users,
     marks: Mark,
     loss: Loss,
@@ -32,6 +33,7 @@ impl DockerExecutor {
     pub fn new(
         container: Arc<JobContainer>,
         ticket: Option<Arc<TicketContainer>>,
+        image_env: Vec<String>,
         factory: Arc<ResourceFactory>,
         context: &Context,
         loss: Loss,
@@ -41,6 +43,7 @@ impl DockerExecutor {
             engine: factory.engine.clone(),
             current: Mutex::new(container.clone()),
             ticket,
+            image_env,
             users: Users::new(factory),
             marks: context.marks,
             loss,
@@ -102,7 +105,7 @@ impl Executor for DockerExecutor {
         let container = self.container();
         let user = user.map(|user| self.engine.user(user));
         let identity = self.users.admit(&container, user.as_deref()).await?;
-        Ok(ExecContext::in_container(&self.site, user, &identity, container.tether.sh))
+        Ok(ExecContext::in_container(&self.site, &self.image_env, user, &identity, container.tether.sh))
     }
 
     async fn shell(&self, who: &ExecUser) -> Result<Process, Fault> {

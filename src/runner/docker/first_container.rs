@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bollard::models::Mount;
+use bollard::models::{ImageConfig, Mount};
 
 use super::{
     engine::describe,
@@ -20,10 +20,11 @@ use crate::{
 pub async fn start(
     template: &ContainerTemplate,
     image: &str,
+    config: &ImageConfig,
     layers: &[Layer],
     context: &Context,
 ) -> Result<Arc<AttachedContainer>, Fault> {
-    let starter = Starter { template, image, volumes: anonymous_volumes(template, image).await? };
+    let starter = Starter { template, image, volumes: anonymous_volumes(template, config) };
     if layers.is_empty() {
         return starter.start_with_empty_workspace().await;
     }
@@ -92,14 +93,12 @@ impl Starter<'_> {
 
 /// Where the container will be replaced, its nameless volumes are made with our label: the next
 /// container takes them over by name, after which the engine no longer removes them by itself.
-async fn anonymous_volumes(template: &ContainerTemplate, image: &str) -> Result<Vec<Mount>, Fault> {
+fn anonymous_volumes(template: &ContainerTemplate, image: &ImageConfig) -> Vec<Mount> {
     let ContainerTemplate { factory, site, .. } = template;
     if !site.is_confined() {
-        return Ok(Vec::new());
+        return Vec::new();
     }
-    let inspected = factory.engine.api.inspect_image(image).await;
-    let inspected = inspected.map_err(|error| factory.engine.fault("inspect the image", &error))?;
-    let mut points = inspected.config.and_then(|config| config.volumes).unwrap_or_default();
+    let mut points = image.volumes.clone().unwrap_or_default();
     let options = &site.container.options;
     let taken = site.own_mount_points().chain(options.mount_points()).collect::<Vec<_>>();
     points.retain(|point| !taken.contains(&point.trim_end_matches('/')));
@@ -108,5 +107,5 @@ async fn anonymous_volumes(template: &ContainerTemplate, image: &str) -> Result<
         mount.volume_options.get_or_insert_default().no_copy = None;
         mount
     };
-    Ok(points.iter().chain(&options.anonymous_volumes).map(volume).collect())
+    points.iter().chain(&options.anonymous_volumes).map(volume).collect()
 }

@@ -43,6 +43,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use bollard::models::ImageConfig;
 use build::ImageBuilder;
 use client_config::ClientConfig;
 use discovery::FoundCards;
@@ -94,6 +95,7 @@ pub struct DockerRunner {
 struct Prepared {
     /// The image's id.
     image: String,
+    config: ImageConfig,
     /// Present if the job names a kind of card.
     card_access: Option<CardAccess>,
 }
@@ -171,7 +173,10 @@ impl DockerRunner {
         if let Some(group) = &site.group {
             group::join(group, site, &image, &self.factory, &self.context).await?;
         }
-        Ok(Prepared { image, card_access })
+        let engine = &self.factory.engine;
+        let inspected =
+            engine.api.inspect_image(&image).await.map_err(|error| engine.fault("inspect the image", &error))?;
+        Ok(Prepared { image, config: inspected.config.unwrap_or_default(), card_access })
     }
 }
 
@@ -205,11 +210,11 @@ impl Runner for DockerRunner {
     async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let Self { context, factory, client, .. } = self;
         let sources = sources.shared();
-        let (layers, Prepared { image, card_access }) =
+        let (layers, Prepared { image, config, card_access }) =
             tokio::try_join!(sources.clone(), self.prepare(&site, sources))?;
         let template = ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access).await;
         let (tether, ledger) = tokio::try_join!(
-            first_container::start(&template, &image, &layers, context),
+            first_container::start(&template, &image, &config, &layers, context),
             TicketLedger::start(&template, &image)
         )?;
         let container = JobContainer::new(site.clone(), image, tether)?;
@@ -218,7 +223,9 @@ impl Runner for DockerRunner {
         context.events.note(format!("container: {image_name}; its entrypoint is not run; phases use {shell}"));
 
         let ticket = ledger.as_ref().map(|ledger| ledger.ticket.clone());
-        let executor = Arc::new(DockerExecutor::new(container, ticket, factory.clone(), context, self.loss.clone()));
+        let image_env = config.env.unwrap_or_default();
+        let executor =
+            Arc::new(DockerExecutor::new(container, ticket, image_env, factory.clone(), context, self.loss.clone()));
         let cards = ledger.map(|ledger| DockerCards::new(ledger, template, executor.clone(), context).into_job_cards());
         Ok(StartedJob { executor, host: self.host(), cards })
     }

@@ -30,7 +30,7 @@ impl Executor for PodExecutor {
     }
 
     async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {
-        Ok(ExecContext::in_container(&self.site, None, &self.pod.identity, "/bin/sh"))
+        Ok(ExecContext::in_container(&self.site, &[], None, &self.pod.identity, "/bin/sh"))
     }
 
     async fn shell(&self, _: &ExecUser) -> Result<Process, Fault> {
