@@ -99,3 +99,21 @@ fn a_prune_harms_no_job_that_waits_for_cards() {
     sandbox.sh("rm rack/busy0");
     started.finish().passes();
 }
+
+#[test]
+fn two_jobs_with_different_users_share_a_cache_name_and_both_pass() {
+    let sandbox = Sandbox::new();
+    let job = |user: u32, script: &str| {
+        let cache = format!("caches: {{c: /c}}\nrepo: o/{}", sandbox.root().file_name().unwrap().display());
+        format!(
+            "container: {{image: test/full, user: {user}, options: '-v $BOX:/box'}}\n{cache}\nphases: [{{run: '{script}'}}]"
+        )
+    };
+    sandbox.job(&job(1001, "mkdir /c/d; echo ready; until [ -e /box/go ]; do sleep 0.1; done; touch /c/d/f"));
+    let mut first = sandbox.start("job.yml");
+    first.wait_for("ready\n");
+    sandbox.run(&job(1002, "mkdir -p /c/d; touch /c/d/g")).passes();
+    sandbox.write("go", "");
+    first.finish().passes();
+    sandbox.run(&job(1002, "touch /c/d/g; ls /c/d/f")).passes();
+}

@@ -25,6 +25,29 @@ pub async fn start(
     context: &Context,
 ) -> Result<Arc<AttachedContainer>, Fault> {
     let starter = Starter { template, image, volumes: anonymous_volumes(template, config) };
+    let engine = &template.factory.engine;
+    let mut has_met_others = template.caches.avoid_other_users(engine).await?;
+    loop {
+        let tether = start_with_sources(&starter, layers, context).await?;
+        // Another job may have started at the same moment.
+        if template.caches.avoid_other_users(engine).await? {
+            has_met_others = true;
+            tether.release().await;
+            continue;
+        }
+        if has_met_others {
+            context.events.note("caches: a job with another user has one of them, so this job uses a second copy");
+        }
+        return Ok(tether);
+    }
+}
+
+async fn start_with_sources(
+    starter: &Starter<'_>,
+    layers: &[Layer],
+    context: &Context,
+) -> Result<Arc<AttachedContainer>, Fault> {
+    let template = starter.template;
     if layers.is_empty() {
         return starter.start_with_empty_workspace().await;
     }

@@ -41,7 +41,16 @@ impl ListedContainer {
 impl Engine {
     /// All containers, running or not, that have a label. It is given as `NAME` or `NAME=VALUE`.
     pub async fn containers_with(&self, label: &str) -> Result<Vec<ListedContainer>, Error> {
-        let filters = serde_json::json!({"label": [label]}).to_string();
+        self.list_all("label", label).await
+    }
+
+    /// All containers, running or not, that have a volume.
+    pub async fn containers_on(&self, volume: &str) -> Result<Vec<ListedContainer>, Error> {
+        self.list_all("volume", volume).await
+    }
+
+    async fn list_all(&self, filter: &str, value: &str) -> Result<Vec<ListedContainer>, Error> {
+        let filters = serde_json::json!({filter: [value]}).to_string();
         self.list(&format!("?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC))).await
     }
 

@@ -5,6 +5,7 @@
 //! [`DockerCards`] replaces it whenever the job's cards change.
 
 mod build;
+mod cache_volumes;
 mod cdi;
 mod changes;
 mod client_config;
@@ -212,7 +213,9 @@ impl Runner for DockerRunner {
         let sources = sources.shared();
         let (layers, Prepared { image, config, card_access }) =
             tokio::try_join!(sources.clone(), self.prepare(&site, sources))?;
-        let template = ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access).await;
+        let image_user = config.user.as_deref().unwrap_or_default();
+        let template =
+            ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access, image_user).await;
         let (tether, ledger) = tokio::try_join!(
             first_container::start(&template, &image, &config, &layers, context),
             TicketLedger::start(&template, &image)

@@ -1,11 +1,12 @@
 //! What all containers of one job have in common, in the Engine API's terms.
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
-use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions, MountType, MountVolumeOptions};
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions, MountType};
 
 use super::{
     Engine,
+    cache_volumes::{CacheVolumes, USER_LABEL},
     client_config::ClientConfig,
     engine::status,
     equip::{AvailableCards, CardAccess},
@@ -17,7 +18,7 @@ use crate::{
     devices::{Card, Kind, ids},
     lang::docker_flags::{DeviceRequest, RunOptions},
     model::outcome::{Fault, FaultKind},
-    plan::{Cache, Site},
+    plan::Site,
     runner::Context,
     scripts::{CONTROL, Program},
 };
@@ -29,14 +30,11 @@ pub struct ContainerTemplate {
     pub card_access: Option<CardAccess>,
     /// What the job tells others in the queue for cards, as JSON. Present if it wants cards.
     pub claim: Option<String>,
+    pub caches: CacheVolumes,
     /// The job's own, with what the engine needs beside them. The cards are not among them.
     options: RunOptions,
     keeper: Program,
     proxies: Vec<(String, String)>,
-}
-
-pub fn cache_volume(cache: &Cache) -> String {
-    format!("jobrun-cache-{}", cache.key)
 }
 
 pub fn host_config(options: &RunOptions) -> HostConfig {
@@ -72,6 +70,7 @@ impl ContainerTemplate {
         client: &ClientConfig,
         context: &Context,
         card_access: Option<CardAccess>,
+        image_user: &str,
     ) -> Self {
         let engine = &factory.engine;
         let mut options = site.container.options.clone();
@@ -88,9 +87,12 @@ impl ContainerTemplate {
                 options.host.network_mode = "none".into();
             }
         }
+        let user = site.container.user.as_deref().map_or(image_user.to_owned(), |user| engine.user(user));
+        let caches = CacheVolumes::new(&site.caches, &user);
+        options.labels.insert(USER_LABEL.into(), caches.user.clone());
         let keeper = context.keeper(&site, !options.host.pid_mode.is_empty());
         let proxies = client.proxy_variables(&engine.endpoint.address);
-        Self { site, factory, card_access, claim, options, keeper, proxies }
+        Self { site, factory, card_access, claim, caches, options, keeper, proxies }
     }
 
     pub fn available_cards(&self) -> Option<&AvailableCards> {
@@ -135,7 +137,7 @@ impl ContainerTemplate {
         }
         mounts.retain(|mount| !volumes.iter().any(|volume| volume.target == mount.target));
         mounts.extend(volumes.into_iter().chain([control_mount()]));
-        mounts.extend(site.caches.iter().map(cache_mount));
+        mounts.extend(self.caches.mounts());
         let proxies = self.proxies.iter().filter(|(name, _)| !options.env.contains_key(name));
         let own = options
             .env
@@ -163,10 +165,4 @@ fn control_mount() -> Mount {
         tmpfs_options: Some(options),
         ..Default::default()
     }
-}
-
-fn cache_mount(cache: &Cache) -> Mount {
-    let labels = HashMap::from([("jobrun.cache".to_owned(), cache.name.to_string())]);
-    let options = MountVolumeOptions { labels: Some(labels), ..Default::default() };
-    Mount { volume_options: Some(options), ..workspace::named(&cache_volume(cache), &cache.path) }
 }

@@ -6,7 +6,6 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 
 use super::{
     job_container::JobContainer,
-    template::cache_volume,
     tether::{ResourceFactory, StartError},
     workspace,
 };
@@ -100,15 +99,19 @@ impl Users {
         all_caches: bool,
     ) -> Result<(), Fault> {
         let volumes = container.volumes(&self.factory.engine).await?;
-        let is_workdir = |point: &str| Path::new(point) == Path::new(&container.site.container.workdir);
-        let volume = volumes.into_iter().find(|volume| volume.target.as_deref().is_some_and(is_workdir));
-        let volume = volume.ok_or_else(|| FaultKind::Engine.because("the container has lost its workspace"))?;
-        let mut mounts = vec![Mount { target: Some("/jobrun-workspace".into()), ..volume }];
+        let mount_again = |point: &str, target: &str| {
+            let volume =
+                volumes.iter().find(|volume| volume.target.as_deref().map(Path::new) == Some(Path::new(point)));
+            let volume = volume
+                .ok_or_else(|| FaultKind::Engine.because(format!("the container has lost its volume at {point}")))?;
+            Ok::<_, Fault>(Mount { target: Some(target.into()), ..volume.clone() })
+        };
+        let mut mounts = vec![mount_again(&container.site.container.workdir, "/jobrun-workspace")?];
         let mut trees = Vec::from_iter(all_files.then(|| "/jobrun-workspace".to_owned()));
         for (cache, owned) in container.site.caches.iter().zip(&to.owns_cache) {
             if all_caches || !owned {
                 trees.push(format!("/jobrun-cache-{}", cache.name));
-                mounts.push(workspace::named(&cache_volume(cache), &trees[trees.len() - 1]));
+                mounts.push(mount_again(&cache.path, &trees[trees.len() - 1])?);
             }
         }
         let userns_mode = Some(container.site.container.options.host.userns_mode.clone());

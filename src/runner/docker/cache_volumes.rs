@@ -1,0 +1,62 @@
+//! The volumes that hold a job's `caches`.
+//!
+//! A cache's files are given to the user who runs the job. That would break a running job of another user, so a
+//! job that meets one takes a second volume, which only its own user has.
+
+use std::{collections::HashMap, sync::Mutex};
+
+use bollard::models::{Mount, MountVolumeOptions};
+use sha2::{Digest, Sha256};
+
+use super::{Engine, workspace};
+use crate::{model::outcome::Fault, plan::Cache};
+
+/// On a job's container: the user whom it gives its caches to.
+pub const USER_LABEL: &str = "jobrun.user";
+/// On a cache's volume: the cache's name.
+pub const CACHE_LABEL: &str = "jobrun.cache";
+pub const NAME_PREFIX: &str = "jobrun-cache-";
+
+pub struct CacheVolumes {
+    /// As the job or its image names them.
+    pub user: String,
+    /// Each cache with the name of its volume.
+    volumes: Mutex<Vec<(Cache, String)>>,
+}
+
+fn shared_name(cache: &Cache) -> String {
+    format!("{NAME_PREFIX}{}", cache.key)
+}
+
+impl CacheVolumes {
+    pub fn new(caches: &[Cache], user: &str) -> Self {
+        let user = if ["", "root", "0", "0:0"].contains(&user) { "0" } else { user };
+        let volumes = Vec::from_iter(caches.iter().map(|cache| (cache.clone(), shared_name(cache))));
+        Self { user: user.to_owned(), volumes: volumes.into() }
+    }
+
+    pub fn mounts(&self) -> Vec<Mount> {
+        let mount = |(cache, volume): &(Cache, String)| {
+            let labels = HashMap::from([(CACHE_LABEL.to_owned(), cache.name.to_string())]);
+            let options = MountVolumeOptions { labels: Some(labels), ..Default::default() };
+            Mount { volume_options: Some(options), ..workspace::named(volume, &cache.path) }
+        };
+        self.volumes.lock().unwrap().iter().map(mount).collect()
+    }
+
+    /// Leaves the volumes that another user's job has. Returns whether there were any.
+    pub async fn avoid_other_users(&self, engine: &Engine) -> Result<bool, Fault> {
+        let mut volumes = self.volumes.lock().unwrap().clone();
+        let mut has_changed = false;
+        for (cache, volume) in volumes.iter_mut().filter(|(cache, volume)| *volume == shared_name(cache)) {
+            let containers =
+                engine.containers_on(volume).await.map_err(|error| engine.fault("list containers", &error))?;
+            if containers.iter().filter_map(|container| container.label(USER_LABEL)).any(|user| user != self.user) {
+                *volume = format!("{}-{}", shared_name(cache), hex::encode(&Sha256::digest(&self.user)[..4]));
+                has_changed = true;
+            }
+        }
+        *self.volumes.lock().unwrap() = volumes;
+        Ok(has_changed)
+    }
+}
