@@ -2,6 +2,8 @@
 
 use std::{fmt::Debug, sync::Arc};
 
+use tokio::time::Instant;
+
 use super::{Card, CardId, Count, Kind, Machine, smi::Survey};
 use crate::{
     base::{environment::Environment, retry::retrying},
@@ -54,6 +56,18 @@ impl Pool {
             pool.stay_within_own_share(environment);
         }
         Ok(pool)
+    }
+
+    /// As [`Self::find`], but it outlasts short trouble.
+    pub async fn find_with_retries(
+        kind: &Arc<Kind>,
+        listed: Option<&[CardId]>,
+        machine: &dyn Machine,
+    ) -> Result<Self, Fault> {
+        let limit = machine.idle_timeout();
+        let began = Instant::now();
+        // A tool that hangs has used up the limit with its first try, and the next runner is waiting.
+        retrying(limit, |_| began.elapsed() < limit, || Self::find(kind, listed, machine)).await
     }
 
     /// An outer scheduler says which cards are ours in the same variable that we use.

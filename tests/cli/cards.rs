@@ -35,6 +35,7 @@ fn a_tool_that_fails_for_a_moment_ends_no_job() {
     let sandbox = Sandbox::on_host();
     let devices = one_card(&sandbox, "20s");
     sandbox.write("once", "rm $HOME/mood; echo 'Failed to initialize NVML: Unknown Error'; exit 255");
+    sandbox.sh("cp once mood");
     let phases = "[{run: cp $HOME/once $HOME/mood}, {needs_devices: true, run: cp $HOME/once $HOME/mood; exit 7}]";
     sandbox.run(&format!("{devices}\nphases: {phases}")).ends("failed", 7, "phase2");
 }

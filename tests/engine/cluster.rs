@@ -162,6 +162,25 @@ fn a_pod_that_is_evicted_or_deleted_falls_back_to_docker() {
 }
 
 #[test]
+fn a_job_outlasts_an_api_server_that_takes_no_new_connection_for_a_while() {
+    let sandbox = sandbox_with(|runner| runner["kubernetes"]["kubeconfig"] = "relayed".into());
+    let port = free_port();
+    let direct = std::fs::read_to_string(Cluster::shared().path("jobrun")).unwrap();
+    sandbox.write("relayed", direct.replace("10.77.0.1:6443", &format!("127.0.0.1:{port}")));
+    // While the file `drops` has lines, each new connection takes one and is closed.
+    sandbox.tool("relay", "if [ -s drops ]; then sed -i 1d drops; else exec busybox nc 127.0.0.1 6443; fi");
+    let relay = sandbox.spawn(sandbox.program("busybox".as_ref(), &format!("nc -ll -p {port} -e bin/relay")));
+    eventually("the relay", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    sandbox.job("phases: [{run: echo ready; sleep 1}, {each: [a, b, c, d], max_parallel: 4, run: sleep 1}]");
+    let mut started = sandbox.start("job.yml --runner cluster");
+    started.wait_for("ready\n");
+    sandbox.write("drops", "\n\n\n");
+    started.finish().passes();
+    assert_eq!(sandbox.read("drops"), "");
+    relay.signal_group(SIGKILL);
+}
+
+#[test]
 fn a_lost_api_server_takes_the_pod_and_a_lost_engine_leads_to_the_cluster() {
     let sandbox = sandbox_with(|runner| runner["kubernetes"]["kubeconfig"] = "relayed".into());
     let port = free_port();
@@ -173,7 +192,7 @@ fn a_lost_api_server_takes_the_pod_and_a_lost_engine_leads_to_the_cluster() {
     let mut started = sandbox.job(WAITS_IN_A_POD).start("job.yml");
     started.wait_for("ready\n");
     relay.wait_for("").signal_group(SIGKILL);
-    started.finish().passes().says("fault (engine): cannot reach the cluster").says("runner: docker");
+    started.finish().passes().says("runner cluster: fault (engine)").says("runner: docker");
     let sandbox = sandbox_with(|_| {});
     sandbox.env("DOCKER_HOST", "unix:///nowhere").job("phases: [{run: 'echo \"<$KUBERNETES_SERVICE_PORT>\"'}]");
     sandbox.jobrun("job.yml --runner docker,cluster").passes().says("falling back to cluster").says("<443>");

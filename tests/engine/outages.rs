@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nix::sys::signal::Signal;
+
 use crate::support::*;
 
 /// Each request whose path has one of `words` fails the first time that it is made.
@@ -27,6 +29,30 @@ fn every_kind_of_call_is_repeated_after_a_503() {
     sandbox.write("src/file", "");
     let phases = "sources: {s: {path: src}}\nphases: [{run: touch /built}, {needs_devices: true, run: ls /built file}]";
     sandbox.run(&rack.job("count: 1", phases)).passes().never_says("warning");
+}
+
+#[test]
+fn a_build_is_sent_again_after_a_503() {
+    let sandbox = Sandbox::new();
+    let _proxy = failing_once(&sandbox, &["/build"]);
+    sandbox.write("box/Dockerfile", format!("FROM test/busybox\nENV WORD={}", fastrand::u32(..)));
+    sandbox.run("container: {build: {context: box}}\nphases: [{run: '[ -n \"$WORD\" ]'}]").passes();
+}
+
+#[test]
+fn a_waiter_queues_again_after_the_engine_was_stopped_for_longer_than_a_ticket_lasts() {
+    let sandbox = Sandbox::new();
+    let engine = Engine::private(&sandbox);
+    sandbox.env("DOCKER_HOST", engine.address());
+    let rack = Rack::new(&sandbox);
+    sandbox.write("rack/busy0", "");
+    let mut waiter = sandbox.job(&rack.job("count: 4", "phases: [{run: 'true'}]")).start("job.yml");
+    waiter.wait_for("waiting for");
+    engine.signal(Signal::SIGSTOP);
+    std::thread::sleep(Duration::from_secs(17));
+    engine.signal(Signal::SIGCONT);
+    sandbox.sh("rm rack/busy0");
+    waiter.finish().passes();
 }
 
 #[test]

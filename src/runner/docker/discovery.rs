@@ -35,7 +35,7 @@ impl FoundCards {
             let driver = Driver::find(kind, &*machine).await.unwrap_or_default();
             return Ok(Some(Self { driver, cards: None, routes: Vec::new() }));
         };
-        let finding_pool = Pool::find(kind, plan.listed.as_deref(), &*machine);
+        let finding_pool = Pool::find_with_retries(kind, plan.listed.as_deref(), &*machine);
         let (driver, pool) = tokio::try_join!(Driver::find(kind, &*machine), finding_pool)?;
         plan.check(&pool)?;
         let routes = Route::candidates(&factory.engine, &pool, &*machine).await?;

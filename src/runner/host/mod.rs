@@ -49,7 +49,7 @@ impl HostRunner {
         let mut pool = None;
         let mut claim = self.context.claim(String::new(), Vec::new());
         if let Some(plan) = &site.devices {
-            let found = Pool::find(&plan.kind, plan.listed.as_deref(), &*self.machine).await?;
+            let found = Pool::find_with_retries(&plan.kind, plan.listed.as_deref(), &*self.machine).await?;
             plan.check(&found)?;
             claim = self.context.claim(plan.count.to_string(), ids(&found.cards));
             pool = Some(found);

@@ -21,7 +21,7 @@ pub async fn of_pod(
 ) -> Result<Option<JobCards>, Fault> {
     let Some(plan) = &job.site.devices else { return Ok(None) };
     let privileged = job.site.container.options.host.privileged;
-    let mut pool = Pool::find(&plan.kind, None, &**pod).await?;
+    let mut pool = Pool::find_with_retries(&plan.kind, None, &**pod).await?;
     pool.cards = allotted(&pool.cards, told, job.cards, privileged).map_err(|why| FaultKind::Device.because(why))?;
     pool.check_enough(&pool.cards, Count::Exactly(job.cards))?;
     let lease = Lease { cards: pool.cards.clone(), confined: !privileged, since: placed.since, waited: placed.waited };

@@ -11,6 +11,7 @@ use k8s_openapi::api::{
 use kube::{
     Api, Client, Config, ResourceExt,
     api::{DeleteParams, ListParams, Patch},
+    client::UpgradeConnectionError,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::{Value, json};
@@ -20,6 +21,7 @@ use crate::{
     base::{
         errors::root_cause,
         names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+        retry::retrying,
     },
     model::outcome::{Fault, FaultKind},
     plan::Group,
@@ -34,6 +36,9 @@ use crate::{
 
 /// On a Job: why its run should end. The owner watches for it.
 pub const CANCEL_NOTE: &str = "jobrun.cancel";
+
+/// How long the last try of a request may take, after `limits.idle` has passed.
+const LAST_TRY: Duration = Duration::from_secs(1);
 
 /// All that jobrun does in its namespace, as group, resource and verbs. `docs/kubernetes.md` has it as a role.
 const PERMISSIONS: [(&str, &str, &[&str]); 5] = [
@@ -69,6 +74,17 @@ fn describe(error: &kube::Error) -> String {
     }
 }
 
+/// A connection that broke, or an answer from a proxy whose server is away.
+fn may_pass(error: &kube::Error) -> bool {
+    let is_unavailable = |code: u16| (502..=504).contains(&code);
+    match error {
+        kube::Error::Api(status) => is_unavailable(status.code),
+        kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code)) => is_unavailable(code.as_u16()),
+        kube::Error::HyperError(_) | kube::Error::Service(_) => true,
+        _ => false,
+    }
+}
+
 fn run_of(job: &Job) -> &str {
     job.labels().get(RUN_LABEL).map_or("", String::as_str)
 }
@@ -88,7 +104,8 @@ impl Cluster {
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = Client::try_from(config).map_err(|error| unusable(describe(&error)))?;
         let cluster = Self { client, server, version: String::new(), idle_timeout };
-        let version = cluster.call("reach", cluster.client.apiserver_version()).await?.git_version;
+        // A cluster that is not there must be noticed at once, since the next runner is waiting.
+        let version = cluster.call_once("reach", cluster.client.apiserver_version()).await?.git_version;
         Ok(Self { version, ..cluster })
     }
 
@@ -99,28 +116,62 @@ impl Cluster {
         Api::default_namespaced(self.client.clone())
     }
 
-    /// Makes a request within the idle_timeout. `doing` is what goes before "the cluster".
-    pub async fn call<T>(&self, doing: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Fault> {
-        let answer = timeout(self.idle_timeout, request).await.map_err(|_| silence(self.idle_timeout));
-        let answer = answer.and_then(|answer| answer.map_err(|error| describe(&error)));
-        answer.map_err(|why| FaultKind::Engine.because(format!("cannot {doing} the cluster at {}: {why}", self.server)))
+    /// Makes a request, and repeats it through short trouble. `doing` is what goes before "the cluster".
+    pub async fn call<T, F>(&self, doing: &str, request: impl FnMut() -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let answer = timeout(self.idle_timeout + LAST_TRY, retrying(self.idle_timeout, may_pass, request)).await;
+        self.explain(doing, answer.ok())
+    }
+
+    async fn call_once<T>(&self, doing: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Fault> {
+        self.explain(doing, timeout(self.idle_timeout, request).await.ok())
+    }
+
+    /// `answer` is None if there was none in time.
+    fn explain<T>(&self, doing: &str, answer: Option<kube::Result<T>>) -> Result<T, Fault> {
+        let why = match answer {
+            Some(Ok(value)) => return Ok(value),
+            Some(Err(error)) => describe(&error),
+            None => silence(self.idle_timeout),
+        };
+        Err(FaultKind::Engine.because(format!("cannot {doing} the cluster at {}: {why}", self.server)))
     }
 
     pub async fn check(&self) -> Result<(), Fault> {
-        self.call("reach", self.client.apiserver_version()).await.map(drop)
+        self.call_once("reach", self.client.apiserver_version()).await.map(drop)
     }
 
     /// jobrun's Jobs that match a selector of labels.
     pub async fn jobs(&self, selector: &str) -> Result<Vec<Job>, Fault> {
-        let listed =
-            self.call("list the Jobs on", self.api::<Job>().list(&ListParams::default().labels(selector))).await;
+        let jobs = self.api::<Job>();
+        let which = ListParams::default().labels(selector);
+        let listed = self.call("list the Jobs on", || jobs.list(&which)).await;
         let is_ours = |job: &Job| job.name_any().starts_with(&format!("jobrun-{}-", run_of(job)));
         Ok(listed?.into_iter().filter(is_ours).collect())
     }
 
     pub async fn change(&self, job: &str, change: Value) -> Result<(), Fault> {
         let patch = Patch::Merge(change);
-        self.call("change a Job on", self.api::<Job>().patch(job, &Default::default(), &patch)).await.map(drop)
+        let patching = || async { self.api::<Job>().patch(job, &Default::default(), &patch).await };
+        self.call("change a Job on", patching).await.map(drop)
+    }
+
+    /// Gives the new Job's name. It is chosen here, so that a repeated request cannot make a second Job.
+    pub async fn create(&self, mut manifest: Job) -> Result<String, Fault> {
+        let prefix = manifest.metadata.generate_name.take().unwrap_or_default();
+        let name = format!("{prefix}{:05x}", fastrand::u32(..1 << 20));
+        manifest.metadata.name = Some(name.clone());
+        let creating = || async {
+            match self.api::<Job>().create(&Default::default(), &manifest).await {
+                // An earlier try took effect, and only its answer was lost.
+                Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => Ok(()),
+                created => created.map(drop),
+            }
+        };
+        self.call("create a Job on", creating).await?;
+        Ok(name)
     }
 
     /// Returns false if the Job could not be told, as when it has just gone.
@@ -132,7 +183,7 @@ impl Cluster {
     pub async fn remove_run(&self, run: &str) -> Result<usize, Fault> {
         let jobs = self.jobs(&format!("{RUN_LABEL}={run}")).await?;
         for job in &jobs {
-            let deleting = async {
+            let deleting = || async {
                 match self.api::<Job>().delete(&job.name_any(), &DeleteParams::background()).await {
                     Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
                     deleted => deleted.map(drop),
@@ -161,8 +212,8 @@ impl Cluster {
                 };
                 let mut review = SelfSubjectAccessReview::default();
                 review.spec.resource_attributes = Some(about);
-                let review =
-                    self.call("ask about permissions on", reviews.create(&Default::default(), &review)).await?;
+                let asking = || async { reviews.create(&Default::default(), &review).await };
+                let review = self.call("ask about permissions on", asking).await?;
                 missing.extend(review.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {path}")));
             }
         }

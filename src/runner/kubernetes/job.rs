@@ -187,7 +187,8 @@ impl SubmittedJob {
         }
         let subject = self.pod.borrow().as_ref().map_or(self.name.clone(), |seen| seen.object.name_any());
         let which = ListParams::default().fields(&format!("type=Warning,involvedObject.name={subject}"));
-        let events = self.cluster.call("list the events on", self.cluster.api::<Event>().list(&which)).await;
+        let api = self.cluster.api::<Event>();
+        let events = self.cluster.call("list the events on", || api.list(&which)).await;
         let mut complaints = Vec::new();
         let mut failed_pulls = 0;
         for event in events.into_iter().flatten() {

@@ -20,7 +20,7 @@ pub use cluster::Cluster;
 use executor::PodExecutor;
 use job::{Placed, SubmittedJob};
 use k8s_openapi::api::batch::v1::Job;
-use kube::ResourceExt;
+
 use pod::RunningPod;
 use tokio::{
     task::JoinSet,
@@ -124,12 +124,11 @@ impl KubernetesRunner {
     async fn submit(&self, site: &Arc<Site>, submission: Submission) -> Result<SubmittedJob, Outcome> {
         let Submission { manifest, cards, queue } = submission;
         let cluster = self.cluster.clone();
-        let creating = async move {
-            cluster.call("create a Job on", cluster.api::<Job>().create(&Default::default(), &manifest)).await
-        };
-        let created = self.making.spawn(creating).await.expect("a request does not panic")?;
+        let began = cluster::began(&manifest);
+        let creating = async move { cluster.create(manifest).await };
+        let name = self.making.spawn(creating).await.expect("a request does not panic")?;
         let job = SubmittedJob {
-            name: created.name_any(),
+            name,
             cluster: self.cluster.clone(),
             context: self.context.clone(),
             site: site.clone(),
@@ -139,7 +138,7 @@ impl KubernetesRunner {
         };
         self.until_halt(job.follow(self.loss.clone()));
         if let Some(group) = &site.group {
-            self.context.join_group(&self.cluster, group, cluster::began(&created).as_millisecond()).await?;
+            self.context.join_group(&self.cluster, group, began.as_millisecond()).await?;
         }
         Ok(job)
     }

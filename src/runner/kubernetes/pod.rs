@@ -53,8 +53,9 @@ fn process(mut attached: AttachedProcess) -> Process {
 impl RunningPod {
     /// Gives the pod's shell its program. From here on, the pod ends when this connection does.
     pub async fn attach(cluster: &Cluster, name: &str, keeper: &Program) -> Result<Self, Fault> {
-        let mut shell =
-            process(cluster.call("attach to the pod on", cluster.api::<Pod>().attach(name, &streams(false))).await?);
+        let pods = cluster.api::<Pod>();
+        let streams = streams(false);
+        let mut shell = process(cluster.call("attach to the pod on", || pods.attach(name, &streams)).await?);
         shell.stdin.write_all(b"\n").await.ok();
         let Process { stdin, mut output, .. } = shell.run(keeper).await;
         let greeting = first_line(&mut output).await.unwrap_or_else(|complaint| complaint);
@@ -84,7 +85,7 @@ impl RunningPod {
     async fn exec(&self, argument: &str, terminal: bool) -> Result<AttachedProcess, Fault> {
         let pods = self.cluster.api::<Pod>();
         let streams = streams(terminal);
-        self.cluster.call("run a command on", pods.exec(&self.name, ["/bin/sh", argument], &streams)).await
+        self.cluster.call("run a command on", || pods.exec(&self.name, ["/bin/sh", argument], &streams)).await
     }
 
     pub async fn shell(&self) -> Result<Process, Fault> {

@@ -100,7 +100,7 @@ impl ImageBuilder<'_> {
         images.engine.prune_build_leftovers("24h").await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
         let began = Instant::now();
         events.send(Event::Image(ImageEvent::Building { tag: tag.clone(), context: plan.context.to_string() }));
-        match self.send_build(recipe, &tag).await {
+        match images.engine.repeat_through_trouble(|| self.send_build(recipe.clone(), &tag)).await {
             Err(error) if images.blame("", &error).kind == FaultKind::Image => return Err(blame(describe(&error))),
             built => built.map_err(|error| images.blame("build the image", &error))?,
         }
