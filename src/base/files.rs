@@ -3,7 +3,7 @@
 use std::{
     fs::{self, Metadata, Permissions},
     io::{self, Write},
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Component, Path},
     time::SystemTime,
 };
@@ -17,6 +17,17 @@ use nix::sys::{
 pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
     let time = TimeSpec::from(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
     Ok(utimensat(nix::fcntl::AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink)?)
+}
+
+/// Whether the path still leads to this open file, which may have been removed before we locked it.
+pub fn is_still_at(file: &fs::File, path: &Path) -> bool {
+    file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|there| there.ino() == open.ino()))
+}
+
+/// How many bytes of the disk the things in a folder take.
+pub fn disk_usage(folder: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(folder).min_depth(1).same_file_system(true).into_iter().flatten();
+    entries.flat_map(|entry| entry.path().symlink_metadata()).map(|found| found.blocks() * 512).sum()
 }
 
 pub fn make_fifo(path: &Path) -> io::Result<()> {

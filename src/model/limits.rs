@@ -9,6 +9,8 @@ pub struct Limits {
     pub log: u64,
     /// Bytes of cached sources.
     pub cache: u64,
+    /// Bytes of the jobs' `caches` on one runner, together.
+    pub job_caches: u64,
     /// Bytes of all runs' records, and how long one is kept.
     pub records: u64,
     pub record_age: Duration,
@@ -27,6 +29,7 @@ impl Default for Limits {
         Self {
             log: 1 << 30,
             cache: 50 << 30,
+            job_caches: 100 << 30,
             records: 20 << 30,
             record_age: Duration::from_secs(30 * 24 * 3600),
             unpacked: 200 << 30,

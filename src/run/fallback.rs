@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     Run,
     attempt::{Attempt, AttemptEnd},
+    room,
 };
 use crate::{
     base::{blocking::blocking, units::seconds},
@@ -39,8 +40,8 @@ pub struct Attempts {
 impl Attempts {
     /// Gives the outcome of the last attempt.
     pub async fn make(&mut self, run: &Run) -> Outcome {
-        if let Err(fault) = check_room(run).await {
-            return fault.into();
+        if let Err(outcome) = run.interrupts().guard(Grace::NONE, room::ensure(run)).await {
+            return outcome;
         }
         warn_of_unset_secrets(run);
         let mut runners = match usable_runners(run) {
@@ -131,12 +132,6 @@ impl Attempts {
             "{fault}; that happened on {first} too, so the change is the likely cause, and no other runner is tried"
         ))
     }
-}
-
-async fn check_room(run: &Run) -> Result<(), Fault> {
-    let min_free = run.plan.config.limits.min_free;
-    let folders = [run.home.state.clone(), run.home.cache.clone()];
-    blocking(move || folders.iter().try_for_each(|folder| home::check_room(folder, min_free))).await
 }
 
 fn warn_of_unset_secrets(run: &Run) {

@@ -26,6 +26,7 @@ mod panics;
 mod phase_env;
 mod phases;
 mod resources;
+mod room;
 mod script;
 mod shell;
 mod skip;

@@ -12,7 +12,11 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     report::rescue_spools,
-    runner::{host, markers_in},
+    runner::{
+        JobCaches,
+        host::{self, HostCaches},
+        markers_in,
+    },
     store::{
         cache::Cache,
         home::{Home, WorkLock, attempt_folder},
@@ -95,7 +99,7 @@ async fn claim(home: &Home, run: &str) -> Option<WorkLock> {
 pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environment) -> Result<(), Fault> {
     tokio::fs::write(home.work(run).join(DEATH_FILE), "").await.ok();
     let markers = markers_in(&home.work(run));
-    let admins = markers.iter().map(|marker| marker.remove_run(run, limits.idle, environment));
+    let admins = markers.iter().map(|marker| marker.remove_run(run, &limits, environment));
     let at_home = async {
         // The job's processes get a moment to end, and to stop using the sources.
         tokio::time::sleep(Duration::from_millis(300)).await;
@@ -106,6 +110,7 @@ pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environm
                 _ => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
+        <dyn JobCaches>::evict(&HostCaches(home.clone()), &limits).await.ok();
         tidy(home, limits, false).await
     };
     let (removed, cleaned) = tokio::join!(at_home, futures::future::join_all(admins));

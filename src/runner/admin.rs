@@ -12,12 +12,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context,
+    Context, JobCaches,
     docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE},
 };
 use crate::{
     base::environment::Environment,
-    model::outcome::{Fault, FaultKind},
+    model::{
+        limits::Limits,
+        outcome::{Fault, FaultKind},
+    },
     spec::config::{ClusterAddress, RunnerKind},
     store::home::{self, Home},
 };
@@ -55,6 +58,9 @@ pub trait BackendAdmin: Send + Sync {
     /// Removes what dead runs left, and says how many things that was for each.
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault>;
 
+    /// None on a cluster, where they have no limit.
+    fn job_caches(&self) -> Option<&dyn JobCaches>;
+
     /// Removes all that a run made which has just died, and all that was still being made for it.
     async fn reap(&self, run: &str, marker: &AttemptMarker) -> Result<(), Fault>;
 }
@@ -68,20 +74,29 @@ pub struct AttemptMarker {
 }
 
 impl AttemptMarker {
-    /// Removes what a dead run made there.
+    /// Removes what a dead run made there, and the caches that are over their limit.
     ///
     /// With live-restore, a container does not notice that its owner's connection went with the engine,
     /// and keeps its cards. So this waits for such an engine to come back.
-    pub async fn remove_run(&self, run: &str, idle_timeout: Duration, environment: &Environment) -> Result<(), Fault> {
+    pub async fn remove_run(&self, run: &str, limits: &Limits, environment: &Environment) -> Result<(), Fault> {
         let began = Instant::now();
         loop {
-            let removed =
-                async { self.address.clone().connect(idle_timeout, environment).await?.reap(run, self).await }.await;
+            let removed = self.try_to_remove_run(run, limits, environment).await;
             if removed.is_ok() || !self.live_restore || began.elapsed() > MAX_ENGINE_RESTART {
                 return removed;
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
+    }
+
+    async fn try_to_remove_run(&self, run: &str, limits: &Limits, environment: &Environment) -> Result<(), Fault> {
+        let admin = self.address.clone().connect(limits.idle, environment).await?;
+        admin.reap(run, self).await?;
+        if let Some(caches) = admin.job_caches() {
+            // The next run, or `jobrun gc`, tries again and tells of any trouble.
+            caches.evict(limits).await.ok();
+        }
+        Ok(())
     }
 }
 

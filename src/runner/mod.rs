@@ -16,6 +16,7 @@ pub mod fake;
 pub mod fit;
 mod group;
 pub mod host;
+mod job_caches;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 mod loss;
@@ -31,6 +32,7 @@ pub use cards::{AfterRelease, Allocation, CardSupply, JobCards, Lease};
 pub use context::Context;
 pub use executor::{ExecContext, ExecUser, Executor};
 use futures::future::BoxFuture;
+pub use job_caches::JobCaches;
 use loss::{Loss, Trouble, silence, until_failure};
 use process::first_line;
 pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize};

@@ -7,4 +7,6 @@ eval "set -- $jr_tops"
 [ $# = 0 ] || chown "$jr_owner" "$@" || exit
 eval "set -- $jr_trees"
 [ $# = 0 ] || chown -hR "$jr_owner" "$@" || exit
+# A cache's time tells eviction when it was last used, and its new owner could not set that.
+touch -c /jobrun-cache-* 2>/dev/null
 echo 'done'

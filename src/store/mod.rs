@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod cache;
 pub mod home;
+pub mod job_caches;
 pub mod log_index;
 pub mod record;
 pub mod records;

@@ -27,6 +27,7 @@ mod fallback;
 mod faults;
 mod images;
 mod ixuca;
+mod job_caches;
 mod junit;
 mod leases;
 mod logs;

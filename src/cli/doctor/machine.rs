@@ -4,42 +4,12 @@ use std::fs;
 
 use super::finding::Finding;
 use crate::{
-    base::{environment::Environment, units::show_size},
+    base::environment::Environment,
     forge::github::{self, GitHub},
     model::listener::Events,
     plan::secrets_of,
     spec::config::Config,
-    store::home::{self, Home},
 };
-
-pub fn room(check: &str, folder: &std::path::Path, config: &Config, remedy: &str) -> Finding {
-    match home::check_room(folder, config.limits.min_free) {
-        Ok(()) => Finding::ok(
-            check,
-            format!("{} free in {}", home::free_bytes(folder).map_or("?".into(), show_size), folder.display()),
-        ),
-        Err(fault) => Finding::failed(check, fault, remedy),
-    }
-}
-
-pub fn own_disk(home: &Home, config: &Config) -> Vec<Finding> {
-    let check = |(name, folder): (&str, &std::path::PathBuf)| match fs::create_dir_all(folder)
-        .and_then(|()| tempfile::tempfile_in(folder))
-    {
-        Ok(_) => room(
-            name,
-            folder,
-            config,
-            "run `jobrun gc`, lower limits.cache or limits.records, or set JOBRUN_HOME to a larger disk",
-        ),
-        Err(error) => Finding::failed(
-            name,
-            format!("cannot write in {}: {error}", folder.display()),
-            "set JOBRUN_HOME to a folder of this user's",
-        ),
-    };
-    [("records", &home.state), ("cache", &home.cache)].map(check).into()
-}
 
 pub fn git(environment: &Environment) -> Finding {
     match environment.command("git").arg("--version").output() {

@@ -1,12 +1,17 @@
 //! The checks for each kind of runner.
 
-use std::path::Path;
-
-use super::{Finding, cards, job::JobCheck, machine::room};
+use super::{
+    Finding, cards,
+    disk::{job_caches, room},
+    job::JobCheck,
+};
 use crate::{
     base::environment::Environment,
     devices::{Driver, Pool, ThisMachine},
-    runner::docker::{Endpoint, Engine, EngineProbe, Route},
+    runner::{
+        docker::{Endpoint, Engine, EngineProbe, Route},
+        host::HostCaches,
+    },
     spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
     store::home::Home,
 };
@@ -26,6 +31,7 @@ pub async fn examine(
             let machine =
                 ThisMachine { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
             let mut findings = cards::examine(runner, config, &machine).await.0;
+            findings.extend(job_caches(&HostCaches(home.clone()), config).await);
             if job.is_some() {
                 findings.extend(cards::transcripts(config, &machine).await);
             }
@@ -58,15 +64,14 @@ async fn engine(
         Err(finding) => return vec![finding],
     };
     let mut findings = vec![Finding::ok("engine", engine.title())];
-    let storage = engine
-        .info
-        .docker_root_dir
-        .as_deref()
-        .map(Path::new)
-        .filter(|storage| engine.endpoint.is_local() && storage.exists());
-    findings.extend(storage.map(|storage| {
-        room("disk", storage, config, "remove unused images (`docker system prune`), or move the engine's data-root")
-    }));
+    let storage = engine.local_storage().filter(|storage| storage.exists());
+    let remedy = "run `jobrun gc`, remove unused images (`docker system prune`), or move the engine's data-root";
+    match (storage.map(|storage| room("disk", storage, config, remedy)), job_caches(&engine, config).await) {
+        (Some(disk), Some(caches)) if caches.remedy.is_none() => {
+            findings.push(Finding { detail: format!("{}; {}", disk.detail, caches.detail), ..disk });
+        }
+        (disk, caches) => findings.extend(disk.into_iter().chain(caches)),
+    }
     let probe = EngineProbe::new(engine.clone());
     findings.push(match probe.try_privileged().await {
         Ok(()) => Finding::ok("privileged", "such containers start"),

@@ -1,6 +1,6 @@
 //! A connection to an engine, at an API version that both sides speak.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error, models::SystemInfo};
 use tokio::{
@@ -140,6 +140,11 @@ impl Engine {
     /// Whether the engine's cards and vendor tools are those that jobrun itself sees.
     pub fn is_on_this_machine(&self) -> bool {
         self.endpoint.is_loopback() && self.info.name.as_ref() == Some(&self.environment.account.hostname)
+    }
+
+    /// The engine's own folder, if it is on this machine.
+    pub fn local_storage(&self) -> Option<&Path> {
+        if self.endpoint.is_local() { self.info.docker_root_dir.as_deref().map(Path::new) } else { None }
     }
 
     /// The fault for a call that failed, with whose fault it was.

@@ -5,6 +5,7 @@
 //! [`DockerCards`] replaces it whenever the job's cards change.
 
 mod build;
+mod cache_eviction;
 mod cache_volumes;
 mod cdi;
 mod changes;
@@ -66,7 +67,7 @@ use tokio_util::task::AbortOnDropHandle;
 #[cfg(any(test, fuzzing))]
 pub use {build::recipe::Dockerfile, template::host_config};
 
-use super::{Address, Context, Loss, PendingSources, Runner, StartedJob};
+use super::{Address, Context, JobCaches, Loss, PendingSources, Runner, StartedJob};
 use crate::{
     base::blocking::blocking,
     model::outcome::{Fault, Outcome},
@@ -137,16 +138,25 @@ impl DockerRunner {
     async fn check_engine(&self, site: &Site) -> Result<(), Fault> {
         let engine = &self.factory.engine;
         template::check_support(engine, &site.container.options)?;
-        if engine.endpoint.is_local()
-            && let Some(storage) = engine.info.docker_root_dir.as_ref().map(PathBuf::from)
-        {
-            let min_free = self.context.plan.config.limits.min_free;
-            blocking(move || home::check_room(&storage, min_free)).await?;
+        if self.check_room().await.is_err() {
+            self.evict_caches().await;
+            self.check_room().await?;
         }
         if let Some(surprise) = site.container.options.surprises() {
             self.context.events.warn(surprise);
         }
         Ok(())
+    }
+
+    async fn check_room(&self) -> Result<(), Fault> {
+        let Some(storage) = self.factory.engine.local_storage().map(PathBuf::from) else { return Ok(()) };
+        let min_free = self.context.plan.config.limits.min_free;
+        blocking(move || home::check_room(&storage, min_free)).await
+    }
+
+    async fn evict_caches(&self) {
+        let Context { plan, events, .. } = &self.context;
+        <dyn JobCaches>::evict_and_tell(&self.factory.engine, &plan.config.limits, events).await;
     }
 
     /// It waits for `sources` only if the image is built from one of them.
@@ -254,6 +264,9 @@ impl Runner for DockerRunner {
             self.factory.making.wait().await;
             self.factory.engine.remove_run(&self.context.plan.run_id).await?;
             OptionFuture::from(sweeping).await;
+            if !self.context.plan.job.caches.is_empty() {
+                self.evict_caches().await;
+            }
             Ok(())
         };
         // An engine that was lost may be back by now, and gets one short chance to show it.

@@ -62,7 +62,7 @@ fn links() -> std::io::Result<Vec<u8>> {
     archive.into_inner()
 }
 
-async fn image_on(engine: &Engine) -> Result<String, Fault> {
+pub async fn image_on(engine: &Engine) -> Result<String, Fault> {
     let image = format!("{}:{}", IMAGE.0, IMAGE.1);
     if engine.api.inspect_image(&image).await.is_err() {
         let repo = Some(IMAGE.0.into());

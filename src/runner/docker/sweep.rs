@@ -24,7 +24,7 @@ use crate::{
     base::names::{ABOUT_LABEL, RUN_LABEL},
     devices::queue::{Claimant, Place},
     model::outcome::Fault,
-    runner::{AttemptMarker, BackendAdmin, RunListing},
+    runner::{AttemptMarker, BackendAdmin, JobCaches, RunListing},
     store::home::Home,
 };
 
@@ -205,6 +205,10 @@ impl BackendAdmin for Engine {
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
         self.prune_build_leftovers("10m").await?;
         self.sweep(home).await
+    }
+
+    fn job_caches(&self) -> Option<&dyn JobCaches> {
+        Some(self)
     }
 
     async fn reap(&self, run: &str, marker: &AttemptMarker) -> Result<(), Fault> {

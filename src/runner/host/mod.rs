@@ -1,23 +1,28 @@
 //! The runner that has no container: phases are local processes of the caller.
 
 mod board;
+mod caches;
 mod cards;
 mod executor;
 mod group;
 mod processes;
 mod workspace;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    fs::File,
+    sync::{Arc, Mutex, OnceLock},
+};
 
 use async_trait::async_trait;
 use board::BoardEntry;
 pub use board::{forget, tickets};
+pub use caches::HostCaches;
 use cards::HostCards;
 use executor::HostExecutor;
 use group::Membership;
 use processes::Processes;
 
-use super::{Allocation, Context, JobCards, PendingSources, Runner, StartedJob};
+use super::{Allocation, Context, JobCaches, JobCards, PendingSources, Runner, StartedJob};
 use crate::{
     devices::{Machine, Pool, ThisMachine, ids},
     model::outcome::{Fault, FaultKind, Outcome},
@@ -32,6 +37,7 @@ pub struct HostRunner {
     board_entry: OnceLock<BoardEntry>,
     membership: OnceLock<Membership>,
     processes: OnceLock<Arc<Processes>>,
+    cache_locks: Mutex<Vec<File>>,
 }
 
 impl HostRunner {
@@ -41,7 +47,14 @@ impl HostRunner {
             helpers: Some(context.helpers),
             environment: context.plan.environment.clone(),
         });
-        Self { context, machine, board_entry: OnceLock::new(), membership: OnceLock::new(), processes: OnceLock::new() }
+        Self {
+            context,
+            machine,
+            board_entry: OnceLock::new(),
+            membership: OnceLock::new(),
+            processes: OnceLock::new(),
+            cache_locks: Mutex::default(),
+        }
     }
 
     /// Finds the cards, and joins the concurrency group.
@@ -90,8 +103,9 @@ impl Runner for HostRunner {
             events.note(format!("host: there is no container, so this ignores {}", site.container.ignored.join(", ")));
         }
         let (layers, pool) = tokio::try_join!(sources, async { Ok(self.prepare(&site).await?) })?;
-        let exec = workspace::create(self.context.clone(), site.clone(), layers).await;
-        let exec = exec.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
+        let created = workspace::create(self.context.clone(), site.clone(), layers).await;
+        let (exec, cache_locks) = created.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
+        *self.cache_locks.lock().unwrap() = cache_locks;
         let processes = self.start_processes().await?;
         events.note(format!("workspace: a copy in {}", exec.workspace));
 
@@ -134,6 +148,11 @@ impl Runner for HostRunner {
 
     /// The workspace goes with the run's work folder.
     async fn clean(&self) -> Result<(), Fault> {
+        let Context { plan, home, events, .. } = &self.context;
+        self.cache_locks.lock().unwrap().clear();
+        if !plan.job.caches.is_empty() {
+            <dyn JobCaches>::evict_and_tell(&HostCaches(home.clone()), &plan.config.limits, events).await;
+        }
         Ok(())
     }
 }

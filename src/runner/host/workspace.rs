@@ -1,9 +1,15 @@
 //! The workspace of a `host` job: a copy of the sources in the attempt's scratch folder.
 
-use std::{fs, io, path::Path, sync::Arc};
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+    sync::Arc,
+};
 
 use tokio_util::sync::CancellationToken;
 
+use super::HostCaches;
 use crate::{
     base::{blocking::blocking, environment::Environment, files, names::Label},
     plan::Site,
@@ -11,8 +17,8 @@ use crate::{
     source::{HardLinks, Layer, merged},
 };
 
-/// Dropping the future stops the copy.
-pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io::Result<ExecContext> {
+/// Also gives the locks on the job's caches. Dropping the future stops the copy.
+pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io::Result<(ExecContext, Vec<File>)> {
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
@@ -25,7 +31,8 @@ pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io
         let workspace = workspace.canonicalize()?;
         let control = context.scratch.join("control");
         fs::create_dir(&control)?;
-        Ok(ExecContext {
+        let mut locks = Vec::new();
+        let exec = ExecContext {
             who: ExecUser::Named(None),
             uid: context.plan.environment.account.uid,
             workspace: workspace.display().to_string(),
@@ -33,20 +40,26 @@ pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io
             control: control.display().to_string(),
             sh: "/bin/sh".into(),
             bash: find_bash(&context.plan.environment),
-            caches: link_caches(&context, &site, &workspace)?,
+            caches: link_caches(&context, &site, &workspace, &mut locks)?,
             env: Default::default(),
             own_cgroup: false,
-        })
+        };
+        Ok((exec, locks))
     })
     .await
 }
 
 /// A cache in the workspace is a link. Any other path would be the machine's own, and is left alone.
-fn link_caches(context: &Context, site: &Site, workspace: &Path) -> io::Result<Vec<(Label, String)>> {
+fn link_caches(
+    context: &Context,
+    site: &Site,
+    workspace: &Path,
+    locks: &mut Vec<File>,
+) -> io::Result<Vec<(Label, String)>> {
     let mut caches = Vec::new();
     for cache in &site.caches {
-        let folder = context.home.cache.join("host").join(&cache.key);
-        fs::create_dir_all(&folder)?;
+        let (folder, lock) = HostCaches(context.home.clone()).open(&cache.key)?;
+        locks.push(lock);
         match Path::new(&cache.path).strip_prefix(&site.container.workdir) {
             Ok(inside) => files::link_below(workspace, inside, &folder)?,
             Err(_) => context.events.note(format!(
@@ -54,7 +67,7 @@ fn link_caches(context: &Context, site: &Site, workspace: &Path) -> io::Result<V
                 cache.name, cache.path
             )),
         }
-        caches.push((cache.name.clone(), folder.canonicalize()?.display().to_string()));
+        caches.push((cache.name.clone(), folder.display().to_string()));
     }
     Ok(caches)
 }

@@ -26,7 +26,7 @@ use crate::{
     model::outcome::{Fault, FaultKind},
     plan::Group,
     runner::{
-        AttemptMarker, BackendAdmin, RunListing,
+        AttemptMarker, BackendAdmin, JobCaches, RunListing,
         group::{GroupRegistry, Member},
         silence,
     },
@@ -260,6 +260,10 @@ impl BackendAdmin for Cluster {
             }
         }
         Ok(removed)
+    }
+
+    fn job_caches(&self) -> Option<&dyn JobCaches> {
+        None
     }
 
     async fn reap(&self, run: &str, _: &AttemptMarker) -> Result<(), Fault> {

@@ -188,13 +188,23 @@ impl Rewrite {
 
 impl FromNode for Limits {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields =
-            node.fields(&["log", "cache", "records", "record_age", "unpacked", "entries", "min_free", "idle"])?;
+        let fields = node.fields(&[
+            "log",
+            "cache",
+            "job_caches",
+            "records",
+            "record_age",
+            "unpacked",
+            "entries",
+            "min_free",
+            "idle",
+        ])?;
         let size = |key, default| fields.optional(key).map(|size| size.map_or(default, |Size(bytes)| bytes));
         let default = Self::default();
         Ok(Self {
             log: size("log", default.log)?,
             cache: size("cache", default.cache)?,
+            job_caches: size("job_caches", default.job_caches)?,
             records: size("records", default.records)?,
             record_age: fields.optional("record_age")?.unwrap_or(default.record_age),
             unpacked: size("unpacked", default.unpacked)?,

@@ -23,7 +23,10 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::home::Home;
-use crate::base::{blocking::blocking, files};
+use crate::base::{
+    blocking::blocking,
+    files::{self, is_still_at},
+};
 
 const METADATA_FILE: &str = "entry.json";
 /// Marks an entry that the kernel has had time to write to disk. Any other is trusted only until a reboot.
@@ -80,11 +83,6 @@ pub struct FetchLock {
 
 fn boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
-}
-
-/// Whether the path still leads to this open file, which may have been removed before we locked it.
-fn is_still_at(file: &File, path: &Path) -> bool {
-    file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|there| there.ino() == open.ino()))
 }
 
 fn metadata_in(folder: &Path) -> Option<EntryMetadata> {
