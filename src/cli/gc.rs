@@ -2,12 +2,19 @@
 
 use super::{print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
-    model::outcome::{EXIT_FAULT, Fault},
+    base::{environment::Environment, invalid::Invalid, units::show_size},
+    model::{
+        limits::Limits,
+        outcome::{EXIT_FAULT, Fault},
+    },
     run::{WatchdogArguments, sweep},
-    runner::{Address, BackendAdmin, markers_in},
+    runner::{Address, BackendAdmin, JobCaches, host::HostCaches, markers_in},
     spec::config::Config,
-    store::home::{Home, is_run_id},
+    store::{
+        cache::Cache,
+        home::{Home, is_run_id},
+        job_caches::JobCache,
+    },
 };
 
 #[derive(clap::Args)]
@@ -15,6 +22,9 @@ pub struct Arguments {
     /// Which runners to look on [default: all]
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
     runners: Vec<String>,
+    /// Say what would be removed, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 /// Connects to the engines and clusters of the given runners, and to `more`, each once and with its runner's name.
@@ -43,19 +53,14 @@ pub async fn admins(
 pub async fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
     let home = Home::locate(environment)?;
     let used = home.working().iter().flat_map(|run| markers_in(&home.work(run))).map(|marker| marker.address).collect();
-    let mut reports: Vec<Result<Vec<String>, Fault>> = Vec::new();
+    let collector = Collector { home, limits: config.limits, dry_run: arguments.dry_run };
+    let mut reports = Vec::new();
     for (_, admin) in admins(config, &arguments.runners, used, environment).await? {
-        let swept = async {
-            let admin = admin?;
-            let address = admin.name();
-            let lines = admin.collect_garbage(&home).await?.into_iter();
-            Ok(lines.map(|(run, count)| format!("run {run}: removed {count} of its things from {address}")).collect())
-        };
-        reports.push(swept.await);
+        reports.push(async { collector.on_backend(&*admin?).await }.await);
     }
-    let removed = sweep::sweep_home(&home).await.into_iter();
-    reports.extend(removed.map(|run| run.map(|run| vec![format!("run {run}: removed its work folder")])));
-    reports.push(sweep::tidy(&home, config.limits, true).await.map(|()| Vec::new()));
+    reports.extend(collector.work_folders().await);
+    reports.push(collector.job_caches(&HostCaches(collector.home.clone()), "the host").await);
+    reports.push(collector.records_and_sources().await);
     let mut code = 0;
     for report in reports {
         match report {
@@ -67,6 +72,63 @@ pub async fn execute(arguments: &Arguments, config: &Config, environment: &Envir
         }
     }
     Ok(code)
+}
+
+/// The lines that say what one step has removed.
+type Report = Result<Vec<String>, Fault>;
+
+struct Collector {
+    home: Home,
+    limits: Limits,
+    dry_run: bool,
+}
+
+impl Collector {
+    fn verb(&self) -> &str {
+        if self.dry_run { "would remove" } else { "removed" }
+    }
+
+    async fn on_backend(&self, admin: &dyn BackendAdmin) -> Report {
+        let address = admin.name();
+        let runs =
+            if self.dry_run { admin.dead_runs(&self.home).await? } else { admin.collect_garbage(&self.home).await? };
+        let line = |(run, count)| format!("run {run}: {} {count} of its things from {address}", self.verb());
+        let mut lines = Vec::from_iter(runs.into_iter().map(line));
+        if let Some(caches) = admin.job_caches() {
+            lines.extend(self.job_caches(caches, &address).await?);
+        }
+        Ok(lines)
+    }
+
+    async fn job_caches(&self, caches: &dyn JobCaches, place: &str) -> Report {
+        let chosen =
+            if self.dry_run { caches.evictable(&self.limits).await? } else { caches.evict(&self.limits).await? };
+        let line = |JobCache { name, bytes, .. }| {
+            format!("{} the cache {name} ({}) from {place}", self.verb(), show_size(bytes))
+        };
+        Ok(chosen.into_iter().map(line).collect())
+    }
+
+    async fn work_folders(&self) -> Vec<Report> {
+        let runs = if self.dry_run {
+            self.home.working().into_iter().filter(|run| self.home.is_alive(run) == Some(false)).map(Ok).collect()
+        } else {
+            sweep::sweep_home(&self.home).await
+        };
+        runs.into_iter().map(|run| Ok(vec![format!("run {}: {} its work folder", run?, self.verb())])).collect()
+    }
+
+    async fn records_and_sources(&self) -> Report {
+        let records = self.home.expired_records(&self.limits).into_iter();
+        let mut lines = Vec::from_iter(records.map(|run| format!("run {run}: {} its record", self.verb())));
+        for entry in Cache::of(&self.home).evictable(&self.limits) {
+            lines.push(format!("{} a source from the cache: {}", self.verb(), entry.what));
+        }
+        if !self.dry_run {
+            sweep::tidy(&self.home, self.limits, true).await?;
+        }
+        Ok(lines)
+    }
 }
 
 pub async fn reap(run: &str, environment: &Environment) -> Result<u8, Invalid> {

@@ -55,6 +55,9 @@ pub trait BackendAdmin: Send + Sync {
     /// Asks a run to end, whoever started it. Returns whether it is here.
     async fn cancel(&self, run: &str) -> Result<bool, Fault>;
 
+    /// The dead runs that have left something, and how many things.
+    async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault>;
+
     /// Removes what dead runs left, and says how many things that was for each.
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault>;
 

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -65,31 +66,42 @@ impl Home {
 
     /// Discards the records that are past the limits. Without `now`, it looks only now and then.
     pub fn prune(&self, limits: &Limits, now: bool) {
-        let age =
-            |path: std::path::PathBuf| SystemTime::now().duration_since(path.metadata().ok()?.modified().ok()?).ok();
         let stamp = self.state.join("pruned");
-        if !now && age(stamp.clone()).is_some_and(|age| age < PRUNE_EVERY) {
+        if !now && age(&stamp).is_some_and(|age| age < PRUNE_EVERY) {
             return;
         }
 
+        for run in self.expired_records(limits) {
+            Trash::of(self).discard(&self.record(&run)).ok();
+        }
+        // Last, so that the watchdog takes over if the run's exit cuts this short.
+        fs::write(stamp, "").ok();
+    }
+
+    /// The runs whose records are past the limits.
+    pub fn expired_records(&self, limits: &Limits) -> Vec<String> {
         let ended = self.recorded().into_iter().filter(|run| !self.work(run).exists());
         let mut ended: Vec<(Duration, String)> = ended
-            .filter_map(|run| Some((age(self.record(&run).join("log")).or(age(self.record(&run)))?, run)))
+            .filter_map(|run| Some((age(&self.record(&run).join("log")).or(age(&self.record(&run)))?, run)))
             .collect();
         ended.sort();
+        let mut expired = Vec::new();
         let mut bytes = 0;
         for (age, run) in ended {
             let files = walkdir::WalkDir::new(self.record(&run)).into_iter().flatten();
             let own: u64 = files.flat_map(|file| file.metadata()).map(|found| found.len()).sum();
             if age > ALWAYS_KEPT && (age > limits.record_age || bytes + own > limits.records) {
-                Trash::of(self).discard(&self.record(&run)).ok();
+                expired.push(run);
             } else {
                 bytes += own;
             }
         }
-        // Last, so that the watchdog takes over if the run's exit cuts this short.
-        fs::write(stamp, "").ok();
+        expired
     }
+}
+
+fn age(path: &Path) -> Option<Duration> {
+    SystemTime::now().duration_since(path.metadata().ok()?.modified().ok()?).ok()
 }
 
 /// The one id that begins with `start`, if any does.

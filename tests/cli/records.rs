@@ -61,6 +61,12 @@ fn old_records_go_by_age_and_by_size_but_not_a_recent_or_a_live_one() {
         sandbox.config(config).jobrun("gc").exits(0);
         runs.each_ref().map(|run| sandbox.record(run).exists())
     };
+    sandbox
+        .jobrun("gc --dry-run")
+        .exits(0)
+        .says(&format!("run {}: would remove its record\n", runs[0]))
+        .never_says(&runs[1]);
+    assert!(sandbox.record(&runs[0]).exists());
     assert_eq!(kept(""), [false, true, true, true]);
     assert_eq!(kept("limits: {records: 250k}"), [false, false, true, true]);
     assert_eq!(kept("limits: {records: 0, record_age: 1s}"), [false, false, false, true]);

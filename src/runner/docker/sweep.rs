@@ -3,7 +3,10 @@
 //! A container counts as ours only if it has both our label and our kind of name: one made from a
 //! committed job container inherits the label.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use bollard::{
     errors::Error,
@@ -163,14 +166,8 @@ impl Engine {
 
     /// Removes what dead runs left, and says how many things that was for each.
     pub async fn sweep(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
-        let now = seconds(self.info.system_time.as_deref()).unwrap_or_default();
-        let mut abandoned = std::collections::BTreeMap::new();
-        for thing in self.things(None).await? {
-            *abandoned.entry(thing.run).or_insert(true) &= !thing.running && now - thing.created > ABANDONED_SECONDS;
-        }
-        abandoned.retain(|run, abandoned| home.is_alive(run).map_or(*abandoned, |alive| !alive));
-        let removals = abandoned.into_keys().map(async |run| self.remove_run(&run).await.map(|count| (run, count)));
-        futures::future::join_all(removals).await.into_iter().collect()
+        let remove = async |(run, _): (String, usize)| self.remove_run(&run).await.map(|count| (run, count));
+        futures::future::join_all(self.dead_runs(home).await?.into_iter().map(remove)).await.into_iter().collect()
     }
 }
 
@@ -200,6 +197,17 @@ impl BackendAdmin for Engine {
                 self.api.kill_container(&thing.id, Some(KillContainerOptions { signal: "USR1".into() })).await.is_ok();
         }
         Ok(found)
+    }
+
+    async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        let now = seconds(self.info.system_time.as_deref()).unwrap_or_default();
+        let mut by_run: BTreeMap<String, Vec<Resource>> = BTreeMap::new();
+        for thing in self.things(None).await? {
+            by_run.entry(thing.run.clone()).or_default().push(thing);
+        }
+        let is_abandoned = |thing: &Resource| !thing.running && now - thing.created > ABANDONED_SECONDS;
+        by_run.retain(|run, things| home.is_alive(run).map_or_else(|| things.iter().all(is_abandoned), |alive| !alive));
+        Ok(by_run.into_iter().map(|(run, things)| (run, things.len())).collect())
     }
 
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {

@@ -1,6 +1,6 @@
 //! A connection to a cluster, and what can be done with runs' Jobs there.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -252,12 +252,21 @@ impl BackendAdmin for Cluster {
         Ok(found)
     }
 
-    async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
-        let mut removed = Vec::new();
+    async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        let mut dead = BTreeMap::new();
         for job in self.jobs(RUN_LABEL).await? {
             if home.is_alive(run_of(&job)).map_or(is_overdue(&job), |alive| !alive) {
-                removed.push((run_of(&job).to_owned(), self.remove_run(run_of(&job)).await?));
+                *dead.entry(run_of(&job).to_owned()).or_default() += 1;
             }
+        }
+        Ok(dead.into_iter().collect())
+    }
+
+    async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        let mut removed = Vec::new();
+        for (run, _) in self.dead_runs(home).await? {
+            let count = self.remove_run(&run).await?;
+            removed.push((run, count));
         }
         Ok(removed)
     }

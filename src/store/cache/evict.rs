@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Cache, METADATA_FILE, SETTLED, is_still_at, metadata_in};
+use super::{Cache, EntryMetadata, METADATA_FILE, SETTLED, is_still_at, metadata_in};
 use crate::{
     model::limits::Limits,
     store::{home, trash::Trash},
@@ -19,6 +19,16 @@ const SETTLING: Duration = Duration::from_secs(300);
 impl Cache {
     /// Discards what killed runs left and versions that have a successor, then the least recently used.
     pub fn evict(&self, limits: &Limits) {
+        self.evict_with(limits, &|path| Trash::of(&self.home).discard(path).is_ok());
+    }
+
+    /// The entries that [`Self::evict`] would discard for lack of room.
+    pub fn evictable(&self, limits: &Limits) -> Vec<EntryMetadata> {
+        self.evict_with(limits, &|_| true)
+    }
+
+    /// `discard` says whether it has worked.
+    fn evict_with(&self, limits: &Limits, discard: &dyn Fn(&Path) -> bool) -> Vec<EntryMetadata> {
         let mut keys = HashSet::new();
         let mut entries = Vec::new();
         for name in self.names() {
@@ -32,30 +42,34 @@ impl Cache {
                     }
                     entries.push((
                         folder.join(METADATA_FILE).metadata().and_then(|found| found.modified()).ok(),
-                        metadata.bytes,
+                        metadata,
                         folder,
                     ));
                 }
                 // It may have been finished since we looked, and then it is the newest.
-                None => drop(self.discard_if(&folder, || metadata_in(&folder).is_none())),
-                Some(_) => drop(self.discard_if(&folder, || true)),
+                None => drop(if_unused(&folder, |folder| metadata_in(folder).is_none() && discard(folder))),
+                Some(_) => drop(if_unused(&folder, discard)),
             }
         }
-        entries.sort();
-        let over_limit = entries.iter().map(|(_, bytes, _)| bytes).sum::<u64>().saturating_sub(limits.cache);
+        entries.sort_by_key(|(last_used, ..)| *last_used);
+        let over_limit =
+            entries.iter().map(|(_, metadata, _)| metadata.bytes).sum::<u64>().saturating_sub(limits.cache);
         // A cache must never be why the next run is refused for lack of room.
         let free = if Trash::of(&self.home).is_empty() { home::free_bytes(&self.folder) } else { None };
         let mut excess = over_limit.max(free.map_or(0, |free| limits.min_free.saturating_mul(2).saturating_sub(free)));
-        for (_, bytes, folder) in entries {
-            if excess > 0 && self.discard_if(&folder, || true) {
-                excess = excess.saturating_sub(bytes);
+        let mut evicted = Vec::new();
+        for (_, metadata, folder) in entries {
+            if excess > 0 && if_unused(&folder, discard) {
+                excess = excess.saturating_sub(metadata.bytes);
+                evicted.push(metadata);
             }
         }
+        evicted
     }
+}
 
-    /// Leaves what is in use.
-    fn discard_if(&self, path: &Path, is_unwanted: impl Fn() -> bool) -> bool {
-        let lock = File::open(path).ok().filter(|lock| lock.try_lock().is_ok() && is_still_at(lock, path));
-        lock.is_some_and(|_held| is_unwanted() && Trash::of(&self.home).discard(path).is_ok())
-    }
+/// Calls `discard` while nobody else can use the folder. Returns false if it is in use.
+fn if_unused(folder: &Path, discard: impl Fn(&Path) -> bool) -> bool {
+    let lock = File::open(folder).ok().filter(|lock| lock.try_lock().is_ok() && is_still_at(lock, folder));
+    lock.is_some_and(|_held| discard(folder))
 }
