@@ -2,13 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use nix::sys::signal::Signal::{self, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM};
 
 use crate::support::*;
 
 /// A line of the log that opens each stage. The blow comes a random moment after it.
-const STAGES: [&str; 9] =
-    ["", "jobrun: log:", "fetching", "image: pull", "unpacked", "==> build", "==> test", "<== test", "jobrun: job "];
+const STAGES: [&str; 11] = [
+    "",
+    "jobrun: log:",
+    "fetching",
+    "image: pull",
+    "unpacked",
+    "==> build",
+    "<== build",
+    "devices: took",
+    "==> test",
+    "<== test",
+    "jobrun: job ",
+];
 const WORKERS: u64 = 2;
 /// What is still running after this long counts as left.
 const UNAIDED: Duration = Duration::from_secs(20);
@@ -25,22 +36,39 @@ enum Blow {
     /// jobrun, its watchdog, the engine and its containers.
     PowerCut,
     FullDisk(Signal),
+    /// The engine hangs for this long. The job must pass.
+    StopDockerd(Duration),
+    /// The engine takes no new connection for this long. The job must pass.
+    HideSocket(Duration),
+}
+
+impl Blow {
+    /// Whether it leaves nothing that could clean up, or no room to do that in.
+    fn needs_gc(self) -> bool {
+        matches!(self, Self::KillFamily | Self::KillDockerd | Self::PowerCut | Self::FullDisk(_))
+    }
 }
 
 fn blow_for(rng: &mut fastrand::Rng) -> Blow {
-    match rng.u8(..20) {
+    let outage = Duration::from_millis(rng.u64(100..2000));
+    match rng.u8(..24) {
         0 => Blow::KillDockerd,
         1 => Blow::PowerCut,
         2..=4 => Blow::FullDisk(rng.choice([SIGTERM, SIGKILL]).unwrap()),
         5..=7 => Blow::KillGroup,
         8..=9 => Blow::KillFamily,
+        10..=11 => Blow::StopDockerd(outage),
+        12..=13 => Blow::HideSocket(outage),
         _ => Blow::Signal(rng.choice([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGKILL]).unwrap()),
     }
 }
 
 #[derive(Debug, Default)]
 struct Tally {
+    /// What should not have been left, and jobs that should have passed.
     left: Vec<String>,
+    /// For each round with a blow that needs `gc`, how many things there were before it.
+    left_for_gc: Vec<usize>,
     /// From a kill of jobrun until the job's last process had gone.
     slowest_kill: Duration,
     /// From a signal until jobrun's exit.
@@ -70,14 +98,18 @@ impl Rig {
         let git = GitServer::start(&sandbox);
         let registry = Registry::start(&sandbox);
         sandbox.write(".docker/config.json", registry::login(&registry.host).to_string());
-        sandbox.env("DOCKER_HOST", engine.address()).config("limits: {min_free: 1m}").job(&format!(
-            "repo: o/r\nartifacts: ['top/1?']\ncontainer: {{image: '{}/team/image', pull: always}}
+        let rack = Rack::new(&sandbox);
+        let mut config = rack.config();
+        config["limits"] = serde_json::json!({"min_free": "1m"});
+        sandbox.env("DOCKER_HOST", engine.address()).config(&config.to_string()).job(&format!(
+            "devices: {{kind: {}, count: 4}}\nrepo: o/r\nartifacts: ['top/1?']\ncontainer: {{image: '{}/team/image', pull: always}}
 sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\nphases:
   - name: build
     run: mkdir d; touch d/f; chmod 000 d/f d; (trap '' TERM; exec setsid sleep {seconds}) &
   - name: test
-    run: (while :; do echo x >>busy; sleep 0.02; done) & seq 20000; sleep 0.1",
-            registry.host, store.url, git.url
+    needs_devices: true
+    run: (trap '' TERM; exec setsid sleep {seconds}) & (while :; do echo x >>busy; sleep 0.02; done) & seq 20000; sleep 0.1",
+            rack.kind, registry.host, store.url, git.url
         ));
         Self { engine, disk, seconds, _services: (github, store, git, registry), sandbox }
     }
@@ -100,11 +132,26 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
             Some(_) => {}
         }
         let mut left = Vec::from_iter(ended.is_none().then(|| "a running process".to_owned()));
+        // An engine that is away at the first call is passed over at once, for the next runner.
+        let has_reached_engine = ran.stdout.contains("engine: Docker");
+        if matches!(blow, Blow::StopDockerd(_) | Blow::HideSocket(_)) && has_reached_engine && ran.code != Some(0) {
+            left.push(format!("the job died: {}", ran.result["reason"]));
+        }
         if matches!(blow, Blow::KillDockerd | Blow::PowerCut) {
             self.engine.kill();
             self.engine.up();
         }
-        left.extend(self.left_after_sweep());
+        let program = self.sandbox.path("jobrun").display().to_string();
+        eventually("the watchdog's end", || !command_lines().iter().any(|line| line.contains(&program)));
+        if blow.needs_gc() {
+            tally.left_for_gc.push(self.remains().len());
+        } else {
+            left.extend(self.remains().iter().map(|thing| format!("before gc: {thing}")));
+        }
+        // The disk is still full for this.
+        let gc = self.sandbox.jobrun("gc");
+        left.extend((gc.code != Some(0)).then(|| format!("gc failed: {}", gc.stderr)));
+        left.extend(self.remains());
         tally.left.extend(left.iter().map(|thing| format!("seed {seed}, {blow:?} after `{stage}`: {thing}")));
         self.sandbox
             .sh(&format!("rm -rf home/filler home/runs/* output {}", if rng.bool() { "home/cache" } else { "" }));
@@ -120,6 +167,16 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
             Blow::KillGroup => started.signal_group(SIGKILL),
             Blow::KillFamily | Blow::PowerCut => started.kill_with_children(),
             Blow::KillDockerd => self.engine.signal(SIGKILL),
+            Blow::StopDockerd(outage) => {
+                self.engine.signal(SIGSTOP);
+                std::thread::sleep(outage);
+                self.engine.signal(SIGCONT);
+            }
+            Blow::HideSocket(outage) => {
+                std::fs::rename(self.engine.socket(), self.engine.path("hidden")).unwrap();
+                std::thread::sleep(outage);
+                std::fs::rename(self.engine.path("hidden"), self.engine.socket()).unwrap();
+            }
         }
         if blow == Blow::PowerCut {
             self.engine.kill();
@@ -140,11 +197,9 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         None
     }
 
-    /// The disk is still full for this.
-    fn left_after_sweep(&self) -> Vec<String> {
-        let gc = self.sandbox.jobrun("gc");
-        let mut left = Vec::from_iter((gc.code != Some(0)).then(|| format!("gc failed: {}", gc.stderr)));
-        for list in ["ps -a --format {{.Names}}", "volume ls -q"] {
+    fn remains(&self) -> Vec<String> {
+        let mut left = Vec::new();
+        for list in ["ps -a --format {{.Names}}", "volume ls -q", "images -q -f label=jobrun.run"] {
             left.extend(self.engine.docker(list).lines().map(|name| format!("on the engine: {name}")));
         }
         let strays = "ls -d work/* trash/* cache/trash/* 2>/dev/null || true; for e in cache/sources-v1/*; do [ ! -e $e -o -s $e/entry.json ] || echo $e; done; for r in runs/*/; do [ ! -d $r -o -s $r/result.json ] || echo $r; done";
@@ -157,7 +212,8 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
 
 #[test]
 fn chaos_leaves_nothing() {
-    let rounds: u64 = std::env::var("JOBRUN_CHAOS_ROUNDS").map_or(18, |rounds| rounds.parse().unwrap());
+    let rounds: u64 =
+        std::env::var("JOBRUN_CHAOS_ROUNDS").map_or(STAGES.len() as u64, |rounds| rounds.parse().unwrap());
     let tallies: Vec<Tally> = std::thread::scope(|scope| {
         let work = |first: u64| {
             let rig = Rig::new();
@@ -170,7 +226,9 @@ fn chaos_leaves_nothing() {
     });
     let slowest = |of: fn(&Tally) -> Duration| tallies.iter().map(of).max().unwrap_or_default();
     let left: Vec<_> = tallies.iter().flat_map(|tally| tally.left.clone()).collect();
+    let for_gc: Vec<usize> = tallies.iter().flat_map(|tally| tally.left_for_gc.clone()).collect();
     println!("{} things left in {rounds} rounds", left.len());
+    println!("{} things before gc, in the {} rounds whose blow needs it", for_gc.iter().sum::<usize>(), for_gc.len());
     println!("slowest end of the job's processes after a kill: {:.2?}", slowest(|tally| tally.slowest_kill));
     println!("slowest exit after a signal: {:.2?}", slowest(|tally| tally.slowest_cancel));
     assert!(left.is_empty(), "{}", left.join("\n"));
