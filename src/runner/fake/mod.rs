@@ -64,8 +64,13 @@ impl FakeMachine {
 
     /// One line for each thing that has happened, with its second.
     pub fn journal(&self) -> String {
-        let state = self.state.lock().unwrap();
-        state.journal.iter().map(|(at, what)| format!("{:<5}{what}\n", format!("{}s", at.as_secs()))).collect()
+        let mut journal = self.state.lock().unwrap().journal.clone();
+        // Items that start at the same moment do so in any order.
+        let is_item = |what: &str| what.contains(" on ") && what.ends_with(|last: char| last.is_ascii_digit());
+        for same in journal.chunk_by_mut(|a, b| a.0 == b.0 && is_item(&a.1) && is_item(&b.1)) {
+            same.sort_by_key(|(_, what)| what.rsplit(' ').next().map(str::to_owned));
+        }
+        journal.iter().map(|(at, what)| format!("{:<5}{what}\n", format!("{}s", at.as_secs()))).collect()
     }
 
     fn write_down(&self, what: impl Into<String>) {
