@@ -9,6 +9,8 @@ use super::outcome::Outcome;
 // GitHub kills a cancelled step after 10 s. Each of these is counted from the request.
 /// When the running phase is killed, if TERM has not ended it.
 pub const GRACE: Duration = Duration::from_millis(2000);
+/// When the rest of an item's long log is left out, but for its end.
+pub const ITEM_LOGS: Duration = Duration::from_millis(3000);
 /// When `when: always` phases are given up.
 pub const LAST_PHASES: Duration = Duration::from_millis(4200);
 pub const LAST_ARTIFACTS: Duration = Duration::from_millis(5000);
@@ -54,6 +56,11 @@ impl Cancel {
 
     pub fn outcome(&self) -> Option<Outcome> {
         self.0.borrow().as_ref().map(|request| Outcome::Cancelled(request.reason.clone()))
+    }
+
+    /// Whether the request was made more than `grace` ago.
+    pub fn is_older_than(&self, grace: Duration) -> bool {
+        self.0.borrow().as_ref().is_some_and(|request| request.at.elapsed() > grace)
     }
 
     async fn until(&self, holds: impl Fn(&Request) -> bool) -> Request {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::LogFile;
 use crate::{
-    base::text::plain,
+    base::{text::plain, units::show_size},
     model::{event::Event, listener::Listener},
 };
 
@@ -60,15 +60,16 @@ pub struct Recording {
 
 impl Recording {
     /// Gives `listener` the events in order. If not all could be kept, it fails afterwards.
-    pub fn play(self, listener: &mut dyn Listener) -> io::Result<()> {
+    ///
+    /// Once `is_late`, it leaves out all but the end of each long stretch of output.
+    pub fn play(self, listener: &mut dyn Listener, is_late: impl Fn() -> bool) -> io::Result<()> {
         let mut file = File::open(&self.path)?;
-        let mut played = 0;
         for KeptEvent { event, time, position } in self.others {
-            play_output((&mut file).take(position - played), listener)?;
-            played = position;
+            play_output(&mut file, position, listener, &is_late)?;
             listener.on_event(&event, time);
         }
-        play_output(file, listener)?;
+        let length = file.metadata()?.len();
+        play_output(&mut file, length, listener, &is_late)?;
         fs::remove_file(self.path.with_extension(TITLE))?;
         fs::remove_file(&self.path)?;
         self.error.map_or(Ok(()), Err)
@@ -93,10 +94,17 @@ pub fn rescue_spools(scratch: &Path, log: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn play_output(mut output: impl Read, listener: &mut dyn Listener) -> io::Result<()> {
+/// Plays from the file's position to `end`.
+fn play_output(file: &mut File, end: u64, listener: &mut dyn Listener, is_late: impl Fn() -> bool) -> io::Result<()> {
     loop {
+        let left = end.saturating_sub(file.stream_position()?);
+        if left > PIECE_BYTES && is_late() {
+            file.seek(SeekFrom::Start(end - PIECE_BYTES))?;
+            let notice = format!("\n[jobrun: {} left out, as the run was cancelled]\n", show_size(left - PIECE_BYTES));
+            listener.on_event(&Event::Output(notice.into()), Timestamp::now());
+        }
         let mut piece = Vec::new();
-        if (&mut output).take(PIECE_BYTES).read_to_end(&mut piece)? == 0 {
+        if file.take(left.min(PIECE_BYTES)).read_to_end(&mut piece)? == 0 {
             return Ok(());
         }
         listener.on_event(&Event::Output(piece.into()), Timestamp::now());
@@ -134,8 +142,22 @@ mod tests {
             spool.on_event(&Event::Output(output.into()), Timestamp::now());
         }
         let mut played = String::new();
-        spool.finish().play(&mut played).unwrap();
+        spool.finish().play(&mut played, || false).unwrap();
         played
+    }
+
+    #[test]
+    fn a_cancel_does_not_wait_for_the_middle_of_a_long_log() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spool = Spool::create(folder.path().join("spool"), "item", 1 << 30).unwrap();
+        let [head, middle, tail] = ["h", "m", "t"].map(|letter| letter.repeat(PIECE_BYTES as usize));
+        spool.on_event(&Event::Output(format!("{head}{middle}{tail}").into()), Timestamp::now());
+        spool.on_event(&Event::Note("ended".into()), Timestamp::now());
+        let mut played = String::new();
+        let has_begun = std::cell::Cell::new(false);
+        spool.finish().play(&mut played, || has_begun.replace(true)).unwrap();
+        let played = played.replace(&head, "HEAD").replace(&tail, "TAIL");
+        assert_eq!(played, "HEAD\n[jobrun: 256 KiB left out, as the run was cancelled]\nTAIL<ended>");
     }
 
     #[test]

@@ -23,6 +23,7 @@ use crate::{
     devices::{Card, CardId, id_texts, ids},
     lang::expr::{Scope, Truth, Value},
     model::{
+        cancel,
         clock::Grace,
         event::Event,
         listener::Events,
@@ -197,7 +198,9 @@ impl<'a> ItemRunner<'a> {
         events.send(Event::ItemEnded { title, outcome, attempts: end.attempts, took: began.elapsed() });
         if let Some(spool) = spool {
             let recording = spool.call(Spool::finish).await;
-            job.events.replay(|listener| recording.play(listener)).await.map_err(cannot_keep_log)?;
+            let cancel = job.interrupts.cancel.clone();
+            let is_late = move || cancel.is_older_than(cancel::ITEM_LOGS);
+            job.events.replay(|listener| recording.play(listener, is_late)).await.map_err(cannot_keep_log)?;
         }
         Ok(end)
     }
