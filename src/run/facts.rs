@@ -5,6 +5,7 @@ use crate::{
     forge::github::{GitHub, Pull, PullRequest},
     lang::expr::{Expression, is_within},
     model::{
+        changed::Changed,
         listener::Events,
         outcome::{Fault, FaultKind, Outcome},
     },
@@ -69,17 +70,31 @@ impl GitHubFacts {
             change.base_commits = Some(github.base_commits(head).await?.to_vec());
         }
         if (uses("changed") || uses("affected")) && plan.request.changed.is_none() {
-            let files = github.changed().await?;
+            let files = changed_files(github, change.sha.as_deref()).await?;
             // A part of the list would select too little.
             if !files.complete && uses("changed") && !plan.job.users_of("changed").all(Expression::tests_for_undefined)
             {
-                let reason = "GitHub lists only 3,000 of this pull request's files; give them all with --changed";
+                let reason = "GitHub lists only 3,000 of this pull request's files, and 300 for an earlier commit; give them all with --changed";
                 return Err(FaultKind::Github.because(reason));
             }
-            change.files = Some(files.clone());
+            change.files = Some(files);
         }
         Ok(())
     }
+}
+
+/// After a push, the pull request's list may lack files that the commit under test has changed.
+pub(super) async fn changed_files(github: &PullRequest, commit: Option<&str>) -> Result<Changed, Fault> {
+    let mut files = github.changed().await?.clone();
+    if let Some(commit) = commit
+        && !github.pull().await?.head.sha.starts_with(commit)
+    {
+        let mut earlier = github.changed_at(commit).await?;
+        earlier.paths.retain(|path| !files.paths.contains(path));
+        files.paths.extend(earlier.paths);
+        files.complete &= earlier.complete;
+    }
+    Ok(files)
 }
 
 fn details_of(pull: &Pull) -> PullDetails {

@@ -116,6 +116,17 @@ fn facts_are_asked_for_only_when_used_and_not_given() {
 }
 
 #[test]
+fn the_changed_files_of_an_earlier_commit_count_even_if_a_push_has_undone_them() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    github.set("/files", json!([{"filename": "new"}])).set("/compared", json!([{"filename": "old"}]));
+    sandbox.job(&format!("env: {{A: \"${{{{ changed | join(' ') }}}}\"}}\n{PHASE}"));
+    let changed = |sha: &str| sandbox.jobrun(&format!("job.yml --pr 1234 --sha {sha} --dry-run --json")).json();
+    assert_eq!(changed(HEAD_SHA)["env"]["A"], "new");
+    assert_eq!(changed("abcd")["env"]["A"], "new old");
+}
+
+#[test]
 fn server_errors_and_short_rate_limits_are_waited_out() {
     let sandbox = Sandbox::on_host();
     let _github = GitHub::meddled(&sandbox, |request| match request.index {

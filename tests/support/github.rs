@@ -27,7 +27,7 @@ impl GitHub {
                 "number": 1234, "title": "Mend a kernel", "body": null, "user": {"login": "author"}, "labels": [],
                 "head": {"ref": "mend", "sha": HEAD_SHA, "repo": null}, "base": {"ref": "develop", "sha": "ba5e"},
             },
-            "reviews": [], "comments": [], "events": [], "files": [],
+            "reviews": [], "comments": [], "events": [], "files": [], "compared": [],
             "commits": [{"sha": "aaaa"}, {"sha": "bbbb"}],
         })));
         let shared = state.clone();
@@ -48,7 +48,7 @@ fn answer(state: &Value, request: &Request) -> Reply {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
     match path.strip_prefix("/api/v3/repos/").unwrap_or_default().split('/').skip(2).collect::<Vec<_>>()[..] {
         ["pulls", "1234"] => Reply::json(&state["pull"]),
-        ["compare", _] => Reply::json(&json!({"merge_base_commit": state["commits"][0]})),
+        ["compare", _] => Reply::json(&json!({"merge_base_commit": state["commits"][0], "files": state["compared"]})),
         ["commits"] if query.contains(&format!("sha={}", state["commits"][0]["sha"].as_str().unwrap())) => {
             Reply::json(&state["commits"])
         }

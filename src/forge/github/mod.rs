@@ -22,6 +22,9 @@ use crate::{
 /// How many commits `pr.base_commits` has at most.
 const BASE_COMMITS: usize = 5;
 
+/// GitHub lists no more files than this for two commits.
+const MAX_COMPARED_FILES: usize = 300;
+
 /// Where GitHub's API is, and how to ask it.
 #[derive(Clone)]
 pub struct GitHub {
@@ -120,6 +123,16 @@ struct IssueEvent {
     label: Option<Label>,
 }
 
+#[derive(Deserialize)]
+struct File {
+    filename: String,
+    previous_filename: Option<String>,
+}
+
+fn paths_of(files: Vec<File>) -> Vec<String> {
+    files.into_iter().flat_map(|file| [Some(file.filename), file.previous_filename]).flatten().collect()
+}
+
 /// A reviewer whose last word is an approval, and the commit that it was for.
 pub struct Approval<'a> {
     pub login: &'a str,
@@ -190,18 +203,24 @@ impl PullRequest {
     }
 
     pub async fn changed(&self) -> Result<&Changed, Fault> {
-        #[derive(Deserialize)]
-        struct File {
-            filename: String,
-            previous_filename: Option<String>,
-        }
         once(&self.changed, async {
             let files: Vec<File> = self.api.list(&format!("pulls/{}/files", self.number)).await?;
             let complete = files.len() < 3000 || self.pull().await?.changed_files == Some(files.len());
-            let paths = files.into_iter().flat_map(|file| [Some(file.filename), file.previous_filename]);
-            Ok(Changed { paths: paths.flatten().collect(), complete })
+            Ok(Changed { paths: paths_of(files), complete })
         })
         .await
+    }
+
+    /// The files of the pull request as it was at an earlier commit.
+    pub async fn changed_at(&self, commit: &str) -> Result<Changed, Fault> {
+        #[derive(Deserialize)]
+        struct Comparison {
+            #[serde(default)]
+            files: Vec<File>,
+        }
+        let base = &self.pull().await?.base.sha;
+        let Comparison { files } = self.api.get(&format!("compare/{base}...{commit}?per_page=1")).await?;
+        Ok(Changed { complete: files.len() < MAX_COMPARED_FILES, paths: paths_of(files) })
     }
 
     /// The merge base and the commits before it, newest first.
