@@ -159,6 +159,7 @@ fn run_command() -> ExitCode {
             return EXIT_USAGE.into();
         }
     };
+    process::allow_more_open_files();
     crate::base::http::cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");

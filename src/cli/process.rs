@@ -3,7 +3,10 @@
 use std::{env, sync::Arc};
 
 use nix::{
-    sys::stat::{Mode, umask},
+    sys::{
+        resource::{Resource, getrlimit, setrlimit},
+        stat::{Mode, umask},
+    },
     unistd::{User, getgid, gethostname, getuid},
 };
 
@@ -16,6 +19,15 @@ use crate::base::{
 #[allow(clippy::useless_conversion, reason = "a mode is narrower on other systems")]
 pub fn set_umask(mask: u32) -> u32 {
     umask(Mode::from_bits_truncate(mask as _)).bits().into()
+}
+
+/// A matrix, or many items side by side, needs more open files than the usual soft limit allows.
+pub fn allow_more_open_files() {
+    // Some programs close every possible file before they start another, and `host` phases inherit this.
+    const ENOUGH: u64 = 8192;
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        setrlimit(Resource::RLIMIT_NOFILE, soft.max(ENOUGH).min(hard), hard).ok();
+    }
 }
 
 pub fn environment() -> Environment {

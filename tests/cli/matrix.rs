@@ -22,6 +22,15 @@ fn a_bad_value_starts_nothing_and_a_signal_ends_all() {
 }
 
 #[test]
+fn a_wide_matrix_passes_under_a_low_limit_on_open_files() {
+    let sandbox = Sandbox::on_host();
+    sandbox.through("prlimit --nofile=128:");
+    let values = Vec::from_iter((1..=32).map(|value| value.to_string())).join(",");
+    sandbox.job("params: {a: {}}\nphases: [{run: sleep 0.2}]");
+    sandbox.jobrun(&format!("job.yml --matrix a={values} --parallel 16")).exits(0).never_says("fault");
+}
+
+#[test]
 fn a_matrix_that_is_killed_leaves_the_workflow_no_verdict() {
     let sandbox = Sandbox::on_host();
     sandbox.env("GITHUB_ACTIONS", true).env("GITHUB_OUTPUT", sandbox.write("outputs", "").display());
