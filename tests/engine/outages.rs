@@ -51,6 +51,7 @@ fn a_waiter_queues_again_after_the_engine_was_stopped_for_longer_than_a_ticket_l
     engine.signal(Signal::SIGSTOP);
     std::thread::sleep(Duration::from_secs(17));
     engine.signal(Signal::SIGCONT);
+    waiter.wait_for("lost its place");
     sandbox.sh("rm rack/busy0");
     waiter.finish().passes();
 }
