@@ -1,6 +1,9 @@
 //! What jobrun knows about one vendor's cards. It is data: `kinds.yml`, and `device_kinds` in the config.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    num::NonZeroU8,
+    sync::{Arc, LazyLock},
+};
 
 use indexmap::IndexMap;
 
@@ -28,6 +31,8 @@ pub struct Kind {
     node: Option<String>,
     /// The id of the card that the visibility variable calls 0, for kinds without a tool.
     pub first_id: u32,
+    /// As in [`Layout::blocks`](super::Layout::blocks). Without them, the tool's reader works them out.
+    pub blocks: Option<Vec<usize>>,
     pub shared_nodes: Vec<String>,
     pub mounts: Vec<String>,
     /// Whether a card that one container has mapped is closed to all others.
@@ -84,6 +89,7 @@ const KEYS: &[&str] = &[
     "tool",
     "node",
     "first_id",
+    "blocks",
     "shared_nodes",
     "mounts",
     "exclusive",
@@ -118,6 +124,7 @@ impl FromNode for Kind {
             tool: fields.optional("tool")?,
             node: card_node,
             first_id: fields.or_default("first_id")?,
+            blocks: fields.entry("blocks").map(|entry| block_sizes(&entry.value)).transpose()?,
             shared_nodes: paths("shared_nodes")?,
             mounts: paths("mounts")?,
             exclusive: fields.or_default("exclusive")?,
@@ -135,6 +142,16 @@ impl FromNode for Kind {
             check: fields.optional("check")?,
             resource: fields.optional("resource")?,
         })
+    }
+}
+
+fn block_sizes(node: &Node) -> Result<Vec<usize>, Invalid> {
+    let mut sizes = Vec::from_iter(node.decode::<Vec<NonZeroU8>>()?.into_iter().map(|size| usize::from(size.get())));
+    sizes.sort_unstable();
+    sizes.dedup();
+    match sizes.windows(2).find(|pair| !pair[1].is_multiple_of(pair[0])) {
+        Some(pair) => Err(node.span.error(format!("blocks of {} do not fill a block of {}", pair[0], pair[1]))),
+        None => Ok(sizes),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod driver;
 mod kind;
+mod layout;
 mod machine;
 mod pool;
 pub mod queue;
@@ -11,6 +12,7 @@ use std::fmt;
 
 pub use driver::Driver;
 pub use kind::{Kind, Kinds};
+pub use layout::Layout;
 pub use machine::{Machine, ThisMachine};
 pub use pool::Pool;
 use serde::Serialize;

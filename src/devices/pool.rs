@@ -4,7 +4,7 @@ use std::{fmt::Debug, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Card, CardId, Count, Kind, Machine, smi::Survey};
+use super::{Card, CardId, Count, Kind, Layout, Machine, smi::Survey};
 use crate::{
     base::{environment::Environment, retry::retrying},
     model::outcome::{Fault, FaultKind},
@@ -15,6 +15,7 @@ pub struct Pool {
     pub kind: Arc<Kind>,
     /// As they were when they were found, in the order of their ids.
     pub cards: Vec<Card>,
+    pub layout: Layout,
     /// Those of the kind's nodes that the machine has.
     present: Vec<String>,
     /// The cards that the tool listed at first.
@@ -32,7 +33,10 @@ impl Pool {
     pub async fn find(kind: &Arc<Kind>, listed: Option<&[CardId]>, machine: &dyn Machine) -> Result<Self, Fault> {
         let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone());
         let (present, survey) = tokio::try_join!(machine.existing(patterns.collect()), survey(kind, machine, true))?;
-        let Survey { cards: seen, lost } = survey.unwrap_or_default();
+        let Survey { cards: seen, lost, mut layout } = survey.unwrap_or_default();
+        if let Some(blocks) = &kind.blocks {
+            layout = Layout { blocks: blocks.clone(), first_id: kind.first_id, is_mirrored: false, ..layout };
+        }
         let installed = if seen.is_empty() {
             present.iter().filter_map(|path| kind.minor_of(path)).collect()
         } else {
@@ -50,8 +54,16 @@ impl Pool {
         let cards =
             ids.iter().map(|id| seen.iter().find(|card| card.id == *id).cloned().unwrap_or_else(|| unseen(*id)));
         let surveyed = super::ids(&seen);
-        let mut pool =
-            Self { kind: kind.clone(), cards: cards.collect(), present, surveyed, narrowed_by: None, installed, lost };
+        let mut pool = Self {
+            kind: kind.clone(),
+            cards: cards.collect(),
+            layout,
+            present,
+            surveyed,
+            narrowed_by: None,
+            installed,
+            lost,
+        };
         if let Some(environment) = machine.environment() {
             pool.stay_within_own_share(environment);
         }
@@ -111,7 +123,7 @@ impl Pool {
         if self.surveyed.is_empty() {
             return Ok(self.cards.clone());
         }
-        let Survey { cards: seen, lost } = survey(&self.kind, machine, false).await?.unwrap_or_default();
+        let Survey { cards: seen, lost, .. } = survey(&self.kind, machine, false).await?.unwrap_or_default();
         let now = |card: &Card| match seen.iter().find(|seen| is_same_card(seen, card)) {
             _ if !self.surveyed.contains(&card.id) => card.clone(),
             Some(seen) => Card {
@@ -134,16 +146,24 @@ impl Pool {
         let unhealthy =
             cards.iter().filter(|card| card.unhealthy.is_some()).map(|card| format!("; {}", card.health_message()));
         let unhealthy: Vec<String> = unhealthy.collect();
-        if cards.len() - unhealthy.len() >= count.least() {
+        let healthy = Vec::from_iter(cards.iter().filter(|card| card.unhealthy.is_none()).map(|card| card.id));
+        if self.layout.choose(&healthy, count.least()).is_some() {
             return Ok(());
         }
         let advice = match (&self.narrowed_by, self.kind.tool) {
+            _ if healthy.len() >= count.least() => {
+                format!(
+                    ", but no {} of them can work together: {}",
+                    count.least(),
+                    self.layout.rule().unwrap_or_default()
+                )
+            }
             (Some(share), _) => format!(" within {share}"),
             (None, Some(tool)) if cards.is_empty() => format!(": there is no {}, and no device node", tool.program()),
             _ => String::new(),
         };
         let kind = &self.kind.name;
-        let usable = cards.len() - unhealthy.len();
+        let usable = healthy.len();
         let reason = format!("the job wants {count} of the {kind} cards, and {usable} can be used here{advice}");
         Err(FaultKind::Device.because(reason + &unhealthy.concat()))
     }

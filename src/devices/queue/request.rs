@@ -141,7 +141,10 @@ impl LeaseRequest<'_> {
         match self.count {
             Count::All if free.len() < healthy.count() && !has_settled => return None,
             Count::All => {}
-            Count::Exactly(count) => free.truncate(count),
+            Count::Exactly(count) => {
+                let chosen = self.pool.layout.choose(&ids(&free), count)?;
+                free.retain(|card| chosen.contains(&card.id));
+            }
         }
         (free.len() >= self.count.least()).then_some(free)
     }

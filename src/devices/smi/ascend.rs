@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::{Reader, Survey, Tool, ToolFacts, memory, process, rows};
 use crate::{
-    devices::{Card, Machine, ids},
+    devices::{Card, Layout, Machine, ids},
     model::outcome::Fault,
 };
 
@@ -45,12 +45,29 @@ impl Reader for NpuSmi {
         if numbering && said.contains("| NPU") {
             apply_map(&tool.run_for_detail(machine, "npu-smi info -m").await?, &mut survey.cards);
         }
+        survey.layout = layout(said, &survey.cards);
         Ok(())
     }
 
     /// An idle 910 shows about 3 GB, and an idle 950 about 5 of its 128.
     fn idle_mib(&self, total_mib: u64) -> u64 {
         (total_mib / 16).max(6144)
+    }
+}
+
+/// By Huawei's rules for scheduling on each family.
+pub fn layout(table: &str, cards: &[Card]) -> Layout {
+    let name = cards.iter().find_map(|card| card.name.as_deref()).unwrap_or_default();
+    match name.trim_start_matches("Ascend").strip_prefix("910") {
+        // A3: two chips on each module.
+        Some(_) if table.contains("Phy-ID") => Layout::with_blocks(&[2]),
+        // A2: rings of eight. Only the Box16 has two.
+        Some(model) if model.strip_prefix('B').is_some_and(|rest| rest.starts_with(char::is_numeric)) => {
+            Layout { is_mirrored: true, ..Layout::with_blocks(&[8]) }
+        }
+        // The first 910: rings of four.
+        Some("A" | "B" | "ProA" | "ProB" | "PremiumA") => Layout::with_blocks(&[4]),
+        _ => Layout::default(),
     }
 }
 

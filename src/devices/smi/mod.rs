@@ -12,7 +12,7 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 
-use super::{Card, Machine};
+use super::{Card, Layout, Machine};
 use crate::{
     base::from_text::{FromText, keyword},
     model::outcome::{Fault, FaultKind},
@@ -86,6 +86,8 @@ pub struct Survey {
     pub cards: Vec<Card>,
     /// Its words about a card that it can no longer list.
     pub lost: Option<String>,
+    /// It is complete only if the survey was asked for `numbering`.
+    pub layout: Layout,
 }
 
 impl Tool {
@@ -113,7 +115,7 @@ impl Tool {
     /// Nothing if the tool is not installed. `numbering` asks for what is slow to find and never changes.
     pub async fn survey(self, machine: &dyn Machine, numbering: bool) -> Result<Option<Survey>, Fault> {
         let Some(said) = self.0.list(self, machine).await? else { return Ok(None) };
-        let mut survey = Survey { cards: self.read(&said), lost: None };
+        let mut survey = Survey { cards: self.read(&said), ..Survey::default() };
         self.0.add_details(self, machine, &said, &mut survey, numbering).await?;
         if survey.cards.is_empty() {
             return Err(self.refusal(&said));

@@ -6,11 +6,12 @@ use async_trait::async_trait;
 
 use super::{Reader, Survey, Tool, ToolFacts, leading_number, process};
 use crate::{
-    devices::{Card, Machine},
+    devices::{Card, CardId, Machine},
     model::outcome::Fault,
 };
 
 const LIST_PROCESSES: &str = "nvidia-smi --query-compute-apps=gpu_uuid,gpu_bus_id,pid,process_name --format=csv";
+const LIST_LINKS: &str = "nvidia-smi topo -m";
 const BASIC_FIELDS: [&str; 4] = ["index", "name", "memory.total", "memory.used"];
 const MORE_FIELDS: [&str; 7] = [
     "uuid",
@@ -33,7 +34,7 @@ impl Reader for NvidiaSmi {
         ToolFacts {
             program: "nvidia-smi",
             list_command: "nvidia-smi --query-gpu=index,name,memory.total,memory.used,uuid --format=csv",
-            report_commands: &["nvidia-smi", "nvidia-smi -q"],
+            report_commands: &["nvidia-smi", "nvidia-smi -q", LIST_LINKS],
             numbers_by_id: true,
             ..ToolFacts::default()
         }
@@ -66,13 +67,17 @@ impl Reader for NvidiaSmi {
         survey: &mut Survey,
         numbering: bool,
     ) -> Result<(), Fault> {
-        let Survey { cards, lost } = survey;
+        let Survey { cards, lost, layout } = survey;
         if cards.is_empty() {
             return Ok(());
         }
         apply_processes(&tool.run_for_detail(machine, LIST_PROCESSES).await?, cards);
         if numbering {
             apply_minors(&tool.run_for_detail(machine, "nvidia-smi -q").await?, cards);
+        }
+        // The links only guide the choice, so a job does not need them.
+        if numbering && cards.len() > 2 {
+            layout.distances = distances(&tool.run_for_detail(machine, LIST_LINKS).await.unwrap_or_default());
         }
         *lost = lost_card(said);
         if lost.is_some() || cards.iter().any(|card| card.unhealthy.is_some()) {
@@ -156,6 +161,36 @@ pub fn apply_processes(text: &str, cards: &mut [Card]) {
         if let Some(card) = cards.iter_mut().find(is_its) {
             card.busy = Some(process(pid, known(&row, "process_name").unwrap_or_default()));
         }
+    }
+}
+
+/// Reads the matrix of `topo -m`. Its columns begin with the cards, in the order of its rows.
+pub fn distances(matrix: &str) -> HashMap<(CardId, CardId), u32> {
+    let row = |line| {
+        let mut cells = str::split_whitespace(line);
+        let id: CardId = cells.next()?.strip_prefix("GPU")?.parse().ok()?;
+        let cells = Vec::from_iter(cells);
+        // The header has no cell for a card itself.
+        cells.contains(&"X").then_some((id, cells))
+    };
+    let rows = Vec::from_iter(matrix.lines().filter_map(row));
+    let mut distances = HashMap::new();
+    for (from, cells) in &rows {
+        for ((to, _), link) in rows.iter().zip(cells).filter(|((to, _), _)| to != from) {
+            distances.insert((*from, *to), slowness(link));
+        }
+    }
+    distances
+}
+
+/// NVLink is the fastest, by its number of links. The others are ways through PCIe.
+fn slowness(link: &str) -> u32 {
+    match link {
+        "PIX" => 100,
+        "PXB" => 200,
+        "PHB" => 300,
+        "NODE" => 400,
+        _ => link.strip_prefix("NV").and_then(leading_number).map_or(800, |links| 50u32.saturating_sub(links)),
     }
 }
 

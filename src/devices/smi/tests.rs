@@ -165,3 +165,28 @@ fn recorded_output_is_read_or_refused_by_name() {
         }
     }
 }
+
+#[test]
+fn each_ascend_family_has_its_own_blocks() {
+    let blocks = |name: &str, header: &str| {
+        let layout = ascend::layout(header, &[Card { name: Some(name.into()), ..Card::default() }]);
+        (layout.blocks, layout.is_mirrored)
+    };
+    assert_eq!(blocks("Ascend910", "| Chip  Phy-ID |"), (vec![2], false));
+    assert_eq!(blocks("910B2C", "| Chip |"), (vec![8], true));
+    assert_eq!(blocks("910B", "| Chip |"), (vec![4], false));
+    assert_eq!(blocks("910ProB", "| Chip |"), (vec![4], false));
+    assert_eq!(blocks("310P3", "| Chip  Device |"), (vec![], false));
+}
+
+#[test]
+fn nvidias_matrix_of_links_says_which_cards_are_close() {
+    let matrix = "\t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\tNUMA Affinity\x1b[0m
+GPU0\t X \tSYS\tPIX\tPXB\t0-15\t0
+GPU1\tSYS\t X \tNV12\tSYS\t16-31\t1
+GPU2\tPIX\tNV12\t X \tSYS\t0-15\t0
+NIC0\tPXB\tSYS\tSYS\t X \n\nLegend:\n\n  X    = Self\n";
+    let layout = Layout { distances: nvidia::distances(matrix), ..Layout::default() };
+    assert_eq!(layout.distances.len(), 6);
+    assert_eq!(layout.choose(&[0, 1, 2], 2), Some(vec![1, 2]));
+}

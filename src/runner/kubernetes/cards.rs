@@ -7,7 +7,7 @@ use super::{
     pod::RunningPod,
 };
 use crate::{
-    devices::{Card, Count, Pool},
+    devices::{Card, Count, Layout, Pool, ids},
     model::outcome::{Fault, FaultKind},
     runner::{Allocation, JobCards, Lease},
 };
@@ -23,6 +23,10 @@ pub async fn of_pod(
     let privileged = job.site.container.options.host.privileged;
     let mut pool = Pool::find_with_retries(&plan.kind, None, &**pod).await?;
     pool.cards = allotted(&pool.cards, told, job.cards, privileged).map_err(|why| FaultKind::Device.because(why))?;
+    // The cluster has chosen them, and inside a pod their ids may not be the machine's.
+    if pool.layout.choose(&ids(&pool.cards), job.cards).is_none() {
+        pool.layout = Layout::default();
+    }
     pool.check_enough(&pool.cards, Count::Exactly(job.cards))?;
     let lease = Lease { cards: pool.cards.clone(), confined: !privileged, since: placed.since, waited: placed.waited };
     Ok(Some(JobCards { pool, machine: pod.clone(), allocation: Allocation::Fixed(lease) }))
