@@ -10,7 +10,9 @@
 
 #[cfg(test)]
 pub mod fake;
+mod demand;
 mod request;
+mod schedule;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -18,6 +20,7 @@ mod view;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use demand::Demand;
 pub use request::LeaseRequest;
 use serde::{Deserialize, Serialize};
 
