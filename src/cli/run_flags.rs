@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::inputs::{Inputs, pair};
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, from_text::FromText, invalid::Invalid},
+    devices::queue::Priority,
     plan::Request,
 };
 
@@ -27,6 +28,9 @@ pub struct RunFlags {
     /// Which runners to use, in order
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
     runners: Vec<String>,
+    /// The job's priority in the queue for cards: high, normal or low
+    #[arg(long, value_name = "LEVEL", value_parser = Priority::from_text)]
+    priority: Option<Priority>,
 }
 
 impl RunFlags {
@@ -48,6 +52,7 @@ impl RunFlags {
             image: self.image.clone(),
             docker_options: self.docker_options.iter().map(split).collect::<Result<Vec<_>, _>>()?.concat(),
             runners: self.runners.clone(),
+            priority: self.priority,
             ..request
         })
     }

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use super::{Plan, Site};
 use crate::{
     base::invalid::Invalid,
-    devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::LeaseRequest},
+    devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::{LeaseRequest, Priority}},
     lang::expr::Scope,
     model::{listener::Events, outcome::Fault},
     spec::{
         config::NamedRunner,
-        job::{Job, Phase},
+        job::Phase,
     },
 };
 
@@ -24,6 +24,7 @@ pub struct DevicePlan {
     pub kind: Arc<Kind>,
     pub count: Count,
     pub wait: Duration,
+    pub priority: Priority,
     /// Whether it is a fault if the job cannot have one of the machine's cards.
     pub require_all: bool,
     /// The runner's own list of cards, if it has one.
@@ -35,17 +36,19 @@ pub struct DevicePlan {
 impl DevicePlan {
     /// None if no phase needs a card.
     pub(super) fn new(
-        job: &Job,
+        plan: &Plan,
         kind: &Arc<Kind>,
         runner: &NamedRunner,
         scope: &Scope,
     ) -> Result<Option<Self>, Invalid> {
+        let job = &plan.job;
         let Some(devices) = &job.devices else { return Ok(None) };
         let plan = Self {
             needed: phases_needing_cards(&job.phases, scope)?,
             kind: kind.clone(),
             count: scope.get(&devices.count)?.unwrap_or(Count::Exactly(1)),
             wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_WAIT),
+            priority: plan.priority_in(scope)?,
             require_all: scope.get(&devices.require_all)?.unwrap_or(false),
             listed: runner.config.listed(&kind.name),
         };

@@ -71,6 +71,7 @@ fn status_can_be_posted(plan: &Plan) -> Result<(), Invalid> {
 fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     let job = &plan.job;
     scope.get(&job.timeout)?;
+    scope.get(&job.priority)?;
     for expression in plan.config_expressions() {
         let too_late = ["sources", "phases", "devices", "item", "affected"];
         if let Some(name) = too_late.into_iter().find(|name| expression.uses(name)) {

@@ -34,6 +34,7 @@ use tokio::time::Instant;
 
 use crate::{
     base::{environment::Environment, invalid::Invalid, mask::Secrets},
+    devices::queue::Priority,
     lang::expr::{Expression, Scope, Template, Truth, to_value},
     spec::{
         config::{Config, NamedRunner},
@@ -146,6 +147,20 @@ impl Plan {
     /// It may depend on facts from GitHub. Until those are known, it is the default.
     pub fn timeout(&self) -> Result<Duration, Invalid> {
         Ok(self.scope().get(&self.job.timeout)?.unwrap_or(DEFAULT_TIMEOUT))
+    }
+
+    /// The job's timeout, unless a shell may begin it anew.
+    pub fn longest_run(&self) -> Option<Duration> {
+        if self.request.shell == ShellMode::None { self.timeout().ok() } else { None }
+    }
+
+    /// It may depend on facts from GitHub. Until those are known, it is the default.
+    pub fn priority(&self) -> Result<Priority, Invalid> {
+        self.priority_in(&self.scope())
+    }
+
+    fn priority_in(&self, scope: &Scope) -> Result<Priority, Invalid> {
+        Ok(self.request.priority.or(scope.get(&self.job.priority)?).unwrap_or_default())
     }
 
     /// False if it is plain already that no phase will run.

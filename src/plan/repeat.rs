@@ -52,6 +52,7 @@ fn flags_with_values(plan: &Plan, runner: Option<&str>) -> Vec<(&'static str, St
         flags.push(("--source", format!("{name}={}", http::shown(location))));
     }
     flags.extend(request.image.clone().map(|image| ("--image", image)));
+    flags.extend(request.priority.map(|priority| ("--priority", priority.to_string())));
     flags.extend(request.as_given.clone());
     if let Some(name) = runner
         && (name != "docker" || plan.runners.len() > 1)

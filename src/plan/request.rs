@@ -9,6 +9,7 @@ use crate::{
         mask::Secrets,
         names::{Identifier, Repo, Sha},
     },
+    devices::queue::Priority,
     spec::job::Job,
 };
 
@@ -27,6 +28,7 @@ pub struct Request {
     pub image: Option<String>,
     pub docker_options: Vec<String>,
     pub runners: Vec<String>,
+    pub priority: Option<Priority>,
     pub no_skip: bool,
     /// Only the skip rules are wanted.
     pub gate: bool,

@@ -79,7 +79,7 @@ impl Site {
         }
         let kind = cards::kind(plan, &scope)?;
         let devices = match &kind {
-            Some(kind) => DevicePlan::new(&plan.job, kind, runner, &scope)?,
+            Some(kind) => DevicePlan::new(plan, kind, runner, &scope)?,
             None => None,
         };
         let container = match runner.config.kind {

@@ -75,6 +75,7 @@ fn devices(devices: &DevicePlan) -> Value {
         "kind": devices.kind.name,
         "count": devices.count.to_string(),
         "wait": show_duration(devices.wait),
+        "priority": devices.priority,
         "require_all": devices.require_all,
         "listed": devices.listed,
     })

@@ -11,6 +11,7 @@
 #[cfg(test)]
 pub mod fake;
 mod demand;
+mod priority;
 mod request;
 mod schedule;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use demand::Demand;
+pub use priority::Priority;
 pub use request::LeaseRequest;
 use serde::{Deserialize, Serialize};
 

@@ -172,6 +172,7 @@ pub fn schema() -> Value {
         ("extends", text(), "A job file to start from"),
         ("repo", text(), "OWNER/NAME on GitHub"),
         ("timeout", text(), "Default: 6h; waiting for cards does not count"),
+        ("priority", text(), "In the queue for cards: high, normal (default) or low"),
         ("concurrency", text(), "A newer run in this group cancels the older"),
         ("params", map(param()), "Set with -p, or from a variable"),
         ("skip", list(skip_rule()), "The first rule that holds skips the job"),

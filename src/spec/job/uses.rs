@@ -182,6 +182,7 @@ impl Job {
             secrets: _,
             prelude: _,
             timeout,
+            priority,
             concurrency,
             sources,
             container,
@@ -194,7 +195,7 @@ impl Job {
             affected,
         } = self;
         let mut parts = vec![
-            (Moment::Start, Found::default().value(timeout).text(concurrency)),
+            (Moment::Start, Found::default().value(timeout).value(priority).text(concurrency)),
             (Moment::RunnerChosen, Found::default().text(caches.values())),
             (ANY_PHASE, Found::default().text(env.values()).text(artifacts).text(junit)),
         ];
