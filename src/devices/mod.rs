@@ -1,5 +1,6 @@
 //! Accelerator cards: their kinds, how they are found, and the queue for them.
 
+mod drain;
 mod driver;
 mod kind;
 mod layout;
@@ -10,6 +11,7 @@ mod smi;
 
 use std::fmt;
 
+pub use drain::Drain;
 pub use driver::Driver;
 pub use kind::{Kind, Kinds};
 pub use layout::Layout;
@@ -51,11 +53,18 @@ pub struct Card {
     pub unhealthy: Option<String>,
     /// What is using it, whether or not that has a lease.
     pub busy: Option<String>,
+    /// Who has taken it out of service, and why.
+    pub drained: Option<String>,
 }
 
 impl Card {
     pub fn health_message(&self) -> String {
         format!("card {} is unhealthy: {}", self.id, self.unhealthy.as_deref().unwrap_or_default())
+    }
+
+    /// For a card that no run holds.
+    pub fn why_not_free(&self) -> Option<String> {
+        self.drained.clone().or(self.busy.clone())
     }
 
     /// What to tell a vendor's runtime or library, for which this card would usually be `number`.

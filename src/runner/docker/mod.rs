@@ -11,6 +11,7 @@ mod cdi;
 mod changes;
 mod client_config;
 mod discovery;
+mod drains;
 mod endpoint;
 mod engine;
 mod equip;
