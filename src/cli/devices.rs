@@ -1,21 +1,21 @@
-//! `jobrun devices`.
+//! Shows each card, who holds it, and the queue.
 
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{RunnerFilter, print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, text::plain},
+    base::{environment::Environment, invalid::Invalid, text::plain, units::show_duration},
+    cli::{RunnerFilter, print_error, print_line},
     devices::{
-        Card, Kind, Pool, ThisMachine,
-        queue::{Claimant, Place, Ticket},
+        Card, CardId, Kind, Pool,
+        queue::{Claimant, Place, Priority, Ticket},
     },
     model::outcome::{EXIT_FAULT, Fault},
     report::table,
-    runner::{
-        docker::{Endpoint, Engine, EngineProbe},
-        host,
-    },
-    spec::config::{Config, NamedRunner, RunnerKind},
+    runner::QueueAdmin,
+    spec::config::{Config, NamedRunner},
 };
 
 /// One runner's cards of one kind.
@@ -23,51 +23,95 @@ use crate::{
 struct CardListing {
     runner: String,
     kind: String,
+    /// The sizes of the blocks that a job's cards must keep to.
+    blocks: Vec<usize>,
     cards: Vec<ListedCard>,
     /// The first in line first.
-    queue: Vec<Claimant>,
+    queue: Vec<ListedRun>,
 }
 
 #[derive(Serialize)]
 struct ListedCard {
     #[serde(flatten)]
     card: Card,
-    holder: Option<Claimant>,
+    holder: Option<ListedRun>,
+    /// When the holder's timeouts free it at the latest.
+    until: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+struct ListedRun {
+    run: String,
+    about: String,
+    wants: String,
+    pool: Vec<CardId>,
+    priority: Priority,
+}
+
+impl ListedRun {
+    fn new(claimant: &Claimant) -> Self {
+        let Claimant { run, about, wants, pool, priority, .. } = claimant.clone();
+        Self { run, about, wants, pool, priority }
+    }
+
+    fn title(&self) -> String {
+        format!("run {} ({})", self.run, self.about)
+    }
+}
+
+impl ListedCard {
+    fn new(card: Card, tickets: &[Ticket]) -> Self {
+        let holder = tickets.iter().find_map(|Ticket { place, claimant, .. }| match place {
+            Place::Holding(hold) if hold.cards.contains(&card.id) => Some((ListedRun::new(claimant), hold.until)),
+            _ => None,
+        });
+        let (holder, until) = holder.unzip();
+        Self { card, holder, until: until.flatten() }
+    }
+
+    fn row(&self) -> Vec<String> {
+        let card = &self.card;
+        let used = card.used_mib.map_or("?".into(), |used| used.to_string());
+        let memory = card.memory_mib.map_or("-".into(), |total| format!("{used}/{total} MiB"));
+        let problems = card.unhealthy.iter().map(|why| format!("unhealthy: {why}")).chain(card.drained.clone());
+        let health = problems.reduce(|a, b| format!("{a}; {b}")).unwrap_or("ok".into());
+        let user = match (&self.holder, self.until) {
+            (Some(holder), Some(until)) => format!("{}, until {} at the latest", holder.title(), show_moment(until)),
+            (Some(holder), None) => holder.title(),
+            (None, _) => card.busy.clone().unwrap_or("free".into()),
+        };
+        vec![card.id.to_string(), card.name.clone().unwrap_or("-".into()), memory, health, user]
+    }
+}
+
+fn show_moment(moment: Timestamp) -> String {
+    let from_now = Duration::from_secs((moment.as_second() - Timestamp::now().as_second()).try_into().unwrap_or(0));
+    format!("{} UTC (in {})", moment.strftime("%H:%M"), show_duration(from_now))
 }
 
 impl CardListing {
-    fn new(runner: &str, kind: &Kind, cards: Vec<Card>, mut tickets: Vec<Ticket>) -> Self {
+    async fn read(admin: &QueueAdmin, runner: &NamedRunner, kind: &Arc<Kind>) -> Result<Self, Fault> {
+        let Pool { mut cards, layout, .. } =
+            Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*admin.machine).await?;
+        admin.annotate(kind, &mut cards).await?;
+        let mut tickets = admin.tickets(kind).await?;
         tickets.retain(|ticket| ticket.alive);
-        let held = |card: Card| {
-            let holds = |ticket: &&Ticket| matches!(&ticket.place, Place::Holding(ids) if ids.contains(&card.id));
-            ListedCard { holder: tickets.iter().find(holds).map(|ticket| ticket.claimant.clone()), card }
-        };
-        let cards = cards.into_iter().map(held).collect();
+        let cards = cards.into_iter().map(|card| ListedCard::new(card, &tickets)).collect();
         tickets.retain(|ticket| !matches!(ticket.place, Place::Holding(_)));
         tickets.sort_by_key(|ticket| if let Place::Waiting(number) = ticket.place { number } else { 0 });
-        let queue = tickets.into_iter().map(|ticket| ticket.claimant).collect();
-        Self { runner: runner.to_owned(), kind: kind.name.clone(), cards, queue }
+        let queue = tickets.iter().map(|ticket| ListedRun::new(&ticket.claimant)).collect();
+        Ok(Self { runner: runner.name.clone(), kind: kind.name.clone(), blocks: layout.blocks, cards, queue })
     }
 
     fn text(&self) -> String {
-        let who = |claimant: &Claimant| format!("run {} ({})", claimant.run, claimant.about);
-        let row = |ListedCard { card, holder }: &ListedCard| {
-            let memory = card
-                .memory_mib
-                .map(|total| format!("{}/{total} MiB", card.used_mib.map_or("?".into(), |used| used.to_string())));
-            let health = card.unhealthy.as_ref().map_or("ok".into(), |why| format!("unhealthy: {why}"));
-            let user = holder.as_ref().map(who).or(card.busy.clone()).unwrap_or("free".into());
-            vec![
-                card.id.to_string(),
-                card.name.clone().unwrap_or("-".into()),
-                memory.unwrap_or("-".into()),
-                health,
-                user,
-            ]
+        let waiter = |run: &ListedRun| {
+            let priority =
+                if run.priority == Priority::Normal { String::new() } else { format!(", {} priority", run.priority) };
+            plain(&format!("waiting for {}: {}{priority}", run.wants, run.title()))
         };
         let mut lines = vec![format!("{} on {}", self.kind, self.runner)];
-        lines.extend(table(&["card", "name", "memory", "health", "holder"], self.cards.iter().map(row)));
-        lines.extend(self.queue.iter().map(|waiter| plain(&format!("waiting for {}: {}", waiter.wants, who(waiter)))));
+        lines.extend(table(&["card", "name", "memory", "health", "holder"], self.cards.iter().map(ListedCard::row)));
+        lines.extend(self.queue.iter().map(waiter));
         lines.join("\n")
     }
 }
@@ -77,28 +121,13 @@ async fn listings(
     config: &Config,
     environment: &Environment,
 ) -> Result<Vec<Result<CardListing, Fault>>, Fault> {
-    let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
-    if let RunnerKind::Kubernetes(_) = runner.config.kind {
+    let Some(admin) = QueueAdmin::connect(&runner.config.kind, config, environment).await? else {
         print_error(format!("{}: a cluster gives out its own cards; `jobrun ps` shows the runs there", runner.name));
         return Ok(Vec::new());
-    }
-    let RunnerKind::Docker(docker) = &runner.config.kind else {
-        let machine = ThisMachine { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
-        let listing = async |kind| {
-            let cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &machine).await?.cards;
-            Ok(CardListing::new(&runner.name, kind, cards, host::tickets(kind).await?))
-        };
-        return Ok(futures::future::join_all(kinds.map(listing)).await);
     };
-    let engine = Engine::connect(Endpoint::resolve(docker, environment)?, config.limits.idle, environment).await?;
-    let probe = EngineProbe::new(engine.clone());
-    let listing = async |kind| {
-        let mut cards = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*probe.machine).await?.cards;
-        engine.mark_mapped(kind, &mut cards).await?;
-        Ok(CardListing::new(&runner.name, kind, cards, engine.tickets(kind).await?))
-    };
-    let listings = futures::future::join_all(kinds.map(listing)).await;
-    probe.close().await.map(|()| listings)
+    let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
+    let listings = futures::future::join_all(kinds.map(|kind| CardListing::read(&admin, runner, kind))).await;
+    admin.close().await.map(|()| listings)
 }
 
 pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {

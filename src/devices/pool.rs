@@ -99,6 +99,12 @@ impl Pool {
         !self.surveyed.is_empty()
     }
 
+    /// Whether the machine has this card, or has lost one that may be it.
+    pub fn may_have(&self, id: CardId) -> bool {
+        let has_node = self.kind.node(id).is_some_and(|node| self.has(&node));
+        has_node || self.lost.is_some() || self.installed.contains(&id) || super::ids(&self.cards).contains(&id)
+    }
+
     pub fn has(&self, path: &str) -> bool {
         self.present.iter().any(|present| present == path)
     }

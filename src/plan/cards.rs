@@ -8,13 +8,10 @@ use serde_json::{Value, json};
 use super::{Plan, Site};
 use crate::{
     base::invalid::Invalid,
-    devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::{LeaseRequest, Priority}},
+    devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::Priority},
     lang::expr::Scope,
-    model::{listener::Events, outcome::Fault},
-    spec::{
-        config::NamedRunner,
-        job::Phase,
-    },
+    model::outcome::Fault,
+    spec::{config::NamedRunner, job::Phase},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(6 * 3600);
@@ -70,11 +67,6 @@ impl DevicePlan {
             pool.check_complete(&pool.cards)?;
         }
         Ok(())
-    }
-
-    /// `excluded` are the cards that this run has found to be unhealthy.
-    pub fn lease_request<'a>(&self, pool: &'a Pool, excluded: &'a [Card], events: &'a Events) -> LeaseRequest<'a> {
-        LeaseRequest { pool, count: self.count, require_all: self.require_all, wait: self.wait, excluded, events }
     }
 }
 

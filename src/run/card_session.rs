@@ -11,7 +11,7 @@ use super::{
     card_survey::{Answer, SharedSurvey},
 };
 use crate::{
-    devices::{Card, ids},
+    devices::{Card, Count, ids, queue::LeaseTerms},
     model::{
         clock::Grace,
         event::Event,
@@ -148,10 +148,15 @@ impl<'a> CardSession<'a> {
         let longest_wait = self.job.site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
         let pause = self.job.clock.pause(longest_wait);
         self.job.renew_deadline(grace).await;
-        let lease = self.job.interrupts.guard(grace, supply.lease(excluded)).await;
+        let lease = self.job.interrupts.guard(grace, supply.lease(&self.terms(excluded))).await;
         drop(pause);
         self.job.renew_deadline(grace).await;
         lease
+    }
+
+    fn terms(&self, excluded: &[Card]) -> LeaseTerms {
+        let count = self.job.site.devices.as_ref().map_or(Count::All, |devices| devices.count);
+        LeaseTerms { demand: count.into(), longest_hold: self.job.plan.longest_run(), excluded: excluded.to_vec() }
     }
 
     fn open_lease(&mut self, lease: Lease) {

@@ -12,11 +12,7 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     report::rescue_spools,
-    runner::{
-        JobCaches,
-        host::{self, HostCaches},
-        markers_in,
-    },
+    runner::{JobCaches, board, host::HostCaches, markers_in},
     store::{
         cache::Cache,
         home::{Home, WorkLock, attempt_folder},
@@ -57,7 +53,7 @@ pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> 
 async fn remove_dead_run(home: &Home, run: &str, claim: WorkLock) -> Result<(), Fault> {
     let failed =
         |error| FaultKind::Disk.io(format!("cannot remove what run {run} left in {}", home.state.display()), &error);
-    host::forget(run).await;
+    board::forget(run).await;
     let record = Record { folder: home.record(run) };
     let work = claim.folder.clone();
     blocking(move || close_record(&record, &work)).await.map_err(failed)?;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::{
-    devices::{Card, Machine, Pool},
+    devices::{Card, CardId, Machine, Pool, queue::LeaseTerms},
     model::outcome::Fault,
 };
 
@@ -26,12 +26,14 @@ pub enum Allocation {
     Fixed(Lease),
 }
 
-/// Nothing of the job runs during these calls. They keep every file, and may end processes that it left running.
+/// Nothing of the job runs during `lease` and `release`. They keep every file, and may end processes that it left running.
 #[async_trait]
 pub trait CardSupply: Send + Sync {
-    /// Waits for the site's cards, other than `excluded`, and makes them usable. After an error, the
-    /// job has no cards and is out of the queue.
-    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault>;
+    /// Waits for cards, and makes them usable. After an error, the job has no cards and is out of the queue.
+    async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault>;
+
+    /// Gives back all cards but these, while scripts run on these. No process may be using the others.
+    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault>;
 
     /// Gives the leased cards back once no process can be using them. Returns when they became free.
     async fn release(&self, after: AfterRelease) -> Result<Instant, Fault>;

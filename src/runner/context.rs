@@ -2,9 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use super::AvailableCards;
 use crate::{
     base::{blocking::blocking, files},
-    devices::{CardId, queue::Claimant},
+    devices::{ids, queue::Claimant},
     model::{
         cancel::Cancel,
         clock::Clock,
@@ -46,10 +47,15 @@ impl Context {
             .then(scripts::KEEPER)
     }
 
-    /// This run as a [`Claimant`], in JSON.
-    pub(super) fn claim(&self, wants: String, pool: Vec<CardId>) -> String {
-        let claimant = Claimant { run: self.plan.run_id.clone(), about: self.plan.about(), wants, pool };
-        serde_json::to_string(&claimant).expect("a claimant is plain data")
+    /// What this run's tickets say, until a lease asks for something else.
+    pub(super) fn claimant(&self, cards: Option<&AvailableCards>) -> Claimant {
+        let claimant = Claimant { run: self.plan.run_id.clone(), about: self.plan.about(), ..Claimant::default() };
+        let Some(AvailableCards { plan, pool, .. }) = cards else { return claimant };
+        Claimant {
+            priority: plan.priority,
+            timeout_seconds: self.plan.longest_run().map(|timeout| timeout.as_secs() + 1),
+            ..claimant.with_demand(plan.count.into(), &ids(&pool.cards))
+        }
     }
 
     /// Leaves a file in the scratch folder, for whoever cleans up if the run is killed.

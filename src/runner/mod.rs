@@ -7,6 +7,7 @@
 //! 3. [`Runner::halt`] and [`Runner::clean`] end all of that.
 
 mod admin;
+pub mod board;
 mod cards;
 mod context;
 pub mod docker;
@@ -23,6 +24,8 @@ mod loss;
 pub mod manifest;
 mod process;
 mod pull;
+mod queue_admin;
+mod queue_client;
 
 use std::sync::Arc;
 
@@ -36,6 +39,8 @@ pub use job_caches::JobCaches;
 use loss::{Loss, Trouble, silence, until_failure};
 use process::first_line;
 pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize};
+pub use queue_admin::QueueAdmin;
+use queue_client::{AvailableCards, QueueClient};
 
 use crate::{
     model::outcome::{Fault, Outcome},

@@ -94,7 +94,7 @@ async fn engine(
     for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
         findings.push(route(&engine, &probe, pool).await);
     }
-    if engine.is_per_user() && !pools.is_empty() {
+    if engine.is_per_user() && !engine.is_on_this_machine() && !pools.is_empty() {
         findings.push(Finding::warning(
             "queue",
             "the engine is rootless, so its queue for cards has no jobs of other users' engines",

@@ -9,9 +9,13 @@ use std::{
 };
 
 use async_trait::async_trait;
-use tokio::time::{Instant, sleep};
+use jiff::Timestamp;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
-use super::{Claimant, Ledger, Place, Ticket};
+use super::{Claimant, Demand, Ledger, Place, Ticket};
 use crate::{
     devices::{Card, CardId, Kind, Machine, Pool, ids},
     model::outcome::Fault,
@@ -24,12 +28,15 @@ const MAX_LATENCY_MS: u64 = 40;
 const REMOVAL: Duration = Duration::from_millis(700);
 
 #[derive(Clone)]
-pub struct FakeBoard(Arc<Mutex<State>>);
+pub struct FakeBoard(Arc<Mutex<State>>, watch::Sender<()>);
 
 struct State {
     cards: Vec<Card>,
     entries: Vec<Entry>,
     random: fastrand::Rng,
+    began: Instant,
+    /// How long a look at the cards takes.
+    tool_time: Duration,
 }
 
 struct Entry {
@@ -44,12 +51,19 @@ struct Entry {
 pub struct FakeLedger {
     board: FakeBoard,
     index: usize,
+    changes: tokio::sync::Mutex<watch::Receiver<()>>,
 }
 
 impl FakeBoard {
     pub fn new(card_count: u32, seed: u64) -> Self {
         let cards = (0..card_count).map(Card::numbered).collect();
-        Self(Arc::new(Mutex::new(State { cards, entries: Vec::new(), random: fastrand::Rng::with_seed(seed) })))
+        let random = fastrand::Rng::with_seed(seed);
+        let state = State { cards, entries: Vec::new(), random, began: Instant::now(), tool_time: Duration::ZERO };
+        Self(Arc::new(Mutex::new(state)), watch::Sender::default())
+    }
+
+    pub fn slow_tool_down(&self, tool_time: Duration) {
+        self.0.lock().unwrap().tool_time = tool_time;
     }
 
     pub async fn pool(&self, kind: &Arc<Kind>) -> Pool {
@@ -59,10 +73,9 @@ impl FakeBoard {
 
     pub fn ledger(&self, run: &str) -> FakeLedger {
         let mut state = self.0.lock().unwrap();
-        let claimant =
-            Claimant { run: run.into(), about: "a test".into(), wants: String::new(), pool: ids(&state.cards) };
+        let claimant = Claimant { run: run.into(), about: "a test".into(), ..Claimant::default() };
         state.entries.push(Entry { claimant, place: None, end: Instant::now() });
-        FakeLedger { board: self.clone(), index: state.entries.len() - 1 }
+        FakeLedger { board: self.clone(), index: state.entries.len() - 1, changes: self.1.subscribe().into() }
     }
 
     /// Changes what the vendor's tool says of a card.
@@ -112,11 +125,27 @@ impl FakeLedger {
     /// Lets the ticket live for `life` from now. With zero, that is what a kill of its run does.
     pub fn set_life(&self, life: Duration) {
         self.board.0.lock().unwrap().entries[self.index].end = Instant::now() + life;
+        if life.is_zero() {
+            self.board.1.send_replace(());
+        }
+    }
+
+    pub fn set_claimant(&self, change: impl FnOnce(&mut Claimant)) {
+        change(&mut self.board.0.lock().unwrap().entries[self.index].claimant);
     }
 }
 
 #[async_trait]
 impl Ledger for FakeLedger {
+    fn now(&self) -> Timestamp {
+        Timestamp::constant(1_800_000_000, 0) + self.board.0.lock().unwrap().began.elapsed()
+    }
+
+    async fn declare(&self, demand: Demand, pool: &[CardId]) -> Result<(), Fault> {
+        self.set_claimant(|claimant| *claimant = claimant.with_demand(demand, pool));
+        Ok(())
+    }
+
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
         Ok(self.board.call(|state| state.tickets()).await)
     }
@@ -126,8 +155,8 @@ impl Ledger for FakeLedger {
             // Each holder's name has a tag of its own, so only the queue's rules keep two from having one card.
             let is_free =
                 matches!(place, Place::Holding(_)) || state.tickets().iter().all(|other| other.place != *place);
-            if is_free {
-                state.entries[self.index].place = Some(place.clone());
+            if is_free && let Some(Place::Holding(_)) = state.entries[self.index].place.replace(place.clone()) {
+                self.board.1.send_replace(());
             }
             is_free
         });
@@ -136,6 +165,7 @@ impl Ledger for FakeLedger {
 
     async fn leave(&self) -> Result<(), Fault> {
         self.board.call(|state| state.entries[self.index].place = None).await;
+        self.board.1.send_replace(());
         Ok(())
     }
 
@@ -143,7 +173,15 @@ impl Ledger for FakeLedger {
         self.set_life(life);
     }
 
-    async fn survey(&self) -> Result<Vec<Card>, Fault> {
-        Ok(self.board.call(|state| state.cards.clone()).await)
+    async fn changed(&self) {
+        self.changes.lock().await.changed().await.ok();
+    }
+
+    /// It stands in for the vendor's tool too.
+    async fn annotate(&self, cards: &mut [Card]) -> Result<(), Fault> {
+        let (now, tool_time) = self.board.call(|state| (state.cards.clone(), state.tool_time)).await;
+        sleep(tool_time).await;
+        cards.iter_mut().for_each(|card| *card = now[card.id as usize].clone());
+        Ok(())
     }
 }

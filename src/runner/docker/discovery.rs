@@ -2,18 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{
-    equip::{AvailableCards, CardAccess},
-    probe::machine_of,
-    route::Route,
-    tether::ResourceFactory,
-    trial::Trial,
-};
+use super::{equip::CardAccess, probe::machine_of, route::Route, tether::ResourceFactory, trial::Trial};
 use crate::{
     devices::{Driver, Pool},
     model::{listener::Events, outcome::Fault},
     plan::Site,
-    runner::Context,
+    runner::{AvailableCards, Context},
 };
 
 /// What the engine's machine has of the job's kind.
@@ -55,7 +49,7 @@ impl FoundCards {
         let routes = trial.choose(self.routes).await?;
         let route = &routes[0].route;
         events.note(format!("devices: the container gets them {route}"));
-        if factory.engine.is_per_user() {
+        if factory.engine.is_per_user() && !factory.engine.is_on_this_machine() {
             events.note("devices: the engine is rootless, so jobs on other users' engines are not in its queue");
         }
         let has_driver = routes[0].with_cards.driver || !self.driver.files.is_empty() || !self.driver.mounts.is_empty();

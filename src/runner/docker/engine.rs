@@ -94,9 +94,14 @@ impl Engine {
         format!("{product} {} at {}", self.version, self.endpoint.address)
     }
 
-    /// Whether each user of the machine has an engine of their own, and so a queue of their own.
+    /// Whether each user of the machine has an engine of their own.
     pub fn is_per_user(&self) -> bool {
         self.info.security_options.iter().flatten().any(|option| option == "name=rootless")
+    }
+
+    /// For [`Claimant::engine`](crate::devices::queue::Claimant::engine).
+    pub fn queue_id(&self) -> Option<String> {
+        if self.is_per_user() { None } else { Some(self.info.id.clone().unwrap_or_default()) }
     }
 
     /// Whether a container's user ids differ from the host's. It then has only 65,536 of them.
@@ -134,7 +139,7 @@ impl Engine {
     pub fn clock_at(&self, moment: Instant) -> i64 {
         let then =
             self.info.system_time.as_ref().and_then(|time| time.parse().ok()).unwrap_or_else(jiff::Timestamp::now);
-        then.as_millisecond() - (self.met - moment).as_millis() as i64
+        then.as_millisecond() + (moment - self.met).as_millis() as i64 - (self.met - moment).as_millis() as i64
     }
 
     /// Whether the engine's cards and vendor tools are those that jobrun itself sees.

@@ -1,24 +1,16 @@
 //! Adds a job's cards, and their driver, to the options of its container.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use indexmap::IndexMap;
 
 use super::{cdi::CdiSpec, route::Route, trial::TriedRoute};
 use crate::{
-    devices::{Card, Driver, Machine, Pool},
+    devices::{Card, Driver, Pool},
     lang::docker_flags::RunOptions,
-    plan::DevicePlan,
+    runner::AvailableCards,
     scripts::DRIVER,
 };
-
-/// The cards that a job wants, and those that the engine's machine has for it.
-#[derive(Clone)]
-pub struct AvailableCards {
-    pub plan: DevicePlan,
-    pub pool: Pool,
-    pub machine: Arc<dyn Machine>,
-}
 
 /// How the containers of one job get its kind of card.
 pub struct CardAccess {

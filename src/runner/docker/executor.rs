@@ -7,10 +7,9 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{
-    Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, tickets::TicketContainer, users::Users,
-};
+use super::{Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, users::Users};
 use crate::{
+    devices::queue::Ledger,
     model::outcome::Fault,
     plan::Site,
     runner::{Context, ExecContext, ExecUser, Executor, Loss, Process, Terminal, executor::deadline_line},
@@ -22,7 +21,7 @@ pub struct DockerExecutor {
     engine: Engine,
     current: Mutex<Arc<JobContainer>>,
     /// The job's ticket in the queue for cards, which has the same deadline as its container.
-    ticket: Option<Arc<TicketContainer>>,
+    ticket: Option<Arc<dyn Ledger>>,
     image_env: Vec<String>,
     users: Users,
     marks: Mark,
@@ -32,7 +31,7 @@ pub struct DockerExecutor {
 impl DockerExecutor {
     pub fn new(
         container: Arc<JobContainer>,
-        ticket: Option<Arc<TicketContainer>>,
+        ticket: Option<Arc<dyn Ledger>>,
         image_env: Vec<String>,
         factory: Arc<ResourceFactory>,
         context: &Context,
@@ -126,7 +125,7 @@ impl Executor for DockerExecutor {
     async fn set_deadline(&self, from_now: Duration) {
         self.container().tether.tell(&deadline_line(from_now)).await;
         if let Some(ticket) = &self.ticket {
-            ticket.current().tell(&deadline_line(from_now)).await;
+            ticket.renew(from_now).await;
         }
     }
 }

@@ -6,25 +6,26 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::{
-    engine::NO_TIMEOUT,
     executor::DockerExecutor,
     job_container::JobContainer,
     replace::Replacer,
     save::{QUICK_SAVE_SEARCH, Saved, Saver},
     template::ContainerTemplate,
-    tickets::TicketLedger,
 };
 use crate::{
     base::units::show_duration,
-    devices::{Card, queue::Ledger},
+    devices::{
+        Card, CardId,
+        queue::{Hold, LeaseTerms, Place},
+    },
     model::{listener::Events, outcome::Fault},
     plan::Site,
-    runner::{AfterRelease, Allocation, CardSupply, Context, JobCards, Lease},
+    runner::{AfterRelease, Allocation, CardSupply, Context, JobCards, Lease, QueueClient},
 };
 
 pub struct DockerCards {
     site: Arc<Site>,
-    ledger: TicketLedger,
+    queue: QueueClient,
     executor: Arc<DockerExecutor>,
     saver: Saver,
     replacer: Replacer,
@@ -33,7 +34,7 @@ pub struct DockerCards {
 
 impl DockerCards {
     pub fn new(
-        ledger: TicketLedger,
+        queue: QueueClient,
         template: ContainerTemplate,
         executor: Arc<DockerExecutor>,
         context: &Context,
@@ -43,7 +44,7 @@ impl DockerCards {
             site: template.site.clone(),
             replacer: Replacer::new(template, executor.clone(), saver.clone(), context.events.clone()),
             events: context.events.clone(),
-            ledger,
+            queue,
             executor,
             saver,
         }
@@ -51,8 +52,8 @@ impl DockerCards {
 
     pub fn into_job_cards(self) -> JobCards {
         JobCards {
-            pool: self.ledger.cards.pool.clone(),
-            machine: self.ledger.cards.machine.clone(),
+            pool: self.queue.cards.pool.clone(),
+            machine: self.queue.cards.machine.clone(),
             allocation: Allocation::OnRequest(Box::new(self)),
         }
     }
@@ -72,8 +73,7 @@ impl DockerCards {
     /// Makes the cards that the ticket holds usable, and gives each its ordinal. With `saved`, that takes a new container.
     async fn equip(&self, cards: &mut [Card], saved: Option<Saved>) -> Result<(), Fault> {
         let began = Instant::now();
-        // The short life of a waiter is over. The run sets the real deadline next.
-        self.ledger.renew(NO_TIMEOUT).await;
+
         if let Some(saved) = saved {
             let old = self.executor.container();
             self.replacer.take_over(&old, saved, cards).await?;
@@ -84,10 +84,17 @@ impl DockerCards {
                 card.ordinal = ordinal;
                 card.numbers_may_shift = false;
             }
-        } else if self.ledger.cards.pool.kind.numbers_by_id() {
+        } else if self.queue.cards.pool.kind.numbers_by_id() {
             cards.iter_mut().for_each(|card| card.ordinal = card.id);
         }
-        self.ledger.add_holder(&self.executor.container().tether, cards).await
+        self.name_as_holder(self.queue.hold()).await
+    }
+
+    /// Gives the job's container a holder's name too.
+    async fn name_as_holder(&self, hold: Hold) -> Result<(), Fault> {
+        let container = &self.executor.container().tether;
+        let name = Place::Holding(hold).name(&self.queue.cards.pool.kind.name, container.short_id());
+        container.rename(name).await.map(drop)
     }
 
     /// Frees the cards first, and saves the files from the stopped container afterwards.
@@ -117,7 +124,7 @@ impl DockerCards {
     }
 
     async fn leave_queue(&self) -> Result<Instant, Fault> {
-        self.ledger.leave().await?;
+        self.queue.leave().await?;
         Ok(Instant::now())
     }
 
@@ -128,13 +135,11 @@ impl DockerCards {
 
 #[async_trait]
 impl CardSupply for DockerCards {
-    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault> {
+    async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
         let confined = self.site.is_confined();
         let saved = if confined { Some(self.save_for_lease().await?) } else { None };
         let began = Instant::now();
-        let available = &self.ledger.cards;
-        let mut cards =
-            available.plan.lease_request(&available.pool, excluded, &self.events).acquire(&self.ledger).await?;
+        let mut cards = self.queue.acquire(terms).await?;
         let since = Instant::now();
         if let Err(fault) = self.equip(&mut cards, saved).await {
             self.release(AfterRelease::RunPhases).await.ok();
@@ -143,12 +148,17 @@ impl CardSupply for DockerCards {
         Ok(Lease { cards, confined, since, waited: since - began })
     }
 
+    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault> {
+        self.name_as_holder(Hold { cards: cards.to_vec(), ..self.queue.hold() }).await?;
+        self.queue.keep_only(cards).await
+    }
+
     async fn release(&self, after: AfterRelease) -> Result<Instant, Fault> {
         let old = self.executor.container();
         let ended = self.executor.end_all_phases().await;
         if ended.is_ok() {
             // From here only the ticket holds the cards. An engine can take long to list a container as stopped.
-            self.ledger.remove_holder(&old.tether).await?;
+            old.tether.rename(self.saver.factory.new_name("job")).await?;
         }
         if !self.site.is_confined() {
             ended?;

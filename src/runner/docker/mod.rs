@@ -18,6 +18,7 @@ mod equip;
 mod executor;
 mod first_container;
 mod group;
+mod guest;
 mod image;
 mod job_container;
 mod lease;
@@ -32,6 +33,7 @@ mod save;
 mod sweep;
 mod template;
 mod tether;
+mod ticket_events;
 mod tickets;
 mod transport;
 mod trial;
@@ -41,7 +43,7 @@ mod workspace;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -55,6 +57,7 @@ pub use engine::Engine;
 use equip::CardAccess;
 use executor::DockerExecutor;
 use futures::{FutureExt, future::OptionFuture};
+pub use guest::EngineGuest;
 use image::Images;
 use job_container::JobContainer;
 use lease::DockerCards;
@@ -68,10 +71,20 @@ use tokio_util::task::AbortOnDropHandle;
 #[cfg(any(test, fuzzing))]
 pub use {build::recipe::Dockerfile, template::host_config};
 
-use super::{Address, Context, JobCaches, Loss, PendingSources, Runner, StartedJob};
+use super::{
+    Address, Context, JobCaches, Loss, PendingSources, QueueClient, Runner, StartedJob,
+    board::{BoardEntry, BoardLedger},
+};
 use crate::{
     base::blocking::blocking,
-    model::outcome::{Fault, Outcome},
+    devices::{
+        Kind,
+        queue::{Claimant, JointLedger, Ledger},
+    },
+    model::{
+        event::Event,
+        outcome::{Fault, Outcome},
+    },
     plan::{HostFacts, Site},
     source::Layer,
     spec::config::DockerConfig,
@@ -89,7 +102,8 @@ pub struct DockerRunner {
     factory: Arc<ResourceFactory>,
     client: ClientConfig,
     loss: Loss,
-
+    /// Present if the job wants cards, and the engine is on this machine.
+    board_entry: OnceLock<BoardEntry>,
     sweeping: Mutex<Option<JoinHandle<()>>>,
     _heartbeat: AbortOnDropHandle<()>,
 }
@@ -130,6 +144,7 @@ impl DockerRunner {
             context,
             client,
             loss,
+            board_entry: OnceLock::new(),
             sweeping: Mutex::new(Some(sweeping)),
             _heartbeat: AbortOnDropHandle::new(heartbeat),
         })
@@ -158,6 +173,26 @@ impl DockerRunner {
     async fn evict_caches(&self) {
         let Context { plan, events, .. } = &self.context;
         <dyn JobCaches>::evict_and_tell(&self.factory.engine, &plan.config.limits, events).await;
+    }
+
+    /// None if the job wants no cards.
+    async fn open_ledger(&self, template: &ContainerTemplate, image: &str) -> Result<Option<Arc<dyn Ledger>>, Fault> {
+        let (Some(cards), Some(claimant)) = (template.available_cards(), &template.claim) else { return Ok(None) };
+        let kind = &cards.pool.kind;
+        let on_engine = TicketLedger::start(self.factory.clone(), kind.clone(), claimant.clone(), users::helper(image));
+        let on_engine = Arc::new(on_engine.await?);
+        let on_board = self.ledger_on_board(kind, claimant).await;
+        Ok(Some(Arc::new(JointLedger::new(on_engine, on_board, self.context.events.clone()))))
+    }
+
+    async fn ledger_on_board(&self, kind: &Kind, claimant: &Claimant) -> Option<Arc<dyn Ledger>> {
+        if !self.factory.engine.is_on_this_machine() {
+            return None;
+        }
+        let posted = BoardEntry::post(&claimant.run, claimant.to_json()).await;
+        let entry =
+            posted.map_err(|fault| self.context.events.send(Event::OtherQueueLost { why: fault.reason })).ok()?;
+        Some(Arc::new(BoardLedger::new(self.board_entry.get_or_init(|| entry).clone(), kind, claimant.clone())))
     }
 
     /// It waits for `sources` only if the image is built from one of them.
@@ -229,18 +264,26 @@ impl Runner for DockerRunner {
             ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access, image_user).await;
         let (tether, ledger) = tokio::try_join!(
             first_container::start(&template, &image, &config, &layers, context),
-            TicketLedger::start(&template, &image)
+            self.open_ledger(&template, &image)
         )?;
         let container = JobContainer::new(site.clone(), image, tether)?;
         let shell = if container.identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
         let image_name = &site.container.image;
         context.events.note(format!("container: {image_name}; its entrypoint is not run; phases use {shell}"));
 
-        let ticket = ledger.as_ref().map(|ledger| ledger.ticket.clone());
         let image_env = config.env.unwrap_or_default();
-        let executor =
-            Arc::new(DockerExecutor::new(container, ticket, image_env, factory.clone(), context, self.loss.clone()));
-        let cards = ledger.map(|ledger| DockerCards::new(ledger, template, executor.clone(), context).into_job_cards());
+        let executor = Arc::new(DockerExecutor::new(
+            container,
+            ledger.clone(),
+            image_env,
+            factory.clone(),
+            context,
+            self.loss.clone(),
+        ));
+        let available = template.available_cards().cloned();
+        let queue =
+            available.zip(ledger).map(|(cards, ledger)| QueueClient::new(cards, ledger, context.events.clone()));
+        let cards = queue.map(|queue| DockerCards::new(queue, template, executor.clone(), context).into_job_cards());
         Ok(StartedJob { executor, host: self.host(), cards })
     }
 
@@ -256,6 +299,9 @@ impl Runner for DockerRunner {
             () = self.factory.engine.gone.cancelled() => {}
         }
         self.factory.abandon().await;
+        if let Some(board_entry) = self.board_entry.get() {
+            board_entry.withdraw().await;
+        }
     }
 
     async fn clean(&self) -> Result<(), Fault> {

@@ -75,6 +75,13 @@ pub async fn image_on(engine: &Engine) -> Result<String, Fault> {
     Ok(image)
 }
 
+/// A container of the probe's image, with no other permissions.
+pub fn on_host_root(image: &str) -> ContainerCreateBody {
+    let mut body = helper(image);
+    body.host_config.get_or_insert_default().binds = Some(vec!["/:/host:ro".into()]);
+    body
+}
+
 impl Probe {
     async fn start(&self) -> Result<Arc<AttachedContainer>, Fault> {
         let image = image_on(&self.factory.engine).await?;

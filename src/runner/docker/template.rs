@@ -9,17 +9,17 @@ use super::{
     cache_volumes::{CacheVolumes, USER_LABEL},
     client_config::ClientConfig,
     engine::status,
-    equip::{AvailableCards, CardAccess},
+    equip::CardAccess,
     tether::{AttachedContainer, ResourceFactory, StartError},
     tickets::CLAIM_LABEL,
     workspace,
 };
 use crate::{
-    devices::{Card, Kind, ids},
+    devices::{Card, Kind, queue::Claimant},
     lang::docker_flags::{DeviceRequest, RunOptions},
     model::outcome::{Fault, FaultKind},
     plan::Site,
-    runner::Context,
+    runner::{AvailableCards, Context},
     scripts::{CONTROL, Program},
 };
 
@@ -28,8 +28,8 @@ pub struct ContainerTemplate {
     pub factory: Arc<ResourceFactory>,
     /// Present if the job names a kind of card.
     pub card_access: Option<CardAccess>,
-    /// What the job tells others in the queue for cards, as JSON. Present if it wants cards.
-    pub claim: Option<String>,
+    /// What the job tells others in the queue for cards. Present if it wants cards.
+    pub claim: Option<Claimant>,
     pub caches: CacheVolumes,
     /// The job's own, with what the engine needs beside them. The cards are not among them.
     options: RunOptions,
@@ -80,9 +80,9 @@ impl ContainerTemplate {
             options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
         }
         let available = card_access.as_ref().and_then(|access| access.available.as_ref());
-        let claim = available.map(|cards| context.claim(cards.plan.count.to_string(), ids(&cards.pool.cards)));
+        let claim = available.map(|cards| Claimant { engine: engine.queue_id(), ..context.claimant(Some(cards)) });
         if let Some(claim) = &claim {
-            options.labels.insert(CLAIM_LABEL.into(), claim.clone());
+            options.labels.insert(CLAIM_LABEL.into(), claim.to_json());
             if ["", "default", "bridge"].contains(&options.host.network_mode.as_str()) && lacks_bridge(engine).await {
                 options.host.network_mode = "none".into();
             }

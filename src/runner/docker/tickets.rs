@@ -15,22 +15,22 @@ use bollard::{
     models::{ContainerCreateBody, ContainerInspectResponse},
     query_parameters::RemoveContainerOptions,
 };
-use tokio::time::timeout;
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Engine,
-    equip::AvailableCards,
-    template::ContainerTemplate,
     tether::{AttachedContainer, ResourceFactory},
-    users::helper,
+    ticket_events::TicketEvents,
 };
 use crate::{
     base::names::RUN_LABEL,
     devices::{
-        Card, CardId, Kind, ids,
-        queue::{Claimant, Ledger, Place, Ticket},
+        Card, CardId, Drain, Kind,
+        queue::{Claimant, Demand, Ledger, Place, Ticket},
     },
     model::outcome::Fault,
+    runner::executor::deadline_line,
 };
 
 /// Holds a [`Claimant`] as JSON.
@@ -38,40 +38,12 @@ pub const CLAIM_LABEL: &str = "jobrun.claim";
 
 /// The engine's queue for one kind of card, with this run's ticket.
 pub struct TicketLedger {
-    pub cards: AvailableCards,
-    pub ticket: Arc<TicketContainer>,
     factory: Arc<ResourceFactory>,
-}
-
-/// The container that is the run's ticket. One that has lapsed is replaced.
-pub struct TicketContainer {
-    current: Mutex<Arc<AttachedContainer>>,
+    kind: Arc<Kind>,
+    /// For the ticket's container, which is replaced if it has lapsed or its claim changes.
     body: ContainerCreateBody,
-}
-
-impl TicketContainer {
-    pub fn current(&self) -> Arc<AttachedContainer> {
-        self.current.lock().unwrap().clone()
-    }
-
-    async fn replace_if_lapsed(&self, factory: &ResourceFactory) -> Result<(), Fault> {
-        if self.current().ended.is_cancelled() {
-            let image = self.body.image.as_deref().unwrap_or_default();
-            let new = factory.start_idle("ticket", &self.body).await.map_err(|error| factory.explain(image, error))?;
-            *self.current.lock().unwrap() = new;
-        }
-        Ok(())
-    }
-
-    /// Returns false if another has that name, or this one has lapsed.
-    async fn rename(&self, name: String) -> Result<bool, Fault> {
-        let container = self.current();
-        match container.rename(name).await {
-            // The engine may know of its end before we do.
-            Err(_) if timeout(Duration::from_secs(2), container.ended.cancelled()).await.is_ok() => Ok(false),
-            renamed => renamed,
-        }
-    }
+    ticket: Mutex<(Claimant, Arc<AttachedContainer>)>,
+    events: TicketEvents,
 }
 
 impl Engine {
@@ -124,43 +96,74 @@ fn mapped_in(container: &ContainerInspectResponse, kind: &Kind) -> Vec<CardId> {
 
 impl TicketLedger {
     /// The ticket starts ahead of time and outside the queue, so that taking free cards is quick.
-    ///
-    /// None if the job wants no cards.
-    pub async fn start(template: &ContainerTemplate, image: &str) -> Result<Option<Self>, Fault> {
-        let (Some(cards), Some(claim)) = (template.available_cards(), &template.claim) else { return Ok(None) };
-        let labels = HashMap::from([(CLAIM_LABEL.into(), claim.clone())]);
-        let body = ContainerCreateBody { labels: Some(labels), ..helper(image) };
-        let ticket = template.factory.start_idle("ticket", &body).await.map_err(|error| template.explain(error))?;
-        let ticket = Arc::new(TicketContainer { current: ticket.into(), body });
-        Ok(Some(Self { cards: cards.clone(), ticket, factory: template.factory.clone() }))
+    pub async fn start(
+        factory: Arc<ResourceFactory>,
+        kind: Arc<Kind>,
+        claimant: Claimant,
+        body: ContainerCreateBody,
+    ) -> Result<Self, Fault> {
+        let container = start_ticket(&factory, &claimant, &body).await?;
+        Ok(Self { factory, kind, body, ticket: (claimant, container).into(), events: TicketEvents::default() })
     }
 
-    /// Gives the job's container a holder's name too.
-    pub async fn add_holder(&self, container: &AttachedContainer, cards: &[Card]) -> Result<(), Fault> {
-        container.rename(Place::Holding(ids(cards)).name(self.kind_name(), container.short_id())).await.map(drop)
+    fn ticket(&self) -> (Claimant, Arc<AttachedContainer>) {
+        self.ticket.lock().unwrap().clone()
     }
 
-    pub async fn remove_holder(&self, container: &AttachedContainer) -> Result<(), Fault> {
-        container.rename(self.factory.new_name("job")).await.map(drop)
+    async fn replace_ticket(&self, claimant: Claimant) -> Result<(), Fault> {
+        let container = start_ticket(&self.factory, &claimant, &self.body).await?;
+        let (_, old) = std::mem::replace(&mut *self.ticket.lock().unwrap(), (claimant, container));
+        old.hang_up().await;
+        Ok(())
     }
 
-    fn kind_name(&self) -> &str {
-        &self.cards.pool.kind.name
+    /// Returns false if another has that name, or this one has lapsed.
+    async fn rename(&self, name: String) -> Result<bool, Fault> {
+        let (_, container) = self.ticket();
+        match container.rename(name).await {
+            // The engine may know of its end before we do.
+            Err(_) if timeout(Duration::from_secs(2), container.ended.cancelled()).await.is_ok() => Ok(false),
+            renamed => renamed,
+        }
     }
+}
+
+async fn start_ticket(
+    factory: &ResourceFactory,
+    claimant: &Claimant,
+    body: &ContainerCreateBody,
+) -> Result<Arc<AttachedContainer>, Fault> {
+    let labels = HashMap::from([(CLAIM_LABEL.into(), claimant.to_json())]);
+    let started = factory.start_idle("ticket", &ContainerCreateBody { labels: Some(labels), ..body.clone() }).await;
+    started.map_err(|error| factory.explain(body.image.as_deref().unwrap_or_default(), error))
 }
 
 #[async_trait]
 impl Ledger for TicketLedger {
+    fn now(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.factory.engine.clock_at(Instant::now())).unwrap_or_default()
+    }
+
+    async fn declare(&self, demand: Demand, pool: &[CardId]) -> Result<(), Fault> {
+        let (old, _) = self.ticket();
+        let new = old.with_demand(demand, pool);
+        // A label cannot change.
+        if new == old { Ok(()) } else { self.replace_ticket(new).await }
+    }
+
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
-        self.factory.engine.tickets(&self.cards.pool.kind).await
+        self.factory.engine.tickets(&self.kind).await
     }
 
     async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
-        if let Place::Waiting(_) = place {
-            self.ticket.replace_if_lapsed(&self.factory).await?;
+        let (claimant, container) = self.ticket();
+        match place {
+            Place::Waiting(_) if container.ended.is_cancelled() => self.replace_ticket(claimant).await?,
+            Place::Holding(_) => self.events.stop().await,
+            _ => {}
         }
-        let name = place.name(self.kind_name(), self.ticket.current().short_id());
-        if self.ticket.rename(name.clone()).await? {
+        let name = place.name(&self.kind.name, self.ticket().1.short_id());
+        if self.rename(name.clone()).await? {
             return Ok(true);
         }
         // An engine that crashed can leave a stopped ticket in the gate. Without `force`, a live one is safe.
@@ -176,17 +179,22 @@ impl Ledger for TicketLedger {
     }
 
     async fn leave(&self) -> Result<(), Fault> {
-        self.ticket.rename(self.factory.new_name("ticket")).await.map(drop)
+        self.events.stop().await;
+        self.rename(self.factory.new_name("ticket")).await.map(drop)
     }
 
     async fn renew(&self, life: Duration) {
-        self.ticket.current().tell(&life.as_secs().to_string()).await;
+        self.ticket().1.tell(&deadline_line(life)).await;
     }
 
-    async fn survey(&self) -> Result<Vec<Card>, Fault> {
-        let AvailableCards { pool, machine, .. } = &self.cards;
-        let mut cards = pool.refresh_with_retries(&**machine).await?;
-        self.factory.engine.mark_mapped(&pool.kind, &mut cards).await?;
-        Ok(cards)
+    async fn changed(&self) {
+        self.events.changed(&self.factory.engine).await;
+    }
+
+    async fn annotate(&self, cards: &mut [Card]) -> Result<(), Fault> {
+        let engine = &self.factory.engine;
+        let (drains, ()) = tokio::try_join!(engine.drains(), engine.mark_mapped(&self.kind, cards))?;
+        Drain::mark(&drains, &self.kind, cards);
+        Ok(())
     }
 }

@@ -1,43 +1,41 @@
 //! The fake runner's leases, which go through the real queue.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::script::FakeExecutor;
 use crate::{
-    devices::{
-        Card, Pool, ids, named,
-        queue::{Ledger, fake::FakeLedger},
-    },
-    model::{listener::Events, outcome::Fault},
-    plan::DevicePlan,
-    runner::{AfterRelease, CardSupply, Lease},
+    devices::{CardId, ids, named, queue::LeaseTerms},
+    model::outcome::Fault,
+    runner::{AfterRelease, CardSupply, Lease, QueueClient},
 };
 
 pub struct FakeCards {
-    pub plan: DevicePlan,
-    pub pool: Pool,
-    pub ledger: Arc<FakeLedger>,
+    pub queue: QueueClient,
     pub executor: Arc<FakeExecutor>,
-    pub events: Events,
 }
 
 #[async_trait]
 impl CardSupply for FakeCards {
-    async fn lease(&self, excluded: &[Card]) -> Result<Lease, Fault> {
+    async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
         self.executor.assert_nothing_runs();
         let began = Instant::now();
-        let cards = self.plan.lease_request(&self.pool, excluded, &self.events).acquire(&*self.ledger).await?;
-        self.ledger.set_life(Duration::from_secs(24 * 3600));
+        let cards = self.queue.acquire(terms).await?;
         self.executor.machine.write_down(format!("lease {}", named(&ids(&cards))));
         Ok(Lease { cards, confined: true, since: Instant::now(), waited: began.elapsed() })
     }
 
+    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault> {
+        self.queue.keep_only(cards).await?;
+        self.executor.machine.write_down(format!("keep only {}", named(cards)));
+        Ok(())
+    }
+
     async fn release(&self, after: AfterRelease) -> Result<Instant, Fault> {
         self.executor.assert_nothing_runs();
-        self.ledger.leave().await?;
+        self.queue.leave().await?;
         self.executor.machine.write_down(format!("release, then {after:?}"));
         Ok(Instant::now())
     }

@@ -16,7 +16,10 @@ use cards::FakeCards;
 use script::FakeExecutor;
 use tokio::time::{Instant, sleep};
 
-use super::{Allocation, Connector, Context, JobCards, Lease, Loss, PendingSources, Runner, StartedJob};
+use super::{
+    Allocation, AvailableCards, Connector, Context, JobCards, Lease, Loss, PendingSources, QueueClient, Runner,
+    StartedJob,
+};
 use crate::{
     devices::{
         CardId,
@@ -111,13 +114,9 @@ impl FakeRunner {
             let cards = pool.cards[..plan.count.least()].to_vec();
             Allocation::Fixed(Lease { cards, confined: true, since: Instant::now(), waited: Duration::ZERO })
         } else {
-            Allocation::OnRequest(Box::new(FakeCards {
-                plan,
-                pool: pool.clone(),
-                ledger: self.ledger.clone(),
-                executor: executor.clone(),
-                events: self.context.events.clone(),
-            }))
+            let cards = AvailableCards { plan, pool: pool.clone(), machine: Arc::new(self.machine.board.clone()) };
+            let queue = QueueClient::new(cards, self.ledger.clone(), self.context.events.clone());
+            Allocation::OnRequest(Box::new(FakeCards { queue, executor: executor.clone() }))
         };
         Some(JobCards { pool, machine: Arc::new(self.machine.board.clone()), allocation })
     }

@@ -7,11 +7,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::board::{self, BoardEntry};
 use crate::{
     model::{cancel, listener::Events, outcome::Fault},
     plan::Group,
-    runner::Context,
+    runner::{
+        Context,
+        board::{self, BoardEntry},
+    },
 };
 
 pub struct Membership {

@@ -1,6 +1,5 @@
 //! The runner that has no container: phases are local processes of the caller.
 
-mod board;
 mod caches;
 mod cards;
 mod executor;
@@ -14,18 +13,27 @@ use std::{
 };
 
 use async_trait::async_trait;
-use board::BoardEntry;
-pub use board::{forget, tickets};
+
 pub use caches::HostCaches;
 use cards::HostCards;
 use executor::HostExecutor;
 use group::Membership;
 use processes::Processes;
 
-use super::{Allocation, Context, JobCaches, JobCards, PendingSources, Runner, StartedJob};
+use super::{
+    Allocation, AvailableCards, Context, JobCaches, JobCards, PendingSources, QueueClient, Runner, StartedJob,
+    board::{BoardEntry, BoardLedger},
+    docker::{Engine, EngineGuest},
+};
 use crate::{
-    devices::{Machine, Pool, ThisMachine, ids},
-    model::outcome::{Fault, FaultKind, Outcome},
+    devices::{
+        Machine, Pool, ThisMachine,
+        queue::{JointLedger, Ledger, OTHER_LEDGER_TIMEOUT},
+    },
+    model::{
+        event::Event,
+        outcome::{Fault, FaultKind, Outcome},
+    },
     plan::{HostFacts, Site},
 };
 
@@ -35,6 +43,8 @@ pub struct HostRunner {
     machine: Arc<dyn Machine>,
     /// Present when other runs need to know of this one.
     board_entry: OnceLock<BoardEntry>,
+    /// Present if the job wants cards, and the machine has an engine.
+    guest: OnceLock<EngineGuest>,
     membership: OnceLock<Membership>,
     processes: OnceLock<Arc<Processes>>,
     cache_locks: Mutex<Vec<File>>,
@@ -51,6 +61,7 @@ impl HostRunner {
             context,
             machine,
             board_entry: OnceLock::new(),
+            guest: OnceLock::new(),
             membership: OnceLock::new(),
             processes: OnceLock::new(),
             cache_locks: Mutex::default(),
@@ -58,24 +69,41 @@ impl HostRunner {
     }
 
     /// Finds the cards, and joins the concurrency group.
-    async fn prepare(&self, site: &Site) -> Result<Option<Pool>, Fault> {
-        let mut pool = None;
-        let mut claim = self.context.claim(String::new(), Vec::new());
+    async fn prepare(&self, site: &Site) -> Result<Option<QueueClient>, Fault> {
+        let mut cards = None;
         if let Some(plan) = &site.devices {
-            let found = Pool::find_with_retries(&plan.kind, plan.listed.as_deref(), &*self.machine).await?;
-            plan.check(&found)?;
-            claim = self.context.claim(plan.count.to_string(), ids(&found.cards));
-            pool = Some(found);
+            let pool = Pool::find_with_retries(&plan.kind, plan.listed.as_deref(), &*self.machine).await?;
+            plan.check(&pool)?;
+            cards = Some(AvailableCards { plan: plan.clone(), pool, machine: self.machine.clone() });
         } else if site.group.is_none() {
             return Ok(None);
         }
-        let board_entry = BoardEntry::post(&self.context.plan.run_id, claim).await?;
+        let claimant = self.context.claimant(cards.as_ref());
+        let board_entry = BoardEntry::post(&claimant.run, claimant.to_json()).await?;
         let board_entry = self.board_entry.get_or_init(|| board_entry);
         if let Some(group) = &site.group {
             let membership = Membership::join(&self.context, board_entry, group).await?;
             self.membership.get_or_init(|| membership).wait_for_older_runs(&self.context.events).await?;
         }
-        Ok(pool)
+        let Some(cards) = cards else { return Ok(None) };
+        let events = &self.context.events;
+        let on_board = Arc::new(BoardLedger::new(board_entry.clone(), &cards.pool.kind, claimant));
+        let ledger = JointLedger::new(on_board, self.ledger_on_engine(&cards).await, events.clone());
+        Ok(Some(QueueClient::new(cards, Arc::new(ledger), events.clone())))
+    }
+
+    async fn ledger_on_engine(&self, cards: &AvailableCards) -> Option<Arc<dyn Ledger>> {
+        let context = &self.context;
+        let engine = Engine::on_this_machine(&context.plan.config, &context.plan.environment).await?;
+        let guest = self.guest.get_or_init(|| EngineGuest::new(engine, context));
+        let joining = guest.ledger(&cards.pool.kind, context.claimant(Some(cards)), context);
+        let why = match tokio::time::timeout(OTHER_LEDGER_TIMEOUT, joining).await {
+            Ok(Ok(ledger)) => return Some(ledger),
+            Ok(Err(fault)) => fault.reason,
+            Err(_) => "it gave no answer".into(),
+        };
+        context.events.send(Event::OtherQueueLost { why });
+        None
     }
 
     async fn start_processes(&self) -> Result<Arc<Processes>, Fault> {
@@ -102,27 +130,18 @@ impl Runner for HostRunner {
         if !site.container.ignored.is_empty() {
             events.note(format!("host: there is no container, so this ignores {}", site.container.ignored.join(", ")));
         }
-        let (layers, pool) = tokio::try_join!(sources, async { Ok(self.prepare(&site).await?) })?;
+        let (layers, queue) = tokio::try_join!(sources, async { Ok(self.prepare(&site).await?) })?;
         let created = workspace::create(self.context.clone(), site.clone(), layers).await;
         let (exec, cache_locks) = created.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
         *self.cache_locks.lock().unwrap() = cache_locks;
         let processes = self.start_processes().await?;
         events.note(format!("workspace: a copy in {}", exec.workspace));
 
-        let mut cards = None;
-        if let (Some(plan), Some(pool), Some(board_entry)) = (&site.devices, pool, self.board_entry.get()) {
-            let supply = HostCards {
-                context: self.context.clone(),
-                plan: plan.clone(),
-                pool: pool.clone(),
-                machine: self.machine.clone(),
-                processes: processes.clone(),
-                board_entry: board_entry.clone(),
-                ticket_name: Default::default(),
-            };
-            let allocation = Allocation::OnRequest(Box::new(supply));
-            cards = Some(JobCards { pool, machine: self.machine.clone(), allocation });
-        }
+        let cards = queue.map(|queue| {
+            let AvailableCards { pool, machine, .. } = queue.cards.clone();
+            let supply = HostCards { queue, processes: processes.clone() };
+            JobCards { pool, machine, allocation: Allocation::OnRequest(Box::new(supply)) }
+        });
         Ok(StartedJob { executor: Arc::new(HostExecutor { exec, processes }), host: self.host(), cards })
     }
 
@@ -144,11 +163,17 @@ impl Runner for HostRunner {
         if let Some(board_entry) = self.board_entry.get() {
             board_entry.withdraw().await;
         }
+        if let Some(guest) = self.guest.get() {
+            guest.leave().await;
+        }
     }
 
     /// The workspace goes with the run's work folder.
     async fn clean(&self) -> Result<(), Fault> {
         let Context { plan, home, events, .. } = &self.context;
+        if let Some(guest) = self.guest.get() {
+            guest.clean().await;
+        }
         self.cache_locks.lock().unwrap().clear();
         if !plan.job.caches.is_empty() {
             <dyn JobCaches>::evict_and_tell(&HostCaches(home.clone()), &plan.config.limits, events).await;

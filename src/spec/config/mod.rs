@@ -93,6 +93,13 @@ impl Config {
         }
     }
 
+    pub fn engines(&self) -> impl Iterator<Item = &DockerConfig> {
+        self.runners.values().filter_map(|runner| match &runner.kind {
+            RunnerKind::Docker(docker) => Some(docker),
+            _ => None,
+        })
+    }
+
     /// The runners to try, in order: those `wanted`, or else all that are configured.
     pub fn runners(&self, wanted: &[String]) -> Result<Vec<NamedRunner>, Invalid> {
         let named = |name: &str, config| NamedRunner { name: name.to_owned(), config };

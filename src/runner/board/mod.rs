@@ -1,22 +1,28 @@
-//! Where the `host` runs of all users of a machine see each other: a folder that anyone may write.
+//! The board: where the runs of all users of a machine see each other: a folder that anyone may write.
 //!
 //! A run has one file there, under as many names as it needs. The file is locked for as long as the
 //! run or its keeper lives, and anyone removes one that is not.
 
+pub mod drains;
+mod ledger;
+
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use ledger::has_lapsed;
+pub use ledger::{BoardLedger, tickets};
+
 use crate::{
-    base::blocking::blocking,
-    devices::{
-        Kind,
-        queue::{Claimant, Place, Ticket},
+    base::{
+        blocking::blocking,
+        files::{self, is_still_at},
     },
+    devices::queue::Claimant,
     model::outcome::{Fault, FaultKind},
 };
 
@@ -28,6 +34,8 @@ pub struct BoardEntry {
     /// The name that it always has.
     own: PathBuf,
     pub lock: Arc<File>,
+    /// The same file, open for writing.
+    content: Arc<File>,
 }
 
 /// Others can write here, so nothing is followed and nothing is waited for.
@@ -35,19 +43,25 @@ fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 
+fn create_shared_folder(path: &str) -> io::Result<()> {
+    if DirBuilder::new().mode(0o777).create(path).is_ok() {
+        fs::set_permissions(path, Permissions::from_mode(0o777))?;
+    }
+    Ok(())
+}
+
 /// Runs `work` on the live names and their claimants, with the whole board locked.
 async fn with_board<T: Send + 'static>(
     work: impl FnOnce(Vec<(String, Claimant)>) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Fault> {
     let done = blocking(move || {
-        if DirBuilder::new().mode(0o777).create(FOLDER).is_ok() {
-            fs::set_permissions(FOLDER, Permissions::from_mode(0o777))?;
-        }
+        create_shared_folder(FOLDER)?;
         let board = open(Path::new(FOLDER))?;
         board.lock()?;
         work(live()?)
     });
-    done.await.map_err(|error| FaultKind::Engine.io(format!("cannot use {FOLDER}, where host runs meet"), &error))
+    done.await
+        .map_err(|error| FaultKind::Engine.io(format!("cannot use {FOLDER}, where this machine's runs meet"), &error))
 }
 
 fn live() -> io::Result<Vec<(String, Claimant)>> {
@@ -73,18 +87,6 @@ pub async fn names() -> Result<Vec<(String, Claimant)>, Fault> {
     with_board(Ok).await
 }
 
-pub async fn tickets(kind: &Kind) -> Result<Vec<Ticket>, Fault> {
-    let kind = kind.to_owned();
-    // A waiter's time of modification is when it lapses.
-    let lapse = |name: &str| Path::new(FOLDER).join(name).symlink_metadata().and_then(|found| found.modified());
-    let ticket = move |(name, claimant): (String, Claimant)| {
-        let place = Place::of(&name, &kind)?;
-        let has_lapsed = matches!(place, Place::Waiting(_)) && lapse(&name).is_ok_and(|at| at.elapsed().is_ok());
-        Some(Ticket { place, claimant, alive: !has_lapsed })
-    };
-    with_board(|live| Ok(live.into_iter().filter_map(ticket).collect())).await
-}
-
 /// Takes down what dead runs left, if this run was among them.
 pub async fn forget(run: &str) {
     if Path::new(FOLDER).join(format!("run.{run}")).exists() {
@@ -101,22 +103,39 @@ impl BoardEntry {
             file.write_all(claim.as_bytes())?;
             let lock = open(&own)?;
             lock.lock()?;
-            Ok(Self { own, lock: lock.into() })
+            Ok(Self { own, lock: lock.into(), content: file.into() })
         })
         .await
     }
 
+    pub async fn rewrite(&self, claim: String) -> Result<(), Fault> {
+        let file = self.content.clone();
+        with_board(move |_| file.write_all_at(claim.as_bytes(), 0).and_then(|()| file.set_len(claim.len() as u64)))
+            .await
+    }
+
     /// Takes the name `new` in place of `old`. Returns false, and keeps `old`, if another run has it.
+    ///
+    /// A name that has lapsed is taken from its run, which can then only wait again or leave.
     pub async fn rename(&self, old: Option<String>, new: Option<String>) -> Result<bool, Fault> {
-        let own = self.own.clone();
+        let Self { own, lock, .. } = self.clone();
+        let path = |name: &str| Path::new(FOLDER).join(name);
         with_board(move |live| {
+            let had_name = old.is_some();
+            let old = old.filter(|old| is_still_at(&lock, &path(old)));
+            if old == new {
+                return Ok(true);
+            }
             if let Some(new) = new {
-                if live.iter().any(|(name, _)| *name == new) {
+                let other = live.iter().find(|(name, _)| *name == new);
+                let has_lost_place = had_name && old.is_none() && !new.starts_with("jobrun-wait.");
+                if has_lost_place || other.is_some_and(|(name, claimant)| !has_lapsed(name, claimant)) {
                     return Ok(false);
                 }
-                fs::hard_link(own, Path::new(FOLDER).join(new))?;
+                files::remove(&path(&new))?;
+                fs::hard_link(own, path(&new))?;
             }
-            old.map_or(Ok(()), |old| fs::remove_file(Path::new(FOLDER).join(old))).map(|()| true)
+            old.map_or(Ok(()), |old| fs::remove_file(path(&old))).map(|()| true)
         })
         .await
     }
