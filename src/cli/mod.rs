@@ -67,6 +67,12 @@ Examples:
   jobrun init ci/gpu.yml
   jobrun init --from-docker 'docker run --gpus all -v $PWD:/src -w /src ubuntu make test'";
 
+const DEVICES_EXAMPLES: &str = "\
+Examples:
+  jobrun devices
+  jobrun devices drain cuda:2,3 --reason 'the fan is broken'
+  jobrun devices undrain cuda:2,3";
+
 const LOGS_EXAMPLES: &str = "\
 Examples:
   jobrun logs 5f0c --phase test
@@ -122,8 +128,9 @@ enum Command {
     Report(report::Arguments),
     /// Cancel a run
     Cancel(cancel::Arguments),
-    /// Show each card, its health and memory, who holds it, and the queue
-    Devices(RunnerFilter),
+    /// Show each card, its health and memory, who holds it, and the queue; or drain cards
+    #[command(after_help = DEVICES_EXAMPLES)]
+    Devices(devices::Arguments),
     /// Check this machine and its runners, and say how to fix them
     Doctor(doctor::Arguments),
     /// Remove what dead runs have left, here and on the runners, and old records
