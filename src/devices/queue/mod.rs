@@ -19,6 +19,8 @@ mod priority;
 mod request;
 mod schedule;
 #[cfg(test)]
+mod simulated_day;
+#[cfg(test)]
 mod tests;
 mod view;
 mod waiter;
