@@ -18,6 +18,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_fuel(Some(MAX_STEPS));
     environment.remove_global("debug");
     environment.add_filter("capture", capture);
+    environment.add_filter("fromjson", from_json);
     environment.add_filter("shell_split", shell_split);
     environment
 });
@@ -26,6 +27,12 @@ fn capture(text: &str, pattern: &str) -> Result<String, Error> {
     let regex = Regex::new(pattern).map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))?;
     let group = usize::from(regex.captures_len() > 1);
     Ok(regex.captures(text).and_then(|found| found.get(group)).map_or("", |found| found.as_str()).to_owned())
+}
+
+fn from_json(text: &str) -> Result<Value, Error> {
+    let json = serde_json::from_str::<serde_json::Value>(text);
+    json.map(super::to_value)
+        .map_err(|error| Error::new(ErrorKind::InvalidOperation, format!("it is not JSON: {error}")))
 }
 
 fn shell_split(text: &str) -> Result<Vec<String>, Error> {

@@ -276,6 +276,7 @@ mod tests {
             (r"${{ 'x [PR] 12.' | capture('\[PR\]\s*(\d+)\b') }}", "12"),
             (r"${{ 'x' | capture('(\d+)') }}", ""),
             ("${{ pr.number if pr else 'local' }}", "local"),
+            (r#"${{ ('[{"chips": 4}]' | fromjson)[0].chips * 2 }}"#, "8"),
             ("${{ params.n }}/${{ host.cpus }}", "3/${{ host.cpus }}"),
         ] {
             assert_eq!(text(template), Ok(Some(expected.into())), "{template}");
@@ -301,6 +302,7 @@ mod tests {
             ("${{ params.other | split }}", "`params.other` has no value"),
             ("${{ 'a' if false }}", "no value"),
             ("${{ [1] }}", "list or map"),
+            ("${{ '[1,' | fromjson }}", "it is not JSON: EOF while parsing a value at line 1"),
             ("${{ 1 && 2 }}", "write `and`"),
             ("${{ 1 ", "no closing"),
             ("${{ 'x' * 2000000 }}", "limit of 1 MiB"),
