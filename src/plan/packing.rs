@@ -1,0 +1,256 @@
+//! Puts the items of a list on a job's cards. It knows no clock and does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::devices::{CardId, Layout};
+
+/// An item that waits to start.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Waiting {
+    /// Its place in the list.
+    pub index: usize,
+    /// How many cards it needs.
+    pub width: usize,
+    /// Cards that it has failed on. It keeps off them if the job has enough others.
+    pub avoid: Vec<CardId>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Placement {
+    pub index: usize,
+    /// No two items have the same at once.
+    pub slot: usize,
+    pub cards: Vec<CardId>,
+}
+
+#[derive(Clone)]
+pub struct Packer {
+    layout: Layout,
+    /// How many items each card is running.
+    load: BTreeMap<CardId, usize>,
+    items_per_card: usize,
+    free_slots: BTreeSet<usize>,
+    /// Whether an item may start before an earlier one that does not fit yet.
+    may_pass: bool,
+    queue: VecDeque<Waiting>,
+}
+
+impl Packer {
+    pub fn new(layout: &Layout, cards: &[CardId], items_per_card: usize, slots: usize, may_pass: bool) -> Self {
+        Self {
+            layout: layout.clone(),
+            load: cards.iter().map(|id| (*id, 0)).collect(),
+            items_per_card,
+            free_slots: (0..slots).collect(),
+            may_pass,
+            queue: VecDeque::new(),
+        }
+    }
+
+    /// Queues items, each with its length in seconds. If they may pass, it picks the order that ends soonest.
+    pub fn add_list(&mut self, mut items: Vec<(Waiting, f64)>) {
+        if self.may_pass {
+            items = self.best_order(items);
+        }
+        self.queue.extend(items.into_iter().map(|(item, _)| item));
+    }
+
+    /// For an item that runs again.
+    pub fn add_first(&mut self, item: Waiting) {
+        self.queue.push_front(item);
+    }
+
+    pub fn waiting_count(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Takes the first item that can start now.
+    pub fn start_next(&mut self) -> Option<Placement> {
+        let slot = *self.free_slots.first()?;
+        let mut too_wide = BTreeSet::new();
+        let considered = if self.may_pass { self.queue.len() } else { 1 };
+        let (position, cards) = self.queue.iter().take(considered).enumerate().find_map(|(position, item)| {
+            let cards = if too_wide.contains(&item.width) { None } else { self.cards_for(item) };
+            too_wide.extend((cards.is_none() && item.avoid.is_empty()).then_some(item.width));
+            Some((position, cards?))
+        })?;
+        let index = self.queue.remove(position)?.index;
+        self.free_slots.remove(&slot);
+        cards.iter().for_each(|id| *self.load.entry(*id).or_default() += 1);
+        Some(Placement { index, slot, cards })
+    }
+
+    pub fn finish(&mut self, placement: &Placement) {
+        self.free_slots.insert(placement.slot);
+        for id in &placement.cards {
+            self.load.entry(*id).and_modify(|load| *load -= 1);
+        }
+    }
+
+    /// No more items start on these.
+    pub fn remove_cards(&mut self, cards: &[CardId]) {
+        self.load.retain(|id, _| !cards.contains(id));
+    }
+
+    /// Takes out the items for which too few cards are left.
+    pub fn take_stranded(&mut self) -> Vec<usize> {
+        let widths = BTreeSet::from_iter(self.queue.iter().map(|item| item.width));
+        let too_wide = Vec::from_iter(widths.into_iter().filter(|width| !self.has_room(*width, &[])));
+        let stranded = self.queue.iter().filter(|item| too_wide.contains(&item.width)).map(|item| item.index).collect();
+        self.queue.retain(|item| !too_wide.contains(&item.width));
+        stranded
+    }
+
+    /// Whether an item could run without these cards, once others have ended.
+    pub fn has_room(&self, width: usize, without: &[CardId]) -> bool {
+        let cards = Vec::from_iter(self.load.keys().copied().filter(|id| !without.contains(id)));
+        self.layout.choose(&cards, width).is_some()
+    }
+
+    /// The cards that run nothing, apart from those that it takes to still have `spare_width` twice.
+    pub fn unneeded_cards(&self, spare_width: usize) -> Vec<CardId> {
+        let mut idle = Vec::from_iter(self.load.iter().filter(|(_, load)| **load == 0).map(|(id, _)| *id));
+        if self.load.len() - idle.len() < 2 * spare_width {
+            let spare = self.layout.choose(&idle, spare_width).unwrap_or(idle.clone());
+            idle.retain(|id| !spare.contains(id));
+        }
+        idle
+    }
+
+    /// Every card gets an item before any gets a second.
+    fn cards_for(&self, item: &Waiting) -> Option<Vec<CardId>> {
+        let avoid =
+            if !item.avoid.is_empty() && self.has_room(item.width, &item.avoid) { &item.avoid[..] } else { &[] };
+        let allowed = || self.load.iter().filter(|(id, load)| **load < self.items_per_card && !avoid.contains(id));
+        let lowest = allowed().map(|(_, load)| *load).min().unwrap_or_default();
+        let open = Vec::from_iter(allowed().filter(|(_, load)| **load == lowest).map(|(id, _)| *id));
+        self.layout.choose(&open, item.width)
+    }
+
+    /// Widest and longest first leaves no gaps. But a long, narrow item may then start too late.
+    fn best_order(&self, mut items: Vec<(Waiting, f64)>) -> Vec<(Waiting, f64)> {
+        /// Beyond this many, no single item matters, and trying orders takes long.
+        const MAX_SIMULATED: usize = 2000;
+        items.sort_by(|(a, a_seconds), (b, b_seconds)| b.width.cmp(&a.width).then(b_seconds.total_cmp(a_seconds)));
+        let has_one_width = items.first().map(|(item, _)| item.width) == items.last().map(|(item, _)| item.width);
+        if has_one_width || items.len() > MAX_SIMULATED {
+            return items;
+        }
+        let sorted_by = |size: fn(&(Waiting, f64)) -> f64| {
+            let mut sorted = items.clone();
+            sorted.sort_by(|a, b| size(b).total_cmp(&size(a)));
+            sorted
+        };
+        let longest_first = sorted_by(|(_, seconds)| *seconds);
+        let largest_first = sorted_by(|(item, seconds)| item.width as f64 * seconds);
+        let orders = [items, longest_first, largest_first].map(|order| (self.total_time(&order), order));
+        orders.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, order)| order).unwrap_or_default()
+    }
+
+    /// How many seconds the items take in this order.
+    fn total_time(&self, order: &[(Waiting, f64)]) -> f64 {
+        let seconds = BTreeMap::from_iter(order.iter().map(|(item, seconds)| (item.index, *seconds)));
+        let mut packer = Self { queue: order.iter().map(|(item, _)| item.clone()).collect(), ..self.clone() };
+        let mut running: Vec<(f64, Placement)> = Vec::new();
+        let mut now = 0.0;
+        loop {
+            while let Some(placement) = packer.start_next() {
+                running.push((now + seconds[&placement.index], placement));
+            }
+            running.sort_by(|a, b| b.0.total_cmp(&a.0));
+            let Some((end, placement)) = running.pop() else { return now };
+            packer.finish(&placement);
+            now = end;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::testing::seeded;
+
+    fn items(sizes: &[(usize, f64)]) -> Vec<(Waiting, f64)> {
+        let item = |(index, (width, seconds)): (usize, &(usize, f64))| {
+            (Waiting { index, width: *width, avoid: Vec::new() }, *seconds)
+        };
+        sizes.iter().enumerate().map(item).collect()
+    }
+
+    fn packer(card_count: CardId, sizes: &[(usize, f64)]) -> Packer {
+        let mut packer = Packer::new(&Layout::with_blocks(&[2]), &Vec::from_iter(0..card_count), 1, 256, true);
+        packer.add_list(items(sizes));
+        packer
+    }
+
+    fn started(packer: &mut Packer) -> Vec<(usize, Vec<CardId>)> {
+        std::iter::from_fn(|| packer.start_next()).map(|placement| (placement.index, placement.cards)).collect()
+    }
+
+    #[test]
+    fn the_widest_and_longest_start_first() {
+        let mut packer = packer(4, &[(1, 10.0), (2, 10.0), (1, 11.0), (2, 12.0), (1, 10.0), (1, 10.0)]);
+        assert_eq!(started(&mut packer), [(3, vec![0, 1]), (1, vec![2, 3])]);
+    }
+
+    #[test]
+    fn a_narrow_item_that_takes_longer_than_all_the_rest_does_not_wait_for_them() {
+        let mut packer = packer(4, &[(2, 10.0), (2, 10.0), (2, 10.0), (2, 10.0), (1, 100.0)]);
+        assert_eq!(started(&mut packer)[0].0, 4);
+    }
+
+    #[test]
+    fn in_the_lists_order_no_item_passes_another() {
+        let mut packer = Packer::new(&Layout::default(), &[0, 1], 1, 256, false);
+        packer.add_list(items(&[(1, 1.0), (2, 9.0), (1, 9.0)]));
+        assert_eq!(started(&mut packer), [(0, vec![0])]);
+    }
+
+    #[test]
+    fn every_card_gets_an_item_before_any_gets_two() {
+        let mut packer = Packer::new(&Layout::default(), &[4, 5], 2, 3, true);
+        packer.add_list(items(&[(1, 1.0); 4]));
+        assert_eq!(started(&mut packer), [(0, vec![4]), (1, vec![5]), (2, vec![4])]);
+    }
+
+    #[test]
+    fn a_retry_waits_for_another_card_unless_there_is_none() {
+        let mut packer = packer(2, &[(1, 1.0); 3]);
+        let [first, _] = [(); 2].map(|()| packer.start_next().unwrap());
+        packer.finish(&first);
+        packer.add_first(Waiting { index: 0, width: 1, avoid: vec![0] });
+        let mut alone = packer.clone();
+        assert_eq!(started(&mut packer), [(2, vec![0])]);
+        alone.remove_cards(&[1]);
+        assert_eq!(started(&mut alone), [(0, vec![0])]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(100))]
+
+        #[test]
+        fn each_item_runs_once_on_a_legal_set_of_its_own(
+            sizes in proptest::collection::vec((proptest::sample::select(&[0usize, 1, 2, 3, 4, 8]), 1.0..100.0), 1..20),
+            seed: u64,
+        ) {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut packer = packer(8, &sizes);
+            let mut running: Vec<Placement> = Vec::new();
+            let mut done = BTreeSet::new();
+            while done.len() < sizes.len() {
+                while let Some(new) = packer.start_next() {
+                    let pairs = BTreeSet::from_iter(new.cards.iter().map(|id| id / 2));
+                    prop_assert_eq!((new.cards.len(), pairs.len()), (sizes[new.index].0, sizes[new.index].0.div_ceil(2)));
+                    let meets = |old: &Placement| old.slot == new.slot || old.cards.iter().any(|id| new.cards.contains(id));
+                    prop_assert!(!running.iter().any(meets), "{new:?} meets one of {running:?}");
+                    running.push(new);
+                }
+                let ended = running.swap_remove(random.usize(..running.len()));
+                packer.finish(&ended);
+                prop_assert!(done.insert(ended.index));
+            }
+        }
+    }
+}
