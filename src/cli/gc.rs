@@ -51,7 +51,7 @@ pub async fn admins(
 }
 
 pub async fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
-    let home = Home::locate(environment)?;
+    let home = config.home(environment)?;
     let used = home.working().iter().flat_map(|run| markers_in(&home.work(run))).map(|marker| marker.address).collect();
     let collector = Collector { home, limits: config.limits, dry_run: arguments.dry_run };
     let mut reports = Vec::new();

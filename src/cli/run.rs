@@ -27,7 +27,7 @@ use crate::{
         config::Config,
         job::{self, Job},
     },
-    store::home::{Home, new_run_id},
+    store::home::new_run_id,
 };
 
 const MAX_COMBINATIONS: usize = 256;
@@ -167,7 +167,8 @@ pub async fn shell(
         new_run_id(),
     )?;
     fit::check_any_runner_fits(&plan)?;
-    Ok(foreground::run(plan, &Home::locate(environment)?, Destinations::default(), Sink::Stdout).await.exit_code)
+    let home = plan.config.home(environment)?;
+    Ok(foreground::run(plan, &home, Destinations::default(), Sink::Stdout).await.exit_code)
 }
 
 pub async fn execute(
@@ -189,7 +190,7 @@ pub async fn execute(
     if arguments.dry_run {
         return dry_run::execute(plans, arguments.json).await;
     }
-    let home = Home::locate(environment)?;
+    let home = config.home(environment)?;
     let destinations = arguments.destinations(environment)?;
     let result = match arguments.matrix.is_empty() {
         true => foreground::run(plans.remove(0), &home, destinations, Sink::Stdout).await,

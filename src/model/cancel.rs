@@ -14,6 +14,8 @@ pub const ITEM_LOGS: Duration = Duration::from_millis(3000);
 /// When `when: always` phases are given up.
 pub const LAST_PHASES: Duration = Duration::from_millis(4200);
 pub const LAST_ARTIFACTS: Duration = Duration::from_millis(5000);
+/// When a history that is locked is given up. It takes the run in later.
+pub const HISTORY: Duration = Duration::from_millis(5900);
 /// When the rest of the cleanup is left to the watchdog.
 pub const CLEANUP: Duration = Duration::from_millis(6300);
 /// When a slow console is given up.

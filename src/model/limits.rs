@@ -14,6 +14,8 @@ pub struct Limits {
     /// Bytes of all runs' records, and how long one is kept.
     pub records: u64,
     pub record_age: Duration,
+    /// How long the history remembers a run.
+    pub history_age: Duration,
     /// Bytes of one source, unpacked.
     pub unpacked: u64,
     /// Files, folders and links of one source.
@@ -32,6 +34,7 @@ impl Default for Limits {
             job_caches: 100 << 30,
             records: 20 << 30,
             record_age: Duration::from_secs(30 * 24 * 3600),
+            history_age: Duration::from_secs(365 * 24 * 3600),
             unpacked: 200 << 30,
             entries: 10_000_000,
             min_free: 1 << 30,

@@ -26,7 +26,14 @@ pub struct RunResult {
     pub params: IndexMap<String, String>,
     /// Its place in a matrix, as `name=value,name=value`.
     pub matrix: Option<String>,
+    /// Who started it.
+    pub user: Option<String>,
+    /// In the queue for cards.
+    pub priority: Option<String>,
+    pub device_kind: Option<String>,
     pub devices: Vec<String>,
+    #[serde(default)]
+    pub card_faults: Vec<CardFault>,
     /// Each card's time under lease, added up.
     pub device_seconds: f64,
     pub device_wait_seconds: f64,
@@ -80,13 +87,58 @@ pub struct LeaseResult {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ItemResult {
     pub item: String,
+    /// Its `item_name`, or else the same as `item`.
+    #[serde(default)]
+    pub name: String,
     pub status: Status,
     pub exit_code: Option<u8>,
     pub start: f64,
     pub seconds: f64,
     pub attempts: u32,
     pub flaky: bool,
+    /// Those of its last try.
     pub devices: Vec<String>,
+    /// Empty unless there was more than one.
+    #[serde(default)]
+    pub tries: Vec<TryResult>,
+}
+
+/// One run of a script.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TryResult {
+    pub status: Status,
+    pub start: f64,
+    pub seconds: f64,
+    pub devices: Vec<String>,
+    /// Whether one of its cards was found to be the cause of its failure.
+    pub card_fault: bool,
+}
+
+/// A card that the run found to be unhealthy, or set aside.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CardFault {
+    pub device: String,
+    pub reason: String,
+}
+
+impl ItemResult {
+    pub fn all_tries(&self) -> Vec<TryResult> {
+        all_tries(&self.tries, self.attempts, self.status, (self.start, self.seconds), &self.devices)
+    }
+}
+
+/// A result lists `tries` only if there were several, and the first release lists none.
+fn all_tries(
+    tries: &[TryResult],
+    attempts: u32,
+    status: Status,
+    time: (f64, f64),
+    devices: &[String],
+) -> Vec<TryResult> {
+    if attempts == 0 || !tries.is_empty() {
+        return tries.to_vec();
+    }
+    vec![TryResult { status, start: time.0, seconds: time.1, devices: devices.to_vec(), card_fault: false }]
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -108,6 +160,9 @@ pub struct PhaseResult {
     /// If it went wrong: the end of its output, after any earlier lines that look like errors.
     pub last_lines: Vec<String>,
     pub outputs: IndexMap<String, String>,
+    /// Empty unless its script ran more than once. Items have their own.
+    #[serde(default)]
+    pub tries: Vec<TryResult>,
 }
 
 impl RunResult {
@@ -130,7 +185,11 @@ impl RunResult {
             sha: None,
             params: IndexMap::new(),
             matrix: None,
+            user: None,
+            priority: None,
+            device_kind: None,
             devices: Vec::new(),
+            card_faults: Vec::new(),
             device_seconds: 0.0,
             device_wait_seconds: 0.0,
             leases: Vec::new(),
@@ -141,6 +200,29 @@ impl RunResult {
             warnings: Vec::new(),
             command: None,
         }
+    }
+
+    /// Reads what any release has written.
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        let mut result: Self = serde_json::from_slice(json)?;
+        for item in result.all_phases_mut().flat_map(|phase| &mut phase.items).filter(|item| item.name.is_empty()) {
+            item.name = item.item.clone();
+        }
+        Ok(result)
+    }
+
+    /// Those of the last attempt that ran any.
+    pub fn items(&self) -> impl Iterator<Item = (&PhaseResult, &ItemResult)> {
+        self.phases.iter().flat_map(|phase| phase.items.iter().map(move |item| (phase, item)))
+    }
+
+    /// Those of all attempts, the earliest first.
+    pub fn all_phases(&self) -> impl Iterator<Item = &PhaseResult> {
+        self.attempts.iter().flat_map(|attempt| &attempt.phases).chain(&self.phases)
+    }
+
+    fn all_phases_mut(&mut self) -> impl Iterator<Item = &mut PhaseResult> {
+        self.attempts.iter_mut().flat_map(|attempt| &mut attempt.phases).chain(&mut self.phases)
     }
 
     pub fn conclude(&mut self, outcome: &Outcome) {
@@ -171,18 +253,26 @@ impl RunResult {
             .chain(&mut self.warnings)
             .chain(self.params.values_mut())
             .chain(&mut self.matrix)
+            .chain(self.card_faults.iter_mut().map(|fault| &mut fault.reason))
         {
             *text = secrets.mask(text);
         }
-        let earlier_phases = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.phases);
-        for PhaseResult { outputs, items, .. } in self.phases.iter_mut().chain(earlier_phases) {
-            items.iter_mut().for_each(|item| item.item = secrets.mask(&item.item));
+        for PhaseResult { outputs, items, .. } in self.all_phases_mut() {
+            for text in items.iter_mut().flat_map(|item| [&mut item.item, &mut item.name]) {
+                *text = secrets.mask(text);
+            }
             *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();
         }
     }
 }
 
 impl PhaseResult {
+    /// Those of its own script. None if it has items.
+    pub fn all_tries(&self) -> Vec<TryResult> {
+        let attempts = if self.items.is_empty() { self.attempts } else { 0 };
+        all_tries(&self.tries, attempts, self.status, (self.start, self.seconds), &self.devices)
+    }
+
     pub fn skipped(name: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -197,6 +287,7 @@ impl PhaseResult {
             allowed: false,
             last_lines: Vec::new(),
             outputs: IndexMap::new(),
+            tries: Vec::new(),
         }
     }
 }

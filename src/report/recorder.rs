@@ -71,6 +71,14 @@ impl Recorder {
         self.record.log()
     }
 
+    /// The masked result that the run would have if it ended now with this outcome.
+    pub fn preview(&self, outcome: &Outcome) -> RunResult {
+        let mut result = self.masked_result();
+        result.conclude(outcome);
+        result.mask(&self.settings.secrets);
+        result
+    }
+
     /// Gives the verdict to the record, the destinations and the log. `command` runs the same again.
     pub fn conclude(&mut self, outcome: Outcome, command: String) -> RunResult {
         let outcome = self.check_log(outcome);

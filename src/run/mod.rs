@@ -17,6 +17,7 @@ mod env_limits;
 mod exit;
 mod facts;
 mod fallback;
+mod history;
 mod interrupts;
 mod items;
 mod job_files;
@@ -43,6 +44,7 @@ use artifact_folder::ArtifactFolder;
 pub use cancel_pipe::send_cancel;
 pub use facts::{GitHubFacts, consult_github};
 use fallback::Attempts;
+use history::RunHistory;
 use interrupts::Interrupts;
 use resources::RunResources;
 pub use shell::UserTerminal;
@@ -54,7 +56,7 @@ use crate::{
     base::blocking::blocking,
     forge::ci_agent::Agent,
     model::{
-        cancel::Cancel,
+        cancel::{self, Cancel},
         clock::Clock,
         event::Event,
         listener::{Events, Listener},
@@ -90,6 +92,7 @@ struct Run {
     cancel: Cancel,
     clock: Clock,
     sources: Sources,
+    history: RunHistory,
     /// The process group for helper programs, which ends with the run.
     helpers: i32,
     artifacts: ArtifactFolder,
@@ -131,6 +134,7 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     let helpers = resources.watchdog.group();
     let run = Run {
         sources: sources_of(&plan, &home, &events, helpers),
+        history: RunHistory::new(&home, &events, &first_result(&plan)),
         // A timeout that cannot be used has already ended the run.
         clock: Clock::start(began, plan.timeout().unwrap_or_default()),
         plan: Arc::new(plan),
@@ -147,6 +151,15 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     // If this run has saved none, an earlier run's would pass for its own.
     if let Err(fault) = run.artifacts.clear().await {
         run.events.warn(fault.reason);
+    }
+    let remembering = async {
+        let outcome = outcome.clone();
+        run.history.add(resources.recorder.call(move |recorder| recorder.preview(&outcome)).await).await;
+        run.history.close().await;
+    };
+    tokio::select! {
+        () = remembering => {}
+        _ = run.cancel.strictly_after(cancel::HISTORY) => {}
     }
     let command = repeat_command(&run.plan, attempts.last_runner.as_deref());
     let result = resources.recorder.call(|recorder| recorder.conclude(outcome, command)).await;
@@ -199,6 +212,8 @@ fn first_result(plan: &Plan) -> RunResult {
         pr: plan.request.pr,
         params: plan.params.texts(),
         matrix: plan.params.matrix_cell(),
+        user: Some(plan.environment.account.name.clone().unwrap_or(plan.environment.account.uid.to_string())),
+        priority: plan.priority().ok().map(|priority| priority.to_string()),
         ..RunResult::begin(&plan.run_id, &plan.job.name)
     };
     result.mask(&plan.secrets);

@@ -24,6 +24,9 @@ pub struct Home {
     pub state: PathBuf,
     /// What can be made again.
     pub cache: PathBuf,
+    /// A history that the config names, which several users may share.
+    #[serde(default)]
+    pub history: Option<PathBuf>,
 }
 
 /// The lock on a run's work folder.
@@ -50,7 +53,7 @@ impl Home {
     pub fn locate(environment: &Environment) -> Result<Self, Invalid> {
         if let Some(home) = environment.get("JOBRUN_HOME") {
             let state = environment.absolute(home);
-            return Ok(Self { cache: state.join("cache"), state });
+            return Ok(Self { cache: state.join("cache"), state, history: None });
         }
         let usual = |variable, below_home| {
             let in_home = environment.home_directory.as_ref().map(|home| home.join(below_home));
@@ -58,7 +61,15 @@ impl Home {
             let base = base.ok_or_else(|| Invalid::new("there is no home folder; set JOBRUN_HOME"))?;
             Ok(environment.absolute(base).join("jobrun"))
         };
-        Ok(Self { state: usual("XDG_STATE_HOME", ".local/state")?, cache: usual("XDG_CACHE_HOME", ".cache")? })
+        Ok(Self {
+            state: usual("XDG_STATE_HOME", ".local/state")?,
+            cache: usual("XDG_CACHE_HOME", ".cache")?,
+            history: None,
+        })
+    }
+
+    pub fn history_file(&self) -> PathBuf {
+        self.history.clone().unwrap_or(self.state.join("history.db"))
     }
 
     pub fn record(&self, run: &str) -> PathBuf {

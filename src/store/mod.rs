@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod cache;
+pub mod history;
 pub mod home;
 pub mod job_caches;
 pub mod log_index;

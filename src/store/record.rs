@@ -55,7 +55,7 @@ impl Record {
     pub fn read(&self) -> io::Result<RunResult> {
         let read = |name| fs::read(self.folder.join(name));
         // The run may be concluded between two looks.
-        Ok(serde_json::from_slice(&read(RESULT).or_else(|_| read(UNFINISHED)).or_else(|_| read(RESULT))?)?)
+        Ok(RunResult::from_json(&read(RESULT).or_else(|_| read(UNFINISHED)).or_else(|_| read(RESULT))?)?)
     }
 
     /// The Markdown that the phases wrote.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    history::History,
     home::{Home, is_run_id},
     record::Record,
     trash::Trash,
@@ -34,9 +35,9 @@ impl Stored {
 }
 
 impl Home {
-    fn recorded(&self) -> Vec<String> {
+    pub(super) fn recorded(&self) -> impl Iterator<Item = String> + use<> {
         let entries = fs::read_dir(self.state.join("runs")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name)).collect()
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name))
     }
 
     pub fn stored(&self, run: &str) -> Result<Stored, Invalid> {
@@ -50,7 +51,7 @@ impl Home {
 
     /// All that can be read, the newest first.
     pub fn all_stored(&self) -> Vec<Stored> {
-        let mut all: Vec<Stored> = self.recorded().iter().flat_map(|run| self.stored(run)).collect();
+        let mut all: Vec<Stored> = self.recorded().flat_map(|run| self.stored(&run)).collect();
         all.sort_by_key(|stored| std::cmp::Reverse(stored.result.started));
         all
     }
@@ -60,17 +61,25 @@ impl Home {
         let none = || Invalid::new(format!("there is no run `{name}` in {}", self.state.display()));
         match name.to_lowercase().as_str() {
             "last" => self.all_stored().into_iter().next().ok_or_else(none),
-            start => self.stored(&only_with(start, self.recorded())?.ok_or_else(|| none().help("see `jobrun runs`"))?),
+            start => self
+                .stored(&only_with(start, self.recorded().collect())?.ok_or_else(|| none().help("see `jobrun runs`"))?),
         }
     }
 
     /// Discards the records that are past the limits. Without `now`, it looks only now and then.
     pub fn prune(&self, limits: &Limits, now: bool) {
         let stamp = self.state.join("pruned");
+        if !self.state.join("runs").exists() {
+            return;
+        }
         if !now && age(&stamp).is_some_and(|age| age < PRUNE_EVERY) {
             return;
         }
 
+        // Runs tell of trouble with the history, and it must not keep the disk from being cleared.
+        if let Ok(mut history) = History::open(self) {
+            history.catch_up().and_then(|()| history.prune(limits.history_age.max(limits.record_age))).ok();
+        }
         for run in self.expired_records(limits) {
             Trash::of(self).discard(&self.record(&run)).ok();
         }
@@ -80,7 +89,7 @@ impl Home {
 
     /// The runs whose records are past the limits.
     pub fn expired_records(&self, limits: &Limits) -> Vec<String> {
-        let ended = self.recorded().into_iter().filter(|run| !self.work(run).exists());
+        let ended = self.recorded().filter(|run| !self.work(run).exists());
         let mut ended: Vec<(Duration, String)> = ended
             .filter_map(|run| Some((age(&self.record(&run).join("log")).or(age(&self.record(&run)))?, run)))
             .collect();

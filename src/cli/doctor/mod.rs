@@ -34,7 +34,7 @@ pub async fn execute(
     environment: &Environment,
 ) -> Result<u8, Invalid> {
     let runners = config.runners(&filter.runners)?;
-    let findings = examine(&Home::locate(environment)?, config, &runners, image.as_deref(), environment).await;
+    let findings = examine(&config.home(environment)?, config, &runners, image.as_deref(), environment).await;
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
     let mut lines = Vec::new();
     for group in findings.chunk_by(|a, b| a.runner == b.runner) {

@@ -104,7 +104,7 @@ impl Rig {
     }
 
     fn home(&self) -> Home {
-        Home { state: self.home.path().join("state"), cache: self.home.path().join("cache") }
+        Home { state: self.home.path().join("state"), cache: self.home.path().join("cache"), history: None }
     }
 
     fn journal(&self) -> String {

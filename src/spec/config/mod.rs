@@ -15,6 +15,7 @@ use crate::{
         yaml::{self, FromNode, Located, Node},
     },
     model::limits::Limits,
+    store::home::Home,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -23,6 +24,7 @@ pub struct Config {
     pub rewrite: Rewrite,
     pub kinds: Kinds,
     pub limits: Limits,
+    history: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone)]
@@ -93,6 +95,11 @@ impl Config {
         }
     }
 
+    /// jobrun's home, with the history that this config names.
+    pub fn home(&self, environment: &Environment) -> Result<Home, Invalid> {
+        Ok(Home { history: self.history.as_ref().map(|file| environment.absolute(file)), ..Home::locate(environment)? })
+    }
+
     pub fn engines(&self) -> impl Iterator<Item = &DockerConfig> {
         self.runners.values().filter_map(|runner| match &runner.kind {
             RunnerKind::Docker(docker) => Some(docker),
@@ -123,7 +130,8 @@ impl Config {
 
 impl FromNode for Config {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits"])?;
+        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits", "history"])?;
+        let history = fields.optional::<String>("history")?.map(|file| node.span.document.origin.beside(&file));
         let kinds = Kinds::default().with(fields.or_default("device_kinds")?);
         for runner in fields.entry("runners").map_or(Ok(&[][..]), |runners| runners.value.entries())? {
             let devices = runner.value.entries()?.iter().filter(|entry| entry.key.value == "devices");
@@ -133,6 +141,7 @@ impl FromNode for Config {
         }
         Ok(Self {
             kinds,
+            history: history.map(|file| file.path().to_owned()),
             runners: fields.or_default("runners")?,
             rewrite: Rewrite(fields.or_default("rewrite")?),
             limits: fields.or_default("limits")?,
@@ -201,6 +210,7 @@ impl FromNode for Limits {
             "job_caches",
             "records",
             "record_age",
+            "history_age",
             "unpacked",
             "entries",
             "min_free",
@@ -214,6 +224,7 @@ impl FromNode for Limits {
             job_caches: size("job_caches", default.job_caches)?,
             records: size("records", default.records)?,
             record_age: fields.optional("record_age")?.unwrap_or(default.record_age),
+            history_age: fields.optional("history_age")?.unwrap_or(default.history_age),
             unpacked: size("unpacked", default.unpacked)?,
             entries: fields.optional("entries")?.unwrap_or(default.entries),
             min_free: size("min_free", default.min_free)?,

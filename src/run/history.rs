@@ -1,0 +1,96 @@
+//! A run's use of the history. Trouble with it is a warning, and the run's own recent records then stand in for it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use crate::{
+    base::blocking::blocking,
+    model::{listener::Events, result::RunResult},
+    store::{
+        history::{History, HistoryError, series_of},
+        home::Home,
+    },
+};
+
+#[derive(Clone)]
+pub struct RunHistory {
+    home: Home,
+    events: Events,
+    series: String,
+    /// It is opened at its first use.
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    history: Option<History>,
+    has_failed: bool,
+}
+
+impl RunHistory {
+    /// `result` has what is known as the run begins.
+    pub fn new(home: &Home, events: &Events, result: &RunResult) -> Self {
+        Self { home: home.clone(), events: events.clone(), series: series_of(result), state: Arc::default() }
+    }
+
+    /// How many seconds each item of a phase has taken, by its masked name.
+    pub async fn lengths(&self, phase: &str) -> HashMap<String, f64> {
+        let series = self.series.clone();
+        let phase = phase.to_owned();
+        self.read(move |history| history.lengths(&series, &phase)).await
+    }
+
+    /// If this fails, the run is taken in later, from its record.
+    pub async fn add(&self, result: RunResult) {
+        let own = self.clone();
+        blocking(move || own.with_stored(&mut own.state.lock().unwrap(), |history| history.add(&result))).await;
+    }
+
+    async fn read<T: Default + Send + 'static>(
+        &self,
+        question: impl Fn(&History) -> Result<T, HistoryError> + Send + 'static,
+    ) -> T {
+        let own = self.clone();
+        let ask = move |history: &mut History| history.catch_up_if_new().and_then(|()| question(history));
+        blocking(move || {
+            let state = &mut *own.state.lock().unwrap();
+            let answer = own.with_stored(state, &ask).or_else(|| {
+                state.history = state.history.take().or_else(|| History::in_memory(&own.home).ok());
+                ask(state.history.as_mut()?).ok()
+            });
+            answer.unwrap_or_default()
+        })
+        .await
+    }
+
+    /// None if the stored history cannot be used. After one failure it is left alone.
+    fn with_stored<T>(
+        &self,
+        state: &mut State,
+        work: impl FnOnce(&mut History) -> Result<T, HistoryError>,
+    ) -> Option<T> {
+        if state.has_failed {
+            return None;
+        }
+        let opened = state.history.take().map_or_else(|| History::open(&self.home), Ok);
+        match opened.and_then(|mut history| Ok((work(&mut history)?, history))) {
+            Ok((answer, history)) => {
+                state.history = Some(history);
+                Some(answer)
+            }
+            Err(error) => {
+                state.has_failed = true;
+                self.events.warn(error.explain(&self.home));
+                None
+            }
+        }
+    }
+
+    /// Closing it writes to the disk, which must not happen on the task that drives the run.
+    pub async fn close(&self) {
+        let state = self.state.clone();
+        blocking(move || state.lock().unwrap().history = None).await;
+    }
+}

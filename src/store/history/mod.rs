@@ -1,0 +1,115 @@
+//! What earlier runs have shown, in SQLite. It is an index of the records, and is kept for longer than they are.
+//!
+//! Several users may share one, so it has no logs, outputs or values of parameters.
+
+mod index;
+mod lookup;
+
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    time::Duration,
+};
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::home::Home;
+use crate::model::result::RunResult;
+
+const VERSION: u32 = 1;
+/// "JRun", which tells this file from other programs' databases.
+const APPLICATION_ID: u32 = 0x4a52_756e;
+/// How long to wait for another run's write.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct History {
+    connection: Connection,
+    home: Home,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HistoryError {
+    #[error("{0}")]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it is not a history of version {VERSION}")]
+    Foreign,
+}
+
+impl HistoryError {
+    /// A whole sentence, with the cure if there is one.
+    pub fn explain(&self, home: &Home) -> String {
+        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+        let is_corrupt = matches!(self, Self::Sqlite(error) if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)));
+        let cure = if is_corrupt { "; if you delete it, jobrun builds it again from the records" } else { "" };
+        format!("cannot use the history in {}: {self}{cure}", home.history_file().display())
+    }
+}
+
+/// The runs that are compared with each other.
+pub fn series_of(result: &RunResult) -> String {
+    format!("{} {}", result.repo.as_deref().unwrap_or("-").to_lowercase(), result.title())
+}
+
+impl History {
+    pub fn open(home: &Home) -> Result<Self, HistoryError> {
+        let path = home.history_file();
+        create_if_missing(&path, home.history.is_some())?;
+        let connection = Connection::open(path)?;
+        connection.busy_timeout(LOCK_TIMEOUT)?;
+        Self::prepare(connection, home)
+    }
+
+    /// An empty one that lasts only as long as this value. It stands in for one that cannot be used.
+    pub fn in_memory(home: &Home) -> Result<Self, HistoryError> {
+        Self::prepare(Connection::open_in_memory()?, home)
+    }
+
+    fn prepare(mut connection: Connection, home: &Home) -> Result<Self, HistoryError> {
+        if is_blank(&connection)? {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Another run may have been quicker.
+            if is_blank(&transaction)? {
+                transaction.execute_batch(include_str!("schema.sql"))?;
+                transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+                transaction.pragma_update(None, "user_version", VERSION)?;
+            }
+            transaction.commit()?;
+        }
+        let number = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+        if (number("application_id")?, number("user_version")?) != (APPLICATION_ID, VERSION) {
+            return Err(HistoryError::Foreign);
+        }
+        // Readers and a writer then do not wait for each other. If another run is in the way now, a later one does this.
+        connection.pragma_update(None, "journal_mode", "wal").ok();
+        connection.pragma_update(None, "synchronous", "normal")?;
+        Ok(Self { connection, home: home.clone() })
+    }
+
+    fn home_path(&self) -> String {
+        self.home.state.display().to_string()
+    }
+}
+
+fn is_blank(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.query_row("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))
+}
+
+/// Who may use a shared one is decided by its folder. SQLite gives its other files the same mode.
+fn create_if_missing(path: &Path, is_shared: bool) -> io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    // It gets its name last, so that nobody finds it with another mode.
+    let file = tempfile::NamedTempFile::new_in(folder)?;
+    File::set_permissions(file.as_file(), Permissions::from_mode(if is_shared { 0o666 } else { 0o600 }))?;
+    match file.persist_noclobber(path) {
+        Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+        _ => Ok(()),
+    }
+}
