@@ -91,6 +91,17 @@ pub enum Event {
     /// These leased cards failed their check, so the run looks for others.
     CardCheckFailed {
         cards: Vec<u32>,
+        why: String,
+    },
+    /// Several items in a row have failed on these cards, so one of them is tried on others.
+    CardSuspected {
+        cards: Vec<u32>,
+    },
+    /// These cards went bad under the job, which uses them no more.
+    CardsSetAside {
+        kind: String,
+        cards: Vec<u32>,
+        why: String,
     },
     /// A second card became unhealthy under a list of items, so the rest of the list was not run.
     SeveralCardsLost {

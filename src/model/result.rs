@@ -221,6 +221,12 @@ impl RunResult {
         self.attempts.iter().flat_map(|attempt| &attempt.phases).chain(&self.phases)
     }
 
+    /// Every run of a script, in all attempts.
+    pub fn all_tries(&self) -> impl Iterator<Item = TryResult> {
+        self.all_phases()
+            .flat_map(|phase| phase.all_tries().into_iter().chain(phase.items.iter().flat_map(ItemResult::all_tries)))
+    }
+
     fn all_phases_mut(&mut self) -> impl Iterator<Item = &mut PhaseResult> {
         self.attempts.iter_mut().flat_map(|attempt| &mut attempt.phases).chain(&mut self.phases)
     }

@@ -88,6 +88,7 @@ fn phases_needing_cards(phases: &[Phase], scope: &Scope) -> Result<Vec<bool>, In
     let mut choices = Vec::new();
     for phase in phases {
         let Some(written) = &phase.needs_devices else {
+            any_opts_in |= phase.gives_items_cards();
             choices.push(None);
             continue;
         };
@@ -96,7 +97,7 @@ fn phases_needing_cards(phases: &[Phase], scope: &Scope) -> Result<Vec<bool>, In
         choices.push(Some(needs_cards));
     }
     let needs_cards =
-        |(phase, choice): (&Phase, Option<bool>)| choice.unwrap_or(!any_opts_in || phase.per_device.is_some());
+        |(phase, choice): (&Phase, Option<bool>)| choice.unwrap_or(!any_opts_in || phase.gives_items_cards());
     Ok(phases.iter().zip(choices).map(needs_cards).collect())
 }
 

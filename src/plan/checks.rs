@@ -1,10 +1,15 @@
 //! Finds mistakes before anything starts.
 
-use super::{Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
+use super::{ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
-    lang::expr::{Scope, Truth},
-    spec::{affected::WithoutChanges, config::Config, job::Job},
+    devices::Count,
+    lang::expr::{Data, Scope, Truth},
+    spec::{
+        affected::WithoutChanges,
+        config::Config,
+        job::{Job, Phase},
+    },
 };
 
 pub(super) fn source_flags(job: &Job, request: &Request) -> Result<(), Invalid> {
@@ -67,6 +72,19 @@ fn status_can_be_posted(plan: &Plan) -> Result<(), Invalid> {
     Err(Invalid::new(format!("--post-status needs {missing}")))
 }
 
+/// For a list that is known before the job starts.
+fn check_items(job: &Job, phase: &Phase, scope: &Scope) -> Result<(), Invalid> {
+    if phase.each.iter().flatten().flat_map(Data::templates).any(|template| scope.waits_for(template)) {
+        return Ok(());
+    }
+    let count = match job.devices.as_ref().map(|devices| &devices.count) {
+        Some(None) => Some(Count::Exactly(1)),
+        Some(written) => scope.get(written)?.filter(|count| count.least() > 0),
+        None => None,
+    };
+    ItemList::new(phase, scope, count).map(drop)
+}
+
 /// Evaluates every expression whose names are known in `scope`.
 fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     let job = &plan.job;
@@ -87,6 +105,7 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     for phase in &job.phases {
         if scope.holds(phase.condition.as_ref())? == Truth::True {
             scope.items(phase.each.as_deref().unwrap_or_default())?;
+            check_items(job, phase, scope)?;
             Step::new(plan, phase, scope)?;
         }
     }

@@ -183,7 +183,11 @@ impl Recorder {
                 activity.lease =
                     Some(LeaseResult { devices, start: seconds(self.settings.began.elapsed()), seconds: 0.0 });
             }
-            Event::LeaseReturned { .. } => activity.lease = None,
+            Event::LeaseReturned { cards, .. } => {
+                let is_returned = |id: &String| cards.iter().any(|card| card.to_string() == *id);
+                activity.lease.iter_mut().for_each(|lease| lease.devices.retain(|id| !is_returned(id)));
+                activity.lease.take_if(|lease| lease.devices.is_empty());
+            }
             _ => return,
         }
         activity.write(&self.record.folder).ok();

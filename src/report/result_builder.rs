@@ -7,7 +7,7 @@ use crate::{
     base::units::seconds,
     model::{
         event::Event,
-        result::{AttemptResult, LeaseResult, RunResult},
+        result::{AttemptResult, CardFault, LeaseResult, RunResult},
     },
 };
 
@@ -45,7 +45,15 @@ impl ResultBuilder {
         match event {
             Event::ChangeKnown { sha, .. } => result.sha = sha.clone(),
             Event::AttemptEnded { result: attempt, .. } => result.attempts.push(attempt.clone()),
-            Event::JobStarted { cards } | Event::LeaseTaken { cards, .. } => result.devices = texts(cards),
+            Event::JobStarted { cards } => result.devices = texts(cards),
+            Event::LeaseTaken { kind, cards, .. } => {
+                result.device_kind = Some(kind.clone());
+                result.devices = texts(cards);
+            }
+            Event::CardCheckFailed { cards, why } | Event::CardsSetAside { cards, why, .. } => {
+                let fault = |device| CardFault { device, reason: why.clone() };
+                result.card_faults.extend(texts(cards).into_iter().map(fault));
+            }
             Event::CardWaitEnded { waited } => add_time(&mut result.device_wait_seconds, *waited),
             Event::LeaseReturned { cards, start, held } => {
                 result.leases.push(LeaseResult { devices: texts(cards), start: *start, seconds: seconds(*held) });

@@ -51,7 +51,7 @@ pub fn notable_items(result: &RunResult) -> Vec<String> {
     let line = |(phase, item): (&String, &ItemResult)| {
         let status = if item.flaky { "flaky".into() } else { item.status.to_string() };
         let signal = item.exit_code.and_then(signal_behind).map(|signal| format!(" ({signal})")).unwrap_or_default();
-        plain(&format!("{status}: {phase} [{}]{signal}", brief(&item.item)))
+        plain(&format!("{status}: {phase} [{}]{signal}", brief(&item.name)))
     };
     let mut lines: Vec<String> = notable.map(line).collect();
     if lines.len() > MAX_ITEMS {
@@ -96,7 +96,7 @@ fn uncounted(result: &RunResult) -> Vec<String> {
             scripts.push((phase.name.clone(), phase.status, phase.exit_code));
         }
         for item in &phase.items {
-            scripts.push((format!("{} [{}]", phase.name, brief(&item.item)), item.status, item.exit_code));
+            scripts.push((format!("{} [{}]", phase.name, brief(&item.name)), item.status, item.exit_code));
         }
     }
     let line = |(title, status, exit_code): (String, Status, Option<u8>)| {

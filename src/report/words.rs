@@ -2,7 +2,7 @@
 
 use crate::{
     base::{text::brief, units::show_duration},
-    devices::named,
+    devices::{joined, named},
     model::{
         event::{Awaited, Event, ImageEvent, SkipCause, SourceEvent, WantedCards},
         outcome::Outcome,
@@ -47,7 +47,15 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::LeaseTaken { kind, cards, waited } => {
             Note(format!("devices: took {kind} {} after {}", named(cards), show_duration(*waited)))
         }
-        Event::CardCheckFailed { cards } => {
+        Event::CardSuspected { cards } => {
+            Note(format!("devices: item after item fails on {}, so one of them is tried elsewhere", named(cards)))
+        }
+        Event::CardsSetAside { kind, cards, why } => Warning(format!(
+            "{} was set aside: {why}; the machine's owner can take it out of service with `jobrun devices drain {kind}:{}`",
+            named(cards),
+            joined(cards, ",")
+        )),
+        Event::CardCheckFailed { cards, .. } => {
             Note(format!("devices: the check failed on {}; looking for others", named(cards)))
         }
         Event::SeveralCardsLost { phase, items_left } => Warning(format!(

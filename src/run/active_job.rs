@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use super::interrupts::Interrupts;
+use super::{history::RunHistory, interrupts::Interrupts, ports::Ports};
 use crate::{
     model::{
         clock::{Clock, Grace},
@@ -30,6 +30,8 @@ pub struct ActiveJob {
     pub interrupts: Interrupts,
     pub clock: Clock,
     pub events: Events,
+    pub history: RunHistory,
+    pub ports: Ports,
     /// A folder on this machine that is the attempt's own.
     pub scratch: PathBuf,
     /// The first phase under which a card became unhealthy.
@@ -40,7 +42,13 @@ pub struct ActiveJob {
 }
 
 impl ActiveJob {
-    pub fn new(context: Context, site: Arc<Site>, executor: Arc<dyn Executor>, interrupts: Interrupts) -> Self {
+    pub fn new(
+        context: Context,
+        site: Arc<Site>,
+        executor: Arc<dyn Executor>,
+        interrupts: Interrupts,
+        history: RunHistory,
+    ) -> Self {
         let Context { plan, scratch, events, clock, marks: first_mark, .. } = context;
         let marks_used = AtomicU64::new(0);
         Self {
@@ -50,6 +58,8 @@ impl ActiveJob {
             interrupts,
             clock,
             events,
+            history,
+            ports: Ports::default(),
             scratch,
             lost_card_in: OnceLock::new(),
             first_mark,

@@ -51,7 +51,7 @@ impl Attempt<'_> {
                 return AttemptEnd::before_phases(outcome);
             }
         };
-        let job = ActiveJob::new(self.context.clone(), site, started.executor, interrupts);
+        let job = ActiveJob::new(self.context.clone(), site, started.executor, interrupts, self.run.history.clone());
         let mut cards = CardSession::new(&job, started.cards);
         let end = match cards.take_if_fixed().await {
             Ok(()) => {

@@ -1,6 +1,6 @@
 //! The cards of one attempt: it takes them for the phases that need them, and gives them back as soon as it can.
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
 use indexmap::IndexMap;
 use tokio::time::Instant;
@@ -11,7 +11,7 @@ use super::{
     card_survey::{Answer, SharedSurvey},
 };
 use crate::{
-    devices::{Card, Count, ids, queue::LeaseTerms},
+    devices::{Card, CardId, Layout, ids, queue::LeaseTerms},
     model::{
         clock::Grace,
         event::Event,
@@ -25,13 +25,25 @@ pub struct CardSession<'a> {
     /// Absent if the job wants none.
     cards: Option<JobCards>,
     lease: Option<Lease>,
+    /// Those of the lease's cards that were given back before the rest.
+    returned: Mutex<Vec<CardId>>,
+    /// The cards that this attempt has found to be bad, each with the reason as `unhealthy`.
+    out_of_service: Mutex<Vec<Card>>,
     was_denied: bool,
     survey: SharedSurvey,
 }
 
 impl<'a> CardSession<'a> {
     pub fn new(job: &'a ActiveJob, cards: Option<JobCards>) -> Self {
-        Self { job, cards, lease: None, was_denied: false, survey: SharedSurvey::default() }
+        Self {
+            job,
+            cards,
+            lease: None,
+            returned: Mutex::default(),
+            out_of_service: Mutex::default(),
+            was_denied: false,
+            survey: SharedSurvey::default(),
+        }
     }
 
     /// All that the job may get.
@@ -42,6 +54,39 @@ impl<'a> CardSession<'a> {
     /// Empty while the job holds none.
     pub fn leased(&self) -> &[Card] {
         self.lease.as_ref().map_or(&[], |lease| &lease.cards)
+    }
+
+    /// The leased cards that items can still be given.
+    pub fn good(&self) -> Vec<Card> {
+        let returned = self.returned.lock().unwrap();
+        self.leased()
+            .iter()
+            .filter(|card| !returned.contains(&card.id) && !self.is_out_of_service(card.id))
+            .cloned()
+            .collect()
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.cards.as_ref().map(|cards| cards.pool.layout.clone()).unwrap_or_default()
+    }
+
+    pub fn is_out_of_service(&self, card: CardId) -> bool {
+        ids(&self.out_of_service.lock().unwrap()).contains(&card)
+    }
+
+    /// This attempt uses these cards no more. Returns whether that is new for any of them.
+    pub fn take_out_of_service(&self, cards: &[Card]) -> bool {
+        let new = Vec::from_iter(cards.iter().filter(|card| !self.is_out_of_service(card.id)).cloned());
+        let Some(first) = new.first() else { return false };
+        let why = first.unhealthy.clone().unwrap_or_default();
+        self.job.events.send(Event::CardsSetAside { kind: self.kind_name(), cards: ids(&new), why });
+        self.out_of_service.lock().unwrap().extend(new);
+        true
+    }
+
+    /// Whether cards can be given back, and others taken.
+    pub fn can_change(&self) -> bool {
+        self.supply().is_some()
     }
 
     /// Whether the job has waited for cards in vain.
@@ -73,18 +118,21 @@ impl<'a> CardSession<'a> {
     }
 
     /// Returns once the job holds cards that have passed their check, or at once if it wants none.
-    pub async fn take(&mut self, grace: Grace) -> Result<(), Outcome> {
-        let mut excluded = Vec::new();
+    pub async fn take(&mut self, mut terms: LeaseTerms, grace: Grace) -> Result<(), Outcome> {
         while self.lease.is_none()
             && let Some(supply) = self.supply()
         {
-            let lease = self.wait_for_lease(supply, &excluded, grace).await;
+            terms.excluded = self.out_of_service.lock().unwrap().clone();
+            let lease = self.wait_for_lease(supply, &terms, grace).await;
             self.was_denied |= lease.is_err();
             self.open_lease(lease?);
             let unhealthy = self.find_unhealthy(grace).await?;
             if !unhealthy.is_empty() {
-                self.job.events.send(Event::CardCheckFailed { cards: ids(&unhealthy) });
-                excluded.extend(unhealthy);
+                self.job.events.send(Event::CardCheckFailed {
+                    cards: ids(&unhealthy),
+                    why: unhealthy[0].unhealthy.clone().unwrap_or_default(),
+                });
+                self.out_of_service.lock().unwrap().extend(unhealthy);
                 self.give_back(AfterRelease::RunPhases, grace).await?;
             }
         }
@@ -102,33 +150,57 @@ impl<'a> CardSession<'a> {
         Ok(())
     }
 
-    /// Reports the end of the lease, if there is one.
-    pub fn close_lease(&mut self, ended: Instant) {
-        if let Some(lease) = self.lease.take() {
-            let start = self.job.clock.offset(lease.since);
-            self.job.events.send(Event::LeaseReturned { cards: ids(&lease.cards), start, held: ended - lease.since });
+    /// Gives back cards that no process is using. If that fails, they go with the rest.
+    pub async fn give_back_some(&self, cards: &[CardId]) {
+        let (Some(supply), Some(lease), [_, ..]) = (self.supply_to_release_to(), &self.lease, cards) else { return };
+        let kept = Vec::from_iter(self.still_held(lease).into_iter().filter(|id| !cards.contains(id)));
+        // A ticket must name a card.
+        if !kept.is_empty() && self.job.interrupts.guard(Grace::NONE, supply.keep_only(&kept)).await.is_ok() {
+            self.returned.lock().unwrap().extend(cards);
+            self.report_return(lease, cards.to_vec(), Instant::now());
         }
     }
 
-    /// What is wrong with one of the cards that a failed script was `assigned`. None if nothing is known to be.
-    pub async fn diagnose(&self, assigned: &[Card], grace: Grace) -> Option<String> {
-        let JobCards { pool, machine, .. } = self.cards.as_ref()?;
+    /// Reports the end of the lease, if there is one.
+    pub fn close_lease(&mut self, ended: Instant) {
+        if let Some(lease) = self.lease.take() {
+            self.report_return(&lease, self.still_held(&lease), ended);
+            self.returned.lock().unwrap().clear();
+        }
+    }
+
+    fn still_held(&self, lease: &Lease) -> Vec<CardId> {
+        let returned = self.returned.lock().unwrap();
+        ids(&lease.cards).into_iter().filter(|id| !returned.contains(id)).collect()
+    }
+
+    fn report_return(&self, lease: &Lease, cards: Vec<CardId>, ended: Instant) {
+        let start = self.job.clock.offset(lease.since);
+        self.job.events.send(Event::LeaseReturned { cards, start, held: ended - lease.since });
+    }
+
+    /// Those of a failed script's cards that are known to be unhealthy.
+    pub async fn diagnose(&self, assigned: &[Card], grace: Grace) -> Vec<Card> {
+        let Some(JobCards { pool, machine, .. }) = &self.cards else { return Vec::new() };
         let looking = async {
-            let now = match self.survey.ask(pool, &**machine).await {
+            let mut now = match self.survey.ask(pool, &**machine).await {
                 Answer::Cards(now) => now,
-                Answer::Failed(fault) if fault.kind == FaultKind::Device => return Ok(Some(fault.reason)),
+                Answer::Failed(fault) if fault.kind == FaultKind::Device => {
+                    assigned.iter().map(|card| Card { unhealthy: Some(fault.reason.clone()), ..card.clone() }).collect()
+                }
                 Answer::Failed(fault) => return Err(Outcome::from(fault)),
                 Answer::Silence => {
                     self.job.events.send(Event::HealthUnknown { waited: machine.idle_timeout() });
                     Vec::new()
                 }
             };
-            if let Some(card) = now.iter().find(|card| card.unhealthy.is_some() && ids(assigned).contains(&card.id)) {
-                return Ok(Some(card.health_message()));
+            now.retain(|card| card.unhealthy.is_some() && ids(assigned).contains(&card.id));
+            if !now.is_empty() {
+                return Ok(now);
             }
-            Ok(self.check(Silence::ProvesNothing).find_unhealthy(assigned).await?.first().map(Card::health_message))
+            self.check(Silence::ProvesNothing).find_unhealthy(assigned).await
         };
-        self.job.interrupts.guard(grace, looking).await.ok().flatten()
+        self.job.interrupts.guard(grace, looking).await.unwrap_or_default()
     }
 
     fn supply(&self) -> Option<&dyn CardSupply> {
@@ -144,24 +216,31 @@ impl<'a> CardSession<'a> {
     }
 
     /// The wait is not the job's time.
-    async fn wait_for_lease(&self, supply: &dyn CardSupply, excluded: &[Card], grace: Grace) -> Result<Lease, Outcome> {
+    async fn wait_for_lease(
+        &self,
+        supply: &dyn CardSupply,
+        terms: &LeaseTerms,
+        grace: Grace,
+    ) -> Result<Lease, Outcome> {
         let longest_wait = self.job.site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
         let pause = self.job.clock.pause(longest_wait);
         self.job.renew_deadline(grace).await;
-        let lease = self.job.interrupts.guard(grace, supply.lease(&self.terms(excluded))).await;
+        let lease = self.job.interrupts.guard(grace, supply.lease(terms)).await;
         drop(pause);
         self.job.renew_deadline(grace).await;
         lease
     }
 
-    fn terms(&self, excluded: &[Card]) -> LeaseTerms {
-        let count = self.job.site.devices.as_ref().map_or(Count::All, |devices| devices.count);
-        LeaseTerms { demand: count.into(), longest_hold: self.job.plan.longest_run(), excluded: excluded.to_vec() }
+    fn kind_name(&self) -> String {
+        self.cards.as_ref().map(|cards| cards.pool.kind.name.clone()).unwrap_or_default()
     }
 
     fn open_lease(&mut self, lease: Lease) {
-        let kind = self.cards.as_ref().map(|cards| cards.pool.kind.name.clone()).unwrap_or_default();
-        self.job.events.send(Event::LeaseTaken { kind, cards: ids(&lease.cards), waited: lease.waited });
+        self.job.events.send(Event::LeaseTaken {
+            kind: self.kind_name(),
+            cards: ids(&lease.cards),
+            waited: lease.waited,
+        });
         self.lease = Some(lease);
     }
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use indexmap::IndexMap;
 
-use super::env_file;
+use super::{env_file, script::ScriptItem};
 use crate::{
     base::{from_text::FromText, names::Identifier},
     plan::{Site, Step},
@@ -48,7 +48,9 @@ pub struct EnvInputs<'a> {
     pub step: &'a Step,
     /// The variables that name the script's cards.
     pub cards: Variables,
-    pub item: Option<&'a str>,
+    pub item: Option<ScriptItem<'a>>,
+    /// The first of its TCP ports.
+    pub port: u16,
 }
 
 impl PhaseEnv {
@@ -78,7 +80,7 @@ impl PhaseEnv {
     }
 
     pub fn variables(&self, inputs: EnvInputs) -> Variables {
-        let EnvInputs { run_id, site, exec, step, cards, item } = inputs;
+        let EnvInputs { run_id, site, exec, step, cards, item, port } = inputs;
         // Each line overrides those above it.
         let mut env = IndexMap::from([("CI".to_owned(), "true".to_owned())]);
         env.extend(site.without_cards());
@@ -91,7 +93,9 @@ impl PhaseEnv {
             env.shift_remove(&**name);
         }
         env.extend(cards);
-        env.extend(item.map(|item| ("JOBRUN_ITEM".into(), item.into())));
+        env.extend(item.map(|item| ("JOBRUN_ITEM".into(), item.text.into())));
+        env.insert("JOBRUN_SLOT".into(), item.map_or(0, |item| item.slot).to_string());
+        env.insert("JOBRUN_PORT".into(), port.to_string());
         env.insert("JOBRUN_RUN_ID".into(), run_id.into());
         env.insert("JOBRUN_WORKSPACE".into(), exec.workspace.clone());
         for (name, path) in &exec.caches {

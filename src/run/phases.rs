@@ -1,5 +1,7 @@
 //! Decides which phases run, and what their ends mean for the job.
 
+use std::collections::HashMap;
+
 use tokio::time::Instant;
 
 use super::{
@@ -8,6 +10,7 @@ use super::{
     card_session::CardSession,
     items::ItemRunner,
     job_scope::JobScope,
+    lease_planner::LeasePlanner,
     phase_env::PhaseEnv,
     script::{Script, ScriptRunner},
     shell::{ShellOpener, UserTerminal},
@@ -15,9 +18,14 @@ use super::{
 use crate::{
     base::{invalid::Invalid, units::seconds},
     devices::id_texts,
-    lang::expr::{Data, Scope, Truth, Value},
-    model::{clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
-    plan::{ShellMode, Step},
+    lang::expr::{Scope, Truth},
+    model::{
+        clock::Grace,
+        event::Event,
+        outcome::{FaultKind, Outcome},
+        result::PhaseResult,
+    },
+    plan::{ItemList, ShellMode, Step},
     runner::AfterRelease,
     spec::job::{Phase, When},
 };
@@ -37,11 +45,12 @@ pub struct PhaseRunner<'a, 'j> {
 }
 
 /// What a phase is to do, once the cards and names that it needs are there.
-enum Work {
+enum Work<'j> {
     /// Its condition does not hold.
     Skip,
     Script,
-    Items(Vec<Value>),
+    /// With the seconds that items have taken before, by their masked names.
+    Items(ItemRunner<'j>, HashMap<String, f64>),
 }
 
 impl<'a, 'j> PhaseRunner<'a, 'j> {
@@ -83,7 +92,8 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
 
     /// In place of the phases.
     pub async fn run_only_shell(self) -> Outcome {
-        match self.cards.take(Grace::NONE).await {
+        let terms = self.planner().terms_for_a_shell();
+        match self.cards.take(terms, Grace::NONE).await {
             Ok(()) => self.shell_opener().open_instead_of_phases().await,
             Err(outcome) => outcome,
         }
@@ -126,10 +136,11 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     async fn run_phase(&mut self, index: usize, grace: Grace, result: &mut PhaseResult) -> Outcome {
         let job = self.job;
         let phase = &job.plan.job.phases[index];
+        let had_cards = !self.cards.leased().is_empty();
         let items = match self.prepare(index, grace).await {
             Ok(Work::Skip) => return Outcome::Passed,
             Ok(Work::Script) => None,
-            Ok(Work::Items(items)) => Some(items),
+            Ok(Work::Items(items, lengths)) => Some((items, lengths)),
             Err(outcome) => {
                 result.status = outcome.status();
                 job.events.send(Event::PhaseFailed { outcome: outcome.clone() });
@@ -141,7 +152,10 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         result.devices = id_texts(self.cards.leased());
         job.events.send(Event::PhaseStarted { name: phase.name.clone() });
         let outcome = match items {
-            Some(items) => self.run_items(phase, &items, grace, result).await,
+            Some((mut items, lengths)) => {
+                self.run_items(index, grace, &mut items, &lengths, had_cards).await;
+                Ok(items.conclude(self.scripts(), result))
+            }
             None => self.run_script(phase, grace, result).await,
         };
         let outcome = outcome.unwrap_or_else(Outcome::from);
@@ -157,7 +171,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     /// Learns the names that a phase uses, and takes or gives back the cards.
     ///
     /// Its condition is asked after each step, so that a skipped phase costs as little as it can.
-    async fn prepare(&mut self, index: usize, grace: Grace) -> Result<Work, Outcome> {
+    async fn prepare(&mut self, index: usize, grace: Grace) -> Result<Work<'j>, Outcome> {
         let job = self.job;
         let phase = &job.plan.job.phases[index];
         let needs_cards = self.needs_cards(index);
@@ -169,21 +183,48 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         if !condition_needs_cards && self.is_ruled_out(phase)? {
             return Ok(Work::Skip);
         }
-        if needs_cards && !self.has_empty_list(phase)? {
-            self.cards.take(grace).await?;
+        // All that can be done before the cards are held.
+        let lengths = if phase.each.is_some() { job.history.lengths(&phase.name).await } else { HashMap::new() };
+        let mut items = if needs_cards && phase.list_uses(CARD_IDS) { None } else { self.items(phase, grace)? };
+        if needs_cards && items.as_ref().is_none_or(|items| !items.open_items().is_empty()) {
+            self.take_cards(index, grace, items.as_ref()).await?;
             if self.is_ruled_out(phase)? {
                 return Ok(Work::Skip);
             }
-        } else if !self.may_need_cards_from(index + 1) {
+            if phase.list_uses("devices") {
+                items = self.items(phase, grace)?;
+            }
+        } else if !self.planner().may_need_cards_from(index + 1) {
             self.cards.give_back(AfterRelease::RunPhases, grace).await?;
         }
         if !grace.deadline.is_zero() {
             job.renew_deadline(grace).await;
         }
-        Ok(match &phase.each {
-            Some(each) => Work::Items(self.names().items(each)?),
-            None => Work::Script,
-        })
+        Ok(items.map_or(Work::Script, |items| Work::Items(items, lengths)))
+    }
+
+    /// None if the phase has no `each`.
+    fn items(&self, phase: &'j Phase, grace: Grace) -> Result<Option<ItemRunner<'j>>, Invalid> {
+        if phase.each.is_none() {
+            return Ok(None);
+        }
+        let list = ItemList::new(phase, &self.names(), self.job.site.devices.as_ref().map(|devices| devices.count))?;
+        Ok(Some(ItemRunner::new(phase, grace, list)))
+    }
+
+    async fn take_cards(&mut self, index: usize, grace: Grace, items: Option<&ItemRunner<'_>>) -> Result<(), Outcome> {
+        let phase = &self.job.plan.job.phases[index];
+        // Items keep off a card that was set aside, but a script that is told of all cards cannot.
+        if !phase.gives_items_cards() && self.cards.good().len() < self.cards.leased().len() {
+            if !self.cards.can_change() {
+                return Err(FaultKind::Device
+                    .because(format!("phase {} needs a card that was set aside", phase.name))
+                    .into());
+            }
+            self.cards.give_back(AfterRelease::RunPhases, grace).await?;
+        }
+        let terms = self.planner().terms(index, grace, items);
+        self.cards.take(terms, grace).await
     }
 
     async fn run_script(&self, phase: &Phase, grace: Grace, result: &mut PhaseResult) -> Result<Outcome, Invalid> {
@@ -191,10 +232,12 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         let cards = self.cards.leased();
         let script =
             Script { phase, step: &step, grace, title: &phase.name, item: None, cards, events: &self.job.events };
-        let end = self.scripts().run(&script, None).await;
+        let end = self.scripts().run(&script).await;
         let outcome = end.outcome();
         result.flaky = end.is_flaky();
-        result.attempts = end.attempts;
+        result.attempts = end.tries.len() as u32;
+        result.tries = if end.tries.len() > 1 { end.tries } else { Vec::new() };
+        self.cards.take_out_of_service(&end.unhealthy);
         result.allowed = end.allowed;
         result.exit_code = end.exit_code;
         result.outputs = end.outputs;
@@ -202,14 +245,36 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         Ok(outcome)
     }
 
+    /// `had_cards` says that an earlier phase ran under the same lease, and may have left processes on any card.
     async fn run_items(
-        &self,
-        phase: &Phase,
-        items: &[Value],
+        &mut self,
+        index: usize,
         grace: Grace,
-        result: &mut PhaseResult,
-    ) -> Result<Outcome, Invalid> {
-        Ok(ItemRunner::new(self.scripts(), self.scope, phase, grace, items)?.run_all(result).await)
+        items: &mut ItemRunner<'_>,
+        lengths: &HashMap<String, f64>,
+        had_cards: bool,
+    ) {
+        if let [only] = &items.list().items[..]
+            && only.value.as_str().is_some_and(|text| text.trim().contains([' ', '\n', '*']))
+        {
+            self.job.events.note(
+                "each: there is one item; text is not split or matched against files, but `| split` makes a list",
+            );
+        }
+        let has_lease_to_itself = !had_cards && self.cards.can_change() && self.planner().is_last_with_cards(index);
+        let may_return_cards = has_lease_to_itself && self.planner().may_return_cards_early();
+        items.run_round(self.scripts(), lengths, may_return_cards).await;
+        // Taking few cards, or giving some back, must not leave an item without a card to move to.
+        if has_lease_to_itself && items.needs_other_cards() && self.planner().could_have_had_more_cards() {
+            let changing = async {
+                self.cards.give_back(AfterRelease::RunPhases, grace).await?;
+                self.take_cards(index, grace, Some(items)).await
+            };
+            match changing.await {
+                Ok(()) => items.run_round(self.scripts(), lengths, may_return_cards).await,
+                Err(outcome) => self.job.events.send(Event::PhaseFailed { outcome }),
+            }
+        }
     }
 
     /// Opens a shell if one was asked for, and there is still a place to open it in.
@@ -226,25 +291,12 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         Ok(self.names().holds(phase.condition.as_ref())? == Truth::False)
     }
 
-    /// Whether it is known, without the cards, that the phase has `each` and no item.
-    fn has_empty_list(&self, phase: &Phase) -> Result<bool, Invalid> {
-        let Some(each) = &phase.each else { return Ok(false) };
-        let mut expressions = each.iter().flat_map(Data::templates).flat_map(|template| template.expressions());
-        Ok(!expressions.any(|expression| expression.uses(CARD_IDS)) && self.names().items(each)?.is_empty())
-    }
-
     fn needs_cards(&self, index: usize) -> bool {
-        self.job.site.devices.as_ref().is_some_and(|devices| devices.needed[index])
+        self.planner().needs_cards(index)
     }
 
-    /// Whether the phase with this index or a later one may yet need the cards.
-    fn may_need_cards_from(&self, first: usize) -> bool {
-        let may_run = |phase: &Phase| {
-            let is_due = self.outcome.is_success() || phase.when != When::Success;
-            is_due && !self.is_ruled_out(phase).unwrap_or(false)
-        };
-        let mut later = self.job.plan.job.phases.iter().enumerate().skip(first);
-        later.any(|(index, phase)| self.needs_cards(index) && may_run(phase))
+    fn planner(&self) -> LeasePlanner<'_> {
+        LeasePlanner { job: self.job, cards: self.cards, names: self.names(), has_failed: !self.outcome.is_success() }
     }
 
     fn names(&self) -> Scope {
@@ -252,10 +304,10 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     }
 
     fn scripts(&self) -> ScriptRunner<'_> {
-        ScriptRunner { job: self.job, cards: self.cards, env: &self.env }
+        ScriptRunner { job: self.job, cards: self.cards, scope: self.scope, env: &self.env }
     }
 
     fn shell_opener(&self) -> ShellOpener<'_> {
-        ShellOpener { scripts: self.scripts(), scope: self.scope, terminal: self.terminal }
+        ShellOpener { scripts: self.scripts(), terminal: self.terminal }
     }
 }

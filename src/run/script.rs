@@ -4,24 +4,26 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, future::OptionFuture};
 use indexmap::IndexMap;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     active_job::ActiveJob,
     card_session::CardSession,
     env_file, env_limits, exit,
+    job_scope::JobScope,
     launch::{Launch, Report, Running},
     phase_env::{EnvInputs, PhaseEnv},
 };
 use crate::{
-    base::units::show_duration,
-    devices::Card,
+    base::units::{seconds, show_duration},
+    devices::{Card, id_texts, ids, named},
     model::{
         cancel,
         clock::Grace,
         event::Event,
         listener::{Events, Output},
-        outcome::{FaultKind, Outcome},
+        outcome::{Fault, FaultKind, Outcome},
+        result::TryResult,
         tail::Tail,
     },
     plan::{ShellMode, Step},
@@ -44,11 +46,17 @@ pub struct Script<'a> {
     pub step: &'a Step,
     pub grace: Grace,
     pub title: &'a str,
-    pub item: Option<&'a str>,
+    pub item: Option<ScriptItem<'a>>,
     /// The cards that are assigned to it.
     pub cards: &'a [Card],
     /// Where its part of the log goes.
     pub events: &'a Events,
+}
+
+#[derive(Clone, Copy)]
+pub struct ScriptItem<'a> {
+    pub text: &'a str,
+    pub slot: usize,
 }
 
 /// A shell that was started ahead of time, and waits for a program.
@@ -63,7 +71,10 @@ pub struct ScriptEnd {
     /// The script's title, if the script caused the outcome.
     subject: Option<String>,
     pub exit_code: Option<u8>,
-    pub attempts: u32,
+    /// None if it did not get to start.
+    pub tries: Vec<TryResult>,
+    /// Those of its cards that turned out to be unhealthy.
+    pub unhealthy: Vec<Card>,
     pub outputs: IndexMap<String, String>,
     /// Whether it went wrong and `allow_failure` covers that.
     pub allowed: bool,
@@ -81,7 +92,8 @@ impl ScriptEnd {
             bare_outcome: outcome,
             subject: None,
             exit_code: None,
-            attempts: 0,
+            tries: Vec::new(),
+            unhealthy: Vec::new(),
             outputs: IndexMap::new(),
             allowed: false,
             last_lines: Vec::new(),
@@ -107,7 +119,12 @@ impl ScriptEnd {
     }
 
     pub fn is_flaky(&self) -> bool {
-        self.attempts > 1 && self.bare_outcome == Outcome::Passed
+        self.tries.len() > 1 && self.bare_outcome == Outcome::Passed
+    }
+
+    /// Whether the script itself went wrong, so that another try makes sense.
+    pub fn is_repeatable_failure(&self) -> bool {
+        self.is_repeatable && !self.is_success()
     }
 
     pub fn blames_a_card(&self) -> bool {
@@ -119,27 +136,23 @@ impl ScriptEnd {
 pub struct ScriptRunner<'a> {
     pub job: &'a ActiveJob,
     pub cards: &'a CardSession<'a>,
+    pub scope: &'a JobScope<'a>,
     pub env: &'a PhaseEnv,
 }
 
 impl ScriptRunner<'_> {
     /// Runs it until it passes, has used its attempts, or must not be tried again.
-    pub async fn run(&self, script: &Script<'_>, mut spare: Option<SpareShell>) -> ScriptEnd {
-        let Step { attempts, delay, allow_failure, .. } = *script.step;
-        let mut attempt = 1;
+    pub async fn run(&self, script: &Script<'_>) -> ScriptEnd {
+        let Step { attempts, delay, .. } = *script.step;
+        let mut tries = Vec::new();
         loop {
-            let mut end = ScriptEnd { attempts: attempt, ..self.run_once(script, spare.take()).await };
-            if end.is_success() {
+            let mut end = self.try_once(script, None).await;
+            tries.append(&mut end.tries);
+            end.tries = tries.clone();
+            let attempt = tries.len() as u32 + 1;
+            if !end.is_repeatable_failure() || attempt > attempts {
                 return end;
             }
-            if end.is_repeatable {
-                self.blame_cards_if_unhealthy(script, &mut end).await;
-            }
-            if !end.is_repeatable || attempt >= attempts {
-                end.allowed = allow_failure && self.may_be_allowed(&end.bare_outcome);
-                return end;
-            }
-            attempt += 1;
             script.events.send(Event::Retrying { outcome: end.outcome(), attempt, attempts, delay });
             tokio::select! {
                 biased;
@@ -151,7 +164,30 @@ impl ScriptRunner<'_> {
         }
     }
 
-    pub fn launch<'a>(&self, script: &Script<'a>, exec: &'a ExecContext, mark: Mark) -> Launch<'a> {
+    pub async fn try_once(&self, script: &Script<'_>, spare: Option<SpareShell>) -> ScriptEnd {
+        let began = Instant::now();
+        let mut end = self.run_once(script, spare).await;
+        let took = began.elapsed();
+        if end.is_repeatable_failure() && !script.cards.is_empty() {
+            self.blame_cards_if_unhealthy(script, &mut end).await;
+        }
+        end.allowed = !end.is_success() && script.step.allow_failure && self.may_be_allowed(&end.bare_outcome);
+        end.tries.push(TryResult {
+            status: end.bare_outcome.status(),
+            start: self.job.clock.offset(began),
+            seconds: seconds(took),
+            devices: id_texts(script.cards),
+            card_fault: !end.unhealthy.is_empty(),
+        });
+        end
+    }
+
+    pub async fn launch<'a>(
+        &self,
+        script: &Script<'a>,
+        exec: &'a ExecContext,
+        mark: Mark,
+    ) -> Result<Launch<'a>, Fault> {
         let ActiveJob { plan, site, .. } = self.job;
         let Script { step, item, .. } = *script;
         // A mirror's login must not reach the job.
@@ -159,19 +195,20 @@ impl ScriptRunner<'_> {
         let git = mirrors.map(|(from, to)| format!("url.{to}.insteadOf={from}")).chain(["safe.directory=*".into()]);
         let preludes = site.kind.iter().map(|kind| &kind.setup).chain([&plan.job.prelude.0]);
         let cards = self.cards.variables(script.cards);
-        Launch {
+        let port = self.job.ports.for_slot(item.map(|item| item.slot), &*self.job.executor).await?;
+        Ok(Launch {
             exec,
             mark,
             script: &script.phase.script.0,
             prelude: preludes.filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).collect(),
             shell: &step.shell,
             workdir: step.workdir.as_deref(),
-            env: self.env.variables(EnvInputs { run_id: &plan.run_id, site, exec, step, cards, item }),
+            env: self.env.variables(EnvInputs { run_id: &plan.run_id, site, exec, step, cards, item, port }),
             path: self.env.path(),
             git: config_parameters(git),
             // The next item gets the same cards.
             may_leave_processes: item.is_none() || script.cards.is_empty(),
-        }
+        })
     }
 
     async fn run_once(&self, script: &Script<'_>, spare: Option<SpareShell>) -> ScriptEnd {
@@ -224,7 +261,7 @@ impl ScriptRunner<'_> {
         spare: Option<SpareShell>,
     ) -> Result<(ExecContext, Running), Outcome> {
         let exec = self.job.executor.exec_context(script.step.user.as_deref()).await?;
-        let mut launch = self.launch(script, &exec, mark);
+        let mut launch = self.launch(script, &exec, mark).await?;
         for why in env_limits::remove_oversized(&mut launch.env) {
             // A phase that cleans up or explains a failure is worth running without it.
             if script.phase.when == When::Success {
@@ -300,14 +337,16 @@ impl ScriptRunner<'_> {
 
     /// Turns a failure into a machine fault, if one of the script's cards turns out to be unhealthy.
     async fn blame_cards_if_unhealthy(&self, script: &Script<'_>, end: &mut ScriptEnd) {
-        if !script.cards.is_empty()
-            && let Some(why) = self.cards.diagnose(script.cards, script.grace).await
-        {
-            let reason = format!("{}, and {why}", end.bare_outcome.reason().unwrap_or_default());
-            self.job.lost_card_in.get_or_init(|| script.phase.name.clone());
-            end.bare_outcome = FaultKind::Device.because(reason).into();
-            end.is_repeatable = false;
-        }
+        end.unhealthy = self.cards.diagnose(script.cards, script.grace).await;
+        let Some(card) = end.unhealthy.first() else {
+            let cards = named(&ids(script.cards));
+            end.bare_outcome = end.bare_outcome.clone().map_reason(|reason| format!("{reason} (on {cards})"));
+            return;
+        };
+        let reason = format!("{}, and {}", end.bare_outcome.reason().unwrap_or_default(), card.health_message());
+        self.job.lost_card_in.get_or_init(|| script.phase.name.clone());
+        end.bare_outcome = FaultKind::Device.because(reason).into();
+        end.is_repeatable = false;
     }
 
     /// `allow_failure` covers only what the script itself did, and only if the job can go on.

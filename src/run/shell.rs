@@ -3,11 +3,7 @@
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::{
-    items::text_of,
-    job_scope::JobScope,
-    script::{Script, ScriptRunner},
-};
+use super::script::{Script, ScriptItem, ScriptRunner};
 use crate::{
     model::{
         clock::Grace,
@@ -15,7 +11,7 @@ use crate::{
         outcome::{FaultKind, Outcome, Status},
         result::{ItemResult, PhaseResult},
     },
-    plan::Step,
+    plan::{Step, text_of},
     runner::{Terminal, WindowSize},
     scripts::Program,
     spec::job::Phase,
@@ -35,7 +31,7 @@ pub trait UserTerminal: Send + Sync {
 
 pub struct ShellOpener<'a> {
     pub scripts: ScriptRunner<'a>,
-    pub scope: &'a JobScope<'a>,
+
     pub terminal: Option<&'a dyn UserTerminal>,
 }
 
@@ -64,12 +60,12 @@ impl ShellOpener<'_> {
 
     /// Gives the shell's exit code.
     async fn open(&self, phase: &Phase, item: Option<&ItemResult>) -> Result<u8, Outcome> {
-        let ScriptRunner { job, cards: session, .. } = self.scripts;
+        let ScriptRunner { job, cards: session, scope, .. } = self.scripts;
         let mut cards = session.leased().to_vec();
         cards.retain(|card| item.is_none_or(|item| item.devices.contains(&card.id.to_string())));
         let item = item.map(|item| item.item.as_str());
-        let mut names = self.scope.with_assigned(session, &cards);
-        let items = self.scope.current(session).items(phase.each.as_deref().unwrap_or_default())?;
+        let mut names = scope.with_assigned(session, &cards);
+        let items = scope.current(session).items(phase.each.as_deref().unwrap_or_default())?;
         if let Some(value) = items.into_iter().find(|value| Some(&*text_of(value)) == item) {
             names.set("item", value);
         }
@@ -77,6 +73,7 @@ impl ShellOpener<'_> {
         job.clock.restart();
         job.renew_deadline(Grace::NONE).await;
         let step = Step::new(&job.plan, phase, &names)?;
+        let item = item.map(|text| ScriptItem { text, slot: 0 });
         let script =
             Script { phase, step: &step, grace: Grace::NONE, title: NAME, item, cards: &cards, events: &job.events };
 
@@ -96,7 +93,7 @@ impl ShellOpener<'_> {
         let job = self.scripts.job;
         let terminal = self.terminal.ok_or_else(|| Outcome::failed("there is no terminal for a shell"))?;
         let exec = job.executor.exec_context(script.step.user.as_deref()).await?;
-        let launch = self.scripts.launch(script, &exec, job.new_mark());
+        let launch = self.scripts.launch(script, &exec, job.new_mark()).await?;
         let file = format!("{}.shell", launch.files());
         let program = launch.interactive(terminal.size(), job.plan.environment.get("TERM"));
         let writer = Program::new()

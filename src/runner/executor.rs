@@ -36,6 +36,13 @@ pub trait Executor: Send + Sync {
     /// Sends TERM to the processes with `mark`, then KILL after `grace`. Returns once they are gone.
     async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault>;
 
+    /// Claims the block of ports that begins here, against runs that jobrun cannot see on its own machine.
+    ///
+    /// Returns false if one of them has it.
+    async fn claim_ports(&self, _first: u16) -> Result<bool, Fault> {
+        Ok(true)
+    }
+
     /// The job ends by itself after this long, even if jobrun hangs. A later call replaces it.
     async fn set_deadline(&self, from_now: Duration);
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use bollard::models::VolumeCreateRequest;
 
 use super::{Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, users::Users};
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
 pub struct DockerExecutor {
     site: Arc<Site>,
     engine: Engine,
+    factory: Arc<ResourceFactory>,
     current: Mutex<Arc<JobContainer>>,
     /// The job's ticket in the queue for cards, which has the same deadline as its container.
     ticket: Option<Arc<dyn Ledger>>,
@@ -43,7 +45,8 @@ impl DockerExecutor {
             current: Mutex::new(container.clone()),
             ticket,
             image_env,
-            users: Users::new(factory),
+            users: Users::new(factory.clone()),
+            factory,
             marks: context.marks,
             loss,
         };
@@ -120,6 +123,20 @@ impl Executor for DockerExecutor {
     async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
         let container = self.container();
         container.end_marked(mark.to_string(), grace, &[user_in(&container, &exec.who)]).await
+    }
+
+    /// With the host's network, runs from several machines share the engine's ports. Whoever makes a volume first
+    /// gives it its labels.
+    async fn claim_ports(&self, first: u16) -> Result<bool, Fault> {
+        if self.site.container.options.host.network_mode != "host" {
+            return Ok(true);
+        }
+        let labels = self.factory.labels();
+        let name = Some(format!("jobrun-ports.{first}"));
+        let request = VolumeCreateRequest { name, labels: Some(labels.clone()), ..Default::default() };
+        let api = self.engine.api.clone();
+        let made = self.factory.make(async move { api.create_volume(request).await }).await;
+        Ok(made.map_err(|error| self.engine.fault("claim ports", &error))?.labels == labels)
     }
 
     async fn set_deadline(&self, from_now: Duration) {

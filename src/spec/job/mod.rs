@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use find::{find, is_yaml, visible};
 use indexmap::IndexMap;
 pub use params::{Param, ParamValue};
-pub use phase::{Phase, Script, When};
+pub use phase::{Order, Phase, Script, When};
 pub use schema::schema;
 pub use site::{Build, Container, Devices, PullPolicy, Source, SourceKind};
 pub use skip::SkipRule;
@@ -122,7 +122,7 @@ impl Job {
     }
 
     fn check_references(&self) -> Result<(), Invalid> {
-        let wants_cards = |phase: &&Phase| phase.needs_devices.is_some() || phase.per_device.is_some();
+        let wants_cards = |phase: &&Phase| phase.needs_devices.is_some() || phase.gives_items_cards();
         if self.devices.is_none()
             && let Some(phase) = self.phases.iter().find(wants_cards)
         {

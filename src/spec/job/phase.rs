@@ -57,6 +57,21 @@ impl FromText for When {
     }
 }
 
+/// In which order items start when they run side by side.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Order {
+    /// The one that ends the list soonest.
+    #[default]
+    Any,
+    Listed,
+}
+
+impl FromText for Order {
+    fn from_text(text: &str) -> Result<Self, String> {
+        keyword(text, &[("any", Self::Any), ("listed", Self::Listed)])
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Retry {
     pub attempts: Option<Dynamic<NonZeroU32>>,
@@ -91,6 +106,10 @@ pub struct Phase {
     pub each: Option<Vec<Data>>,
     pub per_device: Option<Dynamic<NonZeroU32>>,
     pub max_parallel: Option<Dynamic<NonZeroU32>>,
+    pub item_name: Option<Template>,
+    pub item_devices: Option<Dynamic<u32>>,
+    pub estimate: Option<Dynamic<Duration>>,
+    pub order: Option<Dynamic<Order>>,
 }
 
 const KEYS: &[&str] = &[
@@ -112,9 +131,21 @@ const KEYS: &[&str] = &[
     "each",
     "per_device",
     "max_parallel",
+    "item_name",
+    "item_devices",
+    "estimate",
+    "order",
 ];
 
+/// Those that need `each`.
+const LIST_KEYS: &[&str] = &["per_device", "max_parallel", "item_name", "item_devices", "estimate", "order"];
+
 impl Phase {
+    /// Whether each of its items gets cards of its own.
+    pub fn gives_items_cards(&self) -> bool {
+        self.per_device.is_some() || self.item_devices.is_some()
+    }
+
     /// One that has no script and no keys of its own.
     pub fn bare(name: &str, span: &Span) -> Self {
         let text = |text: &str| Node { span: span.clone(), shape: Shape::Text(text.into()) };
@@ -143,12 +174,19 @@ impl FromNode for Phase {
         };
         let each = fields.optional("each")?;
         if each.is_none()
-            && let Some(entry) = fields.entry("per_device").or(fields.entry("max_parallel"))
+            && let Some(entry) = LIST_KEYS.iter().find_map(|key| fields.entry(key))
         {
             return Err(entry.key.span.error(format!("`{}` has no meaning without `each`", entry.key.value)));
         }
+        if fields.entry("item_devices").is_some() {
+            fields.refuse(&["per_device"], "item_devices")?;
+        }
         Ok(Self {
             each,
+            item_name: fields.optional("item_name")?,
+            item_devices: fields.optional("item_devices")?,
+            estimate: fields.optional("estimate")?,
+            order: fields.optional("order")?,
             needs_devices: fields.optional("needs_devices")?,
             per_device: fields.optional("per_device")?,
             max_parallel: fields.optional("max_parallel")?,

@@ -124,6 +124,10 @@ fn phase() -> Value {
         ("needs_devices", text(), "If any phase says this, only such phases hold the cards"),
         ("each", json!({}), "Run once for each item, which is in $JOBRUN_ITEM"),
         ("per_device", text(), "Items at once on each card"),
+        ("item_name", text(), "An item's name in logs, results and history; default: its text"),
+        ("item_devices", text(), "How many of the job's cards an item gets for itself"),
+        ("estimate", text(), "How long an item takes, until the history knows"),
+        ("order", text(), "In which order items start side by side: any (default) or listed"),
         ("max_parallel", text(), "Items at once; default: 1"),
     ]);
     phase["oneOf"] = json!([{"required": ["run"]}, {"required": ["script"]}]);

@@ -109,6 +109,8 @@ struct InPhase<'a> {
     planning: Found<'a>,
     /// Those about the list of items as a whole, which have no `item`.
     list: Found<'a>,
+    /// Those about one item, before it has its cards.
+    sizes: Found<'a>,
     /// Those about one run of the script.
     script: Found<'a>,
 }
@@ -133,6 +135,10 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         each,
         per_device,
         max_parallel,
+        item_name,
+        item_devices,
+        estimate,
+        order,
     } = phase;
     let script = Found::default().text(workdir).text(user).text(&shell.0).text(env.values());
     InPhase {
@@ -140,7 +146,9 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         list: Found::default()
             .text(each.iter().flatten().flat_map(Data::templates))
             .value(per_device)
-            .value(max_parallel),
+            .value(max_parallel)
+            .value(order),
+        sizes: Found::default().text(item_name).value(item_devices).value(estimate),
         script: script.value(attempts).value(delay).value(allow_failure).value(timeout).condition(condition.as_ref()),
     }
 }
@@ -154,8 +162,13 @@ impl SkipRule {
 
 impl Phase {
     pub fn uses(&self, root: &str) -> bool {
-        let InPhase { list, script, .. } = in_phase(self);
-        list.0.into_iter().chain(script.0).any(|expression| expression.uses(root))
+        self.list_uses(root) || in_phase(self).script.0.into_iter().any(|expression| expression.uses(root))
+    }
+
+    /// Whether a name decides which items there are, or what they need.
+    pub fn list_uses(&self, root: &str) -> bool {
+        let InPhase { list, sizes, .. } = in_phase(self);
+        list.0.into_iter().chain(sizes.0).any(|expression| expression.uses(root))
     }
 }
 
@@ -206,8 +219,9 @@ impl Job {
         }
         parts.extend(devices.iter().map(|devices| (Moment::RunnerChosen, in_devices(devices))));
         for (index, phase) in phases.iter().enumerate() {
-            let InPhase { planning, list, script } = in_phase(phase);
+            let InPhase { planning, list, sizes, script } = in_phase(phase);
             parts.extend([
+                (Moment::Phase(index), sizes),
                 (Moment::Phase(index), script),
                 (Moment::Phase(index), list),
                 (Moment::RunnerChosen, planning),

@@ -1,0 +1,134 @@
+//! The items of a phase with `each`, with what each needs.
+
+use std::{cmp::Reverse, num::NonZeroU32, time::Duration};
+
+use crate::{
+    base::{invalid::Invalid, text::brief},
+    devices::{Count, queue::Demand},
+    lang::expr::{Scope, Truth, Value},
+    spec::job::{Order, Phase},
+};
+
+/// However many cards and items there are.
+const MAX_PARALLEL: usize = 256;
+
+pub struct ItemList {
+    pub items: Vec<Item>,
+    pub card_use: CardUse,
+    pub order: Order,
+    max_parallel: Option<usize>,
+}
+
+/// How items share the job's cards.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum CardUse {
+    /// Each item is told of all of them.
+    Whole,
+    /// Each has one card, which runs this many items at once.
+    PerCard(usize),
+    /// Each has as many as it asks for, to itself.
+    Own,
+}
+
+pub struct Item {
+    pub value: Value,
+    /// As its script gets it.
+    pub text: String,
+    pub name: String,
+    /// How many of the job's cards it gets. With [`CardUse::Whole`] that is 0.
+    pub width: usize,
+    pub estimate: Option<Duration>,
+    /// Whether it has more than one attempt.
+    pub may_be_retried: bool,
+    /// Whether it is known already that its `if` is false.
+    pub is_ruled_out: bool,
+}
+
+pub fn text_of(item: &Value) -> String {
+    item.as_str().map_or_else(|| serde_json::to_string(item).unwrap_or_default(), str::to_owned)
+}
+
+impl Item {
+    fn new(value: Value, phase: &Phase, card_use: CardUse, scope: &mut Scope) -> Result<Self, Invalid> {
+        scope.set("item", value.clone());
+        let text = text_of(&value);
+        // A condition about the item's own cards is asked when it has them, and any mistake in it shows then.
+        let condition = phase.condition.as_ref().filter(|condition| !condition.0.uses("devices"));
+        let is_ruled_out = matches!(scope.holds(condition), Ok(Truth::False));
+        let name = match scope.get_text(&phase.item_name) {
+            Err(_) if is_ruled_out => None,
+            name => name?,
+        };
+        let mut item = Self {
+            name: name.unwrap_or(text.clone()),
+            value,
+            text,
+            width: 0,
+            estimate: None,
+            may_be_retried: scope.get(&phase.retry.attempts).is_ok_and(|count| count > NonZeroU32::new(1)),
+            is_ruled_out,
+        };
+        if !is_ruled_out {
+            item.estimate = scope.get(&phase.estimate)?;
+            item.width = match card_use {
+                CardUse::Whole => 0,
+                CardUse::PerCard(_) => 1,
+                CardUse::Own => scope.get(&phase.item_devices)?.unwrap_or(1) as usize,
+            };
+        }
+        Ok(item)
+    }
+}
+
+impl ItemList {
+    /// `count` is how many cards the job asks for, if any.
+    pub fn new(phase: &Phase, scope: &Scope, count: Option<Count>) -> Result<Self, Invalid> {
+        let number = |count: Option<NonZeroU32>| count.map(|count| count.get() as usize);
+        let card_use = match number(scope.get(&phase.per_device)?) {
+            Some(per_card) => CardUse::PerCard(per_card),
+            None if phase.item_devices.is_some() => CardUse::Own,
+            None => CardUse::Whole,
+        };
+        let mut with_item = scope.clone();
+        let mut items = Vec::new();
+        for value in scope.items(phase.each.as_deref().unwrap_or_default())? {
+            let about = format!("the item is {}", brief(&text_of(&value)));
+            items.push(Item::new(value, phase, card_use, &mut with_item).map_err(|error| error.help(about))?);
+        }
+        if let (Some(Count::Exactly(count)), Some(written)) = (count, &phase.item_devices)
+            && let Some(Item { name, width, .. }) = items.iter().find(|item| item.width > count)
+        {
+            let error = format!("the item {} needs {width} cards, and the job asks for {count}", brief(name));
+            return Err(written.template.span.error(error).help("raise `devices.count`"));
+        }
+        let order = scope.get(&phase.order)?.unwrap_or_default();
+        Ok(Self { items, card_use, order, max_parallel: number(scope.get(&phase.max_parallel)?) })
+    }
+
+    /// How many of `items` can run at once on this many cards.
+    pub fn slots(&self, items: &[&Item], cards: usize) -> usize {
+        let by_cards = match self.card_use {
+            CardUse::PerCard(per_card) if cards > 0 => per_card.saturating_mul(cards),
+            CardUse::Own if cards > 0 => match items.iter().map(|item| item.width).min() {
+                Some(0) | None => self.max_parallel.unwrap_or(cards),
+                Some(narrowest) => cards / narrowest,
+            },
+            CardUse::PerCard(per_card) => self.max_parallel.unwrap_or(per_card),
+            CardUse::Own | CardUse::Whole => self.max_parallel.unwrap_or(1),
+        };
+        by_cards.min(self.max_parallel.unwrap_or(MAX_PARALLEL)).min(MAX_PARALLEL).min(items.len()).max(1)
+    }
+
+    /// The cards that `items` can keep busy, of the job's `count`. A retry needs other cards than its first try had.
+    pub fn demand(&self, items: &[&Item], count: Count) -> Demand {
+        if self.card_use == CardUse::Whole {
+            return count.into();
+        }
+        let mut widths = Vec::from_iter(items.iter().map(|item| item.width));
+        widths.sort_by_key(|width| Reverse(*width));
+        let at_once: usize = widths.iter().take(self.max_parallel.unwrap_or(MAX_PARALLEL)).sum();
+        let for_retries = items.iter().filter(|item| item.may_be_retried).map(|item| 2 * item.width).max();
+        let widest = widths.first().copied().unwrap_or_default().max(1);
+        Demand::for_items(count, at_once.max(for_retries.unwrap_or_default()).max(1), widest)
+    }
+}

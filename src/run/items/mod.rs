@@ -1,0 +1,148 @@
+//! Runs a phase's script once for each item, several at a time and spread over the cards.
+
+mod log;
+mod one_try;
+mod round;
+mod spares;
+mod state;
+mod suspects;
+
+use std::collections::HashMap;
+
+use round::Round;
+use state::{ItemState, Progress};
+
+use super::script::{ScriptEnd, ScriptRunner};
+use crate::{
+    base::{mask::Secrets, text::brief},
+    model::{
+        clock::Grace,
+        event::Event,
+        outcome::{FaultKind, Outcome},
+        result::PhaseResult,
+    },
+    plan::{Item, ItemList},
+    spec::job::Phase,
+};
+
+pub struct ItemRunner<'a> {
+    phase: &'a Phase,
+    grace: Grace,
+    list: ItemList,
+    /// One for each item.
+    states: Vec<ItemState>,
+    /// How often a card has become unhealthy under the list.
+    cards_lost: usize,
+}
+
+impl<'a> ItemRunner<'a> {
+    pub fn new(phase: &'a Phase, grace: Grace, list: ItemList) -> Self {
+        Self { phase, grace, states: list.items.iter().map(ItemState::new).collect(), list, cards_lost: 0 }
+    }
+
+    pub fn list(&self) -> &ItemList {
+        &self.list
+    }
+
+    /// Those that have yet to run, or to run again.
+    pub fn open_items(&self) -> Vec<&Item> {
+        let all = self.list.items.iter().zip(&self.states);
+        all.filter(|(_, state)| state.progress != Progress::Ended).map(|(item, _)| item).collect()
+    }
+
+    /// Whether items are left that other cards could run.
+    pub fn needs_other_cards(&self) -> bool {
+        self.cards_lost <= 1 && self.states.iter().any(|state| state.progress == Progress::Stranded)
+    }
+
+    /// Runs the open items on the cards that the job holds. All run even if one fails.
+    ///
+    /// `known` has the seconds that items have taken before, by their masked names.
+    pub async fn run_round(&mut self, scripts: ScriptRunner<'_>, known: &HashMap<String, f64>, may_return_cards: bool) {
+        for state in self.states.iter_mut().filter(|state| state.progress == Progress::Stranded) {
+            state.progress = Progress::Open;
+        }
+        let lengths = self.lengths(known, &scripts.job.events.secrets);
+        Round::new(self, scripts, &lengths, may_return_cards).run().await;
+    }
+
+    /// An item of which nothing is known counts as one of middling length.
+    fn lengths(&self, known: &HashMap<String, f64>, secrets: &Secrets) -> Vec<f64> {
+        let length = |item: &Item| {
+            known.get(&secrets.mask(&item.name)).copied().or(item.estimate.map(|estimate| estimate.as_secs_f64()))
+        };
+        let lengths = Vec::from_iter(self.list.items.iter().map(length));
+        let count = lengths.iter().flatten().count();
+        let mean = if count == 0 { 1.0 } else { lengths.iter().flatten().sum::<f64>() / count as f64 };
+        lengths.into_iter().map(|length| length.unwrap_or(mean)).collect()
+    }
+
+    /// Gives the phase's outcome, and fills in the parts of `result` that come from the items.
+    pub fn conclude(mut self, scripts: ScriptRunner<'_>, result: &mut PhaseResult) -> Outcome {
+        let job = scripts.job;
+        let interruption = if self.open_items().is_empty() { None } else { job.interrupts.now(self.grace) };
+        if self.cards_lost > 1 {
+            let items_left = self.states.iter().filter(|state| state.end.is_none()).count();
+            job.events.send(Event::SeveralCardsLost { phase: self.phase.name.clone(), items_left });
+        }
+        self.end_open_items(interruption.as_ref());
+
+        let decisive = decisive_failure(&self.states);
+        result.exit_code = decisive.map_or(Some(0), |end| end.exit_code);
+        result.last_lines = decisive.map(|end| end.last_lines.clone()).unwrap_or_default();
+        result.allowed = interruption.is_none() && decisive.is_some_and(|end| end.allowed);
+        let outcome = match (decisive, interruption) {
+            (Some(end), _) if !end.allowed => end.outcome(),
+            (_, Some(interruption)) => interruption,
+            _ if self.states.iter().any(|state| state.end.is_none()) => {
+                result.allowed = false;
+                FaultKind::Device.because(format!("phase {} could not run all its items", self.phase.name)).into()
+            }
+            (Some(allowed), None) => allowed.outcome(),
+            (None, None) => Outcome::Passed,
+        };
+        let now = job.clock.offset(tokio::time::Instant::now());
+        for (item, state) in self.list.items.iter().zip(self.states) {
+            let Some(item) = state.result(item, now) else { continue };
+            result.attempts = result.attempts.max(item.attempts);
+            result.flaky |= item.flaky;
+            result.items.push(item);
+            result.outputs.extend(state.end.into_iter().flat_map(|end| end.outputs));
+            state.env.into_iter().for_each(|env| scripts.env.add(env.into_own_exports()));
+        }
+        outcome
+    }
+
+    /// An item that was owed another try has not had its last word.
+    fn end_open_items(&mut self, interruption: Option<&Outcome>) {
+        for (item, state) in self.list.items.iter().zip(&mut self.states) {
+            let is_excused = state.tries.last().is_some_and(|last| last.card_fault);
+            let outcome = match (state.progress, &state.end, interruption) {
+                (Progress::Ended | Progress::Probing, ..) => continue,
+                (_, Some(_), Some(interruption)) => interruption.clone(),
+                (_, Some(end), None) if end.blames_a_card() || !is_excused => continue,
+                (Progress::Open, None, _) | (_, None, Some(_)) => continue,
+                _ => {
+                    let Item { name, width, .. } = item;
+                    let title = format!("{} [{}]", self.phase.name, brief(name));
+                    let reason = format!(
+                        "phase {title} needs {width} good cards that can work together, and the job has too few"
+                    );
+                    FaultKind::Device.because(reason).into()
+                }
+            };
+            state.end = Some(ScriptEnd::caused_elsewhere(outcome));
+        }
+    }
+}
+
+/// The failure that stands for the phase. A bad card says more than the failures around it, and an exit
+/// code more than a timeout.
+fn decisive_failure(states: &[ItemState]) -> Option<&ScriptEnd> {
+    let failures: Vec<&ScriptEnd> =
+        states.iter().flat_map(|state| &state.end).filter(|end| !end.is_success()).collect();
+    let on_bad_card = failures.iter().find(|end| end.blames_a_card());
+    let not_allowed =
+        failures.iter().filter(|end| !end.allowed).min_by_key(|end| matches!(end.bare_outcome, Outcome::TimedOut(_)));
+    on_bad_card.or(not_allowed).or(failures.first()).copied()
+}

@@ -1,0 +1,356 @@
+//! Runs the open items of a list on the cards of one lease. It starts what the packer says, and decides what each end means.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::time::sleep;
+
+use super::{
+    ItemRunner,
+    log::ItemLog,
+    one_try::{ItemTry, TryEnd},
+    spares::SpareShells,
+    state::{ItemState, Progress},
+    suspects::{Suspects, Verdict},
+};
+use crate::{
+    devices::{Card, CardId, ids},
+    model::{
+        clock::Grace,
+        event::Event,
+        outcome::{Fault, Outcome},
+    },
+    plan::{CardUse, ItemList, Packer, Placement, Waiting},
+    run::script::{ScriptEnd, ScriptRunner, SpareShell},
+    spec::job::{Order, Phase},
+};
+
+/// How long cards stay idle at the end of a list before they are given back. Often the list ends first.
+const IDLE_BEFORE_RETURN: Duration = Duration::from_secs(1);
+
+pub struct Round<'a> {
+    scripts: ScriptRunner<'a>,
+    phase: &'a Phase,
+    grace: Grace,
+    list: &'a ItemList,
+    states: &'a mut [ItemState],
+    /// How often a card has become unhealthy under the list.
+    cards_lost: &'a mut usize,
+    cards: Vec<Card>,
+    slots: usize,
+    packer: Packer,
+    suspects: Suspects,
+    spares: SpareShells,
+    running: Vec<Placement>,
+    /// The logs of the items that wait for a retry.
+    open_logs: HashMap<usize, ItemLog>,
+    /// How many of those are still in their `retry.delay`.
+    delayed: usize,
+    /// Set while idle cards may be given back, and that is not under way.
+    may_return_cards: bool,
+    /// What the round must wait for.
+    work: FuturesUnordered<BoxFuture<'a, Done>>,
+    /// What it drops when it ends.
+    extras: FuturesUnordered<BoxFuture<'a, Done>>,
+}
+
+enum Done {
+    Tried(Box<TryEnd>),
+    DelayOver(Waiting),
+    LogCopied(usize, Result<(), Fault>),
+    Spare(Option<SpareShell>),
+    IdleLongEnough,
+    CardsReturned,
+}
+
+impl<'a> Round<'a> {
+    /// `lengths` has the seconds of each item of the list.
+    pub fn new(
+        runner: &'a mut ItemRunner<'_>,
+        scripts: ScriptRunner<'a>,
+        lengths: &[f64],
+        may_return_cards: bool,
+    ) -> Self {
+        let ItemRunner { phase, grace, list, states, cards_lost } = runner;
+        let cards =
+            if list.card_use == CardUse::Whole { scripts.cards.leased().to_vec() } else { scripts.cards.good() };
+        let open = Vec::from_iter((0..states.len()).filter(|index| states[*index].progress == Progress::Open));
+        let has_cards = !scripts.cards.leased().is_empty();
+        let slots = list.slots(&Vec::from_iter(open.iter().map(|index| &list.items[*index])), cards.len());
+        let items_per_card = if let CardUse::PerCard(count) = list.card_use { count } else { 1 };
+        let may_pass = slots > 1 && list.order == Order::Any;
+        let mut packer = Packer::new(&scripts.cards.layout(), &ids(&cards), items_per_card, slots, may_pass);
+        let waiting = |index: usize| Waiting {
+            index,
+            width: if has_cards { list.items[index].width } else { 0 },
+            avoid: Vec::new(),
+        };
+        packer.add_list(open.into_iter().map(|index| (waiting(index), lengths[index])).collect());
+        Self {
+            may_return_cards: may_return_cards && has_cards && list.card_use != CardUse::Whole,
+            scripts,
+            phase,
+            grace: *grace,
+            list,
+            states,
+            cards_lost,
+            cards,
+            slots,
+            packer,
+            suspects: Suspects::default(),
+            spares: SpareShells::default(),
+            running: Vec::new(),
+            open_logs: HashMap::new(),
+            delayed: 0,
+            work: FuturesUnordered::new(),
+            extras: FuturesUnordered::new(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        self.set_stranded_aside();
+        loop {
+            self.start_what_fits();
+            let done = tokio::select! {
+                biased;
+                done = self.work.next() => done,
+                Some(done) = self.extras.next() => Some(done),
+            };
+            match done {
+                Some(done) => self.handle(done),
+                None if self.open_logs.is_empty() => return,
+                // The round was stopped while these waited for a retry.
+                None => {
+                    Vec::from_iter(self.open_logs.keys().copied()).into_iter().for_each(|index| self.close_log(index))
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, done: Done) {
+        match done {
+            Done::Tried(end) => self.take_in(*end),
+            Done::DelayOver(item) => {
+                self.delayed -= 1;
+                self.packer.add_first(item);
+                self.set_stranded_aside();
+            }
+            Done::LogCopied(index, Err(fault)) => {
+                self.states[index].end = Some(ScriptEnd::caused_elsewhere(fault.into()))
+            }
+            Done::LogCopied(_, Ok(())) => {}
+            Done::Spare(shell) => self.spares.add(shell),
+            Done::IdleLongEnough => self.return_idle_cards(),
+            Done::CardsReturned => self.may_return_cards = true,
+        }
+    }
+
+    fn start_what_fits(&mut self) {
+        let job = self.scripts.job;
+        // The items may be what breaks cards, and must not go on to break the rest.
+        let max_lost = if self.list.card_use == CardUse::Whole { 0 } else { 1 };
+        let is_stopped = job.interrupts.now(self.grace).is_some() || !job.is_usable() || *self.cards_lost > max_lost;
+        // One at a time, items keep the list's order.
+        if is_stopped || self.slots == 1 && self.delayed > 0 {
+            return;
+        }
+        while let Some(placement) = self.packer.start_next() {
+            self.start(placement);
+        }
+        if self.may_return_cards && !self.idle_cards().is_empty() {
+            self.may_return_cards = false;
+            self.extras.push(sleep(IDLE_BEFORE_RETURN).map(|()| Done::IdleLongEnough).boxed());
+        }
+    }
+
+    fn start(&mut self, placement: Placement) {
+        let Self { scripts, phase, grace, list, .. } = *self;
+        let mut cards = self.cards.clone();
+        cards.retain(|card| list.card_use == CardUse::Whole || placement.cards.contains(&card.id));
+        let item = &list.items[placement.index];
+        let one_try = ItemTry {
+            env: self.states[placement.index].env.take().unwrap_or_else(|| scripts.env.for_item()),
+            log: self.open_logs.remove(&placement.index),
+            spare: self.spares.take(),
+            is_beside_others: self.slots > 1,
+            placement: placement.clone(),
+            scripts,
+            phase,
+            grace,
+            item,
+            cards,
+        };
+        self.work.push(one_try.run().map(|end| Done::Tried(end.into())).boxed());
+        self.running.push(placement);
+
+        let wanted = if self.slots > 1 { self.packer.waiting_count().min(self.running.len()) } else { 0 };
+        let mut names = scripts.scope.current(scripts.cards);
+        names.set("item", item.value.clone());
+        if let Some(starting) = self.spares.start(scripts.job, names.get_text(&phase.user).ok().flatten(), wanted) {
+            self.extras.push(starting.map(Done::Spare).boxed());
+        }
+    }
+
+    fn take_in(&mut self, tried: TryEnd) {
+        let TryEnd { placement, mut end, env, log, attempts, delay } = tried;
+        let Placement { index, cards, .. } = placement.clone();
+        self.packer.finish(&placement);
+        self.running.retain(|running| *running != placement);
+        self.open_logs.extend(log.map(|log| (index, log)));
+        let state = &mut self.states[index];
+        let is_probe = state.progress == Progress::Probing;
+        state.env = Some(env);
+        state.tries.append(&mut end.tries);
+        state.attempts_used += 1;
+        state.progress = Progress::Ended;
+
+        let is_on_bad_card = cards.iter().any(|id| self.scripts.cards.is_out_of_service(*id));
+        if !end.unhealthy.is_empty() || end.is_repeatable_failure() && is_on_bad_card {
+            return self.move_off_bad_cards(index, &cards, end, is_probe);
+        }
+        if end.bare_outcome == Outcome::Passed {
+            self.suspects.add_pass(index, &cards, state.tries.len() == 1);
+        } else if end.is_repeatable_failure() && !end.allowed {
+            self.suspects.add_failure(index, &cards);
+        }
+        let verdict = self.suspects.take_verdict();
+        let is_excused = verdict.as_ref().is_some_and(|verdict| verdict.items.contains(&index));
+        if is_probe && !is_excused {
+            // The job has not asked for this try, so by itself it changes nothing.
+            self.close_log_with(index, end.bare_outcome);
+        } else if end.is_repeatable_failure() && state.attempts_used < attempts {
+            self.retry(index, cards, end, attempts, delay);
+        } else {
+            state.end = Some(end);
+            verdict.iter().for_each(|verdict| self.states[index].excuse(&verdict.cards));
+            self.close_log(index);
+        }
+        match verdict {
+            Some(verdict) => self.set_aside(verdict),
+            None => self.probe_a_suspect(),
+        }
+    }
+
+    fn retry(&mut self, index: usize, cards: Vec<CardId>, end: ScriptEnd, attempts: u32, delay: Duration) {
+        let state = &mut self.states[index];
+        if let Some(log) = self.open_logs.get(&index) {
+            log.events.send(Event::Retrying {
+                outcome: end.outcome(),
+                attempt: state.attempts_used + 1,
+                attempts,
+                delay,
+            });
+        }
+        state.end = Some(end);
+        state.progress = Progress::Open;
+        let again = Waiting { index, width: cards.len(), avoid: cards };
+        if delay.is_zero() {
+            return self.packer.add_first(again);
+        }
+        self.delayed += 1;
+        let interruption = self.scripts.job.interrupts.wait(self.grace);
+        self.work.push(tokio::time::timeout(delay, interruption).map(|_| Done::DelayOver(again)).boxed());
+    }
+
+    fn move_off_bad_cards(&mut self, index: usize, cards: &[CardId], end: ScriptEnd, is_probe: bool) {
+        if self.scripts.cards.take_out_of_service(&end.unhealthy) {
+            *self.cards_lost += 1;
+        }
+        self.packer.remove_cards(&ids(&end.unhealthy));
+        self.states[index].excuse(cards);
+        self.close_log_with(index, end.bare_outcome.clone());
+        if !is_probe {
+            self.states[index].end = Some(end);
+            if self.list.card_use != CardUse::Whole {
+                self.run_again(index, cards.len());
+            }
+        }
+        self.set_stranded_aside();
+    }
+
+    fn run_again(&mut self, index: usize, width: usize) {
+        self.states[index].progress = Progress::Open;
+        self.packer.add_first(Waiting { index, width, avoid: Vec::new() });
+    }
+
+    /// Tries one failure of a suspicious card elsewhere, unless one is being tried.
+    fn probe_a_suspect(&mut self) {
+        let failures = Vec::from_iter(self.suspects.worth_a_try());
+        if failures.iter().any(|failure| self.states[failure.item].progress != Progress::Ended) {
+            return;
+        }
+        let possible = failures.into_iter().filter(|failure| self.packer.has_room(failure.cards.len(), &failure.cards));
+        let is_untried =
+            |item: usize| self.states[item].tries.iter().all(|one| one.devices == self.states[item].tries[0].devices);
+        if let Some(failure) =
+            possible.filter(|failure| is_untried(failure.item)).min_by_key(|failure| failure.cards.len())
+        {
+            self.scripts.job.events.send(Event::CardSuspected { cards: failure.cards.clone() });
+            self.states[failure.item].progress = Progress::Probing;
+            self.packer.add_first(Waiting {
+                index: failure.item,
+                width: failure.cards.len(),
+                avoid: failure.cards.clone(),
+            });
+        }
+    }
+
+    fn set_aside(&mut self, Verdict { cards, items }: Verdict) {
+        let why = format!("{} items in a row failed on it, and one of them then passed elsewhere", items.len());
+        let broken = self.cards.iter().filter(|card| cards.contains(&card.id));
+        let broken = broken.map(|card| Card { unhealthy: Some(why.clone()), ..card.clone() });
+        self.scripts.cards.take_out_of_service(&Vec::from_iter(broken));
+        self.packer.remove_cards(&cards);
+        for index in items {
+            let state = &mut self.states[index];
+            state.excuse(&cards);
+            match state.progress {
+                Progress::Ended if !state.has_passed() => self.run_again(index, self.list.items[index].width),
+                Progress::Probing => state.progress = Progress::Open,
+                _ => {}
+            }
+        }
+        self.set_stranded_aside();
+    }
+
+    fn set_stranded_aside(&mut self) {
+        for index in self.packer.take_stranded() {
+            let state = &mut self.states[index];
+            state.progress = if state.progress == Progress::Probing { Progress::Ended } else { Progress::Stranded };
+        }
+    }
+
+    fn close_log(&mut self, index: usize) {
+        if let Some(end) = &self.states[index].end {
+            self.close_log_with(index, end.bare_outcome.clone());
+        }
+    }
+
+    fn close_log_with(&mut self, index: usize, outcome: Outcome) {
+        if let Some(log) = self.open_logs.remove(&index) {
+            let attempts = self.states[index].tries.iter().filter(|one| !one.card_fault).count() as u32;
+            let copying = log.close(self.scripts.job, outcome, attempts);
+            self.work.push(copying.map(move |copied| Done::LogCopied(index, copied)).boxed());
+        }
+    }
+
+    /// The cards that no item will need any more.
+    fn idle_cards(&self) -> Vec<CardId> {
+        if self.packer.waiting_count() > 0 || self.delayed > 0 || self.running.is_empty() {
+            return Vec::new();
+        }
+        let may_need_other_cards = |running: &&Placement| {
+            self.list.items[running.index].may_be_retried
+                || running.cards.iter().any(|id| self.suspects.has_just_failed(*id))
+        };
+        let widest = self.running.iter().filter(may_need_other_cards).map(|running| running.cards.len()).max();
+        self.packer.unneeded_cards(widest.unwrap_or_default())
+    }
+
+    fn return_idle_cards(&mut self) {
+        let idle = self.idle_cards();
+        self.packer.remove_cards(&idle);
+        let cards = self.scripts.cards;
+        self.work.push(async move { cards.give_back_some(&idle).await }.map(|()| Done::CardsReturned).boxed());
+    }
+}

@@ -1,0 +1,84 @@
+//! What has become of one item so far.
+
+use crate::{
+    base::units::seconds,
+    devices::CardId,
+    model::{
+        outcome::{Outcome, Status},
+        result::{ItemResult, TryResult},
+    },
+    plan::Item,
+    run::{phase_env::PhaseEnv, script::ScriptEnd},
+};
+
+pub struct ItemState {
+    pub progress: Progress,
+    /// The end that counts so far.
+    pub end: Option<ScriptEnd>,
+    pub tries: Vec<TryResult>,
+    /// How many of its `retry.attempts` are gone. A try on a broken card uses none.
+    pub attempts_used: u32,
+    /// What it has exported. Absent before its first try, and while one runs.
+    pub env: Option<PhaseEnv>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Progress {
+    /// It waits for its first try, or for one more, or is running.
+    Open,
+    /// It has failed, and is tried on other cards only to learn about its first ones.
+    Probing,
+    /// It needs another try, but too few good cards are left.
+    Stranded,
+    Ended,
+}
+
+impl ItemState {
+    pub fn new(item: &Item) -> Self {
+        let open = Self { progress: Progress::Open, end: None, tries: Vec::new(), attempts_used: 0, env: None };
+        if !item.is_ruled_out {
+            return open;
+        }
+        Self {
+            progress: Progress::Ended,
+            end: Some(ScriptEnd::caused_elsewhere(Outcome::Skipped(String::new()))),
+            ..open
+        }
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.end.as_ref().is_some_and(ScriptEnd::is_success)
+    }
+
+    /// Lays its failures on these cards to them.
+    pub fn excuse(&mut self, cards: &[CardId]) {
+        let was_on_them = |one: &TryResult| cards.iter().any(|id| one.devices.contains(&id.to_string()));
+        for one in
+            self.tries.iter_mut().filter(|one| one.status != Status::Passed && !one.card_fault && was_on_them(one))
+        {
+            one.card_fault = true;
+            self.attempts_used = self.attempts_used.saturating_sub(1);
+        }
+    }
+
+    /// None if it has never run. `now` is in seconds from the run's start.
+    pub fn result(&self, item: &Item, now: f64) -> Option<ItemResult> {
+        let end = self.end.as_ref()?;
+        let status = end.bare_outcome.status();
+        let start = self.tries.first().map_or(now, |first| first.start);
+        let ended = self.tries.last().map_or(now, |last| last.start + last.seconds);
+        let counted = self.tries.iter().rfind(|one| one.status == status).or(self.tries.last());
+        Some(ItemResult {
+            item: item.text.clone(),
+            name: item.name.clone(),
+            status,
+            exit_code: end.exit_code,
+            start,
+            seconds: seconds(std::time::Duration::from_secs_f64((ended - start).max(0.0))),
+            attempts: self.tries.len() as u32,
+            flaky: status == Status::Passed && self.tries.iter().any(|one| one.status != status && !one.card_fault),
+            devices: counted.map(|one| one.devices.clone()).unwrap_or_default(),
+            tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },
+        })
+    }
+}
