@@ -8,7 +8,7 @@ use crate::{
     base::units::show_seconds as time,
     model::{
         outcome::Status,
-        result::{ItemResult, PhaseResult, RunResult},
+        result::{ItemResult, PhaseResult, RunResult, TryResult},
     },
 };
 
@@ -26,6 +26,8 @@ struct Bar {
     /// A status, `flaky`, `held` or `busy`.
     look: String,
     text: String,
+    /// What fits on the bar.
+    short_text: String,
     /// In hundredths of the run.
     left: f64,
     width: f64,
@@ -39,53 +41,39 @@ struct Scale(f64);
 impl Scale {
     fn bar(&self, look: impl ToString, text: String, (start, seconds): Stretch) -> Bar {
         let share = |seconds: f64| (seconds / self.0 * 1e4).round() / 100.0;
-        Bar { look: look.to_string(), text, left: share(start), width: share(seconds) }
+        Bar {
+            look: look.to_string(),
+            short_text: short_name(&text).to_owned(),
+            text,
+            left: share(start),
+            width: share(seconds),
+        }
     }
 
-    /// A phase, and below it its items, in as few rows as they fit.
+    /// A phase, and below it its items.
     fn phase(&self, phase: &PhaseResult) -> Vec<Row> {
         let look =
             |status: Status, flaky| if flaky && status == Status::Passed { "flaky".into() } else { status.to_string() };
         let bar = self.bar(look(phase.status, phase.flaky), phase.status.to_string(), (phase.start, phase.seconds));
         let (remark, bars) =
             if phase.status == Status::Skipped { ("skipped".into(), vec![]) } else { (time(phase.seconds), vec![bar]) };
-        let mut items = Vec::from_iter(&phase.items);
-        let mut lanes = Vec::<Vec<&ItemResult>>::new();
-        items.sort_by(|a, b| a.start.total_cmp(&b.start));
-        for item in items {
-            let is_free =
-                |last: &&ItemResult| last.devices == item.devices && last.start + last.seconds <= item.start + 0.002;
-            match lanes.iter_mut().find(|lane| lane.last().is_some_and(is_free)) {
-                Some(lane) => lane.push(item),
-                None => lanes.push(vec![item]),
-            }
+        let mut rows = vec![Row { kind: "phase", label: phase.name.clone(), remark, bars }];
+        for (card, lane) in lanes(phase) {
+            let bar = |(item, one): &(&ItemResult, TryResult)| {
+                let status = if one.card_fault { Status::Fault } else { one.status };
+                self.bar(look(status, item.flaky), item.name.clone(), (one.start, one.seconds))
+            };
+            let label = card.map_or("items".into(), |card| format!("on card {card}"));
+            rows.push(Row { kind: "items", label, remark: String::new(), bars: lane.iter().map(bar).collect() });
         }
-        let bar =
-            |item: &&ItemResult| self.bar(look(item.status, item.flaky), item.item.clone(), (item.start, item.seconds));
-        let lane = |lane: &Vec<&ItemResult>| Row {
-            kind: "items",
-            label: if lane[0].devices.is_empty() {
-                "items".into()
-            } else {
-                format!("on card {}", lane[0].devices.join(","))
-            },
-            remark: String::new(),
-            bars: lane.iter().map(bar).collect(),
-        };
-        [Row { kind: "phase", label: phase.name.clone(), remark, bars }]
-            .into_iter()
-            .chain(lanes.iter().map(lane))
-            .collect()
+        rows
     }
 
     /// A card is busy while a script runs that was told of it.
     fn card(&self, id: &String, result: &RunResult) -> Row {
         let held =
             result.leases.iter().filter(|lease| lease.devices.contains(id)).map(|lease| (lease.start, lease.seconds));
-        let phases = || result.attempts.iter().flat_map(|attempt| &attempt.phases).chain(&result.phases);
-        let whole = phases().filter(|phase| phase.items.is_empty() && phase.devices.contains(id));
-        let items = phases().flat_map(|phase| &phase.items).filter(|item| item.devices.contains(id));
-        let busy = whole.map(|phase| (phase.start, phase.seconds)).chain(items.map(|item| (item.start, item.seconds)));
+        let busy = result.all_tries().filter(|one| one.devices.contains(id)).map(|one| (one.start, one.seconds));
         let held = Vec::from_iter(held);
         let busy = united(busy.collect());
         let sum = |stretches: &[Stretch]| stretches.iter().map(|(_, seconds)| seconds).sum::<f64>();
@@ -95,6 +83,35 @@ impl Scale {
             bars.flat_map(|(look, all)| all.into_iter().map(move |stretch| self.bar(look, String::new(), stretch)));
         Row { kind: "card", label: format!("card {id}"), remark, bars: bars.collect() }
     }
+}
+
+type Lane<'a> = Vec<(&'a ItemResult, TryResult)>;
+
+/// Each try of each item, on a row for each of its cards. A card has more rows only if it ran items side by side.
+fn lanes(phase: &PhaseResult) -> Vec<(Option<String>, Lane<'_>)> {
+    let tries = phase.items.iter().flat_map(|item| item.all_tries().into_iter().map(move |one| (item, one)));
+    let mut tries = Vec::from_iter(tries);
+    tries.sort_by(|(_, a), (_, b)| a.start.total_cmp(&b.start));
+    let mut lanes: Vec<(Option<String>, Lane)> = Vec::new();
+    for (item, one) in tries {
+        let cards = if one.devices.is_empty() { vec![None] } else { one.devices.iter().cloned().map(Some).collect() };
+        for card in cards {
+            let has_room =
+                |lane: &Lane| lane.last().is_some_and(|(_, last)| last.start + last.seconds <= one.start + 0.002);
+            match lanes.iter_mut().find(|(its, lane)| *its == card && has_room(lane)) {
+                Some((_, lane)) => lane.push((item, one.clone())),
+                None => lanes.push((card, vec![(item, one.clone())])),
+            }
+        }
+    }
+    lanes.sort_by_key(|(card, _)| card.as_ref().map(|id| (id.len(), id.clone())));
+    lanes
+}
+
+/// What a narrow bar shows of a name: for a path, only its end.
+fn short_name(name: &str) -> &str {
+    let path = name.split(['[', ' ', ':']).next().unwrap_or_default();
+    path.trim_end_matches('/').rfind('/').map_or(name, |slash| &name[slash + 1..])
 }
 
 /// Joins those that overlap.
