@@ -125,7 +125,11 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         let struck = self.strike(&started, blow);
         let ran = started.wait();
         let exited = struck.elapsed();
-        let ended = self.end_of_processes(struck);
+        if blow == Blow::KillDockerd {
+            // As systemd does. Until then, nothing can tell a container that its engine has gone.
+            self.engine.restart();
+        }
+        let ended = self.end_of_processes(if blow == Blow::KillDockerd { Instant::now() } else { struck });
         match ran.code {
             None => tally.slowest_kill = tally.slowest_kill.max(ended.unwrap_or(UNAIDED)),
             Some(130) => tally.slowest_cancel = tally.slowest_cancel.max(exited),
@@ -137,8 +141,7 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         if matches!(blow, Blow::StopDockerd(_) | Blow::HideSocket(_)) && has_reached_engine && ran.code != Some(0) {
             left.push(format!("the job died: {}", ran.result["reason"]));
         }
-        if matches!(blow, Blow::KillDockerd | Blow::PowerCut) {
-            self.engine.kill();
+        if blow == Blow::PowerCut {
             self.engine.up();
         }
         let program = self.sandbox.path("jobrun").display().to_string();
@@ -214,11 +217,13 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
 fn chaos_leaves_nothing() {
     let rounds: u64 =
         std::env::var("JOBRUN_CHAOS_ROUNDS").map_or(STAGES.len() as u64, |rounds| rounds.parse().unwrap());
+    // For repeating one round that went wrong.
+    let only: Option<u64> = std::env::var("JOBRUN_CHAOS_SEED").ok().map(|seed| seed.parse().unwrap());
     let tallies: Vec<Tally> = std::thread::scope(|scope| {
         let work = |first: u64| {
             let rig = Rig::new();
             let mut tally = Tally::default();
-            (first..rounds).step_by(WORKERS as usize).for_each(|seed| rig.round(seed, &mut tally));
+            (first..rounds).step_by(WORKERS as usize).for_each(|seed| rig.round(only.unwrap_or(seed), &mut tally));
             tally
         };
         let workers: Vec<_> = (0..WORKERS).map(|first| scope.spawn(move || work(first))).collect();
