@@ -42,7 +42,8 @@ pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, I
 }
 
 fn data(stored: &Stored) -> Value {
-    let mut data = json!(stored.result);
+    // As it was stored, by whichever release.
+    let mut data = stored.record.read_json().unwrap_or_else(|_| json!(stored.result));
     data["record"] = stored.record.folder.display().to_string().into();
     if stored.is_running {
         data["status"] = stored.status().into();

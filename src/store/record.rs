@@ -53,9 +53,17 @@ impl Record {
 
     /// The result, or else the one that stands so far.
     pub fn read(&self) -> io::Result<RunResult> {
+        Ok(RunResult::from_json(&self.result_file()?)?)
+    }
+
+    pub fn read_json(&self) -> io::Result<serde_json::Value> {
+        Ok(serde_json::from_slice(&self.result_file()?)?)
+    }
+
+    fn result_file(&self) -> io::Result<Vec<u8>> {
         let read = |name| fs::read(self.folder.join(name));
         // The run may be concluded between two looks.
-        Ok(RunResult::from_json(&read(RESULT).or_else(|_| read(UNFINISHED)).or_else(|_| read(RESULT))?)?)
+        read(RESULT).or_else(|_| read(UNFINISHED)).or_else(|_| read(RESULT))
     }
 
     /// The Markdown that the phases wrote.
