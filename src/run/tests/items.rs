@@ -19,6 +19,7 @@ phases: [{each: [300, 10, 20, 30], per_device: 1, run: echo $JOBRUN_ITEM on $JOB
         2s   10 on 1
         12s  20 on 1
         32s  30 on 1
+        63s  keep only card 0
         302s release, then ReadFiles
         302s halt on one
         302s clean on one
@@ -40,12 +41,14 @@ async fn all_items_run_and_the_first_in_the_list_that_must_not_fail_decides() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_card_that_breaks_gets_no_more_items() {
+async fn an_item_whose_card_breaks_moves_and_that_card_gets_no_more() {
     let job = "devices: {kind: gpu, count: 2}
 phases: [{each: [a, b, c, d], per_device: 1, run: sleep 10; if $JOBRUN_DEVICES 0 exit 0; break-cards; exit 8}]";
     let result = Rig::new().run(job).await;
-    assert_eq!(result.fault, Some(FaultKind::Device));
-    assert_eq!(statuses(&result), ["passed", "fault", "passed", "passed"]);
+    assert_eq!(statuses(&result), ["passed"; 4]);
+    let moved = &result.phases[0].items[1];
+    assert_eq!((&moved.devices[..], moved.flaky, moved.tries[0].card_fault), (&["0".to_owned()][..], false, true));
+    assert_eq!((result.status, &result.card_faults[0].device[..]), (Status::Passed, "1"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,5 +93,5 @@ async fn a_list_stops_once_it_has_broken_two_cards() {
     let phase = "{each: [1, 2, 5, 5, 5, 5], per_device: 1, run: 'sleep $JOBRUN_ITEM; if $JOBRUN_ITEM 5 exit 0; break-cards; exit 7'}";
     let result = Rig::new().run(&format!("devices: {{kind: gpu, count: 3}}\nphases: [{phase}]")).await;
     assert_eq!((result.fault, result.phases[0].items.len()), (Some(FaultKind::Device), 3));
-    assert!(result.warnings[0].contains("3 of its items were not run"), "{:?}", result.warnings);
+    assert!(result.warnings[2].contains("3 of its items were not run"), "{:?}", result.warnings);
 }

@@ -6,6 +6,7 @@ mod cancels;
 mod cards;
 mod fallback;
 mod items;
+mod packing;
 mod phases;
 
 use std::{
@@ -39,7 +40,7 @@ use crate::{
 
 const CONFIG: &str = "
 limits: {min_free: 0}
-device_kinds: {gpu: {check: check-cards}}
+device_kinds: {gpu: {check: check-cards}, pairs: {blocks: [2]}}
 runners:
   one: {docker: ''}
   two: {docker: ''}
