@@ -94,3 +94,87 @@ fn two_kinds_with_the_same_node_lease_it_once() {
     holder.signal(nix::sys::signal::SIGTERM);
     holder.finish();
 }
+
+/// Gives the name of a kind with four cards in pairs, which needs no tool.
+fn four_cards(sandbox: &Sandbox) -> String {
+    let kind = format!("kind{}", fastrand::u32(..));
+    sandbox.sh("touch card{0,1,2,3}");
+    sandbox
+        .config(&format!("device_kinds: {{{kind}: {{node: '{}/card{{id}}', blocks: [2]}}}}", sandbox.root().display()));
+    kind
+}
+
+#[test]
+fn a_drained_card_goes_to_no_job_until_it_is_undrained() {
+    let sandbox = Sandbox::on_host();
+    let kind = four_cards(&sandbox);
+    sandbox.job(&format!("devices: {{kind: {kind}, count: 2}}\nphases: [{{run: 'echo \"<$JOBRUN_DEVICES>\"'}}]"));
+    sandbox.jobrun(&format!("devices drain {kind}:9")).is_refused("has no kind");
+    sandbox.jobrun("devices drain 1").is_refused("KIND:ID");
+    sandbox.jobrun(&format!("devices drain {kind}:1,2 --reason 'a bad fan'")).exits(0).says("cards 1,2: drained");
+    sandbox.jobrun("devices").says(": a bad fan");
+    let mut waiter = sandbox.start("job.yml");
+    waiter.wait_for("card 1: drained by ");
+    sandbox.jobrun(&format!("devices undrain {kind}:2")).exits(0);
+    waiter.finish().passes().says("<2,3>");
+    sandbox.jobrun(&format!("devices undrain {kind}:1")).exits(0);
+    sandbox.jobrun("job.yml").passes().says("<0,1>");
+}
+
+#[test]
+fn devices_shows_the_queue_in_the_order_of_priority_and_how_long_cards_are_held_at_most() {
+    let sandbox = Sandbox::on_host();
+    let kind = four_cards(&sandbox);
+    sandbox.job(&format!(
+        "timeout: 2h\ndevices: {{kind: {kind}, count: all}}\nphases: [{{run: echo holding; sleep 600}}]"
+    ));
+    let mut runs = Vec::new();
+    for (flags, words) in
+        [("", "holding"), ("--priority LOW", "waiting"), ("", "waiting"), ("--priority high", "waiting")]
+    {
+        runs.push(sandbox.start(&format!("job.yml {flags}")));
+        runs.last_mut().unwrap().wait_for(words);
+    }
+    let listing = &sandbox.jobrun("devices --json").json()[0];
+    let queue =
+        Vec::from_iter(listing["queue"].as_array().unwrap().iter().map(|waiter| waiter["run"].as_str().unwrap()));
+    assert_eq!(queue, [3, 2, 1].map(|index| runs[index].run_id().unwrap()));
+    let until: jiff::Timestamp = listing["cards"][3]["until"].as_str().unwrap().parse().unwrap();
+    assert!((7100..7210).contains(&(until.as_second() - jiff::Timestamp::now().as_second())), "{until}");
+    sandbox.jobrun("devices").says("at the latest").says(", high priority");
+    for run in runs.into_iter().rev() {
+        run.signal(nix::sys::signal::SIGTERM);
+        run.finish();
+    }
+}
+
+#[test]
+fn items_and_runs_side_by_side_have_their_own_slots_and_ports() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(
+        "phases: [{each: [a, b, c], max_parallel: 3, run: 'echo $JOBRUN_SLOT $JOBRUN_PORT >>$BOX/given; until [ $(wc -l <$BOX/given) = 6 ]; do sleep 0.05; done'}]",
+    );
+    [(); 2].map(|()| sandbox.start("job.yml")).map(Started::finish).iter().for_each(|ran| _ = ran.passes());
+    assert_eq!(sandbox.sh("cut -d' ' -f1 given | sort | xargs"), "0 0 1 1 2 2");
+    let ports =
+        Vec::from_iter(sandbox.sh("cut -d' ' -f2 given | sort -n").lines().map(|port| port.parse::<u16>().unwrap()));
+    assert!(ports.windows(2).all(|pair| pair[0] + 16 <= pair[1]), "{ports:?}");
+}
+
+#[test]
+fn mistakes_in_a_lists_keys_are_refused_before_the_job_starts() {
+    let sandbox = Sandbox::on_host();
+    let devices = format!("devices: {{kind: {}, count: 2}}", four_cards(&sandbox));
+    for (keys, words) in [
+        ("each: [1, 4], item_devices: '${{ item }}'", "the item 4 needs 4 cards, and the job asks for 2"),
+        ("each: [a], item_devices: '${{ item }}'", "`a` is not a whole number"),
+        ("each: [a], item_devices: 1, per_device: 1", "per_device"),
+        ("estimate: 5m", "`estimate` has no meaning without `each`"),
+    ] {
+        sandbox.run(&format!("{devices}\nphases: [{{run: x, {keys}}}]")).is_refused(words);
+    }
+    sandbox
+        .config("device_kinds: {npu: {blocks: [2, 5]}}")
+        .jobrun("check")
+        .is_refused("blocks of 2 do not fill a block of 5");
+}

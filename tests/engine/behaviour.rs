@@ -145,11 +145,19 @@ fn cards_are_queued_for_and_items_spread_over_them(place: Place) {
     let mut waiter = sandbox.job(&rack.job("count: 2", r#"phases:
   - run: touch built; echo "<$JOBRUN_DEVICES>"
   - {each: [a, b], per_device: 1, needs_devices: true, run: 'echo "<$JOBRUN_ITEM $JOBRUN_DEVICES $VISIBLE>"; mv built tested || :'}
+  - {each: [1, 2], item_devices: '${{ item }}', run: 'echo "<$JOBRUN_ITEM cards: $VISIBLE>"'}
   - run: ls tested; echo "<$JOBRUN_DEVICES>""#)).start("job.yml");
     waiter.wait_for("waiting for");
     holder.signal(SIGKILL);
     let afterwards = if place.is_cluster() { "tested\n<0,1>" } else { "tested\n<>" };
-    waiter.finish().passes().says("<a 0 0>").says("<b 1 1>").says(afterwards);
+    waiter
+        .finish()
+        .passes()
+        .says("<a 0 0>")
+        .says("<b 1 1>")
+        .says("<2 cards: 0,1>")
+        .says("<1 cards: 0>")
+        .says(afterwards);
     let run = holder.wait().run;
     eventually("the cleanup", || sandbox.remains(&run).is_empty());
 }

@@ -83,14 +83,14 @@ phases:
 }
 
 #[test]
-fn a_card_that_falls_sick_gets_no_more_items() {
+fn an_item_whose_card_turns_unhealthy_moves_and_that_card_gets_no_more() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let phase =
         "{each: [a, b, c, d], per_device: 1, run: '[ $JOBRUN_DEVICES = 0 ] || { touch /rack/broken1; exit 8; }'}";
     let ran = sandbox.run(&rack.job("count: 2", &format!("phases: [{phase}]")));
-    ran.faults("device", "[b] exited with 8, and card 1 is unhealthy");
-    assert_eq!(column(&ran, 0, "status"), json!(["passed", "fault", "passed", "passed"]));
+    ran.passes().says("[b]: exited with 8, and card 1 is unhealthy").says("warning: card 1 was set aside");
+    assert_eq!(column(&ran, 0, "devices"), json!([["0"], ["0"], ["0"], ["0"]]));
 }
 
 #[test]

@@ -31,6 +31,7 @@ mod job_caches;
 mod junit;
 mod leases;
 mod logs;
+mod machine_queue;
 mod manual;
 mod matrix;
 mod outages;
