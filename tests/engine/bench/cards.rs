@@ -68,3 +68,64 @@ fn hand_over_after_a_kill() {
         );
     }
 }
+
+/// The processor time so far of all that the tests can see, in seconds. That includes the engine and its containers.
+fn processor_seconds() -> f64 {
+    let ticks = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        // Its own time, and that of its children that have ended.
+        Some(stat.rsplit_once(") ")?.1.split(' ').skip(11).take(4).flat_map(str::parse::<f64>).sum::<f64>())
+    };
+    let is_process = |entry: &std::fs::DirEntry| entry.file_name().to_string_lossy().starts_with(char::is_numeric);
+    std::fs::read_dir("/proc").unwrap().flatten().filter(is_process).filter_map(ticks).sum::<f64>() / 100.0
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn fifty_waiters() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    sandbox.job(&rack.job("count: all", "phases: [{run: echo working; sleep 600}]"));
+    let runs = Vec::from_iter((0..=50).map(|index| {
+        let mut run = sandbox.start("job.yml");
+        run.wait_for(if index == 0 { "working" } else { "waiting for" });
+        run
+    }));
+    let before = processor_seconds();
+    std::thread::sleep(std::time::Duration::from_secs(30));
+    report("50 waiters, with the engine", format!("{:.2} of a core", (processor_seconds() - before) / 30.0));
+    for run in runs.into_iter().rev() {
+        run.signal(nix::sys::signal::SIGTERM);
+        run.finish();
+    }
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn eight_cards_come_free_together() {
+    let sandbox = Sandbox::new();
+    let kind = format!("kind{}", fastrand::u32(..));
+    let table = "echo 'index, name, memory.total [MiB], memory.used [MiB]'; seq -f '%g, Card, 1000 MiB, 0 MiB' 0 7";
+    sandbox.tool("nvidia-smi", &format!("sleep 1; case $1 in --query-gpu=*) {table} ;; esac"));
+    let node = format!("{}/card{{id}}", device_nodes("card{0..7}"));
+    sandbox.config(&serde_json::json!({"device_kinds": {&kind: {"tool": "nvidia-smi", "node": node}}}).to_string());
+    let start = |count: &str, words: &str| {
+        let job = format!("devices: {{kind: {kind}, count: {count}}}\nphases: [{{run: echo working; sleep 600}}]");
+        let mut run = sandbox.job(&job).start("job.yml");
+        run.wait_for(words);
+        run
+    };
+    let holder = start("all", "working");
+    let mut waiters = [(); 8].map(|()| start("1", "waiting for"));
+    let killed = Instant::now();
+    holder.signal(nix::sys::signal::SIGKILL);
+    waiters.iter_mut().for_each(|waiter| _ = waiter.wait_for("devices: took"));
+    report(
+        "8 free cards go to 8 waiters, with a tool that takes 1 s a call",
+        format!("{:.1} s", killed.elapsed().as_secs_f64()),
+    );
+    for waiter in waiters {
+        waiter.signal(nix::sys::signal::SIGTERM);
+        waiter.finish();
+    }
+}

@@ -7,6 +7,7 @@ mod cluster;
 mod fallback;
 mod overhead;
 mod replacement;
+mod suite;
 mod tree;
 
 use std::time::Instant;

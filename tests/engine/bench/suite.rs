@@ -1,0 +1,95 @@
+//! A real suite of tests that need 2, 4 and 8 cards, on 16 stand-in cards in pairs.
+
+use serde_json::{Value, json};
+
+use super::{report, timed};
+use crate::support::*;
+
+const CARDS: usize = 16;
+/// The suite's published times are divided by this.
+const SPEED_UP: f64 = 100.0;
+
+/// Each test has `file`, `chips` and `seconds`.
+fn tests() -> Vec<Value> {
+    let folder = std::env::var("JOBRUN_CASES").expect("this benchmark needs the recorded cases");
+    let table = std::fs::read_to_string(format!("{folder}/suites/vllm-ascend-a3.csv")).unwrap();
+    let test = |line: &str| {
+        let [file, chips, seconds] = line.split(',').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        json!({"file": file, "chips": chips.parse::<u32>().unwrap(), "seconds": seconds.parse::<f64>().unwrap() / SPEED_UP})
+    };
+    table.lines().skip(1).map(test).collect()
+}
+
+/// In card-seconds.
+fn work(tests: &[Value]) -> f64 {
+    tests.iter().map(|test| test["chips"].as_f64().unwrap() * test["seconds"].as_f64().unwrap()).sum()
+}
+
+/// Writes the config and the job. A test fails while the sandbox has a file `broken` with its name.
+fn set_up(sandbox: &Sandbox, tests: &[Value], estimate: &str) {
+    let kind = format!("kind{}", fastrand::u32(..));
+    let nodes = device_nodes("card{0..15}");
+    sandbox
+        .config(&json!({"device_kinds": {&kind: {"node": format!("{nodes}/card{{id}}"), "blocks": [2]}}}).to_string());
+    sandbox.write("tests.json", json!(tests).to_string());
+    sandbox.job(&format!(
+        "container: {{image: test/full, options: -v $BOX:/box}}\ndevices: {{kind: {kind}, count: all}}\nphases:
+  - {{name: list, run: 'echo \"tests=$(cat /box/tests.json)\" >>$JOBRUN_OUTPUT'}}
+  - name: test
+    each: ${{{{ phases.list.outputs.tests | fromjson }}}}
+    item_name: ${{{{ item.file }}}}
+    item_devices: ${{{{ item.chips }}}}
+    env: {{LENGTH: '${{{{ item.seconds }}}}', NAME: '${{{{ item.file }}}}'}}
+    run: sleep $LENGTH; [ ! -e /box/broken ] || [ $NAME != $(</box/broken) ]
+    {estimate}"
+    ));
+}
+
+/// The seconds from taking the cards until the last went back.
+fn run_in_legal_sets(sandbox: &Sandbox) -> f64 {
+    let ran = sandbox.start("job.yml").wait();
+    for item in ran.passes().result["phases"][1]["items"].as_array().unwrap() {
+        let cards = Vec::from_iter(
+            item["devices"].as_array().unwrap().iter().map(|id| id.as_str().unwrap().parse::<u32>().unwrap()),
+        );
+        assert!(cards.chunks(2).all(|pair| pair[0] % 2 == 0 && pair[1] == pair[0] + 1), "{item}");
+    }
+    ran.result["leases"].as_array().unwrap().iter().map(|lease| lease["seconds"].as_f64().unwrap()).fold(0.0, f64::max)
+}
+
+/// CTest gets the same lengths as costs, and whole pairs as its resources. It runs on the host, with no container.
+fn ctest(sandbox: &Sandbox, tests: &[Value]) -> f64 {
+    let entry = |(index, test): (usize, &Value)| {
+        let (seconds, pairs) = (&test["seconds"], test["chips"].as_u64().unwrap() / 2);
+        format!(
+            "add_test(t{index} sleep {seconds})\nset_tests_properties(t{index} PROPERTIES COST {seconds} RESOURCE_GROUPS \"{pairs},pairs:1\")\n"
+        )
+    };
+    sandbox.write("ctest/CTestTestfile.cmake", tests.iter().enumerate().map(entry).collect::<String>());
+    let pairs = Vec::from_iter((0..CARDS / 2).map(|id| json!({"id": id.to_string(), "slots": 1})));
+    sandbox.write(
+        "ctest/cards.json",
+        json!({"version": {"major": 1, "minor": 0}, "local": [{"pairs": pairs}]}).to_string(),
+    );
+    timed(sandbox, "cd ctest; ctest -j 16 --resource-spec-file cards.json")
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn the_a3_suite_beside_ctest() {
+    let sandbox = Sandbox::new();
+    let tests = tests();
+    let show = |what: &str, seconds: f64| {
+        report(
+            &format!("The A3 suite, {what}"),
+            format!("{:.1}% busy ({seconds:.1} s)", 100.0 * work(&tests) / CARDS as f64 / seconds),
+        );
+    };
+    set_up(&sandbox, &tests, "estimate: ${{ item.seconds }}s");
+    show("from estimates", run_in_legal_sets(&sandbox));
+    set_up(&sandbox, &tests, "");
+    show("from the history", run_in_legal_sets(&sandbox));
+    sandbox.sh("rm -r home");
+    show("knowing no lengths", run_in_legal_sets(&sandbox));
+    show("under CTest's resource allocation", ctest(&sandbox, &tests));
+}
