@@ -25,6 +25,8 @@ pub struct Clock {
     run_began: Instant,
     timeout: Duration,
     deadline: watch::Sender<Instant>,
+    /// How long after the deadline the running scripts had ended. Work with a grace gets that much more.
+    overtime: watch::Sender<Duration>,
 }
 
 pub struct Pause<'a> {
@@ -41,7 +43,12 @@ impl Drop for Pause<'_> {
 
 impl Clock {
     pub fn start(run_began: Instant, timeout: Duration) -> Self {
-        Self { run_began, timeout, deadline: watch::Sender::new(Instant::now() + timeout) }
+        Self {
+            run_began,
+            timeout,
+            deadline: watch::Sender::new(Instant::now() + timeout),
+            overtime: watch::Sender::default(),
+        }
     }
 
     pub fn since_start(&self) -> Duration {
@@ -56,6 +63,12 @@ impl Clock {
     /// Each attempt has the whole timeout.
     pub fn restart(&self) {
         self.deadline.send_replace(Instant::now() + self.timeout);
+        self.overtime.send_replace(Duration::ZERO);
+    }
+
+    /// Counts each grace from now, if the deadline has passed.
+    pub fn begin_grace_now(&self) {
+        self.overtime.send_replace(self.deadline.borrow().elapsed());
     }
 
     /// Stops the clock for `longest`, or until the guard is dropped.
@@ -66,6 +79,7 @@ impl Clock {
 
     /// The time until `grace` after the deadline.
     pub fn left(&self, grace: Duration) -> Duration {
+        let grace = if grace.is_zero() { grace } else { grace + *self.overtime.borrow() };
         (*self.deadline.borrow() + grace).saturating_duration_since(Instant::now())
     }
 

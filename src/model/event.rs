@@ -135,6 +135,11 @@ pub enum Event {
     MaskAdded(String),
     /// The Markdown that a script wrote to `$JOBRUN_SUMMARY`.
     SummaryWritten(String),
+    /// What the processes of a script that has timed out were doing comes next, as output.
+    HangExplained {
+        /// False if jobrun could not wait for all stacks.
+        is_complete: bool,
+    },
     /// A script went wrong, and will run again as attempt number `attempt`.
     Retrying {
         outcome: Outcome,

@@ -3,13 +3,17 @@
 //! Sending never waits. The listener works on another thread, so a slow disk cannot delay a cancel
 //! or the release of a card.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{oneshot, watch},
+    time::Instant,
+};
 
 use super::{
     event::{Event, SourceEvent},
+    output_search::OutputSearch,
     tail::Tail,
 };
 use crate::base::{
@@ -92,7 +96,9 @@ impl Events {
             commands: MaskCommands::default(),
             masker: self.secrets.stream(),
             queued_bytes: 0,
+            last_write: watch::Sender::new(Some(Instant::now())),
             tail: Tail::default(),
+            search: OutputSearch::default(),
         }
     }
 
@@ -120,19 +126,39 @@ pub struct Output {
     commands: MaskCommands,
     masker: Masker,
     queued_bytes: usize,
+    /// None while the writer is held up here, which is not its own silence.
+    last_write: watch::Sender<Option<Instant>>,
     pub tail: Tail,
+    pub search: OutputSearch,
 }
 
 impl Output {
+    /// Resolves when nothing has been written for this long.
+    pub fn silent_for(&self, limit: Duration) -> impl Future<Output = ()> + use<> {
+        let last_write = self.last_write.subscribe();
+        async move {
+            loop {
+                let end = last_write.borrow().unwrap_or_else(Instant::now) + limit;
+                if end <= Instant::now() {
+                    return;
+                }
+                tokio::time::sleep_until(end).await;
+            }
+        }
+    }
+
     /// Waits if the listener is far behind. A caller that does this before each write keeps memory bounded.
     pub async fn wait_for_room(&mut self) {
         if self.queued_bytes > MAX_QUEUED_BYTES {
+            self.last_write.send_replace(None);
             self.events.flush().await;
+            self.last_write.send_replace(Some(Instant::now()));
             self.queued_bytes = 0;
         }
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
+        self.last_write.send_replace(Some(Instant::now()));
         let (bytes, values) = self.commands.push(bytes);
         self.hide(values);
         let masked = self.masker.push(&bytes);
@@ -161,6 +187,7 @@ impl Output {
     fn send(&mut self, masked: Vec<u8>) {
         if !masked.is_empty() {
             self.tail.push(&masked);
+            self.search.push(&masked);
             // A piece of a few bytes still takes room in the queue.
             self.queued_bytes += masked.len().max(size_of::<Event>());
             self.events.send(Event::Output(masked.into()));

@@ -7,5 +7,6 @@ pub mod event;
 pub mod limits;
 pub mod listener;
 pub mod outcome;
+pub mod output_search;
 pub mod result;
 pub mod tail;

@@ -98,6 +98,9 @@ pub struct ItemResult {
     pub flaky: bool,
     /// Those of its last try.
     pub devices: Vec<String>,
+    /// Whether the end of the whole run ended it.
+    #[serde(default)]
+    pub interrupted: bool,
     /// Empty unless there was more than one.
     #[serde(default)]
     pub tries: Vec<TryResult>,
@@ -112,6 +115,8 @@ pub struct TryResult {
     pub devices: Vec<String>,
     /// Whether one of its cards was found to be the cause of its failure.
     pub card_fault: bool,
+    /// Whether the end of the whole run ended it, so that its status says nothing about it.
+    pub interrupted: bool,
 }
 
 /// A card that the run found to be unhealthy, or set aside.
@@ -123,7 +128,13 @@ pub struct CardFault {
 
 impl ItemResult {
     pub fn all_tries(&self) -> Vec<TryResult> {
-        all_tries(&self.tries, self.attempts, self.status, (self.start, self.seconds), &self.devices)
+        all_tries(
+            &self.tries,
+            self.attempts,
+            (self.status, self.interrupted),
+            (self.start, self.seconds),
+            &self.devices,
+        )
     }
 }
 
@@ -131,14 +142,21 @@ impl ItemResult {
 fn all_tries(
     tries: &[TryResult],
     attempts: u32,
-    status: Status,
+    (status, interrupted): (Status, bool),
     time: (f64, f64),
     devices: &[String],
 ) -> Vec<TryResult> {
     if attempts == 0 || !tries.is_empty() {
         return tries.to_vec();
     }
-    vec![TryResult { status, start: time.0, seconds: time.1, devices: devices.to_vec(), card_fault: false }]
+    vec![TryResult {
+        status,
+        start: time.0,
+        seconds: time.1,
+        devices: devices.to_vec(),
+        card_fault: false,
+        interrupted,
+    }]
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -276,7 +294,7 @@ impl PhaseResult {
     /// Those of its own script. None if it has items.
     pub fn all_tries(&self) -> Vec<TryResult> {
         let attempts = if self.items.is_empty() { self.attempts } else { 0 };
-        all_tries(&self.tries, attempts, self.status, (self.start, self.seconds), &self.devices)
+        all_tries(&self.tries, attempts, (self.status, false), (self.start, self.seconds), &self.devices)
     }
 
     pub fn skipped(name: &str) -> Self {

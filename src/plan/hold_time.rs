@@ -13,6 +13,7 @@ pub fn longest_time(phase: &Phase, scope: &Scope, scripts: usize) -> Option<Dura
         return None;
     }
     let one_try = scope.get(&phase.timeout).ok()?? + scope.get(&retry.delay).ok()?.unwrap_or_default();
+    let one_try = one_try + scope.get(&phase.grace).ok()?.unwrap_or_default();
     let attempts = scope.get(&retry.attempts).ok()?.map_or(1, u32::from);
     one_try.checked_mul(attempts)?.checked_mul(scripts.try_into().ok()?)
 }

@@ -10,7 +10,7 @@ use crate::{
     base::{from_text::FromText, invalid::Invalid, names::Label, path_pattern::PathPattern},
     devices::Card,
     lang::expr::{Resolved, Scope, Template, Value, to_value},
-    model::result::PhaseResult,
+    model::{cancel, result::PhaseResult},
     spec::job::{Job, Phase, Variables},
 };
 
@@ -24,6 +24,9 @@ pub struct Step {
     pub workdir: Option<String>,
     pub user: Option<String>,
     pub timeout: Option<Duration>,
+    pub silence: Option<Duration>,
+    /// From TERM to KILL at a timeout.
+    pub grace: Duration,
     pub attempts: u32,
     pub delay: Duration,
     pub allow_failure: bool,
@@ -92,6 +95,8 @@ impl Step {
             workdir: scope.get_text(&phase.workdir)?,
             user: scope.get_text(&phase.user)?,
             timeout: scope.get(&phase.timeout)?,
+            silence: scope.get(&phase.silence)?,
+            grace: scope.get(&phase.grace)?.unwrap_or(cancel::GRACE),
             attempts: scope.get(&phase.retry.attempts)?.map_or(1, u32::from),
             delay: scope.get(&phase.retry.delay)?.unwrap_or_default(),
             allow_failure: scope.get(&phase.allow_failure)?.unwrap_or(false),

@@ -76,6 +76,10 @@ pub fn message(event: &Event) -> Option<Message> {
             brief(&test.join(" "))
         )),
         Event::NothingAffected => Warning("affected: nothing, so no test was selected".into()),
+        Event::HangExplained { is_complete } => Note(format!(
+            "its time is up; these are its processes{}. Python gets SIGABRT next, so that it prints its stacks",
+            if *is_complete { "" } else { ", with the stacks that came in time" }
+        )),
         Event::Retrying { outcome, attempt, attempts, delay } => {
             Note(format!("{}; attempt {attempt} of {attempts} in {}", outcome.reason()?, show_duration(*delay)))
         }

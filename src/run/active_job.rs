@@ -73,6 +73,11 @@ impl ActiveJob {
         self.executor.set_deadline(self.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
     }
 
+    /// The same, for work that must have this long even if the job's time is up.
+    pub async fn renew_deadline_for(&self, grace: Grace, at_least: Duration) {
+        self.executor.set_deadline(self.clock.left(grace.deadline).max(at_least) + DEADLINE_MARGIN).await;
+    }
+
     pub fn new_mark(&self) -> Mark {
         self.first_mark.nth(self.marks_used.fetch_add(1, Ordering::Relaxed))
     }

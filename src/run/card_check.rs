@@ -64,7 +64,7 @@ impl CardCheck<'_> {
         let timeout = plan.config.limits.idle;
         let Ok(report) = tokio::time::timeout(timeout, running.report(&mut output)).await else {
             // It may be stuck in the driver, and then it goes with the container.
-            executor.stop(&exec, launch.mark, Duration::ZERO).await.ok();
+            executor.stop(&exec, launch.mark, Duration::ZERO.into()).await.ok();
             if self.silence == Silence::ProvesNothing {
                 events.send(Event::HealthUnknown { waited: timeout });
                 return Ok(None);

@@ -7,7 +7,7 @@ use crate::{
         tail::Tail,
     },
     plan::Site,
-    spec::job::Phase,
+    spec::job::{FaultSign, Phase},
 };
 
 /// With less free than this after a failure, the disk is to blame.
@@ -17,6 +17,16 @@ const KILLED_BY_SIGBUS: u8 = 128 + 7;
 /// A script may delete its files as it fails. The error alone proves nothing, since a test may print it.
 fn has_filled_the_disk(report: &Report, output: &Tail) -> bool {
     output.mentions("No space left on device") && report.free.is_some_and(|free| report.written >= free / 2)
+}
+
+/// Turns a failure into a fault, if one of the phase's patterns for that was `found` in its output.
+pub fn blame_machine_for_output(outcome: Outcome, found: Option<String>) -> Outcome {
+    match (&outcome, found) {
+        (Outcome::Failed { reason, .. } | Outcome::TimedOut(reason), Some(pattern)) => FaultKind::Phase
+            .because(format!("{reason}, and its output has `{pattern}`, which `fault_on` marks as a machine fault"))
+            .into(),
+        _ => outcome,
+    }
 }
 
 /// A reason says what the script did, and leaves out its name.
@@ -31,7 +41,7 @@ pub fn outcome_of(report: &Report, output: &Tail, phase: &Phase, site: &Site) ->
         FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk is full")).into()
     } else if has_filled_the_disk(report, output) {
         FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk was full while it ran")).into()
-    } else if phase.fault_on.iter().any(|fault| fault.get() == code) {
+    } else if phase.fault_on.iter().any(|sign| matches!(sign, FaultSign::ExitCode(listed) if listed.get() == code)) {
         FaultKind::Phase.because(format!("exited with {code}, which `fault_on` marks as a machine fault")).into()
     } else if code == KILLED_BY_SIGBUS {
         failed(" (SIGBUS, often from a full /dev/shm; see --shm-size)")

@@ -17,6 +17,7 @@ mod env_limits;
 mod exit;
 mod facts;
 mod fallback;
+mod hang;
 mod history;
 mod interrupts;
 mod items;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     active_job::ActiveJob,
     card_session::CardSession,
-    env_file, env_limits, exit,
+    env_file, env_limits, exit, hang,
     job_scope::JobScope,
     launch::{Launch, Report, Running},
     phase_env::{EnvInputs, PhaseEnv},
@@ -23,14 +23,15 @@ use crate::{
         event::Event,
         listener::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
+        output_search::OutputSearch,
         result::TryResult,
         tail::Tail,
     },
     plan::{ShellMode, Step},
     runner::{ExecContext, ExecUser, Process},
-    scripts::Mark,
+    scripts::{Mark, Stopping},
     source::config_parameters,
-    spec::job::{Phase, When},
+    spec::job::{FaultSign, Phase, When},
 };
 
 /// How long a stopped script's last output may take to arrive.
@@ -39,6 +40,9 @@ const LAST_OUTPUT: Duration = Duration::from_millis(500);
 const LEFTOVERS_GRACE: Duration = Duration::from_millis(500);
 /// How long the ending of a script's processes may go on once the run is ending.
 const STOPPING: Grace = Grace { cancel: Grace::LAST_PHASES.cancel, deadline: Grace::ARTIFACTS.deadline };
+
+/// How far past the job's deadline a script's `grace` may reach. With the search for stacks, it is within [`STOPPING`].
+const LONGEST_OVERTIME: Duration = Duration::from_secs(100);
 
 /// One script to run: a phase, or one of its items.
 pub struct Script<'a> {
@@ -178,6 +182,7 @@ impl ScriptRunner<'_> {
             seconds: seconds(took),
             devices: id_texts(script.cards),
             card_fault: !end.unhealthy.is_empty(),
+            interrupted: end.subject.is_none(),
         });
         end
     }
@@ -219,7 +224,13 @@ impl ScriptRunner<'_> {
             Err(outcome) => return ScriptEnd::caused_elsewhere(outcome),
         };
         let mut output = script.events.output();
-        let timeout = script.step.timeout;
+        output.search = OutputSearch::new(script.phase.fault_on.iter().filter_map(FaultSign::pattern).collect());
+        let Step { timeout, silence, .. } = *script.step;
+        let silent = silence.map(|limit| output.silent_for(limit));
+        let timed_out = |words: &str, limit: Option<Duration>| {
+            let outcome = Outcome::TimedOut(format!("{words} of {}", show_duration(limit.unwrap_or_default())));
+            ScriptEnd { is_repeatable: true, ..ScriptEnd::caused_by(script, outcome) }
+        };
         let mut end = tokio::select! {
             biased;
             outcome = interrupts.wait(script.grace) => ScriptEnd::caused_elsewhere(outcome),
@@ -227,15 +238,16 @@ impl ScriptRunner<'_> {
                 Ok(report) => self.end_from_report(script, &report, &output.tail),
                 Err(outcome) => ScriptEnd::caused_by(script, outcome),
             },
-            Some(()) = OptionFuture::from(timeout.map(sleep)) => {
-                let reason = format!("ran past its timeout of {}", show_duration(timeout.unwrap_or_default()));
-                ScriptEnd { is_repeatable: true, ..ScriptEnd::caused_by(script, Outcome::TimedOut(reason)) }
-            }
+            Some(()) = OptionFuture::from(timeout.map(sleep)) => timed_out("ran past its timeout", timeout),
+            Some(()) = OptionFuture::from(silent) => timed_out("wrote nothing for its `silence`", silence),
         };
         let stopped = match end.exit_code {
-            None => self.stop(&exec, mark, &mut running, &mut output).await,
+            None if matches!(end.bare_outcome, Outcome::TimedOut(_)) => {
+                self.stop_after_timeout(script, &exec, mark, &mut running, &mut output).await
+            }
+            None => self.stop(&exec, mark, cancel::GRACE.into(), &mut running, &mut output).await,
             Some(_) if end.has_leftovers && !self.is_kept_for_a_shell(script, &end) => {
-                interrupts.guard(STOPPING, self.job.executor.stop(&exec, mark, LEFTOVERS_GRACE)).await
+                interrupts.guard(STOPPING, self.job.executor.stop(&exec, mark, LEFTOVERS_GRACE.into())).await
             }
             Some(_) => Ok(()),
         };
@@ -248,6 +260,9 @@ impl ScriptRunner<'_> {
         }
         output.finish();
         running.detach(&self.job.events);
+        if end.subject.is_some() {
+            end.bare_outcome = exit::blame_machine_for_output(end.bare_outcome, output.search.found());
+        }
         if !end.is_success() {
             end.last_lines = output.tail.lines();
         }
@@ -285,15 +300,38 @@ impl ScriptRunner<'_> {
         self.job.plan.request.shell == ShellMode::OnFailure && ends_the_job && !end.is_success()
     }
 
-    /// Ends a script's processes, and meanwhile logs what they write.
-    async fn stop(
+    async fn stop_after_timeout(
         &self,
+        script: &Script<'_>,
         exec: &ExecContext,
         mark: Mark,
         running: &mut Running,
         output: &mut Output,
     ) -> Result<(), Outcome> {
-        let stopping = self.job.executor.stop(exec, mark, cancel::GRACE).shared();
+        let job = self.job;
+        let grace = script.step.grace.min(job.clock.left(LONGEST_OVERTIME));
+        job.renew_deadline_for(script.grace, hang::TIME_LIMIT + grace).await;
+        tokio::select! {
+            () = hang::explain(job, exec, mark, script.events) => {}
+            _ = job.interrupts.wait(Grace { cancel: Duration::ZERO, ..STOPPING }) => {}
+        }
+        let stopped = self.stop(exec, mark, Stopping { grace, wants_stacks: true }, running, output).await;
+        if script.grace.deadline.is_zero() {
+            job.clock.begin_grace_now();
+        }
+        stopped
+    }
+
+    /// Ends a script's processes, and meanwhile logs what they write.
+    async fn stop(
+        &self,
+        exec: &ExecContext,
+        mark: Mark,
+        how: Stopping,
+        running: &mut Running,
+        output: &mut Output,
+    ) -> Result<(), Outcome> {
+        let stopping = self.job.executor.stop(exec, mark, how).shared();
         let reading = async {
             tokio::select! {
                 _ = running.report(output) => {}

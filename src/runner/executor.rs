@@ -13,7 +13,7 @@ use crate::{
     },
     model::outcome::Fault,
     plan::Site,
-    scripts::{self, Identity, Mark, Program},
+    scripts::{self, Identity, Mark, Program, Stopping},
 };
 
 #[async_trait]
@@ -33,8 +33,8 @@ pub trait Executor: Send + Sync {
     /// Runs a script file with the context's `sh`, on a terminal.
     async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault>;
 
-    /// Sends TERM to the processes with `mark`, then KILL after `grace`. Returns once they are gone.
-    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault>;
+    /// Sends TERM to the processes with `mark`, and later KILL. Returns once they are gone.
+    async fn stop(&self, exec: &ExecContext, mark: Mark, how: Stopping) -> Result<(), Fault>;
 
     /// Claims the block of ports that begins here, against runs that jobrun cannot see on its own machine.
     ///

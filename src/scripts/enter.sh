@@ -33,6 +33,8 @@ jr_enter() {
   printf %s "$jr_prelude" >"$jr_files.prelude" && printf %s "$jr_script" >"$jr_files.script" || exit
   # What Python has only buffered would be lost with a timeout.
   export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}"
+  # With this, Python prints its stacks if it crashes, or when a timeout ends it.
+  export PYTHONFAULTHANDLER="${PYTHONFAULTHANDLER-1}"
   eval "set -- $jr_env"
   # shellcheck disable=SC2163 # each word is NAME=VALUE
   for jr_pair; do command export "$jr_pair"; done

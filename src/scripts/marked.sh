@@ -72,3 +72,8 @@ jr_until_gone() {
 jr_kill_marked() {
   jr_until_gone "$1" KILL 1000
 }
+
+# The first file that a process has mapped is its program. Its name may have been changed.
+jr_is_python() {
+  read -r jr_mapping <"$1/maps" && case ${jr_mapping##*/} in python*) true ;; *) false ;; esac
+}

@@ -31,6 +31,8 @@ pub const PHASE: &str = include_str!("phase.sh");
 pub const SET_MARK: &str = include_str!("set_mark.sh");
 pub const MARKED: &str = include_str!("marked.sh");
 const STOP: &str = include_str!("stop.sh");
+const PYTHON_STACKS: &str = include_str!("python_stacks.sh");
+pub const EXPLAIN_HANG: &str = include_str!("explain_hang.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
 pub const TOOL: &str = include_str!("tool.sh");
 pub const EXISTING: &str = include_str!("existing.sh");
@@ -68,14 +70,31 @@ pub struct Program {
     body: String,
 }
 
+/// How to end processes.
+#[derive(Debug, Clone, Copy)]
+pub struct Stopping {
+    /// From TERM to KILL.
+    pub grace: Duration,
+    /// Whether Python should print its stacks as it ends.
+    pub wants_stacks: bool,
+}
+
+impl From<Duration> for Stopping {
+    fn from(grace: Duration) -> Self {
+        Self { grace, wants_stacks: false }
+    }
+}
+
 impl Program {
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Ends the processes whose mark starts with `digits`, and says "gone" or "refused".
-    pub fn stop(digits: impl ToString, grace: Duration) -> Self {
-        Self::new().set("mark", digits).set("grace", grace.as_millis() / 10).then(SET_MARK).then(MARKED).then(STOP)
+    pub fn stop(digits: impl ToString, Stopping { grace, wants_stacks }: Stopping) -> Self {
+        let program =
+            Self::new().set("mark", digits).set("grace", grace.as_millis() / 10).set("wants_stacks", wants_stacks);
+        program.then(SET_MARK).then(MARKED).then(PYTHON_STACKS).then(STOP)
     }
 
     /// Sets `$jr_NAME`. The prefix keeps the image's own variables as they are.

@@ -5,12 +5,12 @@ use crate::support::*;
 #[test]
 fn a_real_failure_wins_over_a_timeout_and_both_are_shown() {
     let sandbox = Sandbox::on_host();
-    let ran = sandbox.run("phases: [{name: t, each: [sleep 600, exit 7], timeout: 1s, run: eval $JOBRUN_ITEM}]");
+    let ran = sandbox.run("phases: [{name: t, each: [sleep 600, exit 7], timeout: 2s, run: eval $JOBRUN_ITEM}]");
     ran.ends("failed", 7, "t [exit 7]").says("timed_out: t [sleep 600]").says("failed: t [exit 7]");
 }
 
-/// Fails if the server of an earlier script still runs, and leaves one of its own.
-const SERVE: &str = "! kill -0 $(cat pid) 2>/dev/null || exit 9; sleep 600 & echo $! >pid";
+/// Fails if the server of an earlier script still runs, and leaves one of its own. A zombie has no command line.
+const SERVE: &str = "! grep -sq sleep /proc/$(cat pid || echo none)/cmdline || exit 9; sleep 600 & echo $! >pid";
 
 #[test]
 fn no_script_meets_the_server_of_one_that_failed() {
@@ -36,4 +36,16 @@ fn a_run_whose_result_cannot_be_written_does_not_pass() {
     sandbox.jobrun("job.yml --result out/result.json -e CODE=0").faults("disk", "cannot write the result to --result");
     sandbox.sh("rm out");
     sandbox.jobrun("job.yml --result out/result.json -e CODE=7").ends("failed", 7, "").says("warning: cannot write");
+}
+
+#[test]
+fn words_in_the_output_of_a_failure_can_make_it_the_machines_fault() {
+    let sandbox = Sandbox::on_host();
+    let run = |script: &str| {
+        sandbox.run(&format!("phases: [{{fault_on: [75, {{output: '^NCCL error|ECC'}}], run: '{script}'}}]"))
+    };
+    run("echo NCCL error; seq 99999; exit 1").faults("phase", "its output has `^NCCL error|ECC`");
+    run("echo no NCCL error; exit 1").ends("failed", 1, "");
+    run("echo NCCL error").passes();
+    sandbox.run("phases: [{fault_on: [{output: 'a|'}], run: x}]").is_refused("matches any output");
 }

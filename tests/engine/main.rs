@@ -25,6 +25,7 @@ mod each;
 mod engines;
 mod fallback;
 mod faults;
+mod hangs;
 mod images;
 mod ixuca;
 mod job_caches;

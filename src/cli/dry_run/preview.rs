@@ -131,6 +131,8 @@ fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
         "when": phase.when,
         "if": condition,
         "timeout": as_text(scope, &phase.timeout)?,
+        "silence": as_text(scope, &phase.silence)?,
+        "grace": as_text(scope, &phase.grace)?,
         "attempts": as_text(scope, &phase.retry.attempts)?,
         "delay": as_text(scope, &phase.retry.delay)?,
         "allow_failure": as_text(scope, &phase.allow_failure)?,

@@ -78,6 +78,7 @@ impl ItemState {
             attempts: self.tries.len() as u32,
             flaky: status == Status::Passed && self.tries.iter().any(|one| one.status != status && !one.card_fault),
             devices: counted.map(|one| one.devices.clone()).unwrap_or_default(),
+            interrupted: self.tries.last().is_some_and(|last| last.interrupted),
             tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },
         })
     }

@@ -14,7 +14,7 @@ use crate::{
     model::outcome::Fault,
     plan::Site,
     runner::{Context, ExecContext, ExecUser, Executor, Loss, Process, Terminal, executor::deadline_line},
-    scripts::Mark,
+    scripts::{Mark, Stopping},
 };
 
 pub struct DockerExecutor {
@@ -81,7 +81,7 @@ impl DockerExecutor {
         if users.is_empty() {
             return Ok(());
         }
-        self.container().end_marked(self.marks.series().to_string(), Duration::from_millis(500), &users).await
+        self.container().end_marked(self.marks.series().to_string(), Duration::from_millis(500).into(), &users).await
     }
 }
 
@@ -120,9 +120,9 @@ impl Executor for DockerExecutor {
         container.tether.terminal(user_in(&container, &exec.who).as_deref(), script).await
     }
 
-    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
+    async fn stop(&self, exec: &ExecContext, mark: Mark, how: Stopping) -> Result<(), Fault> {
         let container = self.container();
-        container.end_marked(mark.to_string(), grace, &[user_in(&container, &exec.who)]).await
+        container.end_marked(mark.to_string(), how, &[user_in(&container, &exec.who)]).await
     }
 
     /// With the host's network, runs from several machines share the engine's ports. Whoever makes a volume first

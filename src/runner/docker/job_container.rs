@@ -8,7 +8,7 @@ use super::{Engine, tether::AttachedContainer, workspace};
 use crate::{
     model::outcome::{Fault, FaultKind},
     plan::Site,
-    scripts::{Identity, Program},
+    scripts::{Identity, Program, Stopping},
 };
 
 pub struct JobContainer {
@@ -47,8 +47,8 @@ impl JobContainer {
     }
 
     /// Ends the processes whose mark starts with `digits`, as root or else as the first of `users` who is allowed to.
-    pub async fn end_marked(&self, digits: String, grace: Duration, users: &[Option<String>]) -> Result<(), Fault> {
-        let program = Program::stop(digits, grace);
+    pub async fn end_marked(&self, digits: String, how: Stopping, users: &[Option<String>]) -> Result<(), Fault> {
+        let program = Program::stop(digits, how);
         // Without CAP_KILL, only their own user can end them.
         for user in [Some("0")].into_iter().chain(users.iter().map(Option::as_deref)) {
             match self.tether.spawn(user, &program).await?.finish().await.0.as_str() {

@@ -33,7 +33,7 @@ use crate::{
     model::outcome::{Fault, FaultKind},
     plan::Site,
     runner::{Chunk, ExecContext, ExecUser, Executor, Loss, Process, Terminal},
-    scripts::Mark,
+    scripts::{Mark, Stopping},
 };
 
 const KILLED_BY_TERM: u8 = 128 + 15;
@@ -72,6 +72,10 @@ impl FakeExecutor {
     async fn serve(self, stdin: DuplexStream, output: mpsc::UnboundedSender<Chunk>) {
         // A spare shell may be dropped before it gets a program.
         let Some(inputs) = read_inputs(stdin).await else { return };
+        // It runs only phases, and has nothing to say to jobrun's other programs.
+        if !inputs.contains_key("script") {
+            return;
+        }
         let stop = CancellationToken::new();
         self.running.lock().unwrap().insert(inputs["mark"].clone(), Some(stop.clone()));
         let mut script = FakeScript::new(self.clone(), &inputs, output.clone());
@@ -203,11 +207,11 @@ impl Executor for FakeExecutor {
         Err(FaultKind::Engine.because("the fake runner has no terminal"))
     }
 
-    async fn stop(&self, _: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
+    async fn stop(&self, _: &ExecContext, mark: Mark, how: Stopping) -> Result<(), Fault> {
         self.machine.write_down("stop");
         let stop = self.running.lock().unwrap().get(&mark.to_string()).cloned();
         if let Some(None) = stop {
-            sleep(grace).await;
+            sleep(how.grace).await;
             return Err(FaultKind::Engine.because("some of the phase's processes could not be ended"));
         }
         stop.flatten().inspect(|stop| stop.cancel());

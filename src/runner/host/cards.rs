@@ -30,7 +30,7 @@ impl CardSupply for HostCards {
     }
 
     async fn release(&self, _: AfterRelease) -> Result<Instant, Fault> {
-        self.processes.end(None, Duration::from_millis(500)).await?;
+        self.processes.end(None, Duration::from_millis(500).into()).await?;
         self.queue.leave().await?;
         Ok(Instant::now())
     }

@@ -9,7 +9,7 @@ use super::processes::Processes;
 use crate::{
     model::outcome::{Fault, FaultKind},
     runner::{ExecContext, ExecUser, Executor, Process, Terminal, executor::deadline_line},
-    scripts::Mark,
+    scripts::{Mark, Stopping},
 };
 
 pub struct HostExecutor {
@@ -41,9 +41,9 @@ impl Executor for HostExecutor {
         self.processes.terminal(script).await.map_err(|error| FaultKind::Engine.io("cannot open a terminal", &error))
     }
 
-    async fn stop(&self, exec: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
+    async fn stop(&self, exec: &ExecContext, mark: Mark, how: Stopping) -> Result<(), Fault> {
         let group = tokio::fs::read_to_string(format!("{}/{mark}.group", exec.control)).await.unwrap_or_default();
-        self.processes.end(Some((mark, group.trim().parse().ok().map(Pid::from_raw))), grace).await
+        self.processes.end(Some((mark, group.trim().parse().ok().map(Pid::from_raw))), how).await
     }
 
     async fn set_deadline(&self, from_now: Duration) {

@@ -33,7 +33,7 @@ use crate::{
     base::environment::Environment,
     model::outcome::{Fault, FaultKind},
     runner::{Chunk, Process, Terminal, WindowSize},
-    scripts::{self, Mark, Program},
+    scripts::{self, Mark, Program, Stopping},
 };
 
 pub struct Processes {
@@ -172,8 +172,8 @@ impl Processes {
     }
 
     /// Ends one script's processes, given its mark and its group, or else all.
-    pub async fn end(&self, script: Option<(Mark, Option<Pid>)>, grace: Duration) -> Result<(), Fault> {
-        match self.try_to_end(script, grace).await {
+    pub async fn end(&self, script: Option<(Mark, Option<Pid>)>, how: Stopping) -> Result<(), Fault> {
+        match self.try_to_end(script, how).await {
             Ok(true) => Ok(()),
             Ok(false) => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
             Err(error) => Err(FaultKind::Engine.io("cannot end the phase's processes", &error)),
@@ -181,10 +181,10 @@ impl Processes {
     }
 
     /// Returns whether they are gone.
-    async fn try_to_end(&self, script: Option<(Mark, Option<Pid>)>, grace: Duration) -> io::Result<bool> {
+    async fn try_to_end(&self, script: Option<(Mark, Option<Pid>)>, how: Stopping) -> io::Result<bool> {
         if !self.by_mark {
             let is_meant = |group: &Pid| script.is_none_or(|(_, its)| its == Some(*group));
-            for (signal, pause) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_millis(100))] {
+            for (signal, pause) in [(Signal::SIGTERM, how.grace), (Signal::SIGKILL, Duration::from_millis(100))] {
                 let groups = self.groups.lock().unwrap().clone();
                 if groups.into_iter().filter(is_meant).filter(|group| killpg(*group, signal).is_ok()).count() > 0 {
                     sleep(pause).await;
@@ -193,7 +193,7 @@ impl Processes {
             return Ok(true);
         }
         let digits = script.map_or(self.marks.series().to_string(), |(mark, _)| mark.to_string());
-        let program = Program::stop(digits, grace);
+        let program = Program::stop(digits, how);
         let mut child = sh(&self.environment, None, "-s").spawn()?;
         child.stdin.as_mut().expect("it is piped").write_all(program.text().as_bytes()).await?;
         Ok(child.wait_with_output().await?.stdout.starts_with(b"gone"))
@@ -201,7 +201,7 @@ impl Processes {
 
     pub async fn halt(&self) {
         if self.keeper_ended.is_cancelled() {
-            self.end(None, Duration::ZERO).await.ok();
+            self.end(None, Duration::ZERO.into()).await.ok();
         }
         self.keeper.lock().await.take();
         self.keeper_ended.cancelled().await;

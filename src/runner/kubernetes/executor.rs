@@ -10,7 +10,7 @@ use crate::{
     model::outcome::{Fault, FaultKind},
     plan::Site,
     runner::{ExecContext, ExecUser, Executor, Process, Terminal, executor::deadline_line},
-    scripts::{Mark, Program},
+    scripts::{Mark, Program, Stopping},
 };
 
 /// A pod has one user, so every program runs as that.
@@ -41,8 +41,8 @@ impl Executor for PodExecutor {
         self.pod.terminal(script).await
     }
 
-    async fn stop(&self, _: &ExecContext, mark: Mark, grace: Duration) -> Result<(), Fault> {
-        match self.pod.ask(&Program::stop(mark, grace)).await?.as_str() {
+    async fn stop(&self, _: &ExecContext, mark: Mark, how: Stopping) -> Result<(), Fault> {
+        match self.pod.ask(&Program::stop(mark, how)).await?.as_str() {
             "gone" => Ok(()),
             _ => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
         }

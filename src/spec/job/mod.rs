@@ -1,5 +1,6 @@
 //! A job file as it was written, checked as far as that can be done without running it.
 
+mod fault_on;
 mod find;
 mod load;
 mod params;
@@ -11,6 +12,7 @@ mod uses;
 
 use std::time::Duration;
 
+pub use fault_on::FaultSign;
 pub use find::{find, is_yaml, visible};
 use indexmap::IndexMap;
 pub use params::{Param, ParamValue};

@@ -1,13 +1,10 @@
 //! A phase as it was written.
 
-use std::{
-    num::{NonZeroU8, NonZeroU32},
-    time::Duration,
-};
+use std::{num::NonZeroU32, time::Duration};
 
 use serde::Serialize;
 
-use super::Variables;
+use super::{FaultSign, Variables};
 use crate::{
     base::{
         from_text::{FromText, keyword},
@@ -94,7 +91,9 @@ pub struct Phase {
     pub condition: Option<Condition>,
     pub retry: Retry,
     pub allow_failure: Option<Dynamic<bool>>,
-    pub fault_on: Vec<NonZeroU8>,
+    pub fault_on: Vec<FaultSign>,
+    pub silence: Option<Dynamic<Duration>>,
+    pub grace: Option<Dynamic<Duration>>,
     pub timeout: Option<Dynamic<Duration>>,
     pub workdir: Option<Template>,
     pub env: Variables,
@@ -122,6 +121,8 @@ const KEYS: &[&str] = &[
     "allow_failure",
     "fault_on",
     "timeout",
+    "silence",
+    "grace",
     "workdir",
     "env",
     "secrets",
@@ -199,6 +200,8 @@ impl FromNode for Phase {
             allow_failure: fields.optional("allow_failure")?,
             fault_on: fields.or_default("fault_on")?,
             timeout: fields.optional("timeout")?,
+            silence: fields.optional("silence")?,
+            grace: fields.optional("grace")?,
             workdir: fields.optional("workdir")?,
             env: fields.or_default("env")?,
             secrets: fields.or_default("secrets")?,

@@ -127,6 +127,8 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         retry: Retry { attempts, delay },
         allow_failure,
         timeout,
+        silence,
+        grace,
         workdir,
         env,
         shell,
@@ -140,7 +142,8 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         estimate,
         order,
     } = phase;
-    let script = Found::default().text(workdir).text(user).text(&shell.0).text(env.values());
+    let script =
+        Found::default().text(workdir).text(user).text(&shell.0).text(env.values()).value(silence).value(grace);
     InPhase {
         planning: Found::default().value(needs_devices),
         list: Found::default()
