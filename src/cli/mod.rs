@@ -76,7 +76,7 @@ Examples:
 const LOGS_EXAMPLES: &str = "\
 Examples:
   jobrun logs 5f0c --phase test
-  jobrun logs last -f";
+  jobrun logs last --item test_add.py -f";
 
 /// Runs CI jobs in containers on accelerator machines.
 #[derive(Parser)]
@@ -186,13 +186,15 @@ fn run_command() -> ExitCode {
 
 async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> Result<u8, Invalid> {
     let config = || Config::load(cli.config.clone(), environment);
+    // A mistake in the config must not keep anyone from their records.
+    let home = || config().unwrap_or_default().home(environment);
     match cli.command {
         Command::Run(arguments) => run::execute(*arguments, cli.config, secrets, environment).await,
         Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets, environment).await,
         Command::Init(arguments) => init::execute(&arguments, &config()?, environment),
         Command::Ps(arguments) => ps::execute(&arguments, &config()?, environment).await,
         Command::Runs(arguments) => runs::execute(&arguments, environment),
-        Command::Logs(arguments) => logs::execute(&arguments, environment),
+        Command::Logs(arguments) => logs::execute(&arguments, &home()?),
         Command::Report(arguments) => report::execute(&arguments, environment),
         Command::Doctor(arguments) => doctor::execute(&arguments, &config()?, environment).await,
         Command::Schema => {

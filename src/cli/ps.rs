@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{RunnerFilter, gc, print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, units::show_seconds},
+    base::{environment::Environment, invalid::Invalid, text::brief, units::show_seconds},
     model::outcome::EXIT_FAULT,
     report::table,
     runner::RunListing,
@@ -22,9 +22,21 @@ struct ActiveRun {
     started: Timestamp,
     /// Known only for one's own runs.
     phase: Option<String>,
+    /// The names of the items that are running.
+    items: Vec<String>,
     /// Of other people's runs, only a wait for cards is known.
     waiting_for: Option<String>,
     about: String,
+}
+
+impl ActiveRun {
+    fn phase_with_items(&self) -> Option<String> {
+        const SHOWN: usize = 4;
+        let mut names = Vec::from_iter(self.items.iter().take(SHOWN).map(|name| brief(name)));
+        names.extend((self.items.len() > SHOWN).then(|| format!("and {} more", self.items.len() - SHOWN)));
+        let phase = self.phase.as_ref()?;
+        Some(if names.is_empty() { phase.clone() } else { format!("{phase} [{}]", names.join(", ")) })
+    }
 }
 
 pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
@@ -37,8 +49,9 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         let started = stored.result.started;
         let about = stored.result.title();
         let phase = phase.map(|phase| phase.name);
-        let waiting_for = Activity::read(&stored.record.folder).waiting_for;
-        going.insert(run.clone(), ActiveRun { run, runner: None, started, phase, waiting_for, about });
+        let Activity { waiting_for, items, .. } = Activity::read(&stored.record.folder);
+        let items = items.into_iter().map(|item| item.name).collect();
+        going.insert(run.clone(), ActiveRun { run, runner: None, started, phase, items, waiting_for, about });
     }
     for (runner, admin) in gc::admins(config, &arguments.runners, Vec::new(), environment).await? {
         let seen = async { admin?.runs().await }.await.unwrap_or_else(|fault| {
@@ -52,6 +65,7 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
                 runner: None,
                 started: since,
                 phase: None,
+                items: Vec::new(),
                 waiting_for: None,
                 about: String::new(),
             };
@@ -67,7 +81,7 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
     let row = |going: &ActiveRun| {
         let age = Timestamp::now().as_second() - going.started.as_second();
         let text = |known: &Option<String>| known.clone().unwrap_or("-".into());
-        let doing = going.waiting_for.as_ref().map(|what| format!("waiting for {what}")).or(going.phase.clone());
+        let doing = going.waiting_for.as_ref().map(|what| format!("waiting for {what}")).or(going.phase_with_items());
         vec![going.run.clone(), text(&going.runner), show_seconds(age as f64), text(&doing), going.about.clone()]
     };
     match (arguments.json, going.is_empty()) {

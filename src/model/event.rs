@@ -151,11 +151,19 @@ pub enum Event {
         title: String,
         cards: Vec<u32>,
     },
+    /// An item has a log from now until its [`Self::ItemEnded`]. Its name is masked.
+    ItemLogOpened {
+        name: String,
+        /// Where its output is kept aside, if it runs beside others.
+        spool: Option<PathBuf>,
+    },
     /// What an item wrote was kept aside while it ran, and comes next.
     ItemLogStarted {
         title: String,
     },
     ItemEnded {
+        /// As in [`Self::ItemLogOpened`].
+        name: String,
         title: String,
         /// Its reason does not repeat the title.
         outcome: Outcome,

@@ -10,7 +10,10 @@ use std::{
 use crate::{
     base::units::show_size,
     model::event::Event,
-    store::log_index::{LogIndex, Section},
+    store::{
+        item_logs::ItemSection,
+        log_index::{LogIndex, Section},
+    },
 };
 
 const MAX_TAIL_BYTES: u64 = 8 << 20;
@@ -19,6 +22,10 @@ pub struct LogFile {
     file: File,
     path: PathBuf,
     index: LogIndex,
+    /// With positions among all bytes that were given.
+    items: Vec<ItemSection>,
+    /// Where the part of the latest item begins.
+    item_start: u64,
     limit: u64,
     /// All that was given, whether or not it was written.
     total: u64,
@@ -35,6 +42,8 @@ impl LogFile {
             file,
             path: path.to_owned(),
             index: LogIndex::default(),
+            items: Vec::new(),
+            item_start: 0,
             limit,
             total: 0,
             tail: VecDeque::new(),
@@ -59,8 +68,17 @@ impl LogFile {
         self.total
     }
 
-    /// Writes an event's text, and notes where each phase is.
+    /// Writes an event's text, and notes where each phase and item is.
     pub fn record(&mut self, event: &Event, text: &[u8]) {
+        match event {
+            Event::ItemLogOpened { spool: None, .. } | Event::ItemLogStarted { .. } => self.item_start = self.total,
+            Event::ItemEnded { name, .. } => {
+                let section = ItemSection::new(name.clone(), self.item_start, self.total + text.len() as u64);
+                section.append_beside(&self.path).ok();
+                self.items.push(section);
+            }
+            _ => {}
+        }
         match (event, self.index.phases.last_mut()) {
             (Event::PhaseStarted { name }, _) => {
                 self.index.phases.push(Section { name: name.to_owned(), start: self.total, end: None })
@@ -93,6 +111,12 @@ impl LogFile {
         let parts = [notice.as_bytes(), self.tail.as_slices().0, self.tail.as_slices().1];
         let truncated = self.file.set_len(self.head_size());
         self.error = truncated.and_then(|()| parts.iter().try_for_each(|part| self.file.write_all(part))).err();
+        if !self.items.is_empty() {
+            let moved = |item: &ItemSection| {
+                ItemSection::new(item.name.clone(), self.position_in_file(item.start), self.position_in_file(item.end))
+            };
+            ItemSection::replace_all_beside(&self.path, self.items.iter().map(moved)).ok();
+        }
         if !self.index.phases.is_empty() {
             self.index.save_beside(&self.path, |position| self.position_in_file(position)).ok();
         }

@@ -19,7 +19,10 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
         result::{LeaseResult, RunResult},
     },
-    store::{activity::Activity, record::Record},
+    store::{
+        activity::{Activity, RunningItem},
+        record::Record,
+    },
 };
 
 const MAX_SUMMARY_BYTES: usize = 1 << 20;
@@ -188,6 +191,14 @@ impl Recorder {
                 activity.lease.iter_mut().for_each(|lease| lease.devices.retain(|id| !is_returned(id)));
                 activity.lease.take_if(|lease| lease.devices.is_empty());
             }
+            Event::ItemLogOpened { name, spool } => {
+                let start = if spool.is_some() { 0 } else { self.log.length() };
+                activity.items.push(RunningItem { name: name.clone(), spool: spool.clone(), start });
+            }
+            Event::ItemEnded { name, .. } => {
+                let Some(index) = activity.items.iter().position(|item| item.name == *name) else { return };
+                activity.items.remove(index);
+            }
             _ => return,
         }
         activity.write(&self.record.folder).ok();
@@ -212,12 +223,14 @@ impl Listener for Recorder {
             Event::SummaryWritten(markdown) => self.add_to_summary(markdown),
             _ => {}
         }
-        self.update_activity(event);
+
         if self.builder.add(event) {
             // On a full disk the earlier state stands, which is still true as far as it goes.
             self.record.update(&self.masked_result()).ok();
         }
         self.log.record(event, &self.log_text.render(event, time));
+        // After the log, so that an item that is no longer running is found there.
+        self.update_activity(event);
         self.next.on_event(event, time);
     }
 }

@@ -86,7 +86,7 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::ItemStarted { title, cards } if cards.is_empty() => Note(format!("{title}: started")),
         Event::ItemStarted { title, cards } => Note(format!("{title}: started on {}", named(cards))),
         Event::ItemLogStarted { title } => Note(format!("{title}: its log follows")),
-        Event::ItemEnded { title, outcome, attempts, took } => {
+        Event::ItemEnded { title, outcome, attempts, took, .. } => {
             Note(format!("{title}: {}, in {}", item_verdict(outcome, *attempts), show_duration(*took)))
         }
         Event::PhaseFailed { outcome } => Note(outcome.reason()?.to_owned()),
@@ -97,6 +97,7 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::ChangeKnown { .. }
         | Event::JobStarted { .. }
         | Event::CardWaitEnded { .. }
+        | Event::ItemLogOpened { .. }
         | Event::MaskAdded(_)
         | Event::SummaryWritten(_)
         | Event::PhaseConcluded(_)

@@ -1,6 +1,9 @@
 //! What a live run is doing, beyond its result so far. `ps` shows it, and it tells what a killed run held.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +19,16 @@ pub struct Activity {
     pub waiting_for: Option<String>,
     /// The lease that has not ended yet.
     pub lease: Option<LeaseResult>,
+    pub items: Vec<RunningItem>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct RunningItem {
+    pub name: String,
+    /// The file that has its output, if that is not the run's log.
+    pub spool: Option<PathBuf>,
+    /// Where its output begins there, in bytes.
+    pub start: u64,
 }
 
 impl Activity {

@@ -4,6 +4,7 @@ pub mod activity;
 pub mod cache;
 pub mod history;
 pub mod home;
+pub mod item_logs;
 pub mod job_caches;
 pub mod log_index;
 pub mod record;

@@ -66,3 +66,24 @@ fn a_value_that_a_script_asks_to_mask_is_hidden_from_then_on() {
     let under_actions = sandbox.env("GITHUB_ACTIONS", "true").jobrun("job.yml").stdout;
     assert_eq!(Vec::from_iter(under_actions.lines().filter(|line| line.contains("hunter2"))), ["::add-mask::hunter2"]);
 }
+
+#[test]
+fn one_items_log_can_be_followed_while_it_runs_and_read_afterwards() {
+    for at_once in [1, 2] {
+        let sandbox = Sandbox::on_host();
+        sandbox.job(&format!(
+            "phases:\n  - name: t\n    each: [a, b]\n    max_parallel: {at_once}
+    run: echo \"first $JOBRUN_ITEM\"; until [ -e $BOX/go ]; do sleep 0.05; done; echo \"last $JOBRUN_ITEM\""
+        ));
+        let mut run = sandbox.start("job.yml");
+        run.wait_for("[a]: started");
+        let mut follower = sandbox.start("logs last --item a -f");
+        follower.wait_for("first a\n");
+        sandbox.jobrun("ps").says("t [a");
+        sandbox.write("go", "");
+        follower.finish().exits(0).says("first a\nlast a\n").never_says(" b\n");
+        run.finish().passes();
+        sandbox.jobrun("logs last --item b").says("first b\nlast b\n").says("passed").never_says(" a\n");
+        sandbox.jobrun("logs last --item c").is_refused("has not run an item `c`");
+    }
+}

@@ -66,7 +66,7 @@ impl ItemTry<'_> {
         }
         let log = match self.log.take() {
             Some(log) => log,
-            None => ItemLog::open(job, title, self.is_beside_others).await?,
+            None => ItemLog::open(job, title, &item.name, self.is_beside_others).await?,
         };
         let log = self.log.insert(log);
         let script = Script {

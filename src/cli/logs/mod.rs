@@ -1,5 +1,7 @@
 //! `jobrun logs`.
 
+mod item;
+
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
@@ -7,10 +9,14 @@ use std::{
     time::Duration,
 };
 
+use item::ItemLogReader;
+
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::invalid::Invalid,
     store::{home::Home, log_index::LogIndex},
 };
+
+const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,6 +29,9 @@ pub struct Arguments {
     /// Only this phase's part
     #[arg(long, value_name = "NAME")]
     phase: Option<String>,
+    /// Only this item's part; with --follow, until the item ends
+    #[arg(long, value_name = "NAME", conflicts_with = "phase")]
+    item: Option<String>,
 }
 
 /// Prints what is wanted of the log after `from`, and gives its length.
@@ -38,9 +47,25 @@ fn print(log: &Path, from: u64, phase: Option<&str>) -> io::Result<u64> {
     io::stdout().flush().map(|()| length)
 }
 
-pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, Invalid> {
-    let home = Home::locate(environment)?;
+fn print_item(reader: &ItemLogReader) -> Result<u8, Invalid> {
+    let ItemLogReader { stored, name, .. } = reader;
+    match reader.print() {
+        Ok(false) => {
+            let error = Invalid::new(format!("run {} has not run an item `{name}`", stored.result.run));
+            Err(error.suggest(name, reader.names().iter().map(String::as_str)))
+        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Invalid::new(format!("cannot read {}: {error}", stored.record.log().display())))
+        }
+        _ => Ok(0),
+    }
+}
+
+pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
     let stored = home.find_stored(&arguments.run)?;
+    if let Some(name) = &arguments.item {
+        return print_item(&ItemLogReader { home, stored: &stored, name, follow: arguments.follow });
+    }
     let phase = arguments.phase.as_deref();
     let mut printed = 0;
     let log = stored.record.log();
@@ -56,7 +81,7 @@ pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, I
         if !goes_on {
             break;
         }
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(POLL);
     }
     let sections = LogIndex::beside(&log).phases;
     let names = || sections.iter().map(|section| section.name.as_str());
