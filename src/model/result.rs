@@ -98,6 +98,11 @@ pub struct ItemResult {
     pub flaky: bool,
     /// Those of its last try.
     pub devices: Vec<String>,
+    /// If it went wrong. It begins with a verb, if the script itself was the cause.
+    pub reason: Option<String>,
+    /// If it went wrong: as for a phase.
+    #[serde(default)]
+    pub last_lines: Vec<String>,
     /// Whether the end of the whole run ended it.
     #[serde(default)]
     pub interrupted: bool,
@@ -282,7 +287,9 @@ impl RunResult {
             *text = secrets.mask(text);
         }
         for PhaseResult { outputs, items, .. } in self.all_phases_mut() {
-            for text in items.iter_mut().flat_map(|item| [&mut item.item, &mut item.name]) {
+            for text in
+                items.iter_mut().flat_map(|item| [&mut item.item, &mut item.name].into_iter().chain(&mut item.reason))
+            {
                 *text = secrets.mask(text);
             }
             *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();

@@ -137,11 +137,9 @@ fn markdown(result: &RunResult, written: &str) -> String {
         .chain(summary::cards(result))
         .chain(warnings);
     parts.push(remarks.map(|remark| format!("- {}\n", literal(&remark))).collect());
-    if let Some(phase) = result.culprit().filter(|phase| !phase.last_lines.is_empty()) {
-        parts.push(format!(
-            "<pre>{}</pre>",
-            phase.last_lines.iter().map(|line| literal(&plain(line))).collect::<Vec<_>>().join("\n")
-        ));
+    for (title, lines) in summary::last_lines(result) {
+        let lines = Vec::from_iter(lines.iter().map(|line| literal(&plain(line))));
+        parts.push(format!("The last lines of {}:\n\n<pre>{}</pre>", literal(&plain(&title)), lines.join("\n")));
     }
     parts.push(written.to_owned());
     parts.iter().filter(|part| !part.is_empty()).map(|part| format!("{}\n\n", part.trim_end())).collect()

@@ -19,6 +19,8 @@ use crate::{
 
 const MAX_ARTIFACTS: usize = 10;
 const MAX_ITEMS: usize = 50;
+/// How many failed items have their last lines shown.
+const MAX_EXCERPTS: usize = 10;
 const MAX_TESTS: usize = 20;
 const BAR: usize = 20;
 
@@ -44,14 +46,18 @@ pub fn rows(result: &RunResult) -> Vec<[String; 4]> {
     result.phases.iter().map(row).collect()
 }
 
+fn item_title(phase: &PhaseResult, item: &ItemResult) -> String {
+    format!("{} [{}]", phase.name, brief(&item.name))
+}
+
 /// The items that did not simply pass.
 pub fn notable_items(result: &RunResult) -> Vec<String> {
-    let items = result.phases.iter().flat_map(|phase| phase.items.iter().map(move |item| (&phase.name, item)));
-    let notable = items.filter(|(_, item)| item.flaky || !matches!(item.status, Status::Passed | Status::Skipped));
-    let line = |(phase, item): (&String, &ItemResult)| {
+    let notable =
+        result.items().filter(|(_, item)| item.flaky || !matches!(item.status, Status::Passed | Status::Skipped));
+    let line = |(phase, item): (&PhaseResult, &ItemResult)| {
         let status = if item.flaky { "flaky".into() } else { item.status.to_string() };
-        let signal = item.exit_code.and_then(signal_behind).map(|signal| format!(" ({signal})")).unwrap_or_default();
-        plain(&format!("{status}: {phase} [{}]{signal}", brief(&item.name)))
+        let reason = item.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        plain(&format!("{status}: {}{reason}", item_title(phase, item)))
     };
     let mut lines: Vec<String> = notable.map(line).collect();
     if lines.len() > MAX_ITEMS {
@@ -96,7 +102,7 @@ fn uncounted(result: &RunResult) -> Vec<String> {
             scripts.push((phase.name.clone(), phase.status, phase.exit_code));
         }
         for item in &phase.items {
-            scripts.push((format!("{} [{}]", phase.name, brief(&item.name)), item.status, item.exit_code));
+            scripts.push((item_title(phase, item), item.status, item.exit_code));
         }
     }
     let line = |(title, status, exit_code): (String, Status, Option<u8>)| {
@@ -144,12 +150,23 @@ fn phase_table(result: &RunResult, paint: Paint) -> Vec<String> {
         .collect()
 }
 
+/// The end of the output of each script that made the run go wrong, with its title.
+pub fn last_lines(result: &RunResult) -> Vec<(String, &[String])> {
+    let Some(phase) = result.culprit() else { return Vec::new() };
+    let of_items = phase.items.iter().filter(|item| !item.last_lines.is_empty()).take(MAX_EXCERPTS);
+    let mut excerpts = Vec::from_iter(of_items.map(|item| (item_title(phase, item), &item.last_lines[..])));
+    if excerpts.is_empty() && !phase.last_lines.is_empty() {
+        excerpts.push((phase.name.clone(), &phase.last_lines));
+    }
+    excerpts
+}
+
 /// What someone needs who must now find out why.
 fn leads(result: &RunResult, log: &Path) -> Vec<String> {
     let mut lines = Vec::new();
-    if let Some(phase) = result.culprit().filter(|phase| !phase.last_lines.is_empty()) {
-        lines.push(format!("the last lines of {}:", phase.name));
-        lines.extend(phase.last_lines.iter().map(|line| format!("  | {line}")));
+    for (title, last_lines) in last_lines(result) {
+        lines.push(format!("the last lines of {title}:"));
+        lines.extend(last_lines.iter().map(|line| format!("  | {line}")));
     }
     lines.push(format!("log: {}", log.display()));
     lines.extend(result.command.as_ref().map(|command| format!("again: {command}")));

@@ -78,6 +78,8 @@ impl ItemState {
             attempts: self.tries.len() as u32,
             flaky: status == Status::Passed && self.tries.iter().any(|one| one.status != status && !one.card_fault),
             devices: counted.map(|one| one.devices.clone()).unwrap_or_default(),
+            reason: end.bare_outcome.reason().filter(|_| !end.is_success()).map(str::to_owned),
+            last_lines: end.last_lines.clone(),
             interrupted: self.tries.last().is_some_and(|last| last.interrupted),
             tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },
         })
