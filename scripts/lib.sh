@@ -111,6 +111,7 @@ need_engine_tests() {
   if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
   if uses '^sources::'; then need git-lfs:git-lfs; fi
+  if uses '^hangs::'; then need python3-pytest; fi
   if uses '^junit::'; then need python3-pytest cmake:cmake g++:g++ libgtest-dev; fi
   if uses '^paddle_build::'; then need ccache python3-dev python3-pip python3-setuptools python3-wheel; fi
   if uses '^report::'; then need chromium:chromium; fi

@@ -12,8 +12,9 @@ use crate::{
     base::{environment::Environment, files, invalid::Invalid, origin::Origin, text::plain},
     devices::{Kinds, Machine, TOOLS},
     lang::{docker_flags::RunOptions, expr::Resolved, yaml},
-    model::{outcome::Fault, result::Tests},
+    model::outcome::Fault,
     plan::check_job,
+    report::junit,
     runner::docker::{Dockerfile, host_config},
     scripts::Program,
     source::archive::{Unpacking, unpack},
@@ -79,7 +80,7 @@ pub fn dockerfile(data: &[u8]) -> bool {
 
 /// As a JUnit report.
 pub fn junit(data: &[u8]) -> bool {
-    Tests::default().add_report(data, str::to_owned).is_ok()
+    junit::read_cases(data, str::to_owned).is_ok()
 }
 
 /// It also must write nothing beside the folder that it is given.

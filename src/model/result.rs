@@ -1,6 +1,8 @@
 //! `result.json`. Fields may be added to a version, but none is removed or changes its meaning.
 //! A new field needs a default, since older records lack it.
 
+use std::{fmt, sync::Arc};
+
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -56,12 +58,59 @@ pub struct Tests {
     pub skipped: u64,
     /// The first of those that failed.
     pub failures: Vec<FailedTest>,
+    /// Those that failed, and passed when their script was tried again. They are counted as passed.
+    #[serde(default)]
+    pub flaky: Vec<FailedTest>,
+    /// The record keeps these in a file of their own.
+    #[serde(skip)]
+    pub passed_names: Arc<[String]>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FailedTest {
     pub name: String,
     pub message: String,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl FailedTest {
+    pub fn new(name: String, message: String) -> Self {
+        Self { name, message, finding: Finding::default() }
+    }
+}
+
+/// What the history says about a failure.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Finding {
+    pub label: Option<Label>,
+    /// In one line.
+    pub evidence: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Label {
+    Flaky,
+    FailsOnBase,
+    New,
+}
+
+impl Finding {
+    pub fn new(label: Label, evidence: String) -> Self {
+        Self { label: Some(label), evidence: Some(evidence) }
+    }
+
+    /// The label and its evidence, if there is one.
+    pub fn words(&self) -> Option<String> {
+        Some(format!("{}: {}", self.label?, self.evidence.as_ref()?))
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Reads JUnit reports. Only test cases count: tools disagree on what the totals above them mean.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::HashMap};
 
 use quick_xml::{
     Reader,
@@ -60,31 +60,68 @@ impl Case {
     }
 }
 
-impl Tests {
-    /// Adds one report, or nothing of it if it is broken. Texts pass through `mask` before they are cut.
-    pub fn add_report(&mut self, xml: &[u8], mask: impl Fn(&str) -> String) -> Result<(), String> {
-        for Case { name, is_skipped, failure, output } in cases(&decode(xml))? {
-            let Some(message) = failure else {
-                *if is_skipped { &mut self.skipped } else { &mut self.passed } += 1;
-                continue;
-            };
-            self.failed += 1;
-            if self.failures.len() < MAX_FAILURES {
-                let name = mask(&name);
-                let message = mask(message.trim());
-                let output = mask(output.trim());
-                let message = match message.as_str() {
-                    "" | "Failed" => output.lines().last().unwrap_or(&message),
-                    message => message,
-                };
-                self.failures.push(FailedTest {
-                    name: name.chars().take(500).collect(),
-                    message: message.chars().take(1000).collect(),
-                });
+pub struct TestCase {
+    name: String,
+    verdict: Verdict,
+}
+
+#[derive(PartialEq)]
+enum Verdict {
+    Passed,
+    Skipped,
+    /// With its message.
+    Failed(String),
+}
+
+/// All cases of one report, or none if it is broken. Texts pass through `mask` before they are cut.
+pub fn read_cases(xml: &[u8], mask: impl Fn(&str) -> String) -> Result<Vec<TestCase>, String> {
+    let cut = |text: &str, length: usize| text.chars().take(length).collect::<String>();
+    let case = |Case { name, is_skipped, failure, output }| {
+        let verdict = match failure.map(|message| mask(message.trim())) {
+            Some(message) if ["", "Failed"].contains(&message.as_str()) => {
+                Verdict::Failed(cut(mask(output.trim()).lines().last().unwrap_or(&message), 1000))
+            }
+            Some(message) => Verdict::Failed(cut(&message, 1000)),
+            None if is_skipped => Verdict::Skipped,
+            None => Verdict::Passed,
+        };
+        TestCase { name: cut(&mask(&name), 500), verdict }
+    };
+    Ok(cases(&decode(xml))?.into_iter().map(case).collect())
+}
+
+/// `replaced` are the cases of reports that a retry wrote anew, the oldest first. One counts if no later report has it.
+pub fn count(mut cases: Vec<TestCase>, replaced: Vec<TestCase>) -> Tests {
+    let mut tests = Tests::default();
+    let mut has_passed: HashMap<String, bool> = HashMap::new();
+    for TestCase { name, verdict } in cases.iter().filter(|_| !replaced.is_empty()) {
+        *has_passed.entry(name.clone()).or_insert(true) &= *verdict == Verdict::Passed;
+    }
+    for case in replaced.into_iter().rev() {
+        match (has_passed.get(&case.name), case.verdict) {
+            (None, verdict) => {
+                has_passed.insert(case.name.clone(), verdict == Verdict::Passed);
+                cases.push(TestCase { name: case.name, verdict });
+            }
+            (Some(true), Verdict::Failed(message)) if tests.flaky.len() < MAX_FAILURES => {
+                has_passed.insert(case.name.clone(), false);
+                tests.flaky.push(FailedTest::new(case.name, message));
+            }
+            _ => {}
+        }
+    }
+    let mut passed = Vec::new();
+    for TestCase { name, verdict } in cases {
+        match verdict {
+            Verdict::Passed => passed.push(name),
+            Verdict::Skipped => tests.skipped += 1,
+            Verdict::Failed(message) => {
+                tests.failed += 1;
+                tests.failures.extend((tests.failures.len() < MAX_FAILURES).then(|| FailedTest::new(name, message)));
             }
         }
-        Ok(())
     }
+    Tests { passed: passed.len() as u64, passed_names: passed.into(), ..tests }
 }
 
 /// As its byte order mark says, or else its declaration. A test's output may hold any bytes, so none is an error.
@@ -133,12 +170,11 @@ mod tests {
     #[test]
     fn a_report_that_is_cut_or_is_something_else_adds_nothing() {
         let whole = "\u{feff}<?xml version='1.0'?>\r\n<testsuite><testcase name='a'/><testcase name='b&amp;'><failure>x &lt; y</failure></testcase></testsuite>";
-        let mut tests = Tests::default();
         for end in whole.char_indices().map(|(at, _)| at) {
-            assert!(tests.add_report(&whole.as_bytes()[..end], str::to_owned).is_err(), "{}", &whole[..end]);
+            assert!(read_cases(&whole.as_bytes()[..end], str::to_owned).is_err(), "{}", &whole[..end]);
         }
-        assert!(tests.add_report(b"<html></html>", str::to_owned).unwrap_err().contains("<html>"));
-        tests.add_report(whole.as_bytes(), str::to_owned).unwrap();
+        assert!(read_cases(b"<html></html>", str::to_owned).is_err_and(|why| why.contains("<html>")));
+        let tests = count(read_cases(whole.as_bytes(), str::to_owned).unwrap(), Vec::new());
         assert_eq!(
             (tests.passed, tests.failed, &*tests.failures[0].name, &*tests.failures[0].message),
             (1, 1, "b&", "x < y")

@@ -4,7 +4,7 @@ pub mod actions;
 mod commands;
 mod console;
 mod destinations;
-mod junit;
+pub mod junit;
 mod live;
 mod log_file;
 mod page;

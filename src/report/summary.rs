@@ -13,7 +13,7 @@ use crate::{
     },
     model::{
         outcome::{Status, signal_behind},
-        result::{ItemResult, PhaseResult, RunResult},
+        result::{FailedTest, Finding, ItemResult, PhaseResult, RunResult},
     },
 };
 
@@ -44,6 +44,10 @@ pub fn rows(result: &RunResult) -> Vec<[String; 4]> {
         [plain(&phase.name), phase.status.to_string(), took, remarks(phase)]
     };
     result.phases.iter().map(row).collect()
+}
+
+fn with_finding(line: &str, finding: &Finding) -> String {
+    finding.words().map_or(line.to_owned(), |words| format!("{line}; {words}"))
 }
 
 fn item_title(phase: &PhaseResult, item: &ItemResult) -> String {
@@ -83,15 +87,19 @@ pub fn test_counts(result: &RunResult) -> Option<String> {
 
 /// The counts, and those that failed.
 pub fn tests(result: &RunResult) -> Vec<String> {
-    let failures = result.tests.iter().flat_map(|tests| &tests.failures).take(MAX_TESTS).map(|test| {
+    let line = |status: &str, test: &FailedTest| {
         let message = test.message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
-        plain(format!("failed test: {}: {}", test.name, brief(&message)).trim_end_matches([':', ' ']))
-    });
+        let failure = format!("{status} test: {}: {}", test.name, brief(&message));
+        plain(&with_finding(failure.trim_end_matches([':', ' ']), &test.finding))
+    };
+    let failures =
+        result.tests.iter().flat_map(|tests| &tests.failures).take(MAX_TESTS).map(|test| line("failed", test));
+    let flaky = result.tests.iter().flat_map(|tests| &tests.flaky).take(MAX_TESTS).map(|test| line("flaky", test));
     let more =
         result.tests.as_ref().and_then(|tests| tests.failed.checked_sub(MAX_TESTS as u64)).filter(|more| *more > 0);
     let counts = test_counts(result).map(|counts| format!("tests: {counts}"));
     let more = more.map(|more| format!("failed test: and {more} more"));
-    counts.into_iter().chain(uncounted(result)).chain(failures).chain(more).collect()
+    counts.into_iter().chain(uncounted(result)).chain(failures).chain(more).chain(flaky).collect()
 }
 
 /// The scripts that were killed. A test runner writes its report last, so the counts look better than they are.

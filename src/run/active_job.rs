@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use super::{history::RunHistory, interrupts::Interrupts, ports::Ports};
+use super::{history::RunHistory, interrupts::Interrupts, ports::Ports, test_reports::TestReports};
 use crate::{
     model::{
         clock::{Clock, Grace},
@@ -18,6 +18,7 @@ use crate::{
     plan::{Plan, Site},
     runner::{Context, Executor},
     scripts::Mark,
+    source::Layer,
 };
 
 /// The container outlasts jobrun's own deadline by this much, so that jobrun can act first.
@@ -32,6 +33,7 @@ pub struct ActiveJob {
     pub events: Events,
     pub history: RunHistory,
     pub ports: Ports,
+    pub reports: TestReports,
     /// A folder on this machine that is the attempt's own.
     pub scratch: PathBuf,
     /// The first phase under which a card became unhealthy.
@@ -48,6 +50,7 @@ impl ActiveJob {
         executor: Arc<dyn Executor>,
         interrupts: Interrupts,
         history: RunHistory,
+        layers: &[Layer],
     ) -> Self {
         let Context { plan, scratch, events, clock, marks: first_mark, .. } = context;
         let marks_used = AtomicU64::new(0);
@@ -60,6 +63,7 @@ impl ActiveJob {
             events,
             history,
             ports: Ports::default(),
+            reports: TestReports::new(layers),
             scratch,
             lost_card_in: OnceLock::new(),
             first_mark,

@@ -10,7 +10,6 @@ use super::{
     card_session::CardSession,
     job_files::{JobFiles, Match},
     job_scope::JobScope,
-    test_reports,
 };
 use crate::{
     base::path_pattern::PathPattern,
@@ -18,7 +17,6 @@ use crate::{
     model::{clock::Grace, outcome::Outcome},
     plan,
     runner::AfterRelease,
-    source::Layer,
 };
 
 /// How long cards may wait for artifacts, where giving them back first would take a new container.
@@ -26,8 +24,7 @@ const QUICK_COLLECTION: Duration = Duration::from_millis(1200);
 
 pub struct ArtifactCollector<'a> {
     pub job: &'a ActiveJob,
-    /// The job's sources.
-    pub layers: &'a [Layer],
+
     pub folder: &'a ArtifactFolder,
 }
 
@@ -70,8 +67,7 @@ impl ArtifactCollector<'_> {
         let ActiveJob { interrupts, events, plan, .. } = self.job;
         self.job.renew_deadline(Grace::ARTIFACTS).await;
         if !plan.job.junit.is_empty()
-            && let Err(trouble) =
-                interrupts.guard(Grace::ARTIFACTS, test_reports::read(self.job, self.layers, names)).await
+            && let Err(trouble) = interrupts.guard(Grace::ARTIFACTS, self.job.reports.count(self.job, names)).await
         {
             events.warn(format!("the test reports are left out: {}", trouble.reason().unwrap_or_default()));
         }

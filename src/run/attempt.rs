@@ -51,13 +51,14 @@ impl Attempt<'_> {
                 return AttemptEnd::before_phases(outcome);
             }
         };
-        let job = ActiveJob::new(self.context.clone(), site, started.executor, interrupts, self.run.history.clone());
+        let job =
+            ActiveJob::new(self.context.clone(), site, started.executor, interrupts, self.run.history.clone(), &layers);
         let mut cards = CardSession::new(&job, started.cards);
         let end = match cards.take_if_fixed().await {
             Ok(()) => {
                 job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
                 let scope = JobScope::new(&job, started.host, &layers);
-                let outcome = self.work(&job, &mut cards, scope, &layers).await;
+                let outcome = self.work(&job, &mut cards, scope).await;
                 AttemptEnd { outcome, has_reached_phases: true, lost_card_in: job.lost_card_in.get().cloned() }
             }
             Err(outcome) => AttemptEnd::before_phases(outcome),
@@ -80,19 +81,13 @@ impl Attempt<'_> {
         Ok((site, layers, started))
     }
 
-    async fn work<'j>(
-        &self,
-        job: &'j ActiveJob,
-        cards: &mut CardSession<'j>,
-        mut scope: JobScope<'j>,
-        layers: &[Layer],
-    ) -> Outcome {
+    async fn work<'j>(&self, job: &'j ActiveJob, cards: &mut CardSession<'j>, mut scope: JobScope<'j>) -> Outcome {
         let phases = PhaseRunner::new(job, cards, &mut scope, self.run.terminal.as_deref());
         if job.plan.request.shell == ShellMode::Only {
             return phases.run_only_shell().await;
         }
         let outcome = phases.run_all().await;
-        let collector = ArtifactCollector { job, layers, folder: &self.run.artifacts };
+        let collector = ArtifactCollector { job, folder: &self.run.artifacts };
         match collector.release_and_collect(cards, &scope).await {
             Ok(()) => outcome,
             Err(trouble) if outcome.is_success() => trouble,

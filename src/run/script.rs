@@ -157,6 +157,7 @@ impl ScriptRunner<'_> {
             if !end.is_repeatable_failure() || attempt > attempts {
                 return end;
             }
+            self.keep_reports(script).await;
             script.events.send(Event::Retrying { outcome: end.outcome(), attempt, attempts, delay });
             tokio::select! {
                 biased;
@@ -165,6 +166,15 @@ impl ScriptRunner<'_> {
                 }
                 () = sleep(delay) => {}
             }
+        }
+    }
+
+    /// Keeps the JUnit results of a try that has failed, before the next one replaces them.
+    pub async fn keep_reports(&self, script: &Script<'_>) {
+        let names = self.scope.current(self.cards);
+        tokio::select! {
+            () = self.job.reports.keep_before_retry(self.job, &names) => {}
+            _ = self.job.interrupts.wait(script.grace) => {}
         }
     }
 

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const RESULT: &str = "result.json";
+/// The names of the JUnit tests that passed, which are too many for the result.
+const PASSED_TESTS: &str = "tests.json";
 const SUMMARY: &str = "summary.md";
 const UNFINISHED: &str = "unfinished.json";
 /// Disk space that is set aside at the start and freed for the result.
@@ -25,6 +27,12 @@ const RESERVE: &str = "reserve";
 
 pub struct Record {
     pub folder: PathBuf,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct PassedTests {
+    version: u32,
+    passed: Vec<String>,
 }
 
 pub fn to_json(result: &impl serde::Serialize) -> Vec<u8> {
@@ -56,6 +64,15 @@ impl Record {
         Ok(RunResult::from_json(&self.result_file()?)?)
     }
 
+    /// With the names of the tests that passed, where the record has them.
+    pub fn read_with_tests(&self) -> io::Result<RunResult> {
+        let mut result = self.read()?;
+        if let (Some(tests), Ok(json)) = (&mut result.tests, fs::read(self.folder.join(PASSED_TESTS))) {
+            tests.passed_names = serde_json::from_slice::<PassedTests>(&json)?.passed.into();
+        }
+        Ok(result)
+    }
+
     pub fn read_json(&self) -> io::Result<serde_json::Value> {
         Ok(serde_json::from_slice(&self.result_file()?)?)
     }
@@ -80,6 +97,10 @@ impl Record {
         files::write_atomically(&self.folder.join(RESULT), &to_json(result))?;
         files::remove(&self.folder.join(UNFINISHED))?;
         Activity::remove(&self.folder)?;
+        if let Some(tests) = &result.tests {
+            let passed = PassedTests { version: 1, passed: tests.passed_names.to_vec() };
+            files::write_atomically(&self.folder.join(PASSED_TESTS), &serde_json::to_vec(&passed)?)?;
+        }
         if summary.is_empty() { Ok(()) } else { fs::write(self.folder.join(SUMMARY), summary) }
     }
 

@@ -24,6 +24,8 @@ pub struct ItemTry<'a> {
     pub placement: Placement,
     pub cards: Vec<Card>,
     pub is_beside_others: bool,
+    /// Before this one.
+    pub attempts_used: u32,
     /// The item's own, which its siblings do not see.
     pub env: PhaseEnv,
     /// Present if an earlier try has left it open.
@@ -79,6 +81,9 @@ impl ItemTry<'_> {
             events: &log.events,
         };
         let end = ScriptRunner { env: &self.env, ..scripts }.try_once(&script, self.spare.take()).await;
+        if end.is_repeatable_failure() && self.attempts_used + 1 < step.attempts {
+            scripts.keep_reports(&script).await;
+        }
         Ok((end, step))
     }
 }

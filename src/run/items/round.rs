@@ -173,6 +173,7 @@ impl<'a> Round<'a> {
             log: self.open_logs.remove(&placement.index),
             spare: self.spares.take(),
             is_beside_others: self.slots > 1,
+            attempts_used: self.states[placement.index].attempts_used,
             placement: placement.clone(),
             scripts,
             phase,

@@ -48,6 +48,11 @@ impl<'a> JobFiles<'a> {
         Self { executor: &*job.executor, events: &job.events }
     }
 
+    /// Its warnings go to `events`, in place of the job's.
+    pub fn telling(self, events: &'a Events) -> Self {
+        Self { events, ..self }
+    }
+
     /// The files that match `patterns`, by name. `key` is the job's key that has them.
     pub async fn find(&self, key: &'static str, patterns: &[PathPattern]) -> Result<Vec<Match>, Fault> {
         let mut search = Search::new(patterns, self.executor.workspace());

@@ -1,6 +1,6 @@
 //! One of the containers that a job's phases run in.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bollard::models::{Mount, MountPoint};
 
