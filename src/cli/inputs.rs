@@ -32,6 +32,9 @@ pub struct Inputs {
     /// The commit, in place of the pull request's head
     #[arg(long)]
     sha: Option<Sha>,
+    /// The branch that the commit is on, or that the pull request goes into
+    #[arg(long, value_name = "NAME", value_parser = branch_name)]
+    branch: Option<String>,
     /// Set a parameter
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = pair)]
     params: Vec<(String, String)>,
@@ -48,6 +51,13 @@ fn pull_request_number(text: &str) -> Result<u64, String> {
     number.ok_or_else(|| "a pull request is given by its number, in digits".into())
 }
 
+fn branch_name(text: &str) -> Result<String, String> {
+    match text.strip_prefix("refs/heads/").unwrap_or(text) {
+        "" => Err("it is empty".into()),
+        name => Ok(name.to_owned()),
+    }
+}
+
 pub fn pair(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "write it as NAME=VALUE".into())
 }
@@ -55,8 +65,9 @@ pub fn pair(text: &str) -> Result<(String, String), String> {
 impl Inputs {
     /// Changed paths are relative to `root`.
     pub fn request(&self, root: &Path, environment: &Environment) -> Result<Request, Invalid> {
-        let Trigger { repo, pr, sha } =
-            Trigger::under(Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone() }, environment)?;
+        let given =
+            Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone(), branch: self.branch.clone() };
+        let Trigger { repo, pr, sha, branch } = Trigger::under(given, environment)?;
         let changed = match (&self.changed, &self.changed_since) {
             (Some(file), _) => {
                 let paths = changed_list::parse(&read_list(file)?, &environment.absolute(root));
@@ -69,7 +80,7 @@ impl Inputs {
         };
         let file = self.changed.iter().map(|file| ("--changed", file.display().to_string()));
         let as_given = file.chain(self.changed_since.iter().map(|base| ("--changed-since", base.clone()))).collect();
-        Ok(Request { repo, pr, sha, params: self.params.clone(), changed, as_given, ..Request::default() })
+        Ok(Request { repo, pr, sha, branch, params: self.params.clone(), changed, as_given, ..Request::default() })
     }
 }
 

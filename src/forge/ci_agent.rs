@@ -81,6 +81,8 @@ pub struct Trigger {
     pub repo: Option<Repo>,
     pub pr: Option<u64>,
     pub sha: Option<Sha>,
+    /// The branch that the commit is on, or that the pull request goes into.
+    pub branch: Option<String>,
 }
 
 impl Trigger {
@@ -103,7 +105,13 @@ impl Trigger {
         } else {
             environment.get("GITHUB_SHA")
         };
+        let branch = if pr.is_some() {
+            event["pull_request"]["base"]["ref"].as_str().map(str::to_owned).or(environment.get("GITHUB_BASE_REF"))
+        } else {
+            environment.get("GITHUB_REF").and_then(|name| Some(name.strip_prefix("refs/heads/")?.to_owned()))
+        };
         Ok(given.or(Self {
+            branch,
             repo: repo.and_then(|repo| repo.parse().ok()),
             pr,
             sha: sha.and_then(|sha| sha.parse().ok()),
@@ -116,7 +124,10 @@ impl Trigger {
             return self;
         }
         let is_same_change = self.pr.is_none() || self.pr == event.pr;
+        // A workflow on a branch may be told to test any commit, which then says nothing about that branch.
+        let is_same_commit = self.sha.is_none() || self.sha == event.sha || event.pr.is_some();
         Self {
+            branch: if is_same_change && is_same_commit { self.branch.or(event.branch) } else { self.branch },
             repo: self.repo.or(event.repo),
             pr: self.pr.or(event.pr),
             sha: if is_same_change { self.sha.or(event.sha) } else { self.sha },
@@ -130,10 +141,16 @@ mod tests {
 
     #[test]
     fn the_event_fills_in_only_what_is_about_the_same_change() {
-        let trigger = |repo: &str, pr, sha: &str| Trigger { repo: repo.parse().ok(), pr, sha: sha.parse().ok() };
+        let trigger =
+            |repo: &str, pr, sha: &str| Trigger { repo: repo.parse().ok(), pr, sha: sha.parse().ok(), branch: None };
         let event = trigger("o/r", Some(1), "abcd");
         assert_eq!(Trigger::default().or(event.clone()), event);
         assert_eq!(trigger("", Some(2), "").or(event.clone()), trigger("o/r", Some(2), ""));
         assert_eq!(trigger("o/other", None, "").or(event), trigger("o/other", None, ""));
+
+        let push = Trigger { branch: Some("main".into()), ..trigger("o/r", None, "abcd") };
+        let branch = |given: Trigger| given.or(push.clone()).branch;
+        assert_eq!(branch(trigger("", None, "abcd")).as_deref(), Some("main"));
+        assert_eq!([branch(trigger("", Some(2), "")), branch(trigger("", None, "ef01"))], [None, None]);
     }
 }

@@ -26,6 +26,7 @@ pub enum Event {
     /// GitHub has told all that the run needs to know about the change.
     ChangeKnown {
         sha: Option<String>,
+        base: Option<String>,
         /// Text that whoever opened the pull request chose.
         outside_text: Vec<String>,
     },

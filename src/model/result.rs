@@ -25,6 +25,8 @@ pub struct RunResult {
     pub repo: Option<String>,
     pub pr: Option<u64>,
     pub sha: Option<String>,
+    /// The branch that its failures are compared with. Without a pull request, the run is itself one of that branch.
+    pub base: Option<String>,
     pub params: IndexMap<String, String>,
     /// Its place in a matrix, as `name=value,name=value`.
     pub matrix: Option<String>,
@@ -255,6 +257,7 @@ impl RunResult {
             repo: None,
             pr: None,
             sha: None,
+            base: None,
             params: IndexMap::new(),
             matrix: None,
             user: None,
@@ -331,6 +334,7 @@ impl RunResult {
             .chain(&mut self.warnings)
             .chain(self.params.values_mut())
             .chain(&mut self.matrix)
+            .chain(&mut self.base)
             .chain(self.card_faults.iter_mut().map(|fault| &mut fault.reason))
         {
             *text = secrets.mask(text);

@@ -180,6 +180,11 @@ impl Plan {
         !self.request.gate && !is_skipped
     }
 
+    /// The branch whose runs this one is compared with, as far as that is known.
+    pub fn base(&self) -> Option<String> {
+        self.request.branch.clone().or(self.change.details.as_ref().map(|details| details.base.clone()))
+    }
+
     /// The job's name, and its place in a matrix.
     pub fn title(&self) -> String {
         match self.params.matrix_cell() {

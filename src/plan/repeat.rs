@@ -41,6 +41,7 @@ fn flags_with_values(plan: &Plan, runner: Option<&str>) -> Vec<(&'static str, St
     }
     flags.extend(change.number.map(|number| ("--pr", number.to_string())));
     flags.extend(change.sha.clone().map(|sha| ("--sha", sha)));
+    flags.extend(request.branch.clone().map(|branch| ("--branch", branch)));
     for (name, value) in &plan.params.values {
         let param = &job.params[name];
         let default = param.default.as_ref().and_then(|text| param.read(text).ok());

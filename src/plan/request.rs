@@ -19,6 +19,8 @@ pub struct Request {
     pub repo: Option<Repo>,
     pub pr: Option<u64>,
     pub sha: Option<Sha>,
+    /// The branch that the commit is on, or that the pull request goes into.
+    pub branch: Option<String>,
     pub params: Vec<(String, String)>,
     /// The parameters that tell this run from the others of its matrix.
     pub cell: Vec<(String, String)>,

@@ -43,7 +43,10 @@ impl ResultBuilder {
             result.warnings.push(text);
         }
         match event {
-            Event::ChangeKnown { sha, .. } => result.sha = sha.clone(),
+            Event::ChangeKnown { sha, base, .. } => {
+                result.sha = sha.clone();
+                result.base = base.clone();
+            }
             Event::AttemptEnded { result: attempt, .. } => result.attempts.push(attempt.clone()),
             Event::JobStarted { cards } => result.devices = texts(cards),
             Event::LeaseTaken { kind, cards, .. } => {

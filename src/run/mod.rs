@@ -132,7 +132,11 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
         asked = panics::catch(consult_github(&mut plan, &events)) => asked.unwrap_or_else(|bug| Err(bug.into())),
     };
-    events.send(Event::ChangeKnown { sha: plan.change.sha.clone(), outside_text: plan.change.outside_text() });
+    events.send(Event::ChangeKnown {
+        sha: plan.change.sha.clone(),
+        base: plan.base(),
+        outside_text: plan.change.outside_text(),
+    });
 
     let helpers = resources.watchdog.group();
     let run = Run {
