@@ -3,13 +3,13 @@
 //! An event holds facts, and `report/` has the words for them. A script's output is masked before it
 //! becomes an event. Other text is masked by whoever shows or stores it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::HashMap, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
 
 use super::{
     outcome::{Outcome, Status},
-    result::{AttemptResult, PhaseResult, RunResult, Tests},
+    result::{AttemptResult, Finding, PhaseResult, RunResult, Subject, Tests},
 };
 
 #[derive(Debug, Clone)]
@@ -183,6 +183,13 @@ pub enum Event {
     /// A phase's entry in the result. It also comes for a phase that did not run.
     PhaseConcluded(Box<PhaseResult>),
     TestsCounted(Tests),
+    /// What the history says about the run's failures.
+    FailuresLabelled {
+        /// The branch that they were compared with.
+        base: Option<String>,
+        /// By masked names.
+        findings: HashMap<Subject, Finding>,
+    },
     ArtifactSaved {
         name: String,
     },

@@ -41,7 +41,8 @@ pub fn annotations(result: &RunResult) -> String {
         warnings.map(|warning| annotation("warning", &result.job, std::slice::from_ref(warning))).collect();
     if result.exit_code != 0 {
         let last_lines = result.culprit().into_iter().flat_map(|phase| phase.last_lines.clone());
-        let lines: Vec<String> = [summary::headline(result)].into_iter().chain(last_lines).collect();
+        let lines: Vec<String> =
+            [summary::headline(result)].into_iter().chain(last_lines).chain(summary::findings(result)).collect();
         text += &annotation("error", &format!("{} {}", result.job, result.status), &lines);
     }
     text

@@ -151,10 +151,7 @@ impl Recorder {
     }
 
     fn masked_result(&self) -> RunResult {
-        let mut result = self.builder.result.clone();
-        result.seconds = seconds(self.settings.began.elapsed());
-        result.mask(&self.settings.secrets);
-        result
+        RunResult { seconds: seconds(self.settings.began.elapsed()), ..self.builder.masked(&self.settings.secrets) }
     }
 
     fn add_to_summary(&mut self, markdown: &str) {

@@ -1,13 +1,16 @@
 //! Builds a run's result from its events.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use super::words::{self, Message};
 use crate::{
-    base::units::seconds,
+    base::{mask::Secrets, units::seconds},
     model::{
         event::Event,
-        result::{AttemptResult, CardFault, LeaseResult, RunResult},
+        result::{AttemptResult, CardFault, Finding, LeaseResult, RunResult, Subject},
     },
 };
 
@@ -19,6 +22,8 @@ pub struct ResultBuilder {
     pub result: RunResult,
     /// The same as the result's. A transfer that is repeated saves some of them twice.
     artifacts: HashSet<String>,
+    /// By masked names.
+    findings: HashMap<Subject, Finding>,
 }
 
 /// The artifacts of an attempt whose phases are no longer the result's.
@@ -30,7 +35,15 @@ pub struct EarlierArtifacts {
 
 impl ResultBuilder {
     pub fn new(result: RunResult) -> Self {
-        Self { result, artifacts: HashSet::new() }
+        Self { result, artifacts: HashSet::new(), findings: HashMap::new() }
+    }
+
+    /// The result as it may be shown and stored.
+    pub fn masked(&self, secrets: &Secrets) -> RunResult {
+        let mut result = self.result.clone();
+        result.mask(secrets);
+        result.label(&self.findings);
+        result
     }
 
     /// Returns whether the change is worth saving at once, in case jobrun is killed.
@@ -64,6 +77,10 @@ impl ResultBuilder {
             }
             Event::PhaseConcluded(phase) => result.phases.push(phase.as_ref().clone()),
             Event::TestsCounted(tests) => result.tests = Some(tests.clone()),
+            Event::FailuresLabelled { base, findings } => {
+                result.base = base.clone();
+                self.findings = findings.clone();
+            }
             Event::ArtifactSaved { name } => {
                 if self.artifacts.insert(name.clone()) {
                     result.artifacts.push(name.clone());

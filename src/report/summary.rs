@@ -54,6 +54,15 @@ fn item_title(phase: &PhaseResult, item: &ItemResult) -> String {
     format!("{} [{}]", phase.name, brief(&item.name))
 }
 
+/// One line for each failed item and test that has a label.
+pub fn findings(result: &RunResult) -> Vec<String> {
+    let items = result.items().filter(|(_, item)| item.has_failed());
+    let items = items.map(|(phase, item)| (item_title(phase, item), &item.finding));
+    let tests = result.tests.iter().flat_map(|tests| &tests.failures).map(|test| (brief(&test.name), &test.finding));
+    let lines = items.chain(tests).filter_map(|(title, finding)| Some(format!("{title}: {}", finding.words()?)));
+    lines.take(MAX_EXCERPTS).collect()
+}
+
 /// The items that did not simply pass.
 pub fn notable_items(result: &RunResult) -> Vec<String> {
     let notable =
@@ -61,7 +70,8 @@ pub fn notable_items(result: &RunResult) -> Vec<String> {
     let line = |(phase, item): (&PhaseResult, &ItemResult)| {
         let status = if item.flaky { "flaky".into() } else { item.status.to_string() };
         let reason = item.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        plain(&format!("{status}: {}{reason}", item_title(phase, item)))
+        let line = format!("{status}: {}{reason}", item_title(phase, item));
+        plain(&if item.flaky { line } else { with_finding(&line, &item.finding) })
     };
     let mut lines: Vec<String> = notable.map(line).collect();
     if lines.len() > MAX_ITEMS {
@@ -90,7 +100,8 @@ pub fn tests(result: &RunResult) -> Vec<String> {
     let line = |status: &str, test: &FailedTest| {
         let message = test.message.lines().map(str::trim).collect::<Vec<_>>().join(" ");
         let failure = format!("{status} test: {}: {}", test.name, brief(&message));
-        plain(&with_finding(failure.trim_end_matches([':', ' ']), &test.finding))
+        let failure = failure.trim_end_matches([':', ' ']);
+        plain(&if status == "flaky" { failure.to_owned() } else { with_finding(failure, &test.finding) })
     };
     let failures =
         result.tests.iter().flat_map(|tests| &tests.failures).take(MAX_TESTS).map(|test| line("failed", test));

@@ -102,6 +102,7 @@ pub fn message(event: &Event) -> Option<Message> {
         | Event::SummaryWritten(_)
         | Event::PhaseConcluded(_)
         | Event::TestsCounted(_)
+        | Event::FailuresLabelled { .. }
         | Event::ArtifactSaved { .. }
         | Event::Progress { .. }
         | Event::Waiting { .. }

@@ -46,6 +46,11 @@ impl GitHubFacts {
         Self { pull_request: address.map(|(repo, number)| PullRequest::new(&github, repo, number)) }
     }
 
+    /// The branch that the pull request goes into, if GitHub tells it.
+    pub(super) async fn base(&self) -> Option<String> {
+        Some(self.pull_request.as_ref()?.pull().await.ok()?.base.name.clone())
+    }
+
     /// Learns just what `affected` needs.
     pub async fn learn_for_selection(&self, plan: &mut Plan) -> Result<(), Fault> {
         let job = plan.job.clone();

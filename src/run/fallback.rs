@@ -10,14 +10,14 @@ use super::{
     room,
 };
 use crate::{
-    base::{blocking::blocking, units::seconds},
+    base::{blocking::blocking, environment::Environment, units::seconds},
     model::{
         clock::Grace,
         event::Event,
         outcome::{Fault, FaultKind, Outcome},
         result::AttemptResult,
     },
-    runner::{Context, Runner, fit},
+    runner::{Address, Context, Runner, fit},
     scripts::Mark,
     spec::config::NamedRunner,
     store::home,
@@ -56,6 +56,7 @@ impl Attempts {
             let outcome = self.attempt(run, runner, number).await;
             let result = AttemptResult {
                 runner: runner.name.clone(),
+                remote: is_remote(runner, &run.plan.environment),
                 status: outcome.status(),
                 fault: outcome.fault(),
                 reason: outcome.reason().map(str::to_owned),
@@ -131,6 +132,13 @@ impl Attempts {
         Outcome::failed(format!(
             "{fault}; that happened on {first} too, so the change is the likely cause, and no other runner is tried"
         ))
+    }
+}
+
+fn is_remote(runner: &NamedRunner, environment: &Environment) -> bool {
+    match Address::of(&runner.config.kind, environment) {
+        Some(Ok(Address::Engine(endpoint))) => !endpoint.is_loopback(),
+        address => address.is_some(),
     }
 }
 

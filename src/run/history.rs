@@ -7,7 +7,10 @@ use std::{
 
 use crate::{
     base::blocking::blocking,
-    model::{listener::Events, result::RunResult},
+    model::{
+        listener::Events,
+        result::{Finding, RunResult, Subject},
+    },
     store::{
         history::{History, HistoryError, series_of},
         home::Home,
@@ -42,6 +45,21 @@ impl RunHistory {
         self.read(move |history| history.lengths(&series, &phase)).await
     }
 
+    pub async fn flaky_items(&self) -> Vec<String> {
+        let series = self.series.clone();
+        self.read(move |history| history.flaky_items(&series)).await
+    }
+
+    pub async fn has_branch_runs(&self) -> bool {
+        let series = self.series.clone();
+        self.read(move |history| history.has_branch_runs(&series)).await
+    }
+
+    pub async fn findings(&self, result: RunResult) -> HashMap<Subject, Finding> {
+        // A stand-in for the history has not seen this run yet.
+        self.read(move |history| history.add(&result).and_then(|()| history.findings(&result))).await
+    }
+
     /// If this fails, the run is taken in later, from its record.
     pub async fn add(&self, result: RunResult) {
         let own = self.clone();
@@ -50,7 +68,7 @@ impl RunHistory {
 
     async fn read<T: Default + Send + 'static>(
         &self,
-        question: impl Fn(&History) -> Result<T, HistoryError> + Send + 'static,
+        question: impl Fn(&mut History) -> Result<T, HistoryError> + Send + 'static,
     ) -> T {
         let own = self.clone();
         let ask = move |history: &mut History| history.catch_up_if_new().and_then(|()| question(history));

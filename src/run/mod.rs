@@ -23,6 +23,7 @@ mod interrupts;
 mod items;
 mod job_files;
 mod job_scope;
+mod labels;
 mod launch;
 mod lease_planner;
 mod panics;
@@ -161,7 +162,8 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     }
     let remembering = async {
         let outcome = outcome.clone();
-        run.history.add(resources.recorder.call(move |recorder| recorder.preview(&outcome)).await).await;
+        let result = resources.recorder.call(move |recorder| recorder.preview(&outcome)).await;
+        labels::remember_and_label(&run, result).await;
         run.history.close().await;
     };
     tokio::select! {

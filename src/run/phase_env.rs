@@ -59,6 +59,11 @@ impl PhaseEnv {
         Self { inherited: self.exports(), own: Mutex::default() }
     }
 
+    pub fn has_own_exports(&self) -> bool {
+        let own = self.own.lock().unwrap();
+        !own.variables.is_empty() || !own.path.is_empty()
+    }
+
     /// What was exported here, without what was inherited.
     pub fn into_own_exports(self) -> Exports {
         self.own.into_inner().unwrap()

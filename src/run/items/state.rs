@@ -5,7 +5,7 @@ use crate::{
     devices::CardId,
     model::{
         outcome::{Outcome, Status},
-        result::{ItemResult, TryResult},
+        result::{Finding, ItemResult, TryResult},
     },
     plan::Item,
     run::{phase_env::PhaseEnv, script::ScriptEnd},
@@ -81,6 +81,9 @@ impl ItemState {
             reason: end.bare_outcome.reason().filter(|_| !end.is_success()).map(str::to_owned),
             last_lines: end.last_lines.clone(),
             interrupted: self.tries.last().is_some_and(|last| last.interrupted),
+            finding: Finding::default(),
+            reused: None,
+            exported: !end.outputs.is_empty() || self.env.as_ref().is_some_and(PhaseEnv::has_own_exports),
             tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },
         })
     }

@@ -3,13 +3,10 @@
 use std::{cmp::Reverse, collections::HashSet, time::Duration};
 
 use jiff::Timestamp;
-use rusqlite::{Transaction, TransactionBehavior, params};
+use rusqlite::{TransactionBehavior, params};
 
-use super::{History, HistoryError, series_of};
-use crate::{
-    model::{outcome::Status, result::RunResult},
-    store::record::Record,
-};
+use super::{History, HistoryError, rows::add_run};
+use crate::{model::result::RunResult, store::record::Record};
 
 /// How many records are taken in under one lock, so that runs which are ending do not wait long.
 const BATCH: usize = 100;
@@ -64,7 +61,8 @@ impl History {
     fn add_records(&mut self, runs: &[String]) -> Result<(), HistoryError> {
         for batch in runs.chunks(BATCH) {
             let records = batch.iter().map(|run| Record { folder: self.home.record(run) });
-            let results = Vec::from_iter(records.filter(Record::is_concluded).flat_map(|record| record.read()));
+            let results =
+                Vec::from_iter(records.filter(Record::is_concluded).flat_map(|record| record.read_with_tests()));
             if !results.is_empty() {
                 self.add_all(&results)?;
             }
@@ -81,46 +79,9 @@ impl History {
             "DELETE FROM items WHERE last_run < ?2 AND series IN (SELECT series FROM runs WHERE home = ?1 AND started < ?2)",
             params![home, oldest],
         )?;
-        transaction.execute("DELETE FROM runs WHERE home = ?1 AND started < ?2", params![home, oldest])?;
+        if transaction.execute("DELETE FROM runs WHERE home = ?1 AND started < ?2", params![home, oldest])? > 0 {
+            transaction.execute("DELETE FROM passes WHERE digest NOT IN (SELECT passes FROM runs)", [])?;
+        }
         Ok(transaction.commit()?)
     }
-}
-
-fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rusqlite::Result<()> {
-    // A record may have been moved here from another home.
-    if transaction.prepare_cached("UPDATE runs SET home = ? WHERE id = ?")?.execute([home, &result.run])? > 0 {
-        return Ok(());
-    }
-    transaction.prepare_cached("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
-        result.run,
-        home,
-        result.started.as_millisecond(),
-        result.job,
-        series_of(result),
-        result.status.to_string(),
-    ])?;
-    add_lengths(transaction, result)
-}
-
-/// The latest run counts as much as all earlier ones together.
-fn add_lengths(transaction: &Transaction, result: &RunResult) -> rusqlite::Result<()> {
-    let mut upsert = transaction.prepare_cached(
-        "INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-         ON CONFLICT DO UPDATE SET seconds = (seconds + ?4) / 2, cards = ?5, last_run = ?6 WHERE last_run <= ?6",
-    )?;
-    let series = series_of(result);
-    for (phase, item) in result.items() {
-        if let Some(passed) = item.all_tries().iter().rfind(|one| one.status == Status::Passed) {
-            let cards = passed.devices.len() as u32;
-            upsert.execute(params![
-                series,
-                phase.name,
-                item.name,
-                passed.seconds,
-                cards,
-                result.started.as_millisecond()
-            ])?;
-        }
-    }
-    Ok(())
 }

@@ -2,8 +2,12 @@
 //!
 //! Several users may share one, so it has no logs, outputs or values of parameters.
 
+mod card_time;
 mod index;
+mod labels;
 mod lookup;
+mod rows;
+mod verdicts;
 
 use std::{
     fs::{self, File, Permissions},
@@ -86,6 +90,7 @@ impl History {
         // Readers and a writer then do not wait for each other. If another run is in the way now, a later one does this.
         connection.pragma_update(None, "journal_mode", "wal").ok();
         connection.pragma_update(None, "synchronous", "normal")?;
+        connection.pragma_update(None, "foreign_keys", true)?;
         Ok(Self { connection, home: home.clone() })
     }
 

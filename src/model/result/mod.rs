@@ -1,10 +1,17 @@
 //! `result.json`. Fields may be added to a version, but none is removed or changes its meaning.
 //! A new field needs a default, since older records lack it.
 
-use std::{fmt, sync::Arc};
+mod finding;
+mod junit;
+mod phase;
 
+use std::collections::HashMap;
+
+pub use finding::{Finding, Label, Subject};
 use indexmap::IndexMap;
 use jiff::Timestamp;
+pub use junit::{FailedTest, Tests};
+pub use phase::{ItemResult, PhaseResult, TryResult};
 use serde::{Deserialize, Serialize};
 
 use super::outcome::{FaultKind, Outcome, Status};
@@ -30,6 +37,8 @@ pub struct RunResult {
     pub params: IndexMap<String, String>,
     /// Its place in a matrix, as `name=value,name=value`.
     pub matrix: Option<String>,
+    /// A digest of all that decides what its items do. Absent if the job never started.
+    pub inputs: Option<String>,
     /// Who started it.
     pub user: Option<String>,
     /// In the queue for cards.
@@ -38,6 +47,9 @@ pub struct RunResult {
     pub devices: Vec<String>,
     #[serde(default)]
     pub card_faults: Vec<CardFault>,
+    /// What the vendor's tool saw of each card while the run held it.
+    #[serde(default)]
+    pub device_use: IndexMap<String, DeviceUse>,
     /// Each card's time under lease, added up.
     pub device_seconds: f64,
     pub device_wait_seconds: f64,
@@ -53,71 +65,12 @@ pub struct RunResult {
     pub command: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Tests {
-    pub passed: u64,
-    pub failed: u64,
-    pub skipped: u64,
-    /// The first of those that failed.
-    pub failures: Vec<FailedTest>,
-    /// Those that failed, and passed when their script was tried again. They are counted as passed.
-    #[serde(default)]
-    pub flaky: Vec<FailedTest>,
-    /// The record keeps these in a file of their own.
-    #[serde(skip)]
-    pub passed_names: Arc<[String]>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct FailedTest {
-    pub name: String,
-    pub message: String,
-    #[serde(flatten)]
-    pub finding: Finding,
-}
-
-impl FailedTest {
-    pub fn new(name: String, message: String) -> Self {
-        Self { name, message, finding: Finding::default() }
-    }
-}
-
-/// What the history says about a failure.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Finding {
-    pub label: Option<Label>,
-    /// In one line.
-    pub evidence: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Label {
-    Flaky,
-    FailsOnBase,
-    New,
-}
-
-impl Finding {
-    pub fn new(label: Label, evidence: String) -> Self {
-        Self { label: Some(label), evidence: Some(evidence) }
-    }
-
-    /// The label and its evidence, if there is one.
-    pub fn words(&self) -> Option<String> {
-        Some(format!("{}: {}", self.label?, self.evidence.as_ref()?))
-    }
-}
-
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct AttemptResult {
     pub runner: String,
+    /// Whether the runner is on another machine.
+    #[serde(default)]
+    pub remote: bool,
     pub status: Status,
     pub fault: Option<FaultKind>,
     pub reason: Option<String>,
@@ -135,46 +88,6 @@ pub struct LeaseResult {
     pub seconds: f64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ItemResult {
-    pub item: String,
-    /// Its `item_name`, or else the same as `item`.
-    #[serde(default)]
-    pub name: String,
-    pub status: Status,
-    pub exit_code: Option<u8>,
-    pub start: f64,
-    pub seconds: f64,
-    pub attempts: u32,
-    pub flaky: bool,
-    /// Those of its last try.
-    pub devices: Vec<String>,
-    /// If it went wrong. It begins with a verb, if the script itself was the cause.
-    pub reason: Option<String>,
-    /// If it went wrong: as for a phase.
-    #[serde(default)]
-    pub last_lines: Vec<String>,
-    /// Whether the end of the whole run ended it.
-    #[serde(default)]
-    pub interrupted: bool,
-    /// Empty unless there was more than one.
-    #[serde(default)]
-    pub tries: Vec<TryResult>,
-}
-
-/// One run of a script.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct TryResult {
-    pub status: Status,
-    pub start: f64,
-    pub seconds: f64,
-    pub devices: Vec<String>,
-    /// Whether one of its cards was found to be the cause of its failure.
-    pub card_fault: bool,
-    /// Whether the end of the whole run ended it, so that its status says nothing about it.
-    pub interrupted: bool,
-}
-
 /// A card that the run found to be unhealthy, or set aside.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CardFault {
@@ -182,61 +95,17 @@ pub struct CardFault {
     pub reason: String,
 }
 
-impl ItemResult {
-    pub fn all_tries(&self) -> Vec<TryResult> {
-        all_tries(
-            &self.tries,
-            self.attempts,
-            (self.status, self.interrupted),
-            (self.start, self.seconds),
-            &self.devices,
-        )
-    }
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct DeviceUse {
+    /// The time that the samples stand for.
+    pub sampled_seconds: f64,
+    pub used_seconds: f64,
 }
 
-/// A result lists `tries` only if there were several, and the first release lists none.
-fn all_tries(
-    tries: &[TryResult],
-    attempts: u32,
-    (status, interrupted): (Status, bool),
-    time: (f64, f64),
-    devices: &[String],
-) -> Vec<TryResult> {
-    if attempts == 0 || !tries.is_empty() {
-        return tries.to_vec();
+impl DeviceUse {
+    pub fn share(self) -> f64 {
+        self.used_seconds / self.sampled_seconds.max(0.001)
     }
-    vec![TryResult {
-        status,
-        start: time.0,
-        seconds: time.1,
-        devices: devices.to_vec(),
-        card_fault: false,
-        interrupted,
-    }]
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct PhaseResult {
-    pub name: String,
-    pub status: Status,
-    /// The phase's own, if it exited.
-    pub exit_code: Option<u8>,
-    pub start: f64,
-    pub seconds: f64,
-    pub attempts: u32,
-    /// Whether it, or one of its items, passed only on a retry.
-    pub flaky: bool,
-    /// The cards that it was told of.
-    pub devices: Vec<String>,
-    pub items: Vec<ItemResult>,
-    /// Whether it went wrong and `allow_failure` let the job go on.
-    pub allowed: bool,
-    /// If it went wrong: the end of its output, after any earlier lines that look like errors.
-    pub last_lines: Vec<String>,
-    pub outputs: IndexMap<String, String>,
-    /// Empty unless its script ran more than once. Items have their own.
-    #[serde(default)]
-    pub tries: Vec<TryResult>,
 }
 
 impl RunResult {
@@ -260,11 +129,13 @@ impl RunResult {
             base: None,
             params: IndexMap::new(),
             matrix: None,
+            inputs: None,
             user: None,
             priority: None,
             device_kind: None,
             devices: Vec::new(),
             card_faults: Vec::new(),
+            device_use: IndexMap::new(),
             device_seconds: 0.0,
             device_wait_seconds: 0.0,
             leases: Vec::new(),
@@ -313,6 +184,25 @@ impl RunResult {
         self.fault = outcome.fault();
     }
 
+    /// Whether an item or a JUnit test has failed, even if it passed later.
+    pub fn has_failures(&self) -> bool {
+        self.all_phases().flat_map(|phase| &phase.items).any(|item| item.flaky || item.has_failed())
+            || self.tests.iter().any(|tests| tests.failed > 0 || !tests.flaky.is_empty())
+    }
+
+    /// Gives each item and JUnit test that has failed its finding.
+    pub fn label(&mut self, findings: &HashMap<Subject, Finding>) {
+        let find = |subject| findings.get(&subject).cloned().unwrap_or_default();
+        for PhaseResult { name, items, .. } in &mut self.phases {
+            for item in items.iter_mut().filter(|item| item.flaky || item.has_failed()) {
+                item.finding = find(Subject::item(name, &item.name));
+            }
+        }
+        for test in self.tests.iter_mut().flat_map(|tests| tests.failures.iter_mut().chain(&mut tests.flaky)) {
+            test.finding = find(Subject::test(&test.name));
+        }
+    }
+
     /// The job, and its place in a matrix.
     pub fn title(&self) -> String {
         self.matrix.iter().fold(self.job.clone(), |job, cell| format!("{job} ({cell})"))
@@ -346,32 +236,6 @@ impl RunResult {
                 *text = secrets.mask(text);
             }
             *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();
-        }
-    }
-}
-
-impl PhaseResult {
-    /// Those of its own script. None if it has items.
-    pub fn all_tries(&self) -> Vec<TryResult> {
-        let attempts = if self.items.is_empty() { self.attempts } else { 0 };
-        all_tries(&self.tries, attempts, (self.status, false), (self.start, self.seconds), &self.devices)
-    }
-
-    pub fn skipped(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            status: Status::Skipped,
-            exit_code: None,
-            seconds: 0.0,
-            start: 0.0,
-            attempts: 0,
-            flaky: false,
-            devices: Vec::new(),
-            items: Vec::new(),
-            allowed: false,
-            last_lines: Vec::new(),
-            outputs: IndexMap::new(),
-            tries: Vec::new(),
         }
     }
 }

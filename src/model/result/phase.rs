@@ -1,0 +1,151 @@
+//! The results of a phase, of its items, and of each run of a script.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::Finding;
+use crate::model::outcome::Status;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ItemResult {
+    pub item: String,
+    /// Its `item_name`, or else the same as `item`.
+    #[serde(default)]
+    pub name: String,
+    pub status: Status,
+    pub exit_code: Option<u8>,
+    pub start: f64,
+    pub seconds: f64,
+    pub attempts: u32,
+    pub flaky: bool,
+    /// Those of its last try.
+    pub devices: Vec<String>,
+    /// If it went wrong. It begins with a verb, if the script itself was the cause.
+    pub reason: Option<String>,
+    /// If it went wrong: as for a phase.
+    #[serde(default)]
+    pub last_lines: Vec<String>,
+    /// Whether the end of the whole run ended it.
+    #[serde(default)]
+    pub interrupted: bool,
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// The run in which it passed, if it was left out for that reason.
+    pub reused: Option<String>,
+    /// Whether it wrote variables, paths or outputs for later phases.
+    #[serde(default)]
+    pub exported: bool,
+    /// Empty unless there was more than one.
+    #[serde(default)]
+    pub tries: Vec<TryResult>,
+}
+
+/// One run of a script.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TryResult {
+    pub status: Status,
+    pub start: f64,
+    pub seconds: f64,
+    pub devices: Vec<String>,
+    /// Whether one of its cards was found to be the cause of its failure.
+    pub card_fault: bool,
+    /// Whether the end of the whole run ended it, so that its status says nothing about it.
+    pub interrupted: bool,
+}
+
+impl ItemResult {
+    /// Whether it ended badly by its own doing.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.status, Status::Failed | Status::TimedOut) && self.attempts > 0 && !self.interrupted
+    }
+
+    pub fn all_tries(&self) -> Vec<TryResult> {
+        all_tries(
+            &self.tries,
+            self.attempts,
+            (self.status, self.interrupted),
+            (self.start, self.seconds),
+            &self.devices,
+        )
+    }
+}
+
+/// A result lists `tries` only if there were several, and the first release lists none.
+fn all_tries(
+    tries: &[TryResult],
+    attempts: u32,
+    (status, interrupted): (Status, bool),
+    time: (f64, f64),
+    devices: &[String],
+) -> Vec<TryResult> {
+    if attempts == 0 || !tries.is_empty() {
+        return tries.to_vec();
+    }
+    vec![TryResult {
+        status,
+        start: time.0,
+        seconds: time.1,
+        devices: devices.to_vec(),
+        card_fault: false,
+        interrupted,
+    }]
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PhaseResult {
+    pub name: String,
+    pub status: Status,
+    /// The phase's own, if it exited.
+    pub exit_code: Option<u8>,
+    pub start: f64,
+    pub seconds: f64,
+    pub attempts: u32,
+    /// Whether it, or one of its items, passed only on a retry.
+    pub flaky: bool,
+    /// The cards that it was told of.
+    pub devices: Vec<String>,
+    pub items: Vec<ItemResult>,
+    /// Whether it went wrong and `allow_failure` let the job go on.
+    pub allowed: bool,
+    /// If it went wrong: the end of its output, after any earlier lines that look like errors.
+    pub last_lines: Vec<String>,
+    pub outputs: IndexMap<String, String>,
+    /// Empty unless its script ran more than once. Items have their own.
+    #[serde(default)]
+    pub tries: Vec<TryResult>,
+}
+
+impl PhaseResult {
+    /// The items that a run with the same inputs may leave out. If a list has an item twice, both must have passed.
+    pub fn reusable_items(&self) -> impl Iterator<Item = &ItemResult> {
+        let must_run = self.items.iter().filter(|item| item.status != Status::Passed || item.exported);
+        let must_run: HashSet<&String> = must_run.map(|item| &item.item).collect();
+        self.items.iter().filter(move |item| !must_run.contains(&item.item))
+    }
+
+    /// Those of its own script. None if it has items.
+    pub fn all_tries(&self) -> Vec<TryResult> {
+        let attempts = if self.items.is_empty() { self.attempts } else { 0 };
+        all_tries(&self.tries, attempts, (self.status, false), (self.start, self.seconds), &self.devices)
+    }
+
+    pub fn skipped(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            status: Status::Skipped,
+            exit_code: None,
+            seconds: 0.0,
+            start: 0.0,
+            attempts: 0,
+            flaky: false,
+            devices: Vec::new(),
+            items: Vec::new(),
+            allowed: false,
+            last_lines: Vec::new(),
+            outputs: IndexMap::new(),
+            tries: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Writes the rows of one run.
+
+use rusqlite::{Transaction, params};
+
+use super::{
+    card_time::{CardLease, LostTime, card_leases},
+    series_of,
+    verdicts::{Passes, Verdicts, digest},
+};
+use crate::model::{
+    outcome::Status,
+    result::{RunResult, Subject},
+};
+
+/// How many of the other runs on a commit are compared with a new one.
+const MAX_PEERS: u32 = 50;
+
+/// Does nothing new if the run is there already.
+pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rusqlite::Result<()> {
+    // A record may have been moved here from another home.
+    if transaction.prepare_cached("UPDATE runs SET home = ? WHERE id = ?")?.execute([home, &result.run])? > 0 {
+        return Ok(());
+    }
+    let verdicts = Verdicts::of(result);
+    let passes = verdicts.passes.digest();
+    let mut insert = transaction.prepare_cached("INSERT OR IGNORE INTO passes VALUES (?, ?)")?;
+    insert.execute(params![passes, verdicts.passes.as_bytes()])?;
+
+    let lost = LostTime::of(result);
+    let has_queued = !result.leases.is_empty() || result.device_wait_seconds > 0.0;
+    let mut insert =
+        transaction.prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    let number = insert.insert(params![
+        result.run,
+        home,
+        result.started.as_millisecond(),
+        result.job,
+        series_of(result),
+        result.status.to_string(),
+        result.user,
+        result.pr.map(u64::cast_signed),
+        result.sha,
+        result.base.as_ref().filter(|_| result.pr.is_none()),
+        digest(&Vec::from_iter(result.params.iter().flat_map(|(name, value)| [name.as_str(), value]))),
+        result.inputs,
+        passes,
+        has_queued.then_some(result.device_wait_seconds),
+        lost.hangs,
+        lost.retries,
+    ])?;
+    add_failures(transaction, number, &verdicts)?;
+    add_leases(transaction, number, result)?;
+    add_lengths(transaction, result)
+}
+
+/// A failure is flaky if the same thing has passed in this run, or in another on the same commit. That works both ways.
+fn add_failures(transaction: &Transaction, number: i64, verdicts: &Verdicts) -> rusqlite::Result<()> {
+    let mut insert = transaction.prepare_cached("INSERT INTO failures VALUES (?, ?, ?, ?)")?;
+    for subject in &verdicts.failures {
+        insert.execute(params![number, subject.phase, subject.name, verdicts.passes.has(subject)])?;
+    }
+    let mut query = transaction.prepare_cached(
+        "SELECT peer.number, hashes FROM runs AS own
+         JOIN runs AS peer USING (series, sha, params) JOIN passes ON digest = peer.passes
+         WHERE own.number = ? AND peer.number != own.number AND peer.pr IS own.pr ORDER BY peer.number DESC LIMIT ?",
+    )?;
+    let mut peers = query.query(params![number, MAX_PEERS])?;
+    while let Some(row) = peers.next()? {
+        let (peer, hashes): (i64, Vec<u8>) = row.try_into()?;
+        mark_flakes(transaction, number, &Passes::from_bytes(&hashes))?;
+        mark_flakes(transaction, peer, &verdicts.passes)?;
+    }
+    Ok(())
+}
+
+/// Marks those failures of a run that are among the passes of another.
+fn mark_flakes(transaction: &Transaction, run: i64, passes: &Passes) -> rusqlite::Result<()> {
+    let mut query = transaction.prepare_cached("SELECT phase, name FROM failures WHERE run = ? AND NOT is_flaky")?;
+    let failures = query.query_map([run], |row| Ok(Subject { phase: row.get(0)?, name: row.get(1)? }))?;
+    let failures: Vec<Subject> = failures.collect::<Result<_, _>>()?;
+    let mut update =
+        transaction.prepare_cached("UPDATE failures SET is_flaky = 1 WHERE run = ? AND phase = ? AND name = ?")?;
+    for subject in failures.iter().filter(|subject| passes.has(subject)) {
+        update.execute(params![run, subject.phase, subject.name])?;
+    }
+    Ok(())
+}
+
+fn add_leases(transaction: &Transaction, number: i64, result: &RunResult) -> rusqlite::Result<()> {
+    let mut insert = transaction.prepare_cached("INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    for (position, lease) in (0..).zip(card_leases(result)) {
+        let CardLease { card, began, ended, assigned, used, scripts, failures, faults } = lease;
+        insert.execute(params![number, position, card, began, ended, assigned, used, scripts, failures, faults])?;
+    }
+    Ok(())
+}
+
+/// The latest run counts as much as all earlier ones together.
+fn add_lengths(transaction: &Transaction, result: &RunResult) -> rusqlite::Result<()> {
+    let mut upsert = transaction.prepare_cached(
+        "INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+         ON CONFLICT DO UPDATE SET seconds = (seconds + ?5) / 2, cards = ?6, last_run = ?7 WHERE last_run <= ?7",
+    )?;
+    let series = series_of(result);
+    let started = result.started.as_millisecond();
+    for (phase, item) in result.items() {
+        if let Some(passed) = item.all_tries().iter().rfind(|one| one.status == Status::Passed) {
+            let cards = passed.devices.len() as u32;
+            upsert.execute(params![series, phase.name, item.name, result.job, passed.seconds, cards, started])?;
+        }
+    }
+    Ok(())
+}
