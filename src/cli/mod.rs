@@ -193,9 +193,9 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
         Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets, environment).await,
         Command::Init(arguments) => init::execute(&arguments, &config()?, environment),
         Command::Ps(arguments) => ps::execute(&arguments, &config()?, environment).await,
-        Command::Runs(arguments) => runs::execute(&arguments, environment),
+        Command::Runs(arguments) => Ok(runs::execute(&arguments, &home()?)),
         Command::Logs(arguments) => logs::execute(&arguments, &home()?),
-        Command::Report(arguments) => report::execute(&arguments, environment),
+        Command::Report(arguments) => report::execute(&arguments, &home()?),
         Command::Doctor(arguments) => doctor::execute(&arguments, &config()?, environment).await,
         Command::Schema => {
             print_line(format!("{:#}", job::schema()));

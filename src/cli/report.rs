@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::print_line;
 use crate::{
-    base::{environment::Environment, files, invalid::Invalid},
+    base::{files, invalid::Invalid},
     report::page,
     store::home::Home,
 };
@@ -19,8 +19,8 @@ pub struct Arguments {
     output: Option<PathBuf>,
 }
 
-pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, Invalid> {
-    let stored = Home::locate(environment)?.find_stored(&arguments.run)?;
+pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
+    let stored = home.find_stored(&arguments.run)?;
     let path = arguments.output.clone().unwrap_or(stored.record.folder.join("report.html"));
     let written = page(&stored).and_then(|page| {
         let path = std::path::absolute(&path)?;

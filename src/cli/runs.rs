@@ -1,15 +1,22 @@
 //! `jobrun runs`.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::print_line;
+use super::{print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, text::brief, units::show_seconds},
+    base::{
+        text::brief,
+        units::{parse_duration, show_seconds},
+    },
     report::table,
-    store::{home::Home, records::Stored},
+    store::{history::RunFilter, home::Home, records::Stored},
 };
+
+const STATUSES: [&str; 7] = ["passed", "skipped", "failed", "timed_out", "fault", "cancelled", "running"];
+const COLUMNS: [&str; 9] = ["run", "started", "job", "status", "time", "cards", "waited", "flaky", ""];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,27 +25,41 @@ pub struct Arguments {
     /// How many to show
     #[arg(short = 'n', long, value_name = "N", default_value = "20")]
     limit: usize,
+    /// Only those that started within this time, such as 12h or 7d
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// Only those with one of these statuses
+    #[arg(long = "status", value_name = "A,B", value_delimiter = ',', value_parser = STATUSES, ignore_case = true)]
+    statuses: Vec<String>,
     /// Print each run's result as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, Invalid> {
-    let mut all = Home::locate(environment)?.all_stored();
-    all.retain(|stored| {
-        arguments.job.as_ref().is_none_or(|job| {
-            *job == stored.result.job || Path::new(job).file_stem().is_some_and(|stem| *stem == *stored.result.job)
-        })
-    });
-    all.truncate(arguments.limit);
-    match (arguments.json, all.is_empty()) {
-        (true, _) => print_line(format!("{:#}", all.iter().map(data).collect::<Value>())),
+/// A job may be given by its name or by its file.
+pub fn names_of(job: Option<&String>) -> Vec<String> {
+    let stem = job.and_then(|job| Some(Path::new(job).file_stem()?.to_str()?.to_owned()));
+    job.cloned().into_iter().chain(stem).collect()
+}
+
+pub fn time_ago(duration: Duration) -> Timestamp {
+    Timestamp::from_millisecond(Timestamp::now().as_millisecond() - duration.as_millis() as i64)
+        .expect("a duration is at most a year")
+}
+
+pub fn execute(arguments: &Arguments, home: &Home) -> u8 {
+    let filter = RunFilter {
+        jobs: names_of(arguments.job.as_ref()),
+        since: arguments.since.map(time_ago),
+        statuses: arguments.statuses.iter().map(|status| status.to_lowercase()).collect(),
+    };
+    let runs = home.newest_stored(&filter, arguments.limit, |warning| print_error(format!("warning: {warning}")));
+    match (arguments.json, runs.is_empty()) {
+        (true, _) => print_line(format!("{:#}", runs.iter().map(data).collect::<Value>())),
         (false, true) => print_line("there are no runs"),
-        (false, false) => {
-            print_line(table(&["run", "started", "job", "status", "time", ""], all.iter().map(row)).join("\n"))
-        }
+        (false, false) => print_line(table(&COLUMNS, runs.iter().map(row)).join("\n")),
     }
-    Ok(0)
+    0
 }
 
 fn data(stored: &Stored) -> Value {
@@ -60,5 +81,13 @@ fn row(stored: &Stored) -> Vec<String> {
         true => Default::default(),
         false => (show_seconds(result.seconds), brief(result.reason.as_deref().unwrap_or_default())),
     };
-    vec![result.run.clone(), started, result.title(), stored.status(), time, reason]
+    let has_queued = !result.devices.is_empty() || result.device_wait_seconds > 0.0;
+    let waited = if has_queued { show_seconds(result.device_wait_seconds) } else { String::new() };
+    let flaky_phases = result.phases.iter().filter(|phase| phase.flaky && phase.items.is_empty()).count();
+    let flaky = match flaky_phases + result.items().filter(|(_, item)| item.flaky).count() {
+        0 => String::new(),
+        count => count.to_string(),
+    };
+    let cards = result.devices.join(",");
+    vec![result.run.clone(), started, result.title(), stored.status(), time, cards, waited, flaky, reason]
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    history::History,
+    history::{History, RunFilter},
     home::{Home, is_run_id},
     record::Record,
     trash::Trash,
@@ -49,10 +49,20 @@ impl Home {
         Ok(Stored { is_running: is_alive && !record.is_concluded(), record, result })
     }
 
-    /// All that can be read, the newest first.
-    pub fn all_stored(&self) -> Vec<Stored> {
-        let mut all: Vec<Stored> = self.recorded().flat_map(|run| self.stored(&run)).collect();
+    /// The newest first. Of those that have ended, it reads only the records that it gives.
+    pub fn newest_stored(&self, filter: &RunFilter, limit: usize, warn: impl FnOnce(String)) -> Vec<Stored> {
+        if !self.state.join("runs").exists() {
+            return Vec::new();
+        }
+        // A run that is going on, or has died and is not swept yet, is not in the history.
+        let mut runs = self.working();
+        runs.extend(History::ask(self, warn, |history| history.newest_runs(filter, limit)).unwrap_or_default());
+        runs.sort();
+        runs.dedup();
+        let mut all = Vec::from_iter(runs.iter().flat_map(|run| self.stored(run)));
+        all.retain(|stored| filter.matches(&stored.result.job, &stored.status(), stored.result.started));
         all.sort_by_key(|stored| std::cmp::Reverse(stored.result.started));
+        all.truncate(limit);
         all
     }
 
@@ -60,7 +70,7 @@ impl Home {
     pub fn find_stored(&self, name: &str) -> Result<Stored, Invalid> {
         let none = || Invalid::new(format!("there is no run `{name}` in {}", self.state.display()));
         match name.to_lowercase().as_str() {
-            "last" => self.all_stored().into_iter().next().ok_or_else(none),
+            "last" => self.newest_stored(&RunFilter::default(), 1, drop).pop().ok_or_else(none),
             start => self
                 .stored(&only_with(start, self.recorded().collect())?.ok_or_else(|| none().help("see `jobrun runs`"))?),
         }

@@ -17,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+pub use lookup::RunFilter;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::home::Home;
@@ -70,6 +71,19 @@ impl History {
     /// An empty one that lasts only as long as this value. It stands in for one that cannot be used.
     pub fn in_memory(home: &Home) -> Result<Self, HistoryError> {
         Self::prepare(Connection::open_in_memory()?, home)
+    }
+
+    /// Asks a history that has all of the home's records. If the stored one cannot be used, they are read anew.
+    pub fn ask<T>(
+        home: &Home,
+        warn: impl FnOnce(String),
+        question: impl Fn(&mut Self) -> Result<T, HistoryError>,
+    ) -> Result<T, HistoryError> {
+        let ask = |mut history: Self| history.catch_up().and_then(|()| question(&mut history));
+        Self::open(home).and_then(ask).or_else(|error| {
+            warn(error.explain(home));
+            Self::in_memory(home).and_then(ask)
+        })
     }
 
     fn prepare(mut connection: Connection, home: &Home) -> Result<Self, HistoryError> {
