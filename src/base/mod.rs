@@ -11,6 +11,7 @@ pub mod invalid;
 pub mod local_files;
 pub mod mask;
 pub mod mask_commands;
+pub mod name_patterns;
 pub mod names;
 pub mod origin;
 pub mod path_pattern;

@@ -91,7 +91,7 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     scope.get(&job.timeout)?;
     scope.get(&job.priority)?;
     for expression in plan.config_expressions() {
-        let too_late = ["sources", "phases", "devices", "item", "affected"];
+        let too_late = ["sources", "phases", "devices", "item", "affected", "history"];
         if let Some(name) = too_late.into_iter().find(|name| expression.uses(name)) {
             return Err(expression.span.error(format!("`{name}` is not known yet when a container is made")));
         }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, num::NonZeroU32, time::Duration};
 
 use crate::{
-    base::{invalid::Invalid, text::brief},
+    base::{invalid::Invalid, name_patterns::NamePatterns, text::brief},
     devices::{Count, queue::Demand},
     lang::expr::{Scope, Truth, Value},
     spec::job::{Order, Phase},
@@ -42,6 +42,7 @@ pub struct Item {
     pub may_be_retried: bool,
     /// Whether it is known already that its `if` is false.
     pub is_ruled_out: bool,
+    pub is_quarantined: bool,
 }
 
 pub fn text_of(item: &Value) -> String {
@@ -67,6 +68,7 @@ impl Item {
             estimate: None,
             may_be_retried: scope.get(&phase.retry.attempts).is_ok_and(|count| count > NonZeroU32::new(1)),
             is_ruled_out,
+            is_quarantined: false,
         };
         if !is_ruled_out {
             item.estimate = scope.get(&phase.estimate)?;
@@ -101,6 +103,8 @@ impl ItemList {
             let error = format!("the item {} needs {width} cards, and the job asks for {count}", brief(name));
             return Err(written.template.span.error(error).help("raise `devices.count`"));
         }
+        let quarantine = NamePatterns::new(&scope.texts(&phase.quarantine)?);
+        items.iter_mut().for_each(|item| item.is_quarantined = quarantine.matches(&item.name));
         let order = scope.get(&phase.order)?.unwrap_or_default();
         Ok(Self { items, card_use, order, max_parallel: number(scope.get(&phase.max_parallel)?) })
     }

@@ -59,6 +59,8 @@ pub struct Plan {
     pub run_id: String,
     pub params: Params,
     pub change: Change,
+    /// The value of `history.flaky`, once a run that uses it has asked.
+    pub flaky_items: Option<Vec<String>>,
     /// Those to try, in order.
     pub runners: Vec<NamedRunner>,
     pub secrets: Secrets,
@@ -115,6 +117,7 @@ impl Plan {
             secrets: secrets_of(Some((&job, &request)), environment),
             environment: environment.clone(),
             run_id: String::new(),
+            flaky_items: None,
             made: Timestamp::now(),
             made_at: Instant::now(),
             params,
@@ -131,6 +134,10 @@ impl Plan {
         self.change.publish(&mut scope);
         scope.set("host_env", to_value(self.environment.visible_to_jobs()));
         scope.set("run", to_value(json!({"id": self.run_id})));
+        match &self.flaky_items {
+            Some(names) => scope.set("history", to_value(json!({"flaky": names}))),
+            None => scope.postpone("history"),
+        }
         for later in ["host", "sources", "phases", "devices", "item", "affected"] {
             scope.postpone(later);
         }

@@ -70,7 +70,8 @@ pub fn notable_items(result: &RunResult) -> Vec<String> {
     let line = |(phase, item): (&PhaseResult, &ItemResult)| {
         let status = if item.flaky { "flaky".into() } else { item.status.to_string() };
         let reason = item.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let line = format!("{status}: {}{reason}", item_title(phase, item));
+        let quarantined = if item.quarantined { " (quarantined)" } else { "" };
+        let line = format!("{status}{quarantined}: {}{reason}", item_title(phase, item));
         plain(&if item.flaky { line } else { with_finding(&line, &item.finding) })
     };
     let mut lines: Vec<String> = notable.map(line).collect();

@@ -139,10 +139,15 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         outside_text: plan.change.outside_text(),
     });
 
+    let history = RunHistory::new(&home, &events, &first_result(&plan));
+    if plan.job.users_of("history").next().is_some() {
+        plan.flaky_items = Some(history.flaky_items().await);
+    }
+
     let helpers = resources.watchdog.group();
     let run = Run {
         sources: sources_of(&plan, &home, &events, helpers),
-        history: RunHistory::new(&home, &events, &first_result(&plan)),
+        history,
         // A timeout that cannot be used has already ended the run.
         clock: Clock::start(began, plan.timeout().unwrap_or_default()),
         plan: Arc::new(plan),

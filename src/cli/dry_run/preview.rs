@@ -144,6 +144,7 @@ fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
         "item_devices": as_text(scope, &phase.item_devices)?,
         "estimate": as_text(scope, &phase.estimate)?,
         "order": as_text(scope, &phase.order)?,
+        "quarantine": scope.texts(&phase.quarantine)?,
         "fault_on": phase.fault_on,
         "user": step.user,
         "workdir": step.workdir,

@@ -32,6 +32,9 @@ pub struct ItemResult {
     pub interrupted: bool,
     #[serde(flatten)]
     pub finding: Finding,
+    /// Whether `quarantine` keeps it from failing the job.
+    #[serde(default)]
+    pub quarantined: bool,
     /// The run in which it passed, if it was left out for that reason.
     pub reused: Option<String>,
     /// Whether it wrote variables, paths or outputs for later phases.

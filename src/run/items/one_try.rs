@@ -60,7 +60,8 @@ impl ItemTry<'_> {
         if names.holds(phase.condition.as_ref())? == Truth::False {
             return Err(Outcome::Skipped(String::new()));
         }
-        let step = Step::new(&job.plan, phase, &names)?;
+        let mut step = Step::new(&job.plan, phase, &names)?;
+        step.allow_failure |= item.is_quarantined;
         let title = format!("{} [{}]", phase.name, brief(&job.events.secrets.mask(&item.name)));
         // A retry is announced in the item's own log, unless it has moved to other cards.
         if self.log.is_none() || !self.placement.cards.is_empty() {

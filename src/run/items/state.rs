@@ -82,6 +82,7 @@ impl ItemState {
             last_lines: end.last_lines.clone(),
             interrupted: self.tries.last().is_some_and(|last| last.interrupted),
             finding: Finding::default(),
+            quarantined: item.is_quarantined,
             reused: None,
             exported: !end.outputs.is_empty() || self.env.as_ref().is_some_and(PhaseEnv::has_own_exports),
             tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },

@@ -109,6 +109,8 @@ pub struct Phase {
     pub item_devices: Option<Dynamic<u32>>,
     pub estimate: Option<Dynamic<Duration>>,
     pub order: Option<Dynamic<Order>>,
+    /// Patterns for the names of items that cannot fail the job.
+    pub quarantine: Vec<Template>,
 }
 
 const KEYS: &[&str] = &[
@@ -136,10 +138,12 @@ const KEYS: &[&str] = &[
     "item_devices",
     "estimate",
     "order",
+    "quarantine",
 ];
 
 /// Those that need `each`.
-const LIST_KEYS: &[&str] = &["per_device", "max_parallel", "item_name", "item_devices", "estimate", "order"];
+const LIST_KEYS: &[&str] =
+    &["per_device", "max_parallel", "item_name", "item_devices", "estimate", "order", "quarantine"];
 
 impl Phase {
     /// Whether each of its items gets cards of its own.
@@ -188,6 +192,7 @@ impl FromNode for Phase {
             item_devices: fields.optional("item_devices")?,
             estimate: fields.optional("estimate")?,
             order: fields.optional("order")?,
+            quarantine: fields.or_default("quarantine")?,
             needs_devices: fields.optional("needs_devices")?,
             per_device: fields.optional("per_device")?,
             max_parallel: fields.optional("max_parallel")?,

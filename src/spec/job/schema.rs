@@ -129,6 +129,7 @@ fn phase() -> Value {
         ("item_name", text(), "An item's name in logs, results and history; default: its text"),
         ("item_devices", text(), "How many of the job's cards an item gets for itself"),
         ("estimate", text(), "How long an item takes, until the history knows"),
+        ("quarantine", texts(), "Globs for the names of items that run, but cannot fail the job"),
         ("order", text(), "In which order items start side by side: any (default) or listed"),
         ("max_parallel", text(), "Items at once; default: 1"),
     ]);

@@ -21,7 +21,7 @@ enum Moment {
 /// The job's `env` and `artifacts` may refer to any phase.
 const ANY_PHASE: Moment = Moment::Phase(usize::MAX);
 
-const ROOTS: [(&str, Moment); 13] = [
+const ROOTS: [(&str, Moment); 14] = [
     ("params", Moment::Start),
     ("repo", Moment::Start),
     ("sha", Moment::Start),
@@ -35,6 +35,7 @@ const ROOTS: [(&str, Moment); 13] = [
     ("devices", Moment::Phase(0)),
     ("item", Moment::Phase(0)),
     ("affected", Moment::Phase(0)),
+    ("history", Moment::Phase(0)),
 ];
 
 /// The expressions of one part of a job.
@@ -141,6 +142,7 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         item_devices,
         estimate,
         order,
+        quarantine,
     } = phase;
     let script =
         Found::default().text(workdir).text(user).text(&shell.0).text(env.values()).value(silence).value(grace);
@@ -150,6 +152,7 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
             .text(each.iter().flatten().flat_map(Data::templates))
             .value(per_device)
             .value(max_parallel)
+            .text(quarantine)
             .value(order),
         sizes: Found::default().text(item_name).value(item_devices).value(estimate),
         script: script.value(attempts).value(delay).value(allow_failure).value(timeout).condition(condition.as_ref()),
@@ -296,6 +299,7 @@ impl Job {
             ["params"] => self.params.keys().map(|name| &**name).collect(),
             ["pr"] => PR_FIELDS.to_vec(),
             ["run"] => vec!["id"],
+            ["history"] => vec!["flaky"],
             ["devices"] => vec!["count", "capability", "ids"],
             ["host"] => vec!["os", "arch", "cpus", "container"],
             ["sources"] => self.sources.keys().map(|name| &**name).collect(),
