@@ -16,7 +16,8 @@ pub const MAX_BYTES: u64 = 1 << 20;
 static BUNDLE: [(&str, Dir); 2] =
     [("jobs", include_dir!("$CARGO_MANIFEST_DIR/jobs")), ("images", include_dir!("$CARGO_MANIFEST_DIR/images"))];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Origin {
     Disk(PathBuf),
     /// A path from the top of jobrun's own source tree.

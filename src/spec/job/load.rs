@@ -1,5 +1,6 @@
 //! `extends`: merges a job file's tree over those of its bases.
 
+use super::JobTexts;
 use crate::{
     base::{invalid::Invalid, origin::Origin},
     lang::yaml::{self, Entry, Node, Shape},
@@ -7,15 +8,16 @@ use crate::{
 
 const MAX_BASES: usize = 16;
 
-pub fn with_bases(origin: &Origin) -> Result<Node, Invalid> {
-    let mut chain = vec![yaml::read(origin)?];
+pub fn with_bases(origin: &Origin, texts: &mut JobTexts) -> Result<Node, Invalid> {
+    let mut read = |origin: &Origin| yaml::parse(origin.clone(), texts.read(origin)?);
+    let mut chain = vec![read(origin)?];
     while let Some(extends) = chain[chain.len() - 1].fields(super::KEYS)?.entry("extends") {
         let span = &extends.value.span;
         if chain.len() > MAX_BASES {
             return Err(span.error(format!("`extends` goes in a circle, or through more than {MAX_BASES} files")));
         }
         let base = span.document.origin.beside(extends.value.text()?);
-        chain.push(yaml::read(&base).map_err(|error| error.or_at(span))?);
+        chain.push(read(&base).map_err(|error| error.or_at(span))?);
     }
     Ok(chain.into_iter().rev().reduce(|base, over| merge(base, over, true)).expect("the chain starts with one file"))
 }

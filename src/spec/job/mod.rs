@@ -8,6 +8,7 @@ mod phase;
 mod schema;
 mod site;
 mod skip;
+mod texts;
 mod uses;
 
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub use phase::{Order, Phase, Script, When};
 pub use schema::schema;
 pub use site::{Build, Container, Devices, PullPolicy, Source, SourceKind};
 pub use skip::SkipRule;
+pub use texts::JobTexts;
 
 use super::affected::Rules;
 use crate::{
@@ -42,6 +44,7 @@ pub type Variables = IndexMap<Identifier, Template>;
 pub struct Job {
     pub name: String,
     pub origin: Origin,
+    pub texts: JobTexts,
     pub description: Option<String>,
     pub repo: Option<Repo>,
     pub timeout: Option<Dynamic<Duration>>,
@@ -86,12 +89,25 @@ const KEYS: &[&str] = &[
 
 impl Job {
     pub fn load(origin: &Origin) -> Result<Self, Invalid> {
-        Self::from_tree(origin, &load::with_bases(origin)?)
+        Self::from_texts(origin, JobTexts::default())
+    }
+
+    pub fn from_texts(origin: &Origin, mut texts: JobTexts) -> Result<Self, Invalid> {
+        Self::decode(origin, &load::with_bases(origin, &mut texts)?, texts)
     }
 
     pub fn from_tree(origin: &Origin, root: &Node) -> Result<Self, Invalid> {
+        Self::decode(origin, root, JobTexts::default())
+    }
+
+    fn decode(origin: &Origin, root: &Node, mut texts: JobTexts) -> Result<Self, Invalid> {
         let fields = root.fields(KEYS)?;
-        let OneOrMany(mut phases) = fields.required("phases")?;
+        let OneOrMany::<Phase>(mut phases) = fields.required("phases")?;
+        for phase in &mut phases {
+            if let Some(file) = &phase.script_file {
+                phase.script = texts.script(file)?;
+            }
+        }
         phase::name_all(&mut phases)?;
         let job = Self {
             name: find::name_of(origin),
@@ -110,13 +126,14 @@ impl Job {
             env: fields.or_default("env")?,
             secrets: fields.or_default("secrets")?,
             prelude: match fields.entry("prelude").map(|entry| &entry.value) {
-                Some(node) if node.text().is_err() => Script::in_file(node.fields(&["script"])?.required("script")?)?,
+                Some(node) if node.text().is_err() => texts.script(&node.fields(&["script"])?.required("script")?)?,
                 _ => fields.or_default("prelude")?,
             },
             phases,
             artifacts: fields.or_default("artifacts")?,
             junit: fields.or_default("junit")?,
             affected: fields.optional("affected")?,
+            texts,
         };
         job.check_names()?;
         job.check_references()?;

@@ -21,13 +21,6 @@ use crate::{
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Script(pub String);
 
-impl Script {
-    /// Reads the file that `name` names, beside the job file.
-    pub(super) fn in_file(name: Located<Script>) -> Result<Self, Invalid> {
-        name.span.document.origin.beside(&name.value.0).read().map(Self).map_err(|error| error.or_at(&name.span))
-    }
-}
-
 impl FromNode for Script {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
         let text = node.text()?;
@@ -87,6 +80,8 @@ pub struct Phase {
     pub span: Span,
     pub name: String,
     pub script: Script,
+    /// The file that the job reads into `script`.
+    pub(super) script_file: Option<Located<Script>>,
     pub when: When,
     pub condition: Option<Condition>,
     pub retry: Retry,
@@ -172,11 +167,7 @@ impl FromNode for Phase {
         {
             return Err(name.span.error("a phase's name is one line of plain text"));
         }
-        let script = if fields.one_of(&["run", "script"])? == "run" {
-            fields.required("run")?
-        } else {
-            Script::in_file(fields.required("script")?)?
-        };
+        fields.one_of(&["run", "script"])?;
         let each = fields.optional("each")?;
         if each.is_none()
             && let Some(entry) = LIST_KEYS.iter().find_map(|key| fields.entry(key))
@@ -198,7 +189,8 @@ impl FromNode for Phase {
             max_parallel: fields.optional("max_parallel")?,
             span: name.as_ref().map_or(&node.span, |name| &name.span).clone(),
             name: name.map(|name| name.value).unwrap_or_default(),
-            script,
+            script: fields.or_default("run")?,
+            script_file: fields.optional("script")?,
             when: fields.or_default("when")?,
             condition: fields.optional("if")?,
             retry: fields.or_default("retry")?,

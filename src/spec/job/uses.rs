@@ -121,6 +121,7 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         span: _,
         name: _,
         script: _,
+        script_file: _,
         when: _,
         fault_on: _,
         secrets: _,
@@ -194,6 +195,7 @@ impl Job {
         let Self {
             name: _,
             origin: _,
+            texts: _,
             description: _,
             repo: _,
             params: _,
