@@ -122,7 +122,7 @@ impl Collector {
         let records = self.home.expired_records(&self.limits).into_iter();
         let mut lines = Vec::from_iter(records.map(|run| format!("run {run}: {} its record", self.verb())));
         for entry in Cache::of(&self.home).evictable(&self.limits) {
-            lines.push(format!("{} a source from the cache: {}", self.verb(), entry.what));
+            lines.push(format!("{} a source from the cache: {}", self.verb(), entry.content.what));
         }
         if !self.dry_run {
             sweep::tidy(&self.home, self.limits, true).await?;

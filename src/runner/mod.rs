@@ -87,6 +87,8 @@ pub struct StartedJob {
     pub executor: Arc<dyn Executor>,
     /// The machine that the job is on.
     pub host: HostFacts,
+    /// The id of the image that it runs in. It is empty where there is none.
+    pub image: String,
     /// Present if the job wants cards.
     pub cards: Option<JobCards>,
 }

@@ -11,7 +11,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 use walkdir::WalkDir;
 
-use super::FetchError;
+use super::{FetchError, folder_digest::FolderDigest};
 use crate::{
     base::{
         blocking::blocking,
@@ -19,7 +19,10 @@ use crate::{
         names::{Label, Subpath},
     },
     model::outcome::FaultKind,
-    store::{cache::CacheEntry, home::Home},
+    store::{
+        cache::{CacheEntry, Content},
+        home::Home,
+    },
 };
 
 #[derive(Debug, Clone)]
@@ -29,6 +32,8 @@ pub struct Layer {
     pub tree: PathBuf,
     /// What earlier layers have at this path is hidden. Layers at the top merge instead.
     pub into: Subpath,
+    /// Equal digests mean equal files.
+    pub digest: String,
     /// Keeps a cached tree from being evicted.
     pub(super) _cache_entry: Option<CacheEntry>,
 }
@@ -89,7 +94,7 @@ fn below(top: &Path, hidden: Vec<PathBuf>) -> impl Iterator<Item = io::Result<En
 }
 
 /// Copies a `path` source, so that the job sees it as it was when the run began.
-pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<String, FetchError> {
+pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<Content, FetchError> {
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
@@ -106,12 +111,16 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
             [home.state.join("work"), home.state, home.cache].iter().flat_map(|folder| folder.canonicalize()).collect();
         let mut count = 0;
         let mut links = HardLinks::default();
+        let mut digest = FolderDigest::default();
         for entry in below(&from, own).take_while(|_| !abandoned.is_cancelled()) {
             let entry = entry.map_err(|error| failed(&from, error))?;
             links.copy(&entry, &to).map_err(|error| failed(&entry.source, error))?;
+            // The copy, since the original may change meanwhile.
+            let copy = Entry { source: to.join(&entry.path), ..entry };
+            digest.add(&copy).map_err(|error| failed(&copy.source, error))?;
             count += 1;
         }
-        Ok(format!("copied {count} entries"))
+        Ok(Content { what: format!("copied {count} entries"), digest: digest.finish() })
     })
     .await
 }

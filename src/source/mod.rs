@@ -4,6 +4,7 @@
 pub mod archive;
 mod as_tar;
 mod download;
+mod folder_digest;
 mod git;
 mod layers;
 mod packed;
@@ -37,7 +38,7 @@ use crate::{
     plan::{Fetch, SourcePlan},
     spec::config::Rewrite,
     store::{
-        cache::{Cache, CacheEntry, FetchLock, Key},
+        cache::{Cache, CacheEntry, Content, EntryMetadata, FetchLock, Key},
         home::Home,
     },
 };
@@ -77,17 +78,19 @@ impl From<crate::model::outcome::Fault> for FetchError {
 struct Fetched {
     tree: PathBuf,
     entry: Option<CacheEntry>,
-    /// What it holds, for the log.
-    what: String,
+    content: Content,
 }
 
 impl Fetched {
-    fn on(entry: CacheEntry, what: String) -> Self {
-        Self { tree: entry.tree(), entry: Some(entry), what }
+    fn on(entry: CacheEntry, content: Content) -> Self {
+        Self { tree: entry.tree(), entry: Some(entry), content }
     }
 
-    fn cached(entry: CacheEntry, what: &str) -> Self {
-        Self::on(entry, format!("from the cache ({what})"))
+    fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
+        let Content { what, digest } = metadata.content;
+        // The first release stored no digest. Its entries are each equal only to themselves.
+        let digest = if digest.is_empty() { metadata.stored.to_string() } else { digest };
+        Self::on(entry, Content { what: format!("from the cache ({what})"), digest })
     }
 }
 
@@ -193,10 +196,10 @@ impl Fetcher {
                 self.events.source(name, SourceEvent::Fetching { location: shown.clone() });
             }
             let why = match self.fetch_from(plan, location, tree).await {
-                Ok(Fetched { tree, entry, what }) => {
+                Ok(Fetched { tree, entry, content: Content { what, digest } }) => {
                     self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
-                    return Ok(Round::Found(Layer { name: name.clone(), tree, into, _cache_entry: entry }));
+                    return Ok(Round::Found(Layer { name: name.clone(), tree, into, digest, _cache_entry: entry }));
                 }
                 Err(FetchError::Final(outcome)) => return Err(outcome),
                 Err(FetchError::Broken(why) | FetchError::Refused(why)) => why,
@@ -224,8 +227,8 @@ impl Fetcher {
                 if tokio::fs::metadata(folder.join(".git")).await.is_ok_and(|found| found.is_file()) {
                     self.events.source(&plan.name, SourceEvent::RepositoryIsElsewhere);
                 }
-                let what = layers::copy_folder(folder, make_room(own, plan).await?, self.home.clone()).await?;
-                Ok(Fetched { tree: own.to_owned(), entry: None, what })
+                let content = layers::copy_folder(folder, make_room(own, plan).await?, self.home.clone()).await?;
+                Ok(Fetched { tree: own.to_owned(), entry: None, content })
             }
         }
     }

@@ -9,7 +9,7 @@ use super::{FetchError, Fetched, Fetcher, make_room, receive::Received, unreadab
 use crate::{
     base::{blocking::blocking, http},
     plan::SourcePlan,
-    store::cache::Key,
+    store::cache::{Content, Key},
 };
 
 /// What asking for a source gave.
@@ -31,7 +31,7 @@ impl Fetcher {
         if let Some((entry, metadata)) = known
             .take_if(|(_, metadata)| sha256.is_some() || metadata.version.is_none() && metadata.stored > self.since)
         {
-            return Ok(Fetched::cached(entry, &metadata.what));
+            return Ok(Fetched::cached(entry, metadata));
         }
         let (entry, version) = (
             cache.begin(&key).await.map_err(unwritable)?,
@@ -53,11 +53,12 @@ impl Fetcher {
             }
         };
         match (answer, known) {
-            (Answer::New(Received { what, bytes }, version), _) => {
-                entry.publish(&what, version, bytes).await.map_err(unwritable)?;
-                Ok(Fetched::on(entry, format!("{} {what}", if strip.is_some() { "unpacked" } else { "saved" })))
+            (Answer::New(Received { content, bytes }, version), _) => {
+                entry.publish(content.clone(), version, bytes).await.map_err(unwritable)?;
+                let what = format!("{} {}", if strip.is_some() { "unpacked" } else { "saved" }, content.what);
+                Ok(Fetched::on(entry, Content { what, ..content }))
             }
-            (Answer::Unchanged, Some((entry, metadata))) => Ok(Fetched::cached(entry, &metadata.what)),
+            (Answer::Unchanged, Some((entry, metadata))) => Ok(Fetched::cached(entry, metadata)),
             (Answer::Unchanged, None) => unreachable!("no version was asked about"),
         }
     }

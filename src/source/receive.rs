@@ -19,6 +19,7 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     plan::SourcePlan,
+    store::cache::Content,
 };
 
 pub struct Receiver {
@@ -30,8 +31,7 @@ pub struct Receiver {
 }
 
 pub struct Received {
-    /// For the log.
-    pub what: String,
+    pub content: Content,
     /// About how much of the disk it takes.
     pub bytes: u64,
 }
@@ -46,18 +46,18 @@ impl Fetcher {
 impl Receiver {
     /// Blocks until `input` ends, and says what it held.
     pub(super) fn receive(self, input: impl Read + Send) -> Result<Received, FetchError> {
-        let mut input = Hashing { input, hasher: self.sha256.as_ref().map(|_| sha2::Sha256::new()) };
-        let what = match self.strip {
+        let mut input = Hashing { input, hasher: sha2::Sha256::new() };
+        let mut received = match self.strip {
             Some(strip) => self.unpack(&mut input, strip)?,
             None => self.save(&mut input)?,
         };
         io::copy(&mut input, &mut io::sink()).map_err(super::unreadable)?;
-        match (self.sha256, input.hasher.map(|hasher| hex::encode(hasher.finalize()))) {
-            (Some(wanted), Some(found)) if *wanted != found => {
-                Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")))
-            }
-            _ => Ok(what),
+        let found = hex::encode(input.hasher.finalize());
+        if let Some(wanted) = self.sha256.filter(|wanted| **wanted != found) {
+            return Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")));
         }
+        received.content.digest = found;
+        Ok(received)
     }
 
     fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<Received, Fault> {
@@ -65,7 +65,7 @@ impl Receiver {
         let unpacked = archive::unpack(input, &self.target, how)?;
         let what = format!("{} entries, {}", unpacked.entries, show_size(unpacked.bytes));
         // On average a file leaves half a block unused.
-        Ok(Received { what, bytes: unpacked.bytes + unpacked.entries * 2048 })
+        Ok(Received { content: Content::described(what), bytes: unpacked.bytes + unpacked.entries * 2048 })
     }
 
     fn save(&self, input: impl Read) -> Result<Received, Fault> {
@@ -73,7 +73,7 @@ impl Receiver {
         let saved =
             File::create_new(&self.target).and_then(|mut file| io::copy(&mut input.take(max_bytes + 1), &mut file));
         match saved.map_err(|error| FaultKind::Source.io("cannot save the file", &error))? {
-            size if size <= max_bytes => Ok(Received { what: show_size(size), bytes: size }),
+            size if size <= max_bytes => Ok(Received { content: Content::described(show_size(size)), bytes: size }),
             _ => Err(FaultKind::Source
                 .because(format!("the file is larger than {} (limits.unpacked)", show_size(max_bytes)))),
         }
@@ -82,13 +82,13 @@ impl Receiver {
 
 struct Hashing<R> {
     input: R,
-    hasher: Option<sha2::Sha256>,
+    hasher: sha2::Sha256,
 }
 
 impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.input.read(buffer)?;
-        self.hasher.iter_mut().for_each(|hasher| hasher.update(&buffer[..read]));
+        self.hasher.update(&buffer[..read]);
         Ok(read)
     }
 }

@@ -266,7 +266,7 @@ impl Runner for DockerRunner {
             first_container::start(&template, &image, &config, &layers, context),
             self.open_ledger(&template, &image)
         )?;
-        let container = JobContainer::new(site.clone(), image, tether)?;
+        let container = JobContainer::new(site.clone(), image.clone(), tether)?;
         let shell = if container.identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
         let image_name = &site.container.image;
         context.events.note(format!("container: {image_name}; its entrypoint is not run; phases use {shell}"));
@@ -284,7 +284,7 @@ impl Runner for DockerRunner {
         let queue =
             available.zip(ledger).map(|(cards, ledger)| QueueClient::new(cards, ledger, context.events.clone()));
         let cards = queue.map(|queue| DockerCards::new(queue, template, executor.clone(), context).into_job_cards());
-        Ok(StartedJob { executor, host: self.host(), cards })
+        Ok(StartedJob { executor, host: self.host(), image, cards })
     }
 
     async fn lost(&self) -> Outcome {

@@ -134,7 +134,12 @@ impl Runner for FakeRunner {
         sleep(if self.name == "stuck" { Duration::MAX } else { START }).await;
         self.machine.write_down(format!("start on {}", self.name));
         let executor = Arc::new(FakeExecutor::new(&self.name, self.machine.clone(), site.clone(), self.loss.clone()));
-        Ok(StartedJob { cards: self.cards(&site, &executor).await, executor, host: self.host() })
+        Ok(StartedJob {
+            cards: self.cards(&site, &executor).await,
+            executor,
+            host: self.host(),
+            image: site.container.image.to_string(),
+        })
     }
 
     async fn lost(&self) -> Outcome {

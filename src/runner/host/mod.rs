@@ -142,7 +142,12 @@ impl Runner for HostRunner {
             let supply = HostCards { queue, processes: processes.clone() };
             JobCards { pool, machine, allocation: Allocation::OnRequest(Box::new(supply)) }
         });
-        Ok(StartedJob { executor: Arc::new(HostExecutor { exec, processes }), host: self.host(), cards })
+        Ok(StartedJob {
+            executor: Arc::new(HostExecutor { exec, processes }),
+            host: self.host(),
+            image: String::new(),
+            cards,
+        })
     }
 
     async fn lost(&self) -> Outcome {

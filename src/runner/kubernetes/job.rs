@@ -52,6 +52,8 @@ pub struct SubmittedJob {
 pub struct Placed {
     pub pod: String,
     pub node: String,
+    /// The id of the image that the node has pulled.
+    pub image: String,
     /// When it got its node, and so its cards.
     pub since: Instant,
     /// How long it waited for that.
@@ -142,7 +144,10 @@ impl SubmittedJob {
                     drop(card_wait.take());
                 }
                 if let (true, Some(node), Some(since)) = (seen.is_running(), seen.node(), placed) {
+                    let containers =
+                        seen.object.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
                     return Ok(Placed {
+                        image: containers.map(|container| container.image_id.as_str()).collect(),
                         pod: seen.object.name_any(),
                         node: node.to_owned(),
                         since,

@@ -224,7 +224,7 @@ impl Runner for KubernetesRunner {
         let pod = self.attach(&site, &placed).await?;
         let (facts, ()) = tokio::try_join!(self.describe(&site, &pod), self.send_workspace(&site, &pod, &layers))?;
         let cards = cards::of_pod(&job, &placed, &pod, &facts.told_cards).await?;
-        Ok(StartedJob { executor: Arc::new(PodExecutor { site, pod }), host: facts.host, cards })
+        Ok(StartedJob { executor: Arc::new(PodExecutor { site, pod }), host: facts.host, image: placed.image, cards })
     }
 
     async fn lost(&self) -> Outcome {

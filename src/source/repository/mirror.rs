@@ -12,7 +12,7 @@ use crate::{
     base::blocking::blocking,
     plan::SourcePlan,
     source::{FetchError, Fetcher, git::Git, unwritable},
-    store::cache::{CacheEntry, Key},
+    store::cache::{CacheEntry, Content, Key},
 };
 
 impl Fetcher {
@@ -27,7 +27,7 @@ impl Fetcher {
         let entry = match self.cache().newest(key).await {
             Some((entry, metadata)) => {
                 // git keeps a repository whole through a kill, but not through a power cut.
-                entry.publish(&metadata.what, None, metadata.bytes).await.map_err(unwritable)?;
+                entry.publish(metadata.content, None, metadata.bytes).await.map_err(unwritable)?;
                 let folder = entry.tree();
                 blocking(move || remove_what_a_kill_left(&folder)).await.map_err(unwritable)?;
                 entry
@@ -48,7 +48,10 @@ impl Fetcher {
         // Trouble with the network is no reason to lose the mirror, but any other may be the mirror's own.
         if fetched.is_ok() || git.run(&["fsck", "--connectivity-only", "--no-dangling"]).await.is_ok() {
             git.run(&["-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet"]).await?;
-            entry.publish("a mirror", None, size_of(&entry).await).await.map_err(unwritable)?;
+            entry
+                .publish(Content::described("a mirror".into()), None, size_of(&entry).await)
+                .await
+                .map_err(unwritable)?;
         } else {
             entry.withdraw().await.map_err(unwritable)?;
         }

@@ -17,7 +17,7 @@ use super::{FetchError, Fetched, Fetcher, git::Git, make_room, unreadable, unwri
 use crate::{
     base::{blocking::blocking, http},
     plan::{GitFetch, Pin, PinRole, SourcePlan},
-    store::cache::{CacheEntry, Key},
+    store::cache::{CacheEntry, Content, Key},
 };
 
 impl Fetcher {
@@ -52,7 +52,7 @@ impl Fetcher {
             cache.newest(&key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
             && !lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await
         {
-            return Ok(Fetched::cached(entry, &metadata.what));
+            return Ok(Fetched::cached(entry, metadata));
         }
         git.run(&["init", "--quiet"]).await?;
         let mirror_key = Key::of(("mirror", &origin));
@@ -96,8 +96,10 @@ impl Fetcher {
         git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
         // Without a version, it is never used again.
         let version = (is_as_offered && pointer.is_none()).then_some(version);
-        entry.publish(&what, version, size_of(&entry).await).await.map_err(unwritable)?;
-        Ok(Fetched::on(entry, what))
+        // Not the commit: each merge makes a new one.
+        let content = Content { what, digest: git.run(&["rev-parse", "HEAD^{tree}"]).await? };
+        entry.publish(content.clone(), version, size_of(&entry).await).await.map_err(unwritable)?;
+        Ok(Fetched::on(entry, content))
     }
 }
 

@@ -55,9 +55,24 @@ impl std::fmt::Display for Key {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct EntryMetadata {
-    /// What it holds, for the log.
+pub struct Content {
+    /// In words, for the log.
     pub what: String,
+    /// Equal digests mean equal files. It is empty if nobody has worked it out.
+    #[serde(default)]
+    pub digest: String,
+}
+
+impl Content {
+    pub fn described(what: String) -> Self {
+        Self { what, digest: String::new() }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EntryMetadata {
+    #[serde(flatten)]
+    pub content: Content,
     /// What tells this version of the source from others, if anything does.
     pub version: Option<String>,
     /// About how much of the disk it takes.
@@ -213,12 +228,18 @@ impl CacheEntry {
         self.folder.join("tree")
     }
 
-    pub async fn publish(&self, what: &str, version: Option<String>, bytes: u64) -> io::Result<()> {
+    pub async fn publish(&self, content: Content, version: Option<String>, bytes: u64) -> io::Result<()> {
         let entry = self.clone();
-        let what = what.to_owned();
+
         blocking(move || {
-            let metadata =
-                EntryMetadata { what, version, bytes, stored: Timestamp::now(), boot: boot(), has_usual_modes: true };
+            let metadata = EntryMetadata {
+                content,
+                version,
+                bytes,
+                stored: Timestamp::now(),
+                boot: boot(),
+                has_usual_modes: true,
+            };
             files::remove(&entry.folder.join(SETTLED))?;
             files::write_atomically(&entry.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
         })
