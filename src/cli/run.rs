@@ -52,6 +52,9 @@ pub struct Arguments {
     /// Report pending and the outcome as a commit status
     #[arg(long)]
     post_status: bool,
+    /// Leave out the items that have passed with the same job, commit, sources, parameters and image
+    #[arg(long)]
+    skip_passed: bool,
     /// Ignore the skip rules
     #[arg(long, conflicts_with = "gate")]
     no_skip: bool,
@@ -78,6 +81,7 @@ impl Arguments {
             fall_back_on_failure: self.fallback_on == "failure",
             post_status: self.post_status,
             no_skip: self.no_skip,
+            skip_passed: self.skip_passed,
             gate: self.gate,
             shell: if self.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
             ..self.run_flags.request(config, environment)?

@@ -51,6 +51,8 @@ pub enum Event {
     JobStarted {
         /// Those that it holds already.
         cards: Vec<u32>,
+        /// A digest of all that decides what its items do.
+        inputs: String,
     },
     /// How far a download or a pull has come, in bytes.
     Progress {
@@ -147,6 +149,10 @@ pub enum Event {
         attempt: u32,
         attempts: u32,
         delay: Duration,
+    },
+    /// This many items of the phase that comes next do not run, since they have passed already.
+    ItemsReused {
+        count: usize,
     },
     ItemStarted {
         title: String,

@@ -32,6 +32,8 @@ pub struct Request {
     pub runners: Vec<String>,
     pub priority: Option<Priority>,
     pub no_skip: bool,
+    /// Whether to leave out the items that the history knows to have passed.
+    pub skip_passed: bool,
     /// Only the skip rules are wanted.
     pub gate: bool,
     /// Whether a failing job moves to the next runner, as a failing machine does.

@@ -31,6 +31,10 @@ fn remarks(phase: &PhaseResult) -> String {
             let passed = phase.items.iter().filter(|item| item.status == Status::Passed).count();
             format!("{passed} of {} items passed", phase.items.len())
         }),
+        match phase.items.iter().filter(|item| item.reused.is_some()).count() {
+            0 => None,
+            count => Some(format!("{count} of them earlier")),
+        },
         (phase.attempts > 1).then(|| format!("{} attempts", phase.attempts)),
         phase.flaky.then(|| "flaky".to_owned()),
         phase.allowed.then(|| "allowed to fail".to_owned()),

@@ -20,6 +20,8 @@ pub enum Message {
 pub fn message(event: &Event) -> Option<Message> {
     use Message::{Note, Warning};
     Some(match event {
+        Event::ItemsReused { count: 1 } => Note("1 item is left out, since it has passed already".into()),
+        Event::ItemsReused { count } => Note(format!("{count} items are left out, since they have passed already")),
         Event::RunStarted { run, title, origin } => Note(format!("run {run} of {title} ({origin})")),
         Event::LogOpened { path } => Note(format!("log: {}", path.display())),
         Event::RunnerSkipped { reason } => Note(format!("skipping a runner: {reason}")),

@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
-use super::{history::RunHistory, interrupts::Interrupts, ports::Ports, test_reports::TestReports};
+use super::{
+    history::RunHistory, interrupts::Interrupts, passed_items::PassedItems, ports::Ports, test_reports::TestReports,
+};
 use crate::{
     model::{
         clock::{Clock, Grace},
@@ -32,6 +34,7 @@ pub struct ActiveJob {
     pub clock: Clock,
     pub events: Events,
     pub history: RunHistory,
+    pub passed_items: PassedItems,
     pub ports: Ports,
     pub reports: TestReports,
     /// A folder on this machine that is the attempt's own.
@@ -50,6 +53,7 @@ impl ActiveJob {
         executor: Arc<dyn Executor>,
         interrupts: Interrupts,
         history: RunHistory,
+        passed_items: PassedItems,
         layers: &[Layer],
     ) -> Self {
         let Context { plan, scratch, events, clock, marks: first_mark, .. } = context;
@@ -62,6 +66,7 @@ impl ActiveJob {
             clock,
             events,
             history,
+            passed_items,
             ports: Ports::default(),
             reports: TestReports::new(layers),
             scratch,

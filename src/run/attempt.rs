@@ -6,12 +6,12 @@ use tokio::time::Instant;
 
 use super::{
     Run, active_job::ActiveJob, artifacts::ArtifactCollector, card_session::CardSession, interrupts::Interrupts,
-    job_scope::JobScope, phases::PhaseRunner,
+    job_scope::JobScope, passed_items::PassedItems, phases::PhaseRunner,
 };
 use crate::{
     devices::ids,
-    model::{cancel, clock::Grace, event::Event, outcome::Outcome},
-    plan::{ShellMode, Site},
+    model::{cancel, clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
+    plan::{Inputs, ShellMode, Site},
     runner::{Context, Runner, StartedJob},
     source::Layer,
     spec::config::NamedRunner,
@@ -25,41 +25,63 @@ pub struct Attempt<'a> {
     pub named: &'a NamedRunner,
     pub runner: Arc<dyn Runner>,
     pub context: Context,
+    /// Those of the run's earlier attempts.
+    pub earlier_phases: &'a [PhaseResult],
 }
 
 pub struct AttemptEnd {
     pub outcome: Outcome,
-    pub has_reached_phases: bool,
+    /// Absent if it did not reach the phases.
+    pub inputs: Option<Inputs>,
+    pub phases: Vec<PhaseResult>,
     /// The phase under which a card became unhealthy.
     pub lost_card_in: Option<String>,
 }
 
 impl AttemptEnd {
     fn before_phases(outcome: Outcome) -> Self {
-        Self { outcome, has_reached_phases: false, lost_card_in: None }
+        Self { outcome, inputs: None, phases: Vec::new(), lost_card_in: None }
     }
+}
+
+/// A job that has its place to run in.
+struct Ready {
+    site: Arc<Site>,
+    layers: Vec<Layer>,
+    started: StartedJob,
+    inputs: Inputs,
+    passed_items: PassedItems,
 }
 
 impl Attempt<'_> {
     /// Starts the job, runs its phases, collects its artifacts and halts it.
     pub async fn run(self) -> AttemptEnd {
         let interrupts = Interrupts { runner: Some(self.runner.clone()), ..self.run.interrupts() };
-        let (site, layers, started) = match interrupts.guard(Grace::NONE, self.start()).await {
-            Ok(started) => started,
-            Err(outcome) => {
-                self.halt().await;
-                return AttemptEnd::before_phases(outcome);
-            }
-        };
-        let job =
-            ActiveJob::new(self.context.clone(), site, started.executor, interrupts, self.run.history.clone(), &layers);
+        let Ready { site, layers, started, inputs, passed_items } =
+            match interrupts.guard(Grace::NONE, self.start()).await {
+                Ok(started) => started,
+                Err(outcome) => {
+                    self.halt().await;
+                    return AttemptEnd::before_phases(outcome);
+                }
+            };
+        let job = ActiveJob::new(
+            self.context.clone(),
+            site,
+            started.executor,
+            interrupts,
+            self.run.history.clone(),
+            passed_items,
+            &layers,
+        );
         let mut cards = CardSession::new(&job, started.cards);
         let end = match cards.take_if_fixed().await {
             Ok(()) => {
-                job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
-                let scope = JobScope::new(&job, started.host, &layers);
-                let outcome = self.work(&job, &mut cards, scope).await;
-                AttemptEnd { outcome, has_reached_phases: true, lost_card_in: job.lost_card_in.get().cloned() }
+                job.events.send(Event::JobStarted { cards: ids(cards.leased()), inputs: inputs.digest() });
+                let mut scope = JobScope::new(&job, started.host, &layers);
+                let outcome = self.work(&job, &mut cards, &mut scope).await;
+                let lost_card_in = job.lost_card_in.get().cloned();
+                AttemptEnd { outcome, inputs: Some(inputs), phases: scope.phases, lost_card_in }
             }
             Err(outcome) => AttemptEnd::before_phases(outcome),
         };
@@ -68,7 +90,7 @@ impl Attempt<'_> {
         end
     }
 
-    async fn start(&self) -> Result<(Arc<Site>, Vec<Layer>, StartedJob), Outcome> {
+    async fn start(&self) -> Result<Ready, Outcome> {
         let Run { plan, sources, clock, .. } = self.run;
         let site = Arc::new(Site::new(plan, self.named, Some(&self.runner.host()))?);
         let fetching = async {
@@ -78,17 +100,20 @@ impl Attempt<'_> {
         let started = self.runner.start(site.clone(), Box::pin(fetching)).await?;
         // They have been fetched by now.
         let layers = sources.fetch(&site.sources).await?;
-        Ok((site, layers, started))
+        let digests = layers.iter().map(|layer| (&*layer.name, layer.digest.as_str()));
+        let inputs = Inputs::of(plan).with_site(&started.image, digests);
+        let passed_items = PassedItems::find(self.run, &inputs, self.earlier_phases).await;
+        Ok(Ready { site, layers, started, inputs, passed_items })
     }
 
-    async fn work<'j>(&self, job: &'j ActiveJob, cards: &mut CardSession<'j>, mut scope: JobScope<'j>) -> Outcome {
-        let phases = PhaseRunner::new(job, cards, &mut scope, self.run.terminal.as_deref());
+    async fn work<'j>(&self, job: &'j ActiveJob, cards: &mut CardSession<'j>, scope: &mut JobScope<'j>) -> Outcome {
+        let phases = PhaseRunner::new(job, cards, scope, self.run.terminal.as_deref());
         if job.plan.request.shell == ShellMode::Only {
             return phases.run_only_shell().await;
         }
         let outcome = phases.run_all().await;
         let collector = ArtifactCollector { job, folder: &self.run.artifacts };
-        match collector.release_and_collect(cards, &scope).await {
+        match collector.release_and_collect(cards, scope).await {
             Ok(()) => outcome,
             Err(trouble) if outcome.is_success() => trouble,
             Err(trouble) => {

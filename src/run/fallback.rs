@@ -15,8 +15,9 @@ use crate::{
         clock::Grace,
         event::Event,
         outcome::{Fault, FaultKind, Outcome},
-        result::AttemptResult,
+        result::{AttemptResult, PhaseResult},
     },
+    plan::Inputs,
     runner::{Address, Context, Runner, fit},
     scripts::Mark,
     spec::config::NamedRunner,
@@ -30,7 +31,10 @@ pub struct Attempts {
     pub runners: Vec<Arc<dyn Runner>>,
     /// The name of the runner that was tried last.
     pub last_runner: Option<String>,
-    has_reached_phases: bool,
+    /// Those of the last attempt that reached the phases.
+    pub inputs: Option<Inputs>,
+    /// Those of all attempts.
+    phases: Vec<PhaseResult>,
     /// For each phase under which a card became unhealthy, the runner of that card.
     lost_cards: HashMap<String, String>,
     /// Set once the change seems to break the cards that it runs on.
@@ -89,7 +93,7 @@ impl Attempts {
             // Sources and GitHub are asked from this machine, whichever the runner.
             Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github),
             Outcome::Failed { .. } | Outcome::TimedOut(_) => {
-                run.plan.request.fall_back_on_failure && self.has_reached_phases
+                run.plan.request.fall_back_on_failure && self.inputs.is_some()
             }
             Outcome::Passed | Outcome::Skipped(_) | Outcome::Cancelled(_) => false,
         }
@@ -118,8 +122,9 @@ impl Attempts {
             Err(outcome) => return outcome,
         };
         self.runners.push(runner.clone());
-        let end = Attempt { run, named, runner, context }.run().await;
-        self.has_reached_phases |= end.has_reached_phases;
+        let mut end = Attempt { run, named, runner, context, earlier_phases: &self.phases }.run().await;
+        self.inputs = end.inputs.take().or(self.inputs.take());
+        self.phases.append(&mut end.phases);
         self.blame_change_for_a_second_card(end, &named.name)
     }
 

@@ -12,7 +12,7 @@ use crate::{
         result::{Finding, RunResult, Subject},
     },
     store::{
-        history::{History, HistoryError, series_of},
+        history::{History, HistoryError, Passes, series_of},
         home::Home,
     },
 };
@@ -43,6 +43,12 @@ impl RunHistory {
         let series = self.series.clone();
         let phase = phase.to_owned();
         self.read(move |history| history.lengths(&series, &phase)).await
+    }
+
+    /// What has passed in each run with these inputs, the newest first.
+    pub async fn passes_with(&self, inputs: String) -> Vec<(String, Passes)> {
+        // A run that was killed has not added itself.
+        self.read(move |history| history.catch_up().and_then(|()| history.passes_with(&inputs))).await
     }
 
     pub async fn flaky_items(&self) -> Vec<String> {

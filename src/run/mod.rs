@@ -27,6 +27,7 @@ mod labels;
 mod launch;
 mod lease_planner;
 mod panics;
+mod passed_items;
 mod phase_env;
 mod phases;
 mod ports;

@@ -209,7 +209,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
             return Ok(None);
         }
         let list = ItemList::new(phase, &self.names(), self.job.site.devices.as_ref().map(|devices| devices.count))?;
-        Ok(Some(ItemRunner::new(phase, grace, list)))
+        Ok(Some(ItemRunner::new(self.job, phase, grace, list)))
     }
 
     async fn take_cards(&mut self, index: usize, grace: Grace, items: Option<&ItemRunner<'_>>) -> Result<(), Outcome> {
@@ -260,6 +260,9 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
             self.job.events.note(
                 "each: there is one item; text is not split or matched against files, but `| split` makes a list",
             );
+        }
+        if let count @ 1.. = items.reused_count() {
+            self.job.events.send(Event::ItemsReused { count });
         }
         let has_lease_to_itself = !had_cards && self.cards.can_change() && self.planner().is_last_with_cards(index);
         let may_return_cards = has_lease_to_itself && self.planner().may_return_cards_early();

@@ -12,7 +12,10 @@ use std::collections::HashMap;
 use round::Round;
 use state::{ItemState, Progress};
 
-use super::script::{ScriptEnd, ScriptRunner};
+use super::{
+    active_job::ActiveJob,
+    script::{ScriptEnd, ScriptRunner},
+};
 use crate::{
     base::{mask::Secrets, text::brief},
     model::{
@@ -36,8 +39,17 @@ pub struct ItemRunner<'a> {
 }
 
 impl<'a> ItemRunner<'a> {
-    pub fn new(phase: &'a Phase, grace: Grace, list: ItemList) -> Self {
-        Self { phase, grace, states: list.items.iter().map(ItemState::new).collect(), list, cards_lost: 0 }
+    pub fn new(job: &ActiveJob, phase: &'a Phase, grace: Grace, list: ItemList) -> Self {
+        let state = |item: &Item| {
+            // What is stored of an item with a secret does not tell it from another.
+            let may_be_reused = phase.may_run_in_part() && !job.events.secrets.appear_in(&item.text);
+            ItemState::new(item, if may_be_reused { job.passed_items.run_of(phase, item) } else { None })
+        };
+        Self { phase, grace, states: list.items.iter().map(state).collect(), list, cards_lost: 0 }
+    }
+
+    pub fn reused_count(&self) -> usize {
+        self.states.iter().filter(|state| state.reused.is_some()).count()
     }
 
     pub fn list(&self) -> &ItemList {

@@ -20,6 +20,8 @@ pub struct ItemState {
     pub attempts_used: u32,
     /// What it has exported. Absent before its first try, and while one runs.
     pub env: Option<PhaseEnv>,
+    /// The run in which it has passed already.
+    pub reused: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -34,15 +36,18 @@ pub enum Progress {
 }
 
 impl ItemState {
-    pub fn new(item: &Item) -> Self {
-        let open = Self { progress: Progress::Open, end: None, tries: Vec::new(), attempts_used: 0, env: None };
-        if !item.is_ruled_out {
-            return open;
-        }
-        Self {
-            progress: Progress::Ended,
-            end: Some(ScriptEnd::caused_elsewhere(Outcome::Skipped(String::new()))),
-            ..open
+    /// `passed_in` is a run in which it has passed already.
+    pub fn new(item: &Item, passed_in: Option<String>) -> Self {
+        let open =
+            Self { progress: Progress::Open, end: None, tries: Vec::new(), attempts_used: 0, env: None, reused: None };
+        if item.is_ruled_out {
+            let end = ScriptEnd::caused_elsewhere(Outcome::Skipped(String::new()));
+            Self { progress: Progress::Ended, end: Some(end), ..open }
+        } else if passed_in.is_some() {
+            let end = ScriptEnd::caused_elsewhere(Outcome::Passed);
+            Self { progress: Progress::Ended, end: Some(end), reused: passed_in, ..open }
+        } else {
+            open
         }
     }
 
@@ -83,7 +88,7 @@ impl ItemState {
             interrupted: self.tries.last().is_some_and(|last| last.interrupted),
             finding: Finding::default(),
             quarantined: item.is_quarantined,
-            reused: None,
+            reused: self.reused.clone(),
             exported: !end.outputs.is_empty() || self.env.as_ref().is_some_and(PhaseEnv::has_own_exports),
             tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },
         })

@@ -106,6 +106,8 @@ pub struct Phase {
     pub order: Option<Dynamic<Order>>,
     /// Patterns for the names of items that cannot fail the job.
     pub quarantine: Vec<Template>,
+    /// Whether every item must run each time, as when a later phase needs their files.
+    pub run_all: bool,
 }
 
 const KEYS: &[&str] = &[
@@ -134,16 +136,22 @@ const KEYS: &[&str] = &[
     "estimate",
     "order",
     "quarantine",
+    "run_all",
 ];
 
 /// Those that need `each`.
 const LIST_KEYS: &[&str] =
-    &["per_device", "max_parallel", "item_name", "item_devices", "estimate", "order", "quarantine"];
+    &["per_device", "max_parallel", "item_name", "item_devices", "estimate", "order", "quarantine", "run_all"];
 
 impl Phase {
     /// Whether each of its items gets cards of its own.
     pub fn gives_items_cards(&self) -> bool {
         self.per_device.is_some() || self.item_devices.is_some()
+    }
+
+    /// Whether it is a list of which a run may leave items out.
+    pub fn may_run_in_part(&self) -> bool {
+        self.each.is_some() && self.when == When::Success && !self.run_all
     }
 
     /// One that has no script and no keys of its own.
@@ -184,6 +192,7 @@ impl FromNode for Phase {
             estimate: fields.optional("estimate")?,
             order: fields.optional("order")?,
             quarantine: fields.or_default("quarantine")?,
+            run_all: fields.or_default("run_all")?,
             needs_devices: fields.optional("needs_devices")?,
             per_device: fields.optional("per_device")?,
             max_parallel: fields.optional("max_parallel")?,

@@ -130,6 +130,7 @@ fn phase() -> Value {
         ("item_devices", text(), "How many of the job's cards an item gets for itself"),
         ("estimate", text(), "How long an item takes, until the history knows"),
         ("quarantine", texts(), "Globs for the names of items that run, but cannot fail the job"),
+        ("run_all", text(), "Never leave an item out in a rerun or a fallback, since later phases need its files"),
         ("order", text(), "In which order items start side by side: any (default) or listed"),
         ("max_parallel", text(), "Items at once; default: 1"),
     ]);

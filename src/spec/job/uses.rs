@@ -122,6 +122,7 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         name: _,
         script: _,
         script_file: _,
+        run_all: _,
         when: _,
         fault_on: _,
         secrets: _,

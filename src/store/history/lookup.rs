@@ -5,9 +5,24 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::{History, HistoryError};
+use super::{History, HistoryError, Passes};
+
+/// How many runs with the same inputs are asked what has passed.
+const MAX_EARLIER_RUNS: u32 = 100;
 
 impl History {
+    /// What has passed in each run with these inputs, the newest first.
+    pub fn passes_with(&self, inputs: &str) -> Result<Vec<(String, Passes)>, HistoryError> {
+        let mut query = self.connection.prepare(
+            "SELECT id, hashes FROM runs JOIN passes ON digest = passes
+             WHERE inputs = ? AND length(hashes) > 0 ORDER BY started DESC LIMIT ?",
+        )?;
+        let rows = query.query_map(params![inputs, MAX_EARLIER_RUNS], |row| {
+            Ok((row.get(0)?, Passes::from_bytes(row.get_ref(1)?.as_blob()?)))
+        })?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+
     /// How many seconds each item of a phase takes, by its name.
     pub fn lengths(&self, series: &str, phase: &str) -> Result<HashMap<String, f64>, HistoryError> {
         let mut query = self.connection.prepare("SELECT name, seconds FROM items WHERE series = ? AND phase = ?")?;

@@ -19,6 +19,7 @@ use std::{
 
 pub use lookup::RunFilter;
 use rusqlite::{Connection, TransactionBehavior};
+pub use verdicts::Passes;
 
 use super::home::Home;
 use crate::model::result::RunResult;

@@ -70,7 +70,7 @@ impl Verdicts {
         let mut verdicts = Self::default();
         result.all_phases().for_each(|phase| verdicts.add_items(phase));
         for phase in &result.phases {
-            let own = phase.reusable_items().filter(|item| item.reused.is_none());
+            let own = phase.reusable_items().filter(|item| item.reused.as_ref().is_none_or(|run| *run == result.run));
             verdicts.passes.0.extend(own.map(|item| of_reusable(&phase.name, &item.item)));
         }
         if let Some(tests) = &result.tests {
