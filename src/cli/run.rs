@@ -55,6 +55,9 @@ pub struct Arguments {
     /// Leave out the items that have passed with the same job, commit, sources, parameters and image
     #[arg(long)]
     skip_passed: bool,
+    /// Run only the items with such a name; it may be repeated
+    #[arg(long = "item", value_name = "GLOB", conflicts_with = "gate")]
+    items: Vec<String>,
     /// Ignore the skip rules
     #[arg(long, conflicts_with = "gate")]
     no_skip: bool,
@@ -82,6 +85,7 @@ impl Arguments {
             post_status: self.post_status,
             no_skip: self.no_skip,
             skip_passed: self.skip_passed,
+            items: self.items.clone(),
             gate: self.gate,
             shell: if self.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
             ..self.run_flags.request(config, environment)?

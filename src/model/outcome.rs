@@ -33,6 +33,8 @@ pub enum FaultKind {
     Source,
     Github,
     Phase,
+    /// The command line asks for what cannot be done, and that has shown only during the run.
+    Request,
     /// A bug in jobrun.
     Internal,
 }
@@ -130,6 +132,7 @@ impl Outcome {
             Self::Failed { code: 0 | EXIT_USAGE | EXIT_TIMED_OUT | EXIT_FAULT | EXIT_CANCELLED, .. } => 1,
             Self::Failed { code, .. } => *code,
             Self::TimedOut(_) => EXIT_TIMED_OUT,
+            Self::Fault(Fault { kind: FaultKind::Request, .. }) => EXIT_USAGE,
             Self::Fault(_) => EXIT_FAULT,
             Self::Cancelled(_) => EXIT_CANCELLED,
         }

@@ -1,6 +1,6 @@
 //! Finds mistakes before anything starts.
 
-use super::{ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
+use super::{ItemChoice, ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
     devices::Count,
@@ -29,6 +29,9 @@ pub(super) fn before_run(plan: &Plan) -> Result<(), Invalid> {
         return Ok(());
     }
     evaluate_all(plan, &plan.scope())?;
+    if !plan.request.items.is_empty() {
+        item_flags(plan)?;
+    }
     if plan.request.shell != ShellMode::Only
         && let Some(expression) = plan.job.users_of("affected").next()
     {
@@ -57,6 +60,20 @@ pub(super) fn changes_are_given(plan: &Plan) -> Result<(), Invalid> {
         return Err(error.help("to test everything instead, give it `without_changes: everything`"));
     }
     Ok(())
+}
+
+/// If a list is not known yet, the run checks this.
+fn item_flags(plan: &Plan) -> Result<(), Invalid> {
+    let late_names = ["phases", "affected", "history", "devices", "host", "sources", "pr", "sha", "changed"];
+    let mut choice = ItemChoice::new(&plan.request);
+    for phase in plan.job.phases.iter().filter(|phase| phase.may_run_in_part()) {
+        if late_names.iter().any(|name| phase.list_uses(name)) {
+            return Ok(());
+        }
+        let Ok(mut list) = ItemList::new(phase, &plan.scope(), None) else { return Ok(()) };
+        choice.apply(phase, &mut list);
+    }
+    choice.check_all_matched()
 }
 
 fn status_can_be_posted(plan: &Plan) -> Result<(), Invalid> {

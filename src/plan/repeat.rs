@@ -54,6 +54,7 @@ fn flags_with_values(plan: &Plan, runner: Option<&str>) -> Vec<(&'static str, St
     }
     flags.extend(request.image.clone().map(|image| ("--image", image)));
     flags.extend(request.priority.map(|priority| ("--priority", priority.to_string())));
+    flags.extend(request.items.iter().map(|pattern| ("--item", pattern.clone())));
     flags.extend(request.as_given.clone());
     if let Some(name) = runner
         && (name != "docker" || plan.runners.len() > 1)

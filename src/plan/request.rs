@@ -34,6 +34,8 @@ pub struct Request {
     pub no_skip: bool,
     /// Whether to leave out the items that the history knows to have passed.
     pub skip_passed: bool,
+    /// Patterns for the names of the only items to run. Empty for all.
+    pub items: Vec<String>,
     /// Only the skip rules are wanted.
     pub gate: bool,
     /// Whether a failing job moves to the next runner, as a failing machine does.

@@ -143,7 +143,8 @@ fn uncounted(result: &RunResult) -> Vec<String> {
 pub fn headline(result: &RunResult) -> String {
     let fault = result.fault.map(|kind| format!(" ({kind})")).unwrap_or_default();
     let reason = result.reason.as_deref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
-    format!("{} {}{fault} after {}{reason}", plain(&result.title()), result.status, time(result.seconds))
+    let part = if result.partial { " (only the items of --item)" } else { "" };
+    format!("{} {}{fault}{part} after {}{reason}", plain(&result.title()), result.status, time(result.seconds))
 }
 
 pub fn matrix_summary(whole: &RunResult, runs: &[RunResult]) -> String {

@@ -91,7 +91,7 @@ impl Attempts {
         match outcome {
             _ if self.is_harmful => false,
             // Sources and GitHub are asked from this machine, whichever the runner.
-            Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github),
+            Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github | FaultKind::Request),
             Outcome::Failed { .. } | Outcome::TimedOut(_) => {
                 run.plan.request.fall_back_on_failure && self.inputs.is_some()
             }

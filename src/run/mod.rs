@@ -227,6 +227,7 @@ fn first_result(plan: &Plan) -> RunResult {
         pr: plan.request.pr,
         params: plan.params.texts(),
         matrix: plan.params.matrix_cell(),
+        partial: !plan.request.items.is_empty(),
         user: Some(plan.environment.account.name.clone().unwrap_or(plan.environment.account.uid.to_string())),
         priority: plan.priority().ok().map(|priority| priority.to_string()),
         ..RunResult::begin(&plan.run_id, &plan.job.name)

@@ -25,7 +25,7 @@ use crate::{
         outcome::{FaultKind, Outcome},
         result::PhaseResult,
     },
-    plan::{ItemList, ShellMode, Step},
+    plan::{ItemChoice, ItemList, ShellMode, Step},
     runner::AfterRelease,
     spec::job::{Phase, When},
 };
@@ -40,6 +40,7 @@ pub struct PhaseRunner<'a, 'j> {
     terminal: Option<&'a dyn UserTerminal>,
     env: PhaseEnv,
     affected: AffectedState,
+    choice: ItemChoice,
     /// The first thing that went wrong, or a cancel.
     outcome: Outcome,
 }
@@ -67,6 +68,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
             terminal,
             env: PhaseEnv::default(),
             affected: AffectedState::Unknown,
+            choice: ItemChoice::new(&job.plan.request),
             outcome: Outcome::Passed,
         }
     }
@@ -84,6 +86,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
                     self.outcome = outcome;
                 }
             }
+            self.check_item_flags(index);
             self.scope.phases.push(result.clone());
             job.events.send(Event::PhaseConcluded(result.into()));
         }
@@ -96,6 +99,16 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         match self.cards.take(terms, Grace::NONE).await {
             Ok(()) => self.shell_opener().open_instead_of_phases().await,
             Err(outcome) => outcome,
+        }
+    }
+
+    /// Once the phase with this index is over and no list is left, each `--item` must have matched.
+    fn check_item_flags(&mut self, index: usize) {
+        if self.outcome.is_success()
+            && !self.job.plan.job.phases[index + 1..].iter().any(Phase::may_run_in_part)
+            && let Err(error) = self.choice.check_all_matched()
+        {
+            self.outcome = FaultKind::Request.because(error.to_string()).into();
         }
     }
 
@@ -204,11 +217,13 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     }
 
     /// None if the phase has no `each`.
-    fn items(&self, phase: &'j Phase, grace: Grace) -> Result<Option<ItemRunner<'j>>, Invalid> {
+    fn items(&mut self, phase: &'j Phase, grace: Grace) -> Result<Option<ItemRunner<'j>>, Invalid> {
         if phase.each.is_none() {
             return Ok(None);
         }
-        let list = ItemList::new(phase, &self.names(), self.job.site.devices.as_ref().map(|devices| devices.count))?;
+        let mut list =
+            ItemList::new(phase, &self.names(), self.job.site.devices.as_ref().map(|devices| devices.count))?;
+        self.choice.apply(phase, &mut list);
         Ok(Some(ItemRunner::new(self.job, phase, grace, list)))
     }
 

@@ -26,6 +26,10 @@ impl<'a> StatusPoster<'a> {
     pub fn new(run: &'a Run, agent: Option<Agent>) -> Self {
         let plan = &run.plan;
         let status = match (&plan.change.repo, &plan.change.sha) {
+            _ if plan.request.post_status && !plan.request.items.is_empty() => {
+                run.events.note("no commit status is posted, since --item runs only a part of the job");
+                None
+            }
             (Some(repo), Some(sha)) if plan.request.post_status => Some(CommitStatus {
                 repo: repo.clone(),
                 sha: sha.clone(),

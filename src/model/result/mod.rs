@@ -39,6 +39,9 @@ pub struct RunResult {
     pub matrix: Option<String>,
     /// A digest of all that decides what its items do. Absent if the job never started.
     pub inputs: Option<String>,
+    /// Whether `--item` chose its items.
+    #[serde(default)]
+    pub partial: bool,
     /// Who started it.
     pub user: Option<String>,
     /// In the queue for cards.
@@ -130,6 +133,7 @@ impl RunResult {
             params: IndexMap::new(),
             matrix: None,
             inputs: None,
+            partial: false,
             user: None,
             priority: None,
             device_kind: None,
