@@ -5,6 +5,7 @@ mod cancel;
 mod changed_list;
 mod check;
 mod debug;
+mod destination_flags;
 mod devices;
 mod doctor;
 mod dry_run;
@@ -20,6 +21,7 @@ mod matrix;
 mod process;
 mod ps;
 mod report;
+mod rerun;
 mod run;
 mod run_flags;
 mod runs;
@@ -73,6 +75,14 @@ Examples:
   jobrun devices drain cuda:2,3 --reason 'the fan is broken'
   jobrun devices undrain cuda:2,3";
 
+const RERUN_EXAMPLES: &str = "\
+Examples:
+  jobrun rerun last --failed
+  jobrun rerun 5f0c --shell-on-failure";
+
+/// Commands that the first release did not have. A job of such a name goes first, so that no call changes its meaning.
+const LATER_COMMANDS: [&str; 2] = ["rerun", "stats"];
+
 const LOGS_EXAMPLES: &str = "\
 Examples:
   jobrun logs 5f0c --phase test
@@ -106,6 +116,9 @@ enum Command {
     /// Run a job; the word `run` may be left out
     #[command(after_help = RUN_EXAMPLES)]
     Run(Box<run::Arguments>),
+    /// Run a recorded run again, with the same job text, commit and parameters
+    #[command(after_help = RERUN_EXAMPLES)]
+    Rerun(rerun::Arguments),
     /// Open a shell in a job's container, with its sources, variables and cards
     Shell(Box<run_flags::RunFlags>),
     /// Write a first job file
@@ -157,7 +170,7 @@ pub fn main() -> ExitCode {
 
 fn run_command() -> ExitCode {
     let environment = &process::environment();
-    let words = Vec::from_iter(std::env::args_os());
+    let words = prefer_job(Vec::from_iter(std::env::args_os()), environment);
     let cli = match Cli::try_parse_from(with_command(words.clone())) {
         Ok(cli) => cli,
         Err(error) => {
@@ -171,7 +184,7 @@ fn run_command() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");
     let mut secrets = secrets_of(None, environment);
-    let is_run = matches!(cli.command, Command::Run(_));
+    let is_run = matches!(cli.command, Command::Run(_) | Command::Rerun(_));
     let code = runtime.block_on(execute(cli, &mut secrets, environment)).unwrap_or_else(|invalid| {
         print_invalid(&invalid, &secrets);
         if is_run {
@@ -190,6 +203,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
     let home = || config().unwrap_or_default().home(environment);
     match cli.command {
         Command::Run(arguments) => run::execute(*arguments, cli.config, secrets, environment).await,
+        Command::Rerun(arguments) => rerun::execute(arguments, cli.config, secrets, environment).await,
         Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets, environment).await,
         Command::Init(arguments) => init::execute(&arguments, &config()?, environment),
         Command::Ps(arguments) => ps::execute(&arguments, &config()?, environment).await,
@@ -222,18 +236,34 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
     }
 }
 
-/// Puts `run` in, when the first word that is not a flag of ours names no command.
-fn with_command(mut words: Vec<OsString>) -> Vec<OsString> {
-    let first = match words.get(1).and_then(|word| word.to_str()) {
+/// The first word that is not a flag of ours.
+fn first_word(words: &[OsString]) -> Option<&OsString> {
+    words.get(match words.get(1).and_then(|word| word.to_str()) {
         Some("--config") => 3,
         Some(word) if word.starts_with("--config=") => 2,
         _ => 1,
-    };
+    })
+}
+
+/// Puts `run` in, when the first word names both a job and one of the later commands.
+fn prefer_job(mut words: Vec<OsString>, environment: &Environment) -> Vec<OsString> {
+    let name = LATER_COMMANDS.into_iter().find(|name| first_word(&words).is_some_and(|word| word == name));
+    if let Some(name) = name.filter(|name| job::find(name, environment).is_ok()) {
+        print_error(format!(
+            "warning: the job `{name}` in JOBRUN_JOBS hides the command `jobrun {name}`; rename the job"
+        ));
+        words.insert(1, "run".into());
+    }
+    words
+}
+
+/// Puts `run` in, when the first word names no command.
+fn with_command(mut words: Vec<OsString>) -> Vec<OsString> {
     let is_known = |word: &OsString| {
         ["help", "-h", "--help", "-V", "--version"].iter().any(|own| word == own)
             || Cli::command().find_subcommand(word).is_some()
     };
-    if words.get(first).is_some_and(|word| !is_known(word)) {
+    if first_word(&words).is_some_and(|word| !is_known(word)) {
         words.insert(1, "run".into());
     }
     words
@@ -284,7 +314,7 @@ mod tests {
             .map(|page| page.unwrap().path())
             .chain([top.join("README.md")]);
         let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
-        let text = [&text, EXAMPLES, RUN_EXAMPLES, INIT_EXAMPLES, LOGS_EXAMPLES].join("\n");
+        let text = [&text, EXAMPLES, RUN_EXAMPLES, RERUN_EXAMPLES, INIT_EXAMPLES, LOGS_EXAMPLES].join("\n");
         let example = regex::Regex::new(r"(?m)^(?: +|\$ )(jobrun [^\[\s][^\[\n]*?)(  .*| [>|] .*)?$").unwrap();
         let lines: Vec<&str> = example.captures_iter(&text).map(|found| found.get(1).unwrap().as_str()).collect();
         assert!(lines.len() > 20, "{lines:?}");

@@ -11,7 +11,9 @@ use std::{
 use indexmap::IndexSet;
 
 use super::{
-    debug, dry_run,
+    debug,
+    destination_flags::DestinationFlags,
+    dry_run,
     foreground::{self, Sink},
     inputs::pair,
     matrix, print_error,
@@ -19,9 +21,9 @@ use super::{
 };
 use crate::{
     base::{environment::Environment, invalid::Invalid, mask::Secrets},
-    model::outcome::Status,
+    model::{outcome::Status, result::RunResult},
     plan::{Plan, Request, ShellMode, secrets_of},
-    report::{Destinations, actions::StepFiles, headline},
+    report::{Destinations, headline},
     runner::fit,
     spec::{
         config::Config,
@@ -70,12 +72,8 @@ pub struct Arguments {
     /// Print the dry run as JSON
     #[arg(long, requires = "dry_run")]
     json: bool,
-    /// Also write the result there
-    #[arg(long, value_name = "FILE")]
-    result: Option<PathBuf>,
-    /// Put the artifacts there, in place of the run's record
-    #[arg(long, value_name = "DIR")]
-    artifacts: Option<PathBuf>,
+    #[command(flatten)]
+    destinations: DestinationFlags,
 }
 
 impl Arguments {
@@ -90,29 +88,6 @@ impl Arguments {
             shell: if self.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
             ..self.run_flags.request(config, environment)?
         })
-    }
-
-    /// Finds a destination that cannot work now, rather than after hours of building.
-    fn destinations(&self, environment: &Environment) -> Result<Destinations, Invalid> {
-        let absolute = |path: &Option<PathBuf>| path.as_ref().map(|path| environment.absolute(path));
-        let destinations = Destinations {
-            result: absolute(&self.result),
-            artifacts: absolute(&self.artifacts),
-            step: StepFiles::find(environment),
-            umask: environment.umask,
-        };
-        if let Some(path) = destinations.result.as_ref().filter(|path| path.is_dir()) {
-            return Err(Invalid::new(format!("--result: {} is a folder", path.display())));
-        }
-        let folders = [
-            ("--result", destinations.result.as_deref().and_then(|path| path.parent())),
-            ("--artifacts", destinations.artifacts.as_deref()),
-        ];
-        for (flag, folder) in folders.into_iter().filter_map(|(flag, folder)| Some((flag, folder?))) {
-            std::fs::create_dir_all(folder)
-                .map_err(|error| Invalid::new(format!("{flag}: cannot make {}: {error}", folder.display())))?;
-        }
-        Ok(destinations)
     }
 }
 
@@ -152,7 +127,7 @@ fn load(
     Ok(job.into())
 }
 
-fn need_terminal(what: &str) -> Result<(), Invalid> {
+pub fn need_terminal(what: &str) -> Result<(), Invalid> {
     let has_one = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     if has_one { Ok(()) } else { Err(Invalid::new(format!("{what} needs a terminal as stdin and stdout"))) }
 }
@@ -199,16 +174,21 @@ pub async fn execute(
         return dry_run::execute(plans, arguments.json).await;
     }
     let home = config.home(environment)?;
-    let destinations = arguments.destinations(environment)?;
+    let destinations = arguments.destinations.destinations(environment)?;
     let result = match arguments.matrix.is_empty() {
         true => foreground::run(plans.remove(0), &home, destinations, Sink::Stdout).await,
         false => matrix::run_all(plans, arguments.parallel.get(), &home, &destinations).await,
     };
+    Ok(exit_code(&result))
+}
+
+/// Also tells of a fault on stderr.
+pub fn exit_code(result: &RunResult) -> u8 {
     // The summary has just said this, but stderr may be all that anyone reads.
     let place = |stream: BorrowedFd| nix::sys::stat::fstat(stream).ok().map(|found| (found.st_dev, found.st_ino));
     let is_said = !result.attempts.is_empty() && place(std::io::stdout().as_fd()) == place(std::io::stderr().as_fd());
     if result.status == Status::Fault && !is_said {
-        print_error(headline(&result));
+        print_error(headline(result));
     }
-    Ok(result.exit_code)
+    result.exit_code
 }

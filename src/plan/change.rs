@@ -24,7 +24,7 @@ pub struct Change {
     pub files: Option<Changed>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct PullDetails {
     pub base: String,
     pub head: String,

@@ -13,6 +13,7 @@ mod item_choice;
 mod items;
 mod packing;
 mod params;
+mod recipe;
 mod repeat;
 mod request;
 mod site;
@@ -34,7 +35,8 @@ pub use items::{CardUse, Item, ItemList, text_of};
 use jiff::Timestamp;
 pub use packing::{Packer, Placement, Waiting};
 pub use params::Params;
-pub use repeat::repeat_command;
+pub use recipe::{Recipe, RerunOptions};
+pub use repeat::{repeat_command, rerun_command};
 pub use request::{Request, ShellMode, secrets_of};
 use serde_json::json;
 pub use site::{Cache, Group, HostFacts, Site};
@@ -189,6 +191,18 @@ impl Plan {
         };
         let is_skipped = !self.request.no_skip && self.job.skip.iter().any(holds);
         !self.request.gate && !is_skipped
+    }
+
+    /// A rerun must have the inputs of the run that it repeats.
+    pub fn check_is_same(&self, inputs: &Inputs) -> Result<(), Invalid> {
+        let Some(rerun) = &self.request.rerun else { return Ok(()) };
+        let differences = rerun.inputs.differences(inputs);
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let error =
+            format!("run {} cannot be repeated exactly; this has changed: {}", rerun.of, differences.join(", "));
+        Err(Invalid::new(error).help(format!("to test what is there now: {}", repeat_command(self, None))))
     }
 
     /// The branch whose runs this one is compared with, as far as that is known.

@@ -4,7 +4,7 @@ use super::{Plan, request::ShellMode};
 use crate::{
     base::{http, origin::Origin},
     scripts::quote_if_needed,
-    spec::job::{Source, SourceKind},
+    spec::job::{Phase, Source, SourceKind},
 };
 
 /// What came from an agent's event, from GitHub or from a parameter's variable is spelled out.
@@ -31,6 +31,13 @@ pub fn repeat_command(plan: &Plan, runner: Option<&str>) -> String {
         return command;
     }
     format!("cd {} && {command}", quote(&plan.environment.working_directory.display().to_string()))
+}
+
+/// The short way to run this run again.
+pub fn rerun_command(plan: &Plan) -> String {
+    let failed = if plan.job.phases.iter().any(Phase::may_run_in_part) { " --failed" } else { "" };
+    let status = if plan.request.post_status { " --post-status" } else { "" };
+    format!("jobrun rerun {}{failed}{status}", plan.run_id)
 }
 
 fn flags_with_values(plan: &Plan, runner: Option<&str>) -> Vec<(&'static str, String)> {

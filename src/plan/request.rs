@@ -1,8 +1,8 @@
 //! What the caller asks for, and what follows from that and the job alone.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::Arc};
 
-use super::Environment;
+use super::{Environment, Inputs};
 use crate::{
     base::{
         environment::TOKEN_VARIABLES,
@@ -10,6 +10,7 @@ use crate::{
         names::{Identifier, Repo, Sha},
     },
     devices::queue::Priority,
+    model::result::PhaseResult,
     spec::job::Job,
 };
 
@@ -44,6 +45,17 @@ pub struct Request {
     pub shell: ShellMode,
     /// The flags that `command` can only repeat as they were given.
     pub as_given: Vec<(&'static str, String)>,
+    pub rerun: Option<Arc<Rerun>>,
+}
+
+/// The run that this one repeats.
+#[derive(Debug)]
+pub struct Rerun {
+    /// Its id.
+    pub of: String,
+    pub inputs: Inputs,
+    /// Those whose passed items are left out.
+    pub phases: Vec<PhaseResult>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

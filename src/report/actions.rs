@@ -136,7 +136,8 @@ fn markdown(result: &RunResult, written: &str) -> String {
         .into_iter()
         .chain(summary::tests(result))
         .chain(summary::cards(result))
-        .chain(warnings);
+        .chain(warnings)
+        .chain(summary::again(result).filter(|_| result.exit_code != 0).map(|line| plain(&line)));
     parts.push(remarks.map(|remark| format!("- {}\n", literal(&remark))).collect());
     for (title, lines) in summary::last_lines(result) {
         let lines = Vec::from_iter(lines.iter().map(|line| literal(&plain(line))));

@@ -186,6 +186,11 @@ pub fn last_lines(result: &RunResult) -> Vec<(String, &[String])> {
     excerpts
 }
 
+/// How to run it again.
+pub fn again(result: &RunResult) -> Option<String> {
+    result.rerun_command.as_ref().or(result.command.as_ref()).map(|command| format!("again: {command}"))
+}
+
 /// What someone needs who must now find out why.
 fn leads(result: &RunResult, log: &Path) -> Vec<String> {
     let mut lines = Vec::new();
@@ -194,7 +199,7 @@ fn leads(result: &RunResult, log: &Path) -> Vec<String> {
         lines.extend(last_lines.iter().map(|line| format!("  | {line}")));
     }
     lines.push(format!("log: {}", log.display()));
-    lines.extend(result.command.as_ref().map(|command| format!("again: {command}")));
+    lines.extend(again(result));
     lines.iter().map(|line| plain(line)).collect()
 }
 

@@ -6,11 +6,17 @@ use tokio::time::Instant;
 
 use super::{
     Run, active_job::ActiveJob, artifacts::ArtifactCollector, card_session::CardSession, interrupts::Interrupts,
-    job_scope::JobScope, passed_items::PassedItems, phases::PhaseRunner,
+    job_scope::JobScope, passed_items::PassedItems, phases::PhaseRunner, recipe,
 };
 use crate::{
     devices::ids,
-    model::{cancel, clock::Grace, event::Event, outcome::Outcome, result::PhaseResult},
+    model::{
+        cancel,
+        clock::Grace,
+        event::Event,
+        outcome::{FaultKind, Outcome},
+        result::PhaseResult,
+    },
     plan::{Inputs, ShellMode, Site},
     runner::{Context, Runner, StartedJob},
     source::Layer,
@@ -102,6 +108,8 @@ impl Attempt<'_> {
         let layers = sources.fetch(&site.sources).await?;
         let digests = layers.iter().map(|layer| (&*layer.name, layer.digest.as_str()));
         let inputs = Inputs::of(plan).with_site(&started.image, digests);
+        plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;
+        recipe::save(self.run, Some((&inputs, &self.named.name))).await;
         let passed_items = PassedItems::find(self.run, &inputs, self.earlier_phases).await;
         Ok(Ready { site, layers, started, inputs, passed_items })
     }

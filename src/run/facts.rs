@@ -59,23 +59,28 @@ impl GitHubFacts {
         self.learn(plan, &Vec::from_iter(names.chain(["affected"]))).await
     }
 
-    /// Asks for those of `names` that only GitHub can tell.
+    /// Asks for those of `names` that only GitHub can tell. A rerun has them already.
     pub(super) async fn learn(&self, plan: &mut Plan, names: &[&str]) -> Result<(), Fault> {
         let Some(github) = &self.pull_request else { return Ok(()) };
         let uses = |prefix: &str| names.iter().any(|name| is_within(name, prefix));
         let change = &mut plan.change;
-        if DETAILS.into_iter().any(uses) || (change.sha.is_none() && NEED_SHA.into_iter().any(uses)) {
+        let needs_details = change.details.is_none() && DETAILS.into_iter().any(uses);
+        if needs_details || (change.sha.is_none() && NEED_SHA.into_iter().any(uses)) {
             let pull = github.pull().await?;
             change.sha.get_or_insert(pull.head.sha.clone());
             change.details = Some(details_of(pull));
         }
         if uses("pr.base_commits")
+            && change.base_commits.is_none()
             && let Some(head) = &change.sha
         {
             change.base_commits = Some(github.base_commits(head).await?.to_vec());
         }
         if (uses("changed") || uses("affected")) && plan.request.changed.is_none() {
-            let files = changed_files(github, change.sha.as_deref()).await?;
+            let files = match change.files.take().filter(|_| plan.request.rerun.is_some()) {
+                Some(files) => files,
+                None => changed_files(github, change.sha.as_deref()).await?,
+            };
             // A part of the list would select too little.
             if !files.complete && uses("changed") && !plan.job.users_of("changed").all(Expression::tests_for_undefined)
             {

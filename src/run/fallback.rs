@@ -31,8 +31,8 @@ pub struct Attempts {
     pub runners: Vec<Arc<dyn Runner>>,
     /// The name of the runner that was tried last.
     pub last_runner: Option<String>,
-    /// Those of the last attempt that reached the phases.
-    pub inputs: Option<Inputs>,
+    /// The inputs and the runner of the last attempt that reached the phases.
+    pub started: Option<(Inputs, String)>,
     /// Those of all attempts.
     phases: Vec<PhaseResult>,
     /// For each phase under which a card became unhealthy, the runner of that card.
@@ -93,7 +93,7 @@ impl Attempts {
             // Sources and GitHub are asked from this machine, whichever the runner.
             Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github | FaultKind::Request),
             Outcome::Failed { .. } | Outcome::TimedOut(_) => {
-                run.plan.request.fall_back_on_failure && self.inputs.is_some()
+                run.plan.request.fall_back_on_failure && self.started.is_some()
             }
             Outcome::Passed | Outcome::Skipped(_) | Outcome::Cancelled(_) => false,
         }
@@ -123,7 +123,9 @@ impl Attempts {
         };
         self.runners.push(runner.clone());
         let mut end = Attempt { run, named, runner, context, earlier_phases: &self.phases }.run().await;
-        self.inputs = end.inputs.take().or(self.inputs.take());
+        if let Some(inputs) = end.inputs.take() {
+            self.started = Some((inputs, named.name.clone()));
+        }
         self.phases.append(&mut end.phases);
         self.blame_change_for_a_second_card(end, &named.name)
     }

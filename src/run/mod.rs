@@ -31,6 +31,7 @@ mod passed_items;
 mod phase_env;
 mod phases;
 mod ports;
+mod recipe;
 mod resources;
 mod room;
 mod script;
@@ -68,7 +69,7 @@ use crate::{
         outcome::{FaultKind, Outcome},
         result::RunResult,
     },
-    plan::{Plan, repeat_command},
+    plan::{Plan, repeat_command, rerun_command},
     report::{Destinations, RecordSettings},
     runner::Connector,
     source::{Fetcher, Sources},
@@ -177,7 +178,10 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         _ = run.cancel.strictly_after(cancel::HISTORY) => {}
     }
     let command = repeat_command(&run.plan, attempts.last_runner.as_deref());
-    let result = resources.recorder.call(|recorder| recorder.conclude(outcome, command)).await;
+    let is_saved =
+        recipe::save(&run, attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()))).await;
+    let rerun = (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(&run.plan));
+    let result = resources.recorder.call(|recorder| recorder.conclude(outcome, command, rerun)).await;
     // This lets go of the sources, so that the cache may evict them.
     drop(run);
     resources.clean_up(&attempts.runners).await;
@@ -227,6 +231,7 @@ fn first_result(plan: &Plan) -> RunResult {
         pr: plan.request.pr,
         params: plan.params.texts(),
         matrix: plan.params.matrix_cell(),
+        rerun_of: plan.request.rerun.as_ref().map(|rerun| rerun.of.clone()),
         partial: !plan.request.items.is_empty(),
         user: Some(plan.environment.account.name.clone().unwrap_or(plan.environment.account.uid.to_string())),
         priority: plan.priority().ok().map(|priority| priority.to_string()),

@@ -26,6 +26,9 @@ impl PassedItems {
         if plan.request.skip_passed {
             passed.in_history = run.history.passes_with(inputs.digest()).await;
         }
+        if let Some(rerun) = &plan.request.rerun {
+            rerun.phases.iter().for_each(|phase| passed.add(phase, &rerun.of));
+        }
         for phase in earlier.iter().filter(|phase| is_safe_to_reuse_unasked(&plan.job, &phase.name)) {
             passed.add(phase, &plan.run_id);
         }

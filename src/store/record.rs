@@ -20,6 +20,8 @@ use crate::{
 const RESULT: &str = "result.json";
 /// The names of the JUnit tests that passed, which are too many for the result.
 const PASSED_TESTS: &str = "tests.json";
+/// What `jobrun rerun` needs.
+const REQUEST: &str = "request.json";
 const SUMMARY: &str = "summary.md";
 const UNFINISHED: &str = "unfinished.json";
 /// Disk space that is set aside at the start and freed for the result.
@@ -81,6 +83,17 @@ impl Record {
         let read = |name| fs::read(self.folder.join(name));
         // The run may be concluded between two looks.
         read(RESULT).or_else(|_| read(UNFINISHED)).or_else(|_| read(RESULT))
+    }
+
+    pub fn request(&self) -> io::Result<Vec<u8>> {
+        fs::read(self.folder.join(REQUEST))
+    }
+
+    pub fn set_request(&self, json: Option<Vec<u8>>) -> io::Result<()> {
+        match json {
+            Some(json) => files::write_atomically(&self.folder.join(REQUEST), &json),
+            None => files::remove(&self.folder.join(REQUEST)),
+        }
     }
 
     /// The Markdown that the phases wrote.

@@ -39,6 +39,8 @@ pub struct RunResult {
     pub matrix: Option<String>,
     /// A digest of all that decides what its items do. Absent if the job never started.
     pub inputs: Option<String>,
+    /// The run that it repeats.
+    pub rerun_of: Option<String>,
     /// Whether `--item` chose its items.
     #[serde(default)]
     pub partial: bool,
@@ -64,8 +66,10 @@ pub struct RunResult {
     /// From the job's JUnit reports, if it left any.
     pub tests: Option<Tests>,
     pub warnings: Vec<String>,
-    /// What runs the same again.
+    /// A new run of the job, with the same flags.
     pub command: Option<String>,
+    /// An exact rerun. Absent if there can be none.
+    pub rerun_command: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -133,6 +137,7 @@ impl RunResult {
             params: IndexMap::new(),
             matrix: None,
             inputs: None,
+            rerun_of: None,
             partial: false,
             user: None,
             priority: None,
@@ -149,6 +154,7 @@ impl RunResult {
             tests: None,
             warnings: Vec::new(),
             command: None,
+            rerun_command: None,
         }
     }
 

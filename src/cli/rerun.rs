@@ -1,0 +1,90 @@
+//! `jobrun rerun`.
+
+use std::{io::ErrorKind, path::PathBuf};
+
+use super::{
+    debug,
+    destination_flags::DestinationFlags,
+    foreground::{self, Sink},
+    run::{exit_code, need_terminal},
+};
+use crate::{
+    base::{environment::Environment, from_text::FromText, invalid::Invalid, mask::Secrets},
+    devices::queue::Priority,
+    plan::{Recipe, Request, RerunOptions, ShellMode},
+    runner::fit,
+    spec::config::Config,
+    store::{home::new_run_id, records::Stored},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A run's id, its beginning, or `last`
+    run: String,
+    /// Of each list, run only the items that did not pass
+    #[arg(long)]
+    failed: bool,
+    /// Which runners to use, in order [default: the one that it ran on]
+    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
+    runners: Vec<String>,
+    /// The job's priority in the queue for cards: high, normal or low
+    #[arg(long, value_name = "LEVEL", value_parser = Priority::from_text)]
+    priority: Option<Priority>,
+    /// Report pending and the outcome as a commit status
+    #[arg(long)]
+    post_status: bool,
+    /// Open a shell where a phase failed, and clean up when it closes
+    #[arg(long)]
+    shell_on_failure: bool,
+    #[command(flatten)]
+    destinations: DestinationFlags,
+}
+
+pub async fn execute(
+    arguments: Arguments,
+    config_file: Option<PathBuf>,
+    secrets: &mut Secrets,
+    environment: &Environment,
+) -> Result<u8, Invalid> {
+    if arguments.shell_on_failure {
+        need_terminal("--shell-on-failure")?;
+    }
+    let stored = Config::load(config_file.clone(), environment)?.home(environment)?.find_stored(&arguments.run)?;
+    let recipe = recipe_of(&stored)?;
+    let config = Config::load(config_file.or(recipe.config_file()), environment)?;
+    let home = config.home(environment)?;
+    let request = Request {
+        runners: arguments.runners,
+        priority: arguments.priority,
+        post_status: arguments.post_status,
+        shell: if arguments.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
+        ..Request::default()
+    };
+    let options = RerunOptions { only_failed: arguments.failed, request };
+    let plan = recipe.into_plan(stored.result, options, config, environment, new_run_id())?;
+    *secrets = plan.secrets.clone();
+    debug::start(secrets.clone(), environment);
+    fit::check_any_runner_fits(&plan)?;
+    let destinations = arguments.destinations.destinations(environment)?;
+    Ok(exit_code(&foreground::run(plan, &home, destinations, Sink::Stdout).await))
+}
+
+fn recipe_of(Stored { record, result, is_running }: &Stored) -> Result<Recipe, Invalid> {
+    let why = match record.request() {
+        _ if *is_running => "it is still going on".into(),
+        Ok(json) => match Recipe::from_json(&json) {
+            Ok(recipe) => return Ok(recipe),
+            Err(why) => format!("its request.json cannot be read: {why}"),
+        },
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            "its record does not have its job and flags; they held a secret, it ran no job, or an older jobrun made it"
+                .into()
+        }
+        Err(error) => format!("its request.json cannot be read: {error}"),
+    };
+    let error = Invalid::new(format!("run {} cannot be run again: {why}", result.run));
+    Err(match &result.command {
+        Some(command) => error.help(format!("its command was: {command}")),
+        None => error,
+    })
+}
