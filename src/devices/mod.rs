@@ -48,6 +48,9 @@ pub struct Card {
     pub capability: Option<String>,
     pub memory_mib: Option<u64>,
     pub used_mib: Option<u64>,
+    /// How much of the last moments it has spent computing, in percent.
+    #[serde(skip)]
+    pub utilization: Option<u32>,
     /// Why it cannot be used.
     #[serde(rename = "sick")]
     pub unhealthy: Option<String>,
@@ -60,6 +63,11 @@ pub struct Card {
 impl Card {
     pub fn health_message(&self) -> String {
         format!("card {} is unhealthy: {}", self.id, self.unhealthy.as_deref().unwrap_or_default())
+    }
+
+    /// Where the tool tells no utilization, a process or memory on it counts.
+    pub fn is_working(&self) -> bool {
+        self.utilization.map_or(self.busy.is_some(), |percent| percent > 0)
     }
 
     /// For a card that no run holds.

@@ -124,6 +124,11 @@ impl Pool {
         retrying(machine.idle_timeout(), |_| true, || self.refresh(machine)).await
     }
 
+    /// Whether the vendor's tool tells of this card.
+    pub fn is_listed_by_tool(&self, card: CardId) -> bool {
+        self.surveyed.contains(&card)
+    }
+
     /// The same cards as they are now.
     pub async fn refresh(&self, machine: &dyn Machine) -> Result<Vec<Card>, Fault> {
         if self.surveyed.is_empty() {

@@ -115,6 +115,12 @@ pub enum Event {
     HealthUnknown {
         waited: Duration,
     },
+    /// What the vendor's tool says of the leased cards. It stands for the time since the last sample.
+    CardsSampled {
+        in_use: Vec<u32>,
+        idle: Vec<u32>,
+        period: Duration,
+    },
     LeaseReturned {
         cards: Vec<u32>,
         /// When it was taken, in seconds from the run's start.

@@ -78,6 +78,14 @@ impl ResultBuilder {
                 result.leases.push(LeaseResult { devices: texts(cards), start: *start, seconds: seconds(*held) });
                 add_time(&mut result.device_seconds, *held * cards.len() as u32);
             }
+            Event::CardsSampled { in_use, idle, period } => {
+                for card in in_use.iter().chain(idle) {
+                    let seen = result.device_use.entry(card.to_string()).or_default();
+                    add_time(&mut seen.sampled_seconds, *period);
+                    add_time(&mut seen.used_seconds, if in_use.contains(card) { *period } else { Duration::ZERO });
+                }
+                return false;
+            }
             Event::PhaseConcluded(phase) => result.phases.push(phase.as_ref().clone()),
             Event::TestsCounted(tests) => result.tests = Some(tests.clone()),
             Event::FailuresLabelled { base, findings } => {

@@ -103,6 +103,7 @@ pub fn message(event: &Event) -> Option<Message> {
         | Event::MaskAdded(_)
         | Event::SummaryWritten(_)
         | Event::PhaseConcluded(_)
+        | Event::CardsSampled { .. }
         | Event::TestsCounted(_)
         | Event::FailuresLabelled { .. }
         | Event::ArtifactSaved { .. }

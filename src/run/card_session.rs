@@ -1,14 +1,19 @@
 //! The cards of one attempt: it takes them for the phases that need them, and gives them back as soon as it can.
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use indexmap::IndexMap;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     active_job::ActiveJob,
     card_check::{CardCheck, Silence},
     card_survey::{Answer, SharedSurvey},
+    use_sampler::UseSampler,
 };
 use crate::{
     devices::{Card, CardId, Layout, ids, queue::LeaseTerms},
@@ -26,11 +31,13 @@ pub struct CardSession<'a> {
     cards: Option<JobCards>,
     lease: Option<Lease>,
     /// Those of the lease's cards that were given back before the rest.
-    returned: Mutex<Vec<CardId>>,
+    returned: Arc<Mutex<Vec<CardId>>>,
     /// The cards that this attempt has found to be bad, each with the reason as `unhealthy`.
     out_of_service: Mutex<Vec<Card>>,
     was_denied: bool,
     survey: SharedSurvey,
+    /// Present under a lease, if the cards have a tool.
+    sampling: Option<AbortOnDropHandle<()>>,
 }
 
 impl<'a> CardSession<'a> {
@@ -39,10 +46,11 @@ impl<'a> CardSession<'a> {
             job,
             cards,
             lease: None,
-            returned: Mutex::default(),
+            returned: Arc::default(),
             out_of_service: Mutex::default(),
             was_denied: false,
             survey: SharedSurvey::default(),
+            sampling: None,
         }
     }
 
@@ -163,6 +171,7 @@ impl<'a> CardSession<'a> {
 
     /// Reports the end of the lease, if there is one.
     pub fn close_lease(&mut self, ended: Instant) {
+        self.sampling = None;
         if let Some(lease) = self.lease.take() {
             self.report_return(&lease, self.still_held(&lease), ended);
             self.returned.lock().unwrap().clear();
@@ -241,6 +250,18 @@ impl<'a> CardSession<'a> {
             cards: ids(&lease.cards),
             waited: lease.waited,
         });
+        if let Some(JobCards { pool, machine, .. }) = &self.cards
+            && lease.cards.iter().any(|card| pool.is_listed_by_tool(card.id))
+        {
+            let sampler = UseSampler {
+                pool: pool.clone(),
+                machine: machine.clone(),
+                events: self.job.events.clone(),
+                leased: ids(&lease.cards),
+                returned: self.returned.clone(),
+            };
+            self.sampling = Some(sampler.start());
+        }
         self.lease = Some(lease);
     }
 

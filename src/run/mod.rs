@@ -42,6 +42,7 @@ pub mod sweep;
 mod test_reports;
 #[cfg(test)]
 mod tests;
+mod use_sampler;
 mod watchdog;
 
 use std::{sync::Arc, time::Duration};

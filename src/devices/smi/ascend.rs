@@ -5,7 +5,7 @@
 
 use async_trait::async_trait;
 
-use super::{Reader, Survey, Tool, ToolFacts, memory, process, rows};
+use super::{Reader, Survey, Tool, ToolFacts, leading_number, memory, process, rows};
 use crate::{
     devices::{Card, Layout, Machine, ids},
     model::outcome::Fault,
@@ -117,6 +117,7 @@ fn card([first, second]: &[Vec<String>; 2], has_own_id: bool, processes: &[Vec<&
         bus: (bus != "NA").then(|| bus.to_owned()),
         memory_mib,
         used_mib,
+        utilization: leading_number(usage),
         unhealthy: (!["OK", "Warning"].contains(&health.as_str())).then(|| format!("its health is {health}")),
         busy: user.map(|row| process(row[1], row[2])),
         minor_is_known: true,

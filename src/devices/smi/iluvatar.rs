@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{Reader, Survey, Tool, ToolFacts, memory, nvidia, process, rows};
+use super::{Reader, Survey, Tool, ToolFacts, leading_number, memory, nvidia, process, rows};
 use crate::{
     devices::{Card, Machine},
     model::outcome::Fault,
@@ -49,13 +49,14 @@ fn cards(text: &str) -> Vec<Card> {
     let rows_of_three: Vec<_> = rows(chips).filter_map(|row| <[&str; 3]>::try_from(row).ok()).collect();
     let card = |pair: &[[&str; 3]]| {
         let [title, bus, _] = pair[0];
-        let [_, usage, _] = pair[1];
+        let [_, usage, load] = pair[1];
+        let utilization = leading_number(load);
         let (id, name) = title.split_once(' ')?;
         let (used_mib, memory_mib) = memory(usage);
         let unhealthy = pair.as_flattened().iter().any(|cell| cell.contains("ERR!")).then(|| "ixsmi shows ERR!".into());
         let name = Some(name.trim().to_owned());
         let bus = Some(bus.to_owned());
-        Some(Card { name, bus, memory_mib, used_mib, unhealthy, ..Card::numbered(id.parse().ok()?) })
+        Some(Card { name, bus, memory_mib, used_mib, utilization, unhealthy, ..Card::numbered(id.parse().ok()?) })
     };
     let mut cards: Vec<Card> = rows_of_three.windows(2).filter_map(card).collect();
     for row in rows(processes) {

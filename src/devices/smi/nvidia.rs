@@ -129,6 +129,7 @@ pub fn cards(text: &str) -> Vec<Card> {
             capability: text("compute_cap"),
             memory_mib: known(&row, "memory.total").and_then(leading_number),
             used_mib: known(&row, "memory.used").and_then(leading_number),
+            utilization: known(&row, "utilization.gpu").and_then(leading_number),
             unhealthy: health_problem(&row),
             ..Card::numbered(id)
         })
