@@ -9,4 +9,5 @@ pub mod listener;
 pub mod outcome;
 pub mod output_search;
 pub mod result;
+pub mod stats;
 pub mod tail;

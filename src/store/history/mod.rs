@@ -7,6 +7,7 @@ mod index;
 mod labels;
 mod lookup;
 mod rows;
+mod stats;
 mod verdicts;
 
 use std::{

@@ -1,0 +1,94 @@
+//! What `jobrun stats` tells of a span of time. Its JSON form is public, so fields may be added but none removed.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+#[derive(Debug, Serialize)]
+pub struct Stats {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// How many started in this time.
+    pub runs: u64,
+    /// The same, by status.
+    pub statuses: BTreeMap<String, u64>,
+    pub cards: Vec<CardStats>,
+    /// The longest in total first.
+    pub waits: Vec<WaitStats>,
+    pub flaky: Vec<FlakyTest>,
+    pub slowest: Vec<SlowTest>,
+    pub lost: LostCardTime,
+    /// The span in equal parts.
+    pub periods: Vec<Period>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct CardStats {
+    pub card: String,
+    pub held_seconds: f64,
+    /// Of the whole span.
+    pub held_share: f64,
+    /// Null if the vendor's tool was never asked about it.
+    pub used_seconds: Option<f64>,
+    pub used_share: Option<f64>,
+    pub faults: u64,
+    /// How many ran on it to their own end.
+    pub scripts: u64,
+    pub failures: u64,
+    pub failure_rate: Option<f64>,
+    /// `held_share` for each period.
+    #[serde(skip)]
+    pub held_by_period: Vec<f64>,
+}
+
+/// The waits for cards of one job's runs that one user started.
+#[derive(Debug, Serialize)]
+pub struct WaitStats {
+    pub job: String,
+    pub user: Option<String>,
+    pub runs: u64,
+    pub total_seconds: f64,
+    pub mean_seconds: f64,
+    pub longest_seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FlakyTest {
+    pub job: String,
+    /// Null for a JUnit test.
+    pub phase: Option<String>,
+    pub name: String,
+    /// In how many runs it failed although it passes on that commit.
+    pub flakes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SlowTest {
+    pub job: String,
+    pub phase: String,
+    pub name: String,
+    pub seconds: f64,
+    pub cards: u64,
+}
+
+/// In card-seconds. A card that hangs is often unused too, so these overlap.
+#[derive(Debug, Default, Serialize)]
+pub struct LostCardTime {
+    pub hangs: f64,
+    pub retries: f64,
+    pub unused: f64,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Period {
+    pub start: Timestamp,
+    pub runs: u64,
+    /// Those that failed or timed out.
+    pub failed: u64,
+    pub faults: u64,
+    /// In card-seconds.
+    pub held_seconds: f64,
+    pub unused_seconds: f64,
+    pub wait_seconds: f64,
+}

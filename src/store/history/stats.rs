@@ -1,0 +1,228 @@
+//! Adds up the runs of all users in a span of time. Rows are streamed, so memory does not grow with their number.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use rusqlite::{Row, named_params};
+
+use super::{History, HistoryError};
+use crate::model::stats::{CardStats, FlakyTest, LostCardTime, Period, SlowTest, Stats, WaitStats};
+
+const PERIODS: i64 = 56;
+/// How many of the flakiest and of the slowest tests are given.
+const MAX_TESTS: u32 = 20;
+/// A run that started this long before the span may still hold cards in it, in milliseconds.
+const LONGEST_RUN: i64 = 2 * 24 * 3600 * 1000;
+/// A job is wanted if it has one of the names in the JSON list `:jobs`, or if that is empty.
+const IS_WANTED: &str = "(:jobs = '[]' OR job IN (SELECT value FROM json_each(:jobs)))";
+
+/// In milliseconds since 1970.
+#[derive(Clone, Copy)]
+struct Span {
+    since: i64,
+    until: i64,
+}
+
+impl Span {
+    fn period_length(self) -> i64 {
+        (self.until - self.since) / PERIODS + 1
+    }
+
+    fn period_of(self, moment: i64) -> usize {
+        ((moment - self.since) / self.period_length()).clamp(0, PERIODS - 1) as usize
+    }
+
+    /// The periods that a stretch of time touches, each with its seconds of that.
+    fn split(self, began: i64, ended: i64) -> impl Iterator<Item = (usize, f64)> {
+        (self.period_of(began)..=self.period_of(ended)).map(move |index| {
+            let start = self.since + index as i64 * self.period_length();
+            let end = self.until.min(start + self.period_length());
+            (index, (ended.min(end) - began.max(start)).max(0) as f64 / 1000.0)
+        })
+    }
+
+    fn empty_periods(self) -> Vec<Period> {
+        let period = |index| Period {
+            start: Timestamp::from_millisecond(self.since + index * self.period_length()).unwrap_or(Timestamp::MAX),
+            runs: 0,
+            failed: 0,
+            faults: 0,
+            held_seconds: 0.0,
+            unused_seconds: 0.0,
+            wait_seconds: 0.0,
+        };
+        (0..PERIODS).map(period).collect()
+    }
+}
+
+struct Survey<'a> {
+    history: &'a History,
+    /// As a JSON list.
+    jobs: String,
+    span: Span,
+}
+
+impl History {
+    /// `jobs` is empty for all.
+    pub fn stats(&self, jobs: &[String], since: Timestamp, until: Timestamp) -> Result<Stats, HistoryError> {
+        let span = Span { since: since.as_millisecond(), until: until.as_millisecond() };
+        let survey = Survey { history: self, jobs: serde_json::json!(jobs).to_string(), span };
+        let mut stats = Stats {
+            since,
+            until,
+            runs: 0,
+            statuses: BTreeMap::new(),
+            cards: Vec::new(),
+            waits: survey.waits()?,
+            flaky: survey.flaky()?,
+            slowest: survey.slowest()?,
+            lost: LostCardTime::default(),
+            periods: span.empty_periods(),
+        };
+        survey.add_runs(&mut stats)?;
+        survey.add_cards(&mut stats)?;
+        Ok(stats)
+    }
+}
+
+fn count(row: &Row, column: &str) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::unsigned_abs)
+}
+
+impl Survey<'_> {
+    /// `sql` may use `:jobs` and `:since`.
+    fn each_row(&self, sql: &str, mut take: impl FnMut(&Row) -> rusqlite::Result<()>) -> rusqlite::Result<()> {
+        let mut query = self.history.connection.prepare(sql)?;
+        let mut rows = query.query(named_params! {":jobs": self.jobs, ":since": self.span.since})?;
+        while let Some(row) = rows.next()? {
+            take(row)?;
+        }
+        Ok(())
+    }
+
+    fn list<T>(&self, sql: &str, read: impl Fn(&Row) -> rusqlite::Result<T>) -> rusqlite::Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.each_row(sql, |row| read(row).map(|one| all.push(one)))?;
+        Ok(all)
+    }
+
+    fn add_runs(&self, stats: &mut Stats) -> rusqlite::Result<()> {
+        let sql = format!(
+            "SELECT started, status, waited, lost_to_hangs, lost_to_retries FROM runs WHERE started >= :since AND {IS_WANTED}"
+        );
+        self.each_row(&sql, |row| {
+            let (started, status, waited, hangs, retries): (i64, String, Option<f64>, f64, f64) = row.try_into()?;
+            let period = &mut stats.periods[self.span.period_of(started)];
+            period.runs += 1;
+            period.failed += u64::from(status == "failed" || status == "timed_out");
+            period.faults += u64::from(status == "fault");
+            period.wait_seconds += waited.unwrap_or_default();
+            stats.runs += 1;
+            *stats.statuses.entry(status).or_default() += 1;
+            stats.lost.hangs += hangs;
+            stats.lost.retries += retries;
+            Ok(())
+        })
+    }
+
+    fn add_cards(&self, stats: &mut Stats) -> rusqlite::Result<()> {
+        let sql = format!(
+            "SELECT card, began, ended, assigned, used, scripts, failures, faults FROM runs CROSS JOIN leases ON run = number
+             WHERE started >= :since - {LONGEST_RUN} AND ended >= :since AND {IS_WANTED}"
+        );
+        let mut cards: HashMap<String, CardStats> = HashMap::new();
+        self.each_row(&sql, |row| {
+            let (name, began, ended, assigned, used, scripts, failures, faults): (
+                String,
+                i64,
+                i64,
+                f64,
+                Option<f64>,
+                u32,
+                u32,
+                u32,
+            ) = row.try_into()?;
+            let card = cards.entry(name).or_default();
+            card.held_by_period.resize(stats.periods.len(), 0.0);
+            card.scripts += u64::from(scripts);
+            card.failures += u64::from(failures);
+            card.faults += u64::from(faults);
+            for (index, seconds) in self.span.split(began, ended) {
+                let unused = seconds * (1.0 - used.unwrap_or(assigned));
+                card.held_seconds += seconds;
+                card.held_by_period[index] += seconds * 1000.0 / self.span.period_length() as f64;
+                if let Some(share) = used {
+                    *card.used_seconds.get_or_insert_default() += seconds * share;
+                }
+                stats.periods[index].held_seconds += seconds;
+                stats.periods[index].unused_seconds += unused;
+                stats.lost.unused += unused;
+            }
+            Ok(())
+        })?;
+        let whole = (self.span.until - self.span.since).max(1) as f64 / 1000.0;
+        let with_shares = |(card, sums): (String, CardStats)| CardStats {
+            card,
+            held_share: sums.held_seconds / whole,
+            used_share: sums.used_seconds.map(|seconds| seconds / whole),
+            failure_rate: (sums.scripts > 0).then(|| sums.failures as f64 / sums.scripts as f64),
+            ..sums
+        };
+        stats.cards = cards.into_iter().map(with_shares).collect();
+        stats.cards.sort_by_cached_key(|one| {
+            let (kind, id) = one.card.rsplit_once(':').unwrap_or_default();
+            (kind.to_owned(), id.parse::<u32>().ok())
+        });
+        Ok(())
+    }
+
+    fn waits(&self) -> rusqlite::Result<Vec<WaitStats>> {
+        let sql = format!(
+            "SELECT job, user, count(*) AS runs, sum(waited) AS total, avg(waited) AS mean, max(waited) AS longest FROM runs
+             WHERE started >= :since AND waited IS NOT NULL AND {IS_WANTED} GROUP BY job, user ORDER BY total DESC"
+        );
+        self.list(&sql, |row| {
+            Ok(WaitStats {
+                job: row.get("job")?,
+                user: row.get("user")?,
+                runs: count(row, "runs")?,
+                total_seconds: row.get("total")?,
+                mean_seconds: row.get("mean")?,
+                longest_seconds: row.get("longest")?,
+            })
+        })
+    }
+
+    /// One pull request alone cannot put a test on this list.
+    fn flaky(&self) -> rusqlite::Result<Vec<FlakyTest>> {
+        let sql = format!(
+            "SELECT job, nullif(phase, '') AS phase, name, count(*) AS flakes FROM runs CROSS JOIN failures ON run = number
+             WHERE started >= :since AND is_flaky AND {IS_WANTED} GROUP BY job, failures.phase, name
+             HAVING count(pr) < count(*) OR count(DISTINCT pr) > 1 ORDER BY flakes DESC, name LIMIT {MAX_TESTS}"
+        );
+        self.list(&sql, |row| {
+            Ok(FlakyTest {
+                job: row.get("job")?,
+                phase: row.get("phase")?,
+                name: row.get("name")?,
+                flakes: count(row, "flakes")?,
+            })
+        })
+    }
+
+    fn slowest(&self) -> rusqlite::Result<Vec<SlowTest>> {
+        let sql = format!(
+            "SELECT job, phase, name, max(seconds) AS seconds, cards FROM items
+             WHERE last_run >= :since AND {IS_WANTED} GROUP BY job, phase, name ORDER BY 4 DESC LIMIT {MAX_TESTS}"
+        );
+        self.list(&sql, |row| {
+            Ok(SlowTest {
+                job: row.get("job")?,
+                phase: row.get("phase")?,
+                name: row.get("name")?,
+                seconds: row.get("seconds")?,
+                cards: count(row, "cards")?,
+            })
+        })
+    }
+}
