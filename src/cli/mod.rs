@@ -26,6 +26,7 @@ mod run;
 mod run_flags;
 mod runs;
 mod signals;
+mod stats;
 mod terminal;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
@@ -79,6 +80,11 @@ const RERUN_EXAMPLES: &str = "\
 Examples:
   jobrun rerun last --failed
   jobrun rerun 5f0c --shell-on-failure";
+
+const STATS_EXAMPLES: &str = "\
+Examples:
+  jobrun stats
+  jobrun stats ixuca --since 30d --html stats.html";
 
 /// Commands that the first release did not have. A job of such a name goes first, so that no call changes its meaning.
 const LATER_COMMANDS: [&str; 2] = ["rerun", "stats"];
@@ -139,6 +145,9 @@ enum Command {
     Logs(logs::Arguments),
     /// Write a run as one HTML page
     Report(report::Arguments),
+    /// Show the machine over time: the use of its cards, waits, and flaky and slow tests
+    #[command(after_help = STATS_EXAMPLES)]
+    Stats(stats::Arguments),
     /// Cancel a run
     Cancel(cancel::Arguments),
     /// Show each card, its health and memory, who holds it, and the queue; or drain cards
@@ -210,6 +219,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
         Command::Runs(arguments) => Ok(runs::execute(&arguments, &home()?)),
         Command::Logs(arguments) => logs::execute(&arguments, &home()?),
         Command::Report(arguments) => report::execute(&arguments, &home()?),
+        Command::Stats(arguments) => stats::execute(&arguments, &config()?.home(environment)?),
         Command::Doctor(arguments) => doctor::execute(&arguments, &config()?, environment).await,
         Command::Schema => {
             print_line(format!("{:#}", job::schema()));
@@ -314,7 +324,8 @@ mod tests {
             .map(|page| page.unwrap().path())
             .chain([top.join("README.md")]);
         let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
-        let text = [&text, EXAMPLES, RUN_EXAMPLES, RERUN_EXAMPLES, INIT_EXAMPLES, LOGS_EXAMPLES].join("\n");
+        let text =
+            [&text, EXAMPLES, RUN_EXAMPLES, RERUN_EXAMPLES, INIT_EXAMPLES, LOGS_EXAMPLES, STATS_EXAMPLES].join("\n");
         let example = regex::Regex::new(r"(?m)^(?: +|\$ )(jobrun [^\[\s][^\[\n]*?)(  .*| [>|] .*)?$").unwrap();
         let lines: Vec<&str> = example.captures_iter(&text).map(|found| found.get(1).unwrap().as_str()).collect();
         assert!(lines.len() > 20, "{lines:?}");

@@ -13,6 +13,7 @@ mod recorder;
 mod result_builder;
 mod sections;
 mod spool;
+pub mod stats;
 mod summary;
 mod text;
 pub mod words;

@@ -28,10 +28,15 @@ pub fn page(stored: &Stored) -> io::Result<String> {
         "summary": stored.record.summary(),
         "script_hash": STANDARD.encode(Sha256::digest(SCRIPT)),
     });
+    render(include_str!("page.html"), values)
+}
+
+/// Fills in a template, which may use `style`, `script` and the filter `time`.
+pub(super) fn render(template: &str, values: serde_json::Value) -> io::Result<String> {
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
     environment.add_filter("time", crate::base::units::show_seconds);
     environment.add_global("script", Value::from_safe_string(SCRIPT.into()));
     environment.add_global("style", Value::from_safe_string(include_str!("page.css").into()));
-    environment.render_str(include_str!("page.html"), to_value(values)).map_err(io::Error::other)
+    environment.render_str(template, to_value(values)).map_err(io::Error::other)
 }

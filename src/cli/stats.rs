@@ -1,0 +1,53 @@
+//! `jobrun stats`.
+
+use std::{path::PathBuf, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{
+    print_error, print_line,
+    report::write_page,
+    runs::{names_of, time_ago},
+};
+use crate::{
+    base::{invalid::Invalid, units::parse_duration},
+    report::stats,
+    store::{history::History, home::Home},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only this job's runs
+    job: Option<String>,
+    /// How far to look back
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "7d")]
+    since: Duration,
+    /// Print JSON
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Write one page with charts
+    #[arg(long, value_name = "FILE", group = "form")]
+    html: Option<PathBuf>,
+    /// Print metrics in Prometheus' text format
+    #[arg(long, group = "form")]
+    prometheus: bool,
+}
+
+pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
+    let jobs = names_of(arguments.job.as_ref());
+    let since = time_ago(arguments.since);
+    let warn = |warning| print_error(format!("warning: {warning}; only your own records are counted"));
+    let found = History::ask(home, warn, |history| history.stats(&jobs, since, Timestamp::now()));
+    let found = found.map_err(|error| Invalid::new(error.explain(home)))?;
+    if let Some(path) = &arguments.html {
+        write_page(path, stats::page(&found))?;
+    } else if arguments.json {
+        print_line(format!("{:#}", json!(found)));
+    } else if arguments.prometheus {
+        print_line(stats::prometheus(&found).trim_end());
+    } else {
+        print_line(stats::text(&found));
+    }
+    Ok(0)
+}
