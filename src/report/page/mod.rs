@@ -1,5 +1,6 @@
 //! One run as a self-contained HTML page. The template escapes every value, and the page may run only its own script.
 
+mod items;
 mod logs;
 mod timeline;
 
@@ -22,7 +23,8 @@ pub fn page(stored: &Stored) -> io::Result<String> {
         "status": stored.status(),
         "cards": summary::cards(result),
         "tests": summary::test_counts(result),
-        "culprit": result.culprit(),
+        "excerpts": summary::last_lines(result),
+        "items": items::of(result),
         "timeline": timeline::of(result),
         "logs": logs::of(stored)?,
         "summary": stored.record.summary(),
