@@ -64,7 +64,7 @@ impl Attempt<'_> {
     pub async fn run(self) -> AttemptEnd {
         let interrupts = Interrupts { runner: Some(self.runner.clone()), ..self.run.interrupts() };
         let Ready { site, layers, started, inputs, passed_items } =
-            match interrupts.guard(Grace::NONE, self.start()).await {
+            match interrupts.guard(Grace::NONE, Box::pin(self.start())).await {
                 Ok(started) => started,
                 Err(outcome) => {
                     self.halt().await;

@@ -122,7 +122,8 @@ impl Attempts {
             Err(outcome) => return outcome,
         };
         self.runners.push(runner.clone());
-        let mut end = Attempt { run, named, runner, context, earlier_phases: &self.phases }.run().await;
+        // This future is large, and each one that holds it would have it on its stack.
+        let mut end = Box::pin(Attempt { run, named, runner, context, earlier_phases: &self.phases }.run()).await;
         if let Some(inputs) = end.inputs.take() {
             self.started = Some((inputs, named.name.clone()));
         }

@@ -171,7 +171,7 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     let remembering = async {
         let outcome = outcome.clone();
         let result = resources.recorder.call(move |recorder| recorder.preview(&outcome)).await;
-        labels::remember_and_label(&run, result).await;
+        Box::pin(labels::remember_and_label(&run, result)).await;
         run.history.close().await;
     };
     tokio::select! {
