@@ -151,6 +151,7 @@ async fn the_callers_listener_gets_typed_events_in_order() {
         LeaseTaken
         PhaseStarted
         ItemStarted
+        ItemLogOpened
         Output
         ItemEnded
         PhaseEnded

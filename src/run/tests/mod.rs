@@ -6,8 +6,10 @@ mod cancels;
 mod cards;
 mod fallback;
 mod items;
+mod labels;
 mod packing;
 mod phases;
+mod reuse;
 
 use std::{
     fs,
