@@ -20,7 +20,8 @@ fn a_report_is_read_in_the_encoding_that_it_declares() {
     // .NET declares this for text that it then saves as UTF-8.
     sandbox.write("wrong.xml", report("utf-16", "é"));
     let ran = sandbox.run("junit: ['*.xml']\nphases: [{run: cp $BOX/*.xml .}]");
-    let failures = ["算子", "café", "算子é", "é"].map(|name| json!({"name": name, "message": "want 3, got 4"}));
+    let failures = ["算子", "café", "算子é", "é"]
+        .map(|name| json!({"name": name, "message": "want 3, got 4", "label": null, "evidence": null}));
     assert_eq!(ran.passes().result["tests"]["failures"], json!(failures), "{ran}");
 }
 

@@ -11,6 +11,7 @@ mod cards;
 mod downloads;
 mod git;
 mod github;
+mod history;
 mod init;
 mod job_files;
 mod junit;
@@ -19,6 +20,7 @@ mod manual;
 mod matrix;
 mod messages;
 mod records;
+mod rerun;
 mod sources;
 #[path = "../support/mod.rs"]
 mod support;

@@ -84,20 +84,20 @@ phases:
         | test  failed TIME  exit 8, 1 of 2 items passed, 2 attempts
         | pack  skipped
 
-        failed: test [mul]
+        failed: test [mul]: exited with 8
         tests: 0 passed, 1 failed, 0 skipped
         failed test: mul: 6 != 5
         summary: Fine
         warning: artifacts: nothing matches *.whl
         artifact: out
-        the last lines of test:
+        the last lines of test [mul]:
           | error: wrong product
         log: BOX/home/runs/RUN/log
-        again: cd BOX && jobrun BOX/job.yml --runner host
+        again: jobrun rerun RUN --failed
         jobrun: job failed after TIME: phase test [mul] exited with 8
         [exit 8]
         $ jobrun runs
-        run  started  job  status  time
+        run  started  job  status  time  cards  waited  flaky
         RUN  DATE  job  failed TIME  phase test [mul] exited with 8
         [exit 0]
         $ jobrun logs --phase lint
@@ -154,7 +154,7 @@ fn a_run_whose_engine_is_absent() {
         jobrun: runner: docker
 
         log: BOX/home/runs/RUN/log
-        again: jobrun BOX/job.yml
+        again: jobrun rerun RUN
         jobrun: job fault (engine) after TIME: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
         jobrun: job fault (engine) after TIME: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
         [exit 125]
@@ -199,6 +199,7 @@ phases: [{name: build, run: make}, {name: test, needs_devices: true, run: make t
           kind: cuda
           count: 2
           wait: 6h
+          priority: normal
           require_all: false
         phases:
           - name: build
@@ -366,6 +367,7 @@ fn help() {
 
         Commands:
           run  Run a job; the word `run` may be left out
+          rerun  Run a recorded run again, with the same job text, commit and parameters
           shell  Open a shell in a job's container, with its sources, variables and cards
           init  Write a first job file
           check  Check job files and the machine's config, and run nothing
@@ -375,8 +377,9 @@ fn help() {
           runs  List recent runs, the newest first
           logs  Print a run's log
           report  Write a run as one HTML page
+          stats  Show the machine over time: the use of its cards, waits, and flaky and slow tests
           cancel  Cancel a run
-          devices  Show each card, its health and memory, who holds it, and the queue
+          devices  Show each card, its health and memory, who holds it, and the queue; or drain cards
           doctor  Check this machine and its runners, and say how to fix them
           gc  Remove what dead runs have left, here and on the runners, and old records
           schema  Print a JSON Schema of job files, for editors

@@ -33,9 +33,9 @@ phases: [{run: 'echo a.c:1: error: $LEVEL $E $SHA $KEY; seq 100; exit $(cat code
     let ran = sandbox.jobrun("job.yml --pr 1234 --repo o/r -e 'E=a b' -e UNLISTED -p same=x");
     let lines = format!("the last lines of phase1:\n  | a.c:1: error: it's high a b {HEAD_SHA} ***\n  | ...\n  | 89\n");
     ran.says(&lines)
-        .says(&format!("  | 100\nlog: {}/log\nagain: cd ", ran.record.display()))
-        .never_says("same=")
+        .says(&format!("  | 100\nlog: {}/log\nagain: jobrun rerun ", ran.record.display()))
         .never_says("private-value");
+    assert!(!ran.result["command"].to_string().contains("same="));
     sandbox
         .env("LEVEL", "")
         .env("GITHUB_API_URL", "http://127.0.0.1:1")

@@ -1,0 +1,112 @@
+//! The history, as `runs`, `stats` and the labels show it.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn a_pull_requests_base_comes_from_github_and_a_branch_from_the_event() {
+    let sandbox = Sandbox::on_host();
+    GitHub::start(&sandbox);
+    sandbox.write("bad", "a");
+    sandbox.job("repo: o/r\nphases: [{name: test, each: [a, b], run: '! grep $JOBRUN_ITEM $BOX/bad'}]");
+    sandbox.env("GITHUB_ACTIONS", "true").env("GITHUB_REF", "refs/heads/develop").env("GITHUB_SHA", "1111");
+    let base = sandbox.jobrun("job.yml").exits(1).run.clone();
+    sandbox.write("bad", "a b");
+    let ran = sandbox.jobrun("job.yml --pr 1234");
+    assert_eq!(ran.exits(1).result["base"], "develop");
+    let place = format!("on develop at 1111, in run {base}");
+    ran.says(&format!("%0Atest [a]: fails_on_base: it failed {place}%0Atest [b]: new: it passed {place}\n"));
+}
+
+#[test]
+fn runs_are_filtered_and_only_the_records_shown_are_read() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh(&format!("cp -r {}/tests/stored/v1 home", env!("CARGO_MANIFEST_DIR")));
+    let old = sandbox.jobrun("runs --json").json()[0]["run"].as_str().unwrap().to_owned();
+    let flaky = sandbox.run("phases: [{retry: {attempts: 2}, run: '[ -e f ] || ! touch f'}]").passes().run.clone();
+    let failed = sandbox.run("phases: [{run: exit 3}]").run;
+    let listed = |flags: &str| {
+        let runs = sandbox.jobrun(&format!("runs --json {flags}")).json();
+        Vec::from_iter(runs.as_array().unwrap().iter().map(|run| run["run"].as_str().unwrap().to_owned()))
+    };
+    assert_eq!(listed("--status PASSED,fault --since 1h"), [&*flaky]);
+    assert_eq!(listed("--since 1h"), [&*failed, &*flaky]);
+    let table = sandbox.jobrun("runs job --status passed").stdout;
+    assert!(table.contains("cards  waited  flaky") && table.ends_with(" 1\n"), "{table}");
+    sandbox.jobrun("runs --status green").is_refused("timed_out");
+
+    // Reading a pipe would never end.
+    sandbox.sh(&format!("cd home/runs/{old}; rm result.json; mkfifo result.json"));
+    assert_eq!(listed("-n 1"), [&*failed]);
+}
+
+#[test]
+fn runs_of_several_homes_write_to_one_history_at_once_and_it_outlives_their_records() {
+    let sandbox = Sandbox::on_host();
+    sandbox.config("history: shared/history.db").job("phases: [{each: [a, b], run: ':'}]");
+    let start = |number: u32| {
+        sandbox.env("JOBRUN_HOME", sandbox.path(&format!("home{}", number % 3)).display()).start("job.yml")
+    };
+    for started in Vec::from_iter((0..6).map(start)) {
+        started.wait().exits(0).never_says("warning");
+    }
+    assert_eq!(sandbox.jobrun("runs --json").json().as_array().unwrap().len(), 2);
+    sandbox.sh("rm -r home*/runs");
+    assert_eq!(sandbox.jobrun("stats --json").json()["runs"], 6);
+
+    sandbox.sh("mkdir home2/runs");
+    sandbox.config("history: shared/history.db\nlimits: {record_age: 1ms, history_age: 1ms}").jobrun("gc").exits(0);
+    assert_eq!(sandbox.jobrun("stats --json").json()["runs"], 4);
+}
+
+#[test]
+fn a_locked_history_is_a_warning_and_takes_the_run_in_later() {
+    let sandbox = Sandbox::on_host();
+    sandbox.run("phases: [{run: ':'}]").passes();
+    let other = rusqlite::Connection::open(sandbox.path("home/history.db")).unwrap();
+    other.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    sandbox.jobrun("job.yml").passes().says("warning: cannot use the history").says("database is locked");
+    drop(other);
+    assert_eq!(sandbox.jobrun("stats --json").json()["runs"], 2);
+}
+
+/// Card 0 computes, and card 1 does not.
+const SMI: &str = r#"case $1 in
+  --query-gpu=*) printf 'index, name, memory.total [MiB], memory.used [MiB], uuid, utilization.gpu [%%]\n'
+    printf '0, Card, 1000 MiB, 0 MiB, GPU-a, 97 %%\n1, Card, 1000 MiB, 0 MiB, GPU-b, 0 %%\n' ;;
+  *) echo 'gpu_uuid, pid, process_name' ;;
+esac"#;
+
+#[test]
+fn stats_tell_use_from_holding_and_keep_names_as_text() {
+    let sandbox = Sandbox::on_host();
+    let kind = format!("kind{}", fastrand::u32(..));
+    let name = "a\"} 1\njobrun_fake{b=\"\\";
+    sandbox.tool("nvidia-smi", SMI);
+    sandbox.config(&format!("device_kinds: {{{kind}: {{tool: nvidia-smi}}}}")).env("NAME", name);
+    sandbox.run(&format!(
+        "devices: {{kind: {kind}, count: 2}}\nphases:
+  - {{each: ['${{{{ host_env.NAME }}}}'], retry: {{attempts: 2}}, run: 'sleep 0.2; [ -e f ] || ! touch f'}}
+  - {{timeout: 3s, run: sleep 60}}"
+    ));
+    let stats = sandbox.jobrun("stats --json --since 1h").json();
+    let number = |value: &Value| value.as_f64().unwrap();
+    let [working, idle] = [0, 1].map(|id| &stats["cards"][id]);
+    assert_eq!(
+        (&working["card"], &working["scripts"], &working["failures"]),
+        (&json!(format!("{kind}:0")), &json!(3), &json!(2))
+    );
+    assert!(number(&working["used_seconds"]) > 3.0 && idle["used_seconds"] == 0.0, "{stats}");
+    assert!((number(&idle["held_share"]) * 3600.0 - number(&stats["lost"]["unused"])).abs() < 0.1, "{stats}");
+    assert!(number(&stats["lost"]["hangs"]) > 5.9 && number(&stats["lost"]["retries"]) > 0.39, "{stats}");
+    assert_eq!((&stats["flaky"][0]["name"], &stats["slowest"][0]["name"]), (&json!(name), &json!(name)));
+    assert_eq!((&stats["runs"], &stats["waits"][0]["job"]), (&json!(1), &json!("job")));
+    assert_eq!(sandbox.jobrun("stats other --json").json()["cards"], json!([]));
+
+    let sample = regex::Regex::new(r#"^jobrun_\w+(\{(\w+="([^"\\]|\\["\\n])*",?)+\})? [\d.]+$"#).unwrap();
+    let metrics = sandbox.jobrun("stats --prometheus");
+    assert!(metrics.stdout.lines().all(|line| line.starts_with("# ") || sample.is_match(line)), "{metrics}");
+    metrics.says(r#"name="a\"} 1\njobrun_fake{b=\"\\"} 1"#).says("jobrun_runs{status=\"timed_out\"} 1\n");
+    sandbox.jobrun("stats").says("1 run since ").says("holding without use").never_says("\njobrun_fake");
+}

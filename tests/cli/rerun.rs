@@ -1,0 +1,95 @@
+//! `jobrun rerun`, and the flags that leave items out.
+
+use serde_json::json;
+
+use crate::support::*;
+
+/// An item fails while the sandbox has a file of its name.
+const LIST: &str = "{name: test, each: [a, b, c], script: test.sh}";
+
+fn project(more_keys: &str) -> Sandbox {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("b", "");
+    sandbox.write("test.sh", "echo \"ran $JOBRUN_ITEM $SHOWN.\"; [ ! -e $HOME/$JOBRUN_ITEM ]");
+    sandbox.job(&format!("{more_keys}\nphases: [{LIST}]"));
+    sandbox
+}
+
+#[test]
+fn a_rerun_has_the_earlier_job_and_facts_and_is_green_only_when_all_have_passed() {
+    let sandbox =
+        project("params: {p: {env: P}}\nenv: {SHOWN: '${{ params.p }} ${{ sha }} ${{ pr.title }} ${{ changed[0] }}'}");
+    let github = GitHub::start(&sandbox);
+    github.set("/files", json!([{"filename": "old.c"}]));
+    let first = sandbox.env("P", "1").jobrun("job.yml --repo o/r --pr 1234");
+    first.exits(1).says(&format!("again: jobrun rerun {} --failed\n", first.run));
+
+    github.set("/pull/head/sha", "ffff").set("/pull/title", "Other").set("/files", json!([{"filename": "new.c"}]));
+    sandbox.env("P", "2").sh("rm job.yml test.sh");
+    let second = sandbox.jobrun("rerun last --failed");
+    second.exits(1).says(&format!("ran b 1 {HEAD_SHA} Mend a kernel old.c.")).never_says("ran a");
+    sandbox.sh("rm b");
+    let third = sandbox.jobrun("rerun last --failed");
+    third.passes().says("3 of 3 items passed, 2 of them earlier").never_says("ran c");
+    assert_eq!(third.result["rerun_of"], *second.run);
+    assert_eq!(third.result["phases"][0]["items"][0]["reused"], *first.run);
+    sandbox.jobrun(&format!("rerun {}", first.run)).passes().says("ran a").says("ran c");
+}
+
+#[test]
+fn a_rerun_refuses_other_sources_and_skip_passed_then_leaves_nothing_out() {
+    let sandbox =
+        project("sources: {tree: {path: src}, packed: {file: data, into: data}, history: {git: repo, into: repo}}");
+    let commit = "git add .; git commit -qm text";
+    sandbox.sh(&format!("mkdir src repo; echo 1 | tee data src/f >repo/f; cd repo; git init -q; {commit}"));
+    let first = sandbox.jobrun("job.yml").exits(1).run.clone();
+    // The same files, written anew.
+    sandbox.sh("rm -r home/cache; echo 1 | tee data >src/f");
+    sandbox.jobrun("job.yml --skip-passed").exits(1).says("ran b").never_says("ran a");
+
+    sandbox.sh(&format!("echo 2 | tee data src/f >repo/f; cd repo; {commit}"));
+    let refused = sandbox.jobrun(&format!("rerun {first} --failed"));
+    refused
+        .ends("fault", 2, "this has changed: the source history, the source packed, the source tree")
+        .never_says("ran b");
+    sandbox.jobrun("job.yml --skip-passed").exits(1).says("ran a");
+    sandbox.write("test.sh", "echo now $JOBRUN_ITEM");
+    sandbox.jobrun("job.yml --skip-passed").passes().says("now a");
+}
+
+#[test]
+fn a_record_has_no_secret_and_a_rerun_needs_the_same_variables() {
+    let sandbox = project("secrets: [KEY]\nparams: {token: {env: KEY}}");
+    let first = sandbox
+        .env("KEY", "secret-one")
+        .env("SHOWN_NOT", "private-two")
+        .jobrun("job.yml -e KEY=secret-one -e SHOWN_NOT -e SHOWN=x");
+    first.exits(1);
+    assert_eq!(sandbox.sh("grep -rlE 'secret-one|private-two' home || true"), "");
+    let again = format!("rerun {} --failed", first.run);
+    sandbox.env("KEY", "secret-renewed").jobrun(&again).exits(1).says("ran b x.");
+    sandbox.env("SHOWN_NOT", "other").jobrun(&again).is_refused("this has changed: the variable SHOWN_NOT");
+
+    let with_secret = sandbox.jobrun("job.yml --image secret-renewed");
+    with_secret.exits(1).says("again: jobrun /");
+    sandbox.jobrun("rerun last").is_refused("they held a secret").never_says("secret-renewed");
+}
+
+#[test]
+fn a_run_of_some_items_posts_no_status_and_nor_does_its_rerun() {
+    let sandbox = project("repo: o/r");
+    let github = GitHub::start(&sandbox);
+    sandbox.env("GITHUB_TOKEN", "a-token-for-tests");
+    sandbox.jobrun("job.yml --item d").is_refused("`d` matches no item");
+    sandbox.jobrun("job.yml --sha abcd --post-status --item '[ac]'").passes().says("ran c").never_says("ran b");
+    sandbox.jobrun("rerun last --post-status").passes().says("no commit status is posted").never_says("ran b");
+    assert!(github.server.requests().is_empty());
+}
+
+#[test]
+fn a_job_with_the_name_of_a_later_command_still_runs() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("jobs/stats.yml", "phases: [{run: echo the job}]");
+    let ran = sandbox.env("JOBRUN_JOBS", sandbox.path("jobs").display()).jobrun("stats");
+    assert!(ran.passes().says("the job\n").stderr.contains("hides the command `jobrun stats`"), "{ran}");
+}
