@@ -112,7 +112,7 @@ need_engine_tests() {
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
   if uses '^sources::'; then need git-lfs:git-lfs; fi
   if uses '^hangs::'; then need python3-pytest; fi
-  if uses '^junit::'; then need python3-pytest cmake:cmake g++:g++ libgtest-dev; fi
+  if uses '^(junit|labels)::'; then need python3-pytest cmake:cmake g++:g++ libgtest-dev; fi
   if uses '^paddle_build::'; then need ccache python3-dev python3-pip python3-setuptools python3-wheel; fi
   if uses '^report::'; then need chromium:chromium; fi
   if uses '^starting::'; then need python3-yaml python3-jsonschema man:man-db zsh:zsh dpkg-dev; fi

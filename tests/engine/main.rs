@@ -30,6 +30,7 @@ mod images;
 mod ixuca;
 mod job_caches;
 mod junit;
+mod labels;
 mod leases;
 mod logs;
 mod machine_queue;

@@ -1,4 +1,4 @@
-//! `jobrun report`, as headless Chromium shows it.
+//! The pages of `jobrun report` and `jobrun stats`, as headless Chromium shows them.
 
 use crate::support::*;
 
@@ -12,6 +12,27 @@ fn browse(sandbox: &Sandbox, fragment: &str) -> String {
         sandbox.path("page.html").display()
     );
     stdout_of(&mut sandbox.program("chromium".as_ref(), &line))
+}
+
+fn count_tags<const N: usize>(page: &str, tags: [&str; N]) -> [usize; N] {
+    // Chromium may leave `<` as it is inside an attribute.
+    let elements = regex::Regex::new(r#"="[^"]*""#).unwrap().replace_all(page, "");
+    tags.map(|tag| elements.matches(tag).count())
+}
+
+#[test]
+fn the_stats_page_has_charts_and_tables_and_keeps_names_as_text() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let phases = "phases: [{name: <b>t</b>, each: ['${{ host_env.H }}'], per_device: 1, retry: {attempts: 2}, run: '! mkdir tried'}]";
+    sandbox.config(&rack.config().to_string()).env("H", HOSTILE).run(&rack.job("count: 2", phases)).passes();
+    sandbox.jobrun("stats --since 1m --html page.html").exits(0);
+    let page = browse(&sandbox, "");
+    assert_eq!(count_tags(&page, ["<img", "<b>", "<script", "<table"]), [0, 0, 0, 5]);
+    for part in ["<title>jobrun stats<", "1 passed", "class=\"passed\" style=\"height:100", ":1</div>", "&lt;img src=x"]
+    {
+        assert!(page.contains(part), "no `{part}` in {page}");
+    }
 }
 
 #[test]
@@ -32,15 +53,14 @@ artifacts: ['*.txt']
 phases:
   - {name: <b>build</b>, run: 'echo "$H" | tee -a $JOBRUN_SUMMARY; mv r.txt r.xml; touch "<img src=y>.txt"; seq 3000000; printf "\033[31mA Needle.\033[0m\n"'}
   - {name: test, each: [a, "${{ params.h }}"], per_device: 1, run: 'echo "$JOBRUN_ITEM needle. needleX"; [ "$JOBRUN_ITEM" = a ]'}"#));
-    sandbox.jobrun("job.yml").exits(1);
+    sandbox.jobrun("job.yml --branch <b>main").exits(1);
+    sandbox.jobrun("rerun last --runner down,up").exits(1);
     sandbox.jobrun("report -o page.html").exits(0);
     assert!(sandbox.read("page.html").len() < 10 << 20);
     let page = browse(&sandbox, "needle.");
     assert!(page.contains("<title>job failed · ") && page.contains(">4 lines</output>"), "{}", &page[..4000]);
     assert_eq!(page.matches("<mark>").count(), 4);
-    // Chromium may leave `<` as it is inside an attribute.
-    let elements = regex::Regex::new(r#"="[^"]*""#).unwrap().replace_all(&page, "");
-    assert_eq!(["<img", "<b>", "<script"].map(|tag| elements.matches(tag).count()), [0, 0, 1]);
+    assert_eq!(count_tags(&page, ["<img", "<b>", "<script"]), [0, 0, 1]);
     for part in [
         "bar held",
         "bar busy",
@@ -50,6 +70,8 @@ phases:
         "0 passed, 1 failed",
         "<li>&lt;img src=y&gt;.txt",
         "{{7*7}}",
+        "<div>fails_on_base: it failed on &lt;b&gt;main, in run ",
+        "a rerun of ",
     ] {
         assert!(page.contains(part), "no `{part}`");
     }
