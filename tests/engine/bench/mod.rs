@@ -5,6 +5,7 @@ mod cards;
 #[cfg(feature = "kubernetes")]
 mod cluster;
 mod fallback;
+mod history;
 mod overhead;
 mod replacement;
 mod suite;

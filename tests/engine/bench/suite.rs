@@ -93,3 +93,19 @@ fn the_a3_suite_beside_ctest() {
     show("knowing no lengths", run_in_legal_sets(&sandbox));
     show("under CTest's resource allocation", ctest(&sandbox, &tests));
 }
+
+#[test]
+#[ignore = "a benchmark"]
+fn a_rerun_after_one_median_test_has_failed() {
+    let sandbox = Sandbox::new();
+    let mut tests = tests();
+    set_up(&sandbox, &tests, "estimate: ${{ item.seconds }}s");
+    tests.sort_by(|a, b| work(std::slice::from_ref(a)).total_cmp(&work(std::slice::from_ref(b))));
+    sandbox.write("broken", tests[tests.len() / 2]["file"].as_str().unwrap());
+    let card_time = |ran: &Ran| ran.result["device_seconds"].as_f64().unwrap();
+    let first = card_time(sandbox.start("job.yml").wait().exits(1));
+    sandbox.sh("rm broken");
+    let again = card_time(sandbox.jobrun("rerun last --failed").passes());
+    let figure = format!("{:.1}% of the card time ({again:.1} and {first:.0} card-seconds)", 100.0 * again / first);
+    report("The A3 suite, a rerun of one median test", figure);
+}
