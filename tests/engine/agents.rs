@@ -1,4 +1,4 @@
-//! A cancel by GitHub Actions. `tests/cli` has the rest about CI agents.
+//! A cancel by GitHub Actions. `tests/host` has the rest about CI agents.
 
 use nix::sys::signal::Signal::{SIGINT, SIGTERM};
 

@@ -1,4 +1,4 @@
-//! A download whose pauses are too long for `tests/cli`, which has the rest about downloads.
+//! A download whose pauses are too long for `tests/host`, which has the rest about downloads.
 
 use crate::support::*;
 

@@ -1,5 +1,5 @@
-//! What the tests in `tests/cli` and `tests/engine` both stand on.
-#![allow(dead_code, unused_imports, reason = "each of the two uses a part")]
+//! What the tests in `tests/cli`, `tests/host` and `tests/engine` all stand on.
+#![allow(dead_code, unused_imports, reason = "each of them uses a part")]
 
 mod git;
 mod github;

@@ -1,0 +1,17 @@
+//! Tests of whole jobs on the `host` runner. They need no engine and no root.
+//!
+//! They start hundreds of runs and wait for real timeouts, so a plain `cargo test` leaves them out.
+
+mod agents;
+mod artifacts;
+mod cards;
+mod downloads;
+mod git;
+mod junit;
+mod logs;
+mod matrix;
+mod sources;
+#[path = "../support/mod.rs"]
+mod support;
+mod variables;
+mod verdicts;
