@@ -6,7 +6,6 @@ mod affected;
 mod architecture;
 mod cache;
 mod github;
-mod history;
 mod init;
 mod job_files;
 mod manual;

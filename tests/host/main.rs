@@ -7,6 +7,7 @@ mod artifacts;
 mod cards;
 mod downloads;
 mod git;
+mod history;
 mod junit;
 mod logs;
 mod matrix;
