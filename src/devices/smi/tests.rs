@@ -51,6 +51,14 @@ fn ixsmi_chips_take_two_rows_and_processes_name_their_chip() {
 }
 
 #[test]
+fn utilization_is_read_from_its_own_column() {
+    let iluvatar = "| 0   X 1 | 00:01.0 | 1MHz |\n| 30%  40C  9W / 99W | 80MiB / 32768MiB | 64%  Default |\n";
+    let ascend = "| NPU  Name | Health | Power |\n| Chip | Bus-Id | AICore(%)  Memory-Usage(MB) |\n\
+                  | 0  C | OK | 90.5 |\n| 0 | NA | 17  0 / 0  3000 / 65536 |\n";
+    assert_eq!([ILUVATAR.read(iluvatar)[0].utilization, ASCEND.read(ascend)[0].utilization], [Some(64), Some(17)]);
+}
+
+#[test]
 fn ascend_ids_follow_the_header_and_the_map() {
     let table = |header: &str, first: &str, second: &str| {
         format!(
