@@ -33,6 +33,10 @@ impl Inputs {
         for (name, value) in plan.params.texts() {
             call.insert(format!("the parameter {name}"), masked(Some(value)));
         }
+        if change.number.is_some() && change.sha.is_none() && job.sources.is_empty() && job.users_of("pr").count() > 0 {
+            // Its scripts fetch the pull request themselves, so no other run is known to test the same.
+            call.insert("the commit, which is not known without --sha".into(), plan.run_id.clone());
+        }
         for name in plan.names() {
             match name.split('.').collect::<Vec<_>>()[..] {
                 ["host_env"] => {
@@ -40,6 +44,9 @@ impl Inputs {
                     call.insert("jobrun's environment".into(), masked(Some(all)));
                 }
                 ["host_env", name, ..] => _ = call.insert(format!("host_env.{name}"), masked(environment.get(name))),
+                ["pr"] | ["pr", "base" | "head" | "title" | "body" | "author" | "labels", ..] => {
+                    call.insert("the pull request".into(), masked(Some(json!(change.details).to_string())));
+                }
                 _ => {}
             }
         }

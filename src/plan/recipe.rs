@@ -44,7 +44,7 @@ pub struct Recipe {
     runners: Vec<String>,
     priority: Option<Priority>,
     items: Vec<String>,
-    no_skip: bool,
+
     inputs: Inputs,
 }
 
@@ -85,8 +85,7 @@ impl Recipe {
             runners: started.map_or(request.runners.clone(), |(_, runner)| vec![runner.to_owned()]),
             priority: request.priority,
             items: request.items.clone(),
-            // A rerun that was skipped would be green with nothing tested.
-            no_skip: request.no_skip || started.is_some(),
+
             inputs: started.map(|(inputs, _)| inputs).or(earlier_inputs).cloned().unwrap_or_else(|| Inputs::of(plan)),
         };
         let has_login = recipe.sources.iter().any(|(_, location)| http::shown(location) != *location);
@@ -154,7 +153,8 @@ impl Recipe {
             docker_options: self.docker_options.clone(),
             runners: if given.runners.is_empty() { self.runners.clone() } else { given.runners.clone() },
             priority: given.priority.or(self.priority),
-            no_skip: self.no_skip,
+            // A rerun that was skipped would be green with nothing tested.
+            no_skip: true,
             items: self.items.clone(),
             as_given: self.flags.iter().filter_map(known).collect(),
             ..given

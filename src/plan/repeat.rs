@@ -21,7 +21,7 @@ pub fn repeat_command(plan: &Plan, runner: Option<&str>) -> String {
     for (flag, value) in flags_with_values(plan, runner) {
         words.extend([flag.to_owned(), value]);
     }
-    if plan.request.no_skip && !is_shell {
+    if plan.request.no_skip && !is_shell && plan.request.rerun.is_none() {
         words.push("--no-skip".into());
     }
 

@@ -163,6 +163,7 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         terminal,
     };
     let mut attempts = Attempts::default();
+    let has_all_facts = skip_reason == Ok(None);
     let outcome = run.reach_verdict(skip_reason, &mut attempts, agent).await;
     // If this run has saved none, an earlier run's would pass for its own.
     if let Err(fault) = run.artifacts.clear().await {
@@ -179,8 +180,8 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         _ = run.cancel.strictly_after(cancel::HISTORY) => {}
     }
     let command = repeat_command(&run.plan, attempts.last_runner.as_deref());
-    let is_saved =
-        recipe::save(&run, attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()))).await;
+    let started = attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()));
+    let is_saved = has_all_facts && recipe::save(&run, started).await;
     let rerun = (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(&run.plan));
     let result = resources.recorder.call(|recorder| recorder.conclude(outcome, command, rerun)).await;
     // This lets go of the sources, so that the cache may evict them.

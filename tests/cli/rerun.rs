@@ -93,3 +93,18 @@ fn a_job_with_the_name_of_a_later_command_still_runs() {
     let ran = sandbox.env("JOBRUN_JOBS", sandbox.path("jobs").display()).jobrun("stats");
     assert!(ran.passes().says("the job\n").stderr.contains("hides the command `jobrun stats`"), "{ran}");
 }
+
+#[test]
+fn nothing_is_reused_from_a_pull_request_whose_commit_is_not_known_or_whose_facts_have_changed() {
+    let sandbox = project("repo: o/r\nenv: {SHOWN: '${{ pr.number }}'}");
+    sandbox.jobrun("job.yml --pr 1234").exits(1);
+    sandbox.jobrun("job.yml --pr 1234 --skip-passed").says("ran a");
+    sandbox.jobrun("rerun last --failed").is_refused("not known without --sha");
+
+    let sandbox = project("repo: o/r\nenv: {SHOWN: '${{ pr.labels | length }}'}");
+    let github = GitHub::start(&sandbox);
+    sandbox.jobrun("job.yml --pr 1234").exits(1);
+    sandbox.jobrun("job.yml --pr 1234 --skip-passed").says("ran b").never_says("ran a");
+    github.set("/pull/labels", json!([{"name": "strict"}]));
+    sandbox.jobrun("job.yml --pr 1234 --skip-passed").says("ran a 1.");
+}
