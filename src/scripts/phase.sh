@@ -23,11 +23,24 @@ jr_count_memory_kills() {
   done
 }
 
+# Whether any process may have the mark. A shell reads a file byte by byte, so one `cat` is much quicker, and a card is waiting.
+jr_may_be_marked() {
+  # Twice, since a process may fork and end during one look.
+  for _ in 1 2; do
+    case $(cat /proc/[0-9]*/limits) in
+      *" $jr_mark "* | *" $((1${jr_mark#???} * 1024)) "*) return 0 ;;
+      *'file locks'*) ;;
+      *) return 0 ;;
+    esac
+  done
+  return 1
+}
+
 # Looking here spares jobrun a call to the engine when there are none.
 jr_look_for_leftovers() {
   jr_leftovers=0
   [ "$jr_code" != 0 ] || [ "$jr_may_leave_processes" = false ] || return 0
-  { jr_marks_work && jr_until_gone "$jr_mark" 0 0; } || jr_leftovers=1
+  { jr_marks_work && { ! jr_may_be_marked || jr_until_gone "$jr_mark" 0 0; }; } || jr_leftovers=1
 }
 
 # The kernel adds what a child wrote to its parent's count.
