@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// How often the first waiter looks at the tickets, even if it hears of no change. Later ones look less often.
-const FIRST_POLL: Duration = Duration::from_millis(250);
-const SLOWEST_POLL: Duration = Duration::from_secs(15);
+const FIRST_POLL: Duration = Duration::from_millis(500);
+const SLOWEST_POLL: Duration = Duration::from_secs(30);
 /// For each waiter ahead, how long one waits after a change. So the first ones find the engine idle.
 const STAGGER: Duration = Duration::from_millis(30);
 /// How often a run says that it is still waiting.
