@@ -94,7 +94,7 @@ impl History {
     /// The names of the items that have lately been flaky outside any pull request.
     pub fn flaky_items(&self, series: &str) -> Result<Vec<String>, HistoryError> {
         let mut query = self.connection.prepare(
-            "SELECT DISTINCT name FROM failures JOIN runs ON number = run
+            "SELECT DISTINCT name FROM runs CROSS JOIN failures ON run = number
              WHERE is_flaky AND phase != '' AND series = ? AND pr IS NULL AND started > ? ORDER BY name",
         )?;
         let oldest = jiff::Timestamp::now().as_millisecond() - FLAKE_MEMORY;

@@ -30,6 +30,7 @@ CREATE INDEX runs_by_home ON runs (home, started, id);
 CREATE INDEX runs_by_time ON runs (started);
 CREATE INDEX runs_by_commit ON runs (series, sha) WHERE sha IS NOT NULL;
 CREATE INDEX runs_by_branch ON runs (series, branch, started) WHERE branch IS NOT NULL;
+CREATE INDEX runs_without_pr ON runs (series, started) WHERE pr IS NULL;
 CREATE INDEX runs_by_inputs ON runs (inputs, started) WHERE inputs IS NOT NULL;
 
 -- What passed in a run, as sorted hashes of 8 bytes. Most runs of a job share one row.
