@@ -45,8 +45,8 @@ fn set_up(sandbox: &Sandbox, tests: &[Value], estimate: &str) {
     ));
 }
 
-/// The seconds from taking the cards until the last went back.
-fn run_in_legal_sets(sandbox: &Sandbox) -> f64 {
+/// The seconds from taking the cards until the last went back, and those of the list alone.
+fn run_in_legal_sets(sandbox: &Sandbox) -> (f64, f64) {
     let ran = sandbox.start("job.yml").wait();
     for item in ran.passes().result["phases"][1]["items"].as_array().unwrap() {
         let cards = Vec::from_iter(
@@ -54,7 +54,9 @@ fn run_in_legal_sets(sandbox: &Sandbox) -> f64 {
         );
         assert!(cards.chunks(2).all(|pair| pair[0] % 2 == 0 && pair[1] == pair[0] + 1), "{item}");
     }
-    ran.result["leases"].as_array().unwrap().iter().map(|lease| lease["seconds"].as_f64().unwrap()).fold(0.0, f64::max)
+    let seconds = |part: &Value| part["seconds"].as_f64().unwrap();
+    let held = ran.result["leases"].as_array().unwrap().iter().map(seconds).fold(0.0, f64::max);
+    (held, seconds(&ran.result["phases"][1]))
 }
 
 /// CTest gets the same lengths as costs, and whole pairs as its resources. It runs on the host, with no container.
@@ -79,10 +81,11 @@ fn ctest(sandbox: &Sandbox, tests: &[Value]) -> f64 {
 fn the_a3_suite_beside_ctest() {
     let sandbox = Sandbox::new();
     let tests = tests();
-    let show = |what: &str, seconds: f64| {
+    let show = |what: &str, (held, list): (f64, f64)| {
+        let busy = 100.0 * work(&tests) / CARDS as f64 / held;
         report(
             &format!("The A3 suite, {what}"),
-            format!("{:.1}% busy ({seconds:.1} s)", 100.0 * work(&tests) / CARDS as f64 / seconds),
+            format!("{busy:.1}% busy ({held:.1} s held, {list:.1} s for the list)"),
         );
     };
     set_up(&sandbox, &tests, "estimate: ${{ item.seconds }}s");
@@ -91,7 +94,8 @@ fn the_a3_suite_beside_ctest() {
     show("from the history", run_in_legal_sets(&sandbox));
     sandbox.sh("rm -r home");
     show("knowing no lengths", run_in_legal_sets(&sandbox));
-    show("under CTest's resource allocation", ctest(&sandbox, &tests));
+    let seconds = ctest(&sandbox, &tests);
+    show("under CTest's resource allocation", (seconds, seconds));
 }
 
 #[test]
