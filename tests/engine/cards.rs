@@ -148,7 +148,7 @@ fn a_failure_is_the_cards_fault_only_if_one_of_its_own_is_sick_afterwards() {
 }
 
 #[test]
-fn a_tool_that_hangs_or_fails_is_a_device_fault() {
+fn quiet_machine_a_tool_that_hangs_or_fails_is_a_device_fault() {
     let _alone = alone();
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);

@@ -23,7 +23,7 @@ fn stubborn(sandbox: &Sandbox, seconds: &str, container: &str) {
 }
 
 #[test]
-fn a_signal_or_the_cancel_command_ends_the_run_in_order() {
+fn quiet_machine_a_signal_or_the_cancel_command_ends_the_run_in_order() {
     let _quiet = alone();
     let sandbox = Sandbox::new();
     for signal in [Some(SIGINT), Some(SIGTERM), Some(SIGHUP), None] {

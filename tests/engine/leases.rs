@@ -79,7 +79,7 @@ fn a_suspended_waiter_loses_its_place_and_queues_again() {
 }
 
 #[test]
-fn waiting_does_not_count_against_the_timeout() {
+fn quiet_machine_waiting_does_not_count_against_the_timeout() {
     let _quiet = alone();
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
@@ -130,7 +130,7 @@ const LOCKING: &str = r#"phases:
   - run: rm /built"#;
 
 #[test]
-fn twelve_clients_with_random_kills_never_overlap_and_never_starve_a_job_that_wants_all() {
+fn quiet_machine_twelve_clients_with_random_kills_never_overlap_and_never_starve_a_job_that_wants_all() {
     let _quiet = alone();
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);

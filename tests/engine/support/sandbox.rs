@@ -18,7 +18,7 @@ thread_local! {
 }
 
 /// Keeps other tests waiting. It is for those that meet jobrun's own short deadlines, which a
-/// crowded machine would miss.
+/// crowded machine would miss. Their names begin with `quiet_machine`, so that `scripts/test` can run them last.
 pub fn alone() -> impl Sized {
     ADMITTED.set(true);
     MACHINE.write().unwrap_or_else(PoisonError::into_inner)
