@@ -116,11 +116,22 @@ pub fn refusal(message: &str, environment: &Environment) {
     }
 }
 
-/// Text that Markdown shows as it is.
+/// One line that Markdown shows as it is.
+///
+/// Nothing in it is escaped, since the agent would then miss the values that it masks in a summary.
 fn literal(text: &str) -> String {
-    let escaped =
-        |c: char| if r"\`*_[]<>|&~#!@:$".contains(c) { format!("&#{};", u32::from(c)) } else { c.to_string() };
-    text.chars().map(escaped).collect()
+    let has_markup = text.contains(|c| r"\`*_[]<>|&~#!@$".contains(c)) || text.replace(": ", "").contains(':');
+    if !has_markup {
+        return text.to_owned();
+    }
+    let fence = fence_for(text, 1);
+    format!("{fence} {text} {fence}")
+}
+
+/// More backticks than `text` has in a row.
+fn fence_for(text: &str, least: usize) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or_default();
+    "`".repeat(least.max(longest + 1))
 }
 
 fn markdown(result: &RunResult, written: &str) -> String {
@@ -128,7 +139,7 @@ fn markdown(result: &RunResult, written: &str) -> String {
     if !result.phases.is_empty() {
         let rows = summary::rows(result)
             .into_iter()
-            .map(|row| format!("\n| {} |", row.map(|cell| literal(&cell)).join(" | ")));
+            .map(|row| format!("\n| {} |", row.map(|cell| literal(&cell).replace('|', r"\|")).join(" | ")));
         parts.push(format!("| phase | status | time | |\n|---|---|--:|---|{}", rows.collect::<String>()));
     }
     let warnings = result.warnings.iter().map(|warning| format!("warning: {}", plain(warning)));
@@ -140,8 +151,9 @@ fn markdown(result: &RunResult, written: &str) -> String {
         .chain(summary::again(result).filter(|_| result.exit_code != 0).map(|line| plain(&line)));
     parts.push(remarks.map(|remark| format!("- {}\n", literal(&remark))).collect());
     for (title, lines) in summary::last_lines(result) {
-        let lines = Vec::from_iter(lines.iter().map(|line| literal(&plain(line))));
-        parts.push(format!("The last lines of {}:\n\n<pre>{}</pre>", literal(&plain(&title)), lines.join("\n")));
+        let lines = Vec::from_iter(lines.iter().map(|line| plain(line))).join("\n");
+        let fence = fence_for(&lines, 3);
+        parts.push(format!("The last lines of {}:\n\n{fence}\n{lines}\n{fence}", literal(&plain(&title))));
     }
     parts.push(written.to_owned());
     parts.iter().filter(|part| !part.is_empty()).map(|part| format!("{}\n\n", part.trim_end())).collect()
