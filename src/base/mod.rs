@@ -15,6 +15,7 @@ pub mod name_patterns;
 pub mod names;
 pub mod origin;
 pub mod path_pattern;
+pub mod processes;
 pub mod proxy;
 pub mod retry;
 #[cfg(test)]

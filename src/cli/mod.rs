@@ -1,5 +1,6 @@
 //! The command line: a file for each command. Only this layer touches the process's signals, variables and terminal.
 
+mod actions_step;
 mod affected;
 mod cancel;
 mod changed_list;

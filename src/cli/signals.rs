@@ -1,13 +1,11 @@
 //! Turns the signals that this process gets into the cancel of a run.
 
-use std::time::Duration;
-
-use nix::unistd::{Pid, getppid};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
 };
 
+use super::actions_step::Step;
 use crate::{forge::ci_agent::Agent, model::cancel::Cancel};
 
 /// Listens until it is dropped.
@@ -32,18 +30,10 @@ impl Signals {
             });
         }
         if agent == Some(Agent::GitHub) {
-            listening.spawn(watch_parent(getppid(), cancel.clone()));
+            listening.spawn(Step::find().cancel_when_over(cancel.clone()));
         }
         Self { _listening: listening }
     }
-}
-
-/// GitHub cancels a step by signalling only its shell.
-async fn watch_parent(parent: Pid, cancel: Cancel) {
-    while getppid() == parent {
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    cancel.request("cancelled, as the step's shell has ended");
 }
 
 /// As under `nohup`, which a handler would undo.

@@ -46,12 +46,44 @@ phases:
     }
     let summary = sandbox.read("STEP_SUMMARY");
     assert!(
-        ["| a&#124;b | passed |", "&#60;b&#62;100%</pre>", "**Mine**"].iter().all(|part| summary.contains(part)),
+        ["| ` a\\|b ` | passed |", "<b>100%\n```\n", "**Mine**"].iter().all(|part| summary.contains(part)),
         "{summary}"
     );
     assert!(sandbox.read("ENV").is_empty() && !String::from_utf8(ran.log()).unwrap().contains("::group::test"));
     sandbox.run("phases: []").exits(2).says("::error title=jobrun::");
     assert!(sandbox.read("OUTPUT").contains("\nexit_code=2\n"));
+}
+
+/// An earlier step may have masked a value, which jobrun cannot know. The agent finds only the value as it is.
+#[test]
+fn the_summary_has_outside_text_unchanged_and_never_as_markup() {
+    let sandbox = Sandbox::on_host();
+    under_actions(&sandbox);
+    sandbox.run("phases: [{each: ['ghs_A:b`c'], run: 'echo \"$JOBRUN_ITEM\"; echo \\`\\`\\`; exit 8'}]").exits(8);
+    let summary = sandbox.read("STEP_SUMMARY");
+    assert!(summary.contains("\n````\nghs_A:b`c\n```\n````\n"), "{summary}");
+    let with_value = Vec::from_iter(summary.lines().filter(|line| line.contains("ghs") && *line != "ghs_A:b`c"));
+    let in_code = regex::Regex::new("^[^`]*`` [^`]*ghs_A:b`c[^`]* ``:?$").unwrap();
+    assert!(with_value.len() >= 2 && with_value.iter().all(|line| in_code.is_match(line)), "{summary}");
+}
+
+#[test]
+fn under_actions_a_run_ends_with_the_steps_shell_or_the_worker_however_deep_it_was_started() {
+    for victim in ["step", "worker"] {
+        let sandbox = Sandbox::on_host();
+        sandbox.job("phases: [{run: echo ready; sleep 600}]");
+        sandbox.write("inner.sh", format!("{} job.yml; true", binary()));
+        sandbox.write("step.sh", "echo $$ >step; sh -c 'sh inner.sh; true'; true");
+        sandbox.write("worker.sh", "echo $$ >worker; GITHUB_ACTIONS=true sh step.sh; sleep 600");
+        let mut worker = sandbox.spawn(sandbox.program("sh".as_ref(), "worker.sh"));
+        let run = worker.wait_for("ready\n").run_id().unwrap();
+        sandbox.sh(&format!("kill -KILL $(cat {victim})"));
+        eventually("the run's end", || !sandbox.result(&run).is_null());
+        assert_eq!(sandbox.result(&run)["status"], "cancelled");
+        if victim == "step" {
+            worker.signal_group(SIGKILL);
+        }
+    }
 }
 
 #[test]
