@@ -8,6 +8,7 @@ mod machine;
 mod pool;
 pub mod queue;
 mod smi;
+mod use_sampler;
 
 use std::fmt;
 
@@ -20,6 +21,7 @@ pub use pool::Pool;
 use serde::Serialize;
 #[cfg(any(test, fuzzing))]
 pub use smi::TOOLS;
+pub use use_sampler::UseSampler;
 
 use crate::base::from_text::FromText;
 

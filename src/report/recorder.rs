@@ -83,10 +83,10 @@ impl Recorder {
     }
 
     /// Gives the verdict to the record, the destinations and the log. The commands run the same again.
-    pub fn conclude(&mut self, outcome: Outcome, command: String, rerun_command: Option<String>) -> RunResult {
+    pub fn conclude(&mut self, outcome: Outcome, command: Option<String>, rerun_command: Option<String>) -> RunResult {
         let outcome = self.check_log(outcome);
         self.builder.result.conclude(&outcome);
-        self.builder.result.command = Some(command);
+        self.builder.result.command = command;
         self.builder.result.rerun_command = rerun_command;
         let result = self.deliver();
         if !result.artifacts.is_empty() {

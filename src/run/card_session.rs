@@ -13,10 +13,9 @@ use super::{
     active_job::ActiveJob,
     card_check::{CardCheck, Silence},
     card_survey::{Answer, SharedSurvey},
-    use_sampler::UseSampler,
 };
 use crate::{
-    devices::{Card, CardId, Layout, ids, queue::LeaseTerms},
+    devices::{Card, CardId, Layout, UseSampler, ids, queue::LeaseTerms},
     model::{
         clock::Grace,
         event::Event,

@@ -42,7 +42,6 @@ pub mod sweep;
 mod test_reports;
 #[cfg(test)]
 mod tests;
-mod use_sampler;
 mod watchdog;
 
 use std::{sync::Arc, time::Duration};
@@ -53,7 +52,7 @@ pub use facts::{GitHubFacts, consult_github};
 use fallback::Attempts;
 use history::RunHistory;
 use interrupts::Interrupts;
-use resources::RunResources;
+use resources::{NewRun, RunResources};
 pub use shell::UserTerminal;
 use status::StatusPoster;
 use tokio::time::Instant;
@@ -124,7 +123,14 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
         home: home.clone(),
         run: plan.run_id.clone(),
     };
-    let resources = match RunResources::take(&plan, &home, &cancel, settings, first_result(&plan), listener).await {
+    let new_run = NewRun {
+        result: first_result(&plan),
+        title: plan.title(),
+        origin: plan.job.origin.to_string(),
+        limits: plan.config.limits,
+        environment: &plan.environment,
+    };
+    let resources = match RunResources::take(new_run, &home, &cancel, settings, listener).await {
         Ok(resources) => resources,
         Err(error) => {
             let fault = FaultKind::Disk.because(format!("cannot set up a run in {}: {error}", home.state.display()));
@@ -183,7 +189,7 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     let started = attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()));
     let is_saved = has_all_facts && recipe::save(&run, started).await;
     let rerun = (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(&run.plan));
-    let result = resources.recorder.call(|recorder| recorder.conclude(outcome, command, rerun)).await;
+    let result = resources.recorder.call(|recorder| recorder.conclude(outcome, Some(command), rerun)).await;
     // This lets go of the sources, so that the cache may evict them.
     drop(run);
     resources.clean_up(&attempts.runners).await;

@@ -6,7 +6,7 @@ use tokio::{task::JoinHandle, time::timeout};
 
 use super::{cancel_pipe::CancelPipe, sweep, watchdog::Watchdog};
 use crate::{
-    base::{blocking::blocking, worker::Worker},
+    base::{blocking::blocking, environment::Environment, worker::Worker},
     model::{
         cancel::{self, Cancel},
         event::Event,
@@ -14,7 +14,6 @@ use crate::{
         listener::{Events, Listener},
         result::RunResult,
     },
-    plan::Plan,
     report::{RecordSettings, Recorder},
     runner::{Runner, markers_in},
     store::home::{Home, WorkLock},
@@ -24,6 +23,16 @@ use crate::{
 // and then here. The watchdog does the rest.
 const ENGINE_CLEANUP: Duration = Duration::from_secs(3);
 const OWN_CLEANUP: Duration = Duration::from_millis(200);
+
+pub struct NewRun<'a> {
+    /// What is known of it as it begins.
+    pub result: RunResult,
+    pub title: String,
+    /// Where its job comes from.
+    pub origin: String,
+    pub limits: Limits,
+    pub environment: &'a Environment,
+}
 
 pub struct RunResources {
     pub watchdog: Watchdog,
@@ -45,20 +54,20 @@ struct WorkFolder {
 
 impl RunResources {
     pub async fn take(
-        plan: &Plan,
+        NewRun { result, title, origin, limits, environment }: NewRun<'_>,
         home: &Home,
         cancel: &Cancel,
         settings: RecordSettings,
-        result: RunResult,
         listener: Box<dyn Listener>,
     ) -> io::Result<Self> {
-        let watchdog = Watchdog::start(home, &plan.run_id, plan.config.limits, &plan.environment)?;
+        let run = result.run.clone();
+        let secrets = settings.secrets.clone();
+        let watchdog = Watchdog::start(home, &run, limits, environment)?;
         let (lock, _cancel_pipe, recorder) = blocking({
             let home = home.clone();
             let cancel = cancel.clone();
-            let run_id = plan.run_id.clone();
             move || {
-                let lock = home.claim_new(&run_id)?;
+                let lock = home.claim_new(&result.run)?;
                 let pipe = CancelPipe::open(&lock.folder, cancel)?;
                 io::Result::Ok((lock, pipe, Recorder::create(settings, result, listener)?))
             }
@@ -66,13 +75,12 @@ impl RunResources {
         .await?;
         let log = recorder.log_path();
         let recorder = Worker::start(recorder);
-        let events = Events::new(recorder.clone(), plan.secrets.clone());
-        let origin = plan.job.origin.to_string();
-        events.send(Event::RunStarted { run: plan.run_id.clone(), title: plan.title(), origin });
+        let events = Events::new(recorder.clone(), secrets);
+        events.send(Event::RunStarted { run, title, origin });
         events.send(Event::LogOpened { path: log });
         let swept_home = home.clone();
         let sweeping = tokio::spawn(async move { _ = sweep::sweep_home(&swept_home).await });
-        let work = WorkFolder { home: home.clone(), limits: plan.config.limits, lock, sweeping };
+        let work = WorkFolder { home: home.clone(), limits, lock, sweeping };
         Ok(Self { watchdog, recorder, events, work, cancel: cancel.clone(), _cancel_pipe })
     }
 

@@ -8,10 +8,8 @@ use std::{
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    devices::{Card, CardId, Machine, Pool, ids},
-    model::{event::Event, listener::Events},
-};
+use super::{Card, CardId, Machine, Pool, ids};
+use crate::model::{event::Event, listener::Events};
 
 /// The pause grows with the lease, so that a short one has samples and a long one costs little.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
