@@ -77,7 +77,7 @@ impl Environment {
         self.get_even_if_empty(name).filter(|value| !value.is_empty())
     }
 
-    fn get_even_if_empty(&self, name: &str) -> Option<String> {
+    pub(super) fn get_even_if_empty(&self, name: &str) -> Option<String> {
         self.variables.get(OsStr::new(name))?.to_str().map(str::to_owned)
     }
 

@@ -23,3 +23,4 @@ pub mod testing;
 pub mod text;
 pub mod units;
 pub mod worker;
+pub mod wrap_variables;

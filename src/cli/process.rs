@@ -13,6 +13,7 @@ use nix::{
 use crate::base::{
     environment::{Account, Environment, USUAL_UMASK},
     local_files::DiskFiles,
+    wrap_variables::WrapVariables,
 };
 
 /// Gives the one that was set before.
@@ -30,6 +31,7 @@ pub fn allow_more_open_files() {
     }
 }
 
+/// Under `jobrun wrap`, it is the one that a process outside would have.
 pub fn environment() -> Environment {
     // It can be read only by setting it.
     let umask = set_umask(USUAL_UMASK);
@@ -40,7 +42,7 @@ pub fn environment() -> Environment {
         name: User::from_uid(getuid()).ok().flatten().map(|user| user.name),
         hostname: gethostname().unwrap_or_default().display().to_string(),
     };
-    Environment {
+    WrapVariables::undo(Environment {
         variables: Arc::new(env::vars_os().collect()),
         // If the folder was deleted, each relative path fails when it is used.
         working_directory: env::current_dir().unwrap_or(".".into()),
@@ -49,5 +51,5 @@ pub fn environment() -> Environment {
         umask,
         program: env::current_exe().unwrap_or("jobrun".into()),
         files: Arc::new(DiskFiles),
-    }
+    })
 }
