@@ -51,7 +51,8 @@ pub struct Kind {
     pub driver_files: Vec<String>,
     /// Read by the compute library. It counts the cards that the process can open.
     pub visible_env: Option<Identifier>,
-    env: IndexMap<Identifier, String>,
+    /// More variables for a process that has cards.
+    pub env: IndexMap<Identifier, String>,
     pub options: Words,
     /// Shell that runs before the job's prelude.
     pub setup: String,
@@ -163,6 +164,12 @@ impl Kind {
     /// Whether a process that can open every card knows each by its id. Under Slurm, jobrun itself may not.
     pub fn numbers_by_id(&self) -> bool {
         self.tool.is_some_and(|tool| tool.facts().numbers_by_id)
+    }
+
+    /// Whether both have the same nodes or the same tool.
+    pub fn has_same_cards_as(&self, other: &Self) -> bool {
+        let tool = |kind: &Self| kind.tool.map(Tool::program);
+        self.twins.contains(&other.name) || tool(self).is_some() && tool(self) == tool(other)
     }
 
     /// The number in `path`, if that is a card's node.

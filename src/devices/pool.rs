@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Card, CardId, Count, Kind, Layout, Machine, smi::Survey};
 use crate::{
-    base::{environment::Environment, retry::retrying},
+    base::{environment::Environment, retry::retrying, wrap_variables::HELD_CARDS_VARIABLE},
     model::outcome::{Fault, FaultKind},
 };
 
@@ -22,6 +22,8 @@ pub struct Pool {
     surveyed: Vec<CardId>,
     /// Why there are fewer cards than the machine has.
     narrowed_by: Option<String>,
+    /// Whether the command that wants these cards holds others. It must not wait behind runs that wait for those.
+    pub is_beside_own_cards: bool,
     /// The cards that the machine has, whether or not this run may choose them.
     installed: Vec<CardId>,
     /// The tool's words about a card that it could not list.
@@ -61,11 +63,13 @@ impl Pool {
             present,
             surveyed,
             narrowed_by: None,
+            is_beside_own_cards: false,
             installed,
             lost,
         };
         if let Some(environment) = machine.environment() {
             pool.stay_within_own_share(environment);
+            pool.leave_out_own_cards(&held_by_outer_command(kind, environment));
         }
         Ok(pool)
     }
@@ -92,6 +96,26 @@ impl Pool {
         };
         self.cards.retain(|card| share.split(',').any(|word| is_named(card, word.trim())));
         self.narrowed_by = Some(format!("{name}={share}"));
+    }
+
+    /// For a command that holds these cards already.
+    pub fn leave_out_own_cards(&mut self, held: &[CardId]) {
+        if !held.is_empty() {
+            let others = Vec::from_iter(super::ids(&self.cards).into_iter().filter(|id| !held.contains(id)));
+            self.keep_only(&others, "those that the same command does not hold already");
+            self.is_beside_own_cards = true;
+        }
+    }
+
+    /// `which` fits after "within".
+    pub fn keep_only(&mut self, cards: &[CardId], which: &str) {
+        self.cards.retain(|card| cards.contains(&card.id));
+        self.narrowed_by = Some(which.into());
+    }
+
+    /// Whether the machine has no cards of this kind at all.
+    pub fn is_absent(&self) -> bool {
+        self.cards.is_empty() && self.installed.is_empty() && self.lost.is_none()
     }
 
     /// Whether the vendor's tool listed any card.
@@ -195,6 +219,13 @@ impl Pool {
             None => Ok(()),
         }
     }
+}
+
+fn held_by_outer_command(kind: &Kind, environment: &Environment) -> Vec<CardId> {
+    let held = environment.get(HELD_CARDS_VARIABLE).unwrap_or_default();
+    let cards = held.split(' ').filter_map(|card| card.split_once(':'));
+    let of_kind = cards.filter(|(name, _)| kind.name == *name || kind.twins.iter().any(|twin| twin == name));
+    of_kind.filter_map(|(_, id)| id.parse().ok()).collect()
 }
 
 fn is_same_card(a: &Card, b: &Card) -> bool {

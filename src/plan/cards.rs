@@ -14,7 +14,7 @@ use crate::{
     spec::{config::NamedRunner, job::Phase},
 };
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(6 * 3600);
+pub const DEFAULT_CARD_WAIT: Duration = Duration::from_secs(6 * 3600);
 
 #[derive(Debug, Clone)]
 pub struct DevicePlan {
@@ -44,7 +44,7 @@ impl DevicePlan {
             needed: phases_needing_cards(&job.phases, scope)?,
             kind: kind.clone(),
             count: scope.get(&devices.count)?.unwrap_or(Count::Exactly(1)),
-            wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_WAIT),
+            wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_CARD_WAIT),
             priority: plan.priority_in(scope)?,
             require_all: scope.get(&devices.require_all)?.unwrap_or(false),
             listed: runner.config.listed(&kind.name),

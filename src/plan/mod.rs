@@ -24,7 +24,7 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-pub use cards::DevicePlan;
+pub use cards::{DEFAULT_CARD_WAIT, DevicePlan};
 pub use change::{Change, PullDetails};
 pub use checks::check_job;
 pub use container::{BuildContext, BuildPlan, ContainerPlan};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
@@ -27,6 +28,8 @@ const STAGGER: Duration = Duration::from_millis(30);
 const TICK: Duration = Duration::from_secs(1);
 /// A holder's ticket lasts until its run ends it, or gives it a deadline.
 const HOLDER_LIFE: Duration = Duration::from_secs(366 * 24 * 3600);
+/// Longer than anyone waits.
+const HOLDER_HEAD_START: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// What a job asks for in one lease.
 #[derive(Debug, Clone)]
@@ -126,6 +129,12 @@ impl LeaseRequest<'_> {
             "{count} of the {kind} cards did not become free within {waited}: {}",
             obstacles.join("; ")
         ))
+    }
+
+    /// Its number in the queue, if it arrives now.
+    pub(super) fn number_at(&self, now: Timestamp) -> u64 {
+        let head_start = if self.pool.is_beside_own_cards { HOLDER_HEAD_START } else { Duration::ZERO };
+        self.priority.number_at(now).saturating_sub(head_start.as_millis() as u64)
     }
 
     pub(super) fn usable_pool(&self) -> Vec<CardId> {

@@ -51,7 +51,7 @@ impl<'a> Waiter<'a> {
             longest_hold: request.terms.longest_hold,
             never_passes: false,
         };
-        let number = take_number(ledger, request.priority.number_at(ledger.now())).await?;
+        let number = take_number(ledger, request.number_at(ledger.now())).await?;
         Ok(Self { request, ledger, own, number, knowledge: CardKnowledge::new(SETTLING.min(request.wait)) })
     }
 
@@ -60,7 +60,7 @@ impl<'a> Waiter<'a> {
         let mut tickets = self.ledger.tickets().await?;
         if !tickets.iter().any(|ticket| ticket.alive && ticket.place == Place::Waiting(self.number)) {
             self.request.events.send(Event::PlaceInQueueLost);
-            self.number = take_number(self.ledger, self.request.priority.number_at(self.ledger.now())).await?;
+            self.number = take_number(self.ledger, self.request.number_at(self.ledger.now())).await?;
             tickets = self.ledger.tickets().await?;
         }
         Ok(self.take_in(QueueView::new(&tickets, self.number, &self.own.pool)))
