@@ -24,7 +24,25 @@ pub struct Config {
     pub rewrite: Rewrite,
     pub kinds: Kinds,
     pub limits: Limits,
+    pub wrap: WrapConfig,
     history: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct WrapConfig {
+    /// Globs of images that need no card, although their containers are privileged.
+    pub no_cards: Vec<String>,
+}
+
+impl FromNode for WrapConfig {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let mut no_cards = Vec::new();
+        for Located::<String> { value, span } in node.fields(&["no_cards"])?.or_default::<Vec<_>>("no_cards")? {
+            globset::Glob::new(&value).map_err(|error| span.error(format!("this is not a glob: {}", error.kind())))?;
+            no_cards.push(value);
+        }
+        Ok(Self { no_cards })
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -130,7 +148,7 @@ impl Config {
 
 impl FromNode for Config {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits", "history"])?;
+        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits", "history", "wrap"])?;
         let history = fields.optional::<String>("history")?.map(|file| node.span.document.origin.beside(&file));
         let kinds = Kinds::default().with(fields.or_default("device_kinds")?);
         for runner in fields.entry("runners").map_or(Ok(&[][..]), |runners| runners.value.entries())? {
@@ -145,6 +163,7 @@ impl FromNode for Config {
             runners: fields.or_default("runners")?,
             rewrite: Rewrite(fields.or_default("rewrite")?),
             limits: fields.or_default("limits")?,
+            wrap: fields.or_default("wrap")?,
         })
     }
 }
