@@ -1,8 +1,8 @@
 # shellcheck shell=sh
 # Lives as long as jobrun holds its stdin open, and takes the job with it. In a container it is the
 # main process. A line on stdin is a new deadline, in seconds from now, or "=" and the process groups
-# to kill at the end. Needs marked.sh.
-: "${jr_series:?}" "${jr_shares_pids:?}" "${jr_greeting:=ready}"
+# to kill at the end. With $jr_outlasts_owner, only a deadline or the line "end" ends it. Needs marked.sh.
+: "${jr_series:?}" "${jr_shares_pids:?}" "${jr_greeting:=ready}" "${jr_outlasts_owner:=false}"
 
 # A shell that has just been forked can lose a TERM, so the timer is stopped by a KILL to its `sleep`.
 jr_stop_timer() {
@@ -41,8 +41,10 @@ echo "$jr_greeting"
 while jr_signalled=; read -r jr_seconds || [ -n "$jr_signalled" ]; do
   case $jr_seconds in
     '') ;;
+    end) jr_end ;;
     =*) jr_groups=${jr_seconds#=} ;;
     *) jr_stop_timer && jr_start_timer "$jr_seconds" ;;
   esac
 done
+while [ "$jr_outlasts_owner" = true ]; do sleep 1 || break; done
 jr_end

@@ -61,6 +61,8 @@ pub struct ResourceFactory {
     pub making: TaskTracker,
     /// What all names of this attempt start with.
     pub prefix: String,
+    /// Whether its idle containers stay when their connection is lost.
+    outlasts_jobrun: bool,
     serial: AtomicU32,
     started: Mutex<Vec<Arc<AttachedContainer>>>,
 }
@@ -75,6 +77,7 @@ pub struct AttachedContainer {
     /// Set when the end is caused by jobrun.
     pub released: CancellationToken,
     role: String,
+    outlasts_jobrun: bool,
     engine: Engine,
     stdin: tokio::sync::Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
 }
@@ -104,9 +107,14 @@ impl ResourceFactory {
             cancel,
             prefix,
             making: TaskTracker::new(),
+            outlasts_jobrun: false,
             serial: 0.into(),
             started: Mutex::default(),
         }
+    }
+
+    pub fn outlasting_jobrun(self) -> Self {
+        Self { outlasts_jobrun: true, ..self }
     }
 
     pub fn new_name(&self, role: &str) -> String {
@@ -161,7 +169,8 @@ impl ResourceFactory {
         role: &str,
         body: &ContainerCreateBody,
     ) -> Result<Arc<AttachedContainer>, StartError> {
-        let program = Program::new().set("series", 0).set("shares_pids", false).then(scripts::KEEPER);
+        let program = Program::new().set("series", 0).set("shares_pids", false);
+        let program = program.set("outlasts_owner", self.outlasts_jobrun).then(scripts::KEEPER);
         self.start(role, body, &program).await
     }
 
@@ -211,6 +220,7 @@ impl ResourceFactory {
             ended: CancellationToken::new(),
             released: CancellationToken::new(),
             role: role.into(),
+            outlasts_jobrun: self.outlasts_jobrun,
             engine: self.engine.clone(),
             stdin,
         });
@@ -286,6 +296,9 @@ impl AttachedContainer {
     /// Tells the container to end, and does not wait.
     pub async fn hang_up(&self) {
         self.released.cancel();
+        if self.outlasts_jobrun {
+            self.tell("end").await;
+        }
         self.stdin.lock().await.shutdown().await.ok();
     }
 
