@@ -12,8 +12,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Context, JobCaches,
-    docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE},
+    JobCaches,
+    context::write_marker,
+    docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE, NamelessVolumes},
 };
 use crate::{
     base::environment::Environment,
@@ -74,18 +75,22 @@ pub struct AttemptMarker {
     pub unfinished_image: Option<String>,
     /// Whether containers there go on running while the engine is down.
     pub live_restore: bool,
+    /// Present if the run wraps a command: the nameless volumes of that command's containers.
+    pub wrapped_volumes: Option<Vec<String>>,
 }
 
 impl AttemptMarker {
     /// Removes what a dead run made there, and the caches that are over their limit.
     ///
     /// With live-restore, a container does not notice that its owner's connection went with the engine,
-    /// and keeps its cards. So this waits for such an engine to come back.
+    /// and keeps its cards. A wrapped command's containers never end by themselves. So for those this waits
+    /// for the engine to come back.
     pub async fn remove_run(&self, run: &str, limits: &Limits, environment: &Environment) -> Result<(), Fault> {
         let began = Instant::now();
         loop {
             let removed = self.try_to_remove_run(run, limits, environment).await;
-            if removed.is_ok() || !self.live_restore || began.elapsed() > MAX_ENGINE_RESTART {
+            let must_wait = self.live_restore || self.wrapped_volumes.is_some();
+            if removed.is_ok() || !must_wait || began.elapsed() > MAX_ENGINE_RESTART {
                 return removed;
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -127,10 +132,10 @@ impl Address {
         }
     }
 
-    pub(super) async fn write_marker(&self, context: &Context) -> Result<(), Fault> {
+    pub(super) async fn write_marker(&self, scratch: &Path) -> Result<(), Fault> {
         let json = serde_json::to_vec(self)
             .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error.into()))?;
-        context.write_marker(ADDRESS_FILE, json).await
+        write_marker(scratch, ADDRESS_FILE, json).await
     }
 }
 
@@ -138,7 +143,12 @@ pub fn markers_in(work: &Path) -> Vec<AttemptMarker> {
     let read = |attempt: PathBuf| {
         let address = serde_json::from_slice(&fs::read(attempt.join(ADDRESS_FILE)).ok()?).ok()?;
         let unfinished_image = fs::read_to_string(attempt.join(COMMIT_FILE)).ok();
-        Some(AttemptMarker { address, unfinished_image, live_restore: attempt.join(LIVE_RESTORE_FILE).exists() })
+        Some(AttemptMarker {
+            address,
+            unfinished_image,
+            live_restore: attempt.join(LIVE_RESTORE_FILE).exists(),
+            wrapped_volumes: NamelessVolumes::read(&attempt),
+        })
     };
     let attempts = (1..).map(|number| home::attempt_folder(work, number));
     attempts.take_while(|folder| folder.exists()).filter_map(read).collect()

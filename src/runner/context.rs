@@ -1,6 +1,9 @@
 //! What a runner gets from the run.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::AvailableCards;
 use crate::{
@@ -57,12 +60,12 @@ impl Context {
             ..claimant.with_demand(plan.count.into(), &ids(&pool.cards))
         }
     }
+}
 
-    /// Leaves a file in the scratch folder, for whoever cleans up if the run is killed.
-    pub(super) async fn write_marker(&self, name: &str, content: impl Into<Vec<u8>>) -> Result<(), Fault> {
-        let path = self.scratch.join(name);
-        let content = content.into();
-        let written = blocking(move || files::write_atomically(&path, &content)).await;
-        written.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
-    }
+/// Leaves a file in a scratch folder, for whoever cleans up if the run is killed.
+pub(super) async fn write_marker(scratch: &Path, name: &str, content: impl Into<Vec<u8>>) -> Result<(), Fault> {
+    let path = scratch.join(name);
+    let content = content.into();
+    let written = blocking(move || files::write_atomically(&path, &content)).await;
+    written.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
 }

@@ -89,7 +89,12 @@ pub async fn names() -> Result<Vec<(String, Claimant)>, Fault> {
 
 /// Takes down what dead runs left, if this run was among them.
 pub async fn forget(run: &str) {
-    if Path::new(FOLDER).join(format!("run.{run}")).exists() {
+    let prefix = format!("run.{run}");
+    let is_listed = blocking(move || {
+        let mut entries = fs::read_dir(FOLDER).into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+    });
+    if is_listed.await {
         names().await.ok();
     }
 }

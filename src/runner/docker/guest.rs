@@ -48,7 +48,7 @@ impl EngineGuest {
         context: &Context,
     ) -> Result<Arc<dyn Ledger>, Fault> {
         let engine = &self.factory.engine;
-        Address::Engine(engine.endpoint.clone()).write_marker(context).await?;
+        Address::Engine(engine.endpoint.clone()).write_marker(&context.scratch).await?;
         let body =
             ContainerCreateBody { user: Some("65534".into()), ..probe::on_host_root(&probe::image_on(engine).await?) };
         Ok(Arc::new(TicketLedger::start(self.factory.clone(), kind.clone(), claimant, body).await?))

@@ -18,6 +18,8 @@ pub struct ListedContainer {
     pub id: String,
     /// In seconds since 1970.
     pub created: i64,
+    #[serde(rename = "ImageID", default)]
+    pub image_id: String,
     names: Option<Vec<String>>,
     labels: Option<HashMap<String, String>>,
     state: String,

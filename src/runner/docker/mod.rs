@@ -40,6 +40,7 @@ mod trial;
 mod trouble;
 mod users;
 mod workspace;
+mod wrapped;
 
 use std::{
     path::PathBuf,
@@ -68,12 +69,14 @@ use tether::ResourceFactory;
 use tickets::TicketLedger;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
+pub(super) use wrapped::NamelessVolumes;
 #[cfg(any(test, fuzzing))]
 pub use {build::recipe::Dockerfile, template::host_config};
 
 use super::{
     Address, Context, JobCaches, Loss, PendingSources, QueueClient, Runner, StartedJob,
     board::{BoardEntry, BoardLedger},
+    context::write_marker,
 };
 use crate::{
     base::blocking::blocking,
@@ -83,12 +86,13 @@ use crate::{
     },
     model::{
         event::Event,
+        listener::Events,
         outcome::{Fault, Outcome},
     },
     plan::{HostFacts, Site},
     source::Layer,
     spec::config::DockerConfig,
-    store::home,
+    store::home::{self, Home},
 };
 
 /// In an attempt's scratch folder: the name of an image that the engine is making, and will finish whatever happens to us.
@@ -127,16 +131,16 @@ impl DockerRunner {
         let plan = &context.plan;
         let engine = Engine::connect(endpoint?, plan.config.limits.idle, &plan.environment).await?;
         context.events.note(format!("engine: {}", engine.title()));
-        Address::Engine(engine.endpoint.clone()).write_marker(&context).await?;
+        Address::Engine(engine.endpoint.clone()).write_marker(&context.scratch).await?;
         if engine.info.live_restore_enabled == Some(true) {
-            context.write_marker(LIVE_RESTORE_FILE, "").await?;
+            write_marker(&context.scratch, LIVE_RESTORE_FILE, "").await?;
         }
         let client = client.unwrap_or_else(|why| {
             context.events.warn(format!("{why}; going on without registry logins"));
             ClientConfig::default()
         });
         let loss = Loss::default();
-        let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), context.clone()));
+        let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), context.home.clone(), context.events.clone()));
         let factory = Arc::new(ResourceFactory::new(engine, plan.run_id.clone(), plan.about(), context.cancel.clone()));
         let heartbeat = tokio::spawn(watch_engine(factory.clone(), loss.clone()));
         Ok(Self {
@@ -233,11 +237,9 @@ async fn watch_engine(factory: Arc<ResourceFactory>, loss: Loss) {
 }
 
 /// Clears away what dead runs left, while this one gets going.
-async fn remove_dead_runs(engine: Engine, context: Context) {
-    match engine.sweep(&context.home).await {
-        Ok(swept) => {
-            swept.iter().for_each(|(run, _)| context.events.note(format!("removed what the dead run {run} left")))
-        }
+async fn remove_dead_runs(engine: Engine, home: Home, events: Events) {
+    match engine.sweep(&home).await {
+        Ok(swept) => swept.iter().for_each(|(run, _)| events.note(format!("removed what the dead run {run} left"))),
         Err(fault) => tracing::debug!("the sweep failed: {fault}"),
     }
 }

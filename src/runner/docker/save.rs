@@ -15,7 +15,11 @@ use super::{
     mount_table::MountTable,
     tether::ResourceFactory,
 };
-use crate::{model::outcome::Fault, plan::Site, runner::Context};
+use crate::{
+    model::outcome::Fault,
+    plan::Site,
+    runner::{Context, context::write_marker},
+};
 
 /// How long an exclusive card may be kept to find a quick way of saving the container's files.
 pub const QUICK_SAVE_SEARCH: Duration = Duration::from_millis(1000);
@@ -117,7 +121,7 @@ impl Saver {
             self.context.events.note("container: the engine saves its files, which takes long with a large image");
         }
         // Without this marker, a kill leaves the image for the next sweep.
-        self.context.write_marker(COMMIT_FILE, format!("{}:{tag}", self.factory.prefix)).await.ok();
+        write_marker(&self.context.scratch, COMMIT_FILE, format!("{}:{tag}", self.factory.prefix)).await.ok();
         let options = CommitContainerOptions {
             container: Some(container.tether.id.clone()),
             repo: Some(self.factory.prefix.clone()),

@@ -22,6 +22,7 @@ use super::{
     engine::{Engine, describe, status},
     listing::{ListedContainer, short_tag},
     tickets::CLAIM_LABEL,
+    wrapped::WrappedThings,
 };
 use crate::{
     base::names::{ABOUT_LABEL, RUN_LABEL},
@@ -110,14 +111,7 @@ impl Engine {
 
     async fn remove(&self, thing: &Resource) -> Result<(), Error> {
         let removed = match thing.kind {
-            Kind::Container => {
-                let options = RemoveContainerOptions { force: true, v: true, link: false };
-                match self.api.remove_container(&thing.id, Some(options)).await {
-                    // The engine is removing it already.
-                    Err(error) if status(&error) == Some(409) => self.wait_removed(&thing.id).await,
-                    removed => removed,
-                }
-            }
+            Kind::Container => self.force_remove_container(&thing.id).await,
             Kind::Volume => match self.api.remove_volume(&thing.id, None::<RemoveVolumeOptions>).await {
                 // An engine that died while removing an overlay cannot unmount what is no longer there.
                 Err(error) if describe(&error).contains("umount") && describe(&error).contains("no such file") => {
@@ -130,6 +124,17 @@ impl Engine {
                 let options = RemoveImageOptions { noprune: true, ..Default::default() };
                 self.api.remove_image(&thing.id, Some(options), None).await.map(drop)
             }
+        };
+        removed.or_else(|error| if status(&error) == Some(404) { Ok(()) } else { Err(error) })
+    }
+
+    /// Its nameless volumes go with it. The caller must look whether it is gone.
+    pub(super) async fn force_remove_container(&self, id: &str) -> Result<(), Error> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let removed = match self.api.remove_container(id, Some(options)).await {
+            // The engine is removing it already.
+            Err(error) if status(&error) == Some(409) => self.wait_removed(id).await,
+            removed => removed,
         };
         removed.or_else(|error| if status(&error) == Some(404) { Ok(()) } else { Err(error) })
     }
@@ -166,8 +171,22 @@ impl Engine {
 
     /// Removes what dead runs left, and says how many things that was for each.
     pub async fn sweep(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
-        let remove = async |(run, _): (String, usize)| self.remove_run(&run).await.map(|count| (run, count));
-        futures::future::join_all(self.dead_runs(home).await?.into_iter().map(remove)).await.into_iter().collect()
+        let remove = async |(run, _): (String, usize)| {
+            let wrapped = (home.is_alive(&run) == Some(false)).then_some(&[][..]);
+            self.remove_dead_run(&run, wrapped).await.map(|count| (run, count))
+        };
+        let swept = futures::future::join_all(self.dead_runs(home).await?.into_iter().map(remove)).await;
+        swept.into_iter().filter(|swept| !matches!(swept, Ok((_, 0)))).collect()
+    }
+
+    /// `wrapped` is present if the run may have wrapped a command, and has the nameless volumes that are known.
+    /// That command's containers go first, since the run's tickets keep others from their cards.
+    async fn remove_dead_run(&self, run: &str, wrapped: Option<&[String]>) -> Result<usize, Fault> {
+        let of_command = match wrapped {
+            Some(volumes) => WrappedThings { engine: self, run }.remove(volumes).await?,
+            None => 0,
+        };
+        Ok(of_command + self.remove_run(run).await?)
     }
 }
 
@@ -202,12 +221,14 @@ impl BackendAdmin for Engine {
     async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
         let now = seconds(self.info.system_time.as_deref()).unwrap_or_default();
         let mut by_run: BTreeMap<String, Vec<Resource>> = BTreeMap::new();
-        for thing in self.things(None).await? {
+        let (things, mut counts) = tokio::try_join!(self.things(None), self.left_by_dead_commands(home))?;
+        for thing in things {
             by_run.entry(thing.run.clone()).or_default().push(thing);
         }
         let is_abandoned = |thing: &Resource| !thing.running && now - thing.created > ABANDONED_SECONDS;
         by_run.retain(|run, things| home.is_alive(run).map_or_else(|| things.iter().all(is_abandoned), |alive| !alive));
-        Ok(by_run.into_iter().map(|(run, things)| (run, things.len())).collect())
+        by_run.into_iter().for_each(|(run, things)| *counts.entry(run).or_default() += things.len());
+        Ok(counts.into_iter().collect())
     }
 
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
@@ -230,13 +251,13 @@ impl BackendAdmin for Engine {
         let first_pass = async {
             // The containers get a moment to end in their own way, which waits for the last process.
             tokio::time::sleep(Duration::from_millis(300)).await;
-            let removed = self.remove_run(run).await;
+            let removed = self.remove_dead_run(run, marker.wrapped_volumes.as_deref()).await;
             tokio::time::sleep(Duration::from_secs(1)).await;
             removed
         };
         // Docker's own store finishes a commit whose caller has gone. The others give it up, unless it is nearly done.
         let longest_commit = Duration::from_secs(if self.is_podman || self.has_containerd_store() { 15 } else { 300 });
         let (_, removed) = tokio::join!(tokio::time::timeout(longest_commit, appeared), first_pass);
-        self.remove_run(run).await.or(removed).map(drop)
+        self.remove_dead_run(run, marker.wrapped_volumes.as_deref()).await.or(removed).map(drop)
     }
 }

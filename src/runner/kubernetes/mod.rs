@@ -76,7 +76,7 @@ impl KubernetesRunner {
     pub async fn connect(config: &ClusterConfig, context: Context) -> Result<Self, Fault> {
         let cluster = Cluster::connect(&config.address, context.plan.config.limits.idle).await?;
         context.events.note(format!("cluster: Kubernetes {} at {}", cluster.version, cluster.name()));
-        Address::Cluster(config.address.clone()).write_marker(&context).await?;
+        Address::Cluster(config.address.clone()).write_marker(&context.scratch).await?;
         let home = context.home.clone();
         let loss = Loss::default();
         let runner = Self {
