@@ -60,6 +60,11 @@ impl Cancel {
         self.0.borrow().as_ref().map(|request| Outcome::Cancelled(request.reason.clone()))
     }
 
+    /// Whether someone has asked again.
+    pub fn is_hurried(&self) -> bool {
+        self.0.borrow().as_ref().is_some_and(|request| request.hurried)
+    }
+
     /// Whether the request was made more than `grace` ago.
     pub fn is_older_than(&self, grace: Duration) -> bool {
         self.0.borrow().as_ref().is_some_and(|request| request.at.elapsed() > grace)

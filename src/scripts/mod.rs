@@ -25,6 +25,8 @@ pub const IDENTITY: &str = include_str!("identity.sh");
 pub const SETUP: &str = include_str!("setup.sh");
 pub const INIT: &str = include_str!("init.sh");
 pub const KEEPER: &str = include_str!("keeper.sh");
+pub const WRAP_KEEPER: &str = include_str!("wrap_keeper.sh");
+pub const AGENT_HOOK: &str = include_str!("agent_hook.sh");
 pub const ENTER: &str = include_str!("enter.sh");
 pub const TERMINAL: &str = include_str!("terminal.sh");
 pub const PHASE: &str = include_str!("phase.sh");
@@ -148,6 +150,16 @@ impl Mark {
     #[cfg(target_os = "linux")]
     pub fn last(self) -> u64 {
         (self.series() + 1) * Self::SERIALS - 1
+    }
+
+    pub fn as_lock_limit(self) -> u64 {
+        self.0
+    }
+
+    /// In bytes, as `set_mark.sh` sets it: a 1 and the mark's last 15 digits, in KiB.
+    pub fn as_memory_limit(self) -> u64 {
+        const LAST_DIGITS: u64 = 10_u64.pow(15);
+        (LAST_DIGITS + self.0 % LAST_DIGITS) * 1024
     }
 
     /// The digits that the whole series starts with.
