@@ -26,6 +26,7 @@ mod process;
 mod pull;
 mod queue_admin;
 mod queue_client;
+pub mod wrap;
 
 use std::sync::Arc;
 

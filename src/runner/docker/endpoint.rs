@@ -70,13 +70,18 @@ impl Endpoint {
         Ok(Self { address: address.into(), tls: folder.exists().then_some(Tls { folder }) })
     }
 
-    /// Whether the engine may share this machine's files.
+    /// False if it is a socket that is not there, as on a machine without an engine.
+    pub fn may_exist(&self) -> bool {
+        self.address.strip_prefix("unix://").is_none_or(|socket| std::path::Path::new(socket).exists())
+    }
+
     /// Whether it is a socket that this user has no permission to use.
     pub fn is_closed_to_this_user(&self) -> bool {
         let socket = self.address.strip_prefix("unix://");
         socket.is_some_and(|socket| access(socket, AccessFlags::W_OK) == Err(Errno::EACCES))
     }
 
+    /// Whether the engine may share this machine's files.
     pub fn is_local(&self) -> bool {
         self.address.starts_with("unix://")
     }

@@ -40,6 +40,7 @@ mod trial;
 mod trouble;
 mod users;
 mod workspace;
+mod wrap_engine;
 mod wrapped;
 
 use std::{
@@ -69,6 +70,7 @@ use tether::ResourceFactory;
 use tickets::TicketLedger;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
+pub use wrap_engine::{LastingTicket, WrapEngine};
 pub(super) use wrapped::NamelessVolumes;
 #[cfg(any(test, fuzzing))]
 pub use {build::recipe::Dockerfile, template::host_config};
