@@ -91,6 +91,13 @@ impl Transport {
         Self { base: self.base.clone(), send: Arc::new(send) }
     }
 
+    /// Sends a request whose URI has only a path and a query.
+    pub async fn send(&self, mut request: BollardRequest) -> Reply {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        *request.uri_mut() = format!("{}{path}", self.base).parse().map_err(http::Error::from)?;
+        (self.send)(request).await
+    }
+
     /// Asks for JSON and reads it into a type of ours, where bollard's own types are too strict.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         let request = http::Request::get(format!("{}{path}", self.base)).body(bollard::body_full(Bytes::new()))?;
