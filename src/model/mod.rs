@@ -11,3 +11,4 @@ pub mod output_search;
 pub mod result;
 pub mod stats;
 pub mod tail;
+pub mod waiting_processes;

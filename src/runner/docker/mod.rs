@@ -27,6 +27,7 @@ mod memory;
 mod mount_table;
 mod post_mortem;
 mod probe;
+pub mod proxy;
 mod replace;
 mod route;
 mod save;
