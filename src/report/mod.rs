@@ -17,6 +17,7 @@ pub mod stats;
 mod summary;
 mod text;
 pub mod words;
+mod wrap_printer;
 
 pub use console::Console;
 pub use destinations::Destinations;
@@ -27,3 +28,4 @@ pub use recorder::{RecordSettings, Recorder};
 pub use spool::{Spool, rescue_spools};
 pub use summary::{headline, matrix_summary};
 pub use text::table;
+pub use wrap_printer::WrapPrinter;

@@ -180,9 +180,10 @@ impl Recorder {
                 activity.waiting_for = None;
             }
             Event::LeaseTaken { cards, .. } => {
-                let devices = cards.iter().map(u32::to_string).collect();
-                activity.lease =
-                    Some(LeaseResult { devices, start: seconds(self.settings.began.elapsed()), seconds: 0.0 });
+                // A second lease of a wrapped command counts from the start of the first.
+                let start = seconds(self.settings.began.elapsed());
+                let lease = activity.lease.get_or_insert(LeaseResult { devices: Vec::new(), start, seconds: 0.0 });
+                lease.devices.extend(cards.iter().map(u32::to_string));
             }
             Event::LeaseReturned { cards, .. } => {
                 let is_returned = |id: &String| cards.iter().any(|card| card.to_string() == *id);

@@ -67,7 +67,9 @@ impl ResultBuilder {
             }
             Event::LeaseTaken { kind, cards, .. } => {
                 result.device_kind = Some(kind.clone());
-                result.devices = texts(cards);
+                // A job has one lease at a time, and a wrapped command may have several.
+                result.devices.retain(|earlier| result.wrapped && !texts(cards).contains(earlier));
+                result.devices.extend(texts(cards));
             }
             Event::CardCheckFailed { cards, why } | Event::CardsSetAside { cards, why, .. } => {
                 let fault = |device| CardFault { device, reason: why.clone() };

@@ -84,6 +84,12 @@ impl RunResources {
         Ok(Self { watchdog, recorder, events, work, cancel: cancel.clone(), _cancel_pipe })
     }
 
+    /// For a run that could not remove all that it made.
+    pub async fn leave_to_watchdog(self) {
+        self.events.send(Event::CleanupDeferred);
+        self.recorder.call(Recorder::settle_log).await;
+    }
+
     /// Removes what the run made, here and on `runners`. Trouble is reported beside the verdict, never in its place.
     pub async fn clean_up(self, runners: &[Arc<dyn Runner>]) {
         let Self { watchdog, recorder, events, work, cancel, _cancel_pipe } = self;

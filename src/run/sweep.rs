@@ -12,7 +12,7 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     report::rescue_spools,
-    runner::{JobCaches, board, host::HostCaches, markers_in},
+    runner::{JobCaches, board, host::HostCaches, markers_in, wrap::SocketFolder},
     store::{
         cache::Cache,
         home::{Home, WorkLock, attempt_folder},
@@ -39,6 +39,9 @@ pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> 
     let tidied = blocking(move || {
         let trash = Trash::of(&own);
         own.prune(&limits, wait);
+        if wait {
+            SocketFolder::remove_dead();
+        }
         // Only an empty trash shows how much room there really is.
         let emptied = trash.empty(wait);
         Cache::of(&own).evict(&limits);
@@ -95,6 +98,7 @@ async fn claim(home: &Home, run: &str) -> Option<WorkLock> {
 pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environment) -> Result<(), Fault> {
     tokio::fs::write(home.work(run).join(DEATH_FILE), "").await.ok();
     let markers = markers_in(&home.work(run));
+    SocketFolder::wait_for_processes(&home.work(run)).await;
     let admins = markers.iter().map(|marker| marker.remove_run(run, &limits, environment));
     let at_home = async {
         // The job's processes get a moment to end, and to stop using the sources.

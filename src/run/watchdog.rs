@@ -36,6 +36,8 @@ impl WatchdogArguments {
 pub struct Watchdog {
     process: Child,
     group: Pid,
+    /// The other end is the watchdog's stdout.
+    lifeline: io::PipeReader,
 }
 
 impl Watchdog {
@@ -46,10 +48,16 @@ impl Watchdog {
         // By variables, so that `pkill -f jobrun` does not take the watchdog too.
         command.env("JR_PROGRAM", &environment.program).env("JR_RUN", run).env(ARGUMENTS_VARIABLE, orders);
         // GitHub's runner kills what has this variable, and waits for whoever holds the step's pipes.
-        command.env_remove("RUNNER_TRACKING_ID").stdout(Stdio::null()).stderr(Stdio::null());
+        let (lifeline, stdout) = io::pipe()?;
+        command.env_remove("RUNNER_TRACKING_ID").stdout(stdout).stderr(Stdio::null());
         let process = command.stdin(Stdio::piped()).current_dir("/").process_group(0).spawn()?;
         let group = Pid::from_raw(process.id().expect("it was not waited for").cast_signed());
-        Ok(Self { process, group })
+        Ok(Self { process, group, lifeline })
+    }
+
+    /// A pipe on which nothing comes, and which closes when the watchdog has done its work.
+    pub fn lifeline(&self) -> io::Result<io::PipeReader> {
+        self.lifeline.try_clone()
     }
 
     /// The process group that the run's helper programs join, so that they end with it.

@@ -44,6 +44,9 @@ pub struct RunResult {
     /// Whether `--item` chose its items.
     #[serde(default)]
     pub partial: bool,
+    /// Whether it is a run of `jobrun wrap`. It then has no phases.
+    #[serde(default)]
+    pub wrapped: bool,
     /// Who started it.
     pub user: Option<String>,
     /// In the queue for cards.
@@ -139,6 +142,7 @@ impl RunResult {
             inputs: None,
             rerun_of: None,
             partial: false,
+            wrapped: false,
             user: None,
             priority: None,
             device_kind: None,
@@ -189,7 +193,10 @@ impl RunResult {
 
     pub fn conclude(&mut self, outcome: &Outcome) {
         self.status = outcome.status();
-        self.exit_code = outcome.exit_code();
+        self.exit_code = match outcome {
+            Outcome::Failed { code, .. } if self.wrapped => *code,
+            _ => outcome.exit_code(),
+        };
         self.reason = outcome.reason().map(str::to_owned);
         self.fault = outcome.fault();
     }

@@ -12,7 +12,7 @@ pub struct CardLease {
     /// Milliseconds since 1970.
     pub began: i64,
     pub ended: i64,
-    /// The share of the time in which a script ran on it.
+    /// The share of the time in which a script, or a wrapped command, ran on it.
     pub assigned: f64,
     /// The share in which the vendor's tool saw it in use.
     pub used: Option<f64>,
@@ -35,11 +35,12 @@ pub fn card_leases(result: &RunResult) -> Vec<CardLease> {
         for id in &lease.devices {
             let own =
                 Vec::from_iter(tries.iter().filter(|one| one.devices.contains(id) && during.contains(&one.start)));
+            let in_scripts = (seconds_covered(&own) / lease.seconds.max(ROUNDING)).min(1.0);
             leases.push(CardLease {
                 card: card_name(result, lease, id),
                 began: moment(lease.start),
                 ended: moment(during.end),
-                assigned: (seconds_covered(&own) / lease.seconds.max(ROUNDING)).min(1.0),
+                assigned: if result.wrapped { 1.0 } else { in_scripts },
                 used: result.device_use.get(id).map(|seen| seen.share()),
                 scripts: own.iter().filter(|one| !one.interrupted).count() as u32,
                 failures: own.iter().filter(|one| one.status != Status::Passed && !one.interrupted).count() as u32,
