@@ -43,6 +43,7 @@ mod test_reports;
 #[cfg(test)]
 mod tests;
 mod watchdog;
+pub mod wrap;
 
 use std::{sync::Arc, time::Duration};
 
