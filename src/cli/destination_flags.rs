@@ -11,10 +11,10 @@ use crate::{
 pub struct DestinationFlags {
     /// Also write the result there
     #[arg(long, value_name = "FILE")]
-    result: Option<PathBuf>,
+    pub result: Option<PathBuf>,
     /// Put the artifacts there, in place of the run's record
     #[arg(long, value_name = "DIR")]
-    artifacts: Option<PathBuf>,
+    pub artifacts: Option<PathBuf>,
 }
 
 impl DestinationFlags {

@@ -29,6 +29,7 @@ mod runs;
 mod signals;
 mod stats;
 mod terminal;
+mod wrap;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
@@ -88,7 +89,15 @@ Examples:
   jobrun stats ixuca --since 30d --html stats.html";
 
 /// Commands that the first release did not have. A job of such a name goes first, so that no call changes its meaning.
-const LATER_COMMANDS: [&str; 2] = ["rerun", "stats"];
+const LATER_COMMANDS: [&str; 4] = ["rerun", "stats", "wrap", "wrap-hook"];
+
+const WRAP_EXAMPLES: &str = "\
+Examples:
+  jobrun wrap -- ./ci/test.sh
+  jobrun wrap --devices cuda:1 --timeout 1h -- bash
+  jobrun wrap --agent -- ./run.sh
+
+The exit code is the command's, or else 124 timed out, 125 the machine's fault, 130 cancelled.";
 
 const LOGS_EXAMPLES: &str = "\
 Examples:
@@ -126,6 +135,9 @@ enum Command {
     /// Run a recorded run again, with the same job text, commit and parameters
     #[command(after_help = RERUN_EXAMPLES)]
     Rerun(rerun::Arguments),
+    /// Run any command, lease cards for the containers that it starts, and remove them afterwards
+    #[command(after_help = WRAP_EXAMPLES)]
+    Wrap(wrap::Arguments),
     /// Open a shell in a job's container, with its sources, variables and cards
     Shell(Box<run_flags::RunFlags>),
     /// Write a first job file
@@ -167,6 +179,9 @@ enum Command {
     /// The watchdog's work after a run has died
     #[command(hide = true)]
     Reap { run: String },
+    /// A job hook of an agent under `jobrun wrap --agent`
+    #[command(hide = true)]
+    WrapHook(wrap::HookArguments),
 }
 
 /// Runs jobrun on this process's arguments, and gives its exit code.
@@ -189,7 +204,10 @@ fn run_command() -> ExitCode {
             return EXIT_USAGE.into();
         }
     };
-    process::allow_more_open_files();
+    // A wrapped command would inherit it.
+    if !matches!(cli.command, Command::Wrap(_)) {
+        process::allow_more_open_files();
+    }
     crate::base::http::cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");
@@ -215,6 +233,8 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
         Command::Run(arguments) => run::execute(*arguments, cli.config, secrets, environment).await,
         Command::Rerun(arguments) => rerun::execute(arguments, cli.config, secrets, environment).await,
         Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets, environment).await,
+        Command::Wrap(arguments) => wrap::execute(arguments, config()?, environment).await,
+        Command::WrapHook(arguments) => Ok(wrap::hook(arguments, environment).await),
         Command::Init(arguments) => init::execute(&arguments, &config()?, environment),
         Command::Ps(arguments) => ps::execute(&arguments, &config()?, environment).await,
         Command::Runs(arguments) => Ok(runs::execute(&arguments, &home()?)),
@@ -325,8 +345,17 @@ mod tests {
             .map(|page| page.unwrap().path())
             .chain([top.join("README.md")]);
         let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
-        let text =
-            [&text, EXAMPLES, RUN_EXAMPLES, RERUN_EXAMPLES, INIT_EXAMPLES, LOGS_EXAMPLES, STATS_EXAMPLES].join("\n");
+        let text = [
+            &text,
+            EXAMPLES,
+            RUN_EXAMPLES,
+            RERUN_EXAMPLES,
+            INIT_EXAMPLES,
+            LOGS_EXAMPLES,
+            STATS_EXAMPLES,
+            WRAP_EXAMPLES,
+        ]
+        .join("\n");
         let example = regex::Regex::new(r"(?m)^(?: +|\$ )(jobrun [^\[\s][^\[\n]*?)(  .*| [>|] .*)?$").unwrap();
         let lines: Vec<&str> = example.captures_iter(&text).map(|found| found.get(1).unwrap().as_str()).collect();
         assert!(lines.len() > 20, "{lines:?}");

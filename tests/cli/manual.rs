@@ -16,7 +16,7 @@ fn every_job_and_config_passes_check() {
         let has = |keys: &str| Regex::new(&format!("(?m)^({keys}):")).unwrap().is_match(&text);
         let ran = match () {
             _ if has("jobs|kind") => continue,
-            _ if has("runners|device_kinds|rewrite|limits") => sandbox.config(&text).jobrun("check demo"),
+            _ if has("runners|device_kinds|rewrite|limits|wrap") => sandbox.config(&text).jobrun("check demo"),
             _ if has("phases") => sandbox.config("").job(&text).jobrun("check job.yml"),
             _ => sandbox.config("").job(&format!("{text}phases: [{{run: x}}]")).jobrun("check job.yml"),
         };

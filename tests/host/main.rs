@@ -16,3 +16,4 @@ mod sources;
 mod support;
 mod variables;
 mod verdicts;
+mod wrap;

@@ -161,6 +161,20 @@ impl Sandbox {
         self.start(line).finish()
     }
 
+    /// Starts `jobrun wrap` on a bash script. The output has stderr too, and begins with the run's id, as a job's does.
+    pub fn wrap(&self, flags: &str, script: &str) -> Started<'_> {
+        let mut command = self.command(&format!("wrap {flags} -- bash -eo pipefail -c"));
+        command.arg(format!("echo \"jobrun: run $JOBRUN_RUN_ID\"\n{script}"));
+        self.spawn_with_one_output(command)
+    }
+
+    pub fn spawn_with_one_output(&self, command: Command) -> Started<'_> {
+        self.spawn_with(command, |command, stdout| {
+            let open = || File::options().append(true).open(stdout).unwrap();
+            command.stdout(open()).stderr(open());
+        })
+    }
+
     pub fn run(&self, job: &str) -> Ran {
         self.job(job).jobrun("job.yml")
     }
