@@ -16,6 +16,8 @@ pub struct Stats {
     pub cards: Vec<CardStats>,
     /// The longest in total first.
     pub waits: Vec<WaitStats>,
+    /// The job with the most unused time first.
+    pub holds: Vec<HoldStats>,
     pub flaky: Vec<FlakyTest>,
     pub slowest: Vec<SlowTest>,
     pub lost: LostCardTime,
@@ -51,6 +53,14 @@ pub struct WaitStats {
     pub total_seconds: f64,
     pub mean_seconds: f64,
     pub longest_seconds: f64,
+}
+
+/// The card time of one job's runs, in card-seconds.
+#[derive(Debug, Default, Serialize)]
+pub struct HoldStats {
+    pub job: String,
+    pub held_seconds: f64,
+    pub unused_seconds: f64,
 }
 
 #[derive(Debug, Serialize)]

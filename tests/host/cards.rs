@@ -32,6 +32,19 @@ fn a_slow_tool_does_not_turn_failures_into_a_fault_and_is_asked_once() {
 }
 
 #[test]
+fn stats_show_which_job_holds_cards_without_using_them() {
+    let sandbox = Sandbox::on_host();
+    let kind = one_card(&sandbox, "20s").replace("devices: {kind: ", "").replace('}', "");
+    // The tool is asked a second time only when the first sample has been counted.
+    let script = "rm calls; until [ \"$(cat calls | wc -l)\" -gt 2 ]; do sleep 0.1; done";
+    sandbox.wrap(&format!("--devices {kind}:1 --name idle"), script).finish().passes();
+    let hold = &sandbox.jobrun("stats --json").json()["holds"][0];
+    assert!(hold["job"] == "idle" && hold["held_seconds"].as_f64() > Some(3.0), "{hold}");
+    assert_eq!(hold["unused_seconds"], hold["held_seconds"]);
+    sandbox.jobrun("stats").says("Card time by job").says("100.0%\n");
+}
+
+#[test]
 fn a_tool_that_fails_for_a_moment_ends_no_job() {
     let sandbox = Sandbox::on_host();
     let devices = one_card(&sandbox, "20s");

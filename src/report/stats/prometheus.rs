@@ -36,6 +36,10 @@ pub fn prometheus(stats: &Stats) -> String {
         "Card time that was lost.",
         lost.map(|(cause, seconds)| (vec![("cause", cause)], seconds)),
     );
+    let held = stats.holds.iter().map(|hold| (vec![("ci_job", hold.job.as_str())], hold.held_seconds));
+    metrics.gauge("job_held_card_seconds", "Card time that a job's runs held.", held);
+    let unused = stats.holds.iter().map(|hold| (vec![("ci_job", hold.job.as_str())], hold.unused_seconds));
+    metrics.gauge("job_unused_card_seconds", "Card time that a job's runs held without use.", unused);
     add_waits(&mut metrics, &stats.waits);
 
     let labels = |job, phase, name| vec![("ci_job", job), ("phase", phase), ("name", name)];

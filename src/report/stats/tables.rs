@@ -35,7 +35,7 @@ pub fn card_time(seconds: f64) -> String {
 
 /// Those that have rows.
 pub fn of(stats: &Stats) -> Vec<Table> {
-    let mut tables = vec![cards(stats), lost(stats), waits(stats), flaky(stats), slowest(stats)];
+    let mut tables = vec![cards(stats), lost(stats), holds(stats), waits(stats), flaky(stats), slowest(stats)];
     tables.retain(|table| !table.rows.is_empty());
     tables
 }
@@ -66,6 +66,14 @@ fn lost(stats: &Stats) -> Table {
     let row = |(cause, seconds): (&str, f64)| vec![cause.into(), card_time(seconds), percent(Some(seconds / held))];
     let rows = if held > 0.0 { causes.map(row).into() } else { Vec::new() };
     Table { title: "Card time that was lost", header: &["to", "time", "of the time held"], rows }
+}
+
+fn holds(stats: &Stats) -> Table {
+    let rows = stats.holds.iter().map(|hold| {
+        let share = (hold.held_seconds > 0.0).then(|| hold.unused_seconds / hold.held_seconds);
+        vec![hold.job.clone(), card_time(hold.held_seconds), card_time(hold.unused_seconds), percent(share)]
+    });
+    Table { title: "Card time by job", header: &["job", "held", "without use", "share"], rows: rows.collect() }
 }
 
 fn waits(stats: &Stats) -> Table {

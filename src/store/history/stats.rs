@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 use rusqlite::{Row, named_params};
 
-use super::{History, HistoryError};
-use crate::model::stats::{CardStats, FlakyTest, LostCardTime, Period, SlowTest, Stats, WaitStats};
+use super::{History, HistoryError, card_time::CardLease};
+use crate::model::stats::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, SlowTest, Stats, WaitStats};
 
 const PERIODS: i64 = 56;
 /// How many of the flakiest and of the slowest tests are given.
@@ -74,6 +74,7 @@ impl History {
             statuses: BTreeMap::new(),
             cards: Vec::new(),
             waits: survey.waits()?,
+            holds: Vec::new(),
             flaky: survey.flaky()?,
             slowest: survey.slowest()?,
             lost: LostCardTime::default(),
@@ -87,6 +88,11 @@ impl History {
 
 fn count(row: &Row, column: &str) -> rusqlite::Result<u64> {
     row.get(column).map(i64::unsigned_abs)
+}
+
+fn lease_in(row: &Row) -> rusqlite::Result<CardLease> {
+    let (card, began, ended, assigned, used, scripts, failures, faults) = row.try_into()?;
+    Ok(CardLease { card, began, ended, assigned, used, scripts, failures, faults })
 }
 
 impl Survey<'_> {
@@ -127,21 +133,14 @@ impl Survey<'_> {
 
     fn add_cards(&self, stats: &mut Stats) -> rusqlite::Result<()> {
         let sql = format!(
-            "SELECT card, began, ended, assigned, used, scripts, failures, faults FROM runs CROSS JOIN leases ON run = number
+            "SELECT card, began, ended, assigned, used, scripts, failures, faults, job FROM runs CROSS JOIN leases ON run = number
              WHERE started >= :since - {LONGEST_RUN} AND ended >= :since AND {IS_WANTED}"
         );
         let mut cards: HashMap<String, CardStats> = HashMap::new();
+        let mut holds: HashMap<String, HoldStats> = HashMap::new();
         self.each_row(&sql, |row| {
-            let (name, began, ended, assigned, used, scripts, failures, faults): (
-                String,
-                i64,
-                i64,
-                f64,
-                Option<f64>,
-                u32,
-                u32,
-                u32,
-            ) = row.try_into()?;
+            let CardLease { card: name, began, ended, assigned, used, scripts, failures, faults } = lease_in(row)?;
+            let hold = holds.entry(row.get("job")?).or_default();
             let card = cards.entry(name).or_default();
             card.held_by_period.resize(stats.periods.len(), 0.0);
             card.scripts += u64::from(scripts);
@@ -157,9 +156,13 @@ impl Survey<'_> {
                 stats.periods[index].held_seconds += seconds;
                 stats.periods[index].unused_seconds += unused;
                 stats.lost.unused += unused;
+                hold.held_seconds += seconds;
+                hold.unused_seconds += unused;
             }
             Ok(())
         })?;
+        stats.holds = holds.into_iter().map(|(job, sums)| HoldStats { job, ..sums }).collect();
+        stats.holds.sort_by(|a, b| b.unused_seconds.total_cmp(&a.unused_seconds).then(a.job.cmp(&b.job)));
         let whole = (self.span.until - self.span.since).max(1) as f64 / 1000.0;
         let with_shares = |(card, sums): (String, CardStats)| CardStats {
             card,
