@@ -89,6 +89,7 @@ fn a_release_has_all_its_parts_and_works_on_its_own() {
         "_jobrun",
         "jobrun.fish",
         "system/jobrun-gc.timer",
+        "jobrun/actions-runner.conf",
         "docs/cards.md",
     ] {
         assert!(files.contains(part), "no {part} in {files}");
