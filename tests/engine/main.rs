@@ -49,3 +49,5 @@ mod tensorflow;
 mod terminal;
 mod vendors;
 mod workflow;
+mod wrap_cards;
+mod wrap_cleanup;

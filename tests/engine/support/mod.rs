@@ -9,6 +9,7 @@ mod engine;
 mod nvidia;
 pub mod registry;
 mod sandbox;
+mod wrap;
 
 use std::process::Command;
 
@@ -20,6 +21,7 @@ pub use engine::{Engine, EngineProxy, docker, import_image};
 pub use nvidia::{CUDA_IMAGE, NvidiaHost};
 pub use registry::Registry;
 pub use sandbox::alone;
+pub use wrap::{conda_tool, engine_with_gpus};
 
 /// Where `scripts/lib.sh` unpacks packages.
 pub const PACKAGES: &str = "/var/cache/jobrun-test-engine";

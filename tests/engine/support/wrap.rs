@@ -1,0 +1,49 @@
+//! What the tests of `jobrun wrap` need.
+
+use std::path::{Path, PathBuf};
+
+use super::{Engine, Sandbox};
+
+/// A path below the folder into which `need_wrap_tools` has installed.
+pub fn conda_tool(path: &str) -> PathBuf {
+    let folders = std::env::var("PATH").unwrap();
+    let folder = folders.split(':').map(Path::new).find(|folder| folder.join("actions-runner").exists());
+    folder.expect("scripts/test installs actions-runner").with_file_name(path)
+}
+
+/// An engine of the test's own that takes `--gpus`, and the sandbox's from now on.
+///
+/// Such an engine sets `NVIDIA_VISIBLE_DEVICES` in the container. The hook that would act on it does nothing here.
+pub fn engine_with_gpus(sandbox: &Sandbox) -> Engine {
+    let engine = Engine::configured(sandbox.root(), &Engine::kind(), |folder| {
+        std::fs::write(folder.join("setup"), "ln -s /bin/true /usr/bin/nvidia-container-runtime-hook").unwrap();
+    });
+    sandbox.env("DOCKER_HOST", engine.address());
+    engine
+}
+
+impl Engine {
+    /// All its containers, volumes and networks, but for the networks that every engine has.
+    pub fn everything(&self) -> Vec<String> {
+        let lists = ["ps -a --format {{.Names}}", "volume ls -q", "network ls -f type=custom --format {{.Name}}"];
+        lists.iter().flat_map(|list| Vec::from_iter(self.docker(list).lines().map(String::from))).collect()
+    }
+
+    /// The containers and networks that the command of a run has made.
+    fn made_by_command(&self, run: &str) -> Vec<String> {
+        let list = |what: &str| {
+            self.docker(&format!(r#"{what} -f label=jobrun.wrap --format '{{{{.Label "jobrun.wrap"}}}}'"#))
+        };
+        let labels = format!("{}\n{}", list("ps -a"), list("network ls"));
+        labels.lines().filter(|label| label.starts_with(run)).map(String::from).collect()
+    }
+}
+
+impl Sandbox {
+    /// One whose runs are also checked for what a wrapped command has left on the shared engine.
+    pub fn for_wrap() -> Self {
+        let mut sandbox = Self::new();
+        sandbox.remains_elsewhere.push(|run| Engine::shared().made_by_command(run));
+        sandbox
+    }
+}
