@@ -106,7 +106,8 @@ need_engine_tests() {
   need_engine
   need flock:util-linux openssl:openssl
   if uses 'over_ssh|^engines::|^cluster::'; then need_servers; fi
-  if uses '^(images|chaos)::'; then need docker-registry:docker-registry; fi
+  if uses '^(images|chaos|wrap_agent)::'; then need docker-registry:docker-registry; fi
+  if uses '^wrap_(agent|clients)::'; then need python3 python3-docker; fi
   if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
   if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
@@ -118,9 +119,11 @@ need_engine_tests() {
   if uses '^starting::'; then need python3-yaml python3-jsonschema man:man-db zsh:zsh dpkg-dev; fi
 }
 
+conda_tools=${XDG_CACHE_HOME:-$HOME/.cache}/jobrun-test-tools
+
 # Puts conda-forge packages on PATH, given as COMMAND:PACKAGE. Fails if they cannot be had.
 need_conda() {
-  local item missing=() prefix=${XDG_CACHE_HOME:-$HOME/.cache}/jobrun-test-tools
+  local item missing=() prefix=$conda_tools
   PATH=$PATH:$prefix/bin
   for item; do command -v "${item%:*}" >/dev/null || missing+=("${item#*:}"); done
   ((${#missing[@]})) || return 0
@@ -128,6 +131,11 @@ need_conda() {
   echo "${0##*/}: installing ${missing[*]} into $prefix" >&2
   [[ -d $prefix/conda-meta ]] || micromamba create -q -y -p "$prefix" >&2
   micromamba install -q -y -p "$prefix" -c conda-forge "${missing[@]}" >&2
+}
+
+# GitHub's runner agent, and the clients that are tried through `jobrun wrap`. The tests look for them side by side.
+need_wrap_tools() {
+  need_conda act:act "$conda_tools"/bin/{actions-runner:actions-runner,docker-buildx:docker-buildx,docker-compose:docker-compose}
 }
 
 need_compiler() {

@@ -49,5 +49,7 @@ mod tensorflow;
 mod terminal;
 mod vendors;
 mod workflow;
+mod wrap_agent;
 mod wrap_cards;
 mod wrap_cleanup;
+mod wrap_clients;
