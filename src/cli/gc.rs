@@ -2,13 +2,13 @@
 
 use super::{print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, units::show_size},
+    base::{blocking::blocking, environment::Environment, invalid::Invalid, units::show_size},
     model::{
         limits::Limits,
         outcome::{EXIT_FAULT, Fault},
     },
     run::{WatchdogArguments, sweep},
-    runner::{Address, BackendAdmin, JobCaches, host::HostCaches, markers_in},
+    runner::{Address, BackendAdmin, JobCaches, host::HostCaches, markers_in, wrap::SocketFolder},
     spec::config::Config,
     store::{
         cache::Cache,
@@ -54,6 +54,10 @@ pub async fn execute(arguments: &Arguments, config: &Config, environment: &Envir
     let home = config.home(environment)?;
     let used = home.working().iter().flat_map(|run| markers_in(&home.work(run))).map(|marker| marker.address).collect();
     let collector = Collector { home, limits: config.limits, dry_run: arguments.dry_run };
+    if !arguments.dry_run {
+        // A dead command's processes go before its cards do.
+        blocking(SocketFolder::remove_dead).await;
+    }
     let mut reports = Vec::new();
     for (_, admin) in admins(config, &arguments.runners, used, environment).await? {
         reports.push(async { collector.on_backend(&*admin?).await }.await);

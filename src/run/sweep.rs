@@ -39,9 +39,6 @@ pub async fn tidy(home: &Home, limits: Limits, wait: bool) -> Result<(), Fault> 
     let tidied = blocking(move || {
         let trash = Trash::of(&own);
         own.prune(&limits, wait);
-        if wait {
-            SocketFolder::remove_dead();
-        }
         // Only an empty trash shows how much room there really is.
         let emptied = trash.empty(wait);
         Cache::of(&own).evict(&limits);
@@ -59,6 +56,7 @@ async fn remove_dead_run(home: &Home, run: &str, claim: WorkLock) -> Result<(), 
     board::forget(run).await;
     let record = Record { folder: home.record(run) };
     let work = claim.folder.clone();
+    blocking(SocketFolder::remove_dead).await;
     blocking(move || close_record(&record, &work)).await.map_err(failed)?;
     discard_work(home, claim).await.map_err(failed)
 }

@@ -168,6 +168,15 @@ impl Mark {
     }
 }
 
+impl std::str::FromStr for Mark {
+    type Err = ();
+
+    /// A shorter number could be the limit of any process.
+    fn from_str(text: &str) -> Result<Self, ()> {
+        text.parse().ok().filter(|number| *number >= 10_u64.pow(17)).map(Self).ok_or(())
+    }
+}
+
 impl std::fmt::Display for Mark {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0.fmt(f)

@@ -79,7 +79,7 @@ fn only_its_owner_can_open_the_socket_and_a_client_hears_why_there_is_no_engine(
 
 #[test]
 fn the_commands_processes_end_on_every_way_out() {
-    for way in ["exit", "timeout", "term", "kill"] {
+    for way in ["exit", "timeout", "term", "kill", "kill all"] {
         let sandbox = Sandbox::on_host();
         let seconds = unique_seconds();
         let flags = if way == "timeout" { "--timeout 2s" } else { "" };
@@ -91,10 +91,14 @@ fn the_commands_processes_end_on_every_way_out() {
         match way {
             "term" => started.signal(SIGTERM),
             "kill" => started.signal(SIGKILL),
+            "kill all" => started.kill_with_children(),
             _ => drop(sandbox.write("go", "")),
         }
         let expected = [("exit", 0), ("timeout", 124), ("term", 130)].into_iter().find(|(name, _)| *name == way);
         assert_eq!(started.wait().code, expected.map(|(_, code)| code));
+        if way == "kill all" {
+            eventually("the sweep", || sandbox.jobrun("gc").code == Some(0) && sleepers(&seconds) == 0);
+        }
         let socket = sandbox.read("socket").trim().replace("unix://", "");
         let is_clean = || sleepers(&seconds) == 0 && sandbox.remains(&run).is_empty() && !Path::new(&socket).exists();
         eventually("the cleanup", is_clean);

@@ -37,6 +37,7 @@ impl Command {
     /// From now on, `folder` is removed however jobrun ends.
     pub async fn prepare(folder: &SocketFolder, environment: &Environment) -> io::Result<Self> {
         let mark = Mark::random();
+        folder.write_mark(mark)?;
         let mut shell = tokio::process::Command::new("/bin/sh");
         shell.arg("-s").env_clear().envs(environment.get("PATH").map(|path| ("PATH", path))).current_dir("/");
         shell.stdin(Stdio::piped()).stdout(folder.lock.try_clone()?).stderr(Stdio::null()).process_group(0);
@@ -120,25 +121,34 @@ fn has_mark(process: Pid, mark: Mark) -> bool {
     [mark.as_memory_limit(), mark.as_lock_limit()].iter().any(|value| limits.contains(&format!(" {value} ")))
 }
 
+/// For a command whose jobrun and keeper were both killed.
+pub(super) fn kill_marked(mark: Mark) {
+    let began = Instant::now();
+    while signal_all(|process| has_mark(process, mark), Some(Signal::SIGKILL)) > 0 && began.elapsed() < MAX_END {
+        std::thread::sleep(POLL);
+    }
+}
+
+/// Counts them too. Another user's process, such as one of `sudo`, is beyond our reach, and does not count.
+fn signal_all(is_ours: impl Fn(Pid) -> bool, signal: Option<Signal>) -> usize {
+    let is_alive_and_ours = |process: &Pid| is_ours(*process) && processes::parent_of(*process).is_some();
+    processes::all().into_iter().filter(is_alive_and_ours).filter(|process| kill(*process, signal).is_ok()).count()
+}
+
 /// Sends TERM to the processes that `is_ours` picks, and KILL after `grace` or a second cancel. Returns whether they are gone.
 pub async fn end_processes(
     is_ours: impl Fn(Pid) -> bool + Clone + Send + 'static,
     grace: Duration,
     cancel: &Cancel,
 ) -> bool {
-    let signal_all = |signal: Option<Signal>| {
+    let look = |signal: Option<Signal>| {
         let is_ours = is_ours.clone();
-        blocking(move || {
-            let alive =
-                processes::all().into_iter().filter(|one| is_ours(*one) && processes::parent_of(*one).is_some());
-            // Another user's process, such as one of `sudo`, is beyond our reach.
-            alive.filter(|process| kill(*process, signal).is_ok()).count()
-        })
+        blocking(move || signal_all(is_ours, signal))
     };
     let began = Instant::now();
     let mut signal = Some(Signal::SIGTERM);
     // A process may fork and end during one look.
-    while signal_all(signal).await > 0 || signal_all(signal).await > 0 {
+    while look(signal).await > 0 || look(signal).await > 0 {
         if began.elapsed() > grace + MAX_END {
             return false;
         }

@@ -15,11 +15,17 @@ use std::{
 
 use tokio::net::UnixListener;
 
-use crate::base::{blocking::blocking, files};
+use super::command::kill_marked;
+use crate::{
+    base::{blocking::blocking, files},
+    scripts::Mark,
+};
 
 /// A socket's path may have only 107 bytes, and jobrun's home or `$TMPDIR` may be longer.
 const PARENT: &str = "/tmp";
 const PREFIX: &str = "jobrun-wrap.";
+/// It has the mark of the command's processes.
+const MARK_FILE: &str = "mark";
 /// In a run's work folder while its processes may be alive. It has this folder's path.
 const MARKER_FILE: &str = "socket-folder";
 /// A process can take long to let go of a card's memory.
@@ -49,7 +55,11 @@ impl SocketFolder {
         Ok(listener)
     }
 
-    /// Removes this user's folders that nothing holds.
+    pub(super) fn write_mark(&self, mark: Mark) -> io::Result<()> {
+        fs::write(self.path.join(MARK_FILE), mark.to_string())
+    }
+
+    /// Removes this user's folders that nothing holds, and kills what is left of their commands.
     pub fn remove_dead() {
         for entry in fs::read_dir(PARENT).into_iter().flatten().flatten() {
             let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw();
@@ -57,6 +67,9 @@ impl SocketFolder {
                 && entry.metadata().is_ok_and(is_ours)
                 && !is_locked(&entry.path())
             {
+                if let Ok(Ok(mark)) = fs::read_to_string(entry.path().join(MARK_FILE)).map(|text| text.parse()) {
+                    kill_marked(mark);
+                }
                 files::remove(&entry.path()).ok();
             }
         }
