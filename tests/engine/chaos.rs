@@ -20,6 +20,10 @@ const STAGES: [&str; 11] = [
     "<== test",
     "jobrun: job ",
 ];
+/// The same for a wrapped command.
+const WRAP_STAGES: [&str; 6] = ["", "jobrun: run", "<network>", "<plain>", "<cards>", "<done>"];
+/// One round in this many runs a wrapped command in place of a job.
+const WRAP_EVERY: u64 = 3;
 const WORKERS: u64 = 2;
 /// What is still running after this long counts as left.
 const UNAIDED: Duration = Duration::from_secs(20);
@@ -71,6 +75,7 @@ struct Tally {
     left_for_gc: Vec<usize>,
     /// From a kill of jobrun until the job's last process had gone.
     slowest_kill: Duration,
+    slowest_wrap_kill: Duration,
     /// From a signal until jobrun's exit.
     slowest_cancel: Duration,
 }
@@ -111,15 +116,34 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
     run: (trap '' TERM; exec setsid sleep {seconds}) & (while :; do echo x >>busy; sleep 0.02; done) & seq 20000; sleep 0.1",
             rack.kind, registry.host, store.url, git.url
         ));
+        let linger = format!("(trap \"\" TERM; exec setsid sleep {seconds}) &");
+        sandbox.write(
+            "workflow.sh",
+            format!(
+                "echo jobrun: run $JOBRUN_RUN_ID; {linger}
+docker network create own; echo '<network>'
+docker run -d $1 -v /nameless test/full sh -c '{linger} sleep {seconds}'; echo '<plain>'
+docker run -d $1 --name cards --device {0}/card0 --device {0}/card1 test/full sleep {seconds}; echo '<cards>'
+docker exec cards sh -c '{linger} sleep 0.1'; echo '<done>'",
+                rack.nodes
+            ),
+        );
         Self { engine, disk, seconds, _services: (github, store, git, registry), sandbox }
     }
 
     fn round(&self, seed: u64, tally: &mut Tally) {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let stage = STAGES[seed as usize % STAGES.len()];
+        let is_wrapped = seed % WRAP_EVERY == 0;
         let blow = blow_for(&mut rng);
-        let pids = if rng.bool() { "--docker-options --pid=host" } else { "" };
-        let mut started = self.sandbox.start(&format!("job.yml --pr 1234 {pids}"));
+        let pids = if rng.bool() { "--pid=host" } else { "--shm-size=64m" };
+        let (stage, line) = match is_wrapped {
+            true => (
+                WRAP_STAGES[(seed / WRAP_EVERY) as usize % WRAP_STAGES.len()],
+                format!("wrap -- bash -e workflow.sh {pids}"),
+            ),
+            false => (STAGES[seed as usize % STAGES.len()], format!("job.yml --pr 1234 --docker-options {pids}")),
+        };
+        let mut started = self.sandbox.start(&line);
         started.wait_for(stage);
         std::thread::sleep(Duration::from_micros(2u64.pow(rng.u32(9..18)) + rng.u64(..500)));
         let struck = self.strike(&started, blow);
@@ -129,15 +153,23 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
             // As systemd does. Until then, nothing can tell a container that its engine has gone.
             self.engine.restart();
         }
-        let ended = self.end_of_processes(if blow == Blow::KillDockerd { Instant::now() } else { struck });
+        // A wrapped command and its containers have no tether, so only the sweep can end them then.
+        let ends_at_gc = is_wrapped && matches!(blow, Blow::KillFamily | Blow::PowerCut);
+        let ended = match blow {
+            _ if ends_at_gc => Some(Duration::ZERO),
+            Blow::KillDockerd => self.end_of_processes(Instant::now()),
+            _ => self.end_of_processes(struck),
+        };
         match ran.code {
+            None if is_wrapped => tally.slowest_wrap_kill = tally.slowest_wrap_kill.max(ended.unwrap_or(UNAIDED)),
             None => tally.slowest_kill = tally.slowest_kill.max(ended.unwrap_or(UNAIDED)),
             Some(130) => tally.slowest_cancel = tally.slowest_cancel.max(exited),
             Some(_) => {}
         }
         let mut left = Vec::from_iter(ended.is_none().then(|| "a running process".to_owned()));
         // An engine that is away at the first call is passed over at once, for the next runner.
-        let has_reached_engine = ran.stdout.contains("engine: Docker");
+        let has_reached_engine =
+            ran.stdout.contains("engine: Docker") || is_wrapped && matches!(blow, Blow::StopDockerd(_));
         if matches!(blow, Blow::StopDockerd(_) | Blow::HideSocket(_)) && has_reached_engine && ran.code != Some(0) {
             left.push(format!("the job died: {}", ran.result["reason"]));
         }
@@ -155,6 +187,9 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
         let gc = self.sandbox.jobrun("gc");
         left.extend((gc.code != Some(0)).then(|| format!("gc failed: {}", gc.stderr)));
         left.extend(self.remains());
+        left.extend(
+            (ends_at_gc && self.end_of_processes(Instant::now()).is_none()).then(|| "a process after gc".into()),
+        );
         tally.left.extend(left.iter().map(|thing| format!("seed {seed}, {blow:?} after `{stage}`: {thing}")));
         self.sandbox
             .sh(&format!("rm -rf home/filler home/runs/* output {}", if rng.bool() { "home/cache" } else { "" }));
@@ -202,7 +237,12 @@ sources: {{a: {{archive: '{}/${{{{ pr.sha }}}}'}}, b: {{git: '{}r', into: b}}}}\
 
     fn remains(&self) -> Vec<String> {
         let mut left = Vec::new();
-        for list in ["ps -a --format {{.Names}}", "volume ls -q", "images -q -f label=jobrun.run"] {
+        for list in [
+            "ps -a --format {{.Names}}",
+            "volume ls -q",
+            "network ls -q -f type=custom",
+            "images -q -f label=jobrun.run",
+        ] {
             left.extend(self.engine.docker(list).lines().map(|name| format!("on the engine: {name}")));
         }
         let strays = "ls -d work/* trash/* cache/trash/* 2>/dev/null || true; for e in cache/sources-v1/*; do [ ! -e $e -o -s $e/entry.json ] || echo $e; done; for r in runs/*/; do [ ! -d $r -o -s $r/result.json ] || echo $r; done";
@@ -235,6 +275,7 @@ fn chaos_leaves_nothing() {
     println!("{} things left in {rounds} rounds", left.len());
     println!("{} things before gc, in the {} rounds whose blow needs it", for_gc.iter().sum::<usize>(), for_gc.len());
     println!("slowest end of the job's processes after a kill: {:.2?}", slowest(|tally| tally.slowest_kill));
+    println!("the same for a wrapped command: {:.2?}", slowest(|tally| tally.slowest_wrap_kill));
     println!("slowest exit after a signal: {:.2?}", slowest(|tally| tally.slowest_cancel));
     assert!(left.is_empty(), "{}", left.join("\n"));
 }
