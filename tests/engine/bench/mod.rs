@@ -10,6 +10,7 @@ mod overhead;
 mod replacement;
 mod suite;
 mod tree;
+mod wrap;
 
 use std::time::Instant;
 

@@ -10,7 +10,7 @@ const CARDS: usize = 16;
 const SPEED_UP: f64 = 100.0;
 
 /// Each test has `file`, `chips` and `seconds`.
-fn tests() -> Vec<Value> {
+pub fn tests() -> Vec<Value> {
     let folder = std::env::var("JOBRUN_CASES").expect("this benchmark needs the recorded cases");
     let table = std::fs::read_to_string(format!("{folder}/suites/vllm-ascend-a3.csv")).unwrap();
     let test = |line: &str| {
