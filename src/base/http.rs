@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use reqwest::{ClientBuilder, Response, StatusCode};
+
 use super::{errors::root_cause, proxy::ProxySettings, units::show_duration};
 
 #[allow(deprecated, reason = "the other provider needs cmake to build")]
@@ -10,12 +12,20 @@ pub fn cryptography() -> rustls::crypto::CryptoProvider {
 }
 
 pub fn client(idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
-    let builder = reqwest::Client::builder()
+    build(reqwest::Client::builder().read_timeout(idle), idle, proxies)
+}
+
+/// A client that sets no limit on the time until a reply, which may come only after a long upload.
+pub fn upload_client(idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
+    build(reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()), idle, proxies)
+}
+
+fn build(builder: ClientBuilder, idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
+    let builder = builder
         .user_agent(concat!("jobrun/", env!("CARGO_PKG_VERSION")))
         // A URL's query may be a token, which the host that it redirects to must not learn.
         .referer(false)
-        .connect_timeout(idle)
-        .read_timeout(idle);
+        .connect_timeout(idle);
     proxies.apply(builder)?.build().map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
 }
 
@@ -25,6 +35,23 @@ pub fn describe(error: reqwest::Error, idle: Duration) -> String {
         true => format!("the server sent nothing for {} (limits.idle)", show_duration(idle)),
         false => root_cause(&error.without_url()),
     }
+}
+
+/// Whether the same request may do better later.
+pub fn may_pass(status: StatusCode) -> bool {
+    status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
+}
+
+/// For a reply that should be short, such as an error.
+pub async fn start_of_body(mut response: Response) -> reqwest::Result<String> {
+    const ENOUGH_BYTES: usize = 64 << 10;
+    let mut body = Vec::new();
+    while body.len() < ENOUGH_BYTES
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend(chunk);
+    }
+    Ok(String::from_utf8_lossy(&body).into_owned())
 }
 
 pub fn is_url(location: &str) -> bool {

@@ -18,6 +18,7 @@ pub mod path_pattern;
 pub mod processes;
 pub mod proxy;
 pub mod retry;
+pub mod s3;
 #[cfg(test)]
 pub mod testing;
 pub mod text;

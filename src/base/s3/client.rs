@@ -1,0 +1,151 @@
+//! Sends requests about one object, and repeats those that fail for a short time.
+
+use std::{convert::Infallible, time::Duration};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use reqwest::{
+    Body, Method, StatusCode, Url,
+    header::{CONTENT_LENGTH, ETAG, HeaderMap},
+};
+use rusty_s3::S3Action;
+use tokio::{sync::watch, time::timeout};
+
+use super::{Object, Refusal, SIGNATURE_LIFE};
+use crate::base::{
+    environment::Environment,
+    http,
+    proxy::{Proxy, ProxySettings},
+    retry::retrying,
+    units::show_duration,
+};
+
+/// A body is sent in pieces of this size, and each one that goes out shows that the connection is alive.
+const PIECE_BYTES: usize = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Refused(Refusal),
+    #[error("{0}")]
+    Connection(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Error {
+    fn may_pass(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => refusal.may_pass(),
+            Self::Connection(_) => true,
+            Self::Other(_) => false,
+        }
+    }
+}
+
+pub struct ObjectInfo {
+    pub etag: String,
+    pub headers: HeaderMap,
+}
+
+pub(super) struct Reply {
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+impl Reply {
+    pub fn etag(&self) -> Result<String, Error> {
+        let etag = self.headers.get(ETAG).and_then(|etag| etag.to_str().ok());
+        Ok(etag.ok_or_else(|| Error::Other("the reply has no ETag; is this an S3 store?".into()))?.to_owned())
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub(super) object: Object,
+    http: reqwest::Client,
+    idle: Duration,
+}
+
+impl Client {
+    pub fn new(location: &str, environment: &Environment, idle: Duration) -> Result<Self, Error> {
+        let object = Object::new(location, environment).map_err(Error::Other)?;
+        let proxies = ProxySettings::new(&Proxy::Environment, environment);
+        Ok(Self { object, http: http::upload_client(idle, &proxies).map_err(Error::Other)?, idle })
+    }
+
+    /// None if there is no such object.
+    pub async fn info(&self) -> Result<Option<ObjectInfo>, Error> {
+        let Object { bucket, credentials, key } = &self.object;
+        match self.send(bucket.head_object(credentials.as_ref(), key), &[], Bytes::new()).await {
+            Ok(reply) => Ok(Some(ObjectInfo { etag: reply.etag()?, headers: reply.headers })),
+            // The reply has no body that could tell a missing key from wrong keys. A later request will.
+            Err(Error::Refused(Refusal { status: StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, .. })) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn delete(&self) -> Result<(), Error> {
+        let Object { bucket, credentials, key } = &self.object;
+        self.send(bucket.delete_object(credentials.as_ref(), key), &[], Bytes::new()).await.map(drop)
+    }
+
+    pub(super) async fn send<'a, A: S3Action<'a>>(
+        &self,
+        mut action: A,
+        headers: &[(&'static str, String)],
+        body: Bytes,
+    ) -> Result<Reply, Error> {
+        for (name, value) in headers {
+            action.headers_mut().insert(*name, value.clone());
+        }
+        let method = Method::from_bytes(A::METHOD.to_str().as_bytes()).expect("it is one of HTTP's own");
+        let one_try = || self.send_once(method.clone(), action.sign(SIGNATURE_LIFE), headers, body.clone());
+        retrying(self.idle, Error::may_pass, one_try).await
+    }
+
+    async fn send_once(
+        &self,
+        method: Method,
+        url: Url,
+        headers: &[(&'static str, String)],
+        body: Bytes,
+    ) -> Result<Reply, Error> {
+        let (progress, mut watched) = watch::channel(());
+        let has_body = [Method::PUT, Method::POST].contains(&method);
+        let mut request = self.http.request(method, url);
+        for (name, value) in headers {
+            request = request.header(*name, value);
+        }
+        if has_body {
+            request = request.header(CONTENT_LENGTH, body.len()).body(in_pieces(body, progress.clone()));
+        }
+        let exchange = async {
+            let response = request.send().await?;
+            let status = response.status();
+            let headers = response.headers().clone();
+            Ok((status, Reply { headers, body: http::start_of_body(response).await? }))
+        };
+        let stall = async { while timeout(self.idle, watched.changed()).await.is_ok() {} };
+        let (status, reply) = tokio::select! {
+            done = exchange => done.map_err(|error| Error::Connection(http::describe(error, self.idle)))?,
+            () = stall => {
+                let waited = show_duration(self.idle);
+                return Err(Error::Connection(format!("the store did not answer for {waited} (limits.idle)")));
+            }
+        };
+        // A store may begin its reply with 200, and fail afterwards.
+        if !status.is_success() || reply.body.contains("<Error>") {
+            return Err(Error::Refused(Refusal::new(status, &reply.body)));
+        }
+        Ok(reply)
+    }
+}
+
+fn in_pieces(body: Bytes, progress: watch::Sender<()>) -> Body {
+    let starts = stream::iter((0..body.len()).step_by(PIECE_BYTES));
+    Body::wrap_stream(starts.map(move |start| {
+        progress.send_replace(());
+        Ok::<_, Infallible>(body.slice(start..body.len().min(start + PIECE_BYTES)))
+    }))
+}

@@ -1,0 +1,66 @@
+//! What an S3 store says when it does not do what it was asked.
+
+use std::fmt;
+
+use regex::Regex;
+use reqwest::{Response, StatusCode};
+
+use crate::base::{http, text::brief};
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    /// Such as `NoSuchKey`. It is empty if a proxy answered in the store's place.
+    pub code: String,
+    message: String,
+}
+
+impl Refusal {
+    pub async fn read(response: Response) -> Self {
+        Self::new(response.status(), &http::start_of_body(response).await.unwrap_or_default())
+    }
+
+    pub(super) fn new(status: StatusCode, body: &str) -> Self {
+        let element = |name: &str| {
+            let pattern = Regex::new(&format!("<{name}>([^<]*)<")).expect("the name is a plain word");
+            let text = pattern.captures(body).and_then(|found| found.get(1)).map_or("", |text| text.as_str());
+            quick_xml::escape::unescape(text).unwrap_or_default().into_owned()
+        };
+        Self { status, code: element("Code"), message: element("Message") }
+    }
+
+    /// A store answers `AccessDenied` for a missing key, unless the caller may list its keys.
+    pub fn may_mean_missing_key(&self) -> bool {
+        match self.code.as_str() {
+            "NoSuchKey" => true,
+            "AccessDenied" => !self.message.contains("expired") && !self.message.contains("not valid yet"),
+            "" => self.status == StatusCode::NOT_FOUND,
+            _ => false,
+        }
+    }
+
+    pub fn may_pass(&self) -> bool {
+        http::may_pass(self.status) || ["InternalError", "SlowDown", "RequestTimeout"].contains(&self.code.as_str())
+    }
+
+    fn cure(&self) -> Option<&'static str> {
+        Some(match self.code.as_str() {
+            "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "AccessDenied" => {
+                "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            }
+            "ExpiredToken" | "InvalidToken" => "check AWS_SESSION_TOKEN",
+            "PermanentRedirect" | "AuthorizationQueryParametersError" => "check AWS_REGION",
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.status)?;
+        if !self.code.is_empty() {
+            write!(f, " ({}: {})", brief(&self.code), brief(self.message.trim_end_matches('.')))?;
+        }
+        self.cure().map_or(Ok(()), |cure| write!(f, "; {cure}"))
+    }
+}
