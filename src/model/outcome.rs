@@ -31,6 +31,7 @@ pub enum FaultKind {
     Device,
     Disk,
     Source,
+    Export,
     Github,
     Phase,
     /// The command line asks for what cannot be done, and that has shown only during the run.
