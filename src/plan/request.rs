@@ -8,6 +8,7 @@ use crate::{
         environment::TOKEN_VARIABLES,
         mask::Secrets,
         names::{Identifier, Repo, Sha},
+        s3,
     },
     devices::queue::Priority,
     model::result::PhaseResult,
@@ -67,12 +68,17 @@ pub enum ShellMode {
     Only,
 }
 
-/// The values to mask: the job's secrets, and the token even though the job does not get it.
+/// A key for a test store may be a word like `test`, and masking that would spoil every log.
+const SHORTEST_S3_SECRET: usize = 8;
+
+/// The values to mask: the job's secrets, and the keys for GitHub and S3 even though the job does not get them.
 pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> Secrets {
     let names: Vec<&str> =
         job.iter().flat_map(|(job, _)| job.all_secrets()).map(|name| &**name).chain(TOKEN_VARIABLES).collect();
     let by_flag = job.iter().flat_map(|(_, request)| &request.env).filter(|(name, _)| names.contains(&&**name));
     let values =
         names.iter().filter_map(|name| environment.get(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
+    let of_s3 = s3::SECRET_VARIABLES.into_iter().filter_map(|name| environment.get(name));
+    let values = values.chain(of_s3.filter(|value| value.len() >= SHORTEST_S3_SECRET));
     Secrets::new(values.collect::<Vec<_>>().iter().map(String::as_str))
 }

@@ -266,6 +266,7 @@ fn sources_of(plan: &Plan, home: &Home, events: &Events, helpers: i32) -> Source
         scratch: home.work(&plan.run_id),
         home: home.clone(),
         since: plan.made,
+        is_pull_request: plan.change.number.is_some(),
         environment: plan.environment.clone(),
         rewrite: plan.config.rewrite.clone(),
         limits: plan.config.limits,

@@ -8,40 +8,35 @@ use std::{
 
 use bytes::Bytes;
 use reqwest::{
-    Client, Response, StatusCode,
+    Response, StatusCode,
     header::{
         CACHE_CONTROL, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
-        LAST_MODIFIED, RANGE, RETRY_AFTER,
+        LAST_MODIFIED, RANGE,
     },
 };
 use tokio::sync::mpsc;
 
-use super::{FetchError, Fetcher, packed::Answer};
+use super::{
+    FetchError, Fetcher,
+    packed::{Answer, Question},
+    remote::{Address, Remote},
+};
 use crate::{
-    base::{
-        blocking::blocking,
-        chunks::Chunks,
-        http,
-        proxy::ProxySettings,
-        retry::Backoff,
-        units::{show_duration, show_size},
-    },
-    model::event::{Event, SourceEvent},
+    base::{blocking::blocking, chunks::Chunks, http, units::show_size},
+    model::event::Event,
     plan::SourcePlan,
+    store::exports::PULL_REQUEST_HEADER,
 };
 
 const CHUNKS_AHEAD: usize = 32;
-const MAX_PAUSE: Duration = Duration::from_secs(120);
 /// Breaks that are forgiven because the download got further in between.
 const MAX_RESUMES: u32 = 50;
 
 struct Download<'a> {
     fetcher: &'a Fetcher,
-    client: Client,
-    url: &'a str,
+    remote: Remote<'a>,
     /// The source's.
     name: &'a str,
-    backoff: Backoff,
     resumes: u32,
 }
 
@@ -54,23 +49,22 @@ enum Passed {
 }
 
 impl Fetcher {
-    /// `known` is the version that the caller has already.
     pub(super) async fn download(
         &self,
         plan: &SourcePlan,
-        url: &str,
+        address: Address,
         target: &Path,
-        known: Option<&str>,
+        question: &Question,
     ) -> Result<Answer, FetchError> {
-        let proxies = ProxySettings::new(&plan.proxy, &self.environment);
-        let client = http::client(self.limits.idle, &proxies).map_err(FetchError::Broken)?;
-        let backoff = Backoff::new(self.limits.idle);
-        let mut download = Download { fetcher: self, client, url, name: &plan.name, backoff, resumes: 0 };
+        let remote = Remote::new(address, &plan.proxy, &self.environment, self.limits.idle)?;
+        let remote = remote.telling(&self.events, &plan.name);
+        let mut download = Download { fetcher: self, remote, name: &plan.name, resumes: 0 };
+        let known = question.known.as_deref();
         let condition = known.and_then(|version| HeaderValue::from_str(version).ok());
         let condition = condition.map(|version| {
             (if version.as_bytes().ends_with(b" GMT") { IF_MODIFIED_SINCE } else { IF_NONE_MATCH }, version)
         });
-        let mut response = download.request(condition.into_iter().collect()).await?;
+        let mut response = download.remote.request(condition.into_iter().collect()).await?;
         // Not every server honours the condition, and then its version tells as much.
         if known.is_some()
             && (response.status() == StatusCode::NOT_MODIFIED || lasting_version(&response).as_deref() == known)
@@ -78,6 +72,8 @@ impl Fetcher {
             return Ok(Answer::Unchanged);
         }
         loop {
+            let is_marked = response.headers().contains_key(PULL_REQUEST_HEADER);
+            question.check_mark(is_marked)?;
             let version = lasting_version(&response);
             let (sender, mut chunks) = mpsc::channel(CHUNKS_AHEAD);
             let receiver = self.receiver(plan, target);
@@ -85,9 +81,9 @@ impl Fetcher {
                 blocking(move || receiver.receive(Chunks::new(std::iter::from_fn(|| chunks.blocking_recv()))));
             let (passed, received) = tokio::join!(download.pass_on(response, sender), receiving);
             response = match passed? {
-                Passed::Done => return received.map(|received| Answer::New(received, version)),
+                Passed::Done => return received.map(|received| Answer::New { received, version, is_marked }),
                 Passed::StartOver(Some(response)) => response,
-                Passed::StartOver(None) => download.request(HeaderMap::new()).await?,
+                Passed::StartOver(None) => download.remote.request(HeaderMap::new()).await?,
             };
             super::clear(target).await?;
         }
@@ -95,52 +91,6 @@ impl Fetcher {
 }
 
 impl Download<'_> {
-    /// Asks until there is a successful reply.
-    async fn request(&mut self, headers: HeaderMap) -> Result<Response, FetchError> {
-        let is_conditional = headers.contains_key(IF_NONE_MATCH) || headers.contains_key(IF_MODIFIED_SINCE);
-        loop {
-            let mut asked_pause = None;
-            let why = match self.client.get(self.url).headers(headers.clone()).send().await {
-                Ok(response) => match response.status() {
-                    status if status.is_success() => return Ok(response),
-                    StatusCode::NOT_MODIFIED if is_conditional => return Ok(response),
-                    status @ (StatusCode::NOT_FOUND | StatusCode::GONE) => {
-                        return Err(FetchError::NotFound(status.to_string()));
-                    }
-                    status @ StatusCode::UNAUTHORIZED => {
-                        let cure = "use a signed URL, or `rewrite` it to https://USER:TOKEN@HOST/ in the config";
-                        return Err(FetchError::Refused(format!("{status}: the server wants a login; {cure}")));
-                    }
-                    StatusCode::FORBIDDEN => return Err(forbidden(response).await),
-                    status if may_pass(status) => {
-                        asked_pause = retry_after(&response);
-                        status.to_string()
-                    }
-                    status => return Err(FetchError::Broken(status.to_string())),
-                },
-                Err(error) => http::describe(error, self.fetcher.limits.idle),
-            };
-            self.failed(why, asked_pause).await?;
-        }
-    }
-
-    /// Pauses before the next try, unless that was the last. `asked_pause` is the server's request.
-    async fn failed(&mut self, why: String, asked_pause: Option<Duration>) -> Result<(), FetchError> {
-        let Some(pause) = self.backoff.after_failure() else {
-            return Err(FetchError::Broken(format!("{why} ({} tries)", self.backoff.failures)));
-        };
-        let pause = pause.max(asked_pause.unwrap_or_default());
-        if pause > MAX_PAUSE {
-            return Err(FetchError::Broken(format!(
-                "{why}, and the server asks for a pause of {}",
-                show_duration(pause)
-            )));
-        }
-        self.fetcher.events.source(self.name, SourceEvent::Retrying { why, pause });
-        tokio::time::sleep(pause).await;
-        Ok(())
-    }
-
     async fn pass_on(
         &mut self,
         mut response: Response,
@@ -166,45 +116,21 @@ impl Download<'_> {
                 Err(error) => http::describe(error, self.fetcher.limits.idle),
             };
             if resumed_at > 0 && offset > resumed_at && self.resumes < MAX_RESUMES {
-                self.backoff = Backoff::new(self.fetcher.limits.idle);
+                self.remote.forget_failures();
                 self.resumes += 1;
             }
-            self.failed(format!("the download was cut after {}: {why}", show_size(offset)), None).await?;
+            self.remote.pause_after(format!("the download was cut after {}: {why}", show_size(offset)), None).await?;
             let Some(version) = &version else { return Ok(Passed::StartOver(None)) };
             let range = format!("bytes={offset}-").parse().expect("digits are valid in a header");
-            response = self.request(HeaderMap::from_iter([(RANGE, range), (IF_RANGE, version.clone())])).await?;
-            if response.status() != StatusCode::PARTIAL_CONTENT {
+            response = self.remote.request(HeaderMap::from_iter([(RANGE, range), (IF_RANGE, version.clone())])).await?;
+            if response.status() == StatusCode::OK {
                 return Ok(Passed::StartOver(Some(response)));
             }
-            if !continues(&response, offset, total, version) {
+            if response.status() != StatusCode::PARTIAL_CONTENT || !continues(&response, offset, total, version) {
                 return Ok(Passed::StartOver(None));
             }
             resumed_at = offset;
         }
-    }
-}
-
-fn may_pass(status: StatusCode) -> bool {
-    status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
-}
-
-fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    match text.parse() {
-        Ok(seconds) => Some(Duration::from_secs(seconds)),
-        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
-    }
-}
-
-/// An S3 store answers `AccessDenied` for a missing key, unless the caller may list its keys.
-async fn forbidden(mut response: Response) -> FetchError {
-    let status = response.status();
-    let start = response.chunk().await.ok().flatten().unwrap_or_default();
-    let start = String::from_utf8_lossy(&start);
-    if start.contains("AccessDenied") && !start.contains("expired") {
-        FetchError::NotFound(format!("{status} (AccessDenied: it is not there, or may not be read)"))
-    } else {
-        FetchError::Broken(status.to_string())
     }
 }
 

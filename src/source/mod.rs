@@ -4,11 +4,13 @@
 pub mod archive;
 mod as_tar;
 mod download;
+mod exists;
 mod folder_digest;
 mod git;
 mod layers;
 mod packed;
 mod receive;
+mod remote;
 mod repository;
 
 use std::{
@@ -19,6 +21,7 @@ use std::{
 };
 
 pub use as_tar::{Owner, as_tar};
+pub use exists::exists;
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared, try_join_all},
@@ -56,6 +59,8 @@ pub struct Fetcher {
     pub helpers: i32,
     /// What was fetched after this is as good as new, even from a server that cannot confirm it.
     pub since: jiff::Timestamp,
+    /// Only such a run reads what a pull request's run has exported.
+    pub is_pull_request: bool,
 }
 
 /// Why one location did not give the source.
@@ -223,7 +228,7 @@ impl Fetcher {
             Fetch::Git(wanted) => self.fetch_repository(plan, wanted, location).await,
             Fetch::Archive { .. } | Fetch::File { .. } => self.fetch_packed(plan, &rewritten).await,
             Fetch::Path => {
-                let folder = self.local_path(&rewritten);
+                let folder = local_path(&rewritten, &self.environment);
                 if tokio::fs::metadata(folder.join(".git")).await.is_ok_and(|found| found.is_file()) {
                     self.events.source(&plan.name, SourceEvent::RepositoryIsElsewhere);
                 }
@@ -231,10 +236,6 @@ impl Fetcher {
                 Ok(Fetched { tree: own.to_owned(), entry: None, content })
             }
         }
-    }
-
-    fn local_path(&self, location: &str) -> PathBuf {
-        self.environment.absolute(location.strip_prefix("file://").unwrap_or(location))
     }
 
     fn cache(&self) -> Cache {
@@ -245,6 +246,10 @@ impl Fetcher {
         let tell = || self.events.source(&plan.name, SourceEvent::Locked);
         self.cache().lock_for_fetch(key, self.limits.idle, tell).await.map_err(unwritable)
     }
+}
+
+fn local_path(location: &str, environment: &Environment) -> PathBuf {
+    environment.absolute(location.strip_prefix("file://").unwrap_or(location))
 }
 
 fn unwritable(error: std::io::Error) -> FetchError {

@@ -3,27 +3,58 @@
 //! One with a checksum is cached under that and never asked for again. Any other is cached under its
 //! location, and used again if the server, or a local file's stamps, show that it has not changed.
 
-use std::{fs::File, os::unix::fs::MetadataExt};
+use std::{fs::File, os::unix::fs::MetadataExt, path::Path};
 
-use super::{FetchError, Fetched, Fetcher, make_room, receive::Received, unreadable, unwritable};
-use crate::{
-    base::{blocking::blocking, http},
-    plan::SourcePlan,
-    store::cache::{Content, Key},
+use super::{
+    FetchError, Fetched, Fetcher, local_path, make_room,
+    receive::{Received, Receiver},
+    remote::Address,
+    unreadable, unwritable,
 };
+use crate::{
+    base::blocking::blocking,
+    plan::SourcePlan,
+    store::{
+        cache::{Content, Key},
+        exports::has_pull_request_mark,
+    },
+};
+
+/// In the cache, the version of a pull request's export starts with this. So a branch's run never finds it unchanged.
+const MARKED_VERSION: &str = "pull-request ";
+
+/// What the caller has, and what it would take.
+#[derive(Clone)]
+pub struct Question {
+    /// The version that it has.
+    pub known: Option<String>,
+    /// Whether a pull request's export will do.
+    pub accepts_marked: bool,
+}
+
+impl Question {
+    pub(super) fn check_mark(&self, is_marked: bool) -> Result<(), FetchError> {
+        if is_marked && !self.accepts_marked {
+            return Err(FetchError::NotFound(
+                "a pull request's run exported it, so only a run with --pr reads it".into(),
+            ));
+        }
+        Ok(())
+    }
+}
 
 /// What asking for a source gave.
 pub enum Answer {
     Unchanged,
-    /// With its version, if it has one.
-    New(Received, Option<String>),
+    New { received: Received, version: Option<String>, is_marked: bool },
 }
 
 impl Fetcher {
     pub(super) async fn fetch_packed(&self, plan: &SourcePlan, location: &str) -> Result<Fetched, FetchError> {
         let (strip, sha256) = plan.fetch.strip_and_sum();
-        let local = (!http::is_url(location)).then(|| self.local_path(location));
-        let place = local.as_ref().map_or(location.into(), |path| path.to_string_lossy());
+        let address = Address::of(location, &self.environment)?;
+        let path = local_path(location, &self.environment);
+        let place = address.as_ref().map_or(path.to_string_lossy().into(), Address::identity);
         let key = Key::of(("packed", sha256.map_or(&*place, |sum| sum), strip, &plan.into));
         let cache = self.cache();
         let _lock = self.lock_for_fetch(plan, &key).await?;
@@ -33,27 +64,21 @@ impl Fetcher {
         {
             return Ok(Fetched::cached(entry, metadata));
         }
-        let (entry, version) = (
-            cache.begin(&key).await.map_err(unwritable)?,
-            known.as_ref().and_then(|(_, metadata)| metadata.version.clone()),
-        );
+        let question = self.question(known.as_ref().and_then(|(_, metadata)| metadata.version.as_deref()), plan);
+        let entry = cache.begin(&key).await.map_err(unwritable)?;
         let target = make_room(&entry.tree(), plan).await?;
-        let answer = match local {
-            None => self.download(plan, location, &target, version.as_deref()).await?,
-            Some(path) => {
+        let answer = match address {
+            Some(address) => self.download(plan, address, &target, &question).await?,
+            None => {
                 let receiver = self.receiver(plan, &target);
-                blocking(move || {
-                    let file = File::open(path).map_err(unreadable)?;
-                    match stamps(&file) {
-                        now if now.is_some() && now == version => Ok(Answer::Unchanged),
-                        now => receiver.receive(file).map(|received| Answer::New(received, now)),
-                    }
-                })
-                .await?
+                blocking(move || read_file(&path, receiver, &question)).await?
             }
         };
         match (answer, known) {
-            (Answer::New(Received { content, bytes }, version), _) => {
+            (Answer::New { received: Received { content, bytes }, mut version, is_marked }, _) => {
+                if is_marked {
+                    version.get_or_insert_default().insert_str(0, MARKED_VERSION);
+                }
                 entry.publish(content.clone(), version, bytes).await.map_err(unwritable)?;
                 let what = format!("{} {}", if strip.is_some() { "unpacked" } else { "saved" }, content.what);
                 Ok(Fetched::on(entry, Content { what, ..content }))
@@ -62,6 +87,28 @@ impl Fetcher {
             (Answer::Unchanged, None) => unreachable!("no version was asked about"),
         }
     }
+
+    fn question(&self, cached_version: Option<&str>, plan: &SourcePlan) -> Question {
+        // With a checksum, it does not matter who made it.
+        let accepts_marked = self.is_pull_request || plan.fetch.strip_and_sum().1.is_some();
+        let known = match cached_version.and_then(|version| version.strip_prefix(MARKED_VERSION)) {
+            Some(version) if accepts_marked && !version.is_empty() => Some(version),
+            Some(_) => None,
+            None => cached_version,
+        };
+        Question { known: known.map(str::to_owned), accepts_marked }
+    }
+}
+
+fn read_file(path: &Path, receiver: Receiver, question: &Question) -> Result<Answer, FetchError> {
+    let file = File::open(path).map_err(unreadable)?;
+    let version = stamps(&file);
+    if version.is_some() && version == question.known {
+        return Ok(Answer::Unchanged);
+    }
+    let is_marked = has_pull_request_mark(&file).map_err(unreadable)?;
+    question.check_mark(is_marked)?;
+    Ok(Answer::New { received: receiver.receive(file)?, version, is_marked })
 }
 
 /// No program can write to a file and keep all of these.
