@@ -1,6 +1,6 @@
 //! Finds mistakes before anything starts.
 
-use super::{ItemChoice, ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
+use super::{ExportPlan, ItemChoice, ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
     devices::Count,
@@ -119,6 +119,7 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     variables(&job.env, scope)?;
     patterns(&job.artifacts, scope)?;
     patterns(&job.junit, scope)?;
+    ExportPlan::all(plan, scope)?;
     for phase in &job.phases {
         if scope.holds(phase.condition.as_ref())? == Truth::True {
             scope.items(phase.each.as_deref().unwrap_or_default())?;

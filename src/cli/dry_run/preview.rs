@@ -9,7 +9,10 @@ use crate::{
     plan::{DevicePlan, Fetch, Plan, Site, SourcePlan, Step, variables},
     runner::{fit, manifest::JobManifest},
     scripts::quote_if_needed,
-    spec::{config::RunnerKind, job::Phase},
+    spec::{
+        config::RunnerKind,
+        job::{Export, Phase},
+    },
 };
 
 /// `skipped` is the reason of the skip rule that holds.
@@ -58,6 +61,7 @@ fn details(plan: &Plan) -> Result<Value, Invalid> {
         "phases": job.phases.iter().map(|one| phase(plan, one, scope)).collect::<Result<Value, _>>()?,
         "artifacts": scope.texts(&job.artifacts)?,
         "junit": scope.texts(&job.junit)?,
+        "exports": job.exports.iter().map(|(name, one)| export(plan, name, one, scope)).collect::<Result<Value, _>>()?,
         "docker_run": null,
     });
     match &runner.config.kind {
@@ -68,6 +72,16 @@ fn details(plan: &Plan) -> Result<Value, Invalid> {
         RunnerKind::Host => append(&mut details, json!({"container": null, "ignored": container.ignored})),
     }
     Ok(details)
+}
+
+fn export(plan: &Plan, name: &str, export: &Export, scope: &Scope) -> Result<Value, Invalid> {
+    let to = scope.optional_text(&export.to)?.filter(|to| !to.is_empty());
+    Ok(json!({
+        "name": name,
+        "paths": if to.is_some() { scope.texts(&export.paths)? } else { Vec::new() },
+        "to": to.map(|to| plan.config.rewrite.apply(&to)),
+        "pull_requests_may_overwrite": export.pull_requests_may_overwrite,
+    }))
 }
 
 fn devices(devices: &DevicePlan) -> Value {

@@ -1,5 +1,6 @@
 //! A job file as it was written, checked as far as that can be done without running it.
 
+mod export;
 mod fault_on;
 mod find;
 mod load;
@@ -13,6 +14,7 @@ mod uses;
 
 use std::time::Duration;
 
+pub use export::Export;
 pub use fault_on::FaultSign;
 pub use find::{find, is_yaml, visible};
 use indexmap::IndexMap;
@@ -62,6 +64,7 @@ pub struct Job {
     pub phases: Vec<Phase>,
     pub artifacts: Vec<Template>,
     pub junit: Vec<Template>,
+    pub exports: IndexMap<Label, Export>,
     pub affected: Option<Rules>,
 }
 
@@ -84,6 +87,7 @@ const KEYS: &[&str] = &[
     "phases",
     "artifacts",
     "junit",
+    "exports",
     "affected",
 ];
 
@@ -132,6 +136,7 @@ impl Job {
             phases,
             artifacts: fields.or_default("artifacts")?,
             junit: fields.or_default("junit")?,
+            exports: fields.or_default("exports")?,
             affected: fields.optional("affected")?,
             texts,
         };

@@ -60,6 +60,7 @@ fn skip_rule() -> Value {
         ("comment", texts(), "Skip if a comment has one of these as a whole line"),
         ("by", texts(), "Who must have set the label or written the comment"),
         ("only_changed", texts(), "Skip if every changed file matches one of these globs"),
+        ("exists", texts(), "Skip if all of these URLs or files are there"),
         ("if", text(), "Skip if this expression holds"),
         ("reason", text(), "What to say when `if` holds"),
     ])
@@ -83,6 +84,14 @@ fn source() -> Value {
         ("proxy", text(), "A proxy's URL, or off"),
         ("strip", text(), "How many leading folders to drop"),
         ("sha256", text(), "The file's checksum"),
+    ])
+}
+
+fn export() -> Value {
+    object([
+        ("paths", texts(), "Files and folders in the workspace"),
+        ("to", text(), "An s3:// URL or a file; if it is empty, nothing is exported"),
+        ("pull_requests_may_overwrite", text(), "Let a pull request's run make or replace what branches read"),
     ])
 }
 
@@ -194,6 +203,7 @@ pub fn schema() -> Value {
         ("phases", list(phase()), "Run one after another"),
         ("artifacts", texts(), "Globs of files to collect"),
         ("junit", texts(), "Globs of JUnit reports to count"),
+        ("exports", map(export()), "Tarballs to store if the job passes"),
         ("affected", affected(), "Rules that turn changed files into test groups"),
     ]);
     job["$schema"] = "http://json-schema.org/draft-07/schema#".into();
@@ -232,6 +242,6 @@ mod tests {
             assert_eq!(known.collect::<std::collections::BTreeSet<_>>(), keys.keys().map(String::as_str).collect());
             objects += 1;
         });
-        assert_eq!(objects, 15);
+        assert_eq!(objects, 16);
     }
 }

@@ -24,6 +24,8 @@ pub enum SkipRule {
         by: Vec<Template>,
     },
     OnlyChanged(Vec<PathPattern>),
+    /// Locations, all of which must be there.
+    Exists(Vec<Template>),
     If {
         condition: Condition,
         reason: Option<Template>,
@@ -32,7 +34,7 @@ pub enum SkipRule {
 
 impl FromNode for SkipRule {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        const RULES: [&str; 5] = ["approved_by", "label", "comment", "only_changed", "if"];
+        const RULES: [&str; 6] = ["approved_by", "label", "comment", "only_changed", "exists", "if"];
         const DETAILS: [&str; 3] = ["any_commit", "by", "reason"];
         let fields = node.fields(&[&RULES[..], &DETAILS].concat())?;
         let rule = fields.one_of(&RULES)?;
@@ -50,6 +52,7 @@ impl FromNode for SkipRule {
                 let OneOrMany(patterns) = fields.required(rule)?;
                 ("", Self::OnlyChanged(patterns))
             }
+            "exists" => ("", Self::Exists(list(rule)?)),
             _ => ("reason", Self::If { condition: fields.required(rule)?, reason: fields.optional("reason")? }),
         };
         let foreign: Vec<&str> = DETAILS.into_iter().filter(|key| *key != own).collect();

@@ -3,7 +3,7 @@
 //! An expression that is not found here is not checked, and GitHub is never asked for its facts. So each
 //! part of a job is taken apart without `..`: a new key does not compile until it is dealt with here.
 
-use super::{Build, Container, Devices, Job, Phase, SkipRule, Source, phase::Retry};
+use super::{Build, Container, Devices, Export, Job, Phase, SkipRule, Source, phase::Retry};
 use crate::{
     base::invalid::Invalid,
     lang::expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},
@@ -18,7 +18,7 @@ enum Moment {
     Phase(usize),
 }
 
-/// The job's `env` and `artifacts` may refer to any phase.
+/// The job's `env`, `artifacts` and `exports` may refer to any phase.
 const ANY_PHASE: Moment = Moment::Phase(usize::MAX);
 
 const ROOTS: [(&str, Moment); 14] = [
@@ -65,6 +65,7 @@ fn in_rule(rule: &SkipRule) -> Found<'_> {
         SkipRule::Label { labels, by } => found.text(labels).text(by.iter().flatten()),
         SkipRule::Comment { lines, by } => found.text(lines).text(by),
         SkipRule::OnlyChanged(_) => found,
+        SkipRule::Exists(locations) => found.text(locations),
         SkipRule::If { condition, reason } => found.condition(Some(condition)).text(reason),
     }
 }
@@ -102,6 +103,11 @@ fn in_container(container: &Container) -> Found<'_> {
 fn in_devices(devices: &Devices) -> Found<'_> {
     let Devices { kind, count, wait, require_all } = devices;
     Found::default().text([kind]).value(count).value(wait).value(require_all)
+}
+
+fn in_export(export: &Export) -> Found<'_> {
+    let Export { paths, to, pull_requests_may_overwrite: _ } = export;
+    Found::default().text(paths).text([to])
 }
 
 /// A phase's expressions, by when they are evaluated.
@@ -181,7 +187,7 @@ impl Phase {
 }
 
 impl Job {
-    /// Whether `env` or `artifacts` use a name.
+    /// Whether `env`, `artifacts` or `exports` use a name.
     pub fn shared_values_use(&self, root: &str) -> bool {
         self.expressions().any(|(moment, expression)| moment == ANY_PHASE && expression.uses(root))
     }
@@ -214,6 +220,7 @@ impl Job {
             phases,
             artifacts,
             junit,
+            exports,
             affected,
         } = self;
         let mut parts = vec![
@@ -221,6 +228,7 @@ impl Job {
             (Moment::RunnerChosen, Found::default().text(caches.values())),
             (ANY_PHASE, Found::default().text(env.values()).text(artifacts).text(junit)),
         ];
+        parts.extend(exports.values().map(|export| (ANY_PHASE, in_export(export))));
         parts.extend(sources.values().map(|source| (Moment::RunnerChosen, in_source(source))));
         parts.extend(container.iter().map(|container| (Moment::RunnerChosen, in_container(container))));
         for condition in affected.iter().flat_map(|rules| rules.conditions()) {
@@ -249,6 +257,7 @@ impl Job {
             let InPhase { list, script, .. } = in_phase(phase);
             if phase.each.is_some() { list.0 } else { [list.0, script.0].concat() }
         });
+        let without_item = without_item.chain(self.exports.values().flat_map(|export| in_export(export).0));
         let mut without_item = without_item.chain(Found::default().text(&self.artifacts).text(&self.junit).0);
         if let Some(expression) = without_item.find(|expression| expression.uses("item")) {
             return Err(expression
