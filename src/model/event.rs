@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{
     outcome::{Outcome, Status},
-    result::{AttemptResult, Finding, PhaseResult, RunResult, Subject, Tests},
+    result::{AttemptResult, ExportResult, Finding, PhaseResult, RunResult, Subject, Tests},
 };
 
 #[derive(Debug, Clone)]
@@ -208,6 +208,16 @@ pub enum Event {
     ArtifactsCollected {
         count: usize,
         folder: PathBuf,
+    },
+    Exporting {
+        name: String,
+        to: String,
+    },
+    /// It comes only once all of the job's exports are published.
+    Exported {
+        name: String,
+        result: ExportResult,
+        took: Duration,
     },
     Finished {
         result: Box<RunResult>,

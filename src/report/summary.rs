@@ -215,6 +215,7 @@ pub fn text(result: &RunResult, written: &str, log: &Path, paint: Paint) -> Stri
     if result.artifacts.len() > MAX_ARTIFACTS {
         lines.push(format!("artifact: and {} more", result.artifacts.len() - MAX_ARTIFACTS));
     }
+    lines.extend(result.exports.values().map(|export| format!("export: {}", plain(&export.url))));
     if matches!(result.status, Status::Failed | Status::TimedOut | Status::Fault) {
         lines.extend(leads(result, log));
     }

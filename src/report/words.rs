@@ -1,7 +1,10 @@
 //! What jobrun says about each event, in one line.
 
 use crate::{
-    base::{text::brief, units::show_duration},
+    base::{
+        text::brief,
+        units::{show_duration, show_size},
+    },
     devices::{joined, named},
     model::{
         event::{Awaited, Event, ImageEvent, SkipCause, SourceEvent, WantedCards},
@@ -93,6 +96,10 @@ pub fn message(event: &Event) -> Option<Message> {
         }
         Event::PhaseFailed { outcome } => Note(outcome.reason()?.to_owned()),
         Event::ArtifactsCollected { count, folder } => Note(format!("artifacts: {count} in {}", folder.display())),
+        Event::Exporting { name, to } => Note(format!("export {name}: packing it for {to}")),
+        Event::Exported { name, result, took } => {
+            Note(format!("export {name}: stored {}, in {}", show_size(result.size), show_duration(*took)))
+        }
         Event::CleanupDeferred => Note("the rest of the cleanup goes on in the background".into()),
         Event::Note(text) => Note(text.clone()),
         Event::Warning(text) => Warning(text.clone()),

@@ -24,8 +24,9 @@ const QUICK_COLLECTION: Duration = Duration::from_millis(1200);
 
 pub struct ArtifactCollector<'a> {
     pub job: &'a ActiveJob,
-
     pub folder: &'a ArtifactFolder,
+    /// Whether the job's files are needed afterwards.
+    pub exports_follow: bool,
 }
 
 impl ArtifactCollector<'_> {
@@ -34,7 +35,7 @@ impl ArtifactCollector<'_> {
         // A pattern may name the cards, so the names are taken while the cards are held.
         let names = scope.current(cards);
         let patterns = plan::patterns(&self.job.plan.job.artifacts, &names)?;
-        if !cards.is_slow_to_keep_files() {
+        if self.exports_follow || !cards.is_slow_to_keep_files() {
             give_back(cards, AfterRelease::ReadFiles).await;
             return self.collect(&patterns, &names).await;
         }

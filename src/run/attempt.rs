@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Run, active_job::ActiveJob, artifacts::ArtifactCollector, card_session::CardSession, interrupts::Interrupts,
-    job_scope::JobScope, passed_items::PassedItems, phases::PhaseRunner, recipe,
+    Run, active_job::ActiveJob, artifacts::ArtifactCollector, card_session::CardSession, exports::Exporter,
+    interrupts::Interrupts, job_scope::JobScope, passed_items::PassedItems, phases::PhaseRunner, recipe,
 };
 use crate::{
     devices::ids,
@@ -17,10 +17,11 @@ use crate::{
         outcome::{FaultKind, Outcome},
         result::PhaseResult,
     },
-    plan::{Inputs, ShellMode, Site},
+    plan::{ExportPlan, Inputs, ShellMode, Site},
     runner::{Context, Runner, StartedJob},
     source::Layer,
     spec::config::NamedRunner,
+    store::exports::Journal,
 };
 
 /// How long after a cancel the run waits for the job's processes to end.
@@ -60,7 +61,7 @@ struct Ready {
 }
 
 impl Attempt<'_> {
-    /// Starts the job, runs its phases, collects its artifacts and halts it.
+    /// Starts the job, runs its phases, collects its artifacts, stores its exports and halts it.
     pub async fn run(self) -> AttemptEnd {
         let interrupts = Interrupts { runner: Some(self.runner.clone()), ..self.run.interrupts() };
         let Ready { site, layers, started, inputs, passed_items } =
@@ -120,9 +121,20 @@ impl Attempt<'_> {
             return phases.run_only_shell().await;
         }
         let outcome = phases.run_all().await;
-        let collector = ArtifactCollector { job, folder: &self.run.artifacts };
+        // Their values may name the cards, so they are filled in while the cards are held.
+        let (outcome, exports) = match outcome {
+            Outcome::Passed => match ExportPlan::all(&job.plan, &scope.current(cards)) {
+                Ok(exports) => (outcome, exports),
+                Err(invalid) => (invalid.into(), Vec::new()),
+            },
+            _ => (outcome, Vec::new()),
+        };
+        let collector = ArtifactCollector { job, folder: &self.run.artifacts, exports_follow: !exports.is_empty() };
         match collector.release_and_collect(cards, scope).await {
-            Ok(()) => outcome,
+            Ok(()) => {
+                let journal = Journal::in_folder(&self.run.home.work(&job.plan.run_id));
+                Box::pin(Exporter { job, journal }.export(&exports)).await.err().unwrap_or(outcome)
+            }
             Err(trouble) if outcome.is_success() => trouble,
             Err(trouble) => {
                 job.events.warn(format!("not all artifacts were collected: {}", trouble.reason().unwrap_or_default()));

@@ -90,8 +90,10 @@ impl Attempts {
     fn could_go_better(&self, run: &Run, outcome: &Outcome) -> bool {
         match outcome {
             _ if self.is_harmful => false,
-            // Sources and GitHub are asked from this machine, whichever the runner.
-            Outcome::Fault(fault) => !matches!(fault.kind, FaultKind::Source | FaultKind::Github | FaultKind::Request),
+            // Sources, stores and GitHub are asked from this machine, whichever the runner.
+            Outcome::Fault(fault) => {
+                !matches!(fault.kind, FaultKind::Source | FaultKind::Export | FaultKind::Github | FaultKind::Request)
+            }
             Outcome::Failed { .. } | Outcome::TimedOut(_) => {
                 run.plan.request.fall_back_on_failure && self.started.is_some()
             }

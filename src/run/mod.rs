@@ -15,6 +15,7 @@ mod card_survey;
 mod env_file;
 mod env_limits;
 mod exit;
+mod exports;
 mod facts;
 mod fallback;
 mod hang;

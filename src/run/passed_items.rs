@@ -49,9 +49,9 @@ impl PassedItems {
     }
 }
 
-/// A list without cards may be a build, whose files a later phase needs. On another runner they are not there.
+/// A list without cards may be a build, whose files a later phase or an export needs. On another runner they are not there.
 fn is_safe_to_reuse_unasked(job: &Job, name: &str) -> bool {
     let mut phases = job.phases.iter().skip_while(|phase| phase.name != name);
     let is_on_cards = phases.next().is_some_and(Phase::gives_items_cards);
-    is_on_cards || phases.all(|later| later.when != When::Success)
+    is_on_cards || (job.exports.is_empty() && phases.all(|later| later.when != When::Success))
 }

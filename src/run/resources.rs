@@ -16,7 +16,10 @@ use crate::{
     },
     report::{RecordSettings, Recorder},
     runner::{Runner, markers_in},
-    store::home::{Home, WorkLock},
+    store::{
+        exports::Journal,
+        home::{Home, WorkLock},
+    },
 };
 
 // The exit code is the verdict, so it waits only this long for files to be deleted: on the engine,
@@ -131,6 +134,9 @@ impl WorkFolder {
 
     /// Returns false if the watchdog should go on with it.
     async fn remove(self, events: &Events) -> bool {
+        if !Journal::in_folder(&self.lock.folder).is_empty().await {
+            return false;
+        }
         if let Err(error) = sweep::discard_work(&self.home, self.lock).await {
             events.warn(format!("cannot remove the run's work folder: {error}"));
             return false;

@@ -4,11 +4,15 @@ use std::path::Path;
 
 use super::facts::{GitHubFacts, changed_files};
 use crate::{
-    base::path_pattern::{PathPattern, is_literal},
+    base::{
+        http,
+        path_pattern::{PathPattern, is_literal},
+    },
     forge::github::PullRequest,
     lang::expr::{Scope, Template, Truth, is_within},
     model::{listener::Events, outcome::Outcome},
     plan::Plan,
+    source,
     spec::job::SkipRule,
 };
 
@@ -23,7 +27,7 @@ pub(super) async fn reason(plan: &mut Plan, facts: &GitHubFacts, events: &Events
         match decide(rule, plan, facts).await {
             Ok(Some(reason)) => return Some(reason),
             Ok(None) => {}
-            Err(_) if facts.pull_request.is_none() && needs_pull_request(rule) => {}
+            Err(why) if why.fault().is_none() && facts.pull_request.is_none() && needs_pull_request(rule) => {}
             Err(_) if has_warned => {}
             Err(why) => {
                 let why = why.reason().unwrap_or_default();
@@ -59,6 +63,7 @@ async fn decide(rule: &SkipRule, plan: &mut Plan, facts: &GitHubFacts) -> Decisi
                 files.complete && !files.paths.is_empty() && files.paths.iter().all(|path| is_covered(path, patterns));
             Ok(holds.then(|| "every changed file matches `only_changed`".into()))
         }
+        (SkipRule::Exists(locations), _) => all_exist(plan, &scope.texts(locations)?).await,
         (_, None) => Ok(None),
         (SkipRule::ApprovedBy { users, any_commit }, Some(github)) => {
             approval(github, &scope.texts(users)?, *any_commit, plan.change.sha.as_deref()).await
@@ -70,6 +75,20 @@ async fn decide(rule: &SkipRule, plan: &mut Plan, facts: &GitHubFacts) -> Decisi
             comment(github, &scope.texts(lines)?, &scope.texts(by)?).await
         }
     }
+}
+
+async fn all_exist(plan: &Plan, locations: &[String]) -> Decision {
+    for location in locations {
+        if location.is_empty() || !source::exists(plan, location).await? {
+            return Ok(None);
+        }
+    }
+    let shown = Vec::from_iter(locations.iter().map(|location| http::shown(location)));
+    Ok(match &shown[..] {
+        [] => None,
+        [one] => Some(format!("{one} exists")),
+        several => Some(format!("{} exist", several.join(", "))),
+    })
 }
 
 /// In doubt the job runs: a glob covers only what it matches itself, but an exclusion also all that is below that.

@@ -15,6 +15,7 @@ use crate::{
     runner::{JobCaches, board, host::HostCaches, markers_in, wrap::SocketFolder},
     store::{
         cache::Cache,
+        exports::Journal,
         home::{Home, WorkLock, attempt_folder},
         record::Record,
         trash::Trash,
@@ -57,6 +58,8 @@ async fn remove_dead_run(home: &Home, run: &str, claim: WorkLock) -> Result<(), 
     let record = Record { folder: home.record(run) };
     let work = claim.folder.clone();
     blocking(SocketFolder::remove_dead).await;
+    let exports = Journal::in_folder(&work).read().await;
+    blocking(move || exports.withdraw_files()).await.ok();
     blocking(move || close_record(&record, &work)).await.map_err(failed)?;
     discard_work(home, claim).await.map_err(failed)
 }
@@ -96,6 +99,7 @@ async fn claim(home: &Home, run: &str) -> Option<WorkLock> {
 pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environment) -> Result<(), Fault> {
     tokio::fs::write(home.work(run).join(DEATH_FILE), "").await.ok();
     let markers = markers_in(&home.work(run));
+    let exports = Journal::in_folder(&home.work(run)).read().await;
     SocketFolder::wait_for_processes(&home.work(run)).await;
     let admins = markers.iter().map(|marker| marker.remove_run(run, &limits, environment));
     let at_home = async {
@@ -111,6 +115,7 @@ pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environm
         <dyn JobCaches>::evict(&HostCaches(home.clone()), &limits).await.ok();
         tidy(home, limits, false).await
     };
-    let (removed, cleaned) = tokio::join!(at_home, futures::future::join_all(admins));
+    let withdrawing = exports.withdraw(environment, limits.idle);
+    let (removed, cleaned, _) = tokio::join!(at_home, futures::future::join_all(admins), withdrawing);
     cleaned.into_iter().chain([removed]).collect()
 }

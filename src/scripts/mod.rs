@@ -50,6 +50,7 @@ pub const PACK_MEMORY: &str = include_str!("pack_memory.sh");
 pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");
 pub const LIST_FILES: &str = include_str!("list_files.sh");
 pub const SEND_FILES: &str = include_str!("send_files.sh");
+pub const PACK_EXPORT: &str = include_str!("pack_export.sh");
 pub const AWAIT_OWNER: &str = include_str!("await_owner.sh");
 #[cfg(feature = "kubernetes")]
 pub const DESCRIBE_POD: &str = include_str!("describe_pod.sh");

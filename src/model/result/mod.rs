@@ -66,6 +66,8 @@ pub struct RunResult {
     /// Those of the last attempt.
     pub phases: Vec<PhaseResult>,
     pub artifacts: Vec<String>,
+    #[serde(default)]
+    pub exports: IndexMap<String, ExportResult>,
     /// From the job's JUnit reports, if it left any.
     pub tests: Option<Tests>,
     pub warnings: Vec<String>,
@@ -96,6 +98,14 @@ pub struct LeaseResult {
     /// Seconds from the run's start, as is every `start`.
     pub start: f64,
     pub seconds: f64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ExportResult {
+    /// An `s3://` URL or a path.
+    pub url: String,
+    pub size: u64,
+    pub sha256: String,
 }
 
 /// A card that the run found to be unhealthy, or set aside.
@@ -155,6 +165,7 @@ impl RunResult {
             attempts: Vec::new(),
             phases: Vec::new(),
             artifacts: Vec::new(),
+            exports: IndexMap::new(),
             tests: None,
             warnings: Vec::new(),
             command: None,
@@ -238,6 +249,7 @@ impl RunResult {
         let reasons = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.reason).chain(&mut self.reason);
         for text in reasons
             .chain(&mut self.artifacts)
+            .chain(self.exports.values_mut().map(|export| &mut export.url))
             .chain(&mut self.warnings)
             .chain(self.params.values_mut())
             .chain(&mut self.matrix)

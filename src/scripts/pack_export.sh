@@ -1,0 +1,42 @@
+# shellcheck shell=sh
+# Writes a tar of what the globs in $jr_patterns match in $jr_folder. Then come the marker, how it ended, and the marker.
+: "${jr_fence:?}" "${jr_folder:?}" "${jr_patterns:?}"
+
+jr_end() {
+  printf '\001%s%s %s\001%s' "$jr_fence" "$1" "$2" "$jr_fence"
+  read -r _
+  exit
+}
+
+command -v tar >/dev/null || jr_end no-tar
+unset CDPATH TAR_OPTIONS TAPE
+cd -P "$jr_folder" || jr_end missing "$jr_folder"
+jr_top=$(pwd -P)
+
+eval "set -- $jr_patterns"
+jr_count=$#
+IFS=
+for jr_pattern; do
+  jr_before=$#
+  for jr_path in $jr_pattern; do
+    [ -e "$jr_path" ] || [ -L "$jr_path" ] || continue
+    # In some shells `.*` matches these.
+    case /$jr_path in */. | */..) [ "$jr_pattern" = . ] || continue ;; esac
+    case $jr_path in */*)
+      case $(cd -P "./${jr_path%/*}" && pwd -P)/ in "${jr_top%/}"/*) ;; *) jr_end outside "$jr_path" ;; esac
+      ;;
+    esac
+    set -- "$@" "$jr_path"
+  done
+  [ $# -gt "$jr_before" ] || jr_end missing "$jr_pattern"
+done
+shift "$jr_count"
+
+set -- -- "$@"
+case $(tar --version 2>/dev/null </dev/null) in *"GNU tar"*)
+  # This format keeps the fractions of seconds, which build tools compare.
+  set -- --format=posix --pax-option=delete=atime,delete=ctime --no-unquote --blocking-factor=256 "$@"
+  ;;
+esac
+{ jr_said=$(LC_ALL=C tar -cf - "$@" 2>&1 >&3 </dev/null); } 3>&1
+jr_end $? "$jr_said"
