@@ -111,6 +111,7 @@ need_engine_tests() {
   if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
   if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
+  if uses '^(object_store|bench)::'; then need curl:curl; fi
   if uses '^sources::'; then need git-lfs:git-lfs; fi
   if uses '^hangs::'; then need python3-pytest; fi
   if uses '^(junit|labels)::'; then need python3-pytest cmake:cmake g++:g++ libgtest-dev; fi

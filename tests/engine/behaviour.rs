@@ -224,6 +224,19 @@ fn hard_links_and_fractions_of_times_reach_the_workspace(place: Place) {
     assert_eq!(ran.stdout.contains("c is newer"), !place.is_cluster(), "{ran}");
 }
 
+fn an_export_keeps_links_modes_and_times_and_holds_no_cards(place: Place) {
+    let rest = "exports: {e: {paths: d, to: '$BOX/on-${{ devices.count }}.tar.zst'}}
+phases:
+  - run: mkdir d; cd d; seq 500000 >a; chmod 741 a; touch -d @1000000000 a; ln a hard; ln -s /nowhere soft";
+    let ran = place.sandbox.run(&place.rack.job("count: 2", rest));
+    ran.passes();
+    let seen =
+        place.sandbox.sh("tar -xpf on-2.tar.zst; seq 500000 | cmp - d/a; stat -c '%a %h %Y' d/hard; readlink d/soft");
+    assert_eq!(seen, "741 2 1000000000\n/nowhere");
+    // A pod has its cards for as long as it lives.
+    assert_eq!(ran.stdout.find("gave back") < ran.stdout.find("export e: packing"), !place.is_cluster(), "{ran}");
+}
+
 macro_rules! suite {
     ($ways:tt: $($case:ident),*) => { $(suite!(@case $case $ways);)* };
     (@case $case:ident [$($(#[$only:meta])* $way:ident),*]) => {
@@ -236,6 +249,7 @@ macro_rules! suite {
 suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, #[cfg(feature = "kubernetes")] on_cluster]:
     sources_variables_files_and_artifacts,
     hard_links_and_fractions_of_times_reach_the_workspace,
+    an_export_keeps_links_modes_and_times_and_holds_no_cards,
     caches_last_and_workspaces_do_not,
     a_timeout_ends_its_own_phase_and_no_other,
     a_cancel_is_orderly_and_a_kill_leaves_nothing,

@@ -1,6 +1,6 @@
 //! End-to-end tests: the real binary on a real engine. `scripts/test` starts what they need.
 //!
-//! GitHub and object stores are stand-ins on loopback. Each test has a home of its own, and each
+//! GitHub is a stand-in on loopback. Each test has a home of its own, and each
 //! run is checked for having left nothing behind.
 
 mod affected;
@@ -36,6 +36,7 @@ mod logs;
 mod machine_queue;
 mod manual;
 mod matrix;
+mod object_store;
 mod outages;
 mod paddle_build;
 mod phases;

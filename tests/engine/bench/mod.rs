@@ -4,6 +4,7 @@ mod affected;
 mod cards;
 #[cfg(feature = "kubernetes")]
 mod cluster;
+mod export;
 mod fallback;
 mod history;
 mod overhead;

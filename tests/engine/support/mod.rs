@@ -6,6 +6,7 @@ mod cluster;
 #[path = "../../support/mod.rs"]
 mod common;
 mod engine;
+mod minio;
 mod nvidia;
 pub mod registry;
 mod sandbox;
@@ -18,6 +19,7 @@ pub use cards::{Rack, container_kinds, device_nodes};
 pub use cluster::Cluster;
 pub use common::*;
 pub use engine::{Engine, EngineProxy, docker, import_image};
+pub use minio::Minio;
 pub use nvidia::{CUDA_IMAGE, NvidiaHost};
 pub use registry::Registry;
 pub use sandbox::alone;

@@ -1,0 +1,164 @@
+//! Exports, sources and the skip rule `exists`, with a real S3 store.
+
+use std::{collections::HashSet, sync::Mutex};
+
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+
+use crate::support::*;
+
+const FOR_PULL_REQUEST: &str = "job.yml --repo a/b --pr 1234";
+
+/// It does not compress, so it takes two parts.
+const LARGE_BUILD: &str = "exports: {e: {paths: big, to: 's3://builds/big.tar.zst'}}
+phases: [{run: 'head -c 20000000 /dev/urandom >big; sha256sum big >sum; cat sum'}]";
+
+fn builder(text: &str, to: &str) -> String {
+    format!("exports: {{e: {{paths: built, to: '{to}'}}}}\nphases: [{{run: 'echo {text} >built'}}]")
+}
+
+fn reader(from: &str) -> String {
+    format!("sources: {{s: {{archive: '{from}'}}}}\nphases: [{{run: 'echo \"<$(cat built)>\"'}}]")
+}
+
+#[test]
+fn a_job_that_waits_on_one_engine_tests_what_a_job_on_another_builds() {
+    let building = Sandbox::new();
+    let minio = Minio::start(&building);
+    let testing = Sandbox::new();
+    minio.share_with(&testing);
+    let other = Engine::private(&testing);
+    testing.env("DOCKER_HOST", other.address()).job(
+        "sources: {wheel: {archive: 's3://builds/a b+c/${{ sha }}.tar.zst', wait: 20m}}
+phases: [{run: 'env; dist/run; stat -c \"<%a %Y>\" dist/tool'}]",
+    );
+    let mut waiting = testing.start("job.yml --sha abcd");
+    waiting.wait_for("not there yet");
+
+    building.job(
+        "skip: [{exists: 's3://builds/a b+c/${{ sha }}.tar.zst'}]
+exports: {wheel: {paths: dist, to: 's3://builds/a b+c/${{ sha }}.tar.zst'}}
+phases:
+  - run: mkdir dist; cd dist; echo 'echo \"<it works>\"' >tool; chmod 750 tool; touch -d @1000000000 tool; ln -s tool run",
+    );
+    let built = building.jobrun("job.yml --sha abcd");
+    built.passes().says("export: s3://builds/a b+c/abcd.tar.zst");
+    waiting.finish().passes().says("<it works>").says("<750 1000000000>").never_says("AWS_");
+
+    let url = minio.download_url("a b+c/abcd.tar.zst");
+    let seen =
+        building.sh(&format!("curl -sf '{url}' >got; echo $(wc -c <got) $(sha256sum <got) $(tar -tf got | sort)"));
+    let export = &built.result["exports"]["wheel"];
+    assert_eq!(seen, format!("{} {} - dist/ dist/run dist/tool", export["size"], export["sha256"].as_str().unwrap()));
+    testing.jobrun("job.yml --sha abcd").passes().says("from the cache");
+    building.jobrun("job.yml --sha abcd").ends("skipped", 0, "s3://builds/a b+c/abcd.tar.zst exists");
+}
+
+#[test]
+fn a_pull_request_neither_replaces_nor_plants_what_branches_read() {
+    let sandbox = Sandbox::new();
+    let _minio = Minio::start(&sandbox);
+    sandbox.run(&builder("main", "s3://builds/latest")).passes();
+    sandbox.job(&builder("fork", "s3://builds/latest")).jobrun(FOR_PULL_REQUEST).faults("export", "may not replace");
+    sandbox.run(&reader("s3://builds/latest")).says("<main>");
+
+    for text in ["first", "second"] {
+        sandbox.job(&builder(text, "s3://builds/new")).jobrun(FOR_PULL_REQUEST).passes();
+    }
+    // This also puts it into the cache.
+    sandbox.job(&reader("s3://builds/new")).jobrun(FOR_PULL_REQUEST).says("<second>");
+    sandbox.jobrun("job.yml").faults("source", "a pull request's run exported it");
+    sandbox.run(&format!("skip: [{{exists: 's3://builds/new'}}]\n{}", builder("main", "s3://builds/new"))).passes();
+    sandbox.run(&reader("s3://builds/new")).says("<main>");
+}
+
+#[test]
+fn a_pull_request_loses_against_a_branch_that_publishes_at_the_same_moment() {
+    let sandbox = Sandbox::new();
+    let minio = Minio::start(&sandbox);
+    let upload = minio.upload_url("latest");
+    let _proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
+        if request.method == "POST" && request.path.contains("uploadId") {
+            sh("/".as_ref(), &format!("curl -sfX PUT -d main '{upload}'"));
+        }
+        pass_on()
+    });
+    sandbox.job(&builder("fork", "s3://builds/latest")).jobrun(FOR_PULL_REQUEST).faults("export", "may not replace");
+    assert_eq!(sandbox.sh(&format!("curl -sf '{}'", minio.download_url("latest"))), "main");
+    assert_eq!(minio.open_uploads(), 0);
+}
+
+#[test]
+fn every_request_may_fail_once_and_a_download_resumes() {
+    let sandbox = Sandbox::new();
+    let minio = Minio::start(&sandbox);
+    let seen = Mutex::new(HashSet::new());
+    let proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
+        let is_completion = request.method == "POST" && request.path.contains("uploadId");
+        let part = request.path.split('&').find(|pair| pair.starts_with("partNumber")).map(String::from);
+        match request.method.as_str() {
+            _ if !seen.lock().unwrap().insert((request.method.clone(), is_completion, part)) => pass_on(),
+            // The store has done it, and its reply is lost.
+            "POST" if is_completion => pass_on().cut_at(0),
+            "GET" => pass_on().cut_at(5_000_000),
+            _ => Reply::new(503, "<Error><Code>SlowDown</Code></Error>"),
+        }
+    });
+    let built = sandbox.run(LARGE_BUILD);
+    let sum = built.passes().stdout.lines().find(|line| line.ends_with("  big")).unwrap();
+    sandbox
+        .run("sources: {s: {archive: 's3://builds/big.tar.zst'}}\nphases: [{run: sha256sum big}]")
+        .passes()
+        .says(sum);
+    assert_eq!(proxy.requests().last().unwrap().header("range"), Some("bytes=5000000-"));
+    assert_eq!((minio.keys(), minio.open_uploads()), (vec!["big.tar.zst".to_owned()], 0));
+}
+
+#[test]
+fn a_cancelled_or_killed_run_leaves_no_part_of_an_export() {
+    let sandbox = Sandbox::new();
+    let minio = Minio::start(&sandbox);
+    let proxy = minio.behind_proxy(&sandbox, |request, pass_on| match request.path.contains("partNumber=2") {
+        true => Reply::new(200, "never").stall_at(0),
+        false => pass_on(),
+    });
+    for (earlier, signal) in [SIGTERM, SIGKILL].into_iter().enumerate() {
+        let running = sandbox.job(LARGE_BUILD).start("job.yml");
+        let second_parts = || proxy.requests().iter().filter(|request| request.path.contains("partNumber=2")).count();
+        eventually("the upload", || second_parts() > earlier);
+        assert_eq!((minio.keys().len(), minio.open_uploads()), (0, 1));
+        running.signal(signal);
+        let ran = running.wait();
+        eventually("the cleanup", || minio.open_uploads() == 0 && sandbox.remains(&ran.run).is_empty());
+        assert_eq!((minio.keys().len(), &sandbox.result(&ran.run)["status"]), (0, &"cancelled".into()));
+    }
+}
+
+#[test]
+fn if_one_export_cannot_be_stored_none_is_and_the_fault_names_the_cause() {
+    let sandbox = Sandbox::new();
+    let minio = Minio::start(&sandbox);
+    let two = |second: &str| {
+        format!(
+            "exports: {{a: {{paths: x, to: 's3://builds/a'}}, b: {{paths: x, to: '{second}'}}}}\nphases: [{{run: touch x}}]"
+        )
+    };
+    sandbox
+        .run(&two("s3://other/b"))
+        .faults("export", "export b: cannot store s3://other/b: 404 Not Found (NoSuchBucket");
+    let _proxy = minio.behind_proxy(&sandbox, |request, pass_on| {
+        let completes_second =
+            request.method == "POST" && request.path.starts_with("/builds/b?") && !request.body.is_empty();
+        if completes_second { Reply::new(200, "<Error><Code>QuotaExceeded</Code></Error>") } else { pass_on() }
+    });
+    let ran = sandbox.run(&two("s3://builds/b"));
+    ran.faults("export", "QuotaExceeded");
+    assert_eq!((minio.keys().len(), minio.open_uploads(), ran.result["exports"].to_string()), (0, 0, "{}".into()));
+
+    // Neither a wrong bucket nor wrong keys mean that a source is not there yet.
+    let waiting = |bucket| format!("sources: {{s: {{archive: 's3://{bucket}/a', wait: 1h}}}}\nphases: [{{run: ':'}}]");
+    sandbox.run(&waiting("other")).faults("source", "NoSuchBucket");
+    sandbox.env("AWS_SECRET_ACCESS_KEY", "the-wrong-secret");
+    sandbox.run(&waiting("builds")).faults("source", "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+    let ran = sandbox.run("skip: [{exists: 's3://builds/a'}]\nphases: [{run: echo the-wrong-secret}]");
+    ran.passes().says("a skip rule cannot be checked").never_says("the-wrong-secret").never_says("X-Amz");
+}

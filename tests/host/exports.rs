@@ -1,0 +1,91 @@
+//! Exports into files. `tests/engine` has those into an S3 store, and on the other runners.
+
+use crate::support::*;
+
+const FOR_PULL_REQUEST: &str = "job.yml --repo a/b --pr 1234 --sha abcd";
+
+fn job(export: &str, script: &str) -> String {
+    format!("exports: {{e: {{{export}}}}}\nphases:\n  - run: {script}")
+}
+
+#[test]
+fn paths_are_globs_and_names_stay_text() {
+    let sandbox = Sandbox::on_host();
+    let script = r"mkdir d; touch -- d/a.whl d/b.txt .hidden --help 'two words' '$(touch x)' 'back\new'";
+    let paths = r"paths: ['./d/*.whl', '.*', '--help', 'two *', '$(touch x)', 'back*'], to: out/new/e.tar.zst";
+    sandbox.run(&job(paths, script)).passes();
+    let listing = sandbox.sh("ls -A out/new; tar --quoting-style=literal -tf out/new/e.tar.zst");
+    assert_eq!(listing, "e.tar.zst\nd/a.whl\n.hidden\n--help\ntwo words\n$(touch x)\nback\\new");
+}
+
+#[test]
+fn gnu_tar_keeps_the_fractions_of_times() {
+    let sandbox = Sandbox::on_host();
+    sandbox.run(&job("paths: f, to: e", "touch -d @1000000000.25 f")).passes();
+    sandbox.run("sources: {s: {archive: e}}\nphases: [{run: stat -c =%.2Y f}]").says("=1000000000.25");
+}
+
+#[test]
+fn only_a_whole_job_that_passed_is_exported() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("out/e", "the last good one");
+    let export = "paths: [built], to: out/e";
+    sandbox.run(&job(export, "touch built; exit 3")).ends("failed", 3, "");
+    sandbox.run(&job(export, "touch other")).ends("failed", 1, "export e: nothing matches built");
+    sandbox.run(&job("paths: link/e, to: out/e", "ln -s $BOX/out link")).ends("failed", 1, "out of the workspace");
+    let items = job(export, "touch built\n    each: [a, b]");
+    sandbox.job(&items).jobrun("job.yml --item a").passes().says("nothing is exported");
+    sandbox.run(&job("paths: built, to: \"${{ 'out/e' if pr else none }}\"", "touch built")).passes();
+    assert_eq!(sandbox.sh("ls -A out; cat out/e"), "e\nthe last good one");
+    sandbox.run(&job("paths: ., to: out/e/below", "touch built")).faults("export", "Not a directory");
+}
+
+#[test]
+fn a_mistake_is_refused_before_the_job_starts() {
+    let sandbox = Sandbox::on_host();
+    for (export, expected) in [
+        ("paths: /etc, to: e", "not a path inside the workspace"),
+        ("paths: ../x, to: e", "not a path inside the workspace"),
+        ("paths: '**/*.whl', to: e", "a folder is taken whole"),
+        ("paths: \"${{ [] }}\", to: e", "has no `paths`"),
+        ("paths: x, to: 'http://127.0.0.1:1/e'", "an s3:// URL or to a file"),
+        ("paths: x, to: 's3://ci'", "s3://BUCKET/KEY"),
+        ("paths: x, to: out/", "must end in a file name"),
+        ("paths: x, to: \"out/${{ '../e' }}\"", "has `..` in it"),
+        ("paths: x, to: e}, f: {paths: y, to: ./e", "goes to the same place"),
+    ] {
+        sandbox.run(&job(export, "':'")).is_refused(expected);
+    }
+}
+
+#[test]
+fn a_pull_request_replaces_what_branches_read_only_if_the_job_says_so() {
+    let sandbox = Sandbox::on_host();
+    let build = |text: &str, to: &str| sandbox.job(&job(&format!("paths: f, to: {to}"), &format!("echo {text} >f")));
+    let read =
+        |from: &str| sandbox.job(&format!("sources: {{s: {{archive: {from}}}}}\nphases: [{{run: 'sed s/^/=/ f'}}]"));
+    build("main", "latest").jobrun("job.yml").passes();
+    build("fork", "latest").jobrun(FOR_PULL_REQUEST).faults("export", "set `pull_requests_may_overwrite`");
+    read("latest").jobrun("job.yml").says("=main");
+    build("fork", "latest, pull_requests_may_overwrite: true").jobrun(FOR_PULL_REQUEST).passes();
+    read("latest").jobrun("job.yml").says("=fork");
+
+    build("fork", "'${{ sha }}.zst'").jobrun(FOR_PULL_REQUEST).passes();
+    assert_eq!(sandbox.sh("tar -xOf abcd.zst"), "fork");
+    read("abcd.zst").jobrun(FOR_PULL_REQUEST).says("=fork");
+    read("abcd.zst").jobrun("job.yml").faults("source", "a pull request's run exported it");
+    build("main", "abcd.zst").jobrun("job.yml").passes();
+    build("fork", "abcd.zst").jobrun(FOR_PULL_REQUEST).passes().says("already, so that is kept");
+    read("abcd.zst").jobrun("job.yml").says("=main");
+}
+
+#[test]
+fn exists_skips_only_if_all_are_there() {
+    let sandbox = Sandbox::on_host();
+    let server = Server::start(|request| Reply::new(if request.path == "/there" { 206 } else { 404 }, "x"));
+    sandbox.config(&format!("rewrite: {{'s3://ci': '{}'}}", server.url)).write("file", "");
+    let run = |locations: &str| sandbox.run(&format!("skip: [{{exists: {locations}}}]\nphases: [{{run: ':'}}]"));
+    run("[file, 's3://ci/there']").ends("skipped", 0, "file, s3://ci/there exist");
+    run("[file, 's3://ci/missing']").passes();
+    run("missing").passes().never_says("warning");
+}
