@@ -133,7 +133,7 @@ docker exec cards sh -c '{linger} sleep 0.1'; echo '<done>'",
 
     fn round(&self, seed: u64, tally: &mut Tally) {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let is_wrapped = seed % WRAP_EVERY == 0;
+        let is_wrapped = seed.is_multiple_of(WRAP_EVERY);
         let blow = blow_for(&mut rng);
         let pids = if rng.bool() { "--pid=host" } else { "--shm-size=64m" };
         let (stage, line) = match is_wrapped {
