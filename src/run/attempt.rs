@@ -86,7 +86,7 @@ impl Attempt<'_> {
             Ok(()) => {
                 job.events.send(Event::JobStarted { cards: ids(cards.leased()), inputs: inputs.digest() });
                 let mut scope = JobScope::new(&job, started.host, &layers);
-                let outcome = self.work(&job, &mut cards, &mut scope).await;
+                let outcome = Box::pin(self.work(&job, &mut cards, &mut scope)).await;
                 let lost_card_in = job.lost_card_in.get().cloned();
                 AttemptEnd { outcome, inputs: Some(inputs), phases: scope.phases, lost_card_in }
             }

@@ -172,7 +172,8 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     };
     let mut attempts = Attempts::default();
     let has_all_facts = skip_reason == Ok(None);
-    let outcome = run.reach_verdict(skip_reason, &mut attempts, agent).await;
+    // This future is large. Without the box, each caller would hold a copy of it on its stack.
+    let outcome = Box::pin(run.reach_verdict(skip_reason, &mut attempts, agent)).await;
     // If this run has saved none, an earlier run's would pass for its own.
     if let Err(fault) = run.artifacts.clear().await {
         run.events.warn(fault.reason);
