@@ -86,6 +86,11 @@ pub fn signal_behind(exit_code: u8) -> Option<&'static str> {
     })
 }
 
+/// Whether a run that exits with this code has passed, failed, timed out or been skipped.
+pub fn is_verdict_code(code: i32) -> bool {
+    ![EXIT_USAGE, EXIT_FAULT, EXIT_CANCELLED].map(i32::from).contains(&code)
+}
+
 pub fn is_disk_error(error: &io::Error) -> bool {
     use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)

@@ -35,7 +35,9 @@ pub async fn github_access(config: &Config, environment: &Environment) -> Findin
             Finding::warning("github", left(&allowance), "wait, or use a token that others do not share")
         }
         Ok(allowance) => Finding::ok("github", left(&allowance)),
-        Err(error) if error.is_unauthorized => Finding::failed("github", error.fault, "renew GITHUB_TOKEN or GH_TOKEN"),
+        Err(error) if error.cause == github::Cause::Unauthorized => {
+            Finding::failed("github", error.fault, "renew GITHUB_TOKEN or GH_TOKEN")
+        }
         Err(error) => {
             Finding::warning("github", error.fault, "for jobs with --pr, check https_proxy and GITHUB_API_URL")
         }

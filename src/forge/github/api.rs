@@ -23,7 +23,7 @@ use crate::{
 /// Without this, replies would change whenever GitHub moves its default.
 const API_VERSION: &str = "2022-11-28";
 const MAX_REPLY_BYTES: usize = 32 << 20;
-const MAX_PAGES: usize = 100;
+pub const MAX_PAGES: usize = 100;
 /// A rate limit that lasts longer is a fault, rather than a machine that seems to hang.
 const MAX_WAIT: Duration = Duration::from_secs(90);
 /// How many of them one request waits out.
@@ -38,20 +38,34 @@ pub struct Api {
     proxies: ProxySettings,
     client: OnceLock<Result<Client, String>>,
     /// Set once GitHub could not be reached, so that the next question does not wait again.
-    outage: OnceLock<String>,
+    outage: OnceLock<Outage>,
     events: Events,
+}
+
+struct Outage {
+    why: String,
+    retry_after: Duration,
 }
 
 #[derive(Debug)]
 pub struct RequestError {
     pub fault: Fault,
-    /// Whether GitHub refused the token.
-    pub is_unauthorized: bool,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cause {
+    /// GitHub refused the token.
+    Unauthorized,
+    /// Asking again would not help.
+    Final,
+    /// An outage, or a rate limit.
+    Passing { retry_after: Duration },
 }
 
 impl From<Fault> for RequestError {
     fn from(fault: Fault) -> Self {
-        Self { fault, is_unauthorized: false }
+        Self { fault, cause: Cause::Final }
     }
 }
 
@@ -68,9 +82,52 @@ enum Failure {
     Limited(Duration),
 }
 
-struct Reply {
+#[derive(Clone, Copy)]
+enum Method<'a> {
+    Get { known_etag: Option<&'a str> },
+    Post(&'a serde_json::Value),
+}
+
+pub struct Reply {
+    url: Url,
+    status: StatusCode,
+    headers: HeaderMap,
     body: Vec<u8>,
-    next: Option<String>,
+}
+
+impl Reply {
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+        let decoded = serde_json::from_slice(&self.body);
+        decoded.map_err(|error| fault(&self.url, &format!("the reply cannot be read: {error}")))
+    }
+
+    pub fn next_page(&self) -> Result<Option<Url>, Fault> {
+        let mut links = self.header("link").unwrap_or_default().split('<').filter_map(|link| link.split_once('>'));
+        let Some((next, _)) = links.find(|(_, relation)| relation.contains("\"next\"")) else { return Ok(None) };
+        // The token goes with every request, so no reply may send us elsewhere.
+        match self.url.join(next) {
+            Ok(next) if next.origin() == self.url.origin() => Ok(Some(next)),
+            _ => Err(fault(&self.url, "its next page is on another server")),
+        }
+    }
+
+    /// If so, it has no body.
+    pub fn is_unchanged(&self) -> bool {
+        self.status == StatusCode::NOT_MODIFIED
+    }
+
+    pub fn etag(&self) -> Option<&str> {
+        self.header("etag")
+    }
+
+    /// How many requests the token may make in an hour.
+    pub fn hourly_limit(&self) -> Option<u32> {
+        self.header("x-ratelimit-limit")?.parse().ok()
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
 }
 
 impl Api {
@@ -92,13 +149,16 @@ impl Api {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, RequestError> {
-        let url = self.url(path)?;
-        Ok(decode(&url, &self.request(&url, None).await?.body)?)
+        Ok(self.get_if_changed(&self.url(path)?, None).await?.decode()?)
+    }
+
+    pub async fn get_if_changed(&self, url: &Url, known_etag: Option<&str>) -> Result<Reply, RequestError> {
+        self.request(url, Method::Get { known_etag }).await
     }
 
     /// For requests that do no harm when they are repeated.
     pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<(), Fault> {
-        self.request(&self.url(path)?, Some(body)).await?;
+        self.request(&self.url(path)?, Method::Post(body)).await?;
         Ok(())
     }
 
@@ -106,38 +166,45 @@ impl Api {
         let mut url = self.url(&format!("{path}?per_page=100"))?;
         let mut all = Vec::new();
         for _ in 0..MAX_PAGES {
-            let reply = self.request(&url, None).await?;
-            all.extend(decode::<Vec<T>>(&url, &reply.body)?);
-            let Some(next) = reply.next else { return Ok(all) };
-            // The token goes with every request, so no reply may send us elsewhere.
-            let next = url.join(&next).ok().filter(|next| next.origin() == url.origin());
-            url = next.ok_or_else(|| fault(&url, "its next page is on another server"))?;
+            let reply = self.get_if_changed(&url, None).await?;
+            all.extend(reply.decode::<Vec<T>>()?);
+            let Some(next) = reply.next_page()? else { return Ok(all) };
+            url = next;
         }
         Err(fault(&url, &format!("the list is longer than the limit of {MAX_PAGES} pages")))
     }
 
-    fn url(&self, path: &str) -> Result<Url, Fault> {
+    /// After an outage, lets requests go out again.
+    pub fn forget_outage(&mut self) {
+        self.outage.take();
+    }
+
+    pub fn url(&self, path: &str) -> Result<Url, Fault> {
         let url = Url::parse(&format!("{}{path}", self.base));
         url.map_err(|error| FaultKind::Github.because(format!("GITHUB_API_URL is not a URL: {error}")))
     }
 
-    async fn request(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, RequestError> {
+    async fn request(&self, url: &Url, method: Method<'_>) -> Result<Reply, RequestError> {
         let mut backoff = Backoff::new(self.retry_limit);
         let mut rate_limits = 0;
-        while self.outage.get().is_none() {
-            match self.request_once(url, body).await {
+        loop {
+            if let Some(Outage { why, retry_after }) = self.outage.get() {
+                let cause = Cause::Passing { retry_after: *retry_after };
+                return Err(RequestError { fault: fault(url, why), cause });
+            }
+            match self.request_once(url, method).await {
                 Ok(reply) => return Ok(reply),
                 Err(Failure::Unauthorized(why)) => {
-                    return Err(RequestError { fault: fault(url, &why), is_unauthorized: true });
+                    return Err(RequestError { fault: fault(url, &why), cause: Cause::Unauthorized });
                 }
                 Err(Failure::Final(why)) => return Err(fault(url, &why).into()),
                 Err(Failure::Passing(why)) => match backoff.after_failure() {
                     Some(pause) => tokio::time::sleep(pause).await,
-                    None => drop(self.outage.set(format!("{why} ({} tries)", backoff.failures))),
+                    None => self.note_outage(format!("{why} ({} tries)", backoff.failures), Duration::ZERO),
                 },
                 Err(Failure::Limited(wait)) if rate_limits == MAX_RATE_LIMITS || wait > MAX_WAIT => {
                     let advice = if self.token.is_none() { "; GITHUB_TOKEN would raise it" } else { "" };
-                    drop(self.outage.set(format!("the rate limit lasts another {}{advice}", show_duration(wait))));
+                    self.note_outage(format!("the rate limit lasts another {}{advice}", show_duration(wait)), wait);
                 }
                 Err(Failure::Limited(wait)) => {
                     rate_limits += 1;
@@ -146,15 +213,21 @@ impl Api {
                 }
             }
         }
-        Err(fault(url, self.outage.get().map_or("", String::as_str)).into())
     }
 
-    async fn request_once(&self, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, Failure> {
+    fn note_outage(&self, why: String, retry_after: Duration) {
+        self.outage.get_or_init(|| Outage { why, retry_after });
+    }
+
+    async fn request_once(&self, url: &Url, method: Method<'_>) -> Result<Reply, Failure> {
         let client = self.client.get_or_init(|| http::client(self.idle, &self.proxies));
         let client = client.clone().map_err(Failure::Final)?;
-        let request = match body {
-            Some(body) => client.post(url.clone()).header("content-type", "application/json").body(body.to_string()),
-            None => client.get(url.clone()),
+        let request = match method {
+            Method::Post(body) => {
+                client.post(url.clone()).header("content-type", "application/json").body(body.to_string())
+            }
+            Method::Get { known_etag: Some(etag) } => client.get(url.clone()).header("if-none-match", etag),
+            Method::Get { known_etag: None } => client.get(url.clone()),
         };
         let request = request.timeout(self.idle * 6).header("accept", "application/vnd.github+json");
         let mut request = request.header("x-github-api-version", API_VERSION);
@@ -166,8 +239,8 @@ impl Api {
         let status = response.status();
         let headers = response.headers().clone();
         let body = self.body(response).await?;
-        if status.is_success() {
-            return Ok(Reply { body, next: next_page(&headers) });
+        if status.is_success() || status == StatusCode::NOT_MODIFIED {
+            return Ok(Reply { url: url.clone(), status, headers, body });
         }
         let json = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
         let message: String = json["message"].as_str().unwrap_or_default().chars().take(200).collect();
@@ -203,17 +276,6 @@ impl Api {
 
 fn fault(url: &Url, why: &str) -> Fault {
     FaultKind::Github.because(format!("the request to GitHub for {} failed: {why}", url.path()))
-}
-
-fn decode<T: DeserializeOwned>(url: &Url, body: &[u8]) -> Result<T, Fault> {
-    serde_json::from_slice(body).map_err(|error| fault(url, &format!("the reply cannot be read: {error}")))
-}
-
-fn next_page(headers: &HeaderMap) -> Option<String> {
-    let links = headers.get("link")?.to_str().ok()?;
-    let (url, _) =
-        links.split('<').filter_map(|link| link.split_once('>')).find(|(_, rel)| rel.contains("\"next\""))?;
-    Some(url.to_owned())
 }
 
 /// How long GitHub asks us to wait, if this refusal is a rate limit.

@@ -1,13 +1,17 @@
 //! What GitHub knows about a pull request. Each fact is asked for once, and only when it is needed.
 
+pub mod activity;
 mod api;
+mod poller;
 mod status;
 
 use std::{collections::HashMap, fmt::Debug, time::Duration};
 
-use api::{Api, RequestError};
+use api::Api;
+pub use api::{Cause, RequestError};
+pub use poller::{Extent, Poller};
 use serde::Deserialize;
-pub use status::CommitStatus;
+pub use status::{CommitStatus, PostedStatus, Starter, State};
 use tokio::sync::OnceCell;
 
 use crate::{

@@ -1,5 +1,9 @@
 //! A commit's status, which is how a run outside GitHub's own agents shows on a pull request.
 
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Api, GitHub};
@@ -9,6 +13,71 @@ use crate::{
 };
 
 const MAX_DESCRIPTION_LENGTH: usize = 140;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Pending,
+    Success,
+    Failure,
+    Error,
+}
+
+impl State {
+    pub fn of(status: Status) -> Self {
+        match status {
+            Status::Passed | Status::Skipped => Self::Success,
+            Status::Failed | Status::TimedOut => Self::Failure,
+            Status::Fault | Status::Cancelled => Self::Error,
+        }
+    }
+
+    /// Whether it says something about the commit.
+    pub fn is_verdict(self) -> bool {
+        matches!(self, Self::Success | Self::Failure)
+    }
+}
+
+/// The description of a pending status. Other releases read it, so its form must not change.
+#[derive(Debug, PartialEq)]
+pub struct Starter {
+    pub run: String,
+    /// As `user@host`.
+    pub account: String,
+}
+
+impl fmt::Display for Starter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "run {}, by {}", self.run, self.account)
+    }
+}
+
+/// A status that a commit has.
+#[derive(Debug, Clone, Deserialize)]
+pub struct PostedStatus {
+    pub state: State,
+    pub context: String,
+    pub description: Option<String>,
+    pub target_url: Option<String>,
+    pub created_at: Timestamp,
+}
+
+impl PostedStatus {
+    /// Who posted it, if it is pending.
+    pub fn starter(&self) -> Option<Starter> {
+        let (run, account) = self.description.as_ref()?.strip_prefix("run ")?.split_once(", by ")?;
+        (self.state == State::Pending).then(|| Starter { run: run.into(), account: account.into() })
+    }
+
+    /// The description of an outcome begins with the run's status.
+    pub fn is_of_cancelled_run(&self) -> bool {
+        self.description.as_ref().is_some_and(|text| text.starts_with(&Status::Cancelled.to_string()))
+    }
+
+    pub fn is_from_actions(&self) -> bool {
+        self.target_url.as_ref().is_some_and(|url| url.contains("/actions/runs/"))
+    }
+}
 
 pub struct CommitStatus {
     pub repo: Repo,
@@ -21,12 +90,7 @@ pub struct CommitStatus {
 impl CommitStatus {
     /// No status means pending.
     pub async fn post(&self, status: Option<Status>, description: &str) -> Result<(), Fault> {
-        let state = match status {
-            None => "pending",
-            Some(Status::Passed | Status::Skipped) => "success",
-            Some(Status::Failed | Status::TimedOut) => "failure",
-            Some(Status::Fault | Status::Cancelled) => "error",
-        };
+        let state = status.map_or(State::Pending, State::of);
         // GitHub refuses characters of four bytes here.
         let description = self.github.events.secrets.mask(description);
         let description: String =

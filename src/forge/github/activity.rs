@@ -1,0 +1,168 @@
+//! What goes on in a repository: its open pull requests, their jobs on GitHub Actions, and their statuses.
+
+use std::convert::identity;
+
+use jiff::{Timestamp, civil::Date};
+use serde::Deserialize;
+
+use super::{Extent, Poller, PostedStatus, RequestError, poller::Listed};
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct PullSummary {
+    pub number: u64,
+    state: Option<String>,
+    pub head: Head,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Head {
+    pub sha: String,
+    #[serde(rename = "ref")]
+    branch: Option<String>,
+    repo: Option<Repository>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Repository {
+    full_name: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct WorkflowRun {
+    pub id: u64,
+    pub workflow_id: Option<u64>,
+    pub status: Option<Progress>,
+    pub conclusion: Option<Conclusion>,
+    pub run_attempt: Option<u32>,
+    pub created_at: Timestamp,
+    pub head_sha: String,
+    head_branch: Option<String>,
+    head_repository: Option<Repository>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct ActionsJob {
+    pub id: u64,
+    pub name: String,
+    pub status: Progress,
+    pub conclusion: Option<Conclusion>,
+    pub created_at: Timestamp,
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    check_run_url: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Step {
+    pub conclusion: Option<Conclusion>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Queued,
+    InProgress,
+    Completed,
+    /// It waits for an approval, or for another run of its concurrency group.
+    #[serde(other)]
+    Held,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    Success,
+    Failure,
+    TimedOut,
+    Cancelled,
+    Skipped,
+    /// It waits for a maintainer's approval.
+    ActionRequired,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum RunQuery<'a> {
+    Queued,
+    InProgress,
+    Failed { begun_since: Date },
+    OfCommit(&'a str),
+}
+
+impl PullSummary {
+    pub fn is_open(&self) -> bool {
+        self.state.as_deref() != Some("closed")
+    }
+
+    /// Anyone can open a second pull request for a commit. A run that was let in for the first says nothing of that.
+    pub fn is_tested_by(&self, run: &WorkflowRun) -> bool {
+        let name = |repo: &Option<Repository>| repo.as_ref()?.full_name.clone();
+        let agree = |ours: Option<String>, theirs: Option<String>| ours.zip(theirs).is_none_or(|(a, b)| a == b);
+        self.head.sha == run.head_sha
+            && agree(self.head.branch.clone(), run.head_branch.clone())
+            && agree(name(&self.head.repo), name(&run.head_repository))
+    }
+}
+
+impl WorkflowRun {
+    pub fn awaits_approval(&self) -> bool {
+        self.conclusion == Some(Conclusion::ActionRequired)
+    }
+}
+
+impl Poller {
+    /// The one that changed last comes first.
+    pub async fn open_pulls(&mut self, extent: Extent) -> Result<Listed<PullSummary>, RequestError> {
+        self.list("pulls?state=open&sort=updated&direction=desc", extent, identity).await
+    }
+
+    pub async fn pull(&mut self, number: u64) -> Result<PullSummary, RequestError> {
+        self.get(&format!("pulls/{number}")).await
+    }
+
+    /// The newest comes first. GitHub lists no more than 1,000.
+    pub async fn runs(&mut self, query: RunQuery<'_>, extent: Extent) -> Result<Listed<WorkflowRun>, RequestError> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            workflow_runs: Vec<WorkflowRun>,
+        }
+        let query = match query {
+            RunQuery::Queued => "status=queued".into(),
+            RunQuery::InProgress => "status=in_progress".into(),
+            RunQuery::Failed { begun_since } => format!("status=failure&created=%3E%3D{begun_since}"),
+            RunQuery::OfCommit(sha) => format!("head_sha={sha}"),
+        };
+        self.list(&format!("actions/runs?{query}"), extent, |page: Page| page.workflow_runs).await
+    }
+
+    /// Those of the run's last attempt.
+    pub async fn jobs(&mut self, run: u64) -> Result<Vec<ActionsJob>, RequestError> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            jobs: Vec<ActionsJob>,
+        }
+        let path = format!("actions/runs/{run}/jobs?filter=latest");
+        Ok(self.list(&path, Extent::Whole, |page: Page| page.jobs).await?.items)
+    }
+
+    /// The messages on a job's page.
+    pub async fn annotations(&mut self, job: &ActionsJob) -> Result<Vec<String>, RequestError> {
+        #[derive(Clone, Deserialize)]
+        struct Annotation {
+            message: Option<String>,
+        }
+        let check_run = job.check_run_url.as_ref().and_then(|url| url.rsplit('/').next()?.parse().ok());
+        let path = format!("check-runs/{}/annotations", check_run.unwrap_or(job.id));
+        let annotations = self.list(&path, Extent::Whole, identity::<Vec<Annotation>>).await?.items;
+        Ok(annotations.into_iter().filter_map(|annotation| annotation.message).collect())
+    }
+
+    /// The newest comes first.
+    pub async fn statuses(&mut self, sha: &str, context: &str) -> Result<Vec<PostedStatus>, RequestError> {
+        let path = format!("commits/{sha}/statuses");
+        let mut statuses: Vec<PostedStatus> = self.list(&path, Extent::Whole, identity).await?.items;
+        statuses.retain(|status| status.context.eq_ignore_ascii_case(context));
+        Ok(statuses)
+    }
+}
