@@ -170,6 +170,12 @@ impl Plan {
         Ok(self.scope().get(&self.job.timeout)?.unwrap_or(DEFAULT_TIMEOUT))
     }
 
+    /// How long the job may wait for cards. That does not count towards its timeout.
+    pub fn card_wait(&self) -> Result<Duration, Invalid> {
+        let Some(devices) = &self.job.devices else { return Ok(Duration::ZERO) };
+        Ok(self.scope().get(&devices.wait)?.unwrap_or(cards::DEFAULT_CARD_WAIT))
+    }
+
     /// The job's timeout, unless a shell may begin it anew.
     pub fn longest_run(&self) -> Option<Duration> {
         if self.request.shell == ShellMode::None { self.timeout().ok() } else { None }
@@ -218,6 +224,11 @@ impl Plan {
             Some(cell) => format!("{} ({cell})", self.job.name),
             None => self.job.name.clone(),
         }
+    }
+
+    /// The name of the commit status that the run posts.
+    pub fn status_context(&self) -> String {
+        format!("jobrun/{}", self.title())
     }
 
     /// The job, and who started it where. Those who wait behind the run see this.

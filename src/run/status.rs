@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use super::Run;
 use crate::{
-    base::units::show_duration,
+    base::{blocking::blocking, units::show_duration},
     forge::{
         ci_agent::Agent,
-        github::{CommitStatus, GitHub},
+        github::{CommitStatus, GitHub, Starter},
     },
     model::{
         cancel,
         outcome::{Outcome, Status},
     },
+    store::owed_status::OwedStatus,
 };
 
 /// GitHub's trouble does not change the verdict: it is only a warning.
@@ -33,7 +34,7 @@ impl<'a> StatusPoster<'a> {
             (Some(repo), Some(sha)) if plan.request.post_status => Some(CommitStatus {
                 repo: repo.clone(),
                 sha: sha.clone(),
-                context: format!("jobrun/{}", plan.title()),
+                context: plan.status_context(),
                 url: agent.and_then(|agent| agent.run_url(&plan.environment)),
                 github: GitHub::new(&plan.environment, plan.config.limits.idle, run.events.clone()),
             }),
@@ -44,27 +45,54 @@ impl<'a> StatusPoster<'a> {
 
     pub async fn post_pending(&self) {
         let plan = &self.run.plan;
-        self.post(None, &format!("run {}, by {}", plan.run_id, plan.environment.account), Duration::ZERO).await;
+        // A gate's status stays pending on purpose.
+        if !plan.request.gate {
+            self.owe(Status::Fault, &OwedStatus::if_killed(&plan.run_id)).await;
+        }
+        let starter = Starter { run: plan.run_id.clone(), account: plan.environment.account.to_string() };
+        self.post(None, &starter.to_string(), Duration::ZERO).await;
     }
 
     pub async fn post_outcome(&self, outcome: &Outcome) {
+        if self.status.is_none() {
+            return;
+        }
+        let record = self.run.home.record(&self.run.plan.run_id);
+        let owed = blocking({
+            let record = record.clone();
+            move || OwedStatus::read(&record)
+        });
         let status = outcome.status();
-        let description = match outcome.reason() {
-            None => format!("{status} in {}", show_duration(self.run.clock.since_start())),
-            Some(reason) => format!("{status}: {reason}"),
+        let (status, description) = match (owed.await, outcome.reason()) {
+            // `jobrun watch` has cancelled the run because the primary job passed.
+            (Some(owed), _) if status == Status::Cancelled && owed.status == Status::Passed => {
+                (owed.status, owed.description)
+            }
+            (_, None) => (status, format!("{status} in {}", show_duration(self.run.clock.since_start()))),
+            (_, Some(reason)) => (status, format!("{status}: {reason}")),
         };
-        self.post(Some(status), &description, cancel::CLEANUP).await;
+        self.owe(status, &description).await;
+        if self.post(Some(status), &description, cancel::CLEANUP).await {
+            blocking(move || OwedStatus::remove(&record)).await;
+        }
     }
 
-    /// Gives up `grace` after a cancel.
-    async fn post(&self, state: Option<Status>, description: &str, grace: Duration) {
-        let Some(status) = &self.status else { return };
+    /// Notes what should be posted if this run cannot do it.
+    async fn owe(&self, status: Status, description: &str) {
+        let Some(CommitStatus { repo, sha, context, .. }) = &self.status else { return };
+        let owed = OwedStatus::new(repo, sha, context, status, self.run.events.secrets.mask(description));
+        let record = self.run.home.record(&self.run.plan.run_id);
+        // On a full disk, the status can still be posted.
+        blocking(move || owed.write(&record)).await.ok();
+    }
+
+    /// Gives up `grace` after a cancel. Returns whether it was posted.
+    async fn post(&self, state: Option<Status>, description: &str, grace: Duration) -> bool {
+        let Some(status) = &self.status else { return false };
         let posted = tokio::select! {
             posted = status.post(state, description) => posted.map_err(|fault| fault.reason),
             _ = self.run.cancel.strictly_after(grace) => Err("the run was cancelled".into()),
         };
-        if let Err(why) = posted {
-            self.run.events.warn(format!("the commit status was not posted: {why}"));
-        }
+        posted.inspect_err(|why| self.run.events.warn(format!("the commit status was not posted: {why}"))).is_ok()
     }
 }

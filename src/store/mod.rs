@@ -8,6 +8,7 @@ pub mod home;
 pub mod item_logs;
 pub mod job_caches;
 pub mod log_index;
+pub mod owed_status;
 pub mod record;
 pub mod records;
 pub mod saved_artifacts;
