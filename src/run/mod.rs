@@ -43,6 +43,7 @@ pub mod sweep;
 mod test_reports;
 #[cfg(test)]
 mod tests;
+pub mod watch;
 mod watchdog;
 pub mod wrap;
 

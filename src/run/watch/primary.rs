@@ -1,0 +1,115 @@
+//! Finds out how the primary job stands: the job on GitHub Actions that the fallback stands in for.
+
+use std::{collections::HashSet, fmt, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    base::{name_patterns::NamePatterns, units::show_duration},
+    forge::github::{
+        Extent, Poller, RequestError,
+        activity::{ActionsJob, Conclusion, Progress, PullSummary, RunQuery, WorkflowRun},
+    },
+};
+
+/// What GitHub writes on the page of a job whose runner went away or never came.
+const SIGNS_OF_A_LOST_RUNNER: [&str; 4] = [
+    "lost communication with the server",
+    "received a shutdown signal",
+    "while awaiting a runner",
+    "not acquired by Runner",
+];
+
+/// When several jobs match, the state that is last here counts.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Primary {
+    /// No job matches, or all that do were skipped.
+    #[default]
+    Absent,
+    Passed,
+    /// It runs, is held back by GitHub, or was cancelled.
+    Undecided,
+    Queued {
+        waited: Duration,
+    },
+    Down(Trouble),
+    /// Its build or tests failed.
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    Stuck { waited: Duration, job: String },
+    LostRunner { job: String },
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stuck { waited, job } => write!(f, "`{job}` has been queued for {}", show_duration(*waited)),
+            Self::LostRunner { job } => write!(f, "`{job}` lost its runner"),
+        }
+    }
+}
+
+/// Which jobs are the primary, and how long they may be queued.
+pub struct PrimaryRule {
+    pub names: NamePatterns,
+    pub queued_for: Duration,
+}
+
+impl PrimaryRule {
+    /// Of each workflow, only the newest run counts.
+    pub async fn state_of_pull(&self, poller: &mut Poller, pull: &PullSummary) -> Result<Primary, RequestError> {
+        let mut runs = poller.runs(RunQuery::OfCommit(&pull.head.sha), Extent::Whole).await?.items;
+        runs.retain(|run| pull.is_tested_by(run));
+        runs.sort_by_key(|run| std::cmp::Reverse((run.created_at, run.id)));
+        let mut workflows = HashSet::new();
+        let mut state = Primary::Absent;
+        for run in runs {
+            if run.workflow_id.is_some_and(|workflow| workflows.contains(&workflow)) {
+                continue;
+            }
+            let own = self.state_of_run(poller, &run).await?;
+            // A label may start a run in which the job is skipped. That does not replace the run before.
+            if own != Primary::Absent {
+                workflows.extend(run.workflow_id);
+            }
+            state = state.max(own);
+        }
+        Ok(state)
+    }
+
+    pub async fn state_of_run(&self, poller: &mut Poller, run: &WorkflowRun) -> Result<Primary, RequestError> {
+        if run.awaits_approval() {
+            return Ok(Primary::Absent);
+        }
+        let mut state = Primary::Absent;
+        for job in poller.jobs(run.id).await?.iter().filter(|job| self.names.matches(&job.name)) {
+            let messages = if may_have_lost_its_runner(job) { poller.annotations(job).await? } else { Vec::new() };
+            state = state.max(self.state_of_job(job, &messages, Timestamp::now()));
+        }
+        Ok(state)
+    }
+
+    fn state_of_job(&self, job: &ActionsJob, messages: &[String], now: Timestamp) -> Primary {
+        let waited = Duration::try_from(now.duration_since(job.created_at)).unwrap_or_default();
+        let is_lost = messages.iter().any(|message| SIGNS_OF_A_LOST_RUNNER.iter().any(|sign| message.contains(sign)));
+        match (job.status, job.conclusion) {
+            (Progress::Queued, _) if waited < self.queued_for => Primary::Queued { waited },
+            (Progress::Queued, _) => Primary::Down(Trouble::Stuck { waited, job: job.name.clone() }),
+            (Progress::InProgress | Progress::Held, _) => Primary::Undecided,
+            _ if is_lost => Primary::Down(Trouble::LostRunner { job: job.name.clone() }),
+            (_, Some(Conclusion::Success)) => Primary::Passed,
+            (_, Some(Conclusion::Failure | Conclusion::TimedOut)) => Primary::Failed,
+            (_, Some(Conclusion::Skipped)) => Primary::Absent,
+            _ => Primary::Undecided,
+        }
+    }
+}
+
+/// A test can write any message on the page. So if a step has failed, the messages do not count.
+fn may_have_lost_its_runner(job: &ActionsJob) -> bool {
+    matches!(job.conclusion, Some(Conclusion::Failure | Conclusion::Cancelled))
+        && job.steps.iter().all(|step| step.conclusion != Some(Conclusion::Failure))
+}
