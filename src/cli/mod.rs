@@ -29,6 +29,7 @@ mod runs;
 mod signals;
 mod stats;
 mod terminal;
+mod watch;
 mod wrap;
 
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
@@ -89,7 +90,12 @@ Examples:
   jobrun stats ixuca --since 30d --html stats.html";
 
 /// Commands that the first release did not have. A job of such a name goes first, so that no call changes its meaning.
-const LATER_COMMANDS: [&str; 4] = ["rerun", "stats", "wrap", "wrap-hook"];
+const LATER_COMMANDS: [&str; 5] = ["rerun", "stats", "watch", "wrap", "wrap-hook"];
+
+const WATCH_EXAMPLES: &str = "\
+Examples:
+  jobrun watch ixuca --check 'IXUCA*' --dry-run
+  jobrun watch ci/gpu.yml --check gpu-tests --queued-for 10m -- --priority low";
 
 const WRAP_EXAMPLES: &str = "\
 Examples:
@@ -138,6 +144,9 @@ enum Command {
     /// Run any command, lease cards for the containers that it starts, and remove them afterwards
     #[command(after_help = WRAP_EXAMPLES)]
     Wrap(wrap::Arguments),
+    /// Run a job for each pull request whose job on GitHub Actions is stuck or has lost its runner
+    #[command(after_help = WATCH_EXAMPLES)]
+    Watch(watch::Arguments),
     /// Open a shell in a job's container, with its sources, variables and cards
     Shell(Box<run_flags::RunFlags>),
     /// Write a first job file
@@ -234,6 +243,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
         Command::Rerun(arguments) => rerun::execute(arguments, cli.config, secrets, environment).await,
         Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets, environment).await,
         Command::Wrap(arguments) => wrap::execute(arguments, config()?, environment).await,
+        Command::Watch(arguments) => watch::execute(arguments, cli.config, secrets, environment).await,
         Command::WrapHook(arguments) => Ok(wrap::hook(arguments, environment).await),
         Command::Init(arguments) => init::execute(&arguments, &config()?, environment),
         Command::Ps(arguments) => ps::execute(&arguments, &config()?, environment).await,
@@ -353,6 +363,7 @@ mod tests {
             INIT_EXAMPLES,
             LOGS_EXAMPLES,
             STATS_EXAMPLES,
+            WATCH_EXAMPLES,
             WRAP_EXAMPLES,
         ]
         .join("\n");

@@ -91,6 +91,20 @@ impl Arguments {
     }
 }
 
+/// The plan of a run without a matrix. It is checked, and nothing is started.
+pub fn checked_plan(
+    arguments: &Arguments,
+    config: Option<PathBuf>,
+    secrets: &mut Secrets,
+    environment: &Environment,
+) -> Result<Plan, Invalid> {
+    let request = arguments.request(config.as_deref(), environment)?;
+    let job = load(&arguments.run_flags, &request, secrets, environment)?;
+    let plan = Plan::new(job, Config::load(config, environment)?, request, environment, new_run_id())?;
+    fit::check_any_runner_fits(&plan)?;
+    Ok(plan)
+}
+
 /// Every combination, with the first parameter changing slowest. No matrix gives one that is empty.
 fn combinations(matrix: &[(String, String)]) -> Result<Vec<Vec<(String, String)>>, Invalid> {
     let mut all = vec![Vec::<(String, String)>::new()];

@@ -368,6 +368,10 @@ fn help() {
         Commands:
           run  Run a job; the word `run` may be left out
           rerun  Run a recorded run again, with the same job text, commit and parameters
+          wrap  Run any command, lease cards for the containers that it starts, and remove them
+                       afterwards
+          watch  Run a job for each pull request whose job on GitHub Actions is stuck or has lost its
+                       runner
           shell  Open a shell in a job's container, with its sources, variables and cards
           init  Write a first job file
           check  Check job files and the machine's config, and run nothing
