@@ -96,6 +96,18 @@ fn it_passes_with_a_hostile_title_and_without_the_token() {
 }
 
 #[test]
+fn the_watch_runs_it_for_a_stuck_pull_request() {
+    let paddle = Paddle::new();
+    let actions = Actions::start(&paddle.sandbox);
+    actions.repository().push(1234, HEAD_SHA, vec![actions_job("IXUCA / Build and Test", "queued", 45)]);
+    let watch = format!("watch ixuca --check 'IXUCA*' --repo fork{}/Paddle --once", unique_seconds());
+    paddle.sandbox.jobrun(&watch).passes().says("<installed mended newer>");
+    paddle.sandbox.jobrun(&watch).exits(0).never_says("<installed");
+    assert_eq!(actions.states_of(HEAD_SHA), ["pending", "success"]);
+    assert_eq!(actions.repository().statuses[1]["context"], "jobrun/ixuca");
+}
+
+#[test]
 fn a_failure_keeps_paddles_exit_code_and_a_failed_build_is_not_tested() {
     let paddle = Paddle::new();
     let ran = paddle.run("-e TEST_EXIT=8");

@@ -17,4 +17,5 @@ mod sources;
 mod support;
 mod variables;
 mod verdicts;
+mod watch;
 mod wrap;

@@ -1,6 +1,7 @@
 //! What the tests in `tests/cli`, `tests/host` and `tests/engine` all stand on.
 #![allow(dead_code, unused_imports, reason = "each of them uses a part")]
 
+mod actions;
 mod git;
 mod github;
 mod manual;
@@ -17,6 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use actions::{Actions, LOST_RUNNER, actions_job, head_of, lost_job};
 pub use git::GitServer;
 pub use github::{GitHub, HEAD_SHA};
 pub use manual::{blocks, pages};

@@ -1,0 +1,346 @@
+//! `jobrun watch` against a stand-in GitHub.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const WATCH: &str = "watch job.yml --check 'gpu*'";
+const PASS: &str = "true";
+/// It goes on until the test makes the file `go`.
+const WAIT: &str = "until [ -e $BOX/go ]; do sleep 0.05; done";
+
+fn stuck() -> Vec<Value> {
+    vec![actions_job("lint", "success", 40), actions_job("gpu (a100)", "queued", 40)]
+}
+
+/// Its job notes each start, and then runs `script`.
+fn machine(script: &str) -> (Sandbox, Actions) {
+    let sandbox = Sandbox::on_host();
+    sandbox.env("GITHUB_TOKEN", "ghp_0123456789abcdef").config("limits: {idle: 1s}").write("started", "");
+    sandbox.job(&format!(
+        "repo: o/r\nskip: [{{if: pr.number == 99, reason: not this one}}]\nenv: {{PR: '${{{{ pr.number }}}}'}}\n\
+         phases: [{{run: 'echo $PR >>$BOX/started; {script}', fault_on: [99]}}]"
+    ));
+    let actions = Actions::start(&sandbox);
+    (sandbox, actions)
+}
+
+fn with_stuck_pull(script: &str) -> (Sandbox, Actions) {
+    let (sandbox, actions) = machine(script);
+    actions.repository().push(1, &head_of(1), stuck());
+    (sandbox, actions)
+}
+
+/// The pull requests for which the job has started.
+fn started(sandbox: &Sandbox) -> Vec<u64> {
+    sandbox.read("started").lines().map(|line| line.parse().unwrap()).collect()
+}
+
+fn once(sandbox: &Sandbox) -> Ran {
+    let ran = sandbox.start(&format!("{WATCH} --once")).wait();
+    ran.exits(0);
+    ran
+}
+
+fn watching<'a>(sandbox: &'a Sandbox, flags: &str) -> Started<'a> {
+    sandbox.spawn_with_one_output(sandbox.command(&format!("{WATCH} --every 50ms {flags}")))
+}
+
+#[track_caller]
+fn wait_for_states(actions: &Actions, sha: &str, states: &[&str]) {
+    eventually("the statuses", || actions.states_of(sha).len() >= states.len());
+    assert_eq!(actions.states_of(sha), states, "{:?}", actions.statuses_of(sha));
+}
+
+fn wait_until_running(sandbox: &Sandbox, actions: &Actions) {
+    wait_for_states(actions, &head_of(1), &["pending"]);
+    eventually("the job's start", || started(sandbox) == [1]);
+}
+
+#[test]
+fn only_a_stuck_or_lost_primary_of_an_open_head_is_run_and_only_once() {
+    let (sandbox, actions) = machine("[ $PR != 2 ]");
+    let mut forged = actions_job("gpu", "failure", 5);
+    forged["annotations"] = json!([{"message": LOST_RUNNER}]);
+    let mut unexplained = lost_job("gpu");
+    unexplained["annotations"] = json!([{"message": "Process completed with exit code 1."}]);
+    let cases = [
+        stuck(),
+        vec![lost_job("gpu")],
+        vec![lost_job("gpu (a100)"), actions_job("gpu (h100)", "in_progress", 90)],
+        // From here on, none is run.
+        vec![actions_job("gpu", "queued", 29)],
+        vec![actions_job("gpu", "in_progress", 90)],
+        vec![actions_job("gpu", "failure", 90)],
+        vec![actions_job("gpu (a100)", "failure", 90), actions_job("gpu (h100)", "queued", 90)],
+        vec![actions_job("cpu", "queued", 90)],
+        vec![actions_job("cpu", "queued", 90), actions_job("gpu", "waiting", 90)],
+        vec![actions_job("cpu", "queued", 90), actions_job("gpu", "pending", 90)],
+        vec![actions_job("cpu", "failure", 90), actions_job("gpu", "cancelled", 90)],
+        vec![forged],
+        vec![unexplained],
+        vec![],
+    ];
+    let mut repository = actions.repository();
+    for (number, jobs) in (1..).zip(cases) {
+        repository.push(number, &head_of(number), jobs);
+    }
+    // Its run awaits approval.
+    repository.push(20, &head_of(20), vec![]);
+    repository.add_run(20, 1, vec![]);
+    // Only its old head is stuck.
+    repository.push(21, &head_of(21), stuck());
+    repository.push(21, &head_of(121), vec![]);
+    // It has the commit of one that was let in, and is closed now.
+    repository.push(22, &head_of(22), stuck());
+    repository.pull(22)["state"] = "closed".into();
+    repository.push(23, &head_of(22), vec![]);
+    // A job of the same name has failed in another workflow, and a newer run has passed in the same one.
+    for (number, workflow, state) in [(24, 2, "failure"), (25, 1, "success")] {
+        repository.push(number, &head_of(number), stuck());
+        repository.add_run(number, workflow, vec![actions_job("gpu", state, 5)]);
+    }
+    repository.push(99, &head_of(99), stuck());
+    drop(repository);
+
+    let listed = sandbox.jobrun(&format!("{WATCH} --dry-run"));
+    listed
+        .exits(0)
+        .says("#1 at 000000000001: `gpu (a100)` has been queued for 40m")
+        .says("#2 at 000000000002: `gpu` lost its runner");
+    assert_eq!((listed.stdout.lines().count(), actions.repository().statuses.len()), (4, 0), "{listed}");
+
+    for _ in 0..2 {
+        once(&sandbox);
+        let mut numbers = started(&sandbox);
+        numbers.sort();
+        assert_eq!(numbers, [1, 2, 3]);
+        assert_eq!(actions.states_of(&head_of(1)), ["pending", "success"]);
+        assert_eq!(actions.states_of(&head_of(2)), ["pending", "failure"]);
+        assert_eq!(actions.statuses_of(&head_of(99)), ["success: skipped: not this one"]);
+        assert_eq!(actions.repository().statuses.len(), 7);
+    }
+}
+
+#[test]
+fn a_job_is_run_when_it_has_waited_long_enough_or_loses_its_runner_later() {
+    let (sandbox, actions) = machine(PASS);
+    actions.repository().push(1, &head_of(1), vec![actions_job("gpu", "in_progress", 90)]);
+    let mut watch = watching(&sandbox, "--queued-for 3s");
+    actions.wait_for_polls(1);
+    actions.repository().push(2, &head_of(2), vec![actions_job("gpu", "queued", 0)]);
+    watch.wait_for("#2 at 000000000002: `gpu` has been queued for 3");
+    actions.repository().set_jobs(1, vec![lost_job("gpu")]);
+    wait_for_states(&actions, &head_of(1), &["pending", "success"]);
+    assert_eq!(started(&sandbox), [2, 1]);
+}
+
+#[test]
+fn a_push_cancels_the_run_for_the_older_head_and_closing_does_too() {
+    let (sandbox, actions) = with_stuck_pull(WAIT);
+    let mut watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    actions.repository().push(1, &head_of(101), stuck());
+    watch.wait_for("the pull request has a newer commit, so its run is cancelled");
+    wait_for_states(&actions, &head_of(101), &["pending"]);
+    assert_eq!(actions.states_of(&head_of(1)), ["pending", "error"]);
+    actions.repository().pull(1)["state"] = "closed".into();
+    wait_for_states(&actions, &head_of(101), &["pending", "error"]);
+}
+
+#[test]
+fn it_stops_early_if_the_primary_passes_and_goes_on_if_it_only_starts() {
+    let (sandbox, actions) = with_stuck_pull(WAIT);
+    let mut watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    actions.repository().set_jobs(1, vec![actions_job("gpu", "in_progress", 40)]);
+    actions.wait_for_polls(2);
+    assert!(!watch.output().contains("cancelled"), "{}", watch.output());
+    actions.repository().set_jobs(1, vec![actions_job("gpu", "success", 40)]);
+    watch.wait_for("its run has stopped");
+    assert_eq!(actions.statuses_of(&head_of(1))[1..], ["success: passed: the primary job passed first"]);
+}
+
+#[test]
+fn a_fault_is_tried_three_times_however_often_the_watch_starts() {
+    let (sandbox, actions) = with_stuck_pull("exit 99");
+    once(&sandbox);
+    assert_eq!(started(&sandbox), [1]);
+    watching(&sandbox, "").wait_for("3 runs have ended in a fault, so it is not run again");
+    once(&sandbox);
+    assert_eq!(actions.states_of(&head_of(1)), ["pending", "error"].repeat(3));
+}
+
+#[test]
+fn stopping_or_killing_the_watch_cancels_its_run_and_costs_no_try() {
+    let (sandbox, actions) = with_stuck_pull(WAIT);
+    for (round, signal) in (1..).zip([Signal::SIGTERM, Signal::SIGKILL, Signal::SIGINT]) {
+        let watch = watching(&sandbox, "");
+        eventually("the run", || {
+            actions.states_of(&head_of(1)).len() == 2 * round - 1 && started(&sandbox).len() == round
+        });
+        watch.signal(signal);
+        assert_eq!(watch.wait().code, (signal != Signal::SIGKILL).then_some(130));
+        wait_for_states(&actions, &head_of(1), &["pending", "error"].repeat(round));
+    }
+    sandbox.write("go", "");
+    once(&sandbox);
+    assert_eq!(actions.states_of(&head_of(1))[6..], ["pending", "success"]);
+}
+
+#[test]
+fn after_a_power_cut_no_status_stays_pending_even_on_an_old_head() {
+    let (sandbox, actions) = with_stuck_pull(WAIT);
+    let watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    let run = watch.run_id().unwrap();
+    watch.kill_with_children();
+    eventually("the cleanup", || sandbox.remains(&run).is_empty());
+    actions.repository().push(1, &head_of(101), vec![]);
+    for _ in 0..2 {
+        once(&sandbox);
+        assert_eq!(actions.statuses_of(&head_of(1))[1..], [format!("error: fault: run {run} was killed")]);
+    }
+}
+
+#[test]
+fn a_pending_status_of_another_machine_is_respected_until_its_run_must_be_dead() {
+    let (sandbox, actions) = machine(PASS);
+    let ourselves = sandbox.sh("echo $(id -un)@$(uname -n)");
+    let mut repository = actions.repository();
+    for (number, account, age) in
+        [(1, "ci@other", 30), (2, "ci@other", 13 * 60), (3, &*ourselves, 1), (4, "ci@agent", 1)]
+    {
+        repository.push(number, &head_of(number), stuck());
+        let status =
+            repository.add_status(&head_of(number), "pending", &format!("run 0123456789ab, by {account}"), age);
+        if number == 4 {
+            status["target_url"] = "https://github.invalid/o/r/actions/runs/4".into();
+        }
+    }
+    drop(repository);
+    once(&sandbox);
+    assert_eq!(started(&sandbox), [2, 3, 4]);
+    assert_eq!(actions.states_of(&head_of(3)), ["pending", "error", "pending", "success"]);
+}
+
+#[test]
+fn a_verdict_that_was_reached_during_an_outage_is_posted_afterwards_and_not_repeated() {
+    let (sandbox, actions) = with_stuck_pull(&format!("{WAIT}; exit 1"));
+    let mut watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    actions.repository().trouble = Some(Box::new(|_| Some(Reply::new(503, ""))));
+    sandbox.write("go", "");
+    watch
+        .wait_for("the commit status was not posted")
+        .wait_for("its run has reached a verdict")
+        .wait_for("the watch goes on");
+    actions.repository().trouble = None;
+    watch.wait_for("GitHub answers again");
+    actions.wait_for_polls(2);
+    assert_eq!(actions.states_of(&head_of(1)), ["pending", "failure"]);
+    assert_eq!((started(&sandbox), watch.output().matches("the watch goes on").count()), (vec![1], 1));
+}
+
+#[test]
+fn nothing_is_asked_while_a_rate_limit_lasts() {
+    let (sandbox, actions) = machine(PASS);
+    let mut watch = watching(&sandbox, "");
+    actions.wait_for_polls(1);
+    let reset = jiff::Timestamp::now().as_second() + 3000;
+    let refusal = move || Reply::new(403, "{}").header("x-ratelimit-remaining", 0).header("x-ratelimit-reset", reset);
+    actions.repository().trouble = Some(Box::new(move |_| Some(refusal())));
+    watch.wait_for("the rate limit lasts another ");
+    let asked = actions.github.server.requests().len();
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert_eq!(actions.github.server.requests().len(), asked);
+}
+
+#[test]
+fn one_run_that_cannot_be_read_holds_up_no_other_and_a_wrong_repository_ends_the_watch() {
+    let (sandbox, actions) = with_stuck_pull(PASS);
+    actions.repository().push(2, &head_of(2), stuck());
+    let gone = |request: &Request| request.path.contains("/runs/1/jobs").then(|| Reply::new(404, "{}"));
+    actions.repository().trouble = Some(Box::new(gone));
+    let mut watch = watching(&sandbox, "");
+    watch.wait_for("#2 at 000000000002: its run has reached a verdict");
+    actions.wait_for_polls(2);
+    assert_eq!(watch.output().matches("runs/1/jobs failed: 404").count(), 1, "{}", watch.output());
+    drop(watch);
+
+    actions.repository().trouble = Some(Box::new(|_| Some(Reply::new(404, r#"{"message": "Not Found"}"#))));
+    watching(&sandbox, "").wait().exits(125).says("/repos/o/r/pulls failed: 404 Not Found");
+}
+
+/// Time does not pass here, so this shows what the polls cost. The test in `budget.rs` shows what an hour adds to that.
+#[test]
+fn sixty_polls_of_500_changing_pull_requests_cost_under_a_fifth_of_the_hourly_limit() {
+    let (sandbox, actions) = machine(PASS);
+    let busy = || vec![actions_job("gpu", "in_progress", 10)];
+    actions.repository().push(1, &head_of(1), stuck());
+    for number in 2..=500 {
+        actions.repository().push(number, &head_of(number), busy());
+    }
+    let _watch = watching(&sandbox, "");
+    // It is on the last page.
+    wait_for_states(&actions, &head_of(1), &["pending", "success"]);
+    for poll in 0..60 {
+        for number in (2 + poll * 5..).take(5) {
+            actions.repository().push(number, &head_of(1000 + number), busy());
+        }
+        actions.wait_for_polls(0);
+    }
+    actions.repository().push(7, &head_of(2007), vec![lost_job("gpu")]);
+    wait_for_states(&actions, &head_of(2007), &["pending", "success"]);
+    let cost = actions.repository().cost;
+    assert!(cost < 500, "{cost}");
+}
+
+#[test]
+fn a_poll_in_which_nothing_has_changed_costs_nothing() {
+    let (sandbox, actions) = machine(PASS);
+    for number in 1..=101 {
+        actions.repository().push(
+            number,
+            &head_of(number),
+            Vec::from_iter((number < 5).then(|| actions_job("gpu", "queued", 1))),
+        );
+    }
+    let _watch = watching(&sandbox, "");
+    actions.wait_for_polls(1);
+    let cost = actions.repository().cost;
+    actions.wait_for_polls(3);
+    assert_eq!((cost, actions.repository().cost), (9, 9));
+}
+
+#[test]
+fn runs_go_side_by_side_up_to_the_limit_and_get_their_flags() {
+    let (sandbox, actions) = machine(&format!("{WAIT}; [ $EXTRA = given ]"));
+    for number in 1..=3 {
+        actions.repository().push(number, &head_of(number), stuck());
+    }
+    let watch = watching(&sandbox, "--parallel 2 -- -e EXTRA=given");
+    eventually("two runs", || started(&sandbox).len() == 2);
+    actions.wait_for_polls(2);
+    assert_eq!(watch.output().matches("so the job runs here").count(), 2);
+    sandbox.write("go", "");
+    (1..=3).for_each(|number| wait_for_states(&actions, &head_of(number), &["pending", "success"]));
+}
+
+#[test]
+fn a_mistake_in_the_call_is_refused_before_github_is_asked() {
+    let (sandbox, actions) = machine(PASS);
+    for (flags, words) in [
+        ("-- --pr=3", "--pr cannot follow `--`"),
+        ("-- --item x", "one verdict on the whole job"),
+        ("-- -p speed=high", "speed"),
+        ("-- --no-such-flag", "--no-such-flag"),
+        ("--every 0s", "longer than zero"),
+    ] {
+        sandbox.jobrun(&format!("{WATCH} {flags}")).is_refused(words);
+    }
+    sandbox.env("GITHUB_TOKEN", "").jobrun(WATCH).is_refused("needs GITHUB_TOKEN");
+    sandbox.job("phases: [{run: 'true'}]").jobrun(WATCH).is_refused("give --repo");
+    assert_eq!(actions.github.server.requests().len(), 0);
+}
