@@ -89,6 +89,7 @@ fn a_release_has_all_its_parts_and_works_on_its_own() {
         "_jobrun",
         "jobrun.fish",
         "system/jobrun-gc.timer",
+        "system/jobrun-watch@.service",
         "jobrun/actions-runner.conf",
         "docs/cards.md",
     ] {
