@@ -101,7 +101,7 @@ impl Rig {
             terminal: None,
             connector: Arc::new(self.machine.clone()),
         };
-        let result = run(plan, context).await;
+        let result = Box::pin(run(plan, context)).await;
         assert!(!self.home().work(&result.run).exists(), "the work folder is left");
         result
     }
