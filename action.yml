@@ -1,5 +1,5 @@
 name: jobrun
-description: Run a jobrun job on this runner, or check only its skip rules
+description: Run a jobrun job on this agent's machine, or check only its skip rules
 inputs:
   job:
     description: A job's name, or the path of its file
@@ -11,7 +11,7 @@ inputs:
     description: For reading the pull request. Phases do not get it.
     default: ${{ github.token }}
   url:
-    description: A release archive (jobrun-VERSION-ARCH-linux.tar.gz) to take jobrun from. Without it, the runner's own is used, or one is built.
+    description: A release archive (jobrun-VERSION-ARCH-linux.tar.gz) to take jobrun from. Without it, the installed jobrun is used, or one is built.
     default: ""
   sha256:
     description: The SHA-256 of that archive

@@ -21,7 +21,7 @@ use crate::{
 pub struct Arguments {
     #[command(flatten)]
     inputs: Inputs,
-    /// The folder that stands for the workspace
+    /// The directory to use as the workspace
     #[arg(long, value_name = "DIR", default_value = ".")]
     root: PathBuf,
     /// Say which rule took each changed file, and why each unit is tested

@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A run's id or its beginning, from `jobrun ps`; or `last`, for your newest that is going on
+    /// A run's id or its beginning, from `jobrun ps`; or `last`, for your newest run in progress
     run: String,
 }
 
@@ -42,7 +42,7 @@ pub async fn execute(
             return Ok(0);
         }
     }
-    Err(Invalid::new(format!("no run `{name}` is going on")))
+    Err(Invalid::new(format!("no run `{name}` is in progress")))
 }
 
 async fn cancel_own(home: &Home, run: &str) -> u8 {

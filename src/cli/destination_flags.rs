@@ -28,7 +28,7 @@ impl DestinationFlags {
             umask: environment.umask,
         };
         if let Some(path) = destinations.result.as_ref().filter(|path| path.is_dir()) {
-            return Err(Invalid::new(format!("--result: {} is a folder", path.display())));
+            return Err(Invalid::new(format!("--result: {} is a directory", path.display())));
         }
         let folders = [
             ("--result", destinations.result.as_deref().and_then(|path| path.parent())),

@@ -96,7 +96,7 @@ impl Collector {
         let address = admin.name();
         let runs =
             if self.dry_run { admin.dead_runs(&self.home).await? } else { admin.collect_garbage(&self.home).await? };
-        let line = |(run, count)| format!("run {run}: {} {count} of its things from {address}", self.verb());
+        let line = |(run, count)| format!("run {run}: {} {count} of its resources from {address}", self.verb());
         let mut lines = Vec::from_iter(runs.into_iter().map(line));
         if let Some(caches) = admin.job_caches() {
             lines.extend(self.job_caches(caches, &address).await?);
@@ -119,7 +119,7 @@ impl Collector {
         } else {
             sweep::sweep_home(&self.home).await
         };
-        runs.into_iter().map(|run| Ok(vec![format!("run {}: {} its work folder", run?, self.verb())])).collect()
+        runs.into_iter().map(|run| Ok(vec![format!("run {}: {} its work directory", run?, self.verb())])).collect()
     }
 
     async fn records_and_sources(&self) -> Report {

@@ -38,10 +38,10 @@ pub struct Inputs {
     /// Set a parameter
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = pair)]
     params: Vec<(String, String)>,
-    /// The changed paths, one a line, in place of the pull request's; - is stdin
+    /// The changed paths, one on each line, in place of the pull request's; - is stdin
     #[arg(long, value_name = "FILE")]
     changed: Option<PathBuf>,
-    /// Take the changed paths from git: what differs here since HEAD parted from REF
+    /// Take the changed paths from git: all changes since this branch left REF
     #[arg(long, value_name = "REF", conflicts_with = "changed")]
     changed_since: Option<String>,
 }

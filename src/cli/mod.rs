@@ -110,7 +110,7 @@ Examples:
   jobrun logs 5f0c --phase test
   jobrun logs last --item test_add.py -f";
 
-/// Runs CI jobs in containers on accelerator machines.
+/// Runs CI jobs in containers on machines with GPUs or NPUs.
 #[derive(Parser)]
 #[command(name = "jobrun", version, after_help = EXAMPLES, arg_required_else_help = true)]
 #[command(override_usage = "jobrun <JOB> [FLAGS]\n       jobrun <COMMAND> [FLAGS]")]
@@ -144,7 +144,7 @@ enum Command {
     /// Run any command, lease cards for the containers that it starts, and remove them afterwards
     #[command(after_help = WRAP_EXAMPLES)]
     Wrap(wrap::Arguments),
-    /// Run a job for each pull request whose job on GitHub Actions is stuck or has lost its runner
+    /// Run a job for each pull request whose job on GitHub Actions is stuck or has lost its agent
     #[command(after_help = WATCH_EXAMPLES)]
     Watch(watch::Arguments),
     /// Open a shell in a job's container, with its sources, variables and cards
@@ -158,7 +158,7 @@ enum Command {
     List(list::Arguments),
     /// Show which tests a change affects
     Affected(affected::Arguments),
-    /// Show the runs that are going on, here and on the runners
+    /// Show the runs that are in progress, here and on the runners
     Ps(RunnerFilter),
     /// List recent runs, the newest first
     Runs(runs::Arguments),
@@ -172,7 +172,7 @@ enum Command {
     Stats(stats::Arguments),
     /// Cancel a run
     Cancel(cancel::Arguments),
-    /// Show each card, its health and memory, who holds it, and the queue; or drain cards
+    /// Show each card (GPU or NPU), its health and memory, who holds it, and the queue; or drain cards
     #[command(after_help = DEVICES_EXAMPLES)]
     Devices(devices::Arguments),
     /// Check this machine and its runners, and say how to fix them
@@ -183,7 +183,7 @@ enum Command {
     Schema,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
-    /// Write the man pages into a folder
+    /// Write the man pages into a directory
     Man { folder: PathBuf },
     /// The watchdog's work after a run has died
     #[command(hide = true)]

@@ -30,7 +30,7 @@ pub struct Arguments {
     /// The job's priority in the queue for cards: high, normal or low
     #[arg(long, value_name = "LEVEL", value_parser = Priority::from_text)]
     priority: Option<Priority>,
-    /// Report pending and the outcome as a commit status
+    /// Post the run's status on its commit on GitHub
     #[arg(long)]
     post_status: bool,
     /// Open a shell where a phase failed, and clean up when it closes
@@ -71,7 +71,7 @@ pub async fn execute(
 
 fn recipe_of(Stored { record, result, is_running }: &Stored) -> Result<Recipe, Invalid> {
     let why = match record.request() {
-        _ if *is_running => "it is still going on".into(),
+        _ if *is_running => "it is still in progress".into(),
         Ok(json) => match Recipe::from_json(&json) {
             Ok(recipe) => return Ok(recipe),
             Err(why) => format!("its request.json cannot be read: {why}"),

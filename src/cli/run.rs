@@ -42,7 +42,7 @@ pub struct Arguments {
     /// One run for each combination of these values of parameters
     #[arg(long, value_name = "NAME=A,B", value_parser = pair)]
     matrix: Vec<(String, String)>,
-    /// How many runs of the matrix go at once
+    /// The most runs of the matrix at once
     #[arg(long, value_name = "N", default_value = "1", requires = "matrix")]
     parallel: NonZeroUsize,
     /// Open a shell where a phase failed, and clean up when it closes
@@ -51,7 +51,7 @@ pub struct Arguments {
     /// When to move on to the next runner
     #[arg(long, value_name = "WHEN", value_parser = ["fault", "failure"], default_value = "fault")]
     fallback_on: String,
-    /// Report pending and the outcome as a commit status
+    /// Post the run's status on its commit on GitHub
     #[arg(long)]
     post_status: bool,
     /// Leave out the items that have passed with the same job, commit, sources, parameters and image

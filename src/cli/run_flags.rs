@@ -13,10 +13,10 @@ use crate::{
 pub struct RunFlags {
     #[command(flatten)]
     pub inputs: Inputs,
-    /// Give the phases a variable; without a value, jobrun's own
+    /// Set an environment variable for the phases; without a value, pass it on from here
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// Replace a source; a folder stands for it as it is after `strip`
+    /// Replace a source; a directory is used as it is, without `strip`
     #[arg(long = "source", value_name = "NAME=DIR|FILE|URL", value_parser = pair)]
     sources: Vec<(String, String)>,
     /// Replace the image

@@ -20,7 +20,7 @@ const COLUMNS: [&str; 9] = ["run", "started", "job", "status", "time", "cards", 
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only this job's
+    /// Only this job's runs
     job: Option<String>,
     /// How many to show
     #[arg(short = 'n', long, value_name = "N", default_value = "20")]

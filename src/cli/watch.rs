@@ -46,7 +46,7 @@ pub struct Arguments {
     /// How often to ask GitHub
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = interval)]
     every: Duration,
-    /// How many runs go at once
+    /// The most runs at once
     #[arg(long, value_name = "N", default_value = "1")]
     parallel: NonZeroUsize,
     /// Look once, wait for the runs that this starts, and exit

@@ -25,7 +25,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The command is GitHub's runner agent, and each of its jobs is one run
+    /// The command is a GitHub Actions agent, and each of its jobs is one run
     #[arg(long)]
     agent: bool,
     /// Lease cards for the command itself, such as cuda:2 or ascend:all

@@ -182,7 +182,7 @@ fn build_plan(plan: &Plan, build: &Build, scope: &Scope) -> Result<BuildPlan, In
         && !scope.waits_for(&build.context)
         && !plan.environment.files.is_folder(path).unwrap_or(false)
     {
-        return Err(span.error(format!("there is no folder {}", path.display())));
+        return Err(span.error(format!("there is no directory {}", path.display())));
     }
     let args = variables(&build.args, scope)?;
     if let Some((name, _)) = args.iter().find(|(_, value)| plan.secrets.appear_in(value)) {

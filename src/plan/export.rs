@@ -68,7 +68,8 @@ impl ExportPlan {
 fn path(text: &str) -> Result<String, String> {
     if text.contains("**") || text.contains('{') || text.starts_with('!') {
         return Err(
-            "an export's path can have `*`, `?` and `[ ]`, but not `**`, `{ }` or `!`; a folder is taken whole".into(),
+            "an export's path can have `*`, `?` and `[ ]`, but not `**`, `{ }` or `!`; a directory is taken whole"
+                .into(),
         );
     }
     let path = Subpath::from_text(text)?;

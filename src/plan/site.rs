@@ -100,7 +100,7 @@ impl Site {
         let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
         if let Some(path) = site.container.options.mount_points().find(is_ours) {
             let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
-            return Err(error.help("a source with `path` puts a local folder into the workspace"));
+            return Err(error.help("a source with `path` puts a local directory into the workspace"));
         }
         Ok(site)
     }

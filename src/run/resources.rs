@@ -138,7 +138,7 @@ impl WorkFolder {
             return false;
         }
         if let Err(error) = sweep::discard_work(&self.home, self.lock).await {
-            events.warn(format!("cannot remove the run's work folder: {error}"));
+            events.warn(format!("cannot remove the run's work directory: {error}"));
             return false;
         }
         self.sweeping.await.ok();

@@ -100,7 +100,7 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
     blocking(move || {
         let from = from.canonicalize().map_err(super::unreadable)?;
         if !from.is_dir() {
-            return Err(FetchError::Broken("this is not a folder; a single file is a `file` source".into()));
+            return Err(FetchError::Broken("this is not a directory; a single file is a `file` source".into()));
         }
         let failed = |path: &Path, error| {
             FetchError::from(FaultKind::Source.io(format!("cannot copy {}", path.display()), &error))

@@ -274,5 +274,5 @@ async fn clear(target: &Path) -> Result<(), FetchError> {
     let target = target.to_owned();
     let cleared =
         blocking(move || files::remove(&target).and_then(|()| fs::create_dir_all(target.parent().unwrap_or(&target))));
-    cleared.await.map_err(|error| FaultKind::Disk.io("cannot make a folder for a source", &error).into())
+    cleared.await.map_err(|error| FaultKind::Disk.io("cannot make a directory for a source", &error).into())
 }

@@ -58,7 +58,7 @@ impl Home {
         let usual = |variable, below_home| {
             let in_home = environment.home_directory.as_ref().map(|home| home.join(below_home));
             let base = environment.get(variable).map(PathBuf::from).or(in_home);
-            let base = base.ok_or_else(|| Invalid::new("there is no home folder; set JOBRUN_HOME"))?;
+            let base = base.ok_or_else(|| Invalid::new("there is no home directory; set JOBRUN_HOME"))?;
             Ok(environment.absolute(base).join("jobrun"))
         };
         Ok(Self {

@@ -117,7 +117,7 @@ phases:
         nothing is running
         [exit 0]
         $ jobrun cancel last
-        error: no run `last` is going on
+        error: no run `last` is in progress
         [exit 2]
         $ jobrun gc
         [exit 0]
@@ -360,7 +360,7 @@ echo '0, Card, 80000 MiB, 3 MiB, None'; echo '1, Card, 80000 MiB, 9000 MiB, None
 fn help() {
     expect![[r#"
         $ jobrun --help
-        Runs CI jobs in containers on accelerator machines
+        Runs CI jobs in containers on machines with GPUs or NPUs
 
         Usage: jobrun <JOB> [FLAGS]
                jobrun <COMMAND> [FLAGS]
@@ -371,24 +371,25 @@ fn help() {
           wrap  Run any command, lease cards for the containers that it starts, and remove them
                        afterwards
           watch  Run a job for each pull request whose job on GitHub Actions is stuck or has lost its
-                       runner
+                       agent
           shell  Open a shell in a job's container, with its sources, variables and cards
           init  Write a first job file
           check  Check job files and the machine's config, and run nothing
           list  List the jobs that have names
           affected  Show which tests a change affects
-          ps  Show the runs that are going on, here and on the runners
+          ps  Show the runs that are in progress, here and on the runners
           runs  List recent runs, the newest first
           logs  Print a run's log
           report  Write a run as one HTML page
           stats  Show the machine over time: the use of its cards, waits, and flaky and slow tests
           cancel  Cancel a run
-          devices  Show each card, its health and memory, who holds it, and the queue; or drain cards
+          devices  Show each card (GPU or NPU), its health and memory, who holds it, and the queue; or
+                       drain cards
           doctor  Check this machine and its runners, and say how to fix them
           gc  Remove what dead runs have left, here and on the runners, and old records
           schema  Print a JSON Schema of job files, for editors
           completions  Print completions for a shell
-          man  Write the man pages into a folder
+          man  Write the man pages into a directory
           help  Print this message or the help of the given subcommand(s)
 
         Options:

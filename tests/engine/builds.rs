@@ -54,5 +54,5 @@ fn a_broken_build_is_the_changes_doing_only_if_it_comes_from_a_source() {
     sandbox.sh("ln -s $PWD/src/ci src/outside");
     run("source: s, context: outside, dockerfile: Dockerfile.cpu").ends("failed", 1, "leads out of the source");
     run("source: t").is_refused("no source named `t`");
-    run("context: nowhere").is_refused("there is no folder");
+    run("context: nowhere").is_refused("there is no directory");
 }

@@ -39,7 +39,7 @@ fn quiet_machine_a_signal_or_the_cancel_command_ends_the_run_in_order() {
         ran.ends("cancelled", 130, signal.map_or("jobrun cancel", Signal::as_str)).says("got TERM");
         assert_eq!(ran.statuses(), ["passed", "cancelled", "skipped", "passed"], "{ran}");
         assert_eq!((&ran.result["artifacts"], sleepers(&seconds)), (&json!(["note"]), 0));
-        sandbox.jobrun(&format!("cancel {run}")).is_refused("is going on");
+        sandbox.jobrun(&format!("cancel {run}")).is_refused("is in progress");
     }
 }
 

@@ -38,7 +38,7 @@ fn the_layout_is_the_same_where_overlay_cannot_work() {
     sandbox.env("JOBRUN_HOME", sandbox.path("a,b:c").display());
     lay_out(&sandbox, "workspace: sent through the API");
     sandbox.jobrun("job.yml --docker-options '-v ./outside:/workspace/d'").says("sent through the API");
-    assert_eq!(sandbox.sh("ls outside"), "", "the source's files were written into the host's folder");
+    assert_eq!(sandbox.sh("ls outside"), "", "the source's files were written into the host's directory");
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn only_what_the_command_made_is_removed_however_it_ends() {
         }
         let ran = started.wait();
         if way == "kill with the watchdog" {
-            sandbox.jobrun("gc --dry-run").says(&format!("run {run}: would remove 4 of its things"));
+            sandbox.jobrun("gc --dry-run").says(&format!("run {run}: would remove 4 of its resources"));
             sandbox.jobrun("gc").exits(0);
             // Nothing knows any more whose it was.
             let orphan = engine.docker("volume ls -q -f dangling=true").replace("named", "");

@@ -46,7 +46,7 @@ fn a_mistake_is_refused_before_the_job_starts() {
     for (export, expected) in [
         ("paths: /etc, to: e", "not a path inside the workspace"),
         ("paths: ../x, to: e", "not a path inside the workspace"),
-        ("paths: '**/*.whl', to: e", "a folder is taken whole"),
+        ("paths: '**/*.whl', to: e", "a directory is taken whole"),
         ("paths: \"${{ [] }}\", to: e", "has no `paths`"),
         ("paths: x, to: 'http://127.0.0.1:1/e'", "an s3:// URL or to a file"),
         ("paths: x, to: 's3://ci'", "s3://BUCKET/KEY"),

@@ -108,7 +108,7 @@ fn only_a_stuck_or_lost_primary_of_an_open_head_is_run_and_only_once() {
     listed
         .exits(0)
         .says("#1 at 000000000001: `gpu (a100)` has been queued for 40m")
-        .says("#2 at 000000000002: `gpu` lost its runner");
+        .says("#2 at 000000000002: `gpu` lost its agent");
     assert_eq!((listed.stdout.lines().count(), actions.repository().statuses.len()), (4, 0), "{listed}");
 
     for _ in 0..2 {

@@ -28,7 +28,7 @@ pub fn own_disk(home: &Home, config: &Config) -> Vec<Finding> {
 fn own_folder(check: &str, folder: &Path, home: &Home, config: &Config) -> Finding {
     if let Err(error) = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)) {
         let detail = format!("cannot write in {}: {error}", folder.display());
-        return Finding::failed(check, detail, "set JOBRUN_HOME to a folder of this user's");
+        return Finding::failed(check, detail, "set JOBRUN_HOME to a directory of this user's");
     }
     let remedy = "run `jobrun gc`, lower limits.cache, job_caches or records, or set JOBRUN_HOME to a larger disk";
     let mut finding = room(check, folder, config, remedy);

@@ -51,7 +51,9 @@ impl JobCheck<'_> {
         }
         findings.push(match remove_run(&result.run).await {
             Ok(0) => Finding::ok(&check("cleanup"), "the job left nothing"),
-            Ok(count) => Finding::failed(&check("cleanup"), format!("the job left {count} things"), verdict::REPORT_IT),
+            Ok(count) => {
+                Finding::failed(&check("cleanup"), format!("the job left {count} resources"), verdict::REPORT_IT)
+            }
             Err(fault) => Finding::failed(&check("cleanup"), fault, "run `jobrun gc`"),
         });
         findings

@@ -7,14 +7,14 @@ timeout: 1h
 #   python: {choices: [3.12, 3.13], default: 3.12, env: PYTHON_VERSION}
 
 sources:
-  code: {path: .}                  # a copy of the current folder; see also git, archive and file
+  code: {path: .}                  # a copy of the current directory; see also git, archive and file
 
 container:
   image: ubuntu:24.04
   # options: --network host -v /data:/data:ro    # docker run flags
 
 # devices: {kind: cuda, count: 1}  # or corex, ascend; jobrun queues for the cards
-# caches: {pip: /root/.cache/pip}  # folders that last from run to run
+# caches: {pip: /root/.cache/pip}  # directories that last from run to run
 # secrets: [HF_TOKEN]              # from jobrun's environment, and masked in the log
 
 phases:

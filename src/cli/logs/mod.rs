@@ -23,7 +23,7 @@ pub struct Arguments {
     /// A run's id, its beginning, or `last`
     #[arg(default_value = "last")]
     run: String,
-    /// Go on printing until the run ends
+    /// Keep printing until the run ends
     #[arg(short, long)]
     follow: bool,
     /// Only this phase's part

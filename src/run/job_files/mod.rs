@@ -69,8 +69,9 @@ impl<'a> JobFiles<'a> {
             self.events.warn(format!("{key}: nothing matches {pattern}"));
         }
         for link in search.links_left_out().map(Path::display) {
-            self.events
-                .warn(format!("{key}: {link} is left out: it is a link to a folder; list it by name to get its files"));
+            self.events.warn(format!(
+                "{key}: {link} is left out: it is a link to a directory; list it by name to get its files"
+            ));
         }
         let mut found = search.files;
         found.retain(|file| {

@@ -47,7 +47,7 @@ impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stuck { waited, job } => write!(f, "`{job}` has been queued for {}", show_duration(*waited)),
-            Self::LostRunner { job } => write!(f, "`{job}` lost its runner"),
+            Self::LostRunner { job } => write!(f, "`{job}` lost its agent"),
         }
     }
 }

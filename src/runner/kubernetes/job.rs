@@ -69,7 +69,8 @@ fn is_refusal(message: &str) -> bool {
 fn refused(cause: &str) -> Fault {
     let mut reason = format!("the cluster refuses the pod: {cause}");
     if cause.contains(r#"PodSecurity "restricted"#) {
-        reason += "; that policy takes a `container.user` that is not root, no privileges, and no folder of the node";
+        reason +=
+            "; that policy takes a `container.user` that is not root, no privileges, and no directory of the node";
     }
     FaultKind::Engine.because(reason)
 }

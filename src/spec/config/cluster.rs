@@ -121,7 +121,7 @@ impl FromNode for CacheStore {
         match fields.required::<Located<String>>(key)? {
             Located { value, .. } if key == "claim" => Ok(Self::Claim(value)),
             Located { value, .. } if value.starts_with('/') => Ok(Self::HostPath(value)),
-            Located { span, .. } => Err(span.error("a node's folder is given by its absolute path")),
+            Located { span, .. } => Err(span.error("a node's directory is given by its absolute path")),
         }
     }
 }

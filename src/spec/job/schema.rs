@@ -71,7 +71,7 @@ fn source() -> Value {
         ("git", texts(), "A repository, or its mirrors"),
         ("archive", texts(), "A tar to unpack: a URL or a file, or mirrors"),
         ("file", texts(), "Like archive, but saved as `into`"),
-        ("path", texts(), "A local folder, which is copied"),
+        ("path", texts(), "A local directory, which is copied"),
         ("ref", text(), "A branch, tag or commit"),
         ("depth", text(), "How many commits to fetch"),
         ("submodules", text(), "Whether to fetch them"),
@@ -82,14 +82,14 @@ fn source() -> Value {
         ("optional", text(), "Whether it may be missing; see sources.NAME.found"),
         ("if", text(), "Fetch it only if this expression holds"),
         ("proxy", text(), "A proxy's URL, or off"),
-        ("strip", text(), "How many leading folders to drop"),
+        ("strip", text(), "How many leading directories to drop"),
         ("sha256", text(), "The file's checksum"),
     ])
 }
 
 fn export() -> Value {
     object([
-        ("paths", texts(), "Files and folders in the workspace"),
+        ("paths", texts(), "Files and directories in the workspace"),
         ("to", text(), "An s3:// URL or a file; if it is empty, nothing is exported"),
         ("pull_requests_may_overwrite", text(), "Let a pull request's run make or replace what branches read"),
     ])
@@ -97,7 +97,7 @@ fn export() -> Value {
 
 fn container() -> Value {
     let build = object([
-        ("context", text(), "A folder beside the job file, or in `source`"),
+        ("context", text(), "A directory beside the job file, or in `source`"),
         ("dockerfile", text(), "Relative to the context"),
         ("args", map(text()), "Build arguments"),
         ("source", text(), "The source that has the context"),
@@ -126,7 +126,7 @@ fn phase() -> Value {
         ("fault_on", json!({}), "Exit codes, and {output: PATTERN}s, that are the machine's fault"),
         ("silence", text(), "No output for this long counts as a timeout"),
         ("grace", text(), "From TERM to KILL at a timeout; default: 2s"),
-        ("timeout", text(), "For each try of each item"),
+        ("timeout", text(), "For each attempt of each item"),
         ("workdir", text(), "Relative to the workspace"),
         ("env", map(text()), "Variables for this phase"),
         ("secrets", texts(), "Secrets for this phase"),
