@@ -350,9 +350,10 @@ mod tests {
     #[test]
     fn every_command_in_the_help_and_the_manual_is_understood() {
         let top = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-        let pages = std::fs::read_dir(top.join("docs"))
-            .unwrap()
-            .map(|page| page.unwrap().path())
+        let pages = walkdir::WalkDir::new(top.join("docs"))
+            .into_iter()
+            .map(|file| file.unwrap().into_path())
+            .filter(|file| file.extension().is_some_and(|ending| ending == "md"))
             .chain([top.join("README.md")]);
         let text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
         let text = [

@@ -91,7 +91,7 @@ fn a_release_has_all_its_parts_and_works_on_its_own() {
         "system/jobrun-gc.timer",
         "system/jobrun-watch@.service",
         "jobrun/actions-runner.conf",
-        "docs/cards.md",
+        "docs/reference/cards.md",
     ] {
         assert!(files.contains(part), "no {part} in {files}");
     }

@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// A repository with the workflow, and the action beside it in place of a published one.
 fn repository(sandbox: &Sandbox) {
-    let manual = include_str!("../../docs/agents.md");
+    let manual = include_str!("../../docs/guides/agents.md");
     let workflow =
         manual.split("```yaml\n").find(|block| block.starts_with("# .github/")).unwrap().split("```").next().unwrap();
     sandbox.write("repo/.github/workflows/ixuca.yml", workflow);

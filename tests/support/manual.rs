@@ -6,11 +6,13 @@ use std::{
 };
 
 use regex::Regex;
+use walkdir::WalkDir;
 
 /// The README, the guide for contributors and every page of the manual.
 pub fn pages() -> Vec<PathBuf> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let manual = fs::read_dir(top.join("docs")).unwrap().map(|page| page.unwrap().path());
+    let files = WalkDir::new(top.join("docs")).into_iter().map(|file| file.unwrap().into_path());
+    let manual = files.filter(|file| file.extension().is_some_and(|ending| ending == "md"));
     manual.chain(["CONTRIBUTING.md", "README.md"].map(|name| top.join(name))).collect()
 }
 

@@ -40,7 +40,7 @@ pub const CANCEL_NOTE: &str = "jobrun.cancel";
 /// How long the last try of a request may take, after `limits.idle` has passed.
 const LAST_TRY: Duration = Duration::from_secs(1);
 
-/// All that jobrun does in its namespace, as group, resource and verbs. `docs/kubernetes.md` has it as a role.
+/// All that jobrun does in its namespace, as group, resource and verbs. `docs/reference/kubernetes.md` has it as a role.
 const PERMISSIONS: [(&str, &str, &[&str]); 5] = [
     ("batch", "jobs", &["create", "list", "watch", "patch", "delete"]),
     ("", "pods", &["list", "watch"]),
