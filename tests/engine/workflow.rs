@@ -21,6 +21,16 @@ fn repository(sandbox: &Sandbox) {
     sandbox.sh("cd repo; actionlint -ignore 'label .* is unknown'; git add .; git commit -qm x");
 }
 
+/// For the workflows in `repo` and the event in `event.json`, with no network.
+fn act_flags(github: &GitHub) -> String {
+    format!(
+        "-C repo -e ../event.json --pull=false --no-cache-server --cache-server-addr 127.0.0.1 \
+         --artifact-server-addr 127.0.0.1 --container-daemon-socket - --action-offline-mode -s GITHUB_TOKEN=ghp_test \
+         --env GITHUB_API_URL={}/api/v3 --env GITHUB_REPOSITORY=o/r",
+        github.server.url
+    )
+}
+
 #[test]
 fn the_fallback_runs_after_a_fault_or_a_lost_runner_and_not_after_a_failure_or_a_skip() {
     let sandbox = Sandbox::new();
@@ -41,12 +51,7 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
         let hosts = ["ubuntu-latest", "iluvatar-gpu-2", "iluvatar-fallback"]
             .map(|label| format!("-P {label}=-self-hosted"))
             .join(" ");
-        let line = format!(
-            "pull_request -C repo -e ../event.json {hosts} --pull=false --no-cache-server --cache-server-addr 127.0.0.1 \
-             --artifact-server-addr 127.0.0.1 --container-daemon-socket - --action-offline-mode -s GITHUB_TOKEN=ghp_test \
-             --var JOBRUN_URL= --var JOBRUN_SHA256= --env GITHUB_API_URL={}/api/v3 --env GITHUB_REPOSITORY=o/r",
-            github.server.url
-        );
+        let line = format!("pull_request {hosts} --var JOBRUN_URL= --var JOBRUN_SHA256= {}", act_flags(&github));
         let ran = sandbox.spawn(sandbox.program("act".as_ref(), &line)).wait();
         ((ran.code, ran.stdout.matches("]   | <ran 1234>").count()), ran)
     };
@@ -57,6 +62,28 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
     github.set("/pull/labels", json!([{"name": "skip"}]));
     let (seen, ran) = act("CODE=8");
     assert_eq!(seen, (Some(0), 0), "{ran}");
+}
+
+#[test]
+fn the_example_that_reports_the_primary_posts_only_success_and_on_the_watchs_status() {
+    let sandbox = Sandbox::new();
+    let actions = Actions::start(&sandbox);
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/fallback");
+    sandbox.sh(&format!(
+        "git init -q repo; cd repo; install -D -t .github/workflows {examples}/report-primary.yml
+        actionlint; git add .; git commit -qm x"
+    ));
+    sandbox.env("ACT_DISABLE_VERSION_CHECK", 1);
+    let watch = format!("watch {examples}/gpu.yml --check gpu-tests --dry-run");
+    actions.repository().push(1, &head_of(1), vec![actions_job("gpu-tests", "queued", 40)]);
+    for (conclusion, posted, would_run) in [("failure", 0, 1), ("success", 1, 0)] {
+        let event = json!({"workflow_run": {"conclusion": conclusion, "head_sha": head_of(1)}});
+        sandbox.write("event.json", event.to_string());
+        let line = format!("workflow_run -P ubuntu-latest=-self-hosted {}", act_flags(&actions.github));
+        sandbox.spawn(sandbox.program("act".as_ref(), &line)).wait().exits(0);
+        assert_eq!(actions.states_of(&head_of(1)), ["success"].repeat(posted));
+        assert_eq!(sandbox.jobrun(&watch).exits(0).stdout.lines().count(), would_run);
+    }
 }
 
 #[test]
