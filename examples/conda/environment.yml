@@ -1,0 +1,2 @@
+channels: [conda-forge]
+dependencies: [python=3.12, pytest]
