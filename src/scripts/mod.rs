@@ -21,6 +21,9 @@ pub const DRIVER: &str = "/jobrun/driver";
 /// Where the volumes are mounted that hold the changes to an overlay workspace. Nothing reads them there.
 pub const OVERLAY: &str = "/jobrun/overlay";
 
+/// Where a named pipe to jobrun is mounted, for large output.
+pub const PIPE: &str = "/jobrun/pipe";
+
 pub const IDENTITY: &str = include_str!("identity.sh");
 pub const SETUP: &str = include_str!("setup.sh");
 pub const INIT: &str = include_str!("init.sh");
@@ -51,6 +54,7 @@ pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");
 pub const LIST_FILES: &str = include_str!("list_files.sh");
 pub const SEND_FILES: &str = include_str!("send_files.sh");
 pub const PACK_EXPORT: &str = include_str!("pack_export.sh");
+pub const GREET_THROUGH_PIPE: &str = include_str!("greet_through_pipe.sh");
 pub const AWAIT_OWNER: &str = include_str!("await_owner.sh");
 #[cfg(feature = "kubernetes")]
 pub const DESCRIBE_POD: &str = include_str!("describe_pod.sh");

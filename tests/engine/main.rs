@@ -23,6 +23,7 @@ mod downloads;
 mod drivers;
 mod each;
 mod engines;
+mod export_pipe;
 mod fallback;
 mod faults;
 mod hangs;

@@ -8,13 +8,13 @@ use std::{
 use async_trait::async_trait;
 use bollard::models::VolumeCreateRequest;
 
-use super::{Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, users::Users};
+use super::{Engine, job_container::JobContainer, pipe::Pipe, post_mortem, tether::ResourceFactory, users::Users};
 use crate::{
     devices::queue::Ledger,
     model::outcome::Fault,
     plan::Site,
     runner::{Context, ExecContext, ExecUser, Executor, Loss, Process, Terminal, executor::deadline_line},
-    scripts::{Mark, Stopping},
+    scripts::{Mark, Program, Stopping},
 };
 
 pub struct DockerExecutor {
@@ -25,6 +25,7 @@ pub struct DockerExecutor {
     /// The job's ticket in the queue for cards, which has the same deadline as its container.
     ticket: Option<Arc<dyn Ledger>>,
     image_env: Vec<String>,
+    pipe: Option<Pipe>,
     users: Users,
     marks: Mark,
     loss: Loss,
@@ -35,6 +36,7 @@ impl DockerExecutor {
         container: Arc<JobContainer>,
         ticket: Option<Arc<dyn Ledger>>,
         image_env: Vec<String>,
+        pipe: Option<Pipe>,
         factory: Arc<ResourceFactory>,
         context: &Context,
         loss: Loss,
@@ -45,6 +47,7 @@ impl DockerExecutor {
             current: Mutex::new(container.clone()),
             ticket,
             image_env,
+            pipe,
             users: Users::new(factory.clone()),
             factory,
             marks: context.marks,
@@ -113,6 +116,17 @@ impl Executor for DockerExecutor {
     async fn shell(&self, who: &ExecUser) -> Result<Process, Fault> {
         let container = self.container();
         container.tether.shell(user_in(&container, who).as_deref()).await
+    }
+
+    async fn spawn_for_bulk_output(&self, who: &ExecUser, program: &Program) -> Result<Process, Fault> {
+        let container = self.container();
+        let user = user_in(&container, who);
+        if let Some(pipe) = &self.pipe
+            && let Some(process) = pipe.spawn(&container.tether, user.as_deref(), program).await
+        {
+            return Ok(process);
+        }
+        container.tether.spawn(user.as_deref(), program).await
     }
 
     async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault> {

@@ -6,6 +6,7 @@ use bollard::models::{ImageConfig, Mount};
 
 use super::{
     engine::describe,
+    pipe::Pipe,
     template::ContainerTemplate,
     tether::{AttachedContainer, StartError},
     workspace,
@@ -22,9 +23,10 @@ pub async fn start(
     image: &str,
     config: &ImageConfig,
     layers: &[Layer],
+    pipe: Option<&Pipe>,
     context: &Context,
 ) -> Result<Arc<AttachedContainer>, Fault> {
-    let starter = Starter { template, image, volumes: anonymous_volumes(template, config) };
+    let starter = Starter { template, image, volumes: anonymous_volumes(template, config), pipe };
     let engine = &template.factory.engine;
     let mut has_met_others = template.caches.avoid_other_users(engine).await?;
     loop {
@@ -71,6 +73,7 @@ struct Starter<'a> {
     image: &'a str,
     /// Those beside the workspace.
     volumes: Vec<Mount>,
+    pipe: Option<&'a Pipe>,
 }
 
 enum Overlay {
@@ -81,6 +84,14 @@ enum Overlay {
 impl Starter<'_> {
     async fn start(&self, workspace: Vec<Mount>) -> Result<Arc<AttachedContainer>, StartError> {
         let volumes = [&self.volumes[..], &workspace].concat();
+        if let Some(pipe) = self.pipe {
+            let with_pipe = [&volumes[..], &[pipe.mount()]].concat();
+            match self.template.start(&self.template.body(&[], self.image, with_pipe), None).await {
+                // The engine may not see jobrun's files, or may forbid such mounts.
+                Err(StartError::Refused(_)) => {}
+                started => return started,
+            }
+        }
         self.template.start(&self.template.body(&[], self.image, volumes), None).await
     }
 
