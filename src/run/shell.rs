@@ -51,8 +51,10 @@ impl ShellOpener<'_> {
     pub async fn open_after_failure(&self, phase: &Phase, failed: &PhaseResult) {
         let events = &self.scripts.job.events;
         let item = failed.items.iter().find(|item| !matches!(item.status, Status::Passed | Status::Skipped));
-        events
-            .note(format!("shell: where {} failed; its script is $JOBRUN_SCRIPT; closing it ends the run", phase.name));
+        events.note(format!(
+            "shell: phase {} failed here; its script is $JOBRUN_SCRIPT; `exit` ends the run",
+            phase.name
+        ));
         if let Err(outcome) = self.open(phase, item).await {
             events.warn(format!("the shell ended: {}", outcome.reason().unwrap_or_default()));
         }
