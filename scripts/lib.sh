@@ -113,6 +113,7 @@ need_engine_tests() {
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
   if uses '^(object_store|bench)::'; then need curl:curl; fi
   if uses '^sources::'; then need git-lfs:git-lfs; fi
+  if uses '^examples::'; then need python3-pytest python3-venv ccache make git-lfs:git-lfs; fi
   if uses '^hangs::'; then need python3-pytest; fi
   if uses '^(junit|labels)::'; then need python3-pytest cmake:cmake g++:g++ libgtest-dev; fi
   if uses '^paddle_build::'; then need ccache python3-dev python3-pip python3-setuptools python3-wheel; fi

@@ -23,6 +23,7 @@ mod downloads;
 mod drivers;
 mod each;
 mod engines;
+mod examples;
 mod export_pipe;
 mod fallback;
 mod faults;
