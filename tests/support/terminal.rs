@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
     os::fd::OwnedFd,
     path::Path,
+    process::Command,
     thread::JoinHandle,
 };
 
@@ -26,14 +27,18 @@ fn own(side: OwnedFd) -> File {
 
 impl<'a> OnTerminal<'a> {
     pub fn start(sandbox: &'a Sandbox, line: &str) -> Self {
+        Self::with_command(sandbox, &sandbox.command(line))
+    }
+
+    /// Any program in place of jobrun. Only its arguments and its directory count.
+    pub fn with_command(sandbox: &'a Sandbox, inner: &Command) -> Self {
         let OpenptyResult { master, slave } = openpty(None, None).unwrap();
         let keys = own(master);
         let slave = own(slave);
         let mut copying = None;
         tcsetwinsize(&keys, Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
-        let jobrun = sandbox.env("TERM", "xterm").command(line);
-        let mut command = sandbox.program(Path::new("setsid"), "--ctty --wait");
-        command.arg(jobrun.get_program()).args(jobrun.get_args());
+        let mut command = sandbox.env("TERM", "xterm").program(Path::new("setsid"), "--ctty --wait");
+        command.arg(inner.get_program()).args(inner.get_args()).current_dir(inner.get_current_dir().unwrap());
         let started = sandbox.spawn_with(command, |command, stdout| {
             let mut screen = keys.try_clone().unwrap();
             let mut file = File::create(stdout).unwrap();
