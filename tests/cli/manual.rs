@@ -1,8 +1,9 @@
 //! The examples in the README and the manual that need no engine. Their command lines are checked in `src/cli`.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use regex::Regex;
+use walkdir::WalkDir;
 
 use crate::support::*;
 
@@ -15,7 +16,8 @@ fn every_job_and_config_passes_check() {
     for (page, text) in blocks("yaml") {
         let has = |keys: &str| Regex::new(&format!("(?m)^({keys}):")).unwrap().is_match(&text);
         let ran = match () {
-            _ if has("jobs|kind") => continue,
+            // Another test runs the tutorial, with its own config.
+            _ if has("jobs|kind") || page.ends_with("tutorial.md") => continue,
             _ if has("runners|device_kinds|rewrite|limits|wrap") => sandbox.config(&text).jobrun("check demo"),
             _ if has("phases") => sandbox.config("").job(&text).jobrun("check job.yml"),
             _ => sandbox.config("").job(&format!("{text}phases: [{{run: x}}]")).jobrun("check job.yml"),
@@ -46,14 +48,54 @@ fn every_link_leads_to_a_page_and_a_heading() {
     for page in pages() {
         for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
             let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
-            let text = fs::read_to_string(&target).unwrap_or_else(|_| panic!("{}: {}", page.display(), &found[0]));
-            let anchor = |line: &str| {
-                line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace(['\'', '`', ',', ':'], "")
-            };
-            let is_there =
-                |name: regex::Match| text.lines().any(|line| line.starts_with('#') && anchor(line) == name.as_str());
-            assert!(found.get(2).is_none_or(is_there), "{}: {}", page.display(), &found[0]);
+            let has_heading = |name: regex::Match| anchors_in(&target).iter().any(|anchor| anchor == name.as_str());
+            assert!(target.exists() && found.get(2).is_none_or(has_heading), "{}: {}", page.display(), &found[0]);
         }
+    }
+}
+
+fn anchors_in(page: &Path) -> Vec<String> {
+    let text = fs::read_to_string(page).unwrap();
+    let headings = text.lines().filter(|line| line.starts_with('#')).map(|line| line.trim_start_matches(['#', ' ']));
+    headings.map(|heading| heading.to_lowercase().replace(' ', "-").replace(['\'', '`', ',', ':', '.'], "")).collect()
+}
+
+#[test]
+fn the_readmes_link_to_every_page() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for readme in ["README.md", "README.zh-CN.md"] {
+        let text = fs::read_to_string(top.join(readme)).unwrap();
+        for page in pages().iter().map(|page| page.strip_prefix(top).unwrap()).filter(|page| page.starts_with("docs")) {
+            assert!(text.contains(&format!("({})", page.display())), "{readme} has no link to {}", page.display());
+        }
+    }
+}
+
+#[test]
+fn a_file_that_a_page_shows_is_the_one_in_examples() {
+    let shown_file = Regex::new(r"(?ms)^\[`examples/[^`]+`\]\(([^)]+)\):\n\n```\w+\n(.*?)^```").unwrap();
+    let mut checked = 0;
+    for page in pages() {
+        for found in shown_file.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            assert_eq!(found[2], fs::read_to_string(page.with_file_name(&found[1])).unwrap(), "{}", page.display());
+            checked += 1;
+        }
+    }
+    assert!(checked >= 15, "{checked}");
+}
+
+#[test]
+fn every_message_on_the_troubleshooting_page_is_in_the_source() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let files = WalkDir::new(top.join("src")).into_iter().map(|file| file.unwrap().into_path());
+    let source: String = files.filter(|file| file.is_file()).map(|file| fs::read_to_string(file).unwrap()).collect();
+    let page = fs::read_to_string(top.join("docs/troubleshooting.md")).unwrap();
+    let first_cells = page.lines().filter_map(|row| row.strip_prefix("| `")?.split_once("` | ")).map(|(cell, _)| cell);
+    let messages = Vec::from_iter(first_cells.flat_map(|cell| cell.split("`, `")));
+    assert!(messages.len() > 30, "{messages:?}");
+    for message in messages {
+        let pattern = regex::escape(message).replace(r"\.\.\.", ".*");
+        assert!(Regex::new(&pattern).unwrap().is_match(&source), "{message}");
     }
 }
 

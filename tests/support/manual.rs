@@ -13,7 +13,7 @@ pub fn pages() -> Vec<PathBuf> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
     let files = WalkDir::new(top.join("docs")).into_iter().map(|file| file.unwrap().into_path());
     let manual = files.filter(|file| file.extension().is_some_and(|ending| ending == "md"));
-    manual.chain(["CONTRIBUTING.md", "README.md"].map(|name| top.join(name))).collect()
+    manual.chain(["CONTRIBUTING.md", "README.md", "README.zh-CN.md"].map(|name| top.join(name))).collect()
 }
 
 /// Each fenced block in a language, with its page.
