@@ -31,7 +31,7 @@ struct Repository {
 pub struct WorkflowRun {
     pub id: u64,
     pub workflow_id: Option<u64>,
-    pub status: Option<Progress>,
+    pub status: Option<RunState>,
     pub conclusion: Option<Conclusion>,
     pub run_attempt: Option<u32>,
     pub created_at: Timestamp,
@@ -44,7 +44,7 @@ pub struct WorkflowRun {
 pub struct ActionsJob {
     pub id: u64,
     pub name: String,
-    pub status: Progress,
+    pub status: RunState,
     pub conclusion: Option<Conclusion>,
     pub created_at: Timestamp,
     #[serde(default)]
@@ -59,7 +59,7 @@ pub struct Step {
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Progress {
+pub enum RunState {
     Queued,
     InProgress,
     Completed,

@@ -8,7 +8,7 @@ use crate::{
     base::{name_patterns::NamePatterns, units::show_duration},
     forge::github::{
         Extent, Poller, RequestError,
-        activity::{ActionsJob, Conclusion, Progress, PullSummary, RunQuery, WorkflowRun},
+        activity::{ActionsJob, Conclusion, PullSummary, RunQuery, RunState, WorkflowRun},
     },
 };
 
@@ -96,9 +96,9 @@ impl PrimaryRule {
         let waited = Duration::try_from(now.duration_since(job.created_at)).unwrap_or_default();
         let is_lost = messages.iter().any(|message| SIGNS_OF_A_LOST_RUNNER.iter().any(|sign| message.contains(sign)));
         match (job.status, job.conclusion) {
-            (Progress::Queued, _) if waited < self.queued_for => Primary::Queued { waited },
-            (Progress::Queued, _) => Primary::Down(Trouble::Stuck { waited, job: job.name.clone() }),
-            (Progress::InProgress | Progress::Held, _) => Primary::Undecided,
+            (RunState::Queued, _) if waited < self.queued_for => Primary::Queued { waited },
+            (RunState::Queued, _) => Primary::Down(Trouble::Stuck { waited, job: job.name.clone() }),
+            (RunState::InProgress | RunState::Held, _) => Primary::Undecided,
             _ if is_lost => Primary::Down(Trouble::LostRunner { job: job.name.clone() }),
             (_, Some(Conclusion::Success)) => Primary::Passed,
             (_, Some(Conclusion::Failure | Conclusion::TimedOut)) => Primary::Failed,

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use super::primary::Primary;
 use crate::forge::github::{
     Extent, Poller, RequestError,
-    activity::{Progress, PullSummary, RunQuery, WorkflowRun},
+    activity::{PullSummary, RunQuery, RunState, WorkflowRun},
 };
 
 /// A run that began before this is not looked for among the failed ones.
@@ -129,5 +129,5 @@ impl Scan {
 }
 
 fn has_ended(run: &WorkflowRun) -> bool {
-    run.status == Some(Progress::Completed)
+    run.status == Some(RunState::Completed)
 }
