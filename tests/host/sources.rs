@@ -18,7 +18,7 @@ fn the_source_flag_takes_a_folder_a_file_or_a_url() {
          phases: [{{run: cat s/f}}]",
         "0".repeat(64)
     ));
-    sandbox.jobrun("job.yml --source s=top").passes().says("\nfolder\n");
+    sandbox.jobrun("job.yml --source s=top").passes().says("\ndirectory\n");
     sandbox.jobrun("job.yml --source s=a.txz").passes().says("\npacked\n");
     sandbox.jobrun(&format!("job.yml --source s={}/a", server.url)).passes().says("\npacked\n");
     sandbox.jobrun("job.yml --source s=typo").is_refused("cannot read typo");
