@@ -45,6 +45,10 @@ pub fn parse_bool(text: &str) -> Result<bool, String> {
         .ok_or_else(|| format!("`{text}` is not on/off, true/false, yes/no or 1/0"))
 }
 
+pub fn show_count(count: u64, singular: &str, plural: &str) -> String {
+    format!("{count} {}", if count == 1 { singular } else { plural })
+}
+
 pub fn show_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(5);
     let value = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));

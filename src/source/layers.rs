@@ -17,6 +17,7 @@ use crate::{
         blocking::blocking,
         files,
         names::{Label, Subpath},
+        units::show_count,
     },
     model::outcome::FaultKind,
     store::{
@@ -120,7 +121,7 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
             digest.add(&copy).map_err(|error| failed(&copy.source, error))?;
             count += 1;
         }
-        Ok(Content { what: format!("copied {count} entries"), digest: digest.finish() })
+        Ok(Content { what: format!("copied {}", show_count(count, "entry", "entries")), digest: digest.finish() })
     })
     .await
 }

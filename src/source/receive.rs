@@ -13,7 +13,10 @@ use super::{
     archive::{self, Unpacking},
 };
 use crate::{
-    base::{names::Sha256, units::show_size},
+    base::{
+        names::Sha256,
+        units::{show_count, show_size},
+    },
     model::{
         limits::Limits,
         outcome::{Fault, FaultKind},
@@ -63,7 +66,7 @@ impl Receiver {
     fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<Received, Fault> {
         let how = Unpacking { strip, max_bytes: self.limits.unpacked, max_entries: self.limits.entries };
         let unpacked = archive::unpack(input, &self.target, how)?;
-        let what = format!("{} entries, {}", unpacked.entries, show_size(unpacked.bytes));
+        let what = format!("{}, {}", show_count(unpacked.entries, "entry", "entries"), show_size(unpacked.bytes));
         // On average a file leaves half a block unused.
         Ok(Received { content: Content::described(what), bytes: unpacked.bytes + unpacked.entries * 2048 })
     }

@@ -57,7 +57,7 @@ phases:
         jobrun: log: BOX/home/runs/RUN/log
         jobrun: runner: host
         jobrun: source app: fetching src
-        jobrun: source app: copied 1 entries, in TIME
+        jobrun: source app: copied 1 entry, in TIME
         jobrun: workspace: a copy in BOX/home/work/RUN/attempt-1/workspace
         ==> build
         built

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use crate::{
-    base::{text::brief, units::show_seconds as time},
+    base::{
+        text::brief,
+        units::{show_count, show_seconds as time},
+    },
     model::stats::Stats,
 };
 
@@ -19,7 +22,7 @@ pub fn local_time(moment: jiff::Timestamp) -> String {
 }
 
 pub fn headline(stats: &Stats) -> String {
-    let runs = if stats.runs == 1 { "1 run".into() } else { format!("{} runs", stats.runs) };
+    let runs = show_count(stats.runs, "run", "runs");
     let counts = Vec::from_iter(stats.statuses.iter().map(|(status, count)| format!("{count} {status}")));
     format!("{runs} since {}: {}", local_time(stats.since), counts.join(", ")).trim_end_matches([':', ' ']).to_owned()
 }
