@@ -117,7 +117,9 @@ fn the_test_job_waits_for_the_build_job_and_a_commit_is_built_once() {
     let mut testing = start_in_project(&sandbox, &format!("test.yml {flags}"));
     testing.wait_for("not there yet");
     run_in_project(&sandbox, &format!("build.yml {flags}")).passes();
-    testing.finish().passes().says("<tested on 0>");
+    // The other examples' jobs are in the same queue, so it may get any card.
+    let tested = testing.finish();
+    tested.passes().says(&format!("<tested on {}>", tested.result["devices"][0].as_str().unwrap()));
     run_in_project(&sandbox, &format!("build.yml {flags}")).ends("skipped", 0, "exists");
 }
 
