@@ -78,9 +78,9 @@ fn completions_work_in_a_shell_and_the_man_pages_in_man() {
 fn a_release_has_all_its_parts_and_works_on_its_own() {
     let sandbox = Sandbox::new();
     let top = env!("CARGO_MANIFEST_DIR");
-    let binary = binary();
+    sandbox.sh(&format!("strip -o stripped {}", binary()));
     let files = sandbox.sh(&format!(
-        "deb=$(DPKG_DEB_COMPRESSOR_LEVEL=1 JOBRUN_BINARY={binary} {top}/scripts/package out); dpkg -x $deb root; dpkg -f $deb Depends; find root"
+        "deb=$(DPKG_DEB_COMPRESSOR_LEVEL=1 JOBRUN_BINARY=$PWD/stripped {top}/scripts/package out); dpkg -x $deb root; dpkg -f $deb Depends; find root"
     ));
     for part in [
         "libc6 (>=",

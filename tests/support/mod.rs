@@ -55,9 +55,14 @@ pub fn sh(folder: &Path, script: &str) -> String {
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !holds() {
+    loop {
+        let asked = Instant::now();
+        if holds() {
+            return;
+        }
         assert!(began.elapsed() < PATIENCE, "never happened: {what}");
-        std::thread::sleep(Duration::from_millis(10));
+        // A costly check is repeated less often, which leaves the processor to what it waits for.
+        std::thread::sleep((asked.elapsed() * 3).clamp(Duration::from_millis(10), Duration::from_millis(300)));
     }
 }
 

@@ -163,9 +163,23 @@ impl Engine {
 
     /// The containers, volumes and images that have a run's label.
     pub fn remains(&self, run: &str) -> Vec<String> {
-        let lists = ["ps -aq", "volume ls -q", "images -aq"]
-            .map(|list| self.docker(&format!("{list} -f label=jobrun.run={run}")));
-        lists.iter().flat_map(|list| list.lines().map(str::to_owned)).collect()
+        let query = format!("all=1&filters=%7B%22label%22:%5B%22jobrun.run={run}%22%5D%7D");
+        let [containers, volumes, images] =
+            ["containers/json", "volumes", "images/json"].map(|list| self.get(&format!("/v1.41/{list}?{query}")));
+        [(&containers, "Id"), (&volumes["Volumes"], "Name"), (&images, "Id")]
+            .into_iter()
+            .flat_map(|(list, key)| list.as_array().into_iter().flatten().map(move |thing| thing[key].to_string()))
+            .collect()
+    }
+
+    /// For questions that follow every run, where starting the `docker` command would cost more than the answer.
+    fn get(&self, path: &str) -> serde_json::Value {
+        let mut socket = UnixStream::connect(self.socket()).unwrap();
+        write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        let reply = io::read_to_string(socket).unwrap();
+        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+        assert!(head.starts_with("HTTP/1.0 200"), "{path}: {reply}");
+        serde_json::from_str(body).unwrap()
     }
 
     /// The container that a run's phases are in.
