@@ -74,7 +74,13 @@ async fn accept(listener: UnixListener, shared: Arc<Shared>) {
     }
 }
 
+/// A large copy then goes on while its reader waits for a processor. The kernel may grant less than is asked.
+fn widen_send_buffer(stream: &UnixStream) {
+    rustix::net::sockopt::set_socket_send_buffer_size(stream, 4 << 20).ok();
+}
+
 async fn serve(stream: UnixStream, shared: Arc<Shared>) {
+    widen_send_buffer(&stream);
     #[cfg(target_os = "linux")]
     let Some(stream) = fast_copy::take_if_copy(stream, &shared.relay.address).await else { return };
     let Ok(client) = Client::of(&stream).map(Arc::new) else { return };
