@@ -1,5 +1,13 @@
 use super::*;
 
+/// The image `test/full`, with this machine's GNU tar in place of busybox's.
+fn image_with_gnu_tar(sandbox: &Sandbox) -> String {
+    sandbox.sh(
+        "install -D /usr/bin/tar image/bin/tar; ldd /usr/bin/tar | grep -o '/[^ ]*' | xargs cp -L --parents -t image",
+    );
+    import_image(sandbox, "full", &[])
+}
+
 #[test]
 #[ignore = "a benchmark"]
 fn exporting_a_large_tree() {
@@ -7,20 +15,24 @@ fn exporting_a_large_tree() {
     let minio = Minio::start(&sandbox);
     let tree = std::env::var("JOBRUN_BENCH_TREE").unwrap();
     sandbox.sh(&format!("mkdir tree; tar -C tree -I zstd -xf {tree}"));
-    let without = format!("sources: {{s: {{archive: '{tree}'}}}}\nphases: [{{run: ':'}}]");
+    let image = image_with_gnu_tar(&sandbox);
+    let without = format!("container: {image}\nsources: {{s: {{archive: '{tree}'}}}}\nphases: [{{run: ':'}}]");
     let with = format!("{without}\nexports: {{e: {{paths: ., to: 's3://builds/ours'}}}}");
     sandbox.run(&with).passes();
     let upload = format!("zstd -qT0 >packed; curl -sfT packed '{}'", minio.upload_url("theirs"));
-    let [ours, in_container, on_host, memory] = medians(5, |_| {
+    let [with_busybox, ours, in_container, on_host, memory] = medians(5, |_| {
+        let (with_busybox, _) = timed_jobrun(sandbox.job(&with), "--image test/full");
         let (whole, memory) = timed_jobrun(sandbox.job(&with), "");
         let (rest, _) = timed_jobrun(sandbox.job(&without), "");
-        let container = docker(&format!("run -d -v {}:/w test/full sleep 600", sandbox.path("tree").display()));
+        let container = docker(&format!("run -d -v {}:/w {image} sleep 600", sandbox.path("tree").display()));
         let in_container = timed(&sandbox, &format!("docker exec {container} tar -C /w -c . | {upload}"));
         docker(&format!("rm -f {container}"));
-        [whole - rest, in_container, timed(&sandbox, &format!("tar -C tree -c . | {upload}")), memory]
+        let on_host = timed(&sandbox, &format!("tar -C tree -c . | {upload}"));
+        [with_busybox - rest, whole - rest, in_container, on_host, memory]
     });
     compare("Exporting the tree, beside docker exec tar | zstd -T0 and curl", ours, in_container);
     compare("The same, beside tar | zstd -T0 and curl on the host", ours, on_host);
+    compare("The same, if the job's image has busybox's tar", with_busybox, on_host);
     let size =
         |key| sandbox.sh(&format!("curl -sf '{}' | wc -c", minio.download_url(key))).parse::<f64>().unwrap() / 1e6;
     report("Its size, and that from zstd -T0", format!("{:.0} MB, {:.0} MB", size("ours"), size("theirs")));
