@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 /// However long each try takes to fail.
@@ -39,14 +40,15 @@ impl Backoff {
 }
 
 /// Repeats `call` while it fails in a way that `may_pass`, for about `limit`.
-pub async fn retrying<T, E, F: Future<Output = Result<T, E>>>(
+pub async fn retrying<T, E, F: Future<Output = Result<T, E>> + Send>(
     limit: Duration,
     may_pass: impl Fn(&E) -> bool,
     mut call: impl FnMut() -> F,
 ) -> Result<T, E> {
     let mut backoff = Backoff::new(limit);
     loop {
-        let pause = match call().await {
+        // The box keeps the types of whole HTTP clients out of every caller's future, which shortens the build.
+        let pause = match call().boxed().await {
             Err(error) if may_pass(&error) => backoff.after_failure().ok_or(error)?,
             done => return done,
         };

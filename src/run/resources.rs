@@ -6,7 +6,7 @@ use tokio::{task::JoinHandle, time::timeout};
 
 use super::{cancel_pipe::CancelPipe, sweep, watchdog::Watchdog};
 use crate::{
-    base::{blocking::blocking, environment::Environment, worker::Worker},
+    base::{blocking::blocking, environment::Environment, task, worker::Worker},
     model::{
         cancel::{self, Cancel},
         event::Event,
@@ -82,7 +82,7 @@ impl RunResources {
         events.send(Event::RunStarted { run, title, origin });
         events.send(Event::LogOpened { path: log });
         let swept_home = home.clone();
-        let sweeping = tokio::spawn(async move { _ = sweep::sweep_home(&swept_home).await });
+        let sweeping = task::spawn(async move { _ = sweep::sweep_home(&swept_home).await });
         let work = WorkFolder { home: home.clone(), limits, lock, sweeping };
         Ok(Self { watchdog, recorder, events, work, cancel: cancel.clone(), _cancel_pipe })
     }

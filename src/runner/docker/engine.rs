@@ -195,7 +195,7 @@ impl Engine {
     }
 
     /// For a call that sends a stream, which only the caller can make anew.
-    pub async fn repeat_through_trouble<T, F: Future<Output = Result<T, Error>>>(
+    pub async fn repeat_through_trouble<T, F: Future<Output = Result<T, Error>> + Send>(
         &self,
         call: impl FnMut() -> F,
     ) -> Result<T, Error> {

@@ -10,6 +10,7 @@ use bollard::models::VolumeCreateRequest;
 
 use super::{Engine, job_container::JobContainer, pipe::Pipe, post_mortem, tether::ResourceFactory, users::Users};
 use crate::{
+    base::task,
     devices::queue::Ledger,
     model::outcome::Fault,
     plan::Site,
@@ -66,7 +67,7 @@ impl DockerExecutor {
         *self.current.lock().unwrap() = container.clone();
         let engine = self.engine.clone();
         let loss = self.loss.clone();
-        tokio::spawn(async move {
+        task::spawn(async move {
             container.tether.ended.cancelled().await;
             if !container.tether.released.is_cancelled() {
                 loss.declare(post_mortem::cause_of_end(&engine, &container).await);

@@ -84,7 +84,7 @@ use super::{
     context::write_marker,
 };
 use crate::{
-    base::blocking::blocking,
+    base::{blocking::blocking, task},
     devices::{
         Kind,
         queue::{Claimant, JointLedger, Ledger},
@@ -145,9 +145,9 @@ impl DockerRunner {
             ClientConfig::default()
         });
         let loss = Loss::default();
-        let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), context.home.clone(), context.events.clone()));
+        let sweeping = task::spawn(remove_dead_runs(engine.clone(), context.home.clone(), context.events.clone()));
         let factory = Arc::new(ResourceFactory::new(engine, plan.run_id.clone(), plan.about(), context.cancel.clone()));
-        let heartbeat = tokio::spawn(watch_engine(factory.clone(), loss.clone()));
+        let heartbeat = task::spawn(watch_engine(factory.clone(), loss.clone()));
         Ok(Self {
             factory,
             context,

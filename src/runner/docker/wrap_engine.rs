@@ -12,6 +12,7 @@ use super::{
     wrapped::{NamelessVolumes, WrappedThings},
 };
 use crate::{
+    base::task,
     devices::{
         Kind, Machine,
         queue::{Claimant, Ledger},
@@ -47,7 +48,7 @@ impl WrapEngine {
             write_marker(&context.scratch, LIVE_RESTORE_FILE, "").await?;
         }
         let sweeping =
-            tokio::spawn(super::remove_dead_runs(engine.clone(), settings.home.clone(), context.events.clone()));
+            task::spawn(super::remove_dead_runs(engine.clone(), settings.home.clone(), context.events.clone()));
         let factory = Arc::new(new_factory(&engine, context));
         Ok(Self {
             machine: probe::machine_of(&factory, Some(context.helpers)),

@@ -30,7 +30,7 @@ use tokio::{
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
-    base::environment::Environment,
+    base::{environment::Environment, task},
     model::outcome::{Fault, FaultKind},
     runner::{Chunk, Process, Terminal, WindowSize},
     scripts::{self, Mark, Program, Stopping},
@@ -97,7 +97,7 @@ impl Processes {
         stdout.read_u8().await?;
         let keeper_ended = CancellationToken::new();
         let guard = keeper_ended.clone().drop_guard();
-        tokio::spawn(async move { (keeper.wait().await, stdout, guard).0 });
+        task::spawn(async move { (keeper.wait().await, stdout, guard).0 });
         Ok(Arc::new(Self {
             environment: environment.clone(),
             marks,
@@ -158,7 +158,7 @@ impl Processes {
         }
         let own = self.clone();
         let (sender, exit_code) = tokio::sync::oneshot::channel();
-        tokio::spawn(async move {
+        task::spawn(async move {
             let status = child.wait().await.ok()?;
             sender.send(status.code().or(status.signal().map(|signal| 128 + signal))? as u8).ok();
             // Once the group is empty, its id may become another's.

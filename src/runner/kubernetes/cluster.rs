@@ -119,7 +119,7 @@ impl Cluster {
     /// Makes a request, and repeats it through short trouble. `doing` is what goes before "the cluster".
     pub async fn call<T, F>(&self, doing: &str, request: impl FnMut() -> F) -> Result<T, Fault>
     where
-        F: Future<Output = kube::Result<T>>,
+        F: Future<Output = kube::Result<T>> + Send,
     {
         let answer = timeout(self.idle_timeout + LAST_TRY, retrying(self.idle_timeout, may_pass, request)).await;
         self.explain(doing, answer.ok())

@@ -11,6 +11,7 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use super::Cluster;
 use crate::{
+    base::task,
     devices::Machine,
     model::outcome::{Fault, FaultKind},
     runner::{Chunk, Process, Terminal, WindowSize, first_line},
@@ -63,7 +64,7 @@ impl RunningPod {
         let identity = Identity::parse(&greeting).ok_or_else(unusable)?;
         let ended = CancellationToken::new();
         let guard = ended.clone().drop_guard();
-        tokio::spawn(async move { (output.count().await, guard).0 });
+        task::spawn(async move { (output.count().await, guard).0 });
         Ok(Self {
             cluster: cluster.clone(),
             name: name.to_owned(),
