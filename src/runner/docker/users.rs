@@ -141,6 +141,8 @@ pub fn helper(image: &str) -> ContainerCreateBody {
         working_dir: Some("/".into()),
         env: Some(env),
         host_config: Some(without_network()),
+        // With the mode `none` alone, Docker still sets up a network for it, which slows the start.
+        network_disabled: Some(true),
         ..Default::default()
     }
 }
