@@ -1,13 +1,5 @@
 use super::*;
 
-/// The image `test/full`, with this machine's GNU tar in place of busybox's.
-fn image_with_gnu_tar(sandbox: &Sandbox) -> String {
-    sandbox.sh(
-        "install -D /usr/bin/tar image/bin/tar; ldd /usr/bin/tar | grep -o '/[^ ]*' | xargs cp -L --parents -t image",
-    );
-    import_image(sandbox, "full", &[])
-}
-
 #[test]
 #[ignore = "a benchmark"]
 fn exporting_a_large_tree() {
@@ -15,7 +7,8 @@ fn exporting_a_large_tree() {
     let minio = Minio::start(&sandbox);
     let tree = std::env::var("JOBRUN_BENCH_TREE").unwrap();
     sandbox.sh(&format!("mkdir tree; tar -C tree -I zstd -xf {tree}"));
-    let image = image_with_gnu_tar(&sandbox);
+    let image = "test/gnu-tar";
+    sandbox.sh(&format!("{}/scripts/test-image full tar | docker import - {image}", env!("CARGO_MANIFEST_DIR")));
     let without = format!("container: {image}\nsources: {{s: {{archive: '{tree}'}}}}\nphases: [{{run: ':'}}]");
     let with = format!("{without}\nexports: {{e: {{paths: ., to: 's3://builds/ours'}}}}");
     sandbox.run(&with).passes();
