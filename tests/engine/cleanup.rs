@@ -229,3 +229,23 @@ fn the_container_ends_at_the_deadline_when_jobrun_hangs() {
     started.signal(SIGCONT);
     started.finish().ends("timed_out", 124, "8s");
 }
+
+/// Every run of these tests ends with this look at the engine.
+#[test]
+fn the_check_for_leftovers_finds_a_container_a_volume_and_an_image() {
+    let sandbox = Sandbox::new();
+    // Another test's `gc` would remove them from the shared engine.
+    let engine = Engine::private(&sandbox);
+    let label = "jobrun.run=0123456789ab";
+    let files = Engine::shared().path("busybox.tar");
+    let commands = [
+        format!("create --label {label} test/busybox true"),
+        format!("volume create --label {label}"),
+        format!("import -c 'LABEL {label}' {}", files.display()),
+    ];
+    for (made, command) in commands.iter().enumerate() {
+        engine.docker(command);
+        assert_eq!(engine.remains("0123456789ab").len(), made + 1, "{command}");
+    }
+    assert_eq!(engine.remains("ba9876543210"), [""; 0]);
+}
