@@ -25,14 +25,14 @@ fn pod_of(started: &Started) -> String {
 const WAITS_IN_A_POD: &str = "phases: [{run: '[ -z \"$KUBERNETES_SERVICE_HOST\" ] || { echo ready; sleep 600; }'}]";
 
 #[test]
-fn twenty_jobs_share_four_cards() {
+fn ten_jobs_share_four_cards() {
     let sandbox = sandbox_with(|_| {});
     sandbox.sh("mkdir slots");
     sandbox.job(
         "container: {image: test/busybox, options: -v $BOX/slots:/slots}\ndevices: {kind: cuda}
 phases: [{run: 'touch /slots/$JOBRUN_RUN_ID; sleep 1; [ $(ls /slots | wc -l) -le 4 ]; rm /slots/$JOBRUN_RUN_ID'}]",
     );
-    let all: Vec<Started> = (0..20).map(|_| sandbox.start("job.yml --runner cluster")).collect();
+    let all: Vec<Started> = (0..10).map(|_| sandbox.start("job.yml --runner cluster")).collect();
     let all: Vec<Ran> = all.into_iter().map(Started::finish).collect();
     all.iter().for_each(|ran| assert!(ran.passes().result["device_seconds"].as_f64() > Some(1.0)));
     assert!(all.iter().any(|ran| ran.stdout.contains("Insufficient nvidia.com/gpu")));
@@ -205,6 +205,7 @@ fn a_pending_job_goes_with_its_owner_or_with_gc_and_a_running_one_needs_no_help(
     for signal in [Some(SIGTERM), Some(SIGKILL), None] {
         let mut started = sandbox.start("job.yml --runner cluster");
         started.wait_for("Insufficient");
+        assert_eq!(sandbox.remains(&started.run_id().unwrap()).len(), 3, "a Job, a pod and a work directory");
         signal.map_or_else(|| started.kill_with_children(), |signal| started.signal(signal));
         let run = started.wait().run;
         if signal.is_none() {

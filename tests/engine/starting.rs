@@ -80,7 +80,8 @@ fn a_release_has_all_its_parts_and_works_on_its_own() {
     let top = env!("CARGO_MANIFEST_DIR");
     sandbox.sh(&format!("strip -o stripped {}", binary()));
     let files = sandbox.sh(&format!(
-        "deb=$(DPKG_DEB_COMPRESSOR_LEVEL=1 JOBRUN_BINARY=$PWD/stripped {top}/scripts/package out); dpkg -x $deb root; dpkg -f $deb Depends; find root"
+        "export GZIP=-1 DPKG_DEB_COMPRESSOR_LEVEL=1
+        deb=$(JOBRUN_BINARY=$PWD/stripped {top}/scripts/package out); dpkg -x $deb root; dpkg -f $deb Depends; find root"
     ));
     for part in [
         "libc6 (>=",

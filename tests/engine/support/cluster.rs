@@ -43,7 +43,19 @@ impl Cluster {
         self.kubectl(&format!("patch node node --subresource status -p '{status}'"));
     }
 
+    /// The Jobs and pods that have a run's label. This follows every run, and curl starts much sooner than kubectl.
     pub fn remains(&self, run: &str) -> Vec<String> {
-        self.kubectl(&format!("get jobs,pods -o name -l jobrun.run={run}")).lines().map(str::to_owned).collect()
+        let admin: Value = serde_json::from_slice(&std::fs::read(self.path("admin")).unwrap()).unwrap();
+        let server = admin["clusters"][0]["cluster"]["server"].as_str().unwrap();
+        let mut curl = Command::new("curl");
+        curl.args(["-sSf", "--oauth2-bearer", admin["users"][0]["user"]["token"].as_str().unwrap()]);
+        curl.arg("--cacert").arg(self.path("cert.pem"));
+        for list in ["apis/batch/v1/namespaces/ci/jobs", "api/v1/namespaces/ci/pods"] {
+            curl.arg(format!("{server}/{list}?labelSelector=jobrun.run={run}"));
+        }
+        let replies = stdout_of(&mut curl);
+        let lists = serde_json::Deserializer::from_str(&replies).into_iter::<Value>().map(Result::unwrap);
+        let items = lists.flat_map(|list| list["items"].as_array().unwrap().clone());
+        items.map(|item| item["metadata"]["name"].to_string()).collect()
     }
 }
