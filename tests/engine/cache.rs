@@ -7,27 +7,10 @@ use std::sync::{
 
 use nix::sys::signal::Signal::{SIGKILL, SIGSTOP};
 
-use crate::support::*;
-
-/// An archive of one file `f`, padded to `kib`.
-fn archive(sandbox: &Sandbox, content: &str, kib: u32) -> Vec<u8> {
-    sandbox.sh(&format!(
-        "mkdir -p in/d; echo {content} >in/d/f; head -c {kib}K /dev/urandom >in/pad; tar -C in -cf a.tar ."
-    ));
-    std::fs::read(sandbox.path("a.tar")).unwrap()
-}
-
-/// Shows the file, and then does all that it can to the tree.
-fn job(source: &str) -> String {
-    format!(
-        "sources: {{s: {{{source}}}}}\nphases: [{{run: 'echo \"<$(cat d/f)>\"; echo spoilt >>d/f; chmod 0 d/f; mv d e; rm -f pad'}}]"
-    )
-}
-
-fn entries(sandbox: &Sandbox) -> usize {
-    sandbox.jobrun("gc").exits(0);
-    sandbox.sh("ls home/cache/sources-v1; ls home/cache/trash 2>/dev/null || true").lines().count()
-}
+use crate::support::{
+    cache::{archive, entries, job},
+    *,
+};
 
 #[test]
 fn a_url_is_downloaded_again_only_if_it_has_changed_or_cannot_say() {
@@ -63,35 +46,6 @@ fn a_url_is_downloaded_again_only_if_it_has_changed_or_cannot_say() {
     *current.lock().unwrap() = ("2", archive(&sandbox, "two", 1));
     paths.iter().for_each(|(path, _)| _ = run(path, "--runner host").passes().says("<two>"));
     assert_eq!(entries(&sandbox), 4);
-}
-
-#[test]
-fn a_repository_is_fetched_incrementally_and_is_never_stale() {
-    for depth in ["", ", depth: 1"] {
-        let sandbox = Sandbox::new();
-        let git = GitServer::start(&sandbox);
-        let change = |script: &str| sandbox.sh(&format!("cd git/r; {script}"));
-        sandbox.sh("git init -q git/r");
-        change("head -c 1M /dev/urandom >big; echo one >f; git add .; git commit -qm 1; git tag v1");
-        let run = || {
-            let ran = sandbox.run(&format!(
-                "sources: {{s: {{git: '{}r'{depth}}}}}\nphases: [{{run: 'git fsck; echo \"<$(cat f) $(git tag --points-at HEAD)>\"; rm -rf .git/objects/*'}}]",
-                git.url
-            ));
-            ran.passes();
-            ran
-        };
-        run().says("<one v1>");
-        run().says("from the cache").says("<one v1>");
-        change("git tag -d v1; git tag v2");
-        run().says("<one v2>");
-        // The server can no longer send what the mirror has already.
-        change(
-            "echo two >f; git commit -qam 2; git tag -f v2; blob=$(git rev-parse HEAD:big); rm .git/objects/${blob:0:2}/${blob:2}",
-        );
-        run().says("<two v2>");
-        assert_eq!(entries(&sandbox), 2);
-    }
 }
 
 #[test]

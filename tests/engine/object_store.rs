@@ -1,4 +1,6 @@
 //! Exports, sources and the skip rule `exists`, with a real S3 store.
+//!
+//! Where the runner makes no difference, they use the host.
 
 use std::{collections::HashSet, sync::Mutex};
 
@@ -55,7 +57,7 @@ phases:
 
 #[test]
 fn a_pull_request_neither_replaces_nor_plants_what_branches_read() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::on_host();
     let _minio = Minio::start(&sandbox);
     sandbox.run(&builder("main", "s3://builds/latest")).passes();
     sandbox.job(&builder("fork", "s3://builds/latest")).jobrun(FOR_PULL_REQUEST).faults("export", "may not replace");
@@ -73,7 +75,7 @@ fn a_pull_request_neither_replaces_nor_plants_what_branches_read() {
 
 #[test]
 fn a_pull_request_loses_against_a_branch_that_publishes_at_the_same_moment() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::on_host();
     let minio = Minio::start(&sandbox);
     let upload = minio.upload_url("latest");
     let _proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
@@ -115,7 +117,7 @@ fn every_request_may_fail_once_and_a_download_resumes() {
 
 #[test]
 fn a_cancelled_or_killed_run_leaves_no_part_of_an_export() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::on_host();
     let minio = Minio::start(&sandbox);
     let proxy = minio.behind_proxy(&sandbox, |request, pass_on| match request.path.contains("partNumber=2") {
         true => Reply::new(200, "never").stall_at(0),
@@ -135,7 +137,7 @@ fn a_cancelled_or_killed_run_leaves_no_part_of_an_export() {
 
 #[test]
 fn if_one_export_cannot_be_stored_none_is_and_the_fault_names_the_cause() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::on_host();
     let minio = Minio::start(&sandbox);
     let two = |second: &str| {
         format!(

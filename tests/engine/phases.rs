@@ -33,24 +33,6 @@ fn a_failure_gives_its_code_and_decides_what_else_runs() {
 }
 
 #[test]
-fn reserved_exit_codes_keep_their_meaning() {
-    let sandbox = Sandbox::new();
-    let ran = sandbox.run("phases: [{run: exit 125}]");
-    assert_eq!(ran.ends("failed", 1, "exited with 125").result["phases"][0]["exit_code"], 125);
-    sandbox.run("phases: [{run: exit 75, fault_on: [75]}]").faults("phase", "exited with 75");
-}
-
-#[test]
-fn retries_count_all_attempts() {
-    let sandbox = Sandbox::new();
-    let job = |attempts| {
-        format!("phases: [{{run: 'echo >>n; [ $(wc -l <n) = 3 ]', retry: {{attempts: {attempts}, delay: 10ms}}}}]")
-    };
-    assert_eq!(sandbox.run(&job(5)).passes().result["phases"][0]["attempts"], 3);
-    assert_eq!(sandbox.run(&job(2)).ends("failed", 1, "").result["phases"][0]["attempts"], 2);
-}
-
-#[test]
 fn variables_are_layered_and_none_of_jobruns_own_come_along() {
     let sandbox = Sandbox::new();
     sandbox.env("GITHUB_TOKEN", "ghp_outside").env("OURS", "ours").env("PASSED", "passed").env("SECRET", "s3cr3t");

@@ -40,7 +40,7 @@ fn the_page_shows_the_run_searches_its_log_and_keeps_all_from_the_job_as_text() 
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let mut config = rack.config();
-    config["runners"] = serde_json::json!({"down": {"docker": "unix:///nowhere"}, "up": {"docker": ""}});
+    config["runners"] = serde_json::json!({"down": {"docker": "unix:///nowhere"}, "up": {"host": true}});
     let escaped = HOSTILE.replace('<', "&lt;").replace('"', "&quot;");
     sandbox.write(
         "src/r.txt",

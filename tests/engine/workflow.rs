@@ -33,7 +33,7 @@ fn act_flags(github: &GitHub) -> String {
 
 #[test]
 fn the_fallback_runs_after_a_fault_or_a_lost_runner_and_not_after_a_failure_or_a_skip() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::on_host();
     repository(&sandbox);
     let github = GitHub::start(&sandbox);
     sandbox.write("event.json", json!({"pull_request": {"number": 1234, "head": {"sha": HEAD_SHA}}}).to_string());

@@ -77,3 +77,32 @@ fn a_folder_whose_repository_is_elsewhere_is_warned_of() {
         .says("warning: source s: it is a linked worktree");
     sandbox.run("sources: {s: {path: app}}\nphases: [{run: 'true'}]").passes().never_says("warning");
 }
+
+#[test]
+fn a_repository_is_fetched_incrementally_and_is_never_stale() {
+    for depth in ["", ", depth: 1"] {
+        let sandbox = Sandbox::on_host();
+        let git = GitServer::start(&sandbox);
+        let change = |script: &str| sandbox.sh(&format!("cd git/r; {script}"));
+        sandbox.sh("git init -q git/r");
+        change("head -c 1M /dev/urandom >big; echo one >f; git add .; git commit -qm 1; git tag v1");
+        let run = || {
+            let ran = sandbox.run(&format!(
+                "sources: {{s: {{git: '{}r'{depth}}}}}\nphases: [{{run: 'git fsck; echo \"<$(cat f) $(git tag --points-at HEAD)>\"; rm -rf .git/objects/*'}}]",
+                git.url
+            ));
+            ran.passes();
+            ran
+        };
+        run().says("<one v1>");
+        run().says("from the cache").says("<one v1>");
+        change("git tag -d v1; git tag v2");
+        run().says("<one v2>");
+        // The server can no longer send what the mirror has already.
+        change(
+            "echo two >f; git commit -qam 2; git tag -f v2; blob=$(git rev-parse HEAD:big); rm .git/objects/${blob:0:2}/${blob:2}",
+        );
+        run().says("<two v2>");
+        assert_eq!(cache::entries(&sandbox), 2);
+    }
+}

@@ -6,6 +6,7 @@ mod agents;
 mod artifacts;
 mod cards;
 mod downloads;
+mod each;
 mod exports;
 mod git;
 mod history;

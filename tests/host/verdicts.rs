@@ -49,3 +49,21 @@ fn words_in_the_output_of_a_failure_can_make_it_the_machines_fault() {
     run("echo NCCL error").passes();
     sandbox.run("phases: [{fault_on: [{output: 'a|'}], run: x}]").is_refused("matches any output");
 }
+
+#[test]
+fn reserved_exit_codes_keep_their_meaning() {
+    let sandbox = Sandbox::on_host();
+    let ran = sandbox.run("phases: [{run: exit 125}]");
+    assert_eq!(ran.ends("failed", 1, "exited with 125").result["phases"][0]["exit_code"], 125);
+    sandbox.run("phases: [{run: exit 75, fault_on: [75]}]").faults("phase", "exited with 75");
+}
+
+#[test]
+fn retries_count_all_attempts() {
+    let sandbox = Sandbox::on_host();
+    let job = |attempts| {
+        format!("phases: [{{run: 'echo >>n; [ $(wc -l <n) = 3 ]', retry: {{attempts: {attempts}, delay: 10ms}}}}]")
+    };
+    assert_eq!(sandbox.run(&job(5)).passes().result["phases"][0]["attempts"], 3);
+    assert_eq!(sandbox.run(&job(2)).ends("failed", 1, "").result["phases"][0]["attempts"], 2);
+}

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each of them uses a part")]
 
 mod actions;
+pub mod cache;
 mod git;
 mod github;
 mod manual;
@@ -61,8 +62,9 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
             return;
         }
         assert!(began.elapsed() < PATIENCE, "never happened: {what}");
-        // A costly check is repeated less often, which leaves the processor to what it waits for.
-        std::thread::sleep((asked.elapsed() * 3).clamp(Duration::from_millis(10), Duration::from_millis(300)));
+        // A costly check, or one in a long wait, is repeated less often. That leaves the processor to what it waits for.
+        let pause = Duration::max(asked.elapsed() * 10, began.elapsed() / 50);
+        std::thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(300)));
     }
 }
 

@@ -74,6 +74,11 @@ impl Ran {
         self.result["phases"].as_array().unwrap().iter().map(|phase| phase["status"].as_str().unwrap()).collect()
     }
 
+    /// One field of each item of a phase.
+    pub fn of_items(&self, phase: usize, field: &str) -> Value {
+        self.result["phases"][phase]["items"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+    }
+
     pub fn log(&self) -> Vec<u8> {
         fs::read(self.record.join("log")).unwrap()
     }
