@@ -27,7 +27,8 @@ need() {
   ((${#missing[@]})) || return 0
   echo "${0##*/}: installing ${missing[*]}" >&2
   # A third party's broken list must not stop us; the install says if something is really missing.
-  as_root apt-get update -qq >&2 || true
+  [[ -n ${JOBRUN_APT_IS_UPDATED:-} ]] || as_root apt-get update -qq >&2 || true
+  export JOBRUN_APT_IS_UPDATED=1
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
@@ -100,25 +101,25 @@ download() {
 # need_engine_tests NAMES installs what the tests with these names use, but for conda's programs. The tests
 # themselves have no network.
 need_engine_tests() {
-  local names=$1
+  local names=$1 wanted=(flock:util-linux openssl:openssl)
   uses() { grep -qE "$1" <<<"$names"; }
   need_plain_tests
   need_engine
-  need flock:util-linux openssl:openssl
   if uses 'over_ssh|^engines::|^cluster::'; then need_servers; fi
-  if uses '^(images|chaos|wrap_agent)::'; then need docker-registry:docker-registry; fi
-  if uses '^wrap_(agent|clients)::'; then need python3 python3-docker; fi
   if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
   if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
-  if uses '^(object_store|bench)::'; then need curl:curl; fi
-  if uses '^sources::'; then need git-lfs:git-lfs; fi
-  if uses '^examples::'; then need python3-pytest python3-venv ccache make git-lfs:git-lfs; fi
-  if uses '^hangs::'; then need python3-pytest; fi
-  if uses '^(junit|labels)::'; then need python3-pytest cmake:cmake g++:g++ libgtest-dev; fi
-  if uses '^paddle_build::'; then need ccache python3-dev python3-pip python3-setuptools python3-wheel; fi
-  if uses '^report::'; then need chromium:chromium; fi
-  if uses '^starting::'; then need python3-yaml python3-jsonschema man:man-db zsh:zsh dpkg-dev; fi
+  if uses '^(images|chaos|wrap_agent)::'; then wanted+=(docker-registry:docker-registry); fi
+  if uses '^wrap_(agent|clients)::'; then wanted+=(python3 python3-docker); fi
+  if uses '^(examples|sources)::'; then wanted+=(git-lfs:git-lfs); fi
+  if uses '^(examples|hangs|junit|labels)::'; then wanted+=(python3-pytest); fi
+  if uses '^(examples|paddle_build)::'; then wanted+=(ccache); fi
+  if uses '^examples::'; then wanted+=(python3-venv make); fi
+  if uses '^(junit|labels)::'; then wanted+=(cmake:cmake g++:g++ libgtest-dev); fi
+  if uses '^paddle_build::'; then wanted+=(python3-dev python3-pip python3-setuptools python3-wheel); fi
+  if uses '^report::'; then wanted+=(chromium:chromium); fi
+  if uses '^starting::'; then wanted+=(python3-yaml python3-jsonschema man:man-db zsh:zsh dpkg-dev); fi
+  need "${wanted[@]}"
 }
 
 conda_tools=${XDG_CACHE_HOME:-$HOME/.cache}/jobrun-test-tools
@@ -149,6 +150,29 @@ need_compiler() {
 need_cluster() {
   need_conda kube-apiserver:kubernetes-server kubelet:kubernetes-node kubectl:kubernetes-client etcd:etcd &&
     need containernetworking-plugins
+}
+
+# Starts building all tests in the background. `wait "$building"` waits for that.
+start_building_tests() {
+  cargo test --locked --no-run --quiet --lib --test cli --test host --test engine &
+  building=$!
+  trap 'jobs -p | xargs -r kill 2>/dev/null || true' EXIT
+}
+
+# Runs each argument as a command, all at the same time, and then prints their output one after the other.
+side_by_side() {
+  local logs index pids=() code=0
+  logs=$(mktemp -d)
+  for ((index = 1; index <= $#; index++)); do
+    eval "${!index}" >"$logs/$index" 2>&1 &
+    pids[index]=$!
+  done
+  for index in "${!pids[@]}"; do
+    wait "${pids[index]}" || code=1
+    cat "$logs/$index"
+  done
+  rm -r "$logs"
+  return "$code"
 }
 
 # The names of the tests in tests/engine that the arguments pick.
