@@ -137,9 +137,8 @@ need_conda() {
 }
 
 # GitHub's runner agent, and the clients that are tried through `jobrun wrap`. The tests look for them side by side.
-need_wrap_tools() {
-  need_conda act:act "$conda_tools"/bin/{actions-runner:actions-runner,docker-buildx:docker-buildx,docker-compose:docker-compose}
-}
+wrap_tools=(act:act "$conda_tools"/bin/{actions-runner:actions-runner,docker-buildx:docker-buildx,docker-compose:docker-compose})
+cluster_tools=(kube-apiserver:kubernetes-server kubelet:kubernetes-node kubectl:kubernetes-client etcd:etcd)
 
 need_compiler() {
   command -v cargo >/dev/null || die "install Rust first"
@@ -148,8 +147,7 @@ need_compiler() {
 
 # What scripts/test-cluster uses. Fails if it cannot be had.
 need_cluster() {
-  need_conda kube-apiserver:kubernetes-server kubelet:kubernetes-node kubectl:kubernetes-client etcd:etcd &&
-    need containernetworking-plugins
+  need_conda "${cluster_tools[@]}" && need containernetworking-plugins
 }
 
 # Starts building all tests in the background. `wait "$building"` waits for that.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Engine, Sandbox};
 
-/// A path below the folder into which `need_wrap_tools` has installed.
+/// A path below the folder into which `scripts/test` has installed `wrap_tools`.
 pub fn conda_tool(path: &str) -> PathBuf {
     let folders = std::env::var("PATH").unwrap();
     let folder = folders.split(':').map(Path::new).find(|folder| folder.join("actions-runner").exists());
