@@ -25,8 +25,10 @@ pub fn engine_with_gpus(sandbox: &Sandbox) -> Engine {
 impl Engine {
     /// All its containers, volumes and networks, but for the networks that every engine has.
     pub fn everything(&self) -> Vec<String> {
-        let lists = ["ps -a --format {{.Names}}", "volume ls -q", "network ls -f type=custom --format {{.Name}}"];
-        lists.iter().flat_map(|list| Vec::from_iter(self.docker(list).lines().map(String::from))).collect()
+        let lists = ["ps -a --format {{.Names}}", "volume ls -q", "network ls --format {{.Name}}"]
+            .map(|list| self.docker(list));
+        let names = lists.iter().flat_map(|list| list.lines());
+        names.filter(|name| !["bridge", "host", "none"].contains(name)).map(String::from).collect()
     }
 
     /// The containers and networks that the command of a run has made.
