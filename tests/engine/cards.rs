@@ -112,7 +112,8 @@ fn a_sick_card_is_passed_over_and_too_few_healthy_ones_are_a_fault() {
     ran.says("card 1 is unhealthy, and was skipped: its check exited with 3: no answer");
     sandbox.run(&job("count: 3")).faults("device", "2 can be used here; card 0 is unhealthy");
     sandbox.run(&job("count: 4")).faults("device", "wants 4 of the").never_says("container:");
-    sandbox.sh(&format!("rm rack/sick0 rack/broken1 {}/card0", rack.nodes));
+    sandbox.sh("rm rack/sick0 rack/broken1");
+    rack.with_nodes("card{1,2,3} ctl").share_with(&sandbox);
     sandbox.run(&job("count: 1")).passes().says("<1|").says("card0 does not exist");
 }
 

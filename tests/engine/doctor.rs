@@ -49,7 +49,7 @@ fn a_sound_machine_passes_and_each_defect_comes_with_its_remedy() {
 
     let _unseen = Disk::mount(&sandbox, "small", "size=1m");
     sandbox.write("rack/sick2", "Reset");
-    sandbox.sh(&format!("rm {}/card3", rack.nodes));
+    config["device_kinds"] = rack.with_nodes("card{0,1,2} ctl").config()["device_kinds"].take();
     config["runners"]["down"] = json!({"docker": "unix:///nowhere"});
     sandbox
         .config(&config.to_string())

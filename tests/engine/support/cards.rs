@@ -38,6 +38,12 @@ impl Rack {
         rack
     }
 
+    /// The same rack with only these nodes. Deleting a node would break another test's privileged container,
+    /// if a rootless engine had just listed it.
+    pub fn with_nodes(&self, names: &str) -> Self {
+        Self { kind: self.kind.clone(), folder: self.folder.clone(), nodes: device_nodes(names) }
+    }
+
     pub fn share_with(&self, sandbox: &Sandbox) {
         sandbox.tool("nvidia-smi", &SMI.replace("$RACK", &self.folder));
         sandbox.config(&self.config().to_string());
