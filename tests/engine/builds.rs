@@ -1,5 +1,7 @@
 //! `container.build`.
 
+use serde_json::json;
+
 use crate::support::*;
 
 const DOCKERFILE: &str =
@@ -55,4 +57,30 @@ fn a_broken_build_is_the_changes_doing_only_if_it_comes_from_a_source() {
     run("source: s, context: outside, dockerfile: Dockerfile.cpu").ends("failed", 1, "leads out of the source");
     run("source: t").is_refused("no source named `t`");
     run("context: nowhere").is_refused("there is no directory");
+}
+
+/// With containerd's store, a prune would break the pulls and commits of other jobs.
+#[test]
+fn gc_removes_the_old_leftovers_of_builds_without_a_prune() {
+    let sandbox = Sandbox::new();
+    let proxy = EngineProxy::start(&sandbox, |_| None);
+    let files = Engine::shared().path("busybox.tar").display().to_string();
+    let load_nameless = |created: &str, label: &str| {
+        let layer = sandbox.sh(&format!("cp {files} layer.tar; sha256sum <layer.tar | head -c 64"));
+        let config = json!({
+            "created": created, "os": "linux", "config": {"Labels": {label: "x"}},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{layer}")]},
+        });
+        sandbox.write("config.json", config.to_string());
+        sandbox.write("manifest.json", json!([{"Config": "config.json", "Layers": ["layer.tar"]}]).to_string());
+        sandbox.sh("tar -c manifest.json config.json layer.tar | docker load | grep -o 'sha256:.*'")
+    };
+    let long_ago = "2020-01-01T00:00:00Z";
+    let old = load_nameless(long_ago, "jobrun.build");
+    let new = load_nameless(&jiff::Timestamp::now().to_string(), "jobrun.build");
+    let foreign = load_nameless(long_ago, "theirs");
+    sandbox.jobrun("gc").exits(0);
+    let left = docker("images -aq --no-trunc");
+    assert_eq!([old, new, foreign].map(|id| left.contains(&id)), [false, true, true]);
+    assert!(!proxy.requests().iter().any(|request| request.path.contains("prune?")));
 }

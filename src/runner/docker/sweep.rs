@@ -232,7 +232,7 @@ impl BackendAdmin for Engine {
     }
 
     async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
-        self.prune_build_leftovers("10m").await?;
+        self.remove_build_leftovers(Duration::from_mins(10)).await?;
         self.sweep(home).await
     }
 

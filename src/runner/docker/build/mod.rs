@@ -6,12 +6,12 @@ use std::{
     collections::{BTreeMap, HashMap},
     io::BufWriter,
     path::Path,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bollard::{
     errors::Error,
-    query_parameters::{BuildImageOptions, ListImagesOptions, PruneImagesOptions, RemoveImageOptions},
+    query_parameters::{BuildImageOptions, ListImagesOptions, RemoveImageOptions},
 };
 use futures::StreamExt;
 use recipe::{DOCKERFILE, Recipe};
@@ -43,14 +43,25 @@ const BUILD_LABEL: &str = "jobrun.build";
 impl Engine {
     /// Removes the nameless images of builds that broke or were cancelled, once they are `age` old.
     /// Until then they spare the next try its first steps.
-    pub async fn prune_build_leftovers(&self, age: &str) -> Result<(), Fault> {
-        let filters = [("dangling", "true"), ("label", BUILD_LABEL), ("until", age)]
-            .map(|(key, value)| (key.into(), vec![value.into()]));
-        match self.api.prune_images(Some(PruneImagesOptions { filters: Some(filters.into()) })).await {
-            // Someone else is pruning.
-            Err(error) if status(&error) == Some(409) => Ok(()),
-            pruned => pruned.map(drop).map_err(|error| self.fault("remove what broken builds left", &error)),
+    ///
+    /// It does not ask for a prune. With containerd's store, that breaks every pull and commit that is going on.
+    pub async fn remove_build_leftovers(&self, age: Duration) -> Result<(), Fault> {
+        let failed = |error| self.fault("remove what broken builds left", &error);
+        let filters =
+            [("dangling", "true"), ("label", BUILD_LABEL)].map(|(key, value)| (key.into(), vec![value.into()]));
+        let nameless = ListImagesOptions { filters: Some(filters.into()), ..Default::default() };
+        let latest = self.clock_at(tokio::time::Instant::now()) / 1000 - age.as_secs().cast_signed();
+        for image in self.api.list_images(Some(nameless)).await.map_err(failed)? {
+            if image.created > latest {
+                continue;
+            }
+            match self.api.remove_image(&image.id, None::<RemoveImageOptions>, None).await {
+                // Someone else has removed it, or is using it.
+                Err(error) if matches!(status(&error), Some(404 | 409)) => {}
+                removed => _ = removed.map_err(failed)?,
+            }
         }
+        Ok(())
     }
 }
 
@@ -97,7 +108,11 @@ impl ImageBuilder<'_> {
             events.send(Event::Image(ImageEvent::UpToDate { tag }));
             return Ok(id);
         }
-        images.engine.prune_build_leftovers("24h").await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
+        images
+            .engine
+            .remove_build_leftovers(Duration::from_hours(24))
+            .await
+            .unwrap_or_else(|fault| tracing::debug!("{fault}"));
         let began = Instant::now();
         events.send(Event::Image(ImageEvent::Building { tag: tag.clone(), context: plan.context.to_string() }));
         match images.engine.repeat_through_trouble(|| self.send_build(recipe.clone(), &tag)).await {
