@@ -1,7 +1,10 @@
 //! A healthy job outlasts short trouble.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::{Duration, Instant},
 };
 
@@ -125,6 +128,20 @@ fn a_prune_harms_no_job_that_waits_for_cards() {
     prune(&started.wait_for("waiting for").run_id().unwrap());
     sandbox.sh("rm rack/busy0");
     started.finish().passes();
+}
+
+/// Docker 28 with containerd's store answers like this when anyone prunes images during the commit.
+#[test]
+fn a_commit_that_a_prune_has_broken_is_repeated() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let broken = r#"{"message": "failed to export layer: failed to commit: rename: no such file or directory"}"#;
+    let is_first = AtomicBool::new(true);
+    let proxy = EngineProxy::start(&sandbox, move |request| {
+        (request.path.contains("/commit") && is_first.swap(false, SeqCst)).then(|| Reply::new(500, broken))
+    });
+    sandbox.run(&rack.job("count: 1", "phases: [{run: touch /built}, {needs_devices: true, run: ls /built}]")).passes();
+    assert_eq!(proxy.requests().iter().filter(|request| request.path.contains("/commit")).count(), 2);
 }
 
 #[test]

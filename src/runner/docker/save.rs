@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bollard::{
+    errors::Error,
     models::{ContainerConfig, Mount},
     query_parameters::CommitContainerOptions,
 };
@@ -10,13 +11,15 @@ use bollard::{
 use super::{
     COMMIT_FILE,
     changes::{Changes, UpperFolder},
+    engine::status,
     executor::DockerExecutor,
     job_container::JobContainer,
     mount_table::MountTable,
     tether::ResourceFactory,
 };
 use crate::{
-    model::outcome::Fault,
+    base::retry::retrying,
+    model::outcome::{Fault, FaultKind},
     plan::Site,
     runner::{Context, context::write_marker},
 };
@@ -129,11 +132,17 @@ impl Saver {
             pause: false,
             ..Default::default()
         };
-        let api = engine.without_timeout();
-        let committed =
-            self.factory.make(async move { api.commit_container(options, ContainerConfig::default()).await });
-        let committed = committed.await;
+        let commit = || {
+            let api = engine.without_timeout();
+            let options = options.clone();
+            self.factory.make(async move { api.commit_container(options, ContainerConfig::default()).await })
+        };
+        let fault = |error: &Error| engine.fault("save the container's files", error);
+        // With containerd's store, anyone's `docker image prune` breaks a commit that is going on.
+        let may_pass =
+            |error: &Error| matches!(status(error), Some(404 | 500)) && fault(error).kind == FaultKind::Engine;
+        let committed = retrying(Duration::ZERO, may_pass, commit).await;
         tokio::fs::remove_file(self.context.scratch.join(COMMIT_FILE)).await.ok();
-        committed.map(|image| image.id).map_err(|error| engine.fault("save the container's files", &error))
+        committed.map(|image| image.id).map_err(|error| fault(&error))
     }
 }
