@@ -44,7 +44,7 @@ fn a_large_source_tree() {
     sandbox.config("limits: {cache: 4g}");
     let (evicting, _) = timed_jobrun(&sandbox, "");
     let began = Instant::now();
-    assert_eq!(sandbox.sh("ls home/cache/trash | wc -l"), "1");
+    assert_eq!(sandbox.sh("ls home/cache/sources-v1 | wc -l"), "2", "of the three trees");
     eventually("the deletion", || sandbox.sh("sleep 0.1; ls home/cache/trash").is_empty());
     report(
         "A run again that evicts one such tree",
