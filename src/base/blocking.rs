@@ -4,6 +4,7 @@ use std::any::Any;
 
 type Work = Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>;
 
+/// Runs blocking work without holding up the runtime. It goes on if the future is dropped.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     *run(Box::new(|| Box::new(work()))).await.downcast().expect("the work returns a T")
 }

@@ -10,7 +10,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{base::files, base::task, model::cancel::Cancel};
+use crate::{
+    base::{files, task},
+    model::cancel::Cancel,
+};
 
 const FILE_NAME: &str = "cancel";
 
