@@ -81,6 +81,8 @@ fn gc_removes_the_old_leftovers_of_builds_without_a_prune() {
     let foreign = load_nameless(long_ago, "theirs");
     sandbox.jobrun("gc").exits(0);
     let left = docker("images -aq --no-trunc");
-    assert_eq!([old, new, foreign].map(|id| left.contains(&id)), [false, true, true]);
+    assert_eq!([&old, &new, &foreign].map(|id| left.contains(id)), [false, true, true]);
+    // The test above would take this for its own build's leftover.
+    docker(&format!("rmi {new}"));
     assert!(!proxy.requests().iter().any(|request| request.path.contains("prune?")));
 }
