@@ -142,21 +142,26 @@ impl Site {
 
 fn caches(plan: &Plan, workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Invalid> {
     let mut caches = Vec::new();
-    for (name, written) in &plan.job.caches {
+    for (name, cache) in &plan.job.caches {
+        let written = &cache.path;
         let Some(text) = scope.resolve(written)?.filter(|text| !text.is_empty()) else { continue };
         if text.starts_with(['~', '$']) && !text.starts_pending() {
             return Err(written.span.error("no shell expands a cache's path").help("write it out in full"));
         }
         let path = Path::new(workdir).join(&*text).display().to_string();
-        caches.push(Cache { name: name.clone(), path, key: cache_key(plan, name) });
+        caches.push(Cache { name: name.clone(), path, key: cache_key(plan, name, cache.shared) });
     }
     Ok(caches)
 }
 
-/// Pull requests get caches of their own, so that none can poison a release build.
-fn cache_key(plan: &Plan, name: &Label) -> String {
+/// Each pull request gets caches of its own, so that none can change what another run builds.
+fn cache_key(plan: &Plan, name: &Label, is_shared: bool) -> String {
     let owner = plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase());
-    let side = if plan.request.pr.is_some() { "pr" } else { "main" };
+    let side = match plan.request.pr {
+        None => "main".to_owned(),
+        Some(_) if is_shared => "pr".to_owned(),
+        Some(number) => format!("pr{number}"),
+    };
     format!("v1-{name}-{side}-{}", hex::encode(&Sha256::digest(owner)[..8]))
 }
 

@@ -88,14 +88,17 @@ fn the_container_gets_the_mirror_the_runners_options_and_the_hosts_facts() {
 }
 
 #[test]
-fn pull_requests_share_a_cache_with_each_other_and_not_with_a_branch() {
-    let key = |repo: &str, pr| {
+fn each_pull_request_has_a_cache_of_its_own_unless_it_is_shared() {
+    let key = |cache: &str, repo: &str, pr| {
         let request = Request { repo: repo.parse().ok(), pr, ..Request::default() };
-        site_of(&plan("caches: {c: /c}\nphases: [{run: x}]", request, &[]).unwrap()).caches[0].key.clone()
+        let job = format!("caches: {{c: {cache}}}\nphases: [{{run: x}}]");
+        site_of(&plan(&job, request, &[]).unwrap()).caches[0].key.clone()
     };
-    assert_eq!(key("o/r", Some(1)), key("O/R", Some(2)));
-    assert_ne!(key("o/r", Some(1)), key("o/r", None));
-    assert_ne!(key("o/r", None), key("o/other", None));
+    let shared = "{path: /c, shared: true}";
+    assert_ne!(key("/c", "o/r", Some(1)), key("/c", "o/r", Some(2)));
+    assert_eq!(key(shared, "o/r", Some(1)), key(shared, "O/R", Some(2)));
+    assert_ne!(key(shared, "o/r", Some(1)), key(shared, "o/r", None));
+    assert_ne!(key("/c", "o/r", None), key("/c", "o/other", None));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A job file as it was written, checked as far as that can be done without running it.
 
+mod cache;
 mod export;
 mod fault_on;
 mod find;
@@ -14,6 +15,7 @@ mod uses;
 
 use std::time::Duration;
 
+pub use cache::Cache;
 pub use export::Export;
 pub use fault_on::FaultSign;
 pub use find::{find, is_yaml, visible};
@@ -57,7 +59,7 @@ pub struct Job {
     pub sources: IndexMap<Label, Source>,
     pub container: Option<Container>,
     pub devices: Option<Devices>,
-    pub caches: IndexMap<Label, Template>,
+    pub caches: IndexMap<Label, Cache>,
     pub env: Variables,
     pub secrets: Vec<Identifier>,
     pub prelude: Script,

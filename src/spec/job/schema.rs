@@ -183,6 +183,10 @@ pub fn schema() -> Value {
         ("wait", text(), "How long to queue; default: 6h"),
         ("require_all", text(), "With count: all, a card that the job cannot have is a fault"),
     ]);
+    let cache = object([
+        ("path", text(), "The directory in the container"),
+        ("shared", text(), "Let all pull requests use the same one; by default each has its own"),
+    ]);
     let prelude = either(object([("script", text(), "A file beside the job file")]), text());
     let mut job = object([
         ("description", text(), "For `jobrun list`"),
@@ -196,7 +200,7 @@ pub fn schema() -> Value {
         ("sources", map(source()), "Fetched at once, and laid out in this order"),
         ("container", either(container(), text()), "Where the phases run"),
         ("devices", devices, "The cards to lease"),
-        ("caches", map(text()), "Folders that last from run to run"),
+        ("caches", map(either(cache, text())), "Directories that last from run to run"),
         ("env", map(text()), "Variables for all phases"),
         ("secrets", texts(), "Variables taken from jobrun's environment, and masked"),
         ("prelude", prelude, "Runs before every phase, in its shell"),
@@ -242,6 +246,6 @@ mod tests {
             assert_eq!(known.collect::<std::collections::BTreeSet<_>>(), keys.keys().map(String::as_str).collect());
             objects += 1;
         });
-        assert_eq!(objects, 16);
+        assert_eq!(objects, 17);
     }
 }

@@ -3,7 +3,7 @@
 //! An expression that is not found here is not checked, and GitHub is never asked for its facts. So each
 //! part of a job is taken apart without `..`: a new key does not compile until it is dealt with here.
 
-use super::{Build, Container, Devices, Export, Job, Phase, SkipRule, Source, phase::Retry};
+use super::{Build, Cache, Container, Devices, Export, Job, Phase, SkipRule, Source, phase::Retry};
 use crate::{
     base::invalid::Invalid,
     lang::expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},
@@ -225,7 +225,7 @@ impl Job {
         } = self;
         let mut parts = vec![
             (Moment::Start, Found::default().value(timeout).value(priority).text(concurrency)),
-            (Moment::RunnerChosen, Found::default().text(caches.values())),
+            (Moment::RunnerChosen, Found::default().text(caches.values().map(|Cache { path, shared: _ }| path))),
             (ANY_PHASE, Found::default().text(env.values()).text(artifacts).text(junit)),
         ];
         parts.extend(exports.values().map(|export| (ANY_PHASE, in_export(export))));
