@@ -70,7 +70,7 @@ fn item_flags(plan: &Plan) -> Result<(), Invalid> {
         if late_names.iter().any(|name| phase.list_uses(name)) {
             return Ok(());
         }
-        let Ok(mut list) = ItemList::new(phase, &plan.scope(), None) else { return Ok(()) };
+        let Ok(mut list) = ItemList::new(phase, &plan.scope(), None, &plan.secrets) else { return Ok(()) };
         choice.apply(phase, &mut list);
     }
     choice.check_all_matched()
@@ -90,16 +90,16 @@ fn status_can_be_posted(plan: &Plan) -> Result<(), Invalid> {
 }
 
 /// For a list that is known before the job starts.
-fn check_items(job: &Job, phase: &Phase, scope: &Scope) -> Result<(), Invalid> {
+fn check_items(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<(), Invalid> {
     if phase.each.iter().flatten().flat_map(Data::templates).any(|template| scope.waits_for(template)) {
         return Ok(());
     }
-    let count = match job.devices.as_ref().map(|devices| &devices.count) {
+    let count = match plan.job.devices.as_ref().map(|devices| &devices.count) {
         Some(None) => Some(Count::Exactly(1)),
         Some(written) => scope.get(written)?.filter(|count| count.least() > 0),
         None => None,
     };
-    ItemList::new(phase, scope, count).map(drop)
+    ItemList::new(phase, scope, count, &plan.secrets).map(drop)
 }
 
 /// Evaluates every expression whose names are known in `scope`.
@@ -123,7 +123,7 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     for phase in &job.phases {
         if scope.holds(phase.condition.as_ref())? == Truth::True {
             scope.items(phase.each.as_deref().unwrap_or_default())?;
-            check_items(job, phase, scope)?;
+            check_items(plan, phase, scope)?;
             Step::new(plan, phase, scope)?;
         }
     }

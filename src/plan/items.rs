@@ -1,11 +1,16 @@
 //! The items of a phase with `each`, with what each needs.
 
-use std::{cmp::Reverse, num::NonZeroU32, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+    num::NonZeroU32,
+    time::Duration,
+};
 
 use crate::{
-    base::{invalid::Invalid, name_patterns::NamePatterns, text::brief},
+    base::{invalid::Invalid, mask::Secrets, name_patterns::NamePatterns, text::brief},
     devices::{Count, queue::Demand},
-    lang::expr::{Scope, Truth, Value},
+    lang::expr::{Data, Scope, Template, Truth, Value},
     spec::job::{Order, Phase},
 };
 
@@ -16,6 +21,8 @@ pub struct ItemList {
     pub items: Vec<Item>,
     pub card_use: CardUse,
     pub order: Order,
+    /// Whether it came out empty, and the job has not said that it may.
+    pub is_wrongly_empty: bool,
     max_parallel: Option<usize>,
 }
 
@@ -82,9 +89,46 @@ impl Item {
     }
 }
 
+/// An output that is empty, or that is split at commas, gives one blank item. That is no item.
+fn values_of(phase: &Phase, scope: &Scope) -> Result<Vec<Value>, Invalid> {
+    let mut values = scope.items(phase.each.as_deref().unwrap_or_default())?;
+    if values.iter().all(|value| value.as_str().is_some_and(|text| text.trim().is_empty())) {
+        values.clear();
+    }
+    Ok(values)
+}
+
+/// By default only a selection by `affected` may be, since a change can affect no test.
+fn may_be_empty(phase: &Phase, scope: &Scope) -> Result<bool, Invalid> {
+    let mut expressions = phase.each.iter().flatten().flat_map(Data::templates).flat_map(Template::expressions);
+    Ok(scope.get(&phase.allow_empty)?.unwrap_or_else(|| expressions.any(|expression| expression.uses("affected"))))
+}
+
+/// Only the job's author and its caller write globs. A name from anywhere else is text, and stands for one item.
+fn mark_quarantined(items: &mut [Item], entries: &[Template], scope: &Scope) -> Result<(), Invalid> {
+    const OUTSIDE: [&str; 8] =
+        ["history", "phases", "affected", "changed", "pr.title", "pr.body", "pr.head", "pr.labels"];
+    let is_from_outside =
+        |entry: &Template| entry.expressions().any(|expression| OUTSIDE.iter().any(|root| expression.uses(root)));
+    let (names, globs): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(is_from_outside);
+    let globs = NamePatterns::new(&scope.texts(&globs)?);
+    let mut names = HashSet::<String>::from_iter(scope.texts(&names)?);
+    let mut first_texts = HashMap::new();
+    for item in &*items {
+        if *first_texts.entry(&item.name).or_insert(&item.text) != &item.text {
+            names.remove(&item.name);
+        }
+    }
+    for item in items {
+        item.is_quarantined = names.contains(&item.name) || globs.matches(&item.name);
+    }
+    Ok(())
+}
+
 impl ItemList {
     /// `count` is how many cards the job asks for, if any.
-    pub fn new(phase: &Phase, scope: &Scope, count: Option<Count>) -> Result<Self, Invalid> {
+    pub fn new(phase: &Phase, scope: &Scope, count: Option<Count>, secrets: &Secrets) -> Result<Self, Invalid> {
+        let shown = |text: &str| brief(&secrets.mask(text));
         let number = |count: Option<NonZeroU32>| count.map(|count| count.get() as usize);
         let card_use = match number(scope.get(&phase.per_device)?) {
             Some(per_card) => CardUse::PerCard(per_card),
@@ -93,20 +137,20 @@ impl ItemList {
         };
         let mut with_item = scope.clone();
         let mut items = Vec::new();
-        for value in scope.items(phase.each.as_deref().unwrap_or_default())? {
-            let about = format!("the item is {}", brief(&text_of(&value)));
+        for value in values_of(phase, scope)? {
+            let about = format!("the item is {}", shown(&text_of(&value)));
             items.push(Item::new(value, phase, card_use, &mut with_item).map_err(|error| error.help(about))?);
         }
         if let (Some(Count::Exactly(count)), Some(written)) = (count, &phase.item_devices)
             && let Some(Item { name, width, .. }) = items.iter().find(|item| item.width > count)
         {
-            let error = format!("the item {} needs {width} cards, and the job asks for {count}", brief(name));
+            let error = format!("the item {} needs {width} cards, and the job asks for {count}", shown(name));
             return Err(written.template.span.error(error).help("raise `devices.count`"));
         }
-        let quarantine = NamePatterns::new(&scope.texts(&phase.quarantine)?);
-        items.iter_mut().for_each(|item| item.is_quarantined = quarantine.matches(&item.name));
+        mark_quarantined(&mut items, &phase.quarantine, scope)?;
+        let is_wrongly_empty = items.is_empty() && !may_be_empty(phase, scope)?;
         let order = scope.get(&phase.order)?.unwrap_or_default();
-        Ok(Self { items, card_use, order, max_parallel: number(scope.get(&phase.max_parallel)?) })
+        Ok(Self { items, card_use, order, is_wrongly_empty, max_parallel: number(scope.get(&phase.max_parallel)?) })
     }
 
     /// How many of `items` can run at once on this many cards.

@@ -165,6 +165,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         result.devices = id_texts(self.cards.leased());
         job.events.send(Event::PhaseStarted { name: phase.name.clone() });
         let outcome = match items {
+            Some((items, _)) if items.list().is_wrongly_empty => self.fail_for_empty_list(phase, result),
             Some((mut items, lengths)) => {
                 self.run_items(index, grace, &mut items, &lengths, had_cards).await;
                 Ok(items.conclude(self.scripts(), result))
@@ -221,8 +222,8 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         if phase.each.is_none() {
             return Ok(None);
         }
-        let mut list =
-            ItemList::new(phase, &self.names(), self.job.site.devices.as_ref().map(|devices| devices.count))?;
+        let count = self.job.site.devices.as_ref().map(|devices| devices.count);
+        let mut list = ItemList::new(phase, &self.names(), count, &self.job.events.secrets)?;
         self.choice.apply(phase, &mut list);
         Ok(Some(ItemRunner::new(self.job, phase, grace, list)))
     }
@@ -258,6 +259,15 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         result.outputs = end.outputs;
         result.last_lines = end.last_lines;
         Ok(outcome)
+    }
+
+    fn fail_for_empty_list(&self, phase: &Phase, result: &mut PhaseResult) -> Result<Outcome, Invalid> {
+        // An `allow_failure` that asks about `item` has none to ask about.
+        result.allowed = matches!(self.names().get(&phase.allow_failure), Ok(Some(true)));
+        let name = &phase.name;
+        Ok(Outcome::failed(format!(
+            "phase {name} has an empty list; if that is no mistake, give it `allow_empty: true`"
+        )))
     }
 
     /// `had_cards` says that an earlier phase ran under the same lease, and may have left processes on any card.

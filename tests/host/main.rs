@@ -11,6 +11,7 @@ mod exports;
 mod git;
 mod history;
 mod junit;
+mod lists;
 mod logs;
 mod matrix;
 mod sources;

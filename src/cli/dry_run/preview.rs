@@ -160,6 +160,7 @@ fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
         "order": as_text(scope, &phase.order)?,
         "quarantine": scope.texts(&phase.quarantine)?,
         "run_all": phase.run_all.then_some(true),
+        "allow_empty": as_text(scope, &phase.allow_empty)?,
         "fault_on": phase.fault_on,
         "user": step.user,
         "workdir": step.workdir,

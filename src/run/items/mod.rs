@@ -97,7 +97,7 @@ impl<'a> ItemRunner<'a> {
             let items_left = self.states.iter().filter(|state| state.end.is_none()).count();
             job.events.send(Event::SeveralCardsLost { phase: self.phase.name.clone(), items_left });
         }
-        self.end_open_items(interruption.as_ref());
+        self.end_open_items(interruption.as_ref(), &job.events.secrets);
 
         let decisive = decisive_failure(&self.states);
         result.exit_code = decisive.map_or(Some(0), |end| end.exit_code);
@@ -126,7 +126,7 @@ impl<'a> ItemRunner<'a> {
     }
 
     /// An item that was owed another try has not had its last word.
-    fn end_open_items(&mut self, interruption: Option<&Outcome>) {
+    fn end_open_items(&mut self, interruption: Option<&Outcome>, secrets: &Secrets) {
         for (item, state) in self.list.items.iter().zip(&mut self.states) {
             let is_excused = state.tries.last().is_some_and(|last| last.card_fault);
             let outcome = match (state.progress, &state.end, interruption) {
@@ -136,7 +136,7 @@ impl<'a> ItemRunner<'a> {
                 (Progress::Open, None, _) | (_, None, Some(_)) => continue,
                 _ => {
                     let Item { name, width, .. } = item;
-                    let title = format!("{} [{}]", self.phase.name, brief(name));
+                    let title = format!("{} [{}]", self.phase.name, brief(&secrets.mask(name)));
                     let reason = format!(
                         "phase {title} needs {width} good cards that can work together, and the job has too few"
                     );

@@ -108,6 +108,7 @@ pub struct Phase {
     pub quarantine: Vec<Template>,
     /// Whether every item must run each time, as when a later phase needs their files.
     pub run_all: bool,
+    pub allow_empty: Option<Dynamic<bool>>,
 }
 
 const KEYS: &[&str] = &[
@@ -137,11 +138,21 @@ const KEYS: &[&str] = &[
     "order",
     "quarantine",
     "run_all",
+    "allow_empty",
 ];
 
 /// Those that need `each`.
-const LIST_KEYS: &[&str] =
-    &["per_device", "max_parallel", "item_name", "item_devices", "estimate", "order", "quarantine", "run_all"];
+const LIST_KEYS: &[&str] = &[
+    "per_device",
+    "max_parallel",
+    "item_name",
+    "item_devices",
+    "estimate",
+    "order",
+    "quarantine",
+    "run_all",
+    "allow_empty",
+];
 
 impl Phase {
     /// Whether each of its items gets cards of its own.
@@ -193,6 +204,7 @@ impl FromNode for Phase {
             order: fields.optional("order")?,
             quarantine: fields.or_default("quarantine")?,
             run_all: fields.or_default("run_all")?,
+            allow_empty: fields.optional("allow_empty")?,
             needs_devices: fields.optional("needs_devices")?,
             per_device: fields.optional("per_device")?,
             max_parallel: fields.optional("max_parallel")?,

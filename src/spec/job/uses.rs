@@ -151,6 +151,7 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         estimate,
         order,
         quarantine,
+        allow_empty,
     } = phase;
     let script =
         Found::default().text(workdir).text(user).text(&shell.0).text(env.values()).value(silence).value(grace);
@@ -161,7 +162,8 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
             .value(per_device)
             .value(max_parallel)
             .text(quarantine)
-            .value(order),
+            .value(order)
+            .value(allow_empty),
         sizes: Found::default().text(item_name).value(item_devices).value(estimate),
         script: script.value(attempts).value(delay).value(allow_failure).value(timeout).condition(condition.as_ref()),
     }

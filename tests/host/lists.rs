@@ -1,0 +1,46 @@
+//! Lists that come out empty, and names in lists that look like patterns or hold secrets.
+
+use crate::support::*;
+
+#[test]
+fn an_empty_list_fails_unless_the_job_allows_it() {
+    let sandbox = Sandbox::on_host();
+    let run = |filter: &str, keys: &str| {
+        sandbox.run(&format!(
+            "phases:
+  - {{name: list, run: 'echo \"tests=$(ls tests | xargs)\" >>$JOBRUN_OUTPUT'}}
+  - {{name: test, each: \"${{{{ phases.list.outputs.tests{filter} }}}}\", run: ':', {keys}}}"
+        ))
+    };
+    for filter in [" | split", " | split(',')", ""] {
+        run(filter, "").ends("failed", 1, "phase test has an empty list");
+        run(filter, "allow_empty: true").passes();
+    }
+    run(" | split", "allow_failure: true").passes().says("allowed to fail");
+}
+
+#[test]
+fn a_name_that_a_phase_gives_to_quarantine_is_not_a_glob() {
+    let sandbox = Sandbox::on_host();
+    let run = |quarantine: &str| {
+        sandbox.run(&format!(
+            "params: {{known: {{default: 't[ab]'}}}}\nphases:
+  - {{name: list, run: 'echo known=t[ab] >>$JOBRUN_OUTPUT'}}
+  - {{each: ['t[ab]', ta], quarantine: '${{{{ {quarantine} }}}}', run: exit 4}}"
+        ))
+    };
+    run("phases.list.outputs.known").ends("failed", 4, "[ta]");
+    run("params.known").passes();
+}
+
+#[test]
+fn an_error_about_a_long_item_shows_no_part_of_a_secret_in_it() {
+    let sandbox = Sandbox::on_host();
+    let token = "ghp_0123456789abcdefghijklmnopqrstuvwxyz";
+    let item = format!(r#"[{{"file": "{}", "token": "{token}"}}]"#, "x".repeat(50));
+    let job = "secrets: [TOKEN]\nphases:
+  - {name: list, run: 'echo \"tests=$ITEMS\" >>$JOBRUN_OUTPUT'}
+  - {each: '${{ phases.list.outputs.tests | fromjson }}', estimate: '${{ item.seconds }}s', run: ':'}";
+    let ran = sandbox.env("TOKEN", token).env("ITEMS", item).job(job).jobrun("job.yml -e ITEMS");
+    ran.ends("failed", 1, "the item is").never_says(&token[..12]);
+}
