@@ -43,6 +43,8 @@ pub struct GitFetch {
     pub name: Option<String>,
     pub depth: Option<u32>,
     pub submodules: bool,
+    /// Whether the files in Git LFS are needed, and not just their pointers.
+    pub lfs: bool,
     pub merge_pr: Option<u64>,
     /// Present if the source stands for the run's pull request, and the commit that the run reports on is known.
     pub pin: Option<Pin>,
@@ -72,6 +74,7 @@ impl GitFetch {
             name: scope.get_text(&source.git_ref)?,
             depth: scope.get(&source.depth)?.filter(|depth| *depth > 0),
             submodules: scope.get(&source.submodules)?.unwrap_or(false),
+            lfs: scope.get(&source.lfs)?.unwrap_or(true),
             merge_pr: scope.get(&source.merge_pr)?.map(u64::from),
             pin: None,
         };

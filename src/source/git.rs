@@ -98,7 +98,7 @@ impl Git<'_> {
         command.env("GIT_CONFIG_PARAMETERS", &self.settings).env("LC_ALL", "C");
         command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
         command.envs(ProxySettings::new(&self.plan.proxy, &self.fetcher.environment).variables());
-        for name in REPOSITORY_VARIABLES {
+        for name in REPOSITORY_VARIABLES.into_iter().chain(["GIT_LFS_SKIP_SMUDGE", "GIT_LFS_SKIP_DOWNLOAD_ERRORS"]) {
             command.env_remove(name);
         }
         tracing::debug!("git {}", arguments.join(" "));

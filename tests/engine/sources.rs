@@ -42,14 +42,20 @@ fn the_layout_is_the_same_where_overlay_cannot_work() {
 }
 
 #[test]
-fn files_in_lfs_are_pointers_with_a_warning_until_git_lfs_is_installed() {
-    let sandbox = Sandbox::new();
-    sandbox.sh("git init -q app; cd app; git lfs install --local; git lfs track '*.bin'
-        echo weights >model.bin; git add .; git commit -qm 1");
+fn files_in_lfs_are_fetched_or_a_fault_unless_pointers_will_do() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh(
+        "git init -q app; cd app; git lfs install --local; git lfs track '*.bin'
+        echo weights >model.bin; git add .; git commit -qm 1
+        git init -q ../outer; cd ../outer; git -c protocol.file.allow=always submodule add -q ../app; git commit -qm 1",
+    );
+    sandbox.write(".gitconfig", "[protocol \"file\"]\nallow = always\n");
+    let run = |keys: &str| sandbox.run(&format!("sources: {{s: {{{keys}}}}}\nphases: [{{run: cat model.bin}}]"));
     sandbox.env("GIT_CONFIG_NOSYSTEM", 1).tool("git-lfs", "exit 127");
-    sandbox.job("sources: {s: {git: 'file://$BOX/app'}}\nphases: [{run: cat model.bin}]");
-    sandbox.jobrun("job.yml").passes().says("oid sha256:").says("model.bin are only Git LFS pointers");
-    sandbox.sh("rm bin/git-lfs");
-    sandbox.jobrun("job.yml").passes().says("\nweights\n").never_says("warning");
-    sandbox.jobrun("job.yml").passes().says("\nweights\n").says("from the cache");
+    run("git: app").faults("source", "model.bin are in Git LFS; install git-lfs");
+    run("git: outer, submodules: true").faults("source", "model.bin are in Git LFS");
+    run("git: app, lfs: false").passes().says("oid sha256:").never_says("warning");
+    sandbox.env("GIT_LFS_SKIP_SMUDGE", 1).sh("rm bin/git-lfs");
+    run("git: app").passes().says("weights\n");
+    run("git: app, lfs: false").passes().says("oid sha256:");
 }

@@ -2,23 +2,36 @@
 
 use std::path::Path;
 
-use crate::source::git::Git;
+use crate::source::{FetchError, git::Git};
 
 /// As `git lfs install` writes them, which not every machine has run.
-pub const SETTINGS: [&str; 4] = [
+pub const FETCH_FILES: [&str; 5] = [
     "filter.lfs.process=git-lfs filter-process",
     "filter.lfs.smudge=git-lfs smudge -- %f",
     "filter.lfs.clean=git-lfs clean -- %f",
     "filter.lfs.required=true",
+    "lfs.skipDownloadErrors=false",
 ];
+
+/// These undo what `git lfs install` may have written.
+pub const KEEP_POINTERS: [&str; 4] =
+    ["filter.lfs.process=", "filter.lfs.smudge=", "filter.lfs.clean=", "filter.lfs.required=false"];
 
 pub async fn is_installed(git: &Git<'_>) -> bool {
     git.run(&["lfs", "version"]).await.is_ok()
 }
 
-/// One of the checkout's files that are kept in LFS, if it has any.
-pub async fn any_file(git: &Git<'_>) -> Option<String> {
-    git.run(&["ls-files", "--", ":(attr:filter=lfs)"]).await.ok()?.lines().next().map(str::to_owned)
+/// Fails if the checkout, or one of its submodules, has a file that is kept in LFS.
+pub async fn refuse_pointers(git: &Git<'_>, has_submodules: bool) -> Result<(), FetchError> {
+    let listing = ["ls-files", "--", ":(attr:filter=lfs)"];
+    let mut files = git.run(&listing).await?;
+    if files.is_empty() && has_submodules {
+        files = git.run(&[&["submodule", "--quiet", "foreach", "--recursive", "git"], &listing[..]].concat()).await?;
+    }
+    let Some(file) = files.lines().next() else { return Ok(()) };
+    Err(FetchError::Refused(format!(
+        "files such as {file} are in Git LFS; install git-lfs where jobrun runs, or set `lfs: false` if pointers will do"
+    )))
 }
 
 /// Whether a cached checkout may have pointers. The first release cached those too.

@@ -39,7 +39,8 @@ impl Fetcher {
         // A merge needs the history back to where the two branches parted.
         let depth = if wanted.merge_pr.is_none() { wanted.depth.map(|depth| format!("--depth={depth}")) } else { None };
         let origin = (&url, self.rewrite.apply(&url), &depth);
-        let key = Key::of(("checkout", &origin, &wanted.name, wanted.merge_pr, wanted.submodules, &plan.into));
+        let kind = if wanted.lfs { "checkout" } else { "checkout with pointers" };
+        let key = Key::of((kind, &origin, &wanted.name, wanted.merge_pr, wanted.submodules, &plan.into));
         let cache = self.cache();
         let _lock = self.lock_for_fetch(plan, &key).await?;
         let entry = cache.begin(&key).await.map_err(unwritable)?;
@@ -50,7 +51,7 @@ impl Fetcher {
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
         if let Some((entry, metadata)) =
             cache.newest(&key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
-            && !lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await
+            && !(wanted.lfs && lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await)
         {
             return Ok(Fetched::cached(entry, metadata));
         }
@@ -73,15 +74,11 @@ impl Fetcher {
         if let Some(pin) = &wanted.pin {
             check_pin(&git, pin, &offer).await?;
         }
-        let has_lfs = lfs::is_installed(&git).await;
-        let git = if has_lfs { git.with_settings(&lfs::SETTINGS) } else { git };
+        let fetches_lfs = wanted.lfs && lfs::is_installed(&git).await;
+        let git = git.with_settings(if fetches_lfs { &lfs::FETCH_FILES } else { &lfs::KEEP_POINTERS });
         let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
-        let pointer = if has_lfs { None } else { lfs::any_file(&git).await };
-        if let Some(file) = &pointer {
-            let name = &plan.name;
-            self.events.warn(format!(
-                "source {name}: files such as {file} are only Git LFS pointers; install git-lfs where jobrun runs"
-            ));
+        if wanted.lfs && !fetches_lfs {
+            lfs::refuse_pointers(&git, wanted.submodules).await?;
         }
         if wanted.submodules
             && http::is_url(&url)
@@ -95,7 +92,7 @@ impl Fetcher {
         git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
         git.run(&["config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"]).await?;
         // Without a version, it is never used again.
-        let version = (is_as_offered && pointer.is_none()).then_some(version);
+        let version = is_as_offered.then_some(version);
         // Not the commit: each merge makes a new one.
         let content = Content { what, digest: git.run(&["rev-parse", "HEAD^{tree}"]).await? };
         entry.publish(content.clone(), version, size_of(&entry).await).await.map_err(unwritable)?;
@@ -140,7 +137,8 @@ async fn finish(
         let message = format!("Merge pull request #{number}");
         let [.., head] = &head.names();
         match git.run(&["merge", "--quiet", "--ff", "--no-edit", "-m", &message, head]).await {
-            Err(FetchError::Broken(why)) => {
+            // If Git LFS cannot download a file, the pull request is not to blame.
+            Err(FetchError::Broken(why)) if !why.contains("filter") => {
                 let why = match git.run(&["diff", "--name-only", "--diff-filter=U"]).await? {
                     files if files.is_empty() => format!("cannot be merged: {why}"),
                     files => {

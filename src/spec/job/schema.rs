@@ -75,6 +75,7 @@ fn source() -> Value {
         ("ref", text(), "A branch, tag or commit"),
         ("depth", text(), "How many commits to fetch"),
         ("submodules", text(), "Whether to fetch them"),
+        ("lfs", text(), "false if pointers will do in place of the files in Git LFS"),
         ("merge_pr", text(), "The number of a pull request to merge"),
         ("into", text(), "Its place in the workspace"),
         ("timeout", text(), "How long fetching may take"),

@@ -45,13 +45,14 @@ pub struct Source {
     pub git_ref: Option<Template>,
     pub depth: Option<Dynamic<u32>>,
     pub submodules: Option<Dynamic<bool>>,
+    pub lfs: Option<Dynamic<bool>>,
     pub merge_pr: Option<Dynamic<NonZeroU64>>,
 }
 
 impl FromNode for Source {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
         const KINDS: [&str; 4] = ["git", "archive", "file", "path"];
-        const GIT: [&str; 4] = ["ref", "depth", "submodules", "merge_pr"];
+        const GIT: [&str; 5] = ["ref", "depth", "submodules", "lfs", "merge_pr"];
         const OTHERS: [&str; 8] = ["into", "timeout", "wait", "optional", "if", "proxy", "strip", "sha256"];
         let fields = node.fields(&[&KINDS[..], &GIT, &OTHERS].concat())?;
         let key = fields.one_of(&KINDS)?;
@@ -77,6 +78,7 @@ impl FromNode for Source {
             git_ref: fields.optional("ref")?,
             depth: fields.optional("depth")?,
             submodules: fields.optional("submodules")?,
+            lfs: fields.optional("lfs")?,
             merge_pr: fields.optional("merge_pr")?,
         })
     }

@@ -86,10 +86,11 @@ fn in_source(source: &Source) -> Found<'_> {
         git_ref,
         depth,
         submodules,
+        lfs,
         merge_pr,
     } = source;
     let found = Found::default().text(locations).value(proxy).text(git_ref).value(into).value(timeout).value(optional);
-    let found = found.value(strip).value(sha256).value(depth).value(submodules).value(merge_pr);
+    let found = found.value(strip).value(sha256).value(depth).value(submodules).value(lfs).value(merge_pr);
     found.value(wait).condition(condition.as_ref())
 }
 
