@@ -53,7 +53,7 @@ pub fn message(event: &Event) -> Option<Message> {
             Note(format!("devices: took {kind} {} after {}", named(cards), show_duration(*waited)))
         }
         Event::CardSuspected { cards } => {
-            Note(format!("devices: item after item fails on {}, so one of them is tried elsewhere", named(cards)))
+            Note(format!("devices: item after item fails on {}, so one of them is tried again", named(cards)))
         }
         Event::CardsSetAside { kind, cards, why } => Warning(format!(
             "{} was set aside: {why}; the machine's owner can take it out of service with `jobrun devices drain {kind}:{}`",

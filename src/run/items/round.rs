@@ -202,7 +202,7 @@ impl<'a> Round<'a> {
         let is_probe = state.progress == Progress::Probing;
         state.env = Some(env);
         state.tries.append(&mut end.tries);
-        state.attempts_used += 1;
+        state.attempts_used += u32::from(!is_probe);
         state.progress = Progress::Ended;
 
         let is_on_bad_card = cards.iter().any(|id| self.scripts.cards.is_out_of_service(*id));
@@ -216,10 +216,11 @@ impl<'a> Round<'a> {
         }
         let verdict = self.suspects.take_verdict();
         let is_excused = verdict.as_ref().is_some_and(|verdict| verdict.items.contains(&index));
-        if is_probe && !is_excused {
-            // The job has not asked for this try, so by itself it changes nothing.
+        state.has_earned_a_pass |= !is_probe && end.is_success();
+        if is_probe && !is_excused && !state.has_earned_a_pass {
+            // The job has not asked for this try, so by itself it cannot make a failed item pass.
             self.close_log_with(index, end.bare_outcome);
-        } else if end.is_repeatable_failure() && state.attempts_used < attempts {
+        } else if !is_probe && end.is_repeatable_failure() && state.attempts_used < attempts {
             self.retry(index, cards, end, attempts, delay);
         } else {
             state.end = Some(end);
@@ -260,7 +261,7 @@ impl<'a> Round<'a> {
         self.packer.remove_cards(&ids(&end.unhealthy));
         self.states[index].excuse(cards);
         self.close_log_with(index, end.bare_outcome.clone());
-        if !is_probe {
+        if !is_probe || self.states[index].has_earned_a_pass || self.states[index].has_failed_only_on_bad_cards() {
             self.states[index].end = Some(end);
             if self.list.card_use != CardUse::Whole {
                 self.run_again(index, cards.len());
@@ -274,30 +275,31 @@ impl<'a> Round<'a> {
         self.packer.add_first(Waiting { index, width, avoid: Vec::new() });
     }
 
-    /// Tries one failure of a suspicious card elsewhere, unless one is being tried.
+    /// Tries one failure of a suspicious card again, unless one is being tried.
     fn probe_a_suspect(&mut self) {
-        let failures = Vec::from_iter(self.suspects.worth_a_try());
+        let failures = self.suspects.worth_a_try();
         if failures.iter().any(|failure| self.states[failure.item].progress != Progress::Ended) {
             return;
         }
-        let possible = failures.into_iter().filter(|failure| self.packer.has_room(failure.cards.len(), &failure.cards));
-        let is_untried =
-            |item: usize| self.states[item].tries.iter().all(|one| one.devices == self.states[item].tries[0].devices);
-        if let Some(failure) =
-            possible.filter(|failure| is_untried(failure.item)).min_by_key(|failure| failure.cards.len())
-        {
-            self.scripts.job.events.send(Event::CardSuspected { cards: failure.cards.clone() });
-            self.states[failure.item].progress = Progress::Probing;
-            self.packer.add_first(Waiting {
-                index: failure.item,
-                width: failure.cards.len(),
-                avoid: failure.cards.clone(),
-            });
-        }
+        let mut probes = failures.iter().filter(|failure| !failure.is_probed).map(|failure| {
+            let is_avoided = |id: &CardId| failure.cards.contains(id) != failure.needs_same_cards();
+            let avoid = ids(&self.cards).into_iter().filter(is_avoided).collect();
+            (failure, Waiting { index: failure.item, width: failure.cards.len(), avoid })
+        });
+        let Some((failure, probe)) = probes.find(|(_, probe)| self.packer.has_room(probe.width, &probe.avoid)) else {
+            return;
+        };
+        self.scripts.job.events.send(Event::CardSuspected { cards: failure.cards.clone() });
+        self.suspects.add_probe(probe.index);
+        self.states[probe.index].progress = Progress::Probing;
+        self.packer.add_first(probe);
     }
 
     fn set_aside(&mut self, Verdict { cards, items }: Verdict) {
-        let why = format!("{} items in a row failed on it, and one of them then passed elsewhere", items.len());
+        let why = format!(
+            "{} items in a row failed on it, and one of them twice failed there and passed elsewhere",
+            items.len()
+        );
         let broken = self.cards.iter().filter(|card| cards.contains(&card.id));
         let broken = broken.map(|card| Card { unhealthy: Some(why.clone()), ..card.clone() });
         self.scripts.cards.take_out_of_service(&Vec::from_iter(broken));
@@ -337,7 +339,8 @@ impl<'a> Round<'a> {
 
     /// The cards that no item will need any more.
     fn idle_cards(&self) -> Vec<CardId> {
-        if self.packer.waiting_count() > 0 || self.delayed > 0 || self.running.is_empty() {
+        let is_probing = self.states.iter().any(|state| state.progress == Progress::Probing);
+        if self.packer.waiting_count() > 0 || self.delayed > 0 || self.running.is_empty() || is_probing {
             return Vec::new();
         }
         let may_need_other_cards = |running: &&Placement| {

@@ -18,6 +18,8 @@ pub struct ItemState {
     pub tries: Vec<TryResult>,
     /// How many of its `retry.attempts` are gone. A try on a broken card uses none.
     pub attempts_used: u32,
+    /// Whether it has passed within those. If it is then probed, its last try counts, since that has left its files.
+    pub has_earned_a_pass: bool,
     /// What it has exported. Absent before its first try, and while one runs.
     pub env: Option<PhaseEnv>,
     /// The run in which it has passed already.
@@ -28,7 +30,7 @@ pub struct ItemState {
 pub enum Progress {
     /// It waits for its first try, or for one more, or is running.
     Open,
-    /// It has failed, and is tried on other cards only to learn about its first ones.
+    /// It has failed on a suspicious card, and is tried again only to learn about that card.
     Probing,
     /// It needs another try, but too few good cards are left.
     Stranded,
@@ -38,8 +40,15 @@ pub enum Progress {
 impl ItemState {
     /// `passed_in` is a run in which it has passed already.
     pub fn new(item: &Item, passed_in: Option<String>) -> Self {
-        let open =
-            Self { progress: Progress::Open, end: None, tries: Vec::new(), attempts_used: 0, env: None, reused: None };
+        let open = Self {
+            progress: Progress::Open,
+            end: None,
+            tries: Vec::new(),
+            attempts_used: 0,
+            has_earned_a_pass: false,
+            env: None,
+            reused: None,
+        };
         if item.is_ruled_out {
             let end = ScriptEnd::caused_elsewhere(Outcome::Skipped(String::new()));
             Self { progress: Progress::Ended, end: Some(end), ..open }
@@ -55,7 +64,11 @@ impl ItemState {
         self.end.as_ref().is_some_and(ScriptEnd::is_success)
     }
 
-    /// Lays its failures on these cards to them.
+    pub fn has_failed_only_on_bad_cards(&self) -> bool {
+        self.tries.iter().all(|one| one.status == Status::Passed || one.card_fault)
+    }
+
+    /// Marks its failed tries on these cards as card faults.
     pub fn excuse(&mut self, cards: &[CardId]) {
         let was_on_them = |one: &TryResult| cards.iter().any(|id| one.devices.contains(&id.to_string()));
         for one in

@@ -1,6 +1,12 @@
-//! Finds a card that is broken although it looks healthy: item after item fails on it, and passes elsewhere.
+//! Finds a card that is broken although it looks healthy.
+//!
+//! A flaky item also fails here and passes there, and so does one that needs a file which another item has made
+//! meanwhile. So a card is blamed only when one item has failed on it and passed elsewhere twice, in turns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::devices::CardId;
 
@@ -14,7 +20,25 @@ pub struct Failure {
     /// The item's place in the list.
     pub item: usize,
     pub cards: Vec<CardId>,
-    has_passed_elsewhere: bool,
+    evidence: Evidence,
+    /// Whether the next try that would add to the evidence has been asked for.
+    pub is_probed: bool,
+}
+
+/// What an item has done since it first failed on a card.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    Failed,
+    PassedElsewhere,
+    FailedAgain,
+    PassedElsewhereAgain,
+}
+
+impl Failure {
+    /// Whether the next try must be on its cards. If not, it must keep off them.
+    pub fn needs_same_cards(&self) -> bool {
+        self.evidence == Evidence::PassedElsewhere
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,9 +67,14 @@ impl Suspects {
                 *self.repeated_failures.entry(*card).or_default() += 1;
             }
         }
+        let earlier = self.failures.values().flatten().find(|failure| failure.item == item);
+        let evidence = match earlier.map(|failure| failure.evidence) {
+            None | Some(Evidence::Failed) => Evidence::Failed,
+            Some(_) => Evidence::FailedAgain,
+        };
         self.failures.values_mut().for_each(|failures| failures.retain(|failure| failure.item != item));
         for card in cards.iter().filter(|_| !self.broken_items.contains(&item)) {
-            let failure = Failure { item, cards: cards.to_vec(), has_passed_elsewhere: false };
+            let failure = Failure { item, cards: cards.to_vec(), evidence, is_probed: false };
             self.failures.entry(*card).or_default().push(failure);
         }
     }
@@ -54,7 +83,18 @@ impl Suspects {
         self.failures.retain(|card, _| !cards.contains(card));
         self.proven.extend(cards.iter().filter(|_| is_first_try));
         for failure in self.failures.values_mut().flatten().filter(|failure| failure.item == item) {
-            failure.has_passed_elsewhere = true;
+            failure.evidence = match failure.evidence {
+                Evidence::Failed => Evidence::PassedElsewhere,
+                Evidence::FailedAgain => Evidence::PassedElsewhereAgain,
+                Evidence::PassedElsewhere | Evidence::PassedElsewhereAgain => continue,
+            };
+            failure.is_probed = false;
+        }
+    }
+
+    pub fn add_probe(&mut self, item: usize) {
+        for failure in self.failures.values_mut().flatten().filter(|failure| failure.item == item) {
+            failure.is_probed = true;
         }
     }
 
@@ -71,16 +111,20 @@ impl Suspects {
         all.filter(move |(_, failures)| failures.len() >= MIN_FAILURES && others_pass(failures))
     }
 
-    /// Failures that would tell more if they were tried on other cards.
-    pub fn worth_a_try(&self) -> impl Iterator<Item = &Failure> {
+    /// Failures that would tell more if they were tried again: first those that are nearest to a verdict, then the narrowest.
+    pub fn worth_a_try(&self) -> Vec<Failure> {
         let is_open =
             |card: &CardId| self.repeated_failures.get(card).is_none_or(|count| *count < MAX_REPEATED_FAILURES);
-        self.suspicious().filter(move |(card, _)| is_open(card)).flat_map(|(_, failures)| failures)
+        let open = self.suspicious().filter(|(card, _)| is_open(card)).flat_map(|(_, failures)| failures);
+        let mut failures = Vec::from_iter(open.cloned());
+        failures.sort_by_key(|failure| (Reverse(failure.evidence), failure.cards.len()));
+        failures
     }
 
     /// The cards that are shown to be broken, if any. They are then forgotten here.
     pub fn take_verdict(&mut self) -> Option<Verdict> {
-        let proofs = self.suspicious().filter(|(_, failures)| failures.iter().any(|one| one.has_passed_elsewhere));
+        let is_proof = |failure: &Failure| failure.evidence == Evidence::PassedElsewhereAgain;
+        let proofs = self.suspicious().filter(|(_, failures)| failures.iter().any(is_proof));
         // Of two cards that failed together, the one that also failed without the other.
         let (_, failures) = proofs.max_by_key(|(_, failures)| failures.len())?;
         let mut cards = failures[0].cards.clone();
@@ -96,17 +140,21 @@ mod tests {
     use super::*;
 
     fn worth_a_try(suspects: &Suspects) -> BTreeSet<usize> {
-        suspects.worth_a_try().map(|failure| failure.item).collect()
+        suspects.worth_a_try().iter().map(|failure| failure.item).collect()
     }
 
     #[test]
-    fn a_card_is_broken_once_one_of_its_failures_passes_elsewhere() {
+    fn a_card_is_broken_once_one_of_its_failures_has_twice_passed_elsewhere() {
         let mut suspects = Suspects::default();
         suspects.add_failure(0, &[0, 1]);
         suspects.add_failure(1, &[1]);
         assert_eq!(worth_a_try(&suspects), [].into(), "nothing has passed yet");
         suspects.add_pass(2, &[2], true);
         assert_eq!((worth_a_try(&suspects), suspects.take_verdict()), ([0, 1].into(), None));
+        suspects.add_pass(1, &[2], false);
+        assert_eq!((suspects.worth_a_try()[0].needs_same_cards(), suspects.take_verdict()), (true, None));
+        suspects.add_failure(1, &[1]);
+        assert_eq!((suspects.worth_a_try()[0].needs_same_cards(), suspects.take_verdict()), (false, None));
         suspects.add_pass(1, &[2], false);
         assert_eq!(suspects.take_verdict(), Some(Verdict { cards: vec![1], items: vec![0, 1] }));
     }

@@ -102,6 +102,23 @@ async fn a_card_that_fails_item_after_item_is_set_aside_and_its_failures_run_aga
 }
 
 #[tokio::test(start_paused = true)]
+async fn items_that_need_the_file_of_a_slower_one_do_not_get_their_card_blamed() {
+    let script = "if $JOBRUN_ITEM slow sleep 10; if $JOBRUN_ITEM slow write made yes; if $JOBRUN_ITEM slow exit 0; \
+                  read MADE made; if $MADE yes exit 0; exit 3";
+    let phase = format!("{{each: [slow, a, b], per_device: 1, run: '{script}'}}");
+    let result = Rig::new().run(&format!("devices: {{kind: gpu, count: 2}}\nphases: [{phase}]")).await;
+    assert_eq!((result.exit_code, result.card_faults.len()), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flake_beside_a_real_failure_does_not_make_that_a_fault() {
+    let phase = "{each: [wide, shaky, good], item_devices: \"${{ 2 if item == 'wide' else 1 }}\", order: listed,
+      run: 'sleep 5; if $JOBRUN_ITEM wide exit 3; if $JOBRUN_ITEM shaky if $TRY 1 exit 1'}";
+    let result = Rig::new().run(&format!("devices: {{kind: gpu, count: 2}}\nphases: [{phase}]")).await;
+    assert_eq!((result.exit_code, result.card_faults.len()), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn items_that_fail_on_any_card_stay_the_changes_fault() {
     let result = twelve_items("if $JOBRUN_ITEM 2 exit 5; if $JOBRUN_ITEM 4 exit 5; if $JOBRUN_ITEM 5 exit 5").await;
     assert_eq!((result.exit_code, result.card_faults.len()), (5, 0));

@@ -8,13 +8,14 @@
 //! | `sleep SECONDS`, `exit CODE` | As in a shell |
 //! | `if A B COMMAND` | Runs the command if A is B. `$RUNNER` is the runner's name, and `$TRY` counts from 1. |
 //! | `export NAME=VALUE`, `output NAME=VALUE` | Writes to `$JOBRUN_ENV` or `$JOBRUN_OUTPUT` |
+//! | `write FILE WORD`, `read NAME FILE` | Writes a file in the workspace; puts a file into a variable, or `(missing)` |
 //! | `break-cards` | Makes the script's cards fail their check |
 //! | `check-cards` | Fails if one of the script's cards is broken |
 //! | `lose-runner` | Makes the machine go away |
 //! | `ignore-stop` | Makes the script impossible to end |
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -48,6 +49,8 @@ pub struct FakeExecutor {
     running: Arc<Mutex<HashMap<String, Option<CancellationToken>>>>,
     /// When the job would end by itself.
     deadline: Arc<Mutex<Option<Instant>>>,
+    /// The workspace: a word in each file.
+    files: Arc<Mutex<BTreeMap<String, String>>>,
 }
 
 /// One script while it runs.
@@ -62,7 +65,15 @@ struct FakeScript {
 
 impl FakeExecutor {
     pub fn new(runner: &str, machine: FakeMachine, site: Arc<Site>, loss: Loss) -> Self {
-        Self { machine, runner: runner.into(), site, loss, running: Arc::default(), deadline: Arc::default() }
+        Self {
+            machine,
+            runner: runner.into(),
+            site,
+            loss,
+            running: Arc::default(),
+            deadline: Arc::default(),
+            files: Arc::default(),
+        }
     }
 
     pub fn assert_nothing_runs(&self) {
@@ -152,6 +163,11 @@ impl FakeScript {
             }
             ["export", pair] => self.env_file += &format!("{pair}\n"),
             ["output", pair] => self.output_file += &format!("{pair}\n"),
+            ["write", file, word] => _ = self.executor.files.lock().unwrap().insert(file.into(), word.into()),
+            ["read", name, file] => {
+                let word = self.executor.files.lock().unwrap().get(file).cloned();
+                self.variables.insert(name.into(), word.unwrap_or("(missing)".into()));
+            }
             ["break-cards"] => self.cards().for_each(|id| machine.break_card(id)),
             ["check-cards"] => {
                 return self.cards().any(|id| machine.state.lock().unwrap().broken.contains(&id)).then_some(3);
