@@ -93,6 +93,24 @@ checked_text!(
     }
 );
 
+impl Repo {
+    /// Whether a git URL or path ends in this repository's owner and name.
+    pub fn is_at(&self, location: &str) -> bool {
+        ends_in(location, self)
+    }
+
+    /// The same for its name alone, which a fork has too.
+    pub fn may_be_at(&self, location: &str) -> bool {
+        self.rsplit('/').next().is_some_and(|name| ends_in(location, name))
+    }
+}
+
+fn ends_in(location: &str, name: &str) -> bool {
+    let location = location.to_lowercase();
+    let before = location.trim_end_matches('/').trim_end_matches(".git").strip_suffix(&name.to_lowercase());
+    before.is_some_and(|before| before.is_empty() || before.ends_with(['/', ':']))
+}
+
 checked_text!(
     /// A commit's hash, whole or in part.
     Sha,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{
     outcome::{Outcome, Status},
-    result::{AttemptResult, ExportResult, Finding, PhaseResult, RunResult, Subject, Tests},
+    result::{AttemptResult, ExportResult, Finding, PhaseResult, RunResult, Subject, Tested, Tests},
 };
 
 #[derive(Debug, Clone)]
@@ -51,9 +51,9 @@ pub enum Event {
     JobStarted {
         /// Those that it holds already.
         cards: Vec<u32>,
-        /// A digest of all that decides what its items do.
-        inputs: String,
     },
+    /// It is sent before the phases, and again after them.
+    TestedKnown(Tested),
     /// How far a download or a pull has come, in bytes.
     Progress {
         what: String,

@@ -40,6 +40,13 @@ pub enum FaultKind {
     Internal,
 }
 
+impl Status {
+    /// Whether it says something about the code.
+    pub fn is_verdict(self) -> bool {
+        !matches!(self, Self::Fault | Self::Cancelled)
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -1,6 +1,6 @@
 //! An export with every value filled in.
 
-use super::Plan;
+use super::{Plan, commit_match};
 use crate::{
     base::{
         from_text::FromText,
@@ -21,6 +21,8 @@ pub struct ExportPlan {
     pub to: String,
     /// The pull request whose mark it gets.
     pub marked_for: Option<u64>,
+    /// Whether readers will take it for the build of the run's commit.
+    pub names_the_commit: bool,
 }
 
 impl ExportPlan {
@@ -60,6 +62,7 @@ impl ExportPlan {
             name: name.clone(),
             paths,
             to: location(plan, to, place.trim()).map_err(|why| to.span.error(why))?,
+            names_the_commit: commit_match::names_the_commit(plan, &place),
             marked_for: plan.change.number.filter(|_| !pull_requests_may_overwrite),
         }))
     }

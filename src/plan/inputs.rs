@@ -1,12 +1,12 @@
-//! All that jobrun knows to decide what a job's items do. An item's pass holds for any run with the same inputs.
+//! The inputs of a run, each under its name, so that a rerun can say what has changed.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
-use super::Plan;
+use super::{CodePart, Plan, Site, digest::digest};
+use crate::lang::docker_flags::RunOptions;
 
 /// A digest for each input, under the words by which a message names it. No secret goes into a digest.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -15,10 +15,9 @@ pub struct Inputs {
     call: BTreeMap<String, String>,
     /// The sources and the image. Empty until the job has started.
     site: BTreeMap<String, String>,
-}
-
-fn digest(value: impl Serialize) -> String {
-    hex::encode(&Sha256::digest(json!(value).to_string())[..16])
+    /// The container's options, which may differ on another runner.
+    #[serde(default)]
+    runner: BTreeMap<String, String>,
 }
 
 impl Inputs {
@@ -55,18 +54,29 @@ impl Inputs {
         for (name, value) in of_secrets.chain(given) {
             call.insert(format!("the variable {name}"), masked(value));
         }
-        Self { call, site: BTreeMap::new() }
+        Self { call, ..Self::default() }
     }
 
-    /// `sources` has the name and the digest of each that was found.
-    pub fn with_site<'a>(mut self, image: &str, sources: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
-        self.site = sources.map(|(name, digest)| (format!("the source {name}"), digest.to_owned())).collect();
+    /// `sources` are those that were found.
+    pub fn with_site(mut self, plan: &Plan, site: &Site, runner: &str, image: &str, sources: &[CodePart]) -> Self {
+        self.site = sources.iter().filter_map(|part| Some((part.title.clone(), part.digest.clone()?))).collect();
         self.site.insert("the image".into(), image.to_owned());
+        let container = plan.secrets.mask_json(container_of(site)).to_string().replace(&plan.run_id, "");
+        self.runner = BTreeMap::from([(format!("the container's options on {runner}"), digest(container))]);
         self
     }
 
-    pub fn digest(&self) -> String {
-        digest(self)
+    /// Without the container, which [`container_of`] gives.
+    pub(super) fn of_job_and_code(&self) -> impl Serialize {
+        (&self.call, &self.site)
+    }
+
+    /// A digest of what the caller has chosen, apart from the code.
+    pub(super) fn settings(&self, plan: &Plan) -> String {
+        let is_code =
+            |name: &str| ["the job's text", "the commit", "the pull request"].iter().any(|code| name.starts_with(code));
+        let chosen = Vec::from_iter(self.call.iter().filter(|(name, _)| !is_code(name)));
+        digest((chosen, plan.request.image.as_ref().map(|image| plan.secrets.mask(image))))
     }
 
     /// Names what differs, as far as both know it.
@@ -75,6 +85,9 @@ impl Inputs {
         if !self.site.is_empty() && !other.site.is_empty() {
             pairs.push((&self.site, &other.site));
         }
+        if self.runner.keys().eq(other.runner.keys()) {
+            pairs.push((&self.runner, &other.runner));
+        }
         let mut names = Vec::new();
         for (ours, theirs) in pairs {
             let all = ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name)));
@@ -82,4 +95,14 @@ impl Inputs {
         }
         names
     }
+}
+
+/// The container as it is run, with the options of the runner and the kind, and what their env files hold.
+pub(super) fn container_of(site: &Site) -> serde_json::Value {
+    let container = &site.container;
+    let RunOptions { host, env, labels: _, anonymous_volumes, hostname, user: _, workdir, given: _ } =
+        &container.options;
+    let user = container.user.as_ref().map(ToString::to_string);
+    let kind = site.kind.as_ref().map(|kind| (&kind.name, &kind.setup, &kind.env, &kind.mounts));
+    json!([host, env, container.hidden_env, anonymous_volumes, hostname, user, workdir, container.workdir, kind])
 }

@@ -167,6 +167,11 @@ impl ItemList {
         by_cards.min(self.max_parallel.unwrap_or(MAX_PARALLEL)).min(MAX_PARALLEL).min(items.len()).max(1)
     }
 
+    /// Whether an item can count on those before it having started, when the job has this many cards.
+    pub fn keeps_its_order(&self, cards: usize) -> bool {
+        self.items.len() > 1 && (self.order == Order::Listed || self.slots(&Vec::from_iter(&self.items), cards) == 1)
+    }
+
     /// The cards that `items` can keep busy, of the job's `count`. A retry needs other cards than its first try had.
     pub fn demand(&self, items: &[&Item], count: Count) -> Demand {
         if self.card_use == CardUse::Whole {

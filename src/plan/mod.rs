@@ -6,7 +6,9 @@
 mod cards;
 mod change;
 mod checks;
+mod commit_match;
 mod container;
+mod digest;
 mod export;
 mod hold_time;
 mod inputs;
@@ -17,18 +19,22 @@ mod params;
 mod recipe;
 mod repeat;
 mod request;
+mod reuse;
 mod site;
 mod source;
 mod step;
+mod tested;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub use cards::{DEFAULT_CARD_WAIT, DevicePlan};
 pub use change::{Change, PullDetails};
 pub use checks::check_job;
+pub use commit_match::{CodePart, CommitMatch, Version};
 pub use container::{BuildContext, BuildPlan, ContainerPlan};
+pub use digest::Digester;
 pub use export::ExportPlan;
 pub use hold_time::longest_time;
 pub use inputs::Inputs;
@@ -44,15 +50,17 @@ use serde_json::json;
 pub use site::{Cache, Group, HostFacts, Site};
 pub use source::{Fetch, GitFetch, Pin, PinRole, SourcePlan};
 pub use step::{Progress, Step, patterns, variables};
+pub use tested::{Beginning, ListInputs};
 use tokio::time::Instant;
 
 use crate::{
     base::{environment::Environment, invalid::Invalid, mask::Secrets},
     devices::queue::Priority,
     lang::expr::{Expression, Scope, Template, Truth, to_value},
+    model::result::Subject,
     spec::{
         config::{Config, NamedRunner},
-        job::{Job, SkipRule},
+        job::{Job, Phase, SkipRule},
     },
 };
 
@@ -67,8 +75,8 @@ pub struct Plan {
     pub run_id: String,
     pub params: Params,
     pub change: Change,
-    /// The value of `history.flaky`, once a run that uses it has asked.
-    pub flaky_items: Option<Vec<String>>,
+    /// What `history.flaky` is made from, once a run that uses it has asked.
+    pub flaky_items: Option<Vec<Subject>>,
     /// Those to try, in order.
     pub runners: Vec<NamedRunner>,
     pub secrets: Secrets,
@@ -142,14 +150,18 @@ impl Plan {
         self.change.publish(&mut scope);
         scope.set("host_env", to_value(self.environment.visible_to_jobs()));
         scope.set("run", to_value(json!({"id": self.run_id})));
-        match &self.flaky_items {
-            Some(names) => scope.set("history", to_value(json!({"flaky": names}))),
-            None => scope.postpone("history"),
-        }
+        self.publish_history(None, &mut scope);
         for later in ["host", "sources", "phases", "devices", "item", "affected"] {
             scope.postpone(later);
         }
         scope
+    }
+
+    /// A list sees only its own flaky items, since another may have an item of the same name.
+    fn publish_history(&self, list: Option<&Phase>, scope: &mut Scope) {
+        let Some(items) = &self.flaky_items else { return scope.postpone("history") };
+        let own = items.iter().filter(|item| list.is_none_or(|phase| phase.name == item.phase));
+        scope.set("history", to_value(json!({"flaky": BTreeSet::from_iter(own.map(|item| &item.name))})));
     }
 
     /// The names that running the job reads: its own, and those in the config's `options` that apply to it.

@@ -60,6 +60,12 @@ impl Packer {
         self.queue.push_front(item);
     }
 
+    /// Queues an item before those that follow it in the list.
+    pub fn add_in_order(&mut self, item: Waiting) {
+        let position = self.queue.iter().position(|other| other.index > item.index);
+        self.queue.insert(position.unwrap_or(self.queue.len()), item);
+    }
+
     pub fn waiting_count(&self) -> usize {
         self.queue.len()
     }

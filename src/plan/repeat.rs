@@ -4,7 +4,7 @@ use super::{Plan, request::ShellMode};
 use crate::{
     base::{http, origin::Origin},
     scripts::quote_if_needed,
-    spec::job::{Phase, Source, SourceKind},
+    spec::job::{Source, SourceKind},
 };
 
 /// What came from an agent's event, from GitHub or from a parameter's variable is spelled out.
@@ -35,7 +35,7 @@ pub fn repeat_command(plan: &Plan, runner: Option<&str>) -> String {
 
 /// The short way to run this run again.
 pub fn rerun_command(plan: &Plan) -> String {
-    let failed = if plan.job.phases.iter().any(Phase::may_run_in_part) { " --failed" } else { "" };
+    let failed = if plan.may_leave_items_out() { " --failed" } else { "" };
     let status = if plan.request.post_status { " --post-status" } else { "" };
     format!("jobrun rerun {}{failed}{status}", plan.run_id)
 }

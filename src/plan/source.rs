@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{Change, Environment, Plan, Site};
+use super::{Environment, Plan, Site};
 use crate::{
     base::{
         from_text::FromText,
@@ -46,11 +46,13 @@ pub struct GitFetch {
     /// Whether the files in Git LFS are needed, and not just their pointers.
     pub lfs: bool,
     pub merge_pr: Option<u64>,
-    /// Present if the source stands for the run's pull request, and the commit that the run reports on is known.
+    /// Whether its location ends in the name of the run's repository.
+    pub is_own_repo: bool,
+    /// Present if the source stands for the run's pull request or branch, and the commit that the run reports on is known.
     pub pin: Option<Pin>,
 }
 
-/// A pull request may be pushed to at any time. The source must have this commit of it, whatever its head is by now.
+/// A pull request or a branch may be pushed to at any time. The source must have this commit of it, whatever its head is by now.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pin {
     /// Its hash, or the beginning of that.
@@ -66,6 +68,16 @@ pub enum PinRole {
     CheckedOut,
     /// By a `ref` that names GitHub's merge of the pull request.
     MergedByGitHub,
+    /// By a `ref` that names the run's branch. A tag or a hash stays as it is.
+    OnBranch,
+    /// The same for a source that may be another repository. That gives its head if it does not have the commit.
+    OnBranchIfThere,
+}
+
+impl PinRole {
+    pub fn is_on_branch(self) -> bool {
+        matches!(self, Self::OnBranch | Self::OnBranchIfThere)
+    }
 }
 
 impl GitFetch {
@@ -76,19 +88,37 @@ impl GitFetch {
             submodules: scope.get(&source.submodules)?.unwrap_or(false),
             lfs: scope.get(&source.lfs)?.unwrap_or(true),
             merge_pr: scope.get(&source.merge_pr)?.map(u64::from),
+            is_own_repo: plan.change.repo.iter().any(|repo| locations.iter().any(|place| repo.is_at(place))),
             pin: None,
         };
-        let pin = fetch.role_of_pull_request(&plan.change, source, locations).zip(plan.change.sha.clone());
+        let role = match plan.change.number {
+            Some(number) => fetch.role_of_pull_request(number, source),
+            None => fetch.role_of_branch(plan),
+        };
+        let pin = role.zip(plan.change.sha.clone());
         Ok(Self { pin: pin.map(|(role, commit)| Pin { commit, role }), ..fetch })
     }
 
-    fn role_of_pull_request(&self, change: &Change, source: &Source, locations: &[String]) -> Option<PinRole> {
-        let number = change.number?;
-        let repo = change.repo.as_ref()?.to_lowercase();
+    fn role_of_branch(&self, plan: &Plan) -> Option<PinRole> {
+        let job = &plan.job;
+        let name = self.name.as_deref().map(|name| name.trim_start_matches("refs/heads/"));
+        let is_the_runs_branch = match (name, plan.request.branch.as_deref()) {
+            (Some(name), Some(branch)) => name == branch,
+            // Another source may be the code under test, and this one what it is compared with.
+            _ => !job.sources.values().any(|any| any.kind == SourceKind::Path || any.is_chosen_by("sha")),
+        };
+        if !is_the_runs_branch || self.merge_pr.is_some() {
+            None
+        } else if self.is_own_repo {
+            Some(PinRole::OnBranch)
+        } else {
+            (job.sources.len() == 1).then_some(PinRole::OnBranchIfThere)
+        }
+    }
+
+    fn role_of_pull_request(&self, number: u64, source: &Source) -> Option<PinRole> {
         // Another repository may have a pull request with the same number.
-        let is_its_repo = locations
-            .iter()
-            .any(|location| location.to_lowercase().trim_end_matches('/').trim_end_matches(".git").ends_with(&repo));
+        let is_its_repo = self.is_own_repo;
         let is_just = |template: Option<&Template>, name: &str| {
             template.into_iter().flat_map(Template::expressions).any(|expression| expression.source == name)
         };

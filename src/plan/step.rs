@@ -11,7 +11,7 @@ use crate::{
     devices::Card,
     lang::expr::{Resolved, Scope, Template, Value, to_value},
     model::{cancel, result::PhaseResult},
-    spec::job::{Job, Phase, Variables},
+    spec::job::{Phase, Variables},
 };
 
 #[derive(Debug, Clone)]
@@ -46,8 +46,10 @@ pub struct Progress<'a> {
 
 impl Progress<'_> {
     /// The names that are known as the next phase starts.
-    pub fn scope(&self, job: &Job, site: &Site) -> Scope {
+    pub fn scope(&self, plan: &Plan, site: &Site) -> Scope {
+        let job = &plan.job;
         let mut scope = site.scope.clone();
+        plan.publish_history(job.phases.get(self.phases.len()).filter(|next| next.each.is_some()), &mut scope);
         scope.set("host", to_value(self.host));
         let sources = job.sources.keys().map(|name| (name, json!({"found": self.found.contains(name)})));
         scope.set("sources", to_value(sources.collect::<IndexMap<_, _>>()));

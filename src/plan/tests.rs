@@ -132,7 +132,7 @@ phases: [{name: a, run: x}, {name: b, run: x, env: {IDS: '${{ devices.ids | join
     let cards = [Card::numbered(3)];
     let progress =
         Progress { host: &host(), found: &[], phases: &phases, affected: None, pool: &cards, leased: &cards };
-    let step = Step::new(&plan, &plan.job.phases[1], &progress.scope(&plan.job, &site_of(&plan))).unwrap();
+    let step = Step::new(&plan, &plan.job.phases[1], &progress.scope(&plan, &site_of(&plan))).unwrap();
     assert_eq!(format!("{:?} {:?}", step.weak_env, step.strong_env), r#"{"EARLY": "skipped"} {"IDS": "3"}"#);
 }
 

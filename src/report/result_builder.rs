@@ -61,9 +61,10 @@ impl ResultBuilder {
                 result.base = base.clone();
             }
             Event::AttemptEnded { result: attempt, .. } => result.attempts.push(attempt.clone()),
-            Event::JobStarted { cards, inputs } => {
-                result.devices = texts(cards);
-                result.inputs = Some(inputs.clone());
+            Event::JobStarted { cards } => result.devices = texts(cards),
+            Event::TestedKnown(tested) => {
+                result.inputs = Some(tested.inputs.clone());
+                result.tested = Some(tested.clone());
             }
             Event::LeaseTaken { kind, cards, .. } => {
                 result.device_kind = Some(kind.clone());

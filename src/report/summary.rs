@@ -94,10 +94,13 @@ pub fn cards(result: &RunResult) -> Option<String> {
 }
 
 pub fn test_counts(result: &RunResult) -> Option<String> {
-    result
-        .tests
-        .as_ref()
-        .map(|tests| format!("{} passed, {} failed, {} skipped", tests.passed, tests.failed, tests.skipped))
+    let tests = result.tests.as_ref()?;
+    let left_out = match result.items().filter(|(_, item)| item.reused.is_some()).count() {
+        0 => String::new(),
+        1 => "; the tests of 1 item that passed earlier are left out".into(),
+        count => format!("; the tests of {count} items that passed earlier are left out"),
+    };
+    Some(format!("{} passed, {} failed, {} skipped{left_out}", tests.passed, tests.failed, tests.skipped))
 }
 
 /// The counts, and those that failed.

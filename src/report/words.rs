@@ -105,6 +105,7 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::Warning(text) => Warning(text.clone()),
         Event::ChangeKnown { .. }
         | Event::JobStarted { .. }
+        | Event::TestedKnown(_)
         | Event::CardWaitEnded { .. }
         | Event::ItemLogOpened { .. }
         | Event::MaskAdded(_)

@@ -17,7 +17,7 @@ use crate::{
         clock::{Clock, Grace},
         listener::Events,
     },
-    plan::{Plan, Site},
+    plan::{Digester, Plan, Site},
     runner::{Context, Executor},
     scripts::Mark,
     source::Layer,
@@ -34,7 +34,7 @@ pub struct ActiveJob {
     pub clock: Clock,
     pub events: Events,
     pub history: RunHistory,
-    pub passed_items: PassedItems,
+    pub reuse: Reuse,
     pub ports: Ports,
     pub reports: TestReports,
     /// A folder on this machine that is the attempt's own.
@@ -46,6 +46,14 @@ pub struct ActiveJob {
     is_usable: AtomicBool,
 }
 
+/// What it takes to know an item's inputs, and whether it has passed with them.
+pub struct Reuse {
+    /// The digest of the attempt's own inputs.
+    pub inputs: String,
+    pub digester: Digester,
+    pub passed_items: PassedItems,
+}
+
 impl ActiveJob {
     pub fn new(
         context: Context,
@@ -53,7 +61,7 @@ impl ActiveJob {
         executor: Arc<dyn Executor>,
         interrupts: Interrupts,
         history: RunHistory,
-        passed_items: PassedItems,
+        reuse: Reuse,
         layers: &[Layer],
     ) -> Self {
         let Context { plan, scratch, events, clock, marks: first_mark, .. } = context;
@@ -66,7 +74,7 @@ impl ActiveJob {
             clock,
             events,
             history,
-            passed_items,
+            reuse,
             ports: Ports::default(),
             reports: TestReports::new(layers),
             scratch,

@@ -5,8 +5,18 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Run, active_job::ActiveJob, artifacts::ArtifactCollector, card_session::CardSession, exports::Exporter,
-    interrupts::Interrupts, job_scope::JobScope, passed_items::PassedItems, phases::PhaseRunner, recipe,
+    Run,
+    active_job::{ActiveJob, Reuse},
+    artifacts::ArtifactCollector,
+    attempt_inputs::AttemptInputs,
+    card_session::CardSession,
+    claims,
+    exports::Exporter,
+    interrupts::Interrupts,
+    job_scope::JobScope,
+    passed_items::PassedItems,
+    phases::PhaseRunner,
+    recipe,
 };
 use crate::{
     devices::ids,
@@ -14,10 +24,10 @@ use crate::{
         cancel,
         clock::Grace,
         event::Event,
-        outcome::{FaultKind, Outcome},
-        result::PhaseResult,
+        outcome::Outcome,
+        result::{Coverage, PhaseResult, Tested},
     },
-    plan::{ExportPlan, Inputs, ShellMode, Site},
+    plan::{CommitMatch, ExportPlan, Inputs, ShellMode, Site},
     runner::{Context, Runner, StartedJob},
     source::Layer,
     spec::config::NamedRunner,
@@ -56,7 +66,7 @@ struct Ready {
     site: Arc<Site>,
     layers: Vec<Layer>,
     started: StartedJob,
-    inputs: Inputs,
+    inputs: AttemptInputs,
     passed_items: PassedItems,
 }
 
@@ -72,21 +82,24 @@ impl Attempt<'_> {
                     return AttemptEnd::before_phases(outcome);
                 }
             };
+        let AttemptInputs { inputs, commit, mut tested, digester } = inputs;
+        let reuse = Reuse { inputs: tested.inputs.clone(), digester, passed_items };
         let job = ActiveJob::new(
             self.context.clone(),
             site,
             started.executor,
             interrupts,
             self.run.history.clone(),
-            passed_items,
+            reuse,
             &layers,
         );
         let mut cards = CardSession::new(&job, started.cards);
         let end = match cards.take_if_fixed().await {
             Ok(()) => {
-                job.events.send(Event::JobStarted { cards: ids(cards.leased()), inputs: inputs.digest() });
+                job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
+                job.events.send(Event::TestedKnown(tested.clone()));
                 let mut scope = JobScope::new(&job, started.host, &layers);
-                let outcome = Box::pin(self.work(&job, &mut cards, &mut scope)).await;
+                let outcome = Box::pin(self.work(&job, &mut cards, &mut scope, &commit, &mut tested)).await;
                 let lost_card_in = job.lost_card_in.get().cloned();
                 AttemptEnd { outcome, inputs: Some(inputs), phases: scope.phases, lost_card_in }
             }
@@ -107,20 +120,32 @@ impl Attempt<'_> {
         let started = self.runner.start(site.clone(), Box::pin(fetching)).await?;
         // They have been fetched by now.
         let layers = sources.fetch(&site.sources).await?;
-        let digests = layers.iter().map(|layer| (&*layer.name, layer.digest.as_str()));
-        let inputs = Inputs::of(plan).with_site(&started.image, digests);
-        plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;
-        recipe::save(self.run, Some((&inputs, &self.named.name))).await;
-        let passed_items = PassedItems::find(self.run, &inputs, self.earlier_phases).await;
+        let mut inputs = AttemptInputs::find(self.run, &self.named.name, &site, &started, &layers).await?;
+        claims::check(self.run, &inputs.commit, &ExportPlan::all(plan, &site.scope)?, &mut inputs.tested).await?;
+        recipe::save(self.run, Some((&inputs.inputs, &self.named.name))).await;
+        let passed_items = PassedItems::find(self.run, &inputs.tested, self.earlier_phases).await;
         Ok(Ready { site, layers, started, inputs, passed_items })
     }
 
-    async fn work<'j>(&self, job: &'j ActiveJob, cards: &mut CardSession<'j>, scope: &mut JobScope<'j>) -> Outcome {
+    async fn work<'j>(
+        &self,
+        job: &'j ActiveJob,
+        cards: &mut CardSession<'j>,
+        scope: &mut JobScope<'j>,
+        commit: &CommitMatch,
+        tested: &mut Tested,
+    ) -> Outcome {
         let phases = PhaseRunner::new(job, cards, scope, self.run.terminal.as_deref());
         if job.plan.request.shell == ShellMode::Only {
             return phases.run_only_shell().await;
         }
-        let outcome = phases.run_all().await;
+        let (outcome, outputs) = phases.run_all().await;
+        tested.outputs = outputs;
+        if tested.has_all_files()
+            && scope.phases.iter().flat_map(|phase| &phase.items).any(|item| item.reused.is_some())
+        {
+            tested.coverage = Coverage::Reused;
+        }
         // Their values may name the cards, so they are filled in while the cards are held.
         let (outcome, exports) = match outcome {
             Outcome::Passed => match ExportPlan::all(&job.plan, &scope.current(cards)) {
@@ -129,8 +154,23 @@ impl Attempt<'_> {
             },
             _ => (outcome, Vec::new()),
         };
+        let exports = if exports.is_empty() || tested.has_all_files() {
+            exports
+        } else {
+            job.events.note("nothing is exported, since only a part of the job has run");
+            Vec::new()
+        };
         let collector = ArtifactCollector { job, folder: &self.run.artifacts, exports_follow: !exports.is_empty() };
-        match collector.release_and_collect(cards, scope).await {
+        let collected = collector.release_and_collect(cards, scope).await;
+        let mut checked = Ok(());
+        if outcome.status().is_verdict() {
+            checked = job.interrupts.guard(Grace::ARTIFACTS, claims::check(self.run, commit, &exports, tested)).await;
+        }
+        job.events.send(Event::TestedKnown(tested.clone()));
+        if let Err(outcome) = checked {
+            return outcome;
+        }
+        match collected {
             Ok(()) => {
                 let journal = Journal::in_folder(&self.run.home.work(&job.plan.run_id));
                 Box::pin(Exporter { job, journal }.export(&exports)).await.err().unwrap_or(outcome)

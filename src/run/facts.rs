@@ -51,6 +51,12 @@ impl GitHubFacts {
         Some(self.pull_request.as_ref()?.pull().await.ok()?.base.name.clone())
     }
 
+    /// The commit that the pull request is at, when this value first asks.
+    pub(super) async fn head(&self) -> Result<Option<String>, Fault> {
+        let Some(github) = &self.pull_request else { return Ok(None) };
+        Ok(Some(github.pull().await?.head.sha.clone()))
+    }
+
     /// Learns just what `affected` needs.
     pub async fn learn_for_selection(&self, plan: &mut Plan) -> Result<(), Fault> {
         let job = plan.job.clone();

@@ -12,7 +12,7 @@ use crate::{
         result::{Finding, RunResult, Subject},
     },
     store::{
-        history::{History, HistoryError, Passes, series_of},
+        history::{EarlierRun, History, HistoryError, series_of},
         home::Home,
     },
 };
@@ -45,13 +45,13 @@ impl RunHistory {
         self.read(move |history| history.lengths(&series, &phase)).await
     }
 
-    /// What has passed in each run with these inputs, the newest first.
-    pub async fn passes_with(&self, inputs: String) -> Vec<(String, Passes)> {
+    /// The runs with these inputs, the newest first.
+    pub async fn runs_with(&self, inputs: String) -> Vec<EarlierRun> {
         // A run that was killed has not added itself.
-        self.read(move |history| history.catch_up().and_then(|()| history.passes_with(&inputs))).await
+        self.read(move |history| history.catch_up().and_then(|()| history.runs_with(&inputs))).await
     }
 
-    pub async fn flaky_items(&self) -> Vec<String> {
+    pub async fn flaky_items(&self) -> Vec<Subject> {
         let series = self.series.clone();
         self.read(move |history| history.flaky_items(&series)).await
     }

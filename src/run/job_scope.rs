@@ -40,6 +40,6 @@ impl<'a> JobScope<'a> {
             pool: cards.pool(),
             leased: assigned,
         };
-        progress.scope(&self.job.plan.job, &self.job.site)
+        progress.scope(&self.job.plan, &self.job.site)
     }
 }

@@ -8,10 +8,12 @@ mod affected;
 mod artifact_folder;
 mod artifacts;
 mod attempt;
+mod attempt_inputs;
 mod cancel_pipe;
 mod card_check;
 mod card_session;
 mod card_survey;
+mod claims;
 mod env_file;
 mod env_limits;
 mod exit;
@@ -62,7 +64,7 @@ use tokio::time::Instant;
 pub use watchdog::WatchdogArguments;
 
 use crate::{
-    base::blocking::blocking,
+    base::{blocking::blocking, origin::Origin},
     forge::ci_agent::Agent,
     model::{
         cancel::{self, Cancel},
@@ -70,7 +72,7 @@ use crate::{
         event::Event,
         listener::{Events, Listener},
         outcome::{FaultKind, Outcome},
-        result::RunResult,
+        result::{Coverage, RunResult},
     },
     plan::{Plan, repeat_command, rerun_command},
     report::{Destinations, RecordSettings},
@@ -158,7 +160,7 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
 
     let helpers = resources.watchdog.group();
     let run = Run {
-        sources: sources_of(&plan, &home, &events, helpers),
+        sources: sources_of(&plan, &home, &events, helpers, &destinations),
         history,
         // A timeout that cannot be used has already ended the run.
         clock: Clock::start(began, plan.timeout().unwrap_or_default()),
@@ -244,7 +246,7 @@ fn first_result(plan: &Plan) -> RunResult {
         params: plan.params.texts(),
         matrix: plan.params.matrix_cell(),
         rerun_of: plan.request.rerun.as_ref().map(|rerun| rerun.of.clone()),
-        partial: !plan.request.items.is_empty(),
+        partial: plan.coverage() == Coverage::Part,
         user: Some(plan.environment.account.name.clone().unwrap_or(plan.environment.account.uid.to_string())),
         priority: plan.priority().ok().map(|priority| priority.to_string()),
         ..RunResult::begin(&plan.run_id, &plan.job.name)
@@ -264,12 +266,17 @@ async fn end_without_record(plan: &Plan, outcome: Outcome, destinations: Destina
     .await
 }
 
-fn sources_of(plan: &Plan, home: &Home, events: &Events, helpers: i32) -> Sources {
+fn sources_of(plan: &Plan, home: &Home, events: &Events, helpers: i32, destinations: &Destinations) -> Sources {
+    let job_file = if let Origin::Disk(path) = &plan.job.origin { Some(path) } else { None };
+    let own_files = job_file.into_iter().chain(&destinations.result).chain(&destinations.artifacts);
     Sources::new(Fetcher {
         scratch: home.work(&plan.run_id),
         home: home.clone(),
         since: plan.made,
         is_pull_request: plan.change.number.is_some(),
+        commit: plan.change.sha.clone(),
+        repo: plan.change.repo.clone(),
+        own_files: own_files.map(|path| plan.environment.absolute(path)).collect(),
         environment: plan.environment.clone(),
         rewrite: plan.config.rewrite.clone(),
         limits: plan.config.limits,

@@ -21,7 +21,7 @@ pub struct PhaseEnv {
 }
 
 /// What scripts have written to `$JOBRUN_ENV` and `$JOBRUN_PATH`.
-#[derive(Default, Clone)]
+#[derive(Default, Clone, serde::Serialize)]
 pub struct Exports {
     variables: Variables,
     /// The newest first.
@@ -73,7 +73,7 @@ impl PhaseEnv {
         self.own.lock().unwrap().add(exports);
     }
 
-    fn exports(&self) -> Exports {
+    pub fn exports(&self) -> Exports {
         let mut all = self.inherited.clone();
         all.add(self.own.lock().unwrap().clone());
         all

@@ -25,7 +25,7 @@ use crate::{
         outcome::{FaultKind, Outcome},
         result::PhaseResult,
     },
-    plan::{ItemChoice, ItemList, ShellMode, Step},
+    plan::{ItemChoice, ItemList, ListInputs, ShellMode, Step},
     runner::AfterRelease,
     spec::job::{Phase, When},
 };
@@ -73,7 +73,8 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         }
     }
 
-    pub async fn run_all(mut self) -> Outcome {
+    /// Also gives a digest of the outputs and variables that the phases wrote.
+    pub async fn run_all(mut self) -> (Outcome, String) {
         let job = self.job;
         job.renew_deadline(Grace::NONE).await;
         for (index, phase) in job.plan.job.phases.iter().enumerate() {
@@ -90,7 +91,24 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
             self.scope.phases.push(result.clone());
             job.events.send(Event::PhaseConcluded(result.into()));
         }
-        job.interrupts.cancel.outcome().unwrap_or(self.outcome)
+        let outputs = self.outputs_digest();
+        (job.interrupts.cancel.outcome().unwrap_or(self.outcome), outputs)
+    }
+
+    fn outputs_digest(&self) -> String {
+        let with_outputs = self.scope.phases.iter().filter(|phase| !phase.outputs.is_empty());
+        let outputs = Vec::from_iter(with_outputs.map(|phase| (&phase.name, &phase.outputs)));
+        self.job.reuse.digester.digest((outputs, self.env.exports()))
+    }
+
+    /// A digest of all that comes before the next phase. A failure that was allowed may have left files missing.
+    fn inputs_of_next_phase(&self) -> String {
+        let end_of = |phase: &PhaseResult| {
+            let failed = phase.items.iter().filter(|item| item.has_failed()).map(|item| item.item.clone());
+            (phase.status, Vec::from_iter(failed))
+        };
+        let ends = Vec::from_iter(self.scope.phases.iter().map(end_of));
+        self.job.reuse.digester.digest((&self.job.reuse.inputs, self.outputs_digest(), ends))
     }
 
     /// In place of the phases.
@@ -225,7 +243,10 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         let count = self.job.site.devices.as_ref().map(|devices| devices.count);
         let mut list = ItemList::new(phase, &self.names(), count, &self.job.events.secrets)?;
         self.choice.apply(phase, &mut list);
-        Ok(Some(ItemRunner::new(self.job, phase, grace, list)))
+        let names = self.scope.with_assigned(self.cards, &[]);
+        let inputs = ListInputs { plan: &self.job.plan, phase, names, before: self.inputs_of_next_phase() };
+        let inputs = inputs.of_items(&list, &self.job.reuse.digester);
+        Ok(Some(ItemRunner::new(self.job, phase, grace, list, inputs)))
     }
 
     async fn take_cards(&mut self, index: usize, grace: Grace, items: Option<&ItemRunner<'_>>) -> Result<(), Outcome> {
@@ -286,9 +307,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
                 "each: there is one item; text is not split or matched against files, but `| split` makes a list",
             );
         }
-        if let count @ 1.. = items.reused_count() {
-            self.job.events.send(Event::ItemsReused { count });
-        }
+        items.begin(self.scripts()).await;
         let has_lease_to_itself = !had_cards && self.cards.can_change() && self.planner().is_last_with_cards(index);
         let may_return_cards = has_lease_to_itself && self.planner().may_return_cards_early();
         items.run_round(self.scripts(), lengths, may_return_cards).await;

@@ -12,6 +12,7 @@ use crate::{
     model::{
         cancel,
         outcome::{Outcome, Status},
+        result::Coverage,
     },
     store::owed_status::OwedStatus,
 };
@@ -27,7 +28,7 @@ impl<'a> StatusPoster<'a> {
     pub fn new(run: &'a Run, agent: Option<Agent>) -> Self {
         let plan = &run.plan;
         let status = match (&plan.change.repo, &plan.change.sha) {
-            _ if plan.request.post_status && !plan.request.items.is_empty() => {
+            _ if plan.request.post_status && plan.coverage() == Coverage::Part => {
                 run.events.note("no commit status is posted, since --item runs only a part of the job");
                 None
             }

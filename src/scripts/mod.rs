@@ -52,6 +52,7 @@ pub const WHICH_EXIST: &str = include_str!("which_exist.sh");
 pub const PACK_MEMORY: &str = include_str!("pack_memory.sh");
 pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");
 pub const LIST_FILES: &str = include_str!("list_files.sh");
+pub const DESCRIBE_FILES: &str = include_str!("describe_files.sh");
 pub const SEND_FILES: &str = include_str!("send_files.sh");
 pub const PACK_EXPORT: &str = include_str!("pack_export.sh");
 pub const GREET_THROUGH_PIPE: &str = include_str!("greet_through_pipe.sh");

@@ -1,6 +1,6 @@
 //! Runs the host's git.
 //!
-//! It only ever runs in a folder that it made itself, and never in anything that came from an
+//! It only ever runs in a directory that it made itself, and never in anything that came from an
 //! archive, whose config could name commands.
 
 use std::{path::PathBuf, process::Stdio};
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Variables that would point git at the caller's repository, as in a hook.
-const REPOSITORY_VARIABLES: [&str; 6] =
+pub(super) const REPOSITORY_VARIABLES: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"];
 
 const HOW_TO_LOG_IN: &str =

@@ -20,6 +20,7 @@ use crate::{
         units::show_count,
     },
     model::outcome::FaultKind,
+    plan::Version,
     store::{
         cache::{CacheEntry, Content},
         home::Home,
@@ -35,6 +36,7 @@ pub struct Layer {
     pub into: Subpath,
     /// Equal digests mean equal files.
     pub digest: String,
+    pub version: Version,
     /// Keeps a cached tree from being evicted.
     pub(super) _cache_entry: Option<CacheEntry>,
 }

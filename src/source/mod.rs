@@ -3,6 +3,7 @@
 
 pub mod archive;
 mod as_tar;
+mod checkout;
 mod download;
 mod exists;
 mod folder_digest;
@@ -31,14 +32,14 @@ pub use layers::{HardLinks, Layer, merged};
 use tokio::time::Instant;
 
 use crate::{
-    base::{blocking::blocking, environment::Environment, files, http, units::show_duration},
+    base::{blocking::blocking, environment::Environment, files, http, names::Repo, units::show_duration},
     model::{
         event::{Awaited, Event, SourceEvent},
         limits::Limits,
         listener::Events,
         outcome::{FaultKind, Outcome},
     },
-    plan::{Fetch, SourcePlan},
+    plan::{CodePart, Fetch, SourcePlan, Version},
     spec::config::Rewrite,
     store::{
         cache::{Cache, CacheEntry, Content, EntryMetadata, FetchLock, Key},
@@ -61,6 +62,11 @@ pub struct Fetcher {
     pub since: jiff::Timestamp,
     /// Only such a run reads what a pull request's run has exported.
     pub is_pull_request: bool,
+    /// The commit that the run reports on, and its repository.
+    pub commit: Option<String>,
+    pub repo: Option<Repo>,
+    /// The job file and the run's results. They may lie in a checkout, but are no change to its code.
+    pub own_files: Vec<PathBuf>,
 }
 
 /// Why one location did not give the source.
@@ -84,11 +90,12 @@ struct Fetched {
     tree: PathBuf,
     entry: Option<CacheEntry>,
     content: Content,
+    version: Version,
 }
 
 impl Fetched {
     fn on(entry: CacheEntry, content: Content) -> Self {
-        Self { tree: entry.tree(), entry: Some(entry), content }
+        Self { tree: entry.tree(), entry: Some(entry), content, version: Version::Unrelated }
     }
 
     fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
@@ -118,6 +125,20 @@ impl Sources {
         self.begun.lock().unwrap().retain(|(plan, fetching)| plans.contains(plan) || fetching.peek().is_some());
         let layers = try_join_all(plans.iter().map(|plan| self.fetching(plan))).await?;
         Ok(layers.into_iter().flatten().collect())
+    }
+
+    /// Those of a job's mounted directories that are git checkouts. Any other is taken for data.
+    pub async fn mounted_code(&self, folders: Vec<PathBuf>) -> Vec<CodePart> {
+        let mut parts = Vec::new();
+        for folder in folders {
+            if tokio::fs::try_exists(folder.join(".git")).await.unwrap_or(false)
+                && let Some(checkout) = self.fetcher.look_at_checkout(&folder).await
+            {
+                let title = format!("the mounted directory {}", folder.display());
+                parts.push(CodePart { source: None, title, digest: checkout.clean_head, version: checkout.version });
+            }
+        }
+        parts
     }
 
     fn fetching(&self, plan: &SourcePlan) -> Fetching {
@@ -201,10 +222,17 @@ impl Fetcher {
                 self.events.source(name, SourceEvent::Fetching { location: shown.clone() });
             }
             let why = match self.fetch_from(plan, location, tree).await {
-                Ok(Fetched { tree, entry, content: Content { what, digest } }) => {
+                Ok(Fetched { tree, entry, content: Content { what, digest }, version }) => {
                     self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
-                    return Ok(Round::Found(Layer { name: name.clone(), tree, into, digest, _cache_entry: entry }));
+                    return Ok(Round::Found(Layer {
+                        name: name.clone(),
+                        tree,
+                        into,
+                        digest,
+                        version,
+                        _cache_entry: entry,
+                    }));
                 }
                 Err(FetchError::Final(outcome)) => return Err(outcome),
                 Err(FetchError::Broken(why) | FetchError::Refused(why)) => why,
@@ -232,8 +260,11 @@ impl Fetcher {
                 if tokio::fs::metadata(folder.join(".git")).await.is_ok_and(|found| found.is_file()) {
                     self.events.source(&plan.name, SourceEvent::RepositoryIsElsewhere);
                 }
-                let content = layers::copy_folder(folder, make_room(own, plan).await?, self.home.clone()).await?;
-                Ok(Fetched { tree: own.to_owned(), entry: None, content })
+                let content =
+                    layers::copy_folder(folder.clone(), make_room(own, plan).await?, self.home.clone()).await?;
+                let version =
+                    self.look_at_checkout(&folder).await.map_or(Version::Unrelated, |checkout| checkout.version);
+                Ok(Fetched { tree: own.to_owned(), entry: None, content, version })
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod cache;
+pub mod digest_key;
 pub mod exports;
 pub mod history;
 pub mod home;

@@ -93,7 +93,7 @@ phases:
         the last lines of test [mul]:
           | error: wrong product
         log: BOX/home/runs/RUN/log
-        again: jobrun rerun RUN --failed
+        again: jobrun rerun RUN
         jobrun: job failed after TIME: phase test [mul] exited with 8
         [exit 8]
         $ jobrun runs

@@ -44,6 +44,7 @@ mod phases;
 mod records;
 mod replacement;
 mod report;
+mod reuse;
 mod sources;
 mod starting;
 mod support;

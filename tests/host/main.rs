@@ -5,15 +5,18 @@
 mod agents;
 mod artifacts;
 mod cards;
+mod commits;
 mod downloads;
 mod each;
 mod exports;
+mod flakes;
 mod git;
 mod history;
 mod junit;
 mod lists;
 mod logs;
 mod matrix;
+mod reuse;
 mod sources;
 #[path = "../support/mod.rs"]
 mod support;

@@ -159,7 +159,7 @@ fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
         "estimate": as_text(scope, &phase.estimate)?,
         "order": as_text(scope, &phase.order)?,
         "quarantine": scope.texts(&phase.quarantine)?,
-        "run_all": phase.run_all.then_some(true),
+        "run_all": phase.run_all,
         "allow_empty": as_text(scope, &phase.allow_empty)?,
         "fault_on": phase.fault_on,
         "user": step.user,

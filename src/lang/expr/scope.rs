@@ -40,6 +40,10 @@ impl Scope {
         self.values.insert(name, value);
     }
 
+    pub fn value_of(&self, name: &str) -> Value {
+        self.values.get(name).cloned().unwrap_or_default()
+    }
+
     pub fn postpone(&mut self, name: impl Into<String>) {
         self.pending.push(name.into());
     }

@@ -4,6 +4,7 @@
 mod finding;
 mod junit;
 mod phase;
+mod tested;
 
 use std::collections::HashMap;
 
@@ -13,6 +14,7 @@ use jiff::Timestamp;
 pub use junit::{FailedTest, Tests};
 pub use phase::{ItemResult, PhaseResult, TryResult};
 use serde::{Deserialize, Serialize};
+pub use tested::{Coverage, Tested};
 
 use super::outcome::{FaultKind, Outcome, Status};
 
@@ -37,8 +39,9 @@ pub struct RunResult {
     pub params: IndexMap<String, String>,
     /// Its place in a matrix, as `name=value,name=value`.
     pub matrix: Option<String>,
-    /// A digest of all that decides what its items do. Absent if the job never started.
+    /// The same as in `tested`.
     pub inputs: Option<String>,
+    pub tested: Option<Tested>,
     /// The run that it repeats.
     pub rerun_of: Option<String>,
     /// Whether `--item` chose its items.
@@ -150,6 +153,7 @@ impl RunResult {
             params: IndexMap::new(),
             matrix: None,
             inputs: None,
+            tested: None,
             rerun_of: None,
             partial: false,
             wrapped: false,
@@ -214,7 +218,7 @@ impl RunResult {
 
     /// Whether an item or a JUnit test has failed, even if it passed later.
     pub fn has_failures(&self) -> bool {
-        self.all_phases().flat_map(|phase| &phase.items).any(|item| item.flaky || item.has_failed())
+        self.items().any(|(_, item)| item.flaky || item.has_failed())
             || self.tests.iter().any(|tests| tests.failed > 0 || !tests.flaky.is_empty())
     }
 
@@ -254,6 +258,7 @@ impl RunResult {
             .chain(self.params.values_mut())
             .chain(&mut self.matrix)
             .chain(&mut self.base)
+            .chain(self.tested.iter_mut().flat_map(|tested| &mut tested.mismatch))
             .chain(self.card_faults.iter_mut().map(|fault| &mut fault.reason))
         {
             *text = secrets.mask(text);

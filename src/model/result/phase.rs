@@ -35,11 +35,16 @@ pub struct ItemResult {
     /// Whether `quarantine` keeps it from failing the job.
     #[serde(default)]
     pub quarantined: bool,
+    /// A digest of the run's inputs, of what earlier phases handed on, and of the item's own values.
+    pub inputs: Option<String>,
     /// The run in which it passed, if it was left out for that reason.
     pub reused: Option<String>,
     /// Whether it wrote variables, paths or outputs for later phases.
     #[serde(default)]
     pub exported: bool,
+    /// In a list that keeps its order: whether it or an earlier item has changed the workspace.
+    #[serde(default)]
+    pub changed_files: bool,
     /// Empty unless there was more than one.
     #[serde(default)]
     pub tries: Vec<TryResult>,
@@ -121,11 +126,12 @@ pub struct PhaseResult {
 }
 
 impl PhaseResult {
-    /// The items that a run with the same inputs may leave out. If a list has an item twice, both must have passed.
-    pub fn reusable_items(&self) -> impl Iterator<Item = &ItemResult> {
-        let must_run = self.items.iter().filter(|item| item.status != Status::Passed || item.exported);
-        let must_run: HashSet<&String> = must_run.map(|item| &item.item).collect();
-        self.items.iter().filter(move |item| !must_run.contains(&item.item))
+    /// The items that a later run may leave out, by their inputs. If a list has an item twice, both must have passed.
+    pub fn reusable_items(&self) -> impl Iterator<Item = (&str, &ItemResult)> {
+        let must_run = |item: &&ItemResult| item.status != Status::Passed || item.exported || item.changed_files;
+        let must_run = HashSet::<_>::from_iter(self.items.iter().filter(must_run).map(|item| &item.inputs));
+        let reusable = self.items.iter().filter(move |item| !must_run.contains(&item.inputs));
+        reusable.filter_map(|item| Some((item.inputs.as_deref()?, item)))
     }
 
     /// Those of its own script. None if it has items.

@@ -41,12 +41,8 @@ struct Staged<'a> {
 
 impl Exporter<'_> {
     pub async fn export(&self, plans: &[ExportPlan]) -> Result<(), Outcome> {
-        let ActiveJob { plan, events, interrupts, .. } = self.job;
+        let ActiveJob { events, interrupts, .. } = self.job;
         if plans.is_empty() {
-            return Ok(());
-        }
-        if !plan.request.items.is_empty() {
-            events.note("nothing is exported, since --item runs only a part of the job");
             return Ok(());
         }
         let began = Instant::now();

@@ -6,11 +6,13 @@ mod round;
 mod spares;
 mod state;
 mod suspects;
+mod workspace_watch;
 
 use std::collections::HashMap;
 
 use round::Round;
 use state::{ItemState, Progress};
+use workspace_watch::WorkspaceWatch;
 
 use super::{
     active_job::ActiveJob,
@@ -18,11 +20,12 @@ use super::{
 };
 use crate::{
     base::{mask::Secrets, text::brief},
+    devices::Count,
     model::{
         clock::Grace,
         event::Event,
         outcome::{FaultKind, Outcome},
-        result::PhaseResult,
+        result::{PhaseResult, Subject},
     },
     plan::{Item, ItemList},
     spec::job::Phase,
@@ -36,20 +39,42 @@ pub struct ItemRunner<'a> {
     states: Vec<ItemState>,
     /// How often a card has become unhealthy under the list.
     cards_lost: usize,
+    workspace: WorkspaceWatch,
 }
 
 impl<'a> ItemRunner<'a> {
-    pub fn new(job: &ActiveJob, phase: &'a Phase, grace: Grace, list: ItemList) -> Self {
-        let state = |item: &Item| {
-            // What is stored of an item with a secret does not tell it from another.
-            let may_be_reused = phase.may_run_in_part() && !job.events.secrets.appear_in(&item.text);
-            ItemState::new(item, if may_be_reused { job.passed_items.run_of(phase, item) } else { None })
+    /// `inputs` has a digest for each item.
+    pub fn new(job: &ActiveJob, phase: &'a Phase, grace: Grace, list: ItemList, inputs: Vec<Option<String>>) -> Self {
+        let may_leave_out = job.plan.why_all_items_run(phase).is_none();
+        let state = |(item, inputs): (&Item, Option<String>)| {
+            let subject = Subject::item(&phase.name, &job.events.secrets.mask(&item.name));
+            let reusable = inputs.as_ref().filter(|_| may_leave_out);
+            let passed_in = reusable.and_then(|inputs| job.reuse.passed_items.run_of(&subject, inputs));
+            ItemState::new(item, inputs, passed_in)
         };
-        Self { phase, grace, states: list.items.iter().map(state).collect(), list, cards_lost: 0 }
+        let states = list.items.iter().zip(inputs).map(state).collect();
+        Self { phase, grace, states, list, cards_lost: 0, workspace: WorkspaceWatch::default() }
     }
 
-    pub fn reused_count(&self) -> usize {
-        self.states.iter().filter(|state| state.reused.is_some()).count()
+    /// Says which items are left out, and notes the workspace's state if items may depend on each other's files.
+    pub async fn begin(&mut self, scripts: ScriptRunner<'_>) {
+        let job = scripts.job;
+        if let Some(why) = job.plan.why_all_items_run(self.phase) {
+            if job.reuse.passed_items.is_wanted && self.phase.may_run_in_part() {
+                job.events.note(format!("all items of {} run, since {why}", self.phase.name));
+            }
+            return;
+        }
+        if let count @ 1.. = self.states.iter().filter(|state| state.reused.is_some()).count() {
+            job.events.send(Event::ItemsReused { count });
+        }
+        let cards = job.site.devices.as_ref().map_or(0, |devices| match devices.count {
+            Count::Exactly(count) => count,
+            Count::All => scripts.cards.pool().len(),
+        });
+        if self.phase.run_all.is_none() && self.list.keeps_its_order(cards) && !self.open_items().is_empty() {
+            self.workspace = WorkspaceWatch::start(job, &scripts.scope.current(scripts.cards), self.grace).await;
+        }
     }
 
     pub fn list(&self) -> &ItemList {

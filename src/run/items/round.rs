@@ -12,6 +12,7 @@ use super::{
     spares::SpareShells,
     state::{ItemState, Progress},
     suspects::{Suspects, Verdict},
+    workspace_watch::WorkspaceWatch,
 };
 use crate::{
     devices::{Card, CardId, ids},
@@ -36,6 +37,7 @@ pub struct Round<'a> {
     states: &'a mut [ItemState],
     /// How often a card has become unhealthy under the list.
     cards_lost: &'a mut usize,
+    workspace: &'a WorkspaceWatch,
     cards: Vec<Card>,
     slots: usize,
     packer: Packer,
@@ -71,7 +73,7 @@ impl<'a> Round<'a> {
         lengths: &[f64],
         may_return_cards: bool,
     ) -> Self {
-        let ItemRunner { phase, grace, list, states, cards_lost } = runner;
+        let ItemRunner { phase, grace, list, states, cards_lost, workspace } = runner;
         let cards =
             if list.card_use == CardUse::Whole { scripts.cards.leased().to_vec() } else { scripts.cards.good() };
         let open = Vec::from_iter((0..states.len()).filter(|index| states[*index].progress == Progress::Open));
@@ -94,6 +96,7 @@ impl<'a> Round<'a> {
             list,
             states,
             cards_lost,
+            workspace,
             cards,
             slots,
             packer,
@@ -181,7 +184,16 @@ impl<'a> Round<'a> {
             item,
             cards,
         };
-        self.work.push(one_try.run().map(|end| Done::Tried(end.into())).boxed());
+        // No item can use the files of the last one.
+        let workspace = Some(self.workspace).filter(|_| placement.index + 1 < list.items.len());
+        let trying = async move {
+            let end = one_try.run().await;
+            if let Some(workspace) = workspace {
+                workspace.look(scripts.job, grace).await;
+            }
+            Done::Tried(end.into())
+        };
+        self.work.push(trying.boxed());
         self.running.push(placement);
 
         let wanted = if self.slots > 1 { self.packer.waiting_count().min(self.running.len()) } else { 0 };
@@ -198,6 +210,10 @@ impl<'a> Round<'a> {
         self.packer.finish(&placement);
         self.running.retain(|running| *running != placement);
         self.open_logs.extend(log.map(|log| (index, log)));
+        if self.workspace.has_changed() {
+            self.states[index].changed_files = true;
+            self.run_reused_items_after(index);
+        }
         let state = &mut self.states[index];
         let is_probe = state.progress == Progress::Probing;
         state.env = Some(env);
@@ -231,6 +247,20 @@ impl<'a> Round<'a> {
             Some(verdict) => self.set_aside(verdict),
             None => self.probe_a_suspect(),
         }
+    }
+
+    /// They passed in a workspace without this item's files.
+    fn run_reused_items_after(&mut self, first: usize) {
+        let has_cards = !self.scripts.cards.leased().is_empty();
+        for (index, state) in self.states.iter_mut().enumerate().skip(first + 1) {
+            if state.reused.take().is_some() {
+                state.end = None;
+                state.progress = Progress::Open;
+                let width = if has_cards { self.list.items[index].width } else { 0 };
+                self.packer.add_in_order(Waiting { index, width, avoid: Vec::new() });
+            }
+        }
+        self.set_stranded_aside();
     }
 
     fn retry(&mut self, index: usize, cards: Vec<CardId>, end: ScriptEnd, attempts: u32, delay: Duration) {
@@ -348,7 +378,9 @@ impl<'a> Round<'a> {
                 || running.cards.iter().any(|id| self.suspects.has_just_failed(*id))
         };
         let widest = self.running.iter().filter(may_need_other_cards).map(|running| running.cards.len()).max();
-        self.packer.unneeded_cards(widest.unwrap_or_default())
+        let mut idle = self.packer.unneeded_cards(widest.unwrap_or_default());
+        idle.retain(|id| !self.suspects.may_need_a_try(*id));
+        idle
     }
 
     fn return_idle_cards(&mut self) {

@@ -22,8 +22,11 @@ pub struct ItemState {
     pub has_earned_a_pass: bool,
     /// What it has exported. Absent before its first try, and while one runs.
     pub env: Option<PhaseEnv>,
+    pub inputs: Option<String>,
     /// The run in which it has passed already.
     pub reused: Option<String>,
+    /// Whether the list had changed the workspace when it ended.
+    pub changed_files: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -39,7 +42,7 @@ pub enum Progress {
 
 impl ItemState {
     /// `passed_in` is a run in which it has passed already.
-    pub fn new(item: &Item, passed_in: Option<String>) -> Self {
+    pub fn new(item: &Item, inputs: Option<String>, passed_in: Option<String>) -> Self {
         let open = Self {
             progress: Progress::Open,
             end: None,
@@ -47,7 +50,9 @@ impl ItemState {
             attempts_used: 0,
             has_earned_a_pass: false,
             env: None,
+            inputs,
             reused: None,
+            changed_files: false,
         };
         if item.is_ruled_out {
             let end = ScriptEnd::caused_elsewhere(Outcome::Skipped(String::new()));
@@ -101,7 +106,9 @@ impl ItemState {
             interrupted: self.tries.last().is_some_and(|last| last.interrupted),
             finding: Finding::default(),
             quarantined: item.is_quarantined,
+            inputs: self.inputs.clone(),
             reused: self.reused.clone(),
+            changed_files: self.changed_files,
             exported: !end.outputs.is_empty() || self.env.as_ref().is_some_and(PhaseEnv::has_own_exports),
             tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },
         })

@@ -102,6 +102,15 @@ impl Suspects {
         self.failures.get(&card).is_some_and(|failures| !failures.is_empty())
     }
 
+    /// Whether an item may have to run on this card once more, to show whether it is broken.
+    pub fn may_need_a_try(&self, card: CardId) -> bool {
+        self.is_open(card) && self.failures.get(&card).is_some_and(|failures| failures.len() >= MIN_FAILURES)
+    }
+
+    fn is_open(&self, card: CardId) -> bool {
+        self.repeated_failures.get(&card).is_none_or(|count| *count < MAX_REPEATED_FAILURES)
+    }
+
     /// The failures of each card that fails while others pass.
     fn suspicious(&self) -> impl Iterator<Item = (CardId, &[Failure])> {
         let others_pass = |failures: &[Failure]| {
@@ -113,9 +122,7 @@ impl Suspects {
 
     /// Failures that would tell more if they were tried again: first those that are nearest to a verdict, then the narrowest.
     pub fn worth_a_try(&self) -> Vec<Failure> {
-        let is_open =
-            |card: &CardId| self.repeated_failures.get(card).is_none_or(|count| *count < MAX_REPEATED_FAILURES);
-        let open = self.suspicious().filter(|(card, _)| is_open(card)).flat_map(|(_, failures)| failures);
+        let open = self.suspicious().filter(|(card, _)| self.is_open(*card)).flat_map(|(_, failures)| failures);
         let mut failures = Vec::from_iter(open.cloned());
         failures.sort_by_key(|failure| (Reverse(failure.evidence), failure.cards.len()));
         failures

@@ -147,6 +147,7 @@ async fn the_callers_listener_gets_typed_events_in_order() {
         ChangeKnown
         AttemptStarted
         JobStarted
+        TestedKnown
         CardWaitEnded
         LeaseTaken
         PhaseStarted
@@ -157,6 +158,7 @@ async fn the_callers_listener_gets_typed_events_in_order() {
         PhaseEnded
         PhaseConcluded
         LeaseReturned
+        TestedKnown
         AttemptEnded
         Finished"#]]
     .assert_eq(&names.join("\n"));

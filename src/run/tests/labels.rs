@@ -2,29 +2,23 @@
 
 use super::*;
 
-/// The item that `-e BAD` names fails, and the one that `-e SHAKY` names fails at its first try.
 const JOB: &str = "repo: o/r
 phases:
   - name: test
     each: [a, b, c]
     retry: {attempts: 2}
     quarantine: ${{ history.flaky }}
-    run: if $JOBRUN_ITEM $BAD exit 1; if $JOBRUN_ITEM $SHAKY if $TRY 1 exit 1";
+    run: improvise";
 
 struct Project(Rig);
 
 impl Project {
-    /// Without a pull request, the commit is on `main`.
+    /// The item `bad` fails, and `shaky` fails at its first try. Without a pull request, the commit is on `main`.
     async fn run(&mut self, pr: Option<u64>, sha: &str, bad: &str, shaky: &str) -> RunResult {
-        let variable = |name: &str, value: &str| (name.parse().unwrap(), Some(value.to_owned()));
+        let script = format!("if $JOBRUN_ITEM {bad} exit 1; if $JOBRUN_ITEM {shaky} if $TRY 1 exit 1");
         self.0.machine = FakeMachine::new();
-        self.0.request = Request {
-            pr,
-            sha: sha.parse().ok(),
-            branch: Some("main".into()),
-            env: vec![variable("BAD", bad), variable("SHAKY", shaky)],
-            ..self.0.request.clone()
-        };
+        self.0.machine.improviser = Some(Arc::new(move |_, _| script.clone()));
+        self.0.request = Request { pr, sha: sha.parse().ok(), branch: Some("main".into()), ..self.0.request.clone() };
         self.0.run(JOB).await
     }
 }

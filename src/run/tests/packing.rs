@@ -98,7 +98,7 @@ async fn a_card_that_fails_item_after_item_is_set_aside_and_its_failures_run_aga
     let result = twelve_items("sleep 1; if $JOBRUN_DEVICES 2 exit 1").await;
     assert_eq!((result.status, result.phases[0].flaky), (Status::Passed, false));
     assert!(result.phases[0].items.iter().all(|item| item.devices != ["2"]));
-    expect!["card 2 was set aside: 9 items in a row failed on it, and one of them then passed elsewhere; the machine's owner can take it out of service with `jobrun devices drain gpu:2`"].assert_eq(&result.warnings.join("\n"));
+    expect!["card 2 was set aside: 9 items in a row failed on it, and one of them twice failed there and passed elsewhere; the machine's owner can take it out of service with `jobrun devices drain gpu:2`"].assert_eq(&result.warnings.join("\n"));
 }
 
 #[tokio::test(start_paused = true)]

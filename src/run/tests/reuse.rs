@@ -13,12 +13,13 @@ params: {level: {default: low}}
 phases:
   - {each: [x], run_all: true, run: echo build}
   - {each: [a, b, c, d], per_device: 1, run: if $JOBRUN_ITEM c export C=1; if $JOBRUN_ITEM b if $RUNNER one exit 1}
-  - {each: [y], when: always, run: echo tidy}";
+  - {each: [y], when: failure, run: echo tidy}";
 
 #[tokio::test(start_paused = true)]
 async fn skip_passed_runs_only_what_has_not_passed_with_the_same_inputs() {
     let mut rig = Rig::new();
     rig.request.skip_passed = true;
+    rig.request.sha = "1111".parse().ok();
     let first = rig.run(JOB).await;
     assert_eq!((ran(&first).as_str(), first.exit_code), ("xabcdy", 1));
     let second = rig.run(JOB).await;
@@ -27,7 +28,7 @@ async fn skip_passed_runs_only_what_has_not_passed_with_the_same_inputs() {
 
     rig.request.runners = vec!["two".into()];
     let third = rig.run(JOB).await;
-    assert_eq!((ran(&third).as_str(), third.exit_code), ("xbcy", 0));
+    assert_eq!((ran(&third).as_str(), third.exit_code), ("xbc", 0));
     let reused = &third.phases[1].items[0];
     assert_eq!((reused.status, reused.reused.as_ref()), (Status::Passed, Some(&first.run)));
 
@@ -40,7 +41,7 @@ async fn skip_passed_runs_only_what_has_not_passed_with_the_same_inputs() {
         Request { skip_passed: false, ..usual.clone() },
     ] {
         rig.request = other;
-        assert_eq!(ran(&rig.run(JOB).await), "xabcdy", "{:?}", rig.request);
+        assert_eq!(ran(&rig.run(JOB).await), "xabcd", "{:?}", rig.request);
     }
 }
 

@@ -7,6 +7,7 @@ mod script;
 
 use std::{
     collections::{HashMap, HashSet},
+    fs,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -14,6 +15,7 @@ use std::{
 use async_trait::async_trait;
 use cards::FakeCards;
 use script::FakeExecutor;
+pub use script::{Files, Improviser};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -27,6 +29,7 @@ use crate::{
     },
     model::outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, Site},
+    source::Layer,
     spec::config::NamedRunner,
 };
 
@@ -42,6 +45,7 @@ const START: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct FakeMachine {
     pub board: FakeBoard,
+    pub improviser: Option<Improviser>,
     began: Instant,
     state: Arc<Mutex<State>>,
 }
@@ -58,7 +62,7 @@ struct State {
 
 impl FakeMachine {
     pub fn new() -> Self {
-        Self { board: FakeBoard::new(4, 0), began: Instant::now(), state: Arc::default() }
+        Self { board: FakeBoard::new(4, 0), improviser: None, began: Instant::now(), state: Arc::default() }
     }
 
     pub fn break_card(&self, id: CardId) {
@@ -122,6 +126,14 @@ impl FakeRunner {
     }
 }
 
+/// Those at the top of each source.
+fn files_of(layers: &[Layer]) -> Files {
+    let entries = layers.iter().flat_map(|layer| fs::read_dir(&layer.tree).unwrap()).flatten();
+    entries
+        .filter_map(|entry| Some((entry.file_name().into_string().ok()?, fs::read_to_string(entry.path()).ok()?)))
+        .collect()
+}
+
 #[async_trait]
 impl Runner for FakeRunner {
     fn host(&self) -> HostFacts {
@@ -129,11 +141,12 @@ impl Runner for FakeRunner {
     }
 
     async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
-        sources.await?;
+        let files = files_of(&sources.await?);
         assert!(self.name != "buggy", "a slip");
         sleep(if self.name == "stuck" { Duration::MAX } else { START }).await;
         self.machine.write_down(format!("start on {}", self.name));
-        let executor = Arc::new(FakeExecutor::new(&self.name, self.machine.clone(), site.clone(), self.loss.clone()));
+        let executor =
+            Arc::new(FakeExecutor::new(&self.name, self.machine.clone(), site.clone(), self.loss.clone(), files));
         Ok(StartedJob {
             cards: self.cards(&site, &executor).await,
             executor,

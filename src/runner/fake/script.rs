@@ -9,6 +9,7 @@
 //! | `if A B COMMAND` | Runs the command if A is B. `$RUNNER` is the runner's name, and `$TRY` counts from 1. |
 //! | `export NAME=VALUE`, `output NAME=VALUE` | Writes to `$JOBRUN_ENV` or `$JOBRUN_OUTPUT` |
 //! | `write FILE WORD`, `read NAME FILE` | Writes a file in the workspace; puts a file into a variable, or `(missing)` |
+//! | `improvise` | Runs the commands that the machine's [`Improviser`] gives |
 //! | `break-cards` | Makes the script's cards fail their check |
 //! | `check-cards` | Fails if one of the script's cards is broken |
 //! | `lose-runner` | Makes the machine go away |
@@ -39,6 +40,11 @@ use crate::{
 
 const KILLED_BY_TERM: u8 = 128 + 15;
 
+/// A workspace: the text of each file, by its name.
+pub type Files = BTreeMap<String, String>;
+/// Gives the commands that `improvise` stands for, from the script's variables and the workspace.
+pub type Improviser = Arc<dyn Fn(&HashMap<String, String>, &Files) -> String + Send + Sync>;
+
 #[derive(Clone)]
 pub struct FakeExecutor {
     pub machine: FakeMachine,
@@ -49,8 +55,7 @@ pub struct FakeExecutor {
     running: Arc<Mutex<HashMap<String, Option<CancellationToken>>>>,
     /// When the job would end by itself.
     deadline: Arc<Mutex<Option<Instant>>>,
-    /// The workspace: a word in each file.
-    files: Arc<Mutex<BTreeMap<String, String>>>,
+    files: Arc<Mutex<Files>>,
 }
 
 /// One script while it runs.
@@ -64,27 +69,34 @@ struct FakeScript {
 }
 
 impl FakeExecutor {
-    pub fn new(runner: &str, machine: FakeMachine, site: Arc<Site>, loss: Loss) -> Self {
-        Self {
-            machine,
-            runner: runner.into(),
-            site,
-            loss,
-            running: Arc::default(),
-            deadline: Arc::default(),
-            files: Arc::default(),
-        }
+    pub fn new(runner: &str, machine: FakeMachine, site: Arc<Site>, loss: Loss, files: Files) -> Self {
+        let files = Arc::new(Mutex::new(files));
+        Self { machine, runner: runner.into(), site, loss, running: Arc::default(), deadline: Arc::default(), files }
     }
 
     pub fn assert_nothing_runs(&self) {
         assert!(self.running.lock().unwrap().is_empty(), "a script runs while the cards change");
     }
 
+    /// For `describe_files.sh` and `pack_export.sh`. In place of a tar, it gives a line for each file.
+    fn answer_about_files(&self, inputs: &HashMap<String, String>) -> Option<String> {
+        let marker = format!("\x01{}", inputs.get("fence")?);
+        let files = self.files.lock().unwrap();
+        if inputs.contains_key("reports") {
+            return Some(format!("{files:?}\x02end{marker}"));
+        }
+        let paths = shlex::split(inputs.get("patterns")?)?;
+        let packed = files.iter().filter(|(name, _)| paths.iter().any(|path| name.starts_with(path)));
+        Some(packed.map(|(name, word)| format!("{name} {word}\n")).collect::<String>() + &format!("{marker}0 {marker}"))
+    }
+
     async fn serve(self, stdin: DuplexStream, output: mpsc::UnboundedSender<Chunk>) {
         // A spare shell may be dropped before it gets a program.
         let Some(inputs) = read_inputs(stdin).await else { return };
-        // It runs only phases, and has nothing to say to jobrun's other programs.
         if !inputs.contains_key("script") {
+            if let Some(answer) = self.answer_about_files(&inputs) {
+                output.unbounded_send(Chunk::Stdout(answer.into())).ok();
+            }
             return;
         }
         let stop = CancellationToken::new();
@@ -125,7 +137,10 @@ impl FakeScript {
     fn new(executor: FakeExecutor, inputs: &HashMap<String, String>, output: mpsc::UnboundedSender<Chunk>) -> Self {
         let pairs = shlex::split(&inputs["env"]).unwrap();
         let pairs = pairs.iter().map(|pair| pair.split_once('=').unwrap());
-        let mut variables: HashMap<_, _> = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let of_container = executor.site.container.options.env.iter();
+        let of_container = of_container.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
+        let mut variables: HashMap<_, _> =
+            of_container.chain(pairs).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let item = variables.get("JOBRUN_ITEM").cloned().unwrap_or_default();
         let key = (inputs["script"].clone(), item);
         let tries =
@@ -167,6 +182,11 @@ impl FakeScript {
             ["read", name, file] => {
                 let word = self.executor.files.lock().unwrap().get(file).cloned();
                 self.variables.insert(name.into(), word.unwrap_or("(missing)".into()));
+            }
+            ["improvise", ..] => {
+                let commands =
+                    machine.improviser.as_ref().unwrap()(&self.variables, &self.executor.files.lock().unwrap());
+                return Some(Box::pin(self.run(&commands)).await);
             }
             ["break-cards"] => self.cards().for_each(|id| machine.break_card(id)),
             ["check-cards"] => {

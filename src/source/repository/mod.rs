@@ -16,12 +16,36 @@ use walkdir::WalkDir;
 use super::{FetchError, Fetched, Fetcher, git::Git, make_room, unreadable, unwritable};
 use crate::{
     base::{blocking::blocking, http},
-    plan::{GitFetch, Pin, PinRole, SourcePlan},
+    plan::{GitFetch, Pin, PinRole, SourcePlan, Version},
     store::cache::{CacheEntry, Content, Key},
 };
 
 impl Fetcher {
     pub(super) async fn fetch_repository(
+        &self,
+        plan: &SourcePlan,
+        wanted: &GitFetch,
+        location: &str,
+    ) -> Result<Fetched, FetchError> {
+        let may_lack_commit = wanted.pin.as_ref().is_some_and(|pin| pin.role == PinRole::OnBranchIfThere);
+        match Box::pin(self.fetch_checkout(plan, wanted, location)).await {
+            Err(FetchError::Refused(_)) if may_lack_commit => {
+                Box::pin(self.fetch_checkout(plan, &GitFetch { pin: None, ..wanted.clone() }, location)).await
+            }
+            fetched => fetched,
+        }
+    }
+
+    /// What a checkout of `offer` is to the run's commit.
+    fn version_of(&self, offer: &Offer, wanted: &GitFetch) -> Version {
+        match &self.commit {
+            Some(commit) if offer.gives(commit) => Version::Commit,
+            Some(_) if wanted.is_own_repo => Version::Other(format!("has {}", offer.wanted.names()[0])),
+            _ => Version::Unrelated,
+        }
+    }
+
+    async fn fetch_checkout(
         &self,
         plan: &SourcePlan,
         wanted: &GitFetch,
@@ -53,12 +77,12 @@ impl Fetcher {
             cache.newest(&key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
             && !(wanted.lfs && lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await)
         {
-            return Ok(Fetched::cached(entry, metadata));
+            return Ok(Fetched { version: self.version_of(&offer, wanted), ..Fetched::cached(entry, metadata) });
         }
         git.run(&["init", "--quiet"]).await?;
         let mirror_key = Key::of(("mirror", &origin));
         let mirror_turn = self.lock_for_fetch(plan, &mirror_key).await?;
-        let mirror = match (self.update_mirror(plan, &url, &mirror_key, &offer, depth.as_deref()).await, &wanted.pin) {
+        let mirror = match (self.update_mirror(plan, &url, &mirror_key, &offer, depth.as_deref()).await, &offer.pin) {
             (Err(FetchError::Refused(why)), Some(pin)) if offer.is_behind_head => {
                 return Err(moved_on(pin, &format!("the server does not give that commit: {why}")));
             }
@@ -71,7 +95,7 @@ impl Fetcher {
         }
         let is_as_offered = copied?;
         drop((mirror, mirror_turn));
-        if let Some(pin) = &wanted.pin {
+        if let Some(pin) = &offer.pin {
             check_pin(&git, pin, &offer).await?;
         }
         let fetches_lfs = wanted.lfs && lfs::is_installed(&git).await;
@@ -96,7 +120,13 @@ impl Fetcher {
         // Not the commit: each merge makes a new one.
         let content = Content { what, digest: git.run(&["rev-parse", "HEAD^{tree}"]).await? };
         entry.publish(content.clone(), version, size_of(&entry).await).await.map_err(unwritable)?;
-        Ok(Fetched::on(entry, content))
+        let version = match self.version_of(&offer, wanted) {
+            Version::Commit if !is_as_offered && offer.pin.is_none() => {
+                Version::Other("has just been pushed to".into())
+            }
+            version => version,
+        };
+        Ok(Fetched { version, ..Fetched::on(entry, content) })
     }
 }
 

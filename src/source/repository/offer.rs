@@ -21,7 +21,9 @@ pub struct Offer {
     pub wanted: Wanted,
     /// The pull request to merge.
     pub head: Option<Wanted>,
-    /// Whether the pull request has moved on, so that an earlier commit is asked for in place of its head.
+    /// The source's pin, if it applies to what the `ref` turned out to be.
+    pub pin: Option<Pin>,
+    /// Whether the pull request or the branch has moved on, so that an earlier commit is asked for in place of its head.
     pub is_behind_head: bool,
     /// Every ref that the checkout depends on, with its hash. Tags count, as builds take versions from them.
     pub refs: Vec<(String, String)>,
@@ -56,8 +58,9 @@ pub fn listed(listing: &str) -> Vec<(String, String)> {
         .collect()
 }
 
-pub(super) fn moved_on(Pin { commit, .. }: &Pin, why: &str) -> FetchError {
-    FetchError::Refused(format!("the pull request is no longer at {commit}, which this run reports on, and {why}"))
+pub(super) fn moved_on(Pin { commit, role }: &Pin, why: &str) -> FetchError {
+    let what = if role.is_on_branch() { "branch" } else { "pull request" };
+    FetchError::Refused(format!("the {what} is no longer at {commit}, which this run reports on, and {why}"))
 }
 
 fn is_whole_hash(text: &str) -> bool {
@@ -70,11 +73,22 @@ impl Offer {
         [&self.wanted].into_iter().chain(&self.head).map(Wanted::names)
     }
 
+    /// Whether what is fetched is this commit, or is pinned to it.
+    pub fn gives(&self, commit: &str) -> bool {
+        let [on_server, ..] = self.wanted.names();
+        // An annotated tag is listed once more, with its commit.
+        let is_wanted = |name: &str| name.trim_end_matches("^{}") == on_server;
+        let is_listed = self.refs.iter().any(|(name, hash)| is_wanted(name) && hash.starts_with(commit));
+        self.pin.is_some() || self.head.is_none() && (is_listed || on_server.starts_with(commit))
+    }
+
     /// Asks for the pinned commit, if the server's ref has another.
     fn keep_to(&mut self, pin: &Pin) -> Result<(), FetchError> {
         let (place, by_hash) = match (pin.role, &mut self.head) {
             (PinRole::Merged, Some(head)) => (head, Wanted::EarlierHead(pin.commit.clone())),
-            (PinRole::CheckedOut, _) => (&mut self.wanted, Wanted::Commit(pin.commit.clone())),
+            (PinRole::CheckedOut | PinRole::OnBranch | PinRole::OnBranchIfThere, _) => {
+                (&mut self.wanted, Wanted::Commit(pin.commit.clone()))
+            }
             // Its parents can be checked only once it is here. A checkout for another commit must not pass for it.
             _ => {
                 self.refs.push(("merged".into(), pin.commit.clone()));
@@ -97,7 +111,11 @@ impl Offer {
 
 pub(super) async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, FetchError> {
     let mut offer = ask_for_refs(git, plan, fetch).await?;
-    fetch.pin.iter().try_for_each(|pin| offer.keep_to(pin))?;
+    let is_branch = matches!(offer.wanted, Wanted::Branch(_));
+    if let Some(pin) = fetch.pin.as_ref().filter(|pin| is_branch || !pin.role.is_on_branch()) {
+        offer.keep_to(pin)?;
+        offer.pin = Some(pin.clone());
+    }
     Ok(offer)
 }
 
@@ -113,7 +131,7 @@ async fn ask_for_refs(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Res
     }
     let head = head.map(Wanted::Ref);
     if is_whole_hash(name) {
-        return Ok(Offer { wanted: Wanted::Commit(name.to_owned()), head, refs, is_behind_head: false });
+        return Ok(Offer { wanted: Wanted::Commit(name.to_owned()), head, refs, pin: None, is_behind_head: false });
     }
     let candidates = ["", "refs/heads/", "refs/tags/", "refs/"].map(|prefix| format!("{prefix}{name}"));
     let found = candidates.iter().find_map(|candidate| refs.iter().find(|(listed, _)| listed == candidate)).cloned();
@@ -126,5 +144,5 @@ async fn ask_for_refs(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Res
         None if full.starts_with("refs/") => Wanted::Ref(full.to_owned()),
         None => Wanted::Commit(value),
     };
-    Ok(Offer { wanted, head, refs, is_behind_head: false })
+    Ok(Offer { wanted, head, refs, pin: None, is_behind_head: false })
 }

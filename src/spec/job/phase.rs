@@ -106,8 +106,8 @@ pub struct Phase {
     pub order: Option<Dynamic<Order>>,
     /// Patterns for the names of items that cannot fail the job.
     pub quarantine: Vec<Template>,
-    /// Whether every item must run each time, as when a later phase needs their files.
-    pub run_all: bool,
+    /// Whether every item must run each time. By default they do if anything after the list may use their files.
+    pub run_all: Option<bool>,
     pub allow_empty: Option<Dynamic<bool>>,
 }
 
@@ -160,9 +160,9 @@ impl Phase {
         self.per_device.is_some() || self.item_devices.is_some()
     }
 
-    /// Whether it is a list of which a run may leave items out.
+    /// Whether it is a list from which `--item` chooses.
     pub fn may_run_in_part(&self) -> bool {
-        self.each.is_some() && self.when == When::Success && !self.run_all
+        self.each.is_some() && self.when == When::Success && self.run_all != Some(true)
     }
 
     /// One that has no script and no keys of its own.
@@ -203,7 +203,7 @@ impl FromNode for Phase {
             estimate: fields.optional("estimate")?,
             order: fields.optional("order")?,
             quarantine: fields.or_default("quarantine")?,
-            run_all: fields.or_default("run_all")?,
+            run_all: fields.optional("run_all")?,
             allow_empty: fields.optional("allow_empty")?,
             needs_devices: fields.optional("needs_devices")?,
             per_device: fields.optional("per_device")?,

@@ -140,7 +140,11 @@ fn phase() -> Value {
         ("item_devices", text(), "How many of the job's cards an item gets for itself"),
         ("estimate", text(), "How long an item takes, until the history knows"),
         ("quarantine", texts(), "Globs for the names of items that run, but cannot fail the job"),
-        ("run_all", text(), "Never leave an item out in a rerun or a fallback, since later phases need its files"),
+        (
+            "run_all",
+            text(),
+            "true: never leave out an item that has passed; false: nothing later needs the items' files",
+        ),
         ("allow_empty", text(), "Let the phase pass if its list has no items"),
         ("order", text(), "In which order items start side by side: any (default) or listed"),
         ("max_parallel", text(), "Items at once; default: 1"),

@@ -80,7 +80,10 @@ impl History {
             params![home, oldest],
         )?;
         if transaction.execute("DELETE FROM runs WHERE home = ?1 AND started < ?2", params![home, oldest])? > 0 {
-            transaction.execute("DELETE FROM passes WHERE digest NOT IN (SELECT passes FROM runs)", [])?;
+            transaction.execute(
+                "DELETE FROM passes WHERE digest NOT IN (SELECT passes FROM runs UNION SELECT ifnull(passed_inputs, passes) FROM runs)",
+                [],
+            )?;
         }
         Ok(transaction.commit()?)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{OptionalExtension, Row, params};
 
 use super::{
     History, HistoryError, series_of,
@@ -18,11 +18,10 @@ const FLAKE_MEMORY: i64 = 30 * 24 * 3600 * 1000;
 impl History {
     /// The run must have been added.
     pub fn findings(&self, result: &RunResult) -> Result<HashMap<Subject, Finding>, HistoryError> {
-        let Verdicts { passes, failures } = Verdicts::of(result);
         let mut findings = HashMap::new();
         let mut open = HashSet::new();
-        for subject in failures {
-            let evidence = match passes.has(&subject) {
+        for (subject, failure) in Verdicts::of(result).failures {
+            let evidence = match failure.is_flaky {
                 true => Some("it has both failed and passed in this run".into()),
                 false => self.evidence_of_flake(result, &subject)?,
             };
@@ -35,21 +34,20 @@ impl History {
         Ok(findings)
     }
 
-    /// What a pull request's runs show counts only for that same commit of it.
+    /// What a pull request or uncommitted code shows counts only for runs with the same inputs.
     fn evidence_of_flake(&self, result: &RunResult, subject: &Subject) -> Result<Option<String>, HistoryError> {
         let mut query = self.connection.prepare_cached(
             "SELECT id, sha FROM failures JOIN runs ON number = run
-             WHERE is_flaky AND name = ? AND phase = ? AND series = ? AND started > ? AND (pr IS NULL OR pr = ? AND sha = ?)
+             WHERE is_flaky AND name = ? AND phase = ? AND series = ? AND started > ? AND (speaks_for_commit OR runs.inputs = ?)
              ORDER BY started DESC LIMIT 1",
         )?;
         let oldest = result.started.as_millisecond() - FLAKE_MEMORY;
-        let pr = result.pr.map(u64::cast_signed);
-        let values = params![subject.name, subject.phase, series_of(result), oldest, pr, result.sha];
+        let values = params![subject.name, subject.phase, series_of(result), oldest, result.inputs];
         let found: Option<(String, Option<String>)> = query.query_row(values, |row| row.try_into()).optional()?;
         Ok(found.map(|(run, sha)| match sha {
-            _ if run == result.run => "it has passed on this commit before".into(),
+            _ if run == result.run => "it has passed with the same inputs before".into(),
             Some(sha) => format!("it failed in run {run}, and passed on the same commit, {}", short(&sha)),
-            None => format!("it has both failed and passed in run {run}"),
+            None => format!("it failed in run {run}, and passed with the same inputs"),
         }))
     }
 
@@ -60,11 +58,18 @@ impl History {
     ) -> Result<Vec<(Subject, Finding)>, HistoryError> {
         let Some(base) = &result.base else { return Ok(Vec::new()) };
         let mut query = self.connection.prepare(
-            "SELECT number, id, sha, hashes FROM runs JOIN passes ON digest = passes
-             WHERE series = ? AND branch = ? AND id != ? ORDER BY started DESC LIMIT ?",
+            // A rerun of an old commit is not the latest word on the branch.
+            "SELECT number, id, sha, hashes FROM (
+               SELECT * FROM runs WHERE series = ?1 AND branch = ?2 AND id != ?3
+               AND ifnull(settings = ?4, params = (SELECT params FROM runs WHERE id = ?3)) ORDER BY started DESC LIMIT ?5
+             ) AS base JOIN passes ON digest = passes
+             ORDER BY ifnull((SELECT min(started) FROM runs WHERE series = ?1 AND sha = base.sha AND branch = ?2), started) DESC, started DESC",
         )?;
-        let mut failure = self.connection.prepare("SELECT 1 FROM failures WHERE run = ? AND phase = ? AND name = ?")?;
-        let mut runs = query.query(params![series_of(result), base, result.run, MAX_BASE_RUNS])?;
+        let mut failure = self.connection.prepare(
+            "SELECT 1 FROM failures JOIN runs ON number = run WHERE run = ? AND phase = ? AND name = ? AND status != 'fault'",
+        )?;
+        let settings = result.tested.as_ref().map(|tested| &tested.settings);
+        let mut runs = query.query(params![series_of(result), base, result.run, settings, MAX_BASE_RUNS])?;
         let mut findings = Vec::new();
         while !open.is_empty()
             && let Some(row) = runs.next()?
@@ -91,14 +96,15 @@ impl History {
         Ok(self.connection.prepare("SELECT 1 FROM runs WHERE series = ? AND branch IS NOT NULL")?.exists([series])?)
     }
 
-    /// The names of the items that have lately been flaky outside any pull request.
-    pub fn flaky_items(&self, series: &str) -> Result<Vec<String>, HistoryError> {
+    /// The items that have lately been flaky in whole runs of committed code, outside any pull request.
+    pub fn flaky_items(&self, series: &str) -> Result<Vec<Subject>, HistoryError> {
         let mut query = self.connection.prepare(
-            "SELECT DISTINCT name FROM runs CROSS JOIN failures ON run = number
-             WHERE is_flaky AND phase != '' AND series = ? AND pr IS NULL AND started > ? ORDER BY name",
+            "SELECT DISTINCT phase, name FROM runs CROSS JOIN failures ON run = number
+             WHERE is_flaky AND phase != '' AND series = ? AND pr IS NULL AND speaks_for_commit AND started > ?",
         )?;
         let oldest = jiff::Timestamp::now().as_millisecond() - FLAKE_MEMORY;
-        Ok(query.query_map(params![series, oldest], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        let subject = |row: &Row| Ok(Subject { phase: row.get(0)?, name: row.get(1)? });
+        Ok(query.query_map(params![series, oldest], subject)?.collect::<Result<_, _>>()?)
     }
 }
 

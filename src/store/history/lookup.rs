@@ -1,26 +1,54 @@
 //! Finds runs and the lengths of items in the history.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use rusqlite::params;
 
-use super::{History, HistoryError, Passes};
+use super::{History, HistoryError, verdicts::Passes};
+use crate::model::result::Subject;
 
 /// How many runs with the same inputs are asked what has passed.
 const MAX_EARLIER_RUNS: u32 = 100;
 
+/// A run that had the inputs that were asked for.
+pub struct EarlierRun {
+    pub id: String,
+    /// The items that failed there, and did not pass on a retry.
+    pub failures: HashSet<Subject>,
+    passed_inputs: Passes,
+}
+
+impl EarlierRun {
+    /// Whether a run may leave out the item with these inputs.
+    pub fn allows_reuse(&self, inputs: &str) -> bool {
+        self.passed_inputs.allows_reuse(inputs)
+    }
+}
+
 impl History {
-    /// What has passed in each run with these inputs, the newest first.
-    pub fn passes_with(&self, inputs: &str) -> Result<Vec<(String, Passes)>, HistoryError> {
+    /// The runs with these inputs, the newest first.
+    pub fn runs_with(&self, inputs: &str) -> Result<Vec<EarlierRun>, HistoryError> {
         let mut query = self.connection.prepare(
-            "SELECT id, hashes FROM runs JOIN passes ON digest = passes
-             WHERE inputs = ? AND length(hashes) > 0 ORDER BY started DESC LIMIT ?",
+            "SELECT number, id, hashes FROM runs JOIN passes ON digest = passed_inputs
+             WHERE inputs = ? ORDER BY started DESC, number DESC LIMIT ?",
         )?;
-        let rows = query.query_map(params![inputs, MAX_EARLIER_RUNS], |row| {
-            Ok((row.get(0)?, Passes::from_bytes(row.get_ref(1)?.as_blob()?)))
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
+        let mut failed =
+            self.connection.prepare("SELECT phase, name, inputs FROM failures WHERE run = ? AND phase != ''")?;
+        let mut rows = query.query(params![inputs, MAX_EARLIER_RUNS])?;
+        let mut runs = Vec::new();
+        while let Some(row) = rows.next()? {
+            let (number, id, hashes): (i64, String, Vec<u8>) = row.try_into()?;
+            let mut run = EarlierRun { id, failures: HashSet::new(), passed_inputs: Passes::from_bytes(&hashes) };
+            for failure in failed.query_map([number], |row| <(String, String, Option<i64>)>::try_from(row))? {
+                let (phase, name, inputs) = failure?;
+                if !inputs.is_some_and(|inputs| run.passed_inputs.has_inputs(inputs)) {
+                    run.failures.insert(Subject { phase, name });
+                }
+            }
+            runs.push(run);
+        }
+        Ok(runs)
     }
 
     /// How many seconds each item of a phase takes, by its name.

@@ -18,14 +18,15 @@ use std::{
     time::Duration,
 };
 
-pub use lookup::RunFilter;
+pub use lookup::{EarlierRun, RunFilter};
 use rusqlite::{Connection, TransactionBehavior};
-pub use verdicts::Passes;
 
 use super::home::Home;
 use crate::model::result::RunResult;
 
-const VERSION: u32 = 1;
+/// Each makes the next version from the one before.
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("upgrade_to_2.sql")];
+const VERSION: u32 = MIGRATIONS.len() as u32;
 /// "JRun", which tells this file from other programs' databases.
 const APPLICATION_ID: u32 = 0x4a52_756e;
 /// How long to wait for another run's write.
@@ -42,7 +43,7 @@ pub enum HistoryError {
     Sqlite(#[from] rusqlite::Error),
     #[error("{0}")]
     Io(#[from] io::Error),
-    #[error("it is not a history of version {VERSION}")]
+    #[error("it is not a history of version {VERSION} or earlier")]
     Foreign,
 }
 
@@ -89,19 +90,15 @@ impl History {
     }
 
     fn prepare(mut connection: Connection, home: &Home) -> Result<Self, HistoryError> {
-        if is_blank(&connection)? {
+        if version_of(&connection)? < VERSION {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another run may have been quicker.
-            if is_blank(&transaction)? {
-                transaction.execute_batch(include_str!("schema.sql"))?;
-                transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-                transaction.pragma_update(None, "user_version", VERSION)?;
+            for migration in &MIGRATIONS[version_of(&transaction)? as usize..] {
+                transaction.execute_batch(migration)?;
             }
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", VERSION)?;
             transaction.commit()?;
-        }
-        let number = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-        if (number("application_id")?, number("user_version")?) != (APPLICATION_ID, VERSION) {
-            return Err(HistoryError::Foreign);
         }
         // Readers and a writer then do not wait for each other. If another run is in the way now, a later one does this.
         connection.pragma_update(None, "journal_mode", "wal").ok();
@@ -115,8 +112,17 @@ impl History {
     }
 }
 
-fn is_blank(connection: &Connection) -> rusqlite::Result<bool> {
-    connection.query_row("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))
+/// It is 0 for a blank file.
+fn version_of(connection: &Connection) -> Result<u32, HistoryError> {
+    let question = "SELECT (SELECT count(*) FROM sqlite_schema), application_id, user_version
+                    FROM pragma_application_id, pragma_user_version";
+    match connection.query_row(question, [], |row| <(i64, i64, i64)>::try_from(row))? {
+        (0, ..) => Ok(0),
+        (_, id, version) if id == i64::from(APPLICATION_ID) && (1..=i64::from(VERSION)).contains(&version) => {
+            Ok(version as u32)
+        }
+        _ => Err(HistoryError::Foreign),
+    }
 }
 
 /// Who may use a shared one is decided by its folder. SQLite gives its other files the same mode.

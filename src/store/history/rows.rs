@@ -9,10 +9,10 @@ use super::{
 };
 use crate::model::{
     outcome::Status,
-    result::{RunResult, Subject},
+    result::{RunResult, Subject, Tested},
 };
 
-/// How many of the other runs on a commit are compared with a new one.
+/// How many of the other runs with the same inputs are compared with a new one.
 const MAX_PEERS: u32 = 50;
 
 /// Does nothing new if the run is there already.
@@ -22,14 +22,15 @@ pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rus
         return Ok(());
     }
     let verdicts = Verdicts::of(result);
-    let passes = verdicts.passes.digest();
-    let mut insert = transaction.prepare_cached("INSERT OR IGNORE INTO passes VALUES (?, ?)")?;
-    insert.execute(params![passes, verdicts.passes.as_bytes()])?;
+    let passes = add_passes(transaction, &verdicts.passes)?;
+    let passed_inputs = add_passes(transaction, &verdicts.passed_inputs)?;
+    let tested = result.tested.as_ref();
+    let is_of_a_branch = result.pr.is_none() && tested.map_or(!result.partial, Tested::speaks_for_the_commit);
 
     let lost = LostTime::of(result);
     let has_queued = !result.leases.is_empty() || result.device_wait_seconds > 0.0;
-    let mut insert =
-        transaction.prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    let mut insert = transaction
+        .prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     let number = insert.insert(params![
         result.run,
         home,
@@ -40,47 +41,63 @@ pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rus
         result.user,
         result.pr.map(u64::cast_signed),
         result.sha,
-        result.base.as_ref().filter(|_| result.pr.is_none()),
+        result.base.as_ref().filter(|_| is_of_a_branch),
         digest(&Vec::from_iter(result.params.iter().flat_map(|(name, value)| [name.as_str(), value]))),
         result.inputs,
         passes,
         has_queued.then_some(result.device_wait_seconds),
         lost.hangs,
         lost.retries,
+        is_of_a_branch && tested.is_some(),
+        tested.map(|tested| &tested.settings),
+        passed_inputs,
     ])?;
     add_failures(transaction, number, &verdicts)?;
     add_leases(transaction, number, result)?;
     add_lengths(transaction, result)
 }
 
-/// A failure is flaky if the same thing has passed in this run, or in another on the same commit. That works both ways.
+fn add_passes(transaction: &Transaction, passes: &Passes) -> rusqlite::Result<i64> {
+    let digest = passes.digest();
+    transaction
+        .prepare_cached("INSERT OR IGNORE INTO passes VALUES (?, ?)")?
+        .execute(params![digest, passes.as_bytes()])?;
+    Ok(digest)
+}
+
+/// A failure is flaky if the same thing has passed with the same inputs, in this run or another. That works both ways.
 fn add_failures(transaction: &Transaction, number: i64, verdicts: &Verdicts) -> rusqlite::Result<()> {
-    let mut insert = transaction.prepare_cached("INSERT INTO failures VALUES (?, ?, ?, ?)")?;
-    for subject in &verdicts.failures {
-        insert.execute(params![number, subject.phase, subject.name, verdicts.passes.has(subject)])?;
+    let mut insert = transaction.prepare_cached("INSERT INTO failures VALUES (?, ?, ?, ?, ?)")?;
+    for (subject, failure) in &verdicts.failures {
+        insert.execute(params![number, subject.phase, subject.name, failure.is_flaky, failure.inputs])?;
     }
     let mut query = transaction.prepare_cached(
-        "SELECT peer.number, hashes FROM runs AS own
-         JOIN runs AS peer USING (series, sha, params) JOIN passes ON digest = peer.passes
-         WHERE own.number = ? AND peer.number != own.number AND peer.pr IS own.pr ORDER BY peer.number DESC LIMIT ?",
+        "SELECT peer.number, by_name.hashes, by_inputs.hashes FROM runs AS own JOIN runs AS peer USING (inputs, series)
+         JOIN passes AS by_name ON by_name.digest = peer.passes JOIN passes AS by_inputs ON by_inputs.digest = peer.passed_inputs
+         WHERE own.number = ? AND peer.number != own.number ORDER BY peer.number DESC LIMIT ?",
     )?;
     let mut peers = query.query(params![number, MAX_PEERS])?;
     while let Some(row) = peers.next()? {
-        let (peer, hashes): (i64, Vec<u8>) = row.try_into()?;
-        mark_flakes(transaction, number, &Passes::from_bytes(&hashes))?;
-        mark_flakes(transaction, peer, &verdicts.passes)?;
+        let (peer, by_name, by_inputs): (i64, Vec<u8>, Vec<u8>) = row.try_into()?;
+        mark_flakes(transaction, number, &Passes::from_bytes(&by_name), &Passes::from_bytes(&by_inputs))?;
+        mark_flakes(transaction, peer, &verdicts.passes, &verdicts.passed_inputs)?;
     }
     Ok(())
 }
 
 /// Marks those failures of a run that are among the passes of another.
-fn mark_flakes(transaction: &Transaction, run: i64, passes: &Passes) -> rusqlite::Result<()> {
-    let mut query = transaction.prepare_cached("SELECT phase, name FROM failures WHERE run = ? AND NOT is_flaky")?;
-    let failures = query.query_map([run], |row| Ok(Subject { phase: row.get(0)?, name: row.get(1)? }))?;
-    let failures: Vec<Subject> = failures.collect::<Result<_, _>>()?;
+fn mark_flakes(transaction: &Transaction, run: i64, by_name: &Passes, by_inputs: &Passes) -> rusqlite::Result<()> {
+    let mut query = transaction.prepare_cached(
+        "SELECT phase, name, inputs FROM failures WHERE run = ? AND NOT is_flaky AND inputs IS NOT NULL",
+    )?;
+    let failures =
+        query.query_map([run], |row| Ok((Subject { phase: row.get(0)?, name: row.get(1)? }, row.get(2)?)))?;
+    let failures: Vec<(Subject, i64)> = failures.collect::<Result<_, _>>()?;
     let mut update =
         transaction.prepare_cached("UPDATE failures SET is_flaky = 1 WHERE run = ? AND phase = ? AND name = ?")?;
-    for subject in failures.iter().filter(|subject| passes.has(subject)) {
+    for (subject, _) in
+        failures.iter().filter(|(subject, inputs)| by_name.has(subject) && by_inputs.has_inputs(*inputs))
+    {
         update.execute(params![run, subject.phase, subject.name])?;
     }
     Ok(())

@@ -1,4 +1,5 @@
--- Version 1 of the history. Times are milliseconds since 1970. A series is one job of one repository, in one place of its matrix.
+-- Version 1 of the history, which upgrade_to_2.sql extends.
+-- Times are milliseconds since 1970. A series is one job of one repository, in one place of its matrix.
 
 -- The homes whose records have been taken in.
 CREATE TABLE homes (path TEXT PRIMARY KEY);
@@ -14,7 +15,7 @@ CREATE TABLE runs (
     user TEXT,
     pr INTEGER,
     sha TEXT,
-    -- Only for a run without a pull request.
+    -- Only for a whole run of a branch's committed code.
     branch TEXT,
     -- A digest of the values of its parameters.
     params INTEGER NOT NULL,
@@ -41,7 +42,7 @@ CREATE TABLE failures (
     run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
     phase TEXT NOT NULL,
     name TEXT NOT NULL,
-    -- Whether it has also passed on the same commit.
+    -- Whether it has also passed with the same inputs.
     is_flaky INTEGER NOT NULL,
     PRIMARY KEY (run, phase, name)
 ) WITHOUT ROWID;

@@ -1,12 +1,12 @@
 //! What passed and what failed in one run, in the form that the history keeps.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use sha2::{Digest, Sha256};
 
 use crate::model::{
     outcome::Status,
-    result::{ItemResult, PhaseResult, RunResult, Subject},
+    result::{ItemResult, PhaseResult, RunResult, Subject, Tests},
 };
 
 /// Hashes of names, since a suite may have 100,000 tests and they nearly all pass.
@@ -31,8 +31,8 @@ fn of_subject(Subject { phase, name }: &Subject) -> [u8; 8] {
     hash(&["passed", phase, name])
 }
 
-fn of_reusable(phase: &str, item: &str) -> [u8; 8] {
-    hash(&["reusable", phase, item])
+fn of_reusable(inputs: &str) -> [u8; 8] {
+    hash(&["reusable", inputs])
 }
 
 impl Passes {
@@ -52,51 +52,99 @@ impl Passes {
         self.0.binary_search(&of_subject(subject)).is_ok()
     }
 
-    /// Whether another run with the same inputs may leave out the item with this text.
-    pub fn allows_reuse(&self, phase: &str, item: &str) -> bool {
-        self.0.binary_search(&of_reusable(phase, item)).is_ok()
+    /// Whether something has passed with the inputs of a [`Failure`].
+    pub fn has_inputs(&self, inputs: i64) -> bool {
+        self.0.binary_search(&inputs.to_le_bytes()).is_ok()
+    }
+
+    /// Whether another run may leave out the item with these inputs.
+    pub fn allows_reuse(&self, inputs: &str) -> bool {
+        self.0.binary_search(&of_reusable(inputs)).is_ok()
+    }
+
+    fn sort(&mut self) {
+        self.0.sort_unstable();
+        self.0.dedup();
     }
 }
 
+/// Of the attempt that gave the run's result. An earlier one ran on a machine that did not work.
 #[derive(Default)]
 pub struct Verdicts {
+    /// By name.
     pub passes: Passes,
-    /// What failed at least once. It may have passed as well.
-    pub failures: HashSet<Subject>,
+    /// By inputs.
+    pub passed_inputs: Passes,
+    /// What failed at least once.
+    pub failures: HashMap<Subject, Failure>,
+}
+
+pub struct Failure {
+    /// Whether it passed on a retry.
+    pub is_flaky: bool,
+    /// A pass with these inputs shows a flake. Absent if the failure may have another cause.
+    pub inputs: Option<i64>,
 }
 
 impl Verdicts {
     pub fn of(result: &RunResult) -> Self {
         let mut verdicts = Self::default();
-        result.all_phases().for_each(|phase| verdicts.add_items(phase));
         for phase in &result.phases {
-            let own = phase.reusable_items().filter(|item| item.reused.as_ref().is_none_or(|run| *run == result.run));
-            verdicts.passes.0.extend(own.map(|item| of_reusable(&phase.name, &item.item)));
+            verdicts.add_items(phase, result);
         }
         if let Some(tests) = &result.tests {
-            let failed: HashSet<&String> = tests.failures.iter().map(|test| &test.name).collect();
-            let passed = tests.passed_names.iter().filter(|name| !failed.contains(name));
-            verdicts.passes.0.extend(passed.map(|name| of_subject(&Subject::test(name))));
-            verdicts.failures.extend(tests.failures.iter().chain(&tests.flaky).map(|test| Subject::test(&test.name)));
+            verdicts.add_tests(tests, result);
         }
-        verdicts.passes.0.sort_unstable();
-        verdicts.passes.0.dedup();
+        verdicts.passes.sort();
+        verdicts.passed_inputs.sort();
         verdicts
     }
 
-    fn add_items(&mut self, phase: &PhaseResult) {
-        // Two items may have one name. If only one of them passes, that is no flake.
-        let failed: HashSet<&String> =
-            phase.items.iter().filter(|item| item.has_failed()).map(|item| &item.name).collect();
-        let has_passed = |item: &ItemResult| item.status == Status::Passed && item.reused.is_none();
+    fn add_items(&mut self, phase: &PhaseResult, result: &RunResult) {
+        let own = phase.reusable_items().filter(|(_, item)| item.reused.as_ref().is_none_or(|run| *run == result.run));
+        self.passed_inputs.0.extend(own.map(|(inputs, _)| of_reusable(inputs)));
+        let mut by_name = HashMap::<&str, Vec<&ItemResult>>::new();
         for item in &phase.items {
-            let subject = Subject::item(&phase.name, &item.name);
-            if has_passed(item) && !failed.contains(&item.name) {
+            by_name.entry(&item.name).or_default().push(item);
+        }
+        for (name, items) in by_name {
+            let subject = Subject::item(&phase.name, name);
+            let has_failed = items.iter().any(|item| item.has_failed());
+            let has_passed =
+                !has_failed && items.iter().any(|item| item.status == Status::Passed && item.reused.is_none());
+            // Of several items with one name, a pass and a failure may be those of different ones.
+            let is_one_item = items.iter().all(|item| item.item == items[0].item);
+            let inputs = on_its_runner(items[0].inputs.as_deref().filter(|_| is_one_item), result);
+            if has_passed {
                 self.passes.0.push(of_subject(&subject));
+                self.passed_inputs.0.extend(inputs.map(i64::to_le_bytes));
             }
-            if item.flaky || item.has_failed() {
-                self.failures.insert(subject);
+            if has_failed || items.iter().any(|item| item.flaky) {
+                self.add_failure(subject, has_passed && is_one_item, inputs, result);
             }
         }
     }
+
+    /// A report does not say which script wrote it. So a test's inputs are the run's, with all that its phases wrote.
+    fn add_tests(&mut self, tests: &Tests, result: &RunResult) {
+        let inputs = on_its_runner(result.tested.as_ref().map(|tested| &*tested.outputs), result);
+        let failed: HashSet<&String> = tests.failures.iter().map(|test| &test.name).collect();
+        let passed = tests.passed_names.iter().filter(|name| !failed.contains(name));
+        self.passes.0.extend(passed.map(|name| of_subject(&Subject::test(name))));
+        self.passed_inputs.0.extend(inputs.map(i64::to_le_bytes));
+        for test in tests.failures.iter().chain(&tests.flaky) {
+            self.add_failure(Subject::test(&test.name), !failed.contains(&test.name), inputs, result);
+        }
+    }
+
+    /// In a run that has no verdict, the machine may have caused the failure.
+    fn add_failure(&mut self, subject: Subject, is_flaky: bool, inputs: Option<i64>, result: &RunResult) {
+        let inputs = inputs.filter(|_| is_flaky || result.status.is_verdict());
+        self.failures.insert(subject, Failure { is_flaky, inputs });
+    }
+}
+
+/// What always fails on one machine and passes on another is no flake.
+fn on_its_runner(inputs: Option<&str>, result: &RunResult) -> Option<i64> {
+    Some(digest(&[inputs?, &result.tested.as_ref()?.runner]))
 }

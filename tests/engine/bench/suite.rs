@@ -33,8 +33,8 @@ fn set_up(sandbox: &Sandbox, tests: &[Value], estimate: &str) {
         .config(&json!({"device_kinds": {&kind: {"node": format!("{nodes}/card{{id}}"), "blocks": [2]}}}).to_string());
     sandbox.write("tests.json", json!(tests).to_string());
     sandbox.job(&format!(
-        "container: {{image: test/full, options: -v $BOX:/box}}\ndevices: {{kind: {kind}, count: all}}\nphases:
-  - {{name: list, run: 'echo \"tests=$(cat /box/tests.json)\" >>$JOBRUN_OUTPUT'}}
+        "sources: {{suite: {{file: tests.json}}}}\ncontainer: {{image: test/full, options: -v $BOX:/box}}\ndevices: {{kind: {kind}, count: all}}\nphases:
+  - {{name: list, run: 'echo \"tests=$(cat tests.json)\" >>$JOBRUN_OUTPUT'}}
   - name: test
     each: ${{{{ phases.list.outputs.tests | fromjson }}}}
     item_name: ${{{{ item.file }}}}

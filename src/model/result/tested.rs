@@ -1,0 +1,41 @@
+//! What a run has tested. Each thing that jobrun claims about code is derived from this one value.
+
+use serde::{Deserialize, Serialize};
+
+/// It is absent from a run that never reached its phases, and from the records of 0.1.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tested {
+    /// A digest of the code, the job and the container. If the code is not known, no other run has this digest.
+    pub inputs: String,
+    /// A digest of the parameters and flags alone. It is the same from one commit to the next.
+    pub settings: String,
+    /// A digest of the outputs and variables that its phases wrote.
+    pub outputs: String,
+    pub runner: String,
+    /// Why the code is not what was committed, or not the run's commit.
+    pub mismatch: Option<String>,
+    pub coverage: Coverage,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Coverage {
+    /// Every item ran.
+    Whole,
+    /// Some items were left out, since they had passed with the same inputs.
+    Reused,
+    /// `--item` chose the items.
+    Part,
+}
+
+impl Tested {
+    /// Whether its verdict is the commit's: for a commit status, and as evidence about a branch.
+    pub fn speaks_for_the_commit(&self) -> bool {
+        self.mismatch.is_none() && self.coverage != Coverage::Part
+    }
+
+    /// Whether the workspace has all the files that the job makes, as an export needs.
+    pub fn has_all_files(&self) -> bool {
+        self.coverage == Coverage::Whole
+    }
+}

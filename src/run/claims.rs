@@ -1,0 +1,32 @@
+//! Keeps a run from giving a commit a status or an export, if it has tested other code.
+
+use super::{Run, facts::GitHubFacts};
+use crate::{
+    model::{
+        outcome::{Fault, FaultKind},
+        result::{Coverage, Tested},
+    },
+    plan::{CommitMatch, ExportPlan},
+};
+
+/// It is asked before the phases, so that no card is wasted, and again after them.
+pub async fn check(run: &Run, commit: &CommitMatch, exports: &[ExportPlan], tested: &mut Tested) -> Result<(), Fault> {
+    let plan = &run.plan;
+    let claim = match exports.iter().find(|export| export.names_the_commit) {
+        Some(export) => format!("the export {}", export.name),
+        None if plan.request.post_status => "--post-status".into(),
+        None => return Ok(()),
+    };
+    let Some(sha) = plan.change.sha.as_ref().filter(|_| tested.coverage != Coverage::Part) else { return Ok(()) };
+    if *commit == CommitMatch::UntilNextPush {
+        let head = GitHubFacts::new(plan, &run.events).head().await?;
+        if let Some(head) = head.filter(|head| !head.starts_with(sha)) {
+            tested.mismatch =
+                Some(format!("the job fetches the pull request by its number, and that is now at {head:.12}"));
+        }
+    }
+    match &tested.mismatch {
+        Some(why) => Err(FaultKind::Request.because(format!("{claim} needs the commit {sha:.12}, but {why}"))),
+        None => Ok(()),
+    }
+}

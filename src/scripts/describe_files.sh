@@ -1,0 +1,16 @@
+# shellcheck shell=sh
+# Writes a checksum of the names, sizes and times of change of the files in $jr_folder, and then the end.
+# Test reports and Python's caches are left out. If the image's tools cannot do it, no two answers are the same.
+: "${jr_fence:?}" "${jr_folder:?}" "${jr_reports=}" "${jr_report_folders=}"
+
+eval "set -- $jr_reports $jr_report_folders"
+for jr_path; do
+  shift
+  set -- "$@" ! -path "$jr_path"
+done
+{
+  { cd "$jr_folder" && find . -xdev \( -name __pycache__ -o -name .pytest_cache \) -prune -o \
+    "$@" \( -type d -print -o -exec stat -c '%n %s %z' {} + \); } || echo "$jr_fence"
+} 2>/dev/null </dev/null | md5sum
+printf '\002end\001%s' "$jr_fence"
+read -r _

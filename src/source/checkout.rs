@@ -1,0 +1,162 @@
+//! Asks git which commit a local directory has, and whether its files are those of that commit.
+//!
+//! The directory may have come from a pull request, with a git config that names commands. So every setting
+//! through which these questions could run one is overridden.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use super::{
+    Fetcher,
+    git::{REPOSITORY_VARIABLES, config_parameters},
+};
+use crate::{
+    base::{blocking::blocking, environment::Environment},
+    plan::Version,
+};
+
+pub struct Checkout {
+    pub version: Version,
+    /// Its commit, if it has no other changes.
+    pub clean_head: Option<String>,
+}
+
+struct State {
+    head: String,
+    /// If the head is a merge, the commit that was merged.
+    merged: Option<String>,
+    remotes: Vec<String>,
+    /// A file that is not as it was committed.
+    changed: Option<String>,
+}
+
+impl Fetcher {
+    /// None if git tracks no file there.
+    pub(super) async fn look_at_checkout(&self, folder: &Path) -> Option<Checkout> {
+        let own_files = [&self.own_files[..], &[self.home.state.clone(), self.home.cache.clone()]].concat();
+        let folder = folder.to_owned();
+        let environment = self.environment.clone();
+        let state = blocking(move || {
+            let own_files = Vec::from_iter(own_files.iter().flat_map(|path| path.canonicalize()));
+            let folder = folder.canonicalize().ok()?;
+            match LocalGit::new(&folder, &environment).and_then(|git| git.state(&own_files)) {
+                Err(_) if !folder.join(".git").exists() => None,
+                state => state.transpose(),
+            }
+        });
+        Some(match state.await? {
+            Ok(state) => {
+                Checkout { version: self.version_in(&state), clean_head: state.changed.is_none().then_some(state.head) }
+            }
+            Err(why) => Checkout { version: Version::Other(format!("cannot be checked: {why}")), clean_head: None },
+        })
+    }
+
+    fn version_in(&self, State { head, merged, remotes, changed }: &State) -> Version {
+        let is_merged = |commit: &str| self.is_pull_request && merged.iter().any(|merged| merged.starts_with(commit));
+        let has_commit = self.commit.as_deref().is_some_and(|commit| head.starts_with(commit) || is_merged(commit));
+        let servers = Vec::from_iter(remotes.iter().filter(|url| url.contains(':')));
+        let is_foreign = self
+            .repo
+            .as_ref()
+            .is_some_and(|repo| !servers.is_empty() && !servers.iter().any(|url| repo.may_be_at(url)));
+        if is_foreign && !has_commit {
+            Version::Unrelated
+        } else if self.commit.is_some() && !has_commit {
+            Version::Other(format!("is at {head:.12}"))
+        } else {
+            changed.clone().map_or(Version::Commit, Version::Changed)
+        }
+    }
+}
+
+struct LocalGit<'a> {
+    folder: &'a Path,
+    environment: &'a Environment,
+    settings: Vec<String>,
+}
+
+impl<'a> LocalGit<'a> {
+    fn new(folder: &'a Path, environment: &'a Environment) -> Result<Self, String> {
+        let settings = ["core.fsmonitor=", "core.hooksPath=/dev/null"].map(str::to_owned).to_vec();
+        let mut git = Self { folder, environment, settings };
+        let names = git.run(&["config", "-z", "--list", "--name-only"])?;
+        for name in names.split_terminator('\0').filter(|name| name.starts_with("filter.")) {
+            if name.contains('=') {
+                return Err(format!("its git config has `{name}`, which cannot be turned off"));
+            }
+            git.settings.push(format!("{name}="));
+        }
+        Ok(git)
+    }
+
+    fn state(&self, own_files: &[PathBuf]) -> Result<Option<State>, String> {
+        if self.run(&["ls-files"])?.is_empty() {
+            return Ok(None);
+        }
+        // `rev-parse` does not know the parents in a shallow clone.
+        let commit = self.run(&["cat-file", "commit", "HEAD"])?;
+        let mut parents =
+            commit.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.strip_prefix("parent "));
+        let config = self.run(&["config", "--list"])?;
+        let urls =
+            config.lines().filter(|line| line.starts_with("remote.")).filter_map(|line| line.split_once(".url="));
+        Ok(Some(State {
+            head: self.run(&["rev-parse", "HEAD"])?.trim().to_owned(),
+            merged: parents.nth(1).map(str::to_owned),
+            remotes: urls.map(|(_, url)| url.to_owned()).collect(),
+            changed: self.changed_file(own_files)?,
+        }))
+    }
+
+    /// A new file counts too, unless git ignores it.
+    fn changed_file(&self, own_files: &[PathBuf]) -> Result<Option<String>, String> {
+        // git would look into submodules with their own config.
+        let edited = self.run(&[
+            "diff",
+            "-z",
+            "--name-only",
+            "--no-renames",
+            "--relative",
+            "--ignore-submodules=dirty",
+            "HEAD",
+            "--",
+        ])?;
+        let new = self.run(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+        let is_code = |name: &&str| {
+            !own_files.iter().any(|own| self.folder.join(name).starts_with(own) && !self.folder.starts_with(own))
+        };
+        if let Some(name) = edited.split_terminator('\0').chain(new.split_terminator('\0').filter(is_code)).next() {
+            return Ok(Some(name.to_owned()));
+        }
+        let tracked = self.run(&["ls-files", "-z", "--stage"])?;
+        let submodules = tracked.split_terminator('\0').filter(|entry| entry.starts_with("160000 "));
+        for (_, name) in submodules.filter_map(|entry| entry.split_once('\t')) {
+            let folder = self.folder.join(name);
+            if folder.join(".git").exists()
+                && let Some(file) = LocalGit::new(&folder, self.environment)?.changed_file(own_files)?
+            {
+                return Ok(Some(format!("{name}/{file}")));
+            }
+        }
+        Ok(None)
+    }
+
+    fn run(&self, arguments: &[&str]) -> Result<String, String> {
+        let mut command = self.environment.command("git");
+        command.args(arguments).current_dir(self.folder).stdin(Stdio::null());
+        command.env("GIT_CONFIG_PARAMETERS", config_parameters(self.settings.clone()));
+        // It writes nothing there, and a partial clone fetches nothing.
+        command.env("GIT_OPTIONAL_LOCKS", "0").env("GIT_ALLOW_PROTOCOL", "");
+        for name in REPOSITORY_VARIABLES {
+            command.env_remove(name);
+        }
+        let output = command.output().map_err(|error| format!("cannot run git: {error}"))?;
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("git failed").to_owned());
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}

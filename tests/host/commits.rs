@@ -1,0 +1,112 @@
+//! A commit gets a status or an export only from a run that has tested it.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// The repository `o/r`, whose file `f` said "old" and says "new" now. Gives the two commits.
+fn two_commits(sandbox: &Sandbox) -> [String; 2] {
+    sandbox.env("GITHUB_TOKEN", "a-token-for-tests");
+    sandbox.sh(
+        "git init -qb main o/r; cd o/r; for word in old new; do echo $word >f; git add f; git commit -qm $word; done",
+    );
+    ["main~", "main"].map(|name| sandbox.sh(&format!("git -C o/r rev-parse {name}")))
+}
+
+fn job(source: &str) -> String {
+    format!(
+        "repo: o/r\nsources: {{code: {source}}}\nphases: [{{run: 'echo \"<$(cat f)>\"'}}]
+exports: {{build: {{paths: [f], to: '$BOX/builds/${{{{ sha }}}}.tar.zst'}}}}"
+    )
+}
+
+fn last_state(github: &GitHub) -> Value {
+    let posted = github.server.requests().into_iter().rfind(|request| request.method == "POST").unwrap();
+    serde_json::from_slice::<Value>(&posted.body).unwrap()["state"].clone()
+}
+
+#[test]
+fn a_branch_that_has_moved_on_is_tested_at_the_commit_that_was_named() {
+    for source in ["{git: o/r, ref: main}", "{git: o/r, depth: 1}", "{git: mirror, ref: main}"] {
+        let sandbox = Sandbox::on_host();
+        let github = GitHub::start(&sandbox);
+        let [old, new] = two_commits(&sandbox);
+        sandbox.job(&job(source)).sh("cp -r o/r mirror");
+        for (commit, word) in [(&new, "new"), (&old, "old"), (&new, "new")] {
+            sandbox.jobrun(&format!("job.yml --sha {commit} --branch main --post-status")).passes();
+            assert_eq!(sandbox.sh(&format!("tar -xOf builds/{commit}.tar.zst f")), word, "{source}");
+            assert_eq!(last_state(&github), "success");
+        }
+    }
+}
+
+#[test]
+fn a_source_that_has_other_code_gives_the_commit_nothing() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    let [old, new] = two_commits(&sandbox);
+    sandbox.sh("git -C o/r tag v2; git init -qb main other; cd other; echo other >f; git add f; git commit -qm 1");
+    for (source, flags, why) in [
+        ("{git: o/r, ref: v2}", "", "has refs/tags/v2"),
+        ("{git: o/r, ref: main}", "--pr 1234", "has refs/heads/main"),
+        ("{git: o/r, ref: main}", "--branch feature", "has refs/heads/main"),
+        ("{git: other}", "", "the job takes nothing from it"),
+        ("{path: o/r}", "", &format!("is at {}", &new[..12])),
+        ("{git: o/r, ref: '${{ sha }}'}", "--source code=o/r", &format!("is at {}", &new[..12])),
+    ] {
+        sandbox.job(&job(source));
+        sandbox.jobrun(&format!("job.yml --sha {old} --post-status {flags}")).ends("fault", 2, why).never_says("<new>");
+        assert_eq!(last_state(&github), "error");
+        sandbox.jobrun(&format!("job.yml --sha {old} {flags}")).ends("fault", 2, "the export build needs the commit");
+        assert!(!sandbox.path("builds").exists());
+    }
+    sandbox.job(&job("{git: o/r, ref: v2}")).jobrun(&format!("job.yml --sha {new} --post-status")).passes();
+}
+
+#[test]
+fn a_checkout_must_be_clean_and_may_be_a_pull_requests_merge() {
+    let sandbox = Sandbox::on_host();
+    GitHub::start(&sandbox);
+    let [_, new] = two_commits(&sandbox);
+    sandbox.job(&job("{path: o/r}"));
+    let run =
+        |flags: &str| sandbox.jobrun(&format!("job.yml --sha {new} --post-status --result o/r/result.json {flags}"));
+    run("").passes();
+    sandbox.sh("cd o/r; touch f; echo built >.git/info/exclude; touch built");
+    run("").passes();
+    for (change, file) in [("echo fixed >f", "f"), ("rm f", "f"), ("touch forgotten", "forgotten")] {
+        sandbox.sh(&format!("cd o/r; {change}"));
+        run("").ends("fault", 2, &format!("has changes that are not committed, such as {file}"));
+        sandbox.sh("cd o/r; git checkout -q f; rm -f forgotten");
+    }
+    sandbox.sh("rm -r builds; cd o/r; git checkout -q --detach main~; git merge -q --no-ff -m merge main");
+    run("--pr 1234").passes();
+    run("").ends("fault", 2, "is at");
+}
+
+#[test]
+fn asking_about_a_checkout_runs_no_command_from_its_config() {
+    let sandbox = Sandbox::on_host();
+    let [_, new] = two_commits(&sandbox);
+    sandbox.sh("cd o/r; echo 'f filter=own' >.git/info/attributes; touch -d yesterday f
+        for key in core.fsmonitor filter.own.clean diff.external; do git config $key \"touch $PWD/../../ran; cat\"; done");
+    sandbox.job(&job("{path: o/r}")).jobrun(&format!("job.yml --sha {new}")).passes();
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn a_job_that_fetches_a_pull_request_by_its_number_reports_only_while_the_head_stays() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    sandbox.env("GITHUB_TOKEN", "a-token-for-tests").job(
+        "repo: o/r\nenv: {PR: '${{ pr.number }}'}\nphases: [{run: 'echo fetching; until [ -e $BOX/go ]; do sleep 0.1; done'}]",
+    );
+    let mut started = sandbox.start("job.yml --pr 1234 --post-status");
+    started.wait_for("fetching\n");
+    github.set("/pull/head/sha", "ffff");
+    sandbox.write("go", "");
+    started.finish().ends("fault", 2, "is now at ffff");
+    assert_eq!(last_state(&github), "error");
+    sandbox.jobrun("job.yml --pr 1234 --post-status").passes();
+    assert_eq!(last_state(&github), "success");
+}

@@ -1,0 +1,86 @@
+//! What counts as a flake, and what a flake or a failure on the base branch says about other runs.
+
+use crate::support::*;
+
+/// An item fails if the code, `$BAD` or the sandbox's file `weather` names it.
+const SCRIPT: &str = r#"'! grep -qxF "$JOBRUN_ITEM" bad $BOX/weather && [ "$JOBRUN_ITEM" != "${BAD:-}" ]'"#;
+
+fn project(phases: &str) -> Sandbox {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("touch weather; git init -qb main code; cd code; touch bad; git add bad; git commit -qm 1");
+    let phases = phases.replace("KEYS", &format!("quarantine: '${{{{ history.flaky }}}}', run: {SCRIPT}"));
+    sandbox.job(&format!("repo: o/r\nsources: {{code: {{path: code}}}}\nphases: {phases}"));
+    sandbox
+}
+
+fn on_main(sandbox: &Sandbox, flags: &str) -> Ran {
+    sandbox.jobrun(&format!("job.yml --branch main --sha {} {flags}", sandbox.sh("git -C code rev-parse HEAD")))
+}
+
+fn pull_request_that_breaks(sandbox: &Sandbox, item: &str) -> Ran {
+    sandbox.sh(&format!("cd code; echo '{item}' >bad; git commit -qam change --allow-empty"));
+    on_main(sandbox, "--pr 1")
+}
+
+fn fail_by_chance(sandbox: &Sandbox, item: &str) {
+    sandbox.write("weather", format!("{item}\n"));
+    on_main(sandbox, "").exits(1);
+    sandbox.write("weather", "");
+}
+
+const LIST: &str = "[{each: [a, b], KEYS}]";
+
+#[test]
+fn a_failure_and_a_pass_with_equal_inputs_are_a_flake() {
+    let sandbox = project(LIST);
+    fail_by_chance(&sandbox, "a");
+    sandbox.jobrun("rerun last --failed").passes();
+    assert_eq!(pull_request_that_breaks(&sandbox, "a").passes().of_items(0, "label")[0], "flaky");
+}
+
+#[test]
+fn a_pass_with_other_variables_or_on_another_runner_shows_no_flake() {
+    let sandbox = project(LIST);
+    on_main(&sandbox, "").passes();
+    on_main(&sandbox, "-e BAD=a").exits(1);
+    assert_eq!(pull_request_that_breaks(&sandbox, "a").exits(1).of_items(0, "label")[0], "new");
+
+    let sandbox = project(LIST);
+    sandbox.write("config.yml", "runners: {one: {host: true}, two: {host: true}}");
+    fail_by_chance(&sandbox, "a");
+    on_main(&sandbox, "--runner two").passes();
+    pull_request_that_breaks(&sandbox, "a").exits(1);
+}
+
+#[test]
+fn uncommitted_code_says_nothing_about_its_branch() {
+    let sandbox = project(LIST);
+    sandbox.sh("cd code; echo a >bad; git commit -qam broken");
+    on_main(&sandbox, "").exits(1);
+    sandbox.write("code/bad", "");
+    on_main(&sandbox, "").passes();
+    fail_by_chance(&sandbox, "a");
+    assert_eq!(pull_request_that_breaks(&sandbox, "a").exits(1).of_items(0, "label")[0], "fails_on_base");
+}
+
+#[test]
+fn a_flake_excuses_only_that_item_of_that_phase() {
+    let sandbox = project("[{name: one, each: ['t[ab]', ta, x], KEYS}, {name: two, each: [x], KEYS}]");
+    for item in ["t[ab]", "x"] {
+        fail_by_chance(&sandbox, item);
+        on_main(&sandbox, "").passes();
+    }
+    pull_request_that_breaks(&sandbox, "t[ab]").passes();
+    pull_request_that_breaks(&sandbox, "ta").ends("failed", 1, "one [ta]");
+    pull_request_that_breaks(&sandbox, "x").ends("failed", 1, "two [x]");
+}
+
+#[test]
+fn a_rerun_of_an_old_commit_is_not_the_latest_word_on_its_branch() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job("repo: o/r\nenv: {SHA: '${{ sha }}'}\nphases: [{each: [a], run: '[ $SHA = 2222 ]'}]");
+    let old = sandbox.jobrun("job.yml --branch main --sha 1111").exits(1).run.clone();
+    sandbox.jobrun("job.yml --branch main --sha 2222").passes();
+    sandbox.jobrun(&format!("rerun {old}")).exits(1);
+    assert_eq!(sandbox.jobrun("job.yml --branch main --sha 3333 --pr 1").of_items(0, "label")[0], "new");
+}

@@ -1,0 +1,128 @@
+//! A run that leaves items out passes only if a whole run could.
+
+use crate::support::*;
+
+/// `b` fails while the sandbox has the file `broken`.
+const B_IS_BROKEN: &str = "[ $JOBRUN_ITEM != b ] || [ ! -e $BOX/broken ]";
+
+fn project(job: &str) -> Sandbox {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("code/f", "");
+    sandbox.write("broken", "");
+    sandbox.job(&format!("sources: {{code: {{path: code}}}}\n{job}"));
+    sandbox
+}
+
+#[test]
+fn no_item_is_left_out_if_a_later_phase_may_use_its_files() {
+    let build = format!("each: [a, b], max_parallel: 2, run: '{B_IS_BROKEN}; touch $JOBRUN_ITEM.bad'");
+    for when in ["success", "always"] {
+        let sandbox = project(&format!(
+            "phases: [{{name: build, {build}}}, {{name: test, when: {when}, run: '[ ! -e a.bad ]'}}]"
+        ));
+        sandbox.jobrun("job.yml").exits(1).never_says("--failed");
+        sandbox.sh("rm broken");
+        sandbox
+            .jobrun("rerun last --failed")
+            .ends("failed", 1, "phase test")
+            .says("since phase test may use their files");
+        sandbox.jobrun("job.yml --skip-passed").ends("failed", 1, "phase test");
+    }
+    let sandbox = project(&format!("phases: [{{{build}, run_all: false}}, {{run: ':'}}]"));
+    sandbox.jobrun("job.yml").exits(1);
+    sandbox.jobrun("rerun last --failed").says("1 item is left out");
+}
+
+#[test]
+fn an_export_and_the_artifacts_have_the_files_of_all_items() {
+    let list = format!("each: [a, b], max_parallel: 2, run: '{B_IS_BROKEN}; mkdir -p dist; touch dist/$JOBRUN_ITEM'");
+    let sandbox =
+        project(&format!("phases: [{{{list}, run_all: false}}]\nexports: {{e: {{paths: dist, to: $BOX/e.tar.zst}}}}"));
+    sandbox.jobrun("job.yml").exits(1);
+    sandbox.sh("rm broken");
+    sandbox.jobrun("rerun last --failed").passes();
+    assert_eq!(sandbox.sh("tar -tf e.tar.zst | sort | xargs"), "dist/ dist/a dist/b");
+
+    let sandbox = project(&format!("phases: [{{{list}}}]\nartifacts: dist"));
+    sandbox.jobrun("job.yml").exits(1);
+    sandbox.sh("rm broken");
+    sandbox.jobrun("rerun last --failed --artifacts out").passes();
+    assert_eq!(sandbox.sh("ls out/dist | xargs"), "a b");
+}
+
+#[test]
+fn in_a_list_that_keeps_its_order_an_item_that_changes_files_runs_again() {
+    let ran_items = |script: &str| {
+        let sandbox =
+            project(&format!("phases: [{{each: [a, b, c], run: '{script}; {B_IS_BROKEN}'}}]\njunit: out/xml/*.xml"));
+        sandbox.jobrun("job.yml").exits(1);
+        sandbox.sh("rm broken");
+        let rerun = sandbox.jobrun("rerun last --failed");
+        (rerun.of_items(0, "attempts").to_string(), rerun.code.unwrap())
+    };
+    let reports =
+        "mkdir -p out/xml __pycache__; touch __pycache__/$JOBRUN_ITEM; echo \"<testsuite/>\" >out/xml/$JOBRUN_ITEM.xml";
+    assert_eq!(ran_items(reports), ("[0,1,0]".into(), 0));
+    for change in ["touch junk", "mkdir junk", "echo x >f", "rm f"] {
+        assert_eq!(ran_items(&format!("[ $JOBRUN_ITEM != a ] || {change}")), ("[1,1,1]".into(), 0), "{change}");
+    }
+    // Only once `b` passes does it make the file that breaks `c`.
+    let late = format!("[ ! -e junk ]; {B_IS_BROKEN}; [ $JOBRUN_ITEM != b ] || touch junk");
+    assert_eq!(ran_items(&late), ("[0,1,1]".into(), 1));
+}
+
+#[test]
+fn a_pass_is_not_reused_after_any_input_has_changed() {
+    let list = "{each: [a, b], max_parallel: 2, run: '[ $MODE = lax ]'}";
+    let output = "{name: probe, run: 'echo mode=$(cat $BOX/mode) >>$JOBRUN_OUTPUT'}";
+    let export = "{run: 'echo MODE=$(cat $BOX/mode) >>$JOBRUN_ENV'}";
+    let large = "{each: [a, b], max_parallel: 2, run: 'head -c 3 large | grep lax'}";
+    for job in [
+        format!("env: {{MODE: '${{{{ changed[0] }}}}'}}\nphases: [{list}]"),
+        format!("env: {{MODE: '${{{{ phases.probe.outputs.mode }}}}'}}\nphases: [{output}, {list}]"),
+        format!("phases: [{export}, {list}]"),
+        format!("secrets: [MODE]\nphases: [{list}]"),
+        format!("phases: [{large}]"),
+    ] {
+        let sandbox = project(&job);
+        let run = |mode: &str| {
+            sandbox.env("MODE", mode).write("mode", mode);
+            if job.contains("large") {
+                sandbox.sh("cp mode code/large; truncate -s 65M code/large; touch -d 2020-01-01 code/large");
+            }
+            sandbox.jobrun("job.yml --skip-passed --changed mode")
+        };
+        run("lax").passes();
+        run("lax").passes().says("2 items are left out");
+        assert_eq!(run("strict").code, Some(1), "{job}");
+    }
+}
+
+#[test]
+fn nothing_is_reused_if_the_code_is_not_known_or_the_item_has_failed_since() {
+    let list = format!("phases: [{{each: [a, b], run: '{B_IS_BROKEN}'}}]");
+    let sandbox = Sandbox::on_host();
+    sandbox.job(&list).jobrun("job.yml").passes();
+    sandbox.write("broken", "");
+    sandbox.jobrun("job.yml --skip-passed").exits(1).says("the code is not known to be the same");
+    assert_eq!(sandbox.jobrun("rerun last --failed").of_items(0, "attempts").to_string(), "[1,1]");
+
+    let sandbox = project(&list);
+    sandbox.sh("mv broken later");
+    sandbox.jobrun("job.yml").passes();
+    sandbox.sh("mv later broken");
+    sandbox.jobrun("job.yml").exits(1);
+    sandbox.jobrun("job.yml --skip-passed").exits(1).says("1 item is left out");
+}
+
+#[test]
+fn the_count_of_tests_says_that_those_of_earlier_passes_are_left_out() {
+    let report = r#"echo "<testsuite><testcase name=\"$JOBRUN_ITEM\"/></testsuite>" >$JOBRUN_ITEM.xml"#;
+    let sandbox = project(&format!(
+        "phases: [{{each: [a, b, c], run: '{report}; {B_IS_BROKEN}'}}]\njunit: '*.xml'\nartifacts: '*.xml'"
+    ));
+    sandbox.jobrun("job.yml").says("tests: 3 passed, 0 failed, 0 skipped\n");
+    sandbox
+        .jobrun("rerun last --failed")
+        .says("1 passed, 0 failed, 0 skipped; the tests of 2 items that passed earlier are left out");
+}
