@@ -10,6 +10,7 @@ mod labels;
 mod packing;
 mod phases;
 mod reuse;
+mod simulation;
 
 use std::{
     fs,
