@@ -53,3 +53,15 @@ impl Home {
         self.recorded().filter_map(|run| OwedStatus::read(&self.record(&run)).map(|owed| (run, owed))).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_release_91d5f32_wrote_is_read() {
+        let record = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/v1-91d5f32/home/runs/1e6f557d579f");
+        let owed = OwedStatus::read(record.as_ref()).unwrap();
+        assert_eq!((&*owed.repo, &*owed.context, owed.status), ("example/kernels", "jobrun/suite", Status::Passed));
+    }
+}

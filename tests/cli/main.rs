@@ -12,5 +12,6 @@ mod manual;
 mod messages;
 mod records;
 mod rerun;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
