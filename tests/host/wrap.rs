@@ -156,3 +156,15 @@ fn the_manuals_hook_for_buildkite_runs_the_steps_command() {
     sandbox.spawn(sandbox.program("bash".as_ref(), "-c '. ./hook'")).wait().exits(7).says("jobrun-wrap.");
     sandbox.jobrun("runs").says("-gpu tests");
 }
+
+#[test]
+fn a_test_that_gives_up_shows_the_output_and_the_processes() {
+    let sandbox = Sandbox::on_host();
+    let seconds = unique_seconds();
+    let mut started = sandbox.wrap("", &format!("(sleep {seconds} &); echo got $((6 * 7)) far; sleep 600"));
+    started.wait_for("got 42 far");
+    eventually("the orphan", || sleepers(&seconds) == 1);
+    let panic = std::panic::catch_unwind(|| within(std::time::Duration::ZERO, "the end", || false)).unwrap_err();
+    let message = panic.downcast_ref::<String>().unwrap();
+    assert!(message.contains("got 42 far\n") && message.contains(&format!(" sleep {seconds}\n")), "{message}");
+}

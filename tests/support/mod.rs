@@ -11,13 +11,9 @@ mod sandbox;
 mod server;
 mod started;
 mod terminal;
+mod waiting;
 
-use std::{
-    path::Path,
-    process::Command,
-    sync::LazyLock,
-    time::{Duration, Instant},
-};
+use std::{path::Path, process::Command, sync::LazyLock};
 
 pub use actions::{Actions, LOST_RUNNER, actions_job, head_of, lost_job};
 pub use git::GitServer;
@@ -28,9 +24,7 @@ pub use sandbox::Sandbox;
 pub use server::{Reply, Request, Server, free_port};
 pub use started::Started;
 pub use terminal::OnTerminal;
-
-/// Only a hang takes this long. No test depends on how fast anything is.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub use waiting::{PATIENCE, eventually, within};
 
 /// The jobrun under test: the one that cargo built, unless `$JOBRUN_TEST_BINARY` names another.
 pub fn binary() -> &'static str {
@@ -51,21 +45,6 @@ pub fn sh(folder: &Path, script: &str) -> String {
         command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
     }
     stdout_of(&mut command)
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    loop {
-        let asked = Instant::now();
-        if holds() {
-            return;
-        }
-        assert!(began.elapsed() < PATIENCE, "never happened: {what}");
-        // A costly check, or one in a long wait, is repeated less often. That leaves the processor to what it waits for.
-        let pause = Duration::max(asked.elapsed() * 10, began.elapsed() / 50);
-        std::thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(300)));
-    }
 }
 
 /// A number of seconds that no other test sleeps for, so that its processes can be counted.

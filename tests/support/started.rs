@@ -11,7 +11,10 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{Ran, Sandbox, eventually};
+use super::{
+    Ran, Sandbox, eventually,
+    waiting::{Program, show_when_giving_up},
+};
 
 pub struct Started<'a> {
     sandbox: &'a Sandbox,
@@ -29,6 +32,8 @@ fn text(path: &Path) -> String {
 impl<'a> Started<'a> {
     /// `stdout` and `stderr` are the files that the child writes to.
     pub fn new(sandbox: &'a Sandbox, child: Child, stdout: PathBuf, stderr: PathBuf) -> Self {
+        let outputs = [stdout.clone(), stderr.clone()];
+        show_when_giving_up(Program { pid: child.id(), root: sandbox.root().into(), outputs });
         Self { sandbox, child, reaped: false, stdout, stderr }
     }
 
@@ -87,6 +92,7 @@ impl<'a> Started<'a> {
     }
 
     /// Waits for the end, and leaves it to the caller to look at what remains.
+    #[track_caller]
     pub fn wait(mut self) -> Ran {
         eventually("jobrun's end", || self.child.try_wait().unwrap().is_some());
         let run = self.run_id().unwrap_or_default();
