@@ -57,9 +57,13 @@ fn worker_of(started: &Started) -> Pid {
 }
 
 /// As GitHub's "cancel" button does.
+///
+/// Any thread of the listener may get a signal. This one goes to a thread that is not the first, so it is always the hard case.
 fn cancel_job(started: &Started) {
     let listener = stdout_of(std::process::Command::new("ps").args(["-o", "ppid=", &worker_of(started).to_string()]));
-    kill(Pid::from_raw(listener.parse().unwrap()), Signal::SIGINT).unwrap();
+    let threads = stdout_of(std::process::Command::new("ps").args(["-L", "-o", "tid=", &listener]));
+    let server = threads.split_whitespace().nth(1).unwrap();
+    kill(Pid::from_raw(server.parse().unwrap()), Signal::SIGINT).unwrap();
 }
 
 impl Machine {
