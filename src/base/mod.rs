@@ -8,6 +8,7 @@ pub mod files;
 pub mod from_text;
 pub mod http;
 pub mod invalid;
+pub mod limited_thread;
 pub mod local_files;
 pub mod mask;
 pub mod mask_commands;

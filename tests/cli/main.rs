@@ -5,6 +5,7 @@
 mod affected;
 mod architecture;
 mod cache;
+mod expression_limits;
 mod github;
 mod init;
 mod job_files;

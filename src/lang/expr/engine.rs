@@ -5,12 +5,14 @@ use std::{collections::BTreeSet, fmt::Debug, sync::LazyLock};
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use regex::Regex;
 
-use super::{PR_FIELDS, calls};
-use crate::base::invalid::{Invalid, Span};
-
-const MAX_BYTES: usize = 4096;
-/// A step is also charged for every 64 bytes made, so this bounds memory as well as time.
-const MAX_STEPS: u64 = 1_000_000;
+use super::{
+    PR_FIELDS, calls,
+    limits::{self, MAX_DATA_BYTES, MAX_SOURCE_BYTES, MAX_STEPS},
+};
+use crate::base::{
+    invalid::{Invalid, Span},
+    units::show_size,
+};
 
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -53,9 +55,21 @@ impl Expression {
     pub fn parse(source: &str, within: &Span) -> Result<Self, Invalid> {
         let source = source.trim();
         let span = within.narrowed_to(source);
-        if source.len() > MAX_BYTES {
-            return Err(span.error(format!("this expression is longer than the limit of {MAX_BYTES} bytes")));
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(span.error(format!("this expression is longer than the limit of {MAX_SOURCE_BYTES} bytes")));
         }
+        if is_only_a_name(source) {
+            return Self::compile(source, span);
+        }
+        let compiled = limits::THREAD.run({
+            let source = source.to_owned();
+            let span = span.clone();
+            move || Self::compile(&source, span)
+        });
+        compiled.map_err(|why| span.error(format!("cannot read this expression: {why}")))?
+    }
+
+    fn compile(source: &str, span: Span) -> Result<Self, Invalid> {
         let code = keep_backslashes(source);
         let compiled = ENVIRONMENT.compile_expression(&code).map_err(|error| {
             let invalid = span.error(format!("cannot read this expression: {}", describe(&error)));
@@ -88,14 +102,31 @@ impl Expression {
 
     /// The value, which is never undefined.
     pub(super) fn evaluate(&self, context: &Value) -> Result<Value, EvaluationError> {
-        let compiled = ENVIRONMENT.compile_expression(&self.code);
-        match compiled.and_then(|compiled| compiled.eval(context.clone())) {
-            Ok(value) if value.is_undefined() => Err(EvaluationError::NoValue),
-            Ok(value) => Ok(value),
-            Err(error) if error.kind() == ErrorKind::UndefinedError => Err(EvaluationError::PartHasNoValue),
-            Err(error) if error.kind() == ErrorKind::OutOfFuel => Err(EvaluationError::TooManySteps),
-            Err(error) => Err(EvaluationError::Other(describe(&error))),
+        if is_only_a_name(&self.code) {
+            return evaluate(&self.code, context);
         }
+        let code = self.code.clone();
+        let context = context.clone();
+        let evaluated = limits::THREAD.run(move || match evaluate(&code, &context)? {
+            value if limits::is_too_much_data(&value) => Err(EvaluationError::TooMuchData),
+            value => Ok(value),
+        });
+        evaluated.map_err(|why| EvaluationError::Other(why.to_string()))?
+    }
+}
+
+/// Most expressions are. They make nothing, so they need no thread with limits.
+fn is_only_a_name(code: &str) -> bool {
+    code.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.')
+}
+
+fn evaluate(code: &str, context: &Value) -> Result<Value, EvaluationError> {
+    match ENVIRONMENT.compile_expression(code).and_then(|compiled| compiled.eval(context.clone())) {
+        Ok(value) if value.is_undefined() => Err(EvaluationError::NoValue),
+        Ok(value) => Ok(value),
+        Err(error) if error.kind() == ErrorKind::UndefinedError => Err(EvaluationError::PartHasNoValue),
+        Err(error) if error.kind() == ErrorKind::OutOfFuel => Err(EvaluationError::TooManySteps),
+        Err(error) => Err(EvaluationError::Other(describe(&error))),
     }
 }
 
@@ -107,6 +138,8 @@ pub(super) enum EvaluationError {
     PartHasNoValue,
     #[error("it takes more than the limit of {MAX_STEPS} steps")]
     TooManySteps,
+    #[error("it gives more data than the limit of {}", show_size(MAX_DATA_BYTES as u64))]
+    TooMuchData,
     #[error("{0}")]
     Other(String),
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod engine;
+mod limits;
 mod resolved;
 mod scope;
 mod template;
