@@ -60,6 +60,11 @@ impl Secrets {
         String::from_utf8_lossy(&masked).into_owned()
     }
 
+    /// The beginning of a text that may be long. It is masked first, since a secret that is cut could not be found.
+    pub fn brief(&self, text: &str) -> String {
+        super::text::brief(&self.mask(text))
+    }
+
     pub fn appear_in(&self, text: &str) -> bool {
         self.mask(text) != text
     }
@@ -93,8 +98,7 @@ fn extend_without_breaks(flat: &mut Vec<u8>, raw: &[u8]) {
 fn spellings(secret: &str) -> Vec<Vec<u8>> {
     let mut parts: Vec<String> = secret.lines().map(|line| line.trim().to_owned()).collect();
     for value in [secret, secret.trim()] {
-        let json = serde_json::Value::from(value).to_string();
-        parts.push(json[1..json.len() - 1].to_owned());
+        parts.extend(escaped_spellings(value));
         parts.extend(base64_spellings(value.as_bytes()));
         parts.extend(url_spellings(value));
     }
@@ -102,6 +106,16 @@ fn spellings(secret: &str) -> Vec<Vec<u8>> {
     parts.push(secret.trim().to_owned());
     let flat = parts.iter().map(|part| part.bytes().filter(|&byte| !is_break(byte)).collect::<Vec<u8>>());
     flat.filter(|part| !part.is_empty()).collect()
+}
+
+/// As JSON, the filters `tojson` and `escape`, XML, and a shell's `set -x` write it.
+fn escaped_spellings(secret: &str) -> [String; 5] {
+    let json = serde_json::Value::from(secret).to_string();
+    let json = &json[1..json.len() - 1];
+    let escape_for_html = |c: char| if "<>&'".contains(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let xml = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let html = xml.replace('"', "&quot;").replace('\'', "&#x27;").replace('/', "&#x2f;");
+    [json.into(), json.chars().map(escape_for_html).collect(), xml, html, secret.replace('\'', r"'\''")]
 }
 
 /// The secret alone, and at each of the three alignments that it can have inside a longer text,

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::{active_job::ActiveJob, card_session::CardSession, launch::Launch};
 use crate::{
-    base::{text::brief, units::show_duration},
+    base::units::show_duration,
     devices::Card,
     model::{event::Event, listener::Events, outcome::Outcome},
 };
@@ -72,7 +72,12 @@ impl CardCheck<'_> {
             return Ok(Some(format!("its check gave no answer for {} (limits.idle)", show_duration(timeout))));
         };
         output.finish();
-        let last_line = output.tail.lines().pop().map(|line| format!(": {}", brief(line.trim()))).unwrap_or_default();
+        let last_line = output
+            .tail
+            .lines()
+            .pop()
+            .map(|line| format!(": {}", events.secrets.brief(line.trim())))
+            .unwrap_or_default();
         Ok(match report?.code {
             0 => None,
             code => Some(format!("its check exited with {code}{last_line}")),

@@ -14,5 +14,6 @@ mod messages;
 mod records;
 mod rerun;
 mod stored;
+mod secrets;
 #[path = "../support/mod.rs"]
 mod support;

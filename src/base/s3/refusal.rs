@@ -5,7 +5,7 @@ use std::fmt;
 use regex::Regex;
 use reqwest::{Response, StatusCode};
 
-use crate::base::{http, text::brief};
+use crate::base::http;
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -59,7 +59,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.status)?;
         if !self.code.is_empty() {
-            write!(f, " ({}: {})", brief(&self.code), brief(self.message.trim_end_matches('.')))?;
+            write!(f, " ({}: {})", self.code, self.message.trim_end_matches('.'))?;
         }
         self.cure().map_or(Ok(()), |cure| write!(f, "; {cure}"))
     }

@@ -243,7 +243,8 @@ impl Api {
             return Ok(Reply { url: url.clone(), status, headers, body });
         }
         let json = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
-        let message: String = json["message"].as_str().unwrap_or_default().chars().take(200).collect();
+        let message = self.events.secrets.mask(json["message"].as_str().unwrap_or_default());
+        let message: String = message.chars().take(200).collect();
         Err(match (rate_limit(status, &headers, &message), status) {
             (Some(wait), _) => Failure::Limited(wait),
             (_, StatusCode::NOT_FOUND) if self.token.is_none() => {

@@ -3,7 +3,6 @@
 use tokio::sync::mpsc;
 
 use crate::{
-    base::text::brief,
     model::outcome::{FaultKind, Outcome},
     runner::{Chunk, ExecUser, Executor},
     scripts::{self, Fence, Piece, Program},
@@ -52,6 +51,6 @@ fn check_ending(ending: &str) -> Result<(), Outcome> {
         "no-tar" => FaultKind::Image.because("an export needs `tar` where the job runs, and there is none").into(),
         "missing" => Outcome::failed(format!("nothing matches {detail}")),
         "outside" => Outcome::failed(format!("{detail} is behind a link that leads out of the workspace")),
-        code => Outcome::failed(format!("tar exited with {code}: {}", brief(detail))),
+        code => Outcome::failed(format!("tar exited with {code}: {}", detail.lines().next().unwrap_or_default())),
     })
 }

@@ -11,7 +11,7 @@ pub use rules::{Rules, WithoutChanges};
 use serde::Serialize;
 
 use crate::{
-    base::{invalid::Invalid, text::brief},
+    base::{invalid::Invalid, text::first_names},
     lang::expr::{Scope, Truth},
     model::changed::Changed,
 };
@@ -112,7 +112,7 @@ impl Rules {
         let strangers: BTreeSet<&str> =
             seeds.values().flat_map(BTreeMap::keys).map(String::as_str).filter(|unit| !graph.has(unit)).collect();
         if self.graph.is_some() && !strangers.is_empty() {
-            let names = brief(&Vec::from_iter(strangers).join(", "));
+            let names = first_names(strangers, ", ");
             selection
                 .warnings
                 .push(format!("the graph does not have {names}; taking that to depend on nothing, and nothing on it"));
@@ -189,7 +189,7 @@ impl Selection {
         let files =
             Vec::from_iter(self.verdicts.iter().filter(|verdict| !is_taken(verdict)).map(|verdict| &*verdict.file));
         if !files.is_empty() {
-            let names = brief(&files.join(", "));
+            let names = first_names(&files, ", ");
             self.warnings.push(format!(
                 "no rule of `affected` selects a test for {} of the changed files: {names}",
                 files.len()
