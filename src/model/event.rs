@@ -127,6 +127,11 @@ pub enum Event {
         start: f64,
         held: Duration,
     },
+    /// Earlier phases left these processes running, and jobrun has ended them. They are masked.
+    LeftProcessesEnded {
+        change: CardChange,
+        processes: Vec<String>,
+    },
     /// One group of tests that the change affects.
     Affected {
         suite: String,
@@ -299,4 +304,11 @@ pub enum SkipCause {
     Busy,
     /// The same, for a job that wants all cards and so has one fewer.
     BusyButWanted,
+}
+
+/// What a job does with its cards between two phases.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum CardChange {
+    Take,
+    GiveBack,
 }

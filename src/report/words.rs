@@ -2,12 +2,12 @@
 
 use crate::{
     base::{
-        text::brief,
+        text::first_names,
         units::{show_duration, show_size},
     },
     devices::{joined, named},
     model::{
-        event::{Awaited, Event, ImageEvent, SkipCause, SourceEvent, WantedCards},
+        event::{Awaited, CardChange, Event, ImageEvent, SkipCause, SourceEvent, WantedCards},
         outcome::Outcome,
         result::AttemptResult,
     },
@@ -74,11 +74,16 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::LeaseReturned { cards, held, .. } => {
             Note(format!("devices: gave back {} after {}", named(cards), show_duration(*held)))
         }
+        Event::LeftProcessesEnded { change, processes } => Note(format!(
+            "devices: the job {}, so jobrun ends what earlier phases left running: {}",
+            if *change == CardChange::Take { "takes cards" } else { "gives back its cards" },
+            processes.join(", ")
+        )),
         Event::Affected { suite, variant, test, build } => Note(format!(
             "affected: {suite} ({variant}): {} to test, {} to build: {}",
             test.len(),
             build.len(),
-            brief(&test.join(" "))
+            first_names(test, " ")
         )),
         Event::NothingAffected => Warning("affected: nothing, so no test was selected".into()),
         Event::HangExplained { is_complete } => Note(format!(

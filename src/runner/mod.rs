@@ -20,6 +20,7 @@ pub mod host;
 mod job_caches;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+mod left_processes;
 mod loss;
 pub mod manifest;
 mod process;

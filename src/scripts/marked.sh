@@ -37,15 +37,25 @@ jr_is_gone() {
 }
 
 # Sends the signal $2 to each live process with the mark $1, and counts them in $jr_found.
+# $3 may name a function, which gets each of them first.
 jr_signal_marked() {
   jr_found=0 jr_refused=0
   for jr_process in /proc/[0-9]*; do
     if jr_in_my_cgroup "$jr_process" && jr_has_mark "$jr_process" "$1" && ! jr_is_gone "$jr_process"; then
       jr_found=$((jr_found + 1))
       case $jr_seen in *" $jr_process "*) ;; *) jr_seen="$jr_seen$jr_process " ;; esac
+      [ -z "${3-}" ] || "$3" "$jr_process"
       kill "-$2" "${jr_process#/proc/}" || jr_is_gone "$jr_process" || jr_refused=$((jr_refused + 1))
     fi
   done 2>/dev/null
+}
+
+# Prints the command line of the process $1 on one line, or else its name. A line break becomes a carriage return,
+# since a secret is still found with that in it.
+jr_command_of() {
+  jr_command=$(tr '\0\n' ' \r' <"$1/cmdline")
+  [ -n "$jr_command" ] || read -r jr_command <"$1/comm"
+  printf '%s\n' "$jr_command"
 }
 
 # Sets $jr_now, in hundredths of a second.

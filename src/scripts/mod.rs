@@ -47,6 +47,7 @@ pub const TRIAL: &str = include_str!("trial.sh");
 pub const DESCRIBE_MOUNTS: &str = include_str!("describe_mounts.sh");
 pub const REMOVE_EMPTY: &str = include_str!("remove_empty.sh");
 pub const LIST_UNCHANGED: &str = include_str!("list_unchanged.sh");
+pub const LIST_GROUPS: &str = include_str!("list_groups.sh");
 pub const LIST_MISSING: &str = include_str!("list_missing.sh");
 pub const WHICH_EXIST: &str = include_str!("which_exist.sh");
 pub const PACK_MEMORY: &str = include_str!("pack_memory.sh");

@@ -34,6 +34,7 @@ mod job_caches;
 mod junit;
 mod labels;
 mod leases;
+mod left_processes;
 mod logs;
 mod machine_queue;
 mod matrix;

@@ -14,6 +14,7 @@ mod git;
 mod history;
 mod junit;
 mod lists;
+mod left_processes;
 mod logs;
 mod matrix;
 mod reuse;

@@ -18,9 +18,10 @@ use crate::{
         Card, CardId,
         queue::{Hold, LeaseTerms, Place},
     },
-    model::{listener::Events, outcome::Fault},
+    model::{event::CardChange, listener::Events, outcome::Fault},
     plan::Site,
-    runner::{AfterRelease, Allocation, CardSupply, Context, JobCards, Lease, QueueClient},
+    runner::{AfterRelease, Allocation, CardSupply, Context, JobCards, Lease, QueueClient, left_processes},
+    scripts::Mark,
 };
 
 pub struct DockerCards {
@@ -29,6 +30,7 @@ pub struct DockerCards {
     executor: Arc<DockerExecutor>,
     saver: Saver,
     replacer: Replacer,
+    marks: Mark,
     events: Events,
 }
 
@@ -43,6 +45,7 @@ impl DockerCards {
         Self {
             site: template.site.clone(),
             replacer: Replacer::new(template, executor.clone(), saver.clone(), context.events.clone()),
+            marks: context.marks,
             events: context.events.clone(),
             queue,
             executor,
@@ -58,11 +61,22 @@ impl DockerCards {
         }
     }
 
+    async fn end_left_processes(&self, change: CardChange) -> Result<(), Fault> {
+        if !self.executor.has_run_anything().await {
+            return Ok(());
+        }
+        let program = left_processes::stop_program(self.marks);
+        let (answer, listing) = self.executor.container().tether.spawn(Some("0"), &program).await?.finish().await;
+        left_processes::report(&listing, change, &self.events);
+        // Root can see them all, but without CAP_KILL only their own user can end them.
+        if answer == "gone" { Ok(()) } else { self.executor.end_all_phases().await }
+    }
+
     /// Saving the files can be slow, so it comes before the cards do.
     async fn save_for_lease(&self) -> Result<Saved, Fault> {
         let began = Instant::now();
         // Whatever cannot be ended now goes with the container.
-        self.executor.end_all_phases().await.ok();
+        self.end_left_processes(CardChange::Take).await.ok();
         let saved = self.saver.save(&self.executor.container()).await?;
         if self.executor.has_run_anything().await {
             self.note_time("saved its files", began);
@@ -155,7 +169,7 @@ impl CardSupply for DockerCards {
 
     async fn release(&self, after: AfterRelease) -> Result<Instant, Fault> {
         let old = self.executor.container();
-        let ended = self.executor.end_all_phases().await;
+        let ended = self.end_left_processes(CardChange::GiveBack).await;
         if ended.is_ok() {
             // From here only the ticket holds the cards. An engine can take long to list a container as stopped.
             old.tether.rename(self.saver.factory.new_name("job")).await?;

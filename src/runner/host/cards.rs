@@ -1,6 +1,6 @@
 //! Leases for `host` runs.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
@@ -8,13 +8,14 @@ use tokio::time::Instant;
 use super::processes::Processes;
 use crate::{
     devices::{CardId, queue::LeaseTerms},
-    model::outcome::Fault,
-    runner::{AfterRelease, CardSupply, Lease, QueueClient},
+    model::{event::CardChange, listener::Events, outcome::Fault},
+    runner::{AfterRelease, CardSupply, Lease, QueueClient, left_processes},
 };
 
 pub struct HostCards {
     pub queue: QueueClient,
     pub processes: Arc<Processes>,
+    pub events: Events,
 }
 
 #[async_trait]
@@ -30,7 +31,9 @@ impl CardSupply for HostCards {
     }
 
     async fn release(&self, _: AfterRelease) -> Result<Instant, Fault> {
-        self.processes.end(None, Duration::from_millis(500).into()).await?;
+        let (listing, ended) = self.processes.end_left_processes().await;
+        left_processes::report(&listing, CardChange::GiveBack, &self.events);
+        ended?;
         self.queue.leave().await?;
         Ok(Instant::now())
     }

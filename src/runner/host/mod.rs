@@ -139,7 +139,7 @@ impl Runner for HostRunner {
 
         let cards = queue.map(|queue| {
             let AvailableCards { pool, machine, .. } = queue.cards.clone();
-            let supply = HostCards { queue, processes: processes.clone() };
+            let supply = HostCards { queue, processes: processes.clone(), events: events.clone() };
             JobCards { pool, machine, allocation: Allocation::OnRequest(Box::new(supply)) }
         });
         Ok(StartedJob {

@@ -7,7 +7,7 @@ use std::{
     fs::File,
     io,
     os::unix::process::ExitStatusExt,
-    process::Stdio,
+    process::{Output, Stdio},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -32,7 +32,7 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 use crate::{
     base::{environment::Environment, task},
     model::outcome::{Fault, FaultKind},
-    runner::{Chunk, Process, Terminal, WindowSize},
+    runner::{Chunk, Process, Terminal, WindowSize, left_processes},
     scripts::{self, Mark, Program, Stopping},
 };
 
@@ -82,6 +82,15 @@ fn sh(environment: &Environment, mark: Option<Mark>, argument: &str) -> Command 
     // SAFETY: between fork and exec, `prepare` makes four system calls and allocates nothing.
     unsafe { command.pre_exec(prepare) };
     command
+}
+
+/// Reads the answer of [`Program::stop`].
+fn check_are_gone(output: io::Result<Output>) -> Result<(), Fault> {
+    match output {
+        Ok(output) if output.stdout.starts_with(b"gone") => Ok(()),
+        Ok(_) => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
+        Err(error) => Err(FaultKind::Engine.io("cannot end the phase's processes", &error)),
+    }
 }
 
 impl Processes {
@@ -173,30 +182,46 @@ impl Processes {
 
     /// Ends one script's processes, given its mark and its group, or else all.
     pub async fn end(&self, script: Option<(Mark, Option<Pid>)>, how: Stopping) -> Result<(), Fault> {
-        match self.try_to_end(script, how).await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
-            Err(error) => Err(FaultKind::Engine.io("cannot end the phase's processes", &error)),
+        if !self.by_mark {
+            self.end_groups(|group| script.is_none_or(|(_, its)| its == Some(*group)), how.grace).await;
+            return Ok(());
+        }
+        let digits = script.map_or(self.marks.series().to_string(), |(mark, _)| mark.to_string());
+        check_are_gone(self.output_of(&Program::stop(digits, how)).await)
+    }
+
+    /// Ends all. Also gives the listing of the job's own for [`left_processes::report`].
+    pub async fn end_left_processes(&self) -> (String, Result<(), Fault>) {
+        if !self.by_mark {
+            let listing = self.list_groups().await;
+            self.end_groups(|_| true, left_processes::GRACE).await;
+            return (listing, Ok(()));
+        }
+        let output = self.output_of(&left_processes::stop_program(self.marks)).await;
+        let listing = output.as_ref().map(|output| String::from_utf8_lossy(&output.stderr).into_owned());
+        (listing.unwrap_or_default(), check_are_gone(output))
+    }
+
+    async fn list_groups(&self) -> String {
+        let groups = self.groups.lock().unwrap().iter().map(|group| format!(" {group} ")).collect::<String>();
+        let output = self.output_of(&Program::new().set("groups", groups).then(scripts::LIST_GROUPS)).await;
+        output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    }
+
+    async fn end_groups(&self, is_meant: impl Fn(&Pid) -> bool, grace: Duration) {
+        for (signal, pause) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_millis(100))] {
+            let groups = self.groups.lock().unwrap().clone();
+            if groups.into_iter().filter(&is_meant).filter(|group| killpg(*group, signal).is_ok()).count() > 0 {
+                sleep(pause).await;
+            }
         }
     }
 
-    /// Returns whether they are gone.
-    async fn try_to_end(&self, script: Option<(Mark, Option<Pid>)>, how: Stopping) -> io::Result<bool> {
-        if !self.by_mark {
-            let is_meant = |group: &Pid| script.is_none_or(|(_, its)| its == Some(*group));
-            for (signal, pause) in [(Signal::SIGTERM, how.grace), (Signal::SIGKILL, Duration::from_millis(100))] {
-                let groups = self.groups.lock().unwrap().clone();
-                if groups.into_iter().filter(is_meant).filter(|group| killpg(*group, signal).is_ok()).count() > 0 {
-                    sleep(pause).await;
-                }
-            }
-            return Ok(true);
-        }
-        let digits = script.map_or(self.marks.series().to_string(), |(mark, _)| mark.to_string());
-        let program = Program::stop(digits, how);
+    /// The program is not one of the job's processes.
+    async fn output_of(&self, program: &Program) -> io::Result<Output> {
         let mut child = sh(&self.environment, None, "-s").spawn()?;
         child.stdin.as_mut().expect("it is piped").write_all(program.text().as_bytes()).await?;
-        Ok(child.wait_with_output().await?.stdout.starts_with(b"gone"))
+        child.wait_with_output().await
     }
 
     pub async fn halt(&self) {
