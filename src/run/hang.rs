@@ -42,7 +42,9 @@ pub async fn explain(job: &ActiveJob, exec: &ExecContext, mark: Mark, events: &E
     }
     // Masking comes first, since a secret that is cut could not be found.
     let text = events.secrets.mask(&String::from_utf8_lossy(&said));
-    let shown = |line: &str| plain(&line.replace('\t', "    ").chars().take(MAX_LINE_LENGTH).collect::<String>());
+    let shown = |line: &str| {
+        plain(&line.replace('\t', "    ").replace('\r', " ").chars().take(MAX_LINE_LENGTH).collect::<String>())
+    };
     let lines = Vec::from_iter(text.lines().take(MAX_LINES).map(shown));
     if !lines.is_empty() {
         events.send(Event::HangExplained { is_complete });

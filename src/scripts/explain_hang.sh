@@ -26,8 +26,7 @@ jr_show_tree() (
   read -r jr_waits_in <"/proc/$1/wchan"
   case $jr_waits_in in '' | 0) jr_waits_in= ;; *) jr_waits_in=" in $jr_waits_in" ;; esac
   [ "$jr_threads" = 1 ] || jr_waits_in="$jr_waits_in, $jr_threads threads"
-  jr_command=$(tr '\0\n' '  ' <"/proc/$1/cmdline")
-  printf '%s%s %s%s: %s\n' "$2" "$1" "$jr_its_state" "$jr_waits_in" "${jr_command:-$jr_name}"
+  printf '%s%s %s%s: %s\n' "$2" "$1" "$jr_its_state" "$jr_waits_in" "$(jr_command_of "/proc/$1")"
   for jr_pair in $jr_pairs; do
     [ "${jr_pair#*:}" != "$1" ] || jr_show_tree "${jr_pair%:*}" "$2  "
   done
@@ -42,7 +41,9 @@ jr_show_stack() (
     py-spy dump --pid "$1" 2>&1 </dev/null
   elif command -v gdb >/dev/null; then
     echo "gdb on process $1:"
-    DEBUGINFOD_URLS='' gdb -nx -q -batch -p "$1" -ex 'thread apply all bt 30' 2>&1 </dev/null
+    # gdb cuts and escapes an argument, so a secret in it could not be masked. It prints one frame before any `-ex`.
+    DEBUGINFOD_URLS='' gdb -nx -q -batch -p "$1" -iex 'set print frame-arguments none' \
+      -ex 'thread apply all bt 30' 2>&1 </dev/null
   else
     exit 1
   fi

@@ -58,3 +58,17 @@ fn a_debugger_on_the_phases_path_is_used_and_not_waited_for_long() {
     assert_eq!(sleepers(&seconds), 0);
     started.finish().ends("timed_out", 124, "").says("gdb on process").says("#0 wait_for_peer in ");
 }
+
+#[test]
+fn a_stack_has_no_arguments() {
+    let sandbox = Sandbox::new();
+    // It waits in its own code, so the frame that gdb prints as it attaches has the argument too.
+    sandbox.write(
+        "hang.c",
+        "char *getenv(const char *); void login(char *token) { for (;;); } int main() { login(getenv(\"S\")); }",
+    );
+    sandbox.sh("cc -g -o hang hang.c");
+    sandbox.env("S", Vec::from_iter((1000..1064).map(|number| format!("{number}"))).join("x"));
+    let ran = sandbox.job("secrets: [S]\nphases: [{timeout: 2s, run: $BOX/hang}]").jobrun("job.yml --runner host");
+    ran.ends("timed_out", 124, "").says("login (").never_says("1000x1001");
+}
