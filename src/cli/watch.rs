@@ -18,15 +18,16 @@ use crate::{
         listener::{Events, Listener},
         outcome::EXIT_FAULT,
     },
-    plan::Plan,
+    plan::{Plan, PullRequestUse},
     run::watch::{Mode, Watch, WatchSettings},
 };
 
 /// The flags of a run that have no place after `--`, and why.
-const REFUSED_FLAGS: [(&[&str], &str); 4] = [
+const REFUSED_FLAGS: [(&[&str], &str); 5] = [
     (&["--pr", "--sha", "--post-status"], "the watch gives that to each run"),
     (&["--repo", "--config", "--dry-run", "--parallel"], "give it before the `--`"),
     (&["--matrix", "--item", "--gate"], "each run must give one verdict on the whole job"),
+    (&["--changed", "--changed-since"], "each pull request has its own changed files"),
     (&["--shell-on-failure"], "its runs have no terminal"),
 ];
 
@@ -147,9 +148,27 @@ fn trial_plan(
     secrets: &mut Secrets,
     environment: &Environment,
 ) -> Result<Plan, Invalid> {
-    let words = run_words.iter().cloned().chain(["--pr".into(), "1".into()]);
+    let words = run_words.iter().cloned().chain(["--pr", "1", "--sha", &"1".repeat(40)].map(OsString::from));
     let RunArguments { arguments } = RunArguments::parse_from(words);
-    run::checked_plan(&arguments, config, secrets, environment)
+    let plan = run::checked_plan(&arguments, config, secrets, environment)?;
+    check_tests_pull_request(&plan)?;
+    Ok(plan)
+}
+
+/// Otherwise each pull request would get the verdict of some other code.
+fn check_tests_pull_request(plan: &Plan) -> Result<(), Invalid> {
+    let why = match plan.pull_request_use()? {
+        PullRequestUse::Taken => return Ok(()),
+        PullRequestUse::Nothing => "it takes nothing from the pull request".into(),
+        PullRequestUse::OtherCode { source } => {
+            format!("the source `{source}` is not the pull request's code, and only a variable names the pull request")
+        }
+    };
+    let error = Invalid::new(format!("`jobrun watch` cannot post the verdict of {}: {why}", plan.job.name));
+    Err(error.help(
+        "give the job a `git` source with `merge_pr: ${{ pr.number }}`, or use `${{ sha }}` in a source's location; \
+         that source must not be optional, or be replaced by --source",
+    ))
 }
 
 /// A workflow may start the watch on a schedule. The runs are not about that workflow's commit, nor are they its steps.

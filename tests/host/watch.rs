@@ -334,6 +334,8 @@ fn a_mistake_in_the_call_is_refused_before_github_is_asked() {
     for (flags, words) in [
         ("-- --pr=3", "--pr cannot follow `--`"),
         ("-- --item x", "one verdict on the whole job"),
+        ("-- --changed list.txt", "each pull request has its own changed files"),
+        ("-- --changed-since=main", "each pull request has its own changed files"),
         ("-- -p speed=high", "speed"),
         ("-- --no-such-flag", "--no-such-flag"),
         ("--every 0s", "longer than zero"),
@@ -343,4 +345,138 @@ fn a_mistake_in_the_call_is_refused_before_github_is_asked() {
     sandbox.env("GITHUB_TOKEN", "").jobrun(WATCH).is_refused("needs GITHUB_TOKEN");
     sandbox.job("phases: [{run: 'true'}]").jobrun(WATCH).is_refused("give --repo");
     assert_eq!(actions.github.server.requests().len(), 0);
+}
+
+#[test]
+fn a_job_that_does_not_test_the_pull_request_is_refused() {
+    const NOTHING: &str = "takes nothing from the pull request";
+    const OTHER_CODE: &str = "the source `app` is not the pull request's code";
+    const GIT: &str = "git: 'http://127.0.0.1:1/o/r.git'";
+    const VARIABLE: &str = "env: {PR: '${{ pr.number }}'}";
+    let (sandbox, _actions) = machine(PASS);
+    let source = |keys: &str| format!("sources: {{app: {{{keys}}}}}");
+    let merged = source(&format!("{GIT}, merge_pr: '${{{{ pr.number }}}}'"));
+    let by_commit = "archive: 'http://127.0.0.1:1/${{ sha }}.tar'";
+    let image = "container: 'test/app:${{ pr.sha[:8] }}'";
+    sandbox.write("config.yml", "runners: {engine: {docker: 'unix:///nowhere'}, host: {host: true}}");
+    let cases = [
+        (String::new(), "", Some(NOTHING)),
+        (source("path: ."), "", Some(NOTHING)),
+        (source(&format!("{GIT}, ref: main")), "", Some(NOTHING)),
+        (source(&format!("{GIT}, ref: '${{{{ pr.base }}}}'")), "", Some(NOTHING)),
+        (source(&format!("{GIT}, ref: \"${{{{ 'main' if pr.number else 'next' }}}}\"")), "", Some(NOTHING)),
+        (source(&format!("{by_commit}, if: 'false'")), "", Some(NOTHING)),
+        (source(&format!("{by_commit}, optional: true")), "", Some(NOTHING)),
+        (source("archive: ['http://127.0.0.1:1/${{ sha }}.tar', 'http://127.0.0.1:1/main.tar']"), "", Some(NOTHING)),
+        ("concurrency: '${{ pr.number }}'\nskip: [{if: pr.number == 9}]".into(), "", Some(NOTHING)),
+        ("exports: {all: {paths: [a], to: '$BOX/${{ sha }}.tar.zst'}}".into(), "", Some(NOTHING)),
+        ("env: {TITLE: '${{ pr.title }}'}".into(), "", Some(NOTHING)),
+        (merged.clone(), "--source app=.", Some(NOTHING)),
+        (source(by_commit), "--source app=http://127.0.0.1:1/main.tar", Some(NOTHING)),
+        (VARIABLE.into(), "-e PR=7", Some(NOTHING)),
+        (image.into(), "--runner engine --image test/full", Some(NOTHING)),
+        (image.into(), "--runner engine,host", Some(NOTHING)),
+        (format!("{VARIABLE}\n{}", source("path: .")), "", Some(OTHER_CODE)),
+        (format!("{VARIABLE}\n{}", source(&format!("{GIT}, ref: main"))), "", Some(OTHER_CODE)),
+        (format!("{VARIABLE}\n{}", source("git: 'http://127.0.0.1:1/mirror/R'")), "", Some(OTHER_CODE)),
+        (format!("{VARIABLE}\n{}", source("archive: 'http://127.0.0.1:1/o/r/main.tar'")), "", Some(OTHER_CODE)),
+        (merged, "", None),
+        (source(&format!("{GIT}, ref: '${{{{ pr.head }}}}'")), "", None),
+        (source(&format!("{GIT}, ref: '${{{{ sha }}}}'")), "", None),
+        (format!("sources: {{app: {{{by_commit}}}, tools: {{path: ., into: tools}}}}"), "", None),
+        (image.into(), "--runner engine", None),
+        (VARIABLE.into(), "", None),
+        ("container: {image: test/full, options: '-e PR=${{ pr.number }}'}".into(), "--runner engine", None),
+        (format!("{VARIABLE}\n{}", source("git: 'http://127.0.0.1:1/o/tools.git'")), "", None),
+    ];
+    for (keys, flags, refusal) in cases {
+        sandbox.job(&format!("repo: o/r\n{keys}\nphases: [{{run: 'true'}}]"));
+        let ran = sandbox.jobrun(&format!("{WATCH} --once -- {flags}"));
+        assert_eq!(ran.code, Some(if refusal.is_some() { 2 } else { 0 }), "{keys} {flags}{ran}");
+        if let Some(words) = refusal {
+            ran.is_refused(words).is_refused("merge_pr: ${{ pr.number }}");
+        }
+    }
+}
+
+#[test]
+fn a_pass_of_the_primary_counts_only_when_all_of_it_is_known_to_have_passed() {
+    let (sandbox, actions) = with_stuck_pull(WAIT);
+    let mut watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    let built = || actions_job("gpu-build", "success", 40);
+    let goes_on = |why: &str| {
+        actions.wait_for_polls(2);
+        assert!(!watch.output().contains("cancelled"), "{why}: {}", watch.output());
+    };
+
+    let mut repository = actions.repository();
+    repository.set_jobs(1, vec![built()]);
+    repository.runs[0]["status"] = "in_progress".into();
+    repository.runs[0]["conclusion"] = Value::Null;
+    drop(repository);
+    goes_on("GitHub does not list a job that waits for its `needs`");
+
+    for (other, state) in [("lint", "failure"), ("lint", "cancelled"), ("gpu-test", "skipped"), ("gpu-test", "neutral")]
+    {
+        actions.repository().set_jobs(1, vec![built(), actions_job(other, state, 40)]);
+        goes_on(&format!("{other}: {state}"));
+    }
+
+    actions.repository().add_run(1, 2, vec![actions_job("lint", "in_progress", 1)]);
+    actions.repository().set_jobs(1, vec![built()]);
+    goes_on("another workflow may still get a job that matches");
+    actions.repository().set_jobs(2, vec![]);
+    goes_on("another workflow waits for approval");
+    actions.repository().set_jobs(2, vec![actions_job("lint", "success", 1), actions_job("gpu-test", "skipped", 1)]);
+    goes_on("another workflow has skipped its job");
+
+    // A run that skips the job does not replace the one before it.
+    let skipped_for_a_label = vec![actions_job("label", "success", 0), actions_job("gpu-test", "skipped", 0)];
+    actions.repository().add_run(1, 2, skipped_for_a_label);
+    actions.repository().set_jobs(2, vec![actions_job("gpu-test", "success", 1)]);
+    watch.wait_for("its run has stopped");
+    assert_eq!(actions.states_of(&head_of(1)), ["pending", "success"]);
+}
+
+fn refuse_posts(actions: &Actions, status: u16) {
+    actions.repository().trouble =
+        Some(Box::new(move |request| (request.method == "POST").then(|| Reply::new(status, "{}"))));
+}
+
+#[test]
+fn a_failure_that_is_still_being_posted_is_not_replaced_by_a_pass_of_the_primary() {
+    let (sandbox, actions) = with_stuck_pull(&format!("{WAIT}; exit 1"));
+    sandbox.config("limits: {idle: 10m}");
+    let watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    refuse_posts(&actions, 503);
+    sandbox.write("go", "");
+    eventually("the verdict", || sandbox.sh("cat home/runs/*/status.json").contains("failed"));
+    actions.repository().set_jobs(1, vec![actions_job("gpu", "success", 40)]);
+    actions.wait_for_polls(2);
+    assert!(sandbox.sh("cat home/runs/*/status.json").contains("failed"), "{}", watch.output());
+    actions.repository().trouble = None;
+    wait_for_states(&actions, &head_of(1), &["pending", "failure"]);
+}
+
+#[test]
+fn an_owed_failure_replaces_an_older_pass_and_the_newest_owed_verdict_counts() {
+    let (sandbox, actions) = machine("exit $CODE");
+    refuse_posts(&actions, 403);
+    let owe = |number: u64, code: i32| {
+        actions.repository().push(number, &head_of(number), vec![]);
+        sandbox.jobrun(&format!("job.yml --pr {number} --post-status -e CODE={code}")).exits(code);
+    };
+    actions.repository().add_status(&head_of(1), "success", "passed", 60);
+    owe(1, 1);
+    owe(2, 1);
+    actions.repository().add_status(&head_of(2), "success", "passed", -1);
+    for code in [0, 0, 0, 1] {
+        owe(3, code);
+    }
+    actions.repository().trouble = None;
+    once(&sandbox);
+    let states = [1, 2, 3].map(|number| actions.states_of(&head_of(number)).join(" "));
+    assert_eq!(states, ["success failure", "success", "failure"]);
 }

@@ -106,6 +106,12 @@ impl PullSummary {
 }
 
 impl WorkflowRun {
+    /// Whether it has completed, and none of its jobs has failed or was cancelled.
+    pub fn has_ended_well(&self) -> bool {
+        self.status == Some(RunState::Completed)
+            && matches!(self.conclusion, Some(Conclusion::Success | Conclusion::Skipped))
+    }
+
     pub fn awaits_approval(&self) -> bool {
         self.conclusion == Some(Conclusion::ActionRequired)
     }

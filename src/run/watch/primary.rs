@@ -23,11 +23,13 @@ const SIGNS_OF_A_LOST_RUNNER: [&str; 4] = [
 /// When several jobs match, the state that is last here counts.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Primary {
-    /// No job matches, or all that do were skipped.
+    /// No job matches.
     #[default]
     Absent,
+    /// Every job that matches has passed, and no other can follow.
     Passed,
-    /// It runs, is held back by GitHub, or was cancelled.
+    Skipped,
+    /// It runs, is held back by GitHub, or was cancelled. Or only a part of it has passed.
     Undecided,
     Queued {
         waited: Duration,
@@ -35,6 +37,13 @@ pub enum Primary {
     Down(Trouble),
     /// Its build or tests failed.
     Failed,
+}
+
+impl Primary {
+    /// Whether a job that matches has run, or may run.
+    pub fn is_present(&self) -> bool {
+        !matches!(self, Self::Absent | Self::Skipped)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,31 +74,43 @@ impl PrimaryRule {
         runs.retain(|run| pull.is_tested_by(run));
         runs.sort_by_key(|run| std::cmp::Reverse((run.created_at, run.id)));
         let mut workflows = HashSet::new();
+        let mut skipping_workflows = HashSet::new();
         let mut state = Primary::Absent;
         for run in runs {
             if run.workflow_id.is_some_and(|workflow| workflows.contains(&workflow)) {
                 continue;
             }
             let own = self.state_of_run(poller, &run).await?;
-            // A label may start a run in which the job is skipped. That does not replace the run before.
-            if own != Primary::Absent {
+            if own.is_present() {
                 workflows.extend(run.workflow_id);
+                skipping_workflows.remove(&run.workflow_id);
+                state = state.max(own);
+            } else if !run.has_ended_well() {
+                state = state.max(Primary::Undecided);
+            } else if own == Primary::Skipped {
+                // A label may start a run in which the job is skipped. That does not replace the run before.
+                skipping_workflows.insert(run.workflow_id);
             }
-            state = state.max(own);
         }
-        Ok(state)
+        Ok(if skipping_workflows.is_empty() { state } else { state.max(Primary::Skipped) })
     }
 
     pub async fn state_of_run(&self, poller: &mut Poller, run: &WorkflowRun) -> Result<Primary, RequestError> {
         if run.awaits_approval() {
             return Ok(Primary::Absent);
         }
-        let mut state = Primary::Absent;
+        let mut states = Vec::new();
         for job in poller.jobs(run.id).await?.iter().filter(|job| self.names.matches(&job.name)) {
             let messages = if may_have_lost_its_runner(job) { poller.annotations(job).await? } else { Vec::new() };
-            state = state.max(self.state_of_job(job, &messages, Timestamp::now()));
+            states.push(self.state_of_job(job, &messages, Timestamp::now()));
         }
-        Ok(state)
+        let has_a_pass = states.contains(&Primary::Passed);
+        Ok(match states.into_iter().max().unwrap_or_default() {
+            // GitHub does not list a job while it waits for its `needs`, and never runs it if one of those fails.
+            Primary::Passed if !run.has_ended_well() => Primary::Undecided,
+            Primary::Skipped if has_a_pass => Primary::Undecided,
+            state => state,
+        })
     }
 
     fn state_of_job(&self, job: &ActionsJob, messages: &[String], now: Timestamp) -> Primary {
@@ -102,7 +123,7 @@ impl PrimaryRule {
             _ if is_lost => Primary::Down(Trouble::LostRunner { job: job.name.clone() }),
             (_, Some(Conclusion::Success)) => Primary::Passed,
             (_, Some(Conclusion::Failure | Conclusion::TimedOut)) => Primary::Failed,
-            (_, Some(Conclusion::Skipped)) => Primary::Absent,
+            (_, Some(Conclusion::Skipped)) => Primary::Skipped,
             _ => Primary::Undecided,
         }
     }

@@ -116,7 +116,7 @@ impl Scan {
     }
 
     pub fn record(&mut self, run: &WorkflowRun, primary: Option<Primary>) {
-        if primary.as_ref().is_some_and(|primary| *primary != Primary::Absent) {
+        if primary.as_ref().is_some_and(Primary::is_present) {
             self.workflows.insert(run.workflow_id);
         }
         let look = Look { at: Timestamp::now(), attempt: run.run_attempt, had_ended: has_ended(run), primary };

@@ -1,6 +1,6 @@
 //! The job's commit statuses, which are the watch's only memory that matters.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use jiff::Timestamp;
 
@@ -66,10 +66,11 @@ impl Statuses {
         self.post(sha, Status::Fault, &OwedStatus::if_killed(run)).await
     }
 
-    /// The runs that have ended without posting their outcome.
+    /// The runs that have ended without posting their outcome. The newest comes first, so that its verdict stands.
     pub async fn owed_by_ended_runs(&self) -> Vec<(String, OwedStatus)> {
         let mut all = self.owed().await;
         all.retain(|(run, _)| self.home.is_alive(run) == Some(false));
+        all.sort_by_cached_key(|(run, _)| Reverse(self.start_of(run)));
         all
     }
 
@@ -77,9 +78,14 @@ impl Statuses {
     pub async fn settle(&self, poller: &mut Poller, run: &str, owed: &OwedStatus) -> Result<(), RequestError> {
         let statuses = poller.statuses(&owed.sha, &self.context).await?;
         let is_pending = statuses.first().and_then(PostedStatus::starter).is_some_and(|starter| starter.run == run);
-        let is_first_verdict =
-            State::of(owed.status).is_verdict() && !statuses.iter().any(|status| status.state.is_verdict());
-        if is_pending || is_first_verdict {
+        let last_verdict = statuses.iter().find(|status| status.state.is_verdict());
+        let is_news = match (State::of(owed.status), last_verdict) {
+            (state, None) => state.is_verdict(),
+            // Only a failure relies on GitHub's clock and ours to agree. A wrong success is worse.
+            (State::Failure, Some(last)) => self.start_of(run).is_none_or(|start| last.created_at < start),
+            (_, Some(_)) => false,
+        };
+        if is_pending || is_news {
             self.post(&owed.sha, owed.status, &owed.description).await?;
             tokio::time::sleep(PAUSE_BETWEEN_POSTS).await;
         }
@@ -88,13 +94,20 @@ impl Statuses {
         Ok(())
     }
 
-    /// Makes the live run for `sha` post success when it is cancelled. Returns false if it is not ready for that.
+    /// Makes the live run for `sha` post success when it is cancelled. Returns false if it is not ready for that,
+    /// or has a verdict of its own.
     pub async fn owe_success(&self, sha: &str) -> bool {
-        let is_ours = |(run, owed): &(String, OwedStatus)| owed.sha == sha && self.home.is_alive(run) == Some(true);
+        let is_ours = |(run, owed): &(String, OwedStatus)| {
+            owed.sha == sha && !State::of(owed.status).is_verdict() && self.home.is_alive(run) == Some(true)
+        };
         let Some((run, _)) = self.owed().await.into_iter().find(is_ours) else { return false };
         let owed = OwedStatus::new(&self.repo, sha, &self.context, Status::Passed, PRIMARY_PASSED.into());
         let record = self.home.record(&run);
         blocking(move || owed.write(&record)).await.is_ok()
+    }
+
+    fn start_of(&self, run: &str) -> Option<Timestamp> {
+        Some(self.home.stored(run).ok()?.result.started)
     }
 
     async fn owed(&self) -> Vec<(String, OwedStatus)> {
