@@ -120,7 +120,7 @@ impl Attempt<'_> {
         let started = self.runner.start(site.clone(), Box::pin(fetching)).await?;
         // They have been fetched by now.
         let layers = sources.fetch(&site.sources).await?;
-        let mut inputs = AttemptInputs::find(self.run, &self.named.name, &site, &started, &layers).await?;
+        let mut inputs = AttemptInputs::find(self.run, self.named, &site, &started, &layers).await?;
         claims::check(self.run, &inputs.commit, &ExportPlan::all(plan, &site.scope)?, &mut inputs.tested).await?;
         recipe::save(self.run, Some((&inputs.inputs, &self.named.name))).await;
         let passed_items = PassedItems::find(self.run, &inputs.tested, self.earlier_phases).await;

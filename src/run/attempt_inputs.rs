@@ -12,6 +12,7 @@ use crate::{
     plan::{Beginning, CodePart, CommitMatch, Digester, Inputs, Site},
     runner::StartedJob,
     source::Layer,
+    spec::config::NamedRunner,
     store::digest_key::digest_key,
 };
 
@@ -26,14 +27,14 @@ impl AttemptInputs {
     /// Fails if the run is a rerun, and they are not those of the run that it repeats.
     pub async fn find(
         run: &Run,
-        runner: &str,
+        named: &NamedRunner,
         site: &Site,
         started: &StartedJob,
         layers: &[Layer],
     ) -> Result<Self, Fault> {
         let plan = &*run.plan;
+        let runner = &named.name;
         let part = |layer: &Layer| CodePart {
-            source: Some(layer.name.clone()),
             title: format!("the source {}", layer.name),
             digest: Some(layer.digest.clone()),
             version: layer.version.clone(),
@@ -47,7 +48,7 @@ impl AttemptInputs {
         let key = blocking(move || digest_key(&home)).await;
         let digester =
             Digester::new(plan, key.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?);
-        let commit = CommitMatch::of(plan, site, &code);
+        let commit = CommitMatch::of(plan, named, site, &code);
         let beginning =
             Beginning { plan, site, runner, host: &started.host, inputs: &inputs, code: &code, commit: &commit };
         let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| !rerun.phases.is_empty());

@@ -135,7 +135,7 @@ impl Sources {
                 && let Some(checkout) = self.fetcher.look_at_checkout(&folder).await
             {
                 let title = format!("the mounted directory {}", folder.display());
-                parts.push(CodePart { source: None, title, digest: checkout.clean_head, version: checkout.version });
+                parts.push(CodePart { title, digest: checkout.clean_head, version: checkout.version });
             }
         }
         parts

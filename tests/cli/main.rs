@@ -13,7 +13,7 @@ mod manual;
 mod messages;
 mod records;
 mod rerun;
-mod stored;
 mod secrets;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;

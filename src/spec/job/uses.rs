@@ -185,14 +185,6 @@ impl Source {
     }
 }
 
-impl Container {
-    /// Whether a name decides which image is pulled or built.
-    pub fn is_chosen_by(&self, root: &str) -> bool {
-        let found = Found::default().text(&self.image).text(self.build.iter().flat_map(|build| build.args.values()));
-        found.0.iter().any(|expression| expression.uses(root))
-    }
-}
-
 impl Phase {
     pub fn uses(&self, root: &str) -> bool {
         self.list_uses(root) || in_phase(self).script.0.into_iter().any(|expression| expression.uses(root))
@@ -209,16 +201,6 @@ impl Job {
     /// Whether `env`, `artifacts` or `exports` use a name.
     pub fn shared_values_use(&self, root: &str) -> bool {
         self.expressions().any(|(moment, expression)| moment == ANY_PHASE && expression.uses(root))
-    }
-
-    /// Whether a name reaches the job's scripts, in a variable, an item or the container's options.
-    pub fn scripts_use(&self, root: &str) -> bool {
-        let options = self.container.iter().flat_map(|container| &container.options.0);
-        let mut found = Found::default().text(self.env.values()).text(options);
-        for phase in &self.phases {
-            found = found.text(phase.env.values()).text(phase.each.iter().flatten().flat_map(Data::templates));
-        }
-        found.0.iter().any(|expression| expression.uses(root))
     }
 
     /// The expressions outside the skip rules that use a name.
