@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    base::{invalid::Invalid, mask::Secrets, name_patterns::NamePatterns, text::brief},
+    base::{invalid::Invalid, mask::Secrets, name_patterns::NamePatterns},
     devices::{Count, queue::Demand},
     lang::expr::{Data, Scope, Template, Truth, Value},
     spec::job::{Order, Phase},
@@ -128,7 +128,6 @@ fn mark_quarantined(items: &mut [Item], entries: &[Template], scope: &Scope) -> 
 impl ItemList {
     /// `count` is how many cards the job asks for, if any.
     pub fn new(phase: &Phase, scope: &Scope, count: Option<Count>, secrets: &Secrets) -> Result<Self, Invalid> {
-        let shown = |text: &str| brief(&secrets.mask(text));
         let number = |count: Option<NonZeroU32>| count.map(|count| count.get() as usize);
         let card_use = match number(scope.get(&phase.per_device)?) {
             Some(per_card) => CardUse::PerCard(per_card),
@@ -138,13 +137,13 @@ impl ItemList {
         let mut with_item = scope.clone();
         let mut items = Vec::new();
         for value in values_of(phase, scope)? {
-            let about = format!("the item is {}", shown(&text_of(&value)));
+            let about = format!("the item is {}", secrets.brief(&text_of(&value)));
             items.push(Item::new(value, phase, card_use, &mut with_item).map_err(|error| error.help(about))?);
         }
         if let (Some(Count::Exactly(count)), Some(written)) = (count, &phase.item_devices)
             && let Some(Item { name, width, .. }) = items.iter().find(|item| item.width > count)
         {
-            let error = format!("the item {} needs {width} cards, and the job asks for {count}", shown(name));
+            let error = format!("the item {} needs {width} cards, and the job asks for {count}", secrets.brief(name));
             return Err(written.template.span.error(error).help("raise `devices.count`"));
         }
         mark_quarantined(&mut items, &phase.quarantine, scope)?;

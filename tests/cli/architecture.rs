@@ -88,6 +88,13 @@ fn a_plan_does_no_input_or_output() {
     assert_ne!(files_with(input_or_output, &["store"]), [""; 0]);
 }
 
+/// A secret that is cut can no longer be masked. Reports and commands get results that are masked already.
+#[test]
+fn text_is_cut_only_after_it_is_masked() {
+    let others = Vec::from_iter(LAYERS.into_iter().filter(|layer| !["report", "cli"].contains(layer)));
+    assert_eq!(files_with(r"text::(\{[^}]*)?\bbrief", &others), ["base/mask.rs"]);
+}
+
 #[test]
 fn nested_imports_are_found() {
     let code = "use crate::{base::{cli, x}, plan::run::Y, store}; crate::spec::run::f(); report::g();";

@@ -19,7 +19,7 @@ use super::{
     script::{ScriptEnd, ScriptRunner},
 };
 use crate::{
-    base::{mask::Secrets, text::brief},
+    base::mask::Secrets,
     devices::Count,
     model::{
         clock::Grace,
@@ -161,7 +161,7 @@ impl<'a> ItemRunner<'a> {
                 (Progress::Open, None, _) | (_, None, Some(_)) => continue,
                 _ => {
                     let Item { name, width, .. } = item;
-                    let title = format!("{} [{}]", self.phase.name, brief(&secrets.mask(name)));
+                    let title = format!("{} [{}]", self.phase.name, secrets.brief(name));
                     let reason = format!(
                         "phase {title} needs {width} good cards that can work together, and the job has too few"
                     );

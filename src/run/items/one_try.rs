@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::log::ItemLog;
 use crate::{
-    base::text::brief,
     devices::{Card, ids},
     lang::expr::Truth,
     model::{clock::Grace, event::Event, outcome::Outcome},
@@ -62,7 +61,7 @@ impl ItemTry<'_> {
         }
         let mut step = Step::new(&job.plan, phase, &names)?;
         step.allow_failure |= item.is_quarantined;
-        let title = format!("{} [{}]", phase.name, brief(&job.events.secrets.mask(&item.name)));
+        let title = format!("{} [{}]", phase.name, job.events.secrets.brief(&item.name));
         // A retry is announced in the item's own log, unless it has moved to other cards.
         if self.log.is_none() || !self.placement.cards.is_empty() {
             job.events.send(Event::ItemStarted { title: title.clone(), cards: ids(&self.cards) });
