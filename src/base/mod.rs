@@ -25,5 +25,6 @@ pub mod task;
 pub mod testing;
 pub mod text;
 pub mod units;
+pub mod user_files;
 pub mod worker;
 pub mod wrap_variables;

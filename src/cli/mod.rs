@@ -18,6 +18,7 @@ mod init;
 mod inputs;
 mod list;
 mod logs;
+mod man;
 mod matrix;
 mod process;
 mod ps;
@@ -262,11 +263,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
             print_line(String::from_utf8_lossy(&script));
             Ok(0)
         }
-        Command::Man { folder } => {
-            let written =
-                std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
-            written.map(|()| 0).map_err(|error| Invalid::new(format!("cannot write in {}: {error}", folder.display())))
-        }
+        Command::Man { folder } => man::execute(Cli::command(), &folder),
         Command::Check(arguments) => check::execute(&arguments, cli.config, environment),
         Command::List(arguments) => list::execute(&arguments, environment),
         Command::Affected(arguments) => affected::execute(&arguments, config()?, environment).await,

@@ -5,9 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::print_line;
+use super::{print_error, print_line};
 use crate::{
-    base::{files, invalid::Invalid},
+    base::{invalid::Invalid, user_files},
     report::page,
     store::home::Home,
 };
@@ -30,12 +30,23 @@ pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
 
 /// Also prints where it is.
 pub fn write_page(path: &Path, page: io::Result<String>) -> Result<(), Invalid> {
-    let written = page.and_then(|page| {
-        let path = std::path::absolute(path)?;
-        std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
-        files::write_atomically(&path, page.as_bytes())
-    });
+    let written = page.and_then(|page| write_file(path, page.as_bytes(), is_page));
     written.map_err(|error| Invalid::new(format!("cannot make {}: {error}", path.display())))?;
     print_line(path.display());
     Ok(())
+}
+
+/// It replaces only a file whose first bytes `is_ours` knows. Any other is renamed, with a warning.
+pub fn write_file(path: &Path, content: &[u8], is_ours: fn(&[u8]) -> bool) -> io::Result<()> {
+    if let Some(renamed) = user_files::write(&std::path::absolute(path)?, content, 0o666, is_ours)? {
+        print_error(format!("warning: {renamed}"));
+    }
+    Ok(())
+}
+
+/// The page of a run and that of `stats` both begin with this.
+fn is_page(head: &[u8]) -> bool {
+    let start = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+        <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'";
+    head.starts_with(start.as_bytes())
 }

@@ -1,10 +1,13 @@
 //! The places, beside the run's record, where the caller wants its result.
 
-use std::{io, path::PathBuf};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use super::actions::StepFiles;
 use crate::{
-    base::files,
+    base::{text::plain, user_files},
     model::{
         outcome::{Fault, FaultKind},
         result::RunResult,
@@ -36,7 +39,16 @@ impl Destinations {
 
     pub fn write_result(&self, result: &impl serde::Serialize) -> io::Result<()> {
         let Some(path) = &self.result else { return Ok(()) };
-        std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-        files::write_atomically_with_mode(path, &record::to_json(result), 0o666 & !self.umask)
+        if let Some(renamed) = user_files::write(path, &record::to_json(result), 0o666 & !self.umask, is_result)? {
+            // The result is written, so it cannot have this warning any more.
+            writeln!(io::stderr(), "jobrun: warning: {}", plain(&renamed.to_string())).ok();
+        }
+        Ok(())
     }
+}
+
+fn is_result(head: &[u8]) -> bool {
+    let head = String::from_utf8_lossy(head);
+    head.starts_with("{\n  \"version\": ")
+        && ["run", "job"].iter().all(|key| head.contains(&format!("\n  \"{key}\": ")))
 }

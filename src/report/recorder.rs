@@ -210,7 +210,7 @@ impl Recorder {
             let from = self.settings.artifacts_folder().join(&name);
             let to = self.record.folder.join(format!("artifacts-{attempt}")).join(&name);
             let moved = fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| fs::rename(&from, &to));
-            moved.or_else(|_| fs::copy(&from, &to).map(drop)).and(files::remove(&from)).ok();
+            moved.or_else(|_| fs::copy(&from, &to).map(drop)).and_then(|()| files::remove(&from)).ok();
         }
     }
 }

@@ -12,7 +12,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{from_text::FromText, names::Subpath};
+use crate::base::{
+    from_text::FromText,
+    names::Subpath,
+    user_files::{self, Renamed},
+};
 
 pub const LIST_FILE: &str = ".jobrun-artifacts";
 const VERSION: u32 = 1;
@@ -73,15 +77,13 @@ impl SavedArtifacts {
         Ok(saved)
     }
 
-    /// Renames someone else's file that has this name, and gives its new path.
-    pub fn make_room(&self, name: &Path) -> io::Result<Option<PathBuf>> {
+    /// Renames someone else's file that has this name.
+    pub fn make_room(&self, name: &Path) -> io::Result<Option<Renamed>> {
         let path = self.folder.join(name);
         if Stamp::of(&path).ok().is_none_or(|stamp| self.own.contains(&stamp)) {
             return Ok(None);
         }
-        let mut names = (1..).map(|number| path.with_added_extension(format!("~{number}~")));
-        let free = names.find(|name| name.symlink_metadata().is_err()).expect("the numbers do not end");
-        fs::rename(&path, &free).map(|()| Some(free))
+        user_files::rename_aside(&path, &path).map(Some)
     }
 
     pub fn add(&mut self, name: &Path) -> io::Result<()> {

@@ -52,3 +52,45 @@ fn a_folder_gets_one_runs_artifacts_and_loses_no_other_file() {
     run("").passes();
     assert_eq!(content(), "d/edited:mine d/taken.~1~:mine");
 }
+
+#[test]
+fn an_earlier_runners_artifact_stays_if_it_cannot_be_moved_to_the_record() {
+    let sandbox = Sandbox::without_engine();
+    sandbox.config("runners: {a: {host: true}, b: {host: true}}").job(
+        "artifacts: [log]\nphases:
+  - fault_on: [9]
+    run: if mkdir $BOX/tried; then echo first >log; touch $BOX/home/runs/$JOBRUN_RUN_ID/artifacts-1; exit 9; fi",
+    );
+    sandbox.jobrun("job.yml --runner a,b").passes();
+    assert_eq!(sandbox.sh("cat home/runs/*/artifacts/log"), "first");
+}
+
+#[test]
+fn a_result_or_a_page_replaces_only_an_earlier_one() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job("phases: [{run: ':'}]");
+    for (line, name) in [
+        ("job.yml --result a/r.json", "a/r.json"),
+        ("report -o b/page.html", "b/page.html"),
+        ("stats --html c/page.html", "c/page.html"),
+        ("man d", "d/jobrun-gc.1"),
+    ] {
+        sandbox.write(name, "mine");
+        assert!(sandbox.jobrun(line).exits(0).stderr.contains(&format!("{name}.~1~")), "{line}");
+        assert_eq!(sandbox.jobrun(line).exits(0).stderr, "", "{line}");
+        assert_eq!(sandbox.sh(&format!("cat {name}.~*")), "mine", "{line}");
+    }
+    assert_eq!(sandbox.jobrun("init job.yml").code, Some(2));
+}
+
+#[test]
+fn a_result_goes_through_a_link_only_to_an_earlier_result_or_a_stream() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job("phases: [{run: ':'}]").jobrun("job.yml --result earlier").passes();
+    sandbox.sh("ln -s earlier to-result; echo mine >notes; ln -s notes to-notes");
+    let ran = sandbox.jobrun("job.yml --result to-result");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&sandbox.read("earlier")).unwrap()["run"], ran.run);
+    sandbox.jobrun("job.yml --result to-notes").passes();
+    assert_eq!(sandbox.read("notes"), "mine\n");
+    assert!(sandbox.jobrun("job.yml --result /dev/stderr").stderr.contains(r#""status": "passed""#));
+}

@@ -82,8 +82,8 @@ impl ArtifactWriter {
                 self.events.warn(format!("the artifact {LIST_FILE} is left out: jobrun uses that name"));
                 return Ok(());
             }
-            if let Some(moved) = list.make_room(&name)? {
-                self.events.warn(format!("another file had an artifact's name, and is now {}", moved.display()));
+            if let Some(renamed) = list.make_room(&name)? {
+                self.events.warn(renamed.to_string());
             }
         }
         let target = self.folder.join(&name);
