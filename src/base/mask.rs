@@ -69,6 +69,13 @@ impl Secrets {
         self.mask(text) != text
     }
 
+    /// Where secrets are in bytes that have no line breaks, and where an ending starts that more bytes could make one.
+    /// None if there are no secrets.
+    pub fn find(&self, flat: &[u8]) -> Option<(Vec<Range<usize>>, usize)> {
+        let patterns = self.0.read().unwrap().clone()?;
+        Some((patterns.ranges(flat, 0..0), patterns.undecided_from(flat)))
+    }
+
     /// Masks every key and text in `value`.
     pub fn mask_json(&self, value: serde_json::Value) -> serde_json::Value {
         use serde_json::Value::{Array, Object, String};

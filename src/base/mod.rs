@@ -15,6 +15,7 @@ pub mod mask_commands;
 pub mod name_patterns;
 pub mod names;
 pub mod origin;
+pub mod overwrite_secrets;
 pub mod path_pattern;
 pub mod processes;
 pub mod proxy;

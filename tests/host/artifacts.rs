@@ -54,6 +54,33 @@ fn a_folder_gets_one_runs_artifacts_and_loses_no_other_file() {
 }
 
 #[test]
+fn secrets_are_overwritten_in_artifacts() {
+    let sandbox = Sandbox::on_host();
+    sandbox.env("KEY", "s3<cret&'key").job(
+        r#"secrets: [KEY]
+artifacts: [d]
+phases:
+  - run: |
+      mkdir d; cd d; late=$(echo later | rev)-value
+      echo "<a b='s3&lt;cret&amp;&#39;key'>$KEY</a>" >report.xml
+      printf %s "$KEY" | base64 >encoded
+      echo "=$late=" >added; echo "::add-mask::$late"
+      { head -c 1048570 /dev/zero; printf %s "$KEY"; head -c 3000000 /dev/zero; } >binary
+      echo fine >clean; touch "name-$late""#,
+    );
+    for flag in ["", "--artifacts out"] {
+        let ran = sandbox.jobrun(&format!("job.yml {flag}"));
+        let stored = if flag.is_empty() { ran.record.join("artifacts/d") } else { sandbox.path("out/d") };
+        assert_eq!(
+            sh(&stored, "cat report.xml encoded added clean; tr -d '\\0' <binary; wc -c <binary; ls -d name*"),
+            "<a b='***********************'>************</a>\n****************\n=***********=\nfine\n\
+             ************4048582\nname-***"
+        );
+        ran.passes().says("warning: the artifact d/report.xml had a secret").never_says("d/clean had");
+    }
+}
+
+#[test]
 fn an_earlier_runners_artifact_stays_if_it_cannot_be_moved_to_the_record() {
     let sandbox = Sandbox::without_engine();
     sandbox.config("runners: {a: {host: true}, b: {host: true}}").job(

@@ -1,9 +1,9 @@
 //! Writes artifacts to disk as they arrive.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     fs::{self, Permissions},
-    io::{self, Write},
+    io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::Match;
 use crate::{
+    base::{overwrite_secrets::SecretOverwriter, user_files::numbered_names},
     model::{event::Event, listener::Events},
     store::saved_artifacts::{LIST_FILE, SavedArtifacts},
 };
@@ -24,7 +25,9 @@ pub struct ArtifactWriter {
     /// Present if the folder may hold other people's files.
     list: Option<SavedArtifacts>,
     events: Events,
-    content: Option<NamedTempFile>,
+    content: Option<SecretOverwriter<NamedTempFile>>,
+    /// The names from which a secret was removed. Two of them may have become the same.
+    masked_names: HashSet<PathBuf>,
     /// Present once the content has ended.
     exit_code: Option<Vec<u8>>,
     /// The first. Nothing is written after it.
@@ -33,7 +36,16 @@ pub struct ArtifactWriter {
 
 impl ArtifactWriter {
     pub fn new(files: Vec<Match>, folder: PathBuf, list: Option<SavedArtifacts>, events: Events) -> Self {
-        Self { files: files.into(), folder, list, events, content: None, exit_code: None, error: None }
+        Self {
+            files: files.into(),
+            folder,
+            list,
+            events,
+            content: None,
+            masked_names: HashSet::new(),
+            exit_code: None,
+            error: None,
+        }
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
@@ -57,16 +69,26 @@ impl ArtifactWriter {
         self.error.take().map_or(Ok(()), Err)
     }
 
-    fn take_content(&mut self) -> io::Result<NamedTempFile> {
-        match self.content.take() {
-            Some(content) => Ok(content),
-            None => fs::create_dir_all(&self.folder).and_then(|()| NamedTempFile::new_in(&self.folder)),
+    fn take_content(&mut self) -> io::Result<SecretOverwriter<NamedTempFile>> {
+        if let Some(content) = self.content.take() {
+            return Ok(content);
         }
+        fs::create_dir_all(&self.folder)?;
+        Ok(SecretOverwriter::new(NamedTempFile::new_in(&self.folder)?, self.events.secrets.clone()))
     }
 
     fn write_content(&mut self, bytes: &[u8]) -> io::Result<()> {
         let content = self.take_content()?;
-        self.content.insert(content).as_file().write_all(bytes)
+        self.content.insert(content).push(bytes)
+    }
+
+    fn without_secrets(&mut self, name: PathBuf) -> PathBuf {
+        let masked = PathBuf::from(self.events.secrets.mask(&name.to_string_lossy()));
+        if masked == name {
+            return name;
+        }
+        let mut names = std::iter::once(masked.clone()).chain(numbered_names(&masked));
+        names.find(|name| self.masked_names.insert(name.clone())).expect("the numbers do not end")
     }
 
     fn end_file(&mut self, exit_code: &[u8]) -> io::Result<()> {
@@ -77,6 +99,8 @@ impl ArtifactWriter {
             self.events.warn(format!("the artifact {} is left out: {why}", name.display()));
             return Ok(());
         }
+        let (content, had_secret) = content.finish()?;
+        let name = self.without_secrets(name);
         if let Some(list) = &self.list {
             if name == Path::new(LIST_FILE) {
                 self.events.warn(format!("the artifact {LIST_FILE} is left out: jobrun uses that name"));
@@ -91,6 +115,9 @@ impl ArtifactWriter {
         content.as_file().set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))?;
         content.persist(target)?;
         self.list.iter_mut().try_for_each(|list| list.add(&name))?;
+        if had_secret {
+            self.events.warn(format!("the artifact {} had a secret, which is overwritten with `*`", name.display()));
+        }
         self.events.send(Event::ArtifactSaved { name: name.display().to_string() });
         Ok(())
     }
