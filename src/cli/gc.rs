@@ -12,6 +12,7 @@ use crate::{
     spec::config::Config,
     store::{
         cache::Cache,
+        exports::Journal,
         home::{Home, is_run_id},
         job_caches::JobCache,
     },
@@ -63,6 +64,7 @@ pub async fn execute(arguments: &Arguments, config: &Config, environment: &Envir
         reports.push(async { collector.on_backend(&*admin?).await }.await);
     }
     reports.extend(collector.work_folders().await);
+    reports.extend(collector.unfinished_exports(environment).await);
     reports.push(collector.job_caches(&HostCaches(collector.home.clone()), "the host").await);
     reports.push(collector.records_and_sources().await);
     let mut code = 0;
@@ -120,6 +122,15 @@ impl Collector {
             sweep::sweep_home(&self.home).await
         };
         runs.into_iter().map(|run| Ok(vec![format!("run {}: {} its work directory", run?, self.verb())])).collect()
+    }
+
+    async fn unfinished_exports(&self, environment: &Environment) -> Vec<Report> {
+        let runs = if self.dry_run {
+            Journal::of_dead_runs(&self.home).into_iter().map(|(run, _)| Ok(run)).collect()
+        } else {
+            sweep::settle_exports(&self.home, environment, self.limits.idle).await
+        };
+        runs.into_iter().map(|run| Ok(vec![format!("run {}: {} its unfinished exports", run?, self.verb())])).collect()
     }
 
     async fn records_and_sources(&self) -> Report {

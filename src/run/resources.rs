@@ -81,8 +81,7 @@ impl RunResources {
         let events = Events::new(recorder.clone(), secrets);
         events.send(Event::RunStarted { run, title, origin });
         events.send(Event::LogOpened { path: log });
-        let swept_home = home.clone();
-        let sweeping = task::spawn(async move { _ = sweep::sweep_home(&swept_home).await });
+        let sweeping = task::spawn(sweep::sweep_beside_run(home.clone(), environment.clone()));
         let work = WorkFolder { home: home.clone(), limits, lock, sweeping };
         Ok(Self { watchdog, recorder, events, work, cancel: cancel.clone(), _cancel_pipe })
     }

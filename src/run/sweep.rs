@@ -24,6 +24,9 @@ use crate::{
 
 /// The watchdog makes it in the work folder at the moment of the run's death.
 const DEATH_FILE: &str = "died";
+/// A run's exit waits for its sweep. So the sweep gives each request to a store, and all together, only this long.
+const QUICK_REQUEST: Duration = Duration::from_millis(500);
+const QUICK_SETTLING: Duration = Duration::from_secs(2);
 
 pub async fn discard_work(home: &Home, claim: WorkLock) -> std::io::Result<()> {
     let trash = Trash::of(home);
@@ -58,9 +61,7 @@ async fn remove_dead_run(home: &Home, run: &str, claim: WorkLock) -> Result<(), 
     let record = Record { folder: home.record(run) };
     let work = claim.folder.clone();
     blocking(SocketFolder::remove_dead).await;
-    let exports = Journal::in_folder(&work).read().await;
-    blocking(move || exports.withdraw_files()).await.ok();
-    blocking(move || close_record(&record, &work)).await.map_err(failed)?;
+    blocking(move || close_record(&record, &work).and_then(|()| Journal::move_out_of(&work))).await.map_err(failed)?;
     discard_work(home, claim).await.map_err(failed)
 }
 
@@ -88,6 +89,26 @@ pub async fn sweep_home(home: &Home) -> Vec<Result<String, Fault>> {
     removed
 }
 
+/// What each run does beside its job.
+pub async fn sweep_beside_run(home: Home, environment: Environment) {
+    sweep_home(&home).await;
+    tokio::time::timeout(QUICK_SETTLING, settle_exports(&home, &environment, QUICK_REQUEST)).await.ok();
+}
+
+/// Removes the unfinished exports of the dead runs that have been swept, and gives their ids. What fails is tried again later.
+pub async fn settle_exports(home: &Home, environment: &Environment, idle: Duration) -> Vec<Result<String, Fault>> {
+    let own = home.clone();
+    let journals = blocking(move || Journal::of_dead_runs(&own)).await;
+    let settle = async |(run, journal): (String, Journal)| match journal.settle(environment, idle).await {
+        Ok(_) => Ok(run),
+        Err(why) => Err(FaultKind::Export.because(format!(
+            "run {run}: cannot remove its unfinished export {why}; to give up, delete {}",
+            journal.path().display()
+        ))),
+    };
+    futures::future::join_all(journals.into_iter().map(settle)).await
+}
+
 /// Locks a run's work folder, unless the run is alive or the folder is gone.
 async fn claim(home: &Home, run: &str) -> Option<WorkLock> {
     let home = home.clone();
@@ -99,7 +120,6 @@ async fn claim(home: &Home, run: &str) -> Option<WorkLock> {
 pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environment) -> Result<(), Fault> {
     tokio::fs::write(home.work(run).join(DEATH_FILE), "").await.ok();
     let markers = markers_in(&home.work(run));
-    let exports = Journal::in_folder(&home.work(run)).read().await;
     SocketFolder::wait_for_processes(&home.work(run)).await;
     let admins = markers.iter().map(|marker| marker.remove_run(run, &limits, environment));
     let at_home = async {
@@ -112,10 +132,12 @@ pub async fn reap(home: &Home, run: &str, limits: Limits, environment: &Environm
                 _ => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
-        <dyn JobCaches>::evict(&HostCaches(home.clone()), &limits).await.ok();
-        tidy(home, limits, false).await
+        let tidying = async {
+            <dyn JobCaches>::evict(&HostCaches(home.clone()), &limits).await.ok();
+            tidy(home, limits, false).await
+        };
+        tokio::join!(settle_exports(home, environment, limits.idle), tidying).1
     };
-    let withdrawing = exports.withdraw(environment, limits.idle);
-    let (removed, cleaned, _) = tokio::join!(at_home, futures::future::join_all(admins), withdrawing);
+    let (removed, cleaned) = tokio::join!(at_home, futures::future::join_all(admins));
     cleaned.into_iter().chain([removed]).collect()
 }

@@ -2,7 +2,13 @@
 //!
 //! Where the runner makes no difference, they use the host.
 
-use std::{collections::HashSet, sync::Mutex};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+};
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 
@@ -79,7 +85,7 @@ fn a_pull_request_loses_against_a_branch_that_publishes_at_the_same_moment() {
     let minio = Minio::start(&sandbox);
     let upload = minio.upload_url("latest");
     let _proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
-        if request.method == "POST" && request.path.contains("uploadId") {
+        if is_completion(request) {
             sh("/".as_ref(), &format!("curl -sfX PUT -d main '{upload}'"));
         }
         pass_on()
@@ -95,7 +101,7 @@ fn every_request_may_fail_once_and_a_download_resumes() {
     let minio = Minio::start(&sandbox);
     let seen = Mutex::new(HashSet::new());
     let proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
-        let is_completion = request.method == "POST" && request.path.contains("uploadId");
+        let is_completion = is_completion(request);
         let part = request.path.split('&').find(|pair| pair.starts_with("partNumber")).map(String::from);
         match request.method.as_str() {
             _ if !seen.lock().unwrap().insert((request.method.clone(), is_completion, part)) => pass_on(),
@@ -163,4 +169,130 @@ fn if_one_export_cannot_be_stored_none_is_and_the_fault_names_the_cause() {
     sandbox.run(&waiting("builds")).faults("source", "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
     let ran = sandbox.run("skip: [{exists: 's3://builds/a'}]\nphases: [{run: echo the-wrong-secret}]");
     ran.passes().says("a skip rule cannot be checked").never_says("the-wrong-secret").never_says("X-Amz");
+}
+
+fn is_completion(request: &Request) -> bool {
+    request.method == "POST" && request.path.contains("uploadId")
+}
+
+fn content_of(sandbox: &Sandbox, minio: &Minio, key: &str) -> String {
+    sandbox.sh(&format!("curl -sf '{}' | tar --zstd -xO built", minio.download_url(key)))
+}
+
+#[test]
+fn twelve_pull_requests_export_to_one_key_at_once() {
+    let sandbox = Sandbox::on_host();
+    let minio = Minio::start(&sandbox);
+    // In two rounds, all look at the key before any of them may write it.
+    let completions = AtomicUsize::new(0);
+    let _proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
+        if is_completion(request) {
+            let round_end = [12, 23, 0][(completions.fetch_add(1, SeqCst) / 12).min(2)];
+            eventually("the other runs", || completions.load(SeqCst) >= round_end);
+        }
+        pass_on()
+    });
+    sandbox.config("limits: {idle: 80s}").job(&builder("$JOBRUN_RUN_ID", "s3://builds/latest"));
+    let running = Vec::from_iter((1..=12).map(|number| sandbox.start(&format!("job.yml --repo a/b --pr {number}"))));
+    let runs = Vec::from_iter(running.into_iter().map(|run| run.finish().passes().run.clone()));
+    assert!(runs.contains(&content_of(&sandbox, &minio, "latest")));
+    assert_eq!(minio.open_uploads(), 0);
+}
+
+const TWO_EXPORTS: &str =
+    "exports: {a: {paths: built, to: 's3://builds/a b+c'}, b: {paths: built, to: 's3://builds/b'}}
+phases: [{run: 'echo new >built'}]";
+
+#[test]
+fn a_refused_second_export_puts_back_the_object_that_the_first_replaced() {
+    let sandbox = Sandbox::on_host();
+    let minio = Minio::start(&sandbox);
+    // The store copies it in two parts.
+    let large = "exports: {e: {paths: ., to: 's3://builds/a b+c'}}\nphases: [{run: 'head -c 70M /dev/urandom >big'}]";
+    let first = sandbox.job(large).jobrun(FOR_PULL_REQUEST);
+    let _proxy = minio.behind_proxy(&sandbox, |request, pass_on| {
+        let is_refused = is_completion(request) && request.path.starts_with("/builds/b?");
+        if is_refused { Reply::new(400, "<Error><Code>QuotaExceeded</Code></Error>") } else { pass_on() }
+    });
+    let ran = sandbox.run(TWO_EXPORTS);
+    ran.faults("export", "QuotaExceeded");
+    eventually("the cleanup", || minio.open_uploads() == 0);
+    let sum = sandbox.sh(&format!("curl -sfD headers '{}' | sha256sum | cut -c-64", minio.download_url("a b+c")));
+    assert_eq!(first.result["exports"]["e"]["sha256"], sum);
+    assert!(sandbox.read("headers").to_lowercase().contains("jobrun-pull-request: 1234"));
+
+    minio.share_with(&sandbox);
+    sandbox.jobrun("job.yml").passes();
+    eventually("the cleanup", || minio.open_uploads() == 0);
+    assert_eq!(content_of(&sandbox, &minio, "a b+c"), "new");
+}
+
+#[test]
+fn a_store_that_cannot_copy_keeps_the_new_object_in_place_of_none() {
+    let sandbox = Sandbox::on_host();
+    let minio = Minio::start(&sandbox);
+    sandbox.run(&builder("old", "s3://builds/a b+c")).passes();
+    let _proxy = minio.behind_proxy(&sandbox, |request, pass_on| {
+        let is_unknown = ["x-amz-copy-source", "if-match"].iter().any(|name| request.header(name).is_some());
+        match is_completion(request) && request.path.starts_with("/builds/b?") {
+            true => Reply::new(400, "<Error><Code>QuotaExceeded</Code></Error>"),
+            false if is_unknown => Reply::new(501, "<Error><Code>NotImplemented</Code></Error>"),
+            false => pass_on(),
+        }
+    });
+    sandbox.run(TWO_EXPORTS).faults("export", "QuotaExceeded");
+    eventually("the cleanup", || minio.open_uploads() == 0);
+    assert_eq!(content_of(&sandbox, &minio, "a b+c"), "new");
+}
+
+#[test]
+fn a_run_that_is_cancelled_or_killed_while_it_publishes_leaves_a_whole_set() {
+    let sandbox = Sandbox::on_host();
+    let minio = Minio::start(&sandbox);
+    let job = TWO_EXPORTS.replace("exports: {", "exports: {file: {paths: built, to: out/e}, ");
+    for (signal, key, expected) in [(SIGTERM, "a", "old"), (SIGKILL, "a", "old"), (SIGKILL, "b", "new")] {
+        minio.share_with(&sandbox);
+        sandbox.run(&job.replace("echo new", "echo old")).passes();
+        let is_published = Arc::new(AtomicBool::new(false));
+        let seen = is_published.clone();
+        let _proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
+            let reply = pass_on();
+            let is_chosen = is_completion(request) && request.path.starts_with(&format!("/builds/{key}"));
+            if is_chosen && !seen.swap(true, SeqCst) { reply.stall_at(0) } else { reply }
+        });
+        let running = sandbox.job(&job).start("job.yml");
+        eventually("the export", || is_published.load(SeqCst));
+        running.signal(signal);
+        running.wait();
+        eventually("the cleanup", || sandbox.sh("ls home/work").is_empty() && minio.open_uploads() == 0);
+        assert_eq!(sandbox.sh("ls -A out; tar -xOf out/e"), format!("e\n{expected}"));
+        assert_eq!(["a b+c", "b"].map(|key| content_of(&sandbox, &minio, key)), [expected; 2]);
+    }
+}
+
+#[test]
+fn parts_that_could_not_be_removed_are_removed_once_the_store_is_back() {
+    let sandbox = Sandbox::on_host();
+    let minio = Minio::start(&sandbox);
+    let is_down = Arc::new(AtomicBool::new(false));
+    let state = is_down.clone();
+    let proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
+        state.fetch_or(request.path.contains("partNumber=2"), SeqCst);
+        if state.load(SeqCst) { Reply::new(503, "") } else { pass_on() }
+    });
+    let other_store = Server::start(|_| Reply::new(404, "<Error><Code>NoSuchUpload</Code></Error>"));
+    sandbox.config("limits: {idle: 3s}").write("other.yml", "container: x\nphases: [{run: ':'}]");
+    for line in ["gc", "other.yml"] {
+        let ran = sandbox.job(LARGE_BUILD).jobrun("job.yml");
+        ran.faults("export", "503");
+        let watchdog = format!("reap {} ", ran.run);
+        eventually("the watchdog's end", || !command_lines().iter().any(|line| line.ends_with(&watchdog)));
+        let unfinished = sandbox.jobrun("gc");
+        is_down.store(false, SeqCst);
+        sandbox.env("AWS_ENDPOINT_URL", &other_store.url).jobrun("gc");
+        assert_eq!((minio.open_uploads(), other_store.requests().len()), (1, 0));
+        sandbox.env("AWS_ENDPOINT_URL", &proxy.url);
+        eventually("the cleanup", || sandbox.jobrun(line).code == Some(0) && minio.open_uploads() == 0);
+        assert!(unfinished.exits(125).stderr.contains("s3://builds/big.tar.zst"), "{unfinished}");
+    }
 }

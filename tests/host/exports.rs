@@ -1,5 +1,7 @@
 //! Exports into files. `tests/engine` has those into an S3 store, and on the other runners.
 
+use serde_json::json;
+
 use crate::support::*;
 
 const FOR_PULL_REQUEST: &str = "job.yml --repo a/b --pr 1234 --sha abcd";
@@ -88,4 +90,41 @@ fn exists_skips_only_if_all_are_there() {
     run("[file, 's3://ci/there']").ends("skipped", 0, "file, s3://ci/there exist");
     run("[file, 's3://ci/missing']").passes();
     run("missing").passes().never_says("warning");
+}
+
+/// Both go to one file. So the first can make the place of the second forbidden, after that has been staged.
+const TWO_EXPORTS: &str = "exports: {a: {paths: f, to: out/latest}, b: {paths: f, to: link/latest}}
+phases: [{run: echo new >f}]";
+
+#[test]
+fn an_export_that_is_withdrawn_puts_back_what_it_replaced() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(&job("paths: f, to: out/latest", "echo old >f")).jobrun(FOR_PULL_REQUEST).passes();
+    sandbox.sh("ln -s out link");
+    let jobs = TWO_EXPORTS.replace("out/latest}", "out/latest, pull_requests_may_overwrite: true}");
+    sandbox.job(&jobs).jobrun(FOR_PULL_REQUEST).faults("export", "export b: ");
+    assert_eq!(sandbox.sh("ls -A out; tar -xOf out/latest"), "latest\nold");
+    sandbox.run(TWO_EXPORTS).passes();
+    assert_eq!(sandbox.sh("ls -A out; tar -xOf out/latest"), "latest\nnew");
+}
+
+#[test]
+fn an_export_does_not_destroy_a_file_that_is_no_export() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("out/e", "mine");
+    sandbox.run(&job("paths: f, to: out/e", "echo new >f")).passes().says("out/e.~1~");
+    sandbox.jobrun("job.yml").passes();
+    assert_eq!(sandbox.sh("ls -A out; tar -xOf out/e; cat out/e.~1~"), "e\ne.~1~\nnew\nmine");
+}
+
+#[test]
+fn the_sweep_deletes_no_published_export_that_the_first_journal_lists() {
+    let sandbox = Sandbox::on_host();
+    let published = sandbox.write("out/latest", "the only copy");
+    let staged = sandbox.write("out/.jobrun-0123456789ab-00000000.part", "half");
+    let identity = sandbox.sh("touch -d @1000.5 out/latest; stat -c %i-%s-1000.500000000 out/latest");
+    let journal = json!([{"file": {"path": published, "identity": identity}}, {"staged_file": {"path": staged}}]);
+    sandbox.write("home/work/0123456789ab/exports-1.json", journal.to_string());
+    sandbox.jobrun("gc").exits(0);
+    assert_eq!(sandbox.sh("ls -A out; ls -A home/work"), "latest");
 }

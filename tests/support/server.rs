@@ -92,7 +92,10 @@ impl Reply {
 
     pub fn send(&self, output: &mut impl Write) -> std::io::Result<()> {
         let Self { status, headers, body, .. } = self;
-        write!(output, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len())?;
+        // The reply to a HEAD request has a length, but no body.
+        let has_length = headers.to_lowercase().contains("content-length: ");
+        let length = if has_length { String::new() } else { format!("content-length: {}\r\n", body.len()) };
+        write!(output, "HTTP/1.1 {status} X\r\nconnection: close\r\n{length}{headers}\r\n")?;
         let (length, silence) = self.cut.unwrap_or((body.len(), Duration::ZERO));
         for piece in body[..length].chunks(self.pace.map_or(1 << 20, |pace| pace.div_ceil(100))) {
             // Time that a slow reader loses is not made up for, as on a real line.

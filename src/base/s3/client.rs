@@ -34,6 +34,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.is_conflict())
+    }
+
+    pub fn is_not_implemented(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.is_not_implemented())
+    }
+
     fn may_pass(&self) -> bool {
         match self {
             Self::Refused(refusal) => refusal.may_pass(),
@@ -46,6 +54,19 @@ impl Error {
 pub struct ObjectInfo {
     pub etag: String,
     pub headers: HeaderMap,
+}
+
+impl ObjectInfo {
+    /// The headers that were stored with the object.
+    pub fn stored_headers(&self) -> Vec<(&str, String)> {
+        let standard = ["cache-control", "content-disposition", "content-encoding", "content-language", "content-type"];
+        let texts = self.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?.into())));
+        texts.filter(|(name, _)| name.starts_with("x-amz-meta-") || standard.contains(name)).collect()
+    }
+
+    pub(super) fn size(&self) -> Option<u64> {
+        self.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    }
 }
 
 pub(super) struct Reply {
@@ -74,6 +95,10 @@ impl Client {
         Ok(Self { object, http: http::upload_client(idle, &proxies).map_err(Error::Other)?, idle })
     }
 
+    pub fn identity(&self) -> String {
+        self.object.identity()
+    }
+
     /// None if there is no such object.
     pub async fn info(&self) -> Result<Option<ObjectInfo>, Error> {
         let Object { bucket, credentials, key } = &self.object;
@@ -93,11 +118,11 @@ impl Client {
     pub(super) async fn send<'a, A: S3Action<'a>>(
         &self,
         mut action: A,
-        headers: &[(&'static str, String)],
+        headers: &[(&str, String)],
         body: Bytes,
     ) -> Result<Reply, Error> {
         for (name, value) in headers {
-            action.headers_mut().insert(*name, value.clone());
+            action.headers_mut().insert(name.to_string(), value.clone());
         }
         let method = Method::from_bytes(A::METHOD.to_str().as_bytes()).expect("it is one of HTTP's own");
         let one_try = || self.send_once(method.clone(), action.sign(SIGNATURE_LIFE), headers, body.clone());
@@ -108,7 +133,7 @@ impl Client {
         &self,
         method: Method,
         url: Url,
-        headers: &[(&'static str, String)],
+        headers: &[(&str, String)],
         body: Bytes,
     ) -> Result<Reply, Error> {
         let (progress, mut watched) = watch::channel(());

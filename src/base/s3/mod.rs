@@ -8,7 +8,7 @@ mod upload;
 
 use std::time::Duration;
 
-pub use client::{Client, Error};
+pub use client::{Client, Error, ObjectInfo};
 pub use refusal::Refusal;
 use reqwest::Url;
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
@@ -66,6 +66,10 @@ impl Object {
     /// Tells it from the objects of all stores. It holds no secret.
     pub fn identity(&self) -> String {
         self.bucket.object_url(&self.key).into()
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.credentials.is_some()
     }
 
     pub fn download_url(&self) -> Url {

@@ -21,12 +21,7 @@ impl Refusal {
     }
 
     pub(super) fn new(status: StatusCode, body: &str) -> Self {
-        let element = |name: &str| {
-            let pattern = Regex::new(&format!("<{name}>([^<]*)<")).expect("the name is a plain word");
-            let text = pattern.captures(body).and_then(|found| found.get(1)).map_or("", |text| text.as_str());
-            quick_xml::escape::unescape(text).unwrap_or_default().into_owned()
-        };
-        Self { status, code: element("Code"), message: element("Message") }
+        Self { status, code: element(body, "Code"), message: element(body, "Message") }
     }
 
     /// A store answers `AccessDenied` for a missing key, unless the caller may list its keys.
@@ -40,7 +35,18 @@ impl Refusal {
     }
 
     pub fn may_pass(&self) -> bool {
-        http::may_pass(self.status) || ["InternalError", "SlowDown", "RequestTimeout"].contains(&self.code.as_str())
+        let says_so = ["InternalError", "SlowDown", "RequestTimeout"].contains(&self.code.as_str());
+        (says_so || http::may_pass(self.status)) && !self.is_not_implemented()
+    }
+
+    pub(super) fn is_not_implemented(&self) -> bool {
+        self.status == StatusCode::NOT_IMPLEMENTED || self.code == "NotImplemented"
+    }
+
+    /// Whether a request's condition failed, because someone else has replaced or deleted the object.
+    pub(super) fn is_conflict(&self) -> bool {
+        self.status == StatusCode::PRECONDITION_FAILED
+            || ["PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"].contains(&self.code.as_str())
     }
 
     fn cure(&self) -> Option<&'static str> {
@@ -53,6 +59,13 @@ impl Refusal {
             _ => return None,
         })
     }
+}
+
+/// The text of the first element with this name in a store's reply. It is empty if there is none.
+pub(super) fn element(body: &str, name: &str) -> String {
+    let pattern = Regex::new(&format!("<{name}>([^<]*)<")).expect("the name is a plain word");
+    let text = pattern.captures(body).and_then(|found| found.get(1)).map_or("", |text| text.as_str());
+    quick_xml::escape::unescape(text).unwrap_or_default().into_owned()
 }
 
 impl fmt::Display for Refusal {

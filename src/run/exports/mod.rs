@@ -21,12 +21,12 @@ use crate::{
         result::ExportResult,
     },
     plan::ExportPlan,
-    store::exports::{self, Author, Destination, Journal, StoreError},
+    store::exports::{self, Author, Destination, Journal, PULL_REQUEST_MARK, StoreError},
 };
 
 const BATCHES_AHEAD: usize = 4;
-/// If a store needs longer to remove an unfinished export, the watchdog sees to it.
-const WITHDRAWAL: Duration = Duration::from_secs(3);
+/// If a store needs longer to remove what was staged or kept, the watchdog sees to it.
+const SETTLING: Duration = Duration::from_secs(3);
 
 pub struct Exporter<'a> {
     pub job: &'a ActiveJob,
@@ -48,28 +48,28 @@ impl Exporter<'_> {
         let began = Instant::now();
         let grace = Grace { cancel: Duration::ZERO, ..Grace::ARTIFACTS };
         self.job.renew_deadline(grace).await;
-        match interrupts.guard(grace, self.stage_and_publish(plans)).await {
-            Ok(published) => {
-                for Staged { plan, result, .. } in published {
-                    events.send(Event::Exported { name: plan.name.to_string(), result, took: began.elapsed() });
-                }
-                Ok(())
-            }
-            Err(outcome) => {
-                if !interrupts.is_cancelled() {
-                    self.withdraw().await;
-                }
-                Err(outcome)
-            }
+        let mut published = interrupts.guard(grace, self.stage_and_publish(plans)).await;
+        // No interruption may come between this and the verdict.
+        if published.is_ok()
+            && let Err(error) = self.journal.make_final().await
+        {
+            published = Err(FaultKind::Disk.io("cannot write in jobrun's home", &error).into());
         }
+        // After a cancel there is no time for it, and the watchdog does it.
+        if !interrupts.is_cancelled() {
+            self.settle().await;
+        }
+        for Staged { plan, result, .. } in published? {
+            events.send(Event::Exported { name: plan.name.to_string(), result, took: began.elapsed() });
+        }
+        Ok(())
     }
 
-    async fn withdraw(&self) {
-        let plan = &self.job.plan;
-        let unfinished = self.journal.read().await;
-        match timeout(WITHDRAWAL, unfinished.withdraw(&plan.environment, plan.config.limits.idle)).await {
-            Ok(Ok(())) => _ = self.journal.clear().await,
-            Ok(Err(why)) => self.job.events.warn(format!("an unfinished export was not removed: {why}")),
+    async fn settle(&self) {
+        let ActiveJob { plan, events, .. } = self.job;
+        match timeout(SETTLING, self.journal.settle(&plan.environment, plan.config.limits.idle)).await {
+            Ok(Ok(renamed)) => renamed.iter().for_each(|file| events.warn(file.to_string())),
+            Ok(Err(why)) => events.warn(format!("an unfinished export was not removed yet: {why}")),
             Err(_) => {}
         }
     }
@@ -81,10 +81,11 @@ impl Exporter<'_> {
         for plan in plans {
             staged.extend(self.stage(plan).await.map_err(|outcome| named(plan, outcome))?);
         }
-        for Staged { plan, destination, .. } in &staged {
-            destination.publish().await.map_err(|error| named(plan, not_stored(plan, error)))?;
+        let count = staged.len();
+        for (index, Staged { plan, destination, .. }) in staged.iter_mut().enumerate() {
+            let published = destination.publish(index + 1 < count, &self.journal).await;
+            published.map_err(|error| named(plan, not_stored(plan, error)))?;
         }
-        self.journal.clear().await.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
         Ok(staged)
     }
 
@@ -98,7 +99,7 @@ impl Exporter<'_> {
 
         let (batch_sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let (part_sender, mut parts) = mpsc::channel(1);
-        let trailer = destination.trailer();
+        let trailer = if export.marked_for.is_some() { PULL_REQUEST_MARK } else { &[] };
         let (packed, compressed, stored) = tokio::join!(
             pack::pack(&**executor, &export.paths, batch_sender),
             blocking(move || compress::compress(batches, trailer, part_sender)),

@@ -3,99 +3,72 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
+use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
 
 use super::{
     Author, Destination, StoreError,
-    journal::{Entry, Journal},
+    journal::{Earlier, Entry, Journal},
+    mark::{ZSTD_MAGIC, has_pull_request_mark},
 };
-use crate::base::{blocking::blocking, files};
+use crate::base::{
+    blocking::blocking,
+    files,
+    user_files::{self, Renamed},
+};
 
-/// The last bytes of a pull request's export: a zstd frame that every decoder skips.
-const PULL_REQUEST_MARK: &[u8] = b"\x5a\x2a\x4d\x18\x13\x00\x00\x00jobrun-pull-request";
-
-pub fn has_pull_request_mark(file: &File) -> io::Result<bool> {
-    let mut end = [0; PULL_REQUEST_MARK.len()];
-    let Some(offset) = file.metadata()?.len().checked_sub(end.len() as u64) else { return Ok(false) };
-    file.read_exact_at(&mut end, offset)?;
-    Ok(end == PULL_REQUEST_MARK)
+/// One export's files, as the journal has them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct FileEntry {
+    pub path: PathBuf,
+    pub staged: PathBuf,
+    /// Of the staged file, once that is complete.
+    identity: Option<String>,
+    earlier: Earlier<PathBuf>,
 }
 
-#[derive(Clone)]
-pub struct FileDestination {
-    path: PathBuf,
-    staged: PathBuf,
-    is_marked: bool,
-}
-
-impl FileDestination {
-    pub fn new(path: PathBuf, author: Author) -> Self {
-        let staged = path.with_file_name(format!(".jobrun-{}-{:08x}.part", author.run, fastrand::u32(..)));
-        Self { path, staged, is_marked: author.pull_request.is_some() }
+impl FileEntry {
+    pub fn staged_at(staged: PathBuf, path: PathBuf) -> Self {
+        Self { path, staged, identity: None, earlier: Earlier::Nothing }
     }
 
-    /// Whether there is a file that this export may replace. Fails if there is one that it may not.
-    fn check_place(&self) -> Result<bool, StoreError> {
-        match self.path.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            Err(error) => Err(error.into()),
-            Ok(found) if !found.is_file() => Err(io::Error::other("something that is not a file is there").into()),
-            Ok(_) if self.is_marked && !has_pull_request_mark(&File::open(&self.path)?)? => Err(StoreError::Protected),
-            Ok(_) => Ok(true),
+    /// False if the file is another by now.
+    fn is_published(&self) -> bool {
+        self.path.symlink_metadata().is_ok_and(|found| Some(identity_of(&found)) == self.identity)
+    }
+
+    pub fn is_irreversible(&self) -> bool {
+        matches!(self.earlier, Earlier::NotKept) && self.is_published()
+    }
+
+    /// Unless the export `stays`, this puts back what was there before it.
+    pub fn settle(&self, stays: bool) -> io::Result<Option<Renamed>> {
+        // First, so that it cannot be published after all.
+        if self.staged.exists() {
+            fs::remove_file(&self.staged)?;
         }
-    }
-
-    fn create(&self) -> Result<File, StoreError> {
-        self.check_place()?;
-        fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
-        Ok(File::create_new(&self.staged)?)
-    }
-
-    fn rename(&self) -> Result<(), StoreError> {
-        if self.check_place()? || !self.is_marked {
-            return Ok(fs::rename(&self.staged, &self.path)?);
-        }
-        match TempPath::try_from_path(&self.staged)?.persist_noclobber(&self.path) {
-            // Another run has published there at the same moment.
-            Err(refused) if refused.error.kind() == ErrorKind::AlreadyExists => {
-                self.check_place()?;
-                refused.path.persist(&self.path).map_err(|failed| failed.error.into())
+        match &self.earlier {
+            Earlier::Nothing if !stays && self.is_published() => fs::remove_file(&self.path)?,
+            Earlier::Kept(backup) if backup.symlink_metadata().is_ok() => {
+                if !stays && self.is_published() {
+                    fs::rename(backup, &self.path)?;
+                } else if is_users_file(backup) && !is_same_content(backup, &self.path) {
+                    return user_files::rename_aside(backup, &self.path).map(Some);
+                } else {
+                    fs::remove_file(backup)?;
+                }
             }
-            renamed => renamed.map_err(|failed| failed.error.into()),
+            _ => {}
         }
-    }
-}
-
-#[async_trait]
-impl Destination for FileDestination {
-    fn trailer(&self) -> &'static [u8] {
-        if self.is_marked { PULL_REQUEST_MARK } else { &[] }
-    }
-
-    async fn stage(&mut self, mut parts: BoxStream<'_, Bytes>, journal: &Journal) -> Result<(), StoreError> {
-        journal.add(Entry::StagedFile { path: self.staged.clone() }).await?;
-        let own = self.clone();
-        let mut file = tokio::fs::File::from_std(blocking(move || own.create()).await?);
-        while let Some(part) = parts.next().await {
-            file.write_all(&part).await?;
-        }
-        file.flush().await?;
-        file.sync_all().await?;
-        let identity = identity_of(&file.metadata().await?);
-        Ok(journal.add(Entry::File { path: self.path.clone(), identity }).await?)
-    }
-
-    async fn publish(&self) -> Result<(), StoreError> {
-        let own = self.clone();
-        blocking(move || own.rename()).await
+        Ok(None)
     }
 }
 
@@ -104,8 +77,111 @@ fn identity_of(found: &fs::Metadata) -> String {
     format!("{}-{}-{}.{}", found.ino(), found.len(), found.mtime(), found.mtime_nsec())
 }
 
-/// Removes a published export, unless the file is another by now.
-pub fn withdraw(path: &Path, identity: &str) -> io::Result<()> {
-    let is_ours = path.symlink_metadata().is_ok_and(|found| identity_of(&found) == identity);
-    if is_ours { files::remove(path) } else { Ok(()) }
+/// Whether it cannot be an earlier export.
+fn is_users_file(path: &Path) -> bool {
+    user_files::is_other_file(path, |head| head.starts_with(ZSTD_MAGIC))
+}
+
+/// A backup has the size and the time of its original.
+fn is_same_content(backup: &Path, original: &Path) -> bool {
+    let size_and_time = |path: &Path| path.metadata().ok().map(|found| (found.len(), found.modified().ok()));
+    size_and_time(backup) == size_and_time(original)
+}
+
+#[derive(Clone)]
+pub struct FileDestination {
+    entry: FileEntry,
+    is_marked: bool,
+}
+
+impl FileDestination {
+    pub fn new(path: PathBuf, author: Author) -> Self {
+        let staged = path.with_file_name(format!(".jobrun-{}-{:08x}.part", author.run, fastrand::u32(..)));
+        Self { entry: FileEntry::staged_at(staged, path), is_marked: author.pull_request.is_some() }
+    }
+
+    /// Whether there is a file that this export may replace. Fails if there is one that it may not.
+    fn check_place(&self) -> Result<bool, StoreError> {
+        let path = &self.entry.path;
+        match path.metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error.into()),
+            Ok(found) if !found.is_file() => Err(io::Error::other("something that is not a file is there").into()),
+            Ok(_) if self.is_marked && !has_pull_request_mark(&File::open(path)?)? => Err(StoreError::Protected),
+            Ok(_) => Ok(true),
+        }
+    }
+
+    fn create(&self) -> io::Result<File> {
+        fs::create_dir_all(self.entry.path.parent().unwrap_or(&self.entry.path))?;
+        File::create_new(&self.entry.staged)
+    }
+
+    fn look_at_earlier(&self, more_follow: bool) -> Earlier<PathBuf> {
+        let FileEntry { path, staged, .. } = &self.entry;
+        if path.symlink_metadata().is_err() {
+            Earlier::Nothing
+        } else if more_follow || is_users_file(path) {
+            Earlier::Kept(staged.with_extension("earlier"))
+        } else {
+            Earlier::NotKept
+        }
+    }
+
+    /// Returns false if another run has published there since the place was seen empty.
+    fn rename(&self) -> Result<bool, StoreError> {
+        let FileEntry { path, staged, earlier, .. } = &self.entry;
+        self.check_place()?;
+        match earlier {
+            Earlier::Nothing => return Ok(rename_if_free(staged, path)?),
+            // Not every file system has hard links, and another user's file may not be linked.
+            Earlier::Kept(backup) => {
+                fs::hard_link(path, backup).or_else(|_| files::copy_entry(path, &path.symlink_metadata()?, backup))?
+            }
+            Earlier::NotKept => {}
+        }
+        fs::rename(staged, path)?;
+        Ok(true)
+    }
+}
+
+fn rename_if_free(from: &Path, to: &Path) -> io::Result<bool> {
+    let mut from = TempPath::try_from_path(from)?;
+    from.disable_cleanup(true);
+    match from.persist_noclobber(to) {
+        Ok(()) => Ok(true),
+        Err(_) if to.symlink_metadata().is_ok() => Ok(false),
+        // Some file systems have only the plain rename.
+        Err(failed) => fs::rename(&failed.path, to).map(|()| true),
+    }
+}
+
+#[async_trait]
+impl Destination for FileDestination {
+    async fn stage(&mut self, mut parts: BoxStream<'_, Bytes>, journal: &Journal) -> Result<(), StoreError> {
+        let own = self.clone();
+        blocking(move || own.check_place()).await?;
+        journal.record(Entry::File(self.entry.clone())).await?;
+        let own = self.clone();
+        let mut file = tokio::fs::File::from_std(blocking(move || own.create()).await?);
+        while let Some(part) = parts.next().await {
+            file.write_all(&part).await?;
+        }
+        file.flush().await?;
+        file.sync_all().await?;
+        self.entry.identity = Some(identity_of(&file.metadata().await?));
+        Ok(())
+    }
+
+    async fn publish(&mut self, more_follow: bool, journal: &Journal) -> Result<(), StoreError> {
+        loop {
+            let own = self.clone();
+            self.entry.earlier = blocking(move || own.look_at_earlier(more_follow)).await;
+            journal.record(Entry::File(self.entry.clone())).await?;
+            let own = self.clone();
+            if blocking(move || own.rename()).await? {
+                return Ok(());
+            }
+        }
+    }
 }

@@ -1,21 +1,23 @@
 //! Stores a job's exports, in an S3 store or as files.
 //!
-//! An export is first staged, where nobody can read it, and then published in one step.
+//! An export is first staged, where nobody can read it, and then published in one step. Until all of a run's
+//! exports are published, what they have replaced is kept, so that it can be put back.
 //!
 //! What a pull request's run exports has a mark. Such a run replaces only what has the mark, and the
 //! runs of branches read only what does not.
 
 mod file;
 mod journal;
+mod mark;
 mod object;
 
 use std::{path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-pub use file::has_pull_request_mark;
 use futures::stream::BoxStream;
 pub use journal::Journal;
+pub use mark::{MarkFinder, PULL_REQUEST_MARK, ZSTD_MAGIC, has_pull_request_mark};
 pub use object::PULL_REQUEST_HEADER;
 
 use crate::{
@@ -53,13 +55,11 @@ impl From<std::io::Error> for StoreError {
 /// Where one export goes.
 #[async_trait]
 pub trait Destination: Send + Sync {
-    /// What must follow the compressed data.
-    fn trailer(&self) -> &'static [u8];
-
     /// Takes parts of [`s3::PART_BYTES`]. All that it makes is in the journal, to be withdrawn from there.
     async fn stage(&mut self, parts: BoxStream<'_, Bytes>, journal: &Journal) -> Result<(), StoreError>;
 
-    async fn publish(&self) -> Result<(), StoreError>;
+    /// If `more_follow`, one of those may still fail. So it then keeps what it replaces.
+    async fn publish(&mut self, more_follow: bool, journal: &Journal) -> Result<(), StoreError>;
 }
 
 /// `location` is an `s3://` URL or an absolute path.

@@ -5,88 +5,211 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use reqwest::StatusCode;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Author, Destination, StoreError,
-    journal::{Entry, Journal},
+    journal::{Earlier, Entry, Journal},
 };
 use crate::base::{
     environment::Environment,
-    s3::{self, Client, Condition, Upload},
+    retry::Backoff,
+    s3::{self, Client, Condition, ObjectInfo, Upload},
 };
 
 const RUN_HEADER: &str = "x-amz-meta-jobrun-run";
 pub const PULL_REQUEST_HEADER: &str = "x-amz-meta-jobrun-pull-request";
 
-pub struct ObjectDestination {
-    location: String,
-    client: Client,
-    author: Author,
+/// One export's uploads, as the journal has them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ObjectEntry {
+    pub location: String,
+    /// It names the store too. The journal's first version does not have it.
+    pub url: Option<String>,
+    pub run: String,
+    pub upload_id: String,
+    pub is_completed: bool,
+    pub earlier: Earlier<Backup>,
+}
+
+/// A copy of the earlier object, in an upload to the same key. Completing that upload puts the object back.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Backup {
     upload_id: String,
     etags: Vec<String>,
+}
+
+impl ObjectEntry {
+    /// Another store would say that there is no such upload, which looks like success.
+    fn client(&self, environment: &Environment, idle: Duration) -> Result<Client, s3::Error> {
+        let object = s3::Object::new(&self.location, environment).map_err(s3::Error::Other)?;
+        match &self.url {
+            Some(url) if *url != object.identity() => {
+                Err(s3::Error::Other(format!("it is at {url}; set AWS_ENDPOINT_URL and the keys for that store")))
+            }
+            None if !object.has_keys() => Err(s3::Error::Other("set AWS_ENDPOINT_URL and the store's keys".into())),
+            _ => Client::new(&self.location, environment, idle),
+        }
+    }
+
+    /// False if the object is another by now.
+    async fn is_published(&self, client: &Client) -> Result<bool, s3::Error> {
+        let found = client.info().await?;
+        Ok(found.is_some_and(|found| found.headers.get(RUN_HEADER).is_some_and(|run| *run == self.run)))
+    }
+
+    pub async fn is_irreversible(&self, environment: &Environment, idle: Duration) -> Result<bool, s3::Error> {
+        Ok(matches!(self.earlier, Earlier::NotKept) && self.is_published(&self.client(environment, idle)?).await?)
+    }
+
+    /// Unless the export `stays`, this puts back what was there before it.
+    pub async fn settle(&self, stays: bool, environment: &Environment, idle: Duration) -> Result<(), s3::Error> {
+        let client = &self.client(environment, idle)?;
+        // First, so that it cannot be published after all.
+        if !self.is_completed {
+            Upload { client, id: &self.upload_id }.abort().await?;
+        }
+        let must_withdraw = !stays && self.is_published(client).await?;
+        match &self.earlier {
+            Earlier::Nothing if must_withdraw => client.delete().await,
+            Earlier::Kept(Backup { upload_id, etags }) if must_withdraw => {
+                match (Upload { client, id: upload_id }).complete(etags, Condition::Anything).await {
+                    // It is back already, or a lifecycle rule has removed the backup.
+                    Err(s3::Error::Refused(refusal)) if refusal.code == "NoSuchUpload" => Ok(()),
+                    completed => completed,
+                }
+            }
+            Earlier::Kept(backup) => Upload { client, id: &backup.upload_id }.abort().await,
+            Earlier::Nothing | Earlier::NotKept => Ok(()),
+        }
+    }
+}
+
+pub struct ObjectDestination {
+    client: Client,
+    idle: Duration,
+    pull_request: Option<u64>,
+    entry: ObjectEntry,
+    etags: Vec<String>,
+}
+
+/// How one try to publish ended.
+enum Publishing {
+    Done,
+    /// Another run has changed the object at the same moment.
+    Conflict(s3::Error),
 }
 
 impl ObjectDestination {
     pub fn new(location: &str, author: Author, environment: &Environment, idle: Duration) -> Result<Self, s3::Error> {
         let client = Client::new(location, environment, idle)?;
-        Ok(Self { location: location.to_owned(), client, author, upload_id: String::new(), etags: Vec::new() })
+        let entry = ObjectEntry {
+            location: location.to_owned(),
+            url: Some(client.identity()),
+            run: author.run,
+            upload_id: String::new(),
+            is_completed: false,
+            earlier: Earlier::Nothing,
+        };
+        Ok(Self { client, idle, pull_request: author.pull_request, entry, etags: Vec::new() })
     }
 
     fn upload(&self) -> Upload<'_> {
-        Upload { client: &self.client, id: &self.upload_id }
+        Upload { client: &self.client, id: &self.entry.upload_id }
     }
 
-    /// What this export may replace.
-    async fn condition(&self) -> Result<Condition, StoreError> {
-        if self.author.pull_request.is_none() {
-            return Ok(Condition::Anything);
-        }
+    async fn record(&self, journal: &Journal) -> Result<(), StoreError> {
+        Ok(journal.record(Entry::Object(self.entry.clone())).await?)
+    }
+
+    /// The object that this export would replace. Fails if there is one that it may not.
+    async fn check_place(&self) -> Result<Option<ObjectInfo>, StoreError> {
         match self.client.info().await? {
-            None => Ok(Condition::Nothing),
-            Some(found) if found.headers.contains_key(PULL_REQUEST_HEADER) => Ok(Condition::Etag(found.etag)),
-            Some(_) => Err(StoreError::Protected),
+            Some(found) if self.pull_request.is_some() && !found.headers.contains_key(PULL_REQUEST_HEADER) => {
+                Err(StoreError::Protected)
+            }
+            found => Ok(found),
         }
+    }
+
+    async fn try_to_publish(&mut self, more_follow: bool, journal: &Journal) -> Result<Publishing, StoreError> {
+        let found = self.check_place().await?;
+        self.drop_backup().await?;
+        self.entry.earlier = if found.is_some() { Earlier::NotKept } else { Earlier::Nothing };
+        let mut result = Ok(());
+        if more_follow && let Some(found) = &found {
+            let upload_id = self.client.begin_upload(&found.stored_headers()).await?;
+            // The journal must know the upload before it has parts.
+            self.entry.earlier = Earlier::Kept(Backup { upload_id: upload_id.clone(), etags: Vec::new() });
+            self.record(journal).await?;
+            result = self.fill_backup(upload_id, found).await;
+        }
+        if result.is_ok() {
+            self.record(journal).await?;
+            result = self.complete(found, more_follow).await;
+        }
+        match result {
+            Ok(()) => Ok(Publishing::Done),
+            // The store did it, but its reply was lost.
+            Err(_) if self.entry.is_published(&self.client).await.unwrap_or(false) => Ok(Publishing::Done),
+            Err(error) if error.is_conflict() => Ok(Publishing::Conflict(error)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn fill_backup(&mut self, upload_id: String, found: &ObjectInfo) -> Result<(), s3::Error> {
+        match (Upload { client: &self.client, id: &upload_id }).copy_parts_of(found).await {
+            Ok(etags) => self.entry.earlier = Earlier::Kept(Backup { upload_id, etags }),
+            Err(error) if error.is_not_implemented() => self.drop_backup().await?,
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn drop_backup(&mut self) -> Result<(), s3::Error> {
+        if let Earlier::Kept(backup) = &self.entry.earlier {
+            Upload { client: &self.client, id: &backup.upload_id }.abort().await?;
+            self.entry.earlier = Earlier::NotKept;
+        }
+        Ok(())
+    }
+
+    /// A pull request may replace only what it has checked. An export that may be withdrawn replaces only what it has kept.
+    async fn complete(&self, found: Option<ObjectInfo>, more_follow: bool) -> Result<(), s3::Error> {
+        let is_branch = self.pull_request.is_none();
+        if !is_branch || more_follow {
+            let condition = found.map_or(Condition::Nothing, |found| Condition::Etag(found.etag));
+            match self.upload().complete(&self.etags, condition).await {
+                Err(error) if is_branch && error.is_not_implemented() => {}
+                // These keys may write the object, but not read it.
+                Err(error) if is_branch && error.is_conflict() && self.client.info().await?.is_none() => {}
+                completed => return completed,
+            }
+        }
+        self.upload().complete(&self.etags, Condition::Anything).await
     }
 }
 
 #[async_trait]
 impl Destination for ObjectDestination {
-    fn trailer(&self) -> &'static [u8] {
-        &[]
-    }
-
     async fn stage(&mut self, parts: BoxStream<'_, Bytes>, journal: &Journal) -> Result<(), StoreError> {
-        self.condition().await?;
-        let Author { run, pull_request } = self.author.clone();
-        let mut headers = vec![("content-type", "application/zstd".to_owned()), (RUN_HEADER, run.clone())];
-        headers.extend(pull_request.map(|number| (PULL_REQUEST_HEADER, number.to_string())));
-        self.upload_id = self.client.begin_upload(&headers).await?;
-        journal.add(Entry::Object { location: self.location.clone(), upload_id: self.upload_id.clone(), run }).await?;
+        let mut headers = vec![("content-type", "application/zstd".to_owned()), (RUN_HEADER, self.entry.run.clone())];
+        if let Some(number) = self.pull_request {
+            self.check_place().await?;
+            headers.push((PULL_REQUEST_HEADER, number.to_string()));
+        }
+        self.entry.upload_id = self.client.begin_upload(&headers).await?;
+        self.record(journal).await?;
         self.etags = self.upload().send_parts(parts).await?;
         Ok(())
     }
 
-    async fn publish(&self) -> Result<(), StoreError> {
-        let mut completed = self.upload().complete(&self.etags, self.condition().await?).await;
-        if matches!(&completed, Err(s3::Error::Refused(refusal)) if refusal.status == StatusCode::PRECONDITION_FAILED) {
-            // Another run has published there at the same moment.
-            completed = self.upload().complete(&self.etags, self.condition().await?).await;
+    async fn publish(&mut self, more_follow: bool, journal: &Journal) -> Result<(), StoreError> {
+        let mut backoff = Backoff::new(self.idle);
+        while let Publishing::Conflict(error) = self.try_to_publish(more_follow, journal).await? {
+            tokio::time::sleep(backoff.after_failure().ok_or(error)?).await;
         }
-        match completed {
-            // The store did it, but its reply was lost.
-            Err(_) if is_from_run(&self.client, &self.author.run).await.unwrap_or(false) => Ok(()),
-            completed => Ok(completed?),
-        }
+        self.entry.is_completed = true;
+        self.record(journal).await
     }
-}
-
-async fn is_from_run(client: &Client, run: &str) -> Result<bool, s3::Error> {
-    Ok(client.info().await?.is_some_and(|found| found.headers.get(RUN_HEADER).is_some_and(|author| author == run)))
-}
-
-/// Removes an export, whether it is staged or published.
-pub async fn withdraw(client: &Client, upload_id: &str, run: &str) -> Result<(), s3::Error> {
-    Upload { client, id: upload_id }.abort().await?;
-    if is_from_run(client, run).await? { client.delete().await } else { Ok(()) }
 }

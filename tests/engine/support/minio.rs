@@ -95,6 +95,6 @@ fn forward(request: &Request, port: u16) -> Reply {
     stream.read_to_end(&mut whole).unwrap();
     let (head, body) = whole.split_at(memchr::memmem::find(&whole, b"\r\n\r\n").unwrap() + 4);
     let head = String::from_utf8_lossy(head);
-    let headers = head.lines().filter_map(|line| line.split_once(": ")).filter(|(name, _)| *name != "Content-Length");
+    let headers = head.lines().filter_map(|line| line.split_once(": "));
     headers.fold(Reply::new(head[9..12].parse().unwrap(), body), |reply, (name, value)| reply.header(name, value))
 }
