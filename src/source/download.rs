@@ -72,8 +72,8 @@ impl Fetcher {
             return Ok(Answer::Unchanged);
         }
         loop {
-            let is_marked = response.headers().contains_key(PULL_REQUEST_HEADER);
-            question.check_mark(is_marked)?;
+            let has_mark_header = response.headers().contains_key(PULL_REQUEST_HEADER);
+            question.check_mark(has_mark_header)?;
             let version = lasting_version(&response);
             let (sender, mut chunks) = mpsc::channel(CHUNKS_AHEAD);
             let receiver = self.receiver(plan, target);
@@ -81,7 +81,11 @@ impl Fetcher {
                 blocking(move || receiver.receive(Chunks::new(std::iter::from_fn(|| chunks.blocking_recv()))));
             let (passed, received) = tokio::join!(download.pass_on(response, sender), receiving);
             response = match passed? {
-                Passed::Done => return received.map(|received| Answer::New { received, version, is_marked }),
+                Passed::Done => {
+                    let mut received = received?;
+                    received.is_marked |= has_mark_header;
+                    return Ok(Answer::New { received, version });
+                }
                 Passed::StartOver(Some(response)) => response,
                 Passed::StartOver(None) => download.remote.request(HeaderMap::new()).await?,
             };

@@ -1,8 +1,11 @@
 //! Tells whether a file is at a location, without fetching it.
 
-use std::fs::File;
+use std::{fs::File, time::Duration};
 
-use reqwest::header::{HeaderMap, HeaderValue, RANGE};
+use reqwest::{
+    Response, StatusCode,
+    header::{CONTENT_RANGE, HeaderMap, RANGE},
+};
 
 use super::{
     FetchError, local_path,
@@ -13,14 +16,14 @@ use crate::{
     base::{blocking::blocking, http, proxy::Proxy},
     model::outcome::{FaultKind, Outcome},
     plan::Plan,
-    store::exports::{PULL_REQUEST_HEADER, has_pull_request_mark},
+    store::exports::{MarkFinder, PULL_REQUEST_HEADER, PULL_REQUEST_MARK, ZSTD_MAGIC, has_pull_request_mark},
 };
 
 /// To a branch's run, a pull request's export is not there.
 pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
     let location = plan.config.rewrite.apply(location);
-    match is_marked(plan, &location).await {
-        Ok(is_marked) => Ok(!is_marked || plan.change.number.is_some()),
+    match is_hidden(plan, &location).await {
+        Ok(is_hidden) => Ok(!is_hidden),
         Err(FetchError::NotFound(_)) => Ok(false),
         Err(FetchError::Broken(why) | FetchError::Refused(why)) => {
             Err(FaultKind::Source.because(format!("{}: {why}", http::shown(&location))).into())
@@ -29,14 +32,57 @@ pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
     }
 }
 
-async fn is_marked(plan: &Plan, location: &str) -> Result<bool, FetchError> {
+/// Whether it is a pull request's export, and this is a branch's run. Fails if nothing is there.
+async fn is_hidden(plan: &Plan, location: &str) -> Result<bool, FetchError> {
+    let is_branch = plan.change.number.is_none();
     let Some(address) = Address::of(location, &plan.environment)? else {
         let path = local_path(location, &plan.environment);
-        let reading = move || Ok(path.metadata()?.is_file() && has_pull_request_mark(&File::open(path)?)?);
+        let reading = move || Ok(path.metadata()?.is_file() && is_branch && has_pull_request_mark(&File::open(path)?)?);
         return blocking(reading).await.map_err(unreadable);
     };
-    let mut remote = Remote::new(address, &Proxy::Environment, &plan.environment, plan.config.limits.idle)?;
+    let idle = plan.config.limits.idle;
+    let mut remote = Remote::new(address, &Proxy::Environment, &plan.environment, idle)?;
     // Not HEAD: a signed URL is good for one method only.
-    let first_byte = HeaderMap::from_iter([(RANGE, HeaderValue::from_static("bytes=0-0"))]);
-    Ok(remote.request(first_byte).await?.headers().contains_key(PULL_REQUEST_HEADER))
+    let first = remote.request(range("0-0")).await?;
+    if !is_branch {
+        return Ok(false);
+    }
+    if first.headers().contains_key(PULL_REQUEST_HEADER) {
+        return Ok(true);
+    }
+    let rest = match first.status() {
+        StatusCode::RANGE_NOT_SATISFIABLE => return Ok(false),
+        StatusCode::PARTIAL_CONTENT => {
+            // Not every server takes a range that is counted from the end.
+            let start = total_size(&first).unwrap_or_default().saturating_sub(PULL_REQUEST_MARK.len() as u64);
+            remote.request(range(&format!("{start}-"))).await?
+        }
+        _ => first,
+    };
+    ends_with_mark(rest, idle).await
+}
+
+fn range(bytes: &str) -> HeaderMap {
+    HeaderMap::from_iter([(RANGE, format!("bytes={bytes}").parse().expect("digits are valid in a header"))])
+}
+
+fn total_size(response: &Response) -> Option<u64> {
+    response.headers().get(CONTENT_RANGE)?.to_str().ok()?.rsplit_once('/')?.1.parse().ok()
+}
+
+/// A server that ignores ranges sends the whole file. That is read to its end only if it can be an export.
+async fn ends_with_mark(mut response: Response, idle: Duration) -> Result<bool, FetchError> {
+    let mut is_start_of_file = match response.status() {
+        StatusCode::RANGE_NOT_SATISFIABLE => return Err(FetchError::Broken("it changed while it was read".into())),
+        status => status != StatusCode::PARTIAL_CONTENT,
+    };
+    let mut finder = MarkFinder::default();
+    while let Some(chunk) = response.chunk().await.map_err(|error| FetchError::Broken(http::describe(error, idle)))? {
+        if is_start_of_file && chunk.iter().zip(ZSTD_MAGIC).any(|(found, wanted)| found != wanted) {
+            return Ok(false);
+        }
+        is_start_of_file = false;
+        finder.push(&chunk);
+    }
+    Ok(finder.is_marked())
 }

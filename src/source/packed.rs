@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// In the cache, the version of a pull request's export starts with this. So a branch's run never finds it unchanged.
+/// In the cache, the version of a pull request's export starts with this.
 const MARKED_VERSION: &str = "pull-request ";
 
 /// What the caller has, and what it would take.
@@ -46,7 +46,7 @@ impl Question {
 /// What asking for a source gave.
 pub enum Answer {
     Unchanged,
-    New { received: Received, version: Option<String>, is_marked: bool },
+    New { received: Received, version: Option<String> },
 }
 
 impl Fetcher {
@@ -55,7 +55,9 @@ impl Fetcher {
         let address = Address::of(location, &self.environment)?;
         let path = local_path(location, &self.environment);
         let place = address.as_ref().map_or(path.to_string_lossy().into(), Address::identity);
-        let key = Key::of(("packed", sha256.map_or(&*place, |sum| sum), strip, &plan.into));
+        // The first version of such an entry does not always say that it is a pull request's export.
+        let format = if address.is_some() && sha256.is_none() { "packed-2" } else { "packed" };
+        let key = Key::of((format, sha256.map_or(&*place, |sum| sum), strip, &plan.into));
         let cache = self.cache();
         let _lock = self.lock_for_fetch(plan, &key).await?;
         let mut known = cache.newest(&key).await;
@@ -64,39 +66,46 @@ impl Fetcher {
         {
             return Ok(Fetched::cached(entry, metadata));
         }
-        let question = self.question(known.as_ref().and_then(|(_, metadata)| metadata.version.as_deref()), plan);
+        let cached_version = known.as_ref().and_then(|(_, metadata)| metadata.version.as_deref()).unwrap_or_default();
+        let is_cached_marked = cached_version.starts_with(MARKED_VERSION);
+        let cached_version = cached_version.strip_prefix(MARKED_VERSION).unwrap_or(cached_version);
+        let question = Question {
+            known: (!cached_version.is_empty()).then(|| cached_version.to_owned()),
+            // With a checksum, it does not matter who made it.
+            accepts_marked: self.is_pull_request || sha256.is_some(),
+        };
         let entry = cache.begin(&key).await.map_err(unwritable)?;
         let target = make_room(&entry.tree(), plan).await?;
         let answer = match address {
             Some(address) => self.download(plan, address, &target, &question).await?,
             None => {
                 let receiver = self.receiver(plan, &target);
+                let question = question.clone();
                 blocking(move || read_file(&path, receiver, &question)).await?
             }
         };
         match (answer, known) {
-            (Answer::New { received: Received { content, bytes }, mut version, is_marked }, _) => {
+            (Answer::New { received: Received { content, bytes, is_marked }, mut version }, _) => {
+                if version.is_none()
+                    && let Err(hidden) = question.check_mark(is_marked)
+                {
+                    return super::clear(&target).await.and(Err(hidden));
+                }
                 if is_marked {
                     version.get_or_insert_default().insert_str(0, MARKED_VERSION);
                 }
                 entry.publish(content.clone(), version, bytes).await.map_err(unwritable)?;
+                // With a version it is cached even so. A source with `wait` would otherwise download it again and again.
+                question.check_mark(is_marked)?;
                 let what = format!("{} {}", if strip.is_some() { "unpacked" } else { "saved" }, content.what);
                 Ok(Fetched::on(entry, Content { what, ..content }))
             }
-            (Answer::Unchanged, Some((entry, metadata))) => Ok(Fetched::cached(entry, metadata)),
+            (Answer::Unchanged, Some((entry, metadata))) => {
+                question.check_mark(is_cached_marked)?;
+                Ok(Fetched::cached(entry, metadata))
+            }
             (Answer::Unchanged, None) => unreachable!("no version was asked about"),
         }
-    }
-
-    fn question(&self, cached_version: Option<&str>, plan: &SourcePlan) -> Question {
-        // With a checksum, it does not matter who made it.
-        let accepts_marked = self.is_pull_request || plan.fetch.strip_and_sum().1.is_some();
-        let known = match cached_version.and_then(|version| version.strip_prefix(MARKED_VERSION)) {
-            Some(version) if accepts_marked && !version.is_empty() => Some(version),
-            Some(_) => None,
-            None => cached_version,
-        };
-        Question { known: known.map(str::to_owned), accepts_marked }
     }
 }
 
@@ -106,9 +115,8 @@ fn read_file(path: &Path, receiver: Receiver, question: &Question) -> Result<Ans
     if version.is_some() && version == question.known {
         return Ok(Answer::Unchanged);
     }
-    let is_marked = has_pull_request_mark(&file).map_err(unreadable)?;
-    question.check_mark(is_marked)?;
-    Ok(Answer::New { received: receiver.receive(file)?, version, is_marked })
+    question.check_mark(has_pull_request_mark(&file).map_err(unreadable)?)?;
+    Ok(Answer::New { received: receiver.receive(file)?, version })
 }
 
 /// No program can write to a file and keep all of these.

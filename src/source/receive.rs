@@ -22,7 +22,7 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     plan::SourcePlan,
-    store::cache::Content,
+    store::{cache::Content, exports::MarkFinder},
 };
 
 pub struct Receiver {
@@ -37,6 +37,8 @@ pub struct Received {
     pub content: Content,
     /// About how much of the disk it takes.
     pub bytes: u64,
+    /// Whether it is a pull request's export.
+    pub is_marked: bool,
 }
 
 impl Fetcher {
@@ -49,8 +51,8 @@ impl Fetcher {
 impl Receiver {
     /// Blocks until `input` ends, and says what it held.
     pub(super) fn receive(self, input: impl Read + Send) -> Result<Received, FetchError> {
-        let mut input = Hashing { input, hasher: sha2::Sha256::new() };
-        let mut received = match self.strip {
+        let mut input = Inspecting { input, hasher: sha2::Sha256::new(), mark: MarkFinder::default() };
+        let (what, bytes) = match self.strip {
             Some(strip) => self.unpack(&mut input, strip)?,
             None => self.save(&mut input)?,
         };
@@ -59,39 +61,41 @@ impl Receiver {
         if let Some(wanted) = self.sha256.filter(|wanted| **wanted != found) {
             return Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")));
         }
-        received.content.digest = found;
-        Ok(received)
+        Ok(Received { content: Content { what, digest: found }, bytes, is_marked: input.mark.is_marked() })
     }
 
-    fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<Received, Fault> {
+    /// Gives its description for the log, and its size on disk.
+    fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<(String, u64), Fault> {
         let how = Unpacking { strip, max_bytes: self.limits.unpacked, max_entries: self.limits.entries };
         let unpacked = archive::unpack(input, &self.target, how)?;
         let what = format!("{}, {}", show_count(unpacked.entries, "entry", "entries"), show_size(unpacked.bytes));
         // On average a file leaves half a block unused.
-        Ok(Received { content: Content::described(what), bytes: unpacked.bytes + unpacked.entries * 2048 })
+        Ok((what, unpacked.bytes + unpacked.entries * 2048))
     }
 
-    fn save(&self, input: impl Read) -> Result<Received, Fault> {
+    fn save(&self, input: impl Read) -> Result<(String, u64), Fault> {
         let max_bytes = self.limits.unpacked;
         let saved =
             File::create_new(&self.target).and_then(|mut file| io::copy(&mut input.take(max_bytes + 1), &mut file));
         match saved.map_err(|error| FaultKind::Source.io("cannot save the file", &error))? {
-            size if size <= max_bytes => Ok(Received { content: Content::described(show_size(size)), bytes: size }),
+            size if size <= max_bytes => Ok((show_size(size), size)),
             _ => Err(FaultKind::Source
                 .because(format!("the file is larger than {} (limits.unpacked)", show_size(max_bytes)))),
         }
     }
 }
 
-struct Hashing<R> {
+struct Inspecting<R> {
     input: R,
     hasher: sha2::Sha256,
+    mark: MarkFinder,
 }
 
-impl<R: Read> Read for Hashing<R> {
+impl<R: Read> Read for Inspecting<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.input.read(buffer)?;
         self.hasher.update(&buffer[..read]);
+        self.mark.push(&buffer[..read]);
         Ok(read)
     }
 }

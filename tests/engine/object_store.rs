@@ -180,6 +180,23 @@ fn content_of(sandbox: &Sandbox, minio: &Minio, key: &str) -> String {
 }
 
 #[test]
+fn a_pull_requests_object_is_hidden_behind_a_signed_url_and_in_a_copy() {
+    let sandbox = Sandbox::on_host();
+    let minio = Minio::start(&sandbox);
+    sandbox.job(&builder("fork", "s3://builds/new")).jobrun(FOR_PULL_REQUEST).passes();
+    let signed = minio.download_url("new");
+    sandbox.sh(&format!("curl -sf '{signed}' >copy; curl -sfT copy '{}'", minio.upload_url("copy")));
+    for location in [&signed, "copy", "s3://builds/copy"] {
+        sandbox.job(&reader(location)).jobrun(FOR_PULL_REQUEST).says("<fork>");
+        sandbox.jobrun("job.yml").faults("source", "a pull request's run exported it");
+        sandbox
+            .run(&format!("skip: [{{exists: '{location}'}}]\nphases: [{{run: ':'}}]"))
+            .passes()
+            .never_says("warning");
+    }
+}
+
+#[test]
 fn twelve_pull_requests_export_to_one_key_at_once() {
     let sandbox = Sandbox::on_host();
     let minio = Minio::start(&sandbox);

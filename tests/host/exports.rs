@@ -92,6 +92,59 @@ fn exists_skips_only_if_all_are_there() {
     run("missing").passes().never_says("warning");
 }
 
+/// Serves the sandbox's files, with or without ranges.
+fn serve(sandbox: &Sandbox, takes_ranges: bool) -> Server {
+    let root = sandbox.root().to_owned();
+    Server::start(move |request| {
+        let file = std::fs::read(root.join(&request.path[1..])).unwrap();
+        match request.header("range").and_then(|range| range["bytes=".len()..].split_once('-')) {
+            Some((first, last)) if takes_ranges => {
+                let first: usize = first.parse().unwrap();
+                let last = last.parse().unwrap_or(file.len() - 1);
+                Reply::new(206, &file[first..=last])
+                    .header("content-range", format!("bytes {first}-{last}/{}", file.len()))
+            }
+            _ => Reply::tagged(request, &file.len().to_string(), file.into()),
+        }
+    })
+}
+
+#[test]
+fn a_pull_requests_export_on_a_web_server_is_no_source_for_a_branch() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(&job("paths: f, to: e", "echo fork >f")).jobrun(FOR_PULL_REQUEST).passes();
+    let server = serve(&sandbox, false);
+    let read = |source: &str| sandbox.job(&format!("sources: {{s: {{{source}}}}}\nphases: [{{run: ':'}}]"));
+    for kind in ["archive", "file"] {
+        let source = format!("{kind}: '{}/e', into: got", server.url);
+        read(&source).jobrun("job.yml").faults("source", "a pull request's run exported it");
+        sandbox.jobrun(FOR_PULL_REQUEST).passes().says("from the cache");
+        sandbox.jobrun("job.yml").faults("source", "a pull request's run exported it");
+        read(&format!("{source}, optional: true")).jobrun("job.yml").passes().says("not found, and optional");
+    }
+    let downloads = server.requests().iter().filter(|request| request.header("if-none-match").is_none()).count();
+    assert_eq!(downloads, 2);
+    read(&format!("archive: '{}/e', sha256: {}", server.url, sandbox.sh("sha256sum e | cut -c-64")));
+    sandbox.jobrun("job.yml").passes();
+    sandbox.run(&job("paths: f, to: e", "seq 1000 >f")).passes();
+    read(&format!("archive: '{}/e', into: got", server.url)).jobrun("job.yml").passes();
+}
+
+#[test]
+fn a_pull_requests_export_on_a_web_server_does_not_exist_for_a_branch() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(&job("paths: f, to: fork", "head -c 300000 /dev/urandom >f")).jobrun(FOR_PULL_REQUEST).passes();
+    sandbox.run(&job("paths: f, to: main", "touch f")).passes();
+    for takes_ranges in [true, false] {
+        let server = serve(&sandbox, takes_ranges);
+        let rule =
+            |name: &str| sandbox.job(&format!("skip: [{{exists: '{}/{name}'}}]\nphases: [{{run: ':'}}]", server.url));
+        rule("fork").jobrun("job.yml").passes().never_says("warning");
+        rule("fork").jobrun(FOR_PULL_REQUEST).ends("skipped", 0, "exists");
+        rule("main").jobrun("job.yml").ends("skipped", 0, "exists");
+    }
+}
+
 /// Both go to one file. So the first can make the place of the second forbidden, after that has been staged.
 const TWO_EXPORTS: &str = "exports: {a: {paths: f, to: out/latest}, b: {paths: f, to: link/latest}}
 phases: [{run: echo new >f}]";
