@@ -114,6 +114,7 @@ need_engine_tests() {
   if uses '^(examples|sources)::'; then wanted+=(git-lfs:git-lfs); fi
   if uses '^(examples|hangs|junit|labels)::'; then wanted+=(python3-pytest); fi
   if uses '^hangs::'; then wanted+=(gdb:gdb); fi
+  if uses '^junit::'; then wanted+=(python3-pytest-rerunfailures python3-pytest-subtests); fi
   if uses '^(examples|paddle_build)::'; then wanted+=(ccache); fi
   if uses '^examples::'; then wanted+=(python3-venv make); fi
   if uses '^(junit|labels)::'; then wanted+=(cmake:cmake g++:g++ libgtest-dev); fi

@@ -173,7 +173,7 @@ impl ScriptRunner<'_> {
     pub async fn keep_reports(&self, script: &Script<'_>) {
         let names = self.scope.current(self.cards);
         tokio::select! {
-            () = self.job.reports.keep_before_retry(self.job, &names) => {}
+            () = self.job.reports.keep_before_retry(self.job, &names, script) => {}
             _ = self.job.interrupts.wait(script.grace) => {}
         }
     }
@@ -185,6 +185,7 @@ impl ScriptRunner<'_> {
         if end.is_repeatable_failure() && !script.cards.is_empty() {
             self.blame_cards_if_unhealthy(script, &mut end).await;
         }
+        self.job.reports.read_after_try(self.job, || self.scope.current(self.cards), script, &end).await;
         end.allowed = !end.is_success() && script.step.allow_failure && self.may_be_allowed(&end.bare_outcome);
         end.tries.push(TryResult {
             status: end.bare_outcome.status(),

@@ -55,6 +55,7 @@ pub const UNPACK_MEMORY: &str = include_str!("unpack_memory.sh");
 pub const LIST_FILES: &str = include_str!("list_files.sh");
 pub const DESCRIBE_FILES: &str = include_str!("describe_files.sh");
 pub const SEND_FILES: &str = include_str!("send_files.sh");
+pub const STAMP_FILES: &str = include_str!("stamp_files.sh");
 pub const PACK_EXPORT: &str = include_str!("pack_export.sh");
 pub const GREET_THROUGH_PIPE: &str = include_str!("greet_through_pipe.sh");
 pub const AWAIT_OWNER: &str = include_str!("await_owner.sh");

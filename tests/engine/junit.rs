@@ -59,3 +59,64 @@ fn three_tools_reports_become_counts_and_a_list_of_failures() {
     assert_eq!((&ran.result["tests"]["failed"], &ran.result["artifacts"]), (&json!(5), &json!([])));
     assert!(!ran.result.to_string().contains("s3cret"));
 }
+
+const REPEATED_PYTEST: &str = r#"
+import pytest, unittest
+tries = []
+def test_good(): pass
+def test_bad(): assert 0
+def test_flaky(): tries.append(1); assert len(tries) > 1
+@pytest.fixture
+def bad_teardown(): yield; raise OSError("busy")
+def test_only_teardown(bad_teardown): pass
+def test_bad_twice(bad_teardown): assert 0
+class Parts(unittest.TestCase):
+    def test_subtests(self):
+        for number in range(4):
+            with self.subTest(number): self.assertLess(number, 2)
+"#;
+
+const REPEATED_CTEST: &str = r#"
+add_test(flaky sh -c "! mkdir tried")
+add_test(setup false)
+add_test(after_setup true)
+add_test(needs_file true)
+add_test(skips sh -c "exit 77")
+set_tests_properties(setup PROPERTIES FIXTURES_SETUP server)
+set_tests_properties(after_setup PROPERTIES FIXTURES_REQUIRED server)
+set_tests_properties(needs_file PROPERTIES REQUIRED_FILES /nowhere)
+set_tests_properties(skips PROPERTIES SKIP_RETURN_CODE 77)
+"#;
+
+fn run_tool(name: &str, content: &str, command: &str) -> Ran {
+    let sandbox = Sandbox::on_host();
+    sandbox.write(&format!("src/{name}"), content);
+    sandbox.run(&format!("sources: {{s: {{path: src}}}}\njunit: [r.xml]\nphases: [{{run: '{command}'}}]"))
+}
+
+#[test]
+fn pytests_reruns_teardowns_and_subtests_add_no_test() {
+    let ran = run_tool("test_it.py", REPEATED_PYTEST, "/usr/bin/python3 -m pytest --reruns 2 --junitxml r.xml");
+    ran.says("collected 6 items").says("tests: 2 passed, 4 failed, 0 skipped").says("test_bad_twice: assert 0");
+}
+
+#[test]
+fn repeated_tests_count_as_ctest_and_gtest_count_them() {
+    let ran = run_tool("CTestTestfile.cmake", REPEATED_CTEST, "ctest --repeat until-pass:3 --output-junit r.xml");
+    ran.says("3 tests failed out of 5").says("tests: 1 passed, 3 failed, 1 skipped");
+    let command = "g++ it.cc -lgtest -lgtest_main -pthread; ./a.out --gtest_repeat=3 --gtest_output=xml:r.xml";
+    run_tool("it.cc", GTEST, command).says("tests: 1 passed, 1 failed, 2 skipped");
+}
+
+#[test]
+fn a_retry_in_a_container_finds_the_flaky_test() {
+    let job = r#"container: test/busybox
+junit: [r.xml]
+phases:
+  - retry: {attempts: 2}
+    run: |
+      if mkdir tried; then child=failure; else child=nothing; fi
+      echo "<testsuite><testcase name='t'><$child/></testcase></testsuite>" >r.xml; [ $child = nothing ]
+  - run: rm r.xml"#;
+    Sandbox::new().run(job).passes().says("tests: 1 passed, 0 failed").says("flaky test: t");
+}

@@ -5,7 +5,10 @@
 mod matching;
 mod writer;
 
-use std::{collections::HashSet, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use futures::StreamExt;
 
@@ -28,6 +31,8 @@ use crate::{
 const MAX_LISTING_BYTES: usize = 256 << 20;
 /// How much of an artifact may wait in memory to be written.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
+/// So many paths fit on any command line.
+const PATHS_AT_ONCE: usize = 500;
 
 /// Why a file's content is not there.
 #[derive(Debug, thiserror::Error)]
@@ -103,6 +108,19 @@ impl<'a> JobFiles<'a> {
             None => Err(Unread::TooLarge { max_bytes }),
         };
         Ok(fields.as_chunks_mut().0.iter_mut().map(file).collect())
+    }
+
+    /// By each file's path, a text that changes when the file is written. There are none where the job has no `stat`.
+    pub async fn stamps(&self, files: &[Match]) -> Result<HashMap<String, String>, Fault> {
+        let mut stamps = HashMap::new();
+        for some in files.chunks(PATHS_AT_ONCE) {
+            let program = Program::new().list("paths", some.iter().map(|file| &file.source)).then(scripts::STAMP_FILES);
+            let listing = self.ask(program, 1, MAX_LISTING_BYTES as u64).await?.swap_remove(0).unwrap_or_default();
+            for line in String::from_utf8_lossy(&listing).lines() {
+                stamps.extend(line.split_once('/').map(|(stamp, path)| (format!("/{path}"), stamp.to_owned())));
+            }
+        }
+        Ok(stamps)
     }
 
     /// Those of `paths` that are in the workspace.
