@@ -6,7 +6,13 @@ devices: {kind: cuda, count: 4}
 
 phases:
   - name: list
-    run: echo "files=$(echo tests/*/test_*.py)" >>"$JOBRUN_OUTPUT"
+    run: |
+      echo "files=$(echo tests/*/test_*.py)" >>"$JOBRUN_OUTPUT"
+      # At least one file must have a test.
+      for file in tests/*/test_*.py; do
+        if python3 -m pytest "$file" --collect-only -qq; then exit 0; fi
+      done
+      exit 1
 
   - name: test
     each: ${{ phases.list.outputs.files | split }}
@@ -16,6 +22,9 @@ phases:
     silence: 10m
     run: |
       export MASTER_PORT=$JOBRUN_PORT
-      python3 -m pytest "$JOBRUN_ITEM" --junitxml "reports/${JOBRUN_ITEM//\//-}.xml"
+      report=reports/${JOBRUN_ITEM//\//-}.xml
+      python3 -m pytest "$JOBRUN_ITEM" --junitxml "$report" && exit 0 || code=$?
+      # pytest exits with 5 if the file has no test to run.
+      [ "$code" = 5 ] && grep -q 'errors="0" failures="0"' "$report" || exit "$code"
 
 junit: [reports/*.xml]

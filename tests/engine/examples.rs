@@ -54,6 +54,24 @@ fn pytest_gives_each_file_its_cards_and_a_port() {
 }
 
 #[test]
+fn pytest_fails_only_where_one_pytest_for_the_whole_suite_would() {
+    let sandbox = sandbox_with("pytest");
+    with_cuda_cards(&sandbox);
+    let line = format!("job.yml {}", machine_image(&sandbox));
+    let run_after = |change: &str| {
+        sandbox.sh(&format!("cd project/tests/1_card; {change}"));
+        run_in_project(&sandbox, &line)
+    };
+    run_after("echo 'import pytest; pytest.importorskip(\"absent\")' >test_optional.py; touch test_empty.py")
+        .passes()
+        .says("tests: 3 passed, 0 failed, 1 skipped");
+    run_after("echo 'import absent' >test_broken.py").ends("failed", 1, "test_broken.py] exited with 2");
+    run_after("echo 'import os; os._exit(5)' >test_broken.py").ends("failed", 5, "test_broken.py");
+    run_after("rm test_broken.py test_single.py ../2_cards/test_pair.py").ends("failed", 1, "phase list");
+    run_after("rm test_*.py").ends("failed", 1, "phase list");
+}
+
+#[test]
 fn the_virtualenv_is_active_in_the_next_phase() {
     let sandbox = sandbox_with("virtualenv");
     run_in_project(&sandbox, &format!("job.yml {}", machine_image(&sandbox))).passes().says("1 passed");
