@@ -37,6 +37,7 @@ pub struct Layer {
     /// Equal digests mean equal files.
     pub digest: String,
     pub version: Version,
+    pub(super) seal: Option<crate::store::cache::Seal>,
     /// Keeps a cached tree from being evicted.
     pub(super) _cache_entry: Option<CacheEntry>,
 }

@@ -8,6 +8,7 @@ mod download;
 mod exists;
 mod folder_digest;
 mod git;
+mod intact;
 mod layers;
 mod packed;
 mod receive;
@@ -225,12 +226,14 @@ impl Fetcher {
                 Ok(Fetched { tree, entry, content: Content { what, digest }, version }) => {
                     self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
+                    let seal = intact::seal_of(&tree, entry.as_ref()).await;
                     return Ok(Round::Found(Layer {
                         name: name.clone(),
                         tree,
                         into,
                         digest,
                         version,
+                        seal,
                         _cache_entry: entry,
                     }));
                 }

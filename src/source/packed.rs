@@ -60,7 +60,7 @@ impl Fetcher {
         let key = Key::of((format, sha256.map_or(&*place, |sum| sum), strip, &plan.into));
         let cache = self.cache();
         let _lock = self.lock_for_fetch(plan, &key).await?;
-        let mut known = cache.newest(&key).await;
+        let mut known = self.cached(plan, &key).await;
         if let Some((entry, metadata)) = known
             .take_if(|(_, metadata)| sha256.is_some() || metadata.version.is_none() && metadata.stored > self.since)
         {

@@ -59,3 +59,53 @@ fn what_was_stored_just_before_a_power_cut_is_not_trusted() {
     assert!(is_cached_after(reboot));
     assert!(!is_cached_after("truncate -s 9 */entry.json"));
 }
+
+/// Each spoils the cached tree in the current directory, or what jobrun knows of it.
+const DAMAGES: [&str; 5] = [
+    "rm d/f",
+    "rm -r d",
+    "touch d/extra",
+    "touch -r d/f ../time; echo two >d/f; touch -r ../time d/f",
+    // As an earlier release stored it.
+    "rm -f ../seal-*; rm d/f",
+];
+
+#[test]
+fn a_damaged_tree_is_fetched_again() {
+    let sandbox = Sandbox::on_host();
+    archive(&sandbox, "one", 1);
+    let sum = sandbox.sh("sha256sum <a.tar | cut -c1-64");
+    sandbox.sh("cd in; git init -qb main; git add .; git commit -qm 1");
+    for source in ["archive: a.tar".into(), format!("archive: a.tar, sha256: {sum}"), "git: in".into()] {
+        sandbox
+            .run(&format!("sources: {{s: {{{source}}}}}\nphases: [{{run: 'echo \"<$(cat d/*) $(ls d)>\"'}}]"))
+            .passes();
+        for damage in DAMAGES {
+            sandbox.jobrun("gc");
+            sandbox.sh(&format!("cd $(ls -d home/cache/sources-v1/*/tree/d)/..; {damage}"));
+            sandbox.jobrun("job.yml").passes().says("<one f>").says("fetching it again");
+        }
+        sandbox.jobrun("job.yml").passes().says("from the cache").never_says("fetching it again");
+        sandbox.sh("rm -r home/cache/sources-v1");
+    }
+}
+
+#[test]
+fn a_damaged_mirror_is_fetched_again_and_a_whole_one_of_an_earlier_release_is_kept() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("git init -qb main app; cd app; echo one >f; git add .; git commit -qm 1");
+    let blob = sandbox.sh("git -C app rev-parse HEAD:f");
+    let blob = format!("objects/{}/{}", &blob[..2], &blob[2..]);
+    sandbox.run("sources: {s: {git: app}}\nphases: [{run: 'git fsck; echo \"<$(cat f)>\"'}]").passes();
+    let run_after = |change: &str| {
+        sandbox.jobrun("gc");
+        sandbox.sh(&format!("cd $(dirname $(grep -l 'a mirror' home/cache/sources-v1/*/entry.json))/tree; {change}"));
+        sandbox.sh("git -C app commit -qm more --allow-empty");
+        sandbox.jobrun("job.yml")
+    };
+    let overwrite = format!("chmod u+w {blob}; printf xxxx | dd of={blob} bs=1 seek=4 conv=notrunc; chmod u-w {blob}");
+    for damage in [format!("rm -f {blob}"), overwrite, "echo '[' >config".into()] {
+        run_after(&damage).passes().says("<one>").says("fetching it again");
+    }
+    run_after("rm ../seal-*").passes().says("<one>").never_says("fetching it again");
+}

@@ -24,14 +24,8 @@ impl Fetcher {
         offer: &Offer,
         depth: Option<&str>,
     ) -> Result<CacheEntry, FetchError> {
-        let entry = match self.cache().newest(key).await {
-            Some((entry, metadata)) => {
-                // git keeps a repository whole through a kill, but not through a power cut.
-                entry.publish(metadata.content, None, metadata.bytes).await.map_err(unwritable)?;
-                let folder = entry.tree();
-                blocking(move || remove_what_a_kill_left(&folder)).await.map_err(unwritable)?;
-                entry
-            }
+        let entry = match self.cached_mirror(plan, url, key).await? {
+            Some(entry) => entry,
             None => self.cache().begin(key).await.map_err(unwritable)?,
         };
         tokio::fs::create_dir_all(entry.tree()).await.map_err(unwritable)?;
@@ -56,6 +50,31 @@ impl Fetcher {
             entry.withdraw().await.map_err(unwritable)?;
         }
         fetched.map(|_| entry)
+    }
+
+    /// The mirror in the cache, unless it is damaged.
+    async fn cached_mirror(&self, plan: &SourcePlan, url: &str, key: &Key) -> Result<Option<CacheEntry>, FetchError> {
+        let Some((entry, metadata)) = self.cache().newest_unchecked(key).await else { return Ok(None) };
+        // A fetch that was killed has changed it too. A check by git costs less than fetching all of it again.
+        if !entry.is_unchanged().await && !is_whole(&self.git(plan, url, entry.tree())).await? {
+            self.tell_of_damage(plan);
+            entry.withdraw().await.map_err(unwritable)?;
+            return Ok(None);
+        }
+        let folder = entry.tree();
+        blocking(move || remove_what_a_kill_left(&folder)).await.map_err(unwritable)?;
+        // git keeps a repository whole through a kill, but not through a power cut.
+        entry.publish(metadata.content, None, metadata.bytes).await.map_err(unwritable)?;
+        Ok(Some(entry))
+    }
+}
+
+/// Reads every object of a mirror.
+async fn is_whole(git: &Git<'_>) -> Result<bool, FetchError> {
+    // Without `--git-dir`, git would go on to a repository above a mirror that has lost its HEAD.
+    match git.run(&["--git-dir=.", "fsck", "--no-dangling"]).await {
+        Err(error @ FetchError::Final(_)) => Err(error),
+        checked => Ok(checked.is_ok()),
     }
 }
 

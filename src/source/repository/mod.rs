@@ -74,7 +74,7 @@ impl Fetcher {
         let offer = ask(&git, plan, wanted).await?;
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
         if let Some((entry, metadata)) =
-            cache.newest(&key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
+            self.cached(plan, &key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
             && !(wanted.lfs && lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await)
         {
             return Ok(Fetched { version: self.version_of(&offer, wanted), ..Fetched::cached(entry, metadata) });

@@ -4,8 +4,11 @@
 //! `entry.json`, which is written last and atomically; without that, and with no lock on it, it is
 //! what a killed run left. Whoever uses a folder holds a shared lock on it, and eviction needs the
 //! exclusive one. `KEY.turn` is locked by the run that is fetching that source.
+//!
+//! `seal-1.json` has the [`Seal`] of the tree. Earlier releases wrote none, so their trees count as changed.
 
 mod evict;
+mod seal;
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -17,6 +20,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+pub use seal::Seal;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
@@ -30,6 +34,7 @@ use crate::base::{
 };
 
 const METADATA_FILE: &str = "entry.json";
+const SEAL_FILE: &str = "seal-1.json";
 /// Marks an entry that the kernel has had time to write to disk. Any other is trusted only until a reboot.
 const SETTLED: &str = "settled";
 
@@ -128,7 +133,8 @@ impl Cache {
         names
     }
 
-    pub async fn newest(&self, key: &Key) -> Option<(CacheEntry, EntryMetadata)> {
+    /// Its files may have been deleted or changed. [`CacheEntry::is_unchanged`] tells.
+    pub async fn newest_unchecked(&self, key: &Key) -> Option<(CacheEntry, EntryMetadata)> {
         let cache = self.clone();
         let key = key.clone();
         blocking(move || {
@@ -229,6 +235,16 @@ impl CacheEntry {
         self.folder.join("tree")
     }
 
+    /// What the tree was when it was published.
+    pub fn stored_seal(&self) -> Option<Seal> {
+        serde_json::from_slice(&fs::read(self.folder.join(SEAL_FILE)).ok()?).ok()
+    }
+
+    pub async fn is_unchanged(&self) -> bool {
+        let entry = self.clone();
+        blocking(move || entry.stored_seal().is_some_and(|seal| seal == Seal::of(&entry.tree()))).await
+    }
+
     pub async fn publish(&self, content: Content, version: Option<String>, bytes: u64) -> io::Result<()> {
         let entry = self.clone();
 
@@ -242,6 +258,7 @@ impl CacheEntry {
                 has_usual_modes: true,
             };
             files::remove(&entry.folder.join(SETTLED))?;
+            files::write_atomically(&entry.folder.join(SEAL_FILE), &serde_json::to_vec(&Seal::of(&entry.tree()))?)?;
             files::write_atomically(&entry.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
         })
         .await
