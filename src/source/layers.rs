@@ -111,8 +111,7 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
         };
         std::fs::create_dir(&to).map_err(|error| failed(&from, error))?;
         // jobrun's own files may lie inside, and the copy is among them.
-        let own =
-            [home.state.join("work"), home.state, home.cache].iter().flat_map(|folder| folder.canonicalize()).collect();
+        let own = home.own_paths();
         let mut count = 0;
         let mut links = HardLinks::default();
         let mut digest = FolderDigest::default();

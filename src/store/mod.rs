@@ -10,6 +10,7 @@ pub mod item_logs;
 pub mod job_caches;
 pub mod log_index;
 pub mod owed_status;
+pub mod own_paths;
 pub mod record;
 pub mod records;
 pub mod saved_artifacts;

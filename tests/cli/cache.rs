@@ -109,3 +109,12 @@ fn a_damaged_mirror_is_fetched_again_and_a_whole_one_of_an_earlier_release_is_ke
     }
     run_after("rm ../seal-*").passes().says("<one>").never_says("fetching it again");
 }
+
+#[test]
+fn a_path_source_leaves_out_the_home_and_a_shared_history() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("mkdir -p src/state src/moved; touch src/code; ln -s src/state home; ln -s ../moved home/runs");
+    sandbox.config("history: src/history.db").job("sources: {s: {path: src}}\nphases: [{run: 'echo \"<$(ls)>\"'}]");
+    sandbox.jobrun("job.yml").passes();
+    sandbox.jobrun("job.yml").passes().says("<code>");
+}
