@@ -10,6 +10,7 @@ mod admin;
 pub mod board;
 mod cards;
 mod context;
+mod covers;
 pub mod docker;
 mod executor;
 #[cfg(test)]

@@ -39,6 +39,7 @@ const STOP: &str = include_str!("stop.sh");
 const PYTHON_STACKS: &str = include_str!("python_stacks.sh");
 pub const EXPLAIN_HANG: &str = include_str!("explain_hang.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
+pub const FIND_EXPOSED: &str = include_str!("find_exposed.sh");
 pub const TOOL: &str = include_str!("tool.sh");
 pub const EXISTING: &str = include_str!("existing.sh");
 pub const FIND_DRIVER: &str = include_str!("find_driver.sh");

@@ -40,6 +40,7 @@ mod machine_queue;
 mod matrix;
 mod object_store;
 mod outages;
+mod own_files;
 mod paddle_build;
 mod phases;
 mod records;

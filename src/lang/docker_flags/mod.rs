@@ -3,12 +3,14 @@
 //! The result is plain data in the Engine API's own spelling, so any runner can inspect it and the
 //! Docker runner can send it as it is.
 
+mod binds;
 mod flags;
 mod mounts;
 mod values;
 
 use std::{collections::BTreeMap, fmt::Debug};
 
+pub use binds::{Bind, without_dots};
 pub use flags::{Flag, Support, leading_flags, support};
 use indexmap::IndexMap;
 pub use mounts::Mount;

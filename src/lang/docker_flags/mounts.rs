@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Debug};
 use serde::Serialize;
 
 use super::{
-    RunOptions,
+    Bind, RunOptions,
     values::{absolute, fields, pair},
 };
 use crate::base::{
@@ -110,6 +110,14 @@ impl Mount {
     /// Of a tmpfs; 0 for no limit.
     pub fn size(&self) -> u64 {
         self.tmpfs_options.as_ref().map_or(0, |options| options.size_bytes)
+    }
+
+    /// None for what is new and empty. A volume's `device` may be a directory of the host.
+    pub(super) fn as_bind(&self) -> Option<Bind> {
+        let driver = self.volume_options.as_ref().and_then(|options| options.driver_config.as_ref());
+        let source = driver.and_then(|driver| driver.options.get("device")).unwrap_or(&self.source);
+        let propagation = self.bind_options.as_ref().and_then(|options| options.propagation.as_deref());
+        (!source.is_empty()).then(|| Bind::new(source, &self.target, propagation.unwrap_or_default()))
     }
 
     pub(super) fn is_plain(&self) -> bool {

@@ -10,6 +10,7 @@ mod cache_volumes;
 mod cdi;
 mod changes;
 mod client_config;
+mod covers;
 mod discovery;
 mod drains;
 mod endpoint;
@@ -55,6 +56,7 @@ use async_trait::async_trait;
 use bollard::models::ImageConfig;
 use build::ImageBuilder;
 use client_config::ClientConfig;
+use covers::Covers;
 use discovery::FoundCards;
 pub use endpoint::Endpoint;
 pub use engine::Engine;
@@ -113,6 +115,8 @@ pub struct DockerRunner {
     loss: Loss,
     /// Present if the job wants cards, and the engine is on this machine.
     board_entry: OnceLock<BoardEntry>,
+    /// They are kept for as long as the job runs.
+    covers: OnceLock<Arc<Covers>>,
     sweeping: Mutex<Option<JoinHandle<()>>>,
     _heartbeat: AbortOnDropHandle<()>,
 }
@@ -124,6 +128,7 @@ struct Prepared {
     config: ImageConfig,
     /// Present if the job names a kind of card.
     card_access: Option<CardAccess>,
+    covers: Arc<Covers>,
 }
 
 impl DockerRunner {
@@ -154,6 +159,7 @@ impl DockerRunner {
             client,
             loss,
             board_entry: OnceLock::new(),
+            covers: OnceLock::new(),
             sweeping: Mutex::new(Some(sweeping)),
             _heartbeat: AbortOnDropHandle::new(heartbeat),
         })
@@ -231,6 +237,8 @@ impl DockerRunner {
         };
         let finding_cards = async { Ok(FoundCards::find(site, &self.factory, &self.context).await?) };
         let (image, found) = tokio::try_join!(getting_image, finding_cards)?;
+        let covers = Covers::find(site, &image, &self.factory, &self.context.home).await?;
+        let covers = self.covers.get_or_init(|| Arc::new(covers)).clone();
         let card_access = match found {
             Some(found) => Some(found.choose_route(site, &image, &self.factory, &self.context.events).await?),
             None => None,
@@ -241,7 +249,7 @@ impl DockerRunner {
         let engine = &self.factory.engine;
         let inspected =
             engine.api.inspect_image(&image).await.map_err(|error| engine.fault("inspect the image", &error))?;
-        Ok(Prepared { image, config: inspected.config.unwrap_or_default(), card_access })
+        Ok(Prepared { image, config: inspected.config.unwrap_or_default(), card_access, covers })
     }
 }
 
@@ -273,11 +281,12 @@ impl Runner for DockerRunner {
     async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let Self { context, factory, client, .. } = self;
         let sources = sources.shared();
-        let (layers, Prepared { image, config, card_access }) =
+        let (layers, Prepared { image, config, card_access, covers }) =
             tokio::try_join!(sources.clone(), self.prepare(&site, sources))?;
         let image_user = config.user.as_deref().unwrap_or_default();
         let template =
-            ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access, image_user).await;
+            ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access, image_user, covers)
+                .await;
         let pipe = self.pipe_for_exports(&site).await;
         let (tether, ledger) = tokio::try_join!(
             first_container::start(&template, &image, &config, &layers, pipe.as_ref(), context),

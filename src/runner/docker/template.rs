@@ -8,6 +8,7 @@ use super::{
     Engine,
     cache_volumes::{CacheVolumes, USER_LABEL},
     client_config::ClientConfig,
+    covers::Covers,
     engine::status,
     equip::CardAccess,
     tether::{AttachedContainer, ResourceFactory, StartError},
@@ -33,6 +34,7 @@ pub struct ContainerTemplate {
     pub caches: CacheVolumes,
     /// The job's own, with what the engine needs beside them. The cards are not among them.
     options: RunOptions,
+    covers: Arc<Covers>,
     keeper: Program,
     proxies: Vec<(String, String)>,
 }
@@ -71,6 +73,7 @@ impl ContainerTemplate {
         context: &Context,
         card_access: Option<CardAccess>,
         image_user: &str,
+        covers: Arc<Covers>,
     ) -> Self {
         let engine = &factory.engine;
         let mut options = site.container.options.clone();
@@ -92,7 +95,7 @@ impl ContainerTemplate {
         options.labels.insert(USER_LABEL.into(), caches.user.clone());
         let keeper = context.keeper(&site, !options.host.pid_mode.is_empty());
         let proxies = client.proxy_variables(&engine.endpoint.address);
-        Self { site, factory, card_access, claim, caches, options, keeper, proxies }
+        Self { site, factory, card_access, claim, caches, options, covers, keeper, proxies }
     }
 
     pub fn available_cards(&self) -> Option<&AvailableCards> {
@@ -131,6 +134,7 @@ impl ContainerTemplate {
         let site = &self.site;
         let options = &self.options_with(leased);
         let mut host = host_config(options);
+        self.covers.add_to(&mut host, &self.factory.engine);
         let mounts = host.mounts.get_or_insert_default();
         for mount in mounts.iter_mut().filter(|mount| workspace::is_nameless_volume(mount) && site.is_confined()) {
             mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.factory.labels());

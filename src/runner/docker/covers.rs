@@ -1,0 +1,95 @@
+//! The mounts that hide jobrun's own files from a job on an engine.
+
+use std::path::{Path, PathBuf};
+
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
+
+use super::{Engine, cache_volumes::NAME_PREFIX, template::host_config, tether::ResourceFactory, users::helper};
+use crate::{
+    base::blocking::blocking,
+    lang::docker_flags::{Bind, without_dots},
+    model::outcome::{Fault, FaultKind},
+    plan::Site,
+    runner::covers::{COVER_BYTES, Cover, EMPTY_FILE, Exposed, OwnFiles, covers_for, look_at},
+    store::{home::Home, own_paths::real_path},
+};
+
+#[derive(Default)]
+pub struct Covers {
+    covers: Vec<Cover>,
+    _own_files: Option<OwnFiles>,
+}
+
+impl Covers {
+    pub async fn find(site: &Site, image: &str, factory: &ResourceFactory, home: &Home) -> Result<Self, Fault> {
+        let mut binds = site.container.options.binds();
+        if binds.is_empty() {
+            return Ok(Self::default());
+        }
+        for bind in binds.iter_mut().filter(|bind| bind.source.is_relative()) {
+            resolve_volume(bind, &factory.engine).await?;
+        }
+        let own_files = OwnFiles::of(home).await;
+        let exposed = own_files.exposed_by(site, binds, volume_directories(&factory.engine).await).await?;
+        if exposed.is_empty() {
+            return Ok(Self::default());
+        }
+        let looked = factory.start("look", &with_same_mounts(site, image, &exposed), &look_at(&exposed)).await;
+        let looked = looked.map_err(|error| factory.explain(&site.container.image, error))?;
+        Ok(Self { covers: covers_for(&exposed, &looked.greeting)?, _own_files: Some(own_files) })
+    }
+
+    pub fn add_to(&self, host: &mut HostConfig, engine: &Engine) {
+        // Podman would fill the new directory with the files that it covers.
+        let options = format!("size={COVER_BYTES}{}", if engine.is_podman { ",notmpcopyup" } else { "" });
+        for Cover { path, is_directory } in &self.covers {
+            if *is_directory {
+                host.tmpfs.get_or_insert_default().insert(path.clone(), options.clone());
+            } else {
+                host.mounts.get_or_insert_default().push(Mount {
+                    typ: Some(MountType::BIND),
+                    source: Some(EMPTY_FILE.into()),
+                    target: Some(path.clone()),
+                    read_only: Some(true),
+                    ..Default::default()
+                });
+            }
+        }
+    }
+}
+
+/// A named volume may stand for a directory of the host.
+async fn resolve_volume(bind: &mut Bind, engine: &Engine) -> Result<(), Fault> {
+    let name = bind.source.display().to_string();
+    if name.starts_with(NAME_PREFIX) {
+        return Err(FaultKind::Request.because(format!("a job may not mount jobrun's own volume {name}; use `caches`")));
+    }
+    if let Ok(mut volume) = engine.api.inspect_volume(&name).await
+        && let Some(device) = volume.options.remove("device")
+    {
+        bind.source = device.into();
+    }
+    Ok(())
+}
+
+/// Where the engine keeps all jobs' caches and workspaces.
+async fn volume_directories(engine: &Engine) -> Vec<PathBuf> {
+    let Some(root) = &engine.info.docker_root_dir else { return Vec::new() };
+    let directory = Path::new(root).join("volumes");
+    blocking(move || vec![real_path(&directory), directory]).await
+}
+
+/// A helper with those of the job's mounts that have one of these places.
+fn with_same_mounts(site: &Site, image: &str, exposed: &[Exposed]) -> ContainerCreateBody {
+    let is_wanted = |target: Option<&str>| {
+        exposed.iter().any(|place| place.bind.target == without_dots(Path::new(target.unwrap_or_default())))
+    };
+    let HostConfig { mut binds, mut mounts, userns_mode, .. } = host_config(&site.container.options);
+    binds.get_or_insert_default().retain(|bind| is_wanted(bind.split(':').nth(1)));
+    mounts.get_or_insert_default().retain(|mount| is_wanted(mount.target.as_deref()));
+    let body = helper(image);
+    // SELinux must not hide from the helper what a privileged job can see.
+    let security_opt = Some(vec!["label=disable".into()]);
+    let host = HostConfig { binds, mounts, userns_mode, security_opt, ..body.host_config.clone().unwrap_or_default() };
+    ContainerCreateBody { host_config: Some(host), ..body }
+}
