@@ -16,6 +16,7 @@ use crate::{
     lang::expr::{Scope, to_value},
     scripts,
     spec::config::{NamedRunner, RunnerKind},
+    store::job_caches::CacheUsers,
 };
 
 /// What expressions see as `host`.
@@ -52,6 +53,8 @@ pub struct Cache {
     pub path: String,
     /// The same for all runs that share the cache, and usable as a file's or a volume's name.
     pub key: String,
+    /// The key of the cache that this one starts as a copy of.
+    pub base: Option<String>,
 }
 
 /// A concurrency group.
@@ -149,20 +152,19 @@ fn caches(plan: &Plan, workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Inval
             return Err(written.span.error("no shell expands a cache's path").help("write it out in full"));
         }
         let path = Path::new(workdir).join(&*text).display().to_string();
-        caches.push(Cache { name: name.clone(), path, key: cache_key(plan, name, cache.shared) });
+        let owner = cache_owner(plan);
+        let (users, base) = match plan.request.pr {
+            None => (CacheUsers::Branches, None),
+            Some(_) if cache.shared => (CacheUsers::AllPullRequests, None),
+            Some(number) => (CacheUsers::PullRequest(number), Some(CacheUsers::Branches.key(name, &owner))),
+        };
+        caches.push(Cache { name: name.clone(), path, key: users.key(name, &owner), base });
     }
     Ok(caches)
 }
 
-/// Each pull request gets caches of its own, so that none can change what another run builds.
-fn cache_key(plan: &Plan, name: &Label, is_shared: bool) -> String {
-    let owner = plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase());
-    let side = match plan.request.pr {
-        None => "main".to_owned(),
-        Some(_) if is_shared => "pr".to_owned(),
-        Some(number) => format!("pr{number}"),
-    };
-    format!("v1-{name}-{side}-{}", hex::encode(&Sha256::digest(owner)[..8]))
+fn cache_owner(plan: &Plan) -> String {
+    plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase())
 }
 
 fn concurrency_group(plan: &Plan, scope: &Scope) -> Result<Option<Group>, Invalid> {

@@ -99,6 +99,11 @@ fn each_pull_request_has_a_cache_of_its_own_unless_it_is_shared() {
     assert_eq!(key(shared, "o/r", Some(1)), key(shared, "O/R", Some(2)));
     assert_ne!(key(shared, "o/r", Some(1)), key(shared, "o/r", None));
     assert_ne!(key("/c", "o/r", None), key("/c", "o/other", None));
+    // Released versions have stored caches under these.
+    assert_eq!(
+        [key("/c", "o/r", None), key(shared, "o/r", Some(1))],
+        ["v1-c-main-964584196b5c2751", "v1-c-pr-964584196b5c2751"]
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@
 
 mod admin;
 pub mod board;
+mod cache_copies;
 mod cards;
 mod context;
 mod covers;

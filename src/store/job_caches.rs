@@ -1,8 +1,32 @@
-//! Which of the jobs' `caches` on one runner must go.
+//! The names of the jobs' `caches`, and which of them must go from a runner.
+
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
+use regex::Regex;
+use sha2::{Digest, Sha256};
 
 use crate::model::limits::Limits;
+
+/// The runs that use one cache. Each pull request gets its own, so that none can change what another run builds.
+#[derive(Debug, Clone, Copy)]
+pub enum CacheUsers {
+    Branches,
+    AllPullRequests,
+    PullRequest(u64),
+}
+
+impl CacheUsers {
+    /// `owner` stands for the repository.
+    pub fn key(self, name: &str, owner: &str) -> String {
+        let users = match self {
+            Self::Branches => "main".to_owned(),
+            Self::AllPullRequests => "pr".to_owned(),
+            Self::PullRequest(number) => format!("pr{number}"),
+        };
+        format!("v1-{name}-{users}-{}", hex::encode(&Sha256::digest(owner)[..8]))
+    }
+}
 
 #[derive(Debug, Clone)]
 pub struct JobCache {
@@ -12,16 +36,50 @@ pub struct JobCache {
     pub is_in_use: bool,
 }
 
+impl JobCache {
+    /// Whether it is one pull request's, and so can be copied from its base again.
+    pub fn is_copy(&self) -> bool {
+        // The volume of a second user has a second digest.
+        static COPY: LazyLock<Regex> = LazyLock::new(|| Regex::new("-pr[0-9]+-[0-9a-f]{16}(-[0-9a-f]{8})?$").unwrap());
+        COPY.is_match(&self.name)
+    }
+}
+
+/// How many bytes eviction frees on a disk that is too full, and a new copy must leave free.
+pub fn reserve(limits: &Limits) -> u64 {
+    limits.min_free.saturating_mul(2)
+}
+
+pub fn total<'a>(caches: impl IntoIterator<Item = &'a JobCache>) -> u64 {
+    caches.into_iter().map(|cache| cache.bytes).sum()
+}
+
 /// How many bytes of `caches` must go. `free` is what their disk has, if that is known.
 pub fn excess(caches: &[JobCache], limits: &Limits, free: Option<u64>) -> u64 {
-    let total: u64 = caches.iter().map(|cache| cache.bytes).sum();
-    let unused: u64 = caches.iter().filter(|cache| !cache.is_in_use).map(|cache| cache.bytes).sum();
-    let for_room = match free {
+    total(caches).saturating_sub(limits.job_caches).max(excess_on_disk(caches, limits, free))
+}
+
+fn excess_on_disk(caches: &[JobCache], limits: &Limits, free: Option<u64>) -> u64 {
+    let unused = total(caches.iter().filter(|cache| !cache.is_in_use));
+    match free {
         // A cache must never be why a run is refused. But if something else has filled the disk, it stays.
-        Some(free) if free < limits.min_free && free + unused >= limits.min_free => limits.min_free * 2 - free,
+        Some(free) if free < limits.min_free && free + unused >= limits.min_free => reserve(limits) - free,
         _ => 0,
-    };
-    total.saturating_sub(limits.job_caches).max(for_room)
+    }
+}
+
+/// Those of `unused` that must go. Pull requests' copies go first, and no other cache goes for their sake.
+pub fn choose(
+    all: &[JobCache],
+    unused: Vec<(Timestamp, JobCache)>,
+    limits: &Limits,
+    free: Option<u64>,
+) -> Vec<JobCache> {
+    let (copies, others) = unused.into_iter().partition(|(_, cache)| cache.is_copy());
+    let mut chosen = oldest(copies, excess(all, limits, free));
+    let rest = Vec::from_iter(all.iter().filter(|cache| !cache.is_copy()).cloned());
+    chosen.extend(oldest(others, excess(&rest, limits, free.map(|free| free + total(&chosen)))));
+    chosen
 }
 
 /// The least recently used of `unused` that together have `excess` bytes.
@@ -29,7 +87,7 @@ pub fn oldest(mut unused: Vec<(Timestamp, JobCache)>, mut excess: u64) -> Vec<Jo
     unused.sort_by_key(|(last_used, _)| *last_used);
     let mut chosen = Vec::new();
     for (_, cache) in unused {
-        if excess > 0 && cache.bytes > 0 {
+        if excess > 0 && (cache.bytes > 0 || cache.is_copy()) {
             excess = excess.saturating_sub(cache.bytes);
             chosen.push(cache);
         }
@@ -53,6 +111,28 @@ mod tests {
         assert_eq!(excess(&caches, &limits(70, 10), None), 10);
         assert_eq!(excess(&caches, &limits(80, 10), Some(4)), 16);
         assert_eq!(excess(&caches, &limits(80, 40), Some(4)), 0);
+    }
+
+    #[test]
+    fn pull_requests_never_push_out_another_cache() {
+        let named = |users: CacheUsers, is_in_use| JobCache { name: users.key("pr1", "o/r"), bytes: 10, is_in_use };
+        let all = [
+            named(CacheUsers::Branches, false),
+            named(CacheUsers::AllPullRequests, false),
+            named(CacheUsers::PullRequest(1), false),
+            named(CacheUsers::PullRequest(2), false),
+            named(CacheUsers::PullRequest(3), true),
+        ];
+        let chosen = |job_caches, free| {
+            let unused = (0..).map(|second| Timestamp::from_second(second).unwrap()).zip(all[..4].to_vec()).collect();
+            let chosen = choose(&all, unused, &Limits { job_caches, min_free: 25, ..Limits::default() }, free);
+            Vec::from_iter(chosen.iter().map(|cache| cache.name.split('-').nth(2).unwrap().to_owned())).join(" ")
+        };
+        assert_eq!(chosen(40, None), "pr1");
+        assert_eq!(chosen(20, None), "pr1 pr2");
+        assert_eq!(chosen(10, None), "pr1 pr2 main");
+        assert_eq!(chosen(50, Some(10)), "pr1 pr2");
+        assert_eq!(chosen(50, Some(0)), "pr1 pr2 main pr");
     }
 
     #[test]

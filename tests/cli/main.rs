@@ -11,6 +11,7 @@ mod init;
 mod job_files;
 mod manual;
 mod messages;
+mod pull_request_caches;
 mod records;
 mod rerun;
 mod secrets;

@@ -24,8 +24,19 @@ pub struct CacheVolumes {
     volumes: Mutex<Vec<(Cache, String)>>,
 }
 
+pub fn volume_name(key: &str) -> String {
+    format!("{NAME_PREFIX}{key}")
+}
+
 fn shared_name(cache: &Cache) -> String {
-    format!("{NAME_PREFIX}{}", cache.key)
+    volume_name(&cache.key)
+}
+
+/// The engine makes the volume if it is not there.
+pub fn mount_at(cache: &Cache, volume: &str, target: &str) -> Mount {
+    let labels = HashMap::from([(CACHE_LABEL.to_owned(), cache.name.to_string())]);
+    let options = MountVolumeOptions { labels: Some(labels), ..Default::default() };
+    Mount { volume_options: Some(options), ..workspace::named(volume, target) }
 }
 
 impl CacheVolumes {
@@ -35,18 +46,18 @@ impl CacheVolumes {
         Self { user: user.to_owned(), volumes: volumes.into() }
     }
 
+    /// Each cache with the name of its volume.
+    pub fn volumes(&self) -> Vec<(Cache, String)> {
+        self.volumes.lock().unwrap().clone()
+    }
+
     pub fn mounts(&self) -> Vec<Mount> {
-        let mount = |(cache, volume): &(Cache, String)| {
-            let labels = HashMap::from([(CACHE_LABEL.to_owned(), cache.name.to_string())]);
-            let options = MountVolumeOptions { labels: Some(labels), ..Default::default() };
-            Mount { volume_options: Some(options), ..workspace::named(volume, &cache.path) }
-        };
-        self.volumes.lock().unwrap().iter().map(mount).collect()
+        self.volumes().iter().map(|(cache, volume)| mount_at(cache, volume, &cache.path)).collect()
     }
 
     /// Leaves the volumes that another user's job has. Returns whether there were any.
     pub async fn avoid_other_users(&self, engine: &Engine) -> Result<bool, Fault> {
-        let mut volumes = self.volumes.lock().unwrap().clone();
+        let mut volumes = self.volumes();
         let mut has_changed = false;
         for (cache, volume) in volumes.iter_mut().filter(|(cache, volume)| *volume == shared_name(cache)) {
             let containers =

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bollard::models::{ImageConfig, Mount};
 
 use super::{
+    cache_copies,
     engine::describe,
     pipe::Pipe,
     template::ContainerTemplate,
@@ -30,7 +31,11 @@ pub async fn start(
     let engine = &template.factory.engine;
     let mut has_met_others = template.caches.avoid_other_users(engine).await?;
     loop {
+        let copier = cache_copies::fill(template, image, context).await?;
         let tether = start_with_sources(&starter, layers, context).await?;
+        if let Some(copier) = copier {
+            copier.end().await;
+        }
         // Another job may have started at the same moment.
         if template.caches.avoid_other_users(engine).await? {
             has_met_others = true;

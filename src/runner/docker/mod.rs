@@ -5,6 +5,7 @@
 //! [`DockerCards`] replaces it whenever the job's cards change.
 
 mod build;
+mod cache_copies;
 mod cache_eviction;
 mod cache_volumes;
 mod cdi;

@@ -17,8 +17,10 @@ use crate::{
         blocking::blocking,
         files::{disk_usage, is_still_at},
     },
+    devices::Machine,
     model::outcome::{Fault, FaultKind},
-    runner::JobCaches,
+    plan::Cache,
+    runner::{Context, JobCaches, cache_copies::CacheCopy},
     store::{
         home::{self, Home},
         job_caches::JobCache,
@@ -47,6 +49,21 @@ impl HostCaches {
                 return Ok((folder.canonicalize()?, lock));
             }
         }
+    }
+
+    /// Fills a pull request's new cache from its base, which is not evicted meanwhile.
+    pub async fn fill(&self, cache: &Cache, machine: &dyn Machine, context: &Context) -> Result<(), Fault> {
+        let Some(base) = cache.base.clone() else { return Ok(()) };
+        let caches = self.clone();
+        let opening = blocking(move || {
+            let lock = if caches.folder().join(&base).exists() { Some(caches.open(&base)?) } else { None };
+            Ok((caches.folder().canonicalize()?, base, lock))
+        });
+        let (top, base, _lock) = opening.await.map_err(|error| FaultKind::Disk.io("cannot open a cache", &error))?;
+        let path = |key: &str| top.join(key).display().to_string();
+        let copy = CacheCopy { cache, own: path(&cache.key), base: path(&base) };
+        copy.make(machine, self, context).await?.tell(cache, &context.events);
+        Ok(())
     }
 }
 

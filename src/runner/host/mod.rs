@@ -134,6 +134,9 @@ impl Runner for HostRunner {
         let created = workspace::create(self.context.clone(), site.clone(), layers).await;
         let (exec, cache_locks) = created.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
         *self.cache_locks.lock().unwrap() = cache_locks;
+        for cache in &site.caches {
+            HostCaches(self.context.home.clone()).fill(cache, &*self.machine, &self.context).await?;
+        }
         let processes = self.start_processes().await?;
         events.note(format!("workspace: a copy in {}", exec.workspace));
 
