@@ -41,6 +41,7 @@ pub const EXPLAIN_HANG: &str = include_str!("explain_hang.sh");
 pub const HAND_OVER: &str = include_str!("hand_over.sh");
 pub const CACHE_FILES: &str = include_str!("cache_files.sh");
 pub const COPY_CACHE: &str = include_str!("copy_cache.sh");
+pub const EVICT_COPIES: &str = include_str!("evict_copies.sh");
 pub const FIND_EXPOSED: &str = include_str!("find_exposed.sh");
 pub const TOOL: &str = include_str!("tool.sh");
 pub const EXISTING: &str = include_str!("existing.sh");

@@ -43,6 +43,7 @@ mod outages;
 mod own_files;
 mod paddle_build;
 mod phases;
+mod pull_request_caches;
 mod records;
 mod replacement;
 mod report;

@@ -119,3 +119,16 @@ fn nothing_is_made_on_a_machine_that_does_not_have_them() {
     prepare(&sandbox);
     sandbox.run(&job("-v $BOX/top:/box", "echo \"<$(ls /box)>\"")).passes().says("<>");
 }
+
+#[test]
+#[cfg(feature = "kubernetes")]
+fn on_a_node_of_a_cluster() {
+    let sandbox = Sandbox::on_cluster();
+    prepare(&sandbox);
+    let mut runner = Cluster::shared().runner();
+    runner["kubernetes"]["caches"] = json!({"host_path": sandbox.path("top/store")});
+    sandbox.config(&json!({"runners": {"only": runner}, "history": "top/history.db"}).to_string());
+    let job = job("-v $BOX/top:/box", &format!("touch /c/lock || true; {LOOK}; ls /box/other"));
+    sandbox.run(&format!("caches: {{c: /c}}\n{job}")).passes().says("<>").says("theirs");
+    sandbox.run(&job).passes().says("<>");
+}

@@ -27,7 +27,12 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     plan::Site,
-    runner::{Context, Loss, pull},
+    runner::{
+        Context, Loss,
+        cache_copies::CopyResult,
+        manifest::cache_copies::{COPIER, copied_caches},
+        pull,
+    },
 };
 
 /// How often the kubelet may fail to pull the image. It makes its own pauses between the tries.
@@ -145,6 +150,9 @@ impl SubmittedJob {
                     drop(card_wait.take());
                 }
                 if let (true, Some(node), Some(since)) = (seen.is_running(), seen.node(), placed) {
+                    for ((cache, _), said) in copied_caches(site).zip(seen.init_messages(COPIER)) {
+                        CopyResult::parse(&said).tell(cache, &self.context.events);
+                    }
                     let containers =
                         seen.object.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
                     return Ok(Placed {

@@ -7,6 +7,7 @@ mod cards;
 mod cluster;
 mod executor;
 mod job;
+mod node_mounts;
 mod pod;
 mod watch;
 
@@ -18,19 +19,22 @@ use std::{
 use async_trait::async_trait;
 pub use cluster::Cluster;
 use executor::PodExecutor;
+use futures::future::Shared;
 use job::{Placed, SubmittedJob};
 use k8s_openapi::api::batch::v1::Job;
 
+use node_mounts::NodeMounts;
 use pod::RunningPod;
 use tokio::{
-    task::JoinSet,
+    task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
 };
 use tokio_util::task::TaskTracker;
 
 use super::{
     Address, BackendAdmin, Context, KEEP_ALIVE, Loss, PendingSources, Runner, StartedJob, Trouble,
-    manifest::JobManifest, until_failure,
+    manifest::{Hiding, JobManifest, cache_copies::copied_caches},
+    until_failure,
 };
 use crate::{
     devices::Machine,
@@ -38,7 +42,7 @@ use crate::{
     plan::{HostFacts, Site},
     scripts::{self, Program},
     source::Layer,
-    spec::config::ClusterConfig,
+    spec::config::{CacheStore, ClusterConfig},
 };
 
 /// How long the cluster may take to say why a pod has ended.
@@ -52,6 +56,8 @@ pub struct KubernetesRunner {
     making: TaskTracker,
     /// There once `start` has attached to it, for `halt` to end.
     pod: OnceLock<Arc<RunningPod>>,
+    /// They are kept for as long as the job runs.
+    mounts: OnceLock<NodeMounts>,
     loss: Loss,
     tasks: Mutex<JoinSet<()>>,
 }
@@ -63,6 +69,15 @@ struct Submission {
     cards: usize,
     /// Set if Kueue, and not jobrun, decides when the Job makes its pod.
     queue: Option<String>,
+}
+
+/// A Job whose pod runs, and has run nothing of the job's yet.
+struct Launched {
+    job: SubmittedJob,
+    /// The task that declares the pod's end as a loss.
+    following: AbortHandle,
+    placed: Placed,
+    pod: Arc<RunningPod>,
 }
 
 /// What a pod says about itself.
@@ -85,6 +100,7 @@ impl KubernetesRunner {
             config: config.clone(),
             making: TaskTracker::new(),
             pod: OnceLock::new(),
+            mounts: OnceLock::new(),
             loss: loss.clone(),
             tasks: Mutex::default(),
         };
@@ -99,13 +115,13 @@ impl KubernetesRunner {
     }
 
     /// Runs `work` in the background until the attempt is halted.
-    fn until_halt(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.lock().unwrap().spawn(work);
+    fn until_halt(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        self.tasks.lock().unwrap().spawn(work)
     }
 
-    async fn plan_submission(&self, site: &Site) -> Result<Submission, Fault> {
-        let plan =
-            JobManifest::new(&self.context.plan, site, &self.config).map_err(|why| FaultKind::Engine.because(why))?;
+    async fn plan_submission(&self, site: &Site, hiding: &Hiding) -> Result<Submission, Fault> {
+        let plan = JobManifest::with_hiding(&self.context.plan, site, &self.config, hiding);
+        let plan = plan.map_err(|why| FaultKind::Engine.because(why))?;
         if !site.caches.is_empty() && self.config.caches.is_none() {
             self.context.events.note("pod: the runner has no `caches`, so the job's go with the pod");
         }
@@ -121,7 +137,7 @@ impl KubernetesRunner {
     }
 
     /// Creates the Job, starts to follow what happens to it, and joins the concurrency group.
-    async fn submit(&self, site: &Arc<Site>, submission: Submission) -> Result<SubmittedJob, Outcome> {
+    async fn submit(&self, site: &Arc<Site>, submission: Submission) -> Result<(SubmittedJob, AbortHandle), Outcome> {
         let Submission { manifest, cards, queue } = submission;
         let cluster = self.cluster.clone();
         let began = cluster::began(&manifest);
@@ -136,16 +152,54 @@ impl KubernetesRunner {
             queue,
             pod: Default::default(),
         };
-        self.until_halt(job.follow(self.loss.clone()));
+        let following = self.until_halt(job.follow(self.loss.clone()));
         if let Some(group) = &site.group {
             self.context.join_group(&self.cluster, group, began.as_millisecond()).await?;
         }
-        Ok(job)
+        Ok((job, following))
     }
 
-    async fn attach(&self, site: &Site, placed: &Placed) -> Result<Arc<RunningPod>, Fault> {
+    /// Submits a Job, lets it make its pod once the sources are here, and attaches to that.
+    async fn launch(
+        &self,
+        site: &Arc<Site>,
+        hiding: &Hiding,
+        sources: Shared<PendingSources<'_>>,
+    ) -> Result<Launched, Outcome> {
+        let submitting = async {
+            let submission = self.plan_submission(site, hiding).await?;
+            if submission.queue.is_some() {
+                // Kueue would start the pod, with its cards, while the sources are still fetched.
+                sources.clone().await?;
+            }
+            self.submit(site, submission).await
+        };
+        let (_, (job, following)) = tokio::try_join!(sources.clone(), submitting)?;
+
+        let card_wait = site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
+        let _pause = self.context.clock.pause(self.config.start_timeout + card_wait);
+        let placed = job.place_pod(self.config.start_timeout).await?;
         let pod = RunningPod::attach(&self.cluster, &placed.pod, &self.context.keeper(site, true)).await?;
-        let pod = self.pod.get_or_init(|| Arc::new(pod));
+        Ok(Launched { job, following, placed, pod: Arc::new(pod) })
+    }
+
+    async fn discard(&self, launched: Launched) -> Result<(), Fault> {
+        launched.following.abort();
+        launched.pod.hang_up().await;
+        self.cluster.remove_run(&self.context.plan.run_id).await.map(drop)
+    }
+
+    /// A pod holds its cards from its start, so one without cards copies the caches first. That takes a claim: with a
+    /// directory on each node, the node is not known yet.
+    fn site_for_copies(&self, site: &Site) -> Option<Arc<Site>> {
+        let has_claim = matches!(self.config.caches, Some(CacheStore::Claim(_)));
+        let is_needed = has_claim && site.devices.is_some() && copied_caches(site).next().is_some();
+        is_needed.then(|| Arc::new(Site { devices: None, ..site.clone() }))
+    }
+
+    /// Makes the pod the job's.
+    fn adopt(&self, site: &Site, placed: &Placed, pod: &Arc<RunningPod>) {
+        self.pod.get_or_init(|| pod.clone());
         self.until_halt(keep_alive(pod.clone(), self.loss.clone()));
         let events = &self.context.events;
         events.note(format!(
@@ -156,7 +210,6 @@ impl KubernetesRunner {
         if self.config.caches.is_some() && may_lack_caches && pod.identity.owns_cache.contains(&false) {
             events.warn("the image's user does not own the caches; `container.user` with its id would hand them over");
         }
-        Ok(pod.clone())
     }
 
     async fn send_workspace(&self, site: &Site, pod: &RunningPod, layers: &[Layer]) -> Result<(), Fault> {
@@ -208,20 +261,21 @@ impl Runner for KubernetesRunner {
 
     async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let sources = futures::FutureExt::shared(sources);
-        let submitting = async {
-            let submission = self.plan_submission(&site).await?;
-            if submission.queue.is_some() {
-                // Kueue would start the pod, with its cards, while the sources are still fetched.
-                sources.clone().await?;
-            }
-            self.submit(&site, submission).await
-        };
-        let (layers, job) = tokio::try_join!(sources.clone(), submitting)?;
-
-        let card_wait = site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
-        let _pause = self.context.clock.pause(self.config.start_timeout + card_wait);
-        let placed = job.place_pod(self.config.start_timeout).await?;
-        let pod = self.attach(&site, &placed).await?;
+        let mut mounts = NodeMounts::new(&site, &self.config, &self.context.home).await?;
+        if let Some(copying) = self.site_for_copies(&site) {
+            self.discard(self.launch(&copying, &mounts.hiding, sources.clone()).await?).await?;
+        }
+        let mut launched = self.launch(&site, &mounts.hiding, sources.clone()).await?;
+        if mounts.hide_what_is_seen(&launched.pod, &launched.placed.node).await? {
+            self.context.events.note("pod: its mounts show jobrun's own files, so a pod that hides them replaces it");
+            self.discard(launched).await?;
+            launched = self.launch(&site, &mounts.hiding, sources.clone()).await?;
+        }
+        self.mounts.get_or_init(|| mounts);
+        let Launched { job, placed, pod, .. } = launched;
+        self.adopt(&site, &placed, &pod);
+        let layers = sources.await?;
+        let _pause = self.context.clock.pause(self.config.start_timeout);
         let (facts, ()) = tokio::try_join!(self.describe(&site, &pod), self.send_workspace(&site, &pod, &layers))?;
         let cards = cards::of_pod(&job, &placed, &pod, &facts.told_cards).await?;
         Ok(StartedJob { executor: Arc::new(PodExecutor { site, pod }), host: facts.host, image: placed.image, cards })

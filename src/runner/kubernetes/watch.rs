@@ -3,7 +3,7 @@
 use std::{fmt::Debug, future::ready};
 
 use futures::{Stream, StreamExt};
-use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
 use kube::{
     Api, Resource,
     runtime::{
@@ -67,6 +67,16 @@ impl Seen<Pod> {
         let mut conditions = self.object.status.as_ref()?.conditions.iter().flatten();
         let found = conditions.find(|condition| condition.type_ == name && condition.status == status)?;
         Some(found.message.clone().or(found.reason.clone()).unwrap_or_default())
+    }
+
+    /// What the init containers whose names have this start have left in their statuses, in order.
+    pub fn init_messages(&self, prefix: &str) -> Vec<String> {
+        let statuses = self.object.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+        let message = |status: &ContainerStatus| status.state.as_ref()?.terminated.as_ref()?.message.clone();
+        statuses
+            .filter(|status| status.name.starts_with(prefix))
+            .map(|status| message(status).unwrap_or_default())
+            .collect()
     }
 
     pub fn node(&self) -> Option<&str> {

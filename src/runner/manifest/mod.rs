@@ -2,6 +2,7 @@
 //!
 //! A dry run shows it, so it is here even without the `kubernetes` feature.
 
+pub mod cache_copies;
 mod pod;
 mod security;
 mod storage;
@@ -13,12 +14,14 @@ use indexmap::IndexMap;
 use k8s_openapi::{
     api::{
         batch::v1::{Job, JobSpec},
-        core::v1::PodTemplateSpec,
+        core::v1::{Affinity, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodTemplateSpec},
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::Site;
+use storage::Storage;
+
+use super::{Site, covers::Cover};
 use crate::{
     base::names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     devices::Count,
@@ -38,6 +41,14 @@ pub struct JobManifest {
     pub cards: usize,
 }
 
+/// What a pod needs so that its mounts do not show jobrun's own files.
+#[derive(Default)]
+pub struct Hiding {
+    pub covers: Vec<Cover>,
+    /// The node where those files were found. On any other, the covers would leave empty directories.
+    pub node: Option<String>,
+}
+
 /// Cards as a pod asks for them.
 struct CardRequest {
     resource: String,
@@ -47,15 +58,27 @@ struct CardRequest {
 impl JobManifest {
     /// An error says what the job asks for that no pod can do.
     pub fn new(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> Result<Self, String> {
+        Self::with_hiding(plan, site, cluster, &Hiding::default())
+    }
+
+    pub fn with_hiding(plan: &Plan, site: &Site, cluster: &ClusterConfig, hiding: &Hiding) -> Result<Self, String> {
         support::check(plan, site)?;
         let cards = site.devices.as_ref().map(|devices| card_request(devices, cluster)).transpose()?;
+        let mut storage = Storage::new(site, cluster.caches.as_ref());
+        hiding.covers.iter().for_each(|cover| storage.add_cover(cover));
+        let copiers = match &cluster.caches {
+            Some(store) => cache_copies::containers(plan, site, store, pod_life(plan, cluster), &mut storage),
+            None => Vec::new(),
+        };
+        let mut pod = pod::spec(site, cluster, &plan.environment.account, cards.as_ref(), storage, copiers);
+        pod.affinity = hiding.node.as_deref().map(only_on);
         let template = PodTemplateSpec {
             metadata: Some(ObjectMeta {
                 labels: combined(&cluster.labels, [(RUN_LABEL, plan.run_id.clone())]),
                 annotations: combined(&cluster.annotations, []),
                 ..Default::default()
             }),
-            spec: Some(pod::spec(site, cluster, &plan.environment.account, cards.as_ref())),
+            spec: Some(pod),
         };
         let spec = JobSpec {
             // Until the sources are here, so that no card waits for them.
@@ -105,11 +128,26 @@ fn metadata(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> ObjectMeta {
 /// When the cluster ends the Job by itself.
 fn deadline(plan: &Plan, site: &Site, cluster: &ClusterConfig) -> Duration {
     let for_cards = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default();
-    let waiting = site.longest_source_wait() + for_cards + cluster.start_timeout;
+    site.longest_source_wait() + for_cards + pod_life(plan, cluster)
+}
+
+/// The longest time from when a pod has a node to its end.
+fn pod_life(plan: &Plan, cluster: &ClusterConfig) -> Duration {
     let timeout = plan.timeout().unwrap_or_default();
     // An interactive shell gets the whole timeout again.
     let running = if plan.request.shell == ShellMode::None { timeout } else { timeout * 2 };
-    waiting + running + DEADLINE_MARGIN
+    cluster.start_timeout + running + DEADLINE_MARGIN
+}
+
+/// Unlike `nodeName`, this leaves the pod in the scheduler's queue until that node has room.
+fn only_on(node: &str) -> Affinity {
+    let name =
+        NodeSelectorRequirement { key: "metadata.name".into(), operator: "In".into(), values: Some(vec![node.into()]) };
+    let term = NodeSelectorTerm { match_fields: Some(vec![name]), ..Default::default() };
+    let required = Some(NodeSelector { node_selector_terms: vec![term] });
+    let node_affinity =
+        NodeAffinity { required_during_scheduling_ignored_during_execution: required, ..Default::default() };
+    Affinity { node_affinity: Some(node_affinity), ..Default::default() }
 }
 
 /// The runner's labels or annotations, and jobrun's own.

@@ -23,16 +23,26 @@ use crate::{
     spec::{config::ClusterConfig, job::PullPolicy},
 };
 
-pub(super) fn spec(site: &Site, cluster: &ClusterConfig, caller: &Account, cards: Option<&CardRequest>) -> PodSpec {
+/// The name of the init container that gives the caches to the job's user.
+pub(super) const CACHE_OWNER: &str = "caches";
+
+pub(super) fn spec(
+    site: &Site,
+    cluster: &ClusterConfig,
+    caller: &Account,
+    cards: Option<&CardRequest>,
+    Storage { volumes, mounts }: Storage,
+    mut init_containers: Vec<Container>,
+) -> PodSpec {
     let host = &site.container.options.host;
-    let Storage { volumes, mounts } = Storage::new(site, cluster.caches.as_ref());
     let job = job_container(site, cards, mounts);
     let user = site.container.user.as_ref().and_then(|user| UserIds::parse(user, caller));
     let keeps_caches = cluster.caches.is_some() && !site.caches.is_empty();
-    let init_containers = match user {
-        Some(user) if user.uid != 0 && keeps_caches => Some(vec![cache_owner_container(site, user.uid, &job)]),
-        _ => None,
-    };
+    if let Some(user) = user.filter(|user| user.uid != 0)
+        && keeps_caches
+    {
+        init_containers.push(cache_owner_container(site, user.uid, &job));
+    }
     let pull_secrets = cluster.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
     PodSpec {
         restart_policy: Some("Never".into()),
@@ -53,7 +63,7 @@ pub(super) fn spec(site: &Site, cluster: &ClusterConfig, caller: &Account, cards
         share_process_namespace: unless_default(host.pid_mode != "host"),
         host_aliases: unless_default(host.extra_hosts.iter().filter_map(|entry| host_alias(entry)).collect()),
         security_context: unless_default(security::pod_context(user, host)),
-        init_containers,
+        init_containers: unless_default(init_containers),
         containers: vec![job],
         volumes: Some(volumes),
         ..Default::default()
@@ -74,17 +84,20 @@ fn shell_command(program: &Program) -> Vec<String> {
     vec!["/bin/sh".into(), "-c".into(), literal(&program.text())]
 }
 
-fn job_container(site: &Site, cards: Option<&CardRequest>, mounts: Vec<VolumeMount>) -> Container {
-    let plan = &site.container;
-    let pull_policy = match plan.pull {
+fn pull_policy(site: &Site) -> &'static str {
+    match site.container.pull {
         PullPolicy::Missing => "IfNotPresent",
         PullPolicy::Always => "Always",
         PullPolicy::Never => "Never",
-    };
+    }
+}
+
+fn job_container(site: &Site, cards: Option<&CardRequest>, mounts: Vec<VolumeMount>) -> Container {
+    let plan = &site.container;
     Container {
         name: "job".into(),
         image: Some(plan.image.clone()),
-        image_pull_policy: Some(pull_policy.into()),
+        image_pull_policy: Some(pull_policy(site).into()),
         command: Some(shell_command(&Program::new().then(scripts::AWAIT_OWNER))),
         stdin: Some(true),
         stdin_once: Some(true),
@@ -138,11 +151,16 @@ fn cache_owner_container(site: &Site, uid: u32, job: &Container) -> Container {
     let mut mounts = job.volume_mounts.clone().unwrap_or_default();
     mounts.retain(|mount| paths.contains(&mount.mount_path.as_str()));
     let program = Program::new().set("owner", uid).list("trees", &paths).then(scripts::HAND_OVER);
+    init_container(CACHE_OWNER, site, &program, mounts)
+}
+
+/// Runs `program` as root, in the job's image.
+pub(super) fn init_container(name: &str, site: &Site, program: &Program, mounts: Vec<VolumeMount>) -> Container {
     Container {
-        name: "caches".into(),
-        image: job.image.clone(),
-        image_pull_policy: job.image_pull_policy.clone(),
-        command: Some(shell_command(&program)),
+        name: name.into(),
+        image: Some(site.container.image.clone()),
+        image_pull_policy: Some(pull_policy(site).into()),
+        command: Some(shell_command(program)),
         security_context: Some(SecurityContext { run_as_user: Some(0), ..Default::default() }),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         volume_mounts: Some(mounts),

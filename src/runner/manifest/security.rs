@@ -5,7 +5,7 @@ use k8s_openapi::api::{
     core::v1::{Capabilities, PodSecurityContext, SeccompProfile, SecurityContext},
 };
 
-use super::unless_default;
+use super::{pod::CACHE_OWNER, unless_default};
 use crate::{base::environment::Account, lang::docker_flags::HostOptions};
 
 const NO_NEW_PRIVILEGES: [&str; 3] = ["no-new-privileges", "no-new-privileges=true", "no-new-privileges:true"];
@@ -90,7 +90,8 @@ pub fn restricted(mut job: Job, host: &HostOptions) -> Option<Job> {
         return None;
     }
     // No init container may run as root to hand the caches over, so the kubelet opens them to a group.
-    pod.init_containers = None;
+    let mut init_containers = pod.init_containers.take().unwrap_or_default();
+    init_containers.retain(|container| container.name != CACHE_OWNER);
     context.fs_group = context.run_as_group.or(Some(uid));
     context.fs_group_change_policy = Some("OnRootMismatch".into());
     context.run_as_non_root = Some(true);
@@ -99,5 +100,9 @@ pub fn restricted(mut job: Job, host: &HostOptions) -> Option<Job> {
     let context = pod.containers[0].security_context.get_or_insert_default();
     context.allow_privilege_escalation = Some(false);
     context.capabilities.get_or_insert_default().drop = Some(vec!["ALL".into()]);
+    for container in &mut init_containers {
+        container.security_context = Some(context.clone());
+    }
+    pod.init_containers = unless_default(init_containers);
     Some(job)
 }

@@ -9,16 +9,30 @@ use k8s_openapi::{
 
 use super::unless_default;
 use crate::{
-    base::units::parse_size, lang::docker_flags::RunOptions, plan::Cache, runner::Site, scripts::CONTROL,
+    base::units::parse_size,
+    lang::docker_flags::RunOptions,
+    plan::Cache,
+    runner::{
+        Site,
+        covers::{COVER_BYTES, Cover, EMPTY_FILE},
+    },
+    scripts::CONTROL,
     spec::config::CacheStore,
 };
 
 const CLAIM_VOLUME: &str = "caches";
+/// The directory of the store that has the caches of single pull requests.
+pub const COPIES: &str = "pull-requests-v1";
 
 #[derive(Default)]
 pub struct Storage {
     pub volumes: Vec<Volume>,
     pub mounts: Vec<VolumeMount>,
+}
+
+/// Where a cache is in the store.
+pub fn place_of(cache: &Cache) -> String {
+    if cache.base.is_some() { format!("{COPIES}/{}", cache.key) } else { cache.key.clone() }
 }
 
 fn empty_folder() -> Volume {
@@ -50,10 +64,16 @@ impl Storage {
         storage
     }
 
-    /// A later mount at the same place replaces an earlier one.
-    fn add(&mut self, target: &str, volume: Volume, read_only: bool) {
+    /// Gives the volume's name.
+    fn add_volume(&mut self, volume: Volume) -> String {
         let name = format!("v{}", self.volumes.len());
         self.volumes.push(Volume { name: name.clone(), ..volume });
+        name
+    }
+
+    /// A later mount at the same place replaces an earlier one.
+    fn add(&mut self, target: &str, volume: Volume, read_only: bool) {
+        let name = self.add_volume(volume);
         self.mounts.retain(|mount| mount.mount_path != target);
         self.mounts.push(VolumeMount {
             name,
@@ -64,12 +84,21 @@ impl Storage {
     }
 
     fn add_cache(&mut self, cache: &Cache, store: Option<&CacheStore>) {
+        let Some(store) = store else { return self.add(&cache.path, empty_folder(), false) };
+        let mount = self.in_store(store, &place_of(cache), &cache.path);
+        self.mounts.retain(|earlier| earlier.mount_path != cache.path);
+        self.mounts.push(mount);
+    }
+
+    /// A mount of the directory `place` of the store, which is made if it is missing. The pod gets the volume for it.
+    pub fn in_store(&mut self, store: &CacheStore, place: &str, target: &str) -> VolumeMount {
+        let mount_path = target.to_owned();
         match store {
-            None => self.add(&cache.path, empty_folder(), false),
-            Some(CacheStore::HostPath(top)) => {
-                self.add(&cache.path, on_node(&format!("{top}/{}", cache.key), Some("DirectoryOrCreate")), false);
+            CacheStore::HostPath(top) => {
+                let name = self.add_volume(on_node(&format!("{top}/{place}"), Some("DirectoryOrCreate")));
+                VolumeMount { name, mount_path, ..Default::default() }
             }
-            Some(CacheStore::Claim(claim)) => {
+            CacheStore::Claim(claim) => {
                 // A pod that names one claim twice does not start.
                 if self.volumes.iter().all(|volume| volume.name != CLAIM_VOLUME) {
                     let source = PersistentVolumeClaimVolumeSource { claim_name: claim.clone(), read_only: None };
@@ -79,13 +108,21 @@ impl Storage {
                         ..Default::default()
                     });
                 }
-                self.mounts.push(VolumeMount {
+                VolumeMount {
                     name: CLAIM_VOLUME.into(),
-                    mount_path: cache.path.clone(),
-                    sub_path: Some(cache.key.clone()),
+                    mount_path,
+                    sub_path: Some(place.into()),
                     ..Default::default()
-                });
+                }
             }
+        }
+    }
+
+    pub fn add_cover(&mut self, cover: &Cover) {
+        if cover.is_directory {
+            self.add(&cover.path, in_memory(COVER_BYTES), false);
+        } else {
+            self.add(&cover.path, on_node(EMPTY_FILE, None), true);
         }
     }
 
