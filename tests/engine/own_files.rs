@@ -31,7 +31,7 @@ fn a_cleaner_in_a_job_finds_none_of_them() {
         sandbox.spawn(command).wait()
     };
     run(LOOK).exits(0).says("<>");
-    sandbox.sh("touch top/.cache/theirs");
+    sandbox.sh("touch top/.cache/theirs; chmod 777 top/.cache");
     run("echo x >/box/shared/history.db || true; rm -rf /box/.cache /box/state /box/shared || true").exits(0);
     assert_eq!(
         sandbox.sh("ls top/.cache; ls top/state/jobrun/runs | wc -l; head -c 6 top/shared/history.db"),
@@ -113,11 +113,11 @@ fn a_mount_that_cannot_hide_them_is_refused() {
 #[test]
 fn nothing_is_made_on_a_machine_that_does_not_have_them() {
     let sandbox = Sandbox::new();
-    sandbox.sh("touch data");
     // A mount made after the engine started is not in its namespace.
     let _unseen = Disk::mount(&sandbox, "top", "size=2g");
     prepare(&sandbox);
-    sandbox.run(&job("-v $BOX/top:/box", "echo \"<$(ls /box)>\"")).passes().says("<>");
+    let job = "container: {image: test/full, options: '-v $BOX/top:/box'}\nphases: [{run: 'echo \"<$(ls /box)>\"'}]";
+    sandbox.run(job).passes().says("<>");
 }
 
 #[test]
