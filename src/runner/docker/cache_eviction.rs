@@ -60,7 +60,8 @@ struct Usage {
 
 impl Engine {
     async fn cache_names(&self) -> Result<Vec<String>, Error> {
-        let filters = Some(HashMap::from([("label".to_owned(), vec![CACHE_LABEL.to_owned()])]));
+        // Not by their label: Podman leaves that out when it makes a volume for a container.
+        let filters = Some(HashMap::from([("name".to_owned(), vec![NAME_PREFIX.to_owned()])]));
         let volumes = self.api.list_volumes(Some(ListVolumesOptions { filters })).await?.volumes;
         Ok(volumes
             .into_iter()
