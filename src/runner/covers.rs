@@ -132,3 +132,23 @@ pub fn covers_for(exposed: &[Exposed], answer: &str) -> Result<Vec<Cover>, Fault
     }
     Ok(covers)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lang::docker_flags::RunOptions;
+
+    #[test]
+    fn a_cover_that_would_appear_on_the_host_too_is_refused() {
+        let covers = |flag: &str, answer| {
+            let mut options = RunOptions::default();
+            options.extend_checked(&[flag.into()]);
+            let place = place_of(Path::new("/home/jobrun"), &options.binds()[0], Path::new("/home"), &[]);
+            covers_for(&[place.unwrap()], answer).map(|covers| covers.len()).ok()
+        };
+        assert_eq!(covers("--volume=/home:/h:ro,rslave", "found:d"), Some(1));
+        assert_eq!(covers("--volume=/home:/h:ro,rshared", "found:-"), Some(0));
+        assert_eq!(covers("--volume=/home:/h:ro,rshared", "found:d"), None);
+        assert_eq!(covers("--mount=type=bind,src=/home,dst=/h,bind-propagation=shared", "found:d"), None);
+    }
+}
