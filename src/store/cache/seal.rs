@@ -1,14 +1,13 @@
 //! Tells whether a tree still is as it was, without reading its files.
 
 use std::{
-    fs::Metadata,
+    fs::{self, DirEntry, Metadata},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use walkdir::{DirEntry, WalkDir};
 
 /// A digest of the names, modes, sizes and times in a tree. No program can change a file and keep all of these.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -21,16 +20,19 @@ pub struct Seal {
 impl Seal {
     pub fn of(tree: &Path) -> Self {
         let mut seal = Self::default();
-        // The depth of the directory of git objects that the walk is in.
-        let mut objects_depth = None;
-        for entry in WalkDir::new(tree) {
+        let Ok(top) = tree.metadata() else { return seal };
+        seal.add(Path::new(""), &top, false);
+        // Each with whether it is among git's objects.
+        let mut directories = vec![(PathBuf::new(), false)];
+        while let Some((directory, has_objects)) = directories.pop() {
             // An archive may have a directory that its owner cannot read. That directory's own mode and times count.
-            let Ok(entry) = entry else { continue };
-            let Ok(found) = entry.path().symlink_metadata() else { continue };
-            objects_depth.take_if(|depth| entry.depth() <= *depth);
-            seal.add(entry.path().strip_prefix(tree).unwrap_or(entry.path()), &found, objects_depth.is_some());
-            if objects_depth.is_none() && holds_git_objects(&entry) {
-                objects_depth = Some(entry.depth());
+            for entry in fs::read_dir(tree.join(&directory)).into_iter().flatten().flatten() {
+                let Ok(found) = entry.metadata() else { continue };
+                let path = directory.join(entry.file_name());
+                seal.add(&path, &found, has_objects);
+                if found.is_dir() {
+                    directories.push((path, has_objects || holds_git_objects(&entry)));
+                }
             }
         }
         seal
