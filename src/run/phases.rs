@@ -51,7 +51,7 @@ enum Work<'j> {
     Skip,
     Script,
     /// With the seconds that items have taken before, by their masked names.
-    Items(ItemRunner<'j>, HashMap<String, f64>),
+    Items(Box<ItemRunner<'j>>, HashMap<String, f64>),
 }
 
 impl<'a, 'j> PhaseRunner<'a, 'j> {
@@ -171,7 +171,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         let items = match self.prepare(index, grace).await {
             Ok(Work::Skip) => return Outcome::Passed,
             Ok(Work::Script) => None,
-            Ok(Work::Items(items, lengths)) => Some((items, lengths)),
+            Ok(Work::Items(items, lengths)) => Some((*items, lengths)),
             Err(outcome) => {
                 result.status = outcome.status();
                 job.events.send(Event::PhaseFailed { outcome: outcome.clone() });
@@ -232,7 +232,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         if !grace.deadline.is_zero() {
             job.renew_deadline(grace).await;
         }
-        Ok(items.map_or(Work::Script, |items| Work::Items(items, lengths)))
+        Ok(items.map_or(Work::Script, |items| Work::Items(Box::new(items), lengths)))
     }
 
     /// None if the phase has no `each`.
