@@ -54,6 +54,8 @@ pub enum Event {
     },
     /// It is sent before the phases, and again after them.
     TestedKnown(Tested),
+    /// A source has changed under the phases, or could not be checked. So their results say nothing about any code.
+    TestedUnknown,
     /// How far a download or a pull has come, in bytes.
     Progress {
         what: String,

@@ -66,6 +66,10 @@ impl ResultBuilder {
                 result.inputs = Some(tested.inputs.clone());
                 result.tested = Some(tested.clone());
             }
+            Event::TestedUnknown => {
+                (result.inputs, result.tested) = (None, None);
+                result.phases.iter_mut().flat_map(|phase| &mut phase.items).for_each(|item| item.inputs = None);
+            }
             Event::LeaseTaken { kind, cards, .. } => {
                 result.device_kind = Some(kind.clone());
                 // A job has one lease at a time, and a wrapped command may have several.

@@ -111,6 +111,7 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::ChangeKnown { .. }
         | Event::JobStarted { .. }
         | Event::TestedKnown(_)
+        | Event::TestedUnknown
         | Event::CardWaitEnded { .. }
         | Event::ItemLogOpened { .. }
         | Event::MaskAdded(_)

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::{
@@ -24,7 +25,7 @@ use crate::{
         cancel,
         clock::Grace,
         event::Event,
-        outcome::Outcome,
+        outcome::{Outcome, Status},
         result::{Coverage, PhaseResult, Tested},
     },
     plan::{CommitMatch, ExportPlan, Inputs, ShellMode, Site},
@@ -70,6 +71,13 @@ struct Ready {
     passed_items: PassedItems,
 }
 
+/// The code that the phases run on.
+struct UnderTest<'a> {
+    layers: &'a [Layer],
+    commit: CommitMatch,
+    tested: Tested,
+}
+
 impl Attempt<'_> {
     /// Starts the job, runs its phases, collects its artifacts, stores its exports and halts it.
     pub async fn run(self) -> AttemptEnd {
@@ -82,7 +90,7 @@ impl Attempt<'_> {
                     return AttemptEnd::before_phases(outcome);
                 }
             };
-        let AttemptInputs { inputs, commit, mut tested, digester } = inputs;
+        let AttemptInputs { inputs, commit, tested, digester } = inputs;
         let reuse = Reuse { inputs: tested.inputs.clone(), digester, passed_items };
         let job = ActiveJob::new(
             self.context.clone(),
@@ -99,7 +107,8 @@ impl Attempt<'_> {
                 job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
                 job.events.send(Event::TestedKnown(tested.clone()));
                 let mut scope = JobScope::new(&job, started.host, &layers);
-                let outcome = Box::pin(self.work(&job, &mut cards, &mut scope, &commit, &mut tested)).await;
+                let under_test = UnderTest { layers: &layers, commit, tested };
+                let outcome = Box::pin(self.work(&job, &mut cards, &mut scope, under_test)).await;
                 let lost_card_in = job.lost_card_in.get().cloned();
                 AttemptEnd { outcome, inputs: Some(inputs), phases: scope.phases, lost_card_in }
             }
@@ -132,42 +141,34 @@ impl Attempt<'_> {
         job: &'j ActiveJob,
         cards: &mut CardSession<'j>,
         scope: &mut JobScope<'j>,
-        commit: &CommitMatch,
-        tested: &mut Tested,
+        mut under_test: UnderTest<'_>,
     ) -> Outcome {
         let phases = PhaseRunner::new(job, cards, scope, self.run.terminal.as_deref());
         if job.plan.request.shell == ShellMode::Only {
             return phases.run_only_shell().await;
         }
         let (outcome, outputs) = phases.run_all().await;
+        let tested = &mut under_test.tested;
         tested.outputs = outputs;
-        if tested.has_all_files()
-            && scope.phases.iter().flat_map(|phase| &phase.items).any(|item| item.reused.is_some())
-        {
+        let mut items = scope.phases.iter().flat_map(|phase| &phase.items);
+        if tested.has_all_files() && items.any(|item| item.reused.is_some()) {
             tested.coverage = Coverage::Reused;
         }
         // Their values may name the cards, so they are filled in while the cards are held.
-        let (outcome, exports) = match outcome {
+        let (outcome, mut exports) = match outcome {
             Outcome::Passed => match ExportPlan::all(&job.plan, &scope.current(cards)) {
                 Ok(exports) => (outcome, exports),
                 Err(invalid) => (invalid.into(), Vec::new()),
             },
             _ => (outcome, Vec::new()),
         };
-        let exports = if exports.is_empty() || tested.has_all_files() {
-            exports
-        } else {
+        if !exports.is_empty() && !tested.has_all_files() {
             job.events.note("nothing is exported, since only a part of the job has run");
-            Vec::new()
-        };
+            exports.clear();
+        }
         let collector = ArtifactCollector { job, folder: &self.run.artifacts, exports_follow: !exports.is_empty() };
         let collected = collector.release_and_collect(cards, scope).await;
-        let mut checked = Ok(());
-        if outcome.status().is_verdict() {
-            checked = job.interrupts.guard(Grace::ARTIFACTS, claims::check(self.run, commit, &exports, tested)).await;
-        }
-        job.events.send(Event::TestedKnown(tested.clone()));
-        if let Err(outcome) = checked {
+        if let Err(outcome) = self.confirm(job, under_test, &outcome, &exports).await {
             return outcome;
         }
         match collected {
@@ -181,6 +182,29 @@ impl Attempt<'_> {
                 outcome
             }
         }
+    }
+
+    /// Fails if the phases did not run on the code that the verdict and the exports would be about.
+    async fn confirm(
+        &self,
+        job: &ActiveJob,
+        UnderTest { layers, commit, mut tested }: UnderTest<'_>,
+        outcome: &Outcome,
+        exports: &[ExportPlan],
+    ) -> Result<(), Outcome> {
+        // Also after a cancel or the loss of the runner, since the passes until then may be used again.
+        let checking = try_join_all(layers.iter().map(Layer::check_intact));
+        if let Err(trouble) = self.run.interrupts().guard(Grace::ARTIFACTS, checking).await {
+            job.events.send(Event::TestedUnknown);
+            return if outcome.status() == Status::Cancelled { Ok(()) } else { Err(trouble) };
+        }
+        let mut checked = Ok(());
+        if outcome.status().is_verdict() {
+            let checking = claims::check(self.run, &commit, exports, &mut tested);
+            checked = job.interrupts.guard(Grace::ARTIFACTS, checking).await;
+        }
+        job.events.send(Event::TestedKnown(tested));
+        checked
     }
 
     async fn halt(&self) {

@@ -126,3 +126,20 @@ fn the_count_of_tests_says_that_those_of_earlier_passes_are_left_out() {
         .jobrun("rerun last --failed")
         .says("1 passed, 0 failed, 0 skipped; the tests of 2 items that passed earlier are left out");
 }
+
+#[test]
+fn a_run_whose_cached_source_lost_a_file_has_no_verdict_and_no_pass_to_reuse() {
+    let sandbox = Sandbox::on_host();
+    cache::archive(&sandbox, "one", 1);
+    let clean = "[ ! -e $BOX/cleaner ] || rm -f $BOX/home/cache/sources-v1/*/tree/d/f";
+    sandbox.job(&format!(
+        "sources: {{s: {{archive: a.tar}}}}\nphases: [{{each: [a, b], max_parallel: 2, run: '{clean}; {B_IS_BROKEN}'}}]"
+    ));
+    for (again, has_failure) in [("job.yml --skip-passed", false), ("rerun last --failed", true)] {
+        sandbox.sh(if has_failure { "touch cleaner broken" } else { "touch cleaner" });
+        let ran = sandbox.jobrun("job.yml");
+        assert_eq!(ran.ends("fault", 125, "deleted or changed during the run").result["fault"], "source");
+        sandbox.sh("rm -f cleaner broken");
+        sandbox.jobrun(again).passes().never_says("left out");
+    }
+}
