@@ -23,8 +23,7 @@ impl Fetcher {
 
     pub(super) fn tell_of_damage(&self, plan: &SourcePlan) {
         let name = &plan.name;
-        self.events
-            .note(format!("source {name}: its cached files have changed or cannot be checked; fetching it again"));
+        self.events.note(format!("source {name}: its cached files have changed; fetching it again"));
     }
 }
 

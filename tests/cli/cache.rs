@@ -61,13 +61,14 @@ fn what_was_stored_just_before_a_power_cut_is_not_trusted() {
 }
 
 /// Each spoils the cached tree in the current directory, or what jobrun knows of it.
-const DAMAGES: [&str; 5] = [
+const DAMAGES: [&str; 6] = [
     "rm d/f",
     "rm -r d",
     "touch d/extra",
     "touch -r d/f ../time; echo two >d/f; touch -r ../time d/f",
     // As an earlier release stored it.
     "rm -f ../seal-*; rm d/f",
+    "rm -f ../seal-*; echo two >d/f",
 ];
 
 #[test]
@@ -85,6 +86,8 @@ fn a_damaged_tree_is_fetched_again() {
             sandbox.sh(&format!("cd $(ls -d home/cache/sources-v1/*/tree/d)/..; {damage}"));
             sandbox.jobrun("job.yml").passes().says("<one f>").says("fetching it again");
         }
+        sandbox.jobrun("job.yml").passes().says("from the cache").never_says("fetching it again");
+        sandbox.sh("rm home/cache/sources-v1/*/seal-*");
         sandbox.jobrun("job.yml").passes().says("from the cache").never_says("fetching it again");
         sandbox.sh("rm -r home/cache/sources-v1");
     }

@@ -5,7 +5,8 @@
 //! what a killed run left. Whoever uses a folder holds a shared lock on it, and eviction needs the
 //! exclusive one. `KEY.turn` is locked by the run that is fetching that source.
 //!
-//! `seal-1.json` has the [`Seal`] of the tree. Earlier releases wrote none, so their trees count as changed.
+//! `seal-1.json` has the [`Seal`] of the tree. An entry of 0.1 has none. It gets one when it is next
+//! used, unless something in it was written or deleted after it was stored.
 
 mod evict;
 mod seal;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
+use walkdir::WalkDir;
 
 use super::home::Home;
 use crate::base::{
@@ -242,7 +244,22 @@ impl CacheEntry {
 
     pub async fn is_unchanged(&self) -> bool {
         let entry = self.clone();
-        blocking(move || entry.stored_seal().is_some_and(|seal| seal == Seal::of(&entry.tree()))).await
+        blocking(move || match entry.stored_seal() {
+            Some(seal) => seal == Seal::of(&entry.tree()),
+            None => entry.seal_if_untouched().is_some(),
+        })
+        .await
+    }
+
+    fn seal_if_untouched(&self) -> Option<()> {
+        let stored = SystemTime::try_from(metadata_in(&self.folder)?.stored).ok()?;
+        let seal = Seal::of(&self.tree());
+        let mut times = WalkDir::new(self.tree()).into_iter().map(|found| found.ok()?.metadata().ok()?.modified().ok());
+        times.all(|time| time.is_some_and(|time| time <= stored)).then(|| self.write_seal(seal).ok())?
+    }
+
+    fn write_seal(&self, seal: Seal) -> io::Result<()> {
+        files::write_atomically(&self.folder.join(SEAL_FILE), &serde_json::to_vec(&seal)?)
     }
 
     pub async fn publish(&self, content: Content, version: Option<String>, bytes: u64) -> io::Result<()> {
@@ -258,7 +275,7 @@ impl CacheEntry {
                 has_usual_modes: true,
             };
             files::remove(&entry.folder.join(SETTLED))?;
-            files::write_atomically(&entry.folder.join(SEAL_FILE), &serde_json::to_vec(&Seal::of(&entry.tree()))?)?;
+            entry.write_seal(Seal::of(&entry.tree()))?;
             files::write_atomically(&entry.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
         })
         .await
