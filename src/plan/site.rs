@@ -90,7 +90,7 @@ impl Site {
             _ => ContainerPlan::new(plan, runner, devices.as_ref(), &scope)?,
         };
         let site = Self {
-            caches: caches(plan, &container.workdir, &scope)?,
+            caches: caches(plan, &sources, &container.workdir, &scope)?,
             group: concurrency_group(plan, &scope)?,
             kinds: plan.config.kinds.clone(),
             is_pod: matches!(runner.config.kind, RunnerKind::Kubernetes(_)),
@@ -143,7 +143,7 @@ impl Site {
     }
 }
 
-fn caches(plan: &Plan, workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Invalid> {
+fn caches(plan: &Plan, sources: &[SourcePlan], workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Invalid> {
     let mut caches = Vec::new();
     for (name, cache) in &plan.job.caches {
         let written = &cache.path;
@@ -153,12 +153,17 @@ fn caches(plan: &Plan, workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Inval
         }
         let path = Path::new(workdir).join(&*text).display().to_string();
         let owner = cache_owner(plan);
-        let (users, base) = match plan.request.pr {
-            None => (CacheUsers::Branches, None),
-            Some(_) if cache.shared => (CacheUsers::AllPullRequests, None),
-            Some(number) => (CacheUsers::PullRequest(number), Some(CacheUsers::Branches.key(name, &owner))),
+        let base = CacheUsers::Branches.key(name, &owner);
+        // A source may name a pull request of any repository, so its number alone is not enough.
+        let (key, base) = match (plan.request.pr, sources.iter().find_map(SourcePlan::pull_request)) {
+            (None, None) => (base, None),
+            _ if cache.shared => (CacheUsers::AllPullRequests.key(name, &owner), None),
+            (Some(number), _) => (CacheUsers::PullRequest(number).key(name, &owner), Some(base)),
+            (None, Some((location, number))) => {
+                (CacheUsers::PullRequest(number).key(name, &format!("{owner} {location}")), Some(base))
+            }
         };
-        caches.push(Cache { name: name.clone(), path, key: users.key(name, &owner), base });
+        caches.push(Cache { name: name.clone(), path, key, base });
     }
     Ok(caches)
 }

@@ -155,6 +155,14 @@ impl Fetch {
 }
 
 impl SourcePlan {
+    /// The location and the number of the pull request that it merges or checks out.
+    pub(super) fn pull_request(&self) -> Option<(&str, u64)> {
+        let Fetch::Git(git) = &self.fetch else { return None };
+        let in_ref =
+            |name: &str| name.trim_start_matches("refs/").strip_prefix("pull/")?.split('/').next()?.parse().ok();
+        Some((self.locations.first()?, git.merge_pr.or_else(|| in_ref(git.name.as_deref()?))?))
+    }
+
     /// Nothing if the source's `if` is false.
     pub(super) fn new(plan: &Plan, name: &Label, source: &Source, scope: &Scope) -> Result<Option<Self>, Invalid> {
         let is_wanted = scope.holds(source.condition.as_ref())?;

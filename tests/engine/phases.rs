@@ -178,7 +178,7 @@ fn caches_last_and_pull_requests_have_their_own() {
          phases: [{{run: 'echo >>$JOBRUN_CACHE_C_1/runs; echo \"<$(wc -l <$JOBRUN_CACHE_C_1/runs)>\"'}}]",
         fastrand::u32(..)
     ));
-    for (flags, count) in [("", 1), ("--pr 1", 1), ("", 2), ("--pr 2", 2), ("--repo test/other", 1)] {
+    for (flags, count) in [("", 1), ("--pr 1", 2), ("", 2), ("--pr 2", 3), ("--repo test/other", 1)] {
         sandbox.jobrun(&format!("job.yml {flags}")).passes().says(&format!("<{count}>"));
     }
 }
