@@ -51,3 +51,15 @@ fn a_value_that_an_expression_or_the_shell_has_escaped() {
 phases: [{run: 'echo \"$JSON $HTML\"; set -x; : \"$S\"'}]";
     shows_no_part(with_secret().run(job).passes());
 }
+
+#[test]
+fn the_start_of_what_is_no_archive_and_a_long_name_in_one() {
+    let sandbox = with_secret();
+    let job = "secrets: [S]\nsources: {a: {archive: a.tar}}\nphases: [{run: 'true'}]";
+    sandbox.write("a.tar", format!("bad token {SECRET}\nmore\n"));
+    shows_no_part(sandbox.run(job).says("bad token"));
+
+    sandbox.write("name", format!("../{}{SECRET}", "x/".repeat(140)));
+    sandbox.sh("touch f; tar -cPf a.tar --transform \"s|.*|$(sed 's/&/\\\\&/' name)|\" f");
+    shows_no_part(sandbox.run(job).says("tries to escape"));
+}

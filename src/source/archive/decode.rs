@@ -33,9 +33,19 @@ pub fn in_background<'scope>(
     });
     let (head, plain) = peek(Chunks::new(receiver.into_iter()))?;
     if !is_tar(&head) {
-        return Err(ArchiveError::NotAnArchive(format!("\"{}\"", head[..head.len().min(24)].escape_ascii())));
+        return Err(ArchiveError::NotAnArchive(beginning(&head)));
     }
     Ok(plain)
+}
+
+/// For a message. A line is shown whole or not at all, since a part of a secret cannot be masked.
+fn beginning(head: &[u8]) -> String {
+    let line = head.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    match str::from_utf8(line.trim_ascii()).ok().filter(|text| !text.contains(char::is_control)) {
+        Some(text) if line.len() < BLOCK as usize => format!("\"{text}\""),
+        Some(_) => "a long line of text".into(),
+        None => format!("\"{}\"", head[..head.len().min(4)].escape_ascii()),
+    }
 }
 
 /// The first block, and all of the input again.

@@ -139,6 +139,10 @@ fn stripped(name: &[u8], strip: u32) -> Result<Option<PathBuf>, ArchiveError> {
     Ok(kept.map(|kept| kept.iter().filter(|part| **part != b".").map(|part| OsStr::from_bytes(part)).collect()))
 }
 
+/// A name is never cut, since a part of a secret cannot be masked.
 fn shown(name: &[u8]) -> String {
-    String::from_utf8_lossy(&name[..name.len().min(300)]).into_owned()
+    if name.len() > libc::PATH_MAX as usize {
+        return format!("a name of {} bytes", name.len());
+    }
+    String::from_utf8_lossy(name).into_owned()
 }

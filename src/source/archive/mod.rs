@@ -49,6 +49,8 @@ pub enum ArchiveError {
     TooLarge(String),
     #[error("`strip: {0}` leaves nothing of the archive")]
     StrippedAway(u32),
+    #[error("`{0}` was deleted while the archive was unpacked; does a cleaner of old files run in jobrun's cache?")]
+    Deleted(String),
     #[error("cannot write `{name}`: {error}")]
     Write { name: String, error: io::Error },
 }

@@ -266,6 +266,22 @@ fn what_cannot_be_unpacked_is_refused_by_name() {
 }
 
 #[test]
+fn a_file_that_is_deleted_while_the_rest_is_unpacked_is_missed() {
+    let scratch = tempdir().unwrap();
+    let root = scratch.path().join("root");
+    let finished = std::thread::scope(|scope| {
+        let mut tree = tree::Tree::create(scope, &root)?;
+        let stamp = writers::Stamp { mode: 0o644, modified: std::time::UNIX_EPOCH };
+        tree.file("old".into(), stamp, 0, false, &mut io::empty())?;
+        // This waits until the file has been written.
+        tree.hard_link(Path::new("link"), Path::new("old"))?;
+        fs::remove_file(root.join("old")).unwrap();
+        tree.finish()
+    });
+    assert!(finished.unwrap_err().to_string().contains("`old` was deleted"));
+}
+
+#[test]
 fn set_id_bits_are_dropped() {
     let scratch = tempdir().unwrap();
     let (unpacked, _) = attempt(&sh(scratch.path(), "echo >a; tar --mode=6755 -c a"), PLENTY);

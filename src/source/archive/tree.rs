@@ -27,6 +27,8 @@ pub struct Tree {
     /// The real folders, by their path below the root. Each gets its stamp at the end, since
     /// writing in a folder changes its time, and its mode may forbid writing.
     folders: HashMap<PathBuf, Option<Stamp>>,
+    /// All that is no folder.
+    others: Vec<PathBuf>,
     /// The permission bits that survive the umask.
     allowed_mode: u32,
     writers: Writers,
@@ -43,6 +45,7 @@ impl Tree {
         Ok(Self {
             root: root.to_owned(),
             folders: HashMap::from([(PathBuf::new(), None)]),
+            others: Vec::new(),
             allowed_mode,
             writers: Writers::start(scope, root, allowed_mode),
         })
@@ -119,6 +122,10 @@ impl Tree {
 
     pub fn finish(mut self) -> Result<(), ArchiveError> {
         self.writers.wait()?;
+        // The files have the archive's times, so a cleaner of old files may delete them at once.
+        if let Some(missing) = self.others.iter().find(|path| self.root.join(path).symlink_metadata().is_err()) {
+            return Err(ArchiveError::Deleted(missing.display().to_string()));
+        }
         let mut stamped: Vec<_> = self.folders.into_iter().filter_map(|(path, stamp)| Some((path, stamp?))).collect();
         // Children first, while their parents can still be entered.
         stamped.sort_by_cached_key(|(path, _)| std::cmp::Reverse(path.as_os_str().len()));
@@ -140,6 +147,7 @@ impl Tree {
             self.writers.wait()?;
             fs::remove_dir(self.root.join(path)).map_err(unwritable(path))?;
         }
+        self.others.push(path.to_owned());
         Ok(())
     }
 
