@@ -19,7 +19,7 @@ fn machine(script: &str) -> (Sandbox, Actions) {
     let sandbox = Sandbox::on_host();
     sandbox.env("GITHUB_TOKEN", "ghp_0123456789abcdef").config("limits: {idle: 1s}").write("started", "");
     sandbox.job(&format!(
-        "repo: o/r\nskip: [{{if: pr.number == 99, reason: not this one}}]\nenv: {{PR: '${{{{ pr.number }}}}'}}\n\
+        "repo: o/r\nskip: [{{if: pr.number == 99, reason: not this one}}]\nenv: {{PR: '${{{{ pr.number }}}}', SHA: '${{{{ sha }}}}'}}\n\
          phases: [{{run: 'echo $PR >>$BOX/started; {script}', fault_on: [99]}}]"
     ));
     let actions = Actions::start(&sandbox);
