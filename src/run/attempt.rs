@@ -192,16 +192,18 @@ impl Attempt<'_> {
         outcome: &Outcome,
         exports: &[ExportPlan],
     ) -> Result<(), Outcome> {
+        // These checks do not need the runner.
+        let interrupts = self.run.interrupts();
         // Also after a cancel or the loss of the runner, since the passes until then may be used again.
         let checking = try_join_all(layers.iter().map(Layer::check_intact));
-        if let Err(trouble) = self.run.interrupts().guard(Grace::ARTIFACTS, checking).await {
+        if let Err(trouble) = interrupts.guard(Grace::ARTIFACTS, checking).await {
             job.events.send(Event::TestedUnknown);
             return if outcome.status() == Status::Cancelled { Ok(()) } else { Err(trouble) };
         }
         let mut checked = Ok(());
         if outcome.status().is_verdict() {
             let checking = claims::check(self.run, &commit, exports, &mut tested);
-            checked = job.interrupts.guard(Grace::ARTIFACTS, checking).await;
+            checked = interrupts.guard(Grace::ARTIFACTS, checking).await;
         }
         job.events.send(Event::TestedKnown(tested));
         checked
