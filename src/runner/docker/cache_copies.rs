@@ -48,7 +48,11 @@ pub async fn fill(template: &ContainerTemplate, image: &str, context: &Context) 
     if copies.is_empty() {
         return Ok(None);
     }
-    let started = Copier::start(template, image, mounts.clone()).await;
+    let started = match Copier::start(template, image, mounts.clone()).await {
+        // The job's shell may come from one of its own mounts.
+        Err(error) => Copier::with_machines_programs(template, &mounts).await.ok_or(error),
+        started => started,
+    };
     let copier = started.map_err(|error| factory.explain(&site.container.image, error))?;
     for copy in copies {
         let mut result = copy.make(&copier, engine, context).await?;

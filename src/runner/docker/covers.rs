@@ -7,10 +7,10 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use super::{Engine, cache_volumes::NAME_PREFIX, template::host_config, tether::ResourceFactory, users::helper};
 use crate::{
     base::blocking::blocking,
-    lang::docker_flags::{Bind, without_dots},
+    lang::docker_flags::Bind,
     model::outcome::{Fault, FaultKind},
     plan::Site,
-    runner::covers::{COVER_BYTES, Cover, EMPTY_FILE, Exposed, OwnFiles, covers_for, look_at},
+    runner::covers::{COVER_BYTES, Cover, EMPTY_FILE, OwnFiles, covers_for, look_at},
     store::{home::Home, own_paths::real_path},
 };
 
@@ -34,7 +34,7 @@ impl Covers {
         if exposed.is_empty() {
             return Ok(Self::default());
         }
-        let looked = factory.start("look", &with_same_mounts(site, image, &exposed), &look_at(&exposed)).await;
+        let looked = factory.start("look", &with_same_mounts(site, image), &look_at(&exposed)).await;
         let looked = looked.map_err(|error| factory.explain(&site.container.image, error))?;
         Ok(Self { covers: covers_for(&exposed, &looked.greeting)?, _own_files: Some(own_files) })
     }
@@ -79,14 +79,9 @@ async fn volume_directories(engine: &Engine) -> Vec<PathBuf> {
     blocking(move || vec![real_path(&directory), directory]).await
 }
 
-/// A helper with those of the job's mounts that have one of these places.
-fn with_same_mounts(site: &Site, image: &str, exposed: &[Exposed]) -> ContainerCreateBody {
-    let is_wanted = |target: Option<&str>| {
-        exposed.iter().any(|place| place.bind.target == without_dots(Path::new(target.unwrap_or_default())))
-    };
-    let HostConfig { mut binds, mut mounts, userns_mode, .. } = host_config(&site.container.options);
-    binds.get_or_insert_default().retain(|bind| is_wanted(bind.split(':').nth(1)));
-    mounts.get_or_insert_default().retain(|mount| is_wanted(mount.target.as_deref()));
+/// A helper with all of the job's mounts, since its shell may come from one.
+fn with_same_mounts(site: &Site, image: &str) -> ContainerCreateBody {
+    let HostConfig { binds, mounts, userns_mode, .. } = host_config(&site.container.options);
     let body = helper(image);
     // SELinux must not hide from the helper what a privileged job can see.
     let security_opt = Some(vec!["label=disable".into()]);
