@@ -87,7 +87,7 @@ fn no_card_is_taken_for_work_that_does_not_happen() {
         ("count: 1", "[{run: exit 7}, {needs_devices: true, run: 'true'}]".into(), 7),
         (
             "count: 1",
-            "[{needs_devices: true, if: false, run: 'true'}, {needs_devices: true, each: [], run: 'false'}]".into(),
+            "[{needs_devices: true, if: false, run: 'true'}, {needs_devices: true, each: [], allow_empty: true, run: 'false'}]".into(),
             0,
         ),
     ] {

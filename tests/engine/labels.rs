@@ -1,6 +1,6 @@
 //! Labels and explanations for suites of the real pytest, ctest and gtest.
 //!
-//! Each has the tests `old`, `broken`, `flaky`, `hung` and `crashing`. `$CHANGE` is set in the pull request.
+//! Each has the tests `old`, `broken`, `flaky`, `hung` and `crashing`. The pull request adds the file `change`, which sets `$CHANGE`.
 
 use serde_json::Value;
 
@@ -37,7 +37,8 @@ add_test(crashing sh -c "[ -z \"$CHANGE\" ] || kill -SEGV $$")
 /// Runs the suite on the base branch, and then with the change. `script` runs the test `$T`, and reports to `$T.xml`.
 fn compare(sandbox: &Sandbox, script: &str) -> Ran {
     sandbox.job(&format!(
-        "repo: o/r\nsources: {{s: {{path: src}}}}\njunit: ['*.xml']\nphases:
+        "repo: o/r\nsources: {{s: {{path: src}}}}\njunit: ['*.xml']
+prelude: '[ ! -e change ] || export CHANGE=1'\nphases:
   - name: t
     each: [old, broken, flaky, hung, crashing]
     retry: {{attempts: \"${{{{ 2 if item == 'flaky' else 1 }}}}\"}}
@@ -46,7 +47,8 @@ fn compare(sandbox: &Sandbox, script: &str) -> Ran {
     run: {script}"
     ));
     assert_ne!(sandbox.jobrun("job.yml --runner host --branch main --sha 1111").code, Some(0));
-    let ran = sandbox.jobrun("job.yml --runner host --branch main --pr 1 --sha 2222 -e CHANGE=1");
+    sandbox.write("src/change", "");
+    let ran = sandbox.jobrun("job.yml --runner host --branch main --pr 1 --sha 2222");
     let labels = |list: &Value| {
         Vec::from_iter(list.as_array().unwrap().iter().map(|one| one["label"].to_string().replace('"', "")))
     };
