@@ -23,6 +23,8 @@ impl ItemChoice {
     /// Takes the items that are not wanted out of a phase's list.
     pub fn apply(&mut self, phase: &Phase, list: &mut ItemList) {
         let Some(patterns) = self.patterns.as_ref().filter(|_| phase.may_run_in_part()) else { return };
+        // Another list may have the items that are wanted.
+        list.may_be_empty |= !list.items.is_empty();
         self.others.extend(list.items.extract_if(.., |item| !patterns.matches(&item.name)).map(|item| item.name));
         self.unmatched.retain(|pattern| {
             let pattern = NamePatterns::new(std::slice::from_ref(pattern));

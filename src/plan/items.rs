@@ -21,8 +21,8 @@ pub struct ItemList {
     pub items: Vec<Item>,
     pub card_use: CardUse,
     pub order: Order,
-    /// Whether it came out empty, and the job has not said that it may.
-    pub is_wrongly_empty: bool,
+    /// Whether the phase may pass although none of its items has run.
+    pub may_be_empty: bool,
     max_parallel: Option<usize>,
 }
 
@@ -98,10 +98,12 @@ fn values_of(phase: &Phase, scope: &Scope) -> Result<Vec<Value>, Invalid> {
     Ok(values)
 }
 
-/// By default only a selection by `affected` may be, since a change can affect no test.
+/// By default only a selection by `affected`, or by an `if` about `changed`, may be. A change can affect no test.
 fn may_be_empty(phase: &Phase, scope: &Scope) -> Result<bool, Invalid> {
     let mut expressions = phase.each.iter().flatten().flat_map(Data::templates).flat_map(Template::expressions);
-    Ok(scope.get(&phase.allow_empty)?.unwrap_or_else(|| expressions.any(|expression| expression.uses("affected"))))
+    let is_selection = expressions.any(|expression| expression.uses("affected"))
+        || phase.condition.iter().any(|condition| condition.0.uses("affected") || condition.0.uses("changed"));
+    Ok(scope.get(&phase.allow_empty)?.unwrap_or(is_selection))
 }
 
 /// Only the job's author and its caller write globs. A name from anywhere else is text, and stands for one item.
@@ -147,9 +149,9 @@ impl ItemList {
             return Err(written.template.span.error(error).help("raise `devices.count`"));
         }
         mark_quarantined(&mut items, &phase.quarantine, scope)?;
-        let is_wrongly_empty = items.is_empty() && !may_be_empty(phase, scope)?;
+        let may_be_empty = may_be_empty(phase, scope)?;
         let order = scope.get(&phase.order)?.unwrap_or_default();
-        Ok(Self { items, card_use, order, is_wrongly_empty, max_parallel: number(scope.get(&phase.max_parallel)?) })
+        Ok(Self { items, card_use, order, may_be_empty, max_parallel: number(scope.get(&phase.max_parallel)?) })
     }
 
     /// How many of `items` can run at once on this many cards.

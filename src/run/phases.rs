@@ -183,10 +183,11 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         result.devices = id_texts(self.cards.leased());
         job.events.send(Event::PhaseStarted { name: phase.name.clone() });
         let outcome = match items {
-            Some((items, _)) if items.list().is_wrongly_empty => self.fail_for_empty_list(phase, result),
             Some((mut items, lengths)) => {
                 self.run_items(index, grace, &mut items, &lengths, had_cards).await;
-                Ok(items.conclude(self.scripts(), result))
+                let is_wrongly_empty = items.is_wrongly_empty();
+                let outcome = items.conclude(self.scripts(), result);
+                if is_wrongly_empty { self.fail_for_empty_list(phase, result) } else { Ok(outcome) }
             }
             None => self.run_script(phase, grace, result).await,
         };
@@ -285,9 +286,11 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     fn fail_for_empty_list(&self, phase: &Phase, result: &mut PhaseResult) -> Result<Outcome, Invalid> {
         // An `allow_failure` that asks about `item` has none to ask about.
         result.allowed = matches!(self.names().get(&phase.allow_failure), Ok(Some(true)));
-        let name = &phase.name;
+        result.exit_code = None;
+        let list = if result.items.is_empty() { "an empty list" } else { "an `if` that is false for every item" };
         Ok(Outcome::failed(format!(
-            "phase {name} has an empty list; if that is no mistake, give it `allow_empty: true`"
+            "phase {} has {list}; if that is no mistake, give it `allow_empty: true`",
+            phase.name
         )))
     }
 

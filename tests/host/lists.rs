@@ -20,6 +20,19 @@ fn an_empty_list_fails_unless_the_job_allows_it() {
 }
 
 #[test]
+fn a_list_whose_items_are_all_ruled_out_counts_as_empty() {
+    let sandbox = Sandbox::on_host();
+    let run = |keys: &str| sandbox.run(&format!("phases: [{{each: [a, b], run: exit 4, {keys}}}]"));
+    run("if: item == 'c'").ends("failed", 1, "an `if` that is false for every item");
+    run("if: item == 'c', allow_empty: true").passes();
+    sandbox.write("changed", "c");
+    sandbox
+        .job("phases: [{each: [a, b], run: exit 4, if: item in changed}]")
+        .jobrun("job.yml --changed changed")
+        .passes();
+}
+
+#[test]
 fn a_name_that_a_phase_gives_to_quarantine_is_not_a_glob() {
     let sandbox = Sandbox::on_host();
     let run = |quarantine: &str| {

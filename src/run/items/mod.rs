@@ -87,6 +87,12 @@ impl<'a> ItemRunner<'a> {
         all.filter(|(_, state)| state.progress != Progress::Ended).map(|(item, _)| item).collect()
     }
 
+    /// Whether the list is empty, or its `if` has ruled out every item, and the job does not allow that.
+    pub fn is_wrongly_empty(&self) -> bool {
+        let is_skipped = |end: &ScriptEnd| matches!(end.bare_outcome, Outcome::Skipped(_));
+        !self.list.may_be_empty && self.states.iter().all(|state| state.end.as_ref().is_some_and(is_skipped))
+    }
+
     /// Whether items are left that other cards could run.
     pub fn needs_other_cards(&self) -> bool {
         self.cards_lost <= 1 && self.states.iter().any(|state| state.progress == Progress::Stranded)
