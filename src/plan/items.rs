@@ -60,9 +60,9 @@ impl Item {
     fn new(value: Value, phase: &Phase, card_use: CardUse, scope: &mut Scope) -> Result<Self, Invalid> {
         scope.set("item", value.clone());
         let text = text_of(&value);
-        // A condition about the item's own cards is asked when it has them, and any mistake in it shows then.
+        // A condition about the item's own cards is asked when it has them.
         let condition = phase.condition.as_ref().filter(|condition| !condition.0.uses("devices"));
-        let is_ruled_out = matches!(scope.holds(condition), Ok(Truth::False));
+        let is_ruled_out = scope.holds(condition)? == Truth::False;
         let name = match scope.get_text(&phase.item_name) {
             Err(_) if is_ruled_out => None,
             name => name?,

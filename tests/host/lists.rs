@@ -33,6 +33,21 @@ fn a_list_whose_items_are_all_ruled_out_counts_as_empty() {
 }
 
 #[test]
+fn text_that_is_taken_for_a_number_or_for_false_skips_no_test() {
+    let sandbox = Sandbox::on_host();
+    for condition in ["not item.skip", "item.cards <= 4", "item.skip == false"] {
+        sandbox.job(&format!(
+            "phases: [{{each: [{{skip: false, cards: 2}}], if: {condition}, allow_empty: true, run: exit 4}}]"
+        ));
+        sandbox.jobrun("job.yml").exits(2).says("text");
+    }
+    let ran = sandbox
+        .run("phases: [{name: a, run: echo skip=no >>$JOBRUN_OUTPUT}, {if: not phases.a.outputs.skip, run: exit 4}]");
+    assert_ne!(ran.says("`phases.a.outputs.skip` is the text 'no'").code, Some(0));
+    sandbox.run("params: {quick: {default: false}}\nskip: [{if: params.quick}]\nphases: [{run: exit 4}]").exits(4);
+}
+
+#[test]
 fn a_name_that_a_phase_gives_to_quarantine_is_not_a_glob() {
     let sandbox = Sandbox::on_host();
     let run = |quarantine: &str| {

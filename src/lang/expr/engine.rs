@@ -8,6 +8,7 @@ use regex::Regex;
 use super::{
     PR_FIELDS, calls,
     limits::{self, MAX_DATA_BYTES, MAX_SOURCE_BYTES, MAX_STEPS},
+    typed_uses::{self, TypedUse},
 };
 use crate::base::{
     invalid::{Invalid, Span},
@@ -49,6 +50,7 @@ pub struct Expression {
     pub names: BTreeSet<String>,
     /// The source as minijinja is given it.
     code: String,
+    typed_uses: Vec<TypedUse>,
 }
 
 impl Expression {
@@ -86,7 +88,7 @@ impl Expression {
             names.extend(PR_FIELDS.map(|field| format!("pr.{field}")));
         }
         drop(compiled);
-        Ok(Self { source: source.to_owned(), span, names, code })
+        Ok(Self { source: source.to_owned(), span, names, typed_uses: typed_uses::find(&code), code })
     }
 
     /// Whether it reads `root` or something inside that.
@@ -101,7 +103,10 @@ impl Expression {
     }
 
     /// The value, which is never undefined.
-    pub(super) fn evaluate(&self, context: &Value) -> Result<Value, EvaluationError> {
+    pub(super) fn evaluate(&self, context: &Value, is_condition: bool) -> Result<Value, EvaluationError> {
+        if let Some(mistake) = self.typed_uses.iter().find_map(|found| found.mistake(context, is_condition)) {
+            return Err(EvaluationError::Other(mistake));
+        }
         if is_only_a_name(&self.code) {
             return evaluate(&self.code, context);
         }

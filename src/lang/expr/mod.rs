@@ -6,6 +6,7 @@ mod limits;
 mod resolved;
 mod scope;
 mod template;
+mod typed_uses;
 
 pub use engine::Expression;
 pub use minijinja::Value;

@@ -61,8 +61,12 @@ impl Scope {
     }
 
     fn evaluate(&self, expression: &Expression) -> Result<Value, Invalid> {
+        self.evaluate_as(expression, false)
+    }
+
+    fn evaluate_as(&self, expression: &Expression, is_condition: bool) -> Result<Value, Invalid> {
         let context = Value::from_pairs(self.values.clone());
-        expression.evaluate(&context).map_err(|why| self.explain(expression, why))
+        expression.evaluate(&context, is_condition).map_err(|why| self.explain(expression, why))
     }
 
     /// Blames a missing flag where that is the likely cause.
@@ -238,7 +242,7 @@ impl Scope {
         if self.is_pending(expression) {
             return Ok(Truth::Pending);
         }
-        Ok(if self.evaluate(expression)?.is_true() { Truth::True } else { Truth::False })
+        Ok(if self.evaluate_as(expression, true)?.is_true() { Truth::True } else { Truth::False })
     }
 }
 
