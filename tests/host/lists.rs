@@ -72,3 +72,11 @@ fn an_error_about_a_long_item_shows_no_part_of_a_secret_in_it() {
     let ran = sandbox.env("TOKEN", token).env("ITEMS", item).job(job).jobrun("job.yml -e ITEMS");
     ran.ends("failed", 1, "the item is").never_says(&token[..12]);
 }
+
+#[test]
+fn the_order_of_a_list_does_not_decide_who_is_blamed() {
+    let sandbox = Sandbox::on_host();
+    for list in ["[1, 99]", "[99, 1]"] {
+        sandbox.run(&format!("phases: [{{each: {list}, fault_on: [99], run: exit $JOBRUN_ITEM}}]")).exits(125);
+    }
+}

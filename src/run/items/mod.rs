@@ -179,13 +179,17 @@ impl<'a> ItemRunner<'a> {
     }
 }
 
-/// The failure that stands for the phase. A bad card says more than the failures around it, and an exit
-/// code more than a timeout.
+/// The failure that stands for the phase. A bad card or a match of `fault_on` may have caused the failures around it,
+/// and an exit code says more than a timeout.
 fn decisive_failure(states: &[ItemState]) -> Option<&ScriptEnd> {
     let failures: Vec<&ScriptEnd> =
         states.iter().flat_map(|state| &state.end).filter(|end| !end.is_success()).collect();
     let on_bad_card = failures.iter().find(|end| end.blames_a_card());
-    let not_allowed =
-        failures.iter().filter(|end| !end.allowed).min_by_key(|end| matches!(end.bare_outcome, Outcome::TimedOut(_)));
+    let rank = |end: &&&ScriptEnd| match &end.bare_outcome {
+        outcome if outcome.fault() == Some(FaultKind::Phase) => 0,
+        Outcome::TimedOut(_) => 2,
+        _ => 1,
+    };
+    let not_allowed = failures.iter().filter(|end| !end.allowed).min_by_key(rank);
     on_bad_card.or(not_allowed).or(failures.first()).copied()
 }
