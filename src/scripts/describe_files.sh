@@ -3,14 +3,29 @@
 # Test reports and Python's caches are left out. If the image's tools cannot do it, no two answers are the same.
 : "${jr_fence:?}" "${jr_folder:?}" "${jr_reports=}" "${jr_report_folders=}"
 
-eval "set -- $jr_reports $jr_report_folders"
-for jr_path; do
-  shift
-  set -- "$@" ! -path "$jr_path"
-done
+jr_find() { find . -xdev \( -name __pycache__ -o -name .pytest_cache \) -prune -o "$@"; }
+
+jr_describe_others() {
+  eval "set -- $jr_reports $jr_report_folders"
+  for jr_path; do
+    shift
+    set -- "$@" ! -path "$jr_path"
+  done
+  jr_find "$@" \( -type d -print -o -exec stat -c '%n %s %z' {} + \)
+}
+
+# A pattern such as **/*.xml also matches files that are no reports.
+jr_describe_lookalikes() {
+  eval "set -- $jr_reports"
+  for jr_path; do
+    jr_find -path "$jr_path" -type f -exec grep -L '<testsuite' {} + | while IFS= read -r jr_file; do
+      stat -c '%n %s %z' "$jr_file"
+    done
+  done
+}
+
 {
-  { cd "$jr_folder" && find . -xdev \( -name __pycache__ -o -name .pytest_cache \) -prune -o \
-    "$@" \( -type d -print -o -exec stat -c '%n %s %z' {} + \); } || echo "$jr_fence"
+  { cd "$jr_folder" && jr_describe_lookalikes && jr_describe_others; } || echo "$jr_fence"
 } 2>/dev/null </dev/null | md5sum
 printf '\002end\001%s' "$jr_fence"
 read -r _

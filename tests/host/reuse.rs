@@ -143,3 +143,13 @@ fn a_run_whose_cached_source_lost_a_file_has_no_verdict_and_no_pass_to_reuse() {
         sandbox.jobrun(again).passes().never_says("left out");
     }
 }
+
+#[test]
+fn a_file_that_only_has_the_name_of_a_report_is_a_change() {
+    let sandbox = project(
+        "junit: '**/*.xml'
+phases: [{each: [a, b], run: 'if [ $JOBRUN_ITEM = a ]; then echo bad >config.xml; else [ ! -s config.xml ]; fi'}]",
+    );
+    sandbox.jobrun("job.yml").exits(1);
+    sandbox.jobrun("rerun last --failed").exits(1);
+}
