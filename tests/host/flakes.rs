@@ -84,3 +84,35 @@ fn a_rerun_of_an_old_commit_is_not_the_latest_word_on_its_branch() {
     sandbox.jobrun(&format!("rerun {old}")).exits(1);
     assert_eq!(sandbox.jobrun("job.yml --branch main --sha 3333 --pr 1").of_items(0, "label")[0], "new");
 }
+
+#[test]
+fn an_item_that_passed_only_because_an_earlier_one_failed_is_no_flake() {
+    for artifacts in ["[]", "[junk]"] {
+        let sandbox = project(&format!(
+            "[{{each: [a, b], quarantine: '${{{{ history.flaky }}}}',
+              run: 'case $JOBRUN_ITEM in a) [ ! -s $BOX/weather ]; touch junk ;; b) [ ! -e junk ] ;; esac'}}]
+artifacts: {artifacts}"
+        ));
+        fail_by_chance(&sandbox, "a");
+        on_main(&sandbox, "").exits(1);
+        on_main(&sandbox, "").exits(1);
+    }
+}
+
+#[test]
+fn a_name_that_several_tests_have_is_compared_only_if_they_agree() {
+    let sandbox = project(
+        r#"[{each: [x, y], item_name: same, run: 'if grep -q $JOBRUN_ITEM bad; then end="<failure/>"; fi;
+  echo "<testsuite><testcase name=\"t\">$end</testcase></testsuite>" >$JOBRUN_ITEM.xml; [ -z "$end" ]'}]
+junit: '*.xml'"#,
+    );
+    let labels = || {
+        let ran = pull_request_that_breaks(&sandbox, "y");
+        [ran.of_items(0, "label")[1].clone(), ran.result["tests"]["failures"][0]["label"].clone()]
+    };
+    on_main(&sandbox, "").passes();
+    assert_eq!(labels(), ["new", "new"]);
+    sandbox.sh("cd code; echo x >bad; git commit -qam other");
+    on_main(&sandbox, "").exits(1);
+    assert!(labels().iter().all(serde_json::Value::is_null));
+}

@@ -115,6 +115,9 @@ pub struct PhaseResult {
     /// The cards that it was told of.
     pub devices: Vec<String>,
     pub items: Vec<ItemResult>,
+    /// Whether each item could use what those before it had made.
+    #[serde(default)]
+    pub in_order: bool,
     /// Whether it went wrong and `allow_failure` let the job go on.
     pub allowed: bool,
     /// If it went wrong: the end of its output, after any earlier lines that look like errors.
@@ -151,6 +154,7 @@ impl PhaseResult {
             flaky: false,
             devices: Vec::new(),
             items: Vec::new(),
+            in_order: false,
             allowed: false,
             last_lines: Vec::new(),
             outputs: IndexMap::new(),

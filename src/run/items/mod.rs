@@ -68,13 +68,18 @@ impl<'a> ItemRunner<'a> {
         if let count @ 1.. = self.states.iter().filter(|state| state.reused.is_some()).count() {
             job.events.send(Event::ItemsReused { count });
         }
-        let cards = job.site.devices.as_ref().map_or(0, |devices| match devices.count {
+        if self.is_in_order(scripts) && !self.open_items().is_empty() {
+            self.workspace = WorkspaceWatch::start(job, &scripts.scope.current(scripts.cards), self.grace).await;
+        }
+    }
+
+    /// Whether an item may use the files of those before it.
+    fn is_in_order(&self, scripts: ScriptRunner<'_>) -> bool {
+        let cards = scripts.job.site.devices.as_ref().map_or(0, |devices| match devices.count {
             Count::Exactly(count) => count,
             Count::All => scripts.cards.pool().len(),
         });
-        if self.phase.run_all.is_none() && self.list.keeps_its_order(cards) && !self.open_items().is_empty() {
-            self.workspace = WorkspaceWatch::start(job, &scripts.scope.current(scripts.cards), self.grace).await;
-        }
+        self.phase.run_all != Some(false) && self.list.keeps_its_order(cards)
     }
 
     pub fn list(&self) -> &ItemList {
@@ -130,6 +135,7 @@ impl<'a> ItemRunner<'a> {
         }
         self.end_open_items(interruption.as_ref(), &job.events.secrets);
 
+        result.in_order = self.is_in_order(scripts);
         let decisive = decisive_failure(&self.states);
         result.exit_code = decisive.map_or(Some(0), |end| end.exit_code);
         result.last_lines = decisive.map(|end| end.last_lines.clone()).unwrap_or_default();

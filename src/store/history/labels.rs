@@ -66,7 +66,7 @@ impl History {
              ORDER BY ifnull((SELECT min(started) FROM runs WHERE series = ?1 AND sha = base.sha AND branch = ?2), started) DESC, started DESC",
         )?;
         let mut failure = self.connection.prepare(
-            "SELECT 1 FROM failures JOIN runs ON number = run WHERE run = ? AND phase = ? AND name = ? AND status != 'fault'",
+            "SELECT is_flaky FROM failures JOIN runs ON number = run WHERE run = ? AND phase = ? AND name = ? AND status != 'fault'",
         )?;
         let settings = result.tested.as_ref().map(|tested| &tested.settings);
         let mut runs = query.query(params![series_of(result), base, result.run, settings, MAX_BASE_RUNS])?;
@@ -79,13 +79,18 @@ impl History {
             let commit = sha.map(|sha| format!(" at {}", short(&sha))).unwrap_or_default();
             let place = format!("on {base}{commit}, in run {run}");
             for subject in std::mem::take(&mut open) {
-                if passes.has(&subject) {
-                    findings.push((subject, Finding::new(Label::New, format!("it passed {place}"))));
-                } else if failure.exists(params![number, subject.phase, subject.name])? {
-                    findings.push((subject, Finding::new(Label::FailsOnBase, format!("it failed {place}"))));
-                } else {
-                    open.insert(subject);
-                }
+                let is_flaky = failure.query_row(params![number, subject.phase, subject.name], |row| row.get(0));
+                let finding = match (passes.has(&subject), is_flaky.optional()?) {
+                    // Several tests have this name, and only some of them failed.
+                    (true, Some(false)) => continue,
+                    (true, _) => Finding::new(Label::New, format!("it passed {place}")),
+                    (false, Some(_)) => Finding::new(Label::FailsOnBase, format!("it failed {place}")),
+                    (false, None) => {
+                        open.insert(subject);
+                        continue;
+                    }
+                };
+                findings.push((subject, finding));
             }
         }
         Ok(findings)

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::model::{
     outcome::Status,
-    result::{ItemResult, PhaseResult, RunResult, Subject, Tests},
+    result::{FailedTest, ItemResult, PhaseResult, RunResult, Subject, Tests},
 };
 
 /// Hashes of names, since a suite may have 100,000 tests and they nearly all pass.
@@ -71,7 +71,7 @@ impl Passes {
 /// Of the attempt that gave the run's result. An earlier one ran on a machine that did not work.
 #[derive(Default)]
 pub struct Verdicts {
-    /// By name.
+    /// By name. A name is also among the failures if it was flaky, or if several tests have it.
     pub passes: Passes,
     /// By inputs.
     pub passed_inputs: Passes,
@@ -103,24 +103,31 @@ impl Verdicts {
     fn add_items(&mut self, phase: &PhaseResult, result: &RunResult) {
         let own = phase.reusable_items().filter(|(_, item)| item.reused.as_ref().is_none_or(|run| *run == result.run));
         self.passed_inputs.0.extend(own.map(|(inputs, _)| of_reusable(inputs)));
-        let mut by_name = HashMap::<&str, Vec<&ItemResult>>::new();
+        let mut by_name = HashMap::<&str, Vec<(&ItemResult, i64)>>::new();
+        // An item that has failed may not have made the files that a later one needs, or that break it.
+        let mut earlier_failures = 0;
         for item in &phase.items {
-            by_name.entry(&item.name).or_default().push(item);
+            by_name.entry(&item.name).or_default().push((item, earlier_failures));
+            if phase.in_order && item.has_failed() {
+                earlier_failures = digest(&[&earlier_failures.to_string(), &item.item]);
+            }
         }
-        for (name, items) in by_name {
+        for (name, named) in by_name {
             let subject = Subject::item(&phase.name, name);
-            let has_failed = items.iter().any(|item| item.has_failed());
-            let has_passed =
-                !has_failed && items.iter().any(|item| item.status == Status::Passed && item.reused.is_none());
+            let (first, earlier_failures) = named[0];
+            let any = |is_so: fn(&ItemResult) -> bool| named.iter().any(|(item, _)| is_so(item));
+            let has_failed = any(ItemResult::has_failed);
+            let has_passed = any(|item| item.status == Status::Passed && item.reused.is_none());
             // Of several items with one name, a pass and a failure may be those of different ones.
-            let is_one_item = items.iter().all(|item| item.item == items[0].item);
-            let inputs = on_its_runner(items[0].inputs.as_deref().filter(|_| is_one_item), result);
-            if has_passed {
+            let is_one_item = named.iter().all(|(item, _)| item.item == first.item);
+            let inputs = first.inputs.as_ref().filter(|_| is_one_item).map(|own| format!("{own} {earlier_failures}"));
+            let inputs = on_its_runner(inputs.as_deref(), result);
+            if has_passed && !(has_failed && is_one_item) {
                 self.passes.0.push(of_subject(&subject));
                 self.passed_inputs.0.extend(inputs.map(i64::to_le_bytes));
             }
-            if has_failed || items.iter().any(|item| item.flaky) {
-                self.add_failure(subject, has_passed && is_one_item, inputs, result);
+            if has_failed || is_one_item && any(|item| item.flaky) {
+                self.add_failure(subject, has_passed && !has_failed, inputs, result);
             }
         }
     }
@@ -129,11 +136,13 @@ impl Verdicts {
     fn add_tests(&mut self, tests: &Tests, result: &RunResult) {
         let inputs = on_its_runner(result.tested.as_ref().map(|tested| &*tested.outputs), result);
         let failed: HashSet<&String> = tests.failures.iter().map(|test| &test.name).collect();
-        let passed = tests.passed_names.iter().filter(|name| !failed.contains(name));
-        self.passes.0.extend(passed.map(|name| of_subject(&Subject::test(name))));
+        self.passes.0.extend(tests.passed_names.iter().map(|name| of_subject(&Subject::test(name))));
         self.passed_inputs.0.extend(inputs.map(i64::to_le_bytes));
-        for test in tests.failures.iter().chain(&tests.flaky) {
-            self.add_failure(Subject::test(&test.name), !failed.contains(&test.name), inputs, result);
+        // Tests of different reports may have one name.
+        let of_several = HashSet::<_>::from_iter(tests.passed_names.iter().filter(|name| failed.contains(name)));
+        for FailedTest { name, .. } in tests.failures.iter().chain(&tests.flaky) {
+            let inputs = inputs.filter(|_| !of_several.contains(name));
+            self.add_failure(Subject::test(name), !failed.contains(name), inputs, result);
         }
     }
 
