@@ -22,7 +22,7 @@ use super::{
 use crate::{
     base::{environment::Environment, invalid::Invalid, mask::Secrets},
     model::{outcome::Status, result::RunResult},
-    plan::{Plan, Request, ShellMode, secrets_of},
+    plan::{Plan, Request, ShellMode, check_exports_differ, secrets_of},
     report::{Destinations, headline},
     runner::fit,
     spec::{
@@ -184,6 +184,7 @@ pub async fn execute(
         |cell| Plan::new(job.clone(), config.clone(), Request { cell, ..request.clone() }, environment, new_run_id());
     let mut plans = combinations(&arguments.matrix)?.into_iter().map(plan).collect::<Result<Vec<_>, _>>()?;
     plans.iter().try_for_each(fit::check_any_runner_fits)?;
+    check_exports_differ(&plans)?;
     if arguments.dry_run {
         return dry_run::execute(plans, arguments.json).await;
     }

@@ -1,5 +1,7 @@
 //! Finds mistakes before anything starts.
 
+use std::collections::HashMap;
+
 use super::{ExportPlan, ItemChoice, ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
@@ -8,7 +10,7 @@ use crate::{
     spec::{
         affected::WithoutChanges,
         config::Config,
-        job::{Job, Phase},
+        job::{Export, Job, Phase},
     },
 };
 
@@ -125,6 +127,30 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
             scope.items(phase.each.as_deref().unwrap_or_default())?;
             check_items(plan, phase, scope)?;
             Step::new(plan, phase, scope)?;
+        }
+    }
+    Ok(())
+}
+
+/// Otherwise one run of a matrix would replace another's export, or be skipped because that exists.
+pub fn check_exports_differ(plans: &[Plan]) -> Result<(), Invalid> {
+    let mut first_users = HashMap::new();
+    for plan in plans.iter().filter(|plan| plan.may_run()) {
+        for Export { to, .. } in plan.job.exports.values() {
+            let may_differ = ["phases", "devices", "sources", "host"];
+            if to.expressions().any(|expression| may_differ.iter().any(|name| expression.uses(name))) {
+                continue;
+            }
+            let Some(place) = plan.scope().optional_text(to)?.filter(|place| !place.trim().is_empty()) else {
+                continue;
+            };
+            // An expression that waits for GitHub is still as it was written.
+            let is_open =
+                to.expressions().any(|expression| expression.uses("params") && plan.scope().is_pending(expression));
+            if let Some(other) = first_users.insert(place, plan.title()).filter(|_| !is_open) {
+                let error = to.span.error(format!("{other} and {} export to the same place", plan.title()));
+                return Err(error.help("put the matrix's parameters into `to`"));
+            }
         }
     }
     Ok(())

@@ -32,7 +32,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub use cards::{DEFAULT_CARD_WAIT, DevicePlan};
 pub use change::{Change, PullDetails};
-pub use checks::check_job;
+pub use checks::{check_exports_differ, check_job};
 pub use commit_match::{CodePart, CommitMatch, Version};
 pub use commit_use::PullRequestUse;
 pub use container::{BuildContext, BuildPlan, ContainerPlan};

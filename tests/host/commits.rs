@@ -110,3 +110,17 @@ fn a_job_that_fetches_a_pull_request_by_its_number_reports_only_while_the_head_s
     sandbox.jobrun("job.yml --pr 1234 --post-status").passes();
     assert_eq!(last_state(&github), "success");
 }
+
+#[test]
+fn the_runs_of_a_matrix_cannot_export_to_one_place() {
+    let sandbox = Sandbox::on_host();
+    let run = |to: &str| {
+        sandbox.job(&format!(
+            "params: {{v: {{default: a}}}}\nskip: [{{exists: '{to}'}}]\nphases: [{{run: touch f}}]
+exports: {{e: {{paths: f, to: '{to}'}}}}"
+        ));
+        sandbox.jobrun("job.yml --matrix v=a,b")
+    };
+    run("$BOX/e.tar.zst").exits(2).says("job (v=a) and job (v=b) export to the same place");
+    run("$BOX/${{ params.v }}.tar.zst").passes().never_says("skipped");
+}
