@@ -1,7 +1,7 @@
 //! Decides whether the code that a run has is the commit that it reports on.
 
-use super::{Fetch, Plan, Site, commit_use::NameUse};
-use crate::spec::config::NamedRunner;
+use super::{Fetch, Plan, Site, SourcePlan, commit_use::NameUse};
+use crate::{base::names::Subpath, spec::config::NamedRunner};
 
 /// One place from which a job gets code: a source, or a git checkout that it mounts.
 #[derive(Debug, Clone)]
@@ -11,6 +11,8 @@ pub struct CodePart {
     /// Equal digests mean equal files. None if its files cannot be known.
     pub digest: Option<String>,
     pub version: Version,
+    /// Its place in the workspace. A mount has none.
+    pub into: Option<Subpath>,
 }
 
 /// What git says about a part of the code.
@@ -22,7 +24,9 @@ pub enum Version {
     Changed(String),
     /// It is the run's repository, but not known to be at the commit. The text follows the part's title.
     Other(String),
-    /// It is no checkout, or one of another repository.
+    /// It is a local checkout of another repository.
+    Foreign,
+    /// It is no checkout, or comes from another repository's server.
     Unrelated,
 }
 
@@ -35,26 +39,40 @@ pub enum CommitMatch {
     No(String),
 }
 
+impl CodePart {
+    /// If it is the run's repository at another commit.
+    fn as_other(&self) -> Option<CommitMatch> {
+        let Version::Other(words) = &self.version else { return None };
+        Some(CommitMatch::No(format!("{} {words}", self.title)))
+    }
+}
+
 impl CommitMatch {
     /// Evidence comes before the job's word, and that before the caller's.
     pub fn of(plan: &Plan, runner: &NamedRunner, site: &Site, parts: &[CodePart]) -> Self {
-        let first = |reason: fn(&CodePart) -> Option<String>| parts.iter().find_map(reason).map(Self::No);
-        let changed = first(|part| match &part.version {
+        let changed = parts.iter().find_map(|part| match &part.version {
             Version::Changed(file) => {
                 Some(format!("{} has changes that are not committed, such as {file}", part.title))
             }
             _ => None,
         });
-        let other = first(|part| match &part.version {
-            Version::Other(words) => Some(format!("{} {words}", part.title)),
-            _ => None,
-        });
         if let Some(changed) = changed {
-            return changed;
+            return Self::No(changed);
         }
-        if plan.change.sha.is_none() || parts.iter().any(|part| part.version == Version::Commit) {
+        let is_the_commit = |(index, part): (usize, &CodePart)| {
+            let covers_it =
+                |later: &CodePart| later.into.is_some() && later.into == part.into && later.as_other().is_some();
+            part.version == Version::Commit && !parts[index + 1..].iter().any(covers_it)
+        };
+        if plan.change.sha.is_none() || parts.iter().enumerate().any(is_the_commit) {
             return Self::Yes;
         }
+        // That is where the phases start, so something beside it that is chosen by the commit is not enough.
+        let on_top = parts.iter().rfind(|part| part.into.as_ref().is_some_and(|into| into.is_empty()));
+        if let Some(other) = on_top.and_then(CodePart::as_other) {
+            return other;
+        }
+        let other = parts.iter().find_map(CodePart::as_other);
         match (plan.use_of_commit(runner, site), plan.use_of_number(runner, site), other) {
             (NameUse::Fetches, ..) => Self::Yes,
             (_, NameUse::Fetches, _) => Self::UntilNextPush,
@@ -62,7 +80,7 @@ impl CommitMatch {
             (NameUse::Tells, ..) => Self::Yes,
             _ if flags_name_the_commit(plan) => Self::Yes,
             (_, NameUse::Tells, _) => Self::UntilNextPush,
-            _ if has_only_remote_sources(site) => {
+            _ if !may_have_it_locally(site, parts) => {
                 Self::No("the job takes nothing from it: no source has it, and no script is told of it".into())
             }
             // The caller has put the code in place, and has said which commit it is.
@@ -84,9 +102,13 @@ fn flags_name_the_commit(plan: &Plan) -> bool {
     params.chain(variables).chain(sources).chain(&request.image).any(|text| names_the_commit(plan, text))
 }
 
-fn has_only_remote_sources(site: &Site) -> bool {
+/// False if each source comes from a server, or is a checkout of another repository.
+fn may_have_it_locally(site: &Site, parts: &[CodePart]) -> bool {
     let is_url = |location: &String| location.contains("://") && !location.starts_with("file://");
-    let mut sources = site.sources.iter();
-    !site.sources.is_empty()
-        && sources.all(|source| matches!(source.fetch, Fetch::Git(_)) || source.locations.iter().all(is_url))
+    let is_local = |source: &&SourcePlan| match source.fetch {
+        Fetch::Git(_) => false,
+        _ => !source.locations.iter().all(is_url),
+    };
+    let foreign = parts.iter().filter(|part| part.into.is_some() && part.version == Version::Foreign);
+    site.sources.is_empty() || site.sources.iter().filter(is_local).count() > foreign.count()
 }

@@ -38,6 +38,7 @@ impl AttemptInputs {
             title: format!("the source {}", layer.name),
             digest: Some(layer.digest.clone()),
             version: layer.version.clone(),
+            into: Some(layer.into.clone()),
         };
         let mut code = Vec::from_iter(layers.iter().map(part));
         let inputs = Inputs::of(plan).with_site(plan, site, runner, &started.image, &code);

@@ -28,21 +28,25 @@ struct State {
     /// If the head is a merge, the commit that was merged.
     merged: Option<String>,
     remotes: Vec<String>,
+    /// Whether the run's commit is anywhere in its repository.
+    knows_commit: bool,
     /// A file that is not as it was committed.
     changed: Option<String>,
 }
 
 impl Fetcher {
-    /// None if git tracks no file there.
-    pub(super) async fn look_at_checkout(&self, folder: &Path) -> Option<Checkout> {
+    /// None if git tracks no file there. `path` may also be one file.
+    pub(super) async fn look_at_checkout(&self, path: &Path) -> Option<Checkout> {
         let own_files = [&self.own_files[..], &[self.home.state.clone(), self.home.cache.clone()]].concat();
-        let folder = folder.to_owned();
+        let path = path.to_owned();
         let environment = self.environment.clone();
+        let commit = self.commit.clone();
         let state = blocking(move || {
             let own_files = Vec::from_iter(own_files.iter().flat_map(|path| path.canonicalize()));
-            let folder = folder.canonicalize().ok()?;
-            match LocalGit::new(&folder, &environment).and_then(|git| git.state(&own_files)) {
-                Err(_) if !folder.join(".git").exists() => None,
+            let path =
+                path.canonicalize().ok().filter(|path| path.ancestors().any(|above| above.join(".git").exists()))?;
+            match LocalGit::new(&path, &environment).and_then(|git| git.state(commit.as_deref(), &own_files)) {
+                Err(_) if !path.join(".git").exists() => None,
                 state => state.transpose(),
             }
         });
@@ -54,16 +58,17 @@ impl Fetcher {
         })
     }
 
-    fn version_in(&self, State { head, merged, remotes, changed }: &State) -> Version {
-        let is_merged = |commit: &str| self.is_pull_request && merged.iter().any(|merged| merged.starts_with(commit));
+    fn version_in(&self, State { head, merged, remotes, knows_commit, changed }: &State) -> Version {
+        let is_merged =
+            |commit: &str| self.pull_request.is_some() && merged.iter().any(|merged| merged.starts_with(commit));
         let has_commit = self.commit.as_deref().is_some_and(|commit| head.starts_with(commit) || is_merged(commit));
         let servers = Vec::from_iter(remotes.iter().filter(|url| url.contains(':')));
         let is_foreign = self
             .repo
             .as_ref()
             .is_some_and(|repo| !servers.is_empty() && !servers.iter().any(|url| repo.may_be_at(url)));
-        if is_foreign && !has_commit {
-            Version::Unrelated
+        if is_foreign && !has_commit && !knows_commit {
+            Version::Foreign
         } else if self.commit.is_some() && !has_commit {
             Version::Other(format!("is at {head:.12}"))
         } else {
@@ -74,14 +79,20 @@ impl Fetcher {
 
 struct LocalGit<'a> {
     folder: &'a Path,
+    /// What is asked about in that folder: one file, or `.`.
+    name: String,
     environment: &'a Environment,
     settings: Vec<String>,
 }
 
 impl<'a> LocalGit<'a> {
-    fn new(folder: &'a Path, environment: &'a Environment) -> Result<Self, String> {
+    fn new(path: &'a Path, environment: &'a Environment) -> Result<Self, String> {
+        let (folder, name) = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
+            Some((folder, name)) => (folder, format!(":(literal){}", name.display())),
+            None => (path, ".".into()),
+        };
         let settings = ["core.fsmonitor=", "core.hooksPath=/dev/null"].map(str::to_owned).to_vec();
-        let mut git = Self { folder, environment, settings };
+        let mut git = Self { folder, name, environment, settings };
         let names = git.run(&["config", "-z", "--list", "--name-only"])?;
         for name in names.split_terminator('\0').filter(|name| name.starts_with("filter.")) {
             if name.contains('=') {
@@ -92,8 +103,8 @@ impl<'a> LocalGit<'a> {
         Ok(git)
     }
 
-    fn state(&self, own_files: &[PathBuf]) -> Result<Option<State>, String> {
-        if self.run(&["ls-files"])?.is_empty() {
+    fn state(&self, wanted: Option<&str>, own_files: &[PathBuf]) -> Result<Option<State>, String> {
+        if self.run(&["ls-files", "--", &self.name])?.is_empty() {
             return Ok(None);
         }
         // `rev-parse` does not know the parents in a shallow clone.
@@ -107,6 +118,7 @@ impl<'a> LocalGit<'a> {
             head: self.run(&["rev-parse", "HEAD"])?.trim().to_owned(),
             merged: parents.nth(1).map(str::to_owned),
             remotes: urls.map(|(_, url)| url.to_owned()).collect(),
+            knows_commit: wanted.is_some_and(|sha| self.run(&["cat-file", "-e", &format!("{sha}^{{commit}}")]).is_ok()),
             changed: self.changed_file(own_files)?,
         }))
     }
@@ -123,19 +135,24 @@ impl<'a> LocalGit<'a> {
             "--ignore-submodules=dirty",
             "HEAD",
             "--",
+            &self.name,
         ])?;
-        let new = self.run(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+        let new = self.run(&["ls-files", "-z", "--others", "--exclude-standard", "--", &self.name])?;
         let is_code = |name: &&str| {
             !own_files.iter().any(|own| self.folder.join(name).starts_with(own) && !self.folder.starts_with(own))
         };
         if let Some(name) = edited.split_terminator('\0').chain(new.split_terminator('\0').filter(is_code)).next() {
             return Ok(Some(name.to_owned()));
         }
-        let tracked = self.run(&["ls-files", "-z", "--stage"])?;
-        let submodules = tracked.split_terminator('\0').filter(|entry| entry.starts_with("160000 "));
-        for (_, name) in submodules.filter_map(|entry| entry.split_once('\t')) {
+        let tracked = self.run(&["ls-files", "-z", "-v", "--stage", "--", &self.name])?;
+        for (facts, name) in tracked.split_terminator('\0').filter_map(|entry| entry.split_once('\t')) {
+            // Any other letter is for a sparse checkout or `assume-unchanged`.
+            if !facts.starts_with('H') {
+                return Ok(Some(format!("{name}, which git is told to overlook")));
+            }
             let folder = self.folder.join(name);
-            if folder.join(".git").exists()
+            if facts.starts_with("H 160000 ")
+                && folder.join(".git").exists()
                 && let Some(file) = LocalGit::new(&folder, self.environment)?.changed_file(own_files)?
             {
                 return Ok(Some(format!("{name}/{file}")));

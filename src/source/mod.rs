@@ -61,8 +61,8 @@ pub struct Fetcher {
     pub helpers: i32,
     /// What was fetched after this is as good as new, even from a server that cannot confirm it.
     pub since: jiff::Timestamp,
-    /// Only such a run reads what a pull request's run has exported.
-    pub is_pull_request: bool,
+    /// Only the run of a pull request reads what such a run has exported.
+    pub pull_request: Option<u64>,
     /// The commit that the run reports on, and its repository.
     pub commit: Option<String>,
     pub repo: Option<Repo>,
@@ -128,15 +128,13 @@ impl Sources {
         Ok(layers.into_iter().flatten().collect())
     }
 
-    /// Those of a job's mounted directories that are git checkouts. Any other is taken for data.
-    pub async fn mounted_code(&self, folders: Vec<PathBuf>) -> Vec<CodePart> {
+    /// Those of a job's mounts in which git tracks a file. Any other is taken for data.
+    pub async fn mounted_code(&self, paths: Vec<PathBuf>) -> Vec<CodePart> {
         let mut parts = Vec::new();
-        for folder in folders {
-            if tokio::fs::try_exists(folder.join(".git")).await.unwrap_or(false)
-                && let Some(checkout) = self.fetcher.look_at_checkout(&folder).await
-            {
-                let title = format!("the mounted directory {}", folder.display());
-                parts.push(CodePart { title, digest: checkout.clean_head, version: checkout.version });
+        for path in paths {
+            if let Some(checkout) = self.fetcher.look_at_checkout(&path).await {
+                let title = format!("the mount of {}", path.display());
+                parts.push(CodePart { title, digest: checkout.clean_head, version: checkout.version, into: None });
             }
         }
         parts

@@ -72,7 +72,7 @@ impl Fetcher {
         let question = Question {
             known: (!cached_version.is_empty()).then(|| cached_version.to_owned()),
             // With a checksum, it does not matter who made it.
-            accepts_marked: self.is_pull_request || sha256.is_some(),
+            accepts_marked: self.pull_request.is_some() || sha256.is_some(),
         };
         let entry = cache.begin(&key).await.map_err(unwritable)?;
         let target = make_room(&entry.tree(), plan).await?;

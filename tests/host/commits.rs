@@ -124,3 +124,44 @@ exports: {{e: {{paths: f, to: '{to}'}}}}"
     run("$BOX/e.tar.zst").exits(2).says("job (v=a) and job (v=b) export to the same place");
     run("$BOX/${{ params.v }}.tar.zst").passes().never_says("skipped");
 }
+
+#[test]
+fn other_code_is_noticed_beside_a_use_of_the_commit_and_under_another_name() {
+    let sandbox = Sandbox::on_host();
+    GitHub::start(&sandbox);
+    let [old, _] = two_commits(&sandbox);
+    sandbox.sh(&format!(
+        "git -C o/r update-ref refs/pull/1234/head {old}; tar -cf {old}.tar -C o/r f; git clone -q --mirror o/r mirror
+        git clone -q o/r fork; git -C fork remote set-url origin https://github.invalid/me/renamed
+        git init -q tools; cd tools; touch t; git add t; git commit -qm 1; git remote add origin https://github.invalid/o/tools"
+    ));
+    let run = |sources: &str, env: &str| {
+        sandbox.job(&format!("repo: o/r\nsources: {{{sources}}}\nenv: {{{env}}}\nphases: [{{run: ':'}}]"));
+        sandbox.jobrun(&format!("job.yml --pr 1234 --sha {old} --post-status"))
+    };
+    let stamp = "STAMP: '${{ sha }}'";
+    let pull_request = "a: {git: o/r, ref: refs/pull/1234/head}";
+    for (sources, env, why) in [
+        ("a: {archive: '${{ sha }}.tar', into: wheels}, b: {path: o/r}", "", "the source b is at"),
+        (&format!("{pull_request}, b: {{git: o/r, ref: main}}"), "", "the source b has refs/heads/main"),
+        ("a: {git: mirror, ref: main}", stamp, "the source a has refs/heads/main"),
+        ("a: {path: fork}", stamp, "the source a is at"),
+        ("a: {path: tools}", "", "the job takes nothing from it"),
+    ] {
+        run(sources, env).ends("fault", 2, why);
+    }
+    run("a: {archive: '${{ sha }}.tar'}, b: {path: o/r, into: base}", "").passes();
+    run(&format!("{pull_request}, b: {{git: o/r, ref: main, into: base}}"), "").passes();
+    run("a: {path: tools}", stamp).passes();
+}
+
+#[test]
+fn a_checkout_in_which_git_overlooks_files_is_not_the_commit() {
+    for change in ["git update-index --assume-unchanged f; echo fixed >f", "git sparse-checkout set --no-cone /none"] {
+        let sandbox = Sandbox::on_host();
+        let [_, new] = two_commits(&sandbox);
+        sandbox.sh(&format!("cd o/r; {change}"));
+        let ran = sandbox.job(&job("{path: o/r}")).jobrun(&format!("job.yml --sha {new}"));
+        ran.ends("fault", 2, "f, which git is told to overlook");
+    }
+}

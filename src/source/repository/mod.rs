@@ -37,10 +37,14 @@ impl Fetcher {
     }
 
     /// What a checkout of `offer` is to the run's commit.
-    fn version_of(&self, offer: &Offer, wanted: &GitFetch) -> Version {
+    fn version_of(&self, offer: &Offer, location: &str) -> Version {
+        // A fork or a mirror has the repository's name, or its pull requests.
+        let has_its_name = self.repo.iter().any(|repo| repo.may_be_at(location));
         match &self.commit {
             Some(commit) if offer.gives(commit) => Version::Commit,
-            Some(_) if wanted.is_own_repo => Version::Other(format!("has {}", offer.wanted.names()[0])),
+            Some(commit) if has_its_name || offer.pull_request_head.iter().any(|head| head.starts_with(commit)) => {
+                Version::Other(format!("has {}", offer.wanted.names()[0]))
+            }
             _ => Version::Unrelated,
         }
     }
@@ -71,13 +75,13 @@ impl Fetcher {
         let git = self.git(plan, &url, make_room(&entry.tree(), plan).await?);
         tokio::fs::create_dir(&git.folder).await.map_err(unwritable)?;
         git.run(&["init", "--quiet", "--template="]).await?;
-        let offer = ask(&git, plan, wanted).await?;
+        let offer = ask(&git, plan, wanted, self.pull_request).await?;
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
         if let Some((entry, metadata)) =
             self.cached(plan, &key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
             && !(wanted.lfs && lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await)
         {
-            return Ok(Fetched { version: self.version_of(&offer, wanted), ..Fetched::cached(entry, metadata) });
+            return Ok(Fetched { version: self.version_of(&offer, location), ..Fetched::cached(entry, metadata) });
         }
         git.run(&["init", "--quiet"]).await?;
         let mirror_key = Key::of(("mirror", &origin));
@@ -120,7 +124,7 @@ impl Fetcher {
         // Not the commit: each merge makes a new one.
         let content = Content { what, digest: git.run(&["rev-parse", "HEAD^{tree}"]).await? };
         entry.publish(content.clone(), version, size_of(&entry).await).await.map_err(unwritable)?;
-        let version = match self.version_of(&offer, wanted) {
+        let version = match self.version_of(&offer, location) {
             Version::Commit if !is_as_offered && offer.pin.is_none() => {
                 Version::Other("has just been pushed to".into())
             }

@@ -25,6 +25,8 @@ pub struct Offer {
     pub pin: Option<Pin>,
     /// Whether the pull request or the branch has moved on, so that an earlier commit is asked for in place of its head.
     pub is_behind_head: bool,
+    /// Where this repository has the run's pull request, if it has one with that number.
+    pub pull_request_head: Option<String>,
     /// Every ref that the checkout depends on, with its hash. Tags count, as builds take versions from them.
     pub refs: Vec<(String, String)>,
 }
@@ -109,8 +111,14 @@ impl Offer {
     }
 }
 
-pub(super) async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, FetchError> {
-    let mut offer = ask_for_refs(git, plan, fetch).await?;
+/// `pull_request` is the run's.
+pub(super) async fn ask(
+    git: &Git<'_>,
+    plan: &SourcePlan,
+    fetch: &GitFetch,
+    pull_request: Option<u64>,
+) -> Result<Offer, FetchError> {
+    let mut offer = ask_for_refs(git, plan, fetch, pull_request).await?;
     let is_branch = matches!(offer.wanted, Wanted::Branch(_));
     if let Some(pin) = fetch.pin.as_ref().filter(|pin| is_branch || !pin.role.is_on_branch()) {
         offer.keep_to(pin)?;
@@ -119,19 +127,36 @@ pub(super) async fn ask(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> R
     Ok(offer)
 }
 
-async fn ask_for_refs(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Result<Offer, FetchError> {
+async fn ask_for_refs(
+    git: &Git<'_>,
+    plan: &SourcePlan,
+    fetch: &GitFetch,
+    pull_request: Option<u64>,
+) -> Result<Offer, FetchError> {
     let name = fetch.name.as_deref().unwrap_or("HEAD");
-    let head = fetch.merge_pr.map(|number| format!("refs/pull/{number}/head"));
-    let question =
-        [&["ls-remote", "--symref", "--", "origin", name, "refs/tags/*"], head.as_deref().as_slice()].concat();
+    let head_of = |number| format!("refs/pull/{number}/head");
+    let head = fetch.merge_pr.map(head_of);
+    let of_run = pull_request.filter(|_| head.is_none() && !name.contains("pull/")).map(head_of);
+    let mut question = vec!["ls-remote", "--symref", "--", "origin", name, "refs/tags/*"];
+    question.extend(head.iter().chain(&of_run).map(String::as_str));
     let mut refs = listed(&git.retried(&question).await?);
+    // The checkout does not depend on it.
+    let pull_request_head =
+        refs.extract_if(.., |(name, _)| Some(&*name) == of_run.as_ref()).next().map(|(_, hash)| hash);
     // A pull request that is not there is the doing of whoever named it.
     if head.as_ref().is_some_and(|head| refs.iter().all(|(name, _)| name != head)) {
         return Err(pull_request_failure(plan, fetch, "does not exist"));
     }
     let head = head.map(Wanted::Ref);
     if is_whole_hash(name) {
-        return Ok(Offer { wanted: Wanted::Commit(name.to_owned()), head, refs, pin: None, is_behind_head: false });
+        return Ok(Offer {
+            wanted: Wanted::Commit(name.to_owned()),
+            head,
+            pull_request_head,
+            refs,
+            pin: None,
+            is_behind_head: false,
+        });
     }
     let candidates = ["", "refs/heads/", "refs/tags/", "refs/"].map(|prefix| format!("{prefix}{name}"));
     let found = candidates.iter().find_map(|candidate| refs.iter().find(|(listed, _)| listed == candidate)).cloned();
@@ -144,5 +169,5 @@ async fn ask_for_refs(git: &Git<'_>, plan: &SourcePlan, fetch: &GitFetch) -> Res
         None if full.starts_with("refs/") => Wanted::Ref(full.to_owned()),
         None => Wanted::Commit(value),
     };
-    Ok(Offer { wanted, head, refs, pin: None, is_behind_head: false })
+    Ok(Offer { wanted, head, pull_request_head, refs, pin: None, is_behind_head: false })
 }
