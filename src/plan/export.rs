@@ -63,7 +63,7 @@ impl ExportPlan {
             paths,
             to: location(plan, to, place.trim()).map_err(|why| to.span.error(why))?,
             names_the_commit: commit_match::names_the_commit(plan, &place),
-            marked_for: plan.change.number.filter(|_| !pull_requests_may_overwrite),
+            marked_for: plan.pull_request().filter(|_| !pull_requests_may_overwrite),
         }))
     }
 }

@@ -137,6 +137,19 @@ impl GitFetch {
     }
 }
 
+impl Plan {
+    /// The pull request whose code the run has: that of `--pr`, or else one that a source names.
+    pub fn pull_request(&self) -> Option<u64> {
+        self.change.number.or_else(|| self.known_sources().find_map(|source| Some(source.pull_request()?.1)))
+    }
+
+    /// As far as they can be evaluated before a runner is chosen.
+    fn known_sources(&self) -> impl Iterator<Item = SourcePlan> {
+        let scope = self.scope();
+        self.job.sources.iter().filter_map(move |(name, source)| SourcePlan::new(self, name, source, &scope).ok()?)
+    }
+}
+
 impl Site {
     pub fn longest_source_wait(&self) -> Duration {
         self.sources.iter().filter_map(|source| source.wait).max().unwrap_or_default()

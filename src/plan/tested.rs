@@ -35,6 +35,7 @@ impl Beginning<'_> {
                 CommitMatch::Yes | CommitMatch::UntilNextPush => None,
             },
             coverage: self.plan.coverage(),
+            pr: self.plan.pull_request(),
         }
     }
 

@@ -273,7 +273,7 @@ fn sources_of(plan: &Plan, home: &Home, events: &Events, helpers: i32, destinati
         scratch: home.work(&plan.run_id),
         home: home.clone(),
         since: plan.made,
-        pull_request: plan.change.number,
+        pull_request: plan.pull_request(),
         commit: plan.change.sha.clone(),
         repo: plan.change.repo.clone(),
         own_files: own_files.map(|path| plan.environment.absolute(path)).collect(),

@@ -34,7 +34,7 @@ pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
 
 /// Whether it is a pull request's export, and this is a branch's run. Fails if nothing is there.
 async fn is_hidden(plan: &Plan, location: &str) -> Result<bool, FetchError> {
-    let is_branch = plan.change.number.is_none();
+    let is_branch = plan.pull_request().is_none();
     let Some(address) = Address::of(location, &plan.environment)? else {
         let path = local_path(location, &plan.environment);
         let reading = move || Ok(path.metadata()?.is_file() && is_branch && has_pull_request_mark(&File::open(path)?)?);

@@ -165,3 +165,17 @@ fn a_checkout_in_which_git_overlooks_files_is_not_the_commit() {
         ran.ends("fault", 2, "f, which git is told to overlook");
     }
 }
+
+#[test]
+fn a_pull_request_that_a_source_names_cannot_replace_a_branchs_export() {
+    let sandbox = Sandbox::on_host();
+    two_commits(&sandbox);
+    sandbox.sh("git -C o/r update-ref refs/pull/7/head main~");
+    sandbox.job(
+        "params: {ref: {default: main}}\nsources: {code: {git: o/r, ref: '${{ params.ref }}'}}\nphases: [{run: ':'}]
+exports: {e: {paths: f, to: $BOX/latest.tar.zst}}",
+    );
+    sandbox.jobrun("job.yml").passes();
+    sandbox.jobrun("job.yml -p ref=refs/pull/7/head").exits(125);
+    assert_eq!(sandbox.sh("tar -xOf latest.tar.zst f"), "new");
+}

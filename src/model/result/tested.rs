@@ -15,6 +15,8 @@ pub struct Tested {
     /// Why the code is not what was committed, or not the run's commit.
     pub mismatch: Option<String>,
     pub coverage: Coverage,
+    /// The pull request whose code it has, even without `--pr`.
+    pub pr: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -29,9 +31,9 @@ pub enum Coverage {
 }
 
 impl Tested {
-    /// Whether its verdict is the commit's: for a commit status, and as evidence about a branch.
-    pub fn speaks_for_the_commit(&self) -> bool {
-        self.mismatch.is_none() && self.coverage != Coverage::Part
+    /// Whether it is evidence about a branch, for labels and quarantine.
+    pub fn speaks_for_its_branch(&self) -> bool {
+        self.pr.is_none() && self.mismatch.is_none() && self.coverage != Coverage::Part
     }
 
     /// Whether the workspace has all the files that the job makes, as an export needs.

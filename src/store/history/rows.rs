@@ -25,7 +25,7 @@ pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rus
     let passes = add_passes(transaction, &verdicts.passes)?;
     let passed_inputs = add_passes(transaction, &verdicts.passed_inputs)?;
     let tested = result.tested.as_ref();
-    let is_of_a_branch = result.pr.is_none() && tested.map_or(!result.partial, Tested::speaks_for_the_commit);
+    let is_of_a_branch = tested.map_or(result.pr.is_none() && !result.partial, Tested::speaks_for_its_branch);
 
     let lost = LostTime::of(result);
     let has_queued = !result.leases.is_empty() || result.device_wait_seconds > 0.0;
