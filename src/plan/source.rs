@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{Environment, Plan, Site};
+use super::{Environment, Plan, Site, digest::digest};
 use crate::{
     base::{
         from_text::FromText,
@@ -141,6 +141,17 @@ impl Plan {
     /// The pull request whose code the run has: that of `--pr`, or else one that a source names.
     pub fn pull_request(&self) -> Option<u64> {
         self.change.number.or_else(|| self.known_sources().find_map(|source| Some(source.pull_request()?.1)))
+    }
+
+    /// Tells apart the projects that have a job of one name and no `repo`: by the job's file, and where its code is.
+    pub fn project(&self) -> Option<String> {
+        let place = |text: &String| match http::is_url(text) {
+            true => http::shown(text),
+            false => self.environment.absolute(text).display().to_string(),
+        };
+        let code = self.known_sources().filter(|source| matches!(source.fetch, Fetch::Git(_) | Fetch::Path));
+        let places = code.flat_map(|source| source.locations).chain([self.job.origin.to_string()]);
+        self.change.repo.is_none().then(|| digest(Vec::from_iter(places.map(|text| self.secrets.mask(&place(&text))))))
     }
 
     /// As far as they can be evaluated before a runner is chosen.

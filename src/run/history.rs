@@ -22,6 +22,7 @@ pub struct RunHistory {
     home: Home,
     events: Events,
     series: String,
+    project: Option<String>,
     /// It is opened at its first use.
     state: Arc<Mutex<State>>,
 }
@@ -35,7 +36,13 @@ struct State {
 impl RunHistory {
     /// `result` has what is known as the run begins.
     pub fn new(home: &Home, events: &Events, result: &RunResult) -> Self {
-        Self { home: home.clone(), events: events.clone(), series: series_of(result), state: Arc::default() }
+        Self {
+            home: home.clone(),
+            events: events.clone(),
+            series: series_of(result),
+            project: result.project.clone(),
+            state: Arc::default(),
+        }
     }
 
     /// How many seconds each item of a phase has taken, by its masked name.
@@ -51,9 +58,9 @@ impl RunHistory {
         self.read(move |history| history.catch_up().and_then(|()| history.runs_with(&inputs))).await
     }
 
-    pub async fn flaky_items(&self) -> Vec<Subject> {
-        let series = self.series.clone();
-        self.read(move |history| history.flaky_items(&series)).await
+    pub async fn flaky_items(&self, base: Option<String>) -> Vec<Subject> {
+        let Self { series, project, .. } = self.clone();
+        self.read(move |history| history.flaky_items(&series, project.as_deref(), base.as_deref())).await
     }
 
     pub async fn has_branch_runs(&self) -> bool {

@@ -155,7 +155,8 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
 
     let history = RunHistory::new(&home, &events, &first_result(&plan));
     if plan.job.users_of("history").next().is_some() {
-        plan.flaky_items = Some(history.flaky_items().await);
+        let base = labels::base_branch(&plan, &history, &events).await;
+        plan.flaky_items = Some(history.flaky_items(base).await);
     }
 
     let helpers = resources.watchdog.group();
@@ -242,6 +243,7 @@ impl Run {
 fn first_result(plan: &Plan) -> RunResult {
     let mut result = RunResult {
         repo: plan.change.repo.as_deref().map(str::to_owned),
+        project: plan.project(),
         pr: plan.request.pr,
         params: plan.params.texts(),
         matrix: plan.params.matrix_cell(),

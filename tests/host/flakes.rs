@@ -116,3 +116,25 @@ junit: '*.xml'"#,
     on_main(&sandbox, "").exits(1);
     assert!(labels().iter().all(serde_json::Value::is_null));
 }
+
+#[test]
+fn a_flake_on_one_branch_excuses_nothing_on_another() {
+    let sandbox = project(LIST);
+    sandbox.write("weather", "a\n");
+    sandbox.jobrun("job.yml --branch unfinished").exits(1);
+    sandbox.write("weather", "");
+    sandbox.jobrun("rerun last --failed").passes();
+    pull_request_that_breaks(&sandbox, "a").exits(1);
+}
+
+#[test]
+fn projects_without_a_repository_do_not_speak_for_each_other() {
+    let sandbox = project(LIST);
+    sandbox.sh("sed -i /^repo:/d job.yml; mkdir other; echo a >other/bad");
+    let of_other_project = || sandbox.jobrun("job.yml --branch main --source code=other");
+    fail_by_chance(&sandbox, "a");
+    sandbox.jobrun("rerun last --failed").passes();
+    assert!(of_other_project().exits(1).of_items(0, "label")[0].is_null());
+    sandbox.write("weather", "a\n");
+    on_main(&sandbox, "").passes().says("quarantined");
+}

@@ -32,6 +32,8 @@ pub struct RunResult {
     pub started: Timestamp,
     pub seconds: f64,
     pub repo: Option<String>,
+    /// Without a repository: a digest of where the job and its code are.
+    pub project: Option<String>,
     pub pr: Option<u64>,
     pub sha: Option<String>,
     /// The branch that its failures are compared with. Without a pull request, the run is itself one of that branch.
@@ -147,6 +149,7 @@ impl RunResult {
             started: Timestamp::now(),
             seconds: 0.0,
             repo: None,
+            project: None,
             pr: None,
             sha: None,
             base: None,

@@ -38,11 +38,12 @@ impl History {
     fn evidence_of_flake(&self, result: &RunResult, subject: &Subject) -> Result<Option<String>, HistoryError> {
         let mut query = self.connection.prepare_cached(
             "SELECT id, sha FROM failures JOIN runs ON number = run
-             WHERE is_flaky AND name = ? AND phase = ? AND series = ? AND started > ? AND (speaks_for_commit OR runs.inputs = ?)
+             WHERE is_flaky AND name = ? AND phase = ? AND series = ? AND started > ?
+             AND (speaks_for_commit AND project IS ? OR runs.inputs = ?)
              ORDER BY started DESC LIMIT 1",
         )?;
         let oldest = result.started.as_millisecond() - FLAKE_MEMORY;
-        let values = params![subject.name, subject.phase, series_of(result), oldest, result.inputs];
+        let values = params![subject.name, subject.phase, series_of(result), oldest, result.project, result.inputs];
         let found: Option<(String, Option<String>)> = query.query_row(values, |row| row.try_into()).optional()?;
         Ok(found.map(|(run, sha)| match sha {
             _ if run == result.run => "it has passed with the same inputs before".into(),
@@ -60,7 +61,7 @@ impl History {
         let mut query = self.connection.prepare(
             // A rerun of an old commit is not the latest word on the branch.
             "SELECT number, id, sha, hashes FROM (
-               SELECT * FROM runs WHERE series = ?1 AND branch = ?2 AND id != ?3
+               SELECT * FROM runs WHERE series = ?1 AND branch = ?2 AND id != ?3 AND project IS ?6
                AND ifnull(settings = ?4, params = (SELECT params FROM runs WHERE id = ?3)) ORDER BY started DESC LIMIT ?5
              ) AS base JOIN passes ON digest = passes
              ORDER BY ifnull((SELECT min(started) FROM runs WHERE series = ?1 AND sha = base.sha AND branch = ?2), started) DESC, started DESC",
@@ -69,7 +70,8 @@ impl History {
             "SELECT is_flaky FROM failures JOIN runs ON number = run WHERE run = ? AND phase = ? AND name = ? AND status != 'fault'",
         )?;
         let settings = result.tested.as_ref().map(|tested| &tested.settings);
-        let mut runs = query.query(params![series_of(result), base, result.run, settings, MAX_BASE_RUNS])?;
+        let mut runs =
+            query.query(params![series_of(result), base, result.run, settings, MAX_BASE_RUNS, result.project])?;
         let mut findings = Vec::new();
         while !open.is_empty()
             && let Some(row) = runs.next()?
@@ -101,15 +103,22 @@ impl History {
         Ok(self.connection.prepare("SELECT 1 FROM runs WHERE series = ? AND branch IS NOT NULL")?.exists([series])?)
     }
 
-    /// The items that have lately been flaky in whole runs of committed code, outside any pull request.
-    pub fn flaky_items(&self, series: &str) -> Result<Vec<Subject>, HistoryError> {
+    /// The items that have lately been flaky in whole runs of committed code, outside any pull request. Runs that are
+    /// known to be of another branch than `base` do not count.
+    pub fn flaky_items(
+        &self,
+        series: &str,
+        project: Option<&str>,
+        base: Option<&str>,
+    ) -> Result<Vec<Subject>, HistoryError> {
         let mut query = self.connection.prepare(
             "SELECT DISTINCT phase, name FROM runs CROSS JOIN failures ON run = number
-             WHERE is_flaky AND phase != '' AND series = ? AND pr IS NULL AND speaks_for_commit AND started > ?",
+             WHERE is_flaky AND phase != '' AND series = ? AND project IS ? AND ifnull(branch = ?, 1)
+             AND speaks_for_commit AND started > ?",
         )?;
         let oldest = jiff::Timestamp::now().as_millisecond() - FLAKE_MEMORY;
         let subject = |row: &Row| Ok(Subject { phase: row.get(0)?, name: row.get(1)? });
-        Ok(query.query_map(params![series, oldest], subject)?.collect::<Result<_, _>>()?)
+        Ok(query.query_map(params![series, project, base, oldest], subject)?.collect::<Result<_, _>>()?)
     }
 }
 

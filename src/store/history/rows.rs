@@ -30,7 +30,7 @@ pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rus
     let lost = LostTime::of(result);
     let has_queued = !result.leases.is_empty() || result.device_wait_seconds > 0.0;
     let mut insert = transaction
-        .prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+        .prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     let number = insert.insert(params![
         result.run,
         home,
@@ -51,6 +51,7 @@ pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rus
         is_of_a_branch && tested.is_some(),
         tested.map(|tested| &tested.settings),
         passed_inputs,
+        result.project,
     ])?;
     add_failures(transaction, number, &verdicts)?;
     add_leases(transaction, number, result)?;
