@@ -6,6 +6,8 @@ use std::{
 };
 
 use super::changed_list;
+use indexmap::IndexSet;
+
 use crate::{
     base::{
         environment::Environment,
@@ -14,7 +16,7 @@ use crate::{
         origin::{Origin, read_text},
     },
     forge::ci_agent::Trigger,
-    plan::Request,
+    plan::{ChangedCheckout, Request},
 };
 
 const MAX_CHANGED_BYTES: u64 = 64 << 20;
@@ -68,19 +70,29 @@ impl Inputs {
         let given =
             Trigger { repo: self.repo.clone(), pr: self.pr, sha: self.sha.clone(), branch: self.branch.clone() };
         let Trigger { repo, pr, sha, branch } = Trigger::under(given, environment)?;
-        let changed = match (&self.changed, &self.changed_since) {
+        let (changed, changed_in) = match (&self.changed, &self.changed_since) {
             (Some(file), _) => {
                 let paths = changed_list::parse(&read_list(file)?, &environment.absolute(root));
-                Some(paths.map_err(|why| Invalid::new(format!("--changed: {why}")))?)
+                (Some(paths.map_err(|why| Invalid::new(format!("--changed: {why}")))?), None)
             }
             (_, Some(base)) => {
-                Some(changed_since(base, root).map_err(|why| Invalid::new(format!("--changed-since: {why}")))?)
+                Some(changed_since(base, root).map_err(|why| Invalid::new(format!("--changed-since: {why}")))?).unzip()
             }
-            _ => None,
+            _ => (None, None),
         };
         let file = self.changed.iter().map(|file| ("--changed", file.display().to_string()));
         let as_given = file.chain(self.changed_since.iter().map(|base| ("--changed-since", base.clone()))).collect();
-        Ok(Request { repo, pr, sha, branch, params: self.params.clone(), changed, as_given, ..Request::default() })
+        Ok(Request {
+            repo,
+            pr,
+            sha,
+            branch,
+            params: self.params.clone(),
+            changed,
+            changed_in,
+            as_given,
+            ..Request::default()
+        })
     }
 }
 
@@ -92,7 +104,7 @@ fn read_list(file: &Path) -> Result<String, Invalid> {
 }
 
 /// Committed or not. A renamed file counts under both of its names.
-fn changed_since(base: &str, root: &Path) -> Result<Vec<String>, String> {
+fn changed_since(base: &str, root: &Path) -> Result<(Vec<String>, ChangedCheckout), String> {
     let git = |arguments: &[&str]| {
         let output = Command::new("git")
             .args(arguments)
@@ -108,7 +120,18 @@ fn changed_since(base: &str, root: &Path) -> Result<Vec<String>, String> {
         }
     };
     let parting = git(&["merge-base", "--", base, "HEAD"])?;
-    let differing = git(&["diff", "--name-only", "--no-renames", "--relative", "-z", parting.trim(), "--"])?;
-    let new = git(&["ls-files", "--others", "--exclude-standard", "-z"])?;
-    Ok((differing + &new).split_terminator('\0').map(str::to_owned).collect())
+    let diff = |to: &[&str]| {
+        git(&[&["diff", "--name-only", "--no-renames", "--no-relative", "-z", parting.trim()], to].concat())
+    };
+    let new = git(&["ls-files", "--others", "--exclude-standard", "--full-name", "-z", "--", ":/"])?;
+    // An edit that is not committed may undo a change that is.
+    let all = diff(&["--"])? + &diff(&["HEAD", "--"])? + &new;
+    let all = IndexSet::<_>::from_iter(all.split_terminator('\0'));
+    let directory = git(&["rev-parse", "--show-prefix"])?;
+    let inside = all.iter().filter_map(|path| path.strip_prefix(directory.trim_end_matches('\n')));
+    let paths = Vec::from_iter(inside.map(str::to_owned));
+    let has_other_changes = paths.len() < all.len();
+    let head_and_parents = git(&["rev-list", "--parents", "-1", "HEAD", "--"])?;
+    let commits = head_and_parents.split_whitespace().step_by(2).map(str::to_owned).collect();
+    Ok((paths, ChangedCheckout { commits, has_other_changes }))
 }

@@ -47,7 +47,7 @@ pub use packing::{Packer, Placement, Waiting};
 pub use params::Params;
 pub use recipe::{Recipe, RerunOptions};
 pub use repeat::{repeat_command, rerun_command};
-pub use request::{Request, ShellMode, secrets_of};
+pub use request::{ChangedCheckout, Request, ShellMode, secrets_of};
 use serde_json::json;
 pub use site::{Cache, Group, HostFacts, Site};
 pub use source::{Fetch, GitFetch, Pin, PinRole, SourcePlan};

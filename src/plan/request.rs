@@ -15,6 +15,15 @@ use crate::{
     spec::job::Job,
 };
 
+/// The checkout that git was asked about for the changed files.
+#[derive(Debug, Clone)]
+pub struct ChangedCheckout {
+    /// Its head, and the commit that was merged if that is a merge.
+    pub commits: Vec<String>,
+    /// Whether files outside the directory have changed too.
+    pub has_other_changes: bool,
+}
+
 /// What the command line asks for.
 #[derive(Debug, Clone, Default)]
 pub struct Request {
@@ -29,6 +38,8 @@ pub struct Request {
     pub env: Vec<(Identifier, Option<String>)>,
     pub sources: Vec<(String, String)>,
     pub changed: Option<Vec<String>>,
+    /// Present if `changed` comes from `--changed-since`.
+    pub changed_in: Option<ChangedCheckout>,
     pub image: Option<String>,
     pub docker_options: Vec<String>,
     pub runners: Vec<String>,

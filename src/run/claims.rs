@@ -6,7 +6,7 @@ use crate::{
         outcome::{Fault, FaultKind},
         result::{Coverage, Tested},
     },
-    plan::{CommitMatch, ExportPlan},
+    plan::{CommitMatch, ExportPlan, Plan},
 };
 
 /// It is asked before the phases, so that no card is wasted, and again after them.
@@ -28,5 +28,18 @@ pub async fn check(run: &Run, commit: &CommitMatch, exports: &[ExportPlan], test
     match &tested.mismatch {
         Some(why) => Err(FaultKind::Request.because(format!("{claim} needs the commit {sha:.12}, but {why}"))),
         None => Ok(()),
+    }
+}
+
+/// A skip or a selection of tests says nothing about the commit, if it comes from another commit's changes.
+pub fn check_changed_files(plan: &Plan) -> Result<(), Fault> {
+    match (&plan.request.changed_in, &plan.change.sha) {
+        (Some(checkout), Some(sha)) if !checkout.commits.iter().any(|commit| commit.starts_with(sha)) => {
+            Err(FaultKind::Request.because(format!(
+                "--post-status needs the commit {sha:.12}, but --changed-since looks at a checkout of {:.12}",
+                checkout.commits[0]
+            )))
+        }
+        _ => Ok(()),
     }
 }

@@ -1,6 +1,6 @@
 //! Asks GitHub for the facts that a job uses, and puts them into its plan.
 
-use super::skip;
+use super::{claims, skip};
 use crate::{
     forge::github::{GitHub, Pull, PullRequest},
     lang::expr::{Expression, is_within},
@@ -20,6 +20,7 @@ pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<S
     let facts = GitHubFacts::new(plan, events);
     if plan.request.post_status {
         facts.learn(plan, &["sha"]).await?;
+        claims::check_changed_files(plan)?;
     }
     if !plan.request.no_skip
         && let Some(reason) = skip::reason(plan, &facts, events).await

@@ -179,3 +179,25 @@ exports: {e: {paths: f, to: $BOX/latest.tar.zst}}",
     sandbox.jobrun("job.yml -p ref=refs/pull/7/head").exits(125);
     assert_eq!(sandbox.sh("tar -xOf latest.tar.zst f"), "new");
 }
+
+#[test]
+fn a_skip_for_local_changes_needs_all_changes_of_that_commit() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    let [old, new] = two_commits(&sandbox);
+    sandbox.job("repo: o/r\nskip: [{only_changed: '**/*.md'}]\nphases: [{run: exit 4}]");
+    sandbox.sh("mkdir o/r/docs; touch o/r/docs/a.md");
+    let run = |directory: &str, commit: &str, since: &str| {
+        let job = sandbox.path("job.yml");
+        let mut command =
+            sandbox.command(&format!("{} --sha {commit} --changed-since {since} --post-status", job.display()));
+        command.current_dir(sandbox.path(directory));
+        sandbox.spawn(command).finish()
+    };
+    run("o/r", &new, "main").ends("skipped", 0, "only_changed");
+    run("o/r", &old, "main").ends("fault", 2, "--changed-since looks at a checkout of");
+    assert_eq!(last_state(&github), "error");
+    run("o/r/docs", &new, &old).exits(4);
+    sandbox.sh("echo old >o/r/f");
+    run("o/r", &new, &old).exits(4);
+}
