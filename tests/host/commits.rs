@@ -121,7 +121,7 @@ exports: {{e: {{paths: f, to: '{to}'}}}}"
         ));
         sandbox.jobrun("job.yml --matrix v=a,b")
     };
-    run("$BOX/e.tar.zst").exits(2).says("job (v=a) and job (v=b) export to the same place");
+    run("$BOX/e.tar.zst").is_refused("job (v=a) and job (v=b) export to the same place");
     run("$BOX/${{ params.v }}.tar.zst").passes().never_says("skipped");
 }
 

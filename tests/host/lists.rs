@@ -39,7 +39,7 @@ fn text_that_is_taken_for_a_number_or_for_false_skips_no_test() {
         sandbox.job(&format!(
             "phases: [{{each: [{{skip: false, cards: 2}}], if: {condition}, allow_empty: true, run: exit 4}}]"
         ));
-        sandbox.jobrun("job.yml").exits(2).says("text");
+        sandbox.jobrun("job.yml").ends("failed", 1, "text");
     }
     let ran = sandbox
         .run("phases: [{name: a, run: echo skip=no >>$JOBRUN_OUTPUT}, {if: not phases.a.outputs.skip, run: exit 4}]");
