@@ -44,11 +44,9 @@ fn the_layout_is_the_same_where_overlay_cannot_work() {
 #[test]
 fn files_in_lfs_are_fetched_or_a_fault_unless_pointers_will_do() {
     let sandbox = Sandbox::on_host();
-    sandbox.sh(
-        "git init -q app; cd app; git lfs install --local; git lfs track '*.bin'
-        echo weights >model.bin; git add .; git commit -qm 1
-        git init -q ../outer; cd ../outer; git -c protocol.file.allow=always submodule add -q ../app; git commit -qm 1",
-    );
+    sandbox.sh(LFS_REPOSITORY);
+    sandbox
+        .sh("git init -q outer; cd outer; git -c protocol.file.allow=always submodule add -q ../app; git commit -qm 1");
     sandbox.write(".gitconfig", "[protocol \"file\"]\nallow = always\n");
     let run = |keys: &str| sandbox.run(&format!("sources: {{s: {{{keys}}}}}\nphases: [{{run: cat model.bin}}]"));
     sandbox.env("GIT_CONFIG_NOSYSTEM", 1).tool("git-lfs", "exit 127");
@@ -58,4 +56,35 @@ fn files_in_lfs_are_fetched_or_a_fault_unless_pointers_will_do() {
     sandbox.env("GIT_LFS_SKIP_SMUDGE", 1).sh("rm bin/git-lfs");
     run("git: app").passes().says("weights\n");
     run("git: app, lfs: false").passes().says("oid sha256:");
+}
+
+const LFS_REPOSITORY: &str = "git init -q app; cd app; git lfs install --local; git lfs track '*.bin'
+    echo weights >model.bin; git add .; git commit -qm 1";
+
+#[test]
+fn a_submodule_whose_large_files_cannot_be_had_is_a_fault() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write(".gitconfig", "[protocol \"file\"]\nallow = always\n");
+    sandbox.sh(&format!(
+        "{LFS_REPOSITORY}; git init -q ../outer; cd ../outer
+        git -c protocol.file.allow=always submodule add -q ../app; git commit -qm 1; rm -r ../app/.git/lfs/objects"
+    ));
+    let job = "sources: {s: {git: outer, submodules: true}}\nphases: [{run: 'true'}]";
+    sandbox.config("limits: {idle: 1s}").run(job).faults("source", "git submodule");
+}
+
+#[test]
+fn the_machines_config_leaves_out_no_large_file_and_another_run_disturbs_none() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh(LFS_REPOSITORY);
+    sandbox.write(".gitconfig", "[lfs]\nfetchexclude = *.bin\n");
+    let source = "sources: {s: {git: app}}";
+    sandbox.job(&format!(
+        "{source}\nphases: [{{run: 'cat model.bin; echo ready; until [ -e $BOX/go ]; do sleep 0.1; done'}}]"
+    ));
+    let mut first = sandbox.start("job.yml");
+    first.wait_for("ready\n");
+    sandbox.sh("git -C app commit -qm 2 --allow-empty");
+    sandbox.run(&format!("{source}\nphases: [{{run: touch $BOX/go}}]")).passes();
+    first.finish().passes().says("weights\n");
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::source::{FetchError, git::Git};
 
 /// As `git lfs install` writes them, which not every machine has run.
-pub const FETCH_FILES: [&str; 5] = [
+const FETCH_FILES: [&str; 5] = [
     "filter.lfs.process=git-lfs filter-process",
     "filter.lfs.smudge=git-lfs smudge -- %f",
     "filter.lfs.clean=git-lfs clean -- %f",
@@ -19,6 +19,16 @@ pub const KEEP_POINTERS: [&str; 4] =
 
 pub async fn is_installed(git: &Git<'_>) -> bool {
     git.run(&["lfs", "version"]).await.is_ok()
+}
+
+/// Only the repository's own `.lfsconfig` may leave files out, and not the machine's config.
+pub async fn fetching_files(git: Git<'_>) -> Git<'_> {
+    let leaves_some_out = git.run(&["config", "--get-regexp", "^lfs[.]fetch(in|ex)clude$"]).await.is_ok();
+    git.with_settings(&FETCH_FILES).with_settings(if leaves_some_out {
+        &["lfs.fetchinclude=", "lfs.fetchexclude="]
+    } else {
+        &[]
+    })
 }
 
 /// Fails if the checkout, or one of its submodules, has a file that is kept in LFS.

@@ -103,7 +103,7 @@ impl Fetcher {
             check_pin(&git, pin, &offer).await?;
         }
         let fetches_lfs = wanted.lfs && lfs::is_installed(&git).await;
-        let git = git.with_settings(if fetches_lfs { &lfs::FETCH_FILES } else { &lfs::KEEP_POINTERS });
+        let git = if fetches_lfs { lfs::fetching_files(git).await } else { git.with_settings(&lfs::KEEP_POINTERS) };
         let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
         if wanted.lfs && !fetches_lfs {
             lfs::refuse_pointers(&git, wanted.submodules).await?;
@@ -186,7 +186,9 @@ async fn finish(
         what += &format!(" with pull request #{number} merged");
     }
     if fetch.submodules {
-        git.retried(&[&["submodule", "--quiet", "update", "--init", "--recursive"], depth.as_slice()].concat()).await?;
+        // Without `--force`, a second try takes a checkout that broke off for a whole one.
+        let update = ["submodule", "--quiet", "update", "--init", "--recursive", "--force"];
+        git.retried(&[&update, depth.as_slice()].concat()).await?;
     }
     Ok(what)
 }

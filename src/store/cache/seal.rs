@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seal {
     files: u64,
-    /// A mirror and its checkouts share git's object files. So another run may set their times, and do no harm.
+    /// A mirror and its checkouts share the object files of git and of Git LFS. So another run may set their times, and do no harm.
     git_object_times: u64,
 }
 
@@ -57,7 +57,8 @@ impl Seal {
 }
 
 fn holds_git_objects(entry: &DirEntry) -> bool {
-    entry.file_name() == "objects" && entry.path().with_file_name("HEAD").is_file()
+    let path = entry.path();
+    entry.file_name() == "objects" && (path.with_file_name("HEAD").is_file() || path.ends_with("lfs/objects"))
 }
 
 fn digest(path: &Path, numbers: &[[i64; 2]]) -> u64 {
