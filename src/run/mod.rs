@@ -178,8 +178,9 @@ pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
     let has_all_facts = skip_reason == Ok(None);
     // This future is large. Without the box, each caller would hold a copy of it on its stack.
     let outcome = Box::pin(run.reach_verdict(skip_reason, &mut attempts, agent)).await;
-    // If this run has saved none, an earlier run's would pass for its own.
-    if let Err(fault) = run.artifacts.clear().await {
+    // If this run has saved none, an earlier run's would pass for its own. But a skip may be there to keep them.
+    let is_skipped = matches!(outcome, Outcome::Skipped(_)) || run.plan.request.gate;
+    if !is_skipped && let Err(fault) = run.artifacts.clear().await {
         run.events.warn(fault.reason);
     }
     let remembering = async {

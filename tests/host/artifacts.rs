@@ -121,3 +121,13 @@ fn a_result_goes_through_a_link_only_to_an_earlier_result_or_a_stream() {
     assert_eq!(sandbox.read("notes"), "mine\n");
     assert!(sandbox.jobrun("job.yml --result /dev/stderr").stderr.contains(r#""status": "passed""#));
 }
+
+#[test]
+fn a_skipped_run_and_a_gate_leave_earlier_artifacts_alone() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job("params: {kept: {default: out/app}}\nskip: [{exists: '${{ params.kept }}'}]\nartifacts: app\nphases: [{run: echo built >app}]");
+    for flags in ["--artifacts out", "--artifacts out", "--artifacts out --gate -p kept=none"] {
+        sandbox.jobrun(&format!("job.yml {flags}")).exits(0);
+        assert_eq!(sandbox.sh("cat out/app"), "built");
+    }
+}
