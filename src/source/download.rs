@@ -25,7 +25,7 @@ use crate::{
     base::{blocking::blocking, chunks::Chunks, http, units::show_size},
     model::event::Event,
     plan::SourcePlan,
-    store::exports::PULL_REQUEST_HEADER,
+    store::exports::Mark,
 };
 
 const CHUNKS_AHEAD: usize = 32;
@@ -72,8 +72,8 @@ impl Fetcher {
             return Ok(Answer::Unchanged);
         }
         loop {
-            let has_mark_header = response.headers().contains_key(PULL_REQUEST_HEADER);
-            question.check_mark(has_mark_header)?;
+            let mark_in_headers = Mark::in_headers(response.headers());
+            question.check_mark(mark_in_headers.unwrap_or(Mark::None))?;
             let version = lasting_version(&response);
             let (sender, mut chunks) = mpsc::channel(CHUNKS_AHEAD);
             let receiver = self.receiver(plan, target);
@@ -83,7 +83,7 @@ impl Fetcher {
             response = match passed? {
                 Passed::Done => {
                     let mut received = received?;
-                    received.is_marked |= has_mark_header;
+                    received.mark = mark_in_headers.unwrap_or(received.mark);
                     return Ok(Answer::New { received, version });
                 }
                 Passed::StartOver(Some(response)) => response,

@@ -16,14 +16,14 @@ use crate::{
     base::{blocking::blocking, http, proxy::Proxy},
     model::outcome::{FaultKind, Outcome},
     plan::Plan,
-    store::exports::{MarkFinder, PULL_REQUEST_HEADER, PULL_REQUEST_MARK, ZSTD_MAGIC, has_pull_request_mark},
+    store::exports::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC},
 };
 
-/// To a branch's run, a pull request's export is not there.
+/// A pull request's export is there only for that pull request's runs.
 pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
     let location = plan.config.rewrite.apply(location);
-    match is_hidden(plan, &location).await {
-        Ok(is_hidden) => Ok(!is_hidden),
+    match mark_at(plan, &location).await {
+        Ok(mark) => Ok(mark.is_visible_to(plan.pull_request())),
         Err(FetchError::NotFound(_)) => Ok(false),
         Err(FetchError::Broken(why) | FetchError::Refused(why)) => {
             Err(FaultKind::Source.because(format!("{}: {why}", http::shown(&location))).into())
@@ -32,34 +32,31 @@ pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
     }
 }
 
-/// Whether it is a pull request's export, and this is a branch's run. Fails if nothing is there.
-async fn is_hidden(plan: &Plan, location: &str) -> Result<bool, FetchError> {
-    let is_branch = plan.pull_request().is_none();
+/// Fails if nothing is there.
+async fn mark_at(plan: &Plan, location: &str) -> Result<Mark, FetchError> {
     let Some(address) = Address::of(location, &plan.environment)? else {
         let path = local_path(location, &plan.environment);
-        let reading = move || Ok(path.metadata()?.is_file() && is_branch && has_pull_request_mark(&File::open(path)?)?);
+        let reading =
+            move || if path.metadata()?.is_file() { Mark::of_file(&File::open(path)?) } else { Ok(Mark::None) };
         return blocking(reading).await.map_err(unreadable);
     };
     let idle = plan.config.limits.idle;
     let mut remote = Remote::new(address, &Proxy::Environment, &plan.environment, idle)?;
     // Not HEAD: a signed URL is good for one method only.
     let first = remote.request(range("0-0")).await?;
-    if !is_branch {
-        return Ok(false);
-    }
-    if first.headers().contains_key(PULL_REQUEST_HEADER) {
-        return Ok(true);
+    if let Some(mark) = Mark::in_headers(first.headers()) {
+        return Ok(mark);
     }
     let rest = match first.status() {
-        StatusCode::RANGE_NOT_SATISFIABLE => return Ok(false),
+        StatusCode::RANGE_NOT_SATISFIABLE => return Ok(Mark::None),
         StatusCode::PARTIAL_CONTENT => {
             // Not every server takes a range that is counted from the end.
-            let start = total_size(&first).unwrap_or_default().saturating_sub(PULL_REQUEST_MARK.len() as u64);
+            let start = total_size(&first).unwrap_or_default().saturating_sub(MARK_BYTES as u64);
             remote.request(range(&format!("{start}-"))).await?
         }
         _ => first,
     };
-    ends_with_mark(rest, idle).await
+    mark_at_end(rest, idle).await
 }
 
 fn range(bytes: &str) -> HeaderMap {
@@ -71,7 +68,7 @@ fn total_size(response: &Response) -> Option<u64> {
 }
 
 /// A server that ignores ranges sends the whole file. That is read to its end only if it can be an export.
-async fn ends_with_mark(mut response: Response, idle: Duration) -> Result<bool, FetchError> {
+async fn mark_at_end(mut response: Response, idle: Duration) -> Result<Mark, FetchError> {
     let mut is_start_of_file = match response.status() {
         StatusCode::RANGE_NOT_SATISFIABLE => return Err(FetchError::Broken("it changed while it was read".into())),
         status => status != StatusCode::PARTIAL_CONTENT,
@@ -79,10 +76,10 @@ async fn ends_with_mark(mut response: Response, idle: Duration) -> Result<bool, 
     let mut finder = MarkFinder::default();
     while let Some(chunk) = response.chunk().await.map_err(|error| FetchError::Broken(http::describe(error, idle)))? {
         if is_start_of_file && chunk.iter().zip(ZSTD_MAGIC).any(|(found, wanted)| found != wanted) {
-            return Ok(false);
+            return Ok(Mark::None);
         }
         is_start_of_file = false;
         finder.push(&chunk);
     }
-    Ok(finder.is_marked())
+    Ok(finder.mark())
 }

@@ -16,31 +16,42 @@ use crate::{
     plan::SourcePlan,
     store::{
         cache::{Content, Key},
-        exports::has_pull_request_mark,
+        exports::Mark,
     },
 };
-
-/// In the cache, the version of a pull request's export starts with this.
-const MARKED_VERSION: &str = "pull-request ";
 
 /// What the caller has, and what it would take.
 #[derive(Clone)]
 pub struct Question {
     /// The version that it has.
     pub known: Option<String>,
-    /// Whether a pull request's export will do.
-    pub accepts_marked: bool,
+    /// The run's.
+    pull_request: Option<u64>,
+    /// With a checksum, it does not matter who made it.
+    has_checksum: bool,
 }
 
 impl Question {
-    pub(super) fn check_mark(&self, is_marked: bool) -> Result<(), FetchError> {
-        if is_marked && !self.accepts_marked {
-            return Err(FetchError::NotFound(
-                "a pull request's run exported it, so only a run with --pr reads it".into(),
-            ));
+    pub(super) fn check_mark(&self, mark: Mark) -> Result<(), FetchError> {
+        if self.has_checksum || mark.is_visible_to(self.pull_request) {
+            return Ok(());
         }
-        Ok(())
+        Err(FetchError::NotFound("a pull request's run exported it, so only that pull request's runs read it".into()))
     }
+}
+
+/// In the cache, the version of a pull request's export starts with this, its number and a space.
+const MARKED_VERSION: &str = "pull-request";
+
+fn join_mark(mark: Mark, version: Option<String>) -> Option<String> {
+    let Mark::PullRequest(number) = mark else { return version };
+    let number = number.map(|number| number.to_string()).unwrap_or_default();
+    Some(format!("{MARKED_VERSION}{number} {}", version.unwrap_or_default()))
+}
+
+fn split_mark(cached: &str) -> (Mark, &str) {
+    let marked = cached.strip_prefix(MARKED_VERSION).and_then(|rest| rest.split_once(' '));
+    marked.map_or((Mark::None, cached), |(number, version)| (Mark::PullRequest(number.parse().ok()), version))
 }
 
 /// What asking for a source gave.
@@ -67,12 +78,11 @@ impl Fetcher {
             return Ok(Fetched::cached(entry, metadata));
         }
         let cached_version = known.as_ref().and_then(|(_, metadata)| metadata.version.as_deref()).unwrap_or_default();
-        let is_cached_marked = cached_version.starts_with(MARKED_VERSION);
-        let cached_version = cached_version.strip_prefix(MARKED_VERSION).unwrap_or(cached_version);
+        let (cached_mark, cached_version) = split_mark(cached_version);
         let question = Question {
             known: (!cached_version.is_empty()).then(|| cached_version.to_owned()),
-            // With a checksum, it does not matter who made it.
-            accepts_marked: self.pull_request.is_some() || sha256.is_some(),
+            pull_request: self.pull_request,
+            has_checksum: sha256.is_some(),
         };
         let entry = cache.begin(&key).await.map_err(unwritable)?;
         let target = make_room(&entry.tree(), plan).await?;
@@ -85,23 +95,20 @@ impl Fetcher {
             }
         };
         match (answer, known) {
-            (Answer::New { received: Received { content, bytes, is_marked }, mut version }, _) => {
+            (Answer::New { received: Received { content, bytes, mark }, version }, _) => {
                 if version.is_none()
-                    && let Err(hidden) = question.check_mark(is_marked)
+                    && let Err(hidden) = question.check_mark(mark)
                 {
                     return super::clear(&target).await.and(Err(hidden));
                 }
-                if is_marked {
-                    version.get_or_insert_default().insert_str(0, MARKED_VERSION);
-                }
-                entry.publish(content.clone(), version, bytes).await.map_err(unwritable)?;
+                entry.publish(content.clone(), join_mark(mark, version), bytes).await.map_err(unwritable)?;
                 // With a version it is cached even so. A source with `wait` would otherwise download it again and again.
-                question.check_mark(is_marked)?;
+                question.check_mark(mark)?;
                 let what = format!("{} {}", if strip.is_some() { "unpacked" } else { "saved" }, content.what);
                 Ok(Fetched::on(entry, Content { what, ..content }))
             }
             (Answer::Unchanged, Some((entry, metadata))) => {
-                question.check_mark(is_cached_marked)?;
+                question.check_mark(cached_mark)?;
                 Ok(Fetched::cached(entry, metadata))
             }
             (Answer::Unchanged, None) => unreachable!("no version was asked about"),
@@ -115,7 +122,7 @@ fn read_file(path: &Path, receiver: Receiver, question: &Question) -> Result<Ans
     if version.is_some() && version == question.known {
         return Ok(Answer::Unchanged);
     }
-    question.check_mark(has_pull_request_mark(&file).map_err(unreadable)?)?;
+    question.check_mark(Mark::of_file(&file).map_err(unreadable)?)?;
     Ok(Answer::New { received: receiver.receive(file)?, version })
 }
 

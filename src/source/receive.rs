@@ -22,7 +22,10 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     plan::SourcePlan,
-    store::{cache::Content, exports::MarkFinder},
+    store::{
+        cache::Content,
+        exports::{Mark, MarkFinder},
+    },
 };
 
 pub struct Receiver {
@@ -37,8 +40,7 @@ pub struct Received {
     pub content: Content,
     /// About how much of the disk it takes.
     pub bytes: u64,
-    /// Whether it is a pull request's export.
-    pub is_marked: bool,
+    pub mark: Mark,
 }
 
 impl Fetcher {
@@ -61,7 +63,7 @@ impl Receiver {
         if let Some(wanted) = self.sha256.filter(|wanted| **wanted != found) {
             return Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")));
         }
-        Ok(Received { content: Content { what, digest: found }, bytes, is_marked: input.mark.is_marked() })
+        Ok(Received { content: Content { what, digest: found }, bytes, mark: input.mark.mark() })
     }
 
     /// Gives its description for the log, and its size on disk.

@@ -181,3 +181,26 @@ fn the_sweep_deletes_no_published_export_that_the_first_journal_lists() {
     sandbox.jobrun("gc").exits(0);
     assert_eq!(sandbox.sh("ls -A out; ls -A home/work"), "latest");
 }
+
+#[test]
+fn a_pull_request_does_not_read_anothers_export() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("build.yml", format!("skip: [{{exists: e}}]\n{}", job("paths: f, to: e", "touch f")));
+    sandbox.write("test.yml", "sources: {s: {archive: e}}\nphases: [{run: cat f}]");
+    let run = |job: &str, number: u32| sandbox.jobrun(&format!("{job}.yml --repo a/b --pr {number} --sha abcd"));
+    run("build", 1).passes();
+    run("test", 1).passes();
+    run("build", 1).ends("skipped", 0, "exists");
+    run("test", 2).faults("source", "only that pull request's runs read it");
+    run("build", 2).passes();
+}
+
+#[test]
+fn an_archive_that_jobrun_has_not_written_is_kept() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("touch mine; tar -c mine | zstd -qo e");
+    for _ in 0..2 {
+        sandbox.run(&job("paths: f, to: e", "touch f")).passes();
+    }
+    assert_eq!(sandbox.sh("ls -d e*; tar -tf e.~1~"), "e\ne.~1~\nmine");
+}

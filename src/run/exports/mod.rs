@@ -21,7 +21,7 @@ use crate::{
         result::ExportResult,
     },
     plan::ExportPlan,
-    store::exports::{self, Author, Destination, Journal, PULL_REQUEST_MARK, StoreError},
+    store::exports::{self, Author, Destination, Journal, Mark, StoreError},
 };
 
 const BATCHES_AHEAD: usize = 4;
@@ -99,10 +99,10 @@ impl Exporter<'_> {
 
         let (batch_sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let (part_sender, mut parts) = mpsc::channel(1);
-        let trailer = if export.marked_for.is_some() { PULL_REQUEST_MARK } else { &[] };
+        let trailer = Mark::bytes_for(export.marked_for);
         let (packed, compressed, stored) = tokio::join!(
             pack::pack(&**executor, &export.paths, batch_sender),
-            blocking(move || compress::compress(batches, trailer, part_sender)),
+            blocking(move || compress::compress(batches, &trailer, part_sender)),
             destination.stage(stream::poll_fn(move |context| parts.poll_recv(context)).boxed(), &self.journal),
         );
         let names_the_commit = plan.change.sha.as_ref().is_some_and(|sha| export.to.contains(&**sha));

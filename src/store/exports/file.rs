@@ -17,7 +17,7 @@ use tokio::io::AsyncWriteExt;
 use super::{
     Author, Destination, StoreError,
     journal::{Earlier, Entry, Journal},
-    mark::{ZSTD_MAGIC, has_pull_request_mark},
+    mark::Mark,
 };
 use crate::base::{
     blocking::blocking,
@@ -77,9 +77,11 @@ fn identity_of(found: &fs::Metadata) -> String {
     format!("{}-{}-{}.{}", found.ino(), found.len(), found.mtime(), found.mtime_nsec())
 }
 
-/// Whether it cannot be an earlier export.
+/// Whether it is not known to be an earlier export.
 fn is_users_file(path: &Path) -> bool {
-    user_files::is_other_file(path, |head| head.starts_with(ZSTD_MAGIC))
+    user_files::is_other_file(path, |_| {
+        File::open(path).and_then(|file| Mark::of_file(&file)).is_ok_and(|mark| mark != Mark::None)
+    })
 }
 
 /// A backup has the size and the time of its original.
@@ -107,7 +109,9 @@ impl FileDestination {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             Err(error) => Err(error.into()),
             Ok(found) if !found.is_file() => Err(io::Error::other("something that is not a file is there").into()),
-            Ok(_) if self.is_marked && !has_pull_request_mark(&File::open(path)?)? => Err(StoreError::Protected),
+            Ok(_) if self.is_marked && !Mark::of_file(&File::open(path)?)?.is_of_pull_request() => {
+                Err(StoreError::Protected)
+            }
             Ok(_) => Ok(true),
         }
     }

@@ -17,8 +17,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 pub use journal::Journal;
-pub use mark::{MarkFinder, PULL_REQUEST_MARK, ZSTD_MAGIC, has_pull_request_mark};
-pub use object::PULL_REQUEST_HEADER;
+pub use mark::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC};
 
 use crate::{
     base::{environment::Environment, s3},

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Author, Destination, StoreError,
     journal::{Earlier, Entry, Journal},
+    mark::PULL_REQUEST_HEADER,
 };
 use crate::base::{
     environment::Environment,
@@ -18,7 +19,6 @@ use crate::base::{
 };
 
 const RUN_HEADER: &str = "x-amz-meta-jobrun-run";
-pub const PULL_REQUEST_HEADER: &str = "x-amz-meta-jobrun-pull-request";
 
 /// One export's uploads, as the journal has them.
 #[derive(Clone, Serialize, Deserialize)]
