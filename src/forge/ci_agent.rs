@@ -98,15 +98,20 @@ impl Trigger {
         let commented = if is_about_pull_request { event["issue"]["number"].as_u64() } else { None };
         // The payload can be empty for a pull request from a fork.
         let in_ref = || environment.get("GITHUB_REF")?.strip_prefix("refs/pull/")?.split('/').next()?.parse().ok();
-        let pr = event["pull_request"]["number"].as_u64().or(commented).or_else(in_ref);
+        let earlier_run = &event["workflow_run"];
+        let follows_pull_request = earlier_run["event"].as_str().is_some_and(|name| name.starts_with("pull_request"));
+        let pull_request = if follows_pull_request { &earlier_run["pull_requests"][0] } else { &event["pull_request"] };
+        let pr = pull_request["number"].as_u64().or(commented).or_else(in_ref);
         // For a pull request, GITHUB_SHA is a merge commit that its author never made.
-        let sha = if pr.is_some() {
-            event["pull_request"]["head"]["sha"].as_str().map(str::to_owned)
+        let sha = if follows_pull_request && pr.is_some() {
+            earlier_run["head_sha"].as_str().map(str::to_owned)
+        } else if pr.is_some() {
+            pull_request["head"]["sha"].as_str().map(str::to_owned)
         } else {
             environment.get("GITHUB_SHA")
         };
         let branch = if pr.is_some() {
-            event["pull_request"]["base"]["ref"].as_str().map(str::to_owned).or(environment.get("GITHUB_BASE_REF"))
+            pull_request["base"]["ref"].as_str().map(str::to_owned).or(environment.get("GITHUB_BASE_REF"))
         } else {
             environment.get("GITHUB_REF").and_then(|name| Some(name.strip_prefix("refs/heads/")?.to_owned()))
         };

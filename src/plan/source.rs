@@ -182,8 +182,11 @@ impl SourcePlan {
     /// The location and the number of the pull request that it merges or checks out.
     pub(super) fn pull_request(&self) -> Option<(&str, u64)> {
         let Fetch::Git(git) = &self.fetch else { return None };
-        let in_ref =
-            |name: &str| name.trim_start_matches("refs/").strip_prefix("pull/")?.split('/').next()?.parse().ok();
+        let in_ref = |name: &str| match name.trim_start_matches("refs/").split('/').collect::<Vec<_>>()[..] {
+            // As GitHub and GitLab name them.
+            ["pull" | "merge-requests", number, _] => number.parse().ok(),
+            _ => None,
+        };
         Some((self.locations.first()?, git.merge_pr.or_else(|| in_ref(git.name.as_deref()?))?))
     }
 

@@ -96,7 +96,7 @@ fn a_link_in_the_copy_does_not_lead_into_the_base() {
 #[test]
 fn a_pull_request_that_a_source_names_does_not_write_into_the_base() {
     let sandbox = Sandbox::on_host();
-    sandbox.sh("git init -qb main app; cd app; git commit -qm 1 --allow-empty; git update-ref refs/pull/7/head HEAD");
+    sandbox.sh("git init -qb main app; cd app; git commit -qm 1 --allow-empty; git update-ref refs/pull/7/head HEAD; git update-ref refs/merge-requests/8/head HEAD");
     let run = |keys: &str, file: &str| {
         sandbox.run(&format!(
             "sources: {{s: {{git: app, {keys}}}}}\ncaches: {{c: cache}}
@@ -106,5 +106,6 @@ phases: [{{run: 'cd $JOBRUN_CACHE_C; touch {file}; {LIST}'}}]"
     run("ref: main", "a").passes();
     run("merge_pr: 7", "b").says("<a b>");
     run("ref: refs/pull/7/head", "c").says("<a b c>");
+    run("ref: refs/merge-requests/8/head", "d").says("<a d>");
     run("ref: main", "a").says("<a>");
 }

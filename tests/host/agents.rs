@@ -138,3 +138,14 @@ fn a_status_is_posted_at_the_start_and_at_the_end() {
     GitHub::meddled(&sandbox, |request| (request.method == "POST").then(|| Reply::new(403, "{}")));
     sandbox.jobrun("job.yml --post-status --pr 1234 -e CODE=0").passes().says("the commit status was not posted");
 }
+
+#[test]
+fn a_workflow_that_follows_a_pull_requests_is_about_that_pull_request() {
+    let sandbox = Sandbox::on_host();
+    let earlier_run =
+        r#"{"event": "pull_request", "head_sha": "abcd", "pull_requests": [{"number": 7, "base": {"ref": "main"}}]}"#;
+    sandbox.write("event.json", format!(r#"{{"workflow_run": {earlier_run}}}"#));
+    sandbox.env("GITHUB_ACTIONS", "true").env("GITHUB_REPOSITORY", "o/r").env("GITHUB_SHA", "ef01");
+    let ran = sandbox.env("GITHUB_EVENT_PATH", sandbox.path("event.json").display()).run("phases: [{run: ':'}]");
+    assert_eq!((ran.result["pr"].as_u64(), ran.result["sha"].as_str()), (Some(7), Some("abcd")));
+}
