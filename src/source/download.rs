@@ -10,8 +10,7 @@ use bytes::Bytes;
 use reqwest::{
     Response, StatusCode,
     header::{
-        CACHE_CONTROL, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
-        LAST_MODIFIED, RANGE,
+        CACHE_CONTROL, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
     },
 };
 use tokio::sync::mpsc;
@@ -60,12 +59,11 @@ impl Fetcher {
         let remote = remote.telling(&self.events, &plan.name);
         let mut download = Download { fetcher: self, remote, name: &plan.name, resumes: 0 };
         let known = question.known.as_deref();
-        let condition = known.and_then(|version| HeaderValue::from_str(version).ok());
-        let condition = condition.map(|version| {
-            (if version.as_bytes().ends_with(b" GMT") { IF_MODIFIED_SINCE } else { IF_NONE_MATCH }, version)
-        });
+        // For a time, a 304 only says that the content is not newer. It may have been put back to an older one.
+        let tag = known.filter(|version| !version.ends_with(" GMT")).and_then(|tag| HeaderValue::from_str(tag).ok());
+        let condition = tag.map(|tag| (IF_NONE_MATCH, tag));
         let mut response = download.remote.request(condition.into_iter().collect()).await?;
-        // Not every server honours the condition, and then its version tells as much.
+        // Without a condition, or if the server ignores it, the reply's version tells as much.
         if known.is_some()
             && (response.status() == StatusCode::NOT_MODIFIED || lasting_version(&response).as_deref() == known)
         {

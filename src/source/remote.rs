@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use reqwest::{
     Client, Response, StatusCode,
-    header::{HeaderMap, IF_MODIFIED_SINCE, IF_NONE_MATCH, RANGE, RETRY_AFTER},
+    header::{HeaderMap, IF_NONE_MATCH, RANGE, RETRY_AFTER},
 };
 
 use super::FetchError;
@@ -79,7 +79,7 @@ impl<'a> Remote<'a> {
 
     /// Asks until there is a successful reply.
     pub(super) async fn request(&mut self, headers: HeaderMap) -> Result<Response, FetchError> {
-        let is_conditional = headers.contains_key(IF_NONE_MATCH) || headers.contains_key(IF_MODIFIED_SINCE);
+        let is_conditional = headers.contains_key(IF_NONE_MATCH);
         loop {
             let mut asked_pause = None;
             let why = match self.client.get(self.address.url()).headers(headers.clone()).send().await {

@@ -22,7 +22,9 @@ fn a_url_is_downloaded_again_only_if_it_has_changed_or_cannot_say() {
         let date = format!("Thu, 0{tag} Jan 1970 00:00:00 GMT").replace("Thu, 02", "Fri, 02");
         match request.path.as_str() {
             "/tagged" => Reply::tagged(request, tag, body.into()),
-            "/dated" if request.header("if-modified-since") == Some(&date) => Reply::new(304, ""),
+            "/dated" if request.header("if-modified-since").is_some_and(|since| since[5..] >= date[5..]) => {
+                Reply::new(304, "")
+            }
             "/dated" => Reply::new(200, body).header("last-modified", date),
             "/racy" => Reply::new(200, body)
                 .header("last-modified", "Thu, 01 Jan 1970 00:00:00 GMT")
@@ -45,6 +47,8 @@ fn a_url_is_downloaded_again_only_if_it_has_changed_or_cannot_say() {
     run("tagged", "").passes().says("from the cache").says("<one>");
     *current.lock().unwrap() = ("2", archive(&sandbox, "two", 1));
     paths.iter().for_each(|(path, _)| _ = run(path, "--runner host").passes().says("<two>"));
+    *current.lock().unwrap() = ("1", archive(&sandbox, "one", 1));
+    run("dated", "--runner host").passes().says("<one>");
     assert_eq!(entries(&sandbox), 4);
 }
 
