@@ -16,7 +16,7 @@ use super::{
     shell::{ShellOpener, UserTerminal},
 };
 use crate::{
-    base::{invalid::Invalid, units::seconds},
+    base::{blocking::blocking, invalid::Invalid, units::seconds},
     devices::id_texts,
     lang::expr::{Scope, Truth},
     model::{
@@ -218,14 +218,14 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         }
         // All that can be done before the cards are held.
         let lengths = if phase.each.is_some() { job.history.lengths(&phase.name).await } else { HashMap::new() };
-        let mut items = if needs_cards && phase.list_uses(CARD_IDS) { None } else { self.items(phase, grace)? };
+        let mut items = if needs_cards && phase.list_uses(CARD_IDS) { None } else { self.items(index, grace).await? };
         if needs_cards && items.as_ref().is_none_or(|items| !items.open_items().is_empty()) {
             self.take_cards(index, grace, items.as_ref()).await?;
             if self.is_ruled_out(phase)? {
                 return Ok(Work::Skip);
             }
             if phase.list_uses("devices") {
-                items = self.items(phase, grace)?;
+                items = self.items(index, grace).await?;
             }
         } else if !self.planner().may_need_cards_from(index + 1) {
             self.cards.give_back(AfterRelease::RunPhases, grace).await?;
@@ -236,18 +236,27 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         Ok(items.map_or(Work::Script, |items| Work::Items(Box::new(items), lengths)))
     }
 
-    /// None if the phase has no `each`.
-    fn items(&mut self, phase: &'j Phase, grace: Grace) -> Result<Option<ItemRunner<'j>>, Invalid> {
+    /// None if the phase has no `each`. A long list takes long to evaluate, so that can be interrupted.
+    async fn items(&mut self, index: usize, grace: Grace) -> Result<Option<ItemRunner<'j>>, Outcome> {
+        let job = self.job;
+        let phase = &job.plan.job.phases[index];
         if phase.each.is_none() {
             return Ok(None);
         }
-        let count = self.job.site.devices.as_ref().map(|devices| devices.count);
-        let mut list = ItemList::new(phase, &self.names(), count, &self.job.events.secrets)?;
+        let count = job.site.devices.as_ref().map(|devices| devices.count);
+        let (plan, names, secrets) = (job.plan.clone(), self.names(), job.events.secrets.clone());
+        let listing = blocking(move || ItemList::new(&plan.job.phases[index], &names, count, &secrets));
+        let mut list = job.interrupts.guard(grace, listing).await?;
         self.choice.apply(phase, &mut list);
-        let names = self.scope.with_assigned(self.cards, &[]);
-        let inputs = ListInputs { plan: &self.job.plan, phase, names, before: self.inputs_of_next_phase() };
-        let inputs = inputs.of_items(&list, &self.job.reuse.digester);
-        Ok(Some(ItemRunner::new(self.job, phase, grace, list, inputs)))
+
+        let (plan, digester) = (job.plan.clone(), job.reuse.digester.clone());
+        let (names, before) = (self.scope.with_assigned(self.cards, &[]), self.inputs_of_next_phase());
+        let digesting = blocking(move || {
+            let inputs = ListInputs { plan: &plan, phase: &plan.job.phases[index], names, before };
+            Ok::<_, Outcome>((inputs.of_items(&list, &digester), list))
+        });
+        let (inputs, list) = job.interrupts.guard(grace, digesting).await?;
+        Ok(Some(ItemRunner::new(job, phase, grace, list, inputs)))
     }
 
     async fn take_cards(&mut self, index: usize, grace: Grace, items: Option<&ItemRunner<'_>>) -> Result<(), Outcome> {

@@ -37,3 +37,11 @@ fn a_list_that_is_made_only_as_it_is_read_counts_in_full() {
         dry_run("each", expression).is_refused("limit of 32 MiB");
     }
 }
+
+#[test]
+fn a_list_that_would_take_hours_to_evaluate_ends_at_the_timeout() {
+    let slow = "${{ ([[item] * 1000] * 1000) == ([[item] * 1000] * 1000) }}";
+    let job =
+        format!("timeout: 2s\nphases: [{{each: '${{{{ range(10000) | list }}}}', env: {{X: '{slow}'}}, run: ':'}}]");
+    Sandbox::on_host().run(&job).exits(124);
+}
