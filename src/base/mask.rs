@@ -14,6 +14,9 @@ use base64::{Engine, engine::general_purpose as b64};
 const MASK: &[u8] = b"***";
 /// Shorter parts of a secret (one of its lines, a piece of its encoding) would match innocent text.
 const MIN_PART_LENGTH: usize = 6;
+/// A run of this many characters from a token is masked, even without the rest.
+const PIECE_LENGTH: usize = 10;
+const MAX_TOKEN_LENGTH: usize = 256;
 /// A finished line is shown at once if no more than this much of it could begin a secret.
 const HARMLESS_PREFIX: usize = 3;
 /// How many spellings one sieve tells apart well.
@@ -109,20 +112,47 @@ fn spellings(secret: &str) -> Vec<Vec<u8>> {
         parts.extend(base64_spellings(value.as_bytes()));
         parts.extend(url_spellings(value));
     }
+    parts.extend(pieces_of_token(secret.trim()));
     parts.retain(|part| part.len() >= MIN_PART_LENGTH);
     parts.push(secret.trim().to_owned());
     let flat = parts.iter().map(|part| part.bytes().filter(|&byte| !is_break(byte)).collect::<Vec<u8>>());
     flat.filter(|part| !part.is_empty()).collect()
 }
 
-/// As JSON, the filters `tojson` and `escape`, XML, and a shell's `set -x` write it.
-fn escaped_spellings(secret: &str) -> [String; 5] {
+/// As JSON, the filters `tojson` and `escape`, XML, Python's `repr` and a shell's `set -x` write it.
+fn escaped_spellings(secret: &str) -> [String; 8] {
     let json = serde_json::Value::from(secret).to_string();
     let json = &json[1..json.len() - 1];
-    let escape_for_html = |c: char| if "<>&'".contains(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let json_with = |is_escaped: fn(char) -> bool| {
+        let escape = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        json.chars().map(|c| if is_escaped(c) { escape(c) } else { String::from(c) }).collect()
+    };
     let xml = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let html = xml.replace('"', "&quot;").replace('\'', "&#x27;").replace('/', "&#x2f;");
-    [json.into(), json.chars().map(escape_for_html).collect(), xml, html, secret.replace('\'', r"'\''")]
+    let quoted = secret.replace('\\', r"\\").replace('\'', r"\'");
+    let in_octal = |byte: u8| if byte.is_ascii() { char::from(byte).into() } else { format!("\\{byte:o}") };
+    [
+        json.into(),
+        json_with(|c| "<>&'".contains(c)),
+        json_with(|c| !c.is_ascii()),
+        xml,
+        html,
+        secret.replace('\'', r"'\''"),
+        quoted.bytes().map(in_octal).collect(),
+        quoted,
+    ]
+}
+
+/// What is left of a token when a program shortens it, as pytest does. Pieces that look like words would match innocent text.
+fn pieces_of_token(secret: &str) -> impl Iterator<Item = String> {
+    let is_token = secret.len() <= MAX_TOKEN_LENGTH && !secret.contains([' ', '\n', ':']);
+    let looks_random = |piece: &&[u8]| {
+        let kinds = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
+        let changes = piece.array_windows().filter(|[one, next]| kinds.iter().any(|is| is(one) != is(next)));
+        piece.iter().all(u8::is_ascii_alphanumeric) && changes.count() >= 3
+    };
+    let pieces = secret.as_bytes().windows(PIECE_LENGTH).filter(move |_| is_token).filter(looks_random);
+    pieces.map(|piece| String::from_utf8_lossy(piece).into_owned())
 }
 
 /// The secret alone, and at each of the three alignments that it can have inside a longer text,
@@ -301,6 +331,21 @@ mod tests {
         let secrets = Secrets::new(["{\n  first-line\n  second-line\n}\n"]);
         assert_eq!(secrets.mask("<{\r\n  first-line\r\n  second-line\r\n}>"), "<***>");
         assert_eq!(secrets.mask("2: second-line {}"), "2: *** {}");
+    }
+
+    #[test]
+    fn what_python_and_bash_print_is_masked() {
+        let secrets = Secrets::new(["Kennwört-'\"-9c1d"]);
+        for text in [r#"Kennw\u00f6rt-'\"-9c1d"#, r#"Kennw\303\266rt-\'"-9c1d"#, r#"Kennwört-\'"-9c1d"#] {
+            assert_eq!(secrets.mask(text), "***", "{text}");
+        }
+    }
+
+    #[test]
+    fn a_shortened_token_is_masked_but_no_word_in_a_secret() {
+        let secrets = Secrets::new(["Zq8xK2mVw5Lp4Rt7Yb3Nc6Hd", "Administrator2024"]);
+        assert_eq!(secrets.mask("{'Authorizati...4Rt7Yb3Nc6Hd'} Zq8xK2mVw5L..."), "{'Authorizati...***'} ***...");
+        assert_eq!(secrets.mask("Administrator2"), "Administrator2");
     }
 
     #[test]
