@@ -242,7 +242,7 @@ impl Plan {
 
     /// The name of the commit status that the run posts.
     pub fn status_context(&self) -> String {
-        format!("jobrun/{}", self.title())
+        format!("jobrun/{}", self.secrets.mask(&self.title()))
     }
 
     /// The job, and who started it where. Those who wait behind the run see this.

@@ -1,6 +1,11 @@
 //! What the caller asks for, and what follows from that and the job alone.
 
-use std::{fmt::Debug, sync::Arc};
+use std::{
+    fmt::Debug,
+    sync::{Arc, LazyLock},
+};
+
+use regex::Regex;
 
 use super::{Environment, Inputs};
 use crate::{
@@ -91,5 +96,17 @@ pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> S
         names.iter().filter_map(|name| environment.get(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
     let of_s3 = s3::SECRET_VARIABLES.into_iter().filter_map(|name| environment.get(name));
     let values = values.chain(of_s3.filter(|value| value.len() >= SHORTEST_S3_SECRET));
-    Secrets::new(values.collect::<Vec<_>>().iter().map(String::as_str))
+    let inherited = environment.variables.values().filter_map(|value| value.to_str());
+    let in_flags = job.iter().flat_map(|(_, request)| {
+        let variables = request.env.iter().flat_map(|(_, value)| value);
+        variables.chain(request.params.iter().map(|(_, value)| value)).chain(&request.docker_options)
+    });
+    let logins = inherited.chain(in_flags.map(String::as_str)).flat_map(logins_in).map(str::to_owned);
+    Secrets::new(values.chain(logins).collect::<Vec<_>>().iter().map(String::as_str))
+}
+
+/// The logins of URLs that have a password or a token. Each has its `@`, since a password alone may be a common word.
+fn logins_in(text: &str) -> impl Iterator<Item = &str> {
+    static LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"://(([^\s/:@]*:[^\s/?]+|[^\s/?]{16,})@)").unwrap());
+    LOGIN.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str()))
 }

@@ -85,6 +85,8 @@ impl Recorder {
     /// Gives the verdict to the record, the destinations and the log. The commands run the same again.
     pub fn conclude(&mut self, outcome: Outcome, command: Option<String>, rerun_command: Option<String>) -> RunResult {
         let outcome = self.check_log(outcome);
+        // A later phase may have added a secret.
+        self.summary = self.settings.secrets.mask(&self.summary);
         self.builder.result.conclude(&outcome);
         self.builder.result.command = command;
         self.builder.result.rerun_command = rerun_command;

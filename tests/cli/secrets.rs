@@ -63,3 +63,30 @@ fn the_start_of_what_is_no_archive_and_a_long_name_in_one() {
     sandbox.sh("touch f; tar -cPf a.tar --transform \"s|.*|$(sed 's/&/\\\\&/' name)|\" f");
     shows_no_part(sandbox.run(job).says("tries to escape"));
 }
+
+#[test]
+fn a_password_in_a_url_of_a_variable_or_a_flag() {
+    let sandbox = Sandbox::on_host();
+    sandbox.env("INDEX", "http://me:s3cr3t-one@127.0.0.1:1/simple");
+    sandbox.job("env: {A: '${{ host_env.INDEX }}'}\nphases: [{run: 'echo $A $B; exit 1'}]");
+    let line = "job.yml -e B=http://me:s3cr3t-two@127.0.0.1:1";
+    shows_no_part(sandbox.jobrun(&format!("{line} --dry-run")).exits(0));
+    shows_no_part(sandbox.jobrun(line).exits(1));
+    assert_eq!(sandbox.sh("grep -rl s3cr3t home || true"), "");
+}
+
+#[test]
+fn a_summary_that_was_written_before_its_secret_was_known() {
+    let job = "phases: [{run: 'echo $T >>$JOBRUN_SUMMARY'}, {run: 'echo ::add-mask::$T'}]";
+    shows_no_part(Sandbox::on_host().job(job).jobrun("job.yml -e T=s3cr3t-later").passes());
+}
+
+#[test]
+fn the_name_of_a_commit_status() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    sandbox.env("GITHUB_TOKEN", "s3cr3t-token").job("repo: o/r\nparams: {t: {default: a}}\nphases: [{run: ':'}]");
+    sandbox.jobrun("job.yml --sha abcd --matrix t=s3cr3t-token --post-status").exits(0);
+    let posted = github.server.requests().pop().unwrap().body;
+    assert!(String::from_utf8(posted).unwrap().contains("jobrun/job (t=***)"));
+}

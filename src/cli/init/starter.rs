@@ -22,7 +22,7 @@ use crate::{
 pub const COMMENTED: &str = include_str!("commented.yml");
 
 static SECRET: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|PRIVATE)_?KEY)($|_)").unwrap());
+    LazyLock::new(|| Regex::new(r"(?i)(^|_)(TOKEN|SECRET|PASS(WORD|WD)?|(API|ACCESS|PRIVATE)_?KEY)($|_)").unwrap());
 
 /// What the line's flags come to.
 #[derive(Default)]
