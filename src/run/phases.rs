@@ -77,6 +77,8 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     pub async fn run_all(mut self) -> (Outcome, String) {
         let job = self.job;
         job.renew_deadline(Grace::NONE).await;
+        // Any trouble shows again when the reports are read.
+        job.interrupts.guard(Grace::NONE, job.reports.note_older_ones(job, &self.names())).await.ok();
         for (index, phase) in job.plan.job.phases.iter().enumerate() {
             self.notice_interruption();
             let mut result = PhaseResult::skipped(&phase.name);

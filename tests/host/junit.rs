@@ -144,3 +144,15 @@ fn a_report_that_is_rewritten_within_one_second_is_read_again() {
         assert_eq!(counts(&with_retries(&sandbox, "[a, b]", script)), r#"1 0 0 ["t"]"#, "{stat}");
     }
 }
+
+#[test]
+fn a_report_that_an_earlier_run_left_in_a_cache_is_not_counted() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("report", report("UTF-8", "t"));
+    let run =
+        |script: &str| sandbox.run(&format!("caches: {{b: build}}\njunit: build/*.xml\nphases: [{{run: {script}}}]"));
+    for _ in 0..2 {
+        assert_eq!(run("cp $BOX/report build/r.xml").result["tests"]["failed"], 1);
+    }
+    assert!(run("exit 2").says("it was there before this run").result["tests"].is_null());
+}

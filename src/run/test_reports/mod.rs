@@ -4,9 +4,10 @@ mod stamps;
 mod versions;
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use sha2::{Digest, Sha256};
@@ -34,6 +35,8 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct TestReports {
     /// The job's sources.
     layers: Vec<Layer>,
+    /// The stamps of the reports that were there before the first phase, by the path at which the job sees them.
+    older: OnceLock<HashMap<String, String>>,
     /// Held for a whole look at the reports.
     files: Mutex<KnownFiles>,
     versions: std::sync::Mutex<Versions>,
@@ -52,7 +55,35 @@ fn id_of(script: &Script) -> ScriptId {
 
 impl TestReports {
     pub fn new(layers: &[Layer]) -> Self {
-        Self { layers: layers.to_vec(), files: Mutex::default(), versions: Default::default() }
+        Self { layers: layers.to_vec(), older: OnceLock::new(), files: Mutex::default(), versions: Default::default() }
+    }
+
+    /// Call it before the phases. A cache or a mount may have the reports of an earlier run.
+    pub async fn note_older_ones(&self, job: &ActiveJob, names: &Scope) -> Result<(), Outcome> {
+        let has_older_files = !job.site.caches.is_empty() || job.site.container.options.mount_points().next().is_some();
+        if has_older_files && !job.plan.job.junit.is_empty() {
+            let quiet = Events::ignored(job.events.secrets.clone());
+            let files = JobFiles::of(job).telling(&quiet);
+            let reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
+            self.older.set(files.stamps(&reports).await?).ok();
+        }
+        Ok(())
+    }
+
+    /// Without those that this run has not written.
+    async fn find(&self, job: &ActiveJob, names: &Scope, events: &Events) -> Result<Vec<Match>, Outcome> {
+        let files = JobFiles::of(job).telling(events);
+        let mut reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
+        if let Some(older) = self.older.get().filter(|older| !older.is_empty()) {
+            let stamps = files.stamps(&reports).await?;
+            let is_older = |report: &mut Match| {
+                older.get(&report.source).is_some_and(|stamp| stamps.get(&report.source) == Some(stamp))
+            };
+            for report in reports.extract_if(.., is_older) {
+                events.note(format!("junit: {} is left out: it was there before this run", report.name.display()));
+            }
+        }
+        Ok(reports)
     }
 
     /// Reads the reports that a retry is about to write anew.
@@ -97,7 +128,7 @@ impl TestReports {
     /// For the end of the job. It reads every report, and says what is wrong with any.
     pub async fn count(&self, job: &ActiveJob, names: &Scope) -> Result<(), Outcome> {
         let files = JobFiles::of(job);
-        let reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
+        let reports = self.find(job, names, &job.events).await?;
         let found_any = !reports.is_empty();
         let read = self.read(&files, reports, &job.events).await?;
         let mut versions = std::mem::take(&mut *self.versions.lock().unwrap());
@@ -115,7 +146,7 @@ impl TestReports {
     async fn read_changed(&self, job: &ActiveJob, names: &Scope, known: &mut KnownFiles) -> Result<(), Outcome> {
         let quiet = Events::ignored(job.events.secrets.clone());
         let files = JobFiles::of(job).telling(&quiet);
-        let reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
+        let reports = self.find(job, names, &quiet).await?;
         known.stamps.update(files.stamps(&reports).await?);
         let (changed, unchanged): (Vec<_>, Vec<_>) =
             reports.into_iter().partition(|report| known.stamps.may_have_changed(&report.source));
