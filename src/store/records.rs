@@ -99,7 +99,9 @@ impl Home {
 
     /// The runs whose records are past the limits.
     pub fn expired_records(&self, limits: &Limits) -> Vec<String> {
-        let ended = self.recorded().filter(|run| !self.work(run).exists());
+        // A user's own directory may have a name like a run's.
+        let is_record = |run: &String| self.record(run).join("result.json").exists();
+        let ended = self.recorded().filter(is_record).filter(|run| !self.work(run).exists());
         let mut ended: Vec<(Duration, String)> = ended
             .filter_map(|run| Some((age(&self.record(&run).join("log")).or(age(&self.record(&run)))?, run)))
             .collect();

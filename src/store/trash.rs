@@ -32,8 +32,11 @@ impl Trash {
         if matches!(moved, Some(Ok(()))) { Ok(()) } else { remove(path) }
     }
 
+    /// The home may be a directory that had a `trash` of its user's.
     fn contents(&self) -> impl Iterator<Item = PathBuf> {
-        self.0.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path())
+        let is_ours = |name: &str| name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let entries = self.0.iter().flat_map(fs::read_dir).flatten().flatten();
+        entries.filter(move |entry| entry.file_name().to_str().is_some_and(is_ours)).map(|entry| entry.path())
     }
 
     pub fn is_empty(&self) -> bool {

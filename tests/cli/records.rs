@@ -88,3 +88,12 @@ fn a_record_of_version_1_opens_whole() {
     sandbox.jobrun("logs --phase build").exits(0).says("compiled").never_says("testing");
     assert!(std::fs::read_to_string(sandbox.jobrun("report").exits(0).stdout.trim()).unwrap().contains("test_softmax"));
 }
+
+#[test]
+fn gc_leaves_a_users_own_directories_in_the_home() {
+    let sandbox = Sandbox::on_host();
+    let own = "home/trash/old home/runs/202401011200";
+    sandbox.sh(&format!("mkdir -p {own}; touch -d 2024-01-01 {own}"));
+    sandbox.jobrun("gc");
+    sandbox.sh(&format!("ls {own}"));
+}
