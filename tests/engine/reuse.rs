@@ -34,3 +34,18 @@ fn a_mounted_checkout_is_code_and_any_other_mount_needs_a_commit() {
     let commit = sandbox.sh("cd code; git init -q; echo lax >mode; git add .; git commit -qm 1; git rev-parse HEAD");
     passes_and_then_fails(&format!("--sha {commit}"));
 }
+
+#[test]
+fn a_mount_of_a_part_of_a_checkout_is_code_too() {
+    for mount in ["code/tests:/code", "code/tests/mode:/code/mode"] {
+        let sandbox = Sandbox::new();
+        sandbox.job(&format!("container: {{image: test/full, options: -v $BOX/{mount}}}\n{LIST}"));
+        sandbox.write("code/tests/mode", "strict");
+        let commit = sandbox.sh("cd code; git init -q; git add .; git commit -qm 1; git rev-parse HEAD");
+        let run = || sandbox.jobrun(&format!("job.yml --skip-passed --sha {commit}"));
+        sandbox.write("code/tests/mode", "lax");
+        assert!(run().passes().result["tested"]["mismatch"].to_string().contains("not committed"));
+        sandbox.write("code/tests/mode", "strict");
+        run().exits(1);
+    }
+}
