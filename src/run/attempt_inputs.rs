@@ -43,6 +43,10 @@ impl AttemptInputs {
         let mut code = Vec::from_iter(layers.iter().map(part));
         let inputs = Inputs::of(plan).with_site(plan, site, runner, &started.image, &code);
         plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;
+        // Without a container, such a link leads to files that nothing keeps track of.
+        for (part, _) in code.iter_mut().zip(layers).filter(|(_, layer)| layer.links_out && !started.host.container) {
+            part.digest = None;
+        }
         code.extend(run.sources.mounted_code(mounted_folders(site)).await);
 
         let home = run.home.clone();

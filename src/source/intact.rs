@@ -76,6 +76,7 @@ mod tests {
             into: ".".parse().unwrap(),
             digest: String::new(),
             version: crate::plan::Version::Unrelated,
+            links_out: false,
             seal,
             _cache_entry: None,
         };

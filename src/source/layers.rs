@@ -37,6 +37,8 @@ pub struct Layer {
     /// Equal digests mean equal files.
     pub digest: String,
     pub version: Version,
+    /// Whether it is a `path` source with a link to an absolute path.
+    pub links_out: bool,
     pub(super) seal: Option<crate::store::cache::Seal>,
     /// Keeps a cached tree from being evicted.
     pub(super) _cache_entry: Option<CacheEntry>,
@@ -97,8 +99,13 @@ fn below(top: &Path, hidden: Vec<PathBuf>) -> impl Iterator<Item = io::Result<En
     })
 }
 
+pub(super) struct Copied {
+    pub content: Content,
+    pub links_out: bool,
+}
+
 /// Copies a `path` source, so that the job sees it as it was when the run began.
-pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<Content, FetchError> {
+pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<Copied, FetchError> {
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
@@ -113,6 +120,7 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
         // jobrun's own files may lie inside, and the copy is among them.
         let own = home.own_paths();
         let mut count = 0;
+        let mut links_out = false;
         let mut links = HardLinks::default();
         let mut digest = FolderDigest::default();
         for entry in below(&from, own).take_while(|_| !abandoned.is_cancelled()) {
@@ -121,9 +129,11 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
             // The copy, since the original may change meanwhile.
             let copy = Entry { source: to.join(&entry.path), ..entry };
             digest.add(&copy).map_err(|error| failed(&copy.source, error))?;
+            links_out |= copy.metadata.is_symlink() && copy.source.read_link().is_ok_and(|target| target.is_absolute());
             count += 1;
         }
-        Ok(Content { what: format!("copied {}", show_count(count, "entry", "entries")), digest: digest.finish() })
+        let what = format!("copied {}", show_count(count, "entry", "entries"));
+        Ok(Copied { content: Content { what, digest: digest.finish() }, links_out })
     })
     .await
 }

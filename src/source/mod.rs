@@ -92,11 +92,12 @@ struct Fetched {
     entry: Option<CacheEntry>,
     content: Content,
     version: Version,
+    links_out: bool,
 }
 
 impl Fetched {
     fn on(entry: CacheEntry, content: Content) -> Self {
-        Self { tree: entry.tree(), entry: Some(entry), content, version: Version::Unrelated }
+        Self { tree: entry.tree(), entry: Some(entry), content, version: Version::Unrelated, links_out: false }
     }
 
     fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
@@ -221,7 +222,7 @@ impl Fetcher {
                 self.events.source(name, SourceEvent::Fetching { location: shown.clone() });
             }
             let why = match self.fetch_from(plan, location, tree).await {
-                Ok(Fetched { tree, entry, content: Content { what, digest }, version }) => {
+                Ok(Fetched { tree, entry, content: Content { what, digest }, version, links_out }) => {
                     self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
                     let seal = intact::seal_of(&tree, entry.as_ref()).await;
@@ -231,6 +232,7 @@ impl Fetcher {
                         into,
                         digest,
                         version,
+                        links_out,
                         seal,
                         _cache_entry: entry,
                     }));
@@ -261,11 +263,11 @@ impl Fetcher {
                 if tokio::fs::metadata(folder.join(".git")).await.is_ok_and(|found| found.is_file()) {
                     self.events.source(&plan.name, SourceEvent::RepositoryIsElsewhere);
                 }
-                let content =
+                let layers::Copied { content, links_out } =
                     layers::copy_folder(folder.clone(), make_room(own, plan).await?, self.home.clone()).await?;
                 let version =
                     self.look_at_checkout(&folder).await.map_or(Version::Unrelated, |checkout| checkout.version);
-                Ok(Fetched { tree: own.to_owned(), entry: None, content, version })
+                Ok(Fetched { tree: own.to_owned(), entry: None, content, version, links_out })
             }
         }
     }

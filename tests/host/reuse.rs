@@ -153,3 +153,12 @@ phases: [{each: [a, b], run: 'if [ $JOBRUN_ITEM = a ]; then echo bad >config.xml
     sandbox.jobrun("job.yml").exits(1);
     sandbox.jobrun("rerun last --failed").exits(1);
 }
+
+#[test]
+fn on_the_host_a_link_out_of_the_source_makes_the_code_unknown() {
+    let sandbox = project("phases: [{each: [a], run: sh lib/test}]");
+    sandbox.sh("mkdir lib; echo true >lib/test; ln -s $PWD/lib code/lib");
+    sandbox.jobrun("job.yml").passes();
+    sandbox.write("lib/test", "exit 4");
+    assert!(sandbox.jobrun("job.yml --skip-passed").exits(4).of_items(0, "label")[0].is_null());
+}
