@@ -39,7 +39,7 @@ pub enum Fetch {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct GitFetch {
-    /// A branch, a tag, a whole commit hash or a full ref. None is the default branch.
+    /// A branch, a tag, a whole commit hash or a full ref. None is the default branch. The run's pull request is merged into its base.
     pub name: Option<String>,
     pub depth: Option<u32>,
     pub submodules: bool,
@@ -96,7 +96,8 @@ impl GitFetch {
             None => fetch.role_of_branch(plan),
         };
         let pin = role.zip(plan.change.sha.clone());
-        Ok(Self { pin: pin.map(|(role, commit)| Pin { commit, role }), ..fetch })
+        let base = plan.base().filter(|_| role == Some(PinRole::Merged));
+        Ok(Self { name: fetch.name.or(base), pin: pin.map(|(role, commit)| Pin { commit, role }), ..fetch })
     }
 
     fn role_of_branch(&self, plan: &Plan) -> Option<PinRole> {
@@ -127,7 +128,8 @@ impl GitFetch {
         let name = self.name.as_deref().unwrap_or_default().trim_start_matches("refs/");
         let names_its_ref =
             |ending: &str| name == format!("pull/{number}/{ending}") && (is_its_repo || is_just(git_ref, "pr.number"));
-        if self.merge_pr == Some(number) && (is_its_repo || is_just(merge_pr, "pr.number")) {
+        let merges_by_number = merge_pr.into_iter().flat_map(Template::expressions).any(|any| any.uses("pr.number"));
+        if self.merge_pr == Some(number) && (is_its_repo || merges_by_number) {
             Some(PinRole::Merged)
         } else if names_its_ref("head") || (is_its_repo && is_just(git_ref, "pr.head")) {
             Some(PinRole::CheckedOut)
@@ -141,6 +143,13 @@ impl Plan {
     /// The pull request whose code the run has: that of `--pr`, or else one that a source names.
     pub fn pull_request(&self) -> Option<u64> {
         self.change.number.or_else(|| self.known_sources().find_map(|source| Some(source.pull_request()?.1)))
+    }
+
+    /// Whether a source merges the run's pull request, and only GitHub can tell into which branch.
+    pub fn needs_base(&self) -> bool {
+        let merges =
+            |git: &GitFetch| git.name.is_none() && git.merge_pr.is_some() && git.merge_pr == self.change.number;
+        self.known_sources().any(|source| matches!(&source.fetch, Fetch::Git(git) if merges(git)))
     }
 
     /// Tells apart the projects that have a job of one name and no `repo`: by the job's file, and where its code is.

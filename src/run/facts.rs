@@ -30,6 +30,9 @@ pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<S
     if !plan.request.gate {
         let names = plan.names();
         facts.learn(plan, &Vec::from_iter(names.iter().map(String::as_str))).await?;
+        if plan.needs_base() {
+            facts.learn(plan, &["pr.base"]).await?;
+        }
         plan.timeout()?;
     }
     Ok(None)

@@ -201,3 +201,23 @@ fn a_skip_for_local_changes_needs_all_changes_of_that_commit() {
     sandbox.sh("echo old >o/r/f");
     run("o/r", &new, &old).exits(4);
 }
+
+#[test]
+fn a_pull_request_is_merged_into_its_own_base() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    two_commits(&sandbox);
+    let head = sandbox
+        .sh("cd o/r; git branch develop main~; git checkout -q --detach develop; git commit -qm backport --allow-empty
+        git update-ref refs/pull/1234/head HEAD; git rev-parse HEAD; git checkout -q main; cp -r . ../../mirror");
+    github.set("/pull/head/sha", head.as_str());
+    for source in
+        ["{git: o/r, merge_pr: '${{ pr.number }}'}", "{git: mirror, merge_pr: '${{ pr.number if pr else none }}'}"]
+    {
+        sandbox
+            .job(&job(source))
+            .jobrun(&format!("job.yml --pr 1234 --sha {head} --post-status"))
+            .passes()
+            .says("<old>");
+    }
+}

@@ -23,7 +23,7 @@ fn force_pushed(sandbox: &Sandbox) -> String {
 
 fn test_commit(sandbox: &Sandbox, keys: &str, sha: &str) -> Ran {
     sandbox.job(&format!("sources: {{s: {{git: git/app, {keys}}}}}\nphases: [{{run: 'echo \"<$(cat f)>\"'}}]"));
-    sandbox.jobrun(&format!("job.yml --repo o/r --pr 7 --sha {sha}"))
+    sandbox.jobrun(&format!("job.yml --repo o/r --pr 7 --branch main --sha {sha}"))
 }
 
 #[test]
