@@ -73,6 +73,7 @@ impl Inputs {
         let (changed, changed_in) = match (&self.changed, &self.changed_since) {
             (Some(file), _) => {
                 let paths = changed_list::parse(&read_list(file)?, &environment.absolute(root));
+                let paths = paths.and_then(|paths| one_on_each_line(paths, root));
                 (Some(paths.map_err(|why| Invalid::new(format!("--changed: {why}")))?), None)
             }
             (_, Some(base)) => {
@@ -93,6 +94,18 @@ impl Inputs {
             as_given,
             ..Request::default()
         })
+    }
+}
+
+/// Some tools give all paths on one line. As one path, that could match `**/*.md` and skip the job.
+fn one_on_each_line(paths: Vec<String>, root: &Path) -> Result<Vec<String>, String> {
+    let is_several = |line: &&String| {
+        let looks_like_a_file = |word: &&str| root.join(word).is_file() || Path::new(word).extension().is_some();
+        line.split([' ', ',']).filter(looks_like_a_file).count() > 1 && !root.join(line).exists()
+    };
+    match paths.iter().find(is_several).filter(|_| paths.len() == 1) {
+        Some(_) => Err("its only line seems to have several paths; put each on a line of its own".into()),
+        None => Ok(paths),
     }
 }
 

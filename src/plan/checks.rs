@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{ExportPlan, ItemChoice, ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables};
+use super::{
+    ExportPlan, Fetch, ItemChoice, ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables,
+};
 use crate::{
     base::{environment::Environment, invalid::Invalid},
     devices::Count,
@@ -26,6 +28,7 @@ pub(super) fn before_run(plan: &Plan) -> Result<(), Invalid> {
     if plan.request.post_status {
         status_can_be_posted(plan)?;
     }
+    no_change_is_dropped(plan)?;
     // A combination of parameters that the job skips need not make sense to the rest of it.
     if !plan.may_run() {
         return Ok(());
@@ -62,6 +65,24 @@ pub(super) fn changes_are_given(plan: &Plan) -> Result<(), Invalid> {
         return Err(error.help("to test everything instead, give it `without_changes: everything`"));
     }
     Ok(())
+}
+
+/// `--changed-since` gives only the changes in the current directory. That is enough if the job has nothing else.
+fn no_change_is_dropped(plan: &Plan) -> Result<(), Invalid> {
+    if !plan.request.changed_in.iter().any(|checkout| checkout.has_other_changes) {
+        return Ok(());
+    }
+    let is_inside = |location: &String| {
+        !location.contains("..") && plan.environment.absolute(location).starts_with(&plan.environment.working_directory)
+    };
+    let folders = plan.known_sources().filter(|source| source.fetch == Fetch::Path);
+    let folders = Vec::from_iter(folders.flat_map(|source| source.locations));
+    if !folders.is_empty() && folders.iter().all(is_inside) {
+        return Ok(());
+    }
+    let error =
+        Invalid::new("--changed-since: files outside the current directory have changed, and the job may use them");
+    Err(error.help("call jobrun at the top of the checkout, or give the files with --changed"))
 }
 
 /// If a list is not known yet, the run checks this.

@@ -164,7 +164,7 @@ impl Plan {
     }
 
     /// As far as they can be evaluated before a runner is chosen.
-    fn known_sources(&self) -> impl Iterator<Item = SourcePlan> {
+    pub(super) fn known_sources(&self) -> impl Iterator<Item = SourcePlan> {
         let scope = self.scope();
         self.job.sources.iter().filter_map(move |(name, source)| SourcePlan::new(self, name, source, &scope).ok()?)
     }

@@ -64,7 +64,9 @@ async fn select(job: &ActiveJob, graph: Graph) -> Result<Selection, Outcome> {
     let site = job.site.clone();
     let selecting = blocking(move || {
         let rules = plan.job.affected.as_ref().expect("the graph came from them");
-        rules.select(&graph, plan.change.files.as_ref(), &site.scope)
+        // That is what `--changed-since main` gives on main itself.
+        let changed = plan.change.files.as_ref().filter(|files| !files.paths.is_empty());
+        rules.select(&graph, changed, &site.scope)
     });
     let selection = selecting.await?;
     selection.warnings.iter().for_each(|warning| job.events.warn(warning));

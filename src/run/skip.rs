@@ -59,11 +59,8 @@ async fn decide(rule: &SkipRule, plan: &mut Plan, facts: &GitHubFacts) -> Decisi
                 (None, Some(github)) => &changed_files(github, plan.change.sha.as_deref()).await?,
                 (None, None) => return Ok(None),
             };
-            let has_more = plan.request.changed_in.iter().any(|checkout| checkout.has_other_changes);
-            let holds = files.complete
-                && !has_more
-                && !files.paths.is_empty()
-                && files.paths.iter().all(|path| is_covered(path, patterns));
+            let holds =
+                files.complete && !files.paths.is_empty() && files.paths.iter().all(|path| is_covered(path, patterns));
             Ok(holds.then(|| "every changed file matches `only_changed`".into()))
         }
         (SkipRule::Exists(locations), _) => all_exist(plan, &scope.texts(locations)?).await,

@@ -197,7 +197,7 @@ fn a_skip_for_local_changes_needs_all_changes_of_that_commit() {
     run("o/r", &new, "main").ends("skipped", 0, "only_changed");
     run("o/r", &old, "main").ends("fault", 2, "--changed-since looks at a checkout of");
     assert_eq!(last_state(&github), "error");
-    run("o/r/docs", &new, &old).exits(4);
+    run("o/r/docs", &new, &old).is_refused("files outside the current directory have changed");
     sandbox.sh("echo old >o/r/f");
     run("o/r", &new, &old).exits(4);
 }

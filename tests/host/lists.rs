@@ -80,3 +80,16 @@ fn the_order_of_a_list_does_not_decide_who_is_blamed() {
         sandbox.run(&format!("phases: [{{each: {list}, fault_on: [99], run: exit $JOBRUN_ITEM}}]")).exits(125);
     }
 }
+
+#[test]
+fn a_list_of_changes_that_is_empty_or_on_one_line_skips_no_test() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(
+        "skip: [{only_changed: '**/*.md'}]\naffected: {units: [{match: '.', unit: all}], suites: [{match: '.', suite: s}]}
+phases: [{each: '${{ affected }}', run: exit 4}]",
+    );
+    sandbox.write("changed", "");
+    sandbox.jobrun("job.yml --changed changed").exits(4);
+    sandbox.write("changed", "libs/a.py README.md\n");
+    sandbox.jobrun("job.yml --changed changed").is_refused("put each on a line of its own");
+}

@@ -130,7 +130,7 @@ impl Rules {
     ) -> Result<Seeds, Invalid> {
         if !self.can_list_everything() {
             let error = Invalid::new(
-                "GitHub lists only 3,000 changed files, and these rules have no list of all tests to fall back on",
+                "no file has changed, or GitHub lists only 3,000 changed files, and these rules have no list of all tests to fall back on",
             );
             return Err(error.help("give the files with --changed or --changed-since"));
         }
