@@ -138,3 +138,11 @@ fn projects_without_a_repository_do_not_speak_for_each_other() {
     sandbox.write("weather", "a\n");
     on_main(&sandbox, "").passes().says("quarantined");
 }
+
+#[test]
+fn an_outage_that_fails_every_item_puts_none_into_quarantine() {
+    let sandbox = project("[{each: [a, b], max_parallel: 2, KEYS}]");
+    fail_by_chance(&sandbox, "a\nb");
+    sandbox.jobrun("rerun last --failed").passes();
+    pull_request_that_breaks(&sandbox, "a").exits(1);
+}

@@ -112,6 +112,8 @@ impl Verdicts {
                 earlier_failures = digest(&[&earlier_failures.to_string(), &item.item]);
             }
         }
+        // Such failures have one cause, which is none of the tests.
+        let is_outage = phase.items.len() > 1 && phase.items.iter().all(ItemResult::has_failed);
         for (name, named) in by_name {
             let subject = Subject::item(&phase.name, name);
             let (first, earlier_failures) = named[0];
@@ -127,7 +129,7 @@ impl Verdicts {
                 self.passed_inputs.0.extend(inputs.map(i64::to_le_bytes));
             }
             if has_failed || is_one_item && any(|item| item.flaky) {
-                self.add_failure(subject, has_passed && !has_failed, inputs, result);
+                self.add_failure(subject, has_passed && !has_failed, inputs.filter(|_| !is_outage), result);
             }
         }
     }
