@@ -162,3 +162,19 @@ fn on_the_host_a_link_out_of_the_source_makes_the_code_unknown() {
     sandbox.write("lib/test", "exit 4");
     assert!(sandbox.jobrun("job.yml --skip-passed").exits(4).of_items(0, "label")[0].is_null());
 }
+
+#[test]
+fn a_pass_on_the_healthy_cards_is_not_reused_for_all_of_them() {
+    let kind = format!("kind{}", fastrand::u32(..));
+    let sandbox = project(&format!(
+        "devices: {{kind: {kind}, count: all}}\nphases: [{{each: [a], run: '[ $JOBRUN_DEVICES = 0 ]'}}]"
+    ));
+    let check = format!("! echo $JOBRUN_DEVICES | grep 1 || [ ! -e {} ]", sandbox.path("broken").display());
+    sandbox.write(
+        "config.yml",
+        format!("device_kinds: {{{kind}: {{check: '{check}'}}}}\nrunners: {{own: {{host: true, devices: {{{kind}: [0, 1]}}}}}}"),
+    );
+    sandbox.jobrun("job.yml").passes();
+    sandbox.sh("rm broken");
+    sandbox.jobrun("job.yml --skip-passed").exits(1);
+}

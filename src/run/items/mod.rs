@@ -27,7 +27,7 @@ use crate::{
         outcome::{FaultKind, Outcome},
         result::{PhaseResult, Subject},
     },
-    plan::{Item, ItemList},
+    plan::{CardUse, Item, ItemList},
     spec::job::Phase,
 };
 
@@ -151,8 +151,15 @@ impl<'a> ItemRunner<'a> {
             (None, None) => Outcome::Passed,
         };
         let now = job.clock.offset(tokio::time::Instant::now());
+        // The inputs of an item that gets all cards say how many the machine has. It may have got only the healthy ones.
+        let wants_all = job.site.devices.iter().any(|devices| devices.count == Count::All);
+        let has_all = wants_all && self.list.card_use == CardUse::Whole && !scripts.cards.leased().is_empty();
+        let all_cards = if has_all { scripts.cards.pool().len() } else { 0 };
         for (item, state) in self.list.items.iter().zip(self.states) {
-            let Some(item) = state.result(item, now) else { continue };
+            let Some(mut item) = state.result(item, now) else { continue };
+            if item.reused.is_none() && item.devices.len() < all_cards {
+                item.inputs = None;
+            }
             result.attempts = result.attempts.max(item.attempts);
             result.flaky |= item.flaky;
             result.items.push(item);
