@@ -311,8 +311,14 @@ impl<'a> Round<'a> {
         if failures.iter().any(|failure| self.states[failure.item].progress != Progress::Ended) {
             return;
         }
-        let mut probes = failures.iter().filter(|failure| !failure.is_probed).map(|failure| {
-            let is_avoided = |id: &CardId| failure.cards.contains(id) != failure.needs_same_cards();
+        // A try on another card that fails everything would tell nothing, so that is the last choice.
+        let choices =
+            [true, false].into_iter().flat_map(|is_careful| failures.iter().map(move |one| (one, is_careful)));
+        let mut probes = choices.filter(|(failure, _)| !failure.is_probed).map(|(failure, is_careful)| {
+            let is_avoided = |id: &CardId| match failure.needs_same_cards() {
+                true => !failure.cards.contains(id),
+                false => failure.cards.contains(id) || is_careful && self.suspects.has_just_failed(*id),
+            };
             let avoid = ids(&self.cards).into_iter().filter(is_avoided).collect();
             (failure, Waiting { index: failure.item, width: failure.cards.len(), avoid })
         });

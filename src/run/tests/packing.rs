@@ -102,6 +102,12 @@ async fn a_card_that_fails_item_after_item_is_set_aside_and_its_failures_run_aga
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_such_cards_do_not_vouch_for_each_other() {
+    let result = twelve_items("sleep 1; if $JOBRUN_DEVICES 1 exit 1; if $JOBRUN_DEVICES 2 exit 1").await;
+    assert_eq!((result.status, result.card_faults.len()), (Status::Passed, 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn items_that_need_the_file_of_a_slower_one_do_not_get_their_card_blamed() {
     let script = "if $JOBRUN_ITEM slow sleep 10; if $JOBRUN_ITEM slow write made yes; if $JOBRUN_ITEM slow exit 0; \
                   read MADE made; if $MADE yes exit 0; exit 3";
