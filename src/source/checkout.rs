@@ -4,6 +4,7 @@
 //! through which these questions could run one is overridden.
 
 use std::{
+    fs::File,
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     base::{blocking::blocking, environment::Environment},
     plan::Version,
+    store::{exports::Mark, saved_artifacts::LIST_FILE},
 };
 
 pub struct Checkout {
@@ -75,6 +77,13 @@ impl Fetcher {
             changed.clone().map_or(Version::Commit, Version::Changed)
         }
     }
+}
+
+/// An export, or a file in an `--artifacts` directory below `top`.
+fn is_output_of_a_run(path: &Path, top: &Path) -> bool {
+    let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != top);
+    let is_export = || File::open(path).and_then(|file| Mark::of_file(&file)).is_ok_and(|mark| mark != Mark::None);
+    folders.any(|folder| folder.join(LIST_FILE).exists()) || path.is_file() && is_export()
 }
 
 struct LocalGit<'a> {
@@ -139,7 +148,9 @@ impl<'a> LocalGit<'a> {
         ])?;
         let new = self.run(&["ls-files", "-z", "--others", "--exclude-standard", "--", &self.name])?;
         let is_code = |name: &&str| {
-            !own_files.iter().any(|own| self.folder.join(name).starts_with(own) && !self.folder.starts_with(own))
+            let path = self.folder.join(name);
+            !own_files.iter().any(|own| path.starts_with(own) && !self.folder.starts_with(own))
+                && !is_output_of_a_run(&path, self.folder)
         };
         if let Some(name) = edited.split_terminator('\0').chain(new.split_terminator('\0').filter(is_code)).next() {
             return Ok(Some(name.to_owned()));

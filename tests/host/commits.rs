@@ -221,3 +221,14 @@ fn a_pull_request_is_merged_into_its_own_base() {
             .says("<old>");
     }
 }
+
+#[test]
+fn what_other_runs_have_put_into_a_checkout_is_no_change() {
+    let sandbox = Sandbox::on_host();
+    let [_, new] = two_commits(&sandbox);
+    sandbox.job(
+        "params: {v: {default: a}}\nsources: {code: {path: o/r}}\nphases: [{run: ':'}]\nartifacts: f
+exports: {e: {paths: f, to: 'o/r/${{ sha }}-${{ params.v }}'}}",
+    );
+    sandbox.jobrun(&format!("job.yml --sha {new} --matrix v=a,b --artifacts o/r/out")).exits(0);
+}
