@@ -163,6 +163,18 @@ fn it_stops_early_if_the_primary_passes_and_goes_on_if_it_only_starts() {
 }
 
 #[test]
+fn it_posts_no_success_after_the_primary_has_failed() {
+    let (sandbox, actions) = with_stuck_pull(WAIT);
+    let mut watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    actions.repository().set_jobs(1, vec![actions_job("gpu", "failure", 40)]);
+    actions.wait_for_polls(3);
+    sandbox.write("go", "");
+    watch.wait_for("#1 at 000000000001: its run has");
+    assert_eq!(actions.states_of(&head_of(1)), ["pending", "error"]);
+}
+
+#[test]
 fn a_fault_is_tried_three_times_however_often_the_watch_starts() {
     let (sandbox, actions) = with_stuck_pull("exit 99");
     once(&sandbox);

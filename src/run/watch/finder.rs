@@ -32,6 +32,7 @@ pub enum News {
     Closed,
     NewHead,
     PrimaryPassed,
+    PrimaryFailed,
 }
 
 pub struct Finder {
@@ -129,10 +130,12 @@ impl Finder {
             News::Closed
         } else if pull.head.sha != head.sha {
             News::NewHead
-        } else if self.rule.state_of_pull(&mut self.poller, &pull).await? == Primary::Passed {
-            News::PrimaryPassed
         } else {
-            News::None
+            match self.rule.state_of_pull(&mut self.poller, &pull).await? {
+                Primary::Passed => News::PrimaryPassed,
+                Primary::Failed => News::PrimaryFailed,
+                _ => News::None,
+            }
         })
     }
 }

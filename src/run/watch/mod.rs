@@ -191,6 +191,7 @@ impl Watch {
         let why = match self.finder.news_of(head).await? {
             News::Closed => "the pull request is closed",
             News::NewHead => "the pull request has a newer commit",
+            News::PrimaryFailed => "the primary job has failed",
             News::PrimaryPassed if self.statuses.owe_success(&head.sha).await => "the primary job has passed",
             News::PrimaryPassed | News::None => return Ok(()),
         };
