@@ -99,10 +99,11 @@ fn values_of(phase: &Phase, scope: &Scope) -> Result<Vec<Value>, Invalid> {
 }
 
 /// By default only a selection by `affected`, or by an `if` about `changed`, may be. A change can affect no test.
-fn may_be_empty(phase: &Phase, scope: &Scope) -> Result<bool, Invalid> {
+fn may_be_empty(phase: &Phase, has_items: bool, scope: &Scope) -> Result<bool, Invalid> {
     let mut expressions = phase.each.iter().flatten().flat_map(Data::templates).flat_map(Template::expressions);
     let is_selection = expressions.any(|expression| expression.uses("affected"))
-        || phase.condition.iter().any(|condition| condition.0.uses("affected") || condition.0.uses("changed"));
+        || has_items
+            && phase.condition.iter().any(|condition| condition.0.uses("affected") || condition.0.uses("changed"));
     Ok(scope.get(&phase.allow_empty)?.unwrap_or(is_selection))
 }
 
@@ -149,7 +150,7 @@ impl ItemList {
             return Err(written.template.span.error(error).help("raise `devices.count`"));
         }
         mark_quarantined(&mut items, &phase.quarantine, scope)?;
-        let may_be_empty = may_be_empty(phase, scope)?;
+        let may_be_empty = may_be_empty(phase, !items.is_empty(), scope)?;
         let order = scope.get(&phase.order)?.unwrap_or_default();
         Ok(Self { items, card_use, order, may_be_empty, max_parallel: number(scope.get(&phase.max_parallel)?) })
     }

@@ -26,6 +26,7 @@ fn a_list_whose_items_are_all_ruled_out_counts_as_empty() {
     run("if: item == 'c'").ends("failed", 1, "an `if` that is false for every item");
     run("if: item == 'c', allow_empty: true").passes();
     sandbox.write("changed", "c");
+    sandbox.job("phases: [{each: [], run: ':', if: changed}]").jobrun("job.yml --changed changed").exits(1);
     sandbox
         .job("phases: [{each: [a, b], run: exit 4, if: item in changed}]")
         .jobrun("job.yml --changed changed")
