@@ -1,4 +1,4 @@
-//! Checks the filters and tests in an expression. minijinja looks for one only when it is called, which may be hours later.
+//! Checks the filters, tests and statuses in an expression. minijinja looks for a filter only when it is called, which may be hours later.
 
 use std::sync::LazyLock;
 
@@ -9,6 +9,9 @@ use crate::base::invalid::{Invalid, Span};
 
 static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\w+|\S"#).unwrap());
+
+/// GitHub spells them `success` and `failure`, and a comparison with those would never hold.
+const STATUSES: [&str; 6] = ["passed", "failed", "timed_out", "fault", "cancelled", "skipped"];
 
 pub fn check(code: &str, span: &Span, environment: &Environment) -> Result<(), Invalid> {
     let evaluate = |code: String| environment.compile_expression(&code)?.eval(Value::UNDEFINED);
@@ -30,6 +33,13 @@ pub fn check(code: &str, span: &Span, environment: &Environment) -> Result<(), I
             }
             ["|", name, ..] => ("filter", name),
             ["is", "not", name, ..] | ["is", name, ..] => ("test", name),
+            ["phases", ".", _, ".", "status", "=" | "!", "=", value, ..] if is_text(value) => {
+                if !STATUSES.contains(&value.trim_matches(['\'', '"'])) {
+                    let error = span.narrowed_to(value).error(format!("no phase has the status {value}"));
+                    return Err(error.help(format!("a status is one of {}", STATUSES.join(", "))));
+                }
+                continue;
+            }
             [".", name, "(", ..] => {
                 let error = span.narrowed_to(name).error(format!("values have no method `{name}`"));
                 return Err(error.help("use a filter or a test, as in `text | split` or `text is startingwith('a')`"));

@@ -311,6 +311,7 @@ mod tests {
             ("${{ 'a' if false }}", "no value"),
             ("${{ [1] }}", "list or map"),
             ("${{ '[1,' | fromjson }}", "it is not JSON: EOF while parsing a value at line 1"),
+            ("${{ phases.test.status == 'failure' }}", "no phase has the status 'failure'"),
             ("${{ 1 && 2 }}", "write `and`"),
             ("${{ 1 ", "no closing"),
             ("${{ 'x' * 2000000 }}", "limit of 1 MiB"),
