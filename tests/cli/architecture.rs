@@ -92,7 +92,7 @@ fn a_plan_does_no_input_or_output() {
 #[test]
 fn text_is_cut_only_after_it_is_masked() {
     let others = Vec::from_iter(LAYERS.into_iter().filter(|layer| !["report", "cli"].contains(layer)));
-    assert_eq!(files_with(r"text::(\{[^}]*)?\bbrief", &others), ["base/mask.rs"]);
+    assert_eq!(files_with(r"text::(\{[^}]*)?\bbrief", &others), ["base/mask/mod.rs"]);
 }
 
 #[test]
