@@ -103,8 +103,11 @@ async fn a_card_that_fails_item_after_item_is_set_aside_and_its_failures_run_aga
 
 #[tokio::test(start_paused = true)]
 async fn two_such_cards_do_not_vouch_for_each_other() {
-    let result = twelve_items("sleep 1; if $JOBRUN_DEVICES 1 exit 1; if $JOBRUN_DEVICES 2 exit 1").await;
-    assert_eq!((result.status, result.card_faults.len()), (Status::Passed, 2));
+    for (one, other) in [(0, 1), (0, 3), (1, 2), (2, 3)] {
+        let quirk = format!("sleep 60; if $JOBRUN_DEVICES {one} exit 1; if $JOBRUN_DEVICES {other} exit 1; exit 0");
+        let result = twelve_items(&quirk).await;
+        assert_eq!((result.status, result.card_faults.len()), (Status::Passed, 2), "{one} and {other}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
