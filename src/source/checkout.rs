@@ -4,7 +4,6 @@
 //! through which these questions could run one is overridden.
 
 use std::{
-    fs::File,
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -16,7 +15,7 @@ use super::{
 use crate::{
     base::{blocking::blocking, environment::Environment},
     plan::Version,
-    store::{exports::Mark, saved_artifacts::LIST_FILE},
+    store::{exports::is_export, saved_artifacts::LIST_FILE},
 };
 
 pub struct Checkout {
@@ -82,8 +81,7 @@ impl Fetcher {
 /// An export, or a file in an `--artifacts` directory below `top`.
 fn is_output_of_a_run(path: &Path, top: &Path) -> bool {
     let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != top);
-    let is_export = || File::open(path).and_then(|file| Mark::of_file(&file)).is_ok_and(|mark| mark != Mark::None);
-    folders.any(|folder| folder.join(LIST_FILE).exists()) || path.is_file() && is_export()
+    folders.any(|folder| folder.join(LIST_FILE).exists()) || is_export(path)
 }
 
 struct LocalGit<'a> {

@@ -17,7 +17,7 @@ use tokio::io::AsyncWriteExt;
 use super::{
     Author, Destination, StoreError,
     journal::{Earlier, Entry, Journal},
-    mark::Mark,
+    mark::{Mark, is_export},
 };
 use crate::base::{
     blocking::blocking,
@@ -79,9 +79,7 @@ fn identity_of(found: &fs::Metadata) -> String {
 
 /// Whether it is not known to be an earlier export.
 fn is_users_file(path: &Path) -> bool {
-    user_files::is_other_file(path, |_| {
-        File::open(path).and_then(|file| Mark::of_file(&file)).is_ok_and(|mark| mark != Mark::None)
-    })
+    user_files::is_other_file(path, |_| is_export(path))
 }
 
 /// A backup has the size and the time of its original.

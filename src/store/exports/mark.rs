@@ -2,7 +2,7 @@
 //!
 //! Each is a zstd frame that every decoder skips.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 
 use reqwest::header::HeaderMap;
 
@@ -67,6 +67,11 @@ impl Mark {
             Self::PullRequest(number) => number == pull_request,
         }
     }
+}
+
+/// Whether a file ends with one of the marks.
+pub fn is_export(path: &Path) -> bool {
+    path.is_file() && File::open(path).and_then(|file| Mark::of_file(&file)).is_ok_and(|mark| mark != Mark::None)
 }
 
 /// Finds the mark of a file that arrives in pieces.

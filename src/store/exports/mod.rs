@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 pub use journal::Journal;
-pub use mark::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC};
+pub use mark::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC, is_export};
 
 use crate::{
     base::{environment::Environment, s3},
