@@ -157,17 +157,17 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
 pub fn check_exports_differ(plans: &[Plan]) -> Result<(), Invalid> {
     let mut first_users = HashMap::new();
     for plan in plans.iter().filter(|plan| plan.may_run()) {
+        let scope = plan.scope();
         for Export { to, .. } in plan.job.exports.values() {
             let may_differ = ["phases", "devices", "sources", "host"];
             if to.expressions().any(|expression| may_differ.iter().any(|name| expression.uses(name))) {
                 continue;
             }
-            let Some(place) = plan.scope().optional_text(to)?.filter(|place| !place.trim().is_empty()) else {
+            let Some(place) = scope.optional_text(to)?.filter(|place| !place.trim().is_empty()) else {
                 continue;
             };
             // An expression that waits for GitHub is still as it was written.
-            let is_open =
-                to.expressions().any(|expression| expression.uses("params") && plan.scope().is_pending(expression));
+            let is_open = to.expressions().any(|expression| expression.uses("params") && scope.is_pending(expression));
             if let Some(other) = first_users.insert(place, plan.title()).filter(|_| !is_open) {
                 let error = to.span.error(format!("{other} and {} export to the same place", plan.title()));
                 return Err(error.help("put the matrix's parameters into `to`"));

@@ -88,10 +88,11 @@ impl Plan {
         let mut of_job = IndexMap::from_iter(options.filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
         of_job.extend(variables(&self.job.env, &site.scope).unwrap_or_default());
         let by_flag = self.request.env.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?)));
+        let scope = self.scope();
         let mut all = Vec::new();
         for phase in &self.job.phases {
             // The same phases for both pull requests, since an `if` gives no phase any code.
-            if !matches!(self.scope().holds(phase.condition.as_ref()), Ok(Truth::False)) {
+            if !matches!(scope.holds(phase.condition.as_ref()), Ok(Truth::False)) {
                 let mut of_phase = of_job.clone();
                 of_phase.extend(variables(&phase.env, &site.scope).unwrap_or_default());
                 of_phase.extend(by_flag.clone());

@@ -140,8 +140,8 @@ impl ItemList {
         let mut with_item = scope.clone();
         let mut items = Vec::new();
         for value in values_of(phase, scope)? {
-            let about = format!("the item is {}", secrets.brief(&text_of(&value)));
-            items.push(Item::new(value, phase, card_use, &mut with_item).map_err(|error| error.help(about))?);
+            let about = |error: Invalid| error.help(format!("the item is {}", secrets.brief(&text_of(&value))));
+            items.push(Item::new(value.clone(), phase, card_use, &mut with_item).map_err(about)?);
         }
         if let (Some(Count::Exactly(count)), Some(written)) = (count, &phase.item_devices)
             && let Some(Item { name, width, .. }) = items.iter().find(|item| item.width > count)

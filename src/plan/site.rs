@@ -144,6 +144,8 @@ impl Site {
 }
 
 fn caches(plan: &Plan, sources: &[SourcePlan], workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Invalid> {
+    let owner = cache_owner(plan);
+    let named_pull_request = sources.iter().find_map(SourcePlan::pull_request);
     let mut caches = Vec::new();
     for (name, cache) in &plan.job.caches {
         let written = &cache.path;
@@ -152,10 +154,9 @@ fn caches(plan: &Plan, sources: &[SourcePlan], workdir: &str, scope: &Scope) -> 
             return Err(written.span.error("no shell expands a cache's path").help("write it out in full"));
         }
         let path = Path::new(workdir).join(&*text).display().to_string();
-        let owner = cache_owner(plan);
         let base = CacheUsers::Branches.key(name, &owner);
         // A source may name a pull request of any repository, so its number alone is not enough.
-        let (key, base) = match (plan.request.pr, sources.iter().find_map(SourcePlan::pull_request)) {
+        let (key, base) = match (plan.request.pr, named_pull_request) {
             (None, None) => (base, None),
             _ if cache.shared => (CacheUsers::AllPullRequests.key(name, &owner), None),
             (Some(number), _) => (CacheUsers::PullRequest(number).key(name, &owner), Some(base)),
