@@ -40,6 +40,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     base::{
         environment::Environment,
+        http::cryptography,
         invalid::{Invalid, nearest},
         mask::Secrets,
         text::plain,
@@ -218,7 +219,7 @@ fn run_command() -> ExitCode {
     if !matches!(cli.command, Command::Wrap(_)) {
         process::allow_more_open_files();
     }
-    crate::base::http::cryptography().install_default().ok();
+    cryptography().install_default().ok();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("a process can start two threads");
     let mut secrets = secrets_of(None, environment);

@@ -16,7 +16,7 @@ use super::{
     dry_run,
     foreground::{self, Sink},
     inputs::pair,
-    matrix, print_error,
+    matrix, or_command, print_error,
     run_flags::RunFlags,
 };
 use crate::{
@@ -133,8 +133,7 @@ fn load(
     environment: &Environment,
 ) -> Result<Arc<Job>, Invalid> {
     let job = Job::load(
-        &job::find(&run_flags.inputs.job, environment)
-            .map_err(|error| super::or_command(error, &run_flags.inputs.job))?,
+        &job::find(&run_flags.inputs.job, environment).map_err(|error| or_command(error, &run_flags.inputs.job))?,
     )?;
     *secrets = secrets_of(Some((&job, request)), environment);
     debug::start(secrets.clone(), environment);

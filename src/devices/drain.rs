@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Card, CardId, Kind};
+use super::{Card, CardId, kind::Kind};
 
 const VERSION: u32 = 1;
 

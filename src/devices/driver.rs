@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{Kind, Machine};
+use super::{kind::Kind, machine::Machine};
 use crate::{
     model::outcome::Fault,
     scripts::{self, Program},

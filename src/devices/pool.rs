@@ -4,7 +4,7 @@ use std::{fmt::Debug, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Card, CardId, Count, Kind, Layout, Machine, smi::Survey};
+use super::{Card, CardId, Count, ids, kind::Kind, layout::Layout, machine::Machine, smi::Survey};
 use crate::{
     base::{environment::Environment, retry::retrying, wrap_variables::HELD_CARDS_VARIABLE},
     model::outcome::{Fault, FaultKind},
@@ -39,14 +39,11 @@ impl Pool {
         if let Some(blocks) = &kind.blocks {
             layout = Layout { blocks: blocks.clone(), first_id: kind.first_id, is_mirrored: false, ..layout };
         }
-        let installed = if seen.is_empty() {
-            present.iter().filter_map(|path| kind.minor_of(path)).collect()
-        } else {
-            super::ids(&seen)
-        };
-        let mut ids = listed.unwrap_or(&installed).to_vec();
-        ids.sort_unstable();
-        ids.dedup();
+        let installed =
+            if seen.is_empty() { present.iter().filter_map(|path| kind.minor_of(path)).collect() } else { ids(&seen) };
+        let mut chosen = listed.unwrap_or(&installed).to_vec();
+        chosen.sort_unstable();
+        chosen.dedup();
         let unlisted = (!seen.is_empty()).then(|| lost.clone().unwrap_or("the vendor's tool does not list it".into()));
         let unseen = |id: CardId| Card {
             ordinal: id.saturating_sub(kind.first_id),
@@ -54,8 +51,8 @@ impl Pool {
             ..Card::numbered(id)
         };
         let cards =
-            ids.iter().map(|id| seen.iter().find(|card| card.id == *id).cloned().unwrap_or_else(|| unseen(*id)));
-        let surveyed = super::ids(&seen);
+            chosen.iter().map(|id| seen.iter().find(|card| card.id == *id).cloned().unwrap_or_else(|| unseen(*id)));
+        let surveyed = ids(&seen);
         let mut pool = Self {
             kind: kind.clone(),
             cards: cards.collect(),
@@ -101,7 +98,7 @@ impl Pool {
     /// For a command that holds these cards already.
     pub fn leave_out_own_cards(&mut self, held: &[CardId]) {
         if !held.is_empty() {
-            let others = Vec::from_iter(super::ids(&self.cards).into_iter().filter(|id| !held.contains(id)));
+            let others = Vec::from_iter(ids(&self.cards).into_iter().filter(|id| !held.contains(id)));
             self.keep_only(&others, "those that the same command does not hold already");
             self.is_beside_own_cards = true;
         }
@@ -126,7 +123,7 @@ impl Pool {
     /// Whether the machine has this card, or has lost one that may be it.
     pub fn may_have(&self, id: CardId) -> bool {
         let has_node = self.kind.node(id).is_some_and(|node| self.has(&node));
-        has_node || self.lost.is_some() || self.installed.contains(&id) || super::ids(&self.cards).contains(&id)
+        has_node || self.lost.is_some() || self.installed.contains(&id) || ids(&self.cards).contains(&id)
     }
 
     pub fn has(&self, path: &str) -> bool {
@@ -211,7 +208,7 @@ impl Pool {
         if let Some(words) = &self.lost {
             return Err(incomplete(&format!("one is lost: {words}")));
         }
-        match self.installed.iter().find(|id| !super::ids(cards).contains(id)) {
+        match self.installed.iter().find(|id| !ids(cards).contains(id)) {
             Some(id) => {
                 let limit = self.narrowed_by.as_deref().unwrap_or("the runner's `devices`");
                 Err(incomplete(&format!("card {id} is not in {limit}")))

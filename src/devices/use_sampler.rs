@@ -8,7 +8,7 @@ use std::{
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Card, CardId, Machine, Pool, ids};
+use super::{Card, CardId, ids, machine::Machine, pool::Pool};
 use crate::{
     base::task,
     model::{event::Event, listener::Events},

@@ -281,14 +281,8 @@ pub enum ImageEvent {
 
 #[derive(Debug, Clone)]
 pub enum Awaited {
-    Cards {
-        wanted: WantedCards,
-        runs_ahead: usize,
-    },
-    Source {
-        name: String,
-    },
-    #[cfg(feature = "kubernetes")]
+    Cards { wanted: WantedCards, runs_ahead: usize },
+    Source { name: String },
     Pod,
 }
 

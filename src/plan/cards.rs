@@ -5,11 +5,11 @@ use std::{fmt::Debug, sync::Arc, time::Duration};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Plan, Site};
+use super::{Plan, site::Site};
 use crate::{
     base::invalid::Invalid,
     devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::Priority},
-    lang::expr::Scope,
+    lang::{docker_flags::Device, expr::Scope},
     model::outcome::Fault,
     spec::{config::NamedRunner, job::Phase},
 };
@@ -118,9 +118,8 @@ impl Site {
         let options = &self.container.options;
         let is_by_hand = |kind: &Kind| {
             let host = &options.host;
-            let is_card = |device: &crate::lang::docker_flags::Device| {
-                kind.minor_of(&device.path_on_host).is_some() || device.path_on_host == "/dev/dri"
-            };
+            let is_card =
+                |device: &Device| kind.minor_of(&device.path_on_host).is_some() || device.path_on_host == "/dev/dri";
             !host.device_requests.is_empty()
                 || kind.runtime.as_ref() == Some(&host.runtime)
                 || host.devices.iter().any(is_card)

@@ -3,11 +3,12 @@
 use std::fmt::Debug;
 
 use indexmap::IndexMap;
+use minijinja::Value;
 
 use super::request::Request;
 use crate::{
     base::{invalid::Invalid, names::Repo},
-    lang::expr::{PR_FIELDS, Scope, Value, to_value},
+    lang::expr::{PR_FIELDS, Scope, to_value},
     model::changed::Changed,
     spec::job::Job,
 };

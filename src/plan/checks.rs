@@ -3,7 +3,15 @@
 use std::collections::HashMap;
 
 use super::{
-    ExportPlan, Fetch, ItemChoice, ItemList, Params, Plan, Request, ShellMode, Site, Step, patterns, variables,
+    Plan,
+    export::ExportPlan,
+    item_choice::ItemChoice,
+    items::ItemList,
+    params::Params,
+    request::{Request, ShellMode},
+    site::Site,
+    source::Fetch,
+    step::{Step, patterns, variables},
 };
 use crate::{
     base::{environment::Environment, invalid::Invalid},

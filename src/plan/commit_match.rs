@@ -1,6 +1,11 @@
 //! Decides whether the code that a run has is the commit that it reports on.
 
-use super::{Fetch, Plan, Site, SourcePlan, commit_use::NameUse};
+use super::{
+    Plan,
+    commit_use::NameUse,
+    site::Site,
+    source::{Fetch, SourcePlan},
+};
 use crate::{base::names::Subpath, spec::config::NamedRunner};
 
 /// One place from which a job gets code: a source, or a git checkout that it mounts.

@@ -5,7 +5,15 @@
 
 use indexmap::IndexMap;
 
-use super::{Change, ContainerPlan, Fetch, GitFetch, Plan, Site, SourcePlan, text_of, variables};
+use super::{
+    Plan,
+    change::Change,
+    container::ContainerPlan,
+    items::text_of,
+    site::Site,
+    source::{Fetch, GitFetch, SourcePlan},
+    step::variables,
+};
 use crate::{
     base::{invalid::Invalid, names::Label},
     lang::expr::Truth,

@@ -5,9 +5,10 @@ use std::fmt::Debug;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{DevicePlan, Environment, Plan, variables};
+use super::{Plan, cards::DevicePlan, step::variables};
 use crate::{
     base::{
+        environment::Environment,
         from_text::FromText,
         invalid::Invalid,
         names::{Identifier, Label, Subpath},

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{CodePart, Plan, Site, digest::digest};
+use super::{Plan, commit_match::CodePart, digest::digest, site::Site};
 use crate::lang::docker_flags::RunOptions;
 
 /// A digest for each input, under the words by which a message names it. No secret goes into a digest.

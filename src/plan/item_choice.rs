@@ -1,6 +1,6 @@
 //! `--item`: which items to run, and whether each pattern has found one.
 
-use super::{ItemList, Request};
+use super::{items::ItemList, request::Request};
 use crate::{
     base::{invalid::Invalid, name_patterns::NamePatterns},
     spec::job::Phase,

@@ -7,10 +7,12 @@ use std::{
     time::Duration,
 };
 
+use minijinja::Value;
+
 use crate::{
     base::{invalid::Invalid, mask::Secrets, name_patterns::NamePatterns},
     devices::{Count, queue::Demand},
-    lang::expr::{Data, Scope, Template, Truth, Value},
+    lang::expr::{Data, Scope, Template, Truth},
     spec::job::{Order, Phase},
 };
 

@@ -31,7 +31,8 @@ mod tests;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub use cards::{DEFAULT_CARD_WAIT, DevicePlan};
-pub use change::{Change, PullDetails};
+use change::Change;
+pub use change::PullDetails;
 pub use checks::{check_exports_differ, check_job};
 pub use commit_match::{CodePart, CommitMatch, Version};
 pub use commit_use::PullRequestUse;
@@ -44,7 +45,7 @@ pub use item_choice::ItemChoice;
 pub use items::{CardUse, Item, ItemList, text_of};
 use jiff::Timestamp;
 pub use packing::{Packer, Placement, Waiting};
-pub use params::Params;
+use params::Params;
 pub use recipe::{Recipe, RerunOptions};
 pub use repeat::{repeat_command, rerun_command};
 pub use request::{ChangedCheckout, Request, ShellMode, secrets_of};

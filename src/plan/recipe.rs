@@ -5,7 +5,12 @@ use std::{path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Inputs, Plan, PullDetails, Request, request::Rerun};
+use super::{
+    Plan,
+    change::PullDetails,
+    inputs::Inputs,
+    request::{Request, Rerun},
+};
 use crate::{
     base::{environment::Environment, from_text::FromText, http, invalid::Invalid, origin::Origin},
     devices::queue::Priority,

@@ -7,10 +7,10 @@ use std::{
 
 use regex::Regex;
 
-use super::{Environment, Inputs};
+use super::inputs::Inputs;
 use crate::{
     base::{
-        environment::TOKEN_VARIABLES,
+        environment::{Environment, TOKEN_VARIABLES},
         mask::Secrets,
         names::{Identifier, Repo, Sha},
         s3,

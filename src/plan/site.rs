@@ -9,9 +9,15 @@ use std::{
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{ContainerPlan, DevicePlan, Plan, ShellMode, SourcePlan, cards};
+use super::{
+    Plan,
+    cards::{self, DevicePlan},
+    container::ContainerPlan,
+    request::ShellMode,
+    source::SourcePlan,
+};
 use crate::{
-    base::{invalid::Invalid, names::Label},
+    base::{invalid::Invalid, names::Label, units::show_size},
     devices::{Kind, Kinds},
     lang::expr::{Scope, to_value},
     scripts,
@@ -138,7 +144,7 @@ impl Site {
     pub fn memory_limit(&self) -> String {
         match self.container.options.host.memory {
             0 => "the container has no limit of its own".into(),
-            bytes => format!("the limit is {}", crate::base::units::show_size(bytes)),
+            bytes => format!("the limit is {}", show_size(bytes)),
         }
     }
 }

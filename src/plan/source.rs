@@ -2,9 +2,10 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{Environment, Plan, Site, digest::digest};
+use super::{Plan, digest::digest, site::Site};
 use crate::{
     base::{
+        environment::Environment,
         from_text::FromText,
         http,
         invalid::Invalid,

@@ -3,13 +3,22 @@
 use std::{fmt::Debug, time::Duration};
 
 use indexmap::IndexMap;
+use minijinja::Value;
 use serde_json::json;
 
-use super::{HostFacts, Plan, Site};
+use super::{
+    Plan,
+    site::{HostFacts, Site},
+};
 use crate::{
-    base::{from_text::FromText, invalid::Invalid, names::Label, path_pattern::PathPattern},
+    base::{
+        from_text::FromText,
+        invalid::Invalid,
+        names::{Identifier, Label},
+        path_pattern::PathPattern,
+    },
     devices::Card,
-    lang::expr::{Resolved, Scope, Template, Value, to_value},
+    lang::expr::{Resolved, Scope, Template, to_value},
     model::{cancel, result::PhaseResult},
     spec::job::{Phase, Variables},
 };
@@ -69,7 +78,7 @@ impl Progress<'_> {
 
 impl Step {
     pub fn new(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Self, Invalid> {
-        let secrets = |names: &[crate::base::names::Identifier]| -> Vec<_> {
+        let secrets = |names: &[Identifier]| -> Vec<_> {
             names.iter().filter_map(|name| Some((name.to_string(), plan.environment.get(name)?))).collect()
         };
         // An empty variable counts as unset, here as it did when the parameter was read.

@@ -3,8 +3,13 @@
 use serde_json::json;
 
 use super::{
-    CardUse, CodePart, CommitMatch, Digester, HostFacts, Inputs, ItemList, Plan, Site, Step, digest::digest,
-    inputs::container_of,
+    Plan,
+    commit_match::{CodePart, CommitMatch},
+    digest::{Digester, digest},
+    inputs::{Inputs, container_of},
+    items::{CardUse, ItemList},
+    site::{HostFacts, Site},
+    step::Step,
 };
 use crate::{
     lang::expr::Scope,

@@ -21,7 +21,6 @@ mod wrap_printer;
 
 pub use console::Console;
 pub use destinations::Destinations;
-use log_file::LogFile;
 pub use page::page;
 pub use printer::{Audience, Printer, StderrPrinter};
 pub use recorder::{RecordSettings, Recorder};

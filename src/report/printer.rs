@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 
 use super::{
-    Console,
+    console::Console,
     sections::Sections,
     text::{Paint, Style, Text},
 };

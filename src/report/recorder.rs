@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Destinations, LogFile,
+    destinations::Destinations,
+    log_file::LogFile,
     result_builder::{EarlierArtifacts, ResultBuilder},
     text::{Style, Text},
     words,

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::LogFile;
+use super::log_file::LogFile;
 use crate::{
     base::{text::plain, units::show_size},
     model::{event::Event, listener::Listener},

@@ -2,10 +2,7 @@
 
 use std::path::Path;
 
-use super::{
-    table,
-    text::{Paint, bar, padded, widest},
-};
+use super::text::{Paint, bar, padded, table, widest};
 use crate::{
     base::{
         text::{brief, plain},

@@ -135,7 +135,6 @@ pub fn awaited(what: &Awaited) -> String {
     match what {
         Awaited::Cards { wanted, runs_ahead } => format!("{} ({runs_ahead} ahead)", wanted_cards(wanted)),
         Awaited::Source { name } => format!("the source {name}"),
-        #[cfg(feature = "kubernetes")]
         Awaited::Pod => "the pod".into(),
     }
 }

@@ -1,10 +1,12 @@
 //! What a job's expressions can see, as that grows during an attempt.
 
+use minijinja::Value;
+
 use super::{active_job::ActiveJob, card_session::CardSession};
 use crate::{
     base::names::Label,
     devices::Card,
-    lang::expr::{Scope, Value},
+    lang::expr::Scope,
     model::result::PhaseResult,
     plan::{HostFacts, Progress},
     source::Layer,

@@ -12,9 +12,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    JobCaches,
     context::write_marker,
     docker::{COMMIT_FILE, Endpoint, Engine, LIVE_RESTORE_FILE, NamelessVolumes},
+    job_caches::JobCaches,
+    kubernetes::Cluster,
 };
 use crate::{
     base::environment::Environment,
@@ -125,10 +126,7 @@ impl Address {
     ) -> Result<Box<dyn BackendAdmin>, Fault> {
         match self {
             Self::Engine(endpoint) => Ok(Box::new(Engine::connect(endpoint, idle_timeout, environment).await?)),
-            #[cfg(feature = "kubernetes")]
-            Self::Cluster(address) => Ok(Box::new(super::kubernetes::Cluster::connect(&address, idle_timeout).await?)),
-            #[cfg(not(feature = "kubernetes"))]
-            Self::Cluster(_) => Err(super::without_kubernetes()),
+            Self::Cluster(address) => Ok(Box::new(Cluster::connect(&address, idle_timeout).await?)),
         }
     }
 

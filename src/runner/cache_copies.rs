@@ -1,6 +1,6 @@
 //! A pull request's cache starts as a copy of its base. `copy_cache.sh` makes it, on every runner.
 
-use super::{Context, JobCaches};
+use super::{context::Context, job_caches::JobCaches};
 use crate::{
     base::units::show_size,
     devices::Machine,

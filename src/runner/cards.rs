@@ -22,7 +22,6 @@ pub enum Allocation {
     /// The job takes cards when it needs them, and gives them back.
     OnRequest(Box<dyn CardSupply>),
     /// The cards came with the place to run in, and go with it.
-    #[cfg_attr(not(any(feature = "kubernetes", test)), expect(dead_code))]
     Fixed(Lease),
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::AvailableCards;
+use super::queue_client::AvailableCards;
 use crate::{
     base::{blocking::blocking, files},
     devices::{ids, queue::Claimant},

@@ -36,7 +36,6 @@ pub struct Exposed {
     /// The job's mount that it is in.
     pub bind: Bind,
     pub path: PathBuf,
-    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     pub on_host: PathBuf,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
-use super::{Process, Terminal};
+use super::process::{Process, Terminal};
 use crate::{
     base::{
         from_text::FromText,

@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::Context;
+use super::context::Context;
 use crate::{
     model::{
         cancel,

@@ -20,7 +20,6 @@ pub mod fit;
 mod group;
 pub mod host;
 mod job_caches;
-#[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 mod left_processes;
 mod loss;
@@ -33,18 +32,15 @@ pub mod wrap;
 
 use std::sync::Arc;
 
-pub use admin::{Address, AttemptMarker, BackendAdmin, RunListing, markers_in};
+pub use admin::{Address, BackendAdmin, RunListing, markers_in};
 use async_trait::async_trait;
 pub use cards::{AfterRelease, Allocation, CardSupply, JobCards, Lease};
 pub use context::Context;
 pub use executor::{ExecContext, ExecUser, Executor};
 use futures::future::BoxFuture;
 pub use job_caches::JobCaches;
-use loss::{Loss, Trouble, silence, until_failure};
-use process::first_line;
-pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize};
+pub use process::{Chunk, Process, Terminal, WindowSize};
 pub use queue_admin::QueueAdmin;
-use queue_client::{AvailableCards, QueueClient};
 
 use crate::{
     model::outcome::{Fault, Outcome},
@@ -105,16 +101,8 @@ impl Connector for ConfigConnector {
     async fn connect(&self, runner: &NamedRunner, context: Context) -> Result<Arc<dyn Runner>, Fault> {
         Ok(match &runner.config.kind {
             RunnerKind::Docker(config) => Arc::new(docker::DockerRunner::connect(config, context).await?),
-            #[cfg(feature = "kubernetes")]
             RunnerKind::Kubernetes(config) => Arc::new(kubernetes::KubernetesRunner::connect(config, context).await?),
-            #[cfg(not(feature = "kubernetes"))]
-            RunnerKind::Kubernetes(_) => return Err(without_kubernetes()),
             RunnerKind::Host => Arc::new(host::HostRunner::new(context)),
         })
     }
-}
-
-#[cfg(not(feature = "kubernetes"))]
-pub fn without_kubernetes() -> Fault {
-    crate::model::outcome::FaultKind::Engine.because("this jobrun was built without the `kubernetes` feature")
 }

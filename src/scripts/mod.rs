@@ -63,9 +63,7 @@ pub const STAMP_FILES: &str = include_str!("stamp_files.sh");
 pub const PACK_EXPORT: &str = include_str!("pack_export.sh");
 pub const GREET_THROUGH_PIPE: &str = include_str!("greet_through_pipe.sh");
 pub const AWAIT_OWNER: &str = include_str!("await_owner.sh");
-#[cfg(feature = "kubernetes")]
 pub const DESCRIBE_POD: &str = include_str!("describe_pod.sh");
-#[cfg(feature = "kubernetes")]
 pub const UNPACK_WORKSPACE: &str = include_str!("unpack_workspace.sh");
 
 /// `text` as one word of a shell program. No shell can hold a NUL, so that is replaced.

@@ -10,7 +10,7 @@ use std::{
 use tokio::io::DuplexStream;
 use tokio_util::io::SyncIoBridge;
 
-use super::{HardLinks, Layer, merged};
+use super::layers::{HardLinks, Layer, merged};
 use crate::{
     base::blocking::blocking,
     model::outcome::{Fault, FaultKind},

@@ -16,7 +16,7 @@ use reqwest::{
 use tokio::sync::mpsc;
 
 use super::{
-    FetchError, Fetcher,
+    FetchError, Fetcher, clear,
     packed::{Answer, Question},
     remote::{Address, Remote},
 };
@@ -87,7 +87,7 @@ impl Fetcher {
                 Passed::StartOver(Some(response)) => response,
                 Passed::StartOver(None) => download.remote.request(HeaderMap::new()).await?,
             };
-            super::clear(target).await?;
+            clear(target).await?;
         }
     }
 }

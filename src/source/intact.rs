@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Fetcher, Layer};
+use super::{Fetcher, layers::Layer};
 use crate::{
     base::blocking::blocking,
     model::outcome::{Fault, FaultKind},
@@ -59,6 +59,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+    use crate::plan::Version;
 
     async fn is_intact_after(change: &str) -> bool {
         let top = tempfile::tempdir().unwrap();
@@ -75,7 +76,7 @@ mod tests {
             tree,
             into: ".".parse().unwrap(),
             digest: String::new(),
-            version: crate::plan::Version::Unrelated,
+            version: Version::Unrelated,
             links_out: false,
             seal,
             _cache_entry: None,

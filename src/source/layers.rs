@@ -11,7 +11,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 use walkdir::WalkDir;
 
-use super::{FetchError, folder_digest::FolderDigest};
+use super::{FetchError, folder_digest::FolderDigest, unreadable};
 use crate::{
     base::{
         blocking::blocking,
@@ -22,7 +22,7 @@ use crate::{
     model::outcome::FaultKind,
     plan::Version,
     store::{
-        cache::{CacheEntry, Content},
+        cache::{CacheEntry, Content, Seal},
         home::Home,
     },
 };
@@ -39,7 +39,7 @@ pub struct Layer {
     pub version: Version,
     /// Whether it is a `path` source with a link to an absolute path.
     pub links_out: bool,
-    pub(super) seal: Option<crate::store::cache::Seal>,
+    pub(super) seal: Option<Seal>,
     /// Keeps a cached tree from being evicted.
     pub(super) _cache_entry: Option<CacheEntry>,
 }
@@ -109,7 +109,7 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
-        let from = from.canonicalize().map_err(super::unreadable)?;
+        let from = from.canonicalize().map_err(unreadable)?;
         if !from.is_dir() {
             return Err(FetchError::Broken("this is not a directory; a single file is a `file` source".into()));
         }

@@ -38,7 +38,7 @@ use crate::{
         event::{Awaited, Event, SourceEvent},
         limits::Limits,
         listener::Events,
-        outcome::{FaultKind, Outcome},
+        outcome::{Fault, FaultKind, Outcome},
     },
     plan::{CodePart, Fetch, SourcePlan, Version},
     spec::config::Rewrite,
@@ -80,8 +80,8 @@ enum FetchError {
     Final(Outcome),
 }
 
-impl From<crate::model::outcome::Fault> for FetchError {
-    fn from(fault: crate::model::outcome::Fault) -> Self {
+impl From<Fault> for FetchError {
+    fn from(fault: Fault) -> Self {
         if fault.kind == FaultKind::Source { Self::Broken(fault.reason) } else { Self::Final(fault.into()) }
     }
 }

@@ -6,7 +6,7 @@
 use std::{fs::File, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
-    FetchError, Fetched, Fetcher, local_path, make_room,
+    FetchError, Fetched, Fetcher, clear, local_path, make_room,
     receive::{Received, Receiver},
     remote::Address,
     unreadable, unwritable,
@@ -99,7 +99,7 @@ impl Fetcher {
                 if version.is_none()
                     && let Err(hidden) = question.check_mark(mark)
                 {
-                    return super::clear(&target).await.and(Err(hidden));
+                    return clear(&target).await.and(Err(hidden));
                 }
                 entry.publish(content.clone(), join_mark(mark, version), bytes).await.map_err(unwritable)?;
                 // With a version it is cached even so. A source with `wait` would otherwise download it again and again.

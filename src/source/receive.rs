@@ -11,6 +11,7 @@ use sha2::Digest;
 use super::{
     FetchError, Fetcher,
     archive::{self, Unpacking},
+    unreadable,
 };
 use crate::{
     base::{
@@ -58,7 +59,7 @@ impl Receiver {
             Some(strip) => self.unpack(&mut input, strip)?,
             None => self.save(&mut input)?,
         };
-        io::copy(&mut input, &mut io::sink()).map_err(super::unreadable)?;
+        io::copy(&mut input, &mut io::sink()).map_err(unreadable)?;
         let found = hex::encode(input.hasher.finalize());
         if let Some(wanted) = self.sha256.filter(|wanted| **wanted != found) {
             return Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")));

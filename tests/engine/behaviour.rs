@@ -246,7 +246,7 @@ macro_rules! suite {
     };
 }
 
-suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, #[cfg(feature = "kubernetes")] on_cluster]:
+suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, on_cluster]:
     sources_variables_files_and_artifacts,
     a_cancel_is_orderly_and_a_kill_leaves_nothing,
     cards_are_queued_for_and_items_spread_over_them,
@@ -255,14 +255,14 @@ suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, #[c
 );
 
 // These are about files. Over TLS and ssh, files go through the API, as they do for `unseen`.
-suite!([locally, unseen, on_host, #[cfg(feature = "kubernetes")] on_cluster]:
+suite!([locally, unseen, on_host, on_cluster]:
     hard_links_and_fractions_of_times_reach_the_workspace,
     an_export_keeps_links_modes_and_times_and_holds_no_cards,
     caches_last_and_workspaces_do_not
 );
 
 // These are about processes, so one engine at a distance is enough.
-suite!([locally, over_ssh, on_host, on_host_without_marks, #[cfg(feature = "kubernetes")] on_cluster]:
+suite!([locally, over_ssh, on_host, on_host_without_marks, on_cluster]:
     a_timeout_ends_its_own_phase_and_no_other,
     the_job_ends_at_its_deadline_when_jobrun_hangs,
     a_newer_run_cancels_the_older_and_starts_once_that_has_let_go

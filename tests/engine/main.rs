@@ -13,9 +13,7 @@ mod cache;
 mod cards;
 mod chaos;
 mod cleanup;
-#[cfg(feature = "kubernetes")]
 mod cluster;
-#[cfg(feature = "kubernetes")]
 mod cluster_policies;
 mod containers;
 mod doctor;

@@ -121,7 +121,6 @@ fn nothing_is_made_on_a_machine_that_does_not_have_them() {
 }
 
 #[test]
-#[cfg(feature = "kubernetes")]
 fn on_a_node_of_a_cluster() {
     let sandbox = Sandbox::on_cluster();
     prepare(&sandbox);

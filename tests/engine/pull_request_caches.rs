@@ -44,7 +44,6 @@ fn on_host() {
 }
 
 #[test]
-#[cfg(feature = "kubernetes")]
 fn on_cluster() {
     each_starts_from_the_base_and_keeps_its_writes(&Sandbox::on_cluster(), Cluster::shared().runner());
 }
@@ -107,7 +106,6 @@ fn a_copy_takes_the_room_of_older_copies_and_never_fills_the_disk() {
 }
 
 #[test]
-#[cfg(feature = "kubernetes")]
 fn a_cluster_removes_old_copies_that_no_job_can_be_using() {
     let sandbox = Sandbox::on_cluster();
     let mut runner = Cluster::shared().runner();
@@ -126,7 +124,6 @@ fn a_cluster_removes_old_copies_that_no_job_can_be_using() {
 }
 
 #[test]
-#[cfg(feature = "kubernetes")]
 fn a_claim_is_copied_without_cards_and_under_the_restricted_policy_of_a_cluster() {
     let sandbox = Sandbox::on_cluster();
     let cluster = Cluster::shared();

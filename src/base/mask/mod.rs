@@ -13,6 +13,8 @@ use std::{
 use aho_corasick::{AhoCorasick, packed};
 use spellings::spellings;
 
+use super::text;
+
 const MASK: &[u8] = b"***";
 /// A finished line is shown at once if no more than this much of it could begin a secret.
 const HARMLESS_PREFIX: usize = 3;
@@ -62,7 +64,7 @@ impl Secrets {
 
     /// The beginning of a text that may be long. It is masked first, since a secret that is cut could not be found.
     pub fn brief(&self, text: &str) -> String {
-        super::text::brief(&self.mask(text))
+        text::brief(&self.mask(text))
     }
 
     pub fn appear_in(&self, text: &str) -> bool {

@@ -11,7 +11,7 @@ use reqwest::{
 use rusty_s3::S3Action;
 use tokio::{sync::watch, time::timeout};
 
-use super::{Object, Refusal, SIGNATURE_LIFE};
+use super::{Object, SIGNATURE_LIFE, refusal::Refusal};
 use crate::base::{
     environment::Environment,
     http,

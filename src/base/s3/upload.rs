@@ -6,7 +6,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::StatusCode;
 use rusty_s3::actions::CreateMultipartUpload;
 
-use super::{Client, Error, Object, ObjectInfo, refusal::element};
+use super::{
+    Object,
+    client::{Client, Error, ObjectInfo},
+    refusal::element,
+};
 use crate::base::units::show_size;
 
 /// The size of every part but the last.

@@ -1,6 +1,6 @@
 //! The checks of vendors' tools and cards.
 
-use super::Finding;
+use super::finding::Finding;
 use crate::{
     devices::{Machine, Pool, ids, named},
     spec::config::{Config, NamedRunner},

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Finding, verdict};
+use super::{finding::Finding, verdict};
 use crate::{
     base::{environment::Environment, invalid::Invalid, origin::Origin},
     cli::foreground,

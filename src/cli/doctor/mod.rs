@@ -10,7 +10,7 @@ mod verdict;
 
 use finding::{Finding, Health};
 
-use super::print_line;
+use super::{RunnerFilter, print_line};
 use crate::{
     base::{environment::Environment, invalid::Invalid, text::plain},
     model::outcome::EXIT_FAULT,
@@ -22,7 +22,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    filter: super::RunnerFilter,
+    filter: RunnerFilter,
     /// Also run a real job in this image on each kind of card; with --json, that is a bug report
     #[arg(long)]
     image: Option<String>,

@@ -1,16 +1,19 @@
 //! The checks for each kind of runner.
 
 use super::{
-    Finding, cards,
+    cards,
     disk::{job_caches, room},
+    finding::Finding,
     job::JobCheck,
 };
 use crate::{
     base::environment::Environment,
     devices::{Driver, Pool, ThisMachine},
     runner::{
+        BackendAdmin,
         docker::{Endpoint, Engine, EngineProbe, Route},
         host::HostCaches,
+        kubernetes::Cluster,
     },
     spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
     store::home::Home,
@@ -133,9 +136,7 @@ async fn route(engine: &Engine, probe: &EngineProbe, pool: &Pool) -> Finding {
     )
 }
 
-#[cfg(feature = "kubernetes")]
 async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Finding> {
-    use crate::runner::{BackendAdmin, kubernetes::Cluster};
     let cluster = match Cluster::connect(&settings.address, config.limits.idle).await {
         Ok(cluster) => cluster,
         Err(fault) => {
@@ -170,9 +171,4 @@ async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck
         }
     }
     findings
-}
-
-#[cfg(not(feature = "kubernetes"))]
-async fn cluster(_: &ClusterConfig, _: &Config, _: Option<JobCheck<'_>>) -> Vec<Finding> {
-    vec![Finding::failed("cluster", crate::runner::without_kubernetes(), "install it with its default features")]
 }

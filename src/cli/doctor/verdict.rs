@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::{
     base::units::show_duration,
     devices::{Card, Kind},

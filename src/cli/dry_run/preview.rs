@@ -3,8 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    base::{http, proxy::Proxy, units::show_duration},
-    cli::Invalid,
+    base::{http, invalid::Invalid, proxy::Proxy, units::show_duration},
     lang::expr::{Dynamic, Scope, Truth},
     plan::{DevicePlan, Fetch, Plan, Site, SourcePlan, Step, variables},
     runner::{fit, manifest::JobManifest},

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::{base::invalid::Invalid, lang::docker_flags};
+use crate::{base::invalid::Invalid, lang::docker_flags, scripts::quote_if_needed};
 
 /// Stands for a `$(command)` while the line is cut into words.
 const HOLE: char = '\u{f8fe}';
@@ -133,7 +133,7 @@ impl Line {
             true if is_split(word) => (*word).to_owned(),
             true => format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"")),
 
-            false => crate::scripts::quote_if_needed(word),
+            false => quote_if_needed(word),
         };
         match words[..] {
             // These only keep a container alive for `docker exec`.

@@ -2,7 +2,7 @@
 
 mod cards;
 mod line;
-pub(super) mod starter;
+pub mod starter;
 mod workflow;
 
 use std::{fs::File, io::Write, path::PathBuf};
@@ -16,7 +16,10 @@ use crate::{
     },
     lang::yaml,
     plan::check_job,
-    spec::{config::Config, job::Job},
+    spec::{
+        config::Config,
+        job::{Job, is_yaml},
+    },
 };
 
 pub const DEFAULT_FILE: &str = "job.yml";
@@ -58,7 +61,7 @@ pub fn execute(
         return Ok(0);
     }
     let name = file.display();
-    if !crate::spec::job::is_yaml(file) {
+    if !is_yaml(file) {
         return Err(Invalid::new(format!("{name}: a job file's name ends in .yml or .yaml")));
     }
     let made = file.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create_new(file));

@@ -11,7 +11,7 @@ use super::{
     workflow::{Param, WorkflowValues},
 };
 use crate::{
-    base::{environment::Environment, invalid::Invalid, text::plain},
+    base::{environment::Environment, http::login_prefix, invalid::Invalid, text::plain},
     devices::Kinds,
     lang::{
         docker_flags::{self, Flag, RunOptions, Support},
@@ -51,7 +51,7 @@ impl Draft {
         let (name, value) = assignment.split_once('=').map_or((assignment, None), |(name, value)| (name, Some(value)));
         let taken_from = value.map_or(Some(name), whole_variable);
         let is_secret_in_workflow = taken_from.is_some_and(|from| self.workflow.secrets.contains(from));
-        if SECRET.is_match(name) || is_secret_in_workflow || value.and_then(crate::base::http::login_prefix).is_some() {
+        if SECRET.is_match(name) || is_secret_in_workflow || value.and_then(login_prefix).is_some() {
             self.secrets.insert(name.to_owned());
             self.remarks.extend(
                 (taken_from != Some(name)).then(|| format!("{name} is a secret now: set it where jobrun runs")),

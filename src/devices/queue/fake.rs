@@ -15,9 +15,9 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Claimant, Demand, Ledger, Place, Ticket};
+use super::{Claimant, Ledger, Place, Ticket, demand::Demand};
 use crate::{
-    devices::{Card, CardId, Kind, Machine, Pool, ids},
+    devices::{Card, CardId, ids, kind::Kind, machine::Machine, pool::Pool},
     model::outcome::Fault,
     scripts::Program,
 };

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures::future::{BoxFuture, OptionFuture};
 use jiff::Timestamp;
 
-use super::{Demand, Ledger, Place, Ticket};
+use super::{Ledger, Place, Ticket, demand::Demand};
 use crate::{
     devices::{Card, CardId},
     model::{event::Event, listener::Events, outcome::Fault},

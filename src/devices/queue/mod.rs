@@ -35,7 +35,7 @@ pub use priority::Priority;
 pub use request::{LeaseRequest, LeaseTerms};
 use serde::{Deserialize, Serialize};
 
-use super::{Card, CardId, Kind, joined};
+use super::{Card, CardId, joined, kind::Kind};
 use crate::model::outcome::Fault;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

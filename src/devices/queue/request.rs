@@ -6,12 +6,14 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Demand, Hold, Ledger, Priority,
+    Hold, Ledger,
+    demand::Demand,
+    priority::Priority,
     waiter::{SETTLING, Try, WAITER_LIFE, Waiter},
 };
 use crate::{
     base::units::show_duration,
-    devices::{Card, CardId, Count, Machine, Pool, ids},
+    devices::{Card, CardId, Count, ids, machine::Machine, pool::Pool},
     model::{
         event::{Awaited, Event, WantedCards},
         listener::Events,

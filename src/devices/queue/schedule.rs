@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Demand;
-use crate::devices::{CardId, Layout};
+use super::demand::Demand;
+use crate::devices::{CardId, layout::Layout};
 
 /// A waiter, as far as the schedule needs to know it.
 #[derive(Debug, Clone)]

@@ -6,14 +6,14 @@ use futures::future::{OptionFuture, join_all};
 use proptest::prelude::*;
 use tokio::time::{Instant, sleep};
 
+use super::*;
 use super::{
     fake::{FakeBoard, FakeLedger},
     view::QueueView,
-    *,
 };
 use crate::{
     base::{mask::Secrets, testing::seeded},
-    devices::{Count, Kinds, Layout, ids},
+    devices::{Count, ids, kind::Kinds, layout::Layout},
     model::listener::Events,
 };
 

@@ -5,8 +5,9 @@ use std::{collections::HashSet, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Hold, LeaseRequest, Ledger, Place,
+    Hold, Ledger, Place,
     knowledge::{CardKnowledge, Condition},
+    request::LeaseRequest,
     schedule::{Contender, Schedule},
     view::QueueView,
 };

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::{Reader, Survey, Tool, ToolFacts, leading_number, memory, process, rows};
 use crate::{
-    devices::{Card, Layout, Machine, ids},
+    devices::{Card, ids, layout::Layout, machine::Machine},
     model::outcome::Fault,
 };
 

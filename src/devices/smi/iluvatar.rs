@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::{Reader, Survey, Tool, ToolFacts, leading_number, memory, nvidia, process, rows};
 use crate::{
-    devices::{Card, Machine},
+    devices::{Card, machine::Machine},
     model::outcome::Fault,
 };
 

@@ -12,7 +12,7 @@ use std::fmt::Debug;
 
 use async_trait::async_trait;
 
-use super::{Card, Layout, Machine};
+use super::{Card, layout::Layout, machine::Machine};
 use crate::{
     base::from_text::{FromText, keyword},
     model::outcome::{Fault, FaultKind},

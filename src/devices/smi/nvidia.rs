@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{Reader, Survey, Tool, ToolFacts, leading_number, process};
 use crate::{
-    devices::{Card, CardId, Machine},
+    devices::{Card, CardId, machine::Machine},
     model::outcome::Fault,
 };
 

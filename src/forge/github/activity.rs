@@ -5,7 +5,11 @@ use std::convert::identity;
 use jiff::{Timestamp, civil::Date};
 use serde::Deserialize;
 
-use super::{Extent, Poller, PostedStatus, RequestError, poller::Listed};
+use super::{
+    api::RequestError,
+    poller::{Extent, Listed, Poller},
+    status::PostedStatus,
+};
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct PullSummary {

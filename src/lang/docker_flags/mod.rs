@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, fmt::Debug};
 pub use binds::{Bind, without_dots};
 pub use flags::{Flag, Support, leading_flags, support};
 use indexmap::IndexMap;
-pub use mounts::Mount;
+use mounts::Mount;
 use serde::Serialize;
 
 use super::expr::Resolved;

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, fmt::Debug};
 use serde::Serialize;
 
 use super::{
-    Bind, RunOptions,
+    RunOptions,
+    binds::Bind,
     values::{absolute, fields, pair},
 };
 use crate::base::{

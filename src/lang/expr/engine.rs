@@ -6,8 +6,9 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use regex::Regex;
 
 use super::{
-    PR_FIELDS, calls,
+    PR_FIELDS, calls, is_within,
     limits::{self, MAX_DATA_BYTES, MAX_SOURCE_BYTES, MAX_STEPS},
+    scope::to_value,
     typed_uses::{self, TypedUse},
 };
 use crate::base::{
@@ -34,8 +35,7 @@ fn capture(text: &str, pattern: &str) -> Result<String, Error> {
 
 fn from_json(text: &str) -> Result<Value, Error> {
     let json = serde_json::from_str::<serde_json::Value>(text);
-    json.map(super::to_value)
-        .map_err(|error| Error::new(ErrorKind::InvalidOperation, format!("it is not JSON: {error}")))
+    json.map(to_value).map_err(|error| Error::new(ErrorKind::InvalidOperation, format!("it is not JSON: {error}")))
 }
 
 fn shell_split(text: &str) -> Result<Vec<String>, Error> {
@@ -93,7 +93,7 @@ impl Expression {
 
     /// Whether it reads `root` or something inside that.
     pub fn uses(&self, root: &str) -> bool {
-        self.names.iter().any(|name| super::is_within(name, root))
+        self.names.iter().any(|name| is_within(name, root))
     }
 
     /// Whether it asks if some name has a value, and so can do without one.
@@ -173,10 +173,11 @@ fn keep_backslashes(source: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lang::yaml;
 
     #[test]
     fn the_names_in_a_slice_and_before_it_are_found() {
-        let span = crate::lang::yaml::sample("a").unwrap().span;
+        let span = yaml::sample("a").unwrap().span;
         let names = Expression::parse("pr.labels[:2] + (changed | list)[item[0]:]", &span).unwrap().names;
         assert_eq!(Vec::from_iter(names), ["changed", "item", "pr.labels"]);
     }

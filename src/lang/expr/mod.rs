@@ -9,7 +9,6 @@ mod template;
 mod typed_uses;
 
 pub use engine::Expression;
-pub use minijinja::Value;
 pub use resolved::{Resolved, Truth};
 pub use scope::{Scope, to_value};
 pub use template::{Condition, Data, Dynamic, Template, Words};

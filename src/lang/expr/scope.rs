@@ -6,8 +6,10 @@ use minijinja::value::{Serde, Value, ValueKind};
 use serde::Serialize;
 
 use super::{
-    Condition, Data, Dynamic, Expression, Resolved, Template, Truth, Words, engine::EvaluationError, is_within,
-    template::Part,
+    engine::{EvaluationError, Expression},
+    is_within,
+    resolved::{Resolved, Truth},
+    template::{Condition, Data, Dynamic, Part, Template, Words},
 };
 use crate::base::{from_text::FromText, invalid::Invalid, units::show_size};
 
@@ -252,7 +254,7 @@ mod tests {
 
     use super::*;
     use crate::lang::{
-        expr::Resolved,
+        expr::resolved::Resolved,
         yaml::{self, FromNode},
     };
 

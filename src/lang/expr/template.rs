@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use indexmap::IndexMap;
 
-use super::Expression;
+use super::engine::Expression;
 use crate::{
     base::{
         from_text::FromText,

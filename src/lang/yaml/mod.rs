@@ -7,12 +7,11 @@ mod decode;
 mod parse;
 
 pub use decode::{Fields, FromNode, Located, OneOrMany};
+#[cfg(test)]
+pub use parse::sample;
 pub use parse::{parse, read};
 
 use crate::base::invalid::Span;
-
-#[cfg(test)]
-pub use parse::sample;
 
 #[derive(Debug, Clone)]
 pub struct Node {

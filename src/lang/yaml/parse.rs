@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use granit_parser::{Event, Parser, ScanError, StrInput};
 
-use super::{Entry, Located, Node, Shape};
+use super::{Entry, Node, Shape, decode::Located};
 use crate::base::{
     invalid::{Document, Invalid, Span},
     origin::Origin,

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use tested::{Coverage, Tested};
 
 use super::outcome::{FaultKind, Outcome, Status};
+use crate::base::mask::Secrets;
 
 const VERSION: u32 = 1;
 
@@ -252,7 +253,7 @@ impl RunResult {
     }
 
     /// Masks every field that can hold text from outside.
-    pub fn mask(&mut self, secrets: &crate::base::mask::Secrets) {
+    pub fn mask(&mut self, secrets: &Secrets) {
         let reasons = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.reason).chain(&mut self.reason);
         for text in reasons
             .chain(&mut self.artifacts)

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Finding;
+use super::finding::Finding;
 use crate::model::outcome::Status;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

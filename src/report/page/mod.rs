@@ -12,7 +12,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::summary;
-use crate::{lang::expr::to_value, store::records::Stored};
+use crate::{base::units::show_seconds, lang::expr::to_value, store::records::Stored};
 
 const SCRIPT: &str = include_str!("search.js");
 
@@ -37,7 +37,7 @@ pub fn page(stored: &Stored) -> io::Result<String> {
 pub(super) fn render(template: &str, values: serde_json::Value) -> io::Result<String> {
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    environment.add_filter("time", crate::base::units::show_seconds);
+    environment.add_filter("time", show_seconds);
     environment.add_global("script", Value::from_safe_string(SCRIPT.into()));
     environment.add_global("style", Value::from_safe_string(include_str!("page.css").into()));
     environment.render_str(template, to_value(values)).map_err(io::Error::other)

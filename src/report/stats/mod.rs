@@ -9,7 +9,7 @@ use std::io;
 pub use prometheus::prometheus;
 use serde_json::json;
 
-use super::{page::render, table};
+use super::{page::render, text::table};
 use crate::model::stats::Stats;
 
 pub fn text(stats: &Stats) -> String {

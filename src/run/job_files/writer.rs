@@ -10,7 +10,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use super::Match;
+use super::matching::Match;
 use crate::{
     base::{overwrite_secrets::SecretOverwriter, user_files::numbered_names},
     model::{event::Event, listener::Events},

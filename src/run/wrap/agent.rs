@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{HookEvent, Wrapper, agent_job::AgentJob, hooks::Hooks};
+use super::{
+    Wrapper,
+    agent_job::AgentJob,
+    hooks::{HookEvent, Hooks},
+};
 use crate::{
     model::{
         cancel::Cancel,

@@ -10,9 +10,9 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    GRACE, HookEvent, Subject, WrappedRun, Wrapper,
-    hooks::{HookCall, Hooks},
-    wrapped_run::{Variables, card_variables},
+    GRACE, Wrapper,
+    hooks::{HookCall, HookEvent, Hooks},
+    wrapped_run::{Subject, Variables, WrappedRun, card_variables},
 };
 use crate::{
     base::{environment::Environment, processes, task},

@@ -9,7 +9,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::Wrapper;
 use crate::{
     base::{task, wrap_variables::HELD_CARDS_VARIABLE},
-    devices::{Card, joined},
+    devices::{Card, ids, joined},
     forge::ci_agent::Trigger,
     model::{
         cancel::{self, Cancel},
@@ -269,7 +269,7 @@ pub fn card_variables(wrapper: &Wrapper, grant: Option<&Grant>) -> Variables {
     let outside = &wrapper.settings.environment;
     let cards: Vec<Card> = grant.iter().flat_map(|grant| &grant.cards).map(|held| held.card.clone()).collect();
     let mut variables = wrapper.variables.clone();
-    let own = ("JOBRUN_DEVICES".to_owned(), joined(&crate::devices::ids(&cards), ","));
+    let own = ("JOBRUN_DEVICES".to_owned(), joined(&ids(&cards), ","));
     for (name, value) in kind.variables(&cards, false).into_iter().chain([own]) {
         variables.change(&name, Some(value), outside);
     }

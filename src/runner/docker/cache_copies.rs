@@ -17,8 +17,8 @@ use crate::{
     devices::Machine,
     model::outcome::Fault,
     runner::{
-        Context,
         cache_copies::{CacheCopy, CopyResult},
+        context::Context,
     },
     scripts::Program,
 };

@@ -17,9 +17,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
-    Engine,
     cache_volumes::{CACHE_LABEL, NAME_PREFIX},
-    engine::status,
+    engine::{Engine, status},
     probe,
     users::helper,
     workspace,
@@ -27,7 +26,7 @@ use super::{
 use crate::{
     base::{names::RUN_LABEL, retry::retrying},
     model::outcome::Fault,
-    runner::JobCaches,
+    runner::job_caches::JobCaches,
     store::{
         home::{self, new_run_id},
         job_caches::JobCache,

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Mutex};
 use bollard::models::{Mount, MountVolumeOptions};
 use sha2::{Digest, Sha256};
 
-use super::{Engine, workspace};
+use super::{engine::Engine, workspace};
 use crate::{model::outcome::Fault, plan::Cache};
 
 /// On a job's container: the user whom it gives its caches to.

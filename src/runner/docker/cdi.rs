@@ -1,6 +1,6 @@
 //! Reads the engine's specs of the Container Device Interface (CDI).
 
-use super::Engine;
+use super::engine::Engine;
 use crate::{
     base::origin::Origin,
     devices::{Card, Machine},

@@ -24,7 +24,7 @@ use tempfile::{NamedTempFile, TempPath};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{
-    Engine,
+    engine::Engine,
     job_container::JobContainer,
     mount_table::MountTable,
     tether::{AttachedContainer, ResourceFactory},

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 
-use super::{Engine, cache_volumes::NAME_PREFIX, template::host_config, tether::ResourceFactory, users::helper};
+use super::{
+    cache_volumes::NAME_PREFIX, engine::Engine, template::host_config, tether::ResourceFactory, users::helper,
+};
 use crate::{
     base::blocking::blocking,
     lang::docker_flags::Bind,

@@ -7,7 +7,7 @@ use crate::{
     devices::{Driver, Pool},
     model::{listener::Events, outcome::Fault},
     plan::Site,
-    runner::{AvailableCards, Context},
+    runner::{context::Context, queue_client::AvailableCards},
 };
 
 /// What the engine's machine has of the job's kind.

@@ -7,7 +7,7 @@ use bollard::{
     query_parameters::{ListVolumesOptions, RemoveVolumeOptions},
 };
 
-use super::{Engine, engine::status};
+use super::engine::{Engine, status};
 use crate::{devices::Drain, model::outcome::Fault};
 
 const DRAIN_LABEL: &str = "jobrun.drain";

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     base::{blocking::blocking, environment::Environment, errors::root_cause, retry::retrying},
     model::outcome::{Fault, FaultKind},
-    runner::{Trouble, silence, until_failure},
+    runner::loss::{Trouble, silence, until_failure},
 };
 
 /// API 1.39 is Engine 18.09.

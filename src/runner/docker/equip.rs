@@ -8,7 +8,7 @@ use super::{cdi::CdiSpec, route::Route, trial::TriedRoute};
 use crate::{
     devices::{Card, Driver, Pool},
     lang::docker_flags::RunOptions,
-    runner::AvailableCards,
+    runner::queue_client::AvailableCards,
     scripts::DRIVER,
 };
 

@@ -8,13 +8,20 @@ use std::{
 use async_trait::async_trait;
 use bollard::models::VolumeCreateRequest;
 
-use super::{Engine, job_container::JobContainer, pipe::Pipe, post_mortem, tether::ResourceFactory, users::Users};
+use super::{
+    engine::Engine, job_container::JobContainer, pipe::Pipe, post_mortem, tether::ResourceFactory, users::Users,
+};
 use crate::{
     base::task,
     devices::queue::Ledger,
     model::outcome::Fault,
     plan::Site,
-    runner::{Context, ExecContext, ExecUser, Executor, Loss, Process, Terminal, executor::deadline_line},
+    runner::{
+        context::Context,
+        executor::{ExecContext, ExecUser, Executor, deadline_line},
+        loss::Loss,
+        process::{Process, Terminal},
+    },
     scripts::{Mark, Program, Stopping},
 };
 

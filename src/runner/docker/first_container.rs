@@ -15,7 +15,7 @@ use super::{
 use crate::{
     base::blocking::blocking,
     model::outcome::{Fault, FaultKind},
-    runner::Context,
+    runner::context::Context,
     source::Layer,
 };
 

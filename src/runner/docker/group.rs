@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bollard::{models::ContainerCreateBody, query_parameters::KillContainerOptions};
 
 use super::{
-    Engine,
+    engine::Engine,
     tether::{MEMBER_ROLE, ResourceFactory},
     users::helper,
 };
@@ -15,7 +15,7 @@ use crate::{
     model::outcome::{Fault, Outcome},
     plan::{Group, Site},
     runner::{
-        Context,
+        context::Context,
         group::{GroupRegistry, Member},
     },
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bollard::models::ContainerCreateBody;
 
-use super::{Endpoint, Engine, probe, tether::ResourceFactory, tickets::TicketLedger};
+use super::{endpoint::Endpoint, engine::Engine, probe, tether::ResourceFactory, tickets::TicketLedger};
 use crate::{
     base::environment::Environment,
     devices::{
@@ -12,7 +12,7 @@ use crate::{
         queue::{Claimant, Ledger, OTHER_LEDGER_TIMEOUT},
     },
     model::outcome::Fault,
-    runner::{Address, Context},
+    runner::{admin::Address, context::Context},
     spec::config::{Config, DockerConfig},
 };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bollard::models::{Mount, MountPoint};
 
-use super::{Engine, tether::AttachedContainer, workspace};
+use super::{engine::Engine, tether::AttachedContainer, workspace};
 use crate::{
     model::outcome::{Fault, FaultKind},
     plan::Site,

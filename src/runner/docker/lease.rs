@@ -20,7 +20,12 @@ use crate::{
     },
     model::{event::CardChange, listener::Events, outcome::Fault},
     plan::Site,
-    runner::{AfterRelease, Allocation, CardSupply, Context, JobCards, Lease, QueueClient, left_processes},
+    runner::{
+        cards::{AfterRelease, Allocation, CardSupply, JobCards, Lease},
+        context::Context,
+        left_processes,
+        queue_client::QueueClient,
+    },
     scripts::Mark,
 };
 

@@ -8,7 +8,7 @@ use bollard::errors::Error;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::{Engine, engine::status};
+use super::engine::{Engine, status};
 
 const LIST_TRIES: u32 = 20;
 

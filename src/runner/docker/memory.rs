@@ -6,7 +6,7 @@ use tokio::io::AsyncWriteExt;
 use super::{job_container::JobContainer, tether::AttachedContainer};
 use crate::{
     model::outcome::Fault,
-    runner::{Chunk, Process},
+    runner::process::{Chunk, Process},
     scripts::{self, CONTROL, Fence, Piece, Program},
 };
 

@@ -56,6 +56,8 @@ use std::{
 use async_trait::async_trait;
 use bollard::models::ImageConfig;
 use build::ImageBuilder;
+#[cfg(any(test, fuzzing))]
+pub use build::recipe::Dockerfile;
 use client_config::ClientConfig;
 use covers::Covers;
 use discovery::FoundCards;
@@ -72,19 +74,23 @@ use pipe::Pipe;
 pub use probe::EngineProbe;
 pub use route::Route;
 use template::ContainerTemplate;
+#[cfg(any(test, fuzzing))]
+pub use template::host_config;
 use tether::ResourceFactory;
 use tickets::TicketLedger;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 pub use wrap_engine::{LastingTicket, WrapEngine};
-pub(super) use wrapped::NamelessVolumes;
-#[cfg(any(test, fuzzing))]
-pub use {build::recipe::Dockerfile, template::host_config};
+pub use wrapped::NamelessVolumes;
 
 use super::{
-    Address, Context, JobCaches, Loss, PendingSources, QueueClient, Runner, StartedJob,
+    PendingSources, Runner, StartedJob,
+    admin::Address,
     board::{BoardEntry, BoardLedger},
-    context::write_marker,
+    context::{Context, write_marker},
+    job_caches::JobCaches,
+    loss::Loss,
+    queue_client::QueueClient,
 };
 use crate::{
     base::{blocking::blocking, task},

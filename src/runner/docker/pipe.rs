@@ -18,7 +18,7 @@ use tokio_util::io::ReaderStream;
 
 use super::tether::AttachedContainer;
 use crate::{
-    runner::{Chunk, Process},
+    runner::process::{Chunk, Process},
     scripts::{self, Fence, Program},
 };
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use bollard::{models::EventMessage, query_parameters::EventsOptions};
 use futures::StreamExt;
 
-use super::{Engine, job_container::JobContainer};
+use super::{engine::Engine, job_container::JobContainer};
 use crate::model::outcome::{FaultKind, Outcome};
 
 pub(super) async fn cause_of_end(engine: &Engine, container: &JobContainer) -> Outcome {

@@ -14,8 +14,7 @@ use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 
 use super::{
-    Engine,
-    engine::describe,
+    engine::{Engine, describe},
     tether::{AttachedContainer, ResourceFactory, StartError},
     users::helper,
     workspace,

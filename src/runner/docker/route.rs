@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Engine, cdi::CdiSpec};
+use super::{cdi::CdiSpec, engine::Engine};
 use crate::{
     devices::{Card, Kind, Machine, Pool},
     model::outcome::Fault,

@@ -21,7 +21,7 @@ use crate::{
     base::retry::retrying,
     model::outcome::{Fault, FaultKind},
     plan::Site,
-    runner::{Context, context::write_marker},
+    runner::context::{Context, write_marker},
 };
 
 /// How long an exclusive card may be kept to find a quick way of saving the container's files.

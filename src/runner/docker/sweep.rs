@@ -28,7 +28,10 @@ use crate::{
     base::names::{ABOUT_LABEL, RUN_LABEL},
     devices::queue::{Claimant, Place},
     model::outcome::Fault,
-    runner::{AttemptMarker, BackendAdmin, JobCaches, RunListing},
+    runner::{
+        admin::{AttemptMarker, BackendAdmin, RunListing},
+        job_caches::JobCaches,
+    },
     store::home::Home,
 };
 

@@ -5,11 +5,10 @@ use std::{path::Path, sync::Arc};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions, MountType};
 
 use super::{
-    Engine,
     cache_volumes::{CacheVolumes, USER_LABEL},
     client_config::ClientConfig,
     covers::Covers,
-    engine::status,
+    engine::{Engine, status},
     equip::CardAccess,
     tether::{AttachedContainer, ResourceFactory, StartError},
     tickets::CLAIM_LABEL,
@@ -20,7 +19,7 @@ use crate::{
     lang::docker_flags::{DeviceRequest, RunOptions},
     model::outcome::{Fault, FaultKind},
     plan::Site,
-    runner::{AvailableCards, Context},
+    runner::{context::Context, queue_client::AvailableCards},
     scripts::{CONTROL, Program},
 };
 

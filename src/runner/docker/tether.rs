@@ -48,7 +48,7 @@ use crate::{
         cancel::{self, Cancel},
         outcome::{Fault, FaultKind},
     },
-    runner::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line},
+    runner::process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line},
     scripts::{self, Program},
 };
 

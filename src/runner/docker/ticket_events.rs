@@ -6,7 +6,7 @@ use bollard::{errors::Error, models::EventMessage, query_parameters::EventsOptio
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Engine, tickets::CLAIM_LABEL};
+use super::{engine::Engine, tickets::CLAIM_LABEL};
 use crate::devices::queue::Place;
 
 /// How often a waiter looks instead, if the engine gives no events.

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Engine,
+    engine::Engine,
     tether::{AttachedContainer, ResourceFactory},
     ticket_events::TicketEvents,
 };

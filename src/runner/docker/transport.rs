@@ -29,8 +29,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{endpoint::Endpoint, trouble::is_unavailable};
 use crate::{
-    base::{environment::Environment, retry::Backoff, task},
-    runner::KEEP_ALIVE,
+    base::{environment::Environment, http::cryptography, retry::Backoff, task},
+    runner::process::KEEP_ALIVE,
     scripts::quote,
 };
 
@@ -207,8 +207,8 @@ fn tls_config(folder: &Path) -> Result<rustls::ClientConfig, String> {
     };
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(certificates("ca.pem")?);
-    let builder = rustls::ClientConfig::builder_with_provider(crate::base::http::cryptography().into())
-        .with_safe_default_protocol_versions();
+    let builder =
+        rustls::ClientConfig::builder_with_provider(cryptography().into()).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| error.to_string())?.with_root_certificates(roots);
     if !folder.join("cert.pem").exists() {
         return Ok(builder.with_no_client_auth());

@@ -17,7 +17,7 @@ use bollard::{
 };
 use tokio_util::io::ReaderStream;
 
-use super::{Engine, tether::ResourceFactory};
+use super::{engine::Engine, tether::ResourceFactory};
 use crate::{
     model::outcome::Fault,
     scripts::OVERLAY,

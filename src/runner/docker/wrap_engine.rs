@@ -6,7 +6,9 @@ use bollard::models::ContainerCreateBody;
 use tokio::task::JoinHandle;
 
 use super::{
-    Engine, LIVE_RESTORE_FILE, probe,
+    LIVE_RESTORE_FILE,
+    engine::Engine,
+    probe, remove_dead_runs,
     tether::ResourceFactory,
     tickets::TicketLedger,
     wrapped::{NamelessVolumes, WrappedThings},
@@ -18,7 +20,7 @@ use crate::{
         queue::{Claimant, Ledger},
     },
     model::outcome::Fault,
-    runner::{Address, context::write_marker, wrap::WrapContext},
+    runner::{admin::Address, context::write_marker, wrap::WrapContext},
 };
 
 pub struct WrapEngine {
@@ -47,8 +49,7 @@ impl WrapEngine {
         if engine.info.live_restore_enabled == Some(true) {
             write_marker(&context.scratch, LIVE_RESTORE_FILE, "").await?;
         }
-        let sweeping =
-            task::spawn(super::remove_dead_runs(engine.clone(), settings.home.clone(), context.events.clone()));
+        let sweeping = task::spawn(remove_dead_runs(engine.clone(), settings.home.clone(), context.events.clone()));
         let factory = Arc::new(new_factory(&engine, context));
         Ok(Self {
             machine: probe::machine_of(&factory, Some(context.helpers)),

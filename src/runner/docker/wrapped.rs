@@ -18,7 +18,7 @@ use bollard::{
 };
 use tokio::io::AsyncWriteExt;
 
-use super::{Engine, engine::status};
+use super::engine::{Engine, status};
 use crate::{model::outcome::Fault, runner::context::write_marker, store::home::Home};
 
 pub const WRAP_LABEL: &str = "jobrun.wrap";

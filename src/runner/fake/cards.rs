@@ -9,7 +9,10 @@ use super::script::FakeExecutor;
 use crate::{
     devices::{CardId, ids, named, queue::LeaseTerms},
     model::outcome::Fault,
-    runner::{AfterRelease, CardSupply, Lease, QueueClient},
+    runner::{
+        cards::{AfterRelease, CardSupply, Lease},
+        queue_client::QueueClient,
+    },
 };
 
 pub struct FakeCards {

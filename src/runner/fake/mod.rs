@@ -14,13 +14,16 @@ use std::{
 
 use async_trait::async_trait;
 use cards::FakeCards;
-use script::FakeExecutor;
-pub use script::{Files, Improviser};
+pub use script::Files;
+use script::{FakeExecutor, Improviser};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Allocation, AvailableCards, Connector, Context, JobCards, Lease, Loss, PendingSources, QueueClient, Runner,
-    StartedJob,
+    Connector, PendingSources, Runner, StartedJob,
+    cards::{Allocation, JobCards, Lease},
+    context::Context,
+    loss::Loss,
+    queue_client::{AvailableCards, QueueClient},
 };
 use crate::{
     devices::{

@@ -34,7 +34,11 @@ use crate::{
     devices::CardId,
     model::outcome::{Fault, FaultKind},
     plan::Site,
-    runner::{Chunk, ExecContext, ExecUser, Executor, Loss, Process, Terminal},
+    runner::{
+        executor::{ExecContext, ExecUser, Executor},
+        loss::Loss,
+        process::{Chunk, Process, Terminal},
+    },
     scripts::{Mark, Stopping},
 };
 

@@ -20,7 +20,7 @@ use crate::{
     devices::Machine,
     model::outcome::{Fault, FaultKind},
     plan::Cache,
-    runner::{Context, JobCaches, cache_copies::CacheCopy},
+    runner::{cache_copies::CacheCopy, context::Context, job_caches::JobCaches},
     store::{
         home::{self, Home},
         job_caches::JobCache,

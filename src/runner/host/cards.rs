@@ -9,7 +9,11 @@ use super::processes::Processes;
 use crate::{
     devices::{CardId, queue::LeaseTerms},
     model::{event::CardChange, listener::Events, outcome::Fault},
-    runner::{AfterRelease, CardSupply, Lease, QueueClient, left_processes},
+    runner::{
+        cards::{AfterRelease, CardSupply, Lease},
+        left_processes,
+        queue_client::QueueClient,
+    },
 };
 
 pub struct HostCards {

@@ -8,7 +8,10 @@ use nix::unistd::Pid;
 use super::processes::Processes;
 use crate::{
     model::outcome::{Fault, FaultKind},
-    runner::{ExecContext, ExecUser, Executor, Process, Terminal, executor::deadline_line},
+    runner::{
+        executor::{ExecContext, ExecUser, Executor, deadline_line},
+        process::{Process, Terminal},
+    },
     scripts::{Mark, Stopping},
 };
 

@@ -12,8 +12,8 @@ use crate::{
     model::{cancel, listener::Events, outcome::Fault},
     plan::Group,
     runner::{
-        Context,
         board::{self, BoardEntry},
+        context::Context,
     },
 };
 

@@ -13,7 +13,6 @@ use std::{
 };
 
 use async_trait::async_trait;
-
 pub use caches::HostCaches;
 use cards::HostCards;
 use executor::HostExecutor;
@@ -21,9 +20,13 @@ use group::Membership;
 use processes::Processes;
 
 use super::{
-    Allocation, AvailableCards, Context, JobCaches, JobCards, PendingSources, QueueClient, Runner, StartedJob,
+    PendingSources, Runner, StartedJob,
     board::{BoardEntry, BoardLedger},
+    cards::{Allocation, JobCards},
+    context::Context,
     docker::{Engine, EngineGuest},
+    job_caches::JobCaches,
+    queue_client::{AvailableCards, QueueClient},
 };
 use crate::{
     devices::{

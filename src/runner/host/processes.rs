@@ -32,7 +32,10 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 use crate::{
     base::{environment::Environment, task},
     model::outcome::{Fault, FaultKind},
-    runner::{Chunk, Process, Terminal, WindowSize, left_processes},
+    runner::{
+        left_processes,
+        process::{Chunk, Process, Terminal, WindowSize},
+    },
     scripts::{self, Mark, Program, Stopping},
 };
 

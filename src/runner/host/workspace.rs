@@ -9,11 +9,14 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::HostCaches;
+use super::caches::HostCaches;
 use crate::{
     base::{blocking::blocking, environment::Environment, files, names::Label},
     plan::Site,
-    runner::{Context, ExecContext, ExecUser},
+    runner::{
+        context::Context,
+        executor::{ExecContext, ExecUser},
+    },
     source::{HardLinks, Layer, merged},
 };
 

@@ -3,7 +3,7 @@
 use k8s_openapi::api::batch::v1::Job;
 use kube::{Resource, ResourceExt, api::PostParams, client::Body, core::Request};
 
-use super::Cluster;
+use super::cluster::Cluster;
 
 const KUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 

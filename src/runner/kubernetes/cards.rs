@@ -9,7 +9,7 @@ use super::{
 use crate::{
     devices::{Card, Count, Layout, Pool, ids},
     model::outcome::{Fault, FaultKind},
-    runner::{Allocation, JobCards, Lease},
+    runner::cards::{Allocation, JobCards, Lease},
 };
 
 /// None if the job wants no cards. `told` is what the device plugin put in the vendor's variable.

@@ -26,9 +26,10 @@ use crate::{
     model::outcome::{Fault, FaultKind},
     plan::Group,
     runner::{
-        AttemptMarker, BackendAdmin, JobCaches, RunListing,
+        admin::{AttemptMarker, BackendAdmin, RunListing},
         group::{GroupRegistry, Member},
-        silence,
+        job_caches::JobCaches,
+        loss::silence,
     },
     spec::config::ClusterAddress,
     store::home::Home,

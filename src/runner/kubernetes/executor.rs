@@ -9,7 +9,10 @@ use crate::{
     devices::Machine,
     model::outcome::{Fault, FaultKind},
     plan::Site,
-    runner::{ExecContext, ExecUser, Executor, Process, Terminal, executor::deadline_line},
+    runner::{
+        executor::{ExecContext, ExecUser, Executor, deadline_line},
+        process::{Process, Terminal},
+    },
     scripts::{Mark, Program, Stopping},
 };
 

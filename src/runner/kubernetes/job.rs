@@ -15,8 +15,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    Cluster,
-    cluster::CANCEL_NOTE,
+    cluster::{CANCEL_NOTE, Cluster},
     watch::{Seen, follow},
 };
 use crate::{
@@ -28,8 +27,9 @@ use crate::{
     },
     plan::Site,
     runner::{
-        Context, Loss,
         cache_copies::CopyResult,
+        context::Context,
+        loss::Loss,
         manifest::cache_copies::{COPIER, copied_caches},
         pull,
     },

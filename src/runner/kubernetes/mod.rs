@@ -22,7 +22,6 @@ use executor::PodExecutor;
 use futures::future::Shared;
 use job::{Placed, SubmittedJob};
 use k8s_openapi::api::batch::v1::Job;
-
 use node_mounts::NodeMounts;
 use pod::RunningPod;
 use tokio::{
@@ -32,9 +31,12 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 use super::{
-    Address, BackendAdmin, Context, KEEP_ALIVE, Loss, PendingSources, Runner, StartedJob, Trouble,
+    PendingSources, Runner, StartedJob,
+    admin::{Address, BackendAdmin},
+    context::Context,
+    loss::{Loss, Trouble, until_failure},
     manifest::{Hiding, JobManifest, cache_copies::copied_caches},
-    until_failure,
+    process::KEEP_ALIVE,
 };
 use crate::{
     devices::Machine,

@@ -9,12 +9,12 @@ use kube::api::{AttachParams, AttachedProcess, TerminalSize};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
-use super::Cluster;
+use super::{POST_MORTEM, cluster::Cluster};
 use crate::{
     base::task,
     devices::Machine,
     model::outcome::{Fault, FaultKind},
-    runner::{Chunk, Process, Terminal, WindowSize, first_line},
+    runner::process::{Chunk, Process, Terminal, WindowSize, first_line},
     scripts::{self, Identity, Program},
     source::{Layer, Owner, as_tar},
 };
@@ -96,7 +96,7 @@ impl RunningPod {
             let code = shell.exit_code.await;
             // A shell that went with its pod gets no code of its own: the cluster takes a moment to say why.
             if tokio::time::timeout(Duration::from_millis(500), ended.cancelled()).await.is_ok() {
-                tokio::time::sleep(super::POST_MORTEM).await;
+                tokio::time::sleep(POST_MORTEM).await;
             }
             code
         };

@@ -9,8 +9,8 @@ use super::{
     storage::{COPIES, Storage, place_of},
 };
 use crate::{
-    plan::{Cache, Plan},
-    runner::{Site, cache_copies::CacheCopy},
+    plan::{Cache, Plan, Site},
+    runner::cache_copies::CacheCopy,
     scripts::{self, Program},
     spec::config::CacheStore,
     store::job_caches::reserve,

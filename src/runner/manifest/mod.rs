@@ -18,21 +18,19 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-
 use storage::Storage;
 
-use super::{Site, covers::Cover};
+use super::covers::Cover;
 use crate::{
     base::names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     devices::Count,
-    plan::{DevicePlan, Plan, ShellMode},
+    plan::{DevicePlan, Plan, ShellMode, Site},
     spec::config::ClusterConfig,
 };
 
 /// For the last phases and the artifacts.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(300);
 
-#[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
 pub struct JobManifest {
     pub job: Job,
     /// The same for a namespace with the `restricted` security policy, if the job can run like that.

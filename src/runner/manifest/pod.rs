@@ -18,7 +18,7 @@ use super::{
 use crate::{
     base::environment::Account,
     lang::docker_flags::HostOptions,
-    runner::Site,
+    plan::Site,
     scripts::{self, Program},
     spec::{config::ClusterConfig, job::PullPolicy},
 };

@@ -11,11 +11,8 @@ use super::unless_default;
 use crate::{
     base::units::parse_size,
     lang::docker_flags::RunOptions,
-    plan::Cache,
-    runner::{
-        Site,
-        covers::{COVER_BYTES, Cover, EMPTY_FILE},
-    },
+    plan::{Cache, Site},
+    runner::covers::{COVER_BYTES, Cover, EMPTY_FILE},
     scripts::CONTROL,
     spec::config::CacheStore,
 };

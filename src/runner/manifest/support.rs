@@ -4,8 +4,7 @@ use super::security::{self, UserIds};
 use crate::{
     base::environment::Environment,
     lang::{docker_flags::RunOptions, expr::Resolved},
-    plan::Plan,
-    runner::Site,
+    plan::{Plan, Site},
 };
 
 pub fn check(plan: &Plan, site: &Site) -> Result<(), String> {

@@ -10,8 +10,8 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    HeldCard, Wanted, WrapMachine,
-    held_cards::{HeldCards, Missing},
+    held_cards::{HeldCard, HeldCards, Missing, Wanted},
+    machine::WrapMachine,
     ticket::Ticket,
 };
 use crate::{

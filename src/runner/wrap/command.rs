@@ -14,7 +14,7 @@ use nix::{
 };
 use tokio::{io::AsyncWriteExt, process::Child};
 
-use super::SocketFolder;
+use super::folder::SocketFolder;
 use crate::{
     base::{blocking::blocking, environment::Environment, processes},
     model::cancel::Cancel,

@@ -14,7 +14,9 @@ use std::{io::PipeReader, path::PathBuf, sync::Arc};
 pub use cards::{CommandCards, Grant};
 pub use command::{Command, end_processes};
 pub use folder::SocketFolder;
-pub use held_cards::{HeldCard, Wanted, assign};
+#[cfg(test)]
+pub use held_cards::HeldCard;
+pub use held_cards::{Wanted, assign};
 pub use machine::WrapMachine;
 
 use super::docker::Endpoint;

@@ -7,7 +7,7 @@ use std::{io, process::Stdio, sync::Arc};
 
 use tokio::process::{Child, Command};
 
-use super::{WrapContext, WrapMachine};
+use super::{WrapContext, machine::WrapMachine};
 use crate::{
     devices::{
         Kind,

@@ -8,10 +8,12 @@ use std::{
     process::Command,
 };
 
+use EntryType::{Directory, Link, Regular, Symlink};
 use tar::{EntryType, Header};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
+use crate::base::files::{make_fifo, remove, set_modified};
 
 const PLENTY: Unpacking = Unpacking { strip: 0, max_bytes: 1 << 30, max_entries: 1 << 20 };
 
@@ -48,7 +50,7 @@ fn assert_like_gnu_tar(plain: &[u8], packed: &[u8], strip: u32, case: &str) {
     let theirs = picture(&scratch.path().join("theirs"));
     assert!(!theirs.is_empty(), "{case}");
     assert_eq!(picture(&scratch.path().join("ours")), theirs, "{case}");
-    crate::base::files::remove(scratch.path()).unwrap();
+    remove(scratch.path()).unwrap();
 }
 
 /// Few names, so that two random trees in one archive collide in every way.
@@ -67,7 +69,7 @@ fn random_tree(rng: &mut fastrand::Rng, top: &Path) {
             0..=2 => folders.extend(fs::create_dir(&path).map(|()| path)),
             3 => symlink(rng.choice(["a", "../b", "/nowhere//x", &long]).unwrap(), &path).unwrap(),
             4 if !files.is_empty() => fs::hard_link(rng.choice(&files).unwrap(), &path).unwrap(),
-            5 if rng.u8(..4) == 0 => crate::base::files::make_fifo(&path).unwrap(),
+            5 if rng.u8(..4) == 0 => make_fifo(&path).unwrap(),
             _ => {
                 let size = rng.choice([0, 1, 511, 512, 513, 9000, 9000, 70_000, (1 << 20) + 1]).unwrap();
                 fs::write(&path, vec![rng.u8(..); size]).unwrap();
@@ -79,7 +81,7 @@ fn random_tree(rng: &mut fastrand::Rng, top: &Path) {
     }
     for path in walkdir::WalkDir::new(top).into_iter().map(|entry| entry.unwrap().into_path()) {
         let time = std::time::UNIX_EPOCH + std::time::Duration::new(rng.u64(..1_600_000_000), rng.u32(..1_000_000_000));
-        crate::base::files::set_modified(&path, time).unwrap();
+        set_modified(&path, time).unwrap();
     }
 }
 
@@ -134,8 +136,6 @@ fn attempt(archive: &[u8], how: Unpacking) -> (TempDir, Result<Unpacked, String>
 fn refusal(archive: &[u8]) -> String {
     attempt(archive, PLENTY).1.unwrap_err()
 }
-
-use EntryType::{Directory, Link, Regular, Symlink};
 
 #[test]
 fn later_entries_replace_earlier_ones_of_any_kind() {

@@ -1,6 +1,6 @@
 //! `extends`: merges a job file's tree over those of its bases.
 
-use super::JobTexts;
+use super::{KEYS, texts::JobTexts};
 use crate::{
     base::{invalid::Invalid, origin::Origin},
     lang::yaml::{self, Entry, Node, Shape},
@@ -11,7 +11,7 @@ const MAX_BASES: usize = 16;
 pub fn with_bases(origin: &Origin, texts: &mut JobTexts) -> Result<Node, Invalid> {
     let mut read = |origin: &Origin| yaml::parse(origin.clone(), texts.read(origin)?);
     let mut chain = vec![read(origin)?];
-    while let Some(extends) = chain[chain.len() - 1].fields(super::KEYS)?.entry("extends") {
+    while let Some(extends) = chain[chain.len() - 1].fields(KEYS)?.entry("extends") {
         let span = &extends.value.span;
         if chain.len() > MAX_BASES {
             return Err(span.error(format!("`extends` goes in a circle, or through more than {MAX_BASES} files")));

@@ -15,15 +15,17 @@ mod uses;
 
 use std::time::Duration;
 
-pub use cache::Cache;
+use cache::Cache;
 pub use export::Export;
 pub use fault_on::FaultSign;
 pub use find::{find, is_yaml, visible};
 use indexmap::IndexMap;
 pub use params::{Param, ParamValue};
-pub use phase::{Order, Phase, Script, When};
+use phase::Script;
+pub use phase::{Order, Phase, When};
 pub use schema::schema;
-pub use site::{Build, Container, Devices, PullPolicy, Source, SourceKind};
+use site::Devices;
+pub use site::{Build, Container, PullPolicy, Source, SourceKind};
 pub use skip::SkipRule;
 pub use texts::JobTexts;
 

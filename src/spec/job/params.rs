@@ -114,9 +114,10 @@ impl Param {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lang::yaml;
 
     fn text(declaration: &str, given: &str) -> Result<String, String> {
-        let param: Param = crate::lang::yaml::sample(declaration).unwrap().decode().unwrap();
+        let param: Param = yaml::sample(declaration).unwrap().decode().unwrap();
         param.read(given).map(|value| value.text)
     }
 

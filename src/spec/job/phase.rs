@@ -4,7 +4,7 @@ use std::{num::NonZeroU32, time::Duration};
 
 use serde::Serialize;
 
-use super::{FaultSign, Variables};
+use super::{Variables, fault_on::FaultSign};
 use crate::{
     base::{
         from_text::{FromText, keyword},

@@ -225,6 +225,7 @@ pub fn schema() -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::spec::job::Job;
 
     /// Calls `check` on each object of the schema, with a job that has an unknown key in that place.
     fn visit(schema: &Value, wrap: &dyn Fn(Value) -> Value, check: &mut dyn FnMut(&Map<String, Value>, Value)) {
@@ -247,7 +248,7 @@ mod tests {
         let mut objects = 0;
         visit(&schema(), &|job| job, &mut |keys, mut job| {
             job.as_object_mut().unwrap().entry("phases").or_insert(json!([{"run": "x"}]));
-            let error = crate::spec::job::Job::sample(&job.to_string()).unwrap_err().to_string();
+            let error = Job::sample(&job.to_string()).unwrap_err().to_string();
             let known = error.split_once("expected one of: ").expect(&error).1.trim_end_matches(')').split(", ");
             assert_eq!(known.collect::<std::collections::BTreeSet<_>>(), keys.keys().map(String::as_str).collect());
             objects += 1;

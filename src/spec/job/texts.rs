@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Script;
+use super::phase::Script;
 use crate::{
     base::{invalid::Invalid, origin::Origin},
     lang::yaml::Located,

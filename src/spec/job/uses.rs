@@ -3,7 +3,14 @@
 //! An expression that is not found here is not checked, and GitHub is never asked for its facts. So each
 //! part of a job is taken apart without `..`: a new key does not compile until it is dealt with here.
 
-use super::{Build, Cache, Container, Devices, Export, Job, Phase, SkipRule, Source, phase::Retry};
+use super::{
+    Job,
+    cache::Cache,
+    export::Export,
+    phase::{Phase, Retry},
+    site::{Build, Container, Devices, Source},
+    skip::SkipRule,
+};
 use crate::{
     base::invalid::Invalid,
     lang::expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},

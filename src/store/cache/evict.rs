@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Cache, EntryMetadata, METADATA_FILE, SETTLED, is_still_at, metadata_in};
+use super::{Cache, EntryMetadata, METADATA_FILE, SETTLED, metadata_in};
 use crate::{
+    base::files::is_still_at,
     model::limits::Limits,
     store::{home, trash::Trash},
 };

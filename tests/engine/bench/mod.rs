@@ -2,7 +2,6 @@
 
 mod affected;
 mod cards;
-#[cfg(feature = "kubernetes")]
 mod cluster;
 mod export;
 mod fallback;

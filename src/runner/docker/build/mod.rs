@@ -19,8 +19,7 @@ use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::{
-    Engine,
-    engine::{describe, status},
+    engine::{Engine, describe, status},
     image::Images,
     listing::short_tag,
 };
@@ -31,7 +30,7 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
     },
     plan::{BuildContext, BuildPlan, ContainerPlan},
-    runner::Context,
+    runner::context::Context,
     source::Layer,
 };
 

@@ -7,15 +7,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{
-    Refusal,
     card_request::{CardRequest, is_privileged, uses_runtime},
     json::{field, text},
+    reply::Refusal,
 };
 use crate::{
     base::name_patterns::NamePatterns,
     devices::{Count, Kind, Pool},
     runner::{
-        docker::{Engine, listing::short_tag},
+        docker::{engine::Engine, listing::short_tag},
         wrap::WrapMachine,
     },
 };

@@ -18,6 +18,7 @@ use rustix::{
 };
 use tokio::io::Interest;
 
+use super::widen_send_buffer;
 use crate::base::blocking::blocking;
 
 const MAX_LINE_BYTES: usize = 8 << 10;
@@ -28,7 +29,7 @@ pub async fn take_if_copy(client: tokio::net::UnixStream, engine_address: &str) 
     let Some(socket) = engine_address.strip_prefix("unix://") else { return Some(client) };
     let Some(line_length) = find_copy(&client).await else { return Some(client) };
     let Ok(engine) = tokio::net::UnixStream::connect(socket).await else { return Some(client) };
-    super::widen_send_buffer(&engine);
+    widen_send_buffer(&engine);
     blocking(move || pass_on(client.into_std()?, line_length, engine.into_std()?)).await.ok();
     None
 }

@@ -14,7 +14,10 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::{Client, Refusal, Response};
+use super::{
+    client::Client,
+    reply::{Refusal, Response},
+};
 use crate::{
     base::task,
     runner::docker::{engine::describe, transport::Transport},

@@ -8,11 +8,13 @@ use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Call, Client, Refusal, Relay, Response,
-    card_containers::{CardContainers, inspect},
+    call::Call,
+    card_containers::{CardContainer, CardContainers, inspect},
     card_finder::CardFinder,
+    client::Client,
     json::{self, field, list, text},
-    relay::ReadRequest,
+    relay::{ReadRequest, Relay},
+    reply::{Refusal, Response},
     rewrite::Assignment,
 };
 use crate::{
@@ -21,8 +23,8 @@ use crate::{
     model::{outcome::Outcome, waiting_processes::WaitingProcesses},
     runner::{
         docker::{
-            WrapEngine,
             cdi::CdiSpec,
+            wrap_engine::WrapEngine,
             wrapped::{WRAP_LABEL, new_label_value},
         },
         wrap::{CommandCards, Grant, Wanted, WrapMachine},
@@ -199,7 +201,7 @@ impl Handler {
         self.pass_on(request.with_json(&config)).await
     }
 
-    async fn card_container(&self, name: &str) -> Result<Option<super::card_containers::CardContainer>, Refusal> {
+    async fn card_container(&self, name: &str) -> Result<Option<CardContainer>, Refusal> {
         if self.session.containers.is_empty() {
             return Ok(None);
         }

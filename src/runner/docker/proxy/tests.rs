@@ -10,7 +10,7 @@ use crate::{
     devices::{Card, Kinds, Pool, queue::fake::FakeBoard},
     lang::docker_flags::RunOptions,
     runner::{
-        docker::host_config,
+        docker::template::host_config,
         wrap::{Grant, HeldCard, Wanted},
     },
 };
