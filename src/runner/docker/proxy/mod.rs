@@ -7,8 +7,6 @@ mod card_containers;
 mod card_finder;
 mod card_request;
 mod client;
-#[cfg(target_os = "linux")]
-mod fast_copy;
 mod json;
 mod relay;
 mod reply;
@@ -26,7 +24,6 @@ use std::{
 use call::Call;
 use client::Client;
 use http::StatusCode;
-use http::{HeaderValue, header::CONNECTION};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use relay::Relay;
@@ -74,23 +71,10 @@ async fn accept(listener: UnixListener, shared: Arc<Shared>) {
     }
 }
 
-/// A large copy then goes on while its reader waits for a processor. The kernel may grant less than is asked.
-fn widen_send_buffer(stream: &UnixStream) {
-    rustix::net::sockopt::set_socket_send_buffer_size(stream, 4 << 20).ok();
-}
-
 async fn serve(stream: UnixStream, shared: Arc<Shared>) {
-    widen_send_buffer(&stream);
-    #[cfg(target_os = "linux")]
-    let Some(stream) = fast_copy::take_if_copy(stream, &shared.relay.address).await else { return };
     let Ok(client) = Client::of(&stream).map(Arc::new) else { return };
     let service = service_fn(|request| async {
-        let should_close = announces_copy(&request);
-        let mut response = shared.answer(request, &client).await.unwrap_or_else(Refusal::into_response);
-        if should_close {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        Ok::<_, Infallible>(response)
+        Ok::<_, Infallible>(shared.answer(request, &client).await.unwrap_or_else(Refusal::into_response))
     });
     let mut builder = http1::Builder::new();
     builder.half_close(true).title_case_headers(true).auto_date_header(false);
@@ -98,11 +82,6 @@ async fn serve(stream: UnixStream, shared: Arc<Shared>) {
         _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades() => {}
         () = client.hung_up() => {}
     }
-}
-
-/// The client asks this just before it copies. On a new connection, the copy can then take the fast way.
-fn announces_copy(request: &http::Request<Incoming>) -> bool {
-    request.method() == http::Method::HEAD && request.uri().path().ends_with("/archive")
 }
 
 impl Shared {
