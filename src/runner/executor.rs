@@ -30,11 +30,6 @@ pub trait Executor: Send + Sync {
     /// Starts a POSIX shell that waits for its program on stdin.
     async fn shell(&self, who: &ExecUser) -> Result<Process, Fault>;
 
-    /// Starts a program that writes gigabytes, and then waits on stdin. One such program runs at a time.
-    async fn spawn_for_bulk_output(&self, who: &ExecUser, program: &Program) -> Result<Process, Fault> {
-        Ok(self.shell(who).await?.run(program).await)
-    }
-
     /// Runs a script file with the context's `sh`, on a terminal.
     async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault>;
 

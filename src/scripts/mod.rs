@@ -21,9 +21,6 @@ pub const DRIVER: &str = "/jobrun/driver";
 /// Where the volumes are mounted that hold the changes to an overlay workspace. Nothing reads them there.
 pub const OVERLAY: &str = "/jobrun/overlay";
 
-/// Where a named pipe to jobrun is mounted, for large output.
-pub const PIPE: &str = "/jobrun/pipe";
-
 pub const IDENTITY: &str = include_str!("identity.sh");
 pub const SETUP: &str = include_str!("setup.sh");
 pub const INIT: &str = include_str!("init.sh");
@@ -61,7 +58,6 @@ pub const DESCRIBE_FILES: &str = include_str!("describe_files.sh");
 pub const SEND_FILES: &str = include_str!("send_files.sh");
 pub const STAMP_FILES: &str = include_str!("stamp_files.sh");
 pub const PACK_EXPORT: &str = include_str!("pack_export.sh");
-pub const GREET_THROUGH_PIPE: &str = include_str!("greet_through_pipe.sh");
 pub const AWAIT_OWNER: &str = include_str!("await_owner.sh");
 pub const DESCRIBE_POD: &str = include_str!("describe_pod.sh");
 pub const UNPACK_WORKSPACE: &str = include_str!("unpack_workspace.sh");

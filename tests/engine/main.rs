@@ -22,7 +22,6 @@ mod drivers;
 mod each;
 mod engines;
 mod examples;
-mod export_pipe;
 mod fallback;
 mod faults;
 mod hangs;

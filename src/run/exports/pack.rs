@@ -20,7 +20,7 @@ pub async fn pack(
     let mut fence = Fence::random();
     let program = Program::new().set("fence", fence.word()).set("folder", executor.workspace());
     let program = program.list("patterns", patterns).then(scripts::PACK_EXPORT);
-    let mut process = executor.spawn_for_bulk_output(&ExecUser::Privileged, &program).await?;
+    let mut process = executor.spawn(&ExecUser::Privileged, &program).await?;
     let mut batch = Vec::new();
     let mut ending = Vec::new();
     let mut markers = 0;

@@ -8,9 +8,7 @@ use std::{
 use async_trait::async_trait;
 use bollard::models::VolumeCreateRequest;
 
-use super::{
-    engine::Engine, job_container::JobContainer, pipe::Pipe, post_mortem, tether::ResourceFactory, users::Users,
-};
+use super::{engine::Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, users::Users};
 use crate::{
     base::task,
     devices::queue::Ledger,
@@ -22,7 +20,7 @@ use crate::{
         loss::Loss,
         process::{Process, Terminal},
     },
-    scripts::{Mark, Program, Stopping},
+    scripts::{Mark, Stopping},
 };
 
 pub struct DockerExecutor {
@@ -33,7 +31,6 @@ pub struct DockerExecutor {
     /// The job's ticket in the queue for cards, which has the same deadline as its container.
     ticket: Option<Arc<dyn Ledger>>,
     image_env: Vec<String>,
-    pipe: Option<Pipe>,
     users: Users,
     marks: Mark,
     loss: Loss,
@@ -44,7 +41,6 @@ impl DockerExecutor {
         container: Arc<JobContainer>,
         ticket: Option<Arc<dyn Ledger>>,
         image_env: Vec<String>,
-        pipe: Option<Pipe>,
         factory: Arc<ResourceFactory>,
         context: &Context,
         loss: Loss,
@@ -55,7 +51,6 @@ impl DockerExecutor {
             current: Mutex::new(container.clone()),
             ticket,
             image_env,
-            pipe,
             users: Users::new(factory.clone()),
             factory,
             marks: context.marks,
@@ -124,17 +119,6 @@ impl Executor for DockerExecutor {
     async fn shell(&self, who: &ExecUser) -> Result<Process, Fault> {
         let container = self.container();
         container.tether.shell(user_in(&container, who).as_deref()).await
-    }
-
-    async fn spawn_for_bulk_output(&self, who: &ExecUser, program: &Program) -> Result<Process, Fault> {
-        let container = self.container();
-        let user = user_in(&container, who);
-        if let Some(pipe) = &self.pipe
-            && let Some(process) = pipe.spawn(&container.tether, user.as_deref(), program).await
-        {
-            return Ok(process);
-        }
-        container.tether.spawn(user.as_deref(), program).await
     }
 
     async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault> {

@@ -7,7 +7,6 @@ use bollard::models::{ImageConfig, Mount};
 use super::{
     cache_copies,
     engine::describe,
-    pipe::Pipe,
     template::ContainerTemplate,
     tether::{AttachedContainer, StartError},
     workspace,
@@ -24,10 +23,9 @@ pub async fn start(
     image: &str,
     config: &ImageConfig,
     layers: &[Layer],
-    pipe: Option<&Pipe>,
     context: &Context,
 ) -> Result<Arc<AttachedContainer>, Fault> {
-    let starter = Starter { template, image, volumes: anonymous_volumes(template, config), pipe };
+    let starter = Starter { template, image, volumes: anonymous_volumes(template, config) };
     let engine = &template.factory.engine;
     let mut has_met_others = template.caches.avoid_other_users(engine).await?;
     loop {
@@ -78,7 +76,6 @@ struct Starter<'a> {
     image: &'a str,
     /// Those beside the workspace.
     volumes: Vec<Mount>,
-    pipe: Option<&'a Pipe>,
 }
 
 enum Overlay {
@@ -89,14 +86,6 @@ enum Overlay {
 impl Starter<'_> {
     async fn start(&self, workspace: Vec<Mount>) -> Result<Arc<AttachedContainer>, StartError> {
         let volumes = [&self.volumes[..], &workspace].concat();
-        if let Some(pipe) = self.pipe {
-            let with_pipe = [&volumes[..], &[pipe.mount()]].concat();
-            match self.template.start(&self.template.body(&[], self.image, with_pipe), None).await {
-                // The engine may not see jobrun's files, or may forbid such mounts.
-                Err(StartError::Refused(_)) => {}
-                started => return started,
-            }
-        }
         self.template.start(&self.template.body(&[], self.image, volumes), None).await
     }
 

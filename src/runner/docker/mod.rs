@@ -27,7 +27,6 @@ mod lease;
 mod listing;
 mod memory;
 mod mount_table;
-mod pipe;
 mod post_mortem;
 mod probe;
 pub mod proxy;
@@ -70,7 +69,6 @@ pub use guest::EngineGuest;
 use image::Images;
 use job_container::JobContainer;
 use lease::DockerCards;
-use pipe::Pipe;
 pub use probe::EngineProbe;
 pub use route::Route;
 use template::ContainerTemplate;
@@ -197,15 +195,6 @@ impl DockerRunner {
         <dyn JobCaches>::evict_and_tell(&self.factory.engine, &plan.config.limits, events).await;
     }
 
-    /// A confined job has another container by the time it exports.
-    async fn pipe_for_exports(&self, site: &Site) -> Option<Pipe> {
-        if self.context.plan.job.exports.is_empty() || site.is_confined() || !self.factory.engine.endpoint.is_local() {
-            return None;
-        }
-        let scratch = self.context.scratch.clone();
-        blocking(move || Pipe::create(&scratch)).await
-    }
-
     /// None if the job wants no cards.
     async fn open_ledger(&self, template: &ContainerTemplate, image: &str) -> Result<Option<Arc<dyn Ledger>>, Fault> {
         let (Some(cards), Some(claimant)) = (template.available_cards(), &template.claim) else { return Ok(None) };
@@ -294,9 +283,8 @@ impl Runner for DockerRunner {
         let template =
             ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access, image_user, covers)
                 .await;
-        let pipe = self.pipe_for_exports(&site).await;
         let (tether, ledger) = tokio::try_join!(
-            first_container::start(&template, &image, &config, &layers, pipe.as_ref(), context),
+            first_container::start(&template, &image, &config, &layers, context),
             self.open_ledger(&template, &image)
         )?;
         let container = JobContainer::new(site.clone(), image.clone(), tether)?;
@@ -309,7 +297,6 @@ impl Runner for DockerRunner {
             container,
             ledger.clone(),
             image_env,
-            pipe,
             factory.clone(),
             context,
             self.loss.clone(),
