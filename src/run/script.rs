@@ -28,7 +28,7 @@ use crate::{
         tail::Tail,
     },
     plan::{ShellMode, Step},
-    runner::{ExecContext, ExecUser, Process},
+    runner::ExecContext,
     scripts::{Mark, Stopping},
     source::config_parameters,
     spec::job::{FaultSign, Phase, When},
@@ -61,12 +61,6 @@ pub struct Script<'a> {
 pub struct ScriptItem<'a> {
     pub text: &'a str,
     pub slot: usize,
-}
-
-/// A shell that was started ahead of time, and waits for a program.
-pub struct SpareShell {
-    pub who: ExecUser,
-    pub process: Process,
 }
 
 pub struct ScriptEnd {
@@ -150,7 +144,7 @@ impl ScriptRunner<'_> {
         let Step { attempts, delay, .. } = *script.step;
         let mut tries = Vec::new();
         loop {
-            let mut end = self.try_once(script, None).await;
+            let mut end = self.try_once(script).await;
             tries.append(&mut end.tries);
             end.tries = tries.clone();
             let attempt = tries.len() as u32 + 1;
@@ -178,9 +172,9 @@ impl ScriptRunner<'_> {
         }
     }
 
-    pub async fn try_once(&self, script: &Script<'_>, spare: Option<SpareShell>) -> ScriptEnd {
+    pub async fn try_once(&self, script: &Script<'_>) -> ScriptEnd {
         let began = Instant::now();
-        let mut end = self.run_once(script, spare).await;
+        let mut end = self.run_once(script).await;
         let took = began.elapsed();
         if end.is_repeatable_failure() && !script.cards.is_empty() {
             self.blame_cards_if_unhealthy(script, &mut end).await;
@@ -227,10 +221,10 @@ impl ScriptRunner<'_> {
         })
     }
 
-    async fn run_once(&self, script: &Script<'_>, spare: Option<SpareShell>) -> ScriptEnd {
+    async fn run_once(&self, script: &Script<'_>) -> ScriptEnd {
         let interrupts = &self.job.interrupts;
         let mark = self.job.new_mark();
-        let (exec, mut running) = match interrupts.guard(script.grace, self.start(script, mark, spare)).await {
+        let (exec, mut running) = match interrupts.guard(script.grace, self.start(script, mark)).await {
             Ok(started) => started,
             Err(outcome) => return ScriptEnd::caused_elsewhere(outcome),
         };
@@ -280,12 +274,7 @@ impl ScriptRunner<'_> {
         end
     }
 
-    async fn start(
-        &self,
-        script: &Script<'_>,
-        mark: Mark,
-        spare: Option<SpareShell>,
-    ) -> Result<(ExecContext, Running), Outcome> {
+    async fn start(&self, script: &Script<'_>, mark: Mark) -> Result<(ExecContext, Running), Outcome> {
         let exec = self.job.executor.exec_context(script.step.user.as_deref()).await?;
         let mut launch = self.launch(script, &exec, mark).await?;
         for why in env_limits::remove_oversized(&mut launch.env) {
@@ -295,13 +284,7 @@ impl ScriptRunner<'_> {
             }
             self.job.events.warn(format!("phase {} runs without a variable: {why}", script.title));
         }
-        let mut spare = spare.filter(|spare| spare.who == exec.who).map(|spare| spare.process);
-        // An item may have killed the spare shell, which then has something to say.
-        let shell = match spare.take_if(|shell| shell.output.next().now_or_never().is_none()) {
-            Some(shell) => shell,
-            None => self.job.executor.shell(&exec.who).await?,
-        };
-        let running = launch.start(shell).await?;
+        let running = launch.start(self.job.executor.shell(&exec.who).await?).await?;
         Ok((exec, running))
     }
 

@@ -3,7 +3,6 @@
 mod log;
 mod one_try;
 mod round;
-mod spares;
 mod state;
 mod suspects;
 mod workspace_watch;

@@ -10,7 +10,7 @@ use crate::{
     plan::{Item, Placement, Step},
     run::{
         phase_env::PhaseEnv,
-        script::{Script, ScriptEnd, ScriptItem, ScriptRunner, SpareShell},
+        script::{Script, ScriptEnd, ScriptItem, ScriptRunner},
     },
     spec::job::Phase,
 };
@@ -29,7 +29,6 @@ pub struct ItemTry<'a> {
     pub env: PhaseEnv,
     /// Present if an earlier try has left it open.
     pub log: Option<ItemLog>,
-    pub spare: Option<SpareShell>,
 }
 
 pub struct TryEnd {
@@ -80,7 +79,7 @@ impl ItemTry<'_> {
             cards: &self.cards,
             events: &log.events,
         };
-        let end = ScriptRunner { env: &self.env, ..scripts }.try_once(&script, self.spare.take()).await;
+        let end = ScriptRunner { env: &self.env, ..scripts }.try_once(&script).await;
         if end.is_repeatable_failure() && self.attempts_used + 1 < step.attempts {
             scripts.keep_reports(&script).await;
         }

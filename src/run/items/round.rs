@@ -9,7 +9,6 @@ use super::{
     ItemRunner,
     log::ItemLog,
     one_try::{ItemTry, TryEnd},
-    spares::SpareShells,
     state::{ItemState, Progress},
     suspects::{Suspects, Verdict},
     workspace_watch::WorkspaceWatch,
@@ -22,7 +21,7 @@ use crate::{
         outcome::{Fault, Outcome},
     },
     plan::{CardUse, ItemList, Packer, Placement, Waiting},
-    run::script::{ScriptEnd, ScriptRunner, SpareShell},
+    run::script::{ScriptEnd, ScriptRunner},
     spec::job::{Order, Phase},
 };
 
@@ -42,7 +41,6 @@ pub struct Round<'a> {
     slots: usize,
     packer: Packer,
     suspects: Suspects,
-    spares: SpareShells,
     running: Vec<Placement>,
     /// The logs of the items that wait for a retry.
     open_logs: HashMap<usize, ItemLog>,
@@ -60,7 +58,6 @@ enum Done {
     Tried(Box<TryEnd>),
     DelayOver(Waiting),
     LogCopied(usize, Result<(), Fault>),
-    Spare(Option<SpareShell>),
     IdleLongEnough,
     CardsReturned,
 }
@@ -101,7 +98,6 @@ impl<'a> Round<'a> {
             slots,
             packer,
             suspects: Suspects::default(),
-            spares: SpareShells::default(),
             running: Vec::new(),
             open_logs: HashMap::new(),
             delayed: 0,
@@ -142,7 +138,6 @@ impl<'a> Round<'a> {
                 self.states[index].end = Some(ScriptEnd::caused_elsewhere(fault.into()))
             }
             Done::LogCopied(_, Ok(())) => {}
-            Done::Spare(shell) => self.spares.add(shell),
             Done::IdleLongEnough => self.return_idle_cards(),
             Done::CardsReturned => self.may_return_cards = true,
         }
@@ -174,7 +169,6 @@ impl<'a> Round<'a> {
         let one_try = ItemTry {
             env: self.states[placement.index].env.take().unwrap_or_else(|| scripts.env.for_item()),
             log: self.open_logs.remove(&placement.index),
-            spare: self.spares.take(),
             is_beside_others: self.slots > 1,
             attempts_used: self.states[placement.index].attempts_used,
             placement: placement.clone(),
@@ -195,13 +189,6 @@ impl<'a> Round<'a> {
         };
         self.work.push(trying.boxed());
         self.running.push(placement);
-
-        let wanted = if self.slots > 1 { self.packer.waiting_count().min(self.running.len()) } else { 0 };
-        let mut names = scripts.scope.current(scripts.cards);
-        names.set("item", item.value.clone());
-        if let Some(starting) = self.spares.start(scripts.job, names.get_text(&phase.user).ok().flatten(), wanted) {
-            self.extras.push(starting.map(Done::Spare).boxed());
-        }
     }
 
     fn take_in(&mut self, tried: TryEnd) {

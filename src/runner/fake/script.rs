@@ -95,7 +95,6 @@ impl FakeExecutor {
     }
 
     async fn serve(self, stdin: DuplexStream, output: mpsc::UnboundedSender<Chunk>) {
-        // A spare shell may be dropped before it gets a program.
         let Some(inputs) = read_inputs(stdin).await else { return };
         if !inputs.contains_key("script") {
             if let Some(answer) = self.answer_about_files(&inputs) {
