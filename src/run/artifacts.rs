@@ -1,9 +1,5 @@
 //! Ends a job's work: gives its cards back, and collects its test reports and artifacts.
 
-use std::{path::Path, time::Duration};
-
-use tokio::time::{Instant, timeout_at};
-
 use super::{
     active_job::ActiveJob,
     artifact_folder::ArtifactFolder,
@@ -19,9 +15,6 @@ use crate::{
     runner::AfterRelease,
 };
 
-/// How long cards may wait for artifacts, where giving them back first would take a new container.
-const QUICK_COLLECTION: Duration = Duration::from_millis(1200);
-
 pub struct ArtifactCollector<'a> {
     pub job: &'a ActiveJob,
     pub folder: &'a ArtifactFolder,
@@ -35,32 +28,11 @@ impl ArtifactCollector<'_> {
         // A pattern may name the cards, so the names are taken while the cards are held.
         let names = scope.current(cards);
         let patterns = plan::patterns(&self.job.plan.job.artifacts, &names)?;
-        if self.exports_follow || !cards.is_slow_to_keep_files() {
-            give_back(cards, AfterRelease::ReadFiles).await;
-            return self.collect(&patterns, &names).await;
-        }
-        let deadline = Instant::now() + QUICK_COLLECTION;
-        let Ok(found) = timeout_at(deadline, self.find(&patterns, &names)).await else {
-            give_back(cards, AfterRelease::ReadFiles).await;
-            return self.collect(&patterns, &names).await;
-        };
-        let artifacts = found?;
-        if let Ok(saved) = timeout_at(deadline, self.save(&artifacts)).await {
-            give_back(cards, AfterRelease::Nothing).await;
-            return saved;
-        }
-        let needs_memory = artifacts.iter().any(|artifact| self.is_in_memory(artifact));
-        give_back(cards, if needs_memory { AfterRelease::ReadFiles } else { AfterRelease::ReadFilesOnDisk }).await;
-        self.save(&artifacts).await
-    }
-
-    fn is_in_memory(&self, artifact: &Match) -> bool {
-        let mut paths = artifact.real_path.iter().chain([&artifact.source]).map(Path::new);
-        paths.any(|path| self.job.site.memory_folders().any(|folder| path.starts_with(folder)))
-    }
-
-    async fn collect(&self, patterns: &[PathPattern], names: &Scope) -> Result<(), Outcome> {
-        self.save(&self.find(patterns, names).await?).await
+        let reads_files = self.exports_follow || !patterns.is_empty() || !self.job.plan.job.junit.is_empty();
+        let after = if reads_files { AfterRelease::ReadFiles } else { AfterRelease::Nothing };
+        // The artifacts are worth trying for even if this fails.
+        cards.give_back(after, Grace::ARTIFACTS).await.ok();
+        self.save(&self.find(&patterns, &names).await?).await
     }
 
     /// Also reads the test reports.
@@ -89,9 +61,4 @@ impl ArtifactCollector<'_> {
         };
         self.job.interrupts.guard(Grace::ARTIFACTS, saving).await
     }
-}
-
-/// The artifacts are worth trying for even if this fails.
-async fn give_back(cards: &mut CardSession<'_>, after: AfterRelease) {
-    cards.give_back(after, Grace::ARTIFACTS).await.ok();
 }

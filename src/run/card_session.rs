@@ -101,11 +101,6 @@ impl<'a> CardSession<'a> {
         self.was_denied
     }
 
-    /// Whether the job holds cards that would take much longer to give back if its files are read afterwards.
-    pub fn is_slow_to_keep_files(&self) -> bool {
-        self.supply_to_release_to().is_some_and(CardSupply::is_slow_to_keep_files)
-    }
-
     /// The variables that tell a script of its `assigned` cards, which are all or some of those leased.
     pub fn variables(&self, assigned: &[Card]) -> IndexMap<String, String> {
         let sees_no_others =

@@ -36,9 +36,6 @@ pub trait CardSupply: Send + Sync {
 
     /// Gives the leased cards back once no process can be using them. Returns when they became free.
     async fn release(&self, after: AfterRelease) -> Result<Instant, Fault>;
-
-    /// Whether a release takes much longer if the job's files are read after it.
-    fn is_slow_to_keep_files(&self) -> bool;
 }
 
 /// What the job will do once it has given its cards back. The less that is, the quicker the release can be.
@@ -46,8 +43,6 @@ pub trait CardSupply: Send + Sync {
 pub enum AfterRelease {
     RunPhases,
     ReadFiles,
-    /// It reads files, but none in `/dev/shm` or on a tmpfs.
-    ReadFilesOnDisk,
     Nothing,
 }
 

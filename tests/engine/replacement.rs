@@ -74,27 +74,22 @@ fn artifacts_and_reports_need_no_new_container() {
 }
 
 #[test]
-fn an_exclusive_card_does_not_wait_for_slow_artifacts_or_for_memory_that_they_do_not_need() {
-    for (patterns, names, copies_memory) in [
-        ("/out", json!(["out"]), false),
-        ("/out, /dev/shm/*", json!(["dev/shm/kept", "out"]), true),
-        ("link", json!(["link"]), true),
-    ] {
+fn an_exclusive_card_does_not_wait_for_slow_artifacts() {
+    for (patterns, names) in
+        [("/out", json!(["out"])), ("/out, /dev/shm/*", json!(["dev/shm/kept", "out"])), ("link", json!(["link"]))]
+    {
         let sandbox = Sandbox::new();
         let rack = Rack::new(&sandbox);
         rack.make_exclusive(&sandbox);
         // This `cat` never ends while the container has a card.
         let cat = format!("#!/bin/sh\n[ ! -e {}/card0 ] || sleep 600\nexec busybox cat \"$@\"\n", rack.nodes);
         sandbox.write("rack/cat", cat);
-        sandbox
-            .write("rack/tar", "#!/bin/sh\ncase $* in *dev/shm*) touch /rack/copied; esac\nexec busybox tar \"$@\"\n");
         let script = "echo tested | tee /out >/dev/shm/kept; ln -s /dev/shm/kept link; \
-            for name in cat tar; do path=$(command -v $name); rm $path; cp /rack/$name $path; chmod +x $path; done";
+            path=$(command -v cat); rm $path; cp /rack/cat $path; chmod +x $path";
         let ran =
             sandbox.run(&rack.job("count: 1", &format!("artifacts: [{patterns}]\nphases: [{{run: '{script}'}}]")));
         ran.passes().says("replaced by one without cards").never_says("warning");
         assert_eq!(ran.result["artifacts"], names);
-        assert_eq!(sandbox.path("rack/copied").exists(), copies_memory, "for {patterns}");
     }
 }
 

@@ -119,12 +119,8 @@ impl DockerCards {
     /// Frees the cards first, and saves the files from the stopped container afterwards.
     ///
     /// Meanwhile an interim container keeps the workspace mounted, and holds the files that were in memory.
-    async fn stop_then_replace(&self, old: &Arc<JobContainer>, after: AfterRelease) -> Result<Instant, Fault> {
-        let starting_interim = async {
-            let mut saved = self.saver.save_volumes(old).await?;
-            saved.needs_memory = after != AfterRelease::ReadFilesOnDisk;
-            self.replacer.take_over(old, saved, &[]).await
-        };
+    async fn stop_then_replace(&self, old: &Arc<JobContainer>) -> Result<Instant, Fault> {
+        let starting_interim = async { self.replacer.take_over(old, self.saver.save_volumes(old).await?, &[]).await };
         let (saving, ()) = tokio::try_join!(self.saver.begin(old, QUICK_SAVE_SEARCH), starting_interim)?;
         let freed = self.stop_and_leave_queue(old).await?;
         let interim = self.executor.container();
@@ -188,7 +184,7 @@ impl CardSupply for DockerCards {
             if after == AfterRelease::Nothing {
                 return self.stop_and_leave_queue(&old).await;
             }
-            self.stop_then_replace(&old, after).await?
+            self.stop_then_replace(&old).await?
         } else if ended.is_ok() {
             // Nothing of the job runs in the old container any more, so its nodes are only mapped.
             let freed = self.leave_queue().await?;
@@ -204,9 +200,5 @@ impl CardSupply for DockerCards {
         };
         self.note_time("replaced by one without cards", began);
         Ok(freed)
-    }
-
-    fn is_slow_to_keep_files(&self) -> bool {
-        self.site.must_stop_to_release()
     }
 }

@@ -43,7 +43,7 @@ impl Replacer {
         if let Some(changes) = &saved.changes {
             changes.repeat_deletions(&new).await?;
         }
-        tokio::try_join!(self.copy_memory(old, &new, &saved), remove_mount_stubs(&new, &saved))?;
+        tokio::try_join!(self.copy_memory(old, &new), remove_mount_stubs(&new, &saved))?;
         self.executor.switch_to(JobContainer::new(old.site.clone(), saved.image, new)?);
         Ok(())
     }
@@ -85,8 +85,8 @@ impl Replacer {
         body
     }
 
-    async fn copy_memory(&self, old: &JobContainer, new: &AttachedContainer, saved: &Saved) -> Result<(), Fault> {
-        if saved.needs_memory && self.executor.has_run_anything().await && !memory::copy(old, new).await? {
+    async fn copy_memory(&self, old: &JobContainer, new: &AttachedContainer) -> Result<(), Fault> {
+        if self.executor.has_run_anything().await && !memory::copy(old, new).await? {
             self.events
                 .warn("files in /dev/shm or a tmpfs were lost with the replaced container; keeping them takes `tar`");
         }

@@ -44,8 +44,6 @@ pub struct Saved {
     pub volumes: Vec<Mount>,
     /// Where the engine mounted a driver's files. Each leaves an empty file among the container's own.
     pub mount_stubs: Vec<String>,
-    /// Whether the successor needs the files in `/dev/shm` and on tmpfs mounts.
-    pub needs_memory: bool,
 }
 
 /// A save that has all it needs from the running container, so that the container may stop.
@@ -81,7 +79,6 @@ impl Saver {
             changes: None,
             volumes,
             mount_stubs: Vec::new(),
-            needs_memory: true,
         })
     }
 

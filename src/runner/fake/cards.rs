@@ -42,8 +42,4 @@ impl CardSupply for FakeCards {
         self.executor.machine.write_down(format!("release, then {after:?}"));
         Ok(Instant::now())
     }
-
-    fn is_slow_to_keep_files(&self) -> bool {
-        false
-    }
 }

@@ -41,8 +41,4 @@ impl CardSupply for HostCards {
         self.queue.leave().await?;
         Ok(Instant::now())
     }
-
-    fn is_slow_to_keep_files(&self) -> bool {
-        false
-    }
 }
