@@ -21,7 +21,6 @@ pub mod processes;
 pub mod proxy;
 pub mod retry;
 pub mod s3;
-pub mod task;
 #[cfg(test)]
 pub mod testing;
 pub mod text;

@@ -4,7 +4,6 @@
 
 use std::time::Duration;
 
-use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
 /// However long each try takes to fail.
@@ -47,8 +46,7 @@ pub async fn retrying<T, E, F: Future<Output = Result<T, E>> + Send>(
 ) -> Result<T, E> {
     let mut backoff = Backoff::new(limit);
     loop {
-        // The box keeps the types of whole HTTP clients out of every caller's future, which shortens the build.
-        let pause = match call().boxed().await {
+        let pause = match call().await {
             Err(error) if may_pass(&error) => backoff.after_failure().ok_or(error)?,
             done => return done,
         };

@@ -2,7 +2,7 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{blocking::blocking, task};
+use super::blocking::blocking;
 
 type Call<T> = Box<dyn FnOnce(&mut T) + Send>;
 
@@ -22,7 +22,7 @@ impl<T> Clone for Worker<T> {
 impl<T: Send + 'static> Worker<T> {
     pub fn start(mut value: T) -> Self {
         let (calls, mut queue) = mpsc::unbounded_channel::<Call<T>>();
-        task::spawn(async move {
+        tokio::spawn(async move {
             while let Some(first) = queue.recv().await {
                 (value, queue) = blocking(move || {
                     first(&mut value);

@@ -9,10 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Card, CardId, ids, machine::Machine, pool::Pool};
-use crate::{
-    base::task,
-    model::{event::Event, listener::Events},
-};
+use crate::model::{event::Event, listener::Events};
 
 /// The pause grows with the lease, so that a short one has samples and a long one costs little.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
@@ -30,7 +27,7 @@ pub struct UseSampler {
 impl UseSampler {
     /// It goes on until the handle is dropped.
     pub fn start(self) -> AbortOnDropHandle<()> {
-        AbortOnDropHandle::new(task::spawn(self.run()))
+        AbortOnDropHandle::new(tokio::spawn(self.run()))
     }
 
     async fn run(self) {

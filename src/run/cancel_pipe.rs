@@ -10,10 +10,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    base::{files, task},
-    model::cancel::Cancel,
-};
+use crate::{base::files, model::cancel::Cancel};
 
 const FILE_NAME: &str = "cancel";
 
@@ -29,7 +26,7 @@ impl CancelPipe {
         let mut reader = pipe::OpenOptions::new().open_receiver(&path)?;
         // With a writer of our own, a read waits rather than finds the end.
         let writer = pipe::OpenOptions::new().open_sender(&path)?;
-        let reading = task::spawn(async move {
+        let reading = tokio::spawn(async move {
             let _writer = writer;
             while reader.read_u8().await.is_ok() {
                 cancel.insist("cancelled by jobrun cancel");

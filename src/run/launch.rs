@@ -5,7 +5,7 @@ use std::{fmt::Debug, path::Path, time::Duration};
 use indexmap::IndexMap;
 
 use crate::{
-    base::{from_text::FromText, names::Identifier, task, units::show_size},
+    base::{from_text::FromText, names::Identifier, units::show_size},
     model::{
         listener::{Events, Output},
         outcome::{Fault, FaultKind, Outcome},
@@ -195,7 +195,7 @@ impl Running {
     pub fn detach(self, events: &Events) {
         let Self { mut process, background, .. } = self;
         let mut output = events.output();
-        task::spawn(async move {
+        tokio::spawn(async move {
             tokio::io::AsyncWriteExt::write_all(&mut process.stdin, b"\n").await.ok();
             output.write(&background);
             while let Some(chunk) = process.next_chunk().await {

@@ -6,7 +6,7 @@ use tokio::{task::JoinHandle, time::timeout};
 
 use super::{cancel_pipe::CancelPipe, sweep, watchdog::Watchdog};
 use crate::{
-    base::{blocking::blocking, environment::Environment, task, worker::Worker},
+    base::{blocking::blocking, environment::Environment, worker::Worker},
     model::{
         cancel::{self, Cancel},
         event::Event,
@@ -81,7 +81,7 @@ impl RunResources {
         let events = Events::new(recorder.clone(), secrets);
         events.send(Event::RunStarted { run, title, origin });
         events.send(Event::LogOpened { path: log });
-        let sweeping = task::spawn(sweep::sweep_beside_run(home.clone(), environment.clone()));
+        let sweeping = tokio::spawn(sweep::sweep_beside_run(home.clone(), environment.clone()));
         let work = WorkFolder { home: home.clone(), limits, lock, sweeping };
         Ok(Self { watchdog, recorder, events, work, cancel: cancel.clone(), _cancel_pipe })
     }

@@ -15,7 +15,7 @@ use super::{
     wrapped_run::{Subject, Variables, WrappedRun, card_variables},
 };
 use crate::{
-    base::{environment::Environment, processes, task},
+    base::{environment::Environment, processes},
     forge::{
         actions_worker::{JobResult, WorkerEvent, WorkerLog},
         ci_agent::Trigger,
@@ -69,7 +69,7 @@ impl<'a> AgentJob<'a> {
             };
         let (sender, state) = watch::channel(WorkerState::default());
         let watching = watch_worker(start.worker, WorkerLog::follow(start.worker), run.session.clone(), sender);
-        let _watching = AbortOnDropHandle::new(task::spawn(watching));
+        let _watching = AbortOnDropHandle::new(tokio::spawn(watching));
         Self { wrapper, run, worker: start.worker, state, job: start.job.clone() }.live(hooks, start).await;
     }
 

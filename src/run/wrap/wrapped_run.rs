@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::Wrapper;
 use crate::{
-    base::{task, wrap_variables::HELD_CARDS_VARIABLE},
+    base::wrap_variables::HELD_CARDS_VARIABLE,
     devices::{Card, ids, joined},
     forge::ci_agent::Trigger,
     model::{
@@ -113,7 +113,7 @@ impl WrappedRun {
         let cards = Arc::new(CommandCards::new(machine.clone()));
         let session = Arc::new(Session::new(machine.clone(), cards.clone(), waiting.clone()));
         wrapper.proxy.set_session(Some(session.clone()));
-        let connecting = task::spawn({
+        let connecting = tokio::spawn({
             let machine = machine.clone();
             async move { _ = machine.engine().await }
         });

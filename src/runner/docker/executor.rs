@@ -10,7 +10,6 @@ use bollard::models::VolumeCreateRequest;
 
 use super::{engine::Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, users::Users};
 use crate::{
-    base::task,
     devices::queue::Ledger,
     model::outcome::Fault,
     plan::Site,
@@ -69,7 +68,7 @@ impl DockerExecutor {
         *self.current.lock().unwrap() = container.clone();
         let engine = self.engine.clone();
         let loss = self.loss.clone();
-        task::spawn(async move {
+        tokio::spawn(async move {
             container.tether.ended.cancelled().await;
             if !container.tether.released.is_cancelled() {
                 loss.declare(post_mortem::cause_of_end(&engine, &container).await);

@@ -91,7 +91,7 @@ use super::{
     queue_client::QueueClient,
 };
 use crate::{
-    base::{blocking::blocking, task},
+    base::blocking::blocking,
     devices::{
         Kind,
         queue::{Claimant, JointLedger, Ledger},
@@ -155,9 +155,9 @@ impl DockerRunner {
             ClientConfig::default()
         });
         let loss = Loss::default();
-        let sweeping = task::spawn(remove_dead_runs(engine.clone(), context.home.clone(), context.events.clone()));
+        let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), context.home.clone(), context.events.clone()));
         let factory = Arc::new(ResourceFactory::new(engine, plan.run_id.clone(), plan.about(), context.cancel.clone()));
-        let heartbeat = task::spawn(watch_engine(factory.clone(), loss.clone()));
+        let heartbeat = tokio::spawn(watch_engine(factory.clone(), loss.clone()));
         Ok(Self {
             factory,
             context,

@@ -3,9 +3,6 @@
 //! The main process is a shell that reads its program, and then waits, on a stdin that only jobrun
 //! holds. However jobrun ends, the kernel closes the connection, the shell ends, and the engine
 //! removes the container.
-//!
-//! Starting a container and starting a shell are boxed futures. Without that, the compiler goes through all of
-//! their types again for each caller.
 
 use std::{
     collections::HashMap,
@@ -40,10 +37,7 @@ use super::{
     workspace,
 };
 use crate::{
-    base::{
-        names::{ABOUT_LABEL, RUN_LABEL},
-        task,
-    },
+    base::names::{ABOUT_LABEL, RUN_LABEL},
     model::{
         cancel::{self, Cancel},
         outcome::{Fault, FaultKind},
@@ -159,7 +153,7 @@ impl ResourceFactory {
     ) -> Result<Arc<AttachedContainer>, StartError> {
         let mut first_complaint = None;
         for sh in SHELLS {
-            match self.start_with(sh, role, body.clone(), program, files).boxed().await {
+            match self.start_with(sh, role, body.clone(), program, files).await {
                 Err(StartError::Refused(error)) if says_it_is_missing(&describe(&error), sh) => {
                     first_complaint.get_or_insert(describe(&error));
                 }
@@ -230,8 +224,8 @@ impl ResourceFactory {
             engine: self.engine.clone(),
             stdin,
         });
-        task::spawn(listen(output, tether.ended.clone(), self.cancel.clone()));
-        task::spawn(keep_alive(Arc::downgrade(&tether)));
+        tokio::spawn(listen(output, tether.ended.clone(), self.cancel.clone()));
+        tokio::spawn(keep_alive(Arc::downgrade(&tether)));
         self.started.lock().unwrap().push(tether.clone());
         Ok(tether)
     }
@@ -336,7 +330,7 @@ impl AttachedContainer {
     }
 
     pub async fn shell(&self, user: Option<&str>) -> Result<Process, Fault> {
-        Ok(self.exec(user, "-s", false).boxed().await?.1)
+        Ok(self.exec(user, "-s", false).await?.1)
     }
 
     pub async fn terminal(&self, user: Option<&str>, script: &str) -> Result<Terminal, Fault> {

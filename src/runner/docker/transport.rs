@@ -29,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{endpoint::Endpoint, trouble::is_unavailable};
 use crate::{
-    base::{environment::Environment, http::cryptography, retry::Backoff, task},
+    base::{environment::Environment, http::cryptography, retry::Backoff},
     runner::process::KEEP_ALIVE,
     scripts::quote,
 };
@@ -254,7 +254,7 @@ fn dial(arguments: &[String], environment: &Environment, complaint: Complaint) -
     // Ctrl-C, and GitHub's sweep of a job's processes, must leave the way open for the cleanup.
     let child = command.process_group(0).env_remove("RUNNER_TRACKING_ID").spawn();
     let child = child.map_err(|error| io::Error::other(format!("cannot run ssh: {error}")))?;
-    task::spawn(async move {
+    tokio::spawn(async move {
         let failed = child.wait_with_output().await.ok().filter(|output| !output.status.success())?;
         *complaint.lock().unwrap() = String::from_utf8_lossy(&failed.stderr).lines().last().map(str::to_owned);
         Some(())

@@ -14,7 +14,6 @@ use super::{
     wrapped::{NamelessVolumes, WrappedThings},
 };
 use crate::{
-    base::task,
     devices::{
         Kind, Machine,
         queue::{Claimant, Ledger},
@@ -49,7 +48,7 @@ impl WrapEngine {
         if engine.info.live_restore_enabled == Some(true) {
             write_marker(&context.scratch, LIVE_RESTORE_FILE, "").await?;
         }
-        let sweeping = task::spawn(remove_dead_runs(engine.clone(), settings.home.clone(), context.events.clone()));
+        let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), settings.home.clone(), context.events.clone()));
         let factory = Arc::new(new_factory(&engine, context));
         Ok(Self {
             machine: probe::machine_of(&factory, Some(context.helpers)),

@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    base::task,
     model::{cancel, listener::Events, outcome::Fault},
     plan::Group,
     runner::{
@@ -52,7 +51,7 @@ impl Membership {
         let prefix = format!("group.{}.", group.key);
         let name = MemberName { own: format!("{prefix}{began:020}.{}", context.plan.run_id), prefix };
         board_entry.rename(None, Some(name.own.clone())).await?;
-        let watching = task::spawn({
+        let watching = tokio::spawn({
             let name = name.clone();
             let cancel = context.cancel.clone();
             async move {

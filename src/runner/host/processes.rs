@@ -30,7 +30,7 @@ use tokio::{
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
-    base::{environment::Environment, task},
+    base::environment::Environment,
     model::outcome::{Fault, FaultKind},
     runner::{
         left_processes,
@@ -109,7 +109,7 @@ impl Processes {
         stdout.read_u8().await?;
         let keeper_ended = CancellationToken::new();
         let guard = keeper_ended.clone().drop_guard();
-        task::spawn(async move { (keeper.wait().await, stdout, guard).0 });
+        tokio::spawn(async move { (keeper.wait().await, stdout, guard).0 });
         Ok(Arc::new(Self {
             environment: environment.clone(),
             marks,
@@ -170,7 +170,7 @@ impl Processes {
         }
         let own = self.clone();
         let (sender, exit_code) = tokio::sync::oneshot::channel();
-        task::spawn(async move {
+        tokio::spawn(async move {
             let status = child.wait().await.ok()?;
             sender.send(status.code().or(status.signal().map(|signal| 128 + signal))? as u8).ok();
             // Once the group is empty, its id may become another's.

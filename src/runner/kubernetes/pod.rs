@@ -11,7 +11,6 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use super::{POST_MORTEM, cluster::Cluster};
 use crate::{
-    base::task,
     devices::Machine,
     model::outcome::{Fault, FaultKind},
     runner::process::{Chunk, Process, Terminal, WindowSize, first_line},
@@ -64,7 +63,7 @@ impl RunningPod {
         let identity = Identity::parse(&greeting).ok_or_else(unusable)?;
         let ended = CancellationToken::new();
         let guard = ended.clone().drop_guard();
-        task::spawn(async move { (output.count().await, guard).0 });
+        tokio::spawn(async move { (output.count().await, guard).0 });
         Ok(Self {
             cluster: cluster.clone(),
             name: name.to_owned(),

@@ -32,7 +32,6 @@ use super::home::Home;
 use crate::base::{
     blocking::blocking,
     files::{self, is_still_at},
-    task,
 };
 
 const METADATA_FILE: &str = "entry.json";
@@ -176,7 +175,7 @@ impl Cache {
             let path = self.folder.join(format!("{key}.turn"));
             match blocking(move || try_to_lock(&path)).await? {
                 Locking::Taken(file) => {
-                    return Ok(FetchLock { _held: Some(AbortOnDropHandle::new(task::spawn(show_life(file)))) });
+                    return Ok(FetchLock { _held: Some(AbortOnDropHandle::new(tokio::spawn(show_life(file)))) });
                 }
                 Locking::Held { silent_for } if silent_for.min(began.elapsed()) > idle_timeout => {
                     return Ok(FetchLock { _held: None });

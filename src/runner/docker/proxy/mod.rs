@@ -33,7 +33,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::transport;
-use crate::{base::task, runner::wrap::WrapSettings};
+use crate::runner::wrap::WrapSettings;
 
 pub struct EngineProxy {
     shared: Arc<Shared>,
@@ -52,7 +52,7 @@ impl EngineProxy {
         let transport = transport::open(&settings.endpoint, settings.config.limits.idle, &settings.environment)?;
         let relay = Relay { transport, address: settings.endpoint.address.clone() };
         let shared = Arc::new(Shared { relay, session: Mutex::default() });
-        Ok(Self { _accepting: AbortOnDropHandle::new(task::spawn(accept(listener, shared.clone()))), shared })
+        Ok(Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))), shared })
     }
 
     /// What clients make from now on belongs to this session's run.
@@ -64,7 +64,7 @@ impl EngineProxy {
 async fn accept(listener: UnixListener, shared: Arc<Shared>) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => _ = task::spawn(serve(stream, shared.clone())),
+            Ok((stream, _)) => _ = tokio::spawn(serve(stream, shared.clone())),
             // There are too many open files, until some connection ends.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }

@@ -18,10 +18,7 @@ use super::{
     client::Client,
     reply::{Refusal, Response},
 };
-use crate::{
-    base::task,
-    runner::docker::{engine::describe, transport::Transport},
-};
+use crate::runner::docker::{engine::describe, transport::Transport};
 
 /// Of a request that must be read whole. The kernel allows a command and its variables only a few MiB.
 const MAX_READ_BYTES: usize = 16 << 20;
@@ -73,7 +70,7 @@ impl Relay {
         });
         let mut reply = self.send(request).await?;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-            task::spawn(join(client_side, hyper::upgrade::on(&mut reply), client.clone()));
+            tokio::spawn(join(client_side, hyper::upgrade::on(&mut reply), client.clone()));
         }
         Ok(reply.map(Either::Right))
     }
