@@ -91,9 +91,6 @@ Examples:
   jobrun stats
   jobrun stats ixuca --since 30d --html stats.html";
 
-/// Commands that the first release did not have. A job of such a name goes first, so that no call changes its meaning.
-const LATER_COMMANDS: [&str; 5] = ["rerun", "stats", "watch", "wrap", "wrap-hook"];
-
 const WATCH_EXAMPLES: &str = "\
 Examples:
   jobrun watch ixuca --check 'IXUCA*' --dry-run
@@ -206,7 +203,7 @@ pub fn main() -> ExitCode {
 
 fn run_command() -> ExitCode {
     let environment = &process::environment();
-    let words = prefer_job(Vec::from_iter(std::env::args_os()), environment);
+    let words = Vec::from_iter(std::env::args_os());
     let cli = match Cli::try_parse_from(with_command(words.clone())) {
         Ok(cli) => cli,
         Err(error) => {
@@ -282,18 +279,6 @@ fn first_word(words: &[OsString]) -> Option<&OsString> {
         Some(word) if word.starts_with("--config=") => 2,
         _ => 1,
     })
-}
-
-/// Puts `run` in, when the first word names both a job and one of the later commands.
-fn prefer_job(mut words: Vec<OsString>, environment: &Environment) -> Vec<OsString> {
-    let name = LATER_COMMANDS.into_iter().find(|name| first_word(&words).is_some_and(|word| word == name));
-    if let Some(name) = name.filter(|name| job::find(name, environment).is_ok()) {
-        print_error(format!(
-            "warning: the job `{name}` in JOBRUN_JOBS hides the command `jobrun {name}`; rename the job"
-        ));
-        words.insert(1, "run".into());
-    }
-    words
 }
 
 /// Puts `run` in, when the first word names no command.

@@ -87,11 +87,11 @@ fn a_run_of_some_items_posts_no_status_and_nor_does_its_rerun() {
 }
 
 #[test]
-fn a_job_with_the_name_of_a_later_command_still_runs() {
+fn a_job_with_the_name_of_a_command_needs_the_word_run() {
     let sandbox = Sandbox::on_host();
     sandbox.write("jobs/stats.yml", "phases: [{run: echo the job}]");
-    let ran = sandbox.env("JOBRUN_JOBS", sandbox.path("jobs").display()).jobrun("stats");
-    assert!(ran.passes().says("the job\n").stderr.contains("hides the command `jobrun stats`"), "{ran}");
+    sandbox.env("JOBRUN_JOBS", sandbox.path("jobs").display()).jobrun("stats").never_says("the job\n");
+    sandbox.jobrun("run stats").passes().says("the job\n");
 }
 
 #[test]

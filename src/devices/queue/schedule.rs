@@ -19,8 +19,6 @@ pub struct Contender {
     pub demand: Demand,
     /// By its timeouts. None if that is not known.
     pub longest_hold: Option<Duration>,
-    /// Whether it never passes another waiter, as in the first release.
-    pub never_passes: bool,
 }
 
 /// A card that is in neither list cannot be used, and waiting for a holder does not change that.
@@ -31,8 +29,6 @@ pub struct Schedule<'a> {
     /// Each with the time at which it is free at the latest, if that is known.
     taken: Vec<(CardId, Option<Timestamp>)>,
     reservations: Vec<Reservation>,
-    /// The cards that the earlier waiters who cannot start choose from.
-    wanted: Vec<CardId>,
 }
 
 struct Reservation {
@@ -45,7 +41,7 @@ struct Reservation {
 
 impl<'a> Schedule<'a> {
     pub fn new(layout: &'a Layout, now: Timestamp, free: Vec<CardId>, taken: Vec<(CardId, Option<Timestamp>)>) -> Self {
-        Self { layout, now, free, taken, reservations: Vec::new(), wanted: Vec::new() }
+        Self { layout, now, free, taken, reservations: Vec::new() }
     }
 
     /// Gives the next waiter in the queue its turn. Returns its cards if it can start now.
@@ -57,7 +53,6 @@ impl<'a> Schedule<'a> {
         let end = waiter.longest_hold.and_then(|hold| self.now.checked_add(hold).ok());
         let mut open = self.free.clone();
         open.retain(|id| waiter.pool.contains(id) && self.may_hold_until(*id, end));
-        open.retain(|id| !waiter.never_passes || !self.wanted.contains(id));
         if let Some(cards) = waiter.demand.choose(self.layout, &open, reachable.len()) {
             self.free.retain(|id| !cards.contains(id));
             self.taken.extend(cards.iter().map(|id| (*id, end)));
@@ -67,7 +62,6 @@ impl<'a> Schedule<'a> {
         if !self.reservations.iter().any(overlaps) {
             self.reservations.extend(self.reserve(waiter, reachable.len()));
         }
-        self.wanted.extend(&waiter.pool);
         None
     }
 
@@ -115,7 +109,6 @@ mod tests {
             pool: (0..8).collect(),
             demand: if count == 0 { Count::All } else { Count::Exactly(count) }.into(),
             longest_hold: Some(Duration::from_secs(60 * minutes)),
-            never_passes: false,
         }
     }
 
@@ -157,11 +150,5 @@ mod tests {
     fn a_waiter_that_no_holder_can_help_reserves_nothing_and_the_next_one_does() {
         let waiters = [waiter(8, 9), waiter(2, 600), waiter(4, 9), waiter(1, 600)];
         assert_eq!(served(&[2, 3, 4, 5], &[(0, 10), (1, 10)], &waiters), [NONE, vec![2, 3], NONE, NONE]);
-    }
-
-    #[test]
-    fn no_card_is_kept_for_a_waiter_of_the_first_release_that_would_not_take_it() {
-        let old = Contender { never_passes: true, longest_hold: None, ..waiter(1, 0) };
-        assert_eq!(served(&[0], &[], &[waiter(8, 9), old, waiter(1, 9)]), [NONE, NONE, vec![0]]);
     }
 }

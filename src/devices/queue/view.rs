@@ -64,6 +64,5 @@ fn contender(claimant: &Claimant) -> Contender {
         pool: claimant.pool.clone(),
         demand: claimant.demand.unwrap_or_else(|| Count::from_text(&claimant.wants).unwrap_or(Count::All).into()),
         longest_hold: claimant.timeout_seconds.map(Duration::from_secs),
-        never_passes: claimant.demand.is_none(),
     }
 }

@@ -50,7 +50,6 @@ impl<'a> Waiter<'a> {
             pool: request.usable_pool(),
             demand: request.terms.demand,
             longest_hold: request.terms.longest_hold,
-            never_passes: false,
         };
         let number = take_number(ledger, request.number_at(ledger.now())).await?;
         Ok(Self { request, ledger, own, number, knowledge: CardKnowledge::new(SETTLING.min(request.wait)) })
