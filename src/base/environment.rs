@@ -6,6 +6,8 @@ use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
     fmt::{self, Debug},
+    fs::File,
+    io,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -13,7 +15,6 @@ use std::{
 
 use super::{
     invalid::Invalid,
-    local_files::{LocalFiles, MemoryFiles},
     origin::{self, read_text},
 };
 
@@ -33,8 +34,6 @@ pub struct Environment {
     pub umask: u32,
     /// jobrun itself, which a run's watchdog starts again.
     pub program: PathBuf,
-    /// For the few local files that flags and job files can name.
-    pub files: Arc<dyn LocalFiles>,
 }
 
 /// The user who started jobrun.
@@ -56,7 +55,7 @@ impl fmt::Display for Account {
     }
 }
 
-/// An environment with no variables and no files.
+/// An environment with no variables.
 impl Default for Environment {
     fn default() -> Self {
         Self {
@@ -66,7 +65,6 @@ impl Default for Environment {
             account: Account::default(),
             umask: USUAL_UMASK,
             program: PathBuf::new(),
-            files: Arc::new(MemoryFiles::default()),
         }
     }
 }
@@ -105,9 +103,14 @@ impl Environment {
         self.working_directory.join(path).components().collect()
     }
 
+    /// Fails if there is nothing at `path`.
+    pub fn is_directory(&self, path: impl AsRef<Path>) -> io::Result<bool> {
+        Ok(self.absolute(path).metadata()?.is_dir())
+    }
+
     /// Reads a file that a person wrote.
     pub fn read_text(&self, path: &str) -> Result<String, Invalid> {
-        let file = self.files.open(&self.absolute(path)).map_err(|error| origin::unreadable(path, error))?;
+        let file = File::open(self.absolute(path)).map_err(|error| origin::unreadable(path, error))?;
         read_text(path, file, origin::MAX_BYTES)
     }
 

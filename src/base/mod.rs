@@ -1,7 +1,6 @@
 //! Basics that know nothing of jobs: checked values, files, HTTP, masking, and the error for bad input.
 
 pub mod blocking;
-pub mod chunks;
 pub mod environment;
 pub mod errors;
 pub mod files;
@@ -9,7 +8,6 @@ pub mod from_text;
 pub mod http;
 pub mod invalid;
 pub mod limited_thread;
-pub mod local_files;
 pub mod mask;
 pub mod mask_commands;
 pub mod name_patterns;

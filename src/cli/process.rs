@@ -12,7 +12,6 @@ use nix::{
 
 use crate::base::{
     environment::{Account, Environment, USUAL_UMASK},
-    local_files::DiskFiles,
     wrap_variables::WrapVariables,
 };
 
@@ -50,6 +49,5 @@ pub fn environment() -> Environment {
         account,
         umask,
         program: env::current_exe().unwrap_or("jobrun".into()),
-        files: Arc::new(DiskFiles),
     })
 }

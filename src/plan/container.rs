@@ -181,7 +181,7 @@ fn build_plan(plan: &Plan, build: &Build, scope: &Scope) -> Result<BuildPlan, In
     };
     if let BuildContext::Folder(Origin::Disk(path)) = &context
         && !scope.waits_for(&build.context)
-        && !plan.environment.files.is_folder(path).unwrap_or(false)
+        && !plan.environment.is_directory(path).unwrap_or(false)
     {
         return Err(span.error(format!("there is no directory {}", path.display())));
     }

@@ -260,7 +260,7 @@ fn file_name(locations: &[String]) -> Option<Subpath> {
 fn kind_of_replacement(original: SourceKind, location: &str, environment: &Environment) -> Result<SourceKind, Invalid> {
     let one_file = if original == SourceKind::File { SourceKind::File } else { SourceKind::Archive };
     let looks_packed = [".tar", ".tgz", ".txz", ".tzst"].iter().any(|ending| location.contains(ending));
-    match environment.files.is_folder(&environment.absolute(location)) {
+    match environment.is_directory(location) {
         Ok(true) => Ok(SourceKind::Path),
         Ok(false) => Ok(one_file),
         Err(_) if location.contains(':') && original == SourceKind::Git && !looks_packed => Ok(SourceKind::Git),

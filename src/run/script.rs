@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, future::OptionFuture};
+use futures::{FutureExt, future::OptionFuture};
 use indexmap::IndexMap;
 use tokio::time::{Instant, sleep};
 

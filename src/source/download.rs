@@ -14,6 +14,7 @@ use reqwest::{
     },
 };
 use tokio::sync::mpsc;
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{
     FetchError, Fetcher, clear,
@@ -21,7 +22,7 @@ use super::{
     remote::{Address, Remote},
 };
 use crate::{
-    base::{blocking::blocking, chunks::Chunks, http, units::show_size},
+    base::{blocking::blocking, http, units::show_size},
     model::event::Event,
     plan::SourcePlan,
     store::exports::Mark,
@@ -74,9 +75,10 @@ impl Fetcher {
             question.check_mark(mark_in_headers.unwrap_or(Mark::None))?;
             let version = lasting_version(&response);
             let (sender, mut chunks) = mpsc::channel(CHUNKS_AHEAD);
+            let reader =
+                SyncIoBridge::new(StreamReader::new(futures::stream::poll_fn(move |task| chunks.poll_recv(task))));
             let receiver = self.receiver(plan, target);
-            let receiving =
-                blocking(move || receiver.receive(Chunks::new(std::iter::from_fn(|| chunks.blocking_recv()))));
+            let receiving = blocking(move || receiver.receive(reader));
             let (passed, received) = tokio::join!(download.pass_on(response, sender), receiving);
             response = match passed? {
                 Passed::Done => {

@@ -66,7 +66,7 @@ fn source(text: &str, environment: &Environment) -> Result<String, String> {
         return Ok(text.to_owned());
     }
     let path = environment.absolute(text);
-    Ok(environment.files.real_path(&path).unwrap_or(path).display().to_string())
+    Ok(path.canonicalize().unwrap_or(path).display().to_string())
 }
 
 pub fn volume(options: &mut RunOptions, text: &str, environment: &Environment) -> Result<(), String> {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::ArchiveError;
-use crate::base::chunks::Chunks;
 
 const CHUNK: u64 = 256 << 10;
 const CHUNKS_AHEAD: usize = 16;
@@ -26,12 +25,12 @@ pub fn in_background<'scope>(
             let mut chunk = Vec::with_capacity(CHUNK as usize);
             let read = decoder.by_ref().take(CHUNK).read_to_end(&mut chunk);
             let more = matches!(read, Ok(1..));
-            if sender.send(read.map(|_| chunk.into())).is_err() || !more {
+            if sender.send(read.map(|_| chunk)).is_err() || !more {
                 break;
             }
         }
     });
-    let (head, plain) = peek(Chunks::new(receiver.into_iter()))?;
+    let (head, plain) = peek(Chunks { receiver, current: Cursor::default() })?;
     if !is_tar(&head) {
         return Err(ArchiveError::NotAnArchive(beginning(&head)));
     }
@@ -98,4 +97,19 @@ fn is_tar(head: &[u8]) -> bool {
     let has_magic = head.get(257..262) == Some(b"ustar");
     has_magic
         || head.len() == BLOCK as usize && head[148..156].iter().all(|byte| matches!(byte, b'0'..=b'7' | b' ' | 0))
+}
+
+/// Reads what the decoding thread sends.
+struct Chunks {
+    receiver: mpsc::Receiver<io::Result<Vec<u8>>>,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Read for Chunks {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.position() == self.current.get_ref().len() as u64 {
+            self.current = Cursor::new(self.receiver.recv().unwrap_or(Ok(Vec::new()))?);
+        }
+        self.current.read(buffer)
+    }
 }

@@ -12,7 +12,7 @@ use super::{
     oracle::{Claims, Oracle, Truth},
 };
 use crate::{
-    base::{environment::Environment, local_files::DiskFiles, origin::Origin},
+    base::{environment::Environment, origin::Origin},
     lang::yaml,
     model::{cancel::Cancel, listener::NoListener, result::RunResult},
     plan::{Plan, Recipe, Request, RerunOptions},
@@ -184,7 +184,6 @@ impl World {
         Environment {
             variables: Arc::new(variables.chain(std::env::var_os("PATH").map(|path| ("PATH".into(), path))).collect()),
             working_directory: self.root().into(),
-            files: Arc::new(DiskFiles),
             ..Environment::default()
         }
     }
