@@ -13,10 +13,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    invalid::Invalid,
-    origin::{self, read_text},
-};
+use serde::{Deserialize, Serialize};
+
+use super::input::{self, Invalid, read_text};
 
 /// Where the GitHub token may be, in order. No job gets these unless it lists them as secrets.
 pub const TOKEN_VARIABLES: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
@@ -110,8 +109,8 @@ impl Environment {
 
     /// Reads a file that a person wrote.
     pub fn read_text(&self, path: &str) -> Result<String, Invalid> {
-        let file = File::open(self.absolute(path)).map_err(|error| origin::unreadable(path, error))?;
-        read_text(path, file, origin::MAX_BYTES)
+        let file = File::open(self.absolute(path)).map_err(|error| input::unreadable(path, error))?;
+        read_text(path, file, input::MAX_BYTES)
     }
 
     /// A command that inherits these variables.
@@ -119,5 +118,19 @@ impl Environment {
         let mut command = Command::new(program);
         command.env_clear().envs(self.variables.iter());
         command
+    }
+}
+
+impl Environment {
+    /// None unsets a variable.
+    pub fn with_variables(mut self, values: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
+        let variables = Arc::make_mut(&mut self.variables);
+        for (name, value) in values {
+            match value {
+                Some(value) => variables.insert(name.into(), value.into()),
+                None => variables.remove(std::ffi::OsStr::new(&name)),
+            };
+        }
+        self
     }
 }

@@ -1,5 +1,7 @@
 //! Makes text from outside safe and short enough to show.
 
+use std::error::Error;
+
 const BRIEF_LENGTH: usize = 100;
 
 /// Text from outside, made fit for one line of a log: no line breaks, no escape sequences, and
@@ -27,6 +29,11 @@ pub fn first_names(names: impl IntoIterator<Item = impl AsRef<str>>, separator: 
         text += name.as_ref();
     }
     text
+}
+
+/// The innermost cause: HTTP libraries wrap "connection refused" in layers that say nothing.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 #[cfg(test)]

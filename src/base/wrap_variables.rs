@@ -2,16 +2,13 @@
 //!
 //! They carry a note of what they were. So a jobrun inside the command can undo them, and work as it would outside.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::environment::Environment;
 
 const NOTE_VARIABLE: &str = "JR_WRAP_CHANGES";
-
-/// The cards that the `jobrun wrap --devices` around this process holds, as `KIND:ID` with spaces between. It is not undone.
-pub const HELD_CARDS_VARIABLE: &str = "JR_WRAP_CARDS";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct WrapVariables(BTreeMap<String, Change>);
@@ -43,20 +40,6 @@ impl WrapVariables {
         let untouched = changes.into_iter().filter(|(name, change)| inside.get_even_if_empty(name) == change.inside);
         let restored = Vec::from_iter(untouched.map(|(name, change)| (name, change.outside)));
         inside.with_variables(restored).with_variables([(NOTE_VARIABLE.into(), None)])
-    }
-}
-
-impl Environment {
-    /// None unsets a variable.
-    pub fn with_variables(mut self, values: impl IntoIterator<Item = (String, Option<String>)>) -> Self {
-        let variables = Arc::make_mut(&mut self.variables);
-        for (name, value) in values {
-            match value {
-                Some(value) => variables.insert(name.into(), value.into()),
-                None => variables.remove(std::ffi::OsStr::new(&name)),
-            };
-        }
-        self
     }
 }
 

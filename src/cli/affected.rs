@@ -6,7 +6,11 @@ use serde_json::json;
 
 use super::{foreground::with_events_on_stderr, inputs::Inputs, print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, origin::Origin, text::plain},
+    base::{
+        environment::Environment,
+        input::{Invalid, Origin},
+        text::plain,
+    },
     model::outcome::EXIT_FAULT,
     plan::Plan,
     run::GitHubFacts,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{gc, print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, input::Invalid},
     model::{cancel, outcome::EXIT_FAULT},
     run::send_cancel,
     spec::config::Config,

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use super::{init, print_invalid, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, origin::Origin},
+    base::{
+        environment::Environment,
+        input::{Invalid, Origin},
+    },
     model::outcome::EXIT_USAGE,
     plan::{check_job, secrets_of},
     spec::{

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, input::Invalid},
     report::{Destinations, actions::StepFiles},
 };
 

@@ -10,9 +10,9 @@ use std::{
 use super::{process::set_umask, signals::Signals, terminal::OwnTerminal};
 use crate::{
     base::{
+        blocking::Worker,
         environment::{Environment, USUAL_UMASK},
         mask::Secrets,
-        worker::Worker,
     },
     forge::ci_agent::{self, Agent},
     model::{

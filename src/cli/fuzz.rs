@@ -9,7 +9,12 @@ use indexmap::IndexMap;
 
 use super::init::starter;
 use crate::{
-    base::{environment::Environment, files, invalid::Invalid, origin::Origin, text::plain},
+    base::{
+        environment::Environment,
+        files,
+        input::{Invalid, Origin},
+        text::plain,
+    },
     devices::{Kinds, Machine, TOOLS},
     lang::{docker_flags::RunOptions, expr::Resolved, yaml},
     model::outcome::Fault,

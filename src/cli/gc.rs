@@ -2,7 +2,7 @@
 
 use super::{print_error, print_line};
 use crate::{
-    base::{blocking::blocking, environment::Environment, invalid::Invalid, units::show_size},
+    base::{blocking::blocking, environment::Environment, input::Invalid, units::show_size},
     model::{
         limits::Limits,
         outcome::{EXIT_FAULT, Fault},

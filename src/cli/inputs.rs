@@ -5,15 +5,14 @@ use std::{
     process::Command,
 };
 
-use super::changed_list;
 use indexmap::IndexSet;
 
+use super::changed_list;
 use crate::{
     base::{
         environment::Environment,
-        invalid::Invalid,
+        input::{Invalid, Origin, read_text},
         names::{Repo, Sha},
-        origin::{Origin, read_text},
     },
     forge::ci_agent::Trigger,
     plan::{ChangedCheckout, Request},

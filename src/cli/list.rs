@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::print_line;
 use crate::{
-    base::{environment::Environment, invalid::Invalid, text::plain},
+    base::{environment::Environment, input::Invalid, text::plain},
     spec::job::{self, Job},
 };
 

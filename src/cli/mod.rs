@@ -41,7 +41,7 @@ use crate::{
     base::{
         environment::Environment,
         http::cryptography,
-        invalid::{Invalid, nearest},
+        input::{Invalid, nearest},
         mask::Secrets,
         text::plain,
     },

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{RunnerFilter, gc, print_error, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, text::brief, units::show_seconds},
+    base::{environment::Environment, input::Invalid, text::brief, units::show_seconds},
     model::outcome::EXIT_FAULT,
     report::table,
     runner::RunListing,

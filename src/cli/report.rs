@@ -7,7 +7,7 @@ use std::{
 
 use super::{print_error, print_line};
 use crate::{
-    base::{invalid::Invalid, user_files},
+    base::{files, input::Invalid},
     report::page,
     store::home::Home,
 };
@@ -38,7 +38,7 @@ pub fn write_page(path: &Path, page: io::Result<String>) -> Result<(), Invalid> 
 
 /// It replaces only a file whose first bytes `is_ours` knows. Any other is renamed, with a warning.
 pub fn write_file(path: &Path, content: &[u8], is_ours: fn(&[u8]) -> bool) -> io::Result<()> {
-    if let Some(renamed) = user_files::write(&std::path::absolute(path)?, content, 0o666, is_ours)? {
+    if let Some(renamed) = files::write(&std::path::absolute(path)?, content, 0o666, is_ours)? {
         print_error(format!("warning: {renamed}"));
     }
     Ok(())

@@ -9,7 +9,7 @@ use super::{
     run::{exit_code, need_terminal},
 };
 use crate::{
-    base::{environment::Environment, from_text::FromText, invalid::Invalid, mask::Secrets},
+    base::{environment::Environment, from_text::FromText, input::Invalid, mask::Secrets},
     devices::queue::Priority,
     plan::{Recipe, Request, RerunOptions, ShellMode},
     runner::fit,

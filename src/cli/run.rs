@@ -20,7 +20,7 @@ use super::{
     run_flags::RunFlags,
 };
 use crate::{
-    base::{environment::Environment, invalid::Invalid, mask::Secrets},
+    base::{environment::Environment, input::Invalid, mask::Secrets},
     model::{outcome::Status, result::RunResult},
     plan::{Plan, Request, ShellMode, check_exports_differ, secrets_of},
     report::{Destinations, headline},

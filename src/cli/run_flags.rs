@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::inputs::{Inputs, pair};
 use crate::{
-    base::{environment::Environment, from_text::FromText, invalid::Invalid},
+    base::{environment::Environment, from_text::FromText, input::Invalid},
     devices::queue::Priority,
     plan::Request,
 };

@@ -11,7 +11,7 @@ use super::{
     runs::{names_of, time_ago},
 };
 use crate::{
-    base::{invalid::Invalid, units::parse_duration},
+    base::{input::Invalid, units::parse_duration},
     report::stats,
     store::{history::History, home::Home},
 };

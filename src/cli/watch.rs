@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::{print_error, print_line, run, signals::Signals};
 use crate::{
     base::{
-        environment::Environment, invalid::Invalid, mask::Secrets, names::Repo, text::plain, units::parse_duration,
-        worker::Worker,
+        blocking::Worker, environment::Environment, input::Invalid, mask::Secrets, names::Repo, text::plain,
+        units::parse_duration,
     },
     forge::github::GitHub,
     model::{

@@ -9,7 +9,12 @@ use std::{
 
 use super::{debug, destination_flags::DestinationFlags, print_error, signals::Signals};
 use crate::{
-    base::{environment::Environment, from_text::FromText, invalid::Invalid, origin::Origin, units::parse_duration},
+    base::{
+        environment::Environment,
+        from_text::FromText,
+        input::{Invalid, Origin},
+        units::parse_duration,
+    },
     devices::{Count, Kind, queue::Priority},
     forge::ci_agent::{Agent, Trigger},
     model::{

@@ -11,9 +11,8 @@ use super::{Card, ids, joined, smi::Tool};
 use crate::{
     base::{
         from_text::FromText,
-        invalid::Invalid,
+        input::{Invalid, Origin},
         names::{Identifier, Label},
-        origin::Origin,
     },
     lang::{
         expr::Words,

@@ -40,7 +40,7 @@ impl dyn Machine + '_ {
     }
 
     /// The paths that exist, of those that match `patterns`.
-    pub(super) async fn existing(&self, patterns: Vec<String>) -> Result<Vec<String>, Fault> {
+    pub async fn existing(&self, patterns: Vec<String>) -> Result<Vec<String>, Fault> {
         let program = Program::new().list("patterns", patterns).then(scripts::EXISTING);
         Ok(self.ask_in_time("the search for device nodes", program).await?.lines().map(str::to_owned).collect())
     }

@@ -17,7 +17,7 @@ pub use driver::Driver;
 pub use kind::{Kind, Kinds};
 pub use layout::Layout;
 pub use machine::{Machine, ThisMachine};
-pub use pool::Pool;
+pub use pool::{HELD_CARDS_VARIABLE, Pool};
 use serde::Serialize;
 #[cfg(any(test, fuzzing))]
 pub use smi::TOOLS;

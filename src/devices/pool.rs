@@ -2,11 +2,12 @@
 
 use std::{fmt::Debug, sync::Arc};
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Card, CardId, Count, ids, kind::Kind, layout::Layout, machine::Machine, smi::Survey};
 use crate::{
-    base::{environment::Environment, retry::retrying, wrap_variables::HELD_CARDS_VARIABLE},
+    base::{environment::Environment, retry::retrying},
     model::outcome::{Fault, FaultKind},
 };
 
@@ -232,7 +233,7 @@ fn is_same_card(a: &Card, b: &Card) -> bool {
     }
 }
 
-pub(super) fn incomplete(why: &str) -> Fault {
+pub fn incomplete(why: &str) -> Fault {
     FaultKind::Device.because(format!("the job needs every card of the machine (devices.require_all), but {why}"))
 }
 
@@ -255,3 +256,6 @@ fn restore_ids(cards: &mut [Card], real: Option<String>) {
             .for_each(|(card, id)| (card.id, card.minor) = (id, if card.minor == card.id { id } else { card.minor }));
     }
 }
+
+/// The cards that the `jobrun wrap --devices` around this process holds, as `KIND:ID` with spaces between. It is not undone.
+pub const HELD_CARDS_VARIABLE: &str = "JR_WRAP_CARDS";

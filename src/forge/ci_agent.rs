@@ -6,9 +6,8 @@ use serde_json::Value;
 
 use crate::base::{
     environment::Environment,
-    invalid::Invalid,
+    input::{Invalid, Origin},
     names::{Repo, Sha},
-    origin::Origin,
 };
 
 const MAX_EVENT_BYTES: u64 = 32 << 20;

@@ -17,9 +17,11 @@ use super::{
     tail::Tail,
 };
 use crate::base::{
-    mask::{Masker, Secrets},
-    mask_commands::{MaskCommands, unescape},
-    worker::Worker,
+    blocking::Worker,
+    mask::{
+        Masker, Secrets,
+        commands::{MaskCommands, unescape},
+    },
 };
 
 /// How far one stream of output may get ahead of the listener.

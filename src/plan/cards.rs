@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Plan, site::Site};
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     devices::{Card, CardId, Count, Kind, Pool, ids, joined, queue::Priority},
     lang::{docker_flags::Device, expr::Scope},
     model::outcome::Fault,

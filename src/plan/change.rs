@@ -7,7 +7,7 @@ use minijinja::Value;
 
 use super::request::Request;
 use crate::{
-    base::{invalid::Invalid, names::Repo},
+    base::{input::Invalid, names::Repo},
     lang::expr::{PR_FIELDS, Scope, to_value},
     model::changed::Changed,
     spec::job::Job,

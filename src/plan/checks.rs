@@ -14,7 +14,7 @@ use super::{
     step::{Step, patterns, variables},
 };
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, input::Invalid},
     devices::Count,
     lang::expr::{Data, Scope, Truth},
     spec::{

@@ -15,7 +15,7 @@ use super::{
     step::variables,
 };
 use crate::{
-    base::{invalid::Invalid, names::Label},
+    base::{input::Invalid, names::Label},
     lang::expr::Truth,
     spec::config::NamedRunner,
 };

@@ -10,9 +10,8 @@ use crate::{
     base::{
         environment::Environment,
         from_text::FromText,
-        invalid::Invalid,
+        input::{Invalid, Origin},
         names::{Identifier, Label, Subpath},
-        origin::Origin,
     },
     lang::{
         docker_flags::RunOptions,

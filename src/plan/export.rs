@@ -4,12 +4,12 @@ use super::{Plan, commit_match};
 use crate::{
     base::{
         from_text::FromText,
-        invalid::Invalid,
+        input::Invalid,
         names::{Label, Subpath},
-        s3::{self, ObjectName},
     },
     lang::expr::{Scope, Template},
     spec::job::Export,
+    store::s3::{self, ObjectName},
 };
 
 #[derive(Debug, Clone, PartialEq)]

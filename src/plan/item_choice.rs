@@ -2,7 +2,7 @@
 
 use super::{items::ItemList, request::Request};
 use crate::{
-    base::{invalid::Invalid, name_patterns::NamePatterns},
+    base::{input::Invalid, patterns::NamePatterns},
     spec::job::Phase,
 };
 

@@ -10,7 +10,7 @@ use std::{
 use minijinja::Value;
 
 use crate::{
-    base::{invalid::Invalid, mask::Secrets, name_patterns::NamePatterns},
+    base::{input::Invalid, mask::Secrets, patterns::NamePatterns},
     devices::{Count, queue::Demand},
     lang::expr::{Data, Scope, Template, Truth},
     spec::job::{Order, Phase},

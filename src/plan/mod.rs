@@ -57,7 +57,7 @@ pub use tested::{Beginning, ListInputs};
 use tokio::time::Instant;
 
 use crate::{
-    base::{environment::Environment, invalid::Invalid, mask::Secrets},
+    base::{environment::Environment, input::Invalid, mask::Secrets},
     devices::queue::Priority,
     lang::expr::{Expression, Scope, Template, Truth, to_value},
     model::result::Subject,

@@ -12,7 +12,12 @@ use super::{
     request::{Request, Rerun},
 };
 use crate::{
-    base::{environment::Environment, from_text::FromText, http, invalid::Invalid, origin::Origin},
+    base::{
+        environment::Environment,
+        from_text::FromText,
+        http,
+        input::{Invalid, Origin},
+    },
     devices::queue::Priority,
     model::{changed::Changed, result::RunResult},
     spec::{

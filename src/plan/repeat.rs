@@ -2,7 +2,7 @@
 
 use super::{Plan, request::ShellMode};
 use crate::{
-    base::{http, origin::Origin},
+    base::{http, input::Origin},
     scripts::quote_if_needed,
     spec::job::{Source, SourceKind},
 };

@@ -13,11 +13,11 @@ use crate::{
         environment::{Environment, TOKEN_VARIABLES},
         mask::Secrets,
         names::{Identifier, Repo, Sha},
-        s3,
     },
     devices::queue::Priority,
     model::result::PhaseResult,
     spec::job::Job,
+    store::s3,
 };
 
 /// The checkout that git was asked about for the changed files.

@@ -17,7 +17,7 @@ use super::{
     source::SourcePlan,
 };
 use crate::{
-    base::{invalid::Invalid, names::Label, units::show_size},
+    base::{input::Invalid, names::Label, units::show_size},
     devices::{Kind, Kinds},
     lang::expr::{Scope, to_value},
     scripts,

@@ -7,10 +7,9 @@ use crate::{
     base::{
         environment::Environment,
         from_text::FromText,
-        http,
-        invalid::Invalid,
+        http::{self, Proxy},
+        input::Invalid,
         names::{Label, Sha256, Subpath},
-        proxy::Proxy,
     },
     lang::expr::{Scope, Template, Truth},
     spec::job::{Source, SourceKind},

@@ -13,9 +13,9 @@ use super::{
 use crate::{
     base::{
         from_text::FromText,
-        invalid::Invalid,
+        input::Invalid,
         names::{Identifier, Label},
-        path_pattern::PathPattern,
+        patterns::PathPattern,
     },
     devices::Card,
     lang::expr::{Resolved, Scope, Template, to_value},

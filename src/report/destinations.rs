@@ -7,7 +7,7 @@ use std::{
 
 use super::actions::StepFiles;
 use crate::{
-    base::{text::plain, user_files},
+    base::{files, text::plain},
     model::{
         outcome::{Fault, FaultKind},
         result::RunResult,
@@ -39,7 +39,7 @@ impl Destinations {
 
     pub fn write_result(&self, result: &impl serde::Serialize) -> io::Result<()> {
         let Some(path) = &self.result else { return Ok(()) };
-        if let Some(renamed) = user_files::write(path, &record::to_json(result), 0o666 & !self.umask, is_result)? {
+        if let Some(renamed) = files::write(path, &record::to_json(result), 0o666 & !self.umask, is_result)? {
             // The result is written, so it cannot have this warning any more.
             writeln!(io::stderr(), "jobrun: warning: {}", plain(&renamed.to_string())).ok();
         }

@@ -8,7 +8,7 @@ use super::{
     job_scope::JobScope,
 };
 use crate::{
-    base::path_pattern::PathPattern,
+    base::patterns::PathPattern,
     lang::expr::Scope,
     model::{clock::Grace, outcome::Outcome},
     plan,

@@ -40,7 +40,7 @@ pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<S
 
 pub struct GitHubFacts {
     /// Absent if the run is not about one. Then there is nothing to learn.
-    pub(super) pull_request: Option<PullRequest>,
+    pub pull_request: Option<PullRequest>,
 }
 
 impl GitHubFacts {
@@ -51,12 +51,12 @@ impl GitHubFacts {
     }
 
     /// The branch that the pull request goes into, if GitHub tells it.
-    pub(super) async fn base(&self) -> Option<String> {
+    pub async fn base(&self) -> Option<String> {
         Some(self.pull_request.as_ref()?.pull().await.ok()?.base.name.clone())
     }
 
     /// The commit that the pull request is at, when this value first asks.
-    pub(super) async fn head(&self) -> Result<Option<String>, Fault> {
+    pub async fn head(&self) -> Result<Option<String>, Fault> {
         let Some(github) = &self.pull_request else { return Ok(None) };
         Ok(Some(github.pull().await?.head.sha.clone()))
     }
@@ -70,7 +70,7 @@ impl GitHubFacts {
     }
 
     /// Asks for those of `names` that only GitHub can tell. A rerun has them already.
-    pub(super) async fn learn(&self, plan: &mut Plan, names: &[&str]) -> Result<(), Fault> {
+    pub async fn learn(&self, plan: &mut Plan, names: &[&str]) -> Result<(), Fault> {
         let Some(github) = &self.pull_request else { return Ok(()) };
         let uses = |prefix: &str| names.iter().any(|name| is_within(name, prefix));
         let change = &mut plan.change;
@@ -104,7 +104,7 @@ impl GitHubFacts {
 }
 
 /// After a push, the pull request's list may lack files that the commit under test has changed.
-pub(super) async fn changed_files(github: &PullRequest, commit: Option<&str>) -> Result<Changed, Fault> {
+pub async fn changed_files(github: &PullRequest, commit: Option<&str>) -> Result<Changed, Fault> {
     let mut files = github.changed().await?.clone();
     if let Some(commit) = commit
         && !github.pull().await?.head.sha.starts_with(commit)

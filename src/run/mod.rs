@@ -64,7 +64,7 @@ use tokio::time::Instant;
 pub use watchdog::WatchdogArguments;
 
 use crate::{
-    base::{blocking::blocking, origin::Origin},
+    base::{blocking::blocking, input::Origin},
     forge::ci_agent::Agent,
     model::{
         cancel::{self, Cancel},

@@ -16,7 +16,7 @@ use super::{
     shell::{ShellOpener, UserTerminal},
 };
 use crate::{
-    base::{blocking::blocking, invalid::Invalid, units::seconds},
+    base::{blocking::blocking, input::Invalid, units::seconds},
     devices::id_texts,
     lang::expr::{Scope, Truth},
     model::{

@@ -6,7 +6,10 @@ use tokio::{task::JoinHandle, time::timeout};
 
 use super::{cancel_pipe::CancelPipe, sweep, watchdog::Watchdog};
 use crate::{
-    base::{blocking::blocking, environment::Environment, worker::Worker},
+    base::{
+        blocking::{Worker, blocking},
+        environment::Environment,
+    },
     model::{
         cancel::{self, Cancel},
         event::Event,

@@ -6,7 +6,7 @@ use super::facts::{GitHubFacts, changed_files};
 use crate::{
     base::{
         http,
-        path_pattern::{PathPattern, is_literal},
+        patterns::{PathPattern, is_literal},
     },
     forge::github::PullRequest,
     lang::expr::{Scope, Template, Truth, is_within},
@@ -20,7 +20,7 @@ use crate::{
 type Decision = Result<Option<String>, Outcome>;
 
 /// The reason of the first rule that holds.
-pub(super) async fn reason(plan: &mut Plan, facts: &GitHubFacts, events: &Events) -> Option<String> {
+pub async fn reason(plan: &mut Plan, facts: &GitHubFacts, events: &Events) -> Option<String> {
     let job = plan.job.clone();
     let mut has_warned = false;
     for rule in &job.skip {

@@ -130,7 +130,7 @@ impl Address {
         }
     }
 
-    pub(super) async fn write_marker(&self, scratch: &Path) -> Result<(), Fault> {
+    pub async fn write_marker(&self, scratch: &Path) -> Result<(), Fault> {
         let json = serde_json::to_vec(self)
             .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error.into()))?;
         write_marker(scratch, ADDRESS_FILE, json).await

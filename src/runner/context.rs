@@ -38,7 +38,7 @@ pub struct Context {
 
 impl Context {
     /// The program of the main process in the job's container.
-    pub(super) fn keeper(&self, site: &Site, shares_pids: bool) -> Program {
+    pub fn keeper(&self, site: &Site, shares_pids: bool) -> Program {
         Program::new()
             .set("series", self.marks.series())
             .set("name", "jobrun")
@@ -51,7 +51,7 @@ impl Context {
     }
 
     /// What this run's tickets say, until a lease asks for something else.
-    pub(super) fn claimant(&self, cards: Option<&AvailableCards>) -> Claimant {
+    pub fn claimant(&self, cards: Option<&AvailableCards>) -> Claimant {
         let claimant = Claimant { run: self.plan.run_id.clone(), about: self.plan.about(), ..Claimant::default() };
         let Some(AvailableCards { plan, pool, .. }) = cards else { return claimant };
         Claimant {
@@ -63,7 +63,7 @@ impl Context {
 }
 
 /// Leaves a file in a scratch folder, for whoever cleans up if the run is killed.
-pub(super) async fn write_marker(scratch: &Path, name: &str, content: impl Into<Vec<u8>>) -> Result<(), Fault> {
+pub async fn write_marker(scratch: &Path, name: &str, content: impl Into<Vec<u8>>) -> Result<(), Fault> {
     let path = scratch.join(name);
     let content = content.into();
     let written = blocking(move || files::write_atomically(&path, &content)).await;

@@ -111,6 +111,6 @@ impl ExecContext {
 }
 
 /// The line that gives a keeper its deadline. It counts whole seconds, and must not end the job early.
-pub(super) fn deadline_line(from_now: Duration) -> String {
+pub fn deadline_line(from_now: Duration) -> String {
     (from_now.as_secs() + 1).to_string()
 }

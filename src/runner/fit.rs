@@ -2,7 +2,7 @@
 
 use super::manifest;
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     model::outcome::{Fault, FaultKind},
     plan::{Plan, Site},
     spec::config::{NamedRunner, RunnerKind},

@@ -36,12 +36,7 @@ pub trait GroupRegistry: Sync {
 impl Context {
     /// Cancels the older runs and waits until they have let go, or gives way to a newer one. This run
     /// must be on the registry already.
-    pub(super) async fn join_group(
-        &self,
-        registry: &dyn GroupRegistry,
-        group: &Group,
-        began: i64,
-    ) -> Result<(), Outcome> {
+    pub async fn join_group(&self, registry: &dyn GroupRegistry, group: &Group, began: i64) -> Result<(), Outcome> {
         let since = Instant::now();
         let mut told = HashSet::new();
         loop {

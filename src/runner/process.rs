@@ -91,7 +91,7 @@ pub struct Terminal {
 }
 
 /// The first line on stdout. If none comes, the error is the last on stderr: warnings come first, and the cause last.
-pub(super) async fn first_line(output: &mut BoxStream<'static, Chunk>) -> Result<String, String> {
+pub async fn first_line(output: &mut BoxStream<'static, Chunk>) -> Result<String, String> {
     let mut stdout = Vec::new();
     let mut stderr = Vec::new();
     while !stdout.ends_with(b"\n") {

@@ -13,7 +13,10 @@ use super::{
     unreadable,
 };
 use crate::{
-    base::{blocking::blocking, http, proxy::Proxy},
+    base::{
+        blocking::blocking,
+        http::{self, Proxy},
+    },
     model::outcome::{FaultKind, Outcome},
     plan::Plan,
     store::exports::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC},

@@ -8,11 +8,10 @@ use std::{path::PathBuf, process::Stdio};
 use super::{FetchError, Fetcher};
 use crate::{
     base::{
-        proxy::{Proxy, ProxySettings},
+        http::{Proxy, ProxySettings},
         retry::Backoff,
     },
-    model::event::SourceEvent,
-    model::outcome::FaultKind,
+    model::{event::SourceEvent, outcome::FaultKind},
     plan::SourcePlan,
     scripts::quote,
 };

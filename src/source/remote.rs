@@ -11,13 +11,12 @@ use super::FetchError;
 use crate::{
     base::{
         environment::Environment,
-        http,
-        proxy::{Proxy, ProxySettings},
+        http::{self, Proxy, ProxySettings},
         retry::Backoff,
-        s3::{self, Refusal},
         units::show_duration,
     },
     model::{event::SourceEvent, listener::Events},
+    store::s3::{self, Refusal},
 };
 
 const MAX_PAUSE: Duration = Duration::from_secs(120);

@@ -13,7 +13,7 @@ use std::{
 };
 
 use crate::{
-    base::{environment::Environment, invalid::Invalid, units::show_size},
+    base::{environment::Environment, input::Invalid, units::show_size},
     model::outcome::{Fault, FaultKind},
 };
 

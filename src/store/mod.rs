@@ -13,5 +13,6 @@ pub mod owed_status;
 pub mod own_paths;
 pub mod record;
 pub mod records;
+pub mod s3;
 pub mod saved_artifacts;
 pub mod trash;

@@ -13,7 +13,7 @@ use super::{
     trash::Trash,
 };
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     model::{limits::Limits, result::RunResult},
 };
 

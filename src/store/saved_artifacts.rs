@@ -13,9 +13,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::base::{
+    files::{self, Renamed},
     from_text::FromText,
     names::Subpath,
-    user_files::{self, Renamed},
 };
 
 pub const LIST_FILE: &str = ".jobrun-artifacts";
@@ -83,7 +83,7 @@ impl SavedArtifacts {
         if Stamp::of(&path).ok().is_none_or(|stamp| self.own.contains(&stamp)) {
             return Ok(None);
         }
-        user_files::rename_aside(&path, &path).map(Some)
+        files::rename_aside(&path, &path).map(Some)
     }
 
     pub fn add(&mut self, name: &Path) -> io::Result<()> {

@@ -3,6 +3,8 @@
 //! Matching ignores line breaks. That one rule covers multi-line secrets with either line ending
 //! and base64 that was wrapped at any width.
 
+pub mod commands;
+pub mod overwrite;
 mod spellings;
 
 use std::{
@@ -11,7 +13,7 @@ use std::{
 };
 
 use aho_corasick::{AhoCorasick, packed};
-use spellings::spellings;
+use spellings::{is_break, spellings};
 
 use super::text;
 
@@ -88,10 +90,6 @@ impl Secrets {
             other => other,
         }
     }
-}
-
-fn is_break(byte: u8) -> bool {
-    matches!(byte, b'\n' | b'\r')
 }
 
 fn extend_without_breaks(flat: &mut Vec<u8>, raw: &[u8]) {

@@ -2,8 +2,6 @@
 
 use base64::{Engine, engine::general_purpose as b64};
 
-use super::is_break;
-
 /// Shorter parts of a secret (one of its lines, a piece of its encoding) would match innocent text.
 const MIN_PART_LENGTH: usize = 6;
 /// A run of this many characters from a token is masked, even without the rest.
@@ -91,4 +89,8 @@ fn url_spellings(secret: &str) -> Vec<String> {
         }
     }
     all
+}
+
+pub fn is_break(byte: u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
 }

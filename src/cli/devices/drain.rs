@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, input::Invalid},
     cli::{print_error, print_line},
     devices::{CardId, Drain, Kind, Pool, named},
     model::outcome::{EXIT_FAULT, Fault},

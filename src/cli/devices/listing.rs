@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    base::{environment::Environment, invalid::Invalid, text::plain, units::show_duration},
+    base::{environment::Environment, input::Invalid, text::plain, units::show_duration},
     cli::{RunnerFilter, print_error, print_line},
     devices::{
         Card, CardId, Kind, Pool,

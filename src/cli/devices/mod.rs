@@ -5,7 +5,7 @@ mod listing;
 
 use super::RunnerFilter;
 use crate::{
-    base::{environment::Environment, invalid::Invalid},
+    base::{environment::Environment, input::Invalid},
     spec::config::Config,
 };
 

@@ -4,7 +4,10 @@ use std::fs;
 
 use super::{finding::Finding, verdict};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, origin::Origin},
+    base::{
+        environment::Environment,
+        input::{Invalid, Origin},
+    },
     cli::foreground,
     devices::{Card, Kind},
     model::{

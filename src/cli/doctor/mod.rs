@@ -12,7 +12,7 @@ use finding::{Finding, Health};
 
 use super::{RunnerFilter, print_line};
 use crate::{
-    base::{environment::Environment, invalid::Invalid, text::plain},
+    base::{environment::Environment, input::Invalid, text::plain},
     model::outcome::EXIT_FAULT,
     plan::secrets_of,
     spec::config::{Config, NamedRunner},

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{foreground::with_events_on_stderr, print_error, print_line};
 use crate::{
-    base::{invalid::Invalid, text::plain},
+    base::{input::Invalid, text::plain},
     plan::Plan,
     run::consult_github,
 };

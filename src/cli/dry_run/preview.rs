@@ -3,7 +3,11 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    base::{http, invalid::Invalid, proxy::Proxy, units::show_duration},
+    base::{
+        http::{self, Proxy},
+        input::Invalid,
+        units::show_duration,
+    },
     lang::expr::{Dynamic, Scope, Truth},
     plan::{DevicePlan, Fetch, Plan, Site, SourcePlan, Step, variables},
     runner::{fit, manifest::JobManifest},

@@ -11,8 +11,7 @@ use super::{print_error, print_line};
 use crate::{
     base::{
         environment::Environment,
-        invalid::Invalid,
-        origin::{MAX_BYTES, Origin, read_text},
+        input::{Invalid, MAX_BYTES, Origin, read_text},
     },
     lang::yaml,
     plan::check_job,

@@ -11,7 +11,7 @@ use super::{
     workflow::{Param, WorkflowValues},
 };
 use crate::{
-    base::{environment::Environment, http::login_prefix, invalid::Invalid, text::plain},
+    base::{environment::Environment, http::login_prefix, input::Invalid, text::plain},
     devices::Kinds,
     lang::{
         docker_flags::{self, Flag, RunOptions, Support},

@@ -12,7 +12,7 @@ use std::{
 use item::ItemLogReader;
 
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     store::{home::Home, log_index::LogIndex},
 };
 

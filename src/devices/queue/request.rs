@@ -134,17 +134,17 @@ impl LeaseRequest<'_> {
     }
 
     /// Its number in the queue, if it arrives now.
-    pub(super) fn number_at(&self, now: Timestamp) -> u64 {
+    pub fn number_at(&self, now: Timestamp) -> u64 {
         let head_start = if self.pool.is_beside_own_cards { HOLDER_HEAD_START } else { Duration::ZERO };
         self.priority.number_at(now).saturating_sub(head_start.as_millis() as u64)
     }
 
-    pub(super) fn usable_pool(&self) -> Vec<CardId> {
+    pub fn usable_pool(&self) -> Vec<CardId> {
         ids(&self.pool.cards).into_iter().filter(|id| !ids(&self.terms.excluded).contains(id)).collect()
     }
 
     /// The cards as they are now. Fails if no amount of waiting would help.
-    pub(super) async fn survey(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
+    pub async fn survey(&self, ledger: &dyn Ledger) -> Result<Vec<Card>, Fault> {
         let mut cards = self.pool.refresh_with_retries(self.machine).await?;
         ledger.annotate(&mut cards).await?;
         self.check_enough(cards)

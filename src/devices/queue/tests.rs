@@ -22,7 +22,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// A run that asks for cards.
 #[derive(Clone, Copy)]
-pub(super) struct Asker {
+pub struct Asker {
     pub count: Count,
     pub wait: Duration,
     pub timeout: Option<Duration>,

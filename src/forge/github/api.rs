@@ -8,9 +8,8 @@ use serde::de::DeserializeOwned;
 use super::GitHub;
 use crate::{
     base::{
-        http,
+        http::{self, ProxySettings},
         names::Repo,
-        proxy::ProxySettings,
         retry::Backoff,
         units::{show_duration, show_size},
     },

@@ -17,8 +17,8 @@ use tokio::sync::OnceCell;
 use crate::{
     base::{
         environment::Environment,
+        http::{Proxy, ProxySettings},
         names::Repo,
-        proxy::{Proxy, ProxySettings},
     },
     model::{changed::Changed, listener::Events, outcome::Fault},
 };

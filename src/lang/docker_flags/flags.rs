@@ -1,12 +1,19 @@
 //! The table of flags, and the walk over a command line's words.
 
-use Action::{IgnoredSwitch, IgnoredValue, LocalValue, Switch, Value};
+use std::fmt::Debug;
 
-use super::{Given, Refusal, RunOptions, mounts, values};
+use Action::{IgnoredSwitch, IgnoredValue, LocalValue, Switch, Value};
+use serde::Serialize;
+
+use super::{
+    mounts,
+    options::{Given, RunOptions},
+    values,
+};
 use crate::{
     base::{
         environment::Environment,
-        invalid::{Invalid, nearest},
+        input::{Invalid, nearest},
         units::{parse_bool, parse_size},
     },
     lang::expr::Resolved,
@@ -246,6 +253,26 @@ pub fn leading_flags(mut words: &[String]) -> Result<(Vec<Flag>, &[String]), Inv
         }
     }
     Ok((flags, words))
+}
+
+impl RunOptions {
+    /// Adds the flags in `words`. As on a command line, lists grow and single values are replaced.
+    pub fn extend(&mut self, words: &[Resolved], environment: &Environment) -> Result<(), Refusal> {
+        apply(self, words, environment)
+    }
+
+    /// Adds flags that jobrun itself has written, from values that were checked.
+    pub fn extend_checked(&mut self, words: &[String]) {
+        self.extend(&Resolved::all_known(words), &Environment::default()).expect("jobrun's own flags are valid");
+    }
+}
+
+/// A flag that cannot be used.
+#[derive(Debug)]
+pub struct Refusal {
+    /// The word to point at.
+    pub word: String,
+    pub error: Invalid,
 }
 
 #[cfg(test)]

@@ -1,12 +1,14 @@
 //! `-v` and `--mount`.
 
-use std::{collections::BTreeMap, fmt::Debug};
+use std::{
+    fmt::Debug,
+    path::{Component, Path, PathBuf},
+};
 
 use serde::Serialize;
 
 use super::{
-    RunOptions,
-    binds::Bind,
+    options::{BindOptions, Mount, RunOptions, TmpfsOptions, VolumeOptions},
     values::{absolute, fields, pair},
 };
 use crate::base::{
@@ -14,51 +16,8 @@ use crate::base::{
     units::{parse_bool, parse_size},
 };
 
-#[derive(Debug, Clone, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Mount {
-    #[serde(rename = "Type")]
-    pub kind: String,
-    pub source: String,
-    pub target: String,
-    pub read_only: bool,
-    consistency: Option<String>,
-    bind_options: Option<BindOptions>,
-    volume_options: Option<VolumeOptions>,
-    tmpfs_options: Option<TmpfsOptions>,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct BindOptions {
-    propagation: Option<String>,
-    non_recursive: bool,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct VolumeOptions {
-    no_copy: bool,
-    labels: BTreeMap<String, String>,
-    driver_config: Option<Driver>,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Driver {
-    name: String,
-    options: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct TmpfsOptions {
-    size_bytes: u64,
-    mode: u32,
-}
-
 /// A path of the host or the name of a volume. Paths that start with `.` are from the current folder.
-fn source(text: &str, environment: &Environment) -> Result<String, String> {
+pub fn source(text: &str, environment: &Environment) -> Result<String, String> {
     if text.starts_with(['$', '~']) {
         return Err(format!("no shell expands `{text}` here; use a whole path, or an expression with host_env"));
     }
@@ -160,5 +119,48 @@ impl Mount {
 
     fn tmpfs(&mut self) -> &mut TmpfsOptions {
         self.tmpfs_options.get_or_insert_default()
+    }
+}
+
+const SHARED_PROPAGATIONS: [&str; 2] = ["shared", "rshared"];
+
+#[derive(Debug, Clone)]
+pub struct Bind {
+    /// On the host, as it was written.
+    pub source: PathBuf,
+    /// In the container.
+    pub target: PathBuf,
+    /// Whether a mount below the target also appears on the host.
+    pub is_shared: bool,
+}
+
+impl Bind {
+    pub(super) fn new(source: &str, target: &str, mode: &str) -> Self {
+        let is_shared = mode.split(',').any(|word| SHARED_PROPAGATIONS.contains(&word));
+        Self { source: source.into(), target: without_dots(Path::new(target)), is_shared }
+    }
+}
+
+/// An absolute path as the engine tidies it. It looks at no file.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(part);
+        }
+    }
+    tidy
+}
+
+impl RunOptions {
+    /// The source may also be the name of a volume.
+    pub fn binds(&self) -> Vec<Bind> {
+        let short = self.host.binds.iter().filter_map(|bind| {
+            let mut parts = bind.split(':');
+            Some(Bind::new(parts.next()?, parts.next()?, parts.next().unwrap_or_default()))
+        });
+        short.chain(self.host.mounts.iter().filter_map(|mount| mount.as_bind())).collect()
     }
 }

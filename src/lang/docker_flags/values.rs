@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Device, DeviceRequest, RunOptions, Ulimit};
+use super::options::{Device, DeviceRequest, RunOptions, Ulimit};
 use crate::base::environment::Environment;
 
 pub const IPC_MODES: &[&str] = &["host", "private", "shareable", "none", "container:"];

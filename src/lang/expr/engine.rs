@@ -6,13 +6,14 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use regex::Regex;
 
 use super::{
-    PR_FIELDS, calls, is_within,
+    PR_FIELDS, calls,
     limits::{self, MAX_DATA_BYTES, MAX_SOURCE_BYTES, MAX_STEPS},
     scope::to_value,
     typed_uses::{self, TypedUse},
+    values::is_within,
 };
 use crate::base::{
-    invalid::{Invalid, Span},
+    input::{Invalid, Span},
     units::show_size,
 };
 

@@ -7,11 +7,10 @@ use serde::Serialize;
 
 use super::{
     engine::{EvaluationError, Expression},
-    is_within,
-    resolved::{Resolved, Truth},
-    template::{Condition, Data, Dynamic, Part, Template, Words},
+    template::{Condition, Data, Dynamic, Part, Resolved, Template, Truth, Words},
+    values::is_within,
 };
-use crate::base::{from_text::FromText, invalid::Invalid, units::show_size};
+use crate::base::{from_text::FromText, input::Invalid, units::show_size};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_ITEMS: usize = 100_000;
@@ -254,7 +253,7 @@ mod tests {
 
     use super::*;
     use crate::lang::{
-        expr::resolved::Resolved,
+        expr::template::Resolved,
         yaml::{self, FromNode},
     };
 

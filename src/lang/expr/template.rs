@@ -1,14 +1,15 @@
 //! The kinds of value in a job file that may hold expressions.
 
-use std::marker::PhantomData;
+use std::{fmt, marker::PhantomData, ops::Deref};
 
 use indexmap::IndexMap;
+use serde::Serialize;
 
 use super::engine::Expression;
 use crate::{
     base::{
         from_text::FromText,
-        invalid::{Invalid, Span},
+        input::{Invalid, Span},
     },
     lang::yaml::{FromNode, Node, Shape},
 };
@@ -181,4 +182,60 @@ fn split(template: Template) -> Result<Vec<Template>, Invalid> {
     };
     let word = |word: &String| Template::of(word.split(FENCE).enumerate().map(restore).collect(), &template.span);
     Ok(words.iter().map(word).collect())
+}
+
+/// A template with its expressions filled in, as far as they can be.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Resolved {
+    Known(String),
+    /// It uses a name that is not known yet. Such expressions stand as they were written.
+    Pending(String),
+}
+
+impl Resolved {
+    pub fn all_known(texts: &[String]) -> Vec<Self> {
+        texts.iter().cloned().map(Self::Known).collect()
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Pending(_))
+    }
+
+    /// Another text, which is pending if this one is.
+    pub fn with_text(&self, text: &str) -> Self {
+        match self {
+            Self::Known(_) => Self::Known(text.to_owned()),
+            Self::Pending(_) => Self::Pending(text.to_owned()),
+        }
+    }
+
+    /// Whether even its first character is not known yet.
+    pub fn starts_pending(&self) -> bool {
+        self.is_pending() && self.starts_with("${{")
+    }
+}
+
+impl Deref for Resolved {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        let (Self::Known(text) | Self::Pending(text)) = self;
+        text
+    }
+}
+
+impl fmt::Display for Resolved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self)
+    }
+}
+
+/// The value of an `if`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Truth {
+    True,
+    False,
+    /// It uses a name that is not known yet.
+    Pending,
 }

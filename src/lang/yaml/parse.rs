@@ -4,10 +4,9 @@ use std::{collections::HashMap, sync::Arc};
 
 use granit_parser::{Event, Parser, ScanError, StrInput};
 
-use super::{Entry, Node, Shape, decode::Located};
+use super::node::{Entry, Located, Node, Shape};
 use crate::base::{
-    invalid::{Document, Invalid, Span},
-    origin::Origin,
+    input::{Document, Invalid, Origin, Span},
     units::show_size,
 };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::finding::Finding;
+use super::phase::Finding;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tests {

@@ -1,18 +1,16 @@
 //! `result.json`. Fields may be added to a version, but none is removed or changes its meaning.
 //! A new field needs a default, since older records lack it.
 
-mod finding;
 mod junit;
 mod phase;
 mod tested;
 
 use std::collections::HashMap;
 
-pub use finding::{Finding, Label, Subject};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 pub use junit::{FailedTest, Tests};
-pub use phase::{ItemResult, PhaseResult, TryResult};
+pub use phase::{Finding, ItemResult, Label, PhaseResult, Subject, TryResult};
 use serde::{Deserialize, Serialize};
 pub use tested::{Coverage, Tested};
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 
-use crate::base::s3::PART_BYTES;
+use crate::store::s3::PART_BYTES;
 
 /// The fastest of the usual levels. An export is read a few times, and a card machine may be waiting for it.
 const LEVEL: i32 = 1;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    base::{blocking::blocking, worker::Worker},
+    base::blocking::{Worker, blocking},
     model::{
         cancel,
         event::Event,

@@ -11,14 +11,17 @@ use std::{
 };
 
 use futures::StreamExt;
-
 pub use matching::Match;
 use matching::Search;
 use writer::ArtifactWriter;
 
 use super::active_job::ActiveJob;
 use crate::{
-    base::{blocking::blocking, path_pattern::PathPattern, units::show_size, worker::Worker},
+    base::{
+        blocking::{Worker, blocking},
+        patterns::PathPattern,
+        units::show_size,
+    },
     model::{
         listener::Events,
         outcome::{Fault, FaultKind, Outcome},

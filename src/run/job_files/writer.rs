@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::matching::Match;
 use crate::{
-    base::{overwrite_secrets::SecretOverwriter, user_files::numbered_names},
+    base::{files::numbered_names, mask::overwrite::SecretOverwriter},
     model::{event::Event, listener::Events},
     store::saved_artifacts::{LIST_FILE, SavedArtifacts},
 };

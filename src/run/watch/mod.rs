@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use tries::{MAX_TRIES, Tries};
 
 use crate::{
-    base::{environment::Environment, name_patterns::NamePatterns, names::Repo},
+    base::{environment::Environment, names::Repo, patterns::NamePatterns},
     forge::github::{Cause, GitHub, Poller, RequestError, State},
     model::{
         cancel::Cancel,

@@ -8,8 +8,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::Wrapper;
 use crate::{
-    base::wrap_variables::HELD_CARDS_VARIABLE,
-    devices::{Card, ids, joined},
+    devices::{Card, HELD_CARDS_VARIABLE, ids, joined},
     forge::ci_agent::Trigger,
     model::{
         cancel::{self, Cancel},

@@ -69,7 +69,7 @@ async fn all_tickets(kind: &Kind) -> Result<Vec<Ticket>, Fault> {
 }
 
 /// A ticket's time of modification is when it lapses. In the first release, only a waiter's does.
-pub(super) fn has_lapsed(name: &str, claimant: &Claimant) -> bool {
+pub fn has_lapsed(name: &str, claimant: &Claimant) -> bool {
     let can_lapse = name.starts_with("jobrun-wait.") || name.starts_with("jobrun-") && claimant.demand.is_some();
     let lapses = || Path::new(FOLDER).join(name).symlink_metadata()?.modified();
     can_lapse && lapses().is_ok_and(|time| time.elapsed().is_ok())

@@ -2,7 +2,7 @@
 
 use super::engine::Engine;
 use crate::{
-    base::origin::Origin,
+    base::input::Origin,
     devices::{Card, Machine},
     lang::yaml::{self, Node},
     model::outcome::Fault,

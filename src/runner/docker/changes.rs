@@ -41,12 +41,12 @@ const UPPER: &str = "/jobrun-upper";
 const MAX_BYTES: u64 = 256 << 20;
 
 impl Engine {
-    pub(super) fn commits_slowly(&self) -> bool {
+    pub fn commits_slowly(&self) -> bool {
         let is_slow = self.has_containerd_store() || self.has_driver_status("Native Overlay Diff", "false");
         is_slow && !self.is_podman
     }
 
-    pub(super) fn has_containerd_store(&self) -> bool {
+    pub fn has_containerd_store(&self) -> bool {
         self.has_driver_status("driver-type", "io.containerd.snapshotter.v1")
     }
 
@@ -73,7 +73,7 @@ pub struct Changes {
 }
 
 impl UpperFolder {
-    pub(super) async fn open(factory: &ResourceFactory, old: &JobContainer, mounts: &MountTable) -> Option<Self> {
+    pub async fn open(factory: &ResourceFactory, old: &JobContainer, mounts: &MountTable) -> Option<Self> {
         // With metacopy, a file in the upper folder may lack its content.
         if mounts.root_option("metacopy") == Some("on") {
             return None;

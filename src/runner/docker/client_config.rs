@@ -7,7 +7,7 @@ use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use crate::base::{environment::Environment, origin::Origin, units::show_duration};
+use crate::base::{environment::Environment, input::Origin, units::show_duration};
 
 const HUB: &str = "https://index.docker.io/v1/";
 

@@ -15,7 +15,7 @@ use super::{
     trouble::{may_pass, may_pass_at_first},
 };
 use crate::{
-    base::{blocking::blocking, environment::Environment, errors::root_cause, retry::retrying},
+    base::{blocking::blocking, environment::Environment, retry::retrying, text::root_cause},
     model::outcome::{Fault, FaultKind},
     runner::loss::{Trouble, silence, until_failure},
 };
@@ -118,20 +118,16 @@ impl Engine {
         }
     }
 
-    pub(super) async fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+    pub async fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         self.transport.get(&format!("/v1.{}{path}", self.minor)).await
     }
 
-    pub(super) async fn upgrade(
-        &self,
-        path: &str,
-        json: &'static str,
-    ) -> Result<impl AsyncRead + AsyncWrite + use<>, Error> {
+    pub async fn upgrade(&self, path: &str, json: &'static str) -> Result<impl AsyncRead + AsyncWrite + use<>, Error> {
         self.transport.upgrade(&format!("/v1.{}{path}", self.minor), json).await
     }
 
     /// For calls that move files. The job's own deadline is the only one that suits files of any size.
-    pub(super) fn without_timeout(&self) -> Docker {
+    pub fn without_timeout(&self) -> Docker {
         self.api.clone().with_timeout(NO_TIMEOUT)
     }
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Returns whether nothing was lost.
-pub(super) async fn copy(from: &JobContainer, to: &AttachedContainer) -> Result<bool, Fault> {
+pub async fn copy(from: &JobContainer, to: &AttachedContainer) -> Result<bool, Fault> {
     let folders: Vec<&str> = from.site.memory_folders().collect();
     let fence = Fence::random();
     let program = Program::new().list("folders", &folders).set("control", CONTROL).set("fence", fence.word());

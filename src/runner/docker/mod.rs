@@ -108,10 +108,10 @@ use crate::{
 };
 
 /// In an attempt's scratch folder: the name of an image that the engine is making, and will finish whatever happens to us.
-pub(super) const COMMIT_FILE: &str = "commit";
+pub const COMMIT_FILE: &str = "commit";
 
 /// In an attempt's scratch folder, if the engine has live-restore on.
-pub(super) const LIVE_RESTORE_FILE: &str = "live-restore";
+pub const LIVE_RESTORE_FILE: &str = "live-restore";
 
 pub struct DockerRunner {
     context: Context,

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use super::{engine::Engine, job_container::JobContainer};
 use crate::model::outcome::{FaultKind, Outcome};
 
-pub(super) async fn cause_of_end(engine: &Engine, container: &JobContainer) -> Outcome {
+pub async fn cause_of_end(engine: &Engine, container: &JobContainer) -> Outcome {
     if let Err(trouble) = engine.check().await {
         engine.gone.cancel();
         return trouble.fault.into();

@@ -84,7 +84,7 @@ impl fmt::Display for Route {
 }
 
 impl Engine {
-    pub(super) fn has_runtime(&self, name: &str) -> bool {
+    pub fn has_runtime(&self, name: &str) -> bool {
         self.info.runtimes.iter().any(|runtimes| runtimes.contains_key(name))
     }
 }

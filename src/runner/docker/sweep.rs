@@ -132,7 +132,7 @@ impl Engine {
     }
 
     /// Its nameless volumes go with it. The caller must look whether it is gone.
-    pub(super) async fn force_remove_container(&self, id: &str) -> Result<(), Error> {
+    pub async fn force_remove_container(&self, id: &str) -> Result<(), Error> {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let removed = match self.api.remove_container(id, Some(options)).await {
             // The engine is removing it already.

@@ -26,7 +26,7 @@ pub struct WrapEngine {
     pub engine: Engine,
     /// Where the vendors' tools run.
     pub machine: Arc<dyn Machine>,
-    pub(super) volumes: NamelessVolumes,
+    pub volumes: NamelessVolumes,
     /// For the container that looks at a remote machine's cards.
     factory: Arc<ResourceFactory>,
     sweeping: Mutex<Option<JoinHandle<()>>>,

@@ -97,7 +97,7 @@ impl Engine {
     }
 
     /// How many things the commands of dead runs have left. Only a run of this home can be known to be dead.
-    pub(super) async fn left_by_dead_commands(&self, home: &Home) -> Result<BTreeMap<String, usize>, Fault> {
+    pub async fn left_by_dead_commands(&self, home: &Home) -> Result<BTreeMap<String, usize>, Fault> {
         let is_dead = |run: &str| home.is_alive(run) == Some(false);
         let listed = tokio::try_join!(self.wrapped_containers(&is_dead), self.wrapped_networks(&is_dead));
         let (containers, networks) = listed.map_err(|error| self.fault("list what is left", &error))?;

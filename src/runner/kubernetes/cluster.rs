@@ -19,9 +19,9 @@ use tokio::time::timeout;
 
 use crate::{
     base::{
-        errors::root_cause,
         names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
         retry::retrying,
+        text::root_cause,
     },
     model::outcome::{Fault, FaultKind},
     plan::Group,

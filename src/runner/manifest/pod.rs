@@ -24,9 +24,9 @@ use crate::{
 };
 
 /// The name of the init container that gives the caches to the job's user.
-pub(super) const CACHE_OWNER: &str = "caches";
+pub const CACHE_OWNER: &str = "caches";
 
-pub(super) fn spec(
+pub fn spec(
     site: &Site,
     cluster: &ClusterConfig,
     caller: &Account,
@@ -155,7 +155,7 @@ fn cache_owner_container(site: &Site, uid: u32, job: &Container) -> Container {
 }
 
 /// Runs `program` as root, in the job's image.
-pub(super) fn init_container(name: &str, site: &Site, program: &Program, mounts: Vec<VolumeMount>) -> Container {
+pub fn init_container(name: &str, site: &Site, program: &Program, mounts: Vec<VolumeMount>) -> Container {
     Container {
         name: name.into(),
         image: Some(site.container.image.clone()),

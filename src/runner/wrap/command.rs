@@ -122,7 +122,7 @@ fn has_mark(process: Pid, mark: Mark) -> bool {
 }
 
 /// For a command whose jobrun and keeper were both killed.
-pub(super) fn kill_marked(mark: Mark) {
+pub fn kill_marked(mark: Mark) {
     let began = Instant::now();
     while signal_all(|process| has_mark(process, mark), Some(Signal::SIGKILL)) > 0 && began.elapsed() < MAX_END {
         std::thread::sleep(POLL);

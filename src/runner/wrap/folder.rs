@@ -33,7 +33,7 @@ const MAX_END: Duration = Duration::from_secs(15);
 
 pub struct SocketFolder {
     pub path: PathBuf,
-    pub(super) lock: File,
+    pub lock: File,
 }
 
 impl SocketFolder {
@@ -55,7 +55,7 @@ impl SocketFolder {
         Ok(listener)
     }
 
-    pub(super) fn write_mark(&self, mark: Mark) -> io::Result<()> {
+    pub fn write_mark(&self, mark: Mark) -> io::Result<()> {
         fs::write(self.path.join(MARK_FILE), mark.to_string())
     }
 

@@ -11,7 +11,7 @@ pub use rules::{Rules, WithoutChanges};
 use serde::Serialize;
 
 use crate::{
-    base::{invalid::Invalid, text::first_names},
+    base::{input::Invalid, text::first_names},
     lang::expr::{Scope, Truth},
     model::changed::Changed,
 };

@@ -8,7 +8,7 @@ use super::graph::Format;
 use crate::{
     base::{
         from_text::{FromText, keyword},
-        invalid::Invalid,
+        input::Invalid,
         names::Subpath,
     },
     lang::{

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{invalid::Invalid, names::Label},
+    base::{input::Invalid, names::Label},
     lang::yaml::{FromNode, Located, Node},
 };
 

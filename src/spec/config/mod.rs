@@ -8,7 +8,12 @@ pub use cluster::{CacheStore, ClusterAddress, ClusterConfig};
 use indexmap::IndexMap;
 
 use crate::{
-    base::{environment::Environment, from_text::Size, invalid::Invalid, names::Label, origin::Origin},
+    base::{
+        environment::Environment,
+        from_text::Size,
+        input::{Invalid, Origin},
+        names::Label,
+    },
     devices::{CardId, Kinds},
     lang::{
         expr::Words,

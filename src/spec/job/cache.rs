@@ -1,7 +1,7 @@
 //! An entry of `caches` as it was written.
 
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     lang::{
         expr::Template,
         yaml::{FromNode, Node},

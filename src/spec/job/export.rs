@@ -1,7 +1,7 @@
 //! An entry under `exports`.
 
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     lang::{
         expr::Template,
         yaml::{FromNode, Node, OneOrMany},

@@ -6,7 +6,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::{Serialize, Serializer};
 
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     lang::yaml::{FromNode, Located, Node, Shape},
 };
 

@@ -4,7 +4,10 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use crate::base::{environment::Environment, invalid::Invalid, origin::Origin};
+use crate::base::{
+    environment::Environment,
+    input::{Invalid, Origin},
+};
 
 pub fn is_yaml(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yml") || ending.eq_ignore_ascii_case("yaml"))

@@ -2,7 +2,7 @@
 
 use super::{KEYS, texts::JobTexts};
 use crate::{
-    base::{invalid::Invalid, origin::Origin},
+    base::input::{Invalid, Origin},
     lang::yaml::{self, Entry, Node, Shape},
 };
 

@@ -32,9 +32,8 @@ pub use texts::JobTexts;
 use super::affected::Rules;
 use crate::{
     base::{
-        invalid::Invalid,
+        input::{Invalid, Origin},
         names::{Identifier, Label, Repo},
-        origin::Origin,
     },
     devices::queue::Priority,
     lang::{

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{
     base::{
         from_text::{FromText, keyword},
-        invalid::{Invalid, Span},
+        input::{Invalid, Span},
         names::Identifier,
         units::{BOOL_SPELLINGS, parse_bool},
     },

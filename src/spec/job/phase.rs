@@ -8,7 +8,7 @@ use super::{Variables, fault_on::FaultSign};
 use crate::{
     base::{
         from_text::{FromText, keyword},
-        invalid::{Invalid, Span},
+        input::{Invalid, Span},
         names::Identifier,
     },
     lang::{

@@ -9,9 +9,9 @@ use super::Variables;
 use crate::{
     base::{
         from_text::{FromText, keyword},
-        invalid::{Invalid, Span},
+        http::Proxy,
+        input::{Invalid, Span},
         names::{Label, Sha256, Subpath},
-        proxy::Proxy,
     },
     devices::Count,
     lang::{

@@ -1,7 +1,7 @@
 //! The rules under `skip`.
 
 use crate::{
-    base::{invalid::Invalid, path_pattern::PathPattern},
+    base::{input::Invalid, patterns::PathPattern},
     lang::{
         expr::{Condition, Template},
         yaml::{FromNode, Node, OneOrMany},

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::phase::Script;
 use crate::{
-    base::{invalid::Invalid, origin::Origin},
+    base::input::{Invalid, Origin},
     lang::yaml::Located,
 };
 

@@ -12,7 +12,7 @@ use super::{
     skip::SkipRule,
 };
 use crate::{
-    base::invalid::Invalid,
+    base::input::Invalid,
     lang::expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},
 };
 

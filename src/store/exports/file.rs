@@ -21,8 +21,7 @@ use super::{
 };
 use crate::base::{
     blocking::blocking,
-    files,
-    user_files::{self, Renamed},
+    files::{self, Renamed},
 };
 
 /// One export's files, as the journal has them.
@@ -61,7 +60,7 @@ impl FileEntry {
                 if !stays && self.is_published() {
                     fs::rename(backup, &self.path)?;
                 } else if is_users_file(backup) && !is_same_content(backup, &self.path) {
-                    return user_files::rename_aside(backup, &self.path).map(Some);
+                    return files::rename_aside(backup, &self.path).map(Some);
                 } else {
                     fs::remove_file(backup)?;
                 }
@@ -79,7 +78,7 @@ fn identity_of(found: &fs::Metadata) -> String {
 
 /// Whether it is not known to be an earlier export.
 fn is_users_file(path: &Path) -> bool {
-    user_files::is_other_file(path, |_| is_export(path))
+    files::is_other_file(path, |_| is_export(path))
 }
 
 /// A backup has the size and the time of its original.

@@ -13,7 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{file::FileEntry, object::ObjectEntry};
 use crate::{
-    base::{blocking::blocking, environment::Environment, files, user_files::Renamed},
+    base::{
+        blocking::blocking,
+        environment::Environment,
+        files::{self, Renamed},
+    },
     store::home::{Home, is_run_id},
 };
 

@@ -19,8 +19,9 @@ use futures::stream::BoxStream;
 pub use journal::Journal;
 pub use mark::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC, is_export};
 
+use super::s3;
 use crate::{
-    base::{environment::Environment, s3},
+    base::environment::Environment,
     model::outcome::{Fault, FaultKind},
 };
 

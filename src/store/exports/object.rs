@@ -12,10 +12,9 @@ use super::{
     journal::{Earlier, Entry, Journal},
     mark::PULL_REQUEST_HEADER,
 };
-use crate::base::{
-    environment::Environment,
-    retry::Backoff,
-    s3::{self, Client, Condition, ObjectInfo, Upload},
+use crate::{
+    base::{environment::Environment, retry::Backoff},
+    store::s3::{self, Client, Condition, ObjectInfo, Upload},
 };
 
 const RUN_HEADER: &str = "x-amz-meta-jobrun-run";

@@ -12,7 +12,7 @@ use super::{
     oracle::{Claims, Oracle, Truth},
 };
 use crate::{
-    base::{environment::Environment, origin::Origin},
+    base::{environment::Environment, input::Origin},
     lang::yaml,
     model::{cancel::Cancel, listener::NoListener, result::RunResult},
     plan::{Plan, Recipe, Request, RerunOptions},

@@ -24,7 +24,7 @@ use super::{
     listing::short_tag,
 };
 use crate::{
-    base::{blocking::blocking, invalid::Invalid},
+    base::{blocking::blocking, input::Invalid},
     model::{
         event::{Event, ImageEvent},
         outcome::{Fault, FaultKind, Outcome},

@@ -12,7 +12,7 @@ use super::{
     reply::Refusal,
 };
 use crate::{
-    base::name_patterns::NamePatterns,
+    base::patterns::NamePatterns,
     devices::{Count, Kind, Pool},
     runner::{
         docker::{engine::Engine, listing::short_tag},

@@ -80,7 +80,7 @@ impl Session {
         self.containers.stop_watching()
     }
 
-    pub(super) async fn answer(
+    pub async fn answer(
         self: Arc<Self>,
         call: Call,
         request: http::Request<Incoming>,

@@ -14,7 +14,7 @@ pub use dockerfile::Dockerfile;
 use ignore::Ignore;
 use sha2::{Digest, Sha256};
 
-use crate::base::{invalid::Invalid, origin::Origin};
+use crate::base::input::{Invalid, Origin};
 
 /// The Dockerfile's name in what is sent to the engine.
 pub const DOCKERFILE: &str = ".jobrun.Dockerfile";

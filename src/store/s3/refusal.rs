@@ -20,7 +20,7 @@ impl Refusal {
         Self::new(response.status(), &http::start_of_body(response).await.unwrap_or_default())
     }
 
-    pub(super) fn new(status: StatusCode, body: &str) -> Self {
+    pub fn new(status: StatusCode, body: &str) -> Self {
         Self { status, code: element(body, "Code"), message: element(body, "Message") }
     }
 
@@ -39,12 +39,12 @@ impl Refusal {
         (says_so || http::may_pass(self.status)) && !self.is_not_implemented()
     }
 
-    pub(super) fn is_not_implemented(&self) -> bool {
+    pub fn is_not_implemented(&self) -> bool {
         self.status == StatusCode::NOT_IMPLEMENTED || self.code == "NotImplemented"
     }
 
     /// Whether a request's condition failed, because someone else has replaced or deleted the object.
-    pub(super) fn is_conflict(&self) -> bool {
+    pub fn is_conflict(&self) -> bool {
         self.status == StatusCode::PRECONDITION_FAILED
             || ["PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"].contains(&self.code.as_str())
     }
@@ -62,7 +62,7 @@ impl Refusal {
 }
 
 /// The text of the first element with this name in a store's reply. It is empty if there is none.
-pub(super) fn element(body: &str, name: &str) -> String {
+pub fn element(body: &str, name: &str) -> String {
     let pattern = Regex::new(&format!("<{name}>([^<]*)<")).expect("the name is a plain word");
     let text = pattern.captures(body).and_then(|found| found.get(1)).map_or("", |text| text.as_str());
     quick_xml::escape::unescape(text).unwrap_or_default().into_owned()

@@ -14,8 +14,7 @@ use tokio::{sync::watch, time::timeout};
 use super::{Object, SIGNATURE_LIFE, refusal::Refusal};
 use crate::base::{
     environment::Environment,
-    http,
-    proxy::{Proxy, ProxySettings},
+    http::{self, Proxy, ProxySettings},
     retry::retrying,
     units::show_duration,
 };
@@ -64,12 +63,12 @@ impl ObjectInfo {
         texts.filter(|(name, _)| name.starts_with("x-amz-meta-") || standard.contains(name)).collect()
     }
 
-    pub(super) fn size(&self) -> Option<u64> {
+    pub fn size(&self) -> Option<u64> {
         self.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
     }
 }
 
-pub(super) struct Reply {
+pub struct Reply {
     pub headers: HeaderMap,
     pub body: String,
 }
@@ -83,7 +82,7 @@ impl Reply {
 
 #[derive(Clone)]
 pub struct Client {
-    pub(super) object: Object,
+    pub object: Object,
     http: reqwest::Client,
     idle: Duration,
 }
@@ -115,7 +114,7 @@ impl Client {
         self.send(bucket.delete_object(credentials.as_ref(), key), &[], Bytes::new()).await.map(drop)
     }
 
-    pub(super) async fn send<'a, A: S3Action<'a>>(
+    pub async fn send<'a, A: S3Action<'a>>(
         &self,
         mut action: A,
         headers: &[(&str, String)],

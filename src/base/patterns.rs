@@ -1,8 +1,8 @@
-//! A pattern for paths, as CI tools write them: a glob, or `!` and a glob for what to leave out.
+//! Globs for paths and for names.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
 
 use super::from_text::FromText;
 
@@ -45,5 +45,35 @@ impl FromText for PathPattern {
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", if self.is_exclusion { "!" } else { "" }, self.glob())
+    }
+}
+
+/// Each pattern is a glob, in which `*` also matches `/`. It matches its own text too, since a name may have brackets.
+#[derive(Default)]
+pub struct NamePatterns {
+    exact: HashSet<String>,
+    globs: GlobSet,
+}
+
+impl NamePatterns {
+    pub fn new(patterns: &[String]) -> Self {
+        let globs = patterns.iter().filter(|pattern| !is_literal(pattern)).flat_map(|pattern| Glob::new(pattern));
+        Self { exact: patterns.iter().cloned().collect(), globs: GlobSet::new(globs).unwrap_or_default() }
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.exact.contains(name) || self.globs.is_match(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_a_glob_or_the_name_itself() {
+        let patterns = NamePatterns::new(&["*_gpu.py", "test_add[fp16]", "broken["].map(String::from));
+        let names = ["ops/test_gpu.py", "test_add[fp16]", "broken[", "test_add", "test_gpu.pyc"];
+        assert_eq!(names.map(|name| patterns.matches(name)), [true, true, true, false, false]);
     }
 }

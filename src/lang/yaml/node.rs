@@ -1,11 +1,10 @@
-//! Turns nodes into typed values, with errors that point at the node.
+//! The tree of a YAML file, and how typed values are read from it.
 
 use indexmap::IndexMap;
 
-use super::{Entry, Node, Shape};
 use crate::base::{
     from_text::FromText,
-    invalid::{Invalid, Span},
+    input::{Invalid, Span},
 };
 
 pub trait FromNode: Sized {
@@ -146,4 +145,23 @@ impl<T: FromText> FromNode for T {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
         T::from_text(node.text()?).map_err(|why| node.span.error(why))
     }
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub span: Span,
+    pub shape: Shape,
+}
+
+#[derive(Debug, Clone)]
+pub enum Shape {
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub key: Located<String>,
+    pub value: Node,
 }

@@ -9,7 +9,7 @@ use std::{
 
 use memchr::{memchr, memchr_iter, memchr3_iter, memrchr};
 
-use super::mask::Secrets;
+use super::Secrets;
 
 /// How many new bytes are searched at once.
 const BLOCK_BYTES: usize = 1 << 20;

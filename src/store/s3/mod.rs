@@ -14,7 +14,7 @@ use reqwest::Url;
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 pub use upload::{Condition, PART_BYTES, Upload};
 
-use super::{environment::Environment, from_text::FromText};
+use crate::base::{environment::Environment, from_text::FromText};
 
 pub const SECRET_VARIABLES: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
