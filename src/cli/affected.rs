@@ -4,7 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{foreground::with_events_on_stderr, inputs::Inputs, print_error, print_line};
+use super::{
+    foreground::with_events_on_stderr,
+    inputs::Inputs,
+    output::{print_error, print_line},
+};
 use crate::{
     base::{
         environment::Environment,

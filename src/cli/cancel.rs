@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{gc, print_error, print_line};
+use super::{
+    gc,
+    output::{print_error, print_line},
+};
 use crate::{
     base::{environment::Environment, input::Invalid},
     model::{cancel, outcome::EXIT_FAULT},

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{init, print_invalid, print_line};
+use super::{
+    init,
+    output::{print_invalid, print_line},
+};
 use crate::{
     base::{
         environment::Environment,

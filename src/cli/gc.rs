@@ -1,6 +1,6 @@
 //! `jobrun gc`, and the watchdog's use of the same code.
 
-use super::{print_error, print_line};
+use super::output::{print_error, print_line};
 use crate::{
     base::{blocking::blocking, environment::Environment, input::Invalid, units::show_size},
     model::{

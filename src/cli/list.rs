@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::print_line;
+use super::output::print_line;
 use crate::{
     base::{environment::Environment, input::Invalid, text::plain},
     spec::job::{self, Job},

@@ -6,7 +6,6 @@ mod cancel;
 mod changed_list;
 mod check;
 mod debug;
-mod destination_flags;
 mod devices;
 mod doctor;
 mod dry_run;
@@ -20,6 +19,7 @@ mod list;
 mod logs;
 mod man;
 mod matrix;
+mod output;
 mod process;
 mod ps;
 mod report;
@@ -36,6 +36,8 @@ mod wrap;
 use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
+use output::{print_invalid, print_line};
+use ps::RunnerFilter;
 
 use crate::{
     base::{
@@ -43,7 +45,6 @@ use crate::{
         http::cryptography,
         input::{Invalid, nearest},
         mask::Secrets,
-        text::plain,
     },
     model::outcome::{EXIT_FAULT, EXIT_USAGE},
     plan::secrets_of,
@@ -119,17 +120,6 @@ struct Cli {
     /// The machine's config [default: $JOBRUN_CONFIG, ~/.config/jobrun/config.yml, /etc/jobrun/config.yml]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
-}
-
-/// The flags of a command that shows something of each runner.
-#[derive(clap::Args)]
-struct RunnerFilter {
-    /// Which runners to look on [default: all]
-    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
-    runners: Vec<String>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -311,19 +301,6 @@ fn or_command(error: Invalid, word: &str) -> Invalid {
         Some(command) => error.help(format!("did you mean `jobrun {command}`?")),
         None => error,
     }
-}
-
-/// Prints a command's answer. A reader that has gone away, such as `head`, is no error.
-fn print_line(text: impl std::fmt::Display) {
-    writeln!(std::io::stdout(), "{text}").ok();
-}
-
-fn print_error(text: impl std::fmt::Display) {
-    writeln!(std::io::stderr(), "jobrun: {}", plain(&text.to_string())).ok();
-}
-
-fn print_invalid(invalid: &Invalid, secrets: &Secrets) {
-    writeln!(std::io::stderr(), "{}", invalid.render(|text| plain(&secrets.mask(text)))).ok();
 }
 
 #[cfg(test)]

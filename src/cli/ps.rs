@@ -1,17 +1,23 @@
 //! `jobrun ps`.
 
+use std::io::Write;
+
+use clap::{CommandFactory, Parser};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{RunnerFilter, gc, print_error, print_line};
+use super::{
+    gc,
+    output::{print_error, print_line},
+};
 use crate::{
     base::{environment::Environment, input::Invalid, text::brief, units::show_seconds},
     model::outcome::EXIT_FAULT,
     report::table,
     runner::RunListing,
     spec::config::Config,
-    store::{activity::Activity, home::Home, log_index::LogIndex},
+    store::{home::Home, log_index::LogIndex, record::Activity},
 };
 
 #[derive(Serialize)]
@@ -94,4 +100,15 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         }
     }
     Ok(code)
+}
+
+/// The flags of a command that shows something of each runner.
+#[derive(clap::Args)]
+pub struct RunnerFilter {
+    /// Which runners to look on [default: all]
+    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
+    runners: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{print_error, print_line};
+use super::output::{print_error, print_line};
 use crate::{
     base::{files, input::Invalid},
     report::page,

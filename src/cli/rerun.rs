@@ -4,9 +4,9 @@ use std::{io::ErrorKind, path::PathBuf};
 
 use super::{
     debug,
-    destination_flags::DestinationFlags,
     foreground::{self, Sink},
     run::{exit_code, need_terminal},
+    run_flags::DestinationFlags,
 };
 use crate::{
     base::{environment::Environment, from_text::FromText, input::Invalid, mask::Secrets},

@@ -11,13 +11,12 @@ use std::{
 use indexmap::IndexSet;
 
 use super::{
-    debug,
-    destination_flags::DestinationFlags,
-    dry_run,
+    debug, dry_run,
     foreground::{self, Sink},
     inputs::pair,
-    matrix, or_command, print_error,
-    run_flags::RunFlags,
+    matrix, or_command,
+    output::print_error,
+    run_flags::{DestinationFlags, RunFlags},
 };
 use crate::{
     base::{environment::Environment, input::Invalid, mask::Secrets},

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{print_error, print_line};
+use super::output::{print_error, print_line};
 use crate::{
     base::{
         text::brief,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    print_error, print_line,
+    output::{print_error, print_line},
     report::write_page,
     runs::{names_of, time_ago},
 };

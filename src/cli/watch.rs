@@ -5,7 +5,11 @@ use std::{ffi::OsString, num::NonZeroUsize, path::PathBuf, sync::Arc, time::Dura
 use clap::Parser;
 use jiff::Timestamp;
 
-use super::{print_error, print_line, run, signals::Signals};
+use super::{
+    output::{print_error, print_line},
+    run,
+    signals::Signals,
+};
 use crate::{
     base::{
         blocking::Worker, environment::Environment, input::Invalid, mask::Secrets, names::Repo, text::plain,

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{debug, destination_flags::DestinationFlags, print_error, signals::Signals};
+use super::{debug, output::print_error, run_flags::DestinationFlags, signals::Signals};
 use crate::{
     base::{
         environment::Environment,

@@ -1,17 +1,20 @@
 //! Finds mistakes before anything starts.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
-    Plan,
+    change::Change,
     export::ExportPlan,
-    item_choice::ItemChoice,
-    items::ItemList,
-    params::Params,
-    request::{Request, ShellMode},
+    items::{ItemChoice, ItemList},
+    job_plan::Plan,
+    params::{Params, variables},
+    request::{Request, ShellMode, secrets_of},
     site::Site,
     source::Fetch,
-    step::{Step, patterns, variables},
+    step::{Step, patterns},
 };
 use crate::{
     base::{environment::Environment, input::Invalid},
@@ -19,7 +22,7 @@ use crate::{
     lang::expr::{Data, Scope, Truth},
     spec::{
         affected::WithoutChanges,
-        config::Config,
+        config::{Config, NamedRunner},
         job::{Export, Job, Phase},
     },
 };
@@ -183,4 +186,63 @@ pub fn check_exports_differ(plans: &[Plan]) -> Result<(), Invalid> {
         }
     }
     Ok(())
+}
+
+impl Plan {
+    /// Checks all that can be checked without GitHub or an engine.
+    pub fn new(
+        job: Arc<Job>,
+        config: Config,
+        request: Request,
+        environment: &Environment,
+        run_id: String,
+    ) -> Result<Self, Invalid> {
+        source_flags(&job, &request)?;
+        let params = Params::bind(&job, &request, environment)?;
+        let mut plan = Self { run_id, ..Self::unchecked(job, config, request, environment, params)? };
+        if !container::names_image(&plan) && plan.runners.iter().any(NamedRunner::is_host) {
+            plan.runners.retain(NamedRunner::is_host);
+        }
+        before_run(&plan)?;
+        Ok(plan)
+    }
+
+    /// A plan that serves only to compute `affected`.
+    pub fn for_selection(
+        job: Job,
+        config: Config,
+        request: Request,
+        environment: &Environment,
+    ) -> Result<Self, Invalid> {
+        if job.affected.is_none() {
+            return Err(Invalid::new(format!("{} has no `affected`", job.origin)));
+        }
+        let params = Params::bind(&job, &request, environment)?;
+        let plan = Self::unchecked(job.into(), config, request, environment, params)?;
+        changes_are_given(&plan)?;
+        Ok(plan)
+    }
+
+    fn unchecked(
+        job: Arc<Job>,
+        config: Config,
+        request: Request,
+        environment: &Environment,
+        params: Params,
+    ) -> Result<Self, Invalid> {
+        Ok(Self {
+            change: Change::new(&job, &request)?,
+            runners: config.runners(&request.runners)?,
+            secrets: secrets_of(Some((&job, &request)), environment),
+            environment: environment.clone(),
+            run_id: String::new(),
+            flaky_items: None,
+            made: Timestamp::now(),
+            made_at: Instant::now(),
+            params,
+            job,
+            config,
+            request,
+        })
+    }
 }

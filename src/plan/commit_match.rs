@@ -1,8 +1,8 @@
 //! Decides whether the code that a run has is the commit that it reports on.
 
 use super::{
-    Plan,
     commit_use::NameUse,
+    job_plan::Plan,
     site::Site,
     source::{Fetch, SourcePlan},
 };

@@ -6,13 +6,13 @@
 use indexmap::IndexMap;
 
 use super::{
-    Plan,
     change::Change,
     container::ContainerPlan,
     items::text_of,
+    job_plan::Plan,
+    params::variables,
     site::Site,
     source::{Fetch, GitFetch, SourcePlan},
-    step::variables,
 };
 use crate::{
     base::{input::Invalid, names::Label},

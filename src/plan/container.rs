@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{Plan, cards::DevicePlan, step::variables};
+use super::{cards::DevicePlan, job_plan::Plan, params::variables};
 use crate::{
     base::{
         environment::Environment,

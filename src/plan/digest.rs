@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::Plan;
+use super::job_plan::Plan;
 use crate::base::mask::Secrets;
 
 /// For values that hold no secret.

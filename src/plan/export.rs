@@ -1,6 +1,6 @@
 //! An export with every value filled in.
 
-use super::{Plan, commit_match};
+use super::{commit_match, job_plan::Plan};
 use crate::{
     base::{
         from_text::FromText,

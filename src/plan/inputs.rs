@@ -5,20 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Plan, commit_match::CodePart, digest::digest, site::Site};
+use super::{commit_match::CodePart, digest::digest, job_plan::Plan, request::Inputs, site::Site};
 use crate::lang::docker_flags::RunOptions;
-
-/// A digest for each input, under the words by which a message names it. No secret goes into a digest.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Inputs {
-    /// Those that are known before anything starts.
-    call: BTreeMap<String, String>,
-    /// The sources and the image. Empty until the job has started.
-    site: BTreeMap<String, String>,
-    /// The container's options, which may differ on another runner.
-    #[serde(default)]
-    runner: BTreeMap<String, String>,
-}
 
 impl Inputs {
     pub fn of(plan: &Plan) -> Self {

@@ -11,16 +11,14 @@ mod commit_use;
 mod container;
 mod digest;
 mod export;
-mod hold_time;
 mod inputs;
-mod item_choice;
 mod items;
+mod job_plan;
 mod packing;
 mod params;
 mod recipe;
 mod repeat;
 mod request;
-mod reuse;
 mod site;
 mod source;
 mod step;
@@ -28,10 +26,9 @@ mod tested;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-pub use cards::{DEFAULT_CARD_WAIT, DevicePlan};
-use change::Change;
+pub use cards::DevicePlan;
 pub use change::PullDetails;
 pub use checks::{check_exports_differ, check_job};
 pub use commit_match::{CodePart, CommitMatch, Version};
@@ -39,219 +36,19 @@ pub use commit_use::PullRequestUse;
 pub use container::{BuildContext, BuildPlan, ContainerPlan};
 pub use digest::Digester;
 pub use export::ExportPlan;
-pub use hold_time::longest_time;
-pub use inputs::Inputs;
-pub use item_choice::ItemChoice;
-pub use items::{CardUse, Item, ItemList, text_of};
-use jiff::Timestamp;
+pub use items::{CardUse, Item, ItemChoice, ItemList, text_of};
+pub use job_plan::{DEFAULT_CARD_WAIT, Plan};
 pub use packing::{Packer, Placement, Waiting};
-use params::Params;
+pub use params::variables;
 pub use recipe::{Recipe, RerunOptions};
 pub use repeat::{repeat_command, rerun_command};
-pub use request::{ChangedCheckout, Request, ShellMode, secrets_of};
-use serde_json::json;
+pub use request::{ChangedCheckout, Inputs, Request, ShellMode, secrets_of};
 pub use site::{Cache, Group, HostFacts, Site};
 pub use source::{Fetch, GitFetch, Pin, PinRole, SourcePlan};
-pub use step::{Progress, Step, patterns, variables};
+pub use step::{Progress, Step, longest_time, patterns};
 pub use tested::{Beginning, ListInputs};
-use tokio::time::Instant;
 
 use crate::{
-    base::{environment::Environment, input::Invalid, mask::Secrets},
-    devices::queue::Priority,
-    lang::expr::{Expression, Scope, Template, Truth, to_value},
-    model::result::Subject,
-    spec::{
-        config::{Config, NamedRunner},
-        job::{Job, Phase, SkipRule},
-    },
+    base::{environment::Environment, input::Invalid},
+    spec::job::Job,
 };
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
-
-/// A job with its parameters and flags, before a runner is chosen.
-pub struct Plan {
-    pub job: Arc<Job>,
-    pub config: Config,
-    pub request: Request,
-    pub environment: Environment,
-    pub run_id: String,
-    pub params: Params,
-    pub change: Change,
-    /// What `history.flaky` is made from, once a run that uses it has asked.
-    pub flaky_items: Option<Vec<Subject>>,
-    /// Those to try, in order.
-    pub runners: Vec<NamedRunner>,
-    pub secrets: Secrets,
-    /// When the plan was made, which for a matrix is before any of its runs began.
-    pub made: Timestamp,
-    pub made_at: Instant,
-}
-
-impl Plan {
-    /// Checks all that can be checked without GitHub or an engine.
-    pub fn new(
-        job: Arc<Job>,
-        config: Config,
-        request: Request,
-        environment: &Environment,
-        run_id: String,
-    ) -> Result<Self, Invalid> {
-        checks::source_flags(&job, &request)?;
-        let params = Params::bind(&job, &request, environment)?;
-        let mut plan = Self { run_id, ..Self::unchecked(job, config, request, environment, params)? };
-        if !container::names_image(&plan) && plan.runners.iter().any(NamedRunner::is_host) {
-            plan.runners.retain(NamedRunner::is_host);
-        }
-        checks::before_run(&plan)?;
-        Ok(plan)
-    }
-
-    /// A plan that serves only to compute `affected`.
-    pub fn for_selection(
-        job: Job,
-        config: Config,
-        request: Request,
-        environment: &Environment,
-    ) -> Result<Self, Invalid> {
-        if job.affected.is_none() {
-            return Err(Invalid::new(format!("{} has no `affected`", job.origin)));
-        }
-        let params = Params::bind(&job, &request, environment)?;
-        let plan = Self::unchecked(job.into(), config, request, environment, params)?;
-        checks::changes_are_given(&plan)?;
-        Ok(plan)
-    }
-
-    fn unchecked(
-        job: Arc<Job>,
-        config: Config,
-        request: Request,
-        environment: &Environment,
-        params: Params,
-    ) -> Result<Self, Invalid> {
-        Ok(Self {
-            change: Change::new(&job, &request)?,
-            runners: config.runners(&request.runners)?,
-            secrets: secrets_of(Some((&job, &request)), environment),
-            environment: environment.clone(),
-            run_id: String::new(),
-            flaky_items: None,
-            made: Timestamp::now(),
-            made_at: Instant::now(),
-            params,
-            job,
-            config,
-            request,
-        })
-    }
-
-    /// The names that are known before a runner is chosen.
-    pub fn scope(&self) -> Scope {
-        let mut scope = Scope::default();
-        self.params.publish(&mut scope);
-        self.change.publish(&mut scope);
-        scope.set("host_env", to_value(self.environment.visible_to_jobs()));
-        scope.set("run", to_value(json!({"id": self.run_id})));
-        self.publish_history(None, &mut scope);
-        for later in ["host", "sources", "phases", "devices", "item", "affected"] {
-            scope.postpone(later);
-        }
-        scope
-    }
-
-    /// A list sees only its own flaky items, since another may have an item of the same name.
-    fn publish_history(&self, list: Option<&Phase>, scope: &mut Scope) {
-        let Some(items) = &self.flaky_items else { return scope.postpone("history") };
-        let own = items.iter().filter(|item| list.is_none_or(|phase| phase.name == item.phase));
-        scope.set("history", to_value(json!({"flaky": BTreeSet::from_iter(own.map(|item| &item.name))})));
-    }
-
-    /// The names that running the job reads: its own, and those in the config's `options` that apply to it.
-    pub fn names(&self) -> Vec<String> {
-        let in_config = self.config_expressions().flat_map(|expression| &expression.names).cloned();
-        self.job.names().map(str::to_owned).chain(in_config).collect()
-    }
-
-    fn config_expressions(&self) -> impl Iterator<Item = &Expression> {
-        // The job's kind may depend on what is not known yet.
-        let kinds = self.job.devices.iter().flat_map(|_| self.config.kinds.iter()).map(|kind| &kind.options);
-        let options = self.runners.iter().map(|runner| &runner.config.options).chain(kinds);
-        options.flat_map(|words| &words.0).flat_map(Template::expressions)
-    }
-
-    /// It may depend on facts from GitHub. Until those are known, it is the default.
-    pub fn timeout(&self) -> Result<Duration, Invalid> {
-        Ok(self.scope().get(&self.job.timeout)?.unwrap_or(DEFAULT_TIMEOUT))
-    }
-
-    /// How long the job may wait for cards. That does not count towards its timeout.
-    pub fn card_wait(&self) -> Result<Duration, Invalid> {
-        let Some(devices) = &self.job.devices else { return Ok(Duration::ZERO) };
-        Ok(self.scope().get(&devices.wait)?.unwrap_or(cards::DEFAULT_CARD_WAIT))
-    }
-
-    /// The job's timeout, unless a shell may begin it anew.
-    pub fn longest_run(&self) -> Option<Duration> {
-        if self.request.shell == ShellMode::None { self.timeout().ok() } else { None }
-    }
-
-    /// It may depend on facts from GitHub. Until those are known, it is the default.
-    pub fn priority(&self) -> Result<Priority, Invalid> {
-        self.priority_in(&self.scope())
-    }
-
-    fn priority_in(&self, scope: &Scope) -> Result<Priority, Invalid> {
-        Ok(self.request.priority.or(scope.get(&self.job.priority)?).unwrap_or_default())
-    }
-
-    /// False if it is plain already that no phase will run.
-    pub fn may_run(&self) -> bool {
-        let scope = self.scope();
-        let holds = |rule: &SkipRule| match rule {
-            SkipRule::If { condition, .. } => matches!(scope.holds(Some(condition)), Ok(Truth::True)),
-            _ => false,
-        };
-        let is_skipped = !self.request.no_skip && self.job.skip.iter().any(holds);
-        !self.request.gate && !is_skipped
-    }
-
-    /// A rerun must have the inputs of the run that it repeats.
-    pub fn check_is_same(&self, inputs: &Inputs) -> Result<(), Invalid> {
-        let Some(rerun) = &self.request.rerun else { return Ok(()) };
-        let differences = rerun.inputs.differences(inputs);
-        if differences.is_empty() {
-            return Ok(());
-        }
-        let error =
-            format!("run {} cannot be repeated exactly; this has changed: {}", rerun.of, differences.join(", "));
-        Err(Invalid::new(error).help(format!("to test what is there now: {}", repeat_command(self, None))))
-    }
-
-    /// The branch whose runs this one is compared with, as far as that is known.
-    pub fn base(&self) -> Option<String> {
-        self.request.branch.clone().or(self.change.details.as_ref().map(|details| details.base.clone()))
-    }
-
-    /// The job's name, and its place in a matrix.
-    pub fn title(&self) -> String {
-        match self.params.matrix_cell() {
-            Some(cell) => format!("{} ({cell})", self.job.name),
-            None => self.job.name.clone(),
-        }
-    }
-
-    /// The name of the commit status that the run posts.
-    pub fn status_context(&self) -> String {
-        format!("jobrun/{}", self.secrets.mask(&self.title()))
-    }
-
-    /// The job, and who started it where. Those who wait behind the run see this.
-    pub fn about(&self) -> String {
-        let pull_request = match (&self.change.repo, self.change.number) {
-            (Some(repo), Some(number)) => format!(" for {repo}#{number}"),
-            _ => String::new(),
-        };
-        self.secrets.mask(&format!("{}{pull_request} by {}", self.title(), self.environment.account))
-    }
-}

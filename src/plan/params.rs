@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 
 use super::request::Request;
 use crate::{
-    base::{environment::Environment, input::Invalid, names::Identifier},
+    base::{environment::Environment, from_text::FromText, input::Invalid, names::Identifier},
     lang::expr::{Scope, to_value},
-    spec::job::{Job, Param, ParamValue},
+    spec::job::{Job, Param, ParamValue, Variables},
 };
 
 #[derive(Debug, Default)]
@@ -70,4 +70,9 @@ fn value_of(name: &str, param: &Param, flag: Option<&str>, environment: &Environ
     let or_variable = param.env.as_ref().map(|variable| format!(", or set {variable}")).unwrap_or_default();
     let error = param.span.error(format!("the parameter `{name}` has no value"));
     Err(error.help(format!("give -p {name}=VALUE{or_variable}")))
+}
+
+pub fn variables(all: &Variables, scope: &Scope) -> Result<IndexMap<String, String>, Invalid> {
+    let filled = all.iter().map(|(name, value)| Ok(scope.optional_text(value)?.map(|text| (name.to_string(), text))));
+    filled.filter_map(Result::transpose).collect()
 }

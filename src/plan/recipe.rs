@@ -6,10 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Plan,
     change::PullDetails,
-    inputs::Inputs,
-    request::{Request, Rerun},
+    job_plan::Plan,
+    request::{Inputs, Request, Rerun},
 };
 use crate::{
     base::{

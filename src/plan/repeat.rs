@@ -1,8 +1,14 @@
 //! The command that runs the same thing again, from any shell on this machine.
 
-use super::{Plan, request::ShellMode};
+use super::{
+    job_plan::Plan,
+    request::{Inputs, ShellMode},
+};
 use crate::{
-    base::{http, input::Origin},
+    base::{
+        http,
+        input::{Invalid, Origin},
+    },
     scripts::quote_if_needed,
     spec::job::{Source, SourceKind},
 };
@@ -84,4 +90,18 @@ fn reads_working_directory(plan: &Plan) -> bool {
         || options.flat_map(|word| scope.text(word)).any(names_local_file)
         || plan.request.sources.iter().any(|(_, location)| is_relative(location))
         || plan.request.as_given.iter().any(|(flag, _)| *flag != "-e")
+}
+
+impl Plan {
+    /// A rerun must have the inputs of the run that it repeats.
+    pub fn check_is_same(&self, inputs: &Inputs) -> Result<(), Invalid> {
+        let Some(rerun) = &self.request.rerun else { return Ok(()) };
+        let differences = rerun.inputs.differences(inputs);
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let error =
+            format!("run {} cannot be repeated exactly; this has changed: {}", rerun.of, differences.join(", "));
+        Err(Invalid::new(error).help(format!("to test what is there now: {}", repeat_command(self, None))))
+    }
 }

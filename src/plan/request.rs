@@ -1,13 +1,14 @@
 //! What the caller asks for, and what follows from that and the job alone.
 
 use std::{
+    collections::BTreeMap,
     fmt::Debug,
     sync::{Arc, LazyLock},
 };
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
-use super::inputs::Inputs;
 use crate::{
     base::{
         environment::{Environment, TOKEN_VARIABLES},
@@ -109,4 +110,16 @@ pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> S
 fn logins_in(text: &str) -> impl Iterator<Item = &str> {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"://(([^\s/:@]*:[^\s/?]+|[^\s/?]{16,})@)").unwrap());
     LOGIN.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str()))
+}
+
+/// A digest for each input, under the words by which a message names it. No secret goes into a digest.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Inputs {
+    /// Those that are known before anything starts.
+    call: BTreeMap<String, String>,
+    /// The sources and the image. Empty until the job has started.
+    site: BTreeMap<String, String>,
+    /// The container's options, which may differ on another runner.
+    #[serde(default)]
+    runner: BTreeMap<String, String>,
 }

@@ -4,22 +4,29 @@ use std::{
     fmt::Debug,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
+use indexmap::IndexMap;
 use serde::Serialize;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Plan,
-    cards::{self, DevicePlan},
+    cards::{self, DevicePlan, kind},
     container::ContainerPlan,
+    digest::digest,
+    job_plan::Plan,
     request::ShellMode,
     source::SourcePlan,
 };
 use crate::{
-    base::{input::Invalid, names::Label, units::show_size},
-    devices::{Kind, Kinds},
-    lang::expr::{Scope, to_value},
+    base::{from_text::FromText, input::Invalid, names::Label, units::show_size},
+    devices::{Card, Count, Kind, Kinds, ids, joined},
+    lang::{
+        docker_flags::Device,
+        expr::{Scope, to_value},
+    },
     scripts,
     spec::config::{NamedRunner, RunnerKind},
     store::job_caches::CacheUsers,
@@ -188,4 +195,76 @@ fn concurrency_group(plan: &Plan, scope: &Scope) -> Result<Option<Group>, Invali
     let repo = plan.change.repo.as_deref().unwrap_or_default().to_lowercase();
     let cell = plan.params.matrix_cell().unwrap_or_default();
     Ok(Some(Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{cell}"))[..16]), name }))
+}
+
+impl Site {
+    /// Whether the container may only ever have the cards that it holds, so that it must be replaced.
+    pub fn is_confined(&self) -> bool {
+        self.devices.is_some() && !self.container.options.host.privileged
+    }
+
+    /// Whether the job's cards are closed to all other containers until its own has stopped.
+    pub fn must_stop_to_release(&self) -> bool {
+        self.is_confined() && self.devices.as_ref().is_some_and(|devices| devices.kind.exclusive)
+    }
+
+    /// The kinds whose variables should say "no cards". A job without `devices` that takes cards
+    /// by its `options` is left to it.
+    pub fn hidden_kinds(&self) -> impl Iterator<Item = &Arc<Kind>> {
+        let options = &self.container.options;
+        let is_by_hand = |kind: &Kind| {
+            let host = &options.host;
+            let is_card =
+                |device: &Device| kind.minor_of(&device.path_on_host).is_some() || device.path_on_host == "/dev/dri";
+            !host.device_requests.is_empty()
+                || kind.runtime.as_ref() == Some(&host.runtime)
+                || host.devices.iter().any(is_card)
+                || kind.runtime_env.iter().chain(&kind.visible_env).any(|name| options.env.contains_key(&**name))
+        };
+        let hides = self.kind.is_some() || !self.kinds.iter().any(|kind| is_by_hand(kind));
+        hides.then(|| self.kinds.iter()).into_iter().flatten()
+    }
+
+    /// The variable in which the vendor's runtime is told of the job's cards.
+    pub fn runtime_variable(&self) -> Option<&str> {
+        self.devices.as_ref()?.kind.runtime_env.as_deref()
+    }
+
+    /// In a pod, that variable is the device plugin's to set.
+    fn is_ours_to_set(&self, name: &str) -> bool {
+        !self.is_pod || self.runtime_variable() != Some(name)
+    }
+
+    /// Variables that say "no cards", which the job's own may override.
+    pub fn without_cards(&self) -> IndexMap<String, String> {
+        let all = self.hidden_kinds().flat_map(|kind| kind.variables(&[], false));
+        all.filter(|(name, _)| self.is_ours_to_set(name)).collect()
+    }
+
+    /// Variables that name `cards`, which nothing overrides.
+    pub fn with_cards(&self, cards: &[Card], sees_no_others: bool) -> IndexMap<String, String> {
+        let vendors = self.devices.iter().flat_map(|devices| devices.kind.variables(cards, sees_no_others));
+        let own = ("JOBRUN_DEVICES".into(), joined(&ids(cards), ","));
+        vendors.filter(|(name, _)| self.is_ours_to_set(name)).chain([own]).collect()
+    }
+
+    /// What expressions see as `devices`.
+    pub(super) fn device_facts(&self, pool: &[Card], leased: &[Card]) -> Value {
+        let healthy: Vec<Card> = pool.iter().filter(|card| card.unhealthy.is_none()).cloned().collect();
+        let cards = if leased.is_empty() { &healthy } else { leased };
+        let count = self.devices.as_ref().map_or(0, |devices| match devices.count {
+            Count::Exactly(count) if leased.is_empty() => count,
+            _ => cards.len(),
+        });
+        let mut capabilities: Vec<&str> = cards.iter().filter_map(|card| card.capability.as_deref()).collect();
+        capabilities.sort_by_key(|capability| (capability.len(), *capability));
+        capabilities.dedup();
+        json!({"count": count, "capability": capabilities.join(","), "ids": ids(leased)})
+    }
+}
+
+impl Site {
+    pub fn longest_source_wait(&self) -> Duration {
+        self.sources.iter().filter_map(|source| source.wait).max().unwrap_or_default()
+    }
 }

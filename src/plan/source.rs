@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{Plan, digest::digest, site::Site};
+use super::{digest::digest, job_plan::Plan};
 use crate::{
     base::{
         environment::Environment,
@@ -167,12 +167,6 @@ impl Plan {
     pub(super) fn known_sources(&self) -> impl Iterator<Item = SourcePlan> {
         let scope = self.scope();
         self.job.sources.iter().filter_map(move |(name, source)| SourcePlan::new(self, name, source, &scope).ok()?)
-    }
-}
-
-impl Site {
-    pub fn longest_source_wait(&self) -> Duration {
-        self.sources.iter().filter_map(|source| source.wait).max().unwrap_or_default()
     }
 }
 

@@ -7,7 +7,8 @@ use minijinja::Value;
 use serde_json::json;
 
 use super::{
-    Plan,
+    job_plan::Plan,
+    params::variables,
     site::{HostFacts, Site},
 };
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
     devices::Card,
     lang::expr::{Resolved, Scope, Template, to_value},
     model::{cancel, result::PhaseResult},
-    spec::job::{Phase, Variables},
+    spec::job::Phase,
 };
 
 #[derive(Debug, Clone)]
@@ -115,11 +116,6 @@ impl Step {
     }
 }
 
-pub fn variables(all: &Variables, scope: &Scope) -> Result<IndexMap<String, String>, Invalid> {
-    let filled = all.iter().map(|(name, value)| Ok(scope.optional_text(value)?.map(|text| (name.to_string(), text))));
-    filled.filter_map(Result::transpose).collect()
-}
-
 /// Those of the job's `artifacts` or `junit` that are known.
 pub fn patterns(written: &[Template], scope: &Scope) -> Result<Vec<PathPattern>, Invalid> {
     let mut patterns = Vec::new();
@@ -138,4 +134,18 @@ pub fn patterns(written: &[Template], scope: &Scope) -> Result<Vec<PathPattern>,
         return Err(first.span.error("these patterns only leave files out").help("add `**`, or what you want to keep"));
     }
     Ok(patterns)
+}
+
+/// None if it has no timeout, or that is not known yet. `scripts` is how many items it has, or 1.
+pub fn longest_time(phase: &Phase, scope: &Scope, scripts: usize) -> Option<Duration> {
+    let retry = &phase.retry;
+    let is_pending = retry.attempts.iter().any(|attempts| scope.waits_for(&attempts.template))
+        || retry.delay.iter().any(|delay| scope.waits_for(&delay.template));
+    if is_pending {
+        return None;
+    }
+    let one_try = scope.get(&phase.timeout).ok()?? + scope.get(&retry.delay).ok()?.unwrap_or_default();
+    let one_try = one_try + scope.get(&phase.grace).ok()?.unwrap_or_default();
+    let attempts = scope.get(&retry.attempts).ok()?.map_or(1, u32::from);
+    one_try.checked_mul(attempts)?.checked_mul(scripts.try_into().ok()?)
 }

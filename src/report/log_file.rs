@@ -10,10 +10,7 @@ use std::{
 use crate::{
     base::units::show_size,
     model::event::Event,
-    store::{
-        item_logs::ItemSection,
-        log_index::{LogIndex, Section},
-    },
+    store::log_index::{ItemSection, LogIndex, Section},
 };
 
 const MAX_TAIL_BYTES: u64 = 8 << 20;

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use super::{
     console::Console,
+    layout::Paint,
     sections::Sections,
-    text::{Paint, Style, Text},
+    text::{Style, Text},
 };
 use crate::{
     base::mask::Secrets,

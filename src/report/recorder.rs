@@ -20,10 +20,7 @@ use crate::{
         outcome::{Fault, FaultKind, Outcome},
         result::{LeaseResult, RunResult},
     },
-    store::{
-        activity::{Activity, RunningItem},
-        record::Record,
-    },
+    store::record::{Activity, Record, RunningItem},
 };
 
 const MAX_SUMMARY_BYTES: usize = 1 << 20;

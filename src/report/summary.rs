@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::text::{Paint, bar, padded, table, widest};
+use super::layout::{Paint, bar, padded, table, widest};
 use crate::{
     base::{
         text::{brief, plain},

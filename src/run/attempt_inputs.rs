@@ -13,7 +13,7 @@ use crate::{
     runner::StartedJob,
     source::Layer,
     spec::config::NamedRunner,
-    store::digest_key::digest_key,
+    store::home::digest_key,
 };
 
 pub struct AttemptInputs {

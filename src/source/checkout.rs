@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Fetcher,
+    fetcher::Fetcher,
     git::{REPOSITORY_VARIABLES, config_parameters},
 };
 use crate::{

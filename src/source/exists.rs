@@ -8,9 +8,8 @@ use reqwest::{
 };
 
 use super::{
-    FetchError, local_path,
+    fetcher::{FetchError, local_path, unreadable},
     remote::{Address, Remote},
-    unreadable,
 };
 use crate::{
     base::{

@@ -5,7 +5,7 @@
 
 use std::{path::PathBuf, process::Stdio};
 
-use super::{FetchError, Fetcher};
+use super::fetcher::{FetchError, Fetcher};
 use crate::{
     base::{
         http::{Proxy, ProxySettings},

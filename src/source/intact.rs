@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Fetcher, layers::Layer};
+use super::{fetcher::Fetcher, layers::Layer};
 use crate::{
     base::blocking::blocking,
     model::outcome::{Fault, FaultKind},

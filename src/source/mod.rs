@@ -6,17 +6,15 @@ mod as_tar;
 mod checkout;
 mod download;
 mod exists;
-mod folder_digest;
+mod fetcher;
 mod git;
 mod intact;
 mod layers;
 mod packed;
-mod receive;
 mod remote;
 mod repository;
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -24,6 +22,8 @@ use std::{
 
 pub use as_tar::{Owner, as_tar};
 pub use exists::exists;
+pub use fetcher::Fetcher;
+use fetcher::{FetchError, Fetched, local_path, make_room, unwritable};
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared, try_join_all},
@@ -33,80 +33,14 @@ pub use layers::{HardLinks, Layer, merged};
 use tokio::time::Instant;
 
 use crate::{
-    base::{blocking::blocking, environment::Environment, files, http, names::Repo, units::show_duration},
+    base::{http, units::show_duration},
     model::{
         event::{Awaited, Event, SourceEvent},
-        limits::Limits,
-        listener::Events,
-        outcome::{Fault, FaultKind, Outcome},
+        outcome::{FaultKind, Outcome},
     },
     plan::{CodePart, Fetch, SourcePlan, Version},
-    spec::config::Rewrite,
-    store::{
-        cache::{Cache, CacheEntry, Content, EntryMetadata, FetchLock, Key},
-        home::Home,
-    },
+    store::cache::{Cache, Content, FetchLock, Key},
 };
-
-/// What fetching needs from the run.
-pub struct Fetcher {
-    /// A folder that is the run's own.
-    pub scratch: PathBuf,
-    pub home: Home,
-    pub environment: Environment,
-    pub rewrite: Rewrite,
-    pub limits: Limits,
-    pub events: Events,
-    /// The process group for helper programs, which ends with the run.
-    pub helpers: i32,
-    /// What was fetched after this is as good as new, even from a server that cannot confirm it.
-    pub since: jiff::Timestamp,
-    /// Only the run of a pull request reads what such a run has exported.
-    pub pull_request: Option<u64>,
-    /// The commit that the run reports on, and its repository.
-    pub commit: Option<String>,
-    pub repo: Option<Repo>,
-    /// The job file and the run's results. They may lie in a checkout, but are no change to its code.
-    pub own_files: Vec<PathBuf>,
-}
-
-/// Why one location did not give the source.
-enum FetchError {
-    NotFound(String),
-    /// Another try or another mirror may do better.
-    Broken(String),
-    /// Only another mirror may do better.
-    Refused(String),
-    Final(Outcome),
-}
-
-impl From<Fault> for FetchError {
-    fn from(fault: Fault) -> Self {
-        if fault.kind == FaultKind::Source { Self::Broken(fault.reason) } else { Self::Final(fault.into()) }
-    }
-}
-
-/// A tree with the source at its `into`.
-struct Fetched {
-    tree: PathBuf,
-    entry: Option<CacheEntry>,
-    content: Content,
-    version: Version,
-    links_out: bool,
-}
-
-impl Fetched {
-    fn on(entry: CacheEntry, content: Content) -> Self {
-        Self { tree: entry.tree(), entry: Some(entry), content, version: Version::Unrelated, links_out: false }
-    }
-
-    fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
-        let Content { what, digest } = metadata.content;
-        // The first release stored no digest. Its entries are each equal only to themselves.
-        let digest = if digest.is_empty() { metadata.stored.to_string() } else { digest };
-        Self::on(entry, Content { what: format!("from the cache ({what})"), digest })
-    }
-}
 
 type Fetching = Shared<BoxFuture<'static, Result<Option<Layer>, Outcome>>>;
 
@@ -280,33 +214,4 @@ impl Fetcher {
         let tell = || self.events.source(&plan.name, SourceEvent::Locked);
         self.cache().lock_for_fetch(key, self.limits.idle, tell).await.map_err(unwritable)
     }
-}
-
-fn local_path(location: &str, environment: &Environment) -> PathBuf {
-    environment.absolute(location.strip_prefix("file://").unwrap_or(location))
-}
-
-fn unwritable(error: std::io::Error) -> FetchError {
-    FaultKind::Disk.io("cannot write in the source cache", &error).into()
-}
-
-/// Gives the source's place below `tree`, with nothing there and the folders above it made.
-async fn make_room(tree: &Path, plan: &SourcePlan) -> Result<PathBuf, FetchError> {
-    let target: PathBuf = tree.join(plan.into.as_path()).components().collect();
-    clear(&target).await.map(|()| target)
-}
-
-fn unreadable(error: std::io::Error) -> FetchError {
-    match error.kind() {
-        std::io::ErrorKind::NotFound => FetchError::NotFound(error.to_string()),
-        _ => FetchError::Broken(error.to_string()),
-    }
-}
-
-/// Removes what a failed try left at `target`, and makes the folders above it.
-async fn clear(target: &Path) -> Result<(), FetchError> {
-    let target = target.to_owned();
-    let cleared =
-        blocking(move || files::remove(&target).and_then(|()| fs::create_dir_all(target.parent().unwrap_or(&target))));
-    cleared.await.map_err(|error| FaultKind::Disk.io("cannot make a directory for a source", &error).into())
 }

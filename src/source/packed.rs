@@ -6,10 +6,9 @@
 use std::{fs::File, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
-    FetchError, Fetched, Fetcher, clear, local_path, make_room,
-    receive::{Received, Receiver},
+    download::{Received, Receiver},
+    fetcher::{FetchError, Fetched, Fetcher, clear, local_path, make_room, unreadable, unwritable},
     remote::Address,
-    unreadable, unwritable,
 };
 use crate::{
     base::blocking::blocking,

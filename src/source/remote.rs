@@ -7,7 +7,7 @@ use reqwest::{
     header::{HeaderMap, IF_NONE_MATCH, RANGE, RETRY_AFTER},
 };
 
-use super::FetchError;
+use super::fetcher::FetchError;
 use crate::{
     base::{
         environment::Environment,

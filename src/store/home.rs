@@ -7,7 +7,7 @@
 use std::{
     fmt::Debug,
     fs::{self, DirBuilder, File, TryLockError},
-    io,
+    io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
@@ -148,4 +148,18 @@ pub fn check_room(path: &Path, least: u64) -> Result<(), Fault> {
         return Ok(());
     };
     Err(FaultKind::Disk.because(format!("the disk of {} has {lack}", path.display())))
+}
+
+/// It is made at its first use, and only the home's user can read it.
+pub fn digest_key(home: &Home) -> io::Result<String> {
+    let path = home.state.join("digest-key-v1");
+    if !path.exists() {
+        let mut key = [0; 32];
+        fs::File::open("/dev/urandom")?.read_exact(&mut key)?;
+        let mut file = tempfile::NamedTempFile::new_in(&home.state)?;
+        file.write_all(hex::encode(key).as_bytes())?;
+        // Another run may have been quicker.
+        file.persist_noclobber(&path).ok();
+    }
+    fs::read_to_string(path)
 }

@@ -1,6 +1,11 @@
 //! Where each phase is in a run's log. The log itself cannot say, since a phase may print anything.
 
-use std::{fs, io, ops::Range, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -49,5 +54,45 @@ impl LogIndex {
             .iter_mut()
             .for_each(|phase| (phase.start, phase.end) = (place(phase.start), phase.end.map(&place)));
         files::write_atomically(&log.with_extension("json"), &serde_json::to_vec(&moved)?)
+    }
+}
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ItemSection {
+    version: u32,
+    pub name: String,
+    /// In bytes.
+    pub start: u64,
+    pub end: u64,
+}
+
+fn file_beside(log: &Path) -> PathBuf {
+    log.with_file_name("items.jsonl")
+}
+
+impl ItemSection {
+    pub fn new(name: String, start: u64, end: u64) -> Self {
+        Self { version: VERSION, name, start, end }
+    }
+
+    pub fn all_beside(log: &Path) -> Vec<Self> {
+        fs::read_to_string(file_beside(log)).unwrap_or_default().lines().flat_map(serde_json::from_str).collect()
+    }
+
+    pub fn append_beside(&self, log: &Path) -> io::Result<()> {
+        File::options().append(true).create(true).open(file_beside(log))?.write_all(self.line().as_bytes())
+    }
+
+    pub fn replace_all_beside(log: &Path, sections: impl Iterator<Item = Self>) -> io::Result<()> {
+        files::write_atomically(
+            &file_beside(log),
+            sections.map(|section| section.line()).collect::<String>().as_bytes(),
+        )
+    }
+
+    fn line(&self) -> String {
+        serde_json::to_string(self).expect("a section is plain data") + "\n"
     }
 }

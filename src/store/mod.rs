@@ -1,12 +1,9 @@
 //! What jobrun keeps on disk: work directories, records, the source cache and the trash.
 
-pub mod activity;
 pub mod cache;
-pub mod digest_key;
 pub mod exports;
 pub mod history;
 pub mod home;
-pub mod item_logs;
 pub mod job_caches;
 pub mod log_index;
 pub mod owed_status;

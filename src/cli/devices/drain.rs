@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     base::{environment::Environment, input::Invalid},
-    cli::{print_error, print_line},
+    cli::output::{print_error, print_line},
     devices::{CardId, Drain, Kind, Pool, named},
     model::outcome::{EXIT_FAULT, Fault},
     runner::{QueueAdmin, docker::Endpoint},

@@ -7,7 +7,10 @@ use serde::Serialize;
 
 use crate::{
     base::{environment::Environment, input::Invalid, text::plain, units::show_duration},
-    cli::{RunnerFilter, print_error, print_line},
+    cli::{
+        output::{print_error, print_line},
+        ps::RunnerFilter,
+    },
     devices::{
         Card, CardId, Kind, Pool,
         queue::{Claimant, Place, Priority, Ticket},

@@ -3,7 +3,7 @@
 mod drain;
 mod listing;
 
-use super::RunnerFilter;
+use super::ps::RunnerFilter;
 use crate::{
     base::{environment::Environment, input::Invalid},
     spec::config::Config,

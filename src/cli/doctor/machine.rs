@@ -1,14 +1,16 @@
 //! The checks of the machine that jobrun runs on.
 
-use std::fs;
+use std::{cmp::Reverse, fs, path::Path};
 
 use super::finding::Finding;
 use crate::{
-    base::environment::Environment,
+    base::{environment::Environment, files::disk_usage, units::show_size},
     forge::github::{self, GitHub},
     model::listener::Events,
     plan::secrets_of,
+    runner::JobCaches,
     spec::config::Config,
+    store::home::{self, Home},
 };
 
 pub fn git(environment: &Environment) -> Finding {
@@ -48,4 +50,61 @@ pub fn versions() -> Finding {
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let system = format!("{} {} {}", std::env::consts::OS, kernel.trim(), std::env::consts::ARCH);
     Finding::ok("version", format!("jobrun {} on {system}", env!("CARGO_PKG_VERSION")))
+}
+
+/// How many of the largest caches are named.
+const NAMED: usize = 3;
+
+pub fn room(check: &str, folder: &Path, config: &Config, remedy: &str) -> Finding {
+    let free = home::free_bytes(folder).map_or("?".into(), show_size);
+    match home::check_room(folder, config.limits.min_free) {
+        Ok(()) => Finding::ok(check, format!("{free} free in {}", folder.display())),
+        Err(fault) => Finding::failed(check, fault, remedy),
+    }
+}
+
+pub fn own_disk(home: &Home, config: &Config) -> Vec<Finding> {
+    vec![own_folder("records", &home.state, home, config), own_folder("cache", &home.cache, home, config)]
+}
+
+fn own_folder(check: &str, folder: &Path, home: &Home, config: &Config) -> Finding {
+    if let Err(error) = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)) {
+        let detail = format!("cannot write in {}: {error}", folder.display());
+        return Finding::failed(check, detail, "set JOBRUN_HOME to a directory of this user's");
+    }
+    let remedy = "run `jobrun gc`, lower limits.cache, job_caches or records, or set JOBRUN_HOME to a larger disk";
+    let mut finding = room(check, folder, config, remedy);
+    // Measuring can take minutes, so it is done only when there is a lack.
+    if finding.remedy.is_some() {
+        let size = |folder: &Path| show_size(disk_usage(folder));
+        finding.detail += &format!(
+            "; records take {}, and sources and the caches of host jobs {}",
+            size(&home.state.join("runs")),
+            size(&home.cache)
+        );
+    }
+    finding
+}
+
+/// Nothing if the runner has no caches.
+pub async fn job_caches(store: &dyn JobCaches, config: &Config) -> Option<Finding> {
+    const CHECK: &str = "job caches";
+    let mut caches = match store.measure().await {
+        Ok(caches) if caches.is_empty() => return None,
+        Ok(caches) => caches,
+        Err(fault) => return Some(Finding::warning(CHECK, fault, "see whether `docker system df` works")),
+    };
+    caches.sort_by_key(|cache| Reverse(cache.bytes));
+    let total = caches.iter().map(|cache| cache.bytes).sum();
+    let largest = caches.iter().take(NAMED).map(|cache| format!("{} ({})", cache.name, show_size(cache.bytes)));
+    let detail = format!(
+        "the jobs' caches take {}, and limits.job_caches is {}; the largest: {}",
+        show_size(total),
+        show_size(config.limits.job_caches),
+        Vec::from_iter(largest).join(", ")
+    );
+    if total > config.limits.job_caches {
+        return Some(Finding::warning(CHECK, detail, "run `jobrun gc`, which removes those that no job is using"));
+    }
+    Some(Finding::ok(CHECK, detail))
 }

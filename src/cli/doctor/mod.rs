@@ -1,16 +1,14 @@
 //! `jobrun doctor`: checks that a machine and its runners are fit for jobs, and says how to fix them.
 
 mod cards;
-mod disk;
 mod finding;
 mod job;
 mod machine;
 mod runners;
-mod verdict;
 
 use finding::{Finding, Health};
 
-use super::{RunnerFilter, print_line};
+use super::{output::print_line, ps::RunnerFilter};
 use crate::{
     base::{environment::Environment, input::Invalid, text::plain},
     model::outcome::EXIT_FAULT,
@@ -64,7 +62,7 @@ async fn examine(
     environment: &Environment,
 ) -> Vec<Finding> {
     let mut findings = Vec::from_iter(image.map(|_| machine::versions()));
-    findings.extend(disk::own_disk(home, config));
+    findings.extend(machine::own_disk(home, config));
     let theirs = runners.iter().map(async |runner| {
         let findings = runners::examine(runner, home, config, image, environment).await.into_iter();
         findings.map(|finding| Finding { runner: Some(runner.name.clone()), ..finding })

@@ -2,9 +2,9 @@
 
 use super::{
     cards,
-    disk::{job_caches, room},
     finding::Finding,
     job::JobCheck,
+    machine::{job_caches, room},
 };
 use crate::{
     base::environment::Environment,

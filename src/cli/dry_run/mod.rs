@@ -4,7 +4,10 @@ mod preview;
 
 use serde_json::Value;
 
-use super::{foreground::with_events_on_stderr, print_error, print_line};
+use super::{
+    foreground::with_events_on_stderr,
+    output::{print_error, print_line},
+};
 use crate::{
     base::{input::Invalid, text::plain},
     plan::Plan,

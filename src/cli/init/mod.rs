@@ -7,7 +7,7 @@ mod workflow;
 
 use std::{fs::File, io::Write, path::PathBuf};
 
-use super::{print_error, print_line};
+use super::output::{print_error, print_line};
 use crate::{
     base::{
         environment::Environment,

@@ -2,16 +2,16 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom, Write},
     ops::Range,
     path::Path,
+    time::Duration,
 };
 
-use super::POLL;
 use crate::store::{
-    activity::{Activity, RunningItem},
     home::Home,
-    item_logs::ItemSection,
+    log_index::ItemSection,
+    record::{Activity, RunningItem},
     records::Stored,
 };
 
@@ -101,3 +101,5 @@ fn copy(mut file: &File, part: Range<u64>) -> io::Result<()> {
     io::copy(&mut file.take(part.end.saturating_sub(part.start)), &mut io::stdout())?;
     io::Write::flush(&mut io::stdout())
 }
+
+pub const POLL: Duration = Duration::from_millis(100);

@@ -6,17 +6,14 @@ use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
     path::Path,
-    time::Duration,
 };
 
-use item::ItemLogReader;
+use item::{ItemLogReader, POLL};
 
 use crate::{
     base::input::Invalid,
     store::{home::Home, log_index::LogIndex},
 };
-
-const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Arguments {

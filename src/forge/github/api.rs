@@ -1,14 +1,14 @@
 //! Requests to GitHub's REST API: paging, retries, rate limits and the size of replies.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{fmt::Debug, sync::OnceLock, time::Duration};
 
 use reqwest::{Client, Response, StatusCode, Url, header::HeaderMap};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 
-use super::GitHub;
 use crate::{
     base::{
-        http::{self, ProxySettings},
+        environment::Environment,
+        http::{self, Proxy, ProxySettings},
         names::Repo,
         retry::Backoff,
         units::{show_duration, show_size},
@@ -290,4 +290,30 @@ fn rate_limit(status: StatusCode, headers: &HeaderMap, message: &str) -> Option<
     let seconds =
         number("retry-after").or(reset.map(|reset| reset.saturating_sub(now) + 1)).or(secondary.then_some(60));
     seconds.map(Duration::from_secs)
+}
+
+/// Where GitHub's API is, and how to ask it.
+#[derive(Clone)]
+pub struct GitHub {
+    api_url: String,
+    token: Option<String>,
+    /// How long it may stay silent.
+    idle: Duration,
+    /// How long its trouble may last.
+    retry_limit: Duration,
+    proxies: ProxySettings,
+    events: Events,
+}
+
+impl GitHub {
+    pub fn new(environment: &Environment, idle: Duration, events: Events) -> Self {
+        Self {
+            api_url: environment.get("GITHUB_API_URL").unwrap_or("https://api.github.com".into()),
+            token: environment.github_token().map(|token| token.trim().to_owned()),
+            idle,
+            retry_limit: idle,
+            proxies: ProxySettings::new(&Proxy::Environment, environment),
+            events,
+        }
+    }
 }

@@ -8,19 +8,15 @@ mod status;
 use std::{collections::HashMap, fmt::Debug, time::Duration};
 
 use api::Api;
-pub use api::{Cause, RequestError};
+pub use api::{Cause, GitHub, RequestError};
 pub use poller::{Extent, Poller};
 use serde::Deserialize;
 pub use status::{CommitStatus, PostedStatus, Starter, State};
 use tokio::sync::OnceCell;
 
 use crate::{
-    base::{
-        environment::Environment,
-        http::{Proxy, ProxySettings},
-        names::Repo,
-    },
-    model::{changed::Changed, listener::Events, outcome::Fault},
+    base::names::Repo,
+    model::{changed::Changed, outcome::Fault},
 };
 
 /// How many commits `pr.base_commits` has at most.
@@ -28,32 +24,6 @@ const BASE_COMMITS: usize = 5;
 
 /// GitHub lists no more files than this for two commits.
 const MAX_COMPARED_FILES: usize = 300;
-
-/// Where GitHub's API is, and how to ask it.
-#[derive(Clone)]
-pub struct GitHub {
-    api_url: String,
-    token: Option<String>,
-    /// How long it may stay silent.
-    idle: Duration,
-    /// How long its trouble may last.
-    retry_limit: Duration,
-    proxies: ProxySettings,
-    events: Events,
-}
-
-impl GitHub {
-    pub fn new(environment: &Environment, idle: Duration, events: Events) -> Self {
-        Self {
-            api_url: environment.get("GITHUB_API_URL").unwrap_or("https://api.github.com".into()),
-            token: environment.github_token().map(|token| token.trim().to_owned()),
-            idle,
-            retry_limit: idle,
-            proxies: ProxySettings::new(&Proxy::Environment, environment),
-            events,
-        }
-    }
-}
 
 /// The rate limit.
 #[derive(Deserialize)]

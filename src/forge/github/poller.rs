@@ -6,10 +6,7 @@ use reqwest::Url;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::{
-    GitHub,
-    api::{Api, MAX_PAGES, RequestError},
-};
+use super::api::{Api, GitHub, MAX_PAGES, RequestError};
 use crate::base::names::Repo;
 
 /// That of a user's token.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{GitHub, api::Api};
+use super::api::{Api, GitHub};
 use crate::{
     base::names::Repo,
     model::outcome::{Fault, Status},

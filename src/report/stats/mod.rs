@@ -9,7 +9,7 @@ use std::io;
 pub use prometheus::prometheus;
 use serde_json::json;
 
-use super::{page::render, text::table};
+use super::{layout::table, page::render};
 use crate::model::stats::Stats;
 
 pub fn text(stats: &Stats) -> String {

@@ -21,7 +21,10 @@ use crate::{
         result::ExportResult,
     },
     plan::ExportPlan,
-    store::exports::{self, Author, Destination, Journal, Mark, StoreError},
+    store::exports::{
+        self, Journal, Mark,
+        destination::{Author, Destination, StoreError},
+    },
 };
 
 const BATCHES_AHEAD: usize = 4;

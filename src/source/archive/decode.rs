@@ -6,7 +6,7 @@ use std::{
     thread::Scope,
 };
 
-use super::ArchiveError;
+use super::error::ArchiveError;
 
 const CHUNK: u64 = 256 << 10;
 const CHUNKS_AHEAD: usize = 16;

@@ -11,7 +11,7 @@ use std::{
 
 use tar::EntryType;
 
-use super::{ArchiveError, Unpacked, Unpacking, tree::Tree, writers::Stamp};
+use super::{error::ArchiveError, tree::Tree, writers::Stamp};
 use crate::base::units::show_size;
 
 /// The tar crate keeps long names and pax records in memory, so their size needs a bound.
@@ -145,4 +145,18 @@ fn shown(name: &[u8]) -> String {
         return format!("a name of {} bytes", name.len());
     }
     String::from_utf8_lossy(name).into_owned()
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Unpacking {
+    /// How many leading parts of each name to drop.
+    pub strip: u32,
+    pub max_bytes: u64,
+    pub max_entries: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Unpacked {
+    pub bytes: u64,
+    pub entries: u64,
 }

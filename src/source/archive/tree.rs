@@ -14,7 +14,7 @@ use std::{
 };
 
 use super::{
-    ArchiveError,
+    error::ArchiveError,
     writers::{NewFile, Stamp, Writers, create, replacing},
 };
 use crate::base::files;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::source::{FetchError, git::Git};
+use crate::source::{fetcher::FetchError, git::Git};
 
 /// As `git lfs install` writes them, which not every machine has run.
 const FETCH_FILES: [&str; 5] = [

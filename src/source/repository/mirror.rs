@@ -4,14 +4,14 @@ use std::{fs, io, path::Path};
 
 use walkdir::WalkDir;
 
-use super::{
-    offer::{Offer, listed},
-    size_of,
-};
+use super::offer::{Offer, listed};
 use crate::{
     base::blocking::blocking,
     plan::SourcePlan,
-    source::{FetchError, Fetcher, git::Git, unwritable},
+    source::{
+        fetcher::{FetchError, Fetcher, unwritable},
+        git::Git,
+    },
     store::cache::{CacheEntry, Content, Key},
 };
 
@@ -135,4 +135,11 @@ fn link_files(from: &Path, to: &Path) -> io::Result<()> {
         if entry.file_type().is_dir() { fs::create_dir_all(target)? } else { fs::hard_link(entry.path(), target)? }
     }
     Ok(())
+}
+
+pub async fn size_of(entry: &CacheEntry) -> u64 {
+    let walk = WalkDir::new(entry.tree());
+    let size =
+        |entry: walkdir::DirEntry| entry.path().symlink_metadata().ok().map(|found| found.len().next_multiple_of(4096));
+    blocking(move || walk.into_iter().flatten().filter_map(size).sum()).await
 }

@@ -9,15 +9,18 @@ mod offer;
 
 use std::fs;
 
-use mirror::copy_from_mirror;
+use mirror::{copy_from_mirror, size_of};
 use offer::{Offer, Wanted, ask, moved_on, pull_request_failure};
 use walkdir::WalkDir;
 
-use super::{FetchError, Fetched, Fetcher, git::Git, make_room, unreadable, unwritable};
+use super::{
+    fetcher::{FetchError, Fetched, Fetcher, make_room, unreadable, unwritable},
+    git::Git,
+};
 use crate::{
     base::{blocking::blocking, http},
     plan::{GitFetch, Pin, PinRole, SourcePlan, Version},
-    store::cache::{CacheEntry, Content, Key},
+    store::cache::{Content, Key},
 };
 
 impl Fetcher {
@@ -203,11 +206,4 @@ fn remove_login(git_folder: &std::path::Path, prefix: &str) -> std::io::Result<(
         }
     }
     Ok(())
-}
-
-async fn size_of(entry: &CacheEntry) -> u64 {
-    let walk = WalkDir::new(entry.tree());
-    let size =
-        |entry: walkdir::DirEntry| entry.path().symlink_metadata().ok().map(|found| found.len().next_multiple_of(4096));
-    blocking(move || walk.into_iter().flatten().filter_map(size).sum()).await
 }

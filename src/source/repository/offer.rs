@@ -3,7 +3,7 @@
 use crate::{
     model::outcome::Outcome,
     plan::{GitFetch, Pin, PinRole, SourcePlan},
-    source::{FetchError, git::Git},
+    source::{fetcher::FetchError, git::Git},
 };
 
 /// What a `ref` turned out to be.

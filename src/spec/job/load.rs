@@ -1,9 +1,11 @@
 //! `extends`: merges a job file's tree over those of its bases.
 
-use super::{KEYS, texts::JobTexts};
+use serde::{Deserialize, Serialize};
+
+use super::{find::find, phase::Script};
 use crate::{
     base::input::{Invalid, Origin},
-    lang::yaml::{self, Entry, Node, Shape},
+    lang::yaml::{self, Entry, Located, Node, Shape},
 };
 
 const MAX_BASES: usize = 16;
@@ -50,3 +52,51 @@ fn merge(base: Node, over: Node, top: bool) -> Node {
     };
     Node { span: over.span, shape }
 }
+
+/// Each file is read once. A rerun starts with the texts of the earlier run, and so reads none.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct JobTexts(Vec<(Origin, String)>);
+
+impl JobTexts {
+    pub(super) fn read(&mut self, origin: &Origin) -> Result<String, Invalid> {
+        if let Some((_, text)) = self.0.iter().find(|(known, _)| known == origin) {
+            return Ok(text.clone());
+        }
+        let text = origin.read()?;
+        self.0.push((origin.clone(), text.clone()));
+        Ok(text)
+    }
+
+    /// Reads the file that `name` names, beside the job file that has this key.
+    pub(super) fn script(&mut self, name: &Located<Script>) -> Result<Script, Invalid> {
+        let origin = name.span.document.origin.beside(&name.value.0);
+        self.read(&origin).map(Script).map_err(|error| error.or_at(&name.span))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(_, text)| text.as_str())
+    }
+}
+
+pub const KEYS: &[&str] = &[
+    "description",
+    "extends",
+    "repo",
+    "timeout",
+    "priority",
+    "concurrency",
+    "params",
+    "skip",
+    "sources",
+    "container",
+    "devices",
+    "caches",
+    "env",
+    "secrets",
+    "prelude",
+    "phases",
+    "artifacts",
+    "junit",
+    "exports",
+    "affected",
+];

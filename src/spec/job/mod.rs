@@ -1,8 +1,5 @@
 //! A job file as it was written, checked as far as that can be done without running it.
 
-mod cache;
-mod export;
-mod fault_on;
 mod find;
 mod load;
 mod params;
@@ -10,24 +7,21 @@ mod phase;
 mod schema;
 mod site;
 mod skip;
-mod texts;
 mod uses;
 
 use std::time::Duration;
 
-use cache::Cache;
-pub use export::Export;
-pub use fault_on::FaultSign;
 pub use find::{find, is_yaml, visible};
 use indexmap::IndexMap;
+pub use load::JobTexts;
+use load::KEYS;
 pub use params::{Param, ParamValue};
 use phase::Script;
-pub use phase::{Order, Phase, When};
+pub use phase::{FaultSign, Order, Phase, Variables, When};
 pub use schema::schema;
-use site::Devices;
-pub use site::{Build, Container, PullPolicy, Source, SourceKind};
+pub use site::{Build, Container, Export, PullPolicy, Source, SourceKind};
+use site::{Cache, Devices};
 pub use skip::SkipRule;
-pub use texts::JobTexts;
 
 use super::affected::Rules;
 use crate::{
@@ -41,9 +35,6 @@ use crate::{
         yaml::{Located, Node, OneOrMany},
     },
 };
-
-/// Variables by name. A template that gives none leaves its variable unset.
-pub type Variables = IndexMap<Identifier, Template>;
 
 #[derive(Debug)]
 pub struct Job {
@@ -70,29 +61,6 @@ pub struct Job {
     pub exports: IndexMap<Label, Export>,
     pub affected: Option<Rules>,
 }
-
-const KEYS: &[&str] = &[
-    "description",
-    "extends",
-    "repo",
-    "timeout",
-    "priority",
-    "concurrency",
-    "params",
-    "skip",
-    "sources",
-    "container",
-    "devices",
-    "caches",
-    "env",
-    "secrets",
-    "prelude",
-    "phases",
-    "artifacts",
-    "junit",
-    "exports",
-    "affected",
-];
 
 impl Job {
     pub fn load(origin: &Origin) -> Result<Self, Invalid> {

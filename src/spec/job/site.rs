@@ -5,7 +5,7 @@ use std::{num::NonZeroU64, time::Duration};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::Variables;
+use super::phase::Variables;
 use crate::{
     base::{
         from_text::{FromText, keyword},
@@ -177,6 +177,43 @@ impl FromNode for Devices {
             count: fields.optional("count")?,
             wait: fields.optional("wait")?,
             require_all: fields.optional("require_all")?,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Cache {
+    pub path: Template,
+    /// Whether all pull requests use the same one.
+    pub shared: bool,
+}
+
+impl FromNode for Cache {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        if node.text().is_ok() {
+            return Ok(Self { path: node.decode()?, shared: false });
+        }
+        let fields = node.fields(&["path", "shared"])?;
+        Ok(Self { path: fields.required("path")?, shared: fields.or_default("shared")? })
+    }
+}
+
+#[derive(Debug)]
+pub struct Export {
+    pub paths: Vec<Template>,
+    pub to: Template,
+    /// No expression can set it.
+    pub pull_requests_may_overwrite: bool,
+}
+
+impl FromNode for Export {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["paths", "to", "pull_requests_may_overwrite"])?;
+        let OneOrMany(paths) = fields.required("paths")?;
+        Ok(Self {
+            paths,
+            to: fields.required("to")?,
+            pull_requests_may_overwrite: fields.or_default("pull_requests_may_overwrite")?,
         })
     }
 }

@@ -5,10 +5,8 @@
 
 use super::{
     Job,
-    cache::Cache,
-    export::Export,
     phase::{Phase, Retry},
-    site::{Build, Container, Devices, Source},
+    site::{Build, Cache, Container, Devices, Export, Source},
     skip::SkipRule,
 };
 use crate::{

@@ -15,74 +15,20 @@ use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
 
 use super::{
-    Author, Destination, StoreError,
-    journal::{Earlier, Entry, Journal},
+    destination::{Author, Destination, StoreError},
+    entries::{Earlier, Entry, FileEntry, identity_of},
+    journal::Journal,
     mark::{Mark, is_export},
 };
-use crate::base::{
-    blocking::blocking,
-    files::{self, Renamed},
-};
-
-/// One export's files, as the journal has them.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct FileEntry {
-    pub path: PathBuf,
-    pub staged: PathBuf,
-    /// Of the staged file, once that is complete.
-    identity: Option<String>,
-    earlier: Earlier<PathBuf>,
-}
-
-impl FileEntry {
-    pub fn staged_at(staged: PathBuf, path: PathBuf) -> Self {
-        Self { path, staged, identity: None, earlier: Earlier::Nothing }
-    }
-
-    /// False if the file is another by now.
-    fn is_published(&self) -> bool {
-        self.path.symlink_metadata().is_ok_and(|found| Some(identity_of(&found)) == self.identity)
-    }
-
-    pub fn is_irreversible(&self) -> bool {
-        matches!(self.earlier, Earlier::NotKept) && self.is_published()
-    }
-
-    /// Unless the export `stays`, this puts back what was there before it.
-    pub fn settle(&self, stays: bool) -> io::Result<Option<Renamed>> {
-        // First, so that it cannot be published after all.
-        if self.staged.exists() {
-            fs::remove_file(&self.staged)?;
-        }
-        match &self.earlier {
-            Earlier::Nothing if !stays && self.is_published() => fs::remove_file(&self.path)?,
-            Earlier::Kept(backup) if backup.symlink_metadata().is_ok() => {
-                if !stays && self.is_published() {
-                    fs::rename(backup, &self.path)?;
-                } else if is_users_file(backup) && !is_same_content(backup, &self.path) {
-                    return files::rename_aside(backup, &self.path).map(Some);
-                } else {
-                    fs::remove_file(backup)?;
-                }
-            }
-            _ => {}
-        }
-        Ok(None)
-    }
-}
-
-/// It stays the same through a rename. The inode alone would not do, since a later file may get it.
-fn identity_of(found: &fs::Metadata) -> String {
-    format!("{}-{}-{}.{}", found.ino(), found.len(), found.mtime(), found.mtime_nsec())
-}
+use crate::base::{blocking::blocking, files};
 
 /// Whether it is not known to be an earlier export.
-fn is_users_file(path: &Path) -> bool {
+pub fn is_users_file(path: &Path) -> bool {
     files::is_other_file(path, |_| is_export(path))
 }
 
 /// A backup has the size and the time of its original.
-fn is_same_content(backup: &Path, original: &Path) -> bool {
+pub fn is_same_content(backup: &Path, original: &Path) -> bool {
     let size_and_time = |path: &Path| path.metadata().ok().map(|found| (found.len(), found.modified().ok()));
     size_and_time(backup) == size_and_time(original)
 }

@@ -11,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{file::FileEntry, object::ObjectEntry};
+use super::entries::{Earlier, Entry, FileEntry, ObjectEntry};
 use crate::{
     base::{
         blocking::blocking,
@@ -33,23 +33,6 @@ struct Content {
     exports: Vec<Entry>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Entry {
-    File(FileEntry),
-    Object(ObjectEntry),
-}
-
-/// What was at an export's place before it.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Earlier<Backup> {
-    Nothing,
-    Kept(Backup),
-    /// It cannot be put back. So the export is never withdrawn, or nothing would be left.
-    NotKept,
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum FirstVersionEntry {
@@ -68,36 +51,6 @@ impl FirstVersionEntry {
             }
             Self::StagedFile { path } => Some(Entry::File(FileEntry::staged_at(path.clone(), path))),
             Self::File {} => None,
-        }
-    }
-}
-
-impl Entry {
-    fn is_same_export(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::File(a), Self::File(b)) => a.staged == b.staged,
-            (Self::Object(a), Self::Object(b)) => a.upload_id == b.upload_id,
-            _ => false,
-        }
-    }
-
-    /// Whether it has been published over something that cannot be put back.
-    async fn is_irreversible(&self, environment: &Environment, idle: Duration) -> bool {
-        match self.clone() {
-            Self::File(file) => blocking(move || file.is_irreversible()).await,
-            Self::Object(object) => object.is_irreversible(environment, idle).await.unwrap_or(false),
-        }
-    }
-
-    async fn settle(self, stays: bool, environment: &Environment, idle: Duration) -> Result<Option<Renamed>, String> {
-        match self {
-            Self::File(file) => {
-                blocking(move || file.settle(stays).map_err(|error| format!("{}: {error}", file.path.display()))).await
-            }
-            Self::Object(object) => match object.settle(stays, environment, idle).await {
-                Ok(()) => Ok(None),
-                Err(error) => Err(format!("{}: {error}", object.location)),
-            },
         }
     }
 }

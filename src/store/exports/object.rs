@@ -8,81 +8,15 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Author, Destination, StoreError,
-    journal::{Earlier, Entry, Journal},
+    destination::{Author, Destination, StoreError},
+    entries::{Backup, Earlier, Entry, ObjectEntry, RUN_HEADER},
+    journal::Journal,
     mark::PULL_REQUEST_HEADER,
 };
 use crate::{
     base::{environment::Environment, retry::Backoff},
     store::s3::{self, Client, Condition, ObjectInfo, Upload},
 };
-
-const RUN_HEADER: &str = "x-amz-meta-jobrun-run";
-
-/// One export's uploads, as the journal has them.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct ObjectEntry {
-    pub location: String,
-    /// It names the store too. The journal's first version does not have it.
-    pub url: Option<String>,
-    pub run: String,
-    pub upload_id: String,
-    pub is_completed: bool,
-    pub earlier: Earlier<Backup>,
-}
-
-/// A copy of the earlier object, in an upload to the same key. Completing that upload puts the object back.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Backup {
-    upload_id: String,
-    etags: Vec<String>,
-}
-
-impl ObjectEntry {
-    /// Another store would say that there is no such upload, which looks like success.
-    fn client(&self, environment: &Environment, idle: Duration) -> Result<Client, s3::Error> {
-        let object = s3::Object::new(&self.location, environment).map_err(s3::Error::Other)?;
-        match &self.url {
-            Some(url) if *url != object.identity() => {
-                Err(s3::Error::Other(format!("it is at {url}; set AWS_ENDPOINT_URL and the keys for that store")))
-            }
-            None if !object.has_keys() => Err(s3::Error::Other("set AWS_ENDPOINT_URL and the store's keys".into())),
-            _ => Client::new(&self.location, environment, idle),
-        }
-    }
-
-    /// False if the object is another by now.
-    async fn is_published(&self, client: &Client) -> Result<bool, s3::Error> {
-        let found = client.info().await?;
-        Ok(found.is_some_and(|found| found.headers.get(RUN_HEADER).is_some_and(|run| *run == self.run)))
-    }
-
-    pub async fn is_irreversible(&self, environment: &Environment, idle: Duration) -> Result<bool, s3::Error> {
-        Ok(matches!(self.earlier, Earlier::NotKept) && self.is_published(&self.client(environment, idle)?).await?)
-    }
-
-    /// Unless the export `stays`, this puts back what was there before it.
-    pub async fn settle(&self, stays: bool, environment: &Environment, idle: Duration) -> Result<(), s3::Error> {
-        let client = &self.client(environment, idle)?;
-        // First, so that it cannot be published after all.
-        if !self.is_completed {
-            Upload { client, id: &self.upload_id }.abort().await?;
-        }
-        let must_withdraw = !stays && self.is_published(client).await?;
-        match &self.earlier {
-            Earlier::Nothing if must_withdraw => client.delete().await,
-            Earlier::Kept(Backup { upload_id, etags }) if must_withdraw => {
-                match (Upload { client, id: upload_id }).complete(etags, Condition::Anything).await {
-                    // It is back already, or a lifecycle rule has removed the backup.
-                    Err(s3::Error::Refused(refusal)) if refusal.code == "NoSuchUpload" => Ok(()),
-                    completed => completed,
-                }
-            }
-            Earlier::Kept(backup) => Upload { client, id: &backup.upload_id }.abort().await,
-            Earlier::Nothing | Earlier::NotKept => Ok(()),
-        }
-    }
-}
 
 pub struct ObjectDestination {
     client: Client,

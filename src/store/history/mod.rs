@@ -3,7 +3,6 @@
 //! Several users may share one, so it has no logs, outputs or values of parameters.
 
 mod card_time;
-mod index;
 mod labels;
 mod lookup;
 mod rows;

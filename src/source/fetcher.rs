@@ -1,0 +1,112 @@
+//! What all ways to fetch a source share: their settings, their errors, and their places on disk.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use futures::FutureExt;
+
+use crate::{
+    base::{blocking::blocking, environment::Environment, files, names::Repo},
+    model::{
+        limits::Limits,
+        listener::Events,
+        outcome::{Fault, FaultKind, Outcome},
+    },
+    plan::{SourcePlan, Version},
+    spec::config::Rewrite,
+    store::{
+        cache::{CacheEntry, Content, EntryMetadata},
+        home::Home,
+    },
+};
+
+/// What fetching needs from the run.
+pub struct Fetcher {
+    /// A folder that is the run's own.
+    pub scratch: PathBuf,
+    pub home: Home,
+    pub environment: Environment,
+    pub rewrite: Rewrite,
+    pub limits: Limits,
+    pub events: Events,
+    /// The process group for helper programs, which ends with the run.
+    pub helpers: i32,
+    /// What was fetched after this is as good as new, even from a server that cannot confirm it.
+    pub since: jiff::Timestamp,
+    /// Only the run of a pull request reads what such a run has exported.
+    pub pull_request: Option<u64>,
+    /// The commit that the run reports on, and its repository.
+    pub commit: Option<String>,
+    pub repo: Option<Repo>,
+    /// The job file and the run's results. They may lie in a checkout, but are no change to its code.
+    pub own_files: Vec<PathBuf>,
+}
+
+/// Why one location did not give the source.
+pub enum FetchError {
+    NotFound(String),
+    /// Another try or another mirror may do better.
+    Broken(String),
+    /// Only another mirror may do better.
+    Refused(String),
+    Final(Outcome),
+}
+
+impl From<Fault> for FetchError {
+    fn from(fault: Fault) -> Self {
+        if fault.kind == FaultKind::Source { Self::Broken(fault.reason) } else { Self::Final(fault.into()) }
+    }
+}
+
+/// A tree with the source at its `into`.
+pub struct Fetched {
+    tree: PathBuf,
+    entry: Option<CacheEntry>,
+    content: Content,
+    version: Version,
+    links_out: bool,
+}
+
+impl Fetched {
+    fn on(entry: CacheEntry, content: Content) -> Self {
+        Self { tree: entry.tree(), entry: Some(entry), content, version: Version::Unrelated, links_out: false }
+    }
+
+    fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
+        let Content { what, digest } = metadata.content;
+        // The first release stored no digest. Its entries are each equal only to themselves.
+        let digest = if digest.is_empty() { metadata.stored.to_string() } else { digest };
+        Self::on(entry, Content { what: format!("from the cache ({what})"), digest })
+    }
+}
+
+pub fn local_path(location: &str, environment: &Environment) -> PathBuf {
+    environment.absolute(location.strip_prefix("file://").unwrap_or(location))
+}
+
+pub fn unwritable(error: std::io::Error) -> FetchError {
+    FaultKind::Disk.io("cannot write in the source cache", &error).into()
+}
+
+/// Gives the source's place below `tree`, with nothing there and the folders above it made.
+pub async fn make_room(tree: &Path, plan: &SourcePlan) -> Result<PathBuf, FetchError> {
+    let target: PathBuf = tree.join(plan.into.as_path()).components().collect();
+    clear(&target).await.map(|()| target)
+}
+
+pub fn unreadable(error: std::io::Error) -> FetchError {
+    match error.kind() {
+        std::io::ErrorKind::NotFound => FetchError::NotFound(error.to_string()),
+        _ => FetchError::Broken(error.to_string()),
+    }
+}
+
+/// Removes what a failed try left at `target`, and makes the folders above it.
+pub async fn clear(target: &Path) -> Result<(), FetchError> {
+    let target = target.to_owned();
+    let cleared =
+        blocking(move || files::remove(&target).and_then(|()| fs::create_dir_all(target.parent().unwrap_or(&target))));
+    cleared.await.map_err(|error| FaultKind::Disk.io("cannot make a directory for a source", &error).into())
+}
