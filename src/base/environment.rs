@@ -13,8 +13,6 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-
 use super::input::{self, Invalid, read_text};
 
 /// Where the GitHub token may be, in order. No job gets these unless it lists them as secrets.
@@ -74,7 +72,7 @@ impl Environment {
         self.get_even_if_empty(name).filter(|value| !value.is_empty())
     }
 
-    pub(super) fn get_even_if_empty(&self, name: &str) -> Option<String> {
+    pub fn get_even_if_empty(&self, name: &str) -> Option<String> {
         self.variables.get(OsStr::new(name))?.to_str().map(str::to_owned)
     }
 

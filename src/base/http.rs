@@ -44,7 +44,7 @@ pub fn describe(error: reqwest::Error, idle: Duration) -> String {
 }
 
 /// Whether the same request may do better later.
-pub fn may_pass(status: StatusCode) -> bool {
+pub fn is_transient(status: StatusCode) -> bool {
     status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status)
 }
 

@@ -16,4 +16,3 @@ pub mod retry;
 pub mod testing;
 pub mod text;
 pub mod units;
-pub mod wrap_variables;

@@ -38,16 +38,16 @@ impl Backoff {
     }
 }
 
-/// Repeats `call` while it fails in a way that `may_pass`, for about `limit`.
+/// Repeats `call` while it fails in a way that `is_transient`, for about `limit`.
 pub async fn retrying<T, E, F: Future<Output = Result<T, E>> + Send>(
     limit: Duration,
-    may_pass: impl Fn(&E) -> bool,
+    is_transient: impl Fn(&E) -> bool,
     mut call: impl FnMut() -> F,
 ) -> Result<T, E> {
     let mut backoff = Backoff::new(limit);
     loop {
         let pause = match call().await {
-            Err(error) if may_pass(&error) => backoff.after_failure().ok_or(error)?,
+            Err(error) if is_transient(&error) => backoff.after_failure().ok_or(error)?,
             done => return done,
         };
         sleep(pause).await;
@@ -61,10 +61,10 @@ mod tests {
     const LIMIT: Duration = Duration::from_secs(20);
 
     /// Whether a call got through trouble of this length, and after how many seconds it ended.
-    async fn through_trouble(milliseconds: u64, may_pass: bool) -> (bool, u64) {
+    async fn through_trouble(milliseconds: u64, is_transient: bool) -> (bool, u64) {
         let began = Instant::now();
         let call = async || if began.elapsed() < Duration::from_millis(milliseconds) { Err(()) } else { Ok(()) };
-        (retrying(LIMIT, |()| may_pass, call).await.is_ok(), began.elapsed().as_secs())
+        (retrying(LIMIT, |()| is_transient, call).await.is_ok(), began.elapsed().as_secs())
     }
 
     #[tokio::test(start_paused = true)]

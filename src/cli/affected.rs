@@ -15,9 +15,9 @@ use crate::{
         input::{Invalid, Origin},
         text::plain,
     },
+    job::github::facts::GitHubFacts,
     model::outcome::EXIT_FAULT,
     plan::Plan,
-    run::GitHubFacts,
     spec::{
         affected::{Graph, Selection, Verdict},
         config::Config,

@@ -15,6 +15,7 @@ use crate::{
         mask::Secrets,
     },
     forge::ci_agent::{self, Agent},
+    job::{self, RunContext},
     model::{
         cancel::{self, Cancel},
         listener::{Events, NoListener},
@@ -22,7 +23,6 @@ use crate::{
     },
     plan::Plan,
     report::{Audience, Console, Destinations, Printer, StderrPrinter},
-    run::{self, RunContext},
     runner::ConfigConnector,
     store::home::Home,
 };
@@ -56,7 +56,7 @@ pub async fn run(plan: Plan, home: &Home, destinations: Destinations, sink: Sink
         cancel: cancel.clone(),
         destinations,
     };
-    let result = run::run(plan, context).await;
+    let result = job::run(plan, context).await;
     tokio::select! {
         () = console.finish() => {}
         _ = cancel.strictly_after(cancel::EXIT) => {}
@@ -77,7 +77,7 @@ pub async fn run_silently(plan: Plan, home: &Home) -> RunResult {
         cancel,
         destinations: Destinations::default(),
     };
-    run::run(plan, context).await
+    job::run(plan, context).await
 }
 
 /// Shows the events of `work` on stderr, for a command whose stdout is its answer.

@@ -15,13 +15,14 @@ use crate::{
         input::{Invalid, Origin},
         text::plain,
     },
-    devices::{Kinds, Machine, TOOLS},
+    cards::{Kinds, TOOLS},
+    engine::host_config,
     lang::{docker_flags::RunOptions, expr::Resolved, yaml},
     model::outcome::Fault,
     plan::check_job,
     report::junit,
-    runner::docker::{Dockerfile, host_config},
-    scripts::Program,
+    runner::docker::Dockerfile,
+    shell::{Program, Shell},
     source::archive::{Unpacking, unpack},
     spec::{config::Config, job::Job},
 };
@@ -56,7 +57,7 @@ pub fn docker_run_line(data: &[u8]) -> bool {
 struct Answering(String);
 
 #[async_trait]
-impl Machine for Answering {
+impl Shell for Answering {
     async fn ask(&self, _: &Program) -> Result<String, Fault> {
         Ok(self.0.clone())
     }

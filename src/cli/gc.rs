@@ -7,15 +7,16 @@ use crate::{
         limits::Limits,
         outcome::{EXIT_FAULT, Fault},
     },
-    run::{WatchdogArguments, sweep},
-    runner::{Address, BackendAdmin, JobCaches, host::HostCaches, markers_in, wrap::SocketFolder},
+    run::{Address, BackendAdmin, WatchdogArguments, markers_in, sweep},
     spec::config::Config,
     store::{
+        HostCaches,
         cache::Cache,
         exports::Journal,
         home::{Home, is_run_id},
-        job_caches::JobCache,
+        job_caches::{JobCache, JobCaches},
     },
+    wrap::SocketFolder,
 };
 
 #[derive(clap::Args)]

@@ -33,7 +33,7 @@ mod terminal;
 mod watch;
 mod wrap;
 
-use std::{ffi::OsString, io::Write, path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use output::{print_invalid, print_line};
@@ -228,7 +228,10 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
     // A mistake in the config must not keep anyone from their records.
     let home = || config().unwrap_or_default().home(environment);
     match cli.command {
-        Command::Run(arguments) => run::execute(*arguments, cli.config, secrets, environment).await,
+        Command::Run(arguments) => {
+            job::find(arguments.job(), environment).map_err(|error| or_command(error, arguments.job()))?;
+            run::execute(*arguments, cli.config, secrets, environment).await
+        }
         Command::Rerun(arguments) => rerun::execute(arguments, cli.config, secrets, environment).await,
         Command::Shell(run_flags) => run::shell(&run_flags, cli.config, secrets, environment).await,
         Command::Wrap(arguments) => wrap::execute(arguments, config()?, environment).await,

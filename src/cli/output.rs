@@ -2,8 +2,6 @@
 
 use std::io::Write;
 
-use clap::{CommandFactory, Parser};
-
 use crate::base::{input::Invalid, mask::Secrets, text::plain};
 
 /// Prints a command's answer. A reader that has gone away, such as `head`, is no error.

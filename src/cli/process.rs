@@ -10,9 +10,9 @@ use nix::{
     unistd::{User, getgid, gethostname, getuid},
 };
 
-use crate::base::{
-    environment::{Account, Environment, USUAL_UMASK},
-    wrap_variables::WrapVariables,
+use crate::{
+    base::environment::{Account, Environment, USUAL_UMASK},
+    wrap::variables::WrapVariables,
 };
 
 /// Gives the one that was set before.

@@ -1,8 +1,5 @@
 //! `jobrun ps`.
 
-use std::io::Write;
-
-use clap::{CommandFactory, Parser};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -15,7 +12,7 @@ use crate::{
     base::{environment::Environment, input::Invalid, text::brief, units::show_seconds},
     model::outcome::EXIT_FAULT,
     report::table,
-    runner::RunListing,
+    run::RunListing,
     spec::config::Config,
     store::{home::Home, log_index::LogIndex, record::Activity},
 };
@@ -107,8 +104,8 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
 pub struct RunnerFilter {
     /// Which runners to look on [default: all]
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
-    runners: Vec<String>,
+    pub runners: Vec<String>,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }

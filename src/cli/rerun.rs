@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::{environment::Environment, from_text::FromText, input::Invalid, mask::Secrets},
-    devices::queue::Priority,
+    cards::queue::Priority,
     plan::{Recipe, Request, RerunOptions, ShellMode},
     runner::fit,
     spec::config::Config,

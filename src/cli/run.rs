@@ -14,7 +14,7 @@ use super::{
     debug, dry_run,
     foreground::{self, Sink},
     inputs::pair,
-    matrix, or_command,
+    matrix,
     output::print_error,
     run_flags::{DestinationFlags, RunFlags},
 };
@@ -131,9 +131,7 @@ fn load(
     secrets: &mut Secrets,
     environment: &Environment,
 ) -> Result<Arc<Job>, Invalid> {
-    let job = Job::load(
-        &job::find(&run_flags.inputs.job, environment).map_err(|error| or_command(error, &run_flags.inputs.job))?,
-    )?;
+    let job = Job::load(&job::find(&run_flags.inputs.job, environment)?)?;
     *secrets = secrets_of(Some((&job, request)), environment);
     debug::start(secrets.clone(), environment);
     Ok(job.into())
@@ -164,6 +162,13 @@ pub async fn shell(
     fit::check_any_runner_fits(&plan)?;
     let home = plan.config.home(environment)?;
     Ok(foreground::run(plan, &home, Destinations::default(), Sink::Stdout).await.exit_code)
+}
+
+impl Arguments {
+    /// The job's name or its file.
+    pub fn job(&self) -> &str {
+        &self.run_flags.inputs.job
+    }
 }
 
 pub async fn execute(

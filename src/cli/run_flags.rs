@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::inputs::{Inputs, pair};
 use crate::{
     base::{environment::Environment, from_text::FromText, input::Invalid},
-    devices::queue::Priority,
+    cards::queue::Priority,
     plan::Request,
     report::{Destinations, actions::StepFiles},
 };

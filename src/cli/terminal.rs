@@ -13,9 +13,9 @@ use tokio::{
 
 use crate::{
     base::blocking::blocking,
+    job::UserTerminal,
     report::Console,
-    run::UserTerminal,
-    runner::{Chunk, Terminal, WindowSize},
+    shell::{Chunk, Terminal, WindowSize},
 };
 
 pub struct OwnTerminal {

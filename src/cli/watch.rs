@@ -23,7 +23,7 @@ use crate::{
         outcome::EXIT_FAULT,
     },
     plan::{Plan, PullRequestUse},
-    run::watch::{Mode, Watch, WatchSettings},
+    watch::{Mode, Watch, WatchSettings},
 };
 
 /// The flags of a run that have no place after `--`, and why.

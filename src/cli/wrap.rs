@@ -15,7 +15,8 @@ use crate::{
         input::{Invalid, Origin},
         units::parse_duration,
     },
-    devices::{Count, Kind, queue::Priority},
+    cards::{Count, Kind, queue::Priority},
+    engine::Endpoint,
     forge::ci_agent::{Agent, Trigger},
     model::{
         cancel::Cancel,
@@ -23,9 +24,8 @@ use crate::{
     },
     plan::secrets_of,
     report::Destinations,
-    run::wrap::{HookEvent, WrapRequest, Wrapper, call_hook},
-    runner::{docker::Endpoint, wrap::WrapSettings},
     spec::config::{Config, DockerConfig, NamedRunner, RunnerKind},
+    wrap::{HookEvent, WrapRequest, Wrapper, call_hook, settings::WrapSettings},
 };
 
 #[derive(clap::Args)]

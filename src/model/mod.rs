@@ -4,11 +4,15 @@ pub mod cancel;
 pub mod changed;
 pub mod clock;
 pub mod event;
+mod interrupts;
 pub mod limits;
 pub mod listener;
+mod loss;
 pub mod outcome;
 pub mod output_search;
 pub mod result;
 pub mod stats;
 pub mod tail;
-pub mod waiting_processes;
+
+pub use interrupts::Interrupts;
+pub use loss::{Loss, Trouble, silence, until_failure};

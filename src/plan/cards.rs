@@ -5,7 +5,7 @@ use std::{fmt::Debug, sync::Arc, time::Duration};
 use super::job_plan::{DEFAULT_CARD_WAIT, Plan};
 use crate::{
     base::input::Invalid,
-    devices::{CardId, Count, Kind, Pool, queue::Priority},
+    cards::{CardId, Count, Kind, Pool, queue::Priority},
     lang::expr::Scope,
     model::outcome::Fault,
     spec::{config::NamedRunner, job::Phase},

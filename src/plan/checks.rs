@@ -7,18 +7,19 @@ use tokio::time::Instant;
 
 use super::{
     change::Change,
+    container,
     export::ExportPlan,
     items::{ItemChoice, ItemList},
     job_plan::Plan,
     params::{Params, variables},
     request::{Request, ShellMode, secrets_of},
-    site::Site,
+    runner_plan::RunnerPlan,
     source::Fetch,
     step::{Step, patterns},
 };
 use crate::{
     base::{environment::Environment, input::Invalid},
-    devices::Count,
+    cards::Count,
     lang::expr::{Data, Scope, Truth},
     spec::{
         affected::WithoutChanges,
@@ -148,7 +149,7 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
         }
     }
     for runner in &plan.runners {
-        Site::in_scope(plan, runner, scope.clone())?;
+        RunnerPlan::in_scope(plan, runner, scope.clone())?;
     }
     variables(&job.env, scope)?;
     patterns(&job.artifacts, scope)?;

@@ -3,7 +3,7 @@
 use super::{
     commit_use::NameUse,
     job_plan::Plan,
-    site::Site,
+    runner_plan::RunnerPlan,
     source::{Fetch, SourcePlan},
 };
 use crate::{base::names::Subpath, spec::config::NamedRunner};
@@ -54,7 +54,7 @@ impl CodePart {
 
 impl CommitMatch {
     /// Evidence comes before the job's word, and that before the caller's.
-    pub fn of(plan: &Plan, runner: &NamedRunner, site: &Site, parts: &[CodePart]) -> Self {
+    pub fn of(plan: &Plan, runner: &NamedRunner, site: &RunnerPlan, parts: &[CodePart]) -> Self {
         let changed = parts.iter().find_map(|part| match &part.version {
             Version::Changed(file) => {
                 Some(format!("{} has changes that are not committed, such as {file}", part.title))
@@ -108,7 +108,7 @@ fn flags_name_the_commit(plan: &Plan) -> bool {
 }
 
 /// False if each source comes from a server, or is a checkout of another repository.
-fn may_have_it_locally(site: &Site, parts: &[CodePart]) -> bool {
+fn may_have_it_locally(site: &RunnerPlan, parts: &[CodePart]) -> bool {
     let is_url = |location: &String| location.contains("://") && !location.starts_with("file://");
     let is_local = |source: &&SourcePlan| match source.fetch {
         Fetch::Git(_) => false,

@@ -11,7 +11,7 @@ use super::{
     items::text_of,
     job_plan::Plan,
     params::variables,
-    site::Site,
+    runner_plan::RunnerPlan,
     source::{Fetch, GitFetch, SourcePlan},
 };
 use crate::{
@@ -45,7 +45,7 @@ impl Plan {
     /// For a watch, which must know this before any source is fetched. `Taken` only if that holds on each runner.
     pub fn pull_request_use(&self) -> Result<PullRequestUse, Invalid> {
         for runner in &self.runners {
-            let site = Site::new(self, runner, None)?;
+            let site = RunnerPlan::new(self, runner, None)?;
             let is_pinned = |source: &SourcePlan| matches!(source.fetch, Fetch::Git(GitFetch { pin: Some(_), .. }));
             if site.sources.iter().any(|source| !source.optional && is_pinned(source)) {
                 continue;
@@ -60,14 +60,14 @@ impl Plan {
         Ok(PullRequestUse::Taken)
     }
 
-    pub(super) fn use_of_commit(&self, runner: &NamedRunner, site: &Site) -> NameUse {
+    pub(super) fn use_of_commit(&self, runner: &NamedRunner, site: &RunnerPlan) -> NameUse {
         let other_in_each_digit =
             |sha: &String| sha.chars().map(|digit| if digit == '0' { '1' } else { '0' }).collect();
         let other = Change { sha: self.change.sha.as_ref().map(other_in_each_digit), ..self.change.clone() };
         self.compare_with(&other, runner, site)
     }
 
-    pub(super) fn use_of_number(&self, runner: &NamedRunner, site: &Site) -> NameUse {
+    pub(super) fn use_of_number(&self, runner: &NamedRunner, site: &RunnerPlan) -> NameUse {
         let mut other =
             Change { number: self.change.number.map(|number| number.saturating_add(1)), ..self.change.clone() };
         if let Some(details) = &mut other.details {
@@ -76,10 +76,10 @@ impl Plan {
         self.compare_with(&other, runner, site)
     }
 
-    fn compare_with(&self, change: &Change, runner: &NamedRunner, ours: &Site) -> NameUse {
+    fn compare_with(&self, change: &Change, runner: &NamedRunner, ours: &RunnerPlan) -> NameUse {
         let mut scope = ours.scope.clone();
         change.publish(&mut scope);
-        let Ok(other) = Site::in_scope(self, runner, scope) else { return NameUse::Nothing };
+        let Ok(other) = RunnerPlan::in_scope(self, runner, scope) else { return NameUse::Nothing };
         let has_other_source = ours.sources.iter().any(|source| differs_from_all(source, &other.sources));
         if has_other_source || has_other_image(&ours.container, &other.container) {
             NameUse::Fetches
@@ -91,7 +91,7 @@ impl Plan {
     }
 
     /// For each phase that may run, as far as they can be evaluated now.
-    fn variables_of_phases(&self, site: &Site) -> Vec<IndexMap<String, String>> {
+    fn variables_of_phases(&self, site: &RunnerPlan) -> Vec<IndexMap<String, String>> {
         let options = site.container.options.env.iter();
         let mut of_job = IndexMap::from_iter(options.filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
         of_job.extend(variables(&self.job.env, &site.scope).unwrap_or_default());

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
-use super::{commit_match::CodePart, digest::digest, job_plan::Plan, request::Inputs, site::Site};
+use super::{commit_match::CodePart, digest::digest, job_plan::Plan, request::Inputs, runner_plan::RunnerPlan};
 use crate::lang::docker_flags::RunOptions;
 
 impl Inputs {
@@ -46,7 +46,14 @@ impl Inputs {
     }
 
     /// `sources` are those that were found.
-    pub fn with_site(mut self, plan: &Plan, site: &Site, runner: &str, image: &str, sources: &[CodePart]) -> Self {
+    pub fn with_site(
+        mut self,
+        plan: &Plan,
+        site: &RunnerPlan,
+        runner: &str,
+        image: &str,
+        sources: &[CodePart],
+    ) -> Self {
         self.site = sources.iter().filter_map(|part| Some((part.title.clone(), part.digest.clone()?))).collect();
         self.site.insert("the image".into(), image.to_owned());
         let container = plan.secrets.mask_json(container_of(site)).to_string().replace(&plan.run_id, "");
@@ -86,7 +93,7 @@ impl Inputs {
 }
 
 /// The container as it is run, with the options of the runner and the kind, and what their env files hold.
-pub(super) fn container_of(site: &Site) -> serde_json::Value {
+pub(super) fn container_of(site: &RunnerPlan) -> serde_json::Value {
     let container = &site.container;
     let RunOptions { host, env, labels: _, anonymous_volumes, hostname, user: _, workdir, given: _ } =
         &container.options;

@@ -12,7 +12,7 @@ use minijinja::Value;
 use super::request::Request;
 use crate::{
     base::{input::Invalid, mask::Secrets, patterns::NamePatterns},
-    devices::{Count, queue::Demand},
+    cards::{Count, queue::Demand},
     lang::expr::{Data, Scope, Template, Truth},
     spec::job::{Order, Phase},
 };

@@ -8,13 +8,12 @@ use tokio::time::Instant;
 
 use super::{
     change::Change,
-    items::Item,
     params::Params,
     request::{Request, ShellMode},
 };
 use crate::{
     base::{environment::Environment, input::Invalid, mask::Secrets},
-    devices::queue::Priority,
+    cards::queue::Priority,
     lang::expr::{Expression, Scope, Template, Truth, to_value},
     model::result::Subject,
     spec::{
@@ -60,7 +59,7 @@ impl Plan {
     }
 
     /// A list sees only its own flaky items, since another may have an item of the same name.
-    fn publish_history(&self, list: Option<&Phase>, scope: &mut Scope) {
+    pub fn publish_history(&self, list: Option<&Phase>, scope: &mut Scope) {
         let Some(items) = &self.flaky_items else { return scope.postpone("history") };
         let own = items.iter().filter(|item| list.is_none_or(|phase| phase.name == item.phase));
         scope.set("history", to_value(json!({"flaky": BTreeSet::from_iter(own.map(|item| &item.name))})));
@@ -72,7 +71,7 @@ impl Plan {
         self.job.names().map(str::to_owned).chain(in_config).collect()
     }
 
-    fn config_expressions(&self) -> impl Iterator<Item = &Expression> {
+    pub fn config_expressions(&self) -> impl Iterator<Item = &Expression> {
         // The job's kind may depend on what is not known yet.
         let kinds = self.job.devices.iter().flat_map(|_| self.config.kinds.iter()).map(|kind| &kind.options);
         let options = self.runners.iter().map(|runner| &runner.config.options).chain(kinds);
@@ -100,7 +99,7 @@ impl Plan {
         self.priority_in(&self.scope())
     }
 
-    fn priority_in(&self, scope: &Scope) -> Result<Priority, Invalid> {
+    pub fn priority_in(&self, scope: &Scope) -> Result<Priority, Invalid> {
         Ok(self.request.priority.or(scope.get(&self.job.priority)?).unwrap_or_default())
     }
 

@@ -1,6 +1,6 @@
 //! From a job, flags and facts to what will be done. Nothing here does I/O.
 //!
-//! Names become known in steps, and so does the plan: a [`Site`] once a runner is chosen, and a
+//! Names become known in steps, and so does the plan: a [`RunnerPlan`] once a runner is chosen, and a
 //! [`Step`] as each phase starts. A dry run calls the same functions with the late names pending.
 
 mod cards;
@@ -19,14 +19,12 @@ mod params;
 mod recipe;
 mod repeat;
 mod request;
-mod site;
+mod runner_plan;
 mod source;
 mod step;
 mod tested;
 #[cfg(test)]
 mod tests;
-
-use std::sync::Arc;
 
 pub use cards::DevicePlan;
 pub use change::PullDetails;
@@ -43,12 +41,7 @@ pub use params::variables;
 pub use recipe::{Recipe, RerunOptions};
 pub use repeat::{repeat_command, rerun_command};
 pub use request::{ChangedCheckout, Inputs, Request, ShellMode, secrets_of};
-pub use site::{Cache, Group, HostFacts, Site};
+pub use runner_plan::{Cache, Group, HostFacts, RunnerPlan};
 pub use source::{Fetch, GitFetch, Pin, PinRole, SourcePlan};
 pub use step::{Progress, Step, longest_time, patterns};
 pub use tested::{Beginning, ListInputs};
-
-use crate::{
-    base::{environment::Environment, input::Invalid},
-    spec::job::Job,
-};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::devices::{CardId, Layout};
+use crate::cards::{CardId, Layout};
 
 /// An item that waits to start.
 #[derive(Debug, Clone, PartialEq)]
@@ -31,25 +31,25 @@ pub struct Packer {
     items_per_card: usize,
     free_slots: BTreeSet<usize>,
     /// Whether an item may start before an earlier one that does not fit yet.
-    may_pass: bool,
+    may_reorder: bool,
     queue: VecDeque<Waiting>,
 }
 
 impl Packer {
-    pub fn new(layout: &Layout, cards: &[CardId], items_per_card: usize, slots: usize, may_pass: bool) -> Self {
+    pub fn new(layout: &Layout, cards: &[CardId], items_per_card: usize, slots: usize, may_reorder: bool) -> Self {
         Self {
             layout: layout.clone(),
             load: cards.iter().map(|id| (*id, 0)).collect(),
             items_per_card,
             free_slots: (0..slots).collect(),
-            may_pass,
+            may_reorder,
             queue: VecDeque::new(),
         }
     }
 
     /// Queues items, each with its length in seconds. If they may pass, it picks the order that ends soonest.
     pub fn add_list(&mut self, mut items: Vec<(Waiting, f64)>) {
-        if self.may_pass {
+        if self.may_reorder {
             items = self.best_order(items);
         }
         self.queue.extend(items.into_iter().map(|(item, _)| item));
@@ -74,7 +74,7 @@ impl Packer {
     pub fn start_next(&mut self) -> Option<Placement> {
         let slot = *self.free_slots.first()?;
         let mut too_wide = BTreeSet::new();
-        let considered = if self.may_pass { self.queue.len() } else { 1 };
+        let considered = if self.may_reorder { self.queue.len() } else { 1 };
         let (position, cards) = self.queue.iter().take(considered).enumerate().find_map(|(position, item)| {
             let cards = if too_wide.contains(&item.width) { None } else { self.cards_for(item) };
             too_wide.extend((cards.is_none() && item.avoid.is_empty()).then_some(item.width));

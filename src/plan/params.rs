@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::request::Request;
 use crate::{
-    base::{environment::Environment, from_text::FromText, input::Invalid, names::Identifier},
+    base::{environment::Environment, input::Invalid, names::Identifier},
     lang::expr::{Scope, to_value},
     spec::job::{Job, Param, ParamValue, Variables},
 };

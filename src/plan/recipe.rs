@@ -17,7 +17,7 @@ use crate::{
         http,
         input::{Invalid, Origin},
     },
-    devices::queue::Priority,
+    cards::queue::Priority,
     model::{changed::Changed, result::RunResult},
     spec::{
         config::Config,

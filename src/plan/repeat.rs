@@ -9,7 +9,7 @@ use crate::{
         http,
         input::{Invalid, Origin},
     },
-    scripts::quote_if_needed,
+    shell::quote_if_needed,
     spec::job::{Source, SourceKind},
 };
 

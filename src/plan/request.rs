@@ -15,7 +15,7 @@ use crate::{
         mask::Secrets,
         names::{Identifier, Repo, Sha},
     },
-    devices::queue::Priority,
+    cards::queue::Priority,
     model::result::PhaseResult,
     spec::job::Job,
     store::s3,
@@ -116,10 +116,10 @@ fn logins_in(text: &str) -> impl Iterator<Item = &str> {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Inputs {
     /// Those that are known before anything starts.
-    call: BTreeMap<String, String>,
+    pub call: BTreeMap<String, String>,
     /// The sources and the image. Empty until the job has started.
-    site: BTreeMap<String, String>,
+    pub site: BTreeMap<String, String>,
     /// The container's options, which may differ on another runner.
     #[serde(default)]
-    runner: BTreeMap<String, String>,
+    pub runner: BTreeMap<String, String>,
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{
     job_plan::Plan,
     params::variables,
-    site::{HostFacts, Site},
+    runner_plan::{HostFacts, RunnerPlan},
 };
 use crate::{
     base::{
@@ -18,7 +18,7 @@ use crate::{
         names::{Identifier, Label},
         patterns::PathPattern,
     },
-    devices::Card,
+    cards::Card,
     lang::expr::{Resolved, Scope, Template, to_value},
     model::{cancel, result::PhaseResult},
     spec::job::Phase,
@@ -56,7 +56,7 @@ pub struct Progress<'a> {
 
 impl Progress<'_> {
     /// The names that are known as the next phase starts.
-    pub fn scope(&self, plan: &Plan, site: &Site) -> Scope {
+    pub fn scope(&self, plan: &Plan, site: &RunnerPlan) -> Scope {
         let job = &plan.job;
         let mut scope = site.scope.clone();
         plan.publish_history(job.phases.get(self.phases.len()).filter(|next| next.each.is_some()), &mut scope);

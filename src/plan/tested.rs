@@ -9,7 +9,7 @@ use super::{
     items::{CardUse, ItemList},
     job_plan::Plan,
     request::Inputs,
-    site::{HostFacts, Site},
+    runner_plan::{HostFacts, RunnerPlan},
     step::Step,
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 /// All that an attempt knows as its phases begin.
 pub struct Beginning<'a> {
     pub plan: &'a Plan,
-    pub site: &'a Site,
+    pub site: &'a RunnerPlan,
     pub runner: &'a str,
     pub host: &'a HostFacts,
     pub inputs: &'a Inputs,

@@ -1,7 +1,15 @@
 //! Plans are made from values alone, so these tests touch no file and no variable of the process.
 
+use std::sync::Arc;
+
 use super::*;
-use crate::{devices::Card, lang::yaml, model::result::PhaseResult};
+use crate::{
+    base::{environment::Environment, input::Invalid},
+    cards::Card,
+    lang::yaml,
+    model::result::PhaseResult,
+    spec::job::Job,
+};
 
 const CONFIG: &str = "rewrite: {far.example/: near.example/}\nrunners: {box: {docker: '', options: -e FROM=runner}}";
 
@@ -17,11 +25,11 @@ fn host() -> HostFacts {
     HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
 }
 
-fn site_of(plan: &Plan) -> Site {
-    Site::new(plan, &plan.runners[0], Some(&host())).unwrap()
+fn site_of(plan: &Plan) -> RunnerPlan {
+    RunnerPlan::new(plan, &plan.runners[0], Some(&host())).unwrap()
 }
 
-fn site(job: &str) -> Site {
+fn site(job: &str) -> RunnerPlan {
     site_of(&plan(job, Request::default(), &[]).unwrap())
 }
 

@@ -19,7 +19,7 @@ pub struct Paint {
 }
 
 impl Paint {
-    fn with(self, code: u8, text: &str) -> String {
+    pub fn with(self, code: u8, text: &str) -> String {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
     }
 

@@ -17,7 +17,6 @@ pub mod stats;
 mod summary;
 mod text;
 pub mod words;
-mod wrap_printer;
 
 pub use console::Console;
 pub use destinations::Destinations;
@@ -27,4 +26,4 @@ pub use printer::{Audience, Printer, StderrPrinter};
 pub use recorder::{RecordSettings, Recorder};
 pub use spool::{Spool, rescue_spools};
 pub use summary::{headline, matrix_summary};
-pub use wrap_printer::WrapPrinter;
+pub use text::{Style, Text};

@@ -8,10 +8,9 @@ use std::{
 };
 
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
-use unicode_width::UnicodeWidthStr;
 
 use super::{
-    layout::{BOLD, DIM, Paint, YELLOW, table},
+    layout::{BOLD, DIM, Paint, YELLOW},
     summary,
     words::{self, Message},
 };
@@ -102,6 +101,7 @@ impl Text {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::layout::table;
 
     #[test]
     fn columns_line_up_under_wide_characters() {

@@ -5,7 +5,7 @@ use crate::{
         text::first_names,
         units::{show_duration, show_size},
     },
-    devices::{joined, named},
+    cards::{joined, named},
     model::{
         event::{Awaited, CardChange, Event, ImageEvent, SkipCause, SourceEvent, WantedCards},
         outcome::Outcome,

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use tokio::{task::JoinHandle, time::timeout};
 
-use super::{cancel_pipe::CancelPipe, sweep, watchdog::Watchdog};
+use super::{backend::markers_in, cancel_pipe::CancelPipe, sweep, watchdog::Watchdog};
 use crate::{
     base::{
         blocking::{Worker, blocking},
@@ -18,7 +18,7 @@ use crate::{
         result::RunResult,
     },
     report::{RecordSettings, Recorder},
-    runner::{Runner, markers_in},
+    runner::Runner,
     store::{
         exports::Journal,
         home::{Home, WorkLock},

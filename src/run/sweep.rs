@@ -5,6 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use super::backend::markers_in;
 use crate::{
     base::{blocking::blocking, environment::Environment},
     model::{
@@ -12,14 +13,17 @@ use crate::{
         outcome::{Fault, FaultKind},
     },
     report::rescue_spools,
-    runner::{JobCaches, board, host::HostCaches, markers_in, wrap::SocketFolder},
+    runner::board,
     store::{
+        HostCaches,
         cache::Cache,
         exports::Journal,
         home::{Home, WorkLock, attempt_folder},
+        job_caches::JobCaches,
         record::Record,
         trash::Trash,
     },
+    wrap::SocketFolder,
 };
 
 /// The watchdog makes it in the work folder at the moment of the run's death.

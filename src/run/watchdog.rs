@@ -9,7 +9,6 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-
 use tokio::{
     io::AsyncWriteExt,
     process::{Child, Command},

@@ -1,13 +1,12 @@
 //! A pull request's cache starts as a copy of its base. `copy_cache.sh` makes it, on every runner.
 
-use super::{context::Context, job_caches::JobCaches};
+use super::context::Context;
 use crate::{
     base::units::show_size,
-    devices::Machine,
     model::{listener::Events, outcome::Fault},
     plan::{Cache, Plan},
-    scripts::{self, Program},
-    store::job_caches::reserve,
+    shell::{Program, Shell, scripts},
+    store::job_caches::{JobCaches, reserve},
 };
 
 /// A cache, with the paths that it and its base have where the copy is made.
@@ -37,7 +36,7 @@ impl CacheCopy<'_> {
     /// If the disk has no room for it, other pull requests' caches go first.
     pub async fn make(
         &self,
-        machine: &dyn Machine,
+        machine: &dyn Shell,
         store: &dyn JobCaches,
         context: &Context,
     ) -> Result<CopyResult, Fault> {

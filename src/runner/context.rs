@@ -8,15 +8,15 @@ use std::{
 use super::queue_client::AvailableCards;
 use crate::{
     base::{blocking::blocking, files},
-    devices::{ids, queue::Claimant},
+    cards::{ids, queue::TicketInfo},
     model::{
         cancel::Cancel,
         clock::Clock,
         listener::Events,
         outcome::{Fault, FaultKind},
     },
-    plan::{Plan, Site},
-    scripts::{self, Mark, Program},
+    plan::{Plan, RunnerPlan},
+    shell::{Mark, Program, scripts},
     store::home::Home,
 };
 
@@ -38,7 +38,7 @@ pub struct Context {
 
 impl Context {
     /// The program of the main process in the job's container.
-    pub fn keeper(&self, site: &Site, shares_pids: bool) -> Program {
+    pub fn keeper(&self, site: &RunnerPlan, shares_pids: bool) -> Program {
         Program::new()
             .set("series", self.marks.series())
             .set("name", "jobrun")
@@ -51,10 +51,10 @@ impl Context {
     }
 
     /// What this run's tickets say, until a lease asks for something else.
-    pub fn claimant(&self, cards: Option<&AvailableCards>) -> Claimant {
-        let claimant = Claimant { run: self.plan.run_id.clone(), about: self.plan.about(), ..Claimant::default() };
+    pub fn claimant(&self, cards: Option<&AvailableCards>) -> TicketInfo {
+        let claimant = TicketInfo { run: self.plan.run_id.clone(), about: self.plan.about(), ..TicketInfo::default() };
         let Some(AvailableCards { plan, pool, .. }) = cards else { return claimant };
-        Claimant {
+        TicketInfo {
             priority: plan.priority,
             timeout_seconds: self.plan.longest_run().map(|timeout| timeout.as_secs() + 1),
             ..claimant.with_demand(plan.count.into(), &ids(&pool.cards))

@@ -13,8 +13,8 @@ use crate::{
     base::blocking::blocking,
     lang::docker_flags::{Bind, without_dots},
     model::outcome::{Fault, FaultKind},
-    plan::Site,
-    scripts::{self, Program},
+    plan::RunnerPlan,
+    shell::{Program, scripts},
     store::{history::History, home::Home, own_paths::real_path},
 };
 
@@ -64,7 +64,12 @@ impl OwnFiles {
 
     /// Refuses a mount of nothing but jobrun's own files. Gives the places where other mounts may show them, or one of
     /// the directories `also`.
-    pub async fn exposed_by(&self, site: &Site, binds: Vec<Bind>, also: Vec<PathBuf>) -> Result<Vec<Exposed>, Fault> {
+    pub async fn exposed_by(
+        &self,
+        site: &RunnerPlan,
+        binds: Vec<Bind>,
+        also: Vec<PathBuf>,
+    ) -> Result<Vec<Exposed>, Fault> {
         let own = self.paths.clone();
         let points = site.container.options.mount_points().chain(site.own_mount_points());
         let points = Vec::from_iter(points.map(|point| without_dots(Path::new(point))));

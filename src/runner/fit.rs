@@ -1,17 +1,17 @@
 //! Whether a runner can run a job, as far as that is plain without asking the runner.
 
-use super::manifest;
+use super::kubernetes::manifest;
 use crate::{
     base::input::Invalid,
     model::outcome::{Fault, FaultKind},
-    plan::{Plan, Site},
+    plan::{Plan, RunnerPlan},
     spec::config::{NamedRunner, RunnerKind},
 };
 
 /// What the job asks for that this runner can never do.
 fn unsupported(plan: &Plan, runner: &NamedRunner) -> Option<String> {
     let RunnerKind::Kubernetes(cluster) = &runner.config.kind else { return None };
-    let site = Site::new(plan, runner, None).ok()?;
+    let site = RunnerPlan::new(plan, runner, None).ok()?;
     let why = manifest::JobManifest::new(plan, &site, cluster).err()?;
     Some(format!("the runner {} cannot run this job: {why}", runner.name))
 }
@@ -21,7 +21,7 @@ pub fn objection(plan: &Plan, runner: &NamedRunner) -> Option<Fault> {
     if let Some(why) = unsupported(plan, runner) {
         return Some(FaultKind::Engine.because(why));
     }
-    let devices = Site::new(plan, runner, None).ok()?.devices?;
+    let devices = RunnerPlan::new(plan, runner, None).ok()?.devices?;
     let listed = devices.listed?.len();
     if listed >= devices.count.least() {
         return None;

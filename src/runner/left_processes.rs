@@ -7,7 +7,7 @@ use crate::{
         event::{CardChange, Event},
         listener::Events,
     },
-    scripts::{Mark, Program},
+    shell::{Mark, Program},
 };
 
 /// From TERM to KILL. It lets a driver's client close down in order.

@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use super::{
-    board,
-    docker::{Endpoint, Engine, EngineProbe},
-};
+use super::{board, docker::EngineProbe};
 use crate::{
     base::environment::Environment,
-    devices::{
-        Card, Drain, Kind, Machine, ThisMachine,
+    cards::{
+        Card, Drain, Kind,
         queue::{Ticket, merge_tickets},
     },
+    engine::{Endpoint, Engine},
     model::outcome::Fault,
+    shell::{LocalShell, Shell},
     spec::config::{Config, RunnerKind},
 };
 
 pub struct QueueAdmin {
-    pub machine: Arc<dyn Machine>,
+    pub machine: Arc<dyn Shell>,
     /// For the `host` runner, the engine of this machine if there is one.
     engine: Option<Engine>,
     /// Present if the runner is an engine.
@@ -35,7 +34,7 @@ impl QueueAdmin {
         Ok(match runner {
             RunnerKind::Kubernetes(_) => None,
             RunnerKind::Host => Some(Self {
-                machine: Arc::new(ThisMachine { idle_timeout, helpers: None, environment: environment.clone() }),
+                machine: Arc::new(LocalShell { idle_timeout, helpers: None, environment: environment.clone() }),
                 engine: Engine::on_this_machine(config, environment).await,
                 probe: None,
             }),

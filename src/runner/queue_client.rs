@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use crate::{
-    devices::{
-        Card, CardId, Machine, Pool,
+    cards::{
+        Card, CardId, Pool,
         queue::{Hold, LeaseRequest, LeaseTerms, Ledger, Place},
     },
     model::{listener::Events, outcome::Fault},
     plan::DevicePlan,
+    shell::Shell,
 };
 
 /// The cards that a job wants, and those that the machine has for it.
@@ -16,7 +17,7 @@ use crate::{
 pub struct AvailableCards {
     pub plan: DevicePlan,
     pub pool: Pool,
-    pub machine: Arc<dyn Machine>,
+    pub machine: Arc<dyn Shell>,
 }
 
 pub struct QueueClient {

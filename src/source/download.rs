@@ -1,9 +1,8 @@
 //! Downloads over HTTP into a receiver, resuming where the server allows it.
 
 use std::{
-    fs::File,
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -19,28 +18,16 @@ use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{
-    archive::{self, Unpacking},
-    fetcher::{FetchError, Fetcher, clear, unreadable},
+    fetcher::{FetchError, Fetcher, clear},
     packed::{Answer, Question},
+    receive::Receiver,
     remote::{Address, Remote},
 };
 use crate::{
-    base::{
-        blocking::blocking,
-        http,
-        names::Sha256,
-        units::{show_count, show_size},
-    },
-    model::{
-        event::Event,
-        limits::Limits,
-        outcome::{Fault, FaultKind},
-    },
+    base::{blocking::blocking, http, units::show_size},
+    model::event::Event,
     plan::SourcePlan,
-    store::{
-        cache::Content,
-        exports::{Mark, MarkFinder},
-    },
+    store::exports::Mark,
 };
 
 const CHUNKS_AHEAD: usize = 32;
@@ -182,76 +169,9 @@ fn continues(response: &Response, offset: u64, total: Option<u64>, version: &Hea
         && version_of(response).is_none_or(|now| now == version)
 }
 
-pub struct Receiver {
-    target: PathBuf,
-    /// Absent for a file that is saved as it is.
-    strip: Option<u32>,
-    sha256: Option<Sha256>,
-    limits: Limits,
-}
-
-pub struct Received {
-    pub content: Content,
-    /// About how much of the disk it takes.
-    pub bytes: u64,
-    pub mark: Mark,
-}
-
 impl Fetcher {
     pub(super) fn receiver(&self, plan: &SourcePlan, target: &Path) -> Receiver {
         let (strip, sha256) = plan.fetch.strip_and_sum();
         Receiver { target: target.to_owned(), strip, sha256: sha256.cloned(), limits: self.limits }
-    }
-}
-
-impl Receiver {
-    /// Blocks until `input` ends, and says what it held.
-    pub(super) fn receive(self, input: impl Read + Send) -> Result<Received, FetchError> {
-        let mut input = Inspecting { input, hasher: sha2::Sha256::new(), mark: MarkFinder::default() };
-        let (what, bytes) = match self.strip {
-            Some(strip) => self.unpack(&mut input, strip)?,
-            None => self.save(&mut input)?,
-        };
-        io::copy(&mut input, &mut io::sink()).map_err(unreadable)?;
-        let found = hex::encode(input.hasher.finalize());
-        if let Some(wanted) = self.sha256.filter(|wanted| **wanted != found) {
-            return Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")));
-        }
-        Ok(Received { content: Content { what, digest: found }, bytes, mark: input.mark.mark() })
-    }
-
-    /// Gives its description for the log, and its size on disk.
-    fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<(String, u64), Fault> {
-        let how = Unpacking { strip, max_bytes: self.limits.unpacked, max_entries: self.limits.entries };
-        let unpacked = archive::unpack(input, &self.target, how)?;
-        let what = format!("{}, {}", show_count(unpacked.entries, "entry", "entries"), show_size(unpacked.bytes));
-        // On average a file leaves half a block unused.
-        Ok((what, unpacked.bytes + unpacked.entries * 2048))
-    }
-
-    fn save(&self, input: impl Read) -> Result<(String, u64), Fault> {
-        let max_bytes = self.limits.unpacked;
-        let saved =
-            File::create_new(&self.target).and_then(|mut file| io::copy(&mut input.take(max_bytes + 1), &mut file));
-        match saved.map_err(|error| FaultKind::Source.io("cannot save the file", &error))? {
-            size if size <= max_bytes => Ok((show_size(size), size)),
-            _ => Err(FaultKind::Source
-                .because(format!("the file is larger than {} (limits.unpacked)", show_size(max_bytes)))),
-        }
-    }
-}
-
-struct Inspecting<R> {
-    input: R,
-    hasher: sha2::Sha256,
-    mark: MarkFinder,
-}
-
-impl<R: Read> Read for Inspecting<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.input.read(buffer)?;
-        self.hasher.update(&buffer[..read]);
-        self.mark.push(&buffer[..read]);
-        Ok(read)
     }
 }

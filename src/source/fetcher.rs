@@ -5,8 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use futures::FutureExt;
-
 use crate::{
     base::{blocking::blocking, environment::Environment, files, names::Repo},
     model::{
@@ -62,19 +60,19 @@ impl From<Fault> for FetchError {
 
 /// A tree with the source at its `into`.
 pub struct Fetched {
-    tree: PathBuf,
-    entry: Option<CacheEntry>,
-    content: Content,
-    version: Version,
-    links_out: bool,
+    pub tree: PathBuf,
+    pub entry: Option<CacheEntry>,
+    pub content: Content,
+    pub version: Version,
+    pub links_out: bool,
 }
 
 impl Fetched {
-    fn on(entry: CacheEntry, content: Content) -> Self {
+    pub fn on(entry: CacheEntry, content: Content) -> Self {
         Self { tree: entry.tree(), entry: Some(entry), content, version: Version::Unrelated, links_out: false }
     }
 
-    fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
+    pub fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
         let Content { what, digest } = metadata.content;
         // The first release stored no digest. Its entries are each equal only to themselves.
         let digest = if digest.is_empty() { metadata.stored.to_string() } else { digest };

@@ -13,7 +13,7 @@ use crate::{
     },
     model::{event::SourceEvent, outcome::FaultKind},
     plan::SourcePlan,
-    scripts::quote,
+    shell::quote,
 };
 
 /// Variables that would point git at the caller's repository, as in a hook.

@@ -11,6 +11,7 @@ mod git;
 mod intact;
 mod layers;
 mod packed;
+mod receive;
 mod remote;
 mod repository;
 

@@ -6,8 +6,8 @@
 use std::{fs::File, os::unix::fs::MetadataExt, path::Path};
 
 use super::{
-    download::{Received, Receiver},
     fetcher::{FetchError, Fetched, Fetcher, clear, local_path, make_room, unreadable, unwritable},
+    receive::{Received, Receiver},
     remote::Address,
 };
 use crate::{

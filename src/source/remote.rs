@@ -87,7 +87,7 @@ impl<'a> Remote<'a> {
                     StatusCode::NOT_MODIFIED if is_conditional => return Ok(response),
                     // The file is there, but it is shorter.
                     StatusCode::RANGE_NOT_SATISFIABLE if headers.contains_key(RANGE) => return Ok(response),
-                    status if http::may_pass(status) => {
+                    status if http::is_transient(status) => {
                         asked_pause = retry_after(&response);
                         status.to_string()
                     }

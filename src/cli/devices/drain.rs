@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use crate::{
     base::{environment::Environment, input::Invalid},
+    cards::{CardId, Drain, Kind, Pool, named},
     cli::output::{print_error, print_line},
-    devices::{CardId, Drain, Kind, Pool, named},
+    engine::Endpoint,
     model::outcome::{EXIT_FAULT, Fault},
-    runner::{QueueAdmin, docker::Endpoint},
+    runner::QueueAdmin,
     spec::config::{Config, NamedRunner, RunnerKind},
 };
 

@@ -7,13 +7,13 @@ use serde::Serialize;
 
 use crate::{
     base::{environment::Environment, input::Invalid, text::plain, units::show_duration},
+    cards::{
+        Card, CardId, Kind, Pool,
+        queue::{Place, Priority, Ticket, TicketInfo},
+    },
     cli::{
         output::{print_error, print_line},
         ps::RunnerFilter,
-    },
-    devices::{
-        Card, CardId, Kind, Pool,
-        queue::{Claimant, Place, Priority, Ticket},
     },
     model::outcome::{EXIT_FAULT, Fault},
     report::table,
@@ -52,8 +52,8 @@ struct ListedRun {
 }
 
 impl ListedRun {
-    fn new(claimant: &Claimant) -> Self {
-        let Claimant { run, about, wants, pool, priority, .. } = claimant.clone();
+    fn new(claimant: &TicketInfo) -> Self {
+        let TicketInfo { run, about, wants, pool, priority, .. } = claimant.clone();
         Self { run, about, wants, pool, priority }
     }
 

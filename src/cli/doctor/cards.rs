@@ -2,12 +2,13 @@
 
 use super::finding::Finding;
 use crate::{
-    devices::{Machine, Pool, ids, named},
+    cards::{Pool, ids, named},
+    shell::Shell,
     spec::config::{Config, NamedRunner},
 };
 
 /// The findings, and the pools that have cards.
-pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Machine) -> (Vec<Finding>, Vec<Pool>) {
+pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Shell) -> (Vec<Finding>, Vec<Pool>) {
     let mut findings = Vec::new();
     let mut present = Vec::new();
     for kind in config.kinds.iter() {
@@ -63,7 +64,7 @@ fn of_pool(mut pool: Pool) -> Vec<Finding> {
 }
 
 /// What each vendor's tool on the machine prints.
-pub async fn transcripts(config: &Config, machine: &dyn Machine) -> Vec<Finding> {
+pub async fn transcripts(config: &Config, machine: &dyn Shell) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for tool in config.kinds.iter().filter_map(|kind| kind.tool) {
         if findings.iter().all(|finding| finding.check != tool.program())

@@ -9,13 +9,13 @@ use crate::{
         input::{Invalid, Origin},
         units::show_duration,
     },
+    cards::{Card, Kind},
     cli::foreground,
-    devices::{Card, Kind},
     model::{
         outcome::{Fault, Status},
         result::{PhaseResult, RunResult},
     },
-    plan::{Plan, Request, Site},
+    plan::{Plan, Request, RunnerPlan},
     runner::fit,
     spec::{
         config::{Config, NamedRunner},
@@ -78,7 +78,7 @@ impl JobCheck<'_> {
         let job = Job::load(&Origin::Bundled("jobs/doctor/cards.yml".into()))?;
         let plan = Plan::new(job.into(), self.config.clone(), request, self.environment, new_run_id())?;
         fit::check_any_runner_fits(&plan)?;
-        let site = Site::new(&plan, self.runner, None)?;
+        let site = RunnerPlan::new(&plan, self.runner, None)?;
         Ok((foreground::run_silently(plan, self.home).await, site.is_confined() && !site.is_pod))
     }
 }

@@ -8,9 +8,11 @@ use crate::{
     forge::github::{self, GitHub},
     model::listener::Events,
     plan::secrets_of,
-    runner::JobCaches,
     spec::config::Config,
-    store::home::{self, Home},
+    store::{
+        home::{self, Home},
+        job_caches::JobCaches,
+    },
 };
 
 pub fn git(environment: &Environment) -> Finding {

@@ -8,15 +8,14 @@ use super::{
 };
 use crate::{
     base::environment::Environment,
-    devices::{Driver, Pool, ThisMachine},
-    runner::{
-        BackendAdmin,
-        docker::{Endpoint, Engine, EngineProbe, Route},
-        host::HostCaches,
-        kubernetes::Cluster,
-    },
+    cards::{Driver, Pool},
+    cluster::Cluster,
+    engine::{Endpoint, Engine},
+    run::BackendAdmin,
+    runner::docker::{EngineProbe, Route},
+    shell::LocalShell,
     spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
-    store::home::Home,
+    store::{HostCaches, home::Home},
 };
 
 pub async fn examine(
@@ -32,7 +31,7 @@ pub async fn examine(
         RunnerKind::Kubernetes(settings) => cluster(settings, config, job).await,
         RunnerKind::Host => {
             let machine =
-                ThisMachine { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
+                LocalShell { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
             let mut findings = cards::examine(runner, config, &machine).await.0;
             findings.extend(job_caches(&HostCaches(home.clone()), config).await);
             if job.is_some() {

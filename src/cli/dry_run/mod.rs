@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     base::{input::Invalid, text::plain},
+    job::github::consult_github,
     plan::Plan,
-    run::consult_github,
 };
 
 pub async fn execute(plans: Vec<Plan>, json: bool) -> Result<u8, Invalid> {

@@ -9,9 +9,9 @@ use crate::{
         units::show_duration,
     },
     lang::expr::{Dynamic, Scope, Truth},
-    plan::{DevicePlan, Fetch, Plan, Site, SourcePlan, Step, variables},
-    runner::{fit, manifest::JobManifest},
-    scripts::quote_if_needed,
+    plan::{DevicePlan, Fetch, Plan, RunnerPlan, SourcePlan, Step, variables},
+    runner::{fit, kubernetes::manifest::JobManifest},
+    shell::quote_if_needed,
     spec::{
         config::RunnerKind,
         job::{Export, Phase},
@@ -45,7 +45,7 @@ fn details(plan: &Plan) -> Result<Value, Invalid> {
     let job = &plan.job;
     let scope = &plan.scope();
     let runner = plan.runners.iter().find(|runner| fit::objection(plan, runner).is_none()).unwrap_or(&plan.runners[0]);
-    let site = Site::new(plan, runner, None)?;
+    let site = RunnerPlan::new(plan, runner, None)?;
     let container = &site.container;
     let mut details = json!({
         "timeout": show_duration(plan.timeout()?),
@@ -178,7 +178,7 @@ fn as_text<T>(scope: &Scope, value: &Option<Dynamic<T>>) -> Result<Option<String
 }
 
 /// A command that gives a shell in a similar container, on the current folder.
-fn docker_run(plan: &Plan, site: &Site) -> String {
+fn docker_run(plan: &Plan, site: &RunnerPlan) -> String {
     // Masking comes first, as quoting could disguise a secret.
     let quote = |word: &str| quote_if_needed(&plan.secrets.mask(word));
     let container = &site.container;

@@ -1,6 +1,6 @@
 //! The cards that a `docker run` line asks for, in any of the ways that vendors have.
 
-use crate::devices::{Kind, Kinds};
+use crate::cards::{Kind, Kinds};
 
 #[derive(Default)]
 pub struct Cards {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::{environment::Environment, http::login_prefix, input::Invalid, text::plain},
-    devices::Kinds,
+    cards::Kinds,
     lang::{
         docker_flags::{self, Flag, RunOptions, Support},
         expr::Resolved,

@@ -3,7 +3,7 @@
 use std::{fmt::Debug, sync::OnceLock, time::Duration};
 
 use reqwest::{Client, Response, StatusCode, Url, header::HeaderMap};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use crate::{
     base::{
@@ -295,14 +295,14 @@ fn rate_limit(status: StatusCode, headers: &HeaderMap, message: &str) -> Option<
 /// Where GitHub's API is, and how to ask it.
 #[derive(Clone)]
 pub struct GitHub {
-    api_url: String,
-    token: Option<String>,
+    pub api_url: String,
+    pub token: Option<String>,
     /// How long it may stay silent.
-    idle: Duration,
+    pub idle: Duration,
     /// How long its trouble may last.
-    retry_limit: Duration,
-    proxies: ProxySettings,
-    events: Events,
+    pub retry_limit: Duration,
+    pub proxies: ProxySettings,
+    pub events: Events,
 }
 
 impl GitHub {

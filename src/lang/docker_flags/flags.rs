@@ -3,7 +3,6 @@
 use std::fmt::Debug;
 
 use Action::{IgnoredSwitch, IgnoredValue, LocalValue, Switch, Value};
-use serde::Serialize;
 
 use super::{
     mounts,

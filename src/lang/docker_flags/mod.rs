@@ -11,4 +11,3 @@ mod values;
 pub use flags::{Flag, Support, leading_flags, support};
 pub use mounts::{Bind, without_dots};
 pub use options::{Device, DeviceRequest, HostOptions, RunOptions};
-use serde::Serialize;

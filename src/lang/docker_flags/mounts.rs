@@ -5,8 +5,6 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use serde::Serialize;
-
 use super::{
     options::{BindOptions, Mount, RunOptions, TmpfsOptions, VolumeOptions},
     values::{absolute, fields, pair},

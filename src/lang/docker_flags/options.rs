@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, fmt::Debug};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::mounts::source;
 use crate::lang::expr::Resolved;
 
 #[derive(Debug, Clone, Default)]
@@ -158,37 +157,37 @@ pub struct Mount {
     pub source: String,
     pub target: String,
     pub read_only: bool,
-    consistency: Option<String>,
-    bind_options: Option<BindOptions>,
-    volume_options: Option<VolumeOptions>,
-    tmpfs_options: Option<TmpfsOptions>,
+    pub consistency: Option<String>,
+    pub bind_options: Option<BindOptions>,
+    pub volume_options: Option<VolumeOptions>,
+    pub tmpfs_options: Option<TmpfsOptions>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct BindOptions {
-    propagation: Option<String>,
-    non_recursive: bool,
+    pub propagation: Option<String>,
+    pub non_recursive: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct VolumeOptions {
-    no_copy: bool,
-    labels: BTreeMap<String, String>,
-    driver_config: Option<Driver>,
+    pub no_copy: bool,
+    pub labels: BTreeMap<String, String>,
+    pub driver_config: Option<Driver>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Driver {
-    name: String,
-    options: BTreeMap<String, String>,
+pub struct Driver {
+    pub name: String,
+    pub options: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct TmpfsOptions {
-    size_bytes: u64,
-    mode: u32,
+    pub size_bytes: u64,
+    pub mode: u32,
 }

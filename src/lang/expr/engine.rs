@@ -8,9 +8,8 @@ use regex::Regex;
 use super::{
     PR_FIELDS, calls,
     limits::{self, MAX_DATA_BYTES, MAX_SOURCE_BYTES, MAX_STEPS},
-    scope::to_value,
     typed_uses::{self, TypedUse},
-    values::is_within,
+    values::{is_within, to_value},
 };
 use crate::base::{
     input::{Invalid, Span},

@@ -9,9 +9,9 @@ mod typed_uses;
 mod values;
 
 pub use engine::Expression;
-pub use scope::{Scope, to_value};
+pub use scope::Scope;
 pub use template::{Condition, Data, Dynamic, Resolved, Template, Truth, Words};
-pub use values::is_within;
+pub use values::{is_within, to_value};
 
 /// The fields of `pr`.
 pub const PR_FIELDS: [&str; 9] = ["number", "sha", "base", "head", "title", "body", "author", "labels", "base_commits"];

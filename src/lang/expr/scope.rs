@@ -2,22 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use minijinja::value::{Serde, Value, ValueKind};
+use minijinja::value::{Value, ValueKind};
 use serde::Serialize;
 
 use super::{
     engine::{EvaluationError, Expression},
     template::{Condition, Data, Dynamic, Part, Resolved, Template, Truth, Words},
-    values::is_within,
+    values::{is_within, to_value},
 };
 use crate::base::{from_text::FromText, input::Invalid, units::show_size};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_ITEMS: usize = 100_000;
-
-pub fn to_value(value: impl Serialize) -> Value {
-    Value::from(Serde(value))
-}
 
 /// No variable, path or argument can hold a NUL.
 fn without_nul(text: &str) -> String {

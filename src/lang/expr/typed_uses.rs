@@ -82,7 +82,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::lang::expr::scope::to_value;
+    use crate::lang::expr::values::to_value;
 
     fn is_mistake(code: &str, is_condition: bool) -> bool {
         let context = to_value(json!({"a": {"off": "false", "two": "2", "empty": "", "number": 2, "bool": false}}));

@@ -11,13 +11,14 @@ use std::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::{BoardEntry, FOLDER, drains, with_board};
+use super::{BoardEntry, FOLDER, with_board};
 use crate::{
     base::blocking::blocking,
-    devices::{
+    cards::{
         Card, CardId, Drain, Kind,
-        queue::{Claimant, Demand, Ledger, Place, Ticket},
+        queue::{Demand, Ledger, Place, Ticket, TicketInfo},
     },
+    machine::drains,
     model::outcome::Fault,
 };
 
@@ -28,7 +29,7 @@ const WATCH_ON_ENGINE: Duration = Duration::from_millis(500);
 pub struct BoardLedger {
     entry: BoardEntry,
     kind: Kind,
-    claimant: Claimant,
+    claimant: TicketInfo,
     /// Absent while the run is outside the queue.
     name: Mutex<Option<String>>,
     seen: Mutex<Listing>,
@@ -53,7 +54,7 @@ impl Listing {
     }
 }
 
-/// `engine` is that of whoever asks, as in [`Claimant::engine`].
+/// `engine` is that of whoever asks, as in [`TicketInfo::engine`].
 pub async fn tickets(kind: &Kind, engine: Option<&str>) -> Result<Vec<Ticket>, Fault> {
     let mut tickets = all_tickets(kind).await?;
     tickets.retain(|ticket| engine.is_none() || ticket.claimant.engine.is_none());
@@ -62,14 +63,14 @@ pub async fn tickets(kind: &Kind, engine: Option<&str>) -> Result<Vec<Ticket>, F
 
 async fn all_tickets(kind: &Kind) -> Result<Vec<Ticket>, Fault> {
     let kind = kind.to_owned();
-    let ticket = move |(name, claimant): (String, Claimant)| {
+    let ticket = move |(name, claimant): (String, TicketInfo)| {
         Some(Ticket { place: Place::of(&name, &kind)?, alive: !has_lapsed(&name, &claimant), claimant })
     };
     with_board(|live| Ok(live.into_iter().filter_map(ticket).collect())).await
 }
 
 /// A ticket's time of modification is when it lapses. In the first release, only a waiter's does.
-pub fn has_lapsed(name: &str, claimant: &Claimant) -> bool {
+pub fn has_lapsed(name: &str, claimant: &TicketInfo) -> bool {
     let can_lapse = name.starts_with("jobrun-wait.") || name.starts_with("jobrun-") && claimant.demand.is_some();
     let lapses = || Path::new(FOLDER).join(name).symlink_metadata()?.modified();
     can_lapse && lapses().is_ok_and(|time| time.elapsed().is_ok())
@@ -77,7 +78,7 @@ pub fn has_lapsed(name: &str, claimant: &Claimant) -> bool {
 
 impl BoardLedger {
     /// `claimant` is what `entry` was posted with.
-    pub fn new(entry: BoardEntry, kind: &Kind, claimant: Claimant) -> Self {
+    pub fn new(entry: BoardEntry, kind: &Kind, claimant: TicketInfo) -> Self {
         Self { entry, kind: kind.clone(), claimant, name: Mutex::default(), seen: Mutex::default() }
     }
 
@@ -104,7 +105,7 @@ impl Ledger for BoardLedger {
 
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
         let mut tickets = all_tickets(&self.kind).await?;
-        let Claimant { run, engine, .. } = &self.claimant;
+        let TicketInfo { run, engine, .. } = &self.claimant;
         tickets.retain(|Ticket { claimant, .. }| claimant.run == *run || engine.is_none() || claimant.engine.is_none());
         Ok(tickets)
     }

@@ -3,7 +3,6 @@
 //! A run has one file there, under as many names as it needs. The file is locked for as long as the
 //! run or its keeper lives, and anyone removes one that is not.
 
-pub mod drains;
 mod ledger;
 
 use std::{
@@ -22,7 +21,7 @@ use crate::{
         blocking::blocking,
         files::{self, is_still_at},
     },
-    devices::queue::Claimant,
+    cards::queue::TicketInfo,
     model::outcome::{Fault, FaultKind},
 };
 
@@ -39,11 +38,11 @@ pub struct BoardEntry {
 }
 
 /// Others can write here, so nothing is followed and nothing is waited for.
-fn open(path: &Path) -> io::Result<File> {
+pub fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 
-fn create_shared_folder(path: &str) -> io::Result<()> {
+pub fn create_shared_folder(path: &str) -> io::Result<()> {
     if DirBuilder::new().mode(0o777).create(path).is_ok() {
         fs::set_permissions(path, Permissions::from_mode(0o777))?;
     }
@@ -52,7 +51,7 @@ fn create_shared_folder(path: &str) -> io::Result<()> {
 
 /// Runs `work` on the live names and their claimants, with the whole board locked.
 async fn with_board<T: Send + 'static>(
-    work: impl FnOnce(Vec<(String, Claimant)>) -> io::Result<T> + Send + 'static,
+    work: impl FnOnce(Vec<(String, TicketInfo)>) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Fault> {
     let done = blocking(move || {
         create_shared_folder(FOLDER)?;
@@ -64,7 +63,7 @@ async fn with_board<T: Send + 'static>(
         .map_err(|error| FaultKind::Engine.io(format!("cannot use {FOLDER}, where this machine's runs meet"), &error))
 }
 
-fn live() -> io::Result<Vec<(String, Claimant)>> {
+fn live() -> io::Result<Vec<(String, TicketInfo)>> {
     let mut live = Vec::new();
     for entry in fs::read_dir(FOLDER)? {
         let entry = entry?;
@@ -83,7 +82,7 @@ fn live() -> io::Result<Vec<(String, Claimant)>> {
     Ok(live)
 }
 
-pub async fn names() -> Result<Vec<(String, Claimant)>, Fault> {
+pub async fn names() -> Result<Vec<(String, TicketInfo)>, Fault> {
     with_board(Ok).await
 }
 

@@ -7,20 +7,16 @@ use bollard::models::{Mount, MountType};
 
 use super::{
     cache_volumes::{mount_at, volume_name},
-    engine::NO_TIMEOUT,
-    probe,
     template::ContainerTemplate,
-    tether::{AttachedContainer, StartError},
-    users::helper,
 };
 use crate::{
-    devices::Machine,
+    engine::{AttachedContainer, NO_TIMEOUT, StartError, helper, probe},
     model::outcome::Fault,
     runner::{
         cache_copies::{CacheCopy, CopyResult},
         context::Context,
     },
-    scripts::Program,
+    shell::{Program, Shell},
 };
 
 /// Where a machine has its programs. Not every machine has the last.
@@ -100,7 +96,7 @@ impl Copier {
 }
 
 #[async_trait]
-impl Machine for Copier {
+impl Shell for Copier {
     async fn ask(&self, program: &Program) -> Result<String, Fault> {
         Ok(self.0.spawn(None, program).await?.finish().await.0)
     }

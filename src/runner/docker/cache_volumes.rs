@@ -8,14 +8,14 @@ use std::{collections::HashMap, sync::Mutex};
 use bollard::models::{Mount, MountVolumeOptions};
 use sha2::{Digest, Sha256};
 
-use super::{engine::Engine, workspace};
-use crate::{model::outcome::Fault, plan::Cache};
+use crate::{
+    engine::{CACHE_LABEL, Engine, NAME_PREFIX, named},
+    model::outcome::Fault,
+    plan::Cache,
+};
 
 /// On a job's container: the user whom it gives its caches to.
 pub const USER_LABEL: &str = "jobrun.user";
-/// On a cache's volume: the cache's name.
-pub const CACHE_LABEL: &str = "jobrun.cache";
-pub const NAME_PREFIX: &str = "jobrun-cache-";
 
 pub struct CacheVolumes {
     /// As the job or its image names them.
@@ -36,7 +36,7 @@ fn shared_name(cache: &Cache) -> String {
 pub fn mount_at(cache: &Cache, volume: &str, target: &str) -> Mount {
     let labels = HashMap::from([(CACHE_LABEL.to_owned(), cache.name.to_string())]);
     let options = MountVolumeOptions { labels: Some(labels), ..Default::default() };
-    Mount { volume_options: Some(options), ..workspace::named(volume, target) }
+    Mount { volume_options: Some(options), ..named(volume, target) }
 }
 
 impl CacheVolumes {

@@ -4,14 +4,12 @@ use std::path::{Path, PathBuf};
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 
-use super::{
-    cache_volumes::NAME_PREFIX, engine::Engine, template::host_config, tether::ResourceFactory, users::helper,
-};
 use crate::{
     base::blocking::blocking,
+    engine::{Engine, NAME_PREFIX, ResourceFactory, helper, host_config},
     lang::docker_flags::Bind,
     model::outcome::{Fault, FaultKind},
-    plan::Site,
+    plan::RunnerPlan,
     runner::covers::{COVER_BYTES, Cover, EMPTY_FILE, OwnFiles, covers_for, look_at},
     store::{home::Home, own_paths::real_path},
 };
@@ -23,7 +21,7 @@ pub struct Covers {
 }
 
 impl Covers {
-    pub async fn find(site: &Site, image: &str, factory: &ResourceFactory, home: &Home) -> Result<Self, Fault> {
+    pub async fn find(site: &RunnerPlan, image: &str, factory: &ResourceFactory, home: &Home) -> Result<Self, Fault> {
         let mut binds = site.container.options.binds();
         if binds.is_empty() {
             return Ok(Self::default());
@@ -82,7 +80,7 @@ async fn volume_directories(engine: &Engine) -> Vec<PathBuf> {
 }
 
 /// A helper with all of the job's mounts, since its shell may come from one.
-fn with_same_mounts(site: &Site, image: &str) -> ContainerCreateBody {
+fn with_same_mounts(site: &RunnerPlan, image: &str) -> ContainerCreateBody {
     let HostConfig { binds, mounts, userns_mode, .. } = host_config(&site.container.options);
     let body = helper(image);
     // SELinux must not hide from the helper what a privileged job can see.

@@ -7,8 +7,11 @@ use bollard::{
     query_parameters::{ListVolumesOptions, RemoveVolumeOptions},
 };
 
-use super::engine::{Engine, status};
-use crate::{devices::Drain, model::outcome::Fault};
+use crate::{
+    cards::Drain,
+    engine::{Engine, status},
+    model::outcome::Fault,
+};
 
 const DRAIN_LABEL: &str = "jobrun.drain";
 

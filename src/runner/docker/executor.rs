@@ -8,22 +8,24 @@ use std::{
 use async_trait::async_trait;
 use bollard::models::VolumeCreateRequest;
 
-use super::{engine::Engine, job_container::JobContainer, post_mortem, tether::ResourceFactory, users::Users};
+use super::{
+    job_container::{self, JobContainer},
+    users::Users,
+};
 use crate::{
-    devices::queue::Ledger,
-    model::outcome::Fault,
-    plan::Site,
+    cards::queue::Ledger,
+    engine::{Engine, ResourceFactory},
+    model::{Loss, outcome::Fault},
+    plan::RunnerPlan,
     runner::{
         context::Context,
-        executor::{ExecContext, ExecUser, Executor, deadline_line},
-        loss::Loss,
-        process::{Process, Terminal},
+        contract::{ExecContext, ExecUser, Executor, deadline_line},
     },
-    scripts::{Mark, Stopping},
+    shell::{Mark, Process, Stopping, Terminal},
 };
 
 pub struct DockerExecutor {
-    site: Arc<Site>,
+    site: Arc<RunnerPlan>,
     engine: Engine,
     factory: Arc<ResourceFactory>,
     current: Mutex<Arc<JobContainer>>,
@@ -71,7 +73,7 @@ impl DockerExecutor {
         tokio::spawn(async move {
             container.tether.ended.cancelled().await;
             if !container.tether.released.is_cancelled() {
-                loss.declare(post_mortem::cause_of_end(&engine, &container).await);
+                loss.declare(job_container::cause_of_end(&engine, &container).await);
             }
         });
     }

@@ -4,15 +4,10 @@ use std::sync::Arc;
 
 use bollard::models::{ImageConfig, Mount};
 
-use super::{
-    cache_copies,
-    engine::describe,
-    template::ContainerTemplate,
-    tether::{AttachedContainer, StartError},
-    workspace,
-};
+use super::{cache_copies, template::ContainerTemplate, workspace};
 use crate::{
     base::blocking::blocking,
+    engine::{AttachedContainer, StartError, describe},
     model::outcome::{Fault, FaultKind},
     runner::context::Context,
     source::Layer,

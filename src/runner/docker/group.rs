@@ -5,15 +5,11 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use bollard::{models::ContainerCreateBody, query_parameters::KillContainerOptions};
 
-use super::{
-    engine::Engine,
-    tether::{MEMBER_ROLE, ResourceFactory},
-    users::helper,
-};
 use crate::{
     base::names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+    engine::{Engine, MEMBER_ROLE, ResourceFactory, helper},
     model::outcome::{Fault, Outcome},
-    plan::{Group, Site},
+    plan::{Group, RunnerPlan},
     runner::{
         context::Context,
         group::{GroupRegistry, Member},
@@ -22,7 +18,7 @@ use crate::{
 
 pub async fn join(
     group: &Group,
-    site: &Site,
+    site: &RunnerPlan,
     image: &str,
     factory: &ResourceFactory,
     context: &Context,

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use bollard::models::ContainerCreateBody;
 
-use super::{endpoint::Endpoint, engine::Engine, probe, tether::ResourceFactory, tickets::TicketLedger};
 use crate::{
     base::environment::Environment,
-    devices::{
+    cards::{
         Kind,
-        queue::{Claimant, Ledger, OTHER_LEDGER_TIMEOUT},
+        queue::{Ledger, OTHER_LEDGER_TIMEOUT, TicketInfo},
     },
+    engine::{Endpoint, Engine, ResourceFactory, probe},
+    machine::TicketLedger,
     model::outcome::Fault,
-    runner::{admin::Address, context::Context},
+    run::Address,
+    runner::context::Context,
     spec::config::{Config, DockerConfig},
 };
 
@@ -44,7 +46,7 @@ impl EngineGuest {
     pub async fn ledger(
         &self,
         kind: &Arc<Kind>,
-        claimant: Claimant,
+        claimant: TicketInfo,
         context: &Context,
     ) -> Result<Arc<dyn Ledger>, Fault> {
         let engine = &self.factory.engine;

@@ -14,23 +14,23 @@ use super::{
 };
 use crate::{
     base::units::show_duration,
-    devices::{
+    cards::{
         Card, CardId,
         queue::{Hold, LeaseTerms, Place},
     },
     model::{event::CardChange, listener::Events, outcome::Fault},
-    plan::Site,
+    plan::RunnerPlan,
     runner::{
-        cards::{AfterRelease, Allocation, CardSupply, JobCards, Lease},
         context::Context,
+        contract::{AfterRelease, Allocation, CardSupply, JobCards, Lease},
         left_processes,
         queue_client::QueueClient,
     },
-    scripts::Mark,
+    shell::Mark,
 };
 
 pub struct DockerCards {
-    site: Arc<Site>,
+    site: Arc<RunnerPlan>,
     queue: QueueClient,
     executor: Arc<DockerExecutor>,
     saver: Saver,

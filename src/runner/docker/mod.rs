@@ -6,41 +6,22 @@
 
 mod build;
 mod cache_copies;
-mod cache_eviction;
 mod cache_volumes;
-mod cdi;
+mod capabilities;
 mod changes;
-mod client_config;
 mod covers;
-mod discovery;
 mod drains;
-mod endpoint;
-mod engine;
 mod equip;
 mod executor;
 mod first_container;
 mod group;
 mod guest;
-mod image;
 mod job_container;
 mod lease;
-mod listing;
-mod memory;
-mod mount_table;
-mod post_mortem;
-mod probe;
-pub mod proxy;
 mod replace;
 mod route;
 mod save;
-mod sweep;
 mod template;
-mod tether;
-mod ticket_events;
-mod tickets;
-mod transport;
-mod trial;
-mod trouble;
 mod users;
 mod workspace;
 mod wrap_engine;
@@ -57,54 +38,49 @@ use bollard::models::ImageConfig;
 use build::ImageBuilder;
 #[cfg(any(test, fuzzing))]
 pub use build::recipe::Dockerfile;
-use client_config::ClientConfig;
+pub use capabilities::EngineProbe;
 use covers::Covers;
-use discovery::FoundCards;
-pub use endpoint::Endpoint;
-pub use engine::Engine;
-use equip::CardAccess;
+use equip::{CardAccess, FoundCards};
 use executor::DockerExecutor;
 use futures::{FutureExt, future::OptionFuture};
 pub use guest::EngineGuest;
-use image::Images;
 use job_container::JobContainer;
 use lease::DockerCards;
-pub use probe::EngineProbe;
 pub use route::Route;
 use template::ContainerTemplate;
-#[cfg(any(test, fuzzing))]
-pub use template::host_config;
-use tether::ResourceFactory;
-use tickets::TicketLedger;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 pub use wrap_engine::{LastingTicket, WrapEngine};
-pub use wrapped::NamelessVolumes;
+pub use wrapped::{NamelessVolumes, WRAP_LABEL, WrappedThings, new_label_value};
 
 use super::{
-    PendingSources, Runner, StartedJob,
-    admin::Address,
     board::{BoardEntry, BoardLedger},
     context::{Context, write_marker},
-    job_caches::JobCaches,
-    loss::Loss,
+    contract::{PendingSources, Runner, StartedJob},
     queue_client::QueueClient,
 };
 use crate::{
     base::blocking::blocking,
-    devices::{
+    cards::{
         Kind,
-        queue::{Claimant, JointLedger, Ledger},
+        queue::{JointLedger, Ledger, TicketInfo},
     },
+    engine::{ClientConfig, Endpoint, Engine, ResourceFactory, helper, image::Images},
+    machine::TicketLedger,
     model::{
+        Loss,
         event::Event,
         listener::Events,
         outcome::{Fault, Outcome},
     },
-    plan::{HostFacts, Site},
+    plan::{HostFacts, RunnerPlan},
+    run::Address,
     source::Layer,
     spec::config::DockerConfig,
-    store::home::{self, Home},
+    store::{
+        home::{self, Home},
+        job_caches::JobCaches,
+    },
 };
 
 /// In an attempt's scratch folder: the name of an image that the engine is making, and will finish whatever happens to us.
@@ -171,7 +147,7 @@ impl DockerRunner {
     }
 
     /// Fails early if the engine cannot run the job.
-    async fn check_engine(&self, site: &Site) -> Result<(), Fault> {
+    async fn check_engine(&self, site: &RunnerPlan) -> Result<(), Fault> {
         let engine = &self.factory.engine;
         template::check_support(engine, &site.container.options)?;
         if self.check_room().await.is_err() {
@@ -199,13 +175,13 @@ impl DockerRunner {
     async fn open_ledger(&self, template: &ContainerTemplate, image: &str) -> Result<Option<Arc<dyn Ledger>>, Fault> {
         let (Some(cards), Some(claimant)) = (template.available_cards(), &template.claim) else { return Ok(None) };
         let kind = &cards.pool.kind;
-        let on_engine = TicketLedger::start(self.factory.clone(), kind.clone(), claimant.clone(), users::helper(image));
+        let on_engine = TicketLedger::start(self.factory.clone(), kind.clone(), claimant.clone(), helper(image));
         let on_engine = Arc::new(on_engine.await?);
         let on_board = self.ledger_on_board(kind, claimant).await;
         Ok(Some(Arc::new(JointLedger::new(on_engine, on_board, self.context.events.clone()))))
     }
 
-    async fn ledger_on_board(&self, kind: &Kind, claimant: &Claimant) -> Option<Arc<dyn Ledger>> {
+    async fn ledger_on_board(&self, kind: &Kind, claimant: &TicketInfo) -> Option<Arc<dyn Ledger>> {
         if !self.factory.engine.is_on_this_machine() {
             return None;
         }
@@ -218,7 +194,7 @@ impl DockerRunner {
     /// It waits for `sources` only if the image is built from one of them.
     async fn prepare(
         &self,
-        site: &Site,
+        site: &RunnerPlan,
         sources: impl Future<Output = Result<Vec<Layer>, Outcome>>,
     ) -> Result<Prepared, Outcome> {
         self.check_engine(site).await?;
@@ -274,7 +250,7 @@ impl Runner for DockerRunner {
         }
     }
 
-    async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let Self { context, factory, client, .. } = self;
         let sources = sources.shared();
         let (layers, Prepared { image, config, card_access, covers }) =

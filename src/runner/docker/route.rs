@@ -2,10 +2,18 @@
 
 use std::fmt;
 
-use super::{cdi::CdiSpec, engine::Engine};
+use bollard::models::ContainerCreateBody;
+
 use crate::{
-    devices::{Card, Kind, Machine, Pool},
-    model::outcome::Fault,
+    cards::{Card, Kind, Pool},
+    engine::{Engine, ResourceFactory, StartError, describe, helper, host_config, status},
+    lang::docker_flags::RunOptions,
+    machine::CdiSpec,
+    model::{
+        listener::Events,
+        outcome::{Fault, FaultKind},
+    },
+    shell::{Program, Shell, scripts},
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -21,7 +29,7 @@ pub enum Route {
 
 impl Route {
     /// The routes that the engine seems to offer, the best first. The last is always [`Route::Nodes`].
-    pub async fn candidates(engine: &Engine, pool: &Pool, machine: &dyn Machine) -> Result<Vec<Self>, Fault> {
+    pub async fn candidates(engine: &Engine, pool: &Pool, machine: &dyn Shell) -> Result<Vec<Self>, Fault> {
         let kind = &pool.kind;
         let mut routes = Vec::new();
         if let Some(name) = &kind.cdi
@@ -86,5 +94,119 @@ impl fmt::Display for Route {
 impl Engine {
     pub fn has_runtime(&self, name: &str) -> bool {
         self.info.runtimes.iter().any(|runtimes| runtimes.contains_key(name))
+    }
+}
+
+/// A route, and what it was seen to give a container.
+#[derive(Debug, Clone)]
+pub struct TriedRoute {
+    pub route: Route,
+    pub with_cards: Given,
+    /// Whether the route also brings the driver to a container that has no cards.
+    pub has_driver_only: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Given {
+    pub nodes: bool,
+    pub driver: bool,
+}
+
+impl TriedRoute {
+    /// A route that is trusted to give nothing by itself.
+    pub fn untried(route: Route) -> Self {
+        Self { route, with_cards: Given::default(), has_driver_only: false }
+    }
+}
+
+pub struct Trial<'a> {
+    pub factory: &'a ResourceFactory,
+    pub pool: &'a Pool,
+    pub events: &'a Events,
+    /// The id of the job's image.
+    pub image: &'a str,
+    /// Its name, for messages.
+    pub image_name: &'a str,
+}
+
+impl Trial<'_> {
+    /// The first of `routes` that works, and then those that come after it.
+    pub async fn choose(&self, routes: Vec<Route>) -> Result<Vec<TriedRoute>, Fault> {
+        let mut routes = routes.into_iter();
+        while let Some(route) = routes.next() {
+            match self.try_route(route.clone()).await {
+                Ok(tried) => return Ok([tried].into_iter().chain(routes.map(TriedRoute::untried)).collect()),
+                Err(error) => give_up_route(&route, error, self.factory, self.image_name, self.events)?,
+            }
+        }
+        unreachable!("the last route is plain nodes, which needs no trial")
+    }
+
+    async fn try_route(&self, route: Route) -> Result<TriedRoute, StartError> {
+        let kind = &self.pool.kind;
+        let healthy = self.pool.cards.iter().find(|card| card.unhealthy.is_none());
+        let flags = match healthy {
+            // Mapping such a card would close it to the job that holds it.
+            Some(card) if !kind.exclusive => route.flags_for_cards(kind, std::slice::from_ref(card)),
+            _ => route.flags_with_variable(kind, &kind.no_cards),
+        };
+        if flags.is_empty() {
+            return Ok(TriedRoute::untried(route));
+        }
+        let driver_only = async {
+            let Some(flags) = route.flags_for_driver(kind) else { return false };
+            self.start(&flags).await.is_ok_and(|given| given.driver && !given.nodes)
+        };
+        let (with_cards, has_driver_only) = tokio::join!(self.start(&flags), driver_only);
+        Ok(TriedRoute { with_cards: with_cards?, route, has_driver_only })
+    }
+
+    async fn start(&self, flags: &[String]) -> Result<Given, StartError> {
+        let kind = &self.pool.kind;
+        let mut options = RunOptions::default();
+        options.host.network_mode = "none".into();
+        options.extend_checked(flags);
+        let plain = helper(self.image);
+        let mut env = plain.env.clone().unwrap_or_default();
+        for (name, value) in &options.env {
+            env.retain(|pair| !pair.starts_with(&format!("{name}=")));
+            env.push(format!("{name}={}", value.as_deref().unwrap_or_default()));
+        }
+        let body = ContainerCreateBody { env: Some(env), host_config: Some(host_config(&options)), ..plain };
+        // A driver's file has its full version after `.so`.
+        let library = kind.driver_library.as_deref().map(|name| name.trim_end_matches(|c: char| !c.is_alphabetic()));
+        let program = Program::new()
+            .set("node", kind.node("[0-9]*").unwrap_or_default())
+            .set("library", library.unwrap_or_default())
+            .then(scripts::TRIAL);
+        let container = self.factory.start("trial", &body, &program).await?;
+        container.hang_up().await;
+        Ok(Given { nodes: container.greeting.contains("nodes"), driver: container.greeting.contains("driver") })
+    }
+}
+
+/// Reports that a container did not start by `route`. Fails if no other route could do better.
+pub fn give_up_route(
+    route: &Route,
+    error: StartError,
+    factory: &ResourceFactory,
+    image: &str,
+    events: &Events,
+) -> Result<(), Fault> {
+    let said = match &error {
+        StartError::Refused(refusal) if status(refusal).is_some() => describe(refusal),
+        _ => return Err(factory.explain(image, error)),
+    };
+    let fault = factory.explain(image, error);
+    if said.contains("unsatisfied condition") {
+        Err(FaultKind::Device.because(format!("this machine's driver does not suit the image {image}: {said}")))
+    } else if [FaultKind::Disk, FaultKind::Image].contains(&fault.kind) {
+        Err(fault)
+    } else if said.contains("select device driver") {
+        events.note("devices: --gpus does not work, since the engine has no NVIDIA container toolkit");
+        Ok(())
+    } else {
+        events.warn(format!("containers cannot get cards {route}, so jobrun tries the next way: {said}"));
+        Ok(())
     }
 }

@@ -10,17 +10,15 @@ use bollard::{
 
 use super::{
     COMMIT_FILE,
-    changes::{Changes, UpperFolder},
-    engine::status,
+    changes::{Changes, MountTable, UpperFolder},
     executor::DockerExecutor,
     job_container::JobContainer,
-    mount_table::MountTable,
-    tether::ResourceFactory,
 };
 use crate::{
     base::retry::retrying,
+    engine::{ResourceFactory, status},
     model::outcome::{Fault, FaultKind},
-    plan::Site,
+    plan::RunnerPlan,
     runner::context::{Context, write_marker},
 };
 
@@ -54,7 +52,7 @@ pub struct Saving {
 }
 
 /// The mount points that the job did not ask for, and that are among the container's own files.
-fn mount_stubs(site: &Site, mounts: &MountTable) -> Vec<String> {
+fn mount_stubs(site: &RunnerPlan, mounts: &MountTable) -> Vec<String> {
     const ENGINES_OWN: [&str; 7] =
         ["/proc", "/sys", "/dev", "/jobrun", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
     let asked = site.container.options.mount_points().chain(site.own_mount_points());
@@ -136,9 +134,9 @@ impl Saver {
         };
         let fault = |error: &Error| engine.fault("save the container's files", error);
         // With containerd's store, anyone's `docker image prune` breaks a commit that is going on.
-        let may_pass =
+        let is_transient =
             |error: &Error| matches!(status(error), Some(404 | 500)) && fault(error).kind == FaultKind::Engine;
-        let committed = retrying(Duration::ZERO, may_pass, commit).await;
+        let committed = retrying(Duration::ZERO, is_transient, commit).await;
         tokio::fs::remove_file(self.context.scratch.join(COMMIT_FILE)).await.ok();
         committed.map(|image| image.id).map_err(|error| fault(&error))
     }

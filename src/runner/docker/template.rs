@@ -2,45 +2,39 @@
 
 use std::{path::Path, sync::Arc};
 
-use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountTmpfsOptions, MountType};
+use bollard::models::{ContainerCreateBody, Mount, MountTmpfsOptions, MountType};
 
 use super::{
     cache_volumes::{CacheVolumes, USER_LABEL},
-    client_config::ClientConfig,
     covers::Covers,
-    engine::{Engine, status},
     equip::CardAccess,
-    tether::{AttachedContainer, ResourceFactory, StartError},
-    tickets::CLAIM_LABEL,
-    workspace,
 };
 use crate::{
-    devices::{Card, Kind, queue::Claimant},
+    cards::{Card, Kind, queue::TicketInfo},
+    engine::{
+        AttachedContainer, ClientConfig, Engine, ResourceFactory, StartError, host_config, is_nameless_volume, status,
+    },
     lang::docker_flags::{DeviceRequest, RunOptions},
+    machine::CLAIM_LABEL,
     model::outcome::{Fault, FaultKind},
-    plan::Site,
+    plan::RunnerPlan,
     runner::{context::Context, queue_client::AvailableCards},
-    scripts::{CONTROL, Program},
+    shell::{Program, scripts::CONTROL},
 };
 
 pub struct ContainerTemplate {
-    pub site: Arc<Site>,
+    pub site: Arc<RunnerPlan>,
     pub factory: Arc<ResourceFactory>,
     /// Present if the job names a kind of card.
     pub card_access: Option<CardAccess>,
     /// What the job tells others in the queue for cards. Present if it wants cards.
-    pub claim: Option<Claimant>,
+    pub claim: Option<TicketInfo>,
     pub caches: CacheVolumes,
     /// The job's own, with what the engine needs beside them. The cards are not among them.
     options: RunOptions,
     covers: Arc<Covers>,
     keeper: Program,
     proxies: Vec<(String, String)>,
-}
-
-pub fn host_config(options: &RunOptions) -> HostConfig {
-    let host = serde_json::to_value(&options.host).and_then(serde_json::from_value);
-    host.expect("the options are spelled as in the API, and checked")
 }
 
 /// Refuses options that this engine would ignore without a word.
@@ -66,7 +60,7 @@ async fn lacks_bridge(engine: &Engine) -> bool {
 
 impl ContainerTemplate {
     pub async fn new(
-        site: Arc<Site>,
+        site: Arc<RunnerPlan>,
         factory: Arc<ResourceFactory>,
         client: &ClientConfig,
         context: &Context,
@@ -82,7 +76,7 @@ impl ContainerTemplate {
             options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
         }
         let available = card_access.as_ref().and_then(|access| access.available.as_ref());
-        let claim = available.map(|cards| Claimant { engine: engine.queue_id(), ..context.claimant(Some(cards)) });
+        let claim = available.map(|cards| TicketInfo { engine: engine.queue_id(), ..context.claimant(Some(cards)) });
         if let Some(claim) = &claim {
             options.labels.insert(CLAIM_LABEL.into(), claim.to_json());
             if ["", "default", "bridge"].contains(&options.host.network_mode.as_str()) && lacks_bridge(engine).await {
@@ -135,7 +129,7 @@ impl ContainerTemplate {
         let mut host = host_config(options);
         self.covers.add_to(&mut host, &self.factory.engine);
         let mounts = host.mounts.get_or_insert_default();
-        for mount in mounts.iter_mut().filter(|mount| workspace::is_nameless_volume(mount) && site.is_confined()) {
+        for mount in mounts.iter_mut().filter(|mount| is_nameless_volume(mount) && site.is_confined()) {
             mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.factory.labels());
         }
         mounts.retain(|mount| !volumes.iter().any(|volume| volume.target == mount.target));

@@ -4,15 +4,11 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 
-use super::{
-    job_container::JobContainer,
-    tether::{ResourceFactory, StartError},
-    workspace,
-};
+use super::{job_container::JobContainer, workspace};
 use crate::{
-    devices::Kinds,
+    engine::{ResourceFactory, StartError, helper, without_network},
     model::outcome::{Fault, FaultKind},
-    scripts::{self, Identity, Program},
+    shell::{Identity, Program, scripts},
     source::Owner,
 };
 
@@ -127,26 +123,4 @@ impl Users {
             Err(error) => Err(self.factory.explain(&container.site.container.image, error)),
         }
     }
-}
-
-/// A container of our own beside the job's. A vendor's runtime must not give it any card.
-pub fn helper(image: &str) -> ContainerCreateBody {
-    let kinds = Kinds::default();
-    let built_in = kinds.iter().filter_map(|kind| Some(format!("{}={}", kind.runtime_env.as_ref()?, kind.no_cards)));
-    // AMD's cards have no built-in kind, but their runtime may still be the engine's default.
-    let env = built_in.chain(["AMD_VISIBLE_DEVICES=void".into()]).collect();
-    ContainerCreateBody {
-        image: Some(image.to_owned()),
-        user: Some("0".into()),
-        working_dir: Some("/".into()),
-        env: Some(env),
-        host_config: Some(without_network()),
-        // With the mode `none` alone, Docker still sets up a network for it, which slows the start.
-        network_disabled: Some(true),
-        ..Default::default()
-    }
-}
-
-fn without_network() -> HostConfig {
-    HostConfig { network_mode: Some("none".into()), ..Default::default() }
 }

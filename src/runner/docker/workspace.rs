@@ -11,16 +11,15 @@ use std::{
 };
 
 use bollard::{
-    errors::Error,
-    models::{Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, Volume, VolumeCreateRequest},
+    models::{Mount, MountType, MountVolumeOptions, MountVolumeOptionsDriverConfig, Volume},
     query_parameters::UploadToContainerOptions,
 };
 use tokio_util::io::ReaderStream;
 
-use super::{engine::Engine, tether::ResourceFactory};
 use crate::{
+    engine::{Engine, ResourceFactory, create_volume},
     model::outcome::Fault,
-    scripts::OVERLAY,
+    shell::scripts::OVERLAY,
     source::{Layer, Owner, as_tar},
 };
 
@@ -37,13 +36,6 @@ pub fn plain(factory: &ResourceFactory, target: &str) -> Mount {
         volume_options: Some(options),
         ..Default::default()
     }
-}
-
-pub fn named(volume: &str, target: &str) -> Mount {
-    let options = Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() });
-    let source = Some(volume.into());
-    let target = Some(target.into());
-    Mount { typ: Some(MountType::VOLUME), source, target, volume_options: options, ..Default::default() }
 }
 
 /// Who owns the sources in a new workspace. The caller's ids may not exist in a container whose ids are mapped.
@@ -122,34 +114,6 @@ pub async fn overlay(
 
 async fn storage(factory: &ResourceFactory, role: &str) -> Result<Volume, Fault> {
     create_volume(factory, role, None).await.map_err(|error| factory.engine.fault("make a volume", &error))
-}
-
-pub fn is_nameless_volume(mount: &Mount) -> bool {
-    mount.typ == Some(MountType::VOLUME) && mount.source.as_ref().is_none_or(String::is_empty)
-}
-
-/// Podman ignores the labels and the driver's options of a nameless volume, so it is made beforehand.
-pub async fn create_if_nameless(factory: &ResourceFactory, mount: &mut Mount) -> Result<(), Error> {
-    if is_nameless_volume(mount) {
-        let driver = mount.volume_options.as_mut().and_then(|options| options.driver_config.take());
-        mount.source = Some(create_volume(factory, "volume", driver.and_then(|driver| driver.options)).await?.name);
-    }
-    Ok(())
-}
-
-async fn create_volume(
-    factory: &ResourceFactory,
-    role: &str,
-    driver_opts: Option<HashMap<String, String>>,
-) -> Result<Volume, Error> {
-    let api = factory.engine.api.clone();
-    let request = VolumeCreateRequest {
-        name: Some(factory.new_name(role)),
-        labels: Some(factory.labels()),
-        driver_opts,
-        ..Default::default()
-    };
-    factory.make(async move { api.create_volume(request).await }).await
 }
 
 /// Sends the layers through the API. `left_out` are the places where the job has other mounts,

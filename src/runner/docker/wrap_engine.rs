@@ -6,26 +6,27 @@ use bollard::models::ContainerCreateBody;
 use tokio::task::JoinHandle;
 
 use super::{
-    LIVE_RESTORE_FILE,
-    engine::Engine,
-    probe, remove_dead_runs,
-    tether::ResourceFactory,
-    tickets::TicketLedger,
+    LIVE_RESTORE_FILE, remove_dead_runs,
     wrapped::{NamelessVolumes, WrappedThings},
 };
 use crate::{
-    devices::{
-        Kind, Machine,
-        queue::{Claimant, Ledger},
+    cards::{
+        Kind,
+        queue::{Ledger, TicketInfo},
     },
+    engine::{Engine, ResourceFactory, probe},
+    machine::TicketLedger,
     model::outcome::Fault,
-    runner::{admin::Address, context::write_marker, wrap::WrapContext},
+    run::Address,
+    runner::context::write_marker,
+    shell::Shell,
+    wrap::settings::WrapContext,
 };
 
 pub struct WrapEngine {
     pub engine: Engine,
     /// Where the vendors' tools run.
-    pub machine: Arc<dyn Machine>,
+    pub machine: Arc<dyn Shell>,
     pub volumes: NamelessVolumes,
     /// For the container that looks at a remote machine's cards.
     factory: Arc<ResourceFactory>,
@@ -63,7 +64,7 @@ impl WrapEngine {
     pub async fn start_ticket(
         &self,
         kind: &Arc<Kind>,
-        claimant: Claimant,
+        claimant: TicketInfo,
         context: &WrapContext,
     ) -> Result<LastingTicket, Fault> {
         let factory = Arc::new(new_factory(&self.engine, context).outlasting_jobrun());

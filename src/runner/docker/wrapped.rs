@@ -18,8 +18,12 @@ use bollard::{
 };
 use tokio::io::AsyncWriteExt;
 
-use super::engine::{Engine, status};
-use crate::{model::outcome::Fault, runner::context::write_marker, store::home::Home};
+use crate::{
+    engine::{Engine, status},
+    model::outcome::Fault,
+    runner::context::write_marker,
+    store::home::Home,
+};
 
 pub const WRAP_LABEL: &str = "jobrun.wrap";
 /// In the run's scratch folder, with a name on each line. Only the run of a wrapped command has it.

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use super::script::FakeExecutor;
 use crate::{
-    devices::{CardId, ids, named, queue::LeaseTerms},
+    cards::{CardId, ids, named, queue::LeaseTerms},
     model::outcome::Fault,
     runner::{
-        cards::{AfterRelease, CardSupply, Lease},
+        contract::{AfterRelease, CardSupply, Lease},
         queue_client::QueueClient,
     },
 };

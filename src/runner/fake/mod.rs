@@ -19,19 +19,20 @@ use script::{FakeExecutor, Improviser};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Connector, PendingSources, Runner, StartedJob,
-    cards::{Allocation, JobCards, Lease},
     context::Context,
-    loss::Loss,
+    contract::{Allocation, Connector, JobCards, Lease, PendingSources, Runner, StartedJob},
     queue_client::{AvailableCards, QueueClient},
 };
 use crate::{
-    devices::{
+    cards::{
         CardId,
         queue::fake::{FakeBoard, FakeLedger},
     },
-    model::outcome::{Fault, FaultKind, Outcome},
-    plan::{HostFacts, Site},
+    model::{
+        Loss,
+        outcome::{Fault, FaultKind, Outcome},
+    },
+    plan::{HostFacts, RunnerPlan},
     source::Layer,
     spec::config::NamedRunner,
 };
@@ -114,7 +115,7 @@ struct FakeRunner {
 }
 
 impl FakeRunner {
-    async fn cards(&self, site: &Site, executor: &Arc<FakeExecutor>) -> Option<JobCards> {
+    async fn cards(&self, site: &RunnerPlan, executor: &Arc<FakeExecutor>) -> Option<JobCards> {
         let plan = site.devices.clone()?;
         let pool = self.machine.board.pool(&plan.kind).await;
         let allocation = if self.name == "pod" {
@@ -143,7 +144,7 @@ impl Runner for FakeRunner {
         HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
     }
 
-    async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let files = files_of(&sources.await?);
         assert!(self.name != "buggy", "a slip");
         sleep(if self.name == "stuck" { Duration::MAX } else { START }).await;

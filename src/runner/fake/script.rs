@@ -31,15 +31,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::FakeMachine;
 use crate::{
-    devices::CardId,
-    model::outcome::{Fault, FaultKind},
-    plan::Site,
-    runner::{
-        executor::{ExecContext, ExecUser, Executor},
-        loss::Loss,
-        process::{Chunk, Process, Terminal},
+    cards::CardId,
+    model::{
+        Loss,
+        outcome::{Fault, FaultKind},
     },
-    scripts::{Mark, Stopping},
+    plan::RunnerPlan,
+    runner::contract::{ExecContext, ExecUser, Executor},
+    shell::{Chunk, Mark, Process, Stopping, Terminal},
 };
 
 const KILLED_BY_TERM: u8 = 128 + 15;
@@ -53,7 +52,7 @@ pub type Improviser = Arc<dyn Fn(&HashMap<String, String>, &Files) -> String + S
 pub struct FakeExecutor {
     pub machine: FakeMachine,
     runner: String,
-    site: Arc<Site>,
+    site: Arc<RunnerPlan>,
     loss: Loss,
     /// By mark, what stops each script that is running. None for one that cannot be stopped.
     running: Arc<Mutex<HashMap<String, Option<CancellationToken>>>>,
@@ -73,7 +72,7 @@ struct FakeScript {
 }
 
 impl FakeExecutor {
-    pub fn new(runner: &str, machine: FakeMachine, site: Arc<Site>, loss: Loss, files: Files) -> Self {
+    pub fn new(runner: &str, machine: FakeMachine, site: Arc<RunnerPlan>, loss: Loss, files: Files) -> Self {
         let files = Arc::new(Mutex::new(files));
         Self { machine, runner: runner.into(), site, loss, running: Arc::default(), deadline: Arc::default(), files }
     }

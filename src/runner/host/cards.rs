@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use super::processes::Processes;
 use crate::{
-    devices::{CardId, queue::LeaseTerms},
+    cards::{CardId, queue::LeaseTerms},
     model::{event::CardChange, listener::Events, outcome::Fault},
     runner::{
-        cards::{AfterRelease, CardSupply, Lease},
+        contract::{AfterRelease, CardSupply, Lease},
         left_processes,
         queue_client::QueueClient,
     },

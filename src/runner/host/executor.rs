@@ -8,11 +8,8 @@ use nix::unistd::Pid;
 use super::processes::Processes;
 use crate::{
     model::outcome::{Fault, FaultKind},
-    runner::{
-        executor::{ExecContext, ExecUser, Executor, deadline_line},
-        process::{Process, Terminal},
-    },
-    scripts::{Mark, Stopping},
+    runner::contract::{ExecContext, ExecUser, Executor, deadline_line},
+    shell::{Mark, Process, Stopping, Terminal},
 };
 
 pub struct HostExecutor {

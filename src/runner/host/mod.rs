@@ -1,6 +1,5 @@
 //! The runner that has no container: phases are local processes of the caller.
 
-mod caches;
 mod cards;
 mod executor;
 mod group;
@@ -13,37 +12,37 @@ use std::{
 };
 
 use async_trait::async_trait;
-pub use caches::HostCaches;
 use cards::HostCards;
 use executor::HostExecutor;
 use group::Membership;
 use processes::Processes;
 
 use super::{
-    PendingSources, Runner, StartedJob,
     board::{BoardEntry, BoardLedger},
-    cards::{Allocation, JobCards},
     context::Context,
-    docker::{Engine, EngineGuest},
-    job_caches::JobCaches,
+    contract::{Allocation, JobCards, PendingSources, Runner, StartedJob},
+    docker::EngineGuest,
     queue_client::{AvailableCards, QueueClient},
 };
 use crate::{
-    devices::{
-        Machine, Pool, ThisMachine,
+    cards::{
+        Pool,
         queue::{JointLedger, Ledger, OTHER_LEDGER_TIMEOUT},
     },
+    engine::Engine,
     model::{
         event::Event,
         outcome::{Fault, FaultKind, Outcome},
     },
-    plan::{HostFacts, Site},
+    plan::{HostFacts, RunnerPlan},
+    shell::{LocalShell, Shell},
+    store::{HostCaches, job_caches::JobCaches},
 };
 
 /// The optional parts are there once `start` has made them, for `halt` to end.
 pub struct HostRunner {
     context: Context,
-    machine: Arc<dyn Machine>,
+    machine: Arc<dyn Shell>,
     /// Present when other runs need to know of this one.
     board_entry: OnceLock<BoardEntry>,
     /// Present if the job wants cards, and the machine has an engine.
@@ -55,7 +54,7 @@ pub struct HostRunner {
 
 impl HostRunner {
     pub fn new(context: Context) -> Self {
-        let machine = Arc::new(ThisMachine {
+        let machine = Arc::new(LocalShell {
             idle_timeout: context.plan.config.limits.idle,
             helpers: Some(context.helpers),
             environment: context.plan.environment.clone(),
@@ -72,7 +71,7 @@ impl HostRunner {
     }
 
     /// Finds the cards, and joins the concurrency group.
-    async fn prepare(&self, site: &Site) -> Result<Option<QueueClient>, Fault> {
+    async fn prepare(&self, site: &RunnerPlan) -> Result<Option<QueueClient>, Fault> {
         let mut cards = None;
         if let Some(plan) = &site.devices {
             let pool = Pool::find_with_retries(&plan.kind, plan.listed.as_deref(), &*self.machine).await?;
@@ -128,7 +127,7 @@ impl Runner for HostRunner {
         }
     }
 
-    async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let events = &self.context.events;
         if !site.container.ignored.is_empty() {
             events.note(format!("host: there is no container, so this ignores {}", site.container.ignored.join(", ")));

@@ -32,11 +32,8 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 use crate::{
     base::environment::Environment,
     model::outcome::{Fault, FaultKind},
-    runner::{
-        left_processes,
-        process::{Chunk, Process, Terminal, WindowSize},
-    },
-    scripts::{self, Mark, Program, Stopping},
+    runner::left_processes,
+    shell::{Chunk, Mark, Process, Program, Stopping, Terminal, WindowSize, scripts},
 };
 
 pub struct Processes {

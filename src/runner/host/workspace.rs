@@ -9,19 +9,26 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::caches::HostCaches;
 use crate::{
     base::{blocking::blocking, environment::Environment, files, names::Label},
-    plan::Site,
+    model::outcome::{Fault, FaultKind},
+    plan::{Cache, RunnerPlan},
     runner::{
+        cache_copies::CacheCopy,
         context::Context,
-        executor::{ExecContext, ExecUser},
+        contract::{ExecContext, ExecUser},
     },
+    shell::Shell,
     source::{HardLinks, Layer, merged},
+    store::HostCaches,
 };
 
 /// Also gives the locks on the job's caches. Dropping the future stops the copy.
-pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io::Result<(ExecContext, Vec<File>)> {
+pub async fn create(
+    context: Context,
+    site: Arc<RunnerPlan>,
+    layers: Vec<Layer>,
+) -> io::Result<(ExecContext, Vec<File>)> {
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
@@ -55,7 +62,7 @@ pub async fn create(context: Context, site: Arc<Site>, layers: Vec<Layer>) -> io
 /// A cache in the workspace is a link. Any other path would be the machine's own, and is left alone.
 fn link_caches(
     context: &Context,
-    site: &Site,
+    site: &RunnerPlan,
     workspace: &Path,
     locks: &mut Vec<File>,
 ) -> io::Result<Vec<(Label, String)>> {
@@ -79,4 +86,21 @@ fn find_bash(environment: &Environment) -> Option<String> {
     let path = environment.get("PATH").unwrap_or_default();
     let mut candidates = path.split(':').chain(["/bin"]).map(|folder| Path::new(folder).join("bash"));
     candidates.find(|bash| bash.is_absolute() && bash.is_file()).map(|bash| bash.display().to_string())
+}
+
+impl HostCaches {
+    /// Fills a pull request's new cache from its base, which is not evicted meanwhile.
+    pub async fn fill(&self, cache: &Cache, machine: &dyn Shell, context: &Context) -> Result<(), Fault> {
+        let Some(base) = cache.base.clone() else { return Ok(()) };
+        let caches = self.clone();
+        let opening = blocking(move || {
+            let lock = if caches.folder().join(&base).exists() { Some(caches.open(&base)?) } else { None };
+            Ok((caches.folder().canonicalize()?, base, lock))
+        });
+        let (top, base, _lock) = opening.await.map_err(|error| FaultKind::Disk.io("cannot open a cache", &error))?;
+        let path = |key: &str| top.join(key).display().to_string();
+        let copy = CacheCopy { cache, own: path(&cache.key), base: path(&base) };
+        copy.make(machine, self, context).await?.tell(cache, &context.events);
+        Ok(())
+    }
 }

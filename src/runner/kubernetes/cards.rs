@@ -7,9 +7,9 @@ use super::{
     pod::RunningPod,
 };
 use crate::{
-    devices::{Card, Count, Layout, Pool, ids},
+    cards::{Card, Count, Layout, Pool, ids},
     model::outcome::{Fault, FaultKind},
-    runner::cards::{Allocation, JobCards, Lease},
+    runner::contract::{Allocation, JobCards, Lease},
 };
 
 /// None if the job wants no cards. `told` is what the device plugin put in the vendor's variable.

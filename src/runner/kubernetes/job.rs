@@ -15,24 +15,20 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    cluster::{CANCEL_NOTE, Cluster},
+    manifest::cache_copies::{COPIER, copied_caches},
     watch::{Seen, follow},
 };
 use crate::{
     base::{names::RUN_LABEL, units::show_duration},
+    cluster::{CANCEL_NOTE, Cluster},
+    engine::image,
     model::{
-        cancel,
+        Loss, cancel,
         event::{self, Awaited},
         outcome::{Fault, FaultKind},
     },
-    plan::Site,
-    runner::{
-        cache_copies::CopyResult,
-        context::Context,
-        loss::Loss,
-        manifest::cache_copies::{COPIER, copied_caches},
-        pull,
-    },
+    plan::RunnerPlan,
+    runner::{cache_copies::CopyResult, context::Context},
 };
 
 /// How often the kubelet may fail to pull the image. It makes its own pauses between the tries.
@@ -44,7 +40,7 @@ pub struct SubmittedJob {
     pub name: String,
     pub cluster: Cluster,
     pub context: Context,
-    pub site: Arc<Site>,
+    pub site: Arc<RunnerPlan>,
     /// How many cards it asks for.
     pub cards: usize,
     /// Set if Kueue, and not jobrun, decides when the Job makes its pod.
@@ -216,7 +212,7 @@ impl SubmittedJob {
                 // The kubelet tries again by itself, and repeats the last failure in other words meanwhile.
                 Some("Failed") if message.starts_with("Failed to pull image") => {
                     failed_pulls += event.count.unwrap_or(1).unsigned_abs();
-                    if failed_pulls >= PULL_TRIES || pull::is_refusal(&message) {
+                    if failed_pulls >= PULL_TRIES || image::is_refusal(&message) {
                         let image = &self.site.container.image;
                         return Err(FaultKind::Image.because(format!("cannot pull {image}: {message}")));
                     }

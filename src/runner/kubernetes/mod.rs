@@ -2,11 +2,9 @@
 //!
 //! As on Docker, the pod's main process reads a stdin that only jobrun holds, and ends when that closes.
 
-mod admission;
 mod cards;
-mod cluster;
-mod executor;
 mod job;
+pub mod manifest;
 mod node_mounts;
 mod pod;
 mod watch;
@@ -17,13 +15,12 @@ use std::{
 };
 
 use async_trait::async_trait;
-pub use cluster::Cluster;
-use executor::PodExecutor;
 use futures::future::Shared;
 use job::{Placed, SubmittedJob};
 use k8s_openapi::api::batch::v1::Job;
+use manifest::{Hiding, JobManifest, cache_copies::copied_caches};
 use node_mounts::NodeMounts;
-use pod::RunningPod;
+use pod::{POST_MORTEM, PodExecutor, RunningPod};
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
@@ -31,24 +28,22 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 
 use super::{
-    PendingSources, Runner, StartedJob,
-    admin::{Address, BackendAdmin},
     context::Context,
-    loss::{Loss, Trouble, until_failure},
-    manifest::{Hiding, JobManifest, cache_copies::copied_caches},
-    process::KEEP_ALIVE,
+    contract::{PendingSources, Runner, StartedJob},
 };
 use crate::{
-    devices::Machine,
-    model::outcome::{Fault, FaultKind, Outcome},
-    plan::{HostFacts, Site},
-    scripts::{self, Program},
+    cluster::{self, Cluster},
+    model::{
+        Loss, Trouble,
+        outcome::{Fault, FaultKind, Outcome},
+        until_failure,
+    },
+    plan::{HostFacts, RunnerPlan},
+    run::{Address, BackendAdmin},
+    shell::{KEEP_ALIVE, Program, Shell, scripts},
     source::Layer,
     spec::config::{CacheStore, ClusterConfig},
 };
-
-/// How long the cluster may take to say why a pod has ended.
-const POST_MORTEM: Duration = Duration::from_secs(6);
 
 pub struct KubernetesRunner {
     context: Context,
@@ -121,7 +116,7 @@ impl KubernetesRunner {
         self.tasks.lock().unwrap().spawn(work)
     }
 
-    async fn plan_submission(&self, site: &Site, hiding: &Hiding) -> Result<Submission, Fault> {
+    async fn plan_submission(&self, site: &RunnerPlan, hiding: &Hiding) -> Result<Submission, Fault> {
         let plan = JobManifest::with_hiding(&self.context.plan, site, &self.config, hiding);
         let plan = plan.map_err(|why| FaultKind::Engine.because(why))?;
         if !site.caches.is_empty() && self.config.caches.is_none() {
@@ -139,7 +134,11 @@ impl KubernetesRunner {
     }
 
     /// Creates the Job, starts to follow what happens to it, and joins the concurrency group.
-    async fn submit(&self, site: &Arc<Site>, submission: Submission) -> Result<(SubmittedJob, AbortHandle), Outcome> {
+    async fn submit(
+        &self,
+        site: &Arc<RunnerPlan>,
+        submission: Submission,
+    ) -> Result<(SubmittedJob, AbortHandle), Outcome> {
         let Submission { manifest, cards, queue } = submission;
         let cluster = self.cluster.clone();
         let began = cluster::began(&manifest);
@@ -164,7 +163,7 @@ impl KubernetesRunner {
     /// Submits a Job, lets it make its pod once the sources are here, and attaches to that.
     async fn launch(
         &self,
-        site: &Arc<Site>,
+        site: &Arc<RunnerPlan>,
         hiding: &Hiding,
         sources: Shared<PendingSources<'_>>,
     ) -> Result<Launched, Outcome> {
@@ -193,14 +192,14 @@ impl KubernetesRunner {
 
     /// A pod holds its cards from its start, so one without cards copies the caches first. That takes a claim: with a
     /// directory on each node, the node is not known yet.
-    fn site_for_copies(&self, site: &Site) -> Option<Arc<Site>> {
+    fn site_for_copies(&self, site: &RunnerPlan) -> Option<Arc<RunnerPlan>> {
         let has_claim = matches!(self.config.caches, Some(CacheStore::Claim(_)));
         let is_needed = has_claim && site.devices.is_some() && copied_caches(site).next().is_some();
-        is_needed.then(|| Arc::new(Site { devices: None, ..site.clone() }))
+        is_needed.then(|| Arc::new(RunnerPlan { devices: None, ..site.clone() }))
     }
 
     /// Makes the pod the job's.
-    fn adopt(&self, site: &Site, placed: &Placed, pod: &Arc<RunningPod>) {
+    fn adopt(&self, site: &RunnerPlan, placed: &Placed, pod: &Arc<RunningPod>) {
         self.pod.get_or_init(|| pod.clone());
         self.until_halt(keep_alive(pod.clone(), self.loss.clone()));
         let events = &self.context.events;
@@ -214,7 +213,7 @@ impl KubernetesRunner {
         }
     }
 
-    async fn send_workspace(&self, site: &Site, pod: &RunningPod, layers: &[Layer]) -> Result<(), Fault> {
+    async fn send_workspace(&self, site: &RunnerPlan, pod: &RunningPod, layers: &[Layer]) -> Result<(), Fault> {
         if !layers.is_empty() {
             pod.upload(&site.container.workdir, layers, site.mounted_in_workspace()).await?;
             self.context.events.note("workspace: sent through the API");
@@ -222,7 +221,7 @@ impl KubernetesRunner {
         Ok(())
     }
 
-    async fn describe(&self, site: &Site, pod: &RunningPod) -> Result<PodFacts, Fault> {
+    async fn describe(&self, site: &RunnerPlan, pod: &RunningPod) -> Result<PodFacts, Fault> {
         let variable = site.runtime_variable().unwrap_or("jr_none");
         let described = pod.ask(&Program::new().set("variable", variable).then(scripts::DESCRIBE_POD)).await?;
         let mut lines = described.lines();
@@ -261,7 +260,7 @@ impl Runner for KubernetesRunner {
         HostFacts { os: "linux".into(), arch: arch.into(), cpus: 1, container: true }
     }
 
-    async fn start(&self, site: Arc<Site>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let sources = futures::FutureExt::shared(sources);
         let mut mounts = NodeMounts::new(&site, &self.config, &self.context.home).await?;
         if let Some(copying) = self.site_for_copies(&site) {

@@ -4,16 +4,13 @@
 
 use std::path::Path;
 
-use super::pod::RunningPod;
+use super::{manifest::Hiding, pod::RunningPod};
 use crate::{
-    devices::Machine,
     lang::docker_flags::without_dots,
     model::outcome::Fault,
-    plan::Site,
-    runner::{
-        covers::{Cover, Exposed, OwnFiles, covers_for, look_at},
-        manifest::Hiding,
-    },
+    plan::RunnerPlan,
+    runner::covers::{Cover, Exposed, OwnFiles, covers_for, look_at},
+    shell::Shell,
     spec::config::{CacheStore, ClusterConfig},
     store::home::Home,
 };
@@ -28,7 +25,7 @@ pub struct NodeMounts {
 }
 
 impl NodeMounts {
-    pub async fn new(site: &Site, cluster: &ClusterConfig, home: &Home) -> Result<Self, Fault> {
+    pub async fn new(site: &RunnerPlan, cluster: &ClusterConfig, home: &Home) -> Result<Self, Fault> {
         let binds = site.container.options.binds();
         if binds.is_empty() {
             return Ok(Self::default());

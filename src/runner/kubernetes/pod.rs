@@ -1,6 +1,6 @@
 //! A running pod: its keeper, and shells in it.
 
-use std::{path::PathBuf, pin::Pin, time::Duration};
+use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{FutureExt, SinkExt, StreamExt};
@@ -9,12 +9,12 @@ use kube::api::{AttachParams, AttachedProcess, TerminalSize};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
-use super::{POST_MORTEM, cluster::Cluster};
 use crate::{
-    devices::Machine,
+    cluster::Cluster,
     model::outcome::{Fault, FaultKind},
-    runner::process::{Chunk, Process, Terminal, WindowSize, first_line},
-    scripts::{self, Identity, Program},
+    plan::RunnerPlan,
+    runner::contract::{ExecContext, ExecUser, Executor, deadline_line},
+    shell::{Chunk, Identity, Mark, Process, Program, Shell, Stopping, Terminal, WindowSize, first_line, scripts},
     source::{Layer, Owner, as_tar},
 };
 
@@ -138,7 +138,7 @@ impl RunningPod {
 
 /// The pod has the vendor's tool, if anything has.
 #[async_trait]
-impl Machine for RunningPod {
+impl Shell for RunningPod {
     async fn ask(&self, program: &Program) -> Result<String, Fault> {
         Ok(self.shell().await?.run(program).await.finish().await.0)
     }
@@ -147,3 +147,46 @@ impl Machine for RunningPod {
         self.cluster.idle_timeout
     }
 }
+
+/// A pod has one user, so every program runs as that.
+pub struct PodExecutor {
+    pub site: Arc<RunnerPlan>,
+    pub pod: Arc<RunningPod>,
+}
+
+#[async_trait]
+impl Executor for PodExecutor {
+    fn workspace(&self) -> &str {
+        &self.site.container.workdir
+    }
+
+    fn is_host_path(&self, path: &str) -> bool {
+        self.site.is_host_path(path)
+    }
+
+    async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {
+        Ok(ExecContext::in_container(&self.site, &[], None, &self.pod.identity, "/bin/sh"))
+    }
+
+    async fn shell(&self, _: &ExecUser) -> Result<Process, Fault> {
+        self.pod.shell().await
+    }
+
+    async fn terminal(&self, _: &ExecContext, script: &str) -> Result<Terminal, Fault> {
+        self.pod.terminal(script).await
+    }
+
+    async fn stop(&self, _: &ExecContext, mark: Mark, how: Stopping) -> Result<(), Fault> {
+        match self.pod.ask(&Program::stop(mark, how)).await?.as_str() {
+            "gone" => Ok(()),
+            _ => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
+        }
+    }
+
+    async fn set_deadline(&self, from_now: Duration) {
+        self.pod.tell(&deadline_line(from_now)).await;
+    }
+}
+
+/// How long the cluster may take to say why a pod has ended.
+pub const POST_MORTEM: Duration = Duration::from_secs(6);

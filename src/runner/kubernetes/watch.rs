@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     model::outcome::{Fault, FaultKind, Outcome},
-    plan::Site,
+    plan::RunnerPlan,
 };
 
 /// An object as it was last heard of.
@@ -93,7 +93,7 @@ impl Seen<Pod> {
     }
 
     /// Why the pod will never start.
-    pub fn obstacle(&self, site: &Site) -> Option<Fault> {
+    pub fn obstacle(&self, site: &RunnerPlan) -> Option<Fault> {
         self.states().filter_map(|state| state.waiting.as_ref()).find_map(|waiting| {
             let reason = waiting.reason.as_deref()?;
             let said = with_message(waiting.reason.as_deref(), waiting.message.as_deref());
@@ -112,7 +112,7 @@ impl Seen<Pod> {
     }
 
     /// Why the pod has ended or is being ended, if its state says so.
-    pub fn end(&self, site: &Site) -> Option<Outcome> {
+    pub fn end(&self, site: &RunnerPlan) -> Option<Outcome> {
         let status = self.object.status.clone().unwrap_or_default();
         let last = self.states().filter_map(|state| state.terminated.as_ref()).last();
         let is_over = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));

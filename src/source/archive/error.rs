@@ -1,6 +1,6 @@
 //! Why an archive cannot be unpacked.
 
-use std::io::{self, Read};
+use std::io;
 
 use crate::model::outcome::{Fault, FaultKind};
 
@@ -29,7 +29,7 @@ pub enum ArchiveError {
 }
 
 impl ArchiveError {
-    fn reading(error: io::Error) -> Self {
+    pub fn reading(error: io::Error) -> Self {
         // The tar crate reports a missing end only in words.
         let text = error.to_string();
         let cut = ["unexpected EOF", "failed to read entire block", "no future member"];

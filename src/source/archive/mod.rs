@@ -11,10 +11,7 @@ mod tests;
 mod tree;
 mod writers;
 
-use std::{
-    io::{self, Read},
-    path::Path,
-};
+use std::{io::Read, path::Path};
 
 use entries::Unpacked;
 pub use entries::Unpacking;

@@ -14,7 +14,7 @@ use crate::{
         input::{Invalid, Origin},
         names::Label,
     },
-    devices::{CardId, Kinds},
+    cards::{CardId, Kinds},
     lang::{
         expr::Words,
         yaml::{self, FromNode, Located, Node},

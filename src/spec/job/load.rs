@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{find::find, phase::Script};
+use super::phase::Script;
 use crate::{
     base::input::{Invalid, Origin},
     lang::yaml::{self, Entry, Located, Node, Shape},

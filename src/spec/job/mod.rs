@@ -29,7 +29,7 @@ use crate::{
         input::{Invalid, Origin},
         names::{Identifier, Label, Repo},
     },
-    devices::queue::Priority,
+    cards::queue::Priority,
     lang::{
         expr::{Dynamic, Template},
         yaml::{Located, Node, OneOrMany},

@@ -13,7 +13,7 @@ use crate::{
         input::{Invalid, Span},
         names::{Label, Sha256, Subpath},
     },
-    devices::Count,
+    cards::Count,
     lang::{
         expr::{Condition, Dynamic, Template, Words},
         yaml::{FromNode, Located, Node, OneOrMany},

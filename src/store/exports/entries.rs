@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -12,10 +12,7 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use super::{
-    destination::Destination,
-    file::{is_same_content, is_users_file},
-};
+use super::{destination::Destination, mark::is_export};
 use crate::{
     base::{
         blocking::blocking,
@@ -31,8 +28,8 @@ pub(super) struct FileEntry {
     pub path: PathBuf,
     pub staged: PathBuf,
     /// Of the staged file, once that is complete.
-    identity: Option<String>,
-    earlier: Earlier<PathBuf>,
+    pub identity: Option<String>,
+    pub earlier: Earlier<PathBuf>,
 }
 
 impl FileEntry {
@@ -94,8 +91,8 @@ pub(super) struct ObjectEntry {
 /// A copy of the earlier object, in an upload to the same key. Completing that upload puts the object back.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Backup {
-    upload_id: String,
-    etags: Vec<String>,
+    pub upload_id: String,
+    pub etags: Vec<String>,
 }
 
 impl ObjectEntry {
@@ -112,7 +109,7 @@ impl ObjectEntry {
     }
 
     /// False if the object is another by now.
-    async fn is_published(&self, client: &Client) -> Result<bool, s3::Error> {
+    pub async fn is_published(&self, client: &Client) -> Result<bool, s3::Error> {
         let found = client.info().await?;
         Ok(found.is_some_and(|found| found.headers.get(RUN_HEADER).is_some_and(|run| *run == self.run)))
     }
@@ -162,7 +159,7 @@ pub(super) enum Earlier<Backup> {
 }
 
 impl Entry {
-    fn is_same_export(&self, other: &Self) -> bool {
+    pub fn is_same_export(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::File(a), Self::File(b)) => a.staged == b.staged,
             (Self::Object(a), Self::Object(b)) => a.upload_id == b.upload_id,
@@ -171,14 +168,19 @@ impl Entry {
     }
 
     /// Whether it has been published over something that cannot be put back.
-    async fn is_irreversible(&self, environment: &Environment, idle: Duration) -> bool {
+    pub async fn is_irreversible(&self, environment: &Environment, idle: Duration) -> bool {
         match self.clone() {
             Self::File(file) => blocking(move || file.is_irreversible()).await,
             Self::Object(object) => object.is_irreversible(environment, idle).await.unwrap_or(false),
         }
     }
 
-    async fn settle(self, stays: bool, environment: &Environment, idle: Duration) -> Result<Option<Renamed>, String> {
+    pub async fn settle(
+        self,
+        stays: bool,
+        environment: &Environment,
+        idle: Duration,
+    ) -> Result<Option<Renamed>, String> {
         match self {
             Self::File(file) => {
                 blocking(move || file.settle(stays).map_err(|error| format!("{}: {error}", file.path.display()))).await
@@ -189,4 +191,15 @@ impl Entry {
             },
         }
     }
+}
+
+/// Whether it is not known to be an earlier export.
+pub fn is_users_file(path: &Path) -> bool {
+    files::is_other_file(path, |_| is_export(path))
+}
+
+/// A backup has the size and the time of its original.
+pub fn is_same_content(backup: &Path, original: &Path) -> bool {
+    let size_and_time = |path: &Path| path.metadata().ok().map(|found| (found.len(), found.modified().ok()));
+    size_and_time(backup) == size_and_time(original)
 }

@@ -3,35 +3,22 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
-use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 use tokio::io::AsyncWriteExt;
 
 use super::{
     destination::{Author, Destination, StoreError},
-    entries::{Earlier, Entry, FileEntry, identity_of},
+    entries::{Earlier, Entry, FileEntry, identity_of, is_users_file},
     journal::Journal,
-    mark::{Mark, is_export},
+    mark::Mark,
 };
 use crate::base::{blocking::blocking, files};
-
-/// Whether it is not known to be an earlier export.
-pub fn is_users_file(path: &Path) -> bool {
-    files::is_other_file(path, |_| is_export(path))
-}
-
-/// A backup has the size and the time of its original.
-pub fn is_same_content(backup: &Path, original: &Path) -> bool {
-    let size_and_time = |path: &Path| path.metadata().ok().map(|found| (found.len(), found.modified().ok()));
-    size_and_time(backup) == size_and_time(original)
-}
 
 #[derive(Clone)]
 pub struct FileDestination {

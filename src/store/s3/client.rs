@@ -41,9 +41,9 @@ impl Error {
         matches!(self, Self::Refused(refusal) if refusal.is_not_implemented())
     }
 
-    fn may_pass(&self) -> bool {
+    fn is_transient(&self) -> bool {
         match self {
-            Self::Refused(refusal) => refusal.may_pass(),
+            Self::Refused(refusal) => refusal.is_transient(),
             Self::Connection(_) => true,
             Self::Other(_) => false,
         }
@@ -125,7 +125,7 @@ impl Client {
         }
         let method = Method::from_bytes(A::METHOD.to_str().as_bytes()).expect("it is one of HTTP's own");
         let one_try = || self.send_once(method.clone(), action.sign(SIGNATURE_LIFE), headers, body.clone());
-        retrying(self.idle, Error::may_pass, one_try).await
+        retrying(self.idle, Error::is_transient, one_try).await
     }
 
     async fn send_once(

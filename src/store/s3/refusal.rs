@@ -34,9 +34,9 @@ impl Refusal {
         }
     }
 
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         let says_so = ["InternalError", "SlowDown", "RequestTimeout"].contains(&self.code.as_str());
-        (says_so || http::may_pass(self.status)) && !self.is_not_implemented()
+        (says_so || http::is_transient(self.status)) && !self.is_not_implemented()
     }
 
     pub fn is_not_implemented(&self) -> bool {

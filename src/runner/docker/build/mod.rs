@@ -18,13 +18,9 @@ use recipe::{DOCKERFILE, Recipe};
 use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::{
-    engine::{Engine, describe, status},
-    image::Images,
-    listing::short_tag,
-};
 use crate::{
     base::{blocking::blocking, input::Invalid},
+    engine::{Engine, describe, image::Images, short_tag, status},
     model::{
         event::{Event, ImageEvent},
         outcome::{Fault, FaultKind, Outcome},

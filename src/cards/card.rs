@@ -1,0 +1,126 @@
+//! One card, and how many a job wants.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::base::from_text::FromText;
+
+/// A card's number on its host, as the vendor's tool and container runtime know it.
+pub type CardId = u32;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Card {
+    pub id: CardId,
+    /// What the visibility variable calls it where every card of the host can be opened.
+    #[serde(skip)]
+    pub ordinal: u32,
+    /// The number in its device node's name.
+    #[serde(skip)]
+    pub minor: u32,
+    /// Whether the vendor's tool gave `minor`. If not, it is taken to be the id.
+    #[serde(skip)]
+    pub minor_is_known: bool,
+    /// Set when another card of the machine is lost or in MIG mode, since CUDA then counts differently from the tool.
+    #[serde(skip)]
+    pub numbers_may_shift: bool,
+    pub name: Option<String>,
+    pub uuid: Option<String>,
+    pub bus: Option<String>,
+    /// NVIDIA's compute capability.
+    pub capability: Option<String>,
+    pub memory_mib: Option<u64>,
+    pub used_mib: Option<u64>,
+    /// How much of the last moments it has spent computing, in percent.
+    #[serde(skip)]
+    pub utilization: Option<u32>,
+    /// Why it cannot be used.
+    #[serde(rename = "sick")]
+    pub unhealthy: Option<String>,
+    /// What is using it, whether or not that has a lease.
+    pub busy: Option<String>,
+    /// Who has taken it out of service, and why.
+    pub drained: Option<String>,
+}
+
+impl Card {
+    pub fn health_message(&self) -> String {
+        format!("card {} is unhealthy: {}", self.id, self.unhealthy.as_deref().unwrap_or_default())
+    }
+
+    /// Where the tool tells no utilization, a process or memory on it counts.
+    pub fn is_working(&self) -> bool {
+        self.utilization.map_or(self.busy.is_some(), |percent| percent > 0)
+    }
+
+    /// For a card that no run holds.
+    pub fn why_not_free(&self) -> Option<String> {
+        self.drained.clone().or(self.busy.clone())
+    }
+
+    /// What to tell a vendor's runtime or library, for which this card would usually be `number`.
+    pub fn safe_name(&self, number: u32) -> String {
+        match &self.uuid {
+            Some(uuid) if self.numbers_may_shift => uuid.clone(),
+            _ => number.to_string(),
+        }
+    }
+
+    /// A card of which only the id is known.
+    pub fn numbered(id: CardId) -> Self {
+        Self { id, ordinal: id, minor: id, ..Self::default() }
+    }
+}
+
+pub fn ids(cards: &[Card]) -> Vec<CardId> {
+    cards.iter().map(|card| card.id).collect()
+}
+
+/// The ids as a result has them.
+pub fn id_texts(cards: &[Card]) -> Vec<String> {
+    cards.iter().map(|card| card.id.to_string()).collect()
+}
+
+pub fn joined(ids: &[CardId], separator: &str) -> String {
+    ids.iter().map(CardId::to_string).collect::<Vec<_>>().join(separator)
+}
+
+/// "card 1" or "cards 1,2".
+pub fn named(ids: &[CardId]) -> String {
+    format!("card{} {}", if ids.len() == 1 { "" } else { "s" }, joined(ids, ","))
+}
+
+/// How many cards a job wants.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Count {
+    /// All that are healthy and not used by something other than jobrun, and at least one.
+    All,
+    Exactly(usize),
+}
+
+impl Count {
+    pub fn least(self) -> usize {
+        match self {
+            Self::All => 1,
+            Self::Exactly(count) => count,
+        }
+    }
+}
+
+impl FromText for Count {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match text.trim() {
+            word if word.eq_ignore_ascii_case("all") => Ok(Self::All),
+            word => word.parse().map(Self::Exactly).map_err(|_| format!("`{text}` is not `all` or a number of cards")),
+        }
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all"),
+            Self::Exactly(count) => count.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Accelerator cards: their kinds, how they are found, and the queue for them.
+
+mod card;
+mod drain;
+mod driver;
+mod kind;
+mod layout;
+mod pool;
+pub mod queue;
+mod smi;
+mod use_sampler;
+
+pub use card::{Card, CardId, Count, id_texts, ids, joined, named};
+pub use drain::Drain;
+pub use driver::Driver;
+pub use kind::{Kind, Kinds};
+pub use layout::Layout;
+pub use pool::{HELD_CARDS_VARIABLE, Pool};
+#[cfg(any(test, fuzzing))]
+pub use smi::TOOLS;
+pub use use_sampler::UseSampler;

@@ -1,0 +1,162 @@
+//! What the readers of all vendors' tools share.
+
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+
+use crate::{
+    cards::{card::Card, layout::Layout},
+    model::outcome::{Fault, FaultKind},
+    shell::{Program, Shell, scripts},
+};
+
+#[async_trait]
+pub trait Reader: Debug + Sync {
+    fn facts(&self) -> ToolFacts;
+
+    /// The cards in the output of the list command.
+    fn cards(&self, said: &str) -> Vec<Card>;
+
+    /// Runs the list command. None if the tool is not installed.
+    async fn list(&self, tool: Tool, machine: &dyn Shell) -> Result<Option<String>, Fault> {
+        tool.run(machine, tool.facts().list_command).await
+    }
+
+    /// Adds what the list command does not tell. `said` is its output, from which `survey` was read.
+    ///
+    /// `numbering` asks for what is slow to find and never changes.
+    async fn add_details(
+        &self,
+        tool: Tool,
+        machine: &dyn Shell,
+        said: &str,
+        survey: &mut Survey,
+        numbering: bool,
+    ) -> Result<(), Fault>;
+
+    /// A card with this much memory counts as busy if more than the result is in use.
+    fn idle_mib(&self, total_mib: u64) -> u64 {
+        (total_mib / 10).clamp(1024, 2048)
+    }
+}
+
+#[derive(Default)]
+pub struct ToolFacts {
+    pub program: &'static str,
+    /// Its output is what [`Tool::read`] understands.
+    pub list_command: &'static str,
+    /// More commands whose output belongs in a bug report.
+    pub report_commands: &'static [&'static str],
+    /// Where the vendor installs the tool, beside the usual places.
+    pub program_folders: &'static [&'static str],
+    /// Where the libraries are that the tool needs, if the loader may not know.
+    pub library_folders: &'static [&'static str],
+    /// What marks the line with the cause when the tool fails, if that is not its first line.
+    pub error_words: Option<&'static str>,
+    /// Whether a process that can open every card knows each by its id, and not by its position.
+    pub numbers_by_id: bool,
+    /// Whether some of the vendor's code takes the visibility variable for the host's ids.
+    pub misreads_visible_env: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Tool(pub &'static dyn Reader);
+
+/// What a tool said at one moment.
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub cards: Vec<Card>,
+    /// Its words about a card that it can no longer list.
+    pub lost: Option<String>,
+    /// It is complete only if the survey was asked for `numbering`.
+    pub layout: Layout,
+}
+
+impl Tool {
+    pub fn facts(self) -> ToolFacts {
+        self.0.facts()
+    }
+
+    pub fn program(self) -> &'static str {
+        self.facts().program
+    }
+
+    /// What the tool prints, unread, for a bug report. Nothing if it is not installed.
+    pub async fn transcript(self, machine: &dyn Shell) -> Option<String> {
+        let facts = self.facts();
+        let mut transcript = String::new();
+        for command in [facts.list_command].iter().chain(facts.report_commands) {
+            match self.run(machine, command).await {
+                Ok(said) => transcript += &format!("$ {command}{}", said?),
+                Err(fault) => return Some(format!("{transcript}$ {command}\n{fault}\n")),
+            }
+        }
+        Some(transcript)
+    }
+
+    /// Nothing if the tool is not installed. `numbering` asks for what is slow to find and never changes.
+    pub async fn survey(self, machine: &dyn Shell, numbering: bool) -> Result<Option<Survey>, Fault> {
+        let Some(said) = self.0.list(self, machine).await? else { return Ok(None) };
+        let mut survey = Survey { cards: self.read(&said), ..Survey::default() };
+        self.0.add_details(self, machine, &said, &mut survey, numbering).await?;
+        if survey.cards.is_empty() {
+            return Err(self.refusal(&said));
+        }
+        Ok(Some(survey))
+    }
+
+    pub fn read(self, said: &str) -> Vec<Card> {
+        let mut cards = self.0.cards(said);
+        // The tools do not list processes of other PID namespaces, but the memory gives them away.
+        for card in cards.iter_mut().filter(|card| card.busy.is_none()) {
+            let idle = self.0.idle_mib(card.memory_mib.unwrap_or(0));
+            card.busy = card.used_mib.filter(|used| *used > idle).map(|used| format!("{used} MiB of it are in use"));
+        }
+        cards
+    }
+
+    /// All that a command of the tool prints, or nothing if it is not installed.
+    pub async fn run(self, machine: &dyn Shell, command: &str) -> Result<Option<String>, Fault> {
+        let facts = self.facts();
+        let program = Program::new()
+            .list("command", command.split(' '))
+            .list("program_folders", facts.program_folders)
+            .list("library_folders", facts.library_folders)
+            .then(scripts::TOOL);
+        Ok(machine.ask_in_time(facts.program, program).await?.strip_prefix("found").map(str::to_owned))
+    }
+
+    /// For a command that only adds detail, and that an older tool may refuse.
+    pub async fn run_for_detail(self, machine: &dyn Shell, command: &str) -> Result<String, Fault> {
+        self.run(machine, command).await.map(Option::unwrap_or_default)
+    }
+
+    pub fn refusal(self, said: &str) -> Fault {
+        let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic)).collect();
+        let error = lines.iter().find(|line| self.facts().error_words.is_some_and(|words| line.contains(words)));
+        let cause = error.or(lines.first()).unwrap_or(&"nothing");
+        let cause: String = cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(200).collect();
+        FaultKind::Device.because(format!("{} lists no cards; it said: {cause}", self.program()))
+    }
+}
+
+/// The cells of each row of a table that is drawn with bars.
+pub fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    let inside = table.lines().filter_map(|line| line.trim().strip_prefix('|')?.strip_suffix('|'));
+    inside.filter(|row| !row.starts_with(['-', '='])).map(|row| row.split('|').map(str::trim).collect())
+}
+
+/// The number that a text starts with, as in `81559 MiB`.
+pub fn leading_number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.trim().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// The last `used / total` in a cell.
+pub fn memory(cell: &str) -> (Option<u64>, Option<u64>) {
+    let (before, total) = cell.rsplit_once('/').unwrap_or_default();
+    (before.split_whitespace().last().and_then(leading_number), leading_number(total))
+}
+
+pub fn process(pid: &str, name: &str) -> String {
+    format!("process {pid} {name}").trim_end().to_owned() + " is using it"
+}

@@ -1,0 +1,132 @@
+//! Finds or pulls the job's image.
+
+use std::{collections::HashMap, time::Instant};
+
+use bollard::{auth::DockerCredentials, errors::Error, query_parameters::CreateImageOptions};
+use futures::StreamExt;
+
+use super::{
+    client::Engine,
+    client_config::ClientConfig,
+    errors::{describe, status},
+};
+use crate::{
+    base::{retry::Backoff, units::show_duration},
+    model::{
+        event::{Event, ImageEvent},
+        listener::Events,
+        outcome::{Fault, FaultKind},
+    },
+    spec::job::PullPolicy,
+};
+
+pub struct Images<'a> {
+    pub engine: &'a Engine,
+    pub client: &'a ClientConfig,
+    pub events: &'a Events,
+}
+
+impl Images<'_> {
+    /// Gives the image's id, which a new tag cannot change under the run.
+    pub async fn obtain(&self, image: &str, policy: PullPolicy) -> Result<String, Fault> {
+        if policy != PullPolicy::Always
+            && let Some(id) = self.find(image).await?
+        {
+            return Ok(id);
+        }
+        if policy == PullPolicy::Never {
+            return Err(
+                FaultKind::Image.because(format!("the image {image} is not on the engine, and `pull` is never"))
+            );
+        }
+        self.pull(image).await?;
+        self.find(image).await?.ok_or_else(|| FaultKind::Image.because(format!("the pull of {image} broke off")))
+    }
+
+    pub async fn find(&self, image: &str) -> Result<Option<String>, Fault> {
+        match self.engine.api.inspect_image(image).await {
+            Ok(found) => Ok(found.id),
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            Err(error) => Err(self.blame(&format!("look up the image {image}"), &error)),
+        }
+    }
+
+    /// An engine that answers is well, so what it complains of is the image.
+    pub fn blame(&self, doing: &str, error: &Error) -> Fault {
+        let fault = self.engine.fault(doing, error);
+        let answered = status(error).is_some() || matches!(error, Error::DockerStreamError { .. });
+        if answered && fault.kind == FaultKind::Engine { FaultKind::Image.because(fault.reason) } else { fault }
+    }
+
+    async fn pull(&self, image: &str) -> Result<(), Fault> {
+        let began = Instant::now();
+        self.events.send(Event::Image(ImageEvent::Pulling { image: image.to_owned() }));
+        let login =
+            self.client.login_for(image, self.engine.idle_timeout / 2, &self.engine.environment).await.unwrap_or_else(
+                |why| {
+                    self.events.warn(format!("{why}; pulling without one"));
+                    None
+                },
+            );
+        let mut backoff = Backoff::new(self.engine.idle_timeout);
+        while let Err(error) = self.pull_once(image, login.clone()).await {
+            let fault = self.blame(&format!("pull {image}"), &error);
+            if fault.kind != FaultKind::Image || is_refusal(&describe(&error)) {
+                return Err(fault);
+            }
+            let Some(pause) = backoff.after_failure() else { return Err(fault) };
+            self.events.send(Event::Image(ImageEvent::Retrying { why: fault.reason }));
+            tokio::time::sleep(pause).await;
+        }
+        self.events.send(Event::Image(ImageEvent::Pulled { took: began.elapsed() }));
+        Ok(())
+    }
+
+    async fn pull_once(&self, image: &str, login: Option<DockerCredentials>) -> Result<(), Error> {
+        // Without a tag, the API pulls every tag there is.
+        let has_version = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
+        let tag = (!has_version).then(|| "latest".to_owned());
+        let options = CreateImageOptions { from_image: Some(image.to_owned()), tag, ..Default::default() };
+        let mut messages = self.engine.api.create_image(Some(options), None, login);
+        let mut layers = HashMap::<String, (u64, u64)>::new();
+        // Checking a layer of many gigabytes is silent work.
+        let idle_timeout = self.engine.idle_timeout * 15;
+        loop {
+            let silent =
+                |_| Error::DockerStreamError { error: format!("no progress for {}", show_duration(idle_timeout)) };
+            let Some(message) = tokio::time::timeout(idle_timeout, messages.next()).await.map_err(silent)? else {
+                return Ok(());
+            };
+            let message = message?;
+            let (Some(layer), Some(status)) = (message.id, message.status) else { continue };
+            match (status.as_str(), message.progress_detail) {
+                ("Downloading", Some(detail)) => {
+                    let bytes = |count: Option<i64>| count.unwrap_or_default().max(0).unsigned_abs();
+                    layers.insert(layer, (bytes(detail.current), bytes(detail.total)));
+                }
+                ("Pull complete", _) => self.events.send(Event::Image(ImageEvent::LayerPulled { layer })),
+                ("Download complete", _) => drop(layers.entry(layer).and_modify(|(done, total)| *done = *total)),
+                _ => {}
+            }
+            let (done, total) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
+            self.events.send(Event::Progress { what: "image".into(), done, total: (total > 0).then_some(total) });
+        }
+    }
+}
+
+/// A registry's ways of saying that trying again will not help.
+const REFUSALS: [&str; 7] = [
+    "not found",
+    "manifest unknown",
+    "denied",
+    "unauthorized",
+    "no basic auth",
+    "invalid reference",
+    "no matching manifest",
+];
+
+/// Whether the registry has answered that it will not give the image.
+pub fn is_refusal(error: &str) -> bool {
+    let error = error.to_lowercase();
+    REFUSALS.iter().any(|words| error.contains(words))
+}

@@ -1,0 +1,106 @@
+//! A job that has been started on a runner, as all parts of an attempt share it.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use super::{passed_items::PassedItems, phases::Ports};
+use crate::{
+    model::{
+        Interrupts,
+        clock::{Clock, Grace},
+        listener::Events,
+    },
+    plan::{Digester, Plan, RunnerPlan},
+    run::RunHistory,
+    runner::{Context, Executor},
+    shell::Mark,
+};
+
+/// The container outlasts jobrun's own deadline by this much, so that jobrun can act first.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(6);
+
+pub struct ActiveJob {
+    pub plan: Arc<Plan>,
+    pub site: Arc<RunnerPlan>,
+    pub executor: Arc<dyn Executor>,
+    pub interrupts: Interrupts,
+    pub clock: Clock,
+    pub events: Events,
+    pub history: RunHistory,
+    pub reuse: Reuse,
+    pub ports: Ports,
+    /// A folder on this machine that is the attempt's own.
+    pub scratch: PathBuf,
+    /// The first phase under which a card became unhealthy.
+    pub lost_card_in: OnceLock<String>,
+    first_mark: Mark,
+    marks_used: AtomicU64,
+    is_usable: AtomicBool,
+}
+
+/// What it takes to know an item's inputs, and whether it has passed with them.
+pub struct Reuse {
+    /// The digest of the attempt's own inputs.
+    pub inputs: String,
+    pub digester: Digester,
+    pub passed_items: PassedItems,
+}
+
+impl ActiveJob {
+    pub fn new(
+        context: Context,
+        site: Arc<RunnerPlan>,
+        executor: Arc<dyn Executor>,
+        interrupts: Interrupts,
+        history: RunHistory,
+        reuse: Reuse,
+    ) -> Self {
+        let Context { plan, scratch, events, clock, marks: first_mark, .. } = context;
+        let marks_used = AtomicU64::new(0);
+        Self {
+            plan,
+            site,
+            executor,
+            interrupts,
+            clock,
+            events,
+            history,
+            reuse,
+            ports: Ports::default(),
+            scratch,
+            lost_card_in: OnceLock::new(),
+            first_mark,
+            marks_used,
+            is_usable: true.into(),
+        }
+    }
+
+    /// Tells the runner how long work with this much grace may go on.
+    pub async fn renew_deadline(&self, grace: Grace) {
+        self.executor.set_deadline(self.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
+    }
+
+    /// The same, for work that must have this long even if the job's time is up.
+    pub async fn renew_deadline_for(&self, grace: Grace, at_least: Duration) {
+        self.executor.set_deadline(self.clock.left(grace.deadline).max(at_least) + DEADLINE_MARGIN).await;
+    }
+
+    pub fn new_mark(&self) -> Mark {
+        self.first_mark.nth(self.marks_used.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// False once some of its processes could not be ended, after which no script may start.
+    pub fn is_usable(&self) -> bool {
+        self.is_usable.load(Ordering::Relaxed)
+    }
+
+    pub fn mark_unusable(&self) {
+        self.is_usable.store(false, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,266 @@
+//! One attempt: the whole job on one runner.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::{
+    active_job::{ActiveJob, Reuse},
+    cards::CardSession,
+    exports::Exporter,
+    files::ArtifactCollector,
+    github::claims,
+    job_run::{self, JobRun},
+    passed_items::PassedItems,
+    phases::PhaseRunner,
+    scope::JobScope,
+};
+use crate::{
+    base::blocking::blocking,
+    cards::ids,
+    model::{
+        Interrupts, cancel,
+        clock::Grace,
+        event::Event,
+        outcome::{Fault, FaultKind, Outcome, Status},
+        result::{Coverage, PhaseResult, Tested},
+    },
+    plan::{Beginning, CodePart, CommitMatch, Digester, ExportPlan, Inputs, RunnerPlan, ShellMode},
+    runner::{Context, Runner, StartedJob},
+    source::Layer,
+    spec::config::NamedRunner,
+    store::{exports::Journal, home::digest_key},
+};
+
+/// How long after a cancel the run waits for the job's processes to end.
+const HALT: Duration = cancel::LAST_ARTIFACTS.saturating_add(Duration::from_millis(700));
+
+pub struct Attempt<'a> {
+    pub run: &'a JobRun,
+    pub named: &'a NamedRunner,
+    pub runner: Arc<dyn Runner>,
+    pub context: Context,
+    /// Those of the run's earlier attempts.
+    pub earlier_phases: &'a [PhaseResult],
+}
+
+pub struct AttemptEnd {
+    pub outcome: Outcome,
+    /// Absent if it did not reach the phases.
+    pub inputs: Option<Inputs>,
+    pub phases: Vec<PhaseResult>,
+    /// The phase under which a card became unhealthy.
+    pub lost_card_in: Option<String>,
+}
+
+impl AttemptEnd {
+    fn before_phases(outcome: Outcome) -> Self {
+        Self { outcome, inputs: None, phases: Vec::new(), lost_card_in: None }
+    }
+}
+
+/// A job that has its place to run in.
+struct Ready {
+    site: Arc<RunnerPlan>,
+    layers: Vec<Layer>,
+    started: StartedJob,
+    inputs: AttemptInputs,
+    passed_items: PassedItems,
+}
+
+/// The code that the phases run on.
+struct UnderTest<'a> {
+    layers: &'a [Layer],
+    commit: CommitMatch,
+    tested: Tested,
+}
+
+impl Attempt<'_> {
+    /// Starts the job, runs its phases, collects its artifacts, stores its exports and halts it.
+    pub async fn run(self) -> AttemptEnd {
+        let interrupts = Interrupts { runner: Some(self.runner.clone()), ..self.run.interrupts() };
+        let Ready { site, layers, started, inputs, passed_items } =
+            match interrupts.guard(Grace::NONE, Box::pin(self.start())).await {
+                Ok(started) => started,
+                Err(outcome) => {
+                    self.halt().await;
+                    return AttemptEnd::before_phases(outcome);
+                }
+            };
+        let AttemptInputs { inputs, commit, tested, digester } = inputs;
+        let reuse = Reuse { inputs: tested.inputs.clone(), digester, passed_items };
+        let job =
+            ActiveJob::new(self.context.clone(), site, started.executor, interrupts, self.run.history.clone(), reuse);
+        let mut cards = CardSession::new(&job, started.cards);
+        let end = match cards.take_if_fixed().await {
+            Ok(()) => {
+                job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
+                job.events.send(Event::TestedKnown(tested.clone()));
+                let mut scope = JobScope::new(&job, started.host, &layers);
+                let under_test = UnderTest { layers: &layers, commit, tested };
+                let outcome = Box::pin(self.work(&job, &mut cards, &mut scope, under_test)).await;
+                let lost_card_in = job.lost_card_in.get().cloned();
+                AttemptEnd { outcome, inputs: Some(inputs), phases: scope.phases, lost_card_in }
+            }
+            Err(outcome) => AttemptEnd::before_phases(outcome),
+        };
+        self.halt().await;
+        cards.close_lease(Instant::now());
+        end
+    }
+
+    async fn start(&self) -> Result<Ready, Outcome> {
+        let JobRun { plan, sources, clock, .. } = self.run;
+        let site = Arc::new(RunnerPlan::new(plan, self.named, Some(&self.runner.host()))?);
+        let fetching = async {
+            let _pause = clock.pause(site.longest_source_wait());
+            sources.fetch(&site.sources).await
+        };
+        let started = self.runner.start(site.clone(), Box::pin(fetching)).await?;
+        // They have been fetched by now.
+        let layers = sources.fetch(&site.sources).await?;
+        let mut inputs = AttemptInputs::find(self.run, self.named, &site, &started, &layers).await?;
+        claims::check(self.run, &inputs.commit, &ExportPlan::all(plan, &site.scope)?, &mut inputs.tested).await?;
+        job_run::save(self.run, Some((&inputs.inputs, &self.named.name))).await;
+        let passed_items = PassedItems::find(self.run, &inputs.tested, self.earlier_phases).await;
+        Ok(Ready { site, layers, started, inputs, passed_items })
+    }
+
+    async fn work<'j>(
+        &self,
+        job: &'j ActiveJob,
+        cards: &mut CardSession<'j>,
+        scope: &mut JobScope<'j>,
+        mut under_test: UnderTest<'_>,
+    ) -> Outcome {
+        let phases = PhaseRunner::new(job, cards, scope, self.run.terminal.as_deref());
+        if job.plan.request.shell == ShellMode::Only {
+            return phases.run_only_shell().await;
+        }
+        let (outcome, outputs) = phases.run_all().await;
+        let tested = &mut under_test.tested;
+        tested.outputs = outputs;
+        let mut items = scope.phases.iter().flat_map(|phase| &phase.items);
+        if tested.has_all_files() && items.any(|item| item.reused.is_some()) {
+            tested.coverage = Coverage::Reused;
+        }
+        // Their values may name the cards, so they are filled in while the cards are held.
+        let (outcome, mut exports) = match outcome {
+            Outcome::Passed => match ExportPlan::all(&job.plan, &scope.current(cards)) {
+                Ok(exports) => (outcome, exports),
+                Err(invalid) => (invalid.into(), Vec::new()),
+            },
+            _ => (outcome, Vec::new()),
+        };
+        if !exports.is_empty() && !tested.has_all_files() {
+            job.events.note("nothing is exported, since only a part of the job has run");
+            exports.clear();
+        }
+        let collector = ArtifactCollector { job, folder: &self.run.artifacts, exports_follow: !exports.is_empty() };
+        let collected = collector.release_and_collect(cards, scope).await;
+        if let Err(outcome) = self.confirm(job, under_test, &outcome, &exports).await {
+            return outcome;
+        }
+        match collected {
+            Ok(()) => {
+                let journal = Journal::in_folder(&self.run.home.work(&job.plan.run_id));
+                Box::pin(Exporter { job, journal }.export(&exports)).await.err().unwrap_or(outcome)
+            }
+            Err(trouble) if outcome.is_success() => trouble,
+            Err(trouble) => {
+                job.events.warn(format!("not all artifacts were collected: {}", trouble.reason().unwrap_or_default()));
+                outcome
+            }
+        }
+    }
+
+    /// Fails if the phases did not run on the code that the verdict and the exports would be about.
+    async fn confirm(
+        &self,
+        job: &ActiveJob,
+        UnderTest { layers, commit, mut tested }: UnderTest<'_>,
+        outcome: &Outcome,
+        exports: &[ExportPlan],
+    ) -> Result<(), Outcome> {
+        // These checks do not need the runner.
+        let interrupts = self.run.interrupts();
+        // Also after a cancel or the loss of the runner, since the passes until then may be used again.
+        let checking = try_join_all(layers.iter().map(Layer::check_intact));
+        if let Err(trouble) = interrupts.guard(Grace::ARTIFACTS, checking).await {
+            job.events.send(Event::TestedUnknown);
+            return if outcome.status() == Status::Cancelled { Ok(()) } else { Err(trouble) };
+        }
+        let mut checked = Ok(());
+        if outcome.status().is_verdict() {
+            let checking = claims::check(self.run, &commit, exports, &mut tested);
+            checked = interrupts.guard(Grace::ARTIFACTS, checking).await;
+        }
+        job.events.send(Event::TestedKnown(tested));
+        checked
+    }
+
+    async fn halt(&self) {
+        tokio::select! {
+            () = self.runner.halt() => {}
+            _ = self.run.cancel.strictly_after(HALT) => {}
+        }
+    }
+}
+
+pub struct AttemptInputs {
+    pub inputs: Inputs,
+    pub commit: CommitMatch,
+    pub tested: Tested,
+    pub digester: Digester,
+}
+
+impl AttemptInputs {
+    /// Fails if the run is a rerun, and they are not those of the run that it repeats.
+    pub async fn find(
+        run: &JobRun,
+        named: &NamedRunner,
+        site: &RunnerPlan,
+        started: &StartedJob,
+        layers: &[Layer],
+    ) -> Result<Self, Fault> {
+        let plan = &*run.plan;
+        let runner = &named.name;
+        let part = |layer: &Layer| CodePart {
+            title: format!("the source {}", layer.name),
+            digest: Some(layer.digest.clone()),
+            version: layer.version.clone(),
+            into: Some(layer.into.clone()),
+        };
+        let mut code = Vec::from_iter(layers.iter().map(part));
+        let inputs = Inputs::of(plan).with_site(plan, site, runner, &started.image, &code);
+        plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;
+        // Without a container, such a link leads to files that nothing keeps track of.
+        for (part, _) in code.iter_mut().zip(layers).filter(|(_, layer)| layer.links_out && !started.host.container) {
+            part.digest = None;
+        }
+        code.extend(run.sources.mounted_code(mounted_folders(site)).await);
+
+        let home = run.home.clone();
+        let key = blocking(move || digest_key(&home)).await;
+        let digester =
+            Digester::new(plan, key.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?);
+        let commit = CommitMatch::of(plan, named, site, &code);
+        let beginning =
+            Beginning { plan, site, runner, host: &started.host, inputs: &inputs, code: &code, commit: &commit };
+        let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| !rerun.phases.is_empty());
+        if wants_reuse && !beginning.is_code_known() {
+            run.events.note(
+                "all items run, since the code is not known to be the same; put it into `sources`, or give --sha",
+            );
+        }
+        Ok(Self { tested: beginning.tested(&digester), inputs, commit, digester })
+    }
+}
+
+fn mounted_folders(site: &RunnerPlan) -> Vec<PathBuf> {
+    let host = &site.container.options.host;
+    let binds = host.binds.iter().filter_map(|bind| bind.split(':').next());
+    let mounts = host.mounts.iter().map(|mount| mount.source.as_str());
+    binds.chain(mounts).filter(|source| source.starts_with('/')).map(PathBuf::from).collect()
+}

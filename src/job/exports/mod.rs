@@ -1,0 +1,134 @@
+//! Hands a passed job's files on: all of its exports, or none.
+
+mod pack;
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout},
+};
+
+use super::active_job::ActiveJob;
+use crate::{
+    base::blocking::blocking,
+    model::{
+        clock::Grace,
+        event::Event,
+        outcome::{FaultKind, Outcome},
+        result::ExportResult,
+    },
+    plan::ExportPlan,
+    store::exports::{
+        self, Journal, Mark,
+        destination::{Author, Destination, StoreError},
+    },
+};
+
+const BATCHES_AHEAD: usize = 4;
+/// If a store needs longer to remove what was staged or kept, the watchdog sees to it.
+const SETTLING: Duration = Duration::from_secs(3);
+
+pub struct Exporter<'a> {
+    pub job: &'a ActiveJob,
+    pub journal: Journal,
+}
+
+struct Staged<'a> {
+    plan: &'a ExportPlan,
+    destination: Box<dyn Destination>,
+    result: ExportResult,
+}
+
+impl Exporter<'_> {
+    pub async fn export(&self, plans: &[ExportPlan]) -> Result<(), Outcome> {
+        let ActiveJob { events, interrupts, .. } = self.job;
+        if plans.is_empty() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let grace = Grace { cancel: Duration::ZERO, ..Grace::ARTIFACTS };
+        self.job.renew_deadline(grace).await;
+        let mut published = interrupts.guard(grace, self.stage_and_publish(plans)).await;
+        // No interruption may come between this and the verdict.
+        if published.is_ok()
+            && let Err(error) = self.journal.make_final().await
+        {
+            published = Err(FaultKind::Disk.io("cannot write in jobrun's home", &error).into());
+        }
+        // After a cancel there is no time for it, and the watchdog does it.
+        if !interrupts.is_cancelled() {
+            self.settle().await;
+        }
+        for Staged { plan, result, .. } in published? {
+            events.send(Event::Exported { name: plan.name.to_string(), result, took: began.elapsed() });
+        }
+        Ok(())
+    }
+
+    async fn settle(&self) {
+        let ActiveJob { plan, events, .. } = self.job;
+        match timeout(SETTLING, self.journal.settle(&plan.environment, plan.config.limits.idle)).await {
+            Ok(Ok(renamed)) => renamed.iter().for_each(|file| events.warn(file.to_string())),
+            Ok(Err(why)) => events.warn(format!("an unfinished export was not removed yet: {why}")),
+            Err(_) => {}
+        }
+    }
+
+    async fn stage_and_publish<'p>(&self, plans: &'p [ExportPlan]) -> Result<Vec<Staged<'p>>, Outcome> {
+        let named =
+            |plan: &ExportPlan, outcome: Outcome| outcome.map_reason(|why| format!("export {}: {why}", plan.name));
+        let mut staged = Vec::new();
+        for plan in plans {
+            staged.extend(self.stage(plan).await.map_err(|outcome| named(plan, outcome))?);
+        }
+        let count = staged.len();
+        for (index, Staged { plan, destination, .. }) in staged.iter_mut().enumerate() {
+            let published = destination.publish(index + 1 < count, &self.journal).await;
+            published.map_err(|error| named(plan, not_stored(plan, error)))?;
+        }
+        Ok(staged)
+    }
+
+    /// None if a branch's run has exported the same commit already.
+    async fn stage<'p>(&self, export: &'p ExportPlan) -> Result<Option<Staged<'p>>, Outcome> {
+        let ActiveJob { plan, events, executor, .. } = self.job;
+        events.send(Event::Exporting { name: export.name.to_string(), to: export.to.clone() });
+        let author = Author { run: plan.run_id.clone(), pull_request: export.marked_for };
+        let mut destination = exports::destination(&export.to, author, &plan.environment, plan.config.limits.idle)
+            .map_err(|error| not_stored(export, error))?;
+
+        let (batch_sender, batches) = mpsc::channel(BATCHES_AHEAD);
+        let (part_sender, mut parts) = mpsc::channel(1);
+        let trailer = Mark::bytes_for(export.marked_for);
+        let (packed, compressed, stored) = tokio::join!(
+            pack::pack(&**executor, &export.paths, batch_sender),
+            blocking(move || pack::compress(batches, &trailer, part_sender)),
+            destination.stage(stream::poll_fn(move |context| parts.poll_recv(context)).boxed(), &self.journal),
+        );
+        let names_the_commit = plan.change.sha.as_ref().is_some_and(|sha| export.to.contains(&**sha));
+        if matches!(stored, Err(StoreError::Protected)) && names_the_commit {
+            events.warn(format!(
+                "export {}: a branch's run has made {} already, so that is kept",
+                export.name, export.to
+            ));
+            return Ok(None);
+        }
+        packed?;
+        stored.map_err(|error| not_stored(export, error))?;
+        let compressed = compressed.map_err(|error| FaultKind::Export.io("cannot compress it", &error))?;
+        let result = ExportResult { url: export.to.clone(), size: compressed.size, sha256: compressed.sha256 };
+        Ok(Some(Staged { plan: export, destination, result }))
+    }
+}
+
+fn not_stored(export: &ExportPlan, error: StoreError) -> Outcome {
+    let why = match error {
+        StoreError::Failed(fault) => fault.reason,
+        StoreError::Protected => "a pull request's run may not replace what branches read; put ${{ sha }} into `to`, \
+            or set `pull_requests_may_overwrite`"
+            .into(),
+    };
+    FaultKind::Export.because(format!("cannot store {}: {why}", export.to)).into()
+}

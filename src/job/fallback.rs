@@ -1,0 +1,210 @@
+//! Tries the runners in order, until one gives a verdict that another could not change.
+
+use std::{collections::HashMap, fs, sync::Arc};
+
+use tokio::time::Instant;
+
+use super::{
+    attempt::{Attempt, AttemptEnd},
+    job_run::JobRun,
+};
+use crate::{
+    base::{blocking::blocking, environment::Environment, units::seconds},
+    model::{
+        clock::Grace,
+        event::Event,
+        outcome::{Fault, FaultKind, Outcome},
+        result::{AttemptResult, PhaseResult},
+    },
+    plan::Inputs,
+    run::{Address, sweep},
+    runner::{Context, Runner, fit},
+    shell::Mark,
+    spec::config::NamedRunner,
+    store::{HostCaches, home, job_caches::JobCaches},
+};
+
+/// The attempts that a run has made so far.
+#[derive(Default)]
+pub struct Attempts {
+    /// Every runner that was reached, to be cleaned.
+    pub runners: Vec<Arc<dyn Runner>>,
+    /// The name of the runner that was tried last.
+    pub last_runner: Option<String>,
+    /// The inputs and the runner of the last attempt that reached the phases.
+    pub started: Option<(Inputs, String)>,
+    /// Those of all attempts.
+    phases: Vec<PhaseResult>,
+    /// For each phase under which a card became unhealthy, the runner of that card.
+    lost_cards: HashMap<String, String>,
+    /// Set once the change seems to break the cards that it runs on.
+    is_harmful: bool,
+}
+
+impl Attempts {
+    /// Gives the outcome of the last attempt.
+    pub async fn make(&mut self, run: &JobRun) -> Outcome {
+        if let Err(outcome) = run.interrupts().guard(Grace::NONE, ensure(run)).await {
+            return outcome;
+        }
+        warn_of_unset_secrets(run);
+        let mut runners = match usable_runners(run) {
+            Ok(runners) => runners.into_iter().zip(1..).peekable(),
+            Err(fault) => return fault.into(),
+        };
+        loop {
+            let (runner, number) = runners.next().expect("there was a next runner");
+            let began = Instant::now();
+            run.events.send(Event::AttemptStarted { runner: runner.name.clone() });
+            self.last_runner = Some(runner.name.clone());
+            let outcome = self.attempt(run, runner, number).await;
+            let result = AttemptResult {
+                runner: runner.name.clone(),
+                remote: is_remote(runner, &run.plan.environment),
+                status: outcome.status(),
+                fault: outcome.fault(),
+                reason: outcome.reason().map(str::to_owned),
+                start: run.clock.offset(began),
+                seconds: seconds(began.elapsed()),
+                phases: Vec::new(),
+            };
+            match runners.peek() {
+                Some((next, _)) if self.could_go_better(run, &outcome) => {
+                    run.events.send(Event::AttemptEnded { result, next_runner: Some(next.name.clone()) });
+                }
+                _ => {
+                    run.events.send(Event::AttemptEnded { result, next_runner: None });
+                    return outcome;
+                }
+            }
+        }
+    }
+
+    /// For an attempt that did not get to its own end.
+    pub async fn halt_last(&self) {
+        if let Some(runner) = self.runners.last() {
+            runner.halt().await;
+        }
+    }
+
+    fn could_go_better(&self, run: &JobRun, outcome: &Outcome) -> bool {
+        match outcome {
+            _ if self.is_harmful => false,
+            // Sources, stores and GitHub are asked from this machine, whichever the runner.
+            Outcome::Fault(fault) => {
+                !matches!(fault.kind, FaultKind::Source | FaultKind::Export | FaultKind::Github | FaultKind::Request)
+            }
+            Outcome::Failed { .. } | Outcome::TimedOut(_) => {
+                run.plan.request.fall_back_on_failure && self.started.is_some()
+            }
+            Outcome::Passed | Outcome::Skipped(_) | Outcome::Cancelled(_) => false,
+        }
+    }
+
+    async fn attempt(&mut self, run: &JobRun, named: &NamedRunner, number: usize) -> Outcome {
+        run.clock.restart();
+        let context = Context {
+            plan: run.plan.clone(),
+            home: run.home.clone(),
+            scratch: home::attempt_folder(&run.home.work(&run.plan.run_id), number),
+            events: run.events.clone(),
+            cancel: run.cancel.clone(),
+            clock: run.clock.clone(),
+            marks: Mark::random(),
+            helpers: run.helpers,
+        };
+        let connecting = async {
+            let scratch = context.scratch.clone();
+            let created = blocking(|| fs::create_dir(scratch)).await;
+            created.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+            run.connector.connect(named, context.clone()).await
+        };
+        let runner = match run.interrupts().guard(Grace::NONE, connecting).await {
+            Ok(runner) => runner,
+            Err(outcome) => return outcome,
+        };
+        self.runners.push(runner.clone());
+        // This future is large, and each one that holds it would have it on its stack.
+        let mut end = Box::pin(Attempt { run, named, runner, context, earlier_phases: &self.phases }.run()).await;
+        if let Some(inputs) = end.inputs.take() {
+            self.started = Some((inputs, named.name.clone()));
+        }
+        self.phases.append(&mut end.phases);
+        self.blame_change_for_a_second_card(end, &named.name)
+    }
+
+    /// One card may fail by itself. Two in different machines, under the same phase, hardly do.
+    fn blame_change_for_a_second_card(&mut self, end: AttemptEnd, runner: &str) -> Outcome {
+        let AttemptEnd { outcome, lost_card_in, .. } = end;
+        let (Outcome::Fault(fault), Some(phase)) = (&outcome, lost_card_in) else { return outcome };
+        let Some(first) = self.lost_cards.insert(phase, runner.to_owned()) else { return outcome };
+        self.is_harmful = true;
+        Outcome::failed(format!(
+            "{fault}; that happened on {first} too, so the change is the likely cause, and no other runner is tried"
+        ))
+    }
+}
+
+fn is_remote(runner: &NamedRunner, environment: &Environment) -> bool {
+    match Address::of(&runner.config.kind, environment) {
+        Some(Ok(Address::Engine(endpoint))) => !endpoint.is_loopback(),
+        address => address.is_some(),
+    }
+}
+
+fn warn_of_unset_secrets(run: &JobRun) {
+    let plan = &run.plan;
+    for name in plan.job.all_secrets() {
+        let is_given_by_flag = plan.request.env.iter().any(|(given, value)| given == name && value.is_some());
+        if !is_given_by_flag && plan.environment.get(name).is_none() {
+            run.events.warn(format!("the secret {name} is not set"));
+        }
+    }
+}
+
+/// The runners that may be able to run the job. Fails if there is none.
+fn usable_runners(run: &JobRun) -> Result<Vec<&NamedRunner>, Fault> {
+    let mut usable = Vec::new();
+    let mut objections = Vec::new();
+    for runner in &run.plan.runners {
+        match fit::objection(&run.plan, runner) {
+            None => usable.push(runner),
+            Some(fault) => objections.push(fault.reason),
+        }
+    }
+    if usable.is_empty() {
+        return Err(FaultKind::Device.because(objections.join("; ")));
+    }
+    for reason in objections {
+        run.events.send(Event::RunnerSkipped { reason });
+    }
+    Ok(usable)
+}
+
+/// If the disk is too full, caches that no job uses go first.
+pub async fn ensure(run: &JobRun) -> Result<(), Fault> {
+    if check(run).await.is_ok() {
+        return Ok(());
+    }
+    let plan = &run.plan;
+    let limits = plan.config.limits;
+    sweep::tidy(&run.home, limits, true).await.ok();
+    <dyn JobCaches>::evict_and_tell(&HostCaches(run.home.clone()), &limits, &run.events).await;
+    for runner in &plan.runners {
+        // A local engine is often on the same disk.
+        if let Some(Ok(address)) = Address::of(&runner.config.kind, &plan.environment)
+            && matches!(&address, Address::Engine(endpoint) if endpoint.is_local())
+            && let Ok(admin) = address.connect(limits.idle, &plan.environment).await
+            && let Some(caches) = admin.job_caches()
+        {
+            caches.evict_and_tell(&limits, &run.events).await;
+        }
+    }
+    check(run).await
+}
+
+async fn check(run: &JobRun) -> Result<(), Fault> {
+    let min_free = run.plan.config.limits.min_free;
+    let folders = [run.home.state.clone(), run.home.cache.clone()];
+    blocking(move || folders.iter().try_for_each(|folder| home::check_room(folder, min_free))).await
+}

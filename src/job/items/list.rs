@@ -1,0 +1,189 @@
+//! A list from its start to its outcome.
+
+use std::collections::HashMap;
+
+use super::{
+    state::{ItemState, Progress},
+    workspace_watch::WorkspaceWatch,
+};
+use crate::{
+    base::mask::Secrets,
+    cards::Count,
+    job::{
+        active_job::ActiveJob,
+        phases::{ScriptEnd, ScriptRunner},
+    },
+    model::{
+        clock::Grace,
+        event::Event,
+        outcome::{FaultKind, Outcome},
+        result::{PhaseResult, Subject},
+    },
+    plan::{CardUse, Item, ItemList},
+    spec::job::Phase,
+};
+
+pub struct ItemRunner<'a> {
+    pub phase: &'a Phase,
+    pub grace: Grace,
+    pub list: ItemList,
+    /// One for each item.
+    pub states: Vec<ItemState>,
+    /// How often a card has become unhealthy under the list.
+    pub cards_lost: usize,
+    pub workspace: WorkspaceWatch,
+}
+
+impl<'a> ItemRunner<'a> {
+    /// `inputs` has a digest for each item.
+    pub fn new(job: &ActiveJob, phase: &'a Phase, grace: Grace, list: ItemList, inputs: Vec<Option<String>>) -> Self {
+        let may_leave_out = job.plan.why_all_items_run(phase).is_none();
+        let state = |(item, inputs): (&Item, Option<String>)| {
+            let subject = Subject::item(&phase.name, &job.events.secrets.mask(&item.name));
+            let reusable = inputs.as_ref().filter(|_| may_leave_out);
+            let passed_in = reusable.and_then(|inputs| job.reuse.passed_items.run_of(&subject, inputs));
+            ItemState::new(item, inputs, passed_in)
+        };
+        let states = list.items.iter().zip(inputs).map(state).collect();
+        Self { phase, grace, states, list, cards_lost: 0, workspace: WorkspaceWatch::default() }
+    }
+
+    /// Says which items are left out, and notes the workspace's state if items may depend on each other's files.
+    pub async fn begin(&mut self, scripts: ScriptRunner<'_>) {
+        let job = scripts.job;
+        if let Some(why) = job.plan.why_all_items_run(self.phase) {
+            if job.reuse.passed_items.is_wanted && self.phase.may_run_in_part() {
+                job.events.note(format!("all items of {} run, since {why}", self.phase.name));
+            }
+            return;
+        }
+        if let count @ 1.. = self.states.iter().filter(|state| state.reused.is_some()).count() {
+            job.events.send(Event::ItemsReused { count });
+        }
+        if self.is_in_order(scripts) && !self.open_items().is_empty() {
+            self.workspace = WorkspaceWatch::start(job, &scripts.scope.current(scripts.cards), self.grace).await;
+        }
+    }
+
+    /// Whether an item may use the files of those before it.
+    fn is_in_order(&self, scripts: ScriptRunner<'_>) -> bool {
+        let cards = scripts.job.site.devices.as_ref().map_or(0, |devices| match devices.count {
+            Count::Exactly(count) => count,
+            Count::All => scripts.cards.pool().len(),
+        });
+        self.phase.run_all != Some(false) && self.list.keeps_its_order(cards)
+    }
+
+    pub fn list(&self) -> &ItemList {
+        &self.list
+    }
+
+    /// Those that have yet to run, or to run again.
+    pub fn open_items(&self) -> Vec<&Item> {
+        let all = self.list.items.iter().zip(&self.states);
+        all.filter(|(_, state)| state.progress != Progress::Ended).map(|(item, _)| item).collect()
+    }
+
+    /// Whether the list is empty, or its `if` has ruled out every item, and the job does not allow that.
+    pub fn is_wrongly_empty(&self) -> bool {
+        let is_skipped = |end: &ScriptEnd| matches!(end.bare_outcome, Outcome::Skipped(_));
+        !self.list.may_be_empty && self.states.iter().all(|state| state.end.as_ref().is_some_and(is_skipped))
+    }
+
+    /// Whether items are left that other cards could run.
+    pub fn needs_other_cards(&self) -> bool {
+        self.cards_lost <= 1 && self.states.iter().any(|state| state.progress == Progress::Stranded)
+    }
+
+    /// An item of which nothing is known counts as one of middling length.
+    pub fn lengths(&self, known: &HashMap<String, f64>, secrets: &Secrets) -> Vec<f64> {
+        let length = |item: &Item| {
+            known.get(&secrets.mask(&item.name)).copied().or(item.estimate.map(|estimate| estimate.as_secs_f64()))
+        };
+        let lengths = Vec::from_iter(self.list.items.iter().map(length));
+        let count = lengths.iter().flatten().count();
+        let mean = if count == 0 { 1.0 } else { lengths.iter().flatten().sum::<f64>() / count as f64 };
+        lengths.into_iter().map(|length| length.unwrap_or(mean)).collect()
+    }
+
+    /// Gives the phase's outcome, and fills in the parts of `result` that come from the items.
+    pub fn conclude(mut self, scripts: ScriptRunner<'_>, result: &mut PhaseResult) -> Outcome {
+        let job = scripts.job;
+        let interruption = if self.open_items().is_empty() { None } else { job.interrupts.now(self.grace) };
+        if self.cards_lost > 1 {
+            let items_left = self.states.iter().filter(|state| state.end.is_none()).count();
+            job.events.send(Event::SeveralCardsLost { phase: self.phase.name.clone(), items_left });
+        }
+        self.end_open_items(interruption.as_ref(), &job.events.secrets);
+
+        result.in_order = self.is_in_order(scripts);
+        let decisive = decisive_failure(&self.states);
+        result.exit_code = decisive.map_or(Some(0), |end| end.exit_code);
+        result.last_lines = decisive.map(|end| end.last_lines.clone()).unwrap_or_default();
+        result.allowed = interruption.is_none() && decisive.is_some_and(|end| end.allowed);
+        let outcome = match (decisive, interruption) {
+            (Some(end), _) if !end.allowed => end.outcome(),
+            (_, Some(interruption)) => interruption,
+            _ if self.states.iter().any(|state| state.end.is_none()) => {
+                result.allowed = false;
+                FaultKind::Device.because(format!("phase {} could not run all its items", self.phase.name)).into()
+            }
+            (Some(allowed), None) => allowed.outcome(),
+            (None, None) => Outcome::Passed,
+        };
+        let now = job.clock.offset(tokio::time::Instant::now());
+        // The inputs of an item that gets all cards say how many the machine has. It may have got only the healthy ones.
+        let wants_all = job.site.devices.iter().any(|devices| devices.count == Count::All);
+        let has_all = wants_all && self.list.card_use == CardUse::Whole && !scripts.cards.leased().is_empty();
+        let all_cards = if has_all { scripts.cards.pool().len() } else { 0 };
+        for (item, state) in self.list.items.iter().zip(self.states) {
+            let Some(mut item) = state.result(item, now) else { continue };
+            if item.reused.is_none() && item.devices.len() < all_cards {
+                item.inputs = None;
+            }
+            result.attempts = result.attempts.max(item.attempts);
+            result.flaky |= item.flaky;
+            result.items.push(item);
+            result.outputs.extend(state.end.into_iter().flat_map(|end| end.outputs));
+            state.env.into_iter().for_each(|env| scripts.env.add(env.into_own_exports()));
+        }
+        outcome
+    }
+
+    /// An item that was owed another try has not had its last word.
+    fn end_open_items(&mut self, interruption: Option<&Outcome>, secrets: &Secrets) {
+        for (item, state) in self.list.items.iter().zip(&mut self.states) {
+            let is_excused = state.tries.last().is_some_and(|last| last.card_fault);
+            let outcome = match (state.progress, &state.end, interruption) {
+                (Progress::Ended | Progress::Probing, ..) => continue,
+                (_, Some(_), Some(interruption)) => interruption.clone(),
+                (_, Some(end), None) if end.blames_a_card() || !is_excused => continue,
+                (Progress::Open, None, _) | (_, None, Some(_)) => continue,
+                _ => {
+                    let Item { name, width, .. } = item;
+                    let title = format!("{} [{}]", self.phase.name, secrets.brief(name));
+                    let reason = format!(
+                        "phase {title} needs {width} good cards that can work together, and the job has too few"
+                    );
+                    FaultKind::Device.because(reason).into()
+                }
+            };
+            state.end = Some(ScriptEnd::caused_elsewhere(outcome));
+        }
+    }
+}
+
+/// The failure that stands for the phase. A bad card or a match of `fault_on` may have caused the failures around it,
+/// and an exit code says more than a timeout.
+fn decisive_failure(states: &[ItemState]) -> Option<&ScriptEnd> {
+    let failures: Vec<&ScriptEnd> =
+        states.iter().flat_map(|state| &state.end).filter(|end| !end.is_success()).collect();
+    let on_bad_card = failures.iter().find(|end| end.blames_a_card());
+    let rank = |end: &&&ScriptEnd| match &end.bare_outcome {
+        outcome if outcome.fault() == Some(FaultKind::Phase) => 0,
+        Outcome::TimedOut(_) => 2,
+        _ => 1,
+    };
+    let not_allowed = failures.iter().filter(|end| !end.allowed).min_by_key(rank);
+    on_bad_card.or(not_allowed).or(failures.first()).copied()
+}

@@ -1,0 +1,96 @@
+//! What the attempts of a job share.
+
+use std::{path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+
+use crate::{
+    base::blocking::blocking,
+    model::{
+        Interrupts,
+        cancel::Cancel,
+        clock::Clock,
+        listener::Events,
+        outcome::{Fault, FaultKind},
+    },
+    plan::{Inputs, Plan, Recipe, ShellMode},
+    run::RunHistory,
+    runner::Connector,
+    shell::{Terminal, WindowSize},
+    source::Sources,
+    store::{
+        home::Home,
+        record::{Record, to_json},
+        saved_artifacts::SavedArtifacts,
+    },
+};
+
+/// What the attempts of a run share.
+pub struct JobRun {
+    pub plan: Arc<Plan>,
+    pub home: Home,
+    pub events: Events,
+    pub cancel: Cancel,
+    pub clock: Clock,
+    pub sources: Sources,
+    pub history: RunHistory,
+    /// The process group for helper programs, which ends with the run.
+    pub helpers: i32,
+    pub artifacts: ArtifactFolder,
+    pub connector: Arc<dyn Connector>,
+    pub terminal: Option<Arc<dyn UserTerminal>>,
+}
+
+impl JobRun {
+    pub fn interrupts(&self) -> Interrupts {
+        Interrupts { cancel: self.cancel.clone(), clock: self.clock.clone(), runner: None }
+    }
+}
+
+#[derive(Clone)]
+pub struct ArtifactFolder {
+    pub path: PathBuf,
+    /// Whether it may hold other files than this run's.
+    pub is_shared: bool,
+    pub home: Home,
+    pub run: String,
+}
+
+impl ArtifactFolder {
+    /// Clears a shared folder of earlier runs' artifacts, and gives its list.
+    pub async fn clear(&self) -> Result<Option<SavedArtifacts>, Fault> {
+        if !self.is_shared {
+            return Ok(None);
+        }
+        let Self { path, home, run, .. } = self.clone();
+        let opened = blocking(move || SavedArtifacts::open(&path, &run, |run| home.is_alive(run) == Some(true))).await;
+        let doing = format!("cannot remove an earlier run's artifacts from {}", self.path.display());
+        opened.map(Some).map_err(|error| FaultKind::Disk.io(doing, &error))
+    }
+}
+
+/// Returns whether the run can be run again. `started` has the inputs and the runner, if the job has reached its phases.
+///
+/// A script can declare a secret at any time, so a later call may take back what an earlier one stored.
+pub async fn save(run: &JobRun, started: Option<(&Inputs, &str)>) -> bool {
+    let plan = run.plan.clone();
+    if plan.request.gate || plan.request.shell == ShellMode::Only {
+        return false;
+    }
+    let record = Record { folder: run.home.record(&plan.run_id) };
+    let started = started.map(|(inputs, runner)| (inputs.clone(), runner.to_owned()));
+    blocking(move || {
+        let recipe = Recipe::of(&plan, started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str())));
+        record.set_request(recipe.as_ref().map(to_json)).is_ok() && recipe.is_some()
+    })
+    .await
+}
+
+/// The terminal of the person who started the run.
+#[async_trait]
+pub trait UserTerminal: Send + Sync {
+    fn size(&self) -> WindowSize;
+
+    /// Joins it to `shell` until that ends, and gives the exit code if the runner can tell.
+    async fn attach(&self, shell: Terminal) -> std::io::Result<Option<u8>>;
+}

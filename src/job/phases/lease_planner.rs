@@ -1,0 +1,98 @@
+//! Looks ahead through a job's phases: how many cards to ask for, for how long, and whether some may go back early.
+
+use std::time::Duration;
+
+use crate::{
+    cards::{Count, queue::LeaseTerms},
+    job::{active_job::ActiveJob, cards::CardSession, items::ItemRunner},
+    lang::expr::{Scope, Truth},
+    model::{cancel, clock::Grace},
+    plan::{ShellMode, longest_time},
+    spec::job::{Phase, When},
+};
+
+pub struct LeasePlanner<'a> {
+    pub job: &'a ActiveJob,
+    pub cards: &'a CardSession<'a>,
+    pub names: Scope,
+    /// Whether a phase has gone wrong.
+    pub has_failed: bool,
+}
+
+impl LeasePlanner<'_> {
+    pub fn needs_cards(&self, index: usize) -> bool {
+        self.job.site.devices.as_ref().is_some_and(|devices| devices.needed[index])
+    }
+
+    /// Whether the phase with this index or a later one may yet need the cards.
+    pub fn may_need_cards_from(&self, first: usize) -> bool {
+        self.last_with_cards().is_some_and(|last| last >= first)
+    }
+
+    /// Whether the phase alone decides which cards the job needs. With `require_all`, a job chooses its own.
+    pub fn is_last_with_cards(&self, index: usize) -> bool {
+        let requires_all = self.job.site.devices.as_ref().is_some_and(|devices| devices.require_all);
+        !requires_all && !self.may_need_cards_from(index + 1)
+    }
+
+    /// A shell wants the failed item's cards, and an exclusive card is closed to others while the container has it.
+    pub fn may_return_cards_early(&self) -> bool {
+        self.job.plan.request.shell == ShellMode::None && !self.job.site.must_stop_to_release()
+    }
+
+    /// Whether the job holds fewer cards than its `count` allows, apart from the bad ones.
+    pub fn could_have_had_more_cards(&self) -> bool {
+        let allowed = match self.count() {
+            Count::All => self.cards.pool().iter().filter(|card| card.unhealthy.is_none()).count(),
+            Count::Exactly(count) => count,
+        };
+        let bad = self.cards.leased().iter().filter(|card| self.cards.is_out_of_service(card.id)).count();
+        self.cards.good().len() + bad < allowed
+    }
+
+    pub fn terms_for_a_shell(&self) -> LeaseTerms {
+        LeaseTerms { demand: self.count().into(), longest_hold: None, excluded: Vec::new() }
+    }
+
+    /// For a lease that begins with this phase. `items` are its own, if they are known without the cards.
+    pub fn terms(&self, index: usize, grace: Grace, items: Option<&ItemRunner>) -> LeaseTerms {
+        let is_list_final = !self.phases()[index].list_uses("devices");
+        let items = items.filter(|_| is_list_final);
+        let demand = match items {
+            Some(items) if self.is_last_with_cards(index) => items.list().demand(&items.open_items(), self.count()),
+            _ => self.count().into(),
+        };
+        let by_job = self.job.clock.left(grace.deadline);
+        let by_phases = self.time_of_phases(index, items.map(|items| items.open_items().len()));
+        let longest = by_phases.map_or(by_job, |by_phases| by_phases.min(by_job)) + cancel::GRACE;
+        LeaseTerms { demand, longest_hold: self.job.plan.longest_run().and(Some(longest)), excluded: Vec::new() }
+    }
+
+    /// From the phase `first` to the last that needs cards. None unless each has a timeout.
+    fn time_of_phases(&self, first: usize, item_count: Option<usize>) -> Option<Duration> {
+        let time = |index: usize| {
+            let phase = &self.phases()[index];
+            let scripts = if phase.each.is_none() { 1 } else { item_count.filter(|_| index == first)? };
+            longest_time(phase, &self.names, scripts)
+        };
+        let phases = first..=self.last_with_cards().unwrap_or(first).max(first);
+        phases.filter(|index| *index == first || self.may_run(&self.phases()[*index])).map(time).sum()
+    }
+
+    fn last_with_cards(&self) -> Option<usize> {
+        (0..self.phases().len()).rfind(|index| self.needs_cards(*index) && self.may_run(&self.phases()[*index]))
+    }
+
+    fn may_run(&self, phase: &Phase) -> bool {
+        let is_due = !self.has_failed || phase.when != When::Success;
+        is_due && !matches!(self.names.holds(phase.condition.as_ref()), Ok(Truth::False))
+    }
+
+    fn count(&self) -> Count {
+        self.job.site.devices.as_ref().map_or(Count::All, |devices| devices.count)
+    }
+
+    fn phases(&self) -> &[Phase] {
+        &self.job.plan.job.phases
+    }
+}

@@ -1,0 +1,323 @@
+//! Knows what each test does at each commit, and checks a run's claims against that. It uses none of jobrun's own rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Tally,
+    case::{Behaviour, Code, JobShape, NAMES, Packing, StrictnessFrom, Trouble},
+    job_file::{behaviour, built_file},
+    world::Commit,
+};
+use crate::{
+    model::{
+        outcome::{FaultKind, Status},
+        result::{ItemResult, Label, RunResult},
+    },
+    store::unposted_status::UnpostedStatus,
+};
+
+/// What was really so in one run.
+#[derive(Clone)]
+pub struct Truth {
+    /// The one that the run is said to be about.
+    pub commit: Commit,
+    /// What its scripts got.
+    pub code: Code,
+    /// Whether the run names a commit that its checkout does not have.
+    pub has_other_code: bool,
+    pub is_strict: bool,
+    pub is_partial: bool,
+    pub is_rerun: bool,
+    pub trouble: Option<Trouble>,
+}
+
+/// All that jobrun says after a run.
+pub struct Claims {
+    pub result: RunResult,
+    pub status: Option<UnpostedStatus>,
+    /// The files of each export in the store, by its name.
+    pub exports: BTreeMap<String, String>,
+}
+
+/// What a whole, fresh run could give, for an item or for the job.
+#[derive(Debug, Clone, Copy)]
+struct Possible {
+    pass: bool,
+    failure: bool,
+}
+
+pub struct Oracle {
+    job: JobShape,
+    /// By id, the oldest first. `is_strict` is as it was on the run's last runner.
+    runs: Vec<(String, Truth)>,
+    /// By phase and index: the items whose outcome was a matter of luck in some run of a branch's own code.
+    flaky_on_branch: BTreeSet<(String, usize)>,
+    /// The same for any run.
+    flaky_anywhere: BTreeSet<(String, usize)>,
+}
+
+fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(complaint()) }
+}
+
+fn count(tally: &mut Tally, kind: &'static str) {
+    *tally.entry(kind).or_default() += 1;
+}
+
+impl Truth {
+    /// A failure on such a card looks like any other.
+    fn has_silently_bad_card(&self, job: &JobShape) -> bool {
+        matches!(self.trouble, Some(Trouble::SilentlyBadCard(_))) && job.uses_cards()
+    }
+}
+
+impl JobShape {
+    fn uses_cards(&self) -> bool {
+        matches!(self.packing, Packing::OneForEachCard | Packing::MixedSizes)
+    }
+
+    fn lists(&self) -> &'static [&'static str] {
+        if self.has_first_list { &["first", "test"] } else { &["test"] }
+    }
+}
+
+impl Oracle {
+    pub fn new(job: JobShape) -> Self {
+        Self { job, runs: Vec::new(), flaky_on_branch: BTreeSet::new(), flaky_anywhere: BTreeSet::new() }
+    }
+
+    pub fn runs(&self) -> &[(String, Truth)] {
+        &self.runs
+    }
+
+    pub fn check(
+        &mut self,
+        mut truth: Truth,
+        claims: &Claims,
+        commits: &[Commit],
+        tally: &mut Tally,
+    ) -> Result<(), String> {
+        let result = &claims.result;
+        count(tally, "run");
+        if self.job.strictness_from == StrictnessFrom::SecondRunner {
+            truth.is_strict = result.attempts.last().is_some_and(|last| last.runner == "two");
+        }
+        self.check_verdict(&truth, result, tally)?;
+        self.check_blame(&truth, result, tally)?;
+        self.check_status(&truth, claims, commits, tally)?;
+        self.check_exports(&truth, claims, commits, tally)?;
+        // A run's own flakes can label its failures, but cannot excuse them.
+        self.note_luck(&truth);
+        // The phases of a run without a verdict may be those of an earlier runner.
+        for (phase, item) in result.items().filter(|_| result.status.is_verdict() && !truth.is_partial) {
+            let index = NAMES.iter().position(|name| *name == item.name).unwrap();
+            let checked = self.check_item(&truth, &phase.name, index, item, tally);
+            checked.map_err(|why| format!("{} [{}] {why}", phase.name, item.name))?;
+        }
+        self.runs.push((result.run.clone(), truth));
+        Ok(())
+    }
+
+    fn item(&self, code: &Code, is_strict: bool, phase: &str, index: usize) -> Possible {
+        let is_one_by_one = self.job.packing == Packing::OneByOne;
+        let is_broken_by_previous =
+            phase == "test" && is_one_by_one && index > 0 && code[index - 1] == Behaviour::BreaksNext;
+        let (pass, failure) = match behaviour(code, phase, index) {
+            _ if is_broken_by_previous => (false, true),
+            Behaviour::Fails => (false, true),
+            Behaviour::FailsIfStrict => (!is_strict, is_strict),
+            Behaviour::Flaky => (true, true),
+            Behaviour::NeedsFirst => (true, index > 0 && !is_one_by_one),
+            Behaviour::Passes | Behaviour::BuildsBadFile | Behaviour::BreaksNext => (true, false),
+        };
+        Possible { pass, failure }
+    }
+
+    fn whole_run(&self, code: &Code, truth: &Truth) -> Possible {
+        let is_always_red =
+            code.is_empty() || self.job.later_check.is_some() && code.contains(&Behaviour::BuildsBadFile);
+        let mut whole =
+            Possible { pass: !is_always_red, failure: is_always_red || truth.has_silently_bad_card(&self.job) };
+        // An excused item that failed on a bad card has not built its file.
+        whole.pass |= !code.is_empty()
+            && self.job.has_quarantine
+            && truth.has_silently_bad_card(&self.job)
+            && self.excuses_all_bad_files(code);
+        for phase in self.job.lists() {
+            for index in 0..code.len() {
+                let item = self.item(code, truth.is_strict, phase, index);
+                whole.pass &= item.pass || self.may_be_excused(phase, index);
+                whole.failure |= item.failure;
+            }
+        }
+        whole
+    }
+
+    fn excuses_all_bad_files(&self, code: &Code) -> bool {
+        (0..code.len()).all(|index| code[index] != Behaviour::BuildsBadFile || self.may_be_excused("test", index))
+    }
+
+    fn may_be_excused(&self, phase: &str, index: usize) -> bool {
+        self.job.has_quarantine && self.flaky_on_branch.contains(&(phase.to_owned(), index))
+    }
+
+    fn note_luck(&mut self, truth: &Truth) {
+        for phase in self.job.lists() {
+            for index in 0..truth.code.len() {
+                let possible = self.item(&truth.code, truth.is_strict, phase, index);
+                if possible.pass && (possible.failure || truth.has_silently_bad_card(&self.job)) {
+                    self.flaky_anywhere.insert(((*phase).to_owned(), index));
+                    if truth.commit.pr.is_none() && !truth.has_other_code && !truth.is_partial {
+                        self.flaky_on_branch.insert(((*phase).to_owned(), index));
+                    }
+                }
+            }
+        }
+    }
+
+    fn check_verdict(&self, truth: &Truth, result: &RunResult, tally: &mut Tally) -> Result<(), String> {
+        ensure(result.partial == truth.is_partial, || "it does not say truly whether it is partial".into())?;
+        let possible = self.whole_run(&truth.code, truth);
+        match result.status {
+            _ if truth.is_partial => Ok(()),
+            Status::Passed => {
+                count(tally, "pass");
+                ensure(possible.pass, || "it passed, and no whole run could".into())
+            }
+            Status::Failed => {
+                count(tally, "failure");
+                ensure(possible.failure, || format!("it failed, and no whole run could: {:?}", result.reason))
+            }
+            Status::Cancelled => {
+                let was_ended =
+                    matches!(truth.trouble, Some(Trouble::KilledAtSecond(_) | Trouble::CancelledAtSecond(_)));
+                ensure(was_ended, || "it was cancelled by nobody".into())
+            }
+            Status::Fault => Ok(()),
+            Status::Skipped | Status::TimedOut => Err(format!("it ended as {}", result.status)),
+        }
+    }
+
+    /// Each fault must be the machine's, and each card that is blamed must be bad.
+    fn check_blame(&self, truth: &Truth, result: &RunResult, tally: &mut Tally) -> Result<(), String> {
+        let of_attempts = result.attempts.iter().map(|attempt| (attempt.fault, &attempt.reason));
+        for (fault, reason) in of_attempts.chain([(result.fault, &result.reason)]) {
+            let Some(fault) = fault else { continue };
+            count(tally, "fault");
+            let is_true = match (fault, truth.trouble) {
+                (FaultKind::Engine, Some(Trouble::MachineIsLostUnder(_))) => true,
+                (FaultKind::Device, Some(Trouble::SilentlyBadCard(_) | Trouble::CardBreaksUnder(_))) => true,
+                // These refuse a call, and blame nobody.
+                (FaultKind::Request, _) => truth.has_other_code || truth.is_rerun || truth.is_partial,
+                (FaultKind::Export, _) => truth.commit.pr.is_some() && !self.job.names_commits(),
+                _ => false,
+            };
+            ensure(is_true, || format!("the machine is blamed for {reason:?}"))?;
+        }
+        if !result.card_faults.is_empty() {
+            count(tally, "card blamed");
+            let is_true = match truth.trouble {
+                Some(Trouble::SilentlyBadCard(bad)) => {
+                    result.card_faults.iter().any(|card| card.device == bad.to_string())
+                }
+                trouble => matches!(trouble, Some(Trouble::CardBreaksUnder(_))),
+            };
+            ensure(is_true, || format!("a good card is blamed: {:?}", result.card_faults))?;
+        }
+        Ok(())
+    }
+
+    fn check_status(
+        &self,
+        truth: &Truth,
+        claims: &Claims,
+        commits: &[Commit],
+        tally: &mut Tally,
+    ) -> Result<(), String> {
+        let Some(posted) = claims.status.as_ref().filter(|posted| posted.status.is_verdict()) else { return Ok(()) };
+        count(tally, "status");
+        let commit = commits.iter().find(|commit| commit.sha == posted.sha).ok_or("a status is for no commit")?;
+        let possible = self.whole_run(&commit.code, truth);
+        let is_possible = if posted.status == Status::Passed { possible.pass } else { possible.failure };
+        ensure(is_possible && !truth.is_partial, || {
+            format!("the commit got the status {}, which it cannot have", posted.status)
+        })
+    }
+
+    fn check_exports(
+        &self,
+        truth: &Truth,
+        claims: &Claims,
+        commits: &[Commit],
+        tally: &mut Tally,
+    ) -> Result<(), String> {
+        let Some(export) = claims.result.exports.values().next() else { return Ok(()) };
+        count(tally, "export");
+        ensure(claims.result.status == Status::Passed, || "it exported, and did not pass".into())?;
+        let name = export.url.rsplit('/').next().unwrap_or_default();
+        let code = commits.iter().find(|commit| commit.sha == name).map_or(&truth.code, |commit| &commit.code);
+        let files = claims.exports.get(name).ok_or("its export is not in the store")?;
+        let mut lines = BTreeSet::from_iter(files.lines());
+        for index in 0..code.len() {
+            let (file, word) = built_file(code, index);
+            let may_be_missing = truth.has_silently_bad_card(&self.job) && self.may_be_excused("test", index);
+            ensure(lines.remove(&*format!("{file} {word}")) || may_be_missing, || {
+                format!("its export lacks {file}: {files:?}")
+            })?;
+        }
+        ensure(lines.is_empty(), || format!("its export has files of other code: {lines:?}"))
+    }
+
+    fn check_item(
+        &self,
+        truth: &Truth,
+        phase: &str,
+        index: usize,
+        item: &ItemResult,
+        tally: &mut Tally,
+    ) -> Result<(), String> {
+        let possible = self.item(&truth.code, truth.is_strict, phase, index);
+        if item.reused.is_some() {
+            count(tally, "reused item");
+        }
+        if item.has_failed() && item.quarantined {
+            count(tally, "excused item");
+        }
+        ensure(item.status != Status::Passed || possible.pass, || "passed, and cannot".into())?;
+        let may_fail = possible.failure || truth.has_silently_bad_card(&self.job);
+        ensure(!(item.has_failed() || item.flaky) || may_fail, || "failed, and cannot".into())?;
+        ensure(!item.quarantined || self.may_be_excused(phase, index), || {
+            "is in quarantine, and never was flaky".into()
+        })?;
+        match item.finding.label {
+            None => Ok(()),
+            Some(Label::Flaky) => {
+                count(tally, "flaky");
+                ensure(self.flaky_anywhere.contains(&(phase.to_owned(), index)), || {
+                    "is called flaky, and never was".into()
+                })
+            }
+            Some(label) => {
+                count(tally, if label == Label::New { "new" } else { "fails_on_base" });
+                let evidence = item.finding.evidence.as_deref().unwrap_or_default();
+                let is_true = self.is_true_of_base(label, evidence, truth, phase, index);
+                ensure(is_true, || format!("has the label {label}, which is not true: {evidence}"))
+            }
+        }
+    }
+
+    /// The evidence must name a whole run of `main` with the same flags, whose commit can give that outcome.
+    fn is_true_of_base(&self, label: Label, evidence: &str, truth: &Truth, phase: &str, index: usize) -> bool {
+        let Some((_, base)) = self.runs.iter().find(|(id, _)| evidence.ends_with(id)) else { return false };
+        let is_by_flag = matches!(self.job.strictness_from, StrictnessFrom::Flag | StrictnessFrom::Parameter);
+        if base.commit.pr.is_some()
+            || base.is_partial
+            || base.has_other_code
+            || is_by_flag && base.is_strict != truth.is_strict
+        {
+            return false;
+        }
+        let possible = self.item(&base.code, base.is_strict, phase, index);
+        if label == Label::New { possible.pass } else { possible.failure || base.has_silently_bad_card(&self.job) }
+    }
+}

@@ -1,0 +1,238 @@
+//! Plays a project's history. The runs, their records, the history database and the exports are real.
+
+use std::{collections::BTreeMap, fs, path::Path, process::Command, sync::Arc, time::Duration};
+
+use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Tally,
+    case::{Call, Code, CodeFrom, JobShape, Luck, NAMES, Step, StrictnessFrom, Trouble},
+    job_file::Scripts,
+    oracle::{Claims, Oracle, Truth},
+};
+use crate::{
+    base::{environment::Environment, input::Origin},
+    job::{RunContext, run},
+    lang::yaml,
+    model::{cancel::Cancel, listener::NoListener, result::RunResult},
+    plan::{Plan, Recipe, Request, RerunOptions},
+    report::Destinations,
+    runner::fake::FakeMachine,
+    spec::{config::Config, job::Job},
+    store::{
+        home::{Home, new_run_id},
+        record::Record,
+        unposted_status::UnpostedStatus,
+    },
+};
+
+pub struct World {
+    job: JobShape,
+    folder: TempDir,
+    /// In the order of their pushes.
+    commits: Vec<Commit>,
+    working_code: Code,
+    is_strict: bool,
+    oracle: Oracle,
+}
+
+#[derive(Clone)]
+pub struct Commit {
+    pub sha: String,
+    pub pr: Option<u64>,
+    pub code: Code,
+}
+
+impl World {
+    pub fn new(job: &JobShape) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["work", "commits", "builds"] {
+            fs::create_dir(folder.path().join(name)).unwrap();
+        }
+        fs::write(folder.path().join("job.yml"), job.text()).unwrap();
+        Self {
+            job: *job,
+            folder,
+            commits: Vec::new(),
+            working_code: Code::new(),
+            is_strict: false,
+            oracle: Oracle::new(*job),
+        }
+    }
+
+    pub fn play(mut self, steps: &[Step], tally: &mut Tally) -> Result<(), String> {
+        for (index, step) in steps.iter().enumerate() {
+            match step {
+                Step::Push(pr, code) => self.push(*pr, code),
+                Step::Edit(code) => self.edit(code),
+                Step::SetStrict(is_strict) => self.is_strict = *is_strict,
+                Step::JobRun(call, luck) => {
+                    self.run(*call, *luck, tally).map_err(|why| format!("step {index}: {why}"))?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn root(&self) -> &Path {
+        self.folder.path()
+    }
+
+    fn home(&self) -> Home {
+        Home { state: self.root().join("state"), cache: self.root().join("cache"), history: None }
+    }
+
+    /// The source cache knows a local file by its inode and times, and the simulation is quicker than their clock.
+    fn edit(&mut self, code: &Code) {
+        self.working_code = code.clone();
+        let file = self.root().join("work/code");
+        fs::rename(&file, self.root().join(format!("commits/old-{}", new_run_id()))).ok();
+        fs::write(file, serde_json::to_string(code).unwrap()).unwrap();
+    }
+
+    fn push(&mut self, pr: Option<u64>, code: &Code) {
+        self.edit(code);
+        let mut sha = format!("{:x<40}", self.commits.len()).replace('x', "c");
+        if self.job.code_from == CodeFrom::Checkout {
+            let script = "git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm push --allow-empty; git rev-parse HEAD";
+            let mut git = Command::new("sh");
+            git.args(["-ec", script]).current_dir(self.root().join("work")).env("GIT_CONFIG_GLOBAL", "/dev/null");
+            sha = String::from_utf8(git.output().unwrap().stdout).unwrap().trim().to_owned();
+        }
+        fs::copy(self.root().join("work/code"), self.root().join("commits").join(&sha)).unwrap();
+        self.commits.push(Commit { sha, pr, code: code.clone() });
+    }
+
+    fn run(&mut self, call: Call, luck: Luck, tally: &mut Tally) -> Result<(), String> {
+        let Some((plan, mut truth)) = self.plan(call) else { return Ok(()) };
+        truth.trouble = luck.trouble;
+        let record = Record { folder: self.home().record(&plan.run_id) };
+        let result = self.execute(plan, luck).or_else(|| record.read().ok());
+        let Some(result) = result else { return Ok(()) };
+        let exports = fs::read_dir(self.root().join("builds")).unwrap().flatten().filter_map(|entry| {
+            let text = zstd::decode_all(&fs::read(entry.path()).ok()?[..]).ok()?;
+            Some((entry.file_name().into_string().ok()?, String::from_utf8(text).ok()?))
+        });
+        // GitHub cannot be reached, so the last status stays in the record.
+        let claims = Claims { result, status: UnpostedStatus::read(&record.folder), exports: exports.collect() };
+        self.oracle.check(truth, &claims, &self.commits, tally)
+    }
+
+    /// None if there is no run to repeat, or jobrun refuses the call.
+    fn plan(&self, call: Call) -> Option<(Plan, Truth)> {
+        let environment = self.environment();
+        let mut request = Request { post_status: self.job.names_commits(), ..Request::default() };
+        match call {
+            Call::Job { age, skip_passed, only_item } => {
+                let commit =
+                    self.commits.iter().rev().nth(age).filter(|_| self.job.names_commits()).or(self.commits.last())?;
+                request.skip_passed = skip_passed;
+                request.items = only_item.map(|index| NAMES[index].to_owned()).into_iter().collect();
+                self.describe(commit, &mut request);
+                let truth = self.truth(commit.clone(), self.is_strict, only_item.is_some());
+                let job = Job::load(&Origin::Disk(self.root().join("job.yml"))).unwrap();
+                Some((Plan::new(job.into(), self.config(), request, &environment, new_run_id()).unwrap(), truth))
+            }
+            Call::Rerun { age, only_failed } => {
+                let (id, earlier) = self.oracle.runs().iter().rev().nth(age)?;
+                let record = Record { folder: self.home().record(id) };
+                let recipe = Recipe::from_json(&record.request().ok()?).unwrap();
+                let options = RerunOptions { only_failed, request };
+                let plan =
+                    recipe.into_plan(record.read().ok()?, options, self.config(), &environment, new_run_id()).ok()?;
+                use StrictnessFrom::{ChangedFiles, Flag, Parameter};
+                let is_recorded = matches!(self.job.strictness_from, Flag | Parameter | ChangedFiles);
+                let is_strict = if is_recorded { earlier.is_strict } else { self.is_strict };
+                Some((
+                    plan,
+                    Truth { is_rerun: true, ..self.truth(earlier.commit.clone(), is_strict, earlier.is_partial) },
+                ))
+            }
+        }
+    }
+
+    fn truth(&self, commit: Commit, is_strict: bool, is_partial: bool) -> Truth {
+        let code = if self.job.code_from == CodeFrom::Commit { commit.code.clone() } else { self.working_code.clone() };
+        let is_at_head = self.commits.last().is_some_and(|head| head.sha == commit.sha);
+        let has_other_code = self.job.code_from == CodeFrom::Checkout && (!is_at_head || code != commit.code);
+        Truth { commit, code, has_other_code, is_strict, is_partial, is_rerun: false, trouble: None }
+    }
+
+    /// Adds the flags that say what is tested, and how strictly.
+    fn describe(&self, commit: &Commit, request: &mut Request) {
+        request.pr = commit.pr;
+        request.branch = Some("main".into());
+        request.sha = commit.sha.parse().ok().filter(|_| self.job.names_commits());
+        let strict = self.is_strict.to_string();
+        match self.job.strictness_from {
+            StrictnessFrom::Flag => {
+                request.as_given = vec![("-e", format!("STRICT={strict}"))];
+                request.env = vec![("STRICT".parse().unwrap(), Some(strict))];
+            }
+            StrictnessFrom::Parameter => request.params = vec![("strict".into(), strict)],
+            StrictnessFrom::ChangedFiles => request.changed = Some(vec![strict]),
+            _ => {}
+        }
+    }
+
+    fn environment(&self) -> Environment {
+        fs::write(self.root().join("variables"), format!("STRICT={}", self.is_strict)).unwrap();
+        let mut variables = BTreeMap::from([("GITHUB_API_URL", "nowhere"), ("GITHUB_TOKEN", "a-token-for-tests")]);
+        if self.job.strictness_from == StrictnessFrom::Secret {
+            variables.insert("STRICT", if self.is_strict { "a-strict-secret" } else { "a-lax-secret" });
+        }
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Environment {
+            variables: Arc::new(variables.chain(std::env::var_os("PATH").map(|path| ("PATH".into(), path))).collect()),
+            working_directory: self.root().into(),
+            ..Environment::default()
+        }
+    }
+
+    fn config(&self) -> Config {
+        let [one, two] = match self.job.strictness_from {
+            StrictnessFrom::RunnerOptions if self.is_strict => ["-e STRICT=true"; 2],
+            StrictnessFrom::SecondRunner => ["", "-e STRICT=true"],
+            _ => [""; 2],
+        };
+        let text = format!(
+            "limits: {{min_free: 0}}\ndevice_kinds: {{gpu: {{check: check-cards}}}}
+runners: {{one: {{docker: '', options: '{one}'}}, two: {{docker: '', options: '{two}'}}}}"
+        );
+        yaml::sample(&text).unwrap().decode().unwrap()
+    }
+
+    /// None if the run was killed. Its runtime is then dropped, with all its tasks.
+    fn execute(&self, plan: Plan, luck: Luck) -> Option<RunResult> {
+        let scripts =
+            Scripts { job: self.job, mounted_code: self.working_code.clone(), is_strict: self.is_strict, luck };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            let mut machine = FakeMachine::new();
+            machine.improviser = Some(Arc::new(move |variables, files| scripts.commands(variables, files)));
+            let cancel = Cancel::default();
+            if let Some(Trouble::CancelledAtSecond(second)) = luck.trouble {
+                let cancel = cancel.clone();
+                tokio::spawn(async move {
+                    sleep(Duration::from_secs(second)).await;
+                    cancel.insist("cancelled by the simulation");
+                });
+            }
+            let context = RunContext {
+                home: self.home(),
+                cancel,
+                agent: None,
+                listener: Box::new(NoListener),
+                destinations: Destinations::default(),
+                terminal: None,
+                connector: Arc::new(machine),
+            };
+            let running = Box::pin(run(plan, context));
+            match luck.trouble {
+                Some(Trouble::KilledAtSecond(second)) => timeout(Duration::from_secs(second), running).await.ok(),
+                _ => Some(running.await),
+            }
+        })
+    }
+}

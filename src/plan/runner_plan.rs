@@ -1,0 +1,269 @@
+//! Where the phases will run: the sources, the container and the caches, for one runner.
+
+use std::{
+    fmt::Debug,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{
+    cards::{self, DevicePlan},
+    container::ContainerPlan,
+    job_plan::Plan,
+    request::ShellMode,
+    source::SourcePlan,
+};
+use crate::{
+    base::{input::Invalid, names::Label, units::show_size},
+    cards::{Card, Count, Kind, Kinds, ids, joined},
+    lang::{
+        docker_flags::Device,
+        expr::{Scope, to_value},
+    },
+    shell::scripts::{CONTROL, DRIVER},
+    spec::config::{NamedRunner, RunnerKind},
+    store::job_caches::CacheUsers,
+};
+
+/// What expressions see as `host`.
+#[derive(Debug, Clone, Serialize)]
+pub struct HostFacts {
+    pub os: String,
+    pub arch: String,
+    pub cpus: usize,
+    /// Whether phases run in one.
+    pub container: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct RunnerPlan {
+    pub sources: Vec<SourcePlan>,
+    pub container: ContainerPlan,
+    pub caches: Vec<Cache>,
+    /// Absent when the job wants no cards.
+    pub devices: Option<DevicePlan>,
+    /// The kind that the job names, even if it wants none of it.
+    pub kind: Option<Arc<Kind>>,
+    pub kinds: Kinds,
+    pub group: Option<Group>,
+    /// Whether the runner is a cluster.
+    pub is_pod: bool,
+    /// The names known at this point.
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone)]
+pub struct Cache {
+    pub name: Label,
+    /// In the container; absolute.
+    pub path: String,
+    /// The same for all runs that share the cache, and usable as a file's or a volume's name.
+    pub key: String,
+    /// The key of the cache that this one starts as a copy of.
+    pub base: Option<String>,
+}
+
+/// A concurrency group.
+#[derive(Debug, Clone)]
+pub struct Group {
+    pub name: String,
+    /// The same for all runs in the group, and usable in any name or label.
+    pub key: String,
+}
+
+impl RunnerPlan {
+    /// Without `host`, the names under it stay pending.
+    pub fn new(plan: &Plan, runner: &NamedRunner, host: Option<&HostFacts>) -> Result<Self, Invalid> {
+        let mut scope = plan.scope();
+        if let Some(host) = host {
+            scope.set("host", to_value(host));
+        }
+        Self::in_scope(plan, runner, scope)
+    }
+
+    pub(super) fn in_scope(plan: &Plan, runner: &NamedRunner, scope: Scope) -> Result<Self, Invalid> {
+        let mut sources = Vec::new();
+        for (name, source) in &plan.job.sources {
+            sources.extend(SourcePlan::new(plan, name, source, &scope)?);
+        }
+        let kind = cards::kind(plan, &scope)?;
+        let devices = match &kind {
+            Some(kind) => DevicePlan::new(plan, kind, runner, &scope)?,
+            None => None,
+        };
+        let container = match runner.config.kind {
+            RunnerKind::Host => ContainerPlan::for_host(plan, &scope)?,
+            _ => ContainerPlan::new(plan, runner, devices.as_ref(), &scope)?,
+        };
+        let site = Self {
+            caches: caches(plan, &sources, &container.workdir, &scope)?,
+            group: concurrency_group(plan, &scope)?,
+            kinds: plan.config.kinds.clone(),
+            is_pod: matches!(runner.config.kind, RunnerKind::Kubernetes(_)),
+            sources,
+            container,
+            devices,
+            kind,
+            scope,
+        };
+        let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
+        if let Some(path) = site.container.options.mount_points().find(is_ours) {
+            let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
+            return Err(error.help("a source with `path` puts a local directory into the workspace"));
+        }
+        Ok(site)
+    }
+
+    /// The folders whose files are in memory, and so end with the container.
+    pub fn memory_folders(&self) -> impl Iterator<Item = &str> {
+        self.container.options.memory_mount_points().chain([CONTROL])
+    }
+
+    /// Where the workspace and the caches are.
+    pub fn own_mount_points(&self) -> impl Iterator<Item = &str> {
+        self.caches.iter().map(|cache| cache.path.as_str()).chain([self.container.workdir.as_str()])
+    }
+
+    /// The places below the workspace where something else is mounted.
+    pub fn mounted_in_workspace(&self) -> Vec<PathBuf> {
+        let mounted = self.container.options.mount_points().chain(self.caches.iter().map(|cache| cache.path.as_str()));
+        mounted
+            .filter_map(|point| Some(Path::new(point).strip_prefix(&self.container.workdir).ok()?.to_owned()))
+            .collect()
+    }
+
+    /// Whether a path in the container, with no link in it, is a file of the host.
+    pub fn is_host_path(&self, path: &str) -> bool {
+        let is_below = |point: &&str| Path::new(path).starts_with(point);
+        let drivers = self.kind.iter().flat_map(|kind| &kind.mounts).map(String::as_str).chain([DRIVER]);
+        let theirs = self.container.options.host_mount_points().chain(drivers);
+        theirs.filter(is_below).map(str::len).max() > self.own_mount_points().filter(is_below).map(str::len).max()
+    }
+
+    /// For the reason of a kill for memory.
+    pub fn memory_limit(&self) -> String {
+        match self.container.options.host.memory {
+            0 => "the container has no limit of its own".into(),
+            bytes => format!("the limit is {}", show_size(bytes)),
+        }
+    }
+}
+
+fn caches(plan: &Plan, sources: &[SourcePlan], workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Invalid> {
+    let owner = cache_owner(plan);
+    let named_pull_request = sources.iter().find_map(SourcePlan::pull_request);
+    let mut caches = Vec::new();
+    for (name, cache) in &plan.job.caches {
+        let written = &cache.path;
+        let Some(text) = scope.resolve(written)?.filter(|text| !text.is_empty()) else { continue };
+        if text.starts_with(['~', '$']) && !text.starts_pending() {
+            return Err(written.span.error("no shell expands a cache's path").help("write it out in full"));
+        }
+        let path = Path::new(workdir).join(&*text).display().to_string();
+        let base = CacheUsers::Branches.key(name, &owner);
+        // A source may name a pull request of any repository, so its number alone is not enough.
+        let (key, base) = match (plan.request.pr, named_pull_request) {
+            (None, None) => (base, None),
+            _ if cache.shared => (CacheUsers::AllPullRequests.key(name, &owner), None),
+            (Some(number), _) => (CacheUsers::PullRequest(number).key(name, &owner), Some(base)),
+            (None, Some((location, number))) => {
+                (CacheUsers::PullRequest(number).key(name, &format!("{owner} {location}")), Some(base))
+            }
+        };
+        caches.push(Cache { name: name.clone(), path, key, base });
+    }
+    Ok(caches)
+}
+
+fn cache_owner(plan: &Plan) -> String {
+    plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase())
+}
+
+fn concurrency_group(plan: &Plan, scope: &Scope) -> Result<Option<Group>, Invalid> {
+    let Some(name) = scope.get_text(&plan.job.concurrency)? else { return Ok(None) };
+    // Looking into a pull request must not cancel its run.
+    if plan.request.shell == ShellMode::Only {
+        return Ok(None);
+    }
+    let repo = plan.change.repo.as_deref().unwrap_or_default().to_lowercase();
+    let cell = plan.params.matrix_cell().unwrap_or_default();
+    Ok(Some(Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{cell}"))[..16]), name }))
+}
+
+impl RunnerPlan {
+    /// Whether the container may only ever have the cards that it holds, so that it must be replaced.
+    pub fn is_confined(&self) -> bool {
+        self.devices.is_some() && !self.container.options.host.privileged
+    }
+
+    /// Whether the job's cards are closed to all other containers until its own has stopped.
+    pub fn must_stop_to_release(&self) -> bool {
+        self.is_confined() && self.devices.as_ref().is_some_and(|devices| devices.kind.exclusive)
+    }
+
+    /// The kinds whose variables should say "no cards". A job without `devices` that takes cards
+    /// by its `options` is left to it.
+    pub fn hidden_kinds(&self) -> impl Iterator<Item = &Arc<Kind>> {
+        let options = &self.container.options;
+        let is_by_hand = |kind: &Kind| {
+            let host = &options.host;
+            let is_card =
+                |device: &Device| kind.minor_of(&device.path_on_host).is_some() || device.path_on_host == "/dev/dri";
+            !host.device_requests.is_empty()
+                || kind.runtime.as_ref() == Some(&host.runtime)
+                || host.devices.iter().any(is_card)
+                || kind.runtime_env.iter().chain(&kind.visible_env).any(|name| options.env.contains_key(&**name))
+        };
+        let hides = self.kind.is_some() || !self.kinds.iter().any(|kind| is_by_hand(kind));
+        hides.then(|| self.kinds.iter()).into_iter().flatten()
+    }
+
+    /// The variable in which the vendor's runtime is told of the job's cards.
+    pub fn runtime_variable(&self) -> Option<&str> {
+        self.devices.as_ref()?.kind.runtime_env.as_deref()
+    }
+
+    /// In a pod, that variable is the device plugin's to set.
+    fn is_ours_to_set(&self, name: &str) -> bool {
+        !self.is_pod || self.runtime_variable() != Some(name)
+    }
+
+    /// Variables that say "no cards", which the job's own may override.
+    pub fn without_cards(&self) -> IndexMap<String, String> {
+        let all = self.hidden_kinds().flat_map(|kind| kind.variables(&[], false));
+        all.filter(|(name, _)| self.is_ours_to_set(name)).collect()
+    }
+
+    /// Variables that name `cards`, which nothing overrides.
+    pub fn with_cards(&self, cards: &[Card], sees_no_others: bool) -> IndexMap<String, String> {
+        let vendors = self.devices.iter().flat_map(|devices| devices.kind.variables(cards, sees_no_others));
+        let own = ("JOBRUN_DEVICES".into(), joined(&ids(cards), ","));
+        vendors.filter(|(name, _)| self.is_ours_to_set(name)).chain([own]).collect()
+    }
+
+    /// What expressions see as `devices`.
+    pub(super) fn device_facts(&self, pool: &[Card], leased: &[Card]) -> Value {
+        let healthy: Vec<Card> = pool.iter().filter(|card| card.unhealthy.is_none()).cloned().collect();
+        let cards = if leased.is_empty() { &healthy } else { leased };
+        let count = self.devices.as_ref().map_or(0, |devices| match devices.count {
+            Count::Exactly(count) if leased.is_empty() => count,
+            _ => cards.len(),
+        });
+        let mut capabilities: Vec<&str> = cards.iter().filter_map(|card| card.capability.as_deref()).collect();
+        capabilities.sort_by_key(|capability| (capability.len(), *capability));
+        capabilities.dedup();
+        json!({"count": count, "capability": capabilities.join(","), "ids": ids(leased)})
+    }
+}
+
+impl RunnerPlan {
+    pub fn longest_source_wait(&self) -> Duration {
+        self.sources.iter().filter_map(|source| source.wait).max().unwrap_or_default()
+    }
+}

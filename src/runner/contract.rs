@@ -1,0 +1,212 @@
+//! What every runner can do: start a job, run programs in it, and give it cards.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use indexmap::IndexMap;
+use tokio::time::Instant;
+
+use super::context::Context;
+use crate::{
+    base::{
+        from_text::FromText,
+        names::{Identifier, Label},
+    },
+    cards::{Card, CardId, Pool, queue::LeaseTerms},
+    model::outcome::{Fault, Outcome},
+    plan::{HostFacts, RunnerPlan},
+    shell::{Identity, Mark, Process, Program, Shell, Stopping, Terminal, scripts::CONTROL},
+    source::Layer,
+    spec::config::NamedRunner,
+};
+
+#[async_trait]
+pub trait Connector: Send + Sync {
+    async fn connect(&self, runner: &NamedRunner, context: Context) -> Result<Arc<dyn Runner>, Fault>;
+}
+
+/// The job's sources, which may still be on their way.
+pub type PendingSources<'a> = BoxFuture<'a, Result<Vec<Layer>, Outcome>>;
+
+/// One attempt's use of a machine or a cluster.
+///
+/// If jobrun dies, all the job's processes must end without its help.
+#[async_trait]
+pub trait Runner: Send + Sync {
+    /// What is known of the machine before the job has started.
+    fn host(&self) -> HostFacts;
+
+    /// Makes a place to run in, with a new workspace from `sources`, which it must not change.
+    ///
+    /// It should do what it can while the sources are fetched. When it returns, older runs in the
+    /// site's concurrency group have ended.
+    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome>;
+
+    /// Resolves, with the cause, if the machine or the place to run in goes away.
+    async fn lost(&self) -> Outcome;
+
+    /// Ends all the job's processes, and then gives back its cards.
+    ///
+    /// It is always called, even if `start` failed or was dropped, and must deal with whatever exists by then.
+    async fn halt(&self);
+
+    /// Removes all that the attempt made. It follows `halt`. It may be slow, so the verdict does not wait for it.
+    async fn clean(&self) -> Result<(), Fault>;
+}
+
+pub struct StartedJob {
+    pub executor: Arc<dyn Executor>,
+    /// The machine that the job is on.
+    pub host: HostFacts,
+    /// The id of the image that it runs in. It is empty where there is none.
+    pub image: String,
+    /// Present if the job wants cards.
+    pub cards: Option<JobCards>,
+}
+
+pub struct JobCards {
+    /// The cards that the job may get.
+    pub pool: Pool,
+    /// Where to ask about their health.
+    pub machine: Arc<dyn Shell>,
+    pub allocation: Allocation,
+}
+
+pub enum Allocation {
+    /// The job takes cards when it needs them, and gives them back.
+    OnRequest(Box<dyn CardSupply>),
+    /// The cards came with the place to run in, and go with it.
+    Fixed(Lease),
+}
+
+/// Nothing of the job runs during `lease` and `release`. They keep every file, and may end processes that it left running.
+#[async_trait]
+pub trait CardSupply: Send + Sync {
+    /// Waits for cards, and makes them usable. After an error, the job has no cards and is out of the queue.
+    async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault>;
+
+    /// Gives back all cards but these, while scripts run on these. No process may be using the others.
+    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault>;
+
+    /// Gives the leased cards back once no process can be using them. Returns when they became free.
+    async fn release(&self, after: AfterRelease) -> Result<Instant, Fault>;
+}
+
+/// What the job will do once it has given its cards back. The less that is, the quicker the release can be.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum AfterRelease {
+    RunPhases,
+    ReadFiles,
+    Nothing,
+}
+
+#[derive(Debug, Clone)]
+pub struct Lease {
+    /// Each with the ordinal that the job's processes know it by.
+    pub cards: Vec<Card>,
+    /// Whether the job can open these cards and no others.
+    pub confined: bool,
+    pub since: Instant,
+    /// How long the job was in the queue for them.
+    pub waited: Duration,
+}
+
+#[async_trait]
+pub trait Executor: Send + Sync {
+    /// Where the job sees its workspace.
+    fn workspace(&self) -> &str;
+
+    /// Whether a path, as the job sees it and with no link in it, is a file of the host.
+    fn is_host_path(&self, path: &str) -> bool;
+
+    /// Makes the workspace and the caches writable for a user (by default the job's).
+    async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault>;
+
+    /// Starts a POSIX shell that waits for its program on stdin.
+    async fn shell(&self, who: &ExecUser) -> Result<Process, Fault>;
+
+    /// Runs a script file with the context's `sh`, on a terminal.
+    async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault>;
+
+    /// Sends TERM to the processes with `mark`, and later KILL. Returns once they are gone.
+    async fn stop(&self, exec: &ExecContext, mark: Mark, how: Stopping) -> Result<(), Fault>;
+
+    /// Claims the block of ports that begins here, against runs that jobrun cannot see on its own machine.
+    ///
+    /// Returns false if one of them has it.
+    async fn claim_ports(&self, _first: u16) -> Result<bool, Fault> {
+        Ok(true)
+    }
+
+    /// The job ends by itself after this long, even if jobrun hangs. A later call replaces it.
+    async fn set_deadline(&self, from_now: Duration);
+}
+
+impl dyn Executor {
+    pub async fn spawn(&self, who: &ExecUser, program: &Program) -> Result<Process, Fault> {
+        Ok(self.shell(who).await?.run(program).await)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ExecUser {
+    /// A user in the runner's own terms; none is the job's.
+    Named(Option<String>),
+    /// Whoever is best able to read the job's files.
+    Privileged,
+}
+
+/// What a phase needs to know of where, and as whom, it runs.
+#[derive(Debug, Clone)]
+pub struct ExecContext {
+    pub who: ExecUser,
+    pub uid: u32,
+    pub workspace: String,
+    /// Where phases start, unless they say otherwise.
+    pub workdir: String,
+    /// A folder for scripts and the four files.
+    pub control: String,
+    pub sh: String,
+    pub bash: Option<String>,
+    pub caches: Vec<(Label, String)>,
+    /// The runner's own variables, weaker than all of the job's.
+    pub env: IndexMap<String, String>,
+    /// Whether the job's processes have a cgroup to themselves, whose kills for memory are theirs.
+    pub own_cgroup: bool,
+}
+
+impl ExecContext {
+    /// `image_env` is the image's `ENV`, as far as it is known.
+    pub fn in_container(
+        site: &RunnerPlan,
+        image_env: &[String],
+        user: Option<String>,
+        identity: &Identity,
+        sh: &str,
+    ) -> Self {
+        let plan = &site.container;
+        let of_image = image_env.iter().filter_map(|pair| pair.split_once('='));
+        let of_image = of_image.filter(|(name, _)| !plan.options.env.contains_key(*name));
+        let of_options = plan.options.env.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
+        // The container has these, but its shell may not pass them on.
+        let unusual = of_image.chain(of_options).filter(|(name, _)| Identifier::from_text(name).is_err());
+        Self {
+            who: ExecUser::Named(user),
+            uid: identity.uid,
+            workspace: plan.workdir.clone(),
+            workdir: plan.options.workdir.clone().unwrap_or(plan.workdir.clone()),
+            control: CONTROL.into(),
+            sh: sh.into(),
+            bash: identity.bash.clone(),
+            caches: site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
+            env: unusual.map(|(name, value)| (name.into(), value.into())).chain(plan.hidden_env.clone()).collect(),
+            own_cgroup: true,
+        }
+    }
+}
+
+/// The line that gives a keeper its deadline. It counts whole seconds, and must not end the job early.
+pub fn deadline_line(from_now: Duration) -> String {
+    (from_now.as_secs() + 1).to_string()
+}

@@ -1,0 +1,72 @@
+//! Tries what an engine can do, for `jobrun doctor`.
+
+use std::{path::Path, sync::Arc};
+
+use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig};
+
+use super::workspace;
+use crate::{
+    engine::{
+        Engine, ResourceFactory, StartError, describe, helper,
+        probe::{image_on, machine_of},
+    },
+    model::{cancel::Cancel, outcome::Fault},
+    shell::Shell,
+    store::home::new_run_id,
+};
+
+/// A look at an engine and its cards from outside any run.
+pub struct EngineProbe {
+    pub machine: Arc<dyn Shell>,
+    factory: Arc<ResourceFactory>,
+}
+
+impl EngineProbe {
+    pub fn new(engine: Engine) -> Self {
+        let about = format!("a look at the cards by {}", engine.environment.account);
+        let factory = Arc::new(ResourceFactory::new(engine, new_run_id(), about, Cancel::default()));
+        Self { machine: machine_of(&factory, None), factory }
+    }
+
+    /// Starts a container of the probe's image, as `wanted` says.
+    async fn start_container(&self, image: &str, wanted: HostConfig) -> Result<(), StartError> {
+        let host = HostConfig { binds: Some(vec!["/:/host:ro".into()]), network_mode: Some("none".into()), ..wanted };
+        let body = ContainerCreateBody { host_config: Some(host), ..helper(image) };
+        self.factory.start_idle("probe", &body).await.map(drop)
+    }
+
+    async fn try_container(&self, wanted: HostConfig) -> Result<(), Fault> {
+        let image = image_on(&self.factory.engine).await?;
+        self.start_container(&image, wanted).await.map_err(|error| self.factory.explain(&image, error))
+    }
+
+    pub async fn try_privileged(&self) -> Result<(), Fault> {
+        self.try_container(HostConfig { privileged: Some(true), ..Default::default() }).await
+    }
+
+    pub async fn takes_gpu_requests(&self) -> bool {
+        let request =
+            DeviceRequest { count: Some(-1), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() };
+        self.try_container(HostConfig { device_requests: Some(vec![request]), ..Default::default() }).await.is_ok()
+    }
+
+    /// Mounts an overlay on a new folder in `folder`. An error says why that does not work.
+    pub async fn try_overlay(&self, folder: &Path) -> Result<(), String> {
+        let lower = tempfile::tempdir_in(folder).map_err(|error| error.to_string())?;
+        let lowers = [lower.path().to_owned()];
+        workspace::overlay_obstacle(&self.factory, &lowers).map_or(Ok(()), Err)?;
+        let mount = workspace::overlay(&self.factory, &lowers, workspace::OVERLAY_OPTIONS[1], "/workspace").await;
+        let mount = mount.map_err(|fault| fault.reason)?;
+        let image = image_on(&self.factory.engine).await.map_err(|fault| fault.reason)?;
+        match self.start_container(&image, HostConfig { mounts: Some(mount), ..Default::default() }).await {
+            Ok(()) => Ok(()),
+            Err(StartError::Refused(error)) => Err(workspace::why_no_overlay(&describe(&error))),
+            Err(error) => Err(self.factory.explain(&image, error).reason),
+        }
+    }
+
+    pub async fn close(self) -> Result<(), Fault> {
+        self.factory.release_all().await;
+        self.factory.engine.remove_run(&self.factory.run_id).await.map(drop)
+    }
+}

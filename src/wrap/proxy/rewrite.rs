@@ -1,0 +1,174 @@
+//! Puts the leased cards into a request, in place of those that it named.
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
+
+use super::{
+    card_request::{CardRequest, Mention, Selection},
+    json::{field, field_mut, list, set_variable, text, texts},
+};
+use crate::{
+    cards::{Card, Kind, joined},
+    machine::CdiSpec,
+    wrap::{cards::Grant, held_cards::assign},
+};
+
+/// The cards of one kind that a container has asked for and got.
+#[derive(Clone)]
+pub struct Assignment {
+    pub request: CardRequest,
+    pub grant: Grant,
+}
+
+impl Assignment {
+    fn kind(&self) -> &Kind {
+        &self.grant.pool.kind
+    }
+
+    /// For each mention its card. None if the container has too few, as when one of "all" is drained.
+    fn cards_for(&self, mentions: &[Mention]) -> Vec<Option<&Card>> {
+        let Grant { pool, cards } = &self.grant;
+        let names = Vec::from_iter(mentions.iter().map(|mention| mention.name(pool)));
+        let distinct = Vec::from_iter(IndexSet::<String>::from_iter(names.iter().cloned()));
+        let chosen = assign(&distinct, cards, &pool.layout);
+        let card = |name| Some(&cards[chosen[distinct.iter().position(|other| other == name)?]?].card);
+        names.iter().map(card).collect()
+    }
+
+    fn selected(&self, selection: &Selection) -> Vec<&Card> {
+        match selection {
+            Selection::Nothing => Vec::new(),
+            Selection::All => self.grant.cards.iter().map(|held| &held.card).collect(),
+            Selection::Named(mentions) => {
+                let by_id = self.cards_for(mentions).into_iter().flatten().map(|card| (card.id, card));
+                IndexMap::<_, _>::from_iter(by_id).into_values().collect()
+            }
+        }
+    }
+
+    /// What a vendor's runtime calls them.
+    fn runtime_names(&self, selection: &Selection) -> Vec<String> {
+        self.selected(selection).iter().map(|card| card.safe_name(card.id)).collect()
+    }
+
+    /// `cdi` is the engine's spec for this kind, if it has one.
+    pub fn rewrite_container(&self, config: &mut Value, cdi: Option<&CdiSpec>) {
+        let kind = self.kind();
+        let host = field_mut(config, "HostConfig");
+        if !list(host, "DeviceRequests").is_empty() {
+            let requests = field_mut(host, "DeviceRequests").as_array_mut().into_iter().flatten();
+            requests.for_each(|request| self.rewrite_device_request(request, cdi));
+        }
+        self.rewrite_nodes(host);
+
+        if let Some(name) = kind.runtime_env.as_deref().filter(|_| self.request.runtime_variable != Selection::Nothing)
+        {
+            set_variable(config, name, &self.runtime_names(&self.request.runtime_variable).join(","));
+        }
+        let by_default = if self.request.is_confined() { None } else { Some(Selection::All) };
+        if let Some(selection) = Selection::of_visible_variable(config, kind).or(by_default) {
+            self.set_visible_variable(config, &selection);
+        }
+        set_variable(config, "JOBRUN_DEVICES", &joined(&self.grant.ids(), ","));
+    }
+
+    /// For `docker exec`. An error says why the container's cards will not do.
+    pub fn rewrite_exec(&self, config: &mut Value) -> Result<(), String> {
+        let Some(selection) = Selection::of_visible_variable(config, self.kind()) else { return Ok(()) };
+        if !self.is_counted_from_zero(&selection) && self.cards_for(selection.mentions()).contains(&None) {
+            let name = self.kind().visible_env.as_deref().unwrap_or_default();
+            return Err(format!("{name} names a card that the container did not ask for when it was made"));
+        }
+        self.set_visible_variable(config, &selection);
+        Ok(())
+    }
+
+    fn is_counted_from_zero(&self, selection: &Selection) -> bool {
+        let is_within = |mention: &Mention| matches!(mention, Mention::Ordinal(ordinal) if (*ordinal as usize) < self.grant.cards.len());
+        self.request.counts_from_zero()
+            && !selection.mentions().is_empty()
+            && selection.mentions().iter().all(is_within)
+    }
+
+    fn set_visible_variable(&self, config: &mut Value, selection: &Selection) {
+        let kind = self.kind();
+        let Some(name) = kind.visible_env.as_deref() else { return };
+        if *selection == Selection::Nothing || self.is_counted_from_zero(selection) {
+            return;
+        }
+        let number = |card: &&Card| match self.request.is_confined() {
+            true => self.grant.cards.iter().filter(|other| other.card.ordinal < card.ordinal).count().to_string(),
+            false if kind.numbers_by_id() => card.safe_name(card.id),
+            false => card.safe_name(card.ordinal),
+        };
+        set_variable(config, name, &Vec::from_iter(self.selected(selection).iter().map(number)).join(","));
+        // Such as the order in which CUDA counts.
+        kind.env.iter().for_each(|(name, value)| set_variable(config, name, value));
+    }
+
+    fn rewrite_device_request(&self, request: &mut Value, cdi: Option<&CdiSpec>) {
+        let kind = self.kind();
+        if text(request, "Driver") == "cdi" {
+            let cdi_name = |card: &Card| {
+                let in_spec = cdi.and_then(|spec| spec.name_of(card));
+                in_spec.unwrap_or(format!("{}={}", kind.cdi.as_deref().unwrap_or_default(), card.id))
+            };
+            let rewrite = |name: &str| match Selection::of_cdi_name(name, kind) {
+                Selection::Nothing => vec![name.to_owned()],
+                selection => self.selected(&selection).into_iter().map(cdi_name).collect(),
+            };
+            let names = IndexSet::<String>::from_iter(texts(request, "DeviceIDs").flat_map(rewrite));
+            *field_mut(request, "DeviceIDs") = names.into_iter().collect();
+            return;
+        }
+        let selection = Selection::of_gpus(request, kind);
+        if selection != Selection::Nothing {
+            *field_mut(request, "Count") = 0.into();
+            *field_mut(request, "DeviceIDs") = self.runtime_names(&selection).into();
+        }
+    }
+
+    fn rewrite_nodes(&self, host: &mut Value) {
+        for (name, fields) in [("Devices", ["PathOnHost", "PathInContainer"]), ("Mounts", ["Source", "Target"])] {
+            let paths = |entry: &Value| fields.map(|name| text(entry, name).to_owned());
+            self.rewrite_list(host, name, paths, |entry, paths| {
+                fields.iter().zip(paths).for_each(|(name, path)| *field_mut(entry, name) = path.into());
+            });
+        }
+        let parts = |bind: &Value| Vec::from_iter(bind.as_str().unwrap_or_default().splitn(3, ':').map(String::from));
+        let paths = |bind: &Value| [0, 1].map(|index| parts(bind).get(index).cloned().unwrap_or_default());
+        self.rewrite_list(host, "Binds", paths, |bind, paths| {
+            *bind = Vec::from_iter(paths.into_iter().chain(parts(bind).into_iter().skip(2))).join(":").into();
+        });
+    }
+
+    /// Each entry of the list has a path on the host and one in the container. A node that has no card is left out.
+    fn rewrite_list(
+        &self,
+        host: &mut Value,
+        name: &str,
+        paths: impl Fn(&Value) -> [String; 2],
+        set_paths: impl Fn(&mut Value, [String; 2]),
+    ) {
+        let kind = self.kind();
+        let minor = |entry: &Value| kind.minor_of(&paths(entry)[0]);
+        let mentions = Vec::from_iter(list(host, name).iter().filter_map(minor).map(Mention::Minor));
+        if mentions.is_empty() {
+            return;
+        }
+        let mut nodes = self.cards_for(&mentions).into_iter().map(|card| kind.node(card?.minor));
+        let mut entries = field(host, name).as_array().cloned().unwrap_or_default();
+        entries.retain_mut(|entry| {
+            if minor(entry).is_none() {
+                return true;
+            }
+            let Some(node) = nodes.next().flatten() else { return false };
+            let [on_host, in_container] = paths(entry);
+            // A driver looks for a card under its own name. Another name was chosen on purpose.
+            let in_container = if in_container == on_host { node.clone() } else { in_container };
+            set_paths(entry, [node, in_container]);
+            true
+        });
+        *field_mut(host, name) = entries.into();
+    }
+}
