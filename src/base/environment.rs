@@ -29,8 +29,10 @@ pub struct Environment {
     pub account: Account,
     /// The caller's. A run itself works under [`USUAL_UMASK`].
     pub umask: u32,
-    /// jobrun itself, which a run's watchdog starts again.
+    /// Where jobrun is installed.
     pub program: PathBuf,
+    /// The program of this very process, even if an upgrade has replaced it.
+    pub running_program: PathBuf,
 }
 
 /// The user who started jobrun.
@@ -52,7 +54,7 @@ impl fmt::Display for Account {
     }
 }
 
-/// An environment with no variables.
+/// An environment with no variables, in which a watchdog does nothing.
 impl Default for Environment {
     fn default() -> Self {
         Self {
@@ -62,6 +64,7 @@ impl Default for Environment {
             account: Account::default(),
             umask: USUAL_UMASK,
             program: PathBuf::new(),
+            running_program: "true".into(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! File operations that the standard library lacks.
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::{
     fs::{self, File, Metadata, Permissions},
     io::{self, Read, Write},
@@ -174,4 +175,22 @@ fn follow_links(path: &Path) -> PathBuf {
         }
     }
     path
+}
+
+/// Makes a directory that all users of the machine may write in, unless it is there.
+pub fn create_shared_directory(path: &str) -> io::Result<()> {
+    if fs::create_dir(path).is_ok() {
+        fs::set_permissions(path, Permissions::from_mode(0o777))?;
+    }
+    Ok(())
+}
+
+/// For a file that another user may have made, so nothing is followed and nothing is waited for.
+pub fn open_foreign(path: &Path) -> io::Result<fs::File> {
+    fs::File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+/// Locks a directory that nobody has a lock on. None if it is in use, or gone.
+pub fn lock_if_unused(directory: &Path) -> Option<fs::File> {
+    fs::File::open(directory).ok().filter(|lock| lock.try_lock().is_ok() && is_still_at(lock, directory))
 }

@@ -151,6 +151,11 @@ impl Subpath {
     }
 }
 
+/// On a container in the queue for cards: what it tells others, as JSON.
+pub const CLAIM_LABEL: &str = "jobrun.claim";
+/// On what a wrapped command has made: the run's id, a dot, and digits that are used once.
+pub const WRAP_LABEL: &str = "jobrun.wrap";
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,23 +2,54 @@
 
 use std::{fs, path::PathBuf};
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, Uid};
 
 pub fn all() -> Vec<Pid> {
     let names = fs::read_dir("/proc").into_iter().flatten().flatten();
     names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw).collect()
 }
 
-/// None if the process has ended, even if nobody has waited for it yet.
+/// None if the process has let go of its memory and devices, even if nobody has waited for it yet.
 pub fn parent_of(process: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
+    let stat = read(process, "stat");
     // The program's name comes before these, and may have any character.
-    let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    if fields.next()? == "Z" {
-        return None;
+    let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
+    let (state, parent, threads) = (fields.first()?, fields.get(1)?, fields.get(17)?);
+    if *state == "Z" && *threads == "1" { None } else { parent.parse().ok().map(Pid::from_raw) }
+}
+
+/// The live processes below these. One that `is_spared` is left out, with all that are below it.
+pub fn descendants(tops: &[Pid], is_spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
+    let mut others = Vec::from_iter(all().into_iter().filter_map(|process| Some((process, parent_of(process)?))));
+    let mut found = Vec::new();
+    let mut parents = tops.to_vec();
+    while let Some(next) = parents.pop() {
+        for (child, _) in others.extract_if(.., |(_, parent)| *parent == next).filter(|(child, _)| !is_spared(*child)) {
+            found.push(child);
+            parents.push(child);
+        }
     }
-    fields.next()?.parse().ok().map(Pid::from_raw)
+    found
+}
+
+/// Its program and arguments, with a space between them.
+pub fn command_line(process: Pid) -> String {
+    read(process, "cmdline").trim_end_matches('\0').replace('\0', " ")
+}
+
+pub fn limits(process: Pid) -> String {
+    read(process, "limits")
+}
+
+pub fn user_of(process: Pid) -> Option<Uid> {
+    let status = read(process, "status");
+    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+    ids.split_whitespace().next()?.parse().ok().map(Uid::from_raw)
+}
+
+/// Empty if the process is gone.
+fn read(process: Pid, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{process}/{file}")).unwrap_or_default()).into_owned()
 }
 
 /// Whether the process was started with this `NAME=VALUE` in its environment.

@@ -39,6 +39,9 @@ pub struct Card {
     pub unhealthy: Option<String>,
     /// What is using it, whether or not that has a lease.
     pub busy: Option<String>,
+    /// The ids of the processes on it, as far as the tool tells.
+    #[serde(skip)]
+    pub processes: Vec<u32>,
     /// Who has taken it out of service, and why.
     pub drained: Option<String>,
 }
@@ -46,6 +49,11 @@ pub struct Card {
 impl Card {
     pub fn health_message(&self) -> String {
         format!("card {} is unhealthy: {}", self.id, self.unhealthy.as_deref().unwrap_or_default())
+    }
+
+    pub fn add_process(&mut self, id: &str, name: &str) {
+        self.busy.get_or_insert(format!("process {id} {name}").trim_end().to_owned() + " is using it");
+        self.processes.extend(id.parse::<u32>());
     }
 
     /// Where the tool tells no utilization, a process or memory on it counts.

@@ -20,13 +20,11 @@ pub struct Drain {
     /// The user and their machine.
     pub by: String,
     pub since: Timestamp,
-    /// As in [`TicketInfo::engine`](super::queue::TicketInfo::engine).
-    pub engine: Option<String>,
 }
 
 impl Drain {
     pub fn new(kind: &Kind, card: CardId, reason: Option<String>, by: String) -> Self {
-        Self { version: VERSION, kind: kind.name.clone(), card, reason, by, since: Timestamp::now(), engine: None }
+        Self { version: VERSION, kind: kind.name.clone(), card, reason, by, since: Timestamp::now() }
     }
 
     /// What it is stored under.

@@ -181,6 +181,13 @@ impl Kind {
         (self.node(minor)? == path).then_some(minor)
     }
 
+    /// Whether `path` is a card's node, or a directory that has such nodes.
+    pub fn has_cards_in(&self, path: &str) -> bool {
+        let path = std::path::PathBuf::from_iter(std::path::Path::new(path).components());
+        self.minor_of(&path.to_string_lossy()).is_some()
+            || self.node(0).is_some_and(|node| std::path::Path::new(&node).starts_with(&path))
+    }
+
     /// The variables that tell a process of `cards` and no others. `sees_no_others` says that it
     /// can open just those anyway.
     pub fn variables(&self, cards: &[Card], sees_no_others: bool) -> IndexMap<String, String> {

@@ -8,7 +8,6 @@ mod layout;
 mod pool;
 pub mod queue;
 mod smi;
-mod use_sampler;
 
 pub use card::{Card, CardId, Count, id_texts, ids, joined, named};
 pub use drain::Drain;
@@ -16,6 +15,6 @@ pub use driver::Driver;
 pub use kind::{Kind, Kinds};
 pub use layout::Layout;
 pub use pool::{HELD_CARDS_VARIABLE, Pool};
+pub use smi::Detail;
 #[cfg(any(test, fuzzing))]
 pub use smi::TOOLS;
-pub use use_sampler::UseSampler;

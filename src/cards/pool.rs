@@ -8,7 +8,7 @@ use super::{
     card::{Card, CardId, Count, ids},
     kind::Kind,
     layout::Layout,
-    smi::Survey,
+    smi::{Detail, Survey},
 };
 use crate::{
     base::{environment::Environment, retry::retrying},
@@ -28,8 +28,8 @@ pub struct Pool {
     surveyed: Vec<CardId>,
     /// Why there are fewer cards than the machine has.
     narrowed_by: Option<String>,
-    /// Whether the command that wants these cards holds others. It must not wait behind runs that wait for those.
-    pub is_beside_own_cards: bool,
+    /// The cards that the command which wants these holds already.
+    pub own_cards: Vec<CardId>,
     /// The cards that the machine has, whether or not this run may choose them.
     installed: Vec<CardId>,
     /// The tool's words about a card that it could not list.
@@ -40,7 +40,8 @@ impl Pool {
     /// Finds the cards by the vendor's tool, else by their nodes. `listed` ones need neither.
     pub async fn find(kind: &Arc<Kind>, listed: Option<&[CardId]>, machine: &dyn Shell) -> Result<Self, Fault> {
         let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone());
-        let (present, survey) = tokio::try_join!(machine.existing(patterns.collect()), survey(kind, machine, true))?;
+        let (present, survey) =
+            tokio::try_join!(machine.existing(patterns.collect()), survey(kind, machine, Detail::Numbering))?;
         let Survey { cards: seen, lost, mut layout } = survey.unwrap_or_default();
         if let Some(blocks) = &kind.blocks {
             layout = Layout { blocks: blocks.clone(), first_id: kind.first_id, is_mirrored: false, ..layout };
@@ -66,7 +67,7 @@ impl Pool {
             present,
             surveyed,
             narrowed_by: None,
-            is_beside_own_cards: false,
+            own_cards: Vec::new(),
             installed,
             lost,
         };
@@ -106,7 +107,7 @@ impl Pool {
         if !held.is_empty() {
             let others = Vec::from_iter(ids(&self.cards).into_iter().filter(|id| !held.contains(id)));
             self.keep_only(&others, "those that the same command does not hold already");
-            self.is_beside_own_cards = true;
+            self.own_cards.extend(held);
         }
     }
 
@@ -148,7 +149,7 @@ impl Pool {
 
     /// As [`Self::refresh`], but it outlasts short trouble. The tool has worked before, so it may again.
     pub async fn refresh_with_retries(&self, machine: &dyn Shell) -> Result<Vec<Card>, Fault> {
-        retrying(machine.idle_timeout(), |_| true, || self.refresh(machine)).await
+        retrying(machine.idle_timeout(), |_| true, || self.refresh(machine, Detail::Users)).await
     }
 
     /// Whether the vendor's tool tells of this card.
@@ -157,11 +158,11 @@ impl Pool {
     }
 
     /// The same cards as they are now.
-    pub async fn refresh(&self, machine: &dyn Shell) -> Result<Vec<Card>, Fault> {
+    pub async fn refresh(&self, machine: &dyn Shell, detail: Detail) -> Result<Vec<Card>, Fault> {
         if self.surveyed.is_empty() {
             return Ok(self.cards.clone());
         }
-        let Survey { cards: seen, lost, .. } = survey(&self.kind, machine, false).await?.unwrap_or_default();
+        let Survey { cards: seen, lost, .. } = survey(&self.kind, machine, detail).await?.unwrap_or_default();
         let now = |card: &Card| match seen.iter().find(|seen| is_same_card(seen, card)) {
             _ if !self.surveyed.contains(&card.id) => card.clone(),
             Some(seen) => Card {
@@ -242,9 +243,9 @@ pub fn incomplete(why: &str) -> Fault {
     FaultKind::Device.because(format!("the job needs every card of the machine (devices.require_all), but {why}"))
 }
 
-async fn survey(kind: &Kind, machine: &dyn Shell, numbering: bool) -> Result<Option<Survey>, Fault> {
+async fn survey(kind: &Kind, machine: &dyn Shell, detail: Detail) -> Result<Option<Survey>, Fault> {
     let Some(tool) = kind.tool else { return Ok(None) };
-    let mut survey = tool.survey(machine, numbering).await?;
+    let mut survey = tool.survey(machine, detail).await?;
     if let (Some(survey), Some(environment)) = (&mut survey, machine.environment()) {
         restore_ids(&mut survey.cards, environment.get("SLURM_STEP_GPUS").or(environment.get("SLURM_JOB_GPUS")));
     }

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     base::{environment::Environment, input::Invalid},
-    model::{cancel, outcome::EXIT_FAULT},
-    run::send_cancel,
+    model::{cancel, message::Message, outcome::EXIT_FAULT},
+    run::{Cleanup, board, send_cancel},
     spec::config::Config,
     store::{home::Home, records::only_with},
 };
@@ -27,7 +27,7 @@ pub async fn execute(
 ) -> Result<u8, Invalid> {
     let home = Home::locate(environment)?;
     let start = name.to_lowercase();
-    let own = home.working().into_iter().filter(|run| home.is_alive(run) == Some(true));
+    let own = home.working().into_iter().filter(|run| home.is_alive(run) == Some(true) && home.stored(run).is_ok());
     let own = match start.as_str() {
         "last" => own.max_by_key(|run| home.stored(run).ok().map(|stored| stored.result.started)),
         start => only_with(start, own.collect())?,
@@ -35,11 +35,16 @@ pub async fn execute(
     if let Some(run) = own {
         return Ok(cancel_own(&home, &run).await);
     }
-    for (_, admin) in gc::admins(config, &[], Vec::new(), environment).await? {
-        let Ok(admin) = admin.inspect_err(|fault| print_error(fault)) else { continue };
-        let runs = admin.runs().await.inspect_err(|fault| print_error(fault)).unwrap_or_default();
+    let notices = board::notices().await.inspect_err(|fault| print_error(fault)).unwrap_or_default();
+    let on_board = std::collections::BTreeSet::from_iter(notices.into_iter().map(|seen| seen.notice.run));
+    if let Some(run) = only_with(&start, on_board.into_iter().collect())? {
+        return Ok(cancel_on_board(&run, &Cleanup::new(home, config.limits, environment.clone())).await);
+    }
+    for (_, backend) in gc::backends(config, &[], Vec::new(), environment).await? {
+        let Ok(backend) = backend.inspect_err(|fault| print_error(fault)) else { continue };
+        let runs = backend.runs().await.inspect_err(|fault| print_error(fault)).unwrap_or_default();
         if let Some(run) = only_with(&start, runs.into_iter().map(|seen| seen.run).collect())?
-            && admin.cancel(&run).await.inspect_err(|fault| print_error(fault)) == Ok(true)
+            && backend.tell(&run, Message::Cancel).await.inspect_err(|fault| print_error(fault)) == Ok(true)
         {
             print_line(format!("run {run} was asked to end"));
             return Ok(0);
@@ -62,4 +67,20 @@ async fn cancel_own(home: &Home, run: &str) -> u8 {
         if in_time { "has ended" } else { "was asked to end, and has not; is it suspended?" }
     ));
     if in_time { 0 } else { EXIT_FAULT }
+}
+
+/// A dead run cannot hear a cancel, so what it has left is removed.
+async fn cancel_on_board(run: &str, cleanup: &Cleanup) -> u8 {
+    let cancelling = async {
+        if board::tell(run, Message::Cancel).await? {
+            return Ok("was asked to end");
+        }
+        let swept = cleanup.sweep_board(|seen| seen.notice.run == run).await;
+        swept.into_iter().try_for_each(|swept| swept.map(drop)).map(|()| "was dead, and its cards are free now")
+    };
+    cancelling
+        .await
+        .map(|state| print_line(format!("run {run} {state}")))
+        .inspect_err(|fault| print_error(fault))
+        .map_or(EXIT_FAULT, |()| 0)
 }

@@ -15,7 +15,7 @@ use crate::{
         input::{Invalid, Origin},
         text::plain,
     },
-    cards::{Kinds, TOOLS},
+    cards::{Detail, Kinds, TOOLS},
     engine::host_config,
     lang::{docker_flags::RunOptions, expr::Resolved, yaml},
     model::outcome::Fault,
@@ -71,7 +71,7 @@ impl Shell for Answering {
 pub fn vendor_tables(data: &[u8]) -> bool {
     let machine = Answering(format!("found\n{}", String::from_utf8_lossy(data)));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    TOOLS.map(|tool| runtime.block_on(tool.survey(&machine, true)).is_ok()).contains(&true)
+    TOOLS.map(|tool| runtime.block_on(tool.survey(&machine, Detail::Numbering)).is_ok()).contains(&true)
 }
 
 /// As the file that an image is built from.

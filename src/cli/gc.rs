@@ -1,22 +1,18 @@
-//! `jobrun gc`, and the watchdog's use of the same code.
+//! `jobrun gc`.
 
 use super::output::{print_error, print_line};
 use crate::{
-    base::{blocking::blocking, environment::Environment, input::Invalid, units::show_size},
-    model::{
-        limits::Limits,
-        outcome::{EXIT_FAULT, Fault},
-    },
-    run::{Address, BackendAdmin, WatchdogArguments, markers_in, sweep},
+    base::{environment::Environment, input::Invalid, units::show_size},
+    engine::image::remove_build_leftovers,
+    model::outcome::{EXIT_FAULT, Fault},
+    run::{Address, Backend, Cleanup, Journal, Made, Swept, board},
     spec::config::Config,
     store::{
         HostCaches,
         cache::Cache,
-        exports::Journal,
-        home::{Home, is_run_id},
+        exports::ExportJournal,
         job_caches::{JobCache, JobCaches},
     },
-    wrap::SocketFolder,
 };
 
 #[derive(clap::Args)]
@@ -30,12 +26,12 @@ pub struct Arguments {
 }
 
 /// Connects to the engines and clusters of the given runners, and to `more`, each once and with its runner's name.
-pub async fn admins(
+pub async fn backends(
     config: &Config,
     runners: &[String],
     more: Vec<Address>,
     environment: &Environment,
-) -> Result<Vec<(String, Result<Box<dyn BackendAdmin>, Fault>)>, Invalid> {
+) -> Result<Vec<(String, Result<Backend, Fault>)>, Invalid> {
     let configured = config
         .runners(runners)?
         .into_iter()
@@ -54,19 +50,18 @@ pub async fn admins(
 
 pub async fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
     let home = config.home(environment)?;
-    let used = home.working().iter().flat_map(|run| markers_in(&home.work(run))).map(|marker| marker.address).collect();
-    let collector = Collector { home, limits: config.limits, dry_run: arguments.dry_run };
-    if !arguments.dry_run {
-        // A dead command's processes go before its cards do.
-        blocking(SocketFolder::remove_dead).await;
+    let journals = home.working().into_iter().flat_map(|run| Journal::read(&home.work(&run)));
+    let used =
+        journals.filter_map(|made| if let Made::OnBackend(address) = made { Some(address) } else { None }).collect();
+    let collector =
+        Collector { cleanup: Cleanup::new(home, config.limits, environment.clone()), dry_run: arguments.dry_run };
+    // A dead command's processes go before its containers and its cards do.
+    let mut reports = collector.dead_runs_here().await;
+    for (_, backend) in backends(config, &arguments.runners, used, environment).await? {
+        reports.push(async { collector.on_backend(&backend?).await }.await);
     }
-    let mut reports = Vec::new();
-    for (_, admin) in admins(config, &arguments.runners, used, environment).await? {
-        reports.push(async { collector.on_backend(&*admin?).await }.await);
-    }
-    reports.extend(collector.work_folders().await);
-    reports.extend(collector.unfinished_exports(environment).await);
-    reports.push(collector.job_caches(&HostCaches(collector.home.clone()), "the host").await);
+    reports.extend(collector.unfinished_exports().await);
+    reports.push(collector.job_caches(&HostCaches(collector.cleanup.home.clone()), "the host").await);
     reports.push(collector.records_and_sources().await);
     let mut code = 0;
     for report in reports {
@@ -85,8 +80,7 @@ pub async fn execute(arguments: &Arguments, config: &Config, environment: &Envir
 type Report = Result<Vec<String>, Fault>;
 
 struct Collector {
-    home: Home,
-    limits: Limits,
+    cleanup: Cleanup,
     dry_run: bool,
 }
 
@@ -95,63 +89,78 @@ impl Collector {
         if self.dry_run { "would remove" } else { "removed" }
     }
 
-    async fn on_backend(&self, admin: &dyn BackendAdmin) -> Report {
-        let address = admin.name();
-        let runs =
-            if self.dry_run { admin.dead_runs(&self.home).await? } else { admin.collect_garbage(&self.home).await? };
-        let line = |(run, count)| format!("run {run}: {} {count} of its resources from {address}", self.verb());
-        let mut lines = Vec::from_iter(runs.into_iter().map(line));
-        if let Some(caches) = admin.job_caches() {
-            lines.extend(self.job_caches(caches, &address).await?);
+    fn line(&self, Swept { run, what }: Swept) -> String {
+        format!("run {run}: {} {what}", self.verb())
+    }
+
+    fn reports(&self, swept: Vec<Result<Swept, Fault>>) -> Vec<Report> {
+        swept.into_iter().map(|swept| Ok(vec![self.line(swept?)])).collect()
+    }
+
+    async fn on_backend(&self, backend: &Backend) -> Report {
+        let name = backend.name();
+        let swept = if self.dry_run {
+            let dead = backend.dead_runs(&self.cleanup.home).await?;
+            dead.iter().map(|(run, count)| Swept::on_backend(run, *count, &name)).collect()
+        } else {
+            self.cleanup.sweep_backend(backend).await?
+        };
+        let mut lines = Vec::from_iter(swept.into_iter().map(|swept| self.line(swept)));
+        if let Some(caches) = backend.job_caches() {
+            lines.extend(self.job_caches(&*caches, &name).await?);
+        }
+        if let (Backend::Engine(engine), false) = (backend, self.dry_run) {
+            remove_build_leftovers(engine, std::time::Duration::from_mins(10)).await?;
         }
         Ok(lines)
     }
 
     async fn job_caches(&self, caches: &dyn JobCaches, place: &str) -> Report {
-        let chosen =
-            if self.dry_run { caches.evictable(&self.limits).await? } else { caches.evict(&self.limits).await? };
+        let chosen = if self.dry_run {
+            caches.evictable(&self.cleanup.limits).await?
+        } else {
+            caches.evict(&self.cleanup.limits).await?
+        };
         let line = |JobCache { name, bytes, .. }| {
             format!("{} the cache {name} ({}) from {place}", self.verb(), show_size(bytes))
         };
         Ok(chosen.into_iter().map(line).collect())
     }
 
-    async fn work_folders(&self) -> Vec<Report> {
-        let runs = if self.dry_run {
-            self.home.working().into_iter().filter(|run| self.home.is_alive(run) == Some(false)).map(Ok).collect()
-        } else {
-            sweep::sweep_home(&self.home).await
-        };
-        runs.into_iter().map(|run| Ok(vec![format!("run {}: {} its work directory", run?, self.verb())])).collect()
+    /// Those of this home, and those of any user that are in the machine's queue.
+    async fn dead_runs_here(&self) -> Vec<Report> {
+        let Cleanup { home, .. } = &self.cleanup;
+        if !self.dry_run {
+            let mut swept = self.cleanup.sweep_home().await;
+            swept.extend(self.cleanup.sweep_board(|seen| !seen.is_alive).await);
+            return self.reports(swept);
+        }
+        let at_home =
+            home.working().into_iter().filter(|run| home.is_alive(run) == Some(false)).map(Swept::work_directory);
+        let on_board = board::notices().await.unwrap_or_default().into_iter().filter(|seen| !seen.is_alive);
+        self.reports(at_home.chain(on_board.map(|seen| Swept::place_in_queue(seen.notice.run))).map(Ok).collect())
     }
 
-    async fn unfinished_exports(&self, environment: &Environment) -> Vec<Report> {
-        let runs = if self.dry_run {
-            Journal::of_dead_runs(&self.home).into_iter().map(|(run, _)| Ok(run)).collect()
+    async fn unfinished_exports(&self) -> Vec<Report> {
+        self.reports(if self.dry_run {
+            ExportJournal::of_dead_runs(&self.cleanup.home)
+                .into_iter()
+                .map(|(run, _)| Ok(Swept::exports(run)))
+                .collect()
         } else {
-            sweep::settle_exports(&self.home, environment, self.limits.idle).await
-        };
-        runs.into_iter().map(|run| Ok(vec![format!("run {}: {} its unfinished exports", run?, self.verb())])).collect()
+            self.cleanup.settle_exports(self.cleanup.limits.idle).await
+        })
     }
 
     async fn records_and_sources(&self) -> Report {
-        let records = self.home.expired_records(&self.limits).into_iter();
+        let records = self.cleanup.home.expired_records(&self.cleanup.limits).into_iter();
         let mut lines = Vec::from_iter(records.map(|run| format!("run {run}: {} its record", self.verb())));
-        for entry in Cache::of(&self.home).evictable(&self.limits) {
+        for entry in Cache::of(&self.cleanup.home).evictable(&self.cleanup.limits) {
             lines.push(format!("{} a source from the cache: {}", self.verb(), entry.content.what));
         }
         if !self.dry_run {
-            sweep::tidy(&self.home, self.limits, true).await?;
+            self.cleanup.tidy(true).await?;
         }
         Ok(lines)
-    }
-}
-
-pub async fn reap(run: &str, environment: &Environment) -> Result<u8, Invalid> {
-    match WatchdogArguments::given(environment) {
-        Some(WatchdogArguments { home, limits }) if is_run_id(run) => {
-            Ok(sweep::reap(&home, run, limits, environment).await.map_or(EXIT_FAULT, |()| 0))
-        }
-        _ => Err(Invalid::new("this command is the watchdog's; use `jobrun gc`")),
     }
 }

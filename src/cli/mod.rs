@@ -20,6 +20,7 @@ mod logs;
 mod man;
 mod matrix;
 mod output;
+mod own_programs;
 mod process;
 mod ps;
 mod report;
@@ -174,9 +175,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a directory
     Man { folder: PathBuf },
-    /// The watchdog's work after a run has died
-    #[command(hide = true)]
-    Reap { run: String },
     /// A job hook of an agent under `jobrun wrap --agent`
     #[command(hide = true)]
     WrapHook(wrap::HookArguments),
@@ -192,8 +190,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run_command() -> ExitCode {
-    let environment = &process::environment();
     let words = Vec::from_iter(std::env::args_os());
+    if let Some(code) = own_programs::run(&words) {
+        return code;
+    }
+    let environment = &process::environment();
     let cli = match Cli::try_parse_from(with_command(words.clone())) {
         Ok(cli) => cli,
         Err(error) => {
@@ -261,7 +262,6 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
         Command::Devices(arguments) => devices::execute(&arguments, &config()?, environment).await,
         Command::Cancel(arguments) => cancel::execute(&arguments, &config()?, environment).await,
         Command::Gc(arguments) => gc::execute(&arguments, &config()?, environment).await,
-        Command::Reap { run } => gc::reap(&run, environment).await,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reads what this process has inherited.
 
-use std::{env, sync::Arc};
+use std::{env, path::Path, sync::Arc};
 
 use nix::{
     sys::{
@@ -41,6 +41,8 @@ pub fn environment() -> Environment {
         name: User::from_uid(getuid()).ok().flatten().map(|user| user.name),
         hostname: gethostname().unwrap_or_default().display().to_string(),
     };
+    let program = env::current_exe().unwrap_or("jobrun".into());
+    let link = Path::new("/proc/self/exe");
     WrapVariables::undo(Environment {
         variables: Arc::new(env::vars_os().collect()),
         // If the folder was deleted, each relative path fails when it is used.
@@ -48,6 +50,7 @@ pub fn environment() -> Environment {
         home_directory: env::home_dir(),
         account,
         umask,
-        program: env::current_exe().unwrap_or("jobrun".into()),
+        running_program: if link.exists() { link.into() } else { program.clone() },
+        program,
     })
 }

@@ -56,8 +56,8 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         let items = items.into_iter().map(|item| item.name).collect();
         going.insert(run.clone(), ActiveRun { run, runner: None, started, phase, items, waiting_for, about });
     }
-    for (runner, admin) in gc::admins(config, &arguments.runners, Vec::new(), environment).await? {
-        let seen = async { admin?.runs().await }.await.unwrap_or_else(|fault| {
+    for (runner, backend) in gc::backends(config, &arguments.runners, Vec::new(), environment).await? {
+        let seen = async { backend?.runs().await }.await.unwrap_or_else(|fault| {
             print_error(format!("{runner}: {fault}"));
             code = EXIT_FAULT;
             Vec::new()

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -25,7 +25,7 @@ use crate::{
     plan::secrets_of,
     report::Destinations,
     spec::config::{Config, DockerConfig, NamedRunner, RunnerKind},
-    wrap::{HookEvent, WrapRequest, Wrapper, call_hook, settings::WrapSettings},
+    wrap::{HookEvent, call_hook, run_agent, run_command, settings::WrapSettings},
 };
 
 #[derive(clap::Args)]
@@ -64,42 +64,38 @@ pub async fn execute(arguments: Arguments, config: Config, environment: &Environ
         check_agents_settings(Path::new(&arguments.command[0]), environment)?;
     }
     let destinations = DestinationFlags { result: arguments.result, artifacts: None }.destinations(environment)?;
-    let request = WrapRequest {
-        command: arguments.command,
-        name: arguments.name,
-        devices,
-        has_started: Arc::default(),
-        // The step's outputs and summary are the command's.
-        destinations: Destinations { step: Default::default(), ..destinations },
-    };
+    let has_started = Arc::<AtomicBool>::default();
     let home = config.home(environment)?;
     let trigger = Trigger::under(Trigger::default(), environment).unwrap_or_default();
     let docker =
         if let RunnerKind::Docker(docker) = &runner.config.kind { docker.clone() } else { DockerConfig::default() };
     let endpoint = Endpoint::resolve(&docker, environment);
-    if let Some(endpoint) =
-        endpoint.as_ref().ok().filter(|endpoint| request.devices.is_some() && !endpoint.is_loopback())
-    {
+    if let Some(endpoint) = endpoint.as_ref().ok().filter(|endpoint| devices.is_some() && !endpoint.is_loopback()) {
         let error = format!("--devices: the command runs here, but the engine is at {}", endpoint.address);
         return Err(Invalid::new(error).help("choose an engine on this machine with --runner"));
     }
 
     let cancel = Cancel::default();
-    let _signals = Signals::listen_beside_command(&cancel, Agent::detect(environment), request.has_started.clone());
+    let _signals = Signals::listen_beside_command(&cancel, Agent::detect(environment), has_started.clone());
     let wrapping = async {
         let settings = WrapSettings {
             endpoint: endpoint?,
             environment: environment.clone(),
             priority: arguments.priority.unwrap_or_default(),
             timeout: arguments.timeout,
+            command: arguments.command,
+            name: arguments.name,
+            // The step's outputs and summary are the command's.
+            destinations: Destinations { step: Default::default(), ..destinations },
+            devices,
+            has_started,
             config,
             runner,
             home,
         };
-        let (wrapper, command) = Wrapper::start(settings, request).await?;
         match arguments.agent {
-            true => wrapper.run_agent(command, cancel.clone()).await,
-            false => wrapper.run_command(command, trigger, cancel.clone()).await,
+            true => run_agent(settings, cancel.clone()).await,
+            false => run_command(settings, trigger, cancel.clone()).await,
         }
     };
     Ok(wrapping.await.unwrap_or_else(|fault| {

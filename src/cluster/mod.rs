@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
@@ -20,19 +19,17 @@ use tokio::time::timeout;
 
 use crate::{
     base::{
-        names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+        names::{BEGAN_LABEL, RUN_LABEL},
         retry::retrying,
         text::root_cause,
     },
     model::{
+        message::Message,
         outcome::{Fault, FaultKind},
         silence,
     },
-    plan::Group,
-    run::{AttemptMarker, BackendAdmin, RunListing},
-    runner::{GroupRegistry, Member},
     spec::config::ClusterAddress,
-    store::{home::Home, job_caches::JobCaches},
+    store::home::Home,
 };
 
 /// On a Job: why its run should end. The owner watches for it.
@@ -52,6 +49,7 @@ const PERMISSIONS: [(&str, &str, &[&str]); 5] = [
 
 #[derive(Clone)]
 pub struct Cluster {
+    pub address: ClusterAddress,
     pub client: Client,
     pub server: String,
     pub version: String,
@@ -86,7 +84,7 @@ fn is_transient(error: &kube::Error) -> bool {
     }
 }
 
-fn run_of(job: &Job) -> &str {
+pub fn run_of(job: &Job) -> &str {
     job.labels().get(RUN_LABEL).map_or("", String::as_str)
 }
 
@@ -104,7 +102,7 @@ impl Cluster {
         config.read_timeout = None;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = Client::try_from(config).map_err(|error| unusable(describe(&error)))?;
-        let cluster = Self { client, server, version: String::new(), idle_timeout };
+        let cluster = Self { address: address.clone(), client, server, version: String::new(), idle_timeout };
         // A cluster that is not there must be noticed at once, since the next runner is waiting.
         let version = cluster.call_once("reach", cluster.client.apiserver_version()).await?.git_version;
         Ok(Self { version, ..cluster })
@@ -176,8 +174,23 @@ impl Cluster {
     }
 
     /// Returns false if the Job could not be told, as when it has just gone.
-    async fn ask_to_end(&self, job: &str, word: &str) -> bool {
-        self.change(job, json!({"metadata": {"annotations": {CANCEL_NOTE: word}}})).await.is_ok()
+    pub async fn tell(&self, job: &str, message: Message) -> bool {
+        self.change(job, json!({"metadata": {"annotations": {CANCEL_NOTE: message.word()}}})).await.is_ok()
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}, namespace {}", self.server, self.client.default_namespace())
+    }
+
+    /// With the number of Jobs that each has left.
+    pub async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        let mut dead = BTreeMap::new();
+        for job in self.jobs(RUN_LABEL).await? {
+            if home.is_alive(run_of(&job)).map_or(is_overdue(&job), |alive| !alive) {
+                *dead.entry(run_of(&job).to_owned()).or_default() += 1;
+            }
+        }
+        Ok(dead.into_iter().collect())
     }
 
     /// Deletes a run's Jobs, which the cluster follows with their pods. Says how many there were.
@@ -227,77 +240,6 @@ fn is_overdue(job: &Job) -> bool {
     let deadline =
         job.spec.as_ref().filter(|spec| spec.suspend == Some(true)).and_then(|spec| spec.active_deadline_seconds);
     deadline.is_some_and(|seconds| Timestamp::now().as_second() - began(job).as_second() > seconds)
-}
-
-#[async_trait]
-impl BackendAdmin for Cluster {
-    fn name(&self) -> String {
-        format!("{}, namespace {}", self.server, self.client.default_namespace())
-    }
-
-    async fn runs(&self) -> Result<Vec<RunListing>, Fault> {
-        let listing = |job: &Job| RunListing {
-            run: run_of(job).to_owned(),
-            about: job.annotations().get(ABOUT_LABEL).cloned().unwrap_or_default(),
-            since: began(job),
-            waiting_for: None,
-        };
-        Ok(self.jobs(RUN_LABEL).await?.iter().map(listing).collect())
-    }
-
-    async fn cancel(&self, run: &str) -> Result<bool, Fault> {
-        let mut found = false;
-        for job in self.jobs(&format!("{RUN_LABEL}={run}")).await? {
-            found |= self.ask_to_end(&job.name_any(), "cancel").await;
-        }
-        Ok(found)
-    }
-
-    async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
-        let mut dead = BTreeMap::new();
-        for job in self.jobs(RUN_LABEL).await? {
-            if home.is_alive(run_of(&job)).map_or(is_overdue(&job), |alive| !alive) {
-                *dead.entry(run_of(&job).to_owned()).or_default() += 1;
-            }
-        }
-        Ok(dead.into_iter().collect())
-    }
-
-    async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
-        let mut removed = Vec::new();
-        for (run, _) in self.dead_runs(home).await? {
-            let count = self.remove_run(&run).await?;
-            removed.push((run, count));
-        }
-        Ok(removed)
-    }
-
-    fn job_caches(&self) -> Option<&dyn JobCaches> {
-        None
-    }
-
-    async fn reap(&self, run: &str, _: &AttemptMarker) -> Result<(), Fault> {
-        let first_pass = self.remove_run(run).await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        self.remove_run(run).await.or(first_pass).map(drop)
-    }
-}
-
-#[async_trait]
-impl GroupRegistry for Cluster {
-    async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault> {
-        let member =
-            |job: &Job| Member { began: began(job).as_millisecond(), run: run_of(job).into(), name: job.name_any() };
-        Ok(self.jobs(&format!("{GROUP_LABEL}={}", group.key)).await?.iter().map(member).collect())
-    }
-
-    async fn supersede(&self, member: &Member) {
-        self.ask_to_end(&member.name, "superseded").await;
-    }
-
-    async fn force_remove(&self, member: &Member) -> Result<(), Fault> {
-        self.remove_run(&member.run).await.map(drop)
-    }
 }
 
 const KUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";

@@ -55,11 +55,13 @@ struct Usage {
     ref_count: i64,
 }
 
-impl Engine {
+pub struct EngineCaches(pub Engine);
+
+impl EngineCaches {
     async fn cache_names(&self) -> Result<Vec<String>, Error> {
         // Not by their label: Podman leaves that out when it makes a volume for a container.
         let filters = Some(HashMap::from([("name".to_owned(), vec![NAME_PREFIX.to_owned()])]));
-        let volumes = self.api.list_volumes(Some(ListVolumesOptions { filters })).await?.volumes;
+        let volumes = self.0.api.list_volumes(Some(ListVolumesOptions { filters })).await?.volumes;
         Ok(volumes
             .into_iter()
             .flatten()
@@ -69,10 +71,10 @@ impl Engine {
     }
 
     async fn disk_usage(&self) -> Result<DiskUsage, Error> {
-        let mut engine = self.clone();
-        engine.minor = self.minor.min(DISK_USAGE_MINOR);
+        let mut engine = self.0.clone();
+        engine.minor = self.0.minor.min(DISK_USAGE_MINOR);
         // An engine before version 23 measures for one caller at a time, and refuses the others.
-        retrying(self.idle_timeout, |error| status(error) == Some(500), || engine.get("/system/df?type=volume")).await
+        retrying(self.0.idle_timeout, |error| status(error) == Some(500), || engine.get("/system/df?type=volume")).await
     }
 
     /// Makes a container that is never started, with each cache at `/NAME`. Gives its id.
@@ -92,24 +94,27 @@ impl Engine {
             cmd: Some(vec!["none".into()]),
             labels: Some(HashMap::from([(RUN_LABEL.to_owned(), run.clone())])),
             host_config: Some(HostConfig { mounts: Some(caches.iter().map(mount).collect()), ..Default::default() }),
-            ..helper(&probe::image_on(self).await?)
+            ..helper(&probe::image_on(&self.0).await?)
         };
-        let options = CreateContainerOptions { name: Some(format!("jobrun-{run}-caches")), ..Default::default() };
-        let created = self.api.create_container(Some(options), body).await;
-        Ok(created.map_err(|error| self.fault("look into the caches", &error))?.id)
+        let create = || {
+            let name = Some(format!("jobrun-{run}-caches{}", fastrand::u16(..)));
+            self.0.api.create_container(Some(CreateContainerOptions { name, ..Default::default() }), body.clone())
+        };
+        let created = self.0.repeat_through_trouble(create).await;
+        Ok(created.map_err(|error| self.0.fault("look into the caches", &error))?.id)
     }
 
     async fn time_of_folder(&self, container: &str, cache: &JobCache) -> Result<Timestamp, Error> {
         let options = ContainerArchiveInfoOptions { path: format!("/{}", cache.name) };
-        let found = self.api.get_container_archive_info(container, Some(options)).await?;
+        let found = self.0.api.get_container_archive_info(container, Some(options)).await?;
         Ok(found.modification_time.and_then(|time| time.parse().ok()).unwrap_or_default())
     }
 }
 
 #[async_trait]
-impl JobCaches for Engine {
+impl JobCaches for EngineCaches {
     async fn measure(&self) -> Result<Vec<JobCache>, Fault> {
-        let failed = |error| self.fault("measure the caches", &error);
+        let failed = |error| self.0.fault("measure the caches", &error);
         let names = self.cache_names().await.map_err(failed)?;
         if names.is_empty() {
             return Ok(Vec::new());
@@ -126,21 +131,21 @@ impl JobCaches for Engine {
         let container = self.mount_caches(caches).await?;
         let times =
             futures::future::try_join_all(caches.iter().map(|cache| self.time_of_folder(&container, cache))).await;
-        let removed = self.api.remove_container(&container, None::<RemoveContainerOptions>).await;
-        removed.and(times).map_err(|error| self.fault("look into the caches", &error))
+        let removed = self.0.api.remove_container(&container, None::<RemoveContainerOptions>).await;
+        removed.and(times).map_err(|error| self.0.fault("look into the caches", &error))
     }
 
     /// The engine itself refuses to remove a volume that a container has.
     async fn remove_unless_used(&self, cache: &JobCache) -> Result<bool, Fault> {
-        match self.without_timeout().remove_volume(&cache.name, None::<RemoveVolumeOptions>).await {
+        match self.0.without_timeout().remove_volume(&cache.name, None::<RemoveVolumeOptions>).await {
             Ok(()) => Ok(true),
             Err(error) if matches!(status(&error), Some(404 | 409)) => Ok(false),
-            Err(error) => Err(self.fault(&format!("remove the volume {}", cache.name), &error)),
+            Err(error) => Err(self.0.fault(&format!("remove the volume {}", cache.name), &error)),
         }
     }
 
     fn free_bytes(&self) -> Option<u64> {
-        self.local_storage().and_then(home::free_bytes)
+        self.0.local_storage().and_then(home::free_bytes)
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     base::{blocking::blocking, environment::Environment, retry::retrying},
     model::{
         Trouble,
+        message::Message,
         outcome::{Fault, FaultKind},
         silence, until_failure,
     },
@@ -102,11 +103,6 @@ impl Engine {
     /// Whether each user of the machine has an engine of their own.
     pub fn is_per_user(&self) -> bool {
         self.info.security_options.iter().flatten().any(|option| option == "name=rootless")
-    }
-
-    /// For [`TicketInfo::engine`](crate::devices::queue::TicketInfo::engine).
-    pub fn queue_id(&self) -> Option<String> {
-        if self.is_per_user() { None } else { Some(self.info.id.clone().unwrap_or_default()) }
     }
 
     /// Whether a container's user ids differ from the host's. It then has only 65,536 of them.
@@ -195,7 +191,33 @@ impl Engine {
         until_failure(self.idle_timeout, has_open_stream, || self.check()).await
     }
 
-    /// For a call that sends a stream, which only the caller can make anew.
+    /// Does `work`, unless the engine turns out to be dead or hung meanwhile.
+    pub async fn while_alive<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
+        tokio::select! {
+            done = work => Ok(done),
+            fault = self.failure(|| false) => Err(fault),
+        }
+    }
+
+    /// Returns false if the container could not be told, as when it has just ended.
+    pub async fn tell(&self, container: &str, message: Message) -> bool {
+        let options = bollard::query_parameters::KillContainerOptions { signal: message.signal().into() };
+        self.api.kill_container(container, Some(options)).await.is_ok()
+    }
+
+    pub fn has_containerd_store(&self) -> bool {
+        self.has_driver_status("driver-type", "io.containerd.snapshotter.v1")
+    }
+
+    pub fn has_driver_status(&self, name: &str, value: &str) -> bool {
+        self.info.driver_status.iter().flatten().any(|row| *row == [name, value])
+    }
+
+    pub fn has_runtime(&self, name: &str) -> bool {
+        self.info.runtimes.iter().any(|runtimes| runtimes.contains_key(name))
+    }
+
+    /// For work that the transport cannot repeat: a call that sends a stream, or one that must not take effect twice.
     pub async fn repeat_through_trouble<T, F: Future<Output = Result<T, Error>> + Send>(
         &self,
         call: impl FnMut() -> F,

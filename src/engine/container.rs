@@ -21,11 +21,8 @@ use super::{
     errors::{describe, status},
 };
 use crate::{
-    model::{
-        cancel::{self, Cancel},
-        outcome::Fault,
-    },
-    shell::{Chunk, KEEP_ALIVE, Process, Program, Terminal, WindowSize},
+    model::{message::Inbox, outcome::Fault},
+    shell::{Chunk, KEEP_ALIVE, Process, Program, Terminal, WindowSize, deadline_line},
 };
 
 pub struct AttachedContainer {
@@ -55,6 +52,11 @@ impl AttachedContainer {
     /// Sends the main process a line. If that fails, the container's end is noticed elsewhere.
     pub async fn tell(&self, line: &str) {
         send(&mut *self.stdin.lock().await, format!("{line}\n").as_bytes()).await.ok();
+    }
+
+    /// The container ends by itself after this long. A later call replaces it.
+    pub async fn set_deadline(&self, from_now: Duration) {
+        self.tell(&deadline_line(from_now)).await;
     }
 
     /// Tells the container to end, and does not wait.
@@ -125,9 +127,12 @@ impl AttachedContainer {
             attach_stderr: Some(true),
             ..Default::default()
         };
-        let id = api.create_exec(&self.id, config).await.map_err(failed)?.id;
-        let (stdin, output) =
-            if terminal { self.attach_terminal(&id).await } else { self.attach(&id).await }.map_err(failed)?;
+        let one_try = || async {
+            let id = api.create_exec(&self.id, config.clone()).await?.id;
+            let streams = if terminal { self.attach_terminal(&id).await } else { self.attach(&id).await };
+            Ok((id, streams?))
+        };
+        let (id, (stdin, output)) = self.engine.repeat_through_trouble(one_try).await.map_err(failed)?;
         let own_id = id.clone();
         let exit_code = async move {
             // "Not running" with no code also describes a command that has not begun.
@@ -193,15 +198,11 @@ pub async fn keep_alive(tether: Weak<AttachedContainer>) {
     }
 }
 
-/// The keeper turns USR1 and USR2 into lines, which is how anyone on the engine can cancel this run.
-pub async fn listen(mut output: BoxStream<'static, Chunk>, ended: CancellationToken, cancel: Cancel) {
+/// The keeper turns signals into lines, which is how anyone on the engine can tell this run something.
+pub async fn listen(mut output: BoxStream<'static, Chunk>, ended: CancellationToken, inbox: Inbox) {
     while let Some(chunk) = output.next().await {
-        match chunk {
-            Chunk::Stdout(line) if line.starts_with(b"cancel") => {
-                cancel.request("cancelled through the engine, by jobrun cancel")
-            }
-            Chunk::Stdout(line) if line.starts_with(b"superseded") => cancel.request(cancel::SUPERSEDED),
-            _ => {}
+        if let Chunk::Stdout(lines) = chunk {
+            String::from_utf8_lossy(&lines).lines().for_each(|word| inbox.receive(word, "the engine"));
         }
     }
     ended.cancel();

@@ -1,6 +1,6 @@
 //! Where an engine is, found as the `docker` command finds it.
 
-use std::{fmt::Debug, path::PathBuf};
+use std::{fmt::Debug, io::ErrorKind, path::PathBuf};
 
 use nix::{
     errno::Errno,
@@ -73,6 +73,18 @@ impl Endpoint {
     /// False if it is a socket that is not there, as on a machine without an engine.
     pub fn may_exist(&self) -> bool {
         self.address.strip_prefix("unix://").is_none_or(|socket| std::path::Path::new(socket).exists())
+    }
+
+    /// False if nothing listens at a local address, or this user may not connect. An engine that hangs still listens.
+    pub async fn takes_connections(&self) -> bool {
+        let connected = match self.address.split_once("://") {
+            Some(("unix", path)) => tokio::net::UnixStream::connect(path).await.map(drop),
+            Some(("tcp", address)) => tokio::net::TcpStream::connect(address.trim_end_matches('/')).await.map(drop),
+            _ => Ok(()),
+        };
+        let is_refusal =
+            |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::PermissionDenied);
+        !connected.is_err_and(|error| is_refusal(error.kind()))
     }
 
     /// Whether it is a socket that this user has no permission to use.

@@ -25,15 +25,22 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken, task::TaskTracker};
 use super::{
     client::Engine,
     container::{AttachedContainer, chunks, keep_alive, listen, send},
-    errors::describe,
+    errors::{describe, is_transient},
 };
 use crate::{
-    base::names::{ABOUT_LABEL, RUN_LABEL},
+    base::{
+        mask::Secrets,
+        names::{ABOUT_LABEL, RUN_LABEL},
+        retry::retrying,
+    },
     model::{
         cancel::Cancel,
+        listener::Events,
+        message::Inbox,
         outcome::{Fault, FaultKind},
     },
     shell::{Program, first_line, scripts},
+    store::home::new_run_id,
 };
 
 const ROLE_LABEL: &str = "jobrun.role";
@@ -45,9 +52,8 @@ pub struct ResourceFactory {
     pub engine: Engine,
     pub run_id: String,
     about: String,
-    pub cancel: Cancel,
-    /// Calls that make something. They run to their end even if their caller is dropped, and
-    /// cleanup waits for them: otherwise a thing could appear just after it was looked for.
+    inbox: Inbox,
+    /// The calls that make something. The cleanup waits for them.
     pub making: TaskTracker,
     /// What all names of this attempt start with.
     pub prefix: String,
@@ -70,19 +76,26 @@ impl From<Error> for StartError {
 }
 
 impl ResourceFactory {
-    pub fn new(engine: Engine, run_id: String, about: String, cancel: Cancel) -> Self {
+    pub fn new(engine: Engine, run_id: String, about: String, inbox: Inbox, making: TaskTracker) -> Self {
         let prefix = format!("jobrun-{run_id}-{:04x}", fastrand::u16(..));
         Self {
             engine,
             run_id,
             about,
-            cancel,
+            inbox,
             prefix,
-            making: TaskTracker::new(),
+            making,
             outlasts_jobrun: false,
             serial: 0.into(),
             started: Mutex::default(),
         }
+    }
+
+    /// For a command that only looks at the engine and its cards.
+    pub fn outside_any_run(engine: Engine) -> Self {
+        let about = format!("a look at the cards by {}", engine.environment.account);
+        let inbox = Inbox { cancel: Cancel::default(), events: Events::ignored(Secrets::default()) };
+        Self::new(engine, new_run_id(), about, inbox, TaskTracker::new())
     }
 
     pub fn outlasting_jobrun(self) -> Self {
@@ -125,7 +138,9 @@ impl ResourceFactory {
     ) -> Result<Arc<AttachedContainer>, StartError> {
         let mut first_complaint = None;
         for sh in SHELLS {
-            match self.start_with(sh, role, body.clone(), program, files).await {
+            let one_try = || self.start_with(sh, role, body.clone(), program, files);
+            let is_worth_another = |error: &StartError| matches!(error, StartError::Refused(error) if is_transient(error) && !self.engine.gone.is_cancelled());
+            match retrying(self.engine.idle_timeout, is_worth_another, one_try).await {
                 Err(StartError::Refused(error)) if says_it_is_missing(&describe(&error), sh) => {
                     first_complaint.get_or_insert(describe(&error));
                 }
@@ -196,7 +211,7 @@ impl ResourceFactory {
             engine: self.engine.clone(),
             stdin,
         });
-        tokio::spawn(listen(output, tether.ended.clone(), self.cancel.clone()));
+        tokio::spawn(listen(output, tether.ended.clone(), self.inbox.clone()));
         tokio::spawn(keep_alive(Arc::downgrade(&tether)));
         self.started.lock().unwrap().push(tether.clone());
         Ok(tether)
@@ -211,7 +226,14 @@ impl ResourceFactory {
         host.log_config = Some(HostConfigLogConfig { typ: Some("none".into()), config: None });
         ContainerCreateBody {
             entrypoint: Some(vec![sh.into()]),
-            cmd: Some(vec!["-c".into(), Program::new().then(scripts::INIT).text(), sh.into()]),
+            // The shell ignores further arguments, but they show in the list of processes.
+            cmd: Some(
+                [
+                    vec!["-c".into(), Program::new().then(scripts::INIT).text(), sh.into()],
+                    body.cmd.take().unwrap_or_default(),
+                ]
+                .concat(),
+            ),
             open_stdin: Some(true),
             stdin_once: Some(true),
             attach_stdin: Some(true),

@@ -1,8 +1,15 @@
 //! Finds or pulls the job's image.
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
-use bollard::{auth::DockerCredentials, errors::Error, query_parameters::CreateImageOptions};
+use bollard::{
+    auth::DockerCredentials,
+    errors::Error,
+    query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions},
+};
 use futures::StreamExt;
 
 use super::{
@@ -19,6 +26,8 @@ use crate::{
     },
     spec::job::PullPolicy,
 };
+
+pub const BUILD_LABEL: &str = "jobrun.build";
 
 pub struct Images<'a> {
     pub engine: &'a Engine,
@@ -129,4 +138,26 @@ const REFUSALS: [&str; 7] = [
 pub fn is_refusal(error: &str) -> bool {
     let error = error.to_lowercase();
     REFUSALS.iter().any(|words| error.contains(words))
+}
+
+/// Removes the nameless images of builds that broke or were cancelled, once they are `age` old.
+/// Until then they spare the next try its first steps.
+///
+/// It does not ask for a prune. With containerd's store, that breaks every pull and commit that is going on.
+pub async fn remove_build_leftovers(engine: &Engine, age: Duration) -> Result<(), Fault> {
+    let failed = |error| engine.fault("remove what broken builds left", &error);
+    let filters = [("dangling", "true"), ("label", BUILD_LABEL)].map(|(key, value)| (key.into(), vec![value.into()]));
+    let nameless = ListImagesOptions { filters: Some(filters.into()), ..Default::default() };
+    let latest = engine.clock_at(tokio::time::Instant::now()) / 1000 - age.as_secs().cast_signed();
+    for image in engine.api.list_images(Some(nameless)).await.map_err(failed)? {
+        if image.created > latest {
+            continue;
+        }
+        match engine.api.remove_image(&image.id, None::<RemoveImageOptions>, None).await {
+            // Someone else has removed it, or is using it.
+            Err(error) if matches!(status(&error), Some(404 | 409)) => {}
+            removed => _ = removed.map_err(failed)?,
+        }
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::{client::Engine, errors::status};
+use crate::base::names::RUN_LABEL;
 
 const LIST_TRIES: u32 = 20;
 
@@ -32,6 +33,11 @@ impl ListedContainer {
 
     pub fn label(&self, name: &str) -> Option<&str> {
         self.labels.as_ref()?.get(name).map(String::as_str)
+    }
+
+    /// The run that has made it. A container from a committed job's image has the label too, but not our kind of name.
+    pub fn run(&self) -> Option<&str> {
+        if self.names().any(|name| name.starts_with("jobrun-")) { self.label(RUN_LABEL) } else { None }
     }
 
     /// Whether it may have processes. `stopping` is Podman's.

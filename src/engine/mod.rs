@@ -13,7 +13,7 @@ pub mod probe;
 mod requests;
 pub mod transport;
 
-pub use caches::{CACHE_LABEL, NAME_PREFIX};
+pub use caches::{CACHE_LABEL, EngineCaches, NAME_PREFIX};
 pub use client::{Engine, NO_TIMEOUT};
 pub use client_config::ClientConfig;
 pub use container::AttachedContainer;

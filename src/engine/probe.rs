@@ -31,14 +31,13 @@ struct Probe {
     tether: OnceCell<Arc<AttachedContainer>>,
 }
 
-pub fn machine_of(factory: &Arc<ResourceFactory>, helpers: Option<i32>) -> Arc<dyn Shell> {
-    match factory.engine.is_on_this_machine() {
-        true => Arc::new(LocalShell {
-            idle_timeout: factory.engine.idle_timeout,
-            helpers,
-            environment: factory.engine.environment.clone(),
-        }),
-        false => Arc::new(Probe { factory: factory.clone(), tether: OnceCell::new() }),
+/// A shell on the engine's machine. `helpers` is the run's process group for helper programs, if there is a run.
+pub fn shell_beside(factory: &Arc<ResourceFactory>, helpers: Option<i32>) -> Arc<dyn Shell> {
+    let engine = &factory.engine;
+    if engine.is_on_this_machine() {
+        Arc::new(LocalShell { idle_timeout: engine.idle_timeout, helpers, environment: engine.environment.clone() })
+    } else {
+        Arc::new(Probe { factory: factory.clone(), tether: OnceCell::new() })
     }
 }
 

@@ -63,8 +63,7 @@ impl Transport {
 
     /// One that repeats a request through trouble of up to `limit`, unless the engine is known to be `gone`.
     ///
-    /// No request does harm if it takes effect twice: all that jobrun makes has a name, and a program starts only
-    /// once its stream is open. A request whose body is a stream cannot be repeated here.
+    /// A request whose body is a stream cannot be repeated here, nor can one that must not take effect twice.
     pub fn persistent(&self, limit: Duration, gone: CancellationToken) -> Self {
         let once = self.send.clone();
         let send = move |request: BollardRequest| {
@@ -72,7 +71,10 @@ impl Transport {
             let gone = gone.clone();
             async move {
                 let (head, body) = request.into_parts();
-                let Either::Left(body) = body else { return once(http::Request::from_parts(head, body)).await };
+                let body = match body {
+                    Either::Left(body) if may_take_effect_twice(head.uri.path()) => body,
+                    body => return once(http::Request::from_parts(head, body)).await,
+                };
                 let mut backoff = Backoff::new(limit);
                 loop {
                     let reply = once(http::Request::from_parts(head.clone(), Either::Left(body.clone()))).await;
@@ -126,6 +128,12 @@ impl Transport {
             status => Err(server_error(status, &reply.into_body().collect().await?.to_bytes())),
         }
     }
+}
+
+/// Only the reply to a request may have been lost. After these calls, the caller must begin anew under another name.
+fn may_take_effect_twice(path: &str) -> bool {
+    let opens_a_stream = path.ends_with("/attach") || path.contains("/exec/") && path.ends_with("/start");
+    !opens_a_stream && !path.ends_with("/containers/create") && !path.ends_with("/commit")
 }
 
 fn server_error(status: http::StatusCode, body: &[u8]) -> Error {

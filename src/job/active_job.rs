@@ -53,51 +53,49 @@ pub struct Reuse {
 }
 
 impl ActiveJob {
-    pub fn new(
-        context: Context,
-        site: Arc<RunnerPlan>,
-        executor: Arc<dyn Executor>,
-        interrupts: Interrupts,
-        history: RunHistory,
-        reuse: Reuse,
-    ) -> Self {
-        let Context { plan, scratch, events, clock, marks: first_mark, .. } = context;
-        let marks_used = AtomicU64::new(0);
+    pub fn new(context: Context, site: Arc<RunnerPlan>, executor: Arc<dyn Executor>, reuse: Reuse) -> Self {
+        let Context { run, plan, scratch, marks: first_mark, loss } = context;
         Self {
             plan,
             site,
             executor,
-            interrupts,
-            clock,
-            events,
-            history,
+            interrupts: run.interrupts(loss),
+            clock: run.clock.clone(),
+            events: run.events.clone(),
+            history: run.history.clone(),
             reuse,
             ports: Ports::default(),
             scratch,
             lost_card_in: OnceLock::new(),
             first_mark,
-            marks_used,
+            marks_used: AtomicU64::new(0),
             is_usable: true.into(),
         }
     }
 
     /// Tells the runner how long work with this much grace may go on.
     pub async fn renew_deadline(&self, grace: Grace) {
-        self.executor.set_deadline(self.clock.left(grace.deadline) + DEADLINE_MARGIN).await;
+        self.renew_deadline_for(grace, Duration::ZERO).await;
     }
 
     /// The same, for work that must have this long even if the job's time is up.
     pub async fn renew_deadline_for(&self, grace: Grace, at_least: Duration) {
-        self.executor.set_deadline(self.clock.left(grace.deadline).max(at_least) + DEADLINE_MARGIN).await;
+        // After a suspension, the job's cards may be another run's by now.
+        if self.clock.is_past_kill_time() {
+            return;
+        }
+        let from_now = self.clock.left(grace.deadline).max(at_least) + DEADLINE_MARGIN;
+        self.clock.set_kill_time(from_now);
+        self.executor.set_deadline(from_now).await;
     }
 
     pub fn new_mark(&self) -> Mark {
         self.first_mark.nth(self.marks_used.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// False once some of its processes could not be ended, after which no script may start.
+    /// False once some of its processes could not be ended, or it has outlasted its lease. No script may start then.
     pub fn is_usable(&self) -> bool {
-        self.is_usable.load(Ordering::Relaxed)
+        self.is_usable.load(Ordering::Relaxed) && !self.clock.is_past_kill_time()
     }
 
     pub fn mark_unusable(&self) {

@@ -3,7 +3,6 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
-use tokio::time::Instant;
 
 use super::{
     active_job::{ActiveJob, Reuse},
@@ -20,7 +19,7 @@ use crate::{
     base::blocking::blocking,
     cards::ids,
     model::{
-        Interrupts, cancel,
+        cancel,
         clock::Grace,
         event::Event,
         outcome::{Fault, FaultKind, Outcome, Status},
@@ -30,7 +29,7 @@ use crate::{
     runner::{Context, Runner, StartedJob},
     source::Layer,
     spec::config::NamedRunner,
-    store::{exports::Journal, home::digest_key},
+    store::{exports::ExportJournal, home::digest_key},
 };
 
 /// How long after a cancel the run waits for the job's processes to end.
@@ -79,7 +78,7 @@ struct UnderTest<'a> {
 impl Attempt<'_> {
     /// Starts the job, runs its phases, collects its artifacts, stores its exports and halts it.
     pub async fn run(self) -> AttemptEnd {
-        let interrupts = Interrupts { runner: Some(self.runner.clone()), ..self.run.interrupts() };
+        let interrupts = self.context.interrupts(self.context.loss.clone());
         let Ready { site, layers, started, inputs, passed_items } =
             match interrupts.guard(Grace::NONE, Box::pin(self.start())).await {
                 Ok(started) => started,
@@ -90,10 +89,9 @@ impl Attempt<'_> {
             };
         let AttemptInputs { inputs, commit, tested, digester } = inputs;
         let reuse = Reuse { inputs: tested.inputs.clone(), digester, passed_items };
-        let job =
-            ActiveJob::new(self.context.clone(), site, started.executor, interrupts, self.run.history.clone(), reuse);
+        let job = ActiveJob::new(self.context.clone(), site, started.executor, reuse);
         let mut cards = CardSession::new(&job, started.cards);
-        let end = match cards.take_if_fixed().await {
+        let end = match cards.check_if_fixed().await {
             Ok(()) => {
                 job.events.send(Event::JobStarted { cards: ids(cards.leased()) });
                 job.events.send(Event::TestedKnown(tested.clone()));
@@ -105,16 +103,17 @@ impl Attempt<'_> {
             }
             Err(outcome) => AttemptEnd::before_phases(outcome),
         };
-        self.halt().await;
-        cards.close_lease(Instant::now());
+        if self.halt().await {
+            cards.release_after_halt().await;
+        }
         end
     }
 
     async fn start(&self) -> Result<Ready, Outcome> {
-        let JobRun { plan, sources, clock, .. } = self.run;
+        let JobRun { plan, sources, .. } = self.run;
         let site = Arc::new(RunnerPlan::new(plan, self.named, Some(&self.runner.host()))?);
         let fetching = async {
-            let _pause = clock.pause(site.longest_source_wait());
+            let _pause = self.run.clock.pause(site.longest_source_wait());
             sources.fetch(&site.sources).await
         };
         let started = self.runner.start(site.clone(), Box::pin(fetching)).await?;
@@ -164,7 +163,7 @@ impl Attempt<'_> {
         }
         match collected {
             Ok(()) => {
-                let journal = Journal::in_folder(&self.run.home.work(&job.plan.run_id));
+                let journal = ExportJournal::in_folder(&self.run.home.work(&job.plan.run_id));
                 Box::pin(Exporter { job, journal }.export(&exports)).await.err().unwrap_or(outcome)
             }
             Err(trouble) if outcome.is_success() => trouble,
@@ -200,11 +199,9 @@ impl Attempt<'_> {
         checked
     }
 
-    async fn halt(&self) {
-        tokio::select! {
-            () = self.runner.halt() => {}
-            _ = self.run.cancel.strictly_after(HALT) => {}
-        }
+    /// Returns whether the job's processes are known to be gone.
+    async fn halt(&self) -> bool {
+        self.run.until_after_cancel(HALT, self.runner.halt()).await.unwrap_or(false)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tries the runners in order, until one gives a verdict that another could not change.
 
-use std::{collections::HashMap, fs, sync::Arc};
+use std::{collections::HashMap, fs};
 
 use tokio::time::Instant;
 
@@ -11,24 +11,23 @@ use super::{
 use crate::{
     base::{blocking::blocking, environment::Environment, units::seconds},
     model::{
+        Loss,
         clock::Grace,
         event::Event,
         outcome::{Fault, FaultKind, Outcome},
         result::{AttemptResult, PhaseResult},
     },
     plan::Inputs,
-    run::{Address, sweep},
-    runner::{Context, Runner, fit},
+    run::Address,
+    runner::{Context, fit},
     shell::Mark,
     spec::config::NamedRunner,
-    store::{HostCaches, home, job_caches::JobCaches},
+    store::home,
 };
 
 /// The attempts that a run has made so far.
 #[derive(Default)]
 pub struct Attempts {
-    /// Every runner that was reached, to be cleaned.
-    pub runners: Vec<Arc<dyn Runner>>,
     /// The name of the runner that was tried last.
     pub last_runner: Option<String>,
     /// The inputs and the runner of the last attempt that reached the phases.
@@ -44,7 +43,7 @@ pub struct Attempts {
 impl Attempts {
     /// Gives the outcome of the last attempt.
     pub async fn make(&mut self, run: &JobRun) -> Outcome {
-        if let Err(outcome) = run.interrupts().guard(Grace::NONE, ensure(run)).await {
+        if let Err(outcome) = run.interrupts().guard(Grace::NONE, ensure_room(run)).await {
             return outcome;
         }
         warn_of_unset_secrets(run);
@@ -80,13 +79,6 @@ impl Attempts {
         }
     }
 
-    /// For an attempt that did not get to its own end.
-    pub async fn halt_last(&self) {
-        if let Some(runner) = self.runners.last() {
-            runner.halt().await;
-        }
-    }
-
     fn could_go_better(&self, run: &JobRun, outcome: &Outcome) -> bool {
         match outcome {
             _ if self.is_harmful => false,
@@ -104,14 +96,11 @@ impl Attempts {
     async fn attempt(&mut self, run: &JobRun, named: &NamedRunner, number: usize) -> Outcome {
         run.clock.restart();
         let context = Context {
+            run: run.run.clone(),
             plan: run.plan.clone(),
-            home: run.home.clone(),
-            scratch: home::attempt_folder(&run.home.work(&run.plan.run_id), number),
-            events: run.events.clone(),
-            cancel: run.cancel.clone(),
-            clock: run.clock.clone(),
+            scratch: home::attempt_folder(&run.home.work(&run.id), number),
             marks: Mark::random(),
-            helpers: run.helpers,
+            loss: Loss::default(),
         };
         let connecting = async {
             let scratch = context.scratch.clone();
@@ -123,7 +112,6 @@ impl Attempts {
             Ok(runner) => runner,
             Err(outcome) => return outcome,
         };
-        self.runners.push(runner.clone());
         // This future is large, and each one that holds it would have it on its stack.
         let mut end = Box::pin(Attempt { run, named, runner, context, earlier_phases: &self.phases }.run()).await;
         if let Some(inputs) = end.inputs.take() {
@@ -182,28 +170,26 @@ fn usable_runners(run: &JobRun) -> Result<Vec<&NamedRunner>, Fault> {
 }
 
 /// If the disk is too full, caches that no job uses go first.
-pub async fn ensure(run: &JobRun) -> Result<(), Fault> {
-    if check(run).await.is_ok() {
+async fn ensure_room(run: &JobRun) -> Result<(), Fault> {
+    if check_room(run).await.is_ok() {
         return Ok(());
     }
     let plan = &run.plan;
-    let limits = plan.config.limits;
-    sweep::tidy(&run.home, limits, true).await.ok();
-    <dyn JobCaches>::evict_and_tell(&HostCaches(run.home.clone()), &limits, &run.events).await;
+    run.cleanup.tidy(true).await.ok();
     for runner in &plan.runners {
         // A local engine is often on the same disk.
         if let Some(Ok(address)) = Address::of(&runner.config.kind, &plan.environment)
             && matches!(&address, Address::Engine(endpoint) if endpoint.is_local())
-            && let Ok(admin) = address.connect(limits.idle, &plan.environment).await
-            && let Some(caches) = admin.job_caches()
+            && let Ok(backend) = address.connect(plan.config.limits.idle, &plan.environment).await
         {
-            caches.evict_and_tell(&limits, &run.events).await;
+            run.cleanup.remember(backend);
         }
     }
-    check(run).await
+    run.cleanup.evict_job_caches(&run.events).await;
+    check_room(run).await
 }
 
-async fn check(run: &JobRun) -> Result<(), Fault> {
+async fn check_room(run: &JobRun) -> Result<(), Fault> {
     let min_free = run.plan.config.limits.min_free;
     let folders = [run.home.state.clone(), run.home.cache.clone()];
     blocking(move || folders.iter().try_for_each(|folder| home::check_room(folder, min_free))).await

@@ -7,14 +7,11 @@ use async_trait::async_trait;
 use crate::{
     base::blocking::blocking,
     model::{
-        Interrupts,
-        cancel::Cancel,
-        clock::Clock,
-        listener::Events,
+        Interrupts, Loss,
         outcome::{Fault, FaultKind},
     },
     plan::{Inputs, Plan, Recipe, ShellMode},
-    run::RunHistory,
+    run::Run,
     runner::Connector,
     shell::{Terminal, WindowSize},
     source::Sources,
@@ -25,25 +22,28 @@ use crate::{
     },
 };
 
-/// What the attempts of a run share.
+/// All that the run has can be reached through it.
 pub struct JobRun {
+    pub run: Arc<Run>,
     pub plan: Arc<Plan>,
-    pub home: Home,
-    pub events: Events,
-    pub cancel: Cancel,
-    pub clock: Clock,
     pub sources: Sources,
-    pub history: RunHistory,
-    /// The process group for helper programs, which ends with the run.
-    pub helpers: i32,
     pub artifacts: ArtifactFolder,
     pub connector: Arc<dyn Connector>,
     pub terminal: Option<Arc<dyn UserTerminal>>,
 }
 
+impl std::ops::Deref for JobRun {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
+}
+
 impl JobRun {
+    /// For work that does not need the runner.
     pub fn interrupts(&self) -> Interrupts {
-        Interrupts { cancel: self.cancel.clone(), clock: self.clock.clone(), runner: None }
+        self.run.interrupts(Loss::default())
     }
 }
 

@@ -1,4 +1,4 @@
-//! A run from its record to its exit code: attempts, the verdict, and the cleanup after it.
+//! Runs whose work is a job file: attempts, phases, items, artifacts, exports and the verdict.
 //!
 //! A run reads nothing from the process. It gets a [`Plan`], which has the environment variables and
 //! the working directory, and a [`RunContext`]. So one process can have many runs.
@@ -25,22 +25,20 @@ use fallback::Attempts;
 use github::{StatusPoster, consult_github, facts};
 pub use job_run::UserTerminal;
 use job_run::{ArtifactFolder, JobRun};
-use tokio::time::Instant;
 
 use crate::{
     base::{blocking::blocking, input::Origin},
     forge::ci_agent::Agent,
     model::{
-        cancel::{self, Cancel},
-        clock::Clock,
+        cancel::Cancel,
         event::Event,
-        listener::{Events, Listener},
+        listener::Listener,
         outcome::{FaultKind, Outcome},
         result::{Coverage, RunResult},
     },
     plan::{Plan, repeat_command, rerun_command},
-    report::{Destinations, RecordSettings},
-    run::{NewRun, RunHistory, RunResources, panics},
+    report::Destinations,
+    run::{Run, RunEnd, RunSettings, catch_panic},
     runner::Connector,
     source::{Fetcher, Sources},
     store::home::Home,
@@ -61,99 +59,91 @@ pub struct RunContext {
 }
 
 /// Runs the job, reports it and cleans up. The result is masked.
-pub async fn run(mut plan: Plan, context: RunContext) -> RunResult {
+pub async fn run(plan: Plan, context: RunContext) -> RunResult {
     let RunContext { home, cancel, agent, listener, destinations, terminal, connector } = context;
-    let began = Instant::now();
-    let settings = RecordSettings {
-        folder: home.record(&plan.run_id),
-        max_log_bytes: plan.config.limits.log,
-        secrets: plan.secrets.clone(),
-        destinations: destinations.clone(),
-        began,
-    };
-    let artifacts = ArtifactFolder {
-        path: settings.artifacts_folder(),
-        is_shared: destinations.artifacts.is_some(),
-        home: home.clone(),
-        run: plan.run_id.clone(),
-    };
-    let new_run = NewRun {
-        result: first_result(&plan),
+    let mut result = first_result(&plan);
+    let settings = RunSettings {
+        result: result.clone(),
         title: plan.title(),
         origin: plan.job.origin.to_string(),
-        limits: plan.config.limits,
-        environment: &plan.environment,
+        about: plan.about(),
+        config: plan.config.clone(),
+        environment: plan.environment.clone(),
+        secrets: plan.secrets.clone(),
+        destinations: destinations.clone(),
+        home,
+        cancel,
+        listener,
     };
-    let resources = match RunResources::take(new_run, &home, &cancel, settings, listener).await {
-        Ok(resources) => resources,
-        Err(error) => {
-            let fault = FaultKind::Disk.because(format!("cannot set up a run in {}: {error}", home.state.display()));
-            return end_without_record(&plan, fault.into(), destinations).await;
+    let work = async |run: Arc<Run>| {
+        let mut plan = plan;
+        let skip_reason = learn_facts(&mut plan, &run).await;
+        let artifacts = ArtifactFolder {
+            path: run.artifacts_directory.clone(),
+            is_shared: destinations.artifacts.is_some(),
+            home: run.home.clone(),
+            run: run.id.clone(),
+        };
+        // A timeout that cannot be used has already ended the run.
+        run.clock.set_timeout(plan.timeout().unwrap_or_default());
+        let sources = sources_of(&plan, &run, &destinations);
+        JobRun { run, plan: Arc::new(plan), sources, artifacts, connector, terminal }.conclude(skip_reason, agent).await
+    };
+    match Run::execute(settings, work).await {
+        Ok(result) => result,
+        Err(fault) => {
+            result.conclude(&fault.into());
+            deliver_without_record(result, destinations).await
         }
-    };
-    let events = resources.events.clone();
+    }
+}
+
+/// Completes the plan with what GitHub and the history know. Gives the reason to skip the job, if there is one.
+async fn learn_facts(plan: &mut Plan, run: &Run) -> Result<Option<String>, Outcome> {
+    let Run { events, history, cancel, .. } = run;
     let skip_reason = tokio::select! {
         outcome = cancel.after(Duration::ZERO) => Err(outcome),
-        asked = panics::catch(consult_github(&mut plan, &events)) => asked.unwrap_or_else(|bug| Err(bug.into())),
+        asked = consult_github(plan, events) => asked,
     };
     events.send(Event::ChangeKnown {
         sha: plan.change.sha.clone(),
         base: plan.base(),
         outside_text: plan.change.outside_text(),
     });
-
-    let history = RunHistory::new(&home, &events, &first_result(&plan));
     if plan.job.users_of("history").next().is_some() {
-        let base = facts::base_branch(&plan, &history, &events).await;
+        let base = facts::base_branch(plan, history, events).await;
         plan.flaky_items = Some(history.flaky_items(base).await);
     }
-
-    let helpers = resources.watchdog.group();
-    let run = JobRun {
-        sources: sources_of(&plan, &home, &events, helpers, &destinations),
-        history,
-        // A timeout that cannot be used has already ended the run.
-        clock: Clock::start(began, plan.timeout().unwrap_or_default()),
-        plan: Arc::new(plan),
-        home,
-        events,
-        cancel,
-        helpers,
-        artifacts,
-        connector,
-        terminal,
-    };
-    let mut attempts = Attempts::default();
-    let has_all_facts = skip_reason == Ok(None);
-    // This future is large. Without the box, each caller would hold a copy of it on its stack.
-    let outcome = Box::pin(run.reach_verdict(skip_reason, &mut attempts, agent)).await;
-    // If this run has saved none, an earlier run's would pass for its own. But a skip may be there to keep them.
-    let is_skipped = matches!(outcome, Outcome::Skipped(_)) || run.plan.request.gate;
-    if !is_skipped && let Err(fault) = run.artifacts.clear().await {
-        run.events.warn(fault.reason);
-    }
-    let remembering = async {
-        let outcome = outcome.clone();
-        let result = resources.recorder.call(move |recorder| recorder.preview(&outcome)).await;
-        Box::pin(facts::remember_and_label(&run, result)).await;
-        run.history.close().await;
-    };
-    tokio::select! {
-        () = remembering => {}
-        _ = run.cancel.strictly_after(cancel::HISTORY) => {}
-    }
-    let command = repeat_command(&run.plan, attempts.last_runner.as_deref());
-    let started = attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()));
-    let is_saved = has_all_facts && job_run::save(&run, started).await;
-    let rerun = (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(&run.plan));
-    let result = resources.recorder.call(|recorder| recorder.conclude(outcome, Some(command), rerun)).await;
-    // This lets go of the sources, so that the cache may evict them.
-    drop(run);
-    resources.clean_up(&attempts.runners).await;
-    result
+    skip_reason
 }
 
 impl JobRun {
+    async fn conclude(self, skip_reason: Result<Option<String>, Outcome>, agent: Option<Agent>) -> RunEnd {
+        let plan = &self.plan;
+        let mut attempts = Attempts::default();
+        let has_all_facts = skip_reason == Ok(None);
+        let outcome = self.reach_verdict(skip_reason, &mut attempts, agent).await;
+        // If this run has saved none, an earlier run's would pass for its own. But a skip may be there to keep them.
+        let is_skipped = matches!(outcome, Outcome::Skipped(_)) || plan.request.gate;
+        if !is_skipped && let Err(fault) = self.artifacts.clear().await {
+            self.events.warn(fault.reason);
+        }
+        let mut base = None;
+        if self.preview(&outcome).await.has_failures() {
+            let asking = facts::base_branch(plan, &self.history, &self.events);
+            base = self.until_after_cancel(Duration::ZERO, asking).await.flatten();
+        }
+        let started = attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()));
+        let is_saved = has_all_facts && job_run::save(&self, started).await;
+        RunEnd {
+            repeat_command: Some(repeat_command(plan, attempts.last_runner.as_deref())),
+            rerun_command: (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(plan)),
+            has_used_caches: !plan.job.caches.is_empty() && attempts.last_runner.is_some(),
+            outcome,
+            base,
+        }
+    }
+
     async fn reach_verdict(
         &self,
         skip_reason: Result<Option<String>, Outcome>,
@@ -169,14 +159,9 @@ impl JobRun {
                 return Outcome::Passed;
             }
             Ok(None) => {
-                let (made, ()) = tokio::join!(panics::catch(attempts.make(self)), status.post_pending());
-                match made {
-                    Ok(outcome) => outcome,
-                    Err(bug) => {
-                        attempts.halt_last().await;
-                        bug.into()
-                    }
-                }
+                // The commit must get its status even after a bug.
+                let (made, ()) = tokio::join!(catch_panic(attempts.make(self)), status.post_pending());
+                made.unwrap_or_else(Outcome::from)
             }
             Err(outcome) => outcome,
         };
@@ -203,9 +188,7 @@ fn first_result(plan: &Plan) -> RunResult {
     result
 }
 
-async fn end_without_record(plan: &Plan, outcome: Outcome, destinations: Destinations) -> RunResult {
-    let mut result = first_result(plan);
-    result.conclude(&outcome);
+async fn deliver_without_record(result: RunResult, destinations: Destinations) -> RunResult {
     blocking(move || {
         destinations.deliver_result(&result).ok();
         destinations.deliver_to_step(&result, "").ok();
@@ -214,12 +197,12 @@ async fn end_without_record(plan: &Plan, outcome: Outcome, destinations: Destina
     .await
 }
 
-fn sources_of(plan: &Plan, home: &Home, events: &Events, helpers: i32, destinations: &Destinations) -> Sources {
+fn sources_of(plan: &Plan, run: &Run, destinations: &Destinations) -> Sources {
     let job_file = if let Origin::Disk(path) = &plan.job.origin { Some(path) } else { None };
     let own_files = job_file.into_iter().chain(&destinations.result).chain(&destinations.artifacts);
     Sources::new(Fetcher {
-        scratch: home.work(&plan.run_id),
-        home: home.clone(),
+        scratch: run.home.work(&plan.run_id),
+        home: run.home.clone(),
         since: plan.made,
         pull_request: plan.pull_request(),
         commit: plan.change.sha.clone(),
@@ -228,7 +211,7 @@ fn sources_of(plan: &Plan, home: &Home, events: &Events, helpers: i32, destinati
         environment: plan.environment.clone(),
         rewrite: plan.config.rewrite.clone(),
         limits: plan.config.limits,
-        events: events.clone(),
-        helpers,
+        events: run.events.clone(),
+        helpers: run.helpers,
     })
 }

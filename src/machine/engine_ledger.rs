@@ -1,4 +1,4 @@
-//! Leases on an engine. A ticket is a running container, and its name is its place.
+//! The queue for cards on an engine. A ticket is a running container, and its name is its place.
 //!
 //! So whoever can reach the engine sees the same queue, and a killed run leaves it at once. While
 //! cards are held, the job's container has a holder's name too: it is the last to go, and stays
@@ -6,192 +6,208 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use async_trait::async_trait;
-use bollard::{
-    models::{ContainerCreateBody, ContainerInspectResponse},
-    query_parameters::RemoveContainerOptions,
-};
+use bollard::{models::ContainerCreateBody, query_parameters::RemoveContainerOptions};
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::ticket_events::TicketEvents;
+use super::{drains, engine_link::EngineLink, mapped::mark_mapped, tenant::Tenant, ticket_events::TicketEvents};
 use crate::{
-    base::names::RUN_LABEL,
+    base::{blocking::blocking, names::CLAIM_LABEL, processes::command_line},
     cards::{
-        Card, CardId, Drain, Kind,
-        queue::{Demand, Ledger, Place, Ticket, TicketInfo},
+        Card, Drain, Kind,
+        queue::{Ledger, OwnTicket, Place, Ticket, TicketInfo},
     },
-    engine::{AttachedContainer, Engine, ResourceFactory},
-    model::outcome::Fault,
-    runner::deadline_line,
+    engine::{AttachedContainer, Engine, ResourceFactory, helper, probe},
+    model::outcome::{Fault, FaultKind},
+    run::{Backend, find},
 };
 
-/// Holds a [`TicketInfo`] as JSON.
-pub const CLAIM_LABEL: &str = "jobrun.claim";
+/// The ticket of a run from another machine has this in its command line, for users who cannot ask the engine.
+const REMOTE_TAG: &str = "jobrun-remote-ticket.";
 
-/// The engine's queue for one kind of card, with this run's ticket.
-pub struct TicketLedger {
-    factory: Arc<ResourceFactory>,
+pub struct EngineLedger {
+    link: Arc<EngineLink>,
     kind: Arc<Kind>,
-    /// For the ticket's container, which is replaced if it has lapsed or its claim changes.
-    body: ContainerCreateBody,
-    ticket: Mutex<(TicketInfo, Arc<AttachedContainer>)>,
-    events: TicketEvents,
+    tenant: Tenant,
+    events: Arc<TicketEvents>,
 }
 
-impl Engine {
-    pub async fn tickets(&self, kind: &Kind) -> Result<Vec<Ticket>, Fault> {
-        let listed = self.containers_with(CLAIM_LABEL).await;
-        let mut tickets = Vec::new();
-        for container in listed.map_err(|error| self.fault("list the queue for cards", &error))? {
-            let claim = container.label(CLAIM_LABEL);
-            let claimant: TicketInfo = claim.and_then(|claim| serde_json::from_str(claim).ok()).unwrap_or_default();
-            for place in container.names().filter_map(|name| Place::of(name, kind)) {
-                tickets.push(Ticket { place, claimant: claimant.clone(), alive: container.is_running() });
-            }
+struct EngineTicket {
+    factory: ResourceFactory,
+    container: Arc<AttachedContainer>,
+    kind: Arc<Kind>,
+    events: Arc<TicketEvents>,
+    stays: AtomicBool,
+}
+
+pub async fn tickets_on(engine: &Engine, kind: &Kind) -> Result<Vec<Ticket>, Fault> {
+    let listed =
+        engine.containers_with(CLAIM_LABEL).await.map_err(|error| engine.fault("list the queue for cards", &error))?;
+    let mut tickets = Vec::new();
+    for container in listed.iter().filter(|container| container.is_running()) {
+        let info = container.label(CLAIM_LABEL).and_then(|json| serde_json::from_str::<TicketInfo>(json).ok());
+        let places = container.names().filter_map(|name| Place::of(name, kind));
+        tickets.extend(places.map(|place| Ticket { place, info: info.clone().unwrap_or_default() }));
+    }
+    Ok(tickets)
+}
+
+impl EngineLedger {
+    pub fn new(link: Arc<EngineLink>, kind: Arc<Kind>, tenant: Tenant) -> Self {
+        Self { link, kind, tenant, events: Arc::default() }
+    }
+
+    /// Runs of this machine are on its board, but those of others are only on the engine.
+    async fn check_no_remote_ticket(&self) -> Result<(), Fault> {
+        let tags = Vec::from_iter(
+            [&self.kind.name].into_iter().chain(&self.kind.twins).map(|kind| format!(" {REMOTE_TAG}{kind}")),
+        );
+        let is_ticket =
+            move |process| Some(command_line(process)).is_some_and(|line| tags.iter().any(|tag| line.ends_with(tag)));
+        if !self.link.may_have_containers() || blocking(move || find(is_ticket)).await.is_empty() {
+            return Ok(());
+        }
+        Err(FaultKind::Engine
+            .because("a run from another machine is in the queue of an engine that this user cannot reach"))
+    }
+}
+
+#[async_trait]
+impl Ledger for EngineLedger {
+    fn is_guest(&self) -> bool {
+        matches!(*self.link, EngineLink::Guest { .. })
+    }
+
+    fn now(&self) -> Timestamp {
+        match &*self.link {
+            EngineLink::Own(engine) => Timestamp::from_millisecond(engine.clock_at(Instant::now())).unwrap_or_default(),
+            EngineLink::Guest { .. } => Timestamp::now(),
+        }
+    }
+
+    async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
+        let Some(engine) = self.link.engine().await? else {
+            return self.check_no_remote_ticket().await.map(|()| Vec::new());
+        };
+        let tickets = tickets_on(&engine, &self.kind).await?;
+        let run = &self.tenant.run;
+        let mut holders = tickets.iter().filter(|ticket| !ticket.held_cards().is_empty());
+        if holders.any(|holder| run.home.is_alive(&holder.info.run) == Some(false)) {
+            run.sweep_again();
         }
         Ok(tickets)
     }
 
-    /// Marks the cards that other people's containers have mapped, if that closes them to ours.
-    pub async fn mark_mapped(&self, kind: &Kind, cards: &mut [Card]) -> Result<(), Fault> {
-        if !kind.exclusive {
-            return Ok(());
+    async fn post(&self, info: &TicketInfo) -> Result<Option<Arc<dyn OwnTicket>>, Fault> {
+        let Some(engine) = self.link.engine().await? else { return Ok(None) };
+        let Tenant { run, image, wrapped_engine, .. } = &self.tenant;
+        if self.is_guest() {
+            run.enter(Backend::Engine(engine.clone().into())).await?;
         }
-        let running = self.running_containers().await.map_err(|error| self.fault("list containers", &error))?;
-        let theirs = running.iter().filter(|container| container.label(RUN_LABEL).is_none());
-        let inspecting = theirs.map(|container| self.api.inspect_container(&container.id, None));
-        let inspected = futures::future::join_all(inspecting).await;
-        for container in inspected.into_iter().flatten() {
-            let mapped = mapped_in(&container, kind);
-            for card in cards.iter_mut().filter(|card| mapped.contains(&card.id)) {
-                let name = container.name.as_deref().unwrap_or_default().trim_start_matches('/');
-                card.busy.get_or_insert(format!("the container {name} has it"));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn mapped_in(container: &ContainerInspectResponse, kind: &Kind) -> Vec<CardId> {
-    let Some(host) = container.host_config.as_ref().filter(|host| host.privileged != Some(true)) else {
-        return Vec::new();
-    };
-    let nodes = host.devices.iter().flatten().filter_map(|device| kind.minor_of(device.path_on_host.as_ref()?));
-    let env = container.config.iter().flat_map(|config| config.env.iter().flatten());
-    let named = env.filter_map(|pair| pair.strip_prefix(&**kind.runtime_env.as_ref()?)?.strip_prefix('='));
-    let ranges = named.flat_map(|list| list.split(',')).filter_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse::<CardId>().ok()?..=last.parse::<CardId>().ok()?.min(1023))
-    });
-    nodes.chain(ranges.flatten()).collect()
-}
-
-impl TicketLedger {
-    /// The ticket starts ahead of time and outside the queue, so that taking free cards is quick.
-    pub async fn start(
-        factory: Arc<ResourceFactory>,
-        kind: Arc<Kind>,
-        claimant: TicketInfo,
-        body: ContainerCreateBody,
-    ) -> Result<Self, Fault> {
-        let container = start_ticket(&factory, &claimant, &body).await?;
-        Ok(Self { factory, kind, body, ticket: (claimant, container).into(), events: TicketEvents::default() })
-    }
-
-    fn ticket(&self) -> (TicketInfo, Arc<AttachedContainer>) {
-        self.ticket.lock().unwrap().clone()
-    }
-
-    async fn replace_ticket(&self, claimant: TicketInfo) -> Result<(), Fault> {
-        let container = start_ticket(&self.factory, &claimant, &self.body).await?;
-        let (_, old) = std::mem::replace(&mut *self.ticket.lock().unwrap(), (claimant, container));
-        old.hang_up().await;
-        Ok(())
-    }
-
-    /// Returns false if another has that name, or this one has lapsed.
-    async fn rename(&self, name: String) -> Result<bool, Fault> {
-        let (_, container) = self.ticket();
-        match container.rename(name).await {
-            // The engine may know of its end before we do.
-            Err(_) if timeout(Duration::from_secs(2), container.ended.cancelled()).await.is_ok() => Ok(false),
-            renamed => renamed,
-        }
-    }
-}
-
-async fn start_ticket(
-    factory: &ResourceFactory,
-    claimant: &TicketInfo,
-    body: &ContainerCreateBody,
-) -> Result<Arc<AttachedContainer>, Fault> {
-    let labels = HashMap::from([(CLAIM_LABEL.into(), claimant.to_json())]);
-    let started = factory.start_idle("ticket", &ContainerCreateBody { labels: Some(labels), ..body.clone() }).await;
-    started.map_err(|error| factory.explain(body.image.as_deref().unwrap_or_default(), error))
-}
-
-#[async_trait]
-impl Ledger for TicketLedger {
-    fn now(&self) -> Timestamp {
-        Timestamp::from_millisecond(self.factory.engine.clock_at(Instant::now())).unwrap_or_default()
-    }
-
-    async fn declare(&self, demand: Demand, pool: &[CardId]) -> Result<(), Fault> {
-        let (old, _) = self.ticket();
-        let new = old.with_demand(demand, pool);
-        // A label cannot change.
-        if new == old { Ok(()) } else { self.replace_ticket(new).await }
-    }
-
-    async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
-        self.factory.engine.tickets(&self.kind).await
-    }
-
-    async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
-        let (claimant, container) = self.ticket();
-        match place {
-            Place::Waiting(_) if container.ended.is_cancelled() => self.replace_ticket(claimant).await?,
-            Place::Holding(_) => self.events.stop().await,
-            _ => {}
-        }
-        let name = place.name(&self.kind.name, self.ticket().1.short_id());
-        if self.rename(name.clone()).await? {
-            return Ok(true);
-        }
-        // An engine that crashed can leave a stopped ticket in the gate. Without `force`, a live one is safe.
-        let engine = &self.factory.engine;
-        if *place == Place::Gate
-            && let Ok(listed) = engine.containers_with(CLAIM_LABEL).await
-            && let Some(in_gate) = listed.iter().find(|container| container.names().any(|its| its == name))
-            && !in_gate.is_running()
-        {
-            engine.api.remove_container(&in_gate.id, None::<RemoveContainerOptions>).await.ok();
-        }
-        Ok(false)
-    }
-
-    async fn leave(&self) -> Result<(), Fault> {
-        self.events.stop().await;
-        self.rename(self.factory.new_name("ticket")).await.map(drop)
-    }
-
-    async fn renew(&self, life: Duration) {
-        self.ticket().1.tell(&deadline_line(life)).await;
+        let body = match image {
+            Some(image) => helper(image),
+            None => ContainerCreateBody {
+                user: Some("65534".into()),
+                ..probe::on_host_root(&probe::image_on(&engine).await?)
+            },
+        };
+        let body = ContainerCreateBody {
+            labels: Some(HashMap::from([(CLAIM_LABEL.into(), info.to_json())])),
+            cmd: (!engine.is_on_this_machine()).then(|| vec![format!("{REMOTE_TAG}{}", self.kind.name)]),
+            ..body
+        };
+        let factory =
+            if wrapped_engine.is_some() { run.factory(engine).outlasting_jobrun() } else { run.factory(engine) };
+        let started = factory.start_idle("ticket", &body).await;
+        let container = started.map_err(|error| factory.explain(body.image.as_deref().unwrap_or_default(), error))?;
+        let ticket = EngineTicket {
+            factory,
+            container,
+            kind: self.kind.clone(),
+            events: self.events.clone(),
+            stays: false.into(),
+        };
+        Ok(Some(Arc::new(ticket)))
     }
 
     async fn changed(&self) {
-        self.events.changed(&self.factory.engine).await;
+        match self.link.engine().await {
+            Ok(Some(engine)) => self.events.changed(&engine).await,
+            _ => std::future::pending().await,
+        }
     }
 
     async fn annotate(&self, cards: &mut [Card]) -> Result<(), Fault> {
-        let engine = &self.factory.engine;
-        let (drains, ()) = tokio::try_join!(engine.drains(), engine.mark_mapped(&self.kind, cards))?;
+        let Some(engine) = self.link.engine().await? else { return Ok(()) };
+        let (drains, ()) = tokio::try_join!(drains::on_engine(&engine), mark_mapped(&engine, &self.kind, cards))?;
         Drain::mark(&drains, &self.kind, cards);
         Ok(())
+    }
+}
+
+impl EngineTicket {
+    /// An engine that crashed can leave a stopped ticket in the gate. Without `force`, a live one is safe.
+    async fn remove_if_stopped(&self, name: &str) {
+        let engine = &self.factory.engine;
+        let listed = engine.containers_with(CLAIM_LABEL).await.unwrap_or_default();
+        if let Some(dead) = listed.iter().find(|other| !other.is_running() && other.names().any(|its| its == name)) {
+            engine.api.remove_container(&dead.id, None::<RemoveContainerOptions>).await.ok();
+        }
+    }
+}
+
+#[async_trait]
+impl OwnTicket for EngineTicket {
+    async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
+        if matches!(place, Place::Holding(_)) {
+            self.events.stop().await;
+        }
+        let name = place.name(&self.kind.name, self.container.short_id());
+        let has_moved = match self.container.rename(name.clone()).await {
+            // The engine may know of its end before we do.
+            Err(_) if timeout(Duration::from_secs(2), self.container.ended.cancelled()).await.is_ok() => false,
+            renamed => renamed?,
+        };
+        if !has_moved && *place == Place::Gate {
+            self.remove_if_stopped(&name).await;
+        }
+        Ok(has_moved)
+    }
+
+    async fn renew(&self, life: Duration) {
+        self.container.set_deadline(life).await;
+    }
+
+    fn is_intact(&self) -> bool {
+        !self.container.ended.is_cancelled()
+    }
+
+    /// An engine renames a container sooner than it lists one as stopped.
+    async fn leave(&self) {
+        self.container.rename(self.factory.new_name("ticket")).await.ok();
+    }
+
+    /// A job's container has a holder's name itself.
+    fn abandon(&self) {
+        self.stays.store(self.container.outlasts_jobrun, Ordering::Relaxed);
+    }
+}
+
+impl Drop for EngineTicket {
+    fn drop(&mut self) {
+        if !*self.stays.get_mut()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let container = self.container.clone();
+            runtime.spawn(async move { container.hang_up().await });
+        }
     }
 }

@@ -6,7 +6,7 @@ use bollard::{errors::Error, models::EventMessage, query_parameters::EventsOptio
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::engine_ledger::CLAIM_LABEL;
+use crate::base::names::CLAIM_LABEL;
 use crate::{cards::queue::Place, engine::Engine};
 
 /// How often a waiter looks instead, if the engine gives no events.

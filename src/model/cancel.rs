@@ -65,6 +65,10 @@ impl Cancel {
         self.0.borrow().as_ref().is_some_and(|request| request.hurried)
     }
 
+    pub async fn hurried(&self) {
+        self.until(|request| request.hurried).await;
+    }
+
     /// Whether the request was made more than `grace` ago.
     pub fn is_older_than(&self, grace: Duration) -> bool {
         self.0.borrow().as_ref().is_some_and(|request| request.at.elapsed() > grace)

@@ -20,13 +20,18 @@ impl Grace {
     pub const ARTIFACTS: Self = Self { cancel: cancel::LAST_ARTIFACTS, deadline: Duration::from_secs(120) };
 }
 
+/// Stands for no limit.
+pub const FOR_EVER: Duration = Duration::from_secs(366 * 24 * 3600);
+
 #[derive(Clone)]
 pub struct Clock {
     run_began: Instant,
-    timeout: Duration,
+    timeout: watch::Sender<Duration>,
     deadline: watch::Sender<Instant>,
     /// How long after the deadline the running scripts had ended. Work with a grace gets that much more.
     overtime: watch::Sender<Duration>,
+    /// When the run's processes are killed and its leases end, even if jobrun hangs or is suspended.
+    kill_time: watch::Sender<Instant>,
 }
 
 pub struct Pause<'a> {
@@ -42,13 +47,38 @@ impl Drop for Pause<'_> {
 }
 
 impl Clock {
-    pub fn start(run_began: Instant, timeout: Duration) -> Self {
+    /// It has no timeout yet.
+    pub fn start() -> Self {
+        let now = Instant::now();
         Self {
-            run_began,
-            timeout,
-            deadline: watch::Sender::new(Instant::now() + timeout),
+            run_began: now,
+            timeout: watch::Sender::new(FOR_EVER),
+            deadline: watch::Sender::new(now + FOR_EVER),
             overtime: watch::Sender::default(),
+            kill_time: watch::Sender::new(now + FOR_EVER),
         }
+    }
+
+    pub fn began(&self) -> Instant {
+        self.run_began
+    }
+
+    /// It counts from now.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.timeout.send_replace(timeout);
+        self.restart();
+    }
+
+    pub fn set_kill_time(&self, from_now: Duration) {
+        self.kill_time.send_replace(Instant::now() + from_now);
+    }
+
+    pub fn kill_time(&self) -> watch::Receiver<Instant> {
+        self.kill_time.subscribe()
+    }
+
+    pub fn is_past_kill_time(&self) -> bool {
+        *self.kill_time.borrow() <= Instant::now()
     }
 
     pub fn since_start(&self) -> Duration {
@@ -62,8 +92,9 @@ impl Clock {
 
     /// Each attempt has the whole timeout.
     pub fn restart(&self) {
-        self.deadline.send_replace(Instant::now() + self.timeout);
+        self.deadline.send_replace(Instant::now() + *self.timeout.borrow());
         self.overtime.send_replace(Duration::ZERO);
+        self.set_kill_time(FOR_EVER);
     }
 
     /// Counts each grace from now, if the deadline has passed.
@@ -84,7 +115,7 @@ impl Clock {
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
-        let reason = || format!("the job ran past its timeout of {}", show_duration(self.timeout));
+        let reason = || format!("the job ran past its timeout of {}", show_duration(*self.timeout.borrow()));
         self.left(Duration::ZERO).is_zero().then(|| Outcome::TimedOut(reason()))
     }
 

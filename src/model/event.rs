@@ -74,10 +74,6 @@ pub enum Event {
     },
     /// The run's ticket has lapsed, so it queues again.
     PlaceInQueueLost,
-    /// The run stands in its own runner's queue alone, and not in that of the machine's other runner.
-    OtherQueueLost {
-        why: String,
-    },
     /// A card that no run holds was not taken.
     CardSkipped {
         card: u32,

@@ -1,22 +1,19 @@
-//! What can cut a run's work short: a cancel, the job's deadline, and the loss of its runner.
+//! What can cut a run's work short: a cancel, the job's deadline, and the loss of its runner or its cards.
 
-use std::sync::Arc;
-
-use futures::{FutureExt, future::OptionFuture};
+use futures::FutureExt;
 
 use super::{
     cancel::Cancel,
     clock::{Clock, Grace},
+    loss::Loss,
     outcome::Outcome,
 };
-use crate::runner::Runner;
 
 #[derive(Clone)]
 pub struct Interrupts {
     pub cancel: Cancel,
     pub clock: Clock,
-    /// Absent until one has been reached.
-    pub runner: Option<Arc<dyn Runner>>,
+    pub loss: Loss,
 }
 
 impl Interrupts {
@@ -26,7 +23,7 @@ impl Interrupts {
             biased;
             outcome = self.cancel.after(grace.cancel) => outcome,
             outcome = self.clock.after(grace.deadline) => outcome,
-            Some(outcome) = OptionFuture::from(self.runner.as_ref().map(|runner| runner.lost())) => outcome,
+            outcome = self.loss.heard() => outcome,
         }
     }
 
@@ -51,9 +48,5 @@ impl Interrupts {
 
     pub fn is_cancelled(&self) -> bool {
         self.cancel.outcome().is_some()
-    }
-
-    pub fn is_runner_lost(&self) -> bool {
-        self.runner.as_ref().is_some_and(|runner| tokio::task::unconstrained(runner.lost()).now_or_never().is_some())
     }
 }

@@ -1,4 +1,4 @@
-//! Noticing that the place where a job runs has gone.
+//! Noticing that the place where a job runs has gone, or that the job must leave its cards.
 
 use std::time::Duration;
 
@@ -21,6 +21,10 @@ pub struct Loss(watch::Sender<Option<Outcome>>);
 impl Loss {
     pub fn declare(&self, cause: Outcome) {
         self.0.send_modify(|loss| _ = loss.get_or_insert(cause));
+    }
+
+    pub fn is_declared(&self) -> bool {
+        self.0.borrow().is_some()
     }
 
     pub async fn heard(&self) -> Outcome {

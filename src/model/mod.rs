@@ -8,6 +8,7 @@ mod interrupts;
 pub mod limits;
 pub mod listener;
 mod loss;
+pub mod message;
 pub mod outcome;
 pub mod output_search;
 pub mod result;

@@ -5,7 +5,10 @@ use std::{fmt::Debug, sync::Arc, time::Duration};
 use super::job_plan::{DEFAULT_CARD_WAIT, Plan};
 use crate::{
     base::input::Invalid,
-    cards::{CardId, Count, Kind, Pool, queue::Priority},
+    cards::{
+        CardId, Count, Kind, Pool,
+        queue::{LeaseTerms, Priority},
+    },
     lang::expr::Scope,
     model::outcome::Fault,
     spec::{config::NamedRunner, job::Phase},
@@ -53,6 +56,12 @@ impl DevicePlan {
             return Err(written.template.span.error("`require_all` needs `count: all`"));
         }
         Ok((plan.count.least() > 0 && plan.needed.contains(&true)).then_some(plan))
+    }
+
+    /// For all the cards of `count`, with no known end.
+    pub fn terms(&self) -> LeaseTerms {
+        let Self { count, priority, require_all, wait, .. } = *self;
+        LeaseTerms { demand: count.into(), priority, require_all, wait, ..LeaseTerms::default() }
     }
 
     /// Fails if no amount of waiting would give the job its cards.

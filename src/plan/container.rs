@@ -13,6 +13,7 @@ use crate::{
         input::{Invalid, Origin},
         names::{Identifier, Label, Subpath},
     },
+    cards::Kind,
     lang::{
         docker_flags::RunOptions,
         expr::{Resolved, Scope, Words},
@@ -103,8 +104,8 @@ impl ContainerPlan {
         options
             .extend(&Resolved::all_known(&plan.request.docker_options), &plan.environment)
             .map_err(|refusal| refusal.error)?;
-        if devices.is_some() {
-            suit_cards(&mut options)?;
+        if let Some(devices) = devices {
+            suit_cards(&mut options, &devices.kind)?;
         }
         let user_flag = options.uses_of("--user").last().and_then(|given| given.value.clone());
         let is_secret =
@@ -210,9 +211,21 @@ fn is_image_name(text: &str) -> bool {
     !text.is_empty() && !text.contains("..") && text.chars().all(is_allowed)
 }
 
-fn suit_cards(options: &mut RunOptions) -> Result<(), Invalid> {
-    if !options.host.privileged && options.uses_of("--gpus").next().is_some() {
-        let error = Invalid::new("--gpus would give the container cards that it has not leased");
+/// The flag that would give an unprivileged container cards beside its leased ones, if there is one.
+fn flag_with_cards(options: &RunOptions, kind: &Kind) -> Option<String> {
+    let host = &options.host;
+    let gpus = options.uses_of("--gpus").next().map(|_| "--gpus".to_owned());
+    let nodes = host.devices.iter().map(|device| &device.path_on_host).filter(|path| kind.has_cards_in(path));
+    let is_of_kind = |id: &&String| id.split('=').next() == kind.cdi.as_deref();
+    let by_cdi = host.device_requests.iter().flat_map(|request| &request.device_ids).filter(is_of_kind);
+    let allows_all = |rule: &&String| rule.starts_with('a') || rule.starts_with("c *:");
+    let rule = host.device_cgroup_rules.iter().find(allows_all).map(|rule| format!("--device-cgroup-rule '{rule}'"));
+    gpus.or(nodes.chain(by_cdi).next().map(|device| format!("--device {device}"))).or(rule)
+}
+
+fn suit_cards(options: &mut RunOptions, kind: &Kind) -> Result<(), Invalid> {
+    if let Some(flag) = flag_with_cards(options, kind).filter(|_| !options.host.privileged) {
+        let error = Invalid::new(format!("{flag} would give the container cards that it has not leased"));
         return Err(error.help("drop it: `devices` asks the engine for the right ones"));
     }
     let is_set = options.host.shm_size > 0 || !["", "private", "shareable"].contains(&options.host.ipc_mode.as_str());

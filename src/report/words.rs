@@ -41,9 +41,6 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::PlaceInQueueLost => Warning(
             "this run lost its place in the queue for cards and queues again; jobrun or the engine was stopped for a while".into(),
         ),
-        Event::OtherQueueLost { why } => Warning(format!(
-            "`host` jobs and jobs on this machine's engine may not see each other in the queue for cards: {why}"
-        )),
         Event::CardSkipped { card, cause, detail } => match cause {
             SkipCause::Unhealthy => Warning(format!("card {card} is unhealthy, and was skipped: {detail}")),
             SkipCause::BusyButWanted => Warning(format!("card {card} was skipped: {detail}")),

@@ -1,44 +1,35 @@
-//! Engines and clusters as seen from outside any run: by `ps`, `cancel`, `gc` and the watchdog.
+//! Engines and clusters as seen from outside a job: by `ps`, `cancel` and the cleanup.
 
-use std::{
-    fmt::Debug,
-    fs,
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use super::{journal::Made, leftovers::Leftovers};
 use crate::{
-    base::environment::Environment,
-    cluster::Cluster,
-    engine::{Endpoint, Engine},
-    model::{
-        limits::Limits,
-        outcome::{Fault, FaultKind},
+    base::{
+        environment::Environment,
+        names::{ABOUT_LABEL, CLAIM_LABEL, RUN_LABEL},
     },
-    runner::{
-        docker::{COMMIT_FILE, LIVE_RESTORE_FILE, NamelessVolumes},
-        write_marker,
-    },
+    cards::queue::{Place, TicketInfo},
+    cluster::{Cluster, began, run_of},
+    engine::{Endpoint, Engine, EngineCaches, ListedContainer},
+    model::{message::Message, outcome::Fault},
     spec::config::{ClusterAddress, RunnerKind},
-    store::{
-        home::{self, Home},
-        job_caches::JobCaches,
-    },
+    store::{home::Home, job_caches::JobCaches},
 };
-
-/// In an attempt's scratch folder: where to look if the run is killed.
-const ADDRESS_FILE: &str = "venue.json";
-
-const MAX_ENGINE_RESTART: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Address {
     Engine(Endpoint),
     Cluster(ClusterAddress),
+}
+
+#[derive(Clone)]
+pub enum Backend {
+    Engine(Box<Engine>),
+    Cluster(Cluster),
 }
 
 /// A run that is going on there, whoever started it.
@@ -51,67 +42,6 @@ pub struct RunListing {
     pub waiting_for: Option<String>,
 }
 
-#[async_trait]
-pub trait BackendAdmin: Send + Sync {
-    fn name(&self) -> String;
-
-    async fn runs(&self) -> Result<Vec<RunListing>, Fault>;
-
-    /// Asks a run to end, whoever started it. Returns whether it is here.
-    async fn cancel(&self, run: &str) -> Result<bool, Fault>;
-
-    /// The dead runs that have left something, and how many things.
-    async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault>;
-
-    /// Removes what dead runs left, and says how many things that was for each.
-    async fn collect_garbage(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault>;
-
-    /// None on a cluster, where they have no limit.
-    fn job_caches(&self) -> Option<&dyn JobCaches>;
-
-    /// Removes all that a run made which has just died, and all that was still being made for it.
-    async fn reap(&self, run: &str, marker: &AttemptMarker) -> Result<(), Fault>;
-}
-
-/// Where an attempt went.
-pub struct AttemptMarker {
-    pub address: Address,
-    pub unfinished_image: Option<String>,
-    /// Whether containers there go on running while the engine is down.
-    pub live_restore: bool,
-    /// Present if the run wraps a command: the nameless volumes of that command's containers.
-    pub wrapped_volumes: Option<Vec<String>>,
-}
-
-impl AttemptMarker {
-    /// Removes what a dead run made there, and the caches that are over their limit.
-    ///
-    /// With live-restore, a container does not notice that its owner's connection went with the engine,
-    /// and keeps its cards. A wrapped command's containers never end by themselves. So for those this waits
-    /// for the engine to come back.
-    pub async fn remove_run(&self, run: &str, limits: &Limits, environment: &Environment) -> Result<(), Fault> {
-        let began = Instant::now();
-        loop {
-            let removed = self.try_to_remove_run(run, limits, environment).await;
-            let must_wait = self.live_restore || self.wrapped_volumes.is_some();
-            if removed.is_ok() || !must_wait || began.elapsed() > MAX_ENGINE_RESTART {
-                return removed;
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
-
-    async fn try_to_remove_run(&self, run: &str, limits: &Limits, environment: &Environment) -> Result<(), Fault> {
-        let admin = self.address.clone().connect(limits.idle, environment).await?;
-        admin.reap(run, self).await?;
-        if let Some(caches) = admin.job_caches() {
-            // The next run, or `jobrun gc`, tries again and tells of any trouble.
-            caches.evict(limits).await.ok();
-        }
-        Ok(())
-    }
-}
-
 impl Address {
     /// Nothing for the `host` runner.
     pub fn of(kind: &RunnerKind, environment: &Environment) -> Option<Result<Self, Fault>> {
@@ -122,35 +52,107 @@ impl Address {
         }
     }
 
-    pub async fn connect(
-        self,
-        idle_timeout: Duration,
-        environment: &Environment,
-    ) -> Result<Box<dyn BackendAdmin>, Fault> {
-        match self {
-            Self::Engine(endpoint) => Ok(Box::new(Engine::connect(endpoint, idle_timeout, environment).await?)),
-            Self::Cluster(address) => Ok(Box::new(Cluster::connect(&address, idle_timeout).await?)),
-        }
-    }
-
-    pub async fn write_marker(&self, scratch: &Path) -> Result<(), Fault> {
-        let json = serde_json::to_vec(self)
-            .map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error.into()))?;
-        write_marker(scratch, ADDRESS_FILE, json).await
+    pub async fn connect(self, idle_timeout: Duration, environment: &Environment) -> Result<Backend, Fault> {
+        Ok(match self {
+            Self::Engine(endpoint) => {
+                Backend::Engine(Engine::connect(endpoint, idle_timeout, environment).await?.into())
+            }
+            Self::Cluster(address) => Backend::Cluster(Cluster::connect(&address, idle_timeout).await?),
+        })
     }
 }
 
-pub fn markers_in(work: &Path) -> Vec<AttemptMarker> {
-    let read = |attempt: PathBuf| {
-        let address = serde_json::from_slice(&fs::read(attempt.join(ADDRESS_FILE)).ok()?).ok()?;
-        let unfinished_image = fs::read_to_string(attempt.join(COMMIT_FILE)).ok();
-        Some(AttemptMarker {
-            address,
-            unfinished_image,
-            live_restore: attempt.join(LIVE_RESTORE_FILE).exists(),
-            wrapped_volumes: NamelessVolumes::read(&attempt),
+impl Backend {
+    pub fn address(&self) -> Address {
+        match self {
+            Self::Engine(engine) => Address::Engine(engine.endpoint.clone()),
+            Self::Cluster(cluster) => Address::Cluster(cluster.address.clone()),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Engine(engine) => engine.endpoint.address.clone(),
+            Self::Cluster(cluster) => cluster.name(),
+        }
+    }
+
+    pub async fn runs(&self) -> Result<Vec<RunListing>, Fault> {
+        match self {
+            Self::Engine(engine) => runs_on(engine).await,
+            Self::Cluster(cluster) => {
+                let listing = |job: &k8s_openapi::api::batch::v1::Job| RunListing {
+                    run: run_of(job).to_owned(),
+                    about: job.annotations().get(ABOUT_LABEL).cloned().unwrap_or_default(),
+                    since: began(job),
+                    waiting_for: None,
+                };
+                Ok(cluster.jobs(RUN_LABEL).await?.iter().map(listing).collect())
+            }
+        }
+    }
+
+    /// Returns whether the run is here.
+    pub async fn tell(&self, run: &str, message: Message) -> Result<bool, Fault> {
+        let label = format!("{RUN_LABEL}={run}");
+        let mut is_told = false;
+        match self {
+            Self::Engine(engine) => {
+                let listed =
+                    engine.containers_with(&label).await.map_err(|error| engine.fault("list the runs", &error))?;
+                for container in listed.iter().filter(|container| container.is_running() && container.run().is_some()) {
+                    is_told |= engine.tell(&container.id, message).await;
+                }
+            }
+            Self::Cluster(cluster) => {
+                for job in cluster.jobs(&label).await? {
+                    is_told |= cluster.tell(&job.name_any(), message).await;
+                }
+            }
+        }
+        Ok(is_told)
+    }
+
+    /// The dead runs that have left something, and how many things.
+    pub async fn dead_runs(&self, home: &Home) -> Result<Vec<(String, usize)>, Fault> {
+        match self {
+            Self::Engine(engine) => Leftovers(engine).dead_runs(home).await,
+            Self::Cluster(cluster) => cluster.dead_runs(home).await,
+        }
+    }
+
+    /// Removes all that has the run's label, and what `journal` adds to that. Says how many things that was.
+    pub async fn remove(&self, run: &str, journal: &[Made]) -> Result<usize, Fault> {
+        match self {
+            Self::Engine(engine) => Leftovers(engine).remove(run, journal).await,
+            Self::Cluster(cluster) => cluster.remove_run(run).await,
+        }
+    }
+
+    /// None on a cluster, where they have no limit.
+    pub fn job_caches(&self) -> Option<Box<dyn JobCaches>> {
+        match self {
+            Self::Engine(engine) => Some(Box::new(EngineCaches(Engine::clone(engine)))),
+            Self::Cluster(_) => None,
+        }
+    }
+}
+
+async fn runs_on(engine: &Engine) -> Result<Vec<RunListing>, Fault> {
+    let listed = engine.containers_with(RUN_LABEL).await.map_err(|error| engine.fault("list the runs", &error))?;
+    let listings = listed.iter().filter(|container| container.is_running()).filter_map(|container| {
+        Some(RunListing {
+            run: container.run()?.to_owned(),
+            about: container.label(ABOUT_LABEL).unwrap_or_default().to_owned(),
+            since: Timestamp::from_second(container.created).ok()?,
+            waiting_for: awaited_cards(container),
         })
-    };
-    let attempts = (1..).map(|number| home::attempt_folder(work, number));
-    attempts.take_while(|folder| folder.exists()).filter_map(read).collect()
+    });
+    Ok(listings.collect())
+}
+
+fn awaited_cards(container: &ListedContainer) -> Option<String> {
+    let kind = container.names().find_map(Place::kind_awaited_by)?;
+    let info: TicketInfo = serde_json::from_str(container.label(CLAIM_LABEL)?).ok()?;
+    Some(format!("{} of the {kind} cards", info.wants))
 }

@@ -1,4 +1,4 @@
-//! A run's use of the history. Trouble with it is a warning, and the run's own recent records then stand in for it.
+//! A run's use of the history. Trouble with it is a warning, and the run then goes on as if it were empty.
 
 use std::{
     collections::HashMap,
@@ -69,54 +69,40 @@ impl RunHistory {
     }
 
     pub async fn findings(&self, result: RunResult) -> HashMap<Subject, Finding> {
-        // A stand-in for the history has not seen this run yet.
-        self.read(move |history| history.add(&result).and_then(|()| history.findings(&result))).await
+        self.read(move |history| history.findings(&result)).await
     }
 
     /// If this fails, the run is taken in later, from its record.
     pub async fn add(&self, result: RunResult) {
-        let own = self.clone();
-        blocking(move || own.with_stored(&mut own.state.lock().unwrap(), |history| history.add(&result))).await;
+        self.with_history(move |history| history.add(&result)).await;
     }
 
     async fn read<T: Default + Send + 'static>(
         &self,
-        question: impl Fn(&mut History) -> Result<T, HistoryError> + Send + 'static,
+        question: impl FnOnce(&mut History) -> Result<T, HistoryError> + Send + 'static,
     ) -> T {
-        let own = self.clone();
-        let ask = move |history: &mut History| history.catch_up_if_new().and_then(|()| question(history));
-        blocking(move || {
-            let state = &mut *own.state.lock().unwrap();
-            let answer = own.with_stored(state, &ask).or_else(|| {
-                state.history = state.history.take().or_else(|| History::in_memory(&own.home).ok());
-                ask(state.history.as_mut()?).ok()
-            });
-            answer.unwrap_or_default()
-        })
-        .await
+        self.with_history(|history| history.catch_up_if_new().and_then(|()| question(history))).await
     }
 
-    /// None if the stored history cannot be used. After one failure it is left alone.
-    fn with_stored<T>(
+    /// After one failure, the history is left alone.
+    async fn with_history<T: Default + Send + 'static>(
         &self,
-        state: &mut State,
-        work: impl FnOnce(&mut History) -> Result<T, HistoryError>,
-    ) -> Option<T> {
-        if state.has_failed {
-            return None;
-        }
-        let opened = state.history.take().map_or_else(|| History::open(&self.home), Ok);
-        match opened.and_then(|mut history| Ok((work(&mut history)?, history))) {
-            Ok((answer, history)) => {
-                state.history = Some(history);
-                Some(answer)
+        work: impl FnOnce(&mut History) -> Result<T, HistoryError> + Send + 'static,
+    ) -> T {
+        let Self { home, events, state, .. } = self.clone();
+        blocking(move || {
+            let state = &mut *state.lock().unwrap();
+            if state.has_failed {
+                return T::default();
             }
-            Err(error) => {
+            let opened = state.history.take().map_or_else(|| History::open(&home), Ok);
+            opened.and_then(|history| work(state.history.insert(history))).unwrap_or_else(|error| {
                 state.has_failed = true;
-                self.events.warn(error.explain(&self.home));
-                None
-            }
-        }
+                events.warn(error.explain(&home));
+                T::default()
+            })
+        })
+        .await
     }
 
     /// Closing it writes to the disk, which must not happen on the task that drives the run.

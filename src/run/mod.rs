@@ -1,16 +1,26 @@
 //! What every run has, whether its work is a job or a wrapped command: a record, a journal, a watchdog and a cleanup.
 
 mod backend;
+pub mod board;
 mod cancel_pipe;
+mod cleanup;
 mod history;
+mod journal;
 mod leftovers;
-pub mod panics;
-mod resources;
-pub mod sweep;
+mod life;
+mod processes;
+mod supervised;
+mod supervisor;
 mod watchdog;
 
-pub use backend::{Address, AttemptMarker, BackendAdmin, RunListing, markers_in};
+pub use backend::{Address, Backend, RunListing};
 pub use cancel_pipe::send_cancel;
+pub use cleanup::{Cleanup, Swept};
 pub use history::RunHistory;
-pub use resources::{NewRun, RunResources};
-pub use watchdog::WatchdogArguments;
+pub use journal::{Journal, Made};
+pub use leftovers::{Leftovers, new_wrap_label};
+pub use life::{Run, RunEnd, RunSettings, catch_panic};
+pub use processes::{Left, WATCHDOG_NAME, end, find, is_watchdog};
+pub use supervised::{Fallback, Supervised};
+pub use supervisor::{CommandLine, LAST_MOMENT, Order, SUPERVISOR_NAME, supervise};
+pub use watchdog::{Guard, clean_up_after, is_needed};

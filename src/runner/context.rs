@@ -1,39 +1,33 @@
-//! What a runner gets from the run.
+//! What a runner gets for one attempt.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{ops::Deref, path::PathBuf, sync::Arc};
 
-use super::queue_client::AvailableCards;
 use crate::{
-    base::{blocking::blocking, files},
-    cards::{ids, queue::TicketInfo},
-    model::{
-        cancel::Cancel,
-        clock::Clock,
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    machine::Tenant,
+    model::Loss,
     plan::{Plan, RunnerPlan},
+    run::Run,
     shell::{Mark, Program, scripts},
-    store::home::Home,
 };
 
+/// All that the run has can be reached through it.
 #[derive(Clone)]
 pub struct Context {
+    pub run: Arc<Run>,
     pub plan: Arc<Plan>,
-    pub home: Home,
-    /// A folder that is this attempt's own, and is removed with the run.
+    /// A directory that is this attempt's own, and is removed with the run.
     pub scratch: PathBuf,
-    pub events: Events,
-    pub cancel: Cancel,
-    /// A runner pauses it while a scheduler keeps the job waiting.
-    pub clock: Clock,
     /// The first mark of the series that this attempt's phases have.
     pub marks: Mark,
-    /// The process group for helper programs, which ends with the run.
-    pub helpers: i32,
+    pub loss: Loss,
+}
+
+impl Deref for Context {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
 }
 
 impl Context {
@@ -50,22 +44,14 @@ impl Context {
             .then(scripts::KEEPER)
     }
 
-    /// What this run's tickets say, until a lease asks for something else.
-    pub fn claimant(&self, cards: Option<&AvailableCards>) -> TicketInfo {
-        let claimant = TicketInfo { run: self.plan.run_id.clone(), about: self.plan.about(), ..TicketInfo::default() };
-        let Some(AvailableCards { plan, pool, .. }) = cards else { return claimant };
-        TicketInfo {
-            priority: plan.priority,
-            timeout_seconds: self.plan.longest_run().map(|timeout| timeout.as_secs() + 1),
-            ..claimant.with_demand(plan.count.into(), &ids(&pool.cards))
+    /// `image` is the job's, if it has one.
+    pub fn tenant(&self, image: Option<&str>) -> Tenant {
+        Tenant {
+            run: self.run.clone(),
+            mark: self.marks,
+            loss: self.loss.clone(),
+            image: image.map(str::to_owned),
+            wrapped_engine: None,
         }
     }
-}
-
-/// Leaves a file in a scratch folder, for whoever cleans up if the run is killed.
-pub async fn write_marker(scratch: &Path, name: &str, content: impl Into<Vec<u8>>) -> Result<(), Fault> {
-    let path = scratch.join(name);
-    let content = content.into();
-    let written = blocking(move || files::write_atomically(&path, &content)).await;
-    written.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
 }

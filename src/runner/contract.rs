@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
-use tokio::time::Instant;
 
 use super::context::Context;
 use crate::{
@@ -13,9 +12,10 @@ use crate::{
         from_text::FromText,
         names::{Identifier, Label},
     },
-    cards::{Card, CardId, Pool, queue::LeaseTerms},
+    cards::{CardId, Pool, queue::LeaseTerms},
+    machine::{Lease, Machine},
     model::outcome::{Fault, Outcome},
-    plan::{HostFacts, RunnerPlan},
+    plan::{DevicePlan, HostFacts, RunnerPlan},
     shell::{Identity, Mark, Process, Program, Shell, Stopping, Terminal, scripts::CONTROL},
     source::Layer,
     spec::config::NamedRunner,
@@ -31,7 +31,8 @@ pub type PendingSources<'a> = BoxFuture<'a, Result<Vec<Layer>, Outcome>>;
 
 /// One attempt's use of a machine or a cluster.
 ///
-/// If jobrun dies, all the job's processes must end without its help.
+/// If jobrun dies, all the job's processes must end without its help. If the place to run in goes away,
+/// the runner declares that in its context's `loss`.
 #[async_trait]
 pub trait Runner: Send + Sync {
     /// What is known of the machine before the job has started.
@@ -43,16 +44,10 @@ pub trait Runner: Send + Sync {
     /// site's concurrency group have ended.
     async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome>;
 
-    /// Resolves, with the cause, if the machine or the place to run in goes away.
-    async fn lost(&self) -> Outcome;
-
-    /// Ends all the job's processes, and then gives back its cards.
+    /// Ends all the job's processes, and returns whether they are known to be gone.
     ///
     /// It is always called, even if `start` failed or was dropped, and must deal with whatever exists by then.
-    async fn halt(&self);
-
-    /// Removes all that the attempt made. It follows `halt`. It may be slow, so the verdict does not wait for it.
-    async fn clean(&self) -> Result<(), Fault>;
+    async fn halt(&self) -> bool;
 }
 
 pub struct StartedJob {
@@ -69,7 +64,7 @@ pub struct JobCards {
     /// The cards that the job may get.
     pub pool: Pool,
     /// Where to ask about their health.
-    pub machine: Arc<dyn Shell>,
+    pub shell: Arc<dyn Shell>,
     pub allocation: Allocation,
 }
 
@@ -87,10 +82,38 @@ pub trait CardSupply: Send + Sync {
     async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault>;
 
     /// Gives back all cards but these, while scripts run on these. No process may be using the others.
-    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault>;
+    async fn keep_only(&self, lease: &Lease, cards: &[CardId]) -> Result<(), Fault> {
+        lease.shrink(cards).await;
+        Ok(())
+    }
 
-    /// Gives the leased cards back once no process can be using them. Returns when they became free.
-    async fn release(&self, after: AfterRelease) -> Result<Instant, Fault>;
+    /// Releases the lease once no process can be using its cards.
+    async fn release(&self, lease: &Lease, after: AfterRelease) -> Result<(), Fault>;
+}
+
+/// The cards that a job wants, and those that its machine has for it.
+#[derive(Clone)]
+pub struct AvailableCards {
+    pub plan: DevicePlan,
+    pub pool: Pool,
+    pub machine: Machine,
+}
+
+impl AvailableCards {
+    /// Fails if no amount of waiting would give the job its cards.
+    pub async fn find(plan: &DevicePlan, machine: Machine) -> Result<Self, Fault> {
+        let pool = Pool::find_with_retries(&plan.kind, plan.listed.as_deref(), &*machine.shell).await?;
+        plan.check(&pool)?;
+        Ok(Self { plan: plan.clone(), pool, machine })
+    }
+
+    pub fn supplied_by(&self, supply: impl CardSupply + 'static) -> JobCards {
+        JobCards {
+            pool: self.pool.clone(),
+            shell: self.machine.shell.clone(),
+            allocation: Allocation::OnRequest(Box::new(supply)),
+        }
+    }
 }
 
 /// What the job will do once it has given its cards back. The less that is, the quicker the release can be.
@@ -99,17 +122,6 @@ pub enum AfterRelease {
     RunPhases,
     ReadFiles,
     Nothing,
-}
-
-#[derive(Debug, Clone)]
-pub struct Lease {
-    /// Each with the ordinal that the job's processes know it by.
-    pub cards: Vec<Card>,
-    /// Whether the job can open these cards and no others.
-    pub confined: bool,
-    pub since: Instant,
-    /// How long the job was in the queue for them.
-    pub waited: Duration,
 }
 
 #[async_trait]
@@ -123,8 +135,8 @@ pub trait Executor: Send + Sync {
     /// Makes the workspace and the caches writable for a user (by default the job's).
     async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault>;
 
-    /// Starts a POSIX shell that waits for its program on stdin.
-    async fn shell(&self, who: &ExecUser) -> Result<Process, Fault>;
+    /// Starts a POSIX shell that waits for its program on stdin. `mark` is the one that the program will set.
+    async fn shell(&self, who: &ExecUser, mark: Option<Mark>) -> Result<Process, Fault>;
 
     /// Runs a script file with the context's `sh`, on a terminal.
     async fn terminal(&self, exec: &ExecContext, script: &str) -> Result<Terminal, Fault>;
@@ -145,7 +157,7 @@ pub trait Executor: Send + Sync {
 
 impl dyn Executor {
     pub async fn spawn(&self, who: &ExecUser, program: &Program) -> Result<Process, Fault> {
-        Ok(self.shell(who).await?.run(program).await)
+        Ok(self.shell(who, None).await?.run(program).await)
     }
 }
 
@@ -172,8 +184,8 @@ pub struct ExecContext {
     pub caches: Vec<(Label, String)>,
     /// The runner's own variables, weaker than all of the job's.
     pub env: IndexMap<String, String>,
-    /// Whether the job's processes have a cgroup to themselves, whose kills for memory are theirs.
-    pub own_cgroup: bool,
+    /// If so, the job's processes have a cgroup to themselves, whose kills for memory are theirs.
+    pub in_container: bool,
 }
 
 impl ExecContext {
@@ -201,12 +213,7 @@ impl ExecContext {
             bash: identity.bash.clone(),
             caches: site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
             env: unusual.map(|(name, value)| (name.into(), value.into())).chain(plan.hidden_env.clone()).collect(),
-            own_cgroup: true,
+            in_container: true,
         }
     }
-}
-
-/// The line that gives a keeper its deadline. It counts whole seconds, and must not end the job early.
-pub fn deadline_line(from_now: Duration) -> String {
-    (from_now.as_secs() + 1).to_string()
 }

@@ -1,4 +1,4 @@
-//! Concurrency groups on an engine or a cluster: the newest run stays, whoever started it.
+//! Concurrency groups on an engine, a cluster or the board: the newest run stays, whoever started it.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -18,7 +18,7 @@ pub struct Member {
     /// When its run began, in milliseconds.
     pub began: i64,
     pub run: String,
-    /// Its container or Job.
+    /// Its container, its Job or its notice.
     pub name: String,
 }
 
@@ -54,9 +54,10 @@ impl Context {
                     self.events.note(format!("cancelling the older run {} in the group {}", other.run, group.name));
                     registry.supersede(other).await;
                 } else if since.elapsed() > cancel::OLDER_RUN {
-                    self.events
-                        .warn(format!("the older run {} does not end, so its containers are removed", other.run));
+                    self.events.warn(format!("the older run {} does not end, so it is removed by force", other.run));
                     registry.force_remove(other).await?;
+                    // A run that is suspended cannot give up its cards itself.
+                    self.cleanup.sweep_board(|seen| seen.notice.run == other.run).await;
                 }
             }
             sleep(Duration::from_millis(150)).await;

@@ -4,9 +4,8 @@
 //!
 //! 1. A [`Connector`] reaches a machine or a cluster, and gives a [`Runner`].
 //! 2. [`Runner::start`] gives the job a place to run in, and with it an [`Executor`] and the [`JobCards`].
-//! 3. [`Runner::halt`] and [`Runner::clean`] end all of that.
+//! 3. [`Runner::halt`] ends the job's processes. The run's journal takes back all else.
 
-pub mod board;
 mod cache_copies;
 mod context;
 mod contract;
@@ -19,23 +18,17 @@ mod group;
 pub mod host;
 pub mod kubernetes;
 mod left_processes;
-mod queue_admin;
-mod queue_client;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use context::{Context, write_marker};
+pub use context::Context;
 pub use contract::{
-    AfterRelease, Allocation, CardSupply, Connector, ExecContext, ExecUser, Executor, JobCards, Lease, Runner,
-    StartedJob, deadline_line,
+    AfterRelease, Allocation, CardSupply, Connector, ExecContext, ExecUser, Executor, JobCards, Runner, StartedJob,
 };
-pub use group::{GroupRegistry, Member};
-pub use queue_admin::QueueAdmin;
 
 use crate::{
     model::outcome::Fault,
-    run::BackendAdmin,
     spec::config::{NamedRunner, RunnerKind},
 };
 

@@ -65,7 +65,7 @@ impl Drop for Group {
 #[async_trait]
 impl Shell for LocalShell {
     async fn ask(&self, program: &Program) -> Result<String, Fault> {
-        let failed = |error| FaultKind::Device.io("cannot look for cards", &error);
+        let failed = |error| FaultKind::Device.io("cannot start a shell", &error);
         let mut command = tokio::process::Command::from(self.environment.command("/bin/sh"));
         command.arg("-c").arg(program.text()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.process_group(self.helpers.unwrap_or(0)).kill_on_drop(true).spawn().map_err(failed)?;

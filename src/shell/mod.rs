@@ -17,4 +17,4 @@ pub use delimiter::{Delimiter, Piece};
 pub use identity::Identity;
 pub use mark::Mark;
 pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line};
-pub use program::{Program, Stopping, quote, quote_if_needed};
+pub use program::{Program, Stopping, deadline_line, quote, quote_if_needed};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::scripts;
+use super::{mark::Mark, scripts};
 
 /// `text` as one word of a shell program. No shell can hold a NUL, so that is replaced.
 pub fn quote(text: &str) -> String {
@@ -47,6 +47,12 @@ impl Program {
         program.then(scripts::SET_MARK).then(scripts::MARKED).then(scripts::PYTHON_STACKS).then(scripts::STOP)
     }
 
+    /// Makes the Python processes with `mark` print their stacks and end. `all` includes those that handle TERM.
+    pub fn abort_python(mark: Mark, all: bool) -> Self {
+        let program = Self::new().set("mark", mark).set("which", if all { "all" } else { "some" });
+        program.then(scripts::MARKED).then(scripts::PYTHON_STACKS).then(r#"jr_abort_python "$jr_mark" "$jr_which""#)
+    }
+
     /// Sets `$jr_NAME`. The prefix keeps the image's own variables as they are.
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
         self.body += &format!("jr_{name}={}\n", quote(&value.to_string()));
@@ -73,6 +79,11 @@ impl Program {
     pub fn text(&self) -> String {
         format!("{{\n{}exit\n}}\n", self.body)
     }
+}
+
+/// The line that gives a keeper its deadline. It counts whole seconds, and must not end the job early.
+pub fn deadline_line(from_now: Duration) -> String {
+    (from_now.as_secs() + 1).to_string()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Downloads over HTTP into a receiver, resuming where the server allows it.
 
 use std::{
-    io::{self, Read},
+    io,
     path::Path,
     time::{Duration, SystemTime},
 };
@@ -13,7 +13,6 @@ use reqwest::{
         CACHE_CONTROL, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
     },
 };
-use sha2::Digest;
 use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 

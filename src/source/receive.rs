@@ -28,11 +28,11 @@ use crate::{
 };
 
 pub struct Receiver {
-    target: PathBuf,
+    pub target: PathBuf,
     /// Absent for a file that is saved as it is.
-    strip: Option<u32>,
-    sha256: Option<Sha256>,
-    limits: Limits,
+    pub strip: Option<u32>,
+    pub sha256: Option<Sha256>,
+    pub limits: Limits,
 }
 
 pub struct Received {

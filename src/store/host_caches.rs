@@ -5,7 +5,7 @@
 use std::{
     fs::{self, File},
     io,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::SystemTime,
 };
 
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     base::{
         blocking::blocking,
-        files::{disk_usage, is_still_at},
+        files::{disk_usage, is_still_at, lock_if_unused},
     },
     model::outcome::{Fault, FaultKind},
 };
@@ -47,10 +47,6 @@ impl HostCaches {
             }
         }
     }
-}
-
-fn lock_if_unused(folder: &Path) -> Option<File> {
-    File::open(folder).ok().filter(|lock| lock.try_lock().is_ok() && is_still_at(lock, folder))
 }
 
 fn measure_folder(entry: fs::DirEntry) -> JobCache {

@@ -1,244 +1,77 @@
 //! `jobrun wrap --agent`: the life of GitHub's runner agent, from job to job.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
-use tokio::sync::watch;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    GRACE, Wrapper,
-    command::{Command, end_processes},
-    hooks::{HookCall, HookEvent, Hooks},
-    proxy::Session,
-    wrapped_run::{Subject, Variables, WrappedRun, card_variables},
+    agent_job::run_job,
+    hooks::{HookEvent, Hooks},
+    settings::WrapSettings,
+    wrapper::Wrapper,
 };
 use crate::{
-    base::{environment::Environment, processes},
-    forge::{
-        actions_worker::{JobResult, WorkerEvent, WorkerLog},
-        ci_agent::Trigger,
-    },
     model::{
         cancel::Cancel,
-        clock::Grace,
-        outcome::{Fault, FaultKind, Outcome},
+        outcome::{Fault, FaultKind},
     },
+    run::{Cleanup, Guard, Journal, Order, Supervised},
+    store::home::new_run_id,
 };
 
 /// How long the agent gets to end its job and tell GitHub: after we have asked it, and again for what it leaves running.
 const AGENT_GRACE: Duration = Duration::from_secs(60);
 
-impl Wrapper {
-    /// Runs the agent until it ends, and gives its exit code.
-    pub async fn run_agent(mut self, mut command: Command, stop: Cancel) -> Result<u8, Fault> {
-        let outside = &self.settings.environment;
-        let hooks = Hooks::install(&self.folder, &mut self.variables, outside)
-            .map_err(|error| FaultKind::Disk.io("cannot write the agent's hooks in /tmp", &error))?;
-        self.start_command(&mut command, &outside.clone().with_variables(self.variables.values()))
-            .map_err(|outcome| FaultKind::Request.because(outcome.reason().unwrap_or_default()))?;
-        let has_ended = CancellationToken::new();
-        let living = async {
-            let code = wait_for_agent(&mut command, &stop).await;
-            command.end(AGENT_GRACE, &stop).await;
-            has_ended.cancel();
-            code
-        };
-        let (code, ()) = tokio::join!(living, self.serve_jobs(&hooks, &has_ended));
-        command.close().await;
-        Ok(code)
-    }
+/// Runs the agent until it ends, and gives its exit code.
+pub async fn run_agent(settings: WrapSettings, stop: Cancel) -> Result<u8, Fault> {
+    let cleanup = Cleanup::new(settings.home.clone(), settings.config.limits, settings.environment.clone());
+    // The agent's last life may have been killed in a job, together with its watchdogs.
+    let sweeping = async { tokio::join!(cleanup.sweep_board(|seen| !seen.is_alive), cleanup.sweep_home()) };
+    let id = new_run_id();
+    let failed = |error| FaultKind::Disk.io(format!("cannot write in {}", cleanup.home.state.display()), &error);
+    let guard = Guard::new(&id, &cleanup).await.map_err(failed)?;
+    let (code, _) = tokio::join!(live(settings, &guard.journal, &stop), tokio::time::timeout(AGENT_GRACE, sweeping));
+    cleanup.undo(&id, &guard.journal.entries().await, nix::unistd::geteuid()).await?;
+    let watchdog = guard.discard_work(&cleanup.home).await.map_err(failed)?;
+    cleanup.tidy(false).await.ok();
+    watchdog.dismiss().await;
+    code
+}
 
-    async fn serve_jobs(&self, hooks: &Hooks, has_ended: &CancellationToken) {
+async fn live(settings: WrapSettings, journal: &Journal, stop: &Cancel) -> Result<u8, Fault> {
+    let outside = settings.environment.clone();
+    let mut wrapper = Wrapper::start(settings.into(), journal).await?;
+    let hooks = Hooks::install(&wrapper.directory, &mut wrapper.variables, &outside)
+        .map_err(|error| FaultKind::Disk.io("cannot write the agent's hooks in /tmp", &error))?;
+    let started = wrapper.start_command(&outside.with_variables(wrapper.variables.values())).await;
+    let agent = started.map_err(|outcome| FaultKind::Request.because(outcome.reason().unwrap_or_default()))?;
+    let has_ended = CancellationToken::new();
+    let living = async {
+        let code = wait_for_agent(&agent, stop).await;
+        wrapper.end_command(&agent, AGENT_GRACE, stop).await;
+        has_ended.cancel();
+        code
+    };
+    let serving = async {
         while let Some(call) = has_ended.run_until_cancelled(hooks.next_call()).await {
             match call.event {
-                HookEvent::Started => AgentJob::run(self, hooks, call).await,
+                HookEvent::Started => run_job(&wrapper, &hooks, call).await,
                 // Its run has ended already, or never began.
                 HookEvent::Completed => call.answer(Ok(())).await,
             }
         }
-    }
+    };
+    Ok(tokio::join!(living, serving).0)
 }
 
 /// The agent's own scripts pass a signal on as it needs, so only the first process gets it.
-async fn wait_for_agent(command: &mut Command, stop: &Cancel) -> u8 {
+async fn wait_for_agent(agent: &Supervised, stop: &Cancel) -> u8 {
     tokio::select! {
-        code = command.wait() => return code.unwrap_or(1),
-        _ = stop.after(Duration::ZERO) => command.ask_to_end(),
+        code = agent.exit_code() => return code.unwrap_or(1),
+        _ = stop.after(Duration::ZERO) => agent.send(Order::AskToEnd).await,
     }
     tokio::select! {
-        code = command.wait() => code.unwrap_or(1),
+        code = agent.exit_code() => code.unwrap_or(1),
         outcome = stop.after(AGENT_GRACE) => outcome.exit_code(),
-    }
-}
-
-const POLL: Duration = Duration::from_millis(100);
-/// The worker writes the job's result a moment after the end hook.
-const MAX_RESULT_WAIT: Duration = Duration::from_secs(30);
-/// The agent gives it to all processes of a job, to find those that are left at its end.
-const TRACKING_VARIABLE: &str = "RUNNER_TRACKING_ID";
-
-pub struct AgentJob<'a> {
-    wrapper: &'a Wrapper,
-    run: WrappedRun,
-    worker: Pid,
-    state: watch::Receiver<WorkerState>,
-    /// The agent's variables for the job.
-    job: Environment,
-}
-
-#[derive(Default)]
-struct WorkerState {
-    has_cancelled_a_step: bool,
-    result: Option<JobResult>,
-    is_gone: bool,
-}
-
-enum End {
-    Hook(Box<HookCall>),
-    /// The worker has ended the job without that hook, or has died.
-    Worker,
-    /// By the run's timeout, or by `jobrun cancel`.
-    Interrupted(Outcome),
-}
-
-impl<'a> AgentJob<'a> {
-    pub async fn run(wrapper: &'a Wrapper, hooks: &Hooks, start: HookCall) {
-        let name = wrapper.request.name.clone().or(start.job.get("GITHUB_JOB")).unwrap_or("job".into());
-        let trigger = Trigger::under(Trigger::default(), &start.job).unwrap_or_default();
-        let run =
-            match WrappedRun::begin(wrapper, Subject { name, trigger, is_agents_job: true }, Cancel::default()).await {
-                Ok(run) => run,
-                Err(fault) => return start.answer(Err(fault.reason)).await,
-            };
-        let (sender, state) = watch::channel(WorkerState::default());
-        let watching = watch_worker(start.worker, WorkerLog::follow(start.worker), run.session.clone(), sender);
-        let _watching = AbortOnDropHandle::new(tokio::spawn(watching));
-        Self { wrapper, run, worker: start.worker, state, job: start.job.clone() }.live(hooks, start).await;
-    }
-
-    async fn live(mut self, hooks: &Hooks, mut start: HookCall) {
-        let equipped = self.equip(&mut start).await;
-        start.answer(equipped.clone().map_err(|outcome| outcome.reason().unwrap_or_default().into())).await;
-        let end = self.wait_for_end(hooks).await;
-        if let End::Interrupted(_) = end {
-            // The worker then fails the job and skips its other steps, which would use cards that are no longer theirs.
-            kill(self.worker, Signal::SIGTERM).ok();
-        }
-        let spared = if let End::Hook(call) = &end { call.processes.to_vec() } else { Vec::new() };
-        let are_processes_gone = self.end_processes(spared).await;
-        self.run.release(are_processes_gone).await;
-        self.wrapper.proxy.set_session(None);
-        let outcome = match end {
-            End::Interrupted(outcome) => outcome,
-            End::Worker => self.outcome("the agent's worker ended before the job did", Outcome::Cancelled),
-            End::Hook(call) => {
-                call.answer(Ok(())).await;
-                tokio::time::timeout(MAX_RESULT_WAIT, self.until_over()).await.ok();
-                self.outcome("the agent did not tell the job's result", Outcome::Skipped)
-            }
-        };
-        self.run.conclude(equipped.err().unwrap_or(outcome)).await;
-    }
-
-    /// Takes the cards of `--devices`, and tells the job's steps of them.
-    async fn equip(&mut self, hook: &mut HookCall) -> Result<(), Outcome> {
-        if self.wrapper.request.devices.is_none() {
-            return Ok(());
-        }
-        // Steps with `if: always()` run even if the wait fails.
-        self.export(card_variables(self.wrapper, None))?;
-        let waiter = hook.processes[0];
-        let mut state = self.state.clone();
-        let give_up = async {
-            tokio::select! {
-                () = hook.hung_up() => {}
-                _ = state.wait_for(|state| state.has_cancelled_a_step || state.is_gone) => {}
-            }
-            Outcome::Cancelled("the job was cancelled while it waited for cards".into())
-        };
-        let variables = self.run.take_own_cards(self.wrapper, Some(waiter), give_up).await?;
-        self.export(variables)
-    }
-
-    fn export(&self, variables: Variables) -> Result<(), Outcome> {
-        // The agent has the others already. They must not get into a job's container, which has no such socket.
-        let of_agent = self.wrapper.variables.values();
-        let new = variables.iter().filter(|variable| !of_agent.contains(variable));
-        let lines: String = new.filter_map(|(name, value)| Some(format!("{name}={}\n", value.as_ref()?))).collect();
-        let file = std::fs::File::options().append(true).open(self.job.get("GITHUB_ENV").unwrap_or_default());
-        let written = file.and_then(|mut file| file.write_all(lines.as_bytes()));
-        written.map_err(|error| FaultKind::Disk.io("cannot write to $GITHUB_ENV", &error).into())
-    }
-
-    async fn wait_for_end(&self, hooks: &Hooks) -> End {
-        let end_hook = async {
-            loop {
-                match hooks.next_call().await {
-                    call if call.worker == self.worker && call.event == HookEvent::Completed => return call,
-                    call if call.event == HookEvent::Completed => call.answer(Ok(())).await,
-                    call => {
-                        call.answer(Err("another job is running; give each agent a `jobrun wrap` of its own".into()))
-                            .await
-                    }
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            () = self.until_over() => End::Worker,
-            call = end_hook => End::Hook(call.into()),
-            outcome = self.run.interrupts.wait(Grace::NONE) => End::Interrupted(outcome),
-        }
-    }
-
-    async fn until_over(&self) {
-        self.state.clone().wait_for(|state| state.result.is_some() || state.is_gone).await.ok();
-    }
-
-    /// The agent would do the same, but only after the cards have gone, and not if its worker was killed.
-    async fn end_processes(&self, spared: Vec<Pid>) -> bool {
-        let Some(id) = self.job.get(TRACKING_VARIABLE) else { return true };
-        let assignment = format!("{TRACKING_VARIABLE}={id}");
-        let is_of_job = move |process| !spared.contains(&process) && processes::has_variable(process, &assignment);
-        end_processes(is_of_job, GRACE, &self.run.interrupts.cancel).await
-    }
-
-    fn outcome(&self, reason_if_unknown: &str, if_unknown: fn(String) -> Outcome) -> Outcome {
-        match self.state.borrow().result {
-            Some(JobResult::Succeeded) => Outcome::Passed,
-            Some(JobResult::Failed) => Outcome::failed("the agent's job failed"),
-            Some(JobResult::Cancelled) => Outcome::Cancelled("the agent's job was cancelled".into()),
-            None => if_unknown(reason_if_unknown.into()),
-        }
-    }
-}
-
-/// After a cancel, the agent goes on waiting for its own `docker create`, and leaves a step's `docker run` alive.
-async fn watch_worker(
-    worker: Pid,
-    mut log: Option<WorkerLog>,
-    session: Arc<Session>,
-    state: watch::Sender<WorkerState>,
-) {
-    loop {
-        // Before the log is read, so that its last lines are not missed.
-        let is_gone = processes::parent_of(worker).is_none();
-        for event in log.as_mut().map(WorkerLog::read).unwrap_or_default() {
-            match event {
-                WorkerEvent::StepCancelled | WorkerEvent::Interrupted(_) => {
-                    session.cancel_waits();
-                    state.send_modify(|state| state.has_cancelled_a_step = true);
-                }
-                WorkerEvent::JobEnded(result) => state.send_modify(|state| state.result = Some(result)),
-            }
-        }
-        if is_gone {
-            return state.send_modify(|state| state.is_gone = true);
-        }
-        tokio::time::sleep(POLL).await;
     }
 }

@@ -6,24 +6,17 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::Notify, time::Instant};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     held_cards::{HeldCard, HeldCards, Missing, Wanted},
-    machine::WrapMachine,
-    ticket::Ticket,
+    machine::LazyMachine,
 };
 use crate::{
-    cards::{
-        Card, CardId, Count, Kind, Pool, UseSampler, ids,
-        queue::{Hold, LeaseRequest, LeaseTerms, Place, TicketInfo},
-    },
-    model::{
-        cancel,
-        event::Event,
-        outcome::{Fault, Outcome},
-    },
+    cards::{Card, CardId, Count, Kind, Pool, queue::LeaseTerms},
+    machine::{Lease, Tenant},
+    model::{cancel, outcome::Outcome},
     plan::DEFAULT_CARD_WAIT,
 };
 
@@ -42,38 +35,22 @@ impl Grant {
 }
 
 pub struct CommandCards {
-    machine: Arc<WrapMachine>,
+    machine: Arc<LazyMachine>,
+    tenant: Tenant,
     /// By the kind's name.
     held: Mutex<HashMap<String, HeldCards>>,
-    leases: tokio::sync::Mutex<Vec<Lease>>,
+    /// Each with its kind's name.
+    leases: tokio::sync::Mutex<Vec<(String, Lease)>>,
     /// One request at a time stands in the queue, so that two for the same cards share a lease.
     turn: tokio::sync::Mutex<()>,
     has_released: Notify,
 }
 
-struct Lease {
-    kind: String,
-    ticket: Ticket,
-    hold: Hold,
-    since: Instant,
-    /// Those of its cards that were given back before the rest.
-    returned: Arc<Mutex<Vec<CardId>>>,
-    _sampling: Option<AbortOnDropHandle<()>>,
-}
-
-/// How one wait in the queue has ended.
-enum Wait {
-    Leased(Vec<Card>, Hold),
-    /// The command wants all cards, and has all that can be used.
-    NoMoreCards,
-    /// The command has given cards back meanwhile, so it needs others now.
-    Outdated,
-}
-
 impl CommandCards {
-    pub fn new(machine: Arc<WrapMachine>) -> Self {
+    pub fn new(machine: Arc<LazyMachine>, tenant: Tenant) -> Self {
         Self {
             machine,
+            tenant,
             held: Mutex::default(),
             leases: Default::default(),
             turn: Default::default(),
@@ -81,7 +58,7 @@ impl CommandCards {
         }
     }
 
-    /// Waits for the cards that the command lacks. The future must not be dropped: cancel `give_up` instead.
+    /// Waits for the cards that the command lacks.
     pub async fn take(&self, pool: &Pool, wanted: &Wanted, give_up: &CancellationToken) -> Result<Grant, Outcome> {
         let grant = |cards| Grant { pool: pool.clone(), cards };
         let take_held = |held: &mut HeldCards, has_all: bool| {
@@ -120,20 +97,9 @@ impl CommandCards {
         self.release_unused(&grant.pool.kind).await;
     }
 
-    /// Gives back all cards. The command and its containers must have ended.
-    pub async fn give_back_all(&self) {
-        let leases = std::mem::take(&mut *self.leases.lock().await);
-        for lease in leases {
-            self.report_return(&lease, lease.hold.cards.clone());
-            lease.ticket.close().await;
-        }
-    }
-
-    /// Ends the leases in the run's record only. The watchdog frees the cards once their containers are gone.
-    pub fn leave_to_watchdog(&self) {
-        if let Ok(leases) = self.leases.try_lock() {
-            leases.iter().for_each(|lease| self.report_return(lease, lease.hold.cards.clone()));
-        }
+    /// The tickets stay until the run's journal is undone, which removes the command's containers first.
+    pub async fn abandon(&self) {
+        self.leases.lock().await.clear();
     }
 
     fn with_held<T>(&self, kind: &Kind, work: impl FnOnce(&mut HeldCards) -> T) -> T {
@@ -162,92 +128,36 @@ impl CommandCards {
         if !wants_the_rest {
             pool.check_enough(&pool.cards, count)?;
         }
-        let began = Instant::now();
-        let terms = self.terms(count);
-        let ticket = Ticket::open(&self.machine, &pool.kind, self.claimant(&terms, &pool)).await?;
-        // The wait is not the command's time. But the end of a lease that it has already was promised to others.
-        let _pause = held.is_empty().then(|| self.machine.context.clock.pause(DEFAULT_CARD_WAIT));
-        let waited = tokio::select! {
-            biased;
-            () = give_up.cancelled() => Err(given_up()),
-            () = has_released => Ok(Wait::Outdated),
-            waited = self.wait(&ticket, &pool, &terms, wants_the_rest) => waited.map_err(Outcome::from),
-        };
-        let without_lease = match waited {
-            Ok(Wait::Leased(cards, hold)) => {
-                let lease = self.open_lease(ticket, pool, hold, began.elapsed());
-                self.leases.lock().await.push(lease);
-                return Ok(Some(cards));
-            }
-            Ok(Wait::NoMoreCards) => Ok(Some(Vec::new())),
-            Ok(Wait::Outdated) => Ok(None),
-            Err(outcome) => Err(outcome),
-        };
-        ticket.close().await;
-        without_lease
-    }
-
-    fn terms(&self, count: Count) -> LeaseTerms {
-        let context = &self.machine.context;
-        let longest_hold = context.settings.timeout.map(|_| context.clock.left(Duration::ZERO) + cancel::EXIT);
-        LeaseTerms { demand: count.into(), longest_hold, excluded: Vec::new() }
-    }
-
-    fn claimant(&self, terms: &LeaseTerms, pool: &Pool) -> TicketInfo {
-        let context = &self.machine.context;
-        let claimant = TicketInfo {
-            run: context.run_id.clone(),
-            about: context.about.clone(),
-            priority: context.settings.priority,
-            timeout_seconds: terms.longest_hold.map(|hold| hold.as_secs() + 1),
-            ..TicketInfo::default()
-        };
-        claimant.with_demand(terms.demand, &ids(&pool.cards))
-    }
-
-    async fn wait(
-        &self,
-        ticket: &Ticket,
-        pool: &Pool,
-        terms: &LeaseTerms,
-        wants_the_rest: bool,
-    ) -> Result<Wait, Fault> {
-        let context = &self.machine.context;
-        let machine = &*self.machine.tools();
-        if wants_the_rest {
-            let mut rest = pool.refresh_with_retries(machine).await?;
-            ticket.ledger.annotate(&mut rest).await?;
-            if rest.iter().all(|card| card.unhealthy.is_some() || card.drained.is_some()) {
-                return Ok(Wait::NoMoreCards);
-            }
-        }
-        let request = LeaseRequest {
-            pool,
-            machine,
-            terms,
-            priority: context.settings.priority,
-            require_all: false,
+        let LazyMachine { settings, run, .. } = &*self.machine;
+        let machine = self.machine.machine();
+        let terms = LeaseTerms {
+            demand: count.into(),
+            longest_hold: settings.timeout.map(|_| run.clock.left(Duration::ZERO) + cancel::EXIT),
+            priority: settings.priority,
             wait: DEFAULT_CARD_WAIT,
-            events: &context.events,
+            ..LeaseTerms::default()
         };
-        let (cards, hold) = request.acquire(&*ticket.ledger).await?;
-        Ok(Wait::Leased(cards, hold))
-    }
-
-    fn open_lease(&self, ticket: Ticket, pool: Pool, hold: Hold, waited: Duration) -> Lease {
-        let events = self.machine.context.events.clone();
-        let kind = pool.kind.name.clone();
-        events.send(Event::LeaseTaken { kind: kind.clone(), cards: hold.cards.clone(), waited });
-        let returned = Arc::<Mutex<_>>::default();
-        let has_tool = pool.is_surveyed();
-        let sampler = UseSampler {
-            pool,
-            machine: self.machine.tools(),
-            events,
-            leased: hold.cards.clone(),
-            returned: returned.clone(),
+        let leasing = async {
+            if wants_the_rest {
+                let mut rest = pool.refresh_with_retries(&*machine.shell).await?;
+                machine.annotate(&pool.kind, &mut rest).await?;
+                if rest.iter().all(|card| card.unhealthy.is_some() || card.drained.is_some()) {
+                    return Ok(None);
+                }
+            }
+            machine.lease(&self.tenant, &pool, &terms).await.map(Some)
         };
-        Lease { kind, ticket, hold, since: Instant::now(), returned, _sampling: has_tool.then(|| sampler.start()) }
+        // The wait is not the command's time. But the end of a lease that it has already was promised to others.
+        let _pause = held.is_empty().then(|| run.clock.pause(DEFAULT_CARD_WAIT));
+        let lease = tokio::select! {
+            biased;
+            () = give_up.cancelled() => return Err(given_up()),
+            () = has_released => return Ok(None),
+            lease = leasing => lease?,
+        };
+        let cards = Vec::from_iter(lease.iter().flat_map(|lease| lease.cards.clone()));
+        self.leases.lock().await.extend(lease.map(|lease| (pool.kind.name.clone(), lease)));
+        Ok(Some(cards))
     }
 
     async fn release_unused(&self, kind: &Kind) {
@@ -257,27 +167,13 @@ impl CommandCards {
             return;
         }
         self.has_released.notify_waiters();
-        for lease in leases.iter_mut().filter(|lease| lease.kind == kind.name) {
-            let freed = Vec::from_iter(lease.hold.cards.extract_if(.., |id| unused.contains(id)));
-            if freed.is_empty() {
-                continue;
-            }
-            lease.returned.lock().unwrap().extend(&freed);
-            self.report_return(lease, freed);
-            if !lease.hold.cards.is_empty() {
-                // If this fails, they go with the rest.
-                lease.ticket.ledger.move_to(&Place::Holding(lease.hold.clone())).await.ok();
+        for (_, lease) in leases.iter().filter(|(its_kind, _)| *its_kind == kind.name) {
+            let (freed, kept): (Vec<_>, Vec<_>) = lease.held().into_iter().partition(|id| unused.contains(id));
+            if !freed.is_empty() {
+                lease.shrink(&kept).await;
             }
         }
-        for lease in Vec::from_iter(leases.extract_if(.., |lease| lease.hold.cards.is_empty())) {
-            lease.ticket.close().await;
-        }
-    }
-
-    fn report_return(&self, lease: &Lease, cards: Vec<CardId>) {
-        let context = &self.machine.context;
-        let start = context.clock.offset(lease.since);
-        context.events.send(Event::LeaseReturned { cards, start, held: lease.since.elapsed() });
+        leases.retain(|(_, lease)| !lease.held().is_empty());
     }
 }
 

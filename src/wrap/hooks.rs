@@ -11,7 +11,7 @@ use tokio::{
     net::{UnixListener, UnixStream},
 };
 
-use super::{folder::SocketFolder, variables::WrapVariables};
+use super::{variables::WrapVariables, wrapper::listen};
 use crate::{
     base::environment::Environment,
     shell::{Program, scripts},
@@ -79,16 +79,16 @@ pub struct Hooks {
 
 impl Hooks {
     /// Writes the two scripts, and names them in `variables`.
-    pub fn install(folder: &SocketFolder, variables: &mut WrapVariables, outside: &Environment) -> io::Result<Self> {
+    pub fn install(directory: &Path, variables: &mut WrapVariables, outside: &Environment) -> io::Result<Self> {
         for event in HookEvent::ALL {
             let program = Program::new().set("program", outside.program.display()).set("event", event.word());
-            let program = program.set("socket", folder.path.join(SOCKET).display());
+            let program = program.set("socket", directory.join(SOCKET).display());
             let program = program.set("own_hook", outside.get(event.variable()).unwrap_or_default());
-            let script = folder.path.join(format!("{}.sh", event.word()));
+            let script = directory.join(format!("{}.sh", event.word()));
             fs::write(&script, program.then(scripts::AGENT_HOOK).text())?;
             variables.change(event.variable(), Some(script.display().to_string()), outside);
         }
-        Ok(Self { listener: folder.listen(SOCKET)? })
+        Ok(Self { listener: listen(&directory.join(SOCKET))? })
     }
 
     pub async fn next_call(&self) -> HookCall {

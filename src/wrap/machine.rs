@@ -4,54 +4,56 @@ use std::{collections::HashMap, sync::Arc};
 
 use tokio::sync::{Mutex, OnceCell};
 
-use super::settings::WrapContext;
+use super::settings::WrapSettings;
 use crate::{
     cards::{Kind, Pool},
+    engine::Engine,
+    machine::Machine,
     model::outcome::Fault,
-    runner::docker::WrapEngine,
-    shell::{LocalShell, Shell},
+    run::{Backend, Made, Run},
 };
 
-pub struct WrapMachine {
-    pub context: WrapContext,
-    engine: OnceCell<WrapEngine>,
+pub struct LazyMachine {
+    pub settings: Arc<WrapSettings>,
+    pub run: Arc<Run>,
+    /// A command may need no engine, and the machine may have none.
+    reached: OnceCell<(Engine, Machine)>,
     /// By the kind's name.
     pools: Mutex<HashMap<String, Pool>>,
 }
 
-impl WrapMachine {
-    pub fn new(context: WrapContext) -> Self {
-        Self { context, engine: OnceCell::new(), pools: Mutex::default() }
+impl LazyMachine {
+    pub fn new(settings: Arc<WrapSettings>, run: Arc<Run>) -> Self {
+        Self { settings, run, reached: OnceCell::new(), pools: Mutex::default() }
     }
 
-    pub async fn engine(&self) -> Result<&WrapEngine, Fault> {
-        self.engine.get_or_try_init(|| WrapEngine::connect(&self.context)).await
+    /// Once it has been reached, the journal says where to clean up.
+    pub async fn engine(&self) -> Result<&Engine, Fault> {
+        let run = &self.run;
+        let connect = async || {
+            let engine =
+                Engine::connect(self.settings.endpoint.clone(), run.config.limits.idle, &run.environment).await?;
+            run.journal.add(Made::WrappedContainers).await?;
+            run.enter(Backend::Engine(engine.clone().into())).await?;
+            Ok((engine.clone(), Machine::of_engine(&run.factory(engine).into(), Some(run.helpers))))
+        };
+        self.reached.get_or_try_init(connect).await.map(|(engine, _)| engine)
     }
 
-    /// None until it has been reached. A command may need no engine, and the machine may have none.
-    pub fn reached_engine(&self) -> Option<&WrapEngine> {
-        self.engine.get()
-    }
-
-    /// Where the vendors' tools run.
-    pub fn tools(&self) -> Arc<dyn Shell> {
-        let settings = &self.context.settings;
-        match self.reached_engine() {
-            Some(engine) => engine.machine.clone(),
-            None => Arc::new(LocalShell {
-                idle_timeout: settings.config.limits.idle,
-                helpers: Some(self.context.helpers),
-                environment: settings.environment.clone(),
-            }),
-        }
+    /// The engine's, if that has been reached, and else the one that jobrun runs on.
+    pub fn machine(&self) -> Machine {
+        let run = &self.run;
+        let local =
+            || Machine::local(Some(self.settings.endpoint.clone()), &run.config, &run.environment, Some(run.helpers));
+        self.reached.get().map_or_else(local, |(_, machine)| machine.clone())
     }
 
     pub async fn pool(&self, kind: &Arc<Kind>) -> Result<Pool, Fault> {
         if let Some(pool) = self.pools.lock().await.get(&kind.name) {
             return Ok(pool.clone());
         }
-        let listed = self.context.settings.runner.config.listed(&kind.name);
-        let pool = Pool::find_with_retries(kind, listed.as_deref(), &*self.tools()).await?;
+        let listed = self.settings.runner.config.listed(&kind.name);
+        let pool = Pool::find_with_retries(kind, listed.as_deref(), &*self.machine().shell).await?;
         Ok(self.pools.lock().await.entry(kind.name.clone()).or_insert(pool).clone())
     }
 }

@@ -77,7 +77,7 @@ impl WaitingProcesses {
         done
     }
 
-    /// None twice.
+    /// Without duplicates.
     pub fn all(&self) -> Vec<Pid> {
         let mut all = self.0.lock().unwrap().clone();
         all.sort();

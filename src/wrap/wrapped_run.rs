@@ -1,4 +1,4 @@
-//! One run of `jobrun wrap`: its record, its cards, and the removal of what its command made.
+//! What a run has when its work is a wrapped command, or one job of a wrapped agent.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,155 +7,131 @@ use tokio::time::{Instant, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Wrapper,
     cards::{CommandCards, Grant},
-    folder::SocketFolder,
     held_cards::Wanted,
-    machine::WrapMachine,
+    machine::LazyMachine,
     printer::{WaitingProcesses, WrapPrinter},
     proxy::Session,
-    settings::WrapContext,
+    settings::WrapSettings,
+    wrapper::Wrapper,
 };
 use crate::{
     cards::{Card, HELD_CARDS_VARIABLE, ids, joined},
     forge::ci_agent::Trigger,
+    machine::Tenant,
     model::{
-        Interrupts,
+        Interrupts, Loss,
         cancel::{self, Cancel},
-        clock::{Clock, Grace},
+        clock::{FOR_EVER, Grace},
         event::Event,
-        listener::Events,
-        outcome::{Fault, FaultKind, Outcome},
+        outcome::Outcome,
         result::{AttemptResult, RunResult},
     },
     plan::secrets_of,
-    report::RecordSettings,
-    run::{NewRun, RunHistory, RunResources},
-    store::home::{attempt_folder, new_run_id},
+    run::{Run, RunEnd, RunSettings},
+    store::home::new_run_id,
 };
 
-/// Stands for no timeout.
-const FOR_EVER: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 /// How long the end of a run waits for the engine to remove things. The watchdog does the rest.
 const MAX_REMOVAL: Duration = Duration::from_secs(30);
 
 /// What a run is about.
 pub struct Subject {
-    pub name: String,
-    pub trigger: Trigger,
-    pub is_agents_job: bool,
+    name: String,
+    trigger: Trigger,
+    waiting: WaitingProcesses,
 }
 
-pub struct WrappedRun {
-    pub events: Events,
+pub struct WrappedRun<'a> {
+    pub run: Arc<Run>,
     pub interrupts: Interrupts,
     pub session: Arc<Session>,
-    resources: RunResources,
-    history: RunHistory,
-    machine: Arc<WrapMachine>,
+    wrapper: &'a Wrapper,
+    machine: Arc<LazyMachine>,
     cards: Arc<CommandCards>,
     waiting: WaitingProcesses,
     /// Reaches the engine while the command starts.
-    connecting: Option<AbortOnDropHandle<()>>,
-    /// False until all that the command made is gone.
-    is_clean: bool,
+    connecting: AbortOnDropHandle<()>,
 }
 
 /// Environment variables, with None for one that is unset.
 pub type Variables = Vec<(String, Option<String>)>;
 
-impl WrappedRun {
-    /// From now on, the socket's calls belong to this run.
-    pub async fn begin(wrapper: &Wrapper, subject: Subject, cancel: Cancel) -> Result<Self, Fault> {
-        let settings = &wrapper.settings;
-        let began = Instant::now();
-        let secrets = secrets_of(None, &settings.environment);
-        let mut result = first_result(wrapper, &subject);
-        result.mask(&secrets);
-        let run_id = result.run.clone();
-        let waiting = WaitingProcesses::default();
-        let listener = WrapPrinter::new(secrets.clone(), subject.is_agents_job.then(|| waiting.clone()));
-        let record = RecordSettings {
-            folder: settings.home.record(&run_id),
-            max_log_bytes: settings.config.limits.log,
-            secrets,
-            destinations: wrapper.request.destinations.clone(),
-            began,
-        };
-        let new_run = NewRun {
-            result: result.clone(),
-            title: subject.name.clone(),
-            origin: "jobrun wrap".into(),
-            limits: settings.config.limits,
-            environment: &settings.environment,
-        };
-        let failed =
-            |error| FaultKind::Disk.io(format!("cannot set up a run in {}", settings.home.state.display()), &error);
-        let resources =
-            RunResources::take(new_run, &settings.home, &cancel, record, Box::new(listener)).await.map_err(failed)?;
-        let work = settings.home.work(&run_id);
-        let scratch = attempt_folder(&work, 1);
-        tokio::fs::create_dir(&scratch).await.and_then(|()| wrapper.folder.write_marker(&work)).map_err(failed)?;
-
-        let events = resources.events.clone();
-        let clock = Clock::start(began, settings.timeout.unwrap_or(FOR_EVER));
-        let machine = Arc::new(WrapMachine::new(WrapContext {
-            settings: settings.clone(),
-            about: about(&result, wrapper),
-            run_id,
-            scratch,
-            events: events.clone(),
-            cancel: cancel.clone(),
-            clock: clock.clone(),
-            helpers: resources.watchdog.group(),
-            watchdog: resources.watchdog.lifeline().map_err(failed)?,
-        }));
-        let cards = Arc::new(CommandCards::new(machine.clone()));
-        let session = Arc::new(Session::new(machine.clone(), cards.clone(), waiting.clone()));
-        wrapper.proxy.set_session(Some(session.clone()));
-        let connecting = tokio::spawn({
-            let machine = machine.clone();
-            async move { _ = machine.engine().await }
-        });
-        Ok(Self {
-            history: RunHistory::new(&settings.home, &events, &result),
-            interrupts: Interrupts { cancel, clock, runner: None },
-            connecting: Some(AbortOnDropHandle::new(connecting)),
-            events,
-            session,
-            resources,
-            machine,
-            cards,
-            waiting,
-            is_clean: false,
-        })
+impl Subject {
+    pub fn new(name: String, trigger: Trigger) -> Self {
+        Self { name, trigger, waiting: WaitingProcesses::default() }
     }
 
-    pub fn id(&self) -> &str {
-        &self.machine.context.run_id
+    /// The command's words are not stored, since they may have a secret.
+    pub fn run_settings(&self, settings: &WrapSettings, cancel: Cancel, is_agents_job: bool) -> RunSettings {
+        let Self { name, trigger, waiting } = self;
+        let account = &settings.environment.account;
+        let secrets = secrets_of(None, &settings.environment);
+        let mut result = RunResult {
+            wrapped: true,
+            repo: trigger.repo.as_deref().map(str::to_owned),
+            pr: trigger.pr,
+            sha: trigger.sha.as_deref().map(str::to_owned),
+            user: Some(account.name.clone().unwrap_or(account.uid.to_string())),
+            priority: Some(settings.priority.to_string()),
+            ..RunResult::begin(&new_run_id(), name)
+        };
+        result.mask(&secrets);
+        let pull_request = result.repo.as_ref().zip(result.pr).map(|(repo, number)| format!(" for {repo}#{number}"));
+        RunSettings {
+            about: format!("{}{} by {account}", result.job, pull_request.unwrap_or_default()),
+            title: name.clone(),
+            origin: "jobrun wrap".into(),
+            config: settings.config.clone(),
+            environment: settings.environment.clone(),
+            home: settings.home.clone(),
+            destinations: settings.destinations.clone(),
+            listener: Box::new(WrapPrinter::new(secrets.clone(), is_agents_job.then(|| waiting.clone()))),
+            result,
+            secrets,
+            cancel,
+        }
+    }
+}
+
+impl<'a> WrappedRun<'a> {
+    /// From now on, the socket's calls belong to this run.
+    pub fn begin(wrapper: &'a Wrapper, run: Arc<Run>, subject: &Subject, loss: Loss) -> Self {
+        let settings = &wrapper.settings;
+        run.clock.set_timeout(settings.timeout.unwrap_or(FOR_EVER));
+        let machine = Arc::new(LazyMachine::new(settings.clone(), run.clone()));
+        let wrapped_engine = Some(settings.endpoint.clone());
+        let tenant = Tenant { run: run.clone(), mark: wrapper.mark, loss: loss.clone(), image: None, wrapped_engine };
+        let cards = Arc::new(CommandCards::new(machine.clone(), tenant));
+        let waiting = subject.waiting.clone();
+        let session = Arc::new(Session::new(machine.clone(), cards.clone(), waiting.clone()));
+        wrapper.proxy.set_session(Some(session.clone()));
+        let connecting = AbortOnDropHandle::new(tokio::spawn({
+            let machine = machine.clone();
+            async move { _ = machine.engine().await }
+        }));
+        Self { interrupts: run.interrupts(loss), run, session, wrapper, machine, cards, waiting, connecting }
     }
 
     /// Waits for the cards of `--devices`, and gives the command's variables. `waiter` is told what the wait is for.
     pub async fn take_own_cards(
-        &mut self,
-        wrapper: &Wrapper,
+        &self,
         waiter: Option<Pid>,
         give_up: impl Future<Output = Outcome>,
     ) -> Result<Variables, Outcome> {
-        let Some((kind, count)) = &wrapper.request.devices else { return Ok(wrapper.variables.values()) };
+        let wrapper = self.wrapper;
+        let Some((kind, count)) = &wrapper.settings.devices else { return Ok(wrapper.variables.values()) };
         let is_given_up = CancellationToken::new();
         let finding = async {
-            match self.machine.engine().await {
-                Err(fault) if wrapper.settings.endpoint.may_exist() => {
-                    self.events.send(Event::OtherQueueLost { why: fault.reason })
-                }
-                _ => {}
-            }
+            // Without it, the run stands in the queue as a `host` job does.
+            self.machine.engine().await.ok();
             self.machine.pool(kind).await
         };
         let taking = async {
             let pool = is_given_up.run_until_cancelled(finding).await.ok_or(Outcome::Passed)??;
-            self.waiting.during(waiter, &self.events, self.cards.take(&pool, &Wanted::Own(*count), &is_given_up)).await
+            self.waiting
+                .during(waiter, &self.run.events, self.cards.take(&pool, &Wanted::Own(*count), &is_given_up))
+                .await
         };
         let mut taking = std::pin::pin!(taking);
         let interrupted = tokio::select! {
@@ -164,108 +140,48 @@ impl WrappedRun {
             outcome = give_up => outcome,
         };
         is_given_up.cancel();
-        // It leaves the queue by itself.
-        self.until_out_of_time(taking).await;
+        taking.await.ok();
         Err(interrupted)
     }
 
-    /// Removes what the command made, and then gives its cards back.
-    pub async fn release(&mut self, are_processes_gone: bool) {
-        self.connecting = None;
-        if are_processes_gone {
-            SocketFolder::remove_marker(&self.machine.context.settings.home.work(self.id()));
-        } else {
-            self.events.warn("some of the command's processes could not be ended");
-        }
+    /// Removes what the command made, and with that its tickets. Its processes must have been ended.
+    pub async fn release(&self) {
+        self.connecting.abort();
         let removing = async {
             self.session.close().await;
-            let engine = self.machine.reached_engine();
-            if let Some(engine) = engine {
-                engine.remove_what_the_command_made().await?;
-            }
-            self.session.stop_watching().await;
-            self.cards.give_back_all().await;
-            match engine {
-                Some(engine) => engine.clean().await,
-                None => Ok(()),
-            }
+            self.cards.abandon().await;
+            self.run.undo().await
         };
-        let removed = self.until_out_of_time(removing).await;
-        if let Some(Err(fault)) = &removed {
-            self.events.warn(format!("{fault}; the watchdog tries again"));
+        let removed = self.run.until_after_cancel(cancel::HISTORY, timeout(MAX_REMOVAL, removing)).await;
+        if let Some(Ok(Err(fault))) = removed {
+            self.run.events.warn(format!("{fault}; the watchdog tries again"));
         }
-        self.is_clean = removed == Some(Ok(()));
-        if !self.is_clean {
-            drop(self.session.stop_watching());
-            self.cards.leave_to_watchdog();
-        }
-    }
-
-    async fn until_out_of_time<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            done = timeout(MAX_REMOVAL, work) => done.ok(),
-            _ = self.interrupts.cancel.strictly_after(cancel::HISTORY) => None,
-        }
+        self.cards.abandon().await;
+        self.wrapper.proxy.set_session(None);
     }
 
     /// It follows [`Self::release`].
-    pub async fn conclude(self, outcome: Outcome) -> RunResult {
-        self.events.send(Event::AttemptEnded { result: self.attempt(&outcome), next_runner: None });
-        let result = self.resources.recorder.call(|recorder| recorder.conclude(outcome, None, None)).await;
-        let remembering = async {
-            self.history.add(result.clone()).await;
-            self.history.close().await;
-        };
-        tokio::select! {
-            () = remembering => {}
-            _ = self.interrupts.cancel.strictly_after(cancel::CLEANUP) => {}
-        }
-        if self.is_clean {
-            self.resources.clean_up(&[]).await;
-        } else {
-            self.resources.leave_to_watchdog().await;
-        }
-        result
-    }
-
-    /// It says which machine the cards are in.
-    fn attempt(&self, outcome: &Outcome) -> AttemptResult {
-        let settings = &self.machine.context.settings;
-        AttemptResult {
+    pub fn conclude(self, outcome: Outcome) -> RunEnd {
+        let settings = &self.wrapper.settings;
+        // It says which machine the cards are in.
+        let result = AttemptResult {
             runner: settings.runner.name.clone(),
             remote: !settings.endpoint.is_loopback(),
             status: outcome.status(),
             fault: outcome.fault(),
             reason: outcome.reason().map(str::to_owned),
             start: 0.0,
-            seconds: self.interrupts.clock.offset(Instant::now()),
+            seconds: self.run.clock.offset(Instant::now()),
             phases: Vec::new(),
-        }
+        };
+        self.run.events.send(Event::AttemptEnded { result, next_runner: None });
+        outcome.into()
     }
-}
-
-/// The command's words are not stored, since they may have a secret.
-fn first_result(wrapper: &Wrapper, Subject { name, trigger, .. }: &Subject) -> RunResult {
-    let account = &wrapper.settings.environment.account;
-    RunResult {
-        wrapped: true,
-        repo: trigger.repo.as_deref().map(str::to_owned),
-        pr: trigger.pr,
-        sha: trigger.sha.as_deref().map(str::to_owned),
-        user: Some(account.name.clone().unwrap_or(account.uid.to_string())),
-        priority: Some(wrapper.settings.priority.to_string()),
-        ..RunResult::begin(&new_run_id(), name)
-    }
-}
-
-fn about(result: &RunResult, wrapper: &Wrapper) -> String {
-    let pull_request = result.repo.as_ref().zip(result.pr).map(|(repo, number)| format!(" for {repo}#{number}"));
-    format!("{}{} by {}", result.job, pull_request.unwrap_or_default(), wrapper.settings.environment.account)
 }
 
 /// The command's variables under `--devices`. Without a grant they say that it has no card.
 pub fn card_variables(wrapper: &Wrapper, grant: Option<&Grant>) -> Variables {
-    let Some((kind, _)) = &wrapper.request.devices else { return wrapper.variables.values() };
+    let Some((kind, _)) = &wrapper.settings.devices else { return wrapper.variables.values() };
     let outside = &wrapper.settings.environment;
     let cards: Vec<Card> = grant.iter().flat_map(|grant| &grant.cards).map(|held| held.card.clone()).collect();
     let mut variables = wrapper.variables.clone();

@@ -1,7 +1,7 @@
 //! The rules of `docs/architecture.md` that can be read from the source.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     sync::LazyLock,
@@ -10,9 +10,9 @@ use std::{
 use regex::Regex;
 
 /// A layer may import only from those before it.
-const LAYERS: [&str; 14] = [
-    "base", "model", "lang", "scripts", "store", "devices", "spec", "forge", "plan", "source", "runner", "report",
-    "run", "cli",
+const LAYERS: [&str; 20] = [
+    "base", "model", "lang", "shell", "store", "cards", "spec", "forge", "engine", "cluster", "plan", "source",
+    "report", "run", "machine", "runner", "job", "wrap", "watch", "cli",
 ];
 
 fn src() -> PathBuf {
@@ -77,8 +77,9 @@ fn only_the_command_line_reads_the_environment_and_handles_signals() {
 }
 
 #[test]
-fn only_the_docker_runner_uses_bollard() {
-    only_in("runner/docker/", "bollard");
+fn jobs_and_the_command_line_do_not_know_the_engines_api() {
+    assert_eq!(files_with("bollard", &["job", "watch", "plan", "cards", "cli"]), [""; 0]);
+    assert_ne!(files_with("bollard", &["engine"]), [""; 0]);
 }
 
 #[test]
@@ -117,4 +118,66 @@ fn a_layer_imports_only_from_lower_layers() {
             }
         }
     }
+}
+
+type Module = Vec<String>;
+
+fn flatten(tree: &syn::UseTree, mut path: Module, paths: &mut Vec<Module>) {
+    match tree {
+        syn::UseTree::Group(group) => group.items.iter().for_each(|tree| flatten(tree, path.clone(), paths)),
+        syn::UseTree::Path(step) => {
+            match step.ident.to_string() {
+                word if word == "crate" => path.clear(),
+                word if word == "super" => _ = path.pop(),
+                word => path.push(word),
+            }
+            flatten(&step.tree, path, paths);
+        }
+        syn::UseTree::Name(last) => paths.push([path, vec![last.ident.to_string()]].concat()),
+        _ => paths.push(path),
+    }
+}
+
+/// Each file that is not for tests, with the files that it imports from. A `pub use` only passes a name on.
+fn imports() -> BTreeMap<Module, Vec<Module>> {
+    let mut imports = BTreeMap::new();
+    for (path, code) in LAYERS.iter().flat_map(|layer| files_of(layer)) {
+        let name = path.strip_prefix(src()).unwrap().with_extension("").display().to_string();
+        let module = Vec::from_iter(name.trim_end_matches("/mod").split('/').map(String::from));
+        let mut paths = Vec::new();
+        for item in syn::parse_file(&code).unwrap().items {
+            if let syn::Item::Use(syn::ItemUse { vis: syn::Visibility::Inherited, tree, .. }) = item {
+                flatten(&tree, module.clone(), &mut paths);
+            }
+        }
+        if !["tests", "fake", "fuzz", "simulat"].iter().any(|word| name.contains(word)) {
+            imports.insert(module, paths);
+        }
+    }
+    let modules = BTreeSet::from_iter(imports.keys().cloned());
+    for path in imports.values_mut().flatten() {
+        while !modules.contains(path) && path.pop().is_some() {}
+    }
+    imports
+}
+
+/// Seen from its parent, a directory counts as one file.
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let mut edges = BTreeSet::new();
+    for (from, targets) in imports() {
+        for to in targets.into_iter().filter(|to| *to != from && !to.is_empty()) {
+            let depth = from.iter().zip(&to).take_while(|(a, b)| a == b).count() + 1;
+            edges.insert([&from, &to].map(|module| module[..depth.min(module.len())].join("/")));
+        }
+    }
+    assert!(edges.contains(&["run/life".into(), "run/journal".into()]));
+    // What imports nothing is in no circle, nor is what nothing imports.
+    while let Some(edge) = edges
+        .iter()
+        .find(|[from, to]| edges.iter().all(|other| other[0] != *to) || edges.iter().all(|other| other[1] != *from))
+    {
+        edges.remove(&edge.clone());
+    }
+    assert_eq!(edges, BTreeSet::new());
 }

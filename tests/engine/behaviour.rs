@@ -50,10 +50,9 @@ impl Place {
         sandbox.env("DOCKER_HOST", "unix:///nowhere").config(&config.to_string());
     }
 
-    /// A command that leaves a process which is as hard to end as this runner can cope with.
+    /// A command that leaves a process which is hard to end.
     fn stubborn(&self, seconds: &str) -> String {
-        let setsid = if self.sandbox.is_wrapped() { "" } else { "setsid" };
-        format!("(trap \"\" TERM; exec {setsid} sleep {seconds}) &")
+        format!("(trap \"\" TERM; exec setsid sleep {seconds}) &")
     }
 }
 

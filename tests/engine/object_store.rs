@@ -302,7 +302,7 @@ fn parts_that_could_not_be_removed_are_removed_once_the_store_is_back() {
     for line in ["gc", "other.yml"] {
         let ran = sandbox.job(LARGE_BUILD).jobrun("job.yml");
         ran.faults("export", "503");
-        let watchdog = format!("reap {} ", ran.run);
+        let watchdog = format!("jr-watchdog {} ", ran.run);
         eventually("the watchdog's end", || !command_lines().iter().any(|line| line.ends_with(&watchdog)));
         let unfinished = sandbox.jobrun("gc");
         is_down.store(false, SeqCst);

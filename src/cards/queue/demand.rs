@@ -17,6 +17,12 @@ pub struct Demand {
     pub widest: usize,
 }
 
+impl Default for Demand {
+    fn default() -> Self {
+        Count::All.into()
+    }
+}
+
 impl From<Count> for Demand {
     fn from(count: Count) -> Self {
         match count {

@@ -1,7 +1,7 @@
-//! A machine's cards and tickets in memory, for tests with paused time.
+//! A machine's cards and one of its ledgers in memory, for tests with paused time.
 //!
-//! It is as awkward as an engine: every call takes a random time, and takes effect somewhere within
-//! that, and a dead run's ticket keeps its name for a while.
+//! It is as awkward as an engine: every call takes a random time, and takes effect somewhere within that, even if its
+//! caller has given up. A dead run's ticket keeps its name for a while.
 
 use std::{
     sync::{Arc, Mutex},
@@ -12,24 +12,29 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
-use super::{Ledger, Place, Ticket, TicketInfo, demand::Demand};
+use super::{
+    ledger::{Ledger, OwnTicket},
+    ticket::{Place, Ticket, TicketInfo, WAITER_LIFE},
+};
 use crate::{
     cards::{
         card::{Card, CardId, ids},
         kind::Kind,
         pool::Pool,
     },
-    model::outcome::Fault,
+    model::outcome::{Fault, FaultKind},
     shell::{Program, Shell},
 };
 
 /// The longest time that a call takes before it has its effect, and again after.
 const MAX_LATENCY_MS: u64 = 40;
-/// How long a dead ticket is still listed.
+/// How long a dead ticket keeps its name.
 const REMOVAL: Duration = Duration::from_millis(700);
+const HANG: Duration = Duration::from_secs(20);
+pub const INJECTED: &str = "the ledger has failed";
 
 #[derive(Clone)]
 pub struct FakeBoard(Arc<Mutex<State>>, watch::Sender<()>);
@@ -41,33 +46,69 @@ struct State {
     began: Instant,
     /// How long a look at the cards takes.
     tool_time: Duration,
+    /// As on a machine's board: two tickets may have one name, and it cannot be read for a while after it was emptied.
+    is_directory: bool,
+    readable_from: Instant,
+    /// The share of calls that fail, hang or lose their reply.
+    trouble: f64,
 }
 
 struct Entry {
-    claimant: TicketInfo,
-    /// Absent while the run is outside the queue.
+    info: TicketInfo,
+    /// Absent while it is outside the queue.
     place: Option<Place>,
     /// When the ticket dies or has died, unless it is renewed.
     end: Instant,
 }
 
 /// One run's access to a [`FakeBoard`].
+#[derive(Clone)]
 pub struct FakeLedger {
     board: FakeBoard,
+    pub is_guest: bool,
+    /// In this time the run makes no call, and hears no reply.
+    pub suspended: Option<std::ops::Range<Instant>>,
+    changes: Arc<tokio::sync::Mutex<watch::Receiver<()>>>,
+}
+
+struct FakeTicket {
+    ledger: FakeLedger,
     index: usize,
-    changes: tokio::sync::Mutex<watch::Receiver<()>>,
 }
 
 impl FakeBoard {
     pub fn new(card_count: u32, seed: u64) -> Self {
-        let cards = (0..card_count).map(Card::numbered).collect();
-        let random = fastrand::Rng::with_seed(seed);
-        let state = State { cards, entries: Vec::new(), random, began: Instant::now(), tool_time: Duration::ZERO };
+        let state = State {
+            cards: (0..card_count).map(Card::numbered).collect(),
+            entries: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+            began: Instant::now(),
+            tool_time: Duration::ZERO,
+            is_directory: false,
+            readable_from: Instant::now(),
+            trouble: 0.0,
+        };
         Self(Arc::new(Mutex::new(state)), watch::Sender::default())
+    }
+
+    pub fn as_directory(self) -> Self {
+        self.0.lock().unwrap().is_directory = true;
+        self
     }
 
     pub fn slow_tool_down(&self, tool_time: Duration) {
         self.0.lock().unwrap().tool_time = tool_time;
+    }
+
+    pub fn set_trouble(&self, share: f64) {
+        self.0.lock().unwrap().trouble = share;
+    }
+
+    pub fn remove_all_tickets(&self) {
+        let mut state = self.0.lock().unwrap();
+        state.entries.iter_mut().for_each(|entry| (entry.place, entry.end) = (None, Instant::now()));
+        state.readable_from = Instant::now() + Duration::from_secs(if state.is_directory { 2 } else { 0 });
+        self.1.send_replace(());
     }
 
     pub async fn pool(&self, kind: &Arc<Kind>) -> Pool {
@@ -75,11 +116,13 @@ impl FakeBoard {
         Pool::find(kind, Some(&listed), self).await.unwrap()
     }
 
-    pub fn ledger(&self, run: &str) -> FakeLedger {
-        let mut state = self.0.lock().unwrap();
-        let claimant = TicketInfo { run: run.into(), about: "a test".into(), ..TicketInfo::default() };
-        state.entries.push(Entry { claimant, place: None, end: Instant::now() });
-        FakeLedger { board: self.clone(), index: state.entries.len() - 1, changes: self.1.subscribe().into() }
+    pub fn ledger(&self) -> FakeLedger {
+        FakeLedger {
+            board: self.clone(),
+            is_guest: false,
+            suspended: None,
+            changes: Arc::new(self.1.subscribe().into()),
+        }
     }
 
     /// Changes what the vendor's tool says of a card.
@@ -89,27 +132,14 @@ impl FakeBoard {
 
     /// The places of the tickets that are alive.
     pub fn places(&self) -> Vec<Place> {
-        let tickets = self.0.lock().unwrap().tickets();
-        tickets.into_iter().filter(|ticket| ticket.alive).map(|ticket| ticket.place).collect()
-    }
-
-    async fn call<T>(&self, effect: impl FnOnce(&mut State) -> T) -> T {
-        let latency = || Duration::from_millis(self.0.lock().unwrap().random.u64(1..=MAX_LATENCY_MS));
-        sleep(latency()).await;
-        let answer = effect(&mut self.0.lock().unwrap());
-        sleep(latency()).await;
-        answer
+        self.0.lock().unwrap().tickets().into_iter().map(|ticket| ticket.place).collect()
     }
 }
 
 impl State {
     fn tickets(&self) -> Vec<Ticket> {
-        let now = Instant::now();
-        let listed = self.entries.iter().filter(|entry| now < entry.end + REMOVAL);
-        let ticket = |entry: &Entry| {
-            Some(Ticket { place: entry.place.clone()?, claimant: entry.claimant.clone(), alive: now < entry.end })
-        };
-        listed.filter_map(ticket).collect()
+        let alive = self.entries.iter().filter(|entry| Instant::now() < entry.end);
+        alive.filter_map(|entry| Some(Ticket { place: entry.place.clone()?, info: entry.info.clone() })).collect()
     }
 }
 
@@ -126,55 +156,60 @@ impl Shell for FakeBoard {
 }
 
 impl FakeLedger {
-    /// Lets the ticket live for `life` from now. With zero, that is what a kill of its run does.
-    pub fn set_life(&self, life: Duration) {
-        self.board.0.lock().unwrap().entries[self.index].end = Instant::now() + life;
-        if life.is_zero() {
-            self.board.1.send_replace(());
+    async fn until_awake(&self) {
+        if let Some(time) = self.suspended.as_ref().filter(|time| time.contains(&Instant::now())) {
+            sleep_until(time.end).await;
         }
     }
 
-    pub fn set_claimant(&self, change: impl FnOnce(&mut TicketInfo)) {
-        change(&mut self.board.0.lock().unwrap().entries[self.index].claimant);
+    async fn call<T: Send + 'static>(&self, effect: impl FnOnce(&mut State) -> T + Send + 'static) -> Result<T, Fault> {
+        self.until_awake().await;
+        let shared = self.board.0.clone();
+        let ([before, after], trouble) = {
+            let State { random, trouble, .. } = &mut *shared.lock().unwrap();
+            (
+                [(); 2].map(|()| Duration::from_millis(random.u64(1..=MAX_LATENCY_MS))),
+                (random.f64() < *trouble).then(|| random.u8(..3)),
+            )
+        };
+        let (is_refused, hangs, loses_reply) = (trouble == Some(0), trouble == Some(1), trouble == Some(2));
+        let answering = tokio::spawn(async move {
+            sleep(if hangs { HANG } else { before }).await;
+            (!is_refused).then(|| effect(&mut shared.lock().unwrap()))
+        });
+        let answer = answering.await.unwrap().filter(|_| !loses_reply);
+        sleep(after).await;
+        self.until_awake().await;
+        answer.ok_or_else(|| FaultKind::Engine.because(INJECTED))
     }
 }
 
 #[async_trait]
 impl Ledger for FakeLedger {
+    fn is_guest(&self) -> bool {
+        self.is_guest
+    }
+
     fn now(&self) -> Timestamp {
         Timestamp::constant(1_800_000_000, 0) + self.board.0.lock().unwrap().began.elapsed()
     }
 
-    async fn declare(&self, demand: Demand, pool: &[CardId]) -> Result<(), Fault> {
-        self.set_claimant(|claimant| *claimant = claimant.with_demand(demand, pool));
-        Ok(())
-    }
-
     async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
-        Ok(self.board.call(|state| state.tickets()).await)
-    }
-
-    async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
-        let moving = self.board.call(|state| {
-            // Each holder's name has a tag of its own, so only the queue's rules keep two from having one card.
-            let is_free =
-                matches!(place, Place::Holding(_)) || state.tickets().iter().all(|other| other.place != *place);
-            if is_free && let Some(Place::Holding(_)) = state.entries[self.index].place.replace(place.clone()) {
-                self.board.1.send_replace(());
+        loop {
+            match self.call(|state| (state.tickets(), Instant::now() >= state.readable_from)).await? {
+                (tickets, true) => return Ok(tickets),
+                (_, false) => sleep(Duration::from_millis(500)).await,
             }
-            is_free
+        }
+    }
+
+    async fn post(&self, info: &TicketInfo) -> Result<Option<Arc<dyn OwnTicket>>, Fault> {
+        let info = info.clone();
+        let posting = self.call(|state| {
+            state.entries.push(Entry { info, place: None, end: Instant::now() + WAITER_LIFE });
+            state.entries.len() - 1
         });
-        Ok(moving.await)
-    }
-
-    async fn leave(&self) -> Result<(), Fault> {
-        self.board.call(|state| state.entries[self.index].place = None).await;
-        self.board.1.send_replace(());
-        Ok(())
-    }
-
-    async fn renew(&self, life: Duration) {
-        self.set_life(life);
+        Ok(Some(Arc::new(FakeTicket { index: posting.await?, ledger: self.clone() })))
     }
 
     async fn changed(&self) {
@@ -183,9 +218,63 @@ impl Ledger for FakeLedger {
 
     /// It stands in for the vendor's tool too.
     async fn annotate(&self, cards: &mut [Card]) -> Result<(), Fault> {
-        let (now, tool_time) = self.board.call(|state| (state.cards.clone(), state.tool_time)).await;
+        let (now, tool_time) = self.call(|state| (state.cards.clone(), state.tool_time)).await?;
         sleep(tool_time).await;
         cards.iter_mut().for_each(|card| *card = now[card.id as usize].clone());
         Ok(())
+    }
+}
+
+impl FakeTicket {
+    fn set_life(&self, life: Duration) {
+        if self.is_intact() {
+            self.ledger.board.0.lock().unwrap().entries[self.index].end = Instant::now() + life;
+        }
+    }
+}
+
+#[async_trait]
+impl OwnTicket for FakeTicket {
+    async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
+        let (place, index, changes) = (place.clone(), self.index, self.ledger.board.1.clone());
+        let moving = self.ledger.call(move |state| {
+            let now = Instant::now();
+            let has_it = |(other, entry): (usize, &Entry)| {
+                other != index && entry.place.as_ref() == Some(&place) && now < entry.end + REMOVAL
+            };
+            // Each holder's name has a tag of its own, so only the queue's rules keep two from having one card.
+            let is_free = state.is_directory
+                || matches!(place, Place::Holding(_))
+                || !state.entries.iter().enumerate().any(has_it);
+            let may_move = is_free && now < state.entries[index].end;
+            if may_move && let Some(Place::Holding(_)) = state.entries[index].place.replace(place) {
+                changes.send_replace(());
+            }
+            may_move
+        });
+        moving.await
+    }
+
+    async fn renew(&self, life: Duration) {
+        self.ledger.until_awake().await;
+        self.set_life(life);
+    }
+
+    fn is_intact(&self) -> bool {
+        Instant::now() < self.ledger.board.0.lock().unwrap().entries[self.index].end
+    }
+
+    async fn leave(&self) {
+        let index = self.index;
+        self.ledger.call(move |state| state.entries[index].place = None).await.ok();
+    }
+
+    fn abandon(&self) {}
+}
+
+impl Drop for FakeTicket {
+    fn drop(&mut self) {
+        self.set_life(Duration::ZERO);
+        self.ledger.board.1.send_replace(());
     }
 }

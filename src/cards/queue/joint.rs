@@ -1,139 +1,166 @@
-//! One queue for a machine: a run stands in its own runner's ledger, and in that of the machine's other runner.
-//!
-//! Runs that know only one of the two, as those of the first release do, still see it.
+//! One ticket in all the ledgers of a machine.
 
 use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use async_trait::async_trait;
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::{join_all, select_all, try_join_all};
 use jiff::Timestamp;
 
-use super::{Ledger, Place, Ticket, demand::Demand};
+use super::{
+    ledger::{Ledger, OwnTicket},
+    ticket::{Place, Ticket, TicketInfo, WAITER_LIFE},
+};
 use crate::{
     cards::card::{Card, CardId},
-    model::{event::Event, listener::Events, outcome::Fault},
+    model::outcome::Fault,
 };
 
-/// The other runner may be the one that has failed, and this run its fallback.
-pub const OTHER_LEDGER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A guest's own deadlines do not cover a ledger that hangs.
+const GUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct JointLedger {
-    own: Arc<dyn Ledger>,
-    /// It is given up at its first failure.
-    other: Mutex<Option<Arc<dyn Ledger>>>,
-    /// Where the ticket last waited.
-    waiting_place: Mutex<Option<Place>>,
-    events: Events,
+pub enum QueueError {
+    Fault(Fault),
+    /// A guest cannot tell what is in a ledger, for this reason. It may be able to later.
+    Unsure(String),
 }
 
-impl JointLedger {
-    pub fn new(own: Arc<dyn Ledger>, other: Option<Arc<dyn Ledger>>, events: Events) -> Self {
-        Self { own, other: other.into(), waiting_place: Mutex::default(), events }
-    }
-
-    fn other(&self) -> Option<Arc<dyn Ledger>> {
-        self.other.lock().unwrap().clone()
-    }
-
-    /// None if there is no other ledger, or no longer one.
-    async fn ask_other<'a, T>(
-        &self,
-        call: impl FnOnce(Arc<dyn Ledger>) -> BoxFuture<'a, Result<T, Fault>>,
-    ) -> Option<T> {
-        let why = match tokio::time::timeout(OTHER_LEDGER_TIMEOUT, call(self.other()?)).await {
-            Ok(Ok(answer)) => return Some(answer),
-            Ok(Err(fault)) => fault.reason,
-            Err(_) => "it gave no answer".into(),
-        };
-        *self.other.lock().unwrap() = None;
-        self.events.send(Event::OtherQueueLost { why });
-        None
+impl From<Fault> for QueueError {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
     }
 }
 
-/// Adds those of `more` that stand for another run or place.
-pub fn merge_tickets(tickets: &mut Vec<Ticket>, more: Vec<Ticket>) {
-    for ticket in more {
-        let is_same = |known: &Ticket| known.claimant.run == ticket.claimant.run && known.place == ticket.place;
-        match tickets.iter_mut().find(|known| is_same(known)) {
-            Some(known) => known.alive |= ticket.alive,
-            None => tickets.push(ticket),
+pub struct JointTicket {
+    pub info: TicketInfo,
+    /// Never empty. All runs have them in the same order.
+    pub parts: Vec<Part>,
+}
+
+/// The ticket in one ledger.
+pub struct Part {
+    ledger: Arc<dyn Ledger>,
+    ticket: Mutex<Option<Arc<dyn OwnTicket>>>,
+}
+
+/// What one look at all ledgers has shown.
+pub struct Look {
+    pub tickets: Vec<Ticket>,
+    /// Whether every part of our own ticket was where it should be.
+    pub is_in_place: bool,
+}
+
+impl Part {
+    pub fn ticket(&self) -> Option<Arc<dyn OwnTicket>> {
+        self.ticket.lock().unwrap().clone()
+    }
+
+    async fn ask<T>(&self, call: impl Future<Output = Result<T, Fault>>) -> Result<T, QueueError> {
+        if !self.ledger.is_guest() {
+            return Ok(call.await?);
+        }
+        match tokio::time::timeout(GUEST_TIMEOUT, call).await {
+            Ok(answer) => answer.map_err(|fault| QueueError::Unsure(fault.reason)),
+            Err(_) => Err(QueueError::Unsure("this machine's engine gives no answer".into())),
         }
     }
-}
 
-#[async_trait]
-impl Ledger for JointLedger {
-    fn now(&self) -> Timestamp {
-        self.own.now()
+    pub async fn tickets(&self) -> Result<Vec<Ticket>, QueueError> {
+        self.ask(self.ledger.tickets()).await
     }
 
-    async fn declare(&self, demand: Demand, pool: &[CardId]) -> Result<(), Fault> {
-        self.own.declare(demand, pool).await?;
-        self.ask_other(|other| Box::pin(async move { other.declare(demand, pool).await })).await;
-        Ok(())
-    }
-
-    async fn tickets(&self) -> Result<Vec<Ticket>, Fault> {
-        let mut tickets = self.own.tickets().await?;
-        let Some(more) = self.ask_other(|other| Box::pin(async move { other.tickets().await })).await else {
-            return Ok(tickets);
-        };
-        let own_place = self.waiting_place.lock().unwrap().clone();
-        let is_own = |ticket: &Ticket| Some(&ticket.place) == own_place.as_ref();
-        let is_in_both = [&tickets, &more].iter().all(|all| all.iter().any(|ticket| ticket.alive && is_own(ticket)));
-        merge_tickets(&mut tickets, more);
-        // A ticket that has lapsed in one of them must queue again.
-        tickets.retain(|ticket| is_in_both || !is_own(ticket));
-        Ok(tickets)
-    }
-
-    async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
-        if !self.own.move_to(place).await? {
+    /// Replaces a ticket that is missing or not intact. Returns whether there is a new one, which has no place yet.
+    pub async fn repair(&self, info: &TicketInfo) -> Result<bool, QueueError> {
+        if self.ticket().is_some_and(|ticket| ticket.is_intact()) {
             return Ok(false);
         }
-        let has_moved = self.ask_other(|other| Box::pin(async move { other.move_to(place).await })).await;
-        if let Place::Waiting(_) = place {
-            *self.waiting_place.lock().unwrap() = Some(place.clone());
-        }
-        let waiting_place = self.waiting_place.lock().unwrap().clone();
-        // A caller that was refused the gate takes itself to be waiting still.
-        if let (Some(false), Place::Gate, Some(waiting)) = (has_moved, place, &waiting_place)
-            && !self.own.move_to(waiting).await?
-        {
-            self.own.leave().await?;
-        }
-        Ok(has_moved.unwrap_or(true))
+        self.discard();
+        let new = self.ask(self.ledger.post(info)).await?;
+        self.ticket.lock().unwrap().clone_from(&new);
+        self.renew(WAITER_LIFE).await;
+        Ok(new.is_some())
     }
 
-    async fn leave(&self) -> Result<(), Fault> {
-        let leaving_other = self.ask_other(|other| Box::pin(async move { other.leave().await }));
-        tokio::join!(self.own.leave(), leaving_other).0
+    pub async fn move_to(&self, place: &Place) -> Result<bool, QueueError> {
+        let Some(ticket) = self.ticket() else { return Ok(true) };
+        self.ask(ticket.move_to(place)).await
     }
 
-    async fn renew(&self, life: Duration) {
-        self.own.renew(life).await;
-        let renew = async move |other: Arc<dyn Ledger>| {
-            other.renew(life).await;
-            Ok(())
-        };
-        self.ask_other(|other| Box::pin(renew(other))).await;
-    }
-
-    async fn changed(&self) {
-        let other = self.other();
-        tokio::select! {
-            () = self.own.changed() => {}
-            Some(()) = OptionFuture::from(other.as_ref().map(|other| other.changed())) => {}
+    pub async fn renew(&self, life: Duration) {
+        if let Some(ticket) = self.ticket() {
+            ticket.renew(life).await;
         }
     }
 
-    async fn annotate(&self, cards: &mut [Card]) -> Result<(), Fault> {
-        self.own.annotate(cards).await?;
-        self.ask_other(|other| Box::pin(async move { other.annotate(cards).await })).await;
+    /// After a call has failed, nobody knows where the ticket stands, or will stand.
+    pub fn discard(&self) -> Option<Arc<dyn OwnTicket>> {
+        self.ticket.lock().unwrap().take()
+    }
+}
+
+impl JointTicket {
+    /// It is in no ledger yet.
+    pub fn new(ledgers: Vec<Arc<dyn Ledger>>, info: TicketInfo) -> Self {
+        Self { info, parts: ledgers.into_iter().map(|ledger| Part { ledger, ticket: Mutex::default() }).collect() }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.parts[0].ledger.now()
+    }
+
+    /// Returns whether any part is new.
+    pub async fn repair(&self) -> Result<bool, QueueError> {
+        Ok(try_join_all(self.parts.iter().map(|part| part.repair(&self.info))).await?.contains(&true))
+    }
+
+    /// After a refusal, some parts may have moved.
+    pub async fn move_to(&self, place: &Place) -> Result<bool, QueueError> {
+        tracing::debug!("moving to {place:?}");
+        for part in &self.parts {
+            if !part.move_to(place).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// `place` is where our own ticket should be. A part that is not seen there is discarded.
+    pub async fn look(&self, place: &Place) -> Result<Look, QueueError> {
+        let lists = try_join_all(self.parts.iter().map(Part::tickets)).await?;
+        let mut is_in_place = true;
+        for (part, list) in self.parts.iter().zip(&lists) {
+            let is_listed = list.iter().any(|ticket| ticket.info.run == self.info.run && ticket.place == *place);
+            if part.ticket().is_some_and(|ticket| !is_listed || !ticket.is_intact()) {
+                part.discard();
+                is_in_place = false;
+            }
+        }
+        Ok(Look { tickets: Ticket::without_duplicates(lists.into_iter().flatten()), is_in_place })
+    }
+
+    /// The holder of any of `cards`, if that is another run.
+    pub fn rival_for<'a>(&self, cards: &[CardId], tickets: &'a [Ticket]) -> Option<&'a Ticket> {
+        let overlaps = |ticket: &Ticket| ticket.held_cards().iter().any(|id| cards.contains(id));
+        tickets.iter().find(|ticket| ticket.info.run != self.info.run && overlaps(ticket))
+    }
+
+    pub async fn renew(&self, life: Duration) {
+        join_all(self.parts.iter().map(|part| part.renew(life))).await;
+    }
+
+    pub async fn changed(&self) {
+        select_all(self.parts.iter().map(|part| part.ledger.changed())).await;
+    }
+
+    pub async fn annotate(&self, cards: &mut [Card]) -> Result<(), QueueError> {
+        for part in &self.parts {
+            part.ask(part.ledger.annotate(cards)).await?;
+        }
         Ok(())
+    }
+
+    pub fn discard(&self) {
+        self.parts.iter().for_each(|part| _ = part.discard());
     }
 }

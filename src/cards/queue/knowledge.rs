@@ -25,10 +25,10 @@ pub struct CardKnowledge {
     settling: Duration,
     /// When each card was first seen without a holder.
     unheld_since: HashMap<CardId, Instant>,
-    survey: Option<Survey>,
+    survey: Option<ToolAnswer>,
 }
 
-struct Survey {
+struct ToolAnswer {
     asked: Instant,
     answered: Instant,
     cards: Vec<Card>,
@@ -51,7 +51,7 @@ impl CardKnowledge {
     }
 
     pub fn add_survey(&mut self, asked: Instant, cards: Vec<Card>) {
-        self.survey = Some(Survey { asked, answered: Instant::now(), cards });
+        self.survey = Some(ToolAnswer { asked, answered: Instant::now(), cards });
     }
 
     /// None if the tool has never been asked.

@@ -19,6 +19,8 @@ pub struct Contender {
     pub demand: Demand,
     /// By its timeouts. None if that is not known.
     pub longest_hold: Option<Duration>,
+    /// If so, it heeds no reservation: the waiter who has made that may need the cards that this one holds.
+    pub holds_cards: bool,
 }
 
 /// A card that is in neither list cannot be used, and waiting for a holder does not change that.
@@ -52,7 +54,7 @@ impl<'a> Schedule<'a> {
         let reachable = self.available(waiter, Timestamp::MAX);
         let end = waiter.longest_hold.and_then(|hold| self.now.checked_add(hold).ok());
         let mut open = self.free.clone();
-        open.retain(|id| waiter.pool.contains(id) && self.may_hold_until(*id, end));
+        open.retain(|id| waiter.pool.contains(id) && (waiter.holds_cards || self.may_hold_until(*id, end)));
         if let Some(cards) = waiter.demand.choose(self.layout, &open, reachable.len()) {
             self.free.retain(|id| !cards.contains(id));
             self.taken.extend(cards.iter().map(|id| (*id, end)));
@@ -109,6 +111,7 @@ mod tests {
             pool: (0..8).collect(),
             demand: if count == 0 { Count::All } else { Count::Exactly(count) }.into(),
             longest_hold: Some(Duration::from_secs(60 * minutes)),
+            holds_cards: false,
         }
     }
 

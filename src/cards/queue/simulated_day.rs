@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::{Ledger, fake::FakeBoard, tests::Asker};
+use super::{fake::FakeBoard, tests::Asker};
 use crate::cards::card::Count;
 
 const CARDS: usize = 16;
@@ -54,13 +54,14 @@ async fn simulate(jobs: &[Job], tell_timeouts: bool) -> Figures {
     let began = Instant::now();
     let run = async |(index, job): (usize, &Job)| {
         sleep(Duration::from_secs(job.arrival)).await;
-        let ledger = board.ledger(&index.to_string());
-        ledger.set_claimant(|claimant| claimant.timeout_seconds = tell_timeouts.then_some(job.timeout));
         let timeout = tell_timeouts.then_some(Duration::from_secs(job.timeout));
-        Asker { timeout, blocks: &[2], ..Asker::of(Count::Exactly(job.cards)) }.acquire(&board, &ledger).await.unwrap();
+        let ticket = Asker { run: index.to_string(), timeout, blocks: &[2], ..Asker::of(Count::Exactly(job.cards)) }
+            .acquire(&board)
+            .await
+            .unwrap();
         let waited = began.elapsed().as_secs_f64() - job.arrival as f64;
         sleep(Duration::from_secs(job.length)).await;
-        ledger.leave().await.unwrap();
+        ticket.close().await;
         waited / 60.0
     };
     let mut waits = join_all(jobs.iter().enumerate().map(run)).await;

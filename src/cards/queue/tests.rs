@@ -1,57 +1,86 @@
 //! The queue on a fake ledger, with paused time.
 
-use std::sync::{Arc, Mutex};
+use std::{sync::Arc, time::Duration};
 
-use futures::future::{OptionFuture, join_all};
-use proptest::prelude::*;
+use futures::future::join_all;
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::*;
 use super::{
-    fake::{FakeBoard, FakeLedger},
+    fake::FakeBoard,
+    holder::HeldTicket,
+    joint::JointTicket,
+    ledger::Ledger,
+    priority::Priority,
+    request::LeaseRequest,
+    terms::LeaseTerms,
+    ticket::{Hold, Place, Ticket, TicketInfo},
     view::QueueView,
 };
 use crate::{
-    base::{mask::Secrets, testing::seeded},
+    base::mask::Secrets,
     cards::{
-        card::{Count, ids},
+        card::{Card, CardId, Count},
         kind::Kinds,
         layout::Layout,
     },
-    model::listener::Events,
+    model::{Loss, clock::FOR_EVER, listener::Events, outcome::Fault},
 };
 
 const CARDS: u32 = 4;
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// A run that asks for cards.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Asker {
+    pub run: String,
     pub count: Count,
     pub wait: Duration,
     pub timeout: Option<Duration>,
     pub priority: Priority,
     pub blocks: &'static [usize],
+    /// The cards that it has already.
+    pub holds: Vec<CardId>,
+    /// From the start of its lease.
+    pub killed_after: Duration,
+    pub loss: Loss,
 }
 
 impl Asker {
     pub fn of(count: Count) -> Self {
-        Self { count, wait: 48 * HOUR, timeout: None, priority: Priority::Normal, blocks: &[] }
+        Self {
+            run: format!("{:x}", fastrand::u64(..)),
+            count,
+            wait: 48 * HOUR,
+            timeout: None,
+            priority: Priority::Normal,
+            blocks: &[],
+            holds: Vec::new(),
+            killed_after: FOR_EVER,
+            loss: Loss::default(),
+        }
     }
 
-    pub async fn acquire(self, board: &FakeBoard, ledger: &dyn Ledger) -> Result<Vec<CardId>, Fault> {
-        let Self { count, wait, timeout, priority, blocks } = self;
-        let mut pool = board.pool(Kinds::default().find("cuda").unwrap()).await;
+    pub async fn acquire(self, board: &FakeBoard) -> Result<HeldTicket, Fault> {
+        self.acquire_in(board, vec![Arc::new(board.ledger())]).await
+    }
+
+    pub async fn acquire_in(self, board: &FakeBoard, ledgers: Vec<Arc<dyn Ledger>>) -> Result<HeldTicket, Fault> {
+        let Self { run, count, wait, timeout, priority, blocks, holds, killed_after, loss } = self;
+        let pool = &mut board.pool(Kinds::default().find("cuda").unwrap()).await;
         pool.layout = Layout::with_blocks(blocks);
+        pool.leave_out_own_cards(&holds);
         let events = &Events::ignored(Secrets::default());
-        let terms = &LeaseTerms { demand: count.into(), longest_hold: timeout, excluded: Vec::new() };
-        let request = LeaseRequest { pool: &pool, machine: board, terms, priority, require_all: false, wait, events };
-        Ok(ids(&request.acquire(ledger).await?.0))
+        let terms =
+            &LeaseTerms { demand: count.into(), longest_hold: timeout, priority, wait, ..LeaseTerms::default() };
+        let ticket = JointTicket::new(ledgers, terms.ticket_info(&run, "a test", pool));
+        let (_, hold) = LeaseRequest { ticket: &ticket, pool, shell: board, terms, events }.acquire().await?;
+        Ok(HeldTicket::new(ticket, hold, tokio::sync::watch::channel(Instant::now() + killed_after).1, loss))
     }
 }
 
-async fn acquire(board: &FakeBoard, ledger: &FakeLedger, count: Count, wait: Duration) -> Result<Vec<CardId>, Fault> {
-    Asker { wait, ..Asker::of(count) }.acquire(board, ledger).await
+async fn acquire(board: &FakeBoard, run: &str, count: Count, wait: Duration) -> Result<HeldTicket, Fault> {
+    Asker { run: run.into(), wait, ..Asker::of(count) }.acquire(board).await
 }
 
 fn holding(cards: &[CardId]) -> Place {
@@ -62,11 +91,10 @@ fn holding(cards: &[CardId]) -> Place {
 async fn visit(board: &FakeBoard, arrives: u64, asker: Asker, holds: u64) -> u64 {
     let began = Instant::now();
     sleep(Duration::from_secs(arrives)).await;
-    let ledger = board.ledger(&format!("{:x}", fastrand::u64(..)));
-    asker.acquire(board, &ledger).await.unwrap();
+    let ticket = asker.acquire(board).await.unwrap();
     let got = began.elapsed().as_secs();
     sleep(Duration::from_secs(holds)).await;
-    ledger.leave().await.unwrap();
+    ticket.close().await;
     got
 }
 
@@ -85,28 +113,27 @@ fn a_name_says_its_place_to_its_own_kind_alone() {
 }
 
 #[test]
-fn only_live_holders_and_earlier_waiters_for_the_same_cards_are_in_the_way() {
-    let ticket = |place, pool: &[CardId], alive| Ticket {
+fn only_holders_and_earlier_waiters_for_the_same_cards_are_in_the_way() {
+    let ticket = |place, pool: &[CardId]| Ticket {
         place,
-        claimant: TicketInfo { pool: pool.to_vec(), ..Default::default() },
-        alive,
+        info: TicketInfo { run: "other".into(), pool: pool.to_vec(), ..Default::default() },
     };
     let tickets = [
-        ticket(holding(&[0]), &[], true),
-        ticket(holding(&[1]), &[], false),
-        ticket(Place::Waiting(1), &[2, 9], true),
-        ticket(Place::Waiting(2), &[8, 9], true),
-        ticket(Place::Waiting(6), &[3], true),
+        ticket(holding(&[0]), &[]),
+        ticket(Place::Waiting(1), &[2, 9]),
+        ticket(Place::Waiting(2), &[8, 9]),
+        ticket(Place::Waiting(6), &[3]),
     ];
-    let QueueView { held, ahead, .. } = QueueView::new(&tickets, 5, &[0, 1, 2, 3]);
+    let QueueView { held, ahead, .. } =
+        QueueView::new(&tickets, 5, &TicketInfo { pool: vec![0, 1, 2, 3], ..Default::default() });
     assert_eq!((held, ahead), (vec![(0, None)], 1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_that_runs_out_of_time_names_the_holder_and_leaves_the_queue() {
     let board = FakeBoard::new(CARDS, 0);
-    acquire(&board, &board.ledger("first"), Count::Exactly(3), HOUR).await.unwrap();
-    let fault = acquire(&board, &board.ledger("second"), Count::Exactly(2), Duration::from_secs(60)).await.unwrap_err();
+    let _first = acquire(&board, "first", Count::Exactly(3), HOUR).await.unwrap();
+    let fault = acquire(&board, "second", Count::Exactly(2), Duration::from_secs(60)).await.err().unwrap();
     assert_eq!(fault.reason, "2 of the cuda cards did not become free within 1m: run first (a test) holds cards 0,1,2");
     assert_eq!(board.places(), [holding(&[0, 1, 2])]);
 }
@@ -116,26 +143,23 @@ async fn a_job_that_wants_all_waits_a_moment_for_a_busy_card_and_then_goes_witho
     for (busy_seconds, expected) in [(2, vec![0, 1, 2, 3]), (60, vec![0, 2, 3])] {
         let board = FakeBoard::new(CARDS, 0);
         board.change_card(1, |card| card.busy = Some("a process is using it".into()));
-        let ledger = board.ledger("run");
-        let (cards, ()) = tokio::join!(acquire(&board, &ledger, Count::All, HOUR), async {
+        let (cards, ()) = tokio::join!(acquire(&board, "run", Count::All, HOUR), async {
             sleep(Duration::from_secs(busy_seconds)).await;
             board.change_card(1, |card| card.busy = None);
         });
-        assert_eq!(cards.unwrap(), expected);
+        assert_eq!(cards.unwrap().hold().cards, expected);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_suspended_waiter_holds_the_others_up_only_for_a_while() {
     let board = FakeBoard::new(CARDS, 0);
-    let holder = board.ledger("holder");
-    acquire(&board, &holder, Count::All, HOUR).await.unwrap();
-    let suspended = board.ledger("suspended");
-    let mut waiting = std::pin::pin!(acquire(&board, &suspended, Count::All, HOUR));
+    let holder = acquire(&board, "holder", Count::All, HOUR).await.unwrap();
+    let mut waiting = std::pin::pin!(acquire(&board, "suspended", Count::All, HOUR));
     // From here on nothing polls it.
     assert!(tokio::time::timeout(Duration::from_secs(5), &mut waiting).await.is_err());
-    holder.leave().await.unwrap();
-    assert_eq!(acquire(&board, &board.ledger("next"), Count::Exactly(1), Duration::from_secs(20)).await.unwrap(), [0]);
+    holder.close().await;
+    assert_eq!(acquire(&board, "next", Count::Exactly(1), Duration::from_secs(20)).await.unwrap().hold().cards, [0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -206,127 +230,55 @@ async fn a_job_for_which_no_legal_set_is_healthy_faults_at_once() {
     for id in [0, 3] {
         board.change_card(id, |card| card.unhealthy = Some("it is lost".into()));
     }
-    let fault = Asker { blocks: &[2], ..cards(2) }.acquire(&board, &board.ledger("run")).await.unwrap_err();
+    let fault = Asker { blocks: &[2], ..cards(2) }.acquire(&board).await.err().unwrap();
     assert!(fault.reason.contains("but no 2 of them can work together: they come in blocks of 2"), "{fault}");
 }
 
-/// One run in a simulation. Its times are in milliseconds.
-#[derive(Debug, Clone)]
-struct Client {
-    arrival: u64,
-    count: Count,
-    holds_for: u64,
-    /// Counted from its arrival, so the kill may find it waiting, in the gate or holding.
-    killed_after: Option<u64>,
-    /// Whether its timeout lets others pass, and lets it pass them.
-    has_timeout: bool,
-
-    ledgers: Ledgers,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Ledgers {
-    Engine,
-    EngineAndBoard,
-    BoardAndEngine,
-}
-
-#[derive(Debug)]
-struct Use {
-    client: usize,
-    cards: Vec<CardId>,
-    start: Instant,
-    end: Instant,
-}
-
-fn clients() -> impl Strategy<Value = Vec<Client>> {
-    let count = prop_oneof![Just(Count::All), (1..=3usize).prop_map(Count::Exactly)];
-    // Many arrive at the same moment, and race for a number and for the gate.
-    let arrival = prop_oneof![0..100u64, 0..10_000u64];
-    let killed_after = proptest::option::weighted(0.3, prop_oneof![0..400u64, 0..8000u64]);
-    let ledgers = proptest::sample::select(&[Ledgers::Engine, Ledgers::EngineAndBoard, Ledgers::BoardAndEngine]);
-    let client = (arrival, count, 1..6000u64, killed_after, any::<bool>(), ledgers).prop_map(
-        |(arrival, count, holds_for, killed_after, has_timeout, ledgers)| Client {
-            arrival,
-            count,
-            holds_for,
-            killed_after,
-            has_timeout,
-            ledgers,
-        },
-    );
-    proptest::collection::vec(client, 2..14)
-}
-
-/// Gives each use of cards, in the order that they began.
-async fn simulate(clients: &[Client], seed: u64) -> Vec<Use> {
-    let board = FakeBoard::new(CARDS, seed);
-    let hosts_board = FakeBoard::new(CARDS, !seed);
-    let uses = Mutex::new(Vec::new());
-    let run = async |(index, client): (usize, &Client)| {
-        sleep(Duration::from_millis(client.arrival)).await;
-        let [on_engine, on_board] = [&board, &hosts_board].map(|board| Arc::new(board.ledger(&index.to_string())));
-        let (own, other): (Arc<dyn Ledger>, Option<Arc<dyn Ledger>>) = match client.ledgers {
-            Ledgers::Engine => (on_engine.clone(), None),
-            Ledgers::EngineAndBoard => (on_engine.clone(), Some(on_board.clone())),
-            Ledgers::BoardAndEngine => (on_board.clone(), Some(on_engine.clone())),
-        };
-        let ledger = JointLedger::new(own, other, Events::ignored(Secrets::default()));
-        let timeout = client.has_timeout.then(|| Duration::from_millis(client.holds_for + 1000));
-        let mut held = None;
-        let working = async {
-            // This is longer than all others together can take.
-            let asker = Asker { wait: Duration::from_secs(120), timeout, blocks: &[2], ..Asker::of(client.count) };
-            let cards = asker.acquire(&board, &ledger).await.unwrap();
-            held = Some((cards, Instant::now()));
-            sleep(Duration::from_millis(client.holds_for)).await;
-        };
-        let is_killed = tokio::select! {
-            biased;
-            () = working => false,
-            Some(()) = OptionFuture::from(client.killed_after.map(Duration::from_millis).map(sleep)) => true,
-        };
-        uses.lock().unwrap().extend(held.map(|(cards, start)| Use {
-            client: index,
-            cards,
-            start,
-            end: Instant::now(),
-        }));
-        if is_killed {
-            on_engine.set_life(Duration::ZERO);
-            on_board.set_life(Duration::ZERO);
-        } else {
-            ledger.leave().await.unwrap();
-        }
+#[tokio::test(start_paused = true)]
+async fn a_guest_waits_while_it_cannot_read_a_ledger() {
+    let (engine, board) = (FakeBoard::new(CARDS, 0), FakeBoard::new(CARDS, 1).as_directory());
+    let as_guest = |wait| {
+        let mut guest = engine.ledger();
+        guest.is_guest = true;
+        Asker { wait, ..cards(1) }.acquire_in(&board, vec![Arc::new(guest), Arc::new(board.ledger())])
     };
-    join_all(clients.iter().enumerate().map(run)).await;
-    assert_eq!([board.places(), hosts_board.places()], [[], []]);
-    let mut uses = uses.into_inner().unwrap();
-    uses.sort_by_key(|one| one.start);
-    uses
+    engine.set_trouble(1.0);
+    let fault = as_guest(Duration::from_secs(60)).await.err().unwrap();
+    assert!(fault.reason.contains("jobrun cannot tell which cards are free"), "{fault}");
+    let (ticket, ()) = tokio::join!(as_guest(HOUR), async {
+        sleep(Duration::from_secs(60)).await;
+        engine.set_trouble(0.0);
+    });
+    assert_eq!([engine.places(), board.places()], [[holding(&[0])], [holding(&[0])]]);
+    drop(ticket);
 }
 
-proptest! {
-    #![proptest_config(seeded(100))]
+#[tokio::test(start_paused = true)]
+async fn a_holder_whose_cards_were_taken_while_its_ticket_was_gone_is_told() {
+    let board = FakeBoard::new(CARDS, 0);
+    let (first, mut ledger) = (cards(4), board.ledger());
+    let loss = first.loss.clone();
+    ledger.suspended = Some(Instant::now() + Duration::from_secs(5)..Instant::now() + Duration::from_secs(20));
+    let _first = first.acquire_in(&board, vec![Arc::new(ledger)]).await.unwrap();
+    sleep(Duration::from_secs(6)).await;
+    board.remove_all_tickets();
+    let _second = acquire(&board, "second", Count::Exactly(1), HOUR).await.unwrap();
+    let outcome = tokio::time::timeout(HOUR, loss.heard()).await.unwrap();
+    assert_eq!(outcome.reason(), Some("its ticket was removed, and run second has taken card 0"));
+}
 
-    #[test]
-    fn under_random_kills_no_card_is_shared_and_no_run_starves(clients in clients(), seed: u64) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let uses = runtime.block_on(simulate(&clients, seed));
-        for (index, client) in clients.iter().enumerate().filter(|(_, client)| client.killed_after.is_none()) {
-            let wanted = if client.count == Count::All { CARDS as usize } else { client.count.least() };
-            prop_assert!(uses.iter().any(|one| one.client == index && one.cards.len() == wanted), "{index} got no cards");
-        }
-        for (position, earlier) in uses.iter().enumerate() {
-            for later in &uses[position + 1..] {
-                let share_a_card = earlier.cards.iter().any(|card| later.cards.contains(card));
-                prop_assert!(!share_a_card || earlier.end <= later.start, "{earlier:?} overlaps {later:?}");
-                // Runs that arrive close together may get their numbers in any order.
-                let has_overtaken = clients[earlier.client].arrival > clients[later.client].arrival + 1500;
-                // Without timeouts, nothing shows that passing does no harm.
-                let may_overtake = clients.iter().any(|client| client.has_timeout) || !share_a_card;
-                prop_assert!(may_overtake || !has_overtaken, "{earlier:?} overtook {later:?}");
-            }
-        }
-    }
+#[tokio::test(start_paused = true)]
+async fn of_two_holders_that_wait_for_each_other_the_later_one_gives_up() {
+    let board = FakeBoard::new(CARDS, 0);
+    let two_then_one = async |run: &str, pause| {
+        let first = acquire(&board, run, Count::Exactly(2), HOUR).await.unwrap();
+        sleep(Duration::from_secs(pause)).await;
+        let more = Asker { run: run.into(), holds: first.hold().cards, ..cards(1) }.acquire(&board).await;
+        more.map(drop).map_err(|fault| fault.reason)
+    };
+    let began = Instant::now();
+    let (early, late) = tokio::join!(two_then_one("early", 10), two_then_one("late", 20));
+    assert_eq!(early, Ok(()));
+    assert!(late.unwrap_err().contains("and so does run early"));
+    assert!(began.elapsed() < Duration::from_secs(30));
 }

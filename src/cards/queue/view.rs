@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Hold, Place, Ticket, TicketInfo, schedule::Contender};
-use crate::{
-    base::from_text::FromText,
-    cards::card::{CardId, Count, named},
+use super::{
+    schedule::Contender,
+    ticket::{Hold, Place, Ticket, TicketInfo},
 };
+use crate::cards::card::{CardId, named};
 
 pub struct QueueView {
     /// Each held card, with the time at which it is free at the latest.
@@ -17,41 +17,44 @@ pub struct QueueView {
     pub earlier: Vec<Contender>,
     /// How many of them want any of the same cards.
     pub ahead: usize,
+    /// All waiters that hold cards already, the first one first.
+    pub holding_waiters: Vec<TicketInfo>,
     /// Who is in the way, for a person.
     pub obstacles: Vec<String>,
 }
 
 impl QueueView {
-    /// For the waiter with this `number`, who chooses from `pool`.
-    pub fn new(tickets: &[Ticket], number: u64, pool: &[CardId]) -> Self {
+    /// For the waiter with this `number`.
+    pub fn new(tickets: &[Ticket], number: u64, own: &TicketInfo) -> Self {
         let mut held = Vec::new();
         let mut obstacles = Vec::new();
-        let mut earlier = Vec::new();
-        let overlaps = |cards: &[CardId]| cards.iter().any(|id| pool.contains(id));
-        for Ticket { place, claimant, .. } in tickets.iter().filter(|ticket| ticket.alive) {
+        let mut waiters = Vec::new();
+        let overlaps = |cards: &[CardId]| cards.iter().any(|id| own.pool.contains(id));
+        for Ticket { place, info } in tickets {
             match place {
                 Place::Holding(Hold { cards, until }) => {
                     held.extend(cards.iter().map(|id| (*id, *until)));
                     if overlaps(cards) {
-                        obstacles.push(format!("run {} ({}) holds {}", claimant.run, claimant.about, named(cards)));
+                        obstacles.push(format!("run {} ({}) holds {}", info.run, info.about, named(cards)));
                     }
                 }
-                Place::Waiting(theirs) if *theirs < number => earlier.push((*theirs, claimant)),
-                _ => {}
+                Place::Waiting(theirs) => waiters.push(((*theirs, &info.run), info)),
+                Place::Gate => {}
             }
         }
-        // On Docker, a holder has two tickets.
         held.sort();
         held.dedup_by_key(|(id, _)| *id);
         obstacles.sort();
-        obstacles.dedup();
-        earlier.sort_by_key(|(number, _)| *number);
-        let rivals = Vec::from_iter(earlier.iter().filter(|(_, claimant)| overlaps(&claimant.pool)));
+        waiters.sort_by_key(|(rank, _)| *rank);
+        let holding_waiters =
+            waiters.iter().map(|(_, info)| *info).filter(|info| !info.holds.is_empty()).cloned().collect();
+        waiters.retain(|(rank, info)| *rank < (number, &own.run) && info.run != own.run);
+        let rivals = Vec::from_iter(waiters.iter().filter(|(_, info)| overlaps(&info.pool)));
         if let Some((_, first)) = rivals.first() {
             obstacles.push(format!("{} ahead in the queue, first run {}", rivals.len(), first.run));
         }
-        let ahead = rivals.len();
-        Self { held, earlier: earlier.into_iter().map(|(_, claimant)| contender(claimant)).collect(), ahead, obstacles }
+        let earlier = waiters.iter().map(|(_, info)| Contender::from(*info)).collect();
+        Self { held, earlier, ahead: rivals.len(), holding_waiters, obstacles }
     }
 
     pub fn is_held(&self, card: CardId) -> bool {
@@ -59,10 +62,13 @@ impl QueueView {
     }
 }
 
-fn contender(claimant: &TicketInfo) -> Contender {
-    Contender {
-        pool: claimant.pool.clone(),
-        demand: claimant.demand.unwrap_or_else(|| Count::from_text(&claimant.wants).unwrap_or(Count::All).into()),
-        longest_hold: claimant.timeout_seconds.map(Duration::from_secs),
+impl From<&TicketInfo> for Contender {
+    fn from(info: &TicketInfo) -> Self {
+        Self {
+            pool: info.pool.clone(),
+            demand: info.demand,
+            longest_hold: info.timeout_seconds.map(Duration::from_secs),
+            holds_cards: !info.holds.is_empty(),
+        }
     }
 }

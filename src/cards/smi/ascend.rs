@@ -5,7 +5,7 @@
 
 use async_trait::async_trait;
 
-use super::tool::{Reader, Survey, Tool, ToolFacts, leading_number, memory, process, rows};
+use super::tool::{Detail, Reader, Survey, Tool, ToolFacts, leading_number, memory, rows};
 use crate::{
     cards::{
         card::{Card, ids},
@@ -44,9 +44,9 @@ impl Reader for NpuSmi {
         machine: &dyn Shell,
         said: &str,
         survey: &mut Survey,
-        numbering: bool,
+        detail: Detail,
     ) -> Result<(), Fault> {
-        if numbering && said.contains("| NPU") {
+        if detail == Detail::Numbering && said.contains("| NPU") {
             apply_map(&tool.run_for_detail(machine, "npu-smi info -m").await?, &mut survey.cards);
         }
         survey.layout = layout(said, &survey.cards);
@@ -114,19 +114,20 @@ fn card([first, second]: &[Vec<String>; 2], has_own_id: bool, processes: &[Vec<&
     let id = if has_own_id { *place.get(1)? } else { board };
     // The 950 names only the board.
     let is_on_it = |owner: Vec<u32>| owner == [board, chip] || owner == [board];
-    let user = processes.iter().find(|row| row.len() > 2 && numbers(row[0]).is_some_and(is_on_it));
+    let users = processes.iter().filter(|row| row.len() > 2 && numbers(row[0]).is_some_and(is_on_it));
     let (used_mib, memory_mib) = memory(usage);
-    Some(Card {
+    let mut card = Card {
         name: Some(name.trim().to_owned()),
         bus: (bus != "NA").then(|| bus.to_owned()),
         memory_mib,
         used_mib,
         utilization: leading_number(usage),
         unhealthy: (!["OK", "Warning"].contains(&health.as_str())).then(|| format!("its health is {health}")),
-        busy: user.map(|row| process(row[1], row[2])),
         minor_is_known: true,
         ..Card::numbered(id)
-    })
+    };
+    users.for_each(|row| card.add_process(row[1], row[2]));
+    Some(card)
 }
 
 /// Takes the logical ids from `npu-smi info -m`. A chip that only the map shows is added as unhealthy.

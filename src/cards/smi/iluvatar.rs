@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::{
     nvidia,
-    tool::{Reader, Survey, Tool, ToolFacts, leading_number, memory, process, rows},
+    tool::{Detail, Reader, Survey, Tool, ToolFacts, leading_number, memory, rows},
 };
 use crate::{cards::card::Card, model::outcome::Fault, shell::Shell};
 
@@ -34,9 +34,9 @@ impl Reader for Ixsmi {
         machine: &dyn Shell,
         said: &str,
         survey: &mut Survey,
-        numbering: bool,
+        detail: Detail,
     ) -> Result<(), Fault> {
-        if numbering && !survey.cards.is_empty() {
+        if detail == Detail::Numbering && !survey.cards.is_empty() {
             nvidia::apply_minors(&tool.run_for_detail(machine, "ixsmi -q").await?, &mut survey.cards);
         }
         survey.lost = nvidia::lost_card(said);
@@ -63,7 +63,7 @@ fn cards(text: &str) -> Vec<Card> {
         if let [id, pid, name, ..] = row[0].split_whitespace().collect::<Vec<_>>()[..]
             && let Some(card) = cards.iter_mut().find(|card| id.parse() == Ok(card.id))
         {
-            card.busy = Some(process(pid, name));
+            card.add_process(pid, name);
         }
     }
     cards

@@ -9,7 +9,7 @@ mod nvidia;
 mod tests;
 mod tool;
 
-pub use tool::{Survey, Tool};
+pub use tool::{Detail, Survey, Tool};
 
 use crate::base::from_text::{FromText, keyword};
 

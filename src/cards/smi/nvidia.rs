@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 
-use super::tool::{Reader, Survey, Tool, ToolFacts, leading_number, process};
+use super::tool::{Detail, Reader, Survey, Tool, ToolFacts, leading_number};
 use crate::{
     cards::card::{Card, CardId},
     model::outcome::Fault,
@@ -66,18 +66,20 @@ impl Reader for NvidiaSmi {
         machine: &dyn Shell,
         said: &str,
         survey: &mut Survey,
-        numbering: bool,
+        detail: Detail,
     ) -> Result<(), Fault> {
         let Survey { cards, lost, layout } = survey;
         if cards.is_empty() {
             return Ok(());
         }
-        apply_processes(&tool.run_for_detail(machine, LIST_PROCESSES).await?, cards);
-        if numbering {
+        if detail != Detail::Health {
+            apply_processes(&tool.run_for_detail(machine, LIST_PROCESSES).await?, cards);
+        }
+        if detail == Detail::Numbering {
             apply_minors(&tool.run_for_detail(machine, "nvidia-smi -q").await?, cards);
         }
         // The links only guide the choice, so a job does not need them.
-        if numbering && cards.len() > 2 {
+        if detail == Detail::Numbering && cards.len() > 2 {
             layout.distances = distances(&tool.run_for_detail(machine, LIST_LINKS).await.unwrap_or_default());
         }
         *lost = lost_card(said);
@@ -161,7 +163,7 @@ pub fn apply_processes(text: &str, cards: &mut [Card]) {
             (_, uuid) => uuid.is_some() && card.uuid.as_deref() == uuid,
         };
         if let Some(card) = cards.iter_mut().find(is_its) {
-            card.busy = Some(process(pid, known(&row, "process_name").unwrap_or_default()));
+            card.add_process(pid, known(&row, "process_name").unwrap_or_default());
         }
     }
 }

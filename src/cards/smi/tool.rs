@@ -23,15 +23,13 @@ pub trait Reader: Debug + Sync {
     }
 
     /// Adds what the list command does not tell. `said` is its output, from which `survey` was read.
-    ///
-    /// `numbering` asks for what is slow to find and never changes.
     async fn add_details(
         &self,
         tool: Tool,
         machine: &dyn Shell,
         said: &str,
         survey: &mut Survey,
-        numbering: bool,
+        detail: Detail,
     ) -> Result<(), Fault>;
 
     /// A card with this much memory counts as busy if more than the result is in use.
@@ -62,13 +60,23 @@ pub struct ToolFacts {
 #[derive(Debug, Clone, Copy)]
 pub struct Tool(pub &'static dyn Reader);
 
+/// How much to ask a tool. Each step can take more calls.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Detail {
+    Health,
+    /// Also which processes use the cards.
+    Users,
+    /// Also what never changes.
+    Numbering,
+}
+
 /// What a tool said at one moment.
 #[derive(Debug, Default)]
 pub struct Survey {
     pub cards: Vec<Card>,
     /// Its words about a card that it can no longer list.
     pub lost: Option<String>,
-    /// It is complete only if the survey was asked for `numbering`.
+    /// It is complete only if the survey was asked for [`Detail::Numbering`].
     pub layout: Layout,
 }
 
@@ -94,11 +102,11 @@ impl Tool {
         Some(transcript)
     }
 
-    /// Nothing if the tool is not installed. `numbering` asks for what is slow to find and never changes.
-    pub async fn survey(self, machine: &dyn Shell, numbering: bool) -> Result<Option<Survey>, Fault> {
+    /// Nothing if the tool is not installed.
+    pub async fn survey(self, machine: &dyn Shell, detail: Detail) -> Result<Option<Survey>, Fault> {
         let Some(said) = self.0.list(self, machine).await? else { return Ok(None) };
         let mut survey = Survey { cards: self.read(&said), ..Survey::default() };
-        self.0.add_details(self, machine, &said, &mut survey, numbering).await?;
+        self.0.add_details(self, machine, &said, &mut survey, detail).await?;
         if survey.cards.is_empty() {
             return Err(self.refusal(&said));
         }
@@ -155,8 +163,4 @@ pub fn leading_number<T: std::str::FromStr>(text: &str) -> Option<T> {
 pub fn memory(cell: &str) -> (Option<u64>, Option<u64>) {
     let (before, total) = cell.rsplit_once('/').unwrap_or_default();
     (before.split_whitespace().last().and_then(leading_number), leading_number(total))
-}
-
-pub fn process(pid: &str, name: &str) -> String {
-    format!("process {pid} {name}").trim_end().to_owned() + " is using it"
 }

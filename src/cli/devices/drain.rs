@@ -7,8 +7,8 @@ use crate::{
     cards::{CardId, Drain, Kind, Pool, named},
     cli::output::{print_error, print_line},
     engine::Endpoint,
+    machine::Visit,
     model::outcome::{EXIT_FAULT, Fault},
-    runner::QueueAdmin,
     spec::config::{Config, NamedRunner, RunnerKind},
 };
 
@@ -38,9 +38,9 @@ pub async fn execute(
     let (kind, cards) = parse(&target.cards, config)?;
     let mut code = 0;
     for runner in runners(&[more_runners, &target.runners].concat(), config, environment)? {
-        let changed = match QueueAdmin::connect(&runner.config.kind, config, environment).await {
-            Ok(Some(admin)) => {
-                Changer { admin, runner: &runner, kind, cards: &cards }.apply(change, environment).await?
+        let changed = match Visit::to(&runner.config.kind, config, environment).await {
+            Ok(Some(visit)) => {
+                Changer { visit, runner: &runner, kind, cards: &cards }.apply(change, environment).await?
             }
             Ok(None) => {
                 let error =
@@ -88,7 +88,7 @@ fn runners(wanted: &[String], config: &Config, environment: &Environment) -> Res
 }
 
 struct Changer<'a> {
-    admin: QueueAdmin,
+    visit: Visit,
     runner: &'a NamedRunner,
     kind: &'a Arc<Kind>,
     cards: &'a [CardId],
@@ -104,14 +104,15 @@ impl Changer<'_> {
             },
             Change::Undrain => Ok(self.undrain().await),
         };
-        let closed = self.admin.close().await;
+        let closed = self.visit.close().await;
         Ok(changed?.and(closed))
     }
 
     async fn check_cards_exist(&self) -> Result<(), Invalid> {
-        let Self { admin, runner, kind, cards } = self;
+        let Self { visit, runner, kind, cards } = self;
         // A broken card may stop the vendor's tool, and must still be drained.
-        let Ok(pool) = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*admin.machine).await else {
+        let Ok(pool) = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*visit.machine.shell).await
+        else {
             return Ok(());
         };
         let Some(id) = cards.iter().find(|id| !pool.may_have(**id)) else { return Ok(()) };
@@ -121,15 +122,18 @@ impl Changer<'_> {
 
     async fn drain(&self, reason: &Option<String>, environment: &Environment) -> Result<(), Fault> {
         for id in self.cards {
-            self.admin.drain(Drain::new(self.kind, *id, reason.clone(), environment.account.to_string())).await?;
+            self.visit
+                .machine
+                .drain(&Drain::new(self.kind, *id, reason.clone(), environment.account.to_string()))
+                .await?;
         }
         Ok(())
     }
 
     async fn undrain(&self) -> Result<(), Fault> {
-        for drain in self.admin.drains().await? {
+        for drain in self.visit.machine.drains().await? {
             if self.cards.iter().any(|id| drain.is_for(self.kind, *id)) {
-                self.admin.undrain(&drain).await?;
+                self.visit.machine.undrain(&drain).await?;
             }
         }
         Ok(())

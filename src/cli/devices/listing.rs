@@ -15,9 +15,9 @@ use crate::{
         output::{print_error, print_line},
         ps::RunnerFilter,
     },
+    machine::{Machine, Visit},
     model::outcome::{EXIT_FAULT, Fault},
     report::table,
-    runner::QueueAdmin,
     spec::config::{Config, NamedRunner},
 };
 
@@ -52,8 +52,8 @@ struct ListedRun {
 }
 
 impl ListedRun {
-    fn new(claimant: &TicketInfo) -> Self {
-        let TicketInfo { run, about, wants, pool, priority, .. } = claimant.clone();
+    fn new(info: &TicketInfo) -> Self {
+        let TicketInfo { run, about, wants, pool, priority, .. } = info.clone();
         Self { run, about, wants, pool, priority }
     }
 
@@ -64,8 +64,8 @@ impl ListedRun {
 
 impl ListedCard {
     fn new(card: Card, tickets: &[Ticket]) -> Self {
-        let holder = tickets.iter().find_map(|Ticket { place, claimant, .. }| match place {
-            Place::Holding(hold) if hold.cards.contains(&card.id) => Some((ListedRun::new(claimant), hold.until)),
+        let holder = tickets.iter().find_map(|Ticket { place, info }| match place {
+            Place::Holding(hold) if hold.cards.contains(&card.id) => Some((ListedRun::new(info), hold.until)),
             _ => None,
         });
         let (holder, until) = holder.unzip();
@@ -93,16 +93,15 @@ fn show_moment(moment: Timestamp) -> String {
 }
 
 impl CardListing {
-    async fn read(admin: &QueueAdmin, runner: &NamedRunner, kind: &Arc<Kind>) -> Result<Self, Fault> {
+    async fn read(machine: &Machine, runner: &NamedRunner, kind: &Arc<Kind>) -> Result<Self, Fault> {
         let Pool { mut cards, layout, .. } =
-            Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*admin.machine).await?;
-        admin.annotate(kind, &mut cards).await?;
-        let mut tickets = admin.tickets(kind).await?;
-        tickets.retain(|ticket| ticket.alive);
+            Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*machine.shell).await?;
+        machine.annotate(kind, &mut cards).await?;
+        let mut tickets = machine.tickets(kind).await?;
         let cards = cards.into_iter().map(|card| ListedCard::new(card, &tickets)).collect();
         tickets.retain(|ticket| !matches!(ticket.place, Place::Holding(_)));
         tickets.sort_by_key(|ticket| if let Place::Waiting(number) = ticket.place { number } else { 0 });
-        let queue = tickets.iter().map(|ticket| ListedRun::new(&ticket.claimant)).collect();
+        let queue = tickets.iter().map(|ticket| ListedRun::new(&ticket.info)).collect();
         Ok(Self { runner: runner.name.clone(), kind: kind.name.clone(), blocks: layout.blocks, cards, queue })
     }
 
@@ -124,13 +123,13 @@ async fn listings(
     config: &Config,
     environment: &Environment,
 ) -> Result<Vec<Result<CardListing, Fault>>, Fault> {
-    let Some(admin) = QueueAdmin::connect(&runner.config.kind, config, environment).await? else {
+    let Some(visit) = Visit::to(&runner.config.kind, config, environment).await? else {
         print_error(format!("{}: a cluster gives out its own cards; `jobrun ps` shows the runs there", runner.name));
         return Ok(Vec::new());
     };
     let kinds = config.kinds.iter().filter(|kind| runner.config.listed(&kind.name).is_none_or(|ids| !ids.is_empty()));
-    let listings = futures::future::join_all(kinds.map(|kind| CardListing::read(&admin, runner, kind))).await;
-    admin.close().await.map(|()| listings)
+    let listings = futures::future::join_all(kinds.map(|kind| CardListing::read(&visit.machine, runner, kind))).await;
+    visit.close().await.map(|()| listings)
 }
 
 pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {

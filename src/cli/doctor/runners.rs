@@ -1,5 +1,7 @@
 //! The checks for each kind of runner.
 
+use std::sync::Arc;
+
 use super::{
     cards,
     finding::Finding,
@@ -10,10 +12,11 @@ use crate::{
     base::environment::Environment,
     cards::{Driver, Pool},
     cluster::Cluster,
-    engine::{Endpoint, Engine},
-    run::BackendAdmin,
+    engine::{Endpoint, Engine, EngineCaches, ResourceFactory},
+    machine::Visit,
+    run::Leftovers,
     runner::docker::{EngineProbe, Route},
-    shell::LocalShell,
+    shell::{LocalShell, Shell},
     spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
     store::{HostCaches, home::Home},
 };
@@ -68,13 +71,19 @@ async fn engine(
     let mut findings = vec![Finding::ok("engine", engine.title())];
     let storage = engine.local_storage().filter(|storage| storage.exists());
     let remedy = "run `jobrun gc`, remove unused images (`docker system prune`), or move the engine's data-root";
-    match (storage.map(|storage| room("disk", storage, config, remedy)), job_caches(&engine, config).await) {
+    match (
+        storage.map(|storage| room("disk", storage, config, remedy)),
+        job_caches(&EngineCaches(engine.clone()), config).await,
+    ) {
         (Some(disk), Some(caches)) if caches.remedy.is_none() => {
             findings.push(Finding { detail: format!("{}; {}", disk.detail, caches.detail), ..disk });
         }
         (disk, caches) => findings.extend(disk.into_iter().chain(caches)),
     }
-    let probe = EngineProbe::new(engine.clone());
+    let factory = Arc::new(ResourceFactory::outside_any_run(engine.clone()));
+    let visit = Visit::with_factory(factory.clone());
+    let shell = &*visit.machine.shell;
+    let probe = EngineProbe { factory };
     findings.push(match probe.try_privileged().await {
         Ok(()) => Finding::ok("privileged", "such containers start"),
         Err(fault) => Finding::warning(
@@ -91,10 +100,10 @@ async fn engine(
             "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
         ),
     });
-    let (of_cards, pools) = cards::examine(runner, config, &*probe.machine).await;
+    let (of_cards, pools) = cards::examine(runner, config, shell).await;
     findings.extend(of_cards);
     for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
-        findings.push(route(&engine, &probe, pool).await);
+        findings.push(route(&engine, &probe, shell, pool).await);
     }
     if engine.is_per_user() && !engine.is_on_this_machine() && !pools.is_empty() {
         findings.push(Finding::warning(
@@ -104,25 +113,27 @@ async fn engine(
         ));
     }
     if job.is_some() {
-        findings.extend(cards::transcripts(config, &*probe.machine).await);
+        findings.extend(cards::transcripts(config, shell).await);
     }
-    probe.close().await.ok();
+    visit.close().await.ok();
     if let Some(job) = job {
         for pool in &pools {
-            findings.extend(job.examine(&pool.kind, &pool.cards, async |run| engine.remove_run(run).await).await);
+            findings.extend(
+                job.examine(&pool.kind, &pool.cards, async |run| Leftovers(&engine).remove(run, &[]).await).await,
+            );
         }
     }
     findings
 }
 
 /// The route that jobs will try first. Only `--image` can show that it works.
-async fn route(engine: &Engine, probe: &EngineProbe, pool: &Pool) -> Finding {
+async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &Pool) -> Finding {
     let kind = &pool.kind;
-    for route in Route::candidates(engine, pool, &*probe.machine).await.unwrap_or_default() {
+    for route in Route::candidates(engine, pool, shell).await.unwrap_or_default() {
         let is_usable = match route {
             Route::Cdi(_) | Route::Runtime(_) => true,
             Route::Gpus => probe.takes_gpu_requests().await,
-            Route::Nodes => Driver::find(kind, &*probe.machine).await.is_ok_and(|driver| !driver.files.is_empty()),
+            Route::Nodes => Driver::find(kind, shell).await.is_ok_and(|driver| !driver.files.is_empty()),
         };
         if is_usable {
             return Finding::ok(&kind.name, format!("containers get them {route}"));

@@ -38,7 +38,9 @@ impl Cards {
                 let by_cdi = find(&|kind| kind.cdi.as_deref() == Some(name));
                 let by_node = find(&|kind| kind.minor_of(path).is_some());
                 self.nodes += usize::from(by_node.is_some() || by_cdi.is_some() && list != "all");
-                by_cdi.or(by_node).or(find(&|kind| kind.shared_nodes.iter().any(|node| node == path)))
+                // All of /dev does not tell which kind is meant.
+                let by_directory = find(&|kind| flag == "--device" && path != "/dev" && kind.has_cards_in(path));
+                by_cdi.or(by_node).or(by_directory).or(find(&|kind| kind.shared_nodes.iter().any(|node| node == path)))
             }
             "--env" => {
                 let kind = find(&|kind| kind.runtime_env.iter().chain(&kind.visible_env).any(|own| **own == *name));

@@ -1,17 +1,17 @@
-//! Runs a kind's `check` on leased cards, where the phases run.
+//! Finds out whether leased cards are healthy: by a kind's `check`, which runs where the phases do, and by its tool.
 
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use indexmap::IndexMap;
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
 };
 
-use super::session::CardSession;
 use crate::{
     base::{retry::retrying, units::show_duration},
-    cards::{Card, Pool},
+    cards::{Card, Detail, Pool},
     job::{active_job::ActiveJob, phases::Launch},
     model::{
         event::Event,
@@ -23,7 +23,8 @@ use crate::{
 
 pub struct CardCheck<'a> {
     pub job: &'a ActiveJob,
-    pub session: &'a CardSession<'a>,
+    /// Gives the variables of a script that is assigned these cards.
+    pub variables: &'a (dyn Fn(&[Card]) -> IndexMap<String, String> + Sync),
     pub silence: Silence,
 }
 
@@ -39,20 +40,20 @@ pub enum Silence {
 impl CardCheck<'_> {
     /// Those of `cards` that fail, each with the reason. If they fail only together, all of them do.
     pub async fn find_unhealthy(&self, cards: &[Card]) -> Result<Vec<Card>, Outcome> {
-        let Some(together) = self.complaint(cards).await? else { return Ok(Vec::new()) };
-        let mut complaints = Vec::new();
+        let Some(together) = self.failure(cards).await? else { return Ok(Vec::new()) };
+        let mut failures = Vec::new();
         if cards.len() > 1 {
-            complaints = try_join_all(cards.chunks(1).map(|card| self.complaint(card))).await?;
+            failures = try_join_all(cards.chunks(1).map(|card| self.failure(card))).await?;
         }
-        if complaints.iter().all(Option::is_none) {
-            complaints = vec![Some(together); cards.len()];
+        if failures.iter().all(Option::is_none) {
+            failures = vec![Some(together); cards.len()];
         }
-        let checked = cards.iter().zip(complaints).map(|(card, unhealthy)| Card { unhealthy, ..card.clone() });
+        let checked = cards.iter().zip(failures).map(|(card, unhealthy)| Card { unhealthy, ..card.clone() });
         Ok(checked.filter(|card| card.unhealthy.is_some()).collect())
     }
 
     /// Runs the check once, with `cards` assigned to it. None if it passes, or the kind has no check.
-    async fn complaint(&self, cards: &[Card]) -> Result<Option<String>, Outcome> {
+    async fn failure(&self, cards: &[Card]) -> Result<Option<String>, Outcome> {
         let ActiveJob { executor, site, plan, events, .. } = self.job;
         let Some(kind) = &site.kind else { return Ok(None) };
         let Some(script) = &kind.check else { return Ok(None) };
@@ -64,12 +65,12 @@ impl CardCheck<'_> {
             prelude: kind.setup.clone(),
             shell: &[],
             workdir: None,
-            env: self.session.variables(cards),
+            env: (self.variables)(cards),
             path: Vec::new(),
             git: String::new(),
             may_leave_processes: true,
         };
-        let mut running = launch.start(executor.shell(&exec.who).await?).await?;
+        let mut running = launch.start(executor.shell(&exec.who, Some(launch.mark)).await?).await?;
         let mut output = Events::ignored(events.secrets.clone()).output();
         let timeout = plan.config.limits.idle;
         let Ok(report) = tokio::time::timeout(timeout, running.report(&mut output)).await else {
@@ -97,6 +98,8 @@ impl CardCheck<'_> {
 
 /// A tool that gave no answer is left alone for this many times `limits.idle`, as cards idle while it is waited for.
 const REST_AFTER_SILENCE: u32 = 5;
+/// Items that fail within this time share one answer.
+const GATHERING: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub enum Answer {
@@ -123,12 +126,13 @@ impl SharedSurvey {
             }
             _ => {}
         }
+        sleep(GATHERING).await;
         let asked = Instant::now();
         let answer = tokio::select! {
             // The tool's own timeout is as long, and must not be taken for its failure.
             biased;
             () = sleep(machine.idle_timeout()) => Answer::Silence,
-            cards = retrying(Duration::ZERO, |_| true, || pool.refresh(machine)) => {
+            cards = retrying(Duration::ZERO, |_| true, || pool.refresh(machine, Detail::Health)) => {
                 cards.map_or_else(Answer::Failed, Answer::Cards)
             }
         };

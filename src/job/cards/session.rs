@@ -6,53 +6,61 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::health::{Answer, CardCheck, SharedSurvey, Silence};
 use crate::{
-    cards::{Card, CardId, Layout, UseSampler, ids, queue::LeaseTerms},
+    cards::{Card, CardId, Layout, Pool, ids, queue::LeaseTerms},
     job::active_job::ActiveJob,
+    machine::Lease,
     model::{
         clock::Grace,
         event::Event,
         outcome::{FaultKind, Outcome},
     },
-    runner::{AfterRelease, Allocation, CardSupply, JobCards, Lease},
+    runner::{AfterRelease, Allocation, CardSupply, JobCards},
+    shell::Shell,
 };
 
 pub struct CardSession<'a> {
     job: &'a ActiveJob,
     /// Absent if the job wants none.
-    cards: Option<JobCards>,
+    pool: Option<(Pool, Arc<dyn Shell>)>,
+    /// Absent also if the cards came with the place to run in.
+    supply: Option<Box<dyn CardSupply>>,
     lease: Option<Lease>,
-    /// Those of the lease's cards that were given back before the rest.
-    returned: Arc<Mutex<Vec<CardId>>>,
     /// The cards that this attempt has found to be bad, each with the reason as `unhealthy`.
     out_of_service: Mutex<Vec<Card>>,
     was_denied: bool,
     survey: SharedSurvey,
-    /// Present under a lease, if the cards have a tool.
-    sampling: Option<AbortOnDropHandle<()>>,
 }
 
 impl<'a> CardSession<'a> {
     pub fn new(job: &'a ActiveJob, cards: Option<JobCards>) -> Self {
+        let (pool, allocation) = cards.map(|JobCards { pool, shell, allocation }| ((pool, shell), allocation)).unzip();
+        let (supply, lease) = match allocation {
+            Some(Allocation::OnRequest(supply)) => (Some(supply), None),
+            Some(Allocation::Fixed(lease)) => (None, Some(lease)),
+            None => (None, None),
+        };
         Self {
             job,
-            cards,
-            lease: None,
-            returned: Arc::default(),
+            pool,
+            supply,
+            lease,
             out_of_service: Mutex::default(),
             was_denied: false,
             survey: SharedSurvey::default(),
-            sampling: None,
         }
     }
 
     /// All that the job may get.
     pub fn pool(&self) -> &[Card] {
-        self.cards.as_ref().map_or(&[], |cards| &cards.pool.cards)
+        self.pool.as_ref().map_or(&[], |(pool, _)| &pool.cards)
+    }
+
+    /// Whether the job can open its leased cards and no others.
+    pub fn is_confined(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.confined)
     }
 
     /// Empty while the job holds none.
@@ -62,16 +70,16 @@ impl<'a> CardSession<'a> {
 
     /// The leased cards that items can still be given.
     pub fn good(&self) -> Vec<Card> {
-        let returned = self.returned.lock().unwrap();
+        let held = self.lease.as_ref().map(Lease::held).unwrap_or_default();
         self.leased()
             .iter()
-            .filter(|card| !returned.contains(&card.id) && !self.is_out_of_service(card.id))
+            .filter(|card| held.contains(&card.id) && !self.is_out_of_service(card.id))
             .cloned()
             .collect()
     }
 
     pub fn layout(&self) -> Layout {
-        self.cards.as_ref().map(|cards| cards.pool.layout.clone()).unwrap_or_default()
+        self.pool.as_ref().map(|(pool, _)| pool.layout.clone()).unwrap_or_default()
     }
 
     pub fn is_out_of_service(&self, card: CardId) -> bool {
@@ -90,7 +98,7 @@ impl<'a> CardSession<'a> {
 
     /// Whether cards can be given back, and others taken.
     pub fn can_change(&self) -> bool {
-        self.supply().is_some()
+        self.supply.is_some()
     }
 
     /// Whether the job has waited for cards in vain.
@@ -100,15 +108,14 @@ impl<'a> CardSession<'a> {
 
     /// The variables that tell a script of its `assigned` cards, which are all or some of those leased.
     pub fn variables(&self, assigned: &[Card]) -> IndexMap<String, String> {
-        let sees_no_others =
-            self.lease.as_ref().is_some_and(|lease| lease.confined && lease.cards.len() == assigned.len());
-        self.job.site.with_cards(assigned, sees_no_others)
+        self.job.site.with_cards(assigned, self.is_confined() && self.leased().len() == assigned.len())
     }
 
-    /// Cards that came with the place to run in are held already, so they are counted and checked at once.
-    pub async fn take_if_fixed(&mut self) -> Result<(), Outcome> {
-        let Some(JobCards { allocation: Allocation::Fixed(lease), .. }) = &self.cards else { return Ok(()) };
-        self.open_lease(lease.clone());
+    /// Cards that came with the place to run in are held already, so they are checked at once.
+    pub async fn check_if_fixed(&self) -> Result<(), Outcome> {
+        if self.lease.is_none() {
+            return Ok(());
+        }
         self.job.renew_deadline(Grace::NONE).await;
         match self.find_unhealthy(Grace::NONE).await?.first() {
             Some(card) => Err(FaultKind::Device.because(card.health_message()).into()),
@@ -119,12 +126,12 @@ impl<'a> CardSession<'a> {
     /// Returns once the job holds cards that have passed their check, or at once if it wants none.
     pub async fn take(&mut self, mut terms: LeaseTerms, grace: Grace) -> Result<(), Outcome> {
         while self.lease.is_none()
-            && let Some(supply) = self.supply()
+            && let Some(supply) = self.supply.as_deref()
         {
             terms.excluded = self.out_of_service.lock().unwrap().clone();
             let lease = self.wait_for_lease(supply, &terms, grace).await;
             self.was_denied |= lease.is_err();
-            self.open_lease(lease?);
+            self.lease = Some(lease?);
             let unhealthy = self.find_unhealthy(grace).await?;
             if !unhealthy.is_empty() {
                 self.job.events.send(Event::CardCheckFailed {
@@ -140,57 +147,48 @@ impl<'a> CardSession<'a> {
 
     /// Does nothing if the cards cannot be given back now. They then go with the place to run in.
     pub async fn give_back(&mut self, after: AfterRelease, grace: Grace) -> Result<(), Outcome> {
-        let Some(supply) = self.supply_to_release_to() else { return Ok(()) };
+        let Some((supply, lease)) = self.releasable() else { return Ok(()) };
         self.job.renew_deadline(grace).await;
         let until_cancel = Grace { cancel: Duration::ZERO, ..grace };
-        let released = self.job.interrupts.guard(until_cancel, supply.release(after)).await;
-        self.close_lease(released.inspect_err(|_| self.job.mark_unusable())?);
+        self.job
+            .interrupts
+            .guard(until_cancel, supply.release(lease, after))
+            .await
+            .inspect_err(|_| self.job.mark_unusable())?;
+        self.lease = None;
         self.job.renew_deadline(grace).await;
         Ok(())
     }
 
     /// Gives back cards that no process is using. If that fails, they go with the rest.
     pub async fn give_back_some(&self, cards: &[CardId]) {
-        let (Some(supply), Some(lease), [_, ..]) = (self.supply_to_release_to(), &self.lease, cards) else { return };
-        let kept = Vec::from_iter(self.still_held(lease).into_iter().filter(|id| !cards.contains(id)));
-        // A ticket must name a card.
-        if !kept.is_empty() && self.job.interrupts.guard(Grace::NONE, supply.keep_only(&kept)).await.is_ok() {
-            self.returned.lock().unwrap().extend(cards);
-            self.report_return(lease, cards.to_vec(), Instant::now());
+        let (Some((supply, lease)), [_, ..]) = (self.releasable(), cards) else { return };
+        let kept = Vec::from_iter(lease.held().into_iter().filter(|id| !cards.contains(id)));
+        // The last cards go back only once the processes that were left running have ended.
+        if !kept.is_empty() {
+            self.job.interrupts.guard(Grace::NONE, supply.keep_only(lease, &kept)).await.ok();
         }
     }
 
-    /// Reports the end of the lease, if there is one.
-    pub fn close_lease(&mut self, ended: Instant) {
-        self.sampling = None;
+    /// For when all the job's processes are gone.
+    pub async fn release_after_halt(&mut self) {
         if let Some(lease) = self.lease.take() {
-            self.report_return(&lease, self.still_held(&lease), ended);
-            self.returned.lock().unwrap().clear();
+            lease.release().await;
         }
-    }
-
-    fn still_held(&self, lease: &Lease) -> Vec<CardId> {
-        let returned = self.returned.lock().unwrap();
-        ids(&lease.cards).into_iter().filter(|id| !returned.contains(id)).collect()
-    }
-
-    fn report_return(&self, lease: &Lease, cards: Vec<CardId>, ended: Instant) {
-        let start = self.job.clock.offset(lease.since);
-        self.job.events.send(Event::LeaseReturned { cards, start, held: ended - lease.since });
     }
 
     /// Those of a failed script's cards that are known to be unhealthy.
     pub async fn diagnose(&self, assigned: &[Card], grace: Grace) -> Vec<Card> {
-        let Some(JobCards { pool, machine, .. }) = &self.cards else { return Vec::new() };
+        let Some((pool, shell)) = &self.pool else { return Vec::new() };
         let looking = async {
-            let mut now = match self.survey.ask(pool, &**machine).await {
+            let mut now = match self.survey.ask(pool, &**shell).await {
                 Answer::Cards(now) => now,
                 Answer::Failed(fault) if fault.kind == FaultKind::Device => {
                     assigned.iter().map(|card| Card { unhealthy: Some(fault.reason.clone()), ..card.clone() }).collect()
                 }
                 Answer::Failed(fault) => return Err(Outcome::from(fault)),
                 Answer::Silence => {
-                    self.job.events.send(Event::HealthUnknown { waited: machine.idle_timeout() });
+                    self.job.events.send(Event::HealthUnknown { waited: shell.idle_timeout() });
                     Vec::new()
                 }
             };
@@ -198,21 +196,14 @@ impl<'a> CardSession<'a> {
             if !now.is_empty() {
                 return Ok(now);
             }
-            self.check(Silence::ProvesNothing).find_unhealthy(assigned).await
+            self.check(assigned, Silence::ProvesNothing).await
         };
         self.job.interrupts.guard(grace, looking).await.unwrap_or_default()
     }
 
-    fn supply(&self) -> Option<&dyn CardSupply> {
-        match &self.cards.as_ref()?.allocation {
-            Allocation::OnRequest(supply) => Some(&**supply),
-            Allocation::Fixed(_) => None,
-        }
-    }
-
     /// None if there is nothing to release. After a cancel there is no time for it either.
-    fn supply_to_release_to(&self) -> Option<&dyn CardSupply> {
-        if self.lease.is_none() || self.job.interrupts.is_cancelled() { None } else { self.supply() }
+    fn releasable(&self) -> Option<(&dyn CardSupply, &Lease)> {
+        self.supply.as_deref().zip(self.lease.as_ref()).filter(|_| !self.job.interrupts.is_cancelled())
     }
 
     /// The wait is not the job's time.
@@ -232,35 +223,16 @@ impl<'a> CardSession<'a> {
     }
 
     fn kind_name(&self) -> String {
-        self.cards.as_ref().map(|cards| cards.pool.kind.name.clone()).unwrap_or_default()
-    }
-
-    fn open_lease(&mut self, lease: Lease) {
-        self.job.events.send(Event::LeaseTaken {
-            kind: self.kind_name(),
-            cards: ids(&lease.cards),
-            waited: lease.waited,
-        });
-        if let Some(JobCards { pool, machine, .. }) = &self.cards
-            && lease.cards.iter().any(|card| pool.is_listed_by_tool(card.id))
-        {
-            let sampler = UseSampler {
-                pool: pool.clone(),
-                machine: machine.clone(),
-                events: self.job.events.clone(),
-                leased: ids(&lease.cards),
-                returned: self.returned.clone(),
-            };
-            self.sampling = Some(sampler.start());
-        }
-        self.lease = Some(lease);
+        self.pool.as_ref().map(|(pool, _)| pool.kind.name.clone()).unwrap_or_default()
     }
 
     async fn find_unhealthy(&self, grace: Grace) -> Result<Vec<Card>, Outcome> {
-        self.job.interrupts.guard(grace, self.check(Silence::Fails).find_unhealthy(self.leased())).await
+        self.job.interrupts.guard(grace, self.check(self.leased(), Silence::Fails)).await
     }
 
-    fn check(&self, silence: Silence) -> CardCheck<'_> {
-        CardCheck { job: self.job, session: self, silence }
+    async fn check(&self, cards: &[Card], silence: Silence) -> Result<Vec<Card>, Outcome> {
+        CardCheck { job: self.job, variables: &|assigned| self.variables(assigned), silence }
+            .find_unhealthy(cards)
+            .await
     }
 }

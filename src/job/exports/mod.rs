@@ -21,7 +21,7 @@ use crate::{
     },
     plan::ExportPlan,
     store::exports::{
-        self, Journal, Mark,
+        self, ExportJournal, Mark,
         destination::{Author, Destination, StoreError},
     },
 };
@@ -32,7 +32,7 @@ const SETTLING: Duration = Duration::from_secs(3);
 
 pub struct Exporter<'a> {
     pub job: &'a ActiveJob,
-    pub journal: Journal,
+    pub journal: ExportJournal,
 }
 
 struct Staged<'a> {

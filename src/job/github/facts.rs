@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use crate::{
     forge::github::{GitHub, Pull, PullRequest},
-    job::job_run::JobRun,
     lang::expr::{Expression, is_within},
     model::{
         changed::Changed,
-        event::Event,
         listener::Events,
         outcome::{Fault, FaultKind},
-        result::RunResult,
     },
     plan::{Plan, PullDetails},
     run::RunHistory,
@@ -112,19 +109,6 @@ fn details_of(pull: &Pull) -> PullDetails {
 
 /// The verdict waits for the labels, so GitHub does not get long.
 const GITHUB_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// `result` is what the run's will be, but for the labels.
-pub async fn remember_and_label(run: &JobRun, mut result: RunResult) {
-    run.history.add(result.clone()).await;
-    if !result.has_failures() {
-        return;
-    }
-    if result.base.is_none() {
-        result.base = base_branch(&run.plan, &run.history, &run.events).await;
-    }
-    run.events
-        .send(Event::FailuresLabelled { base: result.base.clone(), findings: run.history.findings(result).await });
-}
 
 /// GitHub is asked only if there are runs of branches to choose from.
 pub async fn base_branch(plan: &Plan, history: &RunHistory, events: &Events) -> Option<String> {

@@ -25,7 +25,7 @@ pub async fn explain(job: &ActiveJob, exec: &ExecContext, mark: Mark, events: &E
     let program = program.then(scripts::SET_MARK).then(scripts::MARKED).then(scripts::EXPLAIN_HANG);
     let mut said = Vec::new();
     let reading = async {
-        let mut process = job.executor.spawn(&exec.who, &program).await.ok()?;
+        let mut process = job.executor.shell(&exec.who, Some(own_mark)).await.ok()?.run(&program).await;
         while said.len() < MAX_BYTES {
             match process.output.next().await {
                 Some(Chunk::Stdout(bytes)) => said.extend(bytes),

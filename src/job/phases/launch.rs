@@ -49,10 +49,10 @@ pub struct Report {
     pub killed_for_memory: bool,
     /// Whether processes that must end with it may still be running.
     pub has_leftovers: bool,
-    /// Bytes free on the workspace's disk, measured after a failure.
-    pub free: Option<u64>,
     /// Bytes that it wrote, to any place.
     pub written: u64,
+    /// Bytes free on the workspace's disk, measured after a failure.
+    pub free: Option<u64>,
     pub env: String,
     pub path: String,
     pub output: String,
@@ -98,7 +98,7 @@ impl Launch<'_> {
         let (command, script) = self.command(&self.files())?;
         let fence = Delimiter::random();
         let program = self.entry(command, &script, &self.prelude, &[]).set("fence", fence.word());
-        let program = program.set("own_cgroup", self.exec.own_cgroup).set("workspace", &self.exec.workspace);
+        let program = program.set("in_container", self.exec.in_container).set("workspace", &self.exec.workspace);
         let program = program.set("may_leave_processes", self.may_leave_processes);
         let process = shell.run(&program.then(scripts::MARKED).then(scripts::PHASE)).await;
         Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
@@ -212,19 +212,17 @@ impl Running {
     }
 }
 
+/// None until all fields are there.
 fn parse(fields: &[&[u8]]) -> Option<Report> {
-    let fields: [&[u8]; 6] = fields.get(..6)?.try_into().ok()?;
-    let [status, disk, env, path, output, summary] = fields.map(|field| String::from_utf8_lossy(field).into_owned());
-    // The shell may have complained of something as it started, such as a locale.
-    let mut status = status.rsplit([' ', '\n']);
-    let kills = status.next()?;
-    let code = status.next()?.parse().ok()?;
+    let fields: [&[u8]; 10] = fields.get(..10)?.try_into().ok()?;
+    let [_, code, kills, leftovers, written, disk, env, path, output, summary] =
+        fields.map(|field| String::from_utf8_lossy(field).into_owned());
     let free_kib = disk.lines().nth(1).and_then(|line| line.split_whitespace().nth(3)?.parse::<u64>().ok());
     Some(Report {
-        code,
+        code: code.parse().ok()?,
         killed_for_memory: kills != "0",
-        has_leftovers: status.next()? != "0",
-        written: status.next()?.parse().ok()?,
+        has_leftovers: leftovers != "0",
+        written: written.parse().ok()?,
         free: free_kib.map(|kib| kib << 10),
         env,
         path,

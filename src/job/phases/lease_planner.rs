@@ -7,7 +7,7 @@ use crate::{
     job::{active_job::ActiveJob, cards::CardSession, items::ItemRunner},
     lang::expr::{Scope, Truth},
     model::{cancel, clock::Grace},
-    plan::{ShellMode, longest_time},
+    plan::{DevicePlan, ShellMode, longest_time},
     spec::job::{Phase, When},
 };
 
@@ -35,9 +35,9 @@ impl LeasePlanner<'_> {
         !requires_all && !self.may_need_cards_from(index + 1)
     }
 
-    /// A shell wants the failed item's cards, and an exclusive card is closed to others while the container has it.
+    /// A shell wants the failed item's cards. And a card that is mapped into a container cannot be closed to it.
     pub fn may_return_cards_early(&self) -> bool {
-        self.job.plan.request.shell == ShellMode::None && !self.job.site.must_stop_to_release()
+        self.job.plan.request.shell == ShellMode::None && !self.cards.is_confined()
     }
 
     /// Whether the job holds fewer cards than its `count` allows, apart from the bad ones.
@@ -51,7 +51,7 @@ impl LeasePlanner<'_> {
     }
 
     pub fn terms_for_a_shell(&self) -> LeaseTerms {
-        LeaseTerms { demand: self.count().into(), longest_hold: None, excluded: Vec::new() }
+        self.job.site.devices.as_ref().map(DevicePlan::terms).unwrap_or_default()
     }
 
     /// For a lease that begins with this phase. `items` are its own, if they are known without the cards.
@@ -65,7 +65,7 @@ impl LeasePlanner<'_> {
         let by_job = self.job.clock.left(grace.deadline);
         let by_phases = self.time_of_phases(index, items.map(|items| items.open_items().len()));
         let longest = by_phases.map_or(by_job, |by_phases| by_phases.min(by_job)) + cancel::GRACE;
-        LeaseTerms { demand, longest_hold: self.job.plan.longest_run().and(Some(longest)), excluded: Vec::new() }
+        LeaseTerms { demand, longest_hold: self.job.plan.longest_run().and(Some(longest)), ..self.terms_for_a_shell() }
     }
 
     /// From the phase `first` to the last that needs cards. None unless each has a timeout.

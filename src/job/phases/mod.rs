@@ -17,5 +17,3 @@ pub use ports::Ports;
 pub use script::{Script, ScriptEnd, ScriptItem};
 pub use script_runner::ScriptRunner;
 pub use sequence::PhaseRunner;
-
-use super::job_run::UserTerminal;

@@ -197,7 +197,7 @@ impl ScriptRunner<'_> {
             }
             self.job.events.warn(format!("phase {} runs without a variable: {why}", script.title));
         }
-        let running = launch.start(self.job.executor.shell(&exec.who).await?).await?;
+        let running = launch.start(self.job.executor.shell(&exec.who, Some(launch.mark)).await?).await?;
         Ok((exec, running))
     }
 
@@ -297,7 +297,7 @@ impl ScriptRunner<'_> {
     /// `allow_failure` covers only what the script itself did, and only if the job can go on.
     fn may_be_allowed(&self, outcome: &Outcome) -> bool {
         let is_the_scripts = match outcome {
-            Outcome::Failed { .. } => !self.job.interrupts.is_runner_lost(),
+            Outcome::Failed { .. } => !self.job.interrupts.loss.is_declared(),
             Outcome::TimedOut(_) => self.job.clock.outcome().is_none(),
             other => other.fault() == Some(FaultKind::Phase),
         };

@@ -336,7 +336,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     async fn offer_shell(&self, phase: &Phase, result: &PhaseResult, outcome: &Outcome) {
         let is_wanted =
             self.job.plan.request.shell == ShellMode::OnFailure && !matches!(outcome, Outcome::Cancelled(_));
-        if is_wanted && self.job.is_usable() && !self.job.interrupts.is_runner_lost() {
+        if is_wanted && self.job.is_usable() && !self.job.interrupts.loss.is_declared() {
             self.shell_opener().open_after_failure(phase, result).await;
         }
     }

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use minijinja::value::{Value, ValueKind};
-use serde::Serialize;
 
 use super::{
     engine::{EvaluationError, Expression},
     template::{Condition, Data, Dynamic, Part, Resolved, Template, Truth, Words},
-    values::{is_within, to_value},
+    values::is_within,
 };
 use crate::base::{from_text::FromText, input::Invalid, units::show_size};
 
@@ -249,7 +248,7 @@ mod tests {
 
     use super::*;
     use crate::lang::{
-        expr::template::Resolved,
+        expr::{template::Resolved, values::to_value},
         yaml::{self, FromNode},
     };
 

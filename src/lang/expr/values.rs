@@ -3,8 +3,6 @@
 use minijinja::value::{Serde, Value};
 use serde::Serialize;
 
-use crate::base::from_text::FromText;
-
 /// Whether the dotted `name` is `prefix` or something inside it.
 pub fn is_within(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))

@@ -10,7 +10,7 @@ use super::{
     template::ContainerTemplate,
 };
 use crate::{
-    engine::{AttachedContainer, NO_TIMEOUT, StartError, helper, probe},
+    engine::{AttachedContainer, EngineCaches, NO_TIMEOUT, StartError, helper, probe},
     model::outcome::Fault,
     runner::{
         cache_copies::{CacheCopy, CopyResult},
@@ -51,11 +51,11 @@ pub async fn fill(template: &ContainerTemplate, image: &str, context: &Context) 
     };
     let copier = started.map_err(|error| factory.explain(&site.container.image, error))?;
     for copy in copies {
-        let mut result = copy.make(&copier, engine, context).await?;
+        let mut result = copy.make(&copier, &EngineCaches(engine.clone()), context).await?;
         if matches!(result, CopyResult::LacksProgram(_))
             && let Some(other) = Copier::with_machines_programs(template, &mounts).await
         {
-            result = copy.make(&other, engine, context).await?;
+            result = copy.make(&other, &EngineCaches(engine.clone()), context).await?;
             other.end().await;
         }
         result.tell(copy.cache, &context.events);

@@ -6,28 +6,16 @@ use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig};
 
 use super::workspace;
 use crate::{
-    engine::{
-        Engine, ResourceFactory, StartError, describe, helper,
-        probe::{image_on, machine_of},
-    },
-    model::{cancel::Cancel, outcome::Fault},
-    shell::Shell,
-    store::home::new_run_id,
+    engine::{ResourceFactory, StartError, describe, helper, probe::image_on},
+    model::outcome::Fault,
 };
 
-/// A look at an engine and its cards from outside any run.
+/// Its containers go when its factory's [`Visit`](crate::machine::Visit) is closed.
 pub struct EngineProbe {
-    pub machine: Arc<dyn Shell>,
-    factory: Arc<ResourceFactory>,
+    pub factory: Arc<ResourceFactory>,
 }
 
 impl EngineProbe {
-    pub fn new(engine: Engine) -> Self {
-        let about = format!("a look at the cards by {}", engine.environment.account);
-        let factory = Arc::new(ResourceFactory::new(engine, new_run_id(), about, Cancel::default()));
-        Self { machine: machine_of(&factory, None), factory }
-    }
-
     /// Starts a container of the probe's image, as `wanted` says.
     async fn start_container(&self, image: &str, wanted: HostConfig) -> Result<(), StartError> {
         let host = HostConfig { binds: Some(vec!["/:/host:ro".into()]), network_mode: Some("none".into()), ..wanted };
@@ -63,10 +51,5 @@ impl EngineProbe {
             Err(StartError::Refused(error)) => Err(workspace::why_no_overlay(&describe(&error))),
             Err(error) => Err(self.factory.explain(&image, error).reason),
         }
-    }
-
-    pub async fn close(self) -> Result<(), Fault> {
-        self.factory.release_all().await;
-        self.factory.engine.remove_run(&self.factory.run_id).await.map(drop)
     }
 }

@@ -36,19 +36,9 @@ const UPPER: &str = "/jobrun-upper";
 /// More than this is better left with the engine than sent to jobrun and back.
 const MAX_BYTES: u64 = 256 << 20;
 
-impl Engine {
-    pub fn commits_slowly(&self) -> bool {
-        let is_slow = self.has_containerd_store() || self.has_driver_status("Native Overlay Diff", "false");
-        is_slow && !self.is_podman
-    }
-
-    pub fn has_containerd_store(&self) -> bool {
-        self.has_driver_status("driver-type", "io.containerd.snapshotter.v1")
-    }
-
-    fn has_driver_status(&self, name: &str, value: &str) -> bool {
-        self.info.driver_status.iter().flatten().any(|row| *row == [name, value])
-    }
+pub fn commits_slowly(engine: &Engine) -> bool {
+    let is_slow = engine.has_containerd_store() || engine.has_driver_status("Native Overlay Diff", "false");
+    is_slow && !engine.is_podman
 }
 
 /// A container's upper folder, open for copying. The container may stop once this exists.
@@ -177,7 +167,9 @@ fn filter(from: impl Read, to: impl Write, mount_points: &[PathBuf]) -> io::Resu
             return Err(io::Error::other("there are too many of them"));
         }
         let path = absolute(&entry.path()?);
-        let header = entry.header().clone();
+        let mut header = entry.header().clone();
+        // The crate has put an owner that is too large for the header into it, from the extensions.
+        header.set_cksum();
         if path == Path::new("/") || is_below_any(&path, mount_points) {
             continue;
         }

@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use super::route::{Route, Trial, TriedRoute};
 use crate::{
     cards::{Card, Driver, Pool},
-    engine::{ResourceFactory, probe::machine_of},
+    engine::ResourceFactory,
     lang::docker_flags::RunOptions,
-    machine::CdiSpec,
+    machine::{CdiSpec, Machine},
     model::{listener::Events, outcome::Fault},
     plan::RunnerPlan,
-    runner::{context::Context, queue_client::AvailableCards},
+    runner::{context::Context, contract::AvailableCards},
     shell::scripts::DRIVER,
 };
 
@@ -123,17 +123,16 @@ impl FoundCards {
         context: &Context,
     ) -> Result<Option<Self>, Fault> {
         let Some(kind) = &site.kind else { return Ok(None) };
-        let machine = machine_of(factory, Some(context.helpers));
+        let machine = Machine::of_engine(factory, Some(context.helpers));
+        let shell = &*machine.shell;
         let Some(plan) = &site.devices else {
             // Such a job also runs where there are no cards, and where we may not look for them.
-            let driver = Driver::find(kind, &*machine).await.unwrap_or_default();
+            let driver = Driver::find(kind, shell).await.unwrap_or_default();
             return Ok(Some(Self { driver, cards: None, routes: Vec::new() }));
         };
-        let finding_pool = Pool::find_with_retries(kind, plan.listed.as_deref(), &*machine);
-        let (driver, pool) = tokio::try_join!(Driver::find(kind, &*machine), finding_pool)?;
-        plan.check(&pool)?;
-        let routes = Route::candidates(&factory.engine, &pool, &*machine).await?;
-        Ok(Some(Self { driver, cards: Some(AvailableCards { plan: plan.clone(), pool, machine }), routes }))
+        let (driver, cards) = tokio::try_join!(Driver::find(kind, shell), AvailableCards::find(plan, machine.clone()))?;
+        let routes = Route::candidates(&factory.engine, &cards.pool, shell).await?;
+        Ok(Some(Self { driver, cards: Some(cards), routes }))
     }
 
     /// Tries the routes to the cards now, so that a job does not find out after its build that none works.

@@ -13,13 +13,12 @@ use super::{
     users::Users,
 };
 use crate::{
-    cards::queue::Ledger,
     engine::{Engine, ResourceFactory},
     model::{Loss, outcome::Fault},
     plan::RunnerPlan,
     runner::{
         context::Context,
-        contract::{ExecContext, ExecUser, Executor, deadline_line},
+        contract::{ExecContext, ExecUser, Executor},
     },
     shell::{Mark, Process, Stopping, Terminal},
 };
@@ -29,8 +28,6 @@ pub struct DockerExecutor {
     engine: Engine,
     factory: Arc<ResourceFactory>,
     current: Mutex<Arc<JobContainer>>,
-    /// The job's ticket in the queue for cards, which has the same deadline as its container.
-    ticket: Option<Arc<dyn Ledger>>,
     image_env: Vec<String>,
     users: Users,
     marks: Mark,
@@ -40,22 +37,19 @@ pub struct DockerExecutor {
 impl DockerExecutor {
     pub fn new(
         container: Arc<JobContainer>,
-        ticket: Option<Arc<dyn Ledger>>,
         image_env: Vec<String>,
         factory: Arc<ResourceFactory>,
         context: &Context,
-        loss: Loss,
     ) -> Self {
         let executor = Self {
             site: container.site.clone(),
             engine: factory.engine.clone(),
             current: Mutex::new(container.clone()),
-            ticket,
             image_env,
             users: Users::new(factory.clone()),
             factory,
             marks: context.marks,
-            loss,
+            loss: context.loss.clone(),
         };
         executor.switch_to(container);
         executor
@@ -117,7 +111,7 @@ impl Executor for DockerExecutor {
         Ok(ExecContext::in_container(&self.site, &self.image_env, user, &identity, container.tether.sh))
     }
 
-    async fn shell(&self, who: &ExecUser) -> Result<Process, Fault> {
+    async fn shell(&self, who: &ExecUser, _: Option<Mark>) -> Result<Process, Fault> {
         let container = self.container();
         container.tether.shell(user_in(&container, who).as_deref()).await
     }
@@ -147,9 +141,6 @@ impl Executor for DockerExecutor {
     }
 
     async fn set_deadline(&self, from_now: Duration) {
-        self.container().tether.tell(&deadline_line(from_now)).await;
-        if let Some(ticket) = &self.ticket {
-            ticket.renew(from_now).await;
-        }
+        self.container().tether.set_deadline(from_now).await;
     }
 }

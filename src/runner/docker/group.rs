@@ -3,13 +3,17 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use bollard::{models::ContainerCreateBody, query_parameters::KillContainerOptions};
+use bollard::models::ContainerCreateBody;
 
 use crate::{
     base::names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     engine::{Engine, MEMBER_ROLE, ResourceFactory, helper},
-    model::outcome::{Fault, Outcome},
+    model::{
+        message::Message,
+        outcome::{Fault, Outcome},
+    },
     plan::{Group, RunnerPlan},
+    run::Leftovers,
     runner::{
         context::Context,
         group::{GroupRegistry, Member},
@@ -44,10 +48,10 @@ impl GroupRegistry for Engine {
     }
 
     async fn supersede(&self, member: &Member) {
-        self.api.kill_container(&member.name, Some(KillContainerOptions { signal: "USR2".into() })).await.ok();
+        self.tell(&member.name, Message::Superseded).await;
     }
 
     async fn force_remove(&self, member: &Member) -> Result<(), Fault> {
-        self.remove_run(&member.run).await.map(drop)
+        Leftovers(self).remove(&member.run, &[]).await.map(drop)
     }
 }

@@ -15,23 +15,24 @@ use super::{
 use crate::{
     base::units::show_duration,
     cards::{
-        Card, CardId,
+        CardId,
         queue::{Hold, LeaseTerms, Place},
     },
+    machine::{Lease, Tenant},
     model::{event::CardChange, listener::Events, outcome::Fault},
     plan::RunnerPlan,
     runner::{
         context::Context,
-        contract::{AfterRelease, Allocation, CardSupply, JobCards, Lease},
+        contract::{AfterRelease, AvailableCards, CardSupply},
         left_processes,
-        queue_client::QueueClient,
     },
     shell::Mark,
 };
 
 pub struct DockerCards {
     site: Arc<RunnerPlan>,
-    queue: QueueClient,
+    available: AvailableCards,
+    tenant: Tenant,
     executor: Arc<DockerExecutor>,
     saver: Saver,
     replacer: Replacer,
@@ -41,7 +42,8 @@ pub struct DockerCards {
 
 impl DockerCards {
     pub fn new(
-        queue: QueueClient,
+        available: AvailableCards,
+        image: &str,
         template: ContainerTemplate,
         executor: Arc<DockerExecutor>,
         context: &Context,
@@ -52,17 +54,10 @@ impl DockerCards {
             replacer: Replacer::new(template, executor.clone(), saver.clone(), context.events.clone()),
             marks: context.marks,
             events: context.events.clone(),
-            queue,
+            tenant: context.tenant(Some(image)),
+            available,
             executor,
             saver,
-        }
-    }
-
-    pub fn into_job_cards(self) -> JobCards {
-        JobCards {
-            pool: self.queue.cards.pool.clone(),
-            machine: self.queue.cards.machine.clone(),
-            allocation: Allocation::OnRequest(Box::new(self)),
         }
     }
 
@@ -90,9 +85,10 @@ impl DockerCards {
     }
 
     /// Makes the cards that the ticket holds usable, and gives each its ordinal. With `saved`, that takes a new container.
-    async fn equip(&self, cards: &mut [Card], saved: Option<Saved>) -> Result<(), Fault> {
+    async fn equip(&self, lease: &mut Lease, saved: Option<Saved>) -> Result<(), Fault> {
         let began = Instant::now();
-
+        lease.confined = saved.is_some();
+        let cards = &mut lease.cards;
         if let Some(saved) = saved {
             let old = self.executor.container();
             self.replacer.take_over(&old, saved, cards).await?;
@@ -103,44 +99,35 @@ impl DockerCards {
                 card.ordinal = ordinal;
                 card.numbers_may_shift = false;
             }
-        } else if self.queue.cards.pool.kind.numbers_by_id() {
+        } else if self.available.pool.kind.numbers_by_id() {
             cards.iter_mut().for_each(|card| card.ordinal = card.id);
         }
-        self.name_as_holder(self.queue.hold()).await
+        self.name_as_holder(lease.hold()).await
     }
 
     /// Gives the job's container a holder's name too.
     async fn name_as_holder(&self, hold: Hold) -> Result<(), Fault> {
         let container = &self.executor.container().tether;
-        let name = Place::Holding(hold).name(&self.queue.cards.pool.kind.name, container.short_id());
+        let name = Place::Holding(hold).name(&self.available.pool.kind.name, container.short_id());
         container.rename(name).await.map(drop)
     }
 
     /// Frees the cards first, and saves the files from the stopped container afterwards.
     ///
     /// Meanwhile an interim container keeps the workspace mounted, and holds the files that were in memory.
-    async fn stop_then_replace(&self, old: &Arc<JobContainer>) -> Result<Instant, Fault> {
+    async fn stop_then_replace(&self, old: &Arc<JobContainer>, lease: &Lease) -> Result<(), Fault> {
         let starting_interim = async { self.replacer.take_over(old, self.saver.save_volumes(old).await?, &[]).await };
         let (saving, ()) = tokio::try_join!(self.saver.begin(old, QUICK_SAVE_SEARCH), starting_interim)?;
-        let freed = self.stop_and_leave_queue(old).await?;
+        old.tether.release().await;
+        lease.release().await;
         let interim = self.executor.container();
         self.replacer.take_over(&interim, self.saver.finish(saving).await?, &[]).await?;
         tokio::join!(interim.tether.hang_up(), old.tether.remove());
-        Ok(freed)
+        Ok(())
     }
 
     async fn replace_without_cards(&self, old: &Arc<JobContainer>) -> Result<(), Fault> {
         self.replacer.take_over(old, self.saver.save(old).await?, &[]).await
-    }
-
-    async fn stop_and_leave_queue(&self, holder: &JobContainer) -> Result<Instant, Fault> {
-        holder.tether.release().await;
-        self.leave_queue().await
-    }
-
-    async fn leave_queue(&self) -> Result<Instant, Fault> {
-        self.queue.leave().await?;
-        Ok(Instant::now())
     }
 
     fn note_time(&self, done: &str, began: Instant) {
@@ -151,24 +138,22 @@ impl DockerCards {
 #[async_trait]
 impl CardSupply for DockerCards {
     async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
-        let confined = self.site.is_confined();
-        let saved = if confined { Some(self.save_for_lease().await?) } else { None };
-        let began = Instant::now();
-        let mut cards = self.queue.acquire(terms).await?;
-        let since = Instant::now();
-        if let Err(fault) = self.equip(&mut cards, saved).await {
-            self.release(AfterRelease::RunPhases).await.ok();
+        let saved = if self.site.is_confined() { Some(self.save_for_lease().await?) } else { None };
+        let mut lease = self.available.machine.lease(&self.tenant, &self.available.pool, terms).await?;
+        if let Err(fault) = self.equip(&mut lease, saved).await {
+            self.release(&lease, AfterRelease::RunPhases).await.ok();
             return Err(fault);
         }
-        Ok(Lease { cards, confined, since, waited: since - began })
+        Ok(lease)
     }
 
-    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault> {
-        self.name_as_holder(Hold { cards: cards.to_vec(), ..self.queue.hold() }).await?;
-        self.queue.keep_only(cards).await
+    async fn keep_only(&self, lease: &Lease, cards: &[CardId]) -> Result<(), Fault> {
+        self.name_as_holder(Hold { cards: cards.to_vec(), ..lease.hold() }).await?;
+        lease.shrink(cards).await;
+        Ok(())
     }
 
-    async fn release(&self, after: AfterRelease) -> Result<Instant, Fault> {
+    async fn release(&self, lease: &Lease, after: AfterRelease) -> Result<(), Fault> {
         let old = self.executor.container();
         let ended = self.end_left_processes(CardChange::GiveBack).await;
         if ended.is_ok() {
@@ -177,28 +162,31 @@ impl CardSupply for DockerCards {
         }
         if !self.site.is_confined() {
             ended?;
-            return self.leave_queue().await;
+            lease.release().await;
+            return Ok(());
         }
         let began = Instant::now();
-        let freed = if self.site.must_stop_to_release() {
+        if self.site.must_stop_to_release() {
             if after == AfterRelease::Nothing {
-                return self.stop_and_leave_queue(&old).await;
+                old.tether.release().await;
+                lease.release().await;
+                return Ok(());
             }
-            self.stop_then_replace(&old).await?
+            self.stop_then_replace(&old, lease).await?;
         } else if ended.is_ok() {
             // Nothing of the job runs in the old container any more, so its nodes are only mapped.
-            let freed = self.leave_queue().await?;
+            lease.release().await;
             if after != AfterRelease::RunPhases {
-                return Ok(freed);
+                return Ok(());
             }
             self.replace_without_cards(&old).await?;
             old.tether.hang_up().await;
-            freed
         } else {
             self.replace_without_cards(&old).await?;
-            self.stop_and_leave_queue(&old).await?
-        };
+            old.tether.release().await;
+            lease.release().await;
+        }
         self.note_time("replaced by one without cards", began);
-        Ok(freed)
+        Ok(())
     }
 }

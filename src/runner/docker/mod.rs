@@ -1,4 +1,4 @@
-//! The runner for a Docker engine. Only this module knows the Engine API.
+//! The runner for a Docker engine.
 //!
 //! [`DockerRunner`] starts a job: it gets the image, finds the cards and makes the first container
 //! from a [`ContainerTemplate`]. From then on [`DockerExecutor`] runs programs in it, and
@@ -10,12 +10,10 @@ mod cache_volumes;
 mod capabilities;
 mod changes;
 mod covers;
-mod drains;
 mod equip;
 mod executor;
 mod first_container;
 mod group;
-mod guest;
 mod job_container;
 mod lease;
 mod replace;
@@ -24,13 +22,10 @@ mod save;
 mod template;
 mod users;
 mod workspace;
-mod wrap_engine;
-mod wrapped;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock},
-    time::Duration,
+    sync::{Arc, OnceLock},
 };
 
 use async_trait::async_trait;
@@ -42,63 +37,37 @@ pub use capabilities::EngineProbe;
 use covers::Covers;
 use equip::{CardAccess, FoundCards};
 use executor::DockerExecutor;
-use futures::{FutureExt, future::OptionFuture};
-pub use guest::EngineGuest;
+use futures::FutureExt;
 use job_container::JobContainer;
 use lease::DockerCards;
 pub use route::Route;
 use template::ContainerTemplate;
-use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
-pub use wrap_engine::{LastingTicket, WrapEngine};
-pub use wrapped::{NamelessVolumes, WRAP_LABEL, WrappedThings, new_label_value};
 
 use super::{
-    board::{BoardEntry, BoardLedger},
-    context::{Context, write_marker},
+    context::Context,
     contract::{PendingSources, Runner, StartedJob},
-    queue_client::QueueClient,
 };
 use crate::{
     base::blocking::blocking,
-    cards::{
-        Kind,
-        queue::{JointLedger, Ledger, TicketInfo},
-    },
-    engine::{ClientConfig, Endpoint, Engine, ResourceFactory, helper, image::Images},
-    machine::TicketLedger,
+    engine::{ClientConfig, Endpoint, Engine, ResourceFactory, image::Images},
     model::{
         Loss,
-        event::Event,
-        listener::Events,
         outcome::{Fault, Outcome},
     },
     plan::{HostFacts, RunnerPlan},
-    run::Address,
+    run::Backend,
     source::Layer,
     spec::config::DockerConfig,
-    store::{
-        home::{self, Home},
-        job_caches::JobCaches,
-    },
+    store::home,
 };
-
-/// In an attempt's scratch folder: the name of an image that the engine is making, and will finish whatever happens to us.
-pub const COMMIT_FILE: &str = "commit";
-
-/// In an attempt's scratch folder, if the engine has live-restore on.
-pub const LIVE_RESTORE_FILE: &str = "live-restore";
 
 pub struct DockerRunner {
     context: Context,
     factory: Arc<ResourceFactory>,
     client: ClientConfig,
-    loss: Loss,
-    /// Present if the job wants cards, and the engine is on this machine.
-    board_entry: OnceLock<BoardEntry>,
     /// They are kept for as long as the job runs.
     covers: OnceLock<Arc<Covers>>,
-    sweeping: Mutex<Option<JoinHandle<()>>>,
     _heartbeat: AbortOnDropHandle<()>,
 }
 
@@ -122,28 +91,14 @@ impl DockerRunner {
         let plan = &context.plan;
         let engine = Engine::connect(endpoint?, plan.config.limits.idle, &plan.environment).await?;
         context.events.note(format!("engine: {}", engine.title()));
-        Address::Engine(engine.endpoint.clone()).write_marker(&context.scratch).await?;
-        if engine.info.live_restore_enabled == Some(true) {
-            write_marker(&context.scratch, LIVE_RESTORE_FILE, "").await?;
-        }
+        context.enter(Backend::Engine(engine.clone().into())).await?;
         let client = client.unwrap_or_else(|why| {
             context.events.warn(format!("{why}; going on without registry logins"));
             ClientConfig::default()
         });
-        let loss = Loss::default();
-        let sweeping = tokio::spawn(remove_dead_runs(engine.clone(), context.home.clone(), context.events.clone()));
-        let factory = Arc::new(ResourceFactory::new(engine, plan.run_id.clone(), plan.about(), context.cancel.clone()));
-        let heartbeat = tokio::spawn(watch_engine(factory.clone(), loss.clone()));
-        Ok(Self {
-            factory,
-            context,
-            client,
-            loss,
-            board_entry: OnceLock::new(),
-            covers: OnceLock::new(),
-            sweeping: Mutex::new(Some(sweeping)),
-            _heartbeat: AbortOnDropHandle::new(heartbeat),
-        })
+        let factory = Arc::new(context.factory(engine));
+        let heartbeat = tokio::spawn(watch_engine(factory.clone(), context.loss.clone()));
+        Ok(Self { factory, context, client, covers: OnceLock::new(), _heartbeat: AbortOnDropHandle::new(heartbeat) })
     }
 
     /// Fails early if the engine cannot run the job.
@@ -151,7 +106,7 @@ impl DockerRunner {
         let engine = &self.factory.engine;
         template::check_support(engine, &site.container.options)?;
         if self.check_room().await.is_err() {
-            self.evict_caches().await;
+            self.context.cleanup.evict_job_caches(&self.context.events).await;
             self.check_room().await?;
         }
         if let Some(surprise) = site.container.options.surprises() {
@@ -164,31 +119,6 @@ impl DockerRunner {
         let Some(storage) = self.factory.engine.local_storage().map(PathBuf::from) else { return Ok(()) };
         let min_free = self.context.plan.config.limits.min_free;
         blocking(move || home::check_room(&storage, min_free)).await
-    }
-
-    async fn evict_caches(&self) {
-        let Context { plan, events, .. } = &self.context;
-        <dyn JobCaches>::evict_and_tell(&self.factory.engine, &plan.config.limits, events).await;
-    }
-
-    /// None if the job wants no cards.
-    async fn open_ledger(&self, template: &ContainerTemplate, image: &str) -> Result<Option<Arc<dyn Ledger>>, Fault> {
-        let (Some(cards), Some(claimant)) = (template.available_cards(), &template.claim) else { return Ok(None) };
-        let kind = &cards.pool.kind;
-        let on_engine = TicketLedger::start(self.factory.clone(), kind.clone(), claimant.clone(), helper(image));
-        let on_engine = Arc::new(on_engine.await?);
-        let on_board = self.ledger_on_board(kind, claimant).await;
-        Ok(Some(Arc::new(JointLedger::new(on_engine, on_board, self.context.events.clone()))))
-    }
-
-    async fn ledger_on_board(&self, kind: &Kind, claimant: &TicketInfo) -> Option<Arc<dyn Ledger>> {
-        if !self.factory.engine.is_on_this_machine() {
-            return None;
-        }
-        let posted = BoardEntry::post(&claimant.run, claimant.to_json()).await;
-        let entry =
-            posted.map_err(|fault| self.context.events.send(Event::OtherQueueLost { why: fault.reason })).ok()?;
-        Some(Arc::new(BoardLedger::new(self.board_entry.get_or_init(|| entry).clone(), kind, claimant.clone())))
     }
 
     /// It waits for `sources` only if the image is built from one of them.
@@ -230,14 +160,6 @@ async fn watch_engine(factory: Arc<ResourceFactory>, loss: Loss) {
     factory.engine.gone.cancel();
 }
 
-/// Clears away what dead runs left, while this one gets going.
-async fn remove_dead_runs(engine: Engine, home: Home, events: Events) {
-    match engine.sweep(&home).await {
-        Ok(swept) => swept.iter().for_each(|(run, _)| events.note(format!("removed what the dead run {run} left"))),
-        Err(fault) => tracing::debug!("the sweep failed: {fault}"),
-    }
-}
-
 #[async_trait]
 impl Runner for DockerRunner {
     fn host(&self) -> HostFacts {
@@ -259,69 +181,26 @@ impl Runner for DockerRunner {
         let template =
             ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access, image_user, covers)
                 .await;
-        let (tether, ledger) = tokio::try_join!(
-            first_container::start(&template, &image, &config, &layers, context),
-            self.open_ledger(&template, &image)
-        )?;
+        let tether = first_container::start(&template, &image, &config, &layers, context).await?;
         let container = JobContainer::new(site.clone(), image.clone(), tether)?;
         let shell = if container.identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
         let image_name = &site.container.image;
         context.events.note(format!("container: {image_name}; its entrypoint is not run; phases use {shell}"));
 
         let image_env = config.env.unwrap_or_default();
-        let executor = Arc::new(DockerExecutor::new(
-            container,
-            ledger.clone(),
-            image_env,
-            factory.clone(),
-            context,
-            self.loss.clone(),
-        ));
-        let available = template.available_cards().cloned();
-        let queue =
-            available.zip(ledger).map(|(cards, ledger)| QueueClient::new(cards, ledger, context.events.clone()));
-        let cards = queue.map(|queue| DockerCards::new(queue, template, executor.clone(), context).into_job_cards());
+        let executor = Arc::new(DockerExecutor::new(container, image_env, factory.clone(), context));
+        let cards = template.available_cards().cloned().map(|available| {
+            available.supplied_by(DockerCards::new(available.clone(), &image, template, executor.clone(), context))
+        });
         Ok(StartedJob { executor, host: self.host(), image, cards })
     }
 
-    async fn lost(&self) -> Outcome {
-        self.loss.heard().await
-    }
-
-    async fn halt(&self) {
+    async fn halt(&self) -> bool {
+        let engine = &self.factory.engine;
+        let is_released = engine.gone.run_until_cancelled(self.factory.release_all()).await.is_some();
+        let are_gone = is_released && !self.factory.has_open_stream();
         // Even a hung engine must find the containers' input closed when it wakes.
-        tokio::select! {
-            biased;
-            () = self.factory.release_all() => {}
-            () = self.factory.engine.gone.cancelled() => {}
-        }
         self.factory.abandon().await;
-        if let Some(board_entry) = self.board_entry.get() {
-            board_entry.withdraw().await;
-        }
-    }
-
-    async fn clean(&self) -> Result<(), Fault> {
-        let sweeping = self.sweeping.lock().unwrap().take();
-        let cleaning = async {
-            self.factory.making.close();
-            self.factory.making.wait().await;
-            self.factory.engine.remove_run(&self.context.plan.run_id).await?;
-            OptionFuture::from(sweeping).await;
-            if !self.context.plan.job.caches.is_empty() {
-                self.evict_caches().await;
-            }
-            Ok(())
-        };
-        // An engine that was lost may be back by now, and gets one short chance to show it.
-        let mut engine = self.factory.engine.clone();
-        if engine.gone.is_cancelled() {
-            engine.idle_timeout = engine.idle_timeout.min(Duration::from_secs(1));
-            engine.check().await.map_err(|trouble| trouble.fault)?;
-        }
-        tokio::select! {
-            cleaned = cleaning => cleaned,
-            fault = self.factory.engine.failure(|| false) => Err(fault),
-        }
+        are_gone
     }
 }

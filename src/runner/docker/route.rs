@@ -91,12 +91,6 @@ impl fmt::Display for Route {
     }
 }
 
-impl Engine {
-    pub fn has_runtime(&self, name: &str) -> bool {
-        self.info.runtimes.iter().any(|runtimes| runtimes.contains_key(name))
-    }
-}
-
 /// A route, and what it was seen to give a container.
 #[derive(Debug, Clone)]
 pub struct TriedRoute {

@@ -9,8 +9,7 @@ use bollard::{
 };
 
 use super::{
-    COMMIT_FILE,
-    changes::{Changes, MountTable, UpperFolder},
+    changes::{Changes, MountTable, UpperFolder, commits_slowly},
     executor::DockerExecutor,
     job_container::JobContainer,
 };
@@ -19,7 +18,8 @@ use crate::{
     engine::{ResourceFactory, status},
     model::outcome::{Fault, FaultKind},
     plan::RunnerPlan,
-    runner::context::{Context, write_marker},
+    run::Made,
+    runner::context::Context,
 };
 
 /// How long an exclusive card may be kept to find a quick way of saving the container's files.
@@ -94,7 +94,7 @@ impl Saver {
         let mounts = MountTable::read(&container.tether).await?;
         saved.mount_stubs = mount_stubs(&container.site, &mounts);
         let mut upper = None;
-        if self.factory.engine.commits_slowly() {
+        if commits_slowly(&self.factory.engine) {
             let opening = UpperFolder::open(&self.factory, container, &mounts);
             upper = tokio::time::timeout(timeout, opening).await.ok().flatten();
         }
@@ -114,30 +114,36 @@ impl Saver {
 
     pub async fn commit(&self, container: &JobContainer) -> Result<String, Fault> {
         let engine = &self.factory.engine;
-        let tag = format!("{:06}", self.factory.next_serial());
-        if engine.commits_slowly() {
+        if commits_slowly(engine) {
             self.context.events.note("container: the engine saves its files, which takes long with a large image");
         }
-        // Without this marker, a kill leaves the image for the next sweep.
-        write_marker(&self.context.scratch, COMMIT_FILE, format!("{}:{tag}", self.factory.prefix)).await.ok();
-        let options = CommitContainerOptions {
-            container: Some(container.tether.id.clone()),
-            repo: Some(self.factory.prefix.clone()),
-            tag: Some(tag),
-            pause: false,
-            ..Default::default()
-        };
-        let commit = || {
+        // Each try has a tag of its own, since one whose reply was lost may still make its image.
+        let commit = || async {
+            let tag = format!("{:06}", self.factory.next_serial());
+            let unfinished = Made::UnfinishedImage(format!("{}:{tag}", self.factory.prefix));
+            // Without this entry, a kill leaves the image for the next sweep.
+            self.context.journal.add(unfinished.clone()).await.ok();
+            let options = CommitContainerOptions {
+                container: Some(container.tether.id.clone()),
+                repo: Some(self.factory.prefix.clone()),
+                tag: Some(tag),
+                pause: false,
+                ..Default::default()
+            };
             let api = engine.without_timeout();
-            let options = options.clone();
-            self.factory.make(async move { api.commit_container(options, ContainerConfig::default()).await })
+            let journal = self.context.journal.clone();
+            let committing = async move {
+                let committed = api.commit_container(options, ContainerConfig::default()).await;
+                journal.remove(vec![unfinished]).await;
+                committed
+            };
+            self.factory.make(committing).await
         };
         let fault = |error: &Error| engine.fault("save the container's files", error);
         // With containerd's store, anyone's `docker image prune` breaks a commit that is going on.
-        let is_transient =
+        let is_broken =
             |error: &Error| matches!(status(error), Some(404 | 500)) && fault(error).kind == FaultKind::Engine;
-        let committed = retrying(Duration::ZERO, is_transient, commit).await;
-        tokio::fs::remove_file(self.context.scratch.join(COMMIT_FILE)).await.ok();
+        let committed = retrying(Duration::ZERO, is_broken, || engine.repeat_through_trouble(commit)).await;
         committed.map(|image| image.id).map_err(|error| fault(&error))
     }
 }

@@ -10,15 +10,15 @@ use super::{
     equip::CardAccess,
 };
 use crate::{
-    cards::{Card, Kind, queue::TicketInfo},
+    base::names::CLAIM_LABEL,
+    cards::{Card, Kind},
     engine::{
         AttachedContainer, ClientConfig, Engine, ResourceFactory, StartError, host_config, is_nameless_volume, status,
     },
     lang::docker_flags::{DeviceRequest, RunOptions},
-    machine::CLAIM_LABEL,
     model::outcome::{Fault, FaultKind},
     plan::RunnerPlan,
-    runner::{context::Context, queue_client::AvailableCards},
+    runner::{context::Context, contract::AvailableCards},
     shell::{Program, scripts::CONTROL},
 };
 
@@ -27,8 +27,6 @@ pub struct ContainerTemplate {
     pub factory: Arc<ResourceFactory>,
     /// Present if the job names a kind of card.
     pub card_access: Option<CardAccess>,
-    /// What the job tells others in the queue for cards. Present if it wants cards.
-    pub claim: Option<TicketInfo>,
     pub caches: CacheVolumes,
     /// The job's own, with what the engine needs beside them. The cards are not among them.
     options: RunOptions,
@@ -76,9 +74,10 @@ impl ContainerTemplate {
             options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
         }
         let available = card_access.as_ref().and_then(|access| access.available.as_ref());
-        let claim = available.map(|cards| TicketInfo { engine: engine.queue_id(), ..context.claimant(Some(cards)) });
-        if let Some(claim) = &claim {
-            options.labels.insert(CLAIM_LABEL.into(), claim.to_json());
+        if let Some(AvailableCards { plan, pool, .. }) = available {
+            options
+                .labels
+                .insert(CLAIM_LABEL.into(), plan.terms().ticket_info(&context.id, &context.about, pool).to_json());
             if ["", "default", "bridge"].contains(&options.host.network_mode.as_str()) && lacks_bridge(engine).await {
                 options.host.network_mode = "none".into();
             }
@@ -88,7 +87,7 @@ impl ContainerTemplate {
         options.labels.insert(USER_LABEL.into(), caches.user.clone());
         let keeper = context.keeper(&site, !options.host.pid_mode.is_empty());
         let proxies = client.proxy_variables(&engine.endpoint.address);
-        Self { site, factory, card_access, claim, caches, options, covers, keeper, proxies }
+        Self { site, factory, card_access, caches, options, covers, keeper, proxies }
     }
 
     pub fn available_cards(&self) -> Option<&AvailableCards> {

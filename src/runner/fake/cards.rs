@@ -3,20 +3,19 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
 
 use super::script::FakeExecutor;
 use crate::{
-    cards::{CardId, ids, named, queue::LeaseTerms},
+    cards::{CardId, Pool, ids, named, queue::LeaseTerms},
+    machine::{Lease, Tenant},
     model::outcome::Fault,
-    runner::{
-        contract::{AfterRelease, CardSupply, Lease},
-        queue_client::QueueClient,
-    },
+    runner::contract::{AfterRelease, CardSupply},
+    shell::Shell,
 };
 
 pub struct FakeCards {
-    pub queue: QueueClient,
+    pub pool: Pool,
+    pub tenant: Tenant,
     pub executor: Arc<FakeExecutor>,
 }
 
@@ -24,22 +23,23 @@ pub struct FakeCards {
 impl CardSupply for FakeCards {
     async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
         self.executor.assert_nothing_runs();
-        let began = Instant::now();
-        let cards = self.queue.acquire(terms).await?;
-        self.executor.machine.write_down(format!("lease {}", named(&ids(&cards))));
-        Ok(Lease { cards, confined: true, since: Instant::now(), waited: began.elapsed() })
+        let board = &self.executor.machine.board;
+        let shell: Arc<dyn Shell> = Arc::new(board.clone());
+        let lease = Lease::acquire(vec![Arc::new(board.ledger())], &shell, &self.tenant, &self.pool, terms).await?;
+        self.executor.machine.write_down(format!("lease {}", named(&ids(&lease.cards))));
+        Ok(lease)
     }
 
-    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault> {
-        self.queue.keep_only(cards).await?;
+    async fn keep_only(&self, lease: &Lease, cards: &[CardId]) -> Result<(), Fault> {
+        lease.shrink(cards).await;
         self.executor.machine.write_down(format!("keep only {}", named(cards)));
         Ok(())
     }
 
-    async fn release(&self, after: AfterRelease) -> Result<Instant, Fault> {
+    async fn release(&self, lease: &Lease, after: AfterRelease) -> Result<(), Fault> {
         self.executor.assert_nothing_runs();
-        self.queue.leave().await?;
+        lease.release().await;
         self.executor.machine.write_down(format!("release, then {after:?}"));
-        Ok(Instant::now())
+        Ok(())
     }
 }

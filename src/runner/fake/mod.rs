@@ -20,19 +20,14 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     context::Context,
-    contract::{Allocation, Connector, JobCards, Lease, PendingSources, Runner, StartedJob},
-    queue_client::{AvailableCards, QueueClient},
+    contract::{Allocation, Connector, JobCards, PendingSources, Runner, StartedJob},
 };
 use crate::{
-    cards::{
-        CardId,
-        queue::fake::{FakeBoard, FakeLedger},
-    },
-    model::{
-        Loss,
-        outcome::{Fault, FaultKind, Outcome},
-    },
+    cards::{CardId, queue::fake::FakeBoard},
+    machine::Lease,
+    model::outcome::{Fault, FaultKind, Outcome},
     plan::{HostFacts, RunnerPlan},
+    shell::Shell,
     source::Layer,
     spec::config::NamedRunner,
 };
@@ -95,14 +90,7 @@ impl Connector for FakeMachine {
         if runner.name == "down" {
             return Err(FaultKind::Engine.because("it cannot be reached"));
         }
-        let ledger = Arc::new(self.board.ledger(&context.plan.job.name));
-        Ok(Arc::new(FakeRunner {
-            name: runner.name.clone(),
-            machine: self.clone(),
-            context,
-            ledger,
-            loss: Loss::default(),
-        }))
+        Ok(Arc::new(FakeRunner { name: runner.name.clone(), machine: self.clone(), context }))
     }
 }
 
@@ -110,23 +98,23 @@ struct FakeRunner {
     name: String,
     machine: FakeMachine,
     context: Context,
-    ledger: Arc<FakeLedger>,
-    loss: Loss,
 }
 
 impl FakeRunner {
     async fn cards(&self, site: &RunnerPlan, executor: &Arc<FakeExecutor>) -> Option<JobCards> {
         let plan = site.devices.clone()?;
-        let pool = self.machine.board.pool(&plan.kind).await;
+        let mut pool = self.machine.board.pool(&plan.kind).await;
+        let shell: Arc<dyn Shell> = Arc::new(self.machine.board.clone());
+        let tenant = self.context.tenant(None);
         let allocation = if self.name == "pod" {
-            let cards = pool.cards[..plan.count.least()].to_vec();
-            Allocation::Fixed(Lease { cards, confined: true, since: Instant::now(), waited: Duration::ZERO })
+            pool.cards.truncate(plan.count.least());
+            let mut lease = Lease::of_pod(Instant::now(), Duration::ZERO, &shell, &tenant, &pool);
+            lease.confined = true;
+            Allocation::Fixed(lease)
         } else {
-            let cards = AvailableCards { plan, pool: pool.clone(), machine: Arc::new(self.machine.board.clone()) };
-            let queue = QueueClient::new(cards, self.ledger.clone(), self.context.events.clone());
-            Allocation::OnRequest(Box::new(FakeCards { queue, executor: executor.clone() }))
+            Allocation::OnRequest(Box::new(FakeCards { pool: pool.clone(), tenant, executor: executor.clone() }))
         };
-        Some(JobCards { pool, machine: Arc::new(self.machine.board.clone()), allocation })
+        Some(JobCards { pool, shell, allocation })
     }
 }
 
@@ -149,8 +137,13 @@ impl Runner for FakeRunner {
         assert!(self.name != "buggy", "a slip");
         sleep(if self.name == "stuck" { Duration::MAX } else { START }).await;
         self.machine.write_down(format!("start on {}", self.name));
-        let executor =
-            Arc::new(FakeExecutor::new(&self.name, self.machine.clone(), site.clone(), self.loss.clone(), files));
+        let executor = Arc::new(FakeExecutor::new(
+            &self.name,
+            self.machine.clone(),
+            site.clone(),
+            self.context.loss.clone(),
+            files,
+        ));
         Ok(StartedJob {
             cards: self.cards(&site, &executor).await,
             executor,
@@ -159,17 +152,8 @@ impl Runner for FakeRunner {
         })
     }
 
-    async fn lost(&self) -> Outcome {
-        self.loss.heard().await
-    }
-
-    async fn halt(&self) {
-        self.ledger.set_life(Duration::ZERO);
+    async fn halt(&self) -> bool {
         self.machine.write_down(format!("halt on {}", self.name));
-    }
-
-    async fn clean(&self) -> Result<(), Fault> {
-        self.machine.write_down(format!("clean on {}", self.name));
-        Ok(())
+        true
     }
 }

@@ -111,7 +111,7 @@ impl FakeExecutor {
         assert!(Instant::now() < deadline, "the job would have ended by itself while a script ran");
 
         let marker = format!("\x01{}", inputs["fence"]);
-        let fields = [&format!("0 0 {code} 0"), "", &script.env_file, "", &script.output_file, ""];
+        let fields = ["", &code.to_string(), "0", "0", "0", "", &script.env_file, "", &script.output_file, ""];
         output.unbounded_send(Chunk::Stdout(marker.clone().into())).ok();
         output.unbounded_send(Chunk::Stderr((fields.join(&marker) + &marker).into())).ok();
     }
@@ -230,11 +230,11 @@ impl Executor for FakeExecutor {
             bash: None,
             caches: Vec::new(),
             env: Default::default(),
-            own_cgroup: true,
+            in_container: true,
         })
     }
 
-    async fn shell(&self, _: &ExecUser) -> Result<Process, Fault> {
+    async fn shell(&self, _: &ExecUser, _: Option<Mark>) -> Result<Process, Fault> {
         let (stdin, shells_end) = tokio::io::duplex(1 << 20);
         let (sender, output) = mpsc::unbounded();
         tokio::spawn(self.clone().serve(shells_end, sender));

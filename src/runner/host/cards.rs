@@ -3,42 +3,34 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
 
 use super::processes::Processes;
 use crate::{
-    cards::{CardId, queue::LeaseTerms},
-    model::{event::CardChange, listener::Events, outcome::Fault},
+    cards::queue::LeaseTerms,
+    machine::{Lease, Tenant},
+    model::{event::CardChange, outcome::Fault},
     runner::{
-        contract::{AfterRelease, CardSupply, Lease},
+        contract::{AfterRelease, AvailableCards, CardSupply},
         left_processes,
-        queue_client::QueueClient,
     },
 };
 
 pub struct HostCards {
-    pub queue: QueueClient,
+    pub available: AvailableCards,
+    pub tenant: Tenant,
     pub processes: Arc<Processes>,
-    pub events: Events,
 }
 
 #[async_trait]
 impl CardSupply for HostCards {
     async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
-        let began = Instant::now();
-        let cards = self.queue.acquire(terms).await?;
-        Ok(Lease { cards, confined: false, since: Instant::now(), waited: began.elapsed() })
+        self.available.machine.lease(&self.tenant, &self.available.pool, terms).await
     }
 
-    async fn keep_only(&self, cards: &[CardId]) -> Result<(), Fault> {
-        self.queue.keep_only(cards).await
-    }
-
-    async fn release(&self, _: AfterRelease) -> Result<Instant, Fault> {
-        let (listing, ended) = self.processes.end_left_processes().await;
-        left_processes::report(&listing, CardChange::GiveBack, &self.events);
-        ended?;
-        self.queue.leave().await?;
-        Ok(Instant::now())
+    async fn release(&self, lease: &Lease, _: AfterRelease) -> Result<(), Fault> {
+        left_processes::report(&self.processes.listing().await, CardChange::GiveBack, &self.tenant.run.events);
+        self.processes.end(None, left_processes::GRACE).await?;
+        lease.release().await;
+        Ok(())
     }
 }

@@ -1,86 +1,55 @@
-//! Concurrency groups among `host` runs.
-//!
-//! Each member watches for a newer one and cancels itself, so no run signals another's processes.
+//! Concurrency groups among `host` runs. Each run in one has a notice on the board.
 
-use std::time::Duration;
-
-use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
+use async_trait::async_trait;
 
 use crate::{
-    model::{cancel, listener::Events, outcome::Fault},
+    model::{
+        clock::FOR_EVER,
+        message::Message,
+        outcome::{Fault, Outcome},
+    },
     plan::Group,
+    run::board::{self, Notice, OwnNotice},
     runner::{
-        board::{self, BoardEntry},
         context::Context,
+        group::{GroupRegistry, Member},
     },
 };
 
-pub struct Membership {
-    name: MemberName,
-    watching: AbortOnDropHandle<()>,
+struct Board<'a>(&'a Context);
+
+/// The run is in the group until the notice is dropped.
+pub async fn join(group: &Group, context: &Context) -> Result<OwnNotice, Outcome> {
+    let began = jiff::Timestamp::now().as_millisecond() - context.plan.made_at.elapsed().as_millis() as i64;
+    let notice = Notice {
+        run: context.id.clone(),
+        mark: Some(context.marks),
+        group: Some((group.key.clone(), began)),
+        ..Notice::default()
+    };
+    let notice = OwnNotice::post(notice, &context.journal, context.inbox()).await?;
+    notice.renew(FOR_EVER);
+    context.join_group(&Board(context), group, began).await?;
+    Ok(notice)
 }
 
-/// A member's name on the board. A newer run's name sorts after an older run's.
-#[derive(Clone)]
-struct MemberName {
-    /// What the names of all members start with.
-    prefix: String,
-    own: String,
-}
-
-impl MemberName {
-    /// The run of another member whose name passes `is_wanted`.
-    async fn find_other(&self, is_wanted: impl Fn(&String) -> bool) -> Result<Option<String>, Fault> {
-        let mut all = board::names().await?.into_iter();
-        Ok(all.find(|(name, _)| name.starts_with(&self.prefix) && is_wanted(name)).map(|(_, claimant)| claimant.run))
-    }
-
-    async fn older_run(&self) -> Result<Option<String>, Fault> {
-        self.find_other(|name| *name < self.own).await
-    }
-
-    async fn newer_run(&self) -> Result<Option<String>, Fault> {
-        self.find_other(|name| *name > self.own).await
-    }
-}
-
-impl Membership {
-    pub async fn join(context: &Context, board_entry: &BoardEntry, group: &Group) -> Result<Self, Fault> {
-        let began = jiff::Timestamp::now().as_millisecond() - context.plan.made_at.elapsed().as_millis() as i64;
-        let prefix = format!("group.{}.", group.key);
-        let name = MemberName { own: format!("{prefix}{began:020}.{}", context.plan.run_id), prefix };
-        board_entry.rename(None, Some(name.own.clone())).await?;
-        let watching = tokio::spawn({
-            let name = name.clone();
-            let cancel = context.cancel.clone();
-            async move {
-                while !matches!(name.newer_run().await, Ok(Some(_))) {
-                    sleep(Duration::from_millis(200)).await;
-                }
-                cancel.request(cancel::SUPERSEDED);
-            }
+#[async_trait]
+impl GroupRegistry for Board<'_> {
+    async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault> {
+        let live = board::notices().await?.into_iter().filter(|seen| seen.is_alive);
+        let members = live.filter_map(|seen| {
+            let (_, began) = seen.notice.group.filter(|(key, _)| *key == group.key)?;
+            Some(Member { began, run: seen.notice.run, name: seen.path.display().to_string() })
         });
-        Ok(Self { name, watching: AbortOnDropHandle::new(watching) })
+        Ok(members.collect())
     }
 
-    pub async fn wait_for_older_runs(&self, events: &Events) -> Result<(), Fault> {
-        let began = Instant::now();
-        if let Some(run) = self.name.older_run().await? {
-            events.note(format!("cancelling the older run {run} in the group"));
-        }
-        while let Some(run) = self.name.older_run().await? {
-            if began.elapsed() > cancel::OLDER_RUN {
-                events.warn(format!("the older run {run} does not end; going on beside it"));
-                break;
-            }
-            sleep(Duration::from_millis(50)).await;
-        }
-        Ok(())
+    async fn supersede(&self, member: &Member) {
+        board::tell(&member.run, Message::Superseded).await.ok();
     }
 
-    /// A newer run no longer cancels this one.
-    pub fn stop_watching(&self) {
-        self.watching.abort();
+    async fn force_remove(&self, member: &Member) -> Result<(), Fault> {
+        let swept = self.0.cleanup.sweep_board(|seen| seen.notice.run == member.run).await;
+        swept.into_iter().try_for_each(|swept| swept.map(drop))
     }
 }

@@ -1,157 +1,68 @@
-//! Starts local shells, and ends them and all that they start.
-//!
-//! Where the kernel shows marks, a process is known by its mark. Elsewhere, as on macOS, it is known by
-//! its process group, which `setsid` escapes. A *keeper* shell does the ending when jobrun cannot.
+//! The shells of a `host` job. Each has a supervisor, which knows all the processes that it starts.
 
 use std::{
-    fs::File,
     io,
-    os::unix::process::ExitStatusExt,
-    process::{Output, Stdio},
+    os::fd::OwnedFd,
+    process::Stdio,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture};
-use nix::{
-    pty::{OpenptyResult, openpty},
-    sys::{
-        signal::{Signal, killpg},
-        stat::Mode,
-    },
-    unistd::Pid,
-};
+use futures::{FutureExt, StreamExt, future::join_all};
+use nix::pty::{OpenptyResult, openpty};
 use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    process::{Child, ChildStdin, Command},
-    time::sleep,
+    net::unix::pipe,
+    time::{Instant, timeout},
 };
-use tokio_util::{io::ReaderStream, sync::CancellationToken};
+use tokio_util::io::ReaderStream;
 
 use crate::{
-    base::environment::Environment,
+    base::{
+        blocking::blocking,
+        processes::{command_line, descendants},
+    },
     model::outcome::{Fault, FaultKind},
-    runner::left_processes,
-    shell::{Chunk, Mark, Process, Program, Stopping, Terminal, WindowSize, scripts},
+    run::{CommandLine, Fallback, LAST_MOMENT, Left, Order, Supervised, is_watchdog},
+    runner::context::Context,
+    shell::{Chunk, Mark, Process, Terminal, WindowSize},
 };
 
 pub struct Processes {
-    environment: Environment,
-    marks: Mark,
-    by_mark: bool,
-    keeper: tokio::sync::Mutex<Option<ChildStdin>>,
-    pub keeper_ended: CancellationToken,
-    /// The process groups that we started and that still have members, unless marks are used.
-    groups: Mutex<Vec<Pid>>,
-}
-
-/// A job that runs jobrun has used the mark already.
-fn marks_work() -> bool {
-    let limits = std::fs::read_to_string("/proc/self/limits").unwrap_or_default();
-    limits.lines().any(|line| line.split_whitespace().eq(["Max", "file", "locks", "unlimited", "unlimited", "locks"]))
-}
-
-/// A shell in a session of its own, with nothing of jobrun's environment but `PATH`, `HOME` and the umask.
-/// With `mark`, it bears the series' mark before it runs anything.
-#[allow(unsafe_code)]
-fn sh(environment: &Environment, mark: Option<Mark>, argument: &str) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command
-        .arg(argument)
-        .env_clear()
-        .current_dir("/")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, environment.get(name)?))));
-    let umask = Mode::from_bits_truncate(environment.umask as _);
-    let prepare = move || {
-        nix::sys::stat::umask(umask);
-        #[cfg(target_os = "linux")]
-        if let Some(mark) = mark {
-            nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_LOCKS, mark.last(), mark.last())?;
-        }
-        #[cfg(not(target_os = "linux"))]
-        let _ = mark;
-        nix::unistd::setsid()?;
-        // SAFETY: it takes no pointer. It fails, and does nothing, unless stdin is a terminal.
-        unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) };
-        Ok(())
-    };
-    // SAFETY: between fork and exec, `prepare` makes four system calls and allocates nothing.
-    unsafe { command.pre_exec(prepare) };
-    command
-}
-
-/// Reads the answer of [`Program::stop`].
-fn check_are_gone(output: io::Result<Output>) -> Result<(), Fault> {
-    match output {
-        Ok(output) if output.stdout.starts_with(b"gone") => Ok(()),
-        Ok(_) => Err(FaultKind::Engine.because("some of the phase's processes could not be ended")),
-        Err(error) => Err(FaultKind::Engine.io("cannot end the phase's processes", &error)),
-    }
+    context: Context,
+    /// Those that may still have processes, each with the mark of its script.
+    shells: Mutex<Vec<(Option<Mark>, Arc<Supervised>)>>,
 }
 
 impl Processes {
-    /// The keeper holds `lock` open, so that it lasts until the job's processes are gone.
-    pub async fn start(environment: &Environment, marks: Mark, lock: Option<&File>) -> io::Result<Arc<Self>> {
-        let by_mark = marks_work();
-        let program = Program::new().set("series", marks.series()).set("shares_pids", by_mark);
-        let mut keeper = sh(environment, None, "-s")
-            .stderr(lock.map_or(Ok(Stdio::null()), |lock| lock.try_clone().map(Stdio::from))?)
-            .spawn()?;
-        let (mut stdin, mut stdout) = keeper.stdin.take().zip(keeper.stdout.take()).expect("both are piped");
-        stdin.write_all(program.then(scripts::MARKED).then(scripts::KEEPER).text().as_bytes()).await?;
-        stdout.read_u8().await?;
-        let keeper_ended = CancellationToken::new();
-        let guard = keeper_ended.clone().drop_guard();
-        tokio::spawn(async move { (keeper.wait().await, stdout, guard).0 });
-        Ok(Arc::new(Self {
-            environment: environment.clone(),
-            marks,
-            by_mark,
-            keeper: Some(stdin).into(),
-            keeper_ended,
-            groups: Mutex::default(),
-        }))
+    pub fn new(context: Context) -> Self {
+        Self { context, shells: Mutex::default() }
     }
 
-    pub async fn tell_keeper(&self, line: String) {
-        if let Some(stdin) = &mut *self.keeper.lock().await {
-            stdin.write_all(format!("{line}\n").as_bytes()).await.ok();
-        }
+    pub async fn shell(&self, mark: Option<Mark>) -> io::Result<Process> {
+        let ((its_stdin, stdin), (stdout, its_stdout), (stderr, its_stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let shell = self.start("-s", mark, [its_stdin.into(), its_stdout.into(), its_stderr.into()]).await?;
+        let read =
+            |pipe: OwnedFd| pipe::Receiver::from_owned_fd(pipe).map(|pipe| ReaderStream::with_capacity(pipe, 64 << 10));
+        let stdout = read(stdout.into())?.map(|bytes| Chunk::Stdout(bytes.unwrap_or_default()));
+        let stderr = read(stderr.into())?.map(|bytes| Chunk::Stderr(bytes.unwrap_or_default()));
+        Ok(Process {
+            stdin: Box::pin(pipe::Sender::from_owned_fd(stdin.into())?),
+            output: futures::stream::select(stdout, stderr).boxed(),
+            exit_code: shell.exit_code().boxed(),
+        })
     }
 
-    async fn change_groups(&self, change: impl FnOnce(&mut Vec<Pid>)) {
-        change(&mut self.groups.lock().unwrap());
-        let line = self.groups.lock().unwrap().iter().map(|group| format!(" {group}")).collect::<String>();
-        self.tell_keeper(format!("={line}")).await;
-    }
-
-    pub async fn shell(self: &Arc<Self>) -> io::Result<Process> {
-        let mut child = sh(&self.environment, self.by_mark.then_some(self.marks), "-s").spawn()?;
-        let stdin = child.stdin.take().expect("it is piped");
-        let stdout = child.stdout.take().expect("it is piped");
-        let stderr = child.stderr.take().expect("it is piped");
-        let stdout =
-            ReaderStream::with_capacity(stdout, 64 << 10).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default()));
-        let stderr = ReaderStream::new(stderr).map(|bytes| Chunk::Stderr(bytes.unwrap_or_default()));
-        let output = futures::stream::select(stdout, stderr).boxed();
-        Ok(Process { stdin: Box::pin(stdin), output, exit_code: self.adopt(child).await })
-    }
-
-    pub async fn terminal(self: &Arc<Self>, script: &str) -> io::Result<Terminal> {
+    pub async fn terminal(&self, script: &str) -> io::Result<Terminal> {
         let OpenptyResult { master, slave } = openpty(None, None)?;
-
         for side in [&master, &slave] {
             rustix::io::fcntl_setfd(side, rustix::io::FdFlags::CLOEXEC)?;
         }
-        let mut command = sh(&self.environment, self.by_mark.then_some(self.marks), script);
-        let child = command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave).spawn()?;
+        let shell =
+            self.start(script, None, [slave.try_clone()?.into(), slave.try_clone()?.into(), slave.into()]).await?;
         let side = || master.try_clone().map(|side| tokio::fs::File::from_std(side.into()));
         let output = ReaderStream::new(side()?).map(|bytes| Chunk::Stdout(bytes.unwrap_or_default())).boxed();
-        let process = Process { stdin: Box::pin(side()?), output, exit_code: self.adopt(child).await };
+        let process = Process { stdin: Box::pin(side()?), output, exit_code: shell.exit_code().boxed() };
         let resize = move |WindowSize { rows, columns }| {
             tcsetwinsize(&master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).ok();
             std::future::ready(()).boxed()
@@ -159,76 +70,63 @@ impl Processes {
         Ok(Terminal { process, resize: Box::new(resize) })
     }
 
-    /// Takes charge of a new shell's processes. The future that it gives is the shell's exit code.
-    async fn adopt(self: &Arc<Self>, mut child: Child) -> BoxFuture<'static, Option<u8>> {
-        let group = if self.by_mark { None } else { child.id().map(|id| Pid::from_raw(id.cast_signed())) };
-        if let Some(group) = group {
-            self.change_groups(|groups| groups.push(group)).await;
-        }
-        let own = self.clone();
-        let (sender, exit_code) = tokio::sync::oneshot::channel();
-        tokio::spawn(async move {
-            let status = child.wait().await.ok()?;
-            sender.send(status.code().or(status.signal().map(|signal| 128 + signal))? as u8).ok();
-            // Once the group is empty, its id may become another's.
-            while killpg(group?, None).is_ok() {
-                sleep(Duration::from_millis(50)).await;
-            }
-            own.change_groups(|groups| groups.retain(|other| Some(*other) != group)).await;
-            Some(())
-        });
-        exit_code.map(Result::ok).boxed()
+    /// The shell gets nothing of jobrun's environment but `PATH`, `HOME` and the umask.
+    async fn start(&self, argument: &str, mark: Option<Mark>, streams: [Stdio; 3]) -> io::Result<Arc<Supervised>> {
+        let Context { run, marks, loss, .. } = &self.context;
+        let variable = |name: &str| Some((name.into(), run.environment.get(name)?.into()));
+        let command_line = CommandLine {
+            words: vec!["/bin/sh".into(), argument.into()],
+            variables: ["PATH", "HOME"].into_iter().filter_map(variable).collect(),
+            umask: run.environment.umask,
+            has_own_session: true,
+            mark: None,
+        };
+        let fallback = Fallback { mark: *marks, loss: loss.clone() };
+        let shell = Arc::new(Supervised::start(command_line, streams, fallback, &run.environment).await?);
+        self.shells.lock().unwrap().push((mark, shell.clone()));
+        let kill_time = *run.clock.kill_time().borrow();
+        shell.send(Order::Deadline(kill_time.saturating_duration_since(Instant::now()))).await;
+        Ok(shell)
     }
 
-    /// Ends one script's processes, given its mark and its group, or else all.
-    pub async fn end(&self, script: Option<(Mark, Option<Pid>)>, how: Stopping) -> Result<(), Fault> {
-        if !self.by_mark {
-            self.end_groups(|group| script.is_none_or(|(_, its)| its == Some(*group)), how.grace).await;
+    /// Those of one script, or else all.
+    fn shells(&self, mark: Option<Mark>) -> Vec<Arc<Supervised>> {
+        let mut shells = self.shells.lock().unwrap();
+        shells.retain(|(_, shell)| !shell.has_ended());
+        shells.iter().filter(|(its, _)| mark.is_none() || *its == mark).map(|(_, shell)| shell.clone()).collect()
+    }
+
+    pub async fn set_deadline(&self, from_now: Duration) {
+        for shell in self.shells(None) {
+            shell.send(Order::Deadline(from_now)).await;
+        }
+    }
+
+    /// Ends one script's processes, or else all.
+    pub async fn end(&self, mark: Option<Mark>, grace: Duration) -> Result<(), Fault> {
+        let shells = self.shells(mark);
+        if join_all(shells.iter().map(|shell| shell.end(grace))).await.iter().all(|left| *left == Left::Nothing) {
             return Ok(());
         }
-        let digits = script.map_or(self.marks.series().to_string(), |(mark, _)| mark.to_string());
-        check_are_gone(self.output_of(&Program::stop(digits, how)).await)
+        Err(FaultKind::Engine.because("some of the phase's processes could not be ended"))
     }
 
-    /// Ends all. Also gives the listing of the job's own for [`left_processes::report`].
-    pub async fn end_left_processes(&self) -> (String, Result<(), Fault>) {
-        if !self.by_mark {
-            let listing = self.list_groups().await;
-            self.end_groups(|_| true, left_processes::GRACE).await;
-            return (listing, Ok(()));
+    /// The processes that scripts have left running, for [`left_processes::report`](crate::runner::left_processes::report).
+    pub async fn listing(&self) -> String {
+        let shells = self.shells(None);
+        if timeout(LAST_MOMENT, join_all(shells.iter().map(|shell| shell.ended()))).await.is_ok() {
+            return String::new();
         }
-        let output = self.output_of(&left_processes::stop_program(self.marks)).await;
-        let listing = output.as_ref().map(|output| String::from_utf8_lossy(&output.stderr).into_owned());
-        (listing.unwrap_or_default(), check_are_gone(output))
-    }
-
-    async fn list_groups(&self) -> String {
-        let groups = self.groups.lock().unwrap().iter().map(|group| format!(" {group} ")).collect::<String>();
-        let output = self.output_of(&Program::new().set("groups", groups).then(scripts::LIST_GROUPS)).await;
-        output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
-    }
-
-    async fn end_groups(&self, is_meant: impl Fn(&Pid) -> bool, grace: Duration) {
-        for (signal, pause) in [(Signal::SIGTERM, grace), (Signal::SIGKILL, Duration::from_millis(100))] {
-            let groups = self.groups.lock().unwrap().clone();
-            if groups.into_iter().filter(&is_meant).filter(|group| killpg(*group, signal).is_ok()).count() > 0 {
-                sleep(pause).await;
-            }
-        }
-    }
-
-    /// The program is not one of the job's processes.
-    async fn output_of(&self, program: &Program) -> io::Result<Output> {
-        let mut child = sh(&self.environment, None, "-s").spawn()?;
-        child.stdin.as_mut().expect("it is piped").write_all(program.text().as_bytes()).await?;
-        child.wait_with_output().await
-    }
-
-    pub async fn halt(&self) {
-        if self.keeper_ended.is_cancelled() {
-            self.end(None, Duration::ZERO.into()).await.ok();
-        }
-        self.keeper.lock().await.take();
-        self.keeper_ended.cancelled().await;
+        let supervisors = Vec::from_iter(self.shells(None).iter().map(|shell| shell.supervisor));
+        blocking(move || {
+            let mut found = descendants(&supervisors, is_watchdog);
+            found.sort();
+            let commands = found.into_iter().map(|process| (process, command_line(process).replace('\n', " ")));
+            commands
+                .filter(|(_, command)| command != "/bin/sh -s")
+                .map(|(process, command)| format!("{process} {command}\n"))
+                .collect()
+        })
+        .await
     }
 }

@@ -52,7 +52,7 @@ pub async fn create(
             bash: find_bash(&context.plan.environment),
             caches: link_caches(&context, &site, &workspace, &mut locks)?,
             env: Default::default(),
-            own_cgroup: false,
+            in_container: false,
         };
         Ok((exec, locks))
     })

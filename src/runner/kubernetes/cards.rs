@@ -8,8 +8,10 @@ use super::{
 };
 use crate::{
     cards::{Card, Count, Layout, Pool, ids},
+    machine::Lease,
     model::outcome::{Fault, FaultKind},
-    runner::contract::{Allocation, JobCards, Lease},
+    runner::contract::{Allocation, JobCards},
+    shell::Shell,
 };
 
 /// None if the job wants no cards. `told` is what the device plugin put in the vendor's variable.
@@ -28,8 +30,10 @@ pub async fn of_pod(
         pool.layout = Layout::default();
     }
     pool.check_enough(&pool.cards, Count::Exactly(job.cards))?;
-    let lease = Lease { cards: pool.cards.clone(), confined: !privileged, since: placed.since, waited: placed.waited };
-    Ok(Some(JobCards { pool, machine: pod.clone(), allocation: Allocation::Fixed(lease) }))
+    let shell: Arc<dyn Shell> = pod.clone();
+    let mut lease = Lease::of_pod(placed.since, placed.waited, &shell, &job.context.tenant(None), &pool);
+    lease.confined = !privileged;
+    Ok(Some(JobCards { pool, shell, allocation: Allocation::Fixed(lease) }))
 }
 
 /// `seen` are those that the pod can see.

@@ -23,7 +23,7 @@ use crate::{
     cluster::{CANCEL_NOTE, Cluster},
     engine::image,
     model::{
-        Loss, cancel,
+        Loss,
         event::{self, Awaited},
         outcome::{Fault, FaultKind},
     },
@@ -102,11 +102,10 @@ impl SubmittedJob {
             }
         });
         let latest = self.pod.clone();
-        let cancel = self.context.cancel.clone();
+        let inbox = self.context.inbox();
         let following_job = jobs.try_for_each(move |seen| {
             match seen.object.annotations().get(CANCEL_NOTE).map(String::as_str) {
-                Some("superseded") => cancel.request(cancel::SUPERSEDED),
-                Some(_) => cancel.request("cancelled through the cluster, by jobrun cancel"),
+                Some(word) => inbox.receive(word, "the cluster"),
                 // A pod says better why it went.
                 None if seen.deleted && latest.borrow().is_none() => {
                     return err(FaultKind::Engine.because("the Job was deleted"));

@@ -3,6 +3,7 @@
 //! As on Docker, the pod's main process reads a stdin that only jobrun holds, and ends when that closes.
 
 mod cards;
+mod group;
 mod job;
 pub mod manifest;
 mod node_mounts;
@@ -25,7 +26,6 @@ use tokio::{
     task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
 };
-use tokio_util::task::TaskTracker;
 
 use super::{
     context::Context,
@@ -39,7 +39,7 @@ use crate::{
         until_failure,
     },
     plan::{HostFacts, RunnerPlan},
-    run::{Address, BackendAdmin},
+    run::Backend,
     shell::{KEEP_ALIVE, Program, Shell, scripts},
     source::Layer,
     spec::config::{CacheStore, ClusterConfig},
@@ -49,13 +49,10 @@ pub struct KubernetesRunner {
     context: Context,
     cluster: Cluster,
     config: ClusterConfig,
-    /// The request that creates the Job runs to its end, so that cleanup can find what it made.
-    making: TaskTracker,
     /// There once `start` has attached to it, for `halt` to end.
     pod: OnceLock<Arc<RunningPod>>,
     /// They are kept for as long as the job runs.
     mounts: OnceLock<NodeMounts>,
-    loss: Loss,
     tasks: Mutex<JoinSet<()>>,
 }
 
@@ -88,25 +85,20 @@ impl KubernetesRunner {
     pub async fn connect(config: &ClusterConfig, context: Context) -> Result<Self, Fault> {
         let cluster = Cluster::connect(&config.address, context.plan.config.limits.idle).await?;
         context.events.note(format!("cluster: Kubernetes {} at {}", cluster.version, cluster.name()));
-        Address::Cluster(config.address.clone()).write_marker(&context.scratch).await?;
-        let home = context.home.clone();
-        let loss = Loss::default();
+        context.enter(Backend::Cluster(cluster.clone())).await?;
+        let loss = context.loss.clone();
         let runner = Self {
             context,
             cluster: cluster.clone(),
             config: config.clone(),
-            making: TaskTracker::new(),
             pod: OnceLock::new(),
             mounts: OnceLock::new(),
-            loss: loss.clone(),
             tasks: Mutex::default(),
         };
         runner.until_halt(async move {
             // A pod outlives its API server, so not even a refusal shows that the job is lost.
             let check = || async { cluster.check().await.map_err(|fault| Trouble { fault, is_refusal: false }) };
-            let (fault, _) =
-                tokio::join!(until_failure(cluster.idle_timeout, || true, check), cluster.collect_garbage(&home));
-            loss.declare(fault.into());
+            loss.declare(until_failure(cluster.idle_timeout, || true, check).await.into());
         });
         Ok(runner)
     }
@@ -143,7 +135,7 @@ impl KubernetesRunner {
         let cluster = self.cluster.clone();
         let began = cluster::began(&manifest);
         let creating = async move { cluster.create(manifest).await };
-        let name = self.making.spawn(creating).await.expect("a request does not panic")?;
+        let name = self.context.making.spawn(creating).await.expect("a request does not panic")?;
         let job = SubmittedJob {
             name,
             cluster: self.cluster.clone(),
@@ -153,7 +145,7 @@ impl KubernetesRunner {
             queue,
             pod: Default::default(),
         };
-        let following = self.until_halt(job.follow(self.loss.clone()));
+        let following = self.until_halt(job.follow(self.context.loss.clone()));
         if let Some(group) = &site.group {
             self.context.join_group(&self.cluster, group, began.as_millisecond()).await?;
         }
@@ -201,7 +193,7 @@ impl KubernetesRunner {
     /// Makes the pod the job's.
     fn adopt(&self, site: &RunnerPlan, placed: &Placed, pod: &Arc<RunningPod>) {
         self.pod.get_or_init(|| pod.clone());
-        self.until_halt(keep_alive(pod.clone(), self.loss.clone()));
+        self.until_halt(keep_alive(pod.clone(), self.context.loss.clone()));
         let events = &self.context.events;
         events.note(format!(
             "pod: {} on {}, with {}; its entrypoint is not run",
@@ -282,26 +274,17 @@ impl Runner for KubernetesRunner {
         Ok(StartedJob { executor: Arc::new(PodExecutor { site, pod }), host: facts.host, image: placed.image, cards })
     }
 
-    async fn lost(&self) -> Outcome {
-        self.loss.heard().await
-    }
-
     /// The Job goes here already, since a pending pod must leave the queue and a newer run waits for that.
-    async fn halt(&self) {
+    async fn halt(&self) -> bool {
         if let Some(pod) = self.pod.get() {
             pod.hang_up().await;
             tokio::select! {
                 _ = timeout(Duration::from_secs(12), pod.ended.cancelled()) => {}
-                _ = self.loss.heard() => {}
+                _ = self.context.loss.heard() => {}
             }
         }
         self.tasks.lock().unwrap().abort_all();
         timeout(Duration::from_secs(1), self.cluster.remove_run(&self.context.plan.run_id)).await.ok();
-    }
-
-    async fn clean(&self) -> Result<(), Fault> {
-        self.making.close();
-        self.making.wait().await;
-        self.cluster.remove_run(&self.context.plan.run_id).await.map(drop)
+        self.pod.get().is_none_or(|pod| pod.ended.is_cancelled())
     }
 }

@@ -13,8 +13,11 @@ use crate::{
     cluster::Cluster,
     model::outcome::{Fault, FaultKind},
     plan::RunnerPlan,
-    runner::contract::{ExecContext, ExecUser, Executor, deadline_line},
-    shell::{Chunk, Identity, Mark, Process, Program, Shell, Stopping, Terminal, WindowSize, first_line, scripts},
+    runner::contract::{ExecContext, ExecUser, Executor},
+    shell::{
+        Chunk, Identity, Mark, Process, Program, Shell, Stopping, Terminal, WindowSize, deadline_line, first_line,
+        scripts,
+    },
     source::{Layer, Owner, as_tar},
 };
 
@@ -168,7 +171,7 @@ impl Executor for PodExecutor {
         Ok(ExecContext::in_container(&self.site, &[], None, &self.pod.identity, "/bin/sh"))
     }
 
-    async fn shell(&self, _: &ExecUser) -> Result<Process, Fault> {
+    async fn shell(&self, _: &ExecUser, _: Option<Mark>) -> Result<Process, Fault> {
         self.pod.shell().await
     }
 

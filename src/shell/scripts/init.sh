@@ -8,6 +8,7 @@ jr_child=$!
 trap 'kill -TERM $jr_child' TERM
 trap 'kill -USR1 $jr_child' USR1
 trap 'kill -USR2 $jr_child' USR2
+trap 'kill -WINCH $jr_child' WINCH
 # A signal ends the wait early.
 until wait $jr_child; do
   kill -0 $jr_child 2>/dev/null || exit 1

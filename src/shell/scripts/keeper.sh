@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# Lives as long as jobrun holds its stdin open, and takes the job with it. In a container it is the
-# main process. A line on stdin is a new deadline, in seconds from now, or "=" and the process groups
-# to kill at the end. With $jr_outlasts_owner, only a deadline or the line "end" ends it. Needs marked.sh.
+# A container's main process. It lives as long as jobrun holds its stdin open, and takes the job with it.
+# A line on stdin is a new deadline, in seconds from now. With $jr_outlasts_owner, only a deadline or the
+# line "end" ends it. It turns signals into the words of a `Message`. Needs marked.sh.
 : "${jr_series:?}" "${jr_shares_pids:?}" "${jr_greeting:=ready}" "${jr_outlasts_owner:=false}"
 
 # A shell that has just been forked can lose a TERM, so the timer is stopped by a KILL to its `sleep`.
@@ -25,15 +25,15 @@ jr_start_timer() {
 jr_end() {
   # In a shared PID namespace the engine calls a container stopped before its processes have gone.
   [ "$jr_shares_pids" = false ] || jr_kill_marked "$jr_series"
-  for jr_group in $jr_groups; do kill -KILL "-$jr_group"; done 2>/dev/null
   jr_stop_timer
   exit 0
 }
-jr_sleep='' jr_groups=''
+jr_sleep=''
 trap 'jr_sleep=; jr_end' ALRM
 trap jr_end TERM
 trap 'jr_signalled=yes; echo cancel' USR1
 trap 'jr_signalled=yes; echo superseded' USR2
+trap 'jr_signalled=yes; echo intruded' WINCH
 trap '' PIPE
 # Only now is it safe to signal this shell.
 echo "$jr_greeting"
@@ -42,7 +42,6 @@ while jr_signalled=; read -r jr_seconds || [ -n "$jr_signalled" ]; do
   case $jr_seconds in
     '') ;;
     end) jr_end ;;
-    =*) jr_groups=${jr_seconds#=} ;;
     *) jr_stop_timer && jr_start_timer "$jr_seconds" ;;
   esac
 done

@@ -2,9 +2,8 @@
 # Runs one phase and reports on it. Needs enter.sh and marked.sh.
 #
 # stdout: all that the phase writes, then the marker, then what it left in the background writes.
-# stderr: six fields, each ended by the marker: a line of numbers, what df says after a failure, and the four files.
-# The numbers are the bytes that it wrote, whether it may have left processes, its exit code, and the number of kills for memory.
-: "${jr_files:?}" "${jr_fence:?}" "${jr_workspace:?}" "${jr_own_cgroup=}" "${jr_mark:?}" "${jr_may_leave_processes:?}"
+# stderr: fields, each ended by the marker, in the order of `Report`.
+: "${jr_files:?}" "${jr_fence:?}" "${jr_workspace:?}" "${jr_in_container:?}" "${jr_mark:?}" "${jr_may_leave_processes:?}"
 
 jr_marker() {
   printf '\001%s' "$jr_fence"
@@ -12,7 +11,7 @@ jr_marker() {
 
 jr_count_memory_kills() {
   jr_kills=0 jr_cgroup=
-  [ "$jr_own_cgroup" = true ] || return 0
+  [ "$jr_in_container" = true ] || return 0
   while IFS=: read -r jr_key _ jr_value; do
     [ "$jr_key" != 0 ] || jr_cgroup=$jr_value
   done </proc/self/cgroup
@@ -36,11 +35,11 @@ jr_may_be_marked() {
   return 1
 }
 
-# Looking here spares jobrun a call to the engine when there are none.
+# Looking here spares jobrun a call to the engine when there are none. On the host, the supervisor knows better.
 jr_look_for_leftovers() {
   jr_leftovers=0
   [ "$jr_code" != 0 ] || [ "$jr_may_leave_processes" = false ] || return 0
-  { jr_marks_work && { ! jr_may_be_marked || jr_until_gone "$jr_mark" 0 0; }; } || jr_leftovers=1
+  { [ "$jr_in_container" = true ] && jr_marks_work && { ! jr_may_be_marked || jr_until_gone "$jr_mark" 0 0; }; } || jr_leftovers=1
 }
 
 # The kernel adds what a child wrote to its parent's count.
@@ -56,13 +55,12 @@ jr_show() {
   cat "$1" || while IFS= read -r jr_line || [ -n "$jr_line" ]; do printf '%s\n' "$jr_line"; done <"$1"
 }
 
-jr_supervise() {
+jr_run_and_report() {
   # `kill 0` in a script reaches us too. A caught signal is back to normal in the phase; an ignored one is not.
   trap : HUP INT QUIT TERM USR1 USR2
   jr_umask=$(umask)
   umask 0
   for jr_name in env path output summary; do true >"$jr_files.$jr_name"; done
-  echo $$ >"$jr_files.group"
   umask "$jr_umask"
   jr_count_memory_kills
   jr_kills_before=$jr_kills
@@ -74,8 +72,12 @@ jr_supervise() {
   jr_look_for_leftovers
   jr_count_written
   {
-    printf '%s %s %s %s' "$jr_written" "$jr_leftovers" "$jr_code" $((jr_kills - jr_kills_before))
+    # The shell may have complained of something as it started, such as a locale.
     jr_marker
+    for jr_number in "$jr_code" $((jr_kills - jr_kills_before)) "$jr_leftovers" "$jr_written"; do
+      printf %s "$jr_number"
+      jr_marker
+    done
     [ "$jr_code" = 0 ] || df -Pk "$jr_workspace" || :
     jr_marker
     for jr_name in env path output summary; do
@@ -84,17 +86,17 @@ jr_supervise() {
     done
   } >&3
   # An engine may drop the unread output of a command that has ended, so wait until all was read.
-  read -r _
+  [ "$jr_in_container" = false ] || read -r _
 }
 
 trap : HUP INT QUIT TERM USR1 USR2
 exec 3>&2 2>/dev/null
 # The relay makes us last as long as anything that can still write. Without it the engine would
 # close the stream, and the next write would kill a server that the phase left running.
-if command -v cat >/dev/null; then
-  jr_supervise | (trap '' HUP INT QUIT TERM USR1 USR2 && exec cat 3>&-)
+if [ "$jr_in_container" = true ] && command -v cat >/dev/null; then
+  jr_run_and_report | (trap '' HUP INT QUIT TERM USR1 USR2 && exec cat 3>&-)
 else
-  (jr_supervise)
+  (jr_run_and_report)
 fi
-# jobrun looks at this only if no report came, and then the supervisor was killed.
+# jobrun looks at this only if no report came, and then the shell that reports was killed.
 exit 137

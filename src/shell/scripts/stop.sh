@@ -4,9 +4,8 @@
 # the id and the command of each process. Needs set_mark.sh, marked.sh and python_stacks.sh.
 : "${jr_mark:?}" "${jr_grace:?}" "${jr_wants_stacks:?}" "${jr_stopped=}" "${jr_wants_names=false}"
 
-# On the host, jobrun's own shells have the last mark of the series.
 jr_name_process() {
-  [ "$jr_wants_names" = false ] || jr_has_mark "$1" "${jr_mark}9999999" || printf '%s %s\n' "${1#/proc/}" "$(jr_command_of "$1")" >&3
+  [ "$jr_wants_names" = false ] || printf '%s %s\n' "${1#/proc/}" "$(jr_command_of "$1")" >&3
 }
 
 jr_kill_the_rest() {

@@ -3,6 +3,5 @@
 : "${jr_files:?}" "${jr_rows:?}" "${jr_columns:?}"
 
 true >"$0"
-echo $$ >"$jr_files.group"
 stty rows "$jr_rows" cols "$jr_columns" 2>/dev/null
 jr_enter

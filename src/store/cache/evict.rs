@@ -1,15 +1,10 @@
 //! Keeps the cache within its limit. Entries are only moved to the trash here, which is instant.
 
-use std::{
-    collections::HashSet,
-    fs::{self, File},
-    path::Path,
-    time::Duration,
-};
+use std::{collections::HashSet, fs, path::Path, time::Duration};
 
 use super::{Cache, EntryMetadata, METADATA_FILE, SETTLED, metadata_in};
 use crate::{
-    base::files::is_still_at,
+    base::files::lock_if_unused,
     model::limits::Limits,
     store::{home, trash::Trash},
 };
@@ -71,6 +66,5 @@ impl Cache {
 
 /// Calls `discard` while nobody else can use the folder. Returns false if it is in use.
 fn if_unused(folder: &Path, discard: impl Fn(&Path) -> bool) -> bool {
-    let lock = File::open(folder).ok().filter(|lock| lock.try_lock().is_ok() && is_still_at(lock, folder));
-    lock.is_some_and(|_held| discard(folder))
+    lock_if_unused(folder).is_some_and(|_held| discard(folder))
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
-use super::journal::Journal;
+use super::journal::ExportJournal;
 use crate::{
     model::outcome::{Fault, FaultKind},
     store::s3,
@@ -41,8 +41,8 @@ impl From<std::io::Error> for StoreError {
 #[async_trait]
 pub trait Destination: Send + Sync {
     /// Takes parts of [`s3::PART_BYTES`]. All that it makes is in the journal, to be withdrawn from there.
-    async fn stage(&mut self, parts: BoxStream<'_, Bytes>, journal: &Journal) -> Result<(), StoreError>;
+    async fn stage(&mut self, parts: BoxStream<'_, Bytes>, journal: &ExportJournal) -> Result<(), StoreError>;
 
     /// If `more_follow`, one of those may still fail. So it then keeps what it replaces.
-    async fn publish(&mut self, more_follow: bool, journal: &Journal) -> Result<(), StoreError>;
+    async fn publish(&mut self, more_follow: bool, journal: &ExportJournal) -> Result<(), StoreError>;
 }

@@ -1,18 +1,15 @@
 //! What the journal notes of one unfinished export, and how that is taken back.
 
 use std::{
-    fs::{self, File},
-    io,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use futures::StreamExt;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
 
-use super::{destination::Destination, mark::is_export};
+use super::mark::is_export;
 use crate::{
     base::{
         blocking::blocking,

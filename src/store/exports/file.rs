@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use super::{
     destination::{Author, Destination, StoreError},
     entries::{Earlier, Entry, FileEntry, identity_of, is_users_file},
-    journal::Journal,
+    journal::ExportJournal,
     mark::Mark,
 };
 use crate::base::{blocking::blocking, files};
@@ -92,7 +92,7 @@ fn rename_if_free(from: &Path, to: &Path) -> io::Result<bool> {
 
 #[async_trait]
 impl Destination for FileDestination {
-    async fn stage(&mut self, mut parts: BoxStream<'_, Bytes>, journal: &Journal) -> Result<(), StoreError> {
+    async fn stage(&mut self, mut parts: BoxStream<'_, Bytes>, journal: &ExportJournal) -> Result<(), StoreError> {
         let own = self.clone();
         blocking(move || own.check_place()).await?;
         journal.record(Entry::File(self.entry.clone())).await?;
@@ -107,7 +107,7 @@ impl Destination for FileDestination {
         Ok(())
     }
 
-    async fn publish(&mut self, more_follow: bool, journal: &Journal) -> Result<(), StoreError> {
+    async fn publish(&mut self, more_follow: bool, journal: &ExportJournal) -> Result<(), StoreError> {
         loop {
             let own = self.clone();
             self.entry.earlier = blocking(move || own.look_at_earlier(more_follow)).await;

@@ -56,11 +56,11 @@ impl FirstVersionEntry {
 }
 
 #[derive(Clone)]
-pub struct Journal {
+pub struct ExportJournal {
     path: PathBuf,
 }
 
-impl Journal {
+impl ExportJournal {
     pub fn in_folder(work: &Path) -> Self {
         Self { path: work.join(FILE) }
     }

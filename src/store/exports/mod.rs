@@ -16,7 +16,7 @@ mod object;
 use std::{path::PathBuf, time::Duration};
 
 use destination::{Author, Destination, StoreError};
-pub use journal::Journal;
+pub use journal::ExportJournal;
 pub use mark::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC, is_export};
 
 use super::s3;

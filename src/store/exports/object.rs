@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use super::{
     destination::{Author, Destination, StoreError},
     entries::{Backup, Earlier, Entry, ObjectEntry, RUN_HEADER},
-    journal::Journal,
+    journal::ExportJournal,
     mark::PULL_REQUEST_HEADER,
 };
 use crate::{
@@ -50,7 +50,7 @@ impl ObjectDestination {
         Upload { client: &self.client, id: &self.entry.upload_id }
     }
 
-    async fn record(&self, journal: &Journal) -> Result<(), StoreError> {
+    async fn record(&self, journal: &ExportJournal) -> Result<(), StoreError> {
         Ok(journal.record(Entry::Object(self.entry.clone())).await?)
     }
 
@@ -64,7 +64,7 @@ impl ObjectDestination {
         }
     }
 
-    async fn try_to_publish(&mut self, more_follow: bool, journal: &Journal) -> Result<Publishing, StoreError> {
+    async fn try_to_publish(&mut self, more_follow: bool, journal: &ExportJournal) -> Result<Publishing, StoreError> {
         let found = self.check_place().await?;
         self.drop_backup().await?;
         self.entry.earlier = if found.is_some() { Earlier::NotKept } else { Earlier::Nothing };
@@ -124,7 +124,7 @@ impl ObjectDestination {
 
 #[async_trait]
 impl Destination for ObjectDestination {
-    async fn stage(&mut self, parts: BoxStream<'_, Bytes>, journal: &Journal) -> Result<(), StoreError> {
+    async fn stage(&mut self, parts: BoxStream<'_, Bytes>, journal: &ExportJournal) -> Result<(), StoreError> {
         let mut headers = vec![("content-type", "application/zstd".to_owned()), (RUN_HEADER, self.entry.run.clone())];
         if let Some(number) = self.pull_request {
             self.check_place().await?;
@@ -136,7 +136,7 @@ impl Destination for ObjectDestination {
         Ok(())
     }
 
-    async fn publish(&mut self, more_follow: bool, journal: &Journal) -> Result<(), StoreError> {
+    async fn publish(&mut self, more_follow: bool, journal: &ExportJournal) -> Result<(), StoreError> {
         let mut backoff = Backoff::new(self.idle);
         while let Publishing::Conflict(error) = self.try_to_publish(more_follow, journal).await? {
             tokio::time::sleep(backoff.after_failure().ok_or(error)?).await;

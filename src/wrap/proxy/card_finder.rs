@@ -15,7 +15,7 @@ use crate::{
     base::patterns::NamePatterns,
     cards::{Count, Kind, Pool},
     engine::{Engine, short_tag},
-    wrap::machine::WrapMachine,
+    wrap::machine::LazyMachine,
 };
 
 /// What cannot stand in a URL's path as part of an image's or a container's name.
@@ -23,7 +23,7 @@ pub const UNSAFE_IN_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b':').remove(b'@').remove(b'.').remove(b'-').remove(b'_');
 
 pub struct CardFinder<'a> {
-    pub machine: &'a WrapMachine,
+    pub machine: &'a LazyMachine,
     pub engine: &'a Engine,
     /// The body of the request that makes the container.
     pub config: &'a Value,
@@ -31,7 +31,7 @@ pub struct CardFinder<'a> {
 
 impl CardFinder<'_> {
     pub async fn find(&self) -> Result<Vec<(Pool, CardRequest)>, Refusal> {
-        let settings = &self.machine.context.settings;
+        let settings = &self.machine.settings;
         // The config's kinds go before the built-in ones, which may have the same tool.
         let mut kinds = Vec::from_iter(settings.config.kinds.iter());
         kinds.reverse();

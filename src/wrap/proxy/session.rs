@@ -16,21 +16,22 @@ use super::{
     rewrite::Assignment,
 };
 use crate::{
-    base::names::RUN_LABEL,
+    base::names::{RUN_LABEL, WRAP_LABEL},
     cards::Pool,
+    engine::Engine,
     machine::CdiSpec,
     model::outcome::Outcome,
-    runner::docker::{WRAP_LABEL, WrapEngine, new_label_value},
+    run::{Journal, Leftovers, Made, new_wrap_label},
     wrap::{
         cards::{CommandCards, Grant},
         held_cards::Wanted,
-        machine::WrapMachine,
+        machine::LazyMachine,
         printer::WaitingProcesses,
     },
 };
 
 pub struct Session {
-    machine: Arc<WrapMachine>,
+    machine: Arc<LazyMachine>,
     cards: Arc<CommandCards>,
     containers: CardContainers,
     waiting: WaitingProcesses,
@@ -50,7 +51,7 @@ struct Handler {
 }
 
 impl Session {
-    pub fn new(machine: Arc<WrapMachine>, cards: Arc<CommandCards>, waiting: WaitingProcesses) -> Self {
+    pub fn new(machine: Arc<LazyMachine>, cards: Arc<CommandCards>, waiting: WaitingProcesses) -> Self {
         Self {
             containers: CardContainers::new(cards.clone()),
             machine,
@@ -66,16 +67,12 @@ impl Session {
         std::mem::take(&mut *self.cancel_waits.lock().unwrap()).cancel();
     }
 
-    /// Returns when nothing more can be made or started through this session.
+    /// Returns when nothing more can be made or started through this session, and no card is given back from here.
     pub async fn close(&self) {
         self.calls.close();
         self.cancel_waits.lock().unwrap().cancel();
         self.calls.wait().await;
-    }
-
-    /// Until then, a container that stops gives its cards back.
-    pub fn stop_watching(&self) -> impl Future<Output = ()> {
-        self.containers.stop_watching()
+        self.containers.stop_watching().await;
     }
 
     pub async fn answer(
@@ -114,13 +111,12 @@ impl Handler {
         Ok(self.relay.exchange(request).await?.0)
     }
 
-    /// Once the engine has been reached, the watchdog knows where to clean up.
-    async fn engine(&self) -> Result<&WrapEngine, Refusal> {
+    async fn engine(&self) -> Result<&Engine, Refusal> {
         Ok(self.session.machine.engine().await?)
     }
 
     fn add_label(&self, config: &mut Value) {
-        json::set_label(config, WRAP_LABEL, new_label_value(&self.session.machine.context.run_id));
+        json::set_label(config, WRAP_LABEL, new_wrap_label(&self.session.machine.run.id));
     }
 
     async fn create_network(&self, request: ReadRequest) -> Result<Response, Refusal> {
@@ -136,19 +132,20 @@ impl Handler {
             return self.pass_on(request).await;
         }
         let engine = self.engine().await?;
+        let journal = &self.session.machine.run.journal;
         let assignments = self.equip(engine, &mut config).await?;
         self.add_label(&mut config);
         let replied = self.relay.exchange(request.with_json(&config)).await;
         let created = replied.as_ref().ok().filter(|(response, _)| response.status().is_success());
         let created: Value = created.and_then(|(_, body)| serde_json::from_slice(body).ok()).unwrap_or_default();
         match created["Id"].as_str() {
-            Some(id) if assignments.is_empty() => note_nameless_volumes(engine, id, &config).await,
+            Some(id) if assignments.is_empty() => note_nameless_volumes(engine, journal, id, &config).await,
             Some(id) => {
-                note_nameless_volumes(engine, id, &config).await;
-                self.session.containers.add(&engine.engine, id, assignments);
+                note_nameless_volumes(engine, journal, id, &config).await;
+                self.session.containers.add(engine, id, assignments);
                 if self.give_up.is_cancelled() {
                     // Nobody would start it, and it would keep its cards.
-                    engine.engine.force_remove_container(id).await.ok();
+                    Leftovers(engine).remove_container(id).await.ok();
                     return Err(Outcome::Cancelled("the request was cancelled".into()).into());
                 }
             }
@@ -158,15 +155,15 @@ impl Handler {
     }
 
     /// Waits for the cards that a new container wants, and puts them into its config.
-    async fn equip(&self, engine: &WrapEngine, config: &mut Value) -> Result<Vec<Assignment>, Refusal> {
-        let finder = CardFinder { machine: &self.session.machine, engine: &engine.engine, config };
+    async fn equip(&self, engine: &Engine, config: &mut Value) -> Result<Vec<Assignment>, Refusal> {
+        let finder = CardFinder { machine: &self.session.machine, engine, config };
         let requests = finder.find().await?;
         let uses_cdi =
             list(field(config, "HostConfig"), "DeviceRequests").iter().any(|one| text(one, "Driver") == "cdi");
         let mut specs = Vec::new();
         for (pool, _) in &requests {
             specs.push(match pool.kind.cdi.as_ref().filter(|_| uses_cdi) {
-                Some(name) => CdiSpec::find(&engine.engine, &*engine.machine, name).await?,
+                Some(name) => CdiSpec::find(engine, &*self.session.machine.machine().shell, name).await?,
                 None => None,
             });
         }
@@ -186,7 +183,7 @@ impl Handler {
         let grants = self.take(earlier.map(|grant| (&grant.pool, Wanted::These(grant.ids()))).collect()).await?;
         container.has_started.cancel();
         let replied = self.pass_on(request).await;
-        self.session.containers.watch_started(&self.engine().await?.engine, container.id, grants);
+        self.session.containers.watch_started(self.engine().await?, container.id, grants);
         replied
     }
 
@@ -203,7 +200,7 @@ impl Handler {
         if self.session.containers.is_empty() {
             return Ok(None);
         }
-        let engine = &self.engine().await?.engine;
+        let engine = self.engine().await?;
         Ok(self
             .session
             .containers
@@ -214,7 +211,7 @@ impl Handler {
 
     /// All or nothing.
     async fn take(&self, wanted: Vec<(&Pool, Wanted)>) -> Result<Vec<Grant>, Refusal> {
-        let events = &self.session.machine.context.events;
+        let events = &self.session.machine.run.events;
         let mut grants = Vec::new();
         for (pool, wanted) in wanted {
             let taking = self.session.cards.take(pool, &wanted, &self.give_up);
@@ -246,18 +243,18 @@ fn is_of_another_run(request: &ReadRequest, config: &Value) -> bool {
     has_our_name && field(config, "Labels").get(RUN_LABEL).is_some()
 }
 
-async fn note_nameless_volumes(engine: &WrapEngine, id: &str, config: &Value) {
+async fn note_nameless_volumes(engine: &Engine, journal: &Journal, id: &str, config: &Value) {
     let host = field(config, "HostConfig");
     // The engine removes the first kind with their container. Among the second, some are another container's.
     if field(host, "AutoRemove") == true || !list(host, "VolumesFrom").is_empty() {
         return;
     }
-    let container = inspect(&engine.engine, id).await.unwrap_or_default();
+    let container = inspect(engine, id).await.unwrap_or_default();
     let named = host.to_string();
     for mount in list(&container, "Mounts").iter().filter(|mount| text(mount, "Type") == "volume") {
         let name = text(mount, "Name");
         if name.len() == 64 && !named.contains(name) {
-            engine.volumes.add(name).await;
+            journal.add(Made::NamelessVolume(name.into())).await.ok();
         }
     }
 }

@@ -20,7 +20,11 @@ use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use crate::{
     base::{blocking::blocking, input::Invalid},
-    engine::{Engine, describe, image::Images, short_tag, status},
+    engine::{
+        describe,
+        image::{BUILD_LABEL, Images, remove_build_leftovers},
+        short_tag,
+    },
     model::{
         event::{Event, ImageEvent},
         outcome::{Fault, FaultKind, Outcome},
@@ -32,33 +36,6 @@ use crate::{
 
 /// How many images are kept for one job and one set of arguments.
 const KEPT: usize = 3;
-
-const BUILD_LABEL: &str = "jobrun.build";
-
-impl Engine {
-    /// Removes the nameless images of builds that broke or were cancelled, once they are `age` old.
-    /// Until then they spare the next try its first steps.
-    ///
-    /// It does not ask for a prune. With containerd's store, that breaks every pull and commit that is going on.
-    pub async fn remove_build_leftovers(&self, age: Duration) -> Result<(), Fault> {
-        let failed = |error| self.fault("remove what broken builds left", &error);
-        let filters =
-            [("dangling", "true"), ("label", BUILD_LABEL)].map(|(key, value)| (key.into(), vec![value.into()]));
-        let nameless = ListImagesOptions { filters: Some(filters.into()), ..Default::default() };
-        let latest = self.clock_at(tokio::time::Instant::now()) / 1000 - age.as_secs().cast_signed();
-        for image in self.api.list_images(Some(nameless)).await.map_err(failed)? {
-            if image.created > latest {
-                continue;
-            }
-            match self.api.remove_image(&image.id, None::<RemoveImageOptions>, None).await {
-                // Someone else has removed it, or is using it.
-                Err(error) if matches!(status(&error), Some(404 | 409)) => {}
-                removed => _ = removed.map_err(failed)?,
-            }
-        }
-        Ok(())
-    }
-}
 
 pub struct ImageBuilder<'a> {
     pub images: &'a Images<'a>,
@@ -103,9 +80,7 @@ impl ImageBuilder<'_> {
             events.send(Event::Image(ImageEvent::UpToDate { tag }));
             return Ok(id);
         }
-        images
-            .engine
-            .remove_build_leftovers(Duration::from_hours(24))
+        remove_build_leftovers(images.engine, Duration::from_hours(24))
             .await
             .unwrap_or_else(|fault| tracing::debug!("{fault}"));
         let began = Instant::now();

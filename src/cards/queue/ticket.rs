@@ -1,0 +1,129 @@
+//! A run's ticket: where it stands, and what it tells others.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{demand::Demand, priority::Priority};
+use crate::cards::{
+    card::{CardId, joined},
+    kind::Kind,
+};
+
+/// A waiter that is suspended or hung loses its place after this long.
+pub const WAITER_LIFE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Waiting(u64),
+    Gate,
+    Holding(Hold),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hold {
+    pub cards: Vec<CardId>,
+    /// When the holder's timeouts free them at the latest, in whole seconds. None if that is not known.
+    pub until: Option<Timestamp>,
+}
+
+impl Hold {
+    pub fn new(cards: Vec<CardId>, until: Option<Timestamp>) -> Self {
+        Self { cards, until: until.and_then(|until| Timestamp::from_second(until.as_second()).ok()) }
+    }
+}
+
+impl Place {
+    /// `tag` tells apart the holders' names, which need not be fought over.
+    pub fn name(&self, kind: &str, tag: &str) -> String {
+        match self {
+            Self::Waiting(number) => format!("jobrun-wait.{number}.{kind}"),
+            Self::Gate => format!("jobrun-gate.{kind}"),
+            Self::Holding(Hold { cards, until }) => {
+                let until = until.map(|until| format!("-{}", until.as_second())).unwrap_or_default();
+                format!("jobrun-hold.{}.{tag}{until}.{kind}", joined(cards, "-"))
+            }
+        }
+    }
+
+    /// The kind of card, if this is the name of a waiting ticket.
+    pub fn kind_awaited_by(name: &str) -> Option<&str> {
+        Some(name.strip_prefix("jobrun-wait.")?.split_once('.')?.1)
+    }
+
+    pub fn is_holders(name: &str) -> bool {
+        name.starts_with("jobrun-hold.")
+    }
+
+    /// Whether a waiter may have something to gain when a ticket gives up this name.
+    pub fn is_obstacle(name: &str) -> bool {
+        Self::is_holders(name) || name.starts_with("jobrun-wait.")
+    }
+
+    /// None if the name is not that of a ticket for these cards.
+    pub fn of(name: &str, kind: &Kind) -> Option<Self> {
+        [&kind.name].into_iter().chain(&kind.twins).find_map(|kind| Self::parse(name, kind))
+    }
+
+    pub fn parse(name: &str, kind: &str) -> Option<Self> {
+        let parts: Vec<&str> = name.strip_suffix(kind)?.strip_suffix('.')?.split('.').collect();
+        match parts[..] {
+            ["jobrun-wait", number] => number.parse().ok().map(Self::Waiting),
+            ["jobrun-gate"] => Some(Self::Gate),
+            ["jobrun-hold", cards, tag] => {
+                let cards = cards.split('-').map(|id| id.parse().ok()).collect::<Option<_>>()?;
+                let until =
+                    tag.split_once('-').and_then(|(_, second)| Timestamp::from_second(second.parse().ok()?).ok());
+                Some(Self::Holding(Hold { cards, until }))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// What a ticket tells others. Fields may be added, and a missing one has its default.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TicketInfo {
+    pub run: String,
+    /// The job, and who started it where.
+    pub about: String,
+    /// The demand, for a person.
+    pub wants: String,
+    /// The cards that it chooses from.
+    pub pool: Vec<CardId>,
+    pub demand: Demand,
+    pub priority: Priority,
+    /// It holds no cards for longer.
+    pub timeout_seconds: Option<u64>,
+    /// The cards that its command has already, and keeps while it waits.
+    pub holds: Vec<CardId>,
+}
+
+impl TicketInfo {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("it is plain data")
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Ticket {
+    pub place: Place,
+    pub info: TicketInfo,
+}
+
+impl Ticket {
+    /// Empty unless it is a holder's.
+    pub fn held_cards(&self) -> &[CardId] {
+        if let Place::Holding(hold) = &self.place { &hold.cards } else { &[] }
+    }
+
+    /// A run may stand in two ledgers, and twice in an engine's. This gives each of its places once.
+    pub fn without_duplicates(tickets: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut tickets = Vec::from_iter(tickets);
+        tickets.sort_by(|a, b| (&a.place, &a.info.run).cmp(&(&b.place, &b.info.run)));
+        tickets.dedup_by(|a, b| a.place == b.place && a.info.run == b.info.run);
+        tickets
+    }
+}

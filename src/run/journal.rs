@@ -1,0 +1,76 @@
+//! The list of what a run has made outside its work directory. It is written before the thing is made.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::backend::Address;
+use crate::{
+    base::{blocking::Worker, files},
+    model::outcome::{Fault, FaultKind},
+    shell::Mark,
+};
+
+/// In the run's work directory. The number is the version of its format.
+const FILE: &str = "journal-1.json";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Made {
+    /// Processes on this machine, with a mark of this series.
+    Processes(Mark),
+    Directory(PathBuf),
+    /// Anything there that has the run's label.
+    OnBackend(Address),
+    /// Containers that do not end by themselves when their engine is restarted.
+    LiveRestore,
+    /// The containers and networks of a wrapped command.
+    WrappedContainers,
+    /// A volume of such a container. It cannot have a label, and `docker rm` leaves it behind.
+    NamelessVolume(String),
+    /// An image that an engine is making, and will finish whatever happens to the run.
+    UnfinishedImage(String),
+    /// A file on the board.
+    Notice(PathBuf),
+}
+
+#[derive(Clone)]
+pub struct Journal {
+    file: PathBuf,
+    entries: Worker<Vec<Made>>,
+}
+
+impl Journal {
+    pub fn new(work: &Path) -> Self {
+        Self { file: work.join(FILE), entries: Worker::start(Vec::new()) }
+    }
+
+    /// The entries of a dead run.
+    pub fn read(work: &Path) -> Vec<Made> {
+        serde_json::from_slice(&fs::read(work.join(FILE)).unwrap_or_default()).unwrap_or_default()
+    }
+
+    pub async fn entries(&self) -> Vec<Made> {
+        self.entries.call(|entries| entries.clone()).await
+    }
+
+    pub async fn add(&self, made: Made) -> Result<(), Fault> {
+        self.change(move |entries| entries.extend(Some(made).filter(|made| !entries.contains(made)))).await
+    }
+
+    /// For things that are gone. On a full disk the file keeps them, which does no harm.
+    pub async fn remove(&self, gone: Vec<Made>) {
+        self.change(move |entries| entries.retain(|made| !gone.contains(made))).await.ok();
+    }
+
+    async fn change(&self, change: impl FnOnce(&mut Vec<Made>) + Send + 'static) -> Result<(), Fault> {
+        let file = self.file.clone();
+        let writing = self.entries.call(move |entries| {
+            change(entries);
+            files::write_atomically(&file, &serde_json::to_vec(entries)?)
+        });
+        writing.await.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
+    }
+}

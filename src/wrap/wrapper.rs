@@ -1,0 +1,110 @@
+//! What the runs of one `jobrun wrap` share.
+
+use std::{
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use tokio::net::UnixListener;
+
+use super::{proxy::EngineProxy, settings::WrapSettings, variables::WrapVariables};
+use crate::{
+    base::environment::Environment,
+    model::{
+        Loss,
+        cancel::Cancel,
+        outcome::{Fault, FaultKind, Outcome},
+    },
+    run::{CommandLine, Fallback, Journal, Left, Made, Order, Supervised},
+    shell::Mark,
+};
+
+/// From TERM to KILL. It leaves time to remove the containers before an agent kills jobrun too.
+pub const GRACE: Duration = Duration::from_secs(4);
+/// A socket's path may have only 107 bytes, and jobrun's home or `$TMPDIR` may be longer.
+const SOCKETS_PARENT: &str = "/tmp";
+const SOCKET: &str = "docker.sock";
+/// These would make a client pass over `DOCKER_HOST`, or speak TLS to it.
+const CLIENT_VARIABLES: [&str; 4] = ["DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"];
+
+pub struct Wrapper {
+    pub settings: Arc<WrapSettings>,
+    /// A private one, for sockets.
+    pub directory: PathBuf,
+    pub proxy: EngineProxy,
+    /// What is changed for the command.
+    pub variables: WrapVariables,
+    pub mark: Mark,
+    /// It hears if the command's supervisor is killed.
+    pub loss: Loss,
+    journal: Journal,
+}
+
+/// The socket has its own mode too, since it may be mounted into a container without its directory.
+pub fn listen(path: &Path) -> io::Result<UnixListener> {
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+impl Wrapper {
+    /// The command is not started yet.
+    pub async fn start(settings: Arc<WrapSettings>, journal: &Journal) -> Result<Self, Fault> {
+        let directory = Path::new(SOCKETS_PARENT).join(format!("jobrun-wrap.{:016x}", fastrand::u64(..)));
+        let mark = Mark::random();
+        journal.add(Made::Processes(mark)).await?;
+        journal.add(Made::Directory(directory.clone())).await?;
+        let listener = DirBuilder::new().mode(0o700).create(&directory).and_then(|()| listen(&directory.join(SOCKET)));
+        let listener = listener.map_err(|error| FaultKind::Disk.io("cannot make the socket in /tmp", &error))?;
+        let proxy = EngineProxy::start(listener, &settings).map_err(|why| {
+            FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}", settings.endpoint.address))
+        })?;
+        let mut variables = WrapVariables::default();
+        variables.change(
+            "DOCKER_HOST",
+            Some(format!("unix://{}", directory.join(SOCKET).display())),
+            &settings.environment,
+        );
+        CLIENT_VARIABLES.iter().for_each(|name| variables.change(name, None, &settings.environment));
+        Ok(Self { settings, directory, proxy, variables, mark, loss: Loss::default(), journal: journal.clone() })
+    }
+
+    /// It has jobrun's own terminal and streams. The exit codes of a failure are a shell's.
+    pub async fn start_command(&self, environment: &Environment) -> Result<Supervised, Outcome> {
+        let settings = &self.settings;
+        settings.has_started.store(true, Ordering::SeqCst);
+        let command_line = CommandLine {
+            words: settings.command.clone(),
+            variables: environment.variables.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
+            umask: environment.umask,
+            has_own_session: false,
+            mark: Some(self.mark),
+        };
+        let streams = [Stdio::inherit(), Stdio::inherit(), Stdio::inherit()];
+        let fallback = Fallback { mark: self.mark, loss: self.loss.clone() };
+        Supervised::start(command_line, streams, fallback, &settings.environment).await.map_err(|error| {
+            Outcome::Failed {
+                code: if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 },
+                reason: format!("cannot run {}: {error}", settings.command[0].display()),
+            }
+        })
+    }
+
+    /// Sends TERM to all of the command's processes, and KILL after `grace` or a second cancel.
+    pub async fn end_command(&self, command: &Supervised, grace: Duration, cancel: &Cancel) -> Left {
+        command.send(Order::End(grace)).await;
+        let left = tokio::select! {
+            left = command.ended() => left,
+            () = cancel.hurried() => command.end(Duration::ZERO).await,
+        };
+        if left == Left::Nothing {
+            self.journal.remove(vec![Made::Processes(self.mark)]).await;
+        }
+        left
+    }
+}
