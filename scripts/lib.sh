@@ -159,34 +159,29 @@ start_building_tests() {
   trap 'jobs -p | xargs -r kill 2>/dev/null || true' EXIT
 }
 
-# Runs each argument as a command, all at the same time, and then prints their output one after the other.
-side_by_side() {
-  local logs index pids=() code=0
-  logs=$(mktemp -d)
-  for ((index = 1; index <= $#; index++)); do
-    eval "${!index}" >"$logs/$index" 2>&1 &
-    pids[index]=$!
-  done
-  for index in "${!pids[@]}"; do
-    wait "${pids[index]}" || code=1
-    cat "$logs/$index"
-  done
-  rm -r "$logs"
-  return "$code"
+need_nextest() {
+  need_conda cargo-nextest:cargo-nextest || die "install cargo-nextest, or micromamba"
 }
 
-# The names of the tests in tests/engine that the arguments pick.
+# The names of the tests in tests/engine that nextest's arguments pick.
 engine_tests() {
-  cargo test --locked --quiet --test engine -- --list --skip bench:: "$@" | sed -n 's/: test$//p'
+  cargo nextest list --locked --cargo-quiet --test engine --message-format oneline "$@" | cut -d' ' -f2
 }
 
-# test_on_engine KIND [ARGUMENT...] runs the tests in tests/engine that the arguments pick, beside a throwaway engine.
+# test_on_engine KIND FILTERSET [ARGUMENT...] runs those tests of tests/engine beside a throwaway engine. The arguments
+# are nextest's. $NEXTEST_PROFILE may name another profile than `engine`.
 test_on_engine() {
-  local skips=(--skip bench::)
+  local filter=$2 built=${CARGO_TARGET_DIR:-$root/target}/nextest profile=${NEXTEST_PROFILE:-engine}
   # Docker before 23 cannot start a privileged container on every machine, nor can Docker with userns-remap.
-  [[ $1 != installed && $1 != 28-userns ]] || skips+=(--skip ::privileged:: --skip ixuca::)
-  need_engine_tests "$(engine_tests "${skips[@]}" "${@:2}")"
-  # Many of these tests wait more than they work.
-  cargo test --locked --test engine --config "target.'cfg(all())'.runner = ['scripts/with-engine', '$1']" \
-    -- --quiet --test-threads 6 "${skips[@]}" "${@:2}"
+  [[ $1 != installed && $1 != 28-userns ]] || filter="($filter) - test(::privileged::) - test(ixuca::)"
+  local choice=(--profile "$profile" -E "$filter" "${@:3}")
+  need_nextest
+  need_engine_tests "$(engine_tests "${choice[@]}")"
+  # Beside the engine, nextest runs as root and has no cargo. So it is told here what has been built.
+  mkdir -p "$built/$profile"
+  cargo metadata --locked --no-deps --format-version 1 >"$built/cargo.json"
+  cargo nextest list --locked --cargo-quiet --test engine --list-type binaries-only --message-format json >"$built/binaries.json"
+  "$root/scripts/with-engine" "$1" "$(command -v cargo-nextest)" nextest run \
+    --cargo-metadata "$built/cargo.json" --binaries-metadata "$built/binaries.json" \
+    --config "target.'cfg(all())'.runner = '$root/scripts/with-own-board'" "${choice[@]}"
 }

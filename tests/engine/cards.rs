@@ -72,7 +72,7 @@ fn a_kill_while_the_files_are_being_saved_leaves_no_image() {
     std::thread::sleep(std::time::Duration::from_millis(200));
     started.signal(nix::sys::signal::SIGKILL);
     let run = started.wait().run;
-    let reaping = || command_lines().iter().any(|line| line.contains(&format!("reap {run}")));
+    let reaping = || command_lines().iter().any(|line| line.contains(&format!("jr-watchdog {run}")));
     eventually("the watchdog", reaping);
     eventually("the watchdog's end", || !reaping());
     assert_eq!(sandbox.remains(&run), [""; 0]);
@@ -149,8 +149,7 @@ fn a_failure_is_the_cards_fault_only_if_one_of_its_own_is_sick_afterwards() {
 }
 
 #[test]
-fn quiet_machine_a_tool_that_hangs_or_fails_is_a_device_fault() {
-    let _alone = alone();
+fn a_tool_that_hangs_or_fails_is_a_device_fault() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let mut config = rack.config();

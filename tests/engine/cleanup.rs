@@ -23,8 +23,7 @@ fn stubborn(sandbox: &Sandbox, seconds: &str, container: &str) {
 }
 
 #[test]
-fn quiet_machine_a_signal_or_the_cancel_command_ends_the_run_in_order() {
-    let _quiet = alone();
+fn a_signal_or_the_cancel_command_ends_the_run_in_order() {
     let sandbox = Sandbox::new();
     for signal in [Some(SIGINT), Some(SIGTERM), Some(SIGHUP), None] {
         let seconds = unique_seconds();
@@ -97,7 +96,9 @@ fn a_container_whose_creation_was_under_way_is_removed_too() {
         eventually("the create call", || proxy.requests().iter().any(is_create));
         started.signal(signal);
         let run = started.wait().run;
-        eventually("the watchdog's end", || !command_lines().iter().any(|line| line.contains(&format!("reap {run}"))));
+        eventually("the watchdog's end", || {
+            !command_lines().iter().any(|line| line.contains(&format!("jr-watchdog {run}")))
+        });
         std::thread::sleep(std::time::Duration::from_secs(1));
         eventually("the cleanup", || sandbox.remains(&run).is_empty());
     }

@@ -79,8 +79,7 @@ fn a_suspended_waiter_loses_its_place_and_queues_again() {
 }
 
 #[test]
-fn quiet_machine_waiting_does_not_count_against_the_timeout() {
-    let _quiet = alone();
+fn waiting_does_not_count_against_the_timeout() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     sandbox.sh("touch rack/busy{0,1,2,3}");
@@ -130,14 +129,13 @@ const LOCKING: &str = r#"phases:
   - run: rm /built"#;
 
 #[test]
-fn quiet_machine_twelve_clients_with_random_kills_never_overlap_and_never_starve_a_job_that_wants_all() {
-    let _quiet = alone();
+fn twelve_clients_with_random_kills_never_overlap_and_never_starve_a_job_that_wants_all() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let kinds = container_kinds();
     let rounds: u64 = std::env::var("JOBRUN_CHAOS_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
     let client = |seed: u64| {
-        let sandbox = Sandbox::beside();
+        let sandbox = Sandbox::new();
         let mut rng = fastrand::Rng::with_seed(seed);
         rack.share_with(&sandbox);
         let count = ["all", "1", "2", "1", "3", "1"][seed as usize % 6];

@@ -7,7 +7,6 @@ use std::{
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::RwLockReadGuard,
 };
 
 use serde_json::Value;
@@ -26,8 +25,6 @@ pub struct Sandbox {
     wrapper: RefCell<Option<String>>,
     /// Each lists what there is of a run in one place outside the home.
     pub remains_elsewhere: Vec<fn(&str) -> Vec<String>>,
-    /// Keeps tests waiting that need the machine to themselves.
-    pub share_of_machine: Option<RwLockReadGuard<'static, ()>>,
 }
 
 impl Sandbox {
@@ -40,7 +37,6 @@ impl Sandbox {
             user: None,
             wrapper: RefCell::default(),
             remains_elsewhere: Vec::new(),
-            share_of_machine: None,
         };
         sandbox.env("PATH", format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()));
         sandbox.env("HOME", sandbox.root().display()).env("TMPDIR", sandbox.root().display());
@@ -121,10 +117,6 @@ impl Sandbox {
     /// Runs jobrun through a program that ends by replacing itself with it.
     pub fn through(&self, wrapper: &str) {
         self.wrapper.replace(Some(wrapper.into()));
-    }
-
-    pub fn is_wrapped(&self) -> bool {
-        self.wrapper.borrow().is_some()
     }
 
     /// Any program, in the surroundings that jobrun would get.

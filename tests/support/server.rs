@@ -141,7 +141,6 @@ impl Server {
 
 /// A port for a server that cannot choose its own. It is below the range that the kernel hands out.
 pub fn free_port() -> u16 {
-    static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(20_000);
-    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(11_000..20_000));
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }

@@ -14,9 +14,11 @@ impl Cluster {
     pub fn shared() -> &'static Self {
         CLUSTER.get_or_init(|| {
             let folder = Engine::shared().path("cluster");
-            stdout_of(
-                Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-cluster")).arg("up").arg(&folder),
-            );
+            // Each test has a process of its own, and the cluster outlasts them all.
+            let once = r#"[ -e "$1.up" ] || { "$0" up "$1" && touch "$1.up"; }"#;
+            let mut command = Command::new("flock");
+            command.arg("--close").arg(folder.with_extension("lock")).args(["sh", "-c", once]);
+            stdout_of(command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-cluster")).arg(&folder));
             Self(folder)
         })
     }

@@ -232,6 +232,13 @@ impl EngineProxy {
     }
 }
 
+/// Lets a request take effect on the shared engine, and throws the reply away.
+pub fn pass_on_unanswered(request: &Request) {
+    let mut engine = UnixStream::connect(Engine::shared().socket()).unwrap();
+    engine.write_all(&[request.head().as_bytes(), &request.body].concat()).unwrap();
+    io::Read::read_exact(&mut engine, &mut [0]).unwrap();
+}
+
 fn splice(request: &Request, mut input: BufReader<UnixStream>, mut client: UnixStream) -> io::Result<()> {
     let mut engine = UnixStream::connect(Engine::shared().socket())?;
     engine.write_all(&[request.head().as_bytes(), &request.body].concat())?;

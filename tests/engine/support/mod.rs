@@ -19,12 +19,11 @@ pub use balancer::LoadBalancer;
 pub use cards::{Rack, container_kinds, device_nodes};
 pub use cluster::Cluster;
 pub use common::*;
-pub use engine::{Engine, EngineProxy, docker, import_image};
+pub use engine::{Engine, EngineProxy, docker, import_image, pass_on_unanswered};
 pub use minio::Minio;
 pub use nvidia::{CUDA_IMAGE, NvidiaHost};
 pub use private_git::private_git_server;
 pub use registry::Registry;
-pub use sandbox::alone;
 pub use wrap::{conda_tool, engine_with_gpus};
 
 /// Where `scripts/lib.sh` unpacks packages.
