@@ -1,15 +1,8 @@
-//! One queue for a machine: its engine, its `host` runs, runs of the first release, and drained cards.
+//! One queue for a machine: its engine, its `host` runs, runs of other releases, and drained cards.
 
 use serde_json::json;
 
 use crate::support::*;
-
-const HOLD: &str = "phases: [{run: 'echo \"got $JOBRUN_DEVICES.\"; until [ -e $RACK/go ]; do sleep 0.05; done'}]";
-
-fn holding_job(rack: &Rack, count: &str) -> String {
-    let container = format!("container: {{image: test/full, options: -v {0}:{0}}}", rack.folder);
-    rack.job(&format!("count: {count}"), &format!("{container}\n{}", HOLD.replace("$RACK", &rack.folder)))
-}
 
 #[test]
 fn a_host_run_and_a_run_on_the_engine_never_share_a_card() {
@@ -25,7 +18,7 @@ fn a_host_run_and_a_run_on_the_engine_never_share_a_card() {
         (&outsider, "host", "got 2."),
         (&sandbox, "host", "got 3."),
     ] {
-        runs.push(sandbox.job(&holding_job(&rack, "1")).start(&format!("job.yml --runner {runner}")));
+        runs.push(sandbox.job(&rack.holding_job("count: 1", "go")).start(&format!("job.yml --runner {runner}")));
         runs.last_mut().unwrap().wait_for(words);
     }
     runs.push(sandbox.start("job.yml"));
@@ -35,15 +28,15 @@ fn a_host_run_and_a_run_on_the_engine_never_share_a_card() {
     runs.into_iter().for_each(|run| _ = run.finish().passes().never_says("warning"));
 }
 
-/// The first release knows only the engine's containers, and reads their names by this pattern.
+/// A run from another machine may be of any release. It knows only the engine's containers, and reads their names by this pattern.
 #[test]
-fn the_first_release_and_this_one_read_each_others_tickets() {
+fn releases_read_each_others_tickets() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let claim = json!({"run": "0123456789ab", "about": "old", "wants": "2", "pool": [0, 1, 2, 3]});
     let name = format!("jobrun-hold.0-2.0123456789ab.{}", rack.kind);
     let old = docker(&format!("run -d --rm --name {name} -l 'jobrun.claim={claim}' test/busybox sleep 600"));
-    sandbox.job(&holding_job(&rack, "1"));
+    sandbox.job(&rack.holding_job("count: 1", "go"));
     let runs = [("docker", "got 1."), ("host", "got 3.")].map(|(runner, words)| {
         let mut run = sandbox.start(&format!("job.yml --runner {runner}"));
         run.wait_for(words);
@@ -79,19 +72,20 @@ fn a_drain_outlasts_a_restart_and_a_prune_and_holds_for_every_user() {
 }
 
 #[test]
-fn cards_that_fall_idle_at_the_end_of_a_list_go_to_the_next_job_unless_they_are_exclusive() {
+fn cards_that_fall_idle_at_the_end_of_a_list_go_to_the_next_job_unless_they_are_mapped_into_its_container() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let list = "phases: [{each: [short, go], per_device: 1, run: 'until [ $JOBRUN_ITEM = short -o -e /rack/go ]; do sleep 0.05; done'}]";
-    let mut first = sandbox.job(&rack.job("count: all", list)).start("job.yml");
+    let mut first = sandbox.job(&rack.job("count: all", list)).start("job.yml --docker-option=--privileged");
     first.wait_for("gave back card 0");
     sandbox.run(&rack.job("count: 3", "phases: [{run: 'echo \"got $JOBRUN_DEVICES.\"'}]")).passes().says("got 0,2,3.");
     sandbox.write("rack/go", "");
     first.finish().passes();
 
+    let list = rack.job("count: 2", "phases: [{each: [0, 2], per_device: 1, run: sleep $JOBRUN_ITEM}]");
+    sandbox.run(&list).passes().says("gave back cards 0,1");
     rack.make_exclusive(&sandbox);
-    let ran = sandbox.run(&rack.job("count: 2", "phases: [{each: [0, 2], per_device: 1, run: sleep $JOBRUN_ITEM}]"));
-    ran.passes().says("gave back cards 0,1");
+    sandbox.run(&list).passes().says("gave back cards 0,1");
 }
 
 #[test]

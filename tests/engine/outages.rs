@@ -35,6 +35,23 @@ fn every_kind_of_call_is_repeated_after_a_503() {
 }
 
 #[test]
+fn every_kind_of_call_may_take_effect_and_lose_its_reply() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let lost = Mutex::new(std::collections::HashSet::new());
+    let _proxy = EngineProxy::start(&sandbox, move |request| {
+        let calls = ["/containers/create", "/volumes/create", "/attach", "/start", "/exec", "/rename", "/commit"];
+        let call = calls.into_iter().find(|call| request.path.split('?').next().unwrap().ends_with(call))?;
+        lost.lock().unwrap().insert((call, request.path.contains("/exec/"))).then_some(())?;
+        pass_on_unanswered(request);
+        Some(Reply::new(504, ""))
+    });
+    sandbox.write("src/file", "");
+    let phases = "sources: {s: {path: src}}\nphases: [{run: touch /built}, {needs_devices: true, run: ls /built file}]";
+    sandbox.run(&rack.job("count: 1", phases)).passes().never_says("warning");
+}
+
+#[test]
 fn a_build_is_sent_again_after_a_503() {
     let sandbox = Sandbox::new();
     let _proxy = failing_once(&sandbox, &["/build"]);

@@ -192,3 +192,27 @@ fn mistakes_in_a_lists_keys_are_refused_before_the_job_starts() {
         .jobrun("check")
         .is_refused("blocks of 2 do not fill a block of 5");
 }
+
+#[test]
+fn items_that_fail_together_share_their_questions_to_the_tool() {
+    let sandbox = Sandbox::on_host();
+    let devices = one_card(&sandbox, "20s");
+    let items = Vec::from_iter(0..32);
+    let phases = format!("phases: [{{run: rm $HOME/calls}}, {{each: {items:?}, max_parallel: 4, run: exit 7}}]");
+    sandbox.run(&format!("{devices}\n{phases}")).exits(7);
+    let calls = sandbox.read("calls").len();
+    assert!(calls < 24, "{calls}");
+}
+
+#[test]
+fn the_debug_log_says_what_a_lease_waits_for() {
+    let sandbox = Sandbox::on_host();
+    let devices = one_card(&sandbox, "20s");
+    let mut holder = sandbox.job(&format!("{devices}\nphases: [{{run: echo holding; sleep 600}}]")).start("job.yml");
+    let run = holder.wait_for("holding\n").run_id().unwrap();
+    let ran = sandbox
+        .env("JOBRUN_LOG", "debug")
+        .run(&format!("{}, wait: 1s}}\nphases: [{{run: x}}]", devices.trim_end_matches('}')));
+    let explains = |line: &str| [&ran.run, "lease{", &format!("run {run}")].iter().all(|words| line.contains(*words));
+    assert!(ran.stderr.lines().any(explains), "{ran}");
+}

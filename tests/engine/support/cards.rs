@@ -9,7 +9,7 @@ cd "$RACK"; [ ! -e hang ] || exec sleep 600
 case $1 in
   --query-gpu=*compute_cap*) [ ! -e old-driver ] || { echo 'Field "compute_cap" is not a valid field to query.'; exit 2; } ;;
   --query-gpu=*) ;;
-  --query-compute-apps=*) echo 'gpu_uuid, pid, process_name'; for f in busy*; do [ ! -e $f ] || echo "GPU-${f#busy}a, 77, train"; done; exit ;;
+  --query-compute-apps=*) echo 'gpu_uuid, pid, process_name'; for f in busy*; do [ ! -e $f ] || echo "GPU-${f#busy}a, $(grep . $f || echo 77), train"; done; exit ;;
   *) exit 2 ;;
 esac
 echo 'index, name, memory.total [MiB], memory.used [MiB], uuid, compute_cap, gpu_recovery_action'
@@ -19,6 +19,7 @@ done"#;
 
 /// Four cards of a kind that no other rack has. Files in the folder `rack` change what the tool
 /// says (`sickN`, `busyN`, `hang`, `old-driver`) and what the check in the container finds (`brokenN`).
+/// `busyN` may have the id of the process.
 pub struct Rack {
     pub kind: String,
     pub folder: String,
@@ -68,6 +69,16 @@ impl Rack {
             "options": format!("-v {folder}:/rack"), "setup": "export SDK=ready",
             "check": "for id in $(echo $JOBRUN_DEVICES | tr , ' '); do [ ! -e /rack/broken$id ] || { echo no answer; exit 3; }; done",
         }}})
+    }
+
+    /// A job for any runner. It says "got CARDS.", and keeps them until the rack has the file `until`.
+    pub fn holding_job(&self, devices: &str, until: &str) -> String {
+        let folder = &self.folder;
+        let script = format!(r#"echo "got $JOBRUN_DEVICES."; until [ -e {folder}/{until} ]; do sleep 0.05; done"#);
+        self.job(
+            devices,
+            &format!("container: {{image: test/full, options: -v {folder}:{folder}}}\nphases: [{{run: '{script}'}}]"),
+        )
     }
 
     /// A job's text, with `$NODES` for a command that lists the card nodes that the container has.
