@@ -25,9 +25,9 @@ pub fn is_still_at(file: &fs::File, path: &Path) -> bool {
     file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|there| there.ino() == open.ino()))
 }
 
-/// How many bytes of the disk the things in a folder take.
-pub fn disk_usage(folder: &Path) -> u64 {
-    let entries = walkdir::WalkDir::new(folder).min_depth(1).same_file_system(true).into_iter().flatten();
+/// How many bytes of the disk the things in a directory take.
+pub fn disk_usage(directory: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(directory).min_depth(1).same_file_system(true).into_iter().flatten();
     entries.flat_map(|entry| entry.path().symlink_metadata()).map(|found| found.blocks() * 512).sum()
 }
 
@@ -46,13 +46,13 @@ pub fn write_atomically_with_mode(path: &Path, content: &[u8], mode: u32) -> io:
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return fs::File::options().append(true).open(path)?.write_all(content);
     }
-    let folder = path.parent().unwrap_or(path);
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    let directory = path.parent().unwrap_or(path);
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(directory)?;
     file.write_all(content)?;
     file.persist(path).map(drop).map_err(|failed| failed.error)
 }
 
-/// Removes a file or a whole tree, read-only folders too. It follows no link.
+/// Removes a file or a whole tree, read-only directories too. It follows no link.
 pub fn remove(path: &Path) -> io::Result<()> {
     let removed = match path.symlink_metadata() {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|error| {
@@ -68,18 +68,18 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 fn open_up(top: &Path) -> io::Result<()> {
-    let mut folders = vec![top.to_owned()];
-    while let Some(folder) = folders.pop() {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(&folder)? {
+    let mut directories = vec![top.to_owned()];
+    while let Some(directory) = directories.pop() {
+        fs::set_permissions(&directory, Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(&directory)? {
             let entry = entry?;
-            folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+            directories.extend(entry.file_type()?.is_dir().then(|| entry.path()));
         }
     }
     Ok(())
 }
 
-/// Copies a file or a link with its mode and time, or makes a folder. What is at `to` is replaced
+/// Copies a file or a link with its mode and time, or makes a directory. What is at `to` is replaced
 /// and never written through. Sockets, pipes and devices are left out.
 pub fn copy_entry(from: &Path, found: &Metadata, to: &Path) -> io::Result<()> {
     match to.symlink_metadata() {
@@ -100,7 +100,7 @@ pub fn copy_entry(from: &Path, found: &Metadata, to: &Path) -> io::Result<()> {
     set_modified(to, found.modified()?)
 }
 
-/// Makes `top/path` a link to `target`, with real folders above it. What is in the way is replaced.
+/// Makes `top/path` a link to `target`, with real directories above it. What is in the way is replaced.
 pub fn link_below(top: &Path, path: &Path, target: &Path) -> io::Result<()> {
     let mut place = top.to_owned();
     for part in path.components().filter(|part| matches!(part, Component::Normal(_))) {

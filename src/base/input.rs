@@ -67,7 +67,7 @@ impl Origin {
         }
     }
 
-    /// The path of this folder on disk. A bundled one is first written out below `scratch`.
+    /// The path of this directory on disk. A bundled one is first written out below `scratch`.
     pub fn on_disk(&self, scratch: &Path) -> std::io::Result<PathBuf> {
         let Self::Bundled(path) = self else { return Ok(self.path().to_owned()) };
         for (top, dir) in BUNDLE.iter().filter(|(top, _)| path.starts_with(top)) {
@@ -77,7 +77,7 @@ impl Origin {
         Ok(scratch.join(path))
     }
 
-    /// The files at the top of the bundled `jobs` folder.
+    /// The files at the top of the bundled `jobs` directory.
     pub fn bundled_jobs() -> impl Iterator<Item = Self> {
         let (top, jobs) = &BUNDLE[0];
         jobs.files().map(move |file| Self::Bundled(Path::new(top).join(file.path())))

@@ -66,8 +66,8 @@ ascend:
   visible_env: ASCEND_RT_VISIBLE_DEVICES
   # CANN's images do this in their entrypoint, which jobrun does not run.
   setup: |
-    for jr_folder in /usr/local/Ascend/driver/lib64 /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driver/lib64/driver; do
-      [ ! -d "$jr_folder" ] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$jr_folder
+    for jr_directory in /usr/local/Ascend/driver/lib64 /usr/local/Ascend/driver/lib64/common /usr/local/Ascend/driver/lib64/driver; do
+      [ ! -d "$jr_directory" ] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$jr_directory
     done
     # dash gives no arguments to a file that it sources, but the file sees those of the function.
     jr_source() { [ ! -f "$jr_file" ] || . "$jr_file" || :; }

@@ -23,12 +23,12 @@ fn ancestors() -> Vec<Pid> {
     std::iter::successors(Some(getppid()), parent_within_step).collect()
 }
 
-pub struct Step {
+pub struct ActionsStep {
     ancestors: Vec<Pid>,
     log: Option<WorkerLog>,
 }
 
-impl Step {
+impl ActionsStep {
     pub fn find() -> Self {
         let ancestors = ancestors();
         Self { log: ancestors.last().and_then(|worker| WorkerLog::follow(*worker)), ancestors }

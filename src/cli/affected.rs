@@ -19,7 +19,7 @@ use crate::{
     model::outcome::EXIT_FAULT,
     plan::Plan,
     spec::{
-        affected::{Graph, Selection, Verdict},
+        affected::{FileEffect, Graph, Selection},
         config::Config,
         job::{self, Job},
     },
@@ -81,7 +81,7 @@ pub async fn execute(arguments: &Arguments, config: Config, environment: &Enviro
     Ok(0)
 }
 
-fn explanation(verdict: &Verdict) -> String {
+fn explanation(verdict: &FileEffect) -> String {
     // No line begins with a name from outside, which a CI agent could take for a command.
     let file = format!("file {}", verdict.file);
     if let Some(rule) = &verdict.everything_by {

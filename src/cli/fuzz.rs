@@ -89,7 +89,7 @@ pub fn junit(data: &[u8]) -> bool {
     junit::read_cases(data, str::to_owned).is_ok()
 }
 
-/// It also must write nothing beside the folder that it is given.
+/// It also must write nothing beside the directory that it is given.
 pub fn archive(data: &[u8]) -> bool {
     let scratch = tempfile::tempdir().unwrap();
     let parent = scratch.path().join("parent");
@@ -150,8 +150,8 @@ mod tests {
     ];
 
     fn seeds(parser: &str) -> Vec<Vec<u8>> {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(parser);
-        let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(parser);
+        let mut paths: Vec<_> = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.sort();
         paths.iter().map(|path| fs::read(path).unwrap()).collect()
     }

@@ -43,7 +43,7 @@ pub async fn backends(
         }
     }
     let visit = async |(name, address): (String, Result<Address, Fault>)| {
-        (name, async { address?.connect(config.limits.idle, environment).await }.await)
+        (name, async { Backend::connect(address?, config.limits.idle, environment).await }.await)
     };
     Ok(futures::future::join_all(addresses.into_iter().map(visit)).await)
 }

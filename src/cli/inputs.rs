@@ -123,11 +123,11 @@ fn changed_since(base: &str, root: &Path) -> Result<(Vec<String>, ChangedCheckou
             .current_dir(root)
             .output()
             .map_err(|error| format!("cannot run git: {error}"))?;
-        let complaint = String::from_utf8_lossy(&output.stderr).lines().next().map(str::to_owned);
+        let stderr = String::from_utf8_lossy(&output.stderr).lines().next().map(str::to_owned);
         match output.status.success() {
             true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
             false => {
-                Err(complaint.unwrap_or(format!("HEAD has no commit in common with {base}; is this a shallow clone?")))
+                Err(stderr.unwrap_or(format!("HEAD has no commit in common with {base}; is this a shallow clone?")))
             }
         }
     };

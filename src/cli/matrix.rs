@@ -72,10 +72,10 @@ pub async fn run_all(plans: Vec<Plan>, parallel: usize, home: &Home, destination
 
 /// A run that goes beside others has its output shown in one piece when it ends.
 async fn run_one(plan: Plan, home: &Home, of_matrix: &Destinations, is_beside_others: bool) -> RunResult {
-    let folder_name = plan.params.matrix_cell().unwrap_or_default().replace('/', "_");
+    let directory_name = plan.params.matrix_cell().unwrap_or_default().replace('/', "_");
     let destinations = Destinations {
         result: None,
-        artifacts: of_matrix.artifacts.as_ref().map(|folder| folder.join(folder_name)),
+        artifacts: of_matrix.artifacts.as_ref().map(|directory| directory.join(directory_name)),
         ..of_matrix.clone()
     };
     if is_beside_others && let Ok(spool) = tempfile::tempfile().map(Arc::new) {

@@ -174,7 +174,7 @@ enum Command {
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a directory
-    Man { folder: PathBuf },
+    Man { directory: PathBuf },
     /// A job hook of an agent under `jobrun wrap --agent`
     #[command(hide = true)]
     WrapHook(wrap::HookArguments),
@@ -255,7 +255,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
             print_line(String::from_utf8_lossy(&script));
             Ok(0)
         }
-        Command::Man { folder } => man::execute(Cli::command(), &folder),
+        Command::Man { directory } => man::execute(Cli::command(), &directory),
         Command::Check(arguments) => check::execute(&arguments, cli.config, environment),
         Command::List(arguments) => list::execute(&arguments, environment),
         Command::Affected(arguments) => affected::execute(&arguments, config()?, environment).await,

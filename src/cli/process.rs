@@ -45,7 +45,7 @@ pub fn environment() -> Environment {
     let link = Path::new("/proc/self/exe");
     WrapVariables::undo(Environment {
         variables: Arc::new(env::vars_os().collect()),
-        // If the folder was deleted, each relative path fails when it is used.
+        // If the directory was deleted, each relative path fails when it is used.
         working_directory: env::current_dir().unwrap_or(".".into()),
         home_directory: env::home_dir(),
         account,

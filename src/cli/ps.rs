@@ -52,7 +52,7 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         let started = stored.result.started;
         let about = stored.result.title();
         let phase = phase.map(|phase| phase.name);
-        let Activity { waiting_for, items, .. } = Activity::read(&stored.record.folder);
+        let Activity { waiting_for, items, .. } = Activity::read(&stored.record.directory);
         let items = items.into_iter().map(|item| item.name).collect();
         going.insert(run.clone(), ActiveRun { run, runner: None, started, phase, items, waiting_for, about });
     }

@@ -24,7 +24,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
     let stored = home.find_stored(&arguments.run)?;
-    let path = arguments.output.clone().unwrap_or(stored.record.folder.join("report.html"));
+    let path = arguments.output.clone().unwrap_or(stored.record.directory.join("report.html"));
     write_page(&path, page(&stored)).map(|()| 0)
 }
 

@@ -82,13 +82,13 @@ impl DestinationFlags {
         if let Some(path) = destinations.result.as_ref().filter(|path| path.is_dir()) {
             return Err(Invalid::new(format!("--result: {} is a directory", path.display())));
         }
-        let folders = [
+        let directories = [
             ("--result", destinations.result.as_deref().and_then(|path| path.parent())),
             ("--artifacts", destinations.artifacts.as_deref()),
         ];
-        for (flag, folder) in folders.into_iter().filter_map(|(flag, folder)| Some((flag, folder?))) {
-            std::fs::create_dir_all(folder)
-                .map_err(|error| Invalid::new(format!("{flag}: cannot make {}: {error}", folder.display())))?;
+        for (flag, directory) in directories.into_iter().filter_map(|(flag, directory)| Some((flag, directory?))) {
+            std::fs::create_dir_all(directory)
+                .map_err(|error| Invalid::new(format!("{flag}: cannot make {}: {error}", directory.display())))?;
         }
         Ok(destinations)
     }

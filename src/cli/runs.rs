@@ -65,7 +65,7 @@ pub fn execute(arguments: &Arguments, home: &Home) -> u8 {
 fn data(stored: &Stored) -> Value {
     // As it was stored, by whichever release.
     let mut data = stored.record.read_json().unwrap_or_else(|_| json!(stored.result));
-    data["record"] = stored.record.folder.display().to_string().into();
+    data["record"] = stored.record.directory.display().to_string().into();
     if stored.is_running {
         data["status"] = stored.status().into();
         data["exit_code"] = Value::Null;

@@ -14,7 +14,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::actions_step::Step;
+use super::actions_step::ActionsStep;
 use crate::{forge::ci_agent::Agent, model::cancel::Cancel};
 
 /// Listens until it is dropped.
@@ -56,7 +56,7 @@ impl Signals {
             });
         }
         if agent == Some(Agent::GitHub) {
-            listening.spawn(Step::find().cancel_when_over(cancel.clone()));
+            listening.spawn(ActionsStep::find().cancel_when_over(cancel.clone()));
         }
         Self { _listening: listening }
     }

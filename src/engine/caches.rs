@@ -1,6 +1,6 @@
 //! Measures and removes the volumes of the jobs' caches.
 //!
-//! A volume has no time of last use, and its labels cannot change. So each job touches its caches' top folders.
+//! A volume has no time of last use, and its labels cannot change. So each job touches its caches' top directories.
 
 use std::collections::HashMap;
 
@@ -104,7 +104,7 @@ impl EngineCaches {
         Ok(created.map_err(|error| self.0.fault("look into the caches", &error))?.id)
     }
 
-    async fn time_of_folder(&self, container: &str, cache: &JobCache) -> Result<Timestamp, Error> {
+    async fn time_of_directory(&self, container: &str, cache: &JobCache) -> Result<Timestamp, Error> {
         let options = ContainerArchiveInfoOptions { path: format!("/{}", cache.name) };
         let found = self.0.api.get_container_archive_info(container, Some(options)).await?;
         Ok(found.modification_time.and_then(|time| time.parse().ok()).unwrap_or_default())
@@ -130,7 +130,7 @@ impl JobCaches for EngineCaches {
     async fn last_used(&self, caches: &[JobCache]) -> Result<Vec<Timestamp>, Fault> {
         let container = self.mount_caches(caches).await?;
         let times =
-            futures::future::try_join_all(caches.iter().map(|cache| self.time_of_folder(&container, cache))).await;
+            futures::future::try_join_all(caches.iter().map(|cache| self.time_of_directory(&container, cache))).await;
         let removed = self.0.api.remove_container(&container, None::<RemoveContainerOptions>).await;
         removed.and(times).map_err(|error| self.0.fault("look into the caches", &error))
     }

@@ -144,16 +144,16 @@ impl Engine {
         self.endpoint.is_loopback() && self.info.name.as_ref() == Some(&self.environment.account.hostname)
     }
 
-    /// The engine's own folder, if it is on this machine.
+    /// The engine's own directory, if it is on this machine.
     pub fn local_storage(&self) -> Option<&Path> {
         if self.endpoint.is_local() { self.info.docker_root_dir.as_deref().map(Path::new) } else { None }
     }
 
     /// The fault for a call that failed, with whose fault it was.
     pub fn fault(&self, doing: &str, error: &Error) -> Fault {
-        let said = describe(error);
+        let message = describe(error);
         // The engine has no error codes, only these words.
-        let says = |words: &[&str]| words.iter().any(|words| said.to_lowercase().contains(words));
+        let says = |words: &[&str]| words.iter().any(|words| message.to_lowercase().contains(words));
         let (kind, advice) = match () {
             _ if says(&["no space left on device", "disk quota exceeded"]) => (FaultKind::Disk, String::new()),
             _ if says(&["device information", "select device driver", "cdi device"]) => {
@@ -172,7 +172,7 @@ impl Engine {
             ),
             _ => (FaultKind::Engine, String::new()),
         };
-        kind.because(format!("cannot {doing}: {said}{advice}"))
+        kind.because(format!("cannot {doing}: {message}{advice}"))
     }
 
     /// Asks once whether the engine is there.

@@ -31,7 +31,7 @@ struct Stored {
     registrytoken: Option<String>,
 }
 
-pub fn folder(environment: &Environment) -> PathBuf {
+pub fn directory(environment: &Environment) -> PathBuf {
     let in_home = environment.home_directory.clone().unwrap_or_default().join(".docker");
     environment.absolute(environment.get("DOCKER_CONFIG").map_or(in_home, PathBuf::from))
 }
@@ -52,7 +52,7 @@ fn host_of(key: &str) -> &str {
 
 impl ClientConfig {
     pub fn load(environment: &Environment) -> Result<Self, String> {
-        let path = folder(environment).join("config.json");
+        let path = directory(environment).join("config.json");
         if !path.exists() {
             return Ok(Self::default());
         }

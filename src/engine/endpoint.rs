@@ -28,15 +28,15 @@ pub struct Endpoint {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tls {
     /// It holds `ca.pem`, and perhaps `cert.pem` and `key.pem`.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
 }
 
 impl Tls {
     /// As for `docker`, any value turns it on, even `0`.
     fn from_environment(environment: &Environment) -> Option<Self> {
         environment.get("DOCKER_TLS_VERIFY").or(environment.get("DOCKER_TLS"))?;
-        let given = environment.get("DOCKER_CERT_PATH").map(|folder| environment.absolute(folder));
-        Some(Self { folder: given.unwrap_or_else(|| client_config::folder(environment)) })
+        let given = environment.get("DOCKER_CERT_PATH").map(|directory| environment.absolute(directory));
+        Some(Self { directory: given.unwrap_or_else(|| client_config::directory(environment)) })
     }
 }
 
@@ -46,7 +46,11 @@ impl Endpoint {
             let address = if address.contains("://") { address } else { format!("tcp://{address}") };
             let mut tls = None;
             if address.starts_with("tcp://") {
-                tls = config.tls.clone().map(|folder| Tls { folder }).or_else(|| Tls::from_environment(environment));
+                tls = config
+                    .tls
+                    .clone()
+                    .map(|directory| Tls { directory })
+                    .or_else(|| Tls::from_environment(environment));
             }
             return Ok(Self { address, tls });
         }
@@ -60,14 +64,14 @@ impl Endpoint {
     }
 
     fn of_context(name: &str, environment: &Environment) -> Result<Self, String> {
-        let contexts = client_config::folder(environment).join("contexts");
+        let contexts = client_config::directory(environment).join("contexts");
         let id = hex::encode(Sha256::digest(name));
         let meta =
             std::fs::read(contexts.join("meta").join(&id).join("meta.json")).map_err(|error| error.to_string())?;
         let meta: serde_json::Value = serde_json::from_slice(&meta).map_err(|error| error.to_string())?;
         let address = meta["Endpoints"]["docker"]["Host"].as_str().ok_or("it names no engine")?;
-        let folder = contexts.join("tls").join(&id).join("docker");
-        Ok(Self { address: address.into(), tls: folder.exists().then_some(Tls { folder }) })
+        let directory = contexts.join("tls").join(&id).join("docker");
+        Ok(Self { address: address.into(), tls: directory.exists().then_some(Tls { directory }) })
     }
 
     /// False if it is a socket that is not there, as on a machine without an engine.

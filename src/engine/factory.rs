@@ -128,7 +128,7 @@ impl ResourceFactory {
         self.start_with_files(role, body, program, None).await
     }
 
-    /// As [`Self::start`]. The tar `files` is unpacked into the container's root folder before it starts.
+    /// As [`Self::start`]. The tar `files` is unpacked into the container's root directory before it starts.
     pub async fn start_with_files(
         &self,
         role: &str,
@@ -136,18 +136,18 @@ impl ResourceFactory {
         program: &Program,
         files: Option<&Path>,
     ) -> Result<Arc<AttachedContainer>, StartError> {
-        let mut first_complaint = None;
+        let mut first_error = None;
         for sh in SHELLS {
             let one_try = || self.start_with(sh, role, body.clone(), program, files);
             let is_worth_another = |error: &StartError| matches!(error, StartError::Refused(error) if is_transient(error) && !self.engine.gone.is_cancelled());
             match retrying(self.engine.idle_timeout, is_worth_another, one_try).await {
                 Err(StartError::Refused(error)) if says_it_is_missing(&describe(&error), sh) => {
-                    first_complaint.get_or_insert(describe(&error));
+                    first_error.get_or_insert(describe(&error));
                 }
                 started => return started,
             }
         }
-        Err(StartError::Silent(format!("it has no sh or bash ({})", first_complaint.unwrap_or_default())))
+        Err(StartError::Silent(format!("it has no sh or bash ({})", first_error.unwrap_or_default())))
     }
 
     /// Starts a container that only has to be there.
@@ -266,20 +266,20 @@ impl ResourceFactory {
     pub fn explain(&self, image: &str, error: StartError) -> Fault {
         match error {
             StartError::Refused(error) => self.engine.fault("start the container", &error),
-            StartError::Silent(said) if said.is_empty() => {
+            StartError::Silent(stderr) if stderr.is_empty() => {
                 FaultKind::Engine.because("the container ended as it started")
             }
-            StartError::Silent(said) => {
-                FaultKind::Image.because(format!("cannot run a shell in the image {image}: {said}"))
+            StartError::Silent(stderr) => {
+                FaultKind::Image.because(format!("cannot run a shell in the image {image}: {stderr}"))
             }
         }
     }
 }
 
 /// Whether a runtime's error is that the image lacks `program`. runc and crun quote its name differently.
-fn says_it_is_missing(said: &str, program: &str) -> bool {
-    let names_it = said.contains(&format!("\"{program}\"")) || said.contains(&format!("`{program}`"));
-    names_it && (said.contains("no such file") || said.contains("not found"))
+fn says_it_is_missing(message: &str, program: &str) -> bool {
+    let names_it = message.contains(&format!("\"{program}\"")) || message.contains(&format!("`{program}`"));
+    names_it && (message.contains("no such file") || message.contains("not found"))
 }
 
 pub fn is_nameless_volume(mount: &Mount) -> bool {

@@ -1,6 +1,6 @@
 //! Looks at the cards of an engine that is on another machine, or outside the container that jobrun is in.
 //!
-//! The probe is a container with that machine's root folder mounted read-only. Its image holds only
+//! The probe is a container with that machine's root directory mounted read-only. Its image holds only
 //! links into that mount, so nothing but the machine's own programs runs with such permissions.
 
 use std::{sync::Arc, time::Duration};
@@ -109,10 +109,10 @@ impl Shell for Probe {
         let inside =
             Program::new().set("program", program.text()).then(r#"chroot /host /bin/sh -c "$jr_program" </dev/null"#);
         match tether.spawn(None, &inside).await?.finish().await {
-            (said, complaint) if said.is_empty() && complaint.contains("chroot") => {
-                Err(FaultKind::Device.because(format!("cannot look at the engine's cards: {complaint}")))
+            (stdout, stderr) if stdout.is_empty() && stderr.contains("chroot") => {
+                Err(FaultKind::Device.because(format!("cannot look at the engine's cards: {stderr}")))
             }
-            (said, _) => Ok(said),
+            (stdout, _) => Ok(stdout),
         }
     }
 

@@ -40,7 +40,7 @@ const CALL_SECONDS: u64 = 600;
 const MAX_IDLE: usize = 3;
 
 /// What a helper program last complained of.
-type Complaint = Arc<Mutex<Option<String>>>;
+type LastStderrLine = Arc<Mutex<Option<String>>>;
 
 type Reply = Result<http::Response<hyper::body::Incoming>, Error>;
 
@@ -158,18 +158,18 @@ pub fn open(endpoint: &Endpoint, idle_timeout: Duration, environment: &Environme
     match (url.scheme(), &endpoint.tls) {
         ("tcp", None) => Ok(through(tcp, format!("http://{host}:{}", url.port().unwrap_or(2375)), MAX_IDLE, None)),
         ("tcp", Some(tls)) => {
-            let tls = hyper_rustls::HttpsConnector::from((tcp, tls_config(&tls.folder)?));
+            let tls = hyper_rustls::HttpsConnector::from((tcp, tls_config(&tls.directory)?));
             Ok(through(tls, format!("https://{host}:{}", url.port().unwrap_or(2376)), MAX_IDLE, None))
         }
         ("ssh", _) => {
             let arguments = ssh_arguments(&url, host, idle_timeout)?;
-            let complaint = Complaint::default();
-            let heard = complaint.clone();
+            let stderr = LastStderrLine::default();
+            let heard = stderr.clone();
             let environment = environment.clone();
             let dial = tower::service_fn(move |_| {
                 std::future::ready(dial(&arguments, &environment, heard.clone()).map(TokioIo::new))
             });
-            Ok(through(dial, "http://docker".into(), MAX_IDLE, Some(complaint)))
+            Ok(through(dial, "http://docker".into(), MAX_IDLE, Some(stderr)))
         }
         _ => Err("the address must start with unix://, tcp:// or ssh://".into()),
     }
@@ -179,7 +179,7 @@ fn through(
     connector: impl Connect + Clone + Send + Sync + 'static,
     base: String,
     max_idle: usize,
-    complaint: Option<Complaint>,
+    stderr: Option<LastStderrLine>,
 ) -> Transport {
     let mut builder = Client::builder(TokioExecutor::new());
     // A proxy may be closing an idle connection just as it is used again.
@@ -187,14 +187,14 @@ fn through(
     let client = builder.build(connector);
     let send = move |request: BollardRequest| {
         let response = client.request(request);
-        let complaint = complaint.clone();
+        let stderr = stderr.clone();
         async move {
-            match (response.await, complaint) {
-                (Err(error), Some(complaint)) => {
+            match (response.await, stderr) {
+                (Err(error), Some(stderr)) => {
                     // ssh says why as it exits, a moment after its connection has closed.
                     tokio::time::sleep(Duration::from_millis(100)).await;
-                    let said = complaint.lock().unwrap().clone();
-                    Err(said.map_or(Error::from(error), |said| io::Error::other(said).into()))
+                    let words = stderr.lock().unwrap().clone();
+                    Err(words.map_or(Error::from(error), |words| io::Error::other(words).into()))
                 }
                 (response, _) => Ok(response?),
             }
@@ -205,11 +205,11 @@ fn through(
 }
 
 /// The engine is always verified, and against its own authority alone.
-fn tls_config(folder: &Path) -> Result<rustls::ClientConfig, String> {
+fn tls_config(directory: &Path) -> Result<rustls::ClientConfig, String> {
     let unreadable =
-        |name: &str, why: &dyn std::fmt::Display| format!("cannot read {}: {why}", folder.join(name).display());
+        |name: &str, why: &dyn std::fmt::Display| format!("cannot read {}: {why}", directory.join(name).display());
     let certificates = |name: &str| {
-        let all = CertificateDer::pem_file_iter(folder.join(name)).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let all = CertificateDer::pem_file_iter(directory.join(name)).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         all.map_err(|error| unreadable(name, &error))
     };
     let mut roots = rustls::RootCertStore::empty();
@@ -217,10 +217,10 @@ fn tls_config(folder: &Path) -> Result<rustls::ClientConfig, String> {
     let builder =
         rustls::ClientConfig::builder_with_provider(cryptography().into()).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| error.to_string())?.with_root_certificates(roots);
-    if !folder.join("cert.pem").exists() {
+    if !directory.join("cert.pem").exists() {
         return Ok(builder.with_no_client_auth());
     }
-    let key = PrivateKeyDer::from_pem_file(folder.join("key.pem")).map_err(|error| unreadable("key.pem", &error))?;
+    let key = PrivateKeyDer::from_pem_file(directory.join("key.pem")).map_err(|error| unreadable("key.pem", &error))?;
     // Docker's own guide makes version 1 certificates with some OpenSSLs, which `with_client_auth_cert` refuses.
     let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|error| unreadable("key.pem", &error))?;
     let identity = rustls::sign::CertifiedKey::new(certificates("cert.pem")?, key);
@@ -250,7 +250,7 @@ fn ssh_arguments(url: &Url, host: &str, idle_timeout: Duration) -> Result<Vec<St
 }
 
 /// ssh gets one end of a socket, so it learns of jobrun's end, and of a half-close, as an engine would.
-fn dial(arguments: &[String], environment: &Environment, complaint: Complaint) -> io::Result<UnixStream> {
+fn dial(arguments: &[String], environment: &Environment, stderr: LastStderrLine) -> io::Result<UnixStream> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     let mut command = tokio::process::Command::from(environment.command("ssh"));
     command
@@ -263,7 +263,7 @@ fn dial(arguments: &[String], environment: &Environment, complaint: Complaint) -
     let child = child.map_err(|error| io::Error::other(format!("cannot run ssh: {error}")))?;
     tokio::spawn(async move {
         let failed = child.wait_with_output().await.ok().filter(|output| !output.status.success())?;
-        *complaint.lock().unwrap() = String::from_utf8_lossy(&failed.stderr).lines().last().map(str::to_owned);
+        *stderr.lock().unwrap() = String::from_utf8_lossy(&failed.stderr).lines().last().map(str::to_owned);
         Some(())
     });
     ours.set_nonblocking(true)?;

@@ -27,7 +27,7 @@ const DEADLINE_MARGIN: Duration = Duration::from_secs(6);
 
 pub struct ActiveJob {
     pub plan: Arc<Plan>,
-    pub site: Arc<RunnerPlan>,
+    pub runner_plan: Arc<RunnerPlan>,
     pub executor: Arc<dyn Executor>,
     pub interrupts: Interrupts,
     pub clock: Clock,
@@ -35,7 +35,7 @@ pub struct ActiveJob {
     pub history: RunHistory,
     pub reuse: Reuse,
     pub ports: Ports,
-    /// A folder on this machine that is the attempt's own.
+    /// A directory on this machine that is the attempt's own.
     pub scratch: PathBuf,
     /// The first phase under which a card became unhealthy.
     pub lost_card_in: OnceLock<String>,
@@ -53,11 +53,11 @@ pub struct Reuse {
 }
 
 impl ActiveJob {
-    pub fn new(context: Context, site: Arc<RunnerPlan>, executor: Arc<dyn Executor>, reuse: Reuse) -> Self {
+    pub fn new(context: Context, runner_plan: Arc<RunnerPlan>, executor: Arc<dyn Executor>, reuse: Reuse) -> Self {
         let Context { run, plan, scratch, marks: first_mark, loss } = context;
         Self {
             plan,
-            site,
+            runner_plan,
             executor,
             interrupts: run.interrupts(loss),
             clock: run.clock.clone(),

@@ -61,7 +61,7 @@ impl AttemptEnd {
 
 /// A job that has its place to run in.
 struct Ready {
-    site: Arc<RunnerPlan>,
+    runner_plan: Arc<RunnerPlan>,
     layers: Vec<Layer>,
     started: StartedJob,
     inputs: AttemptInputs,
@@ -79,7 +79,7 @@ impl Attempt<'_> {
     /// Starts the job, runs its phases, collects its artifacts, stores its exports and halts it.
     pub async fn run(self) -> AttemptEnd {
         let interrupts = self.context.interrupts(self.context.loss.clone());
-        let Ready { site, layers, started, inputs, passed_items } =
+        let Ready { runner_plan, layers, started, inputs, passed_items } =
             match interrupts.guard(Grace::NONE, Box::pin(self.start())).await {
                 Ok(started) => started,
                 Err(outcome) => {
@@ -89,7 +89,7 @@ impl Attempt<'_> {
             };
         let AttemptInputs { inputs, commit, tested, digester } = inputs;
         let reuse = Reuse { inputs: tested.inputs.clone(), digester, passed_items };
-        let job = ActiveJob::new(self.context.clone(), site, started.executor, reuse);
+        let job = ActiveJob::new(self.context.clone(), runner_plan, started.executor, reuse);
         let mut cards = CardSession::new(&job, started.cards);
         let end = match cards.check_if_fixed().await {
             Ok(()) => {
@@ -111,19 +111,20 @@ impl Attempt<'_> {
 
     async fn start(&self) -> Result<Ready, Outcome> {
         let JobRun { plan, sources, .. } = self.run;
-        let site = Arc::new(RunnerPlan::new(plan, self.named, Some(&self.runner.host()))?);
+        let runner_plan = Arc::new(RunnerPlan::new(plan, self.named, Some(&self.runner.host()))?);
         let fetching = async {
-            let _pause = self.run.clock.pause(site.longest_source_wait());
-            sources.fetch(&site.sources).await
+            let _pause = self.run.clock.pause(runner_plan.longest_source_wait());
+            sources.fetch(&runner_plan.sources).await
         };
-        let started = self.runner.start(site.clone(), Box::pin(fetching)).await?;
+        let started = self.runner.start(runner_plan.clone(), Box::pin(fetching)).await?;
         // They have been fetched by now.
-        let layers = sources.fetch(&site.sources).await?;
-        let mut inputs = AttemptInputs::find(self.run, self.named, &site, &started, &layers).await?;
-        claims::check(self.run, &inputs.commit, &ExportPlan::all(plan, &site.scope)?, &mut inputs.tested).await?;
+        let layers = sources.fetch(&runner_plan.sources).await?;
+        let mut inputs = AttemptInputs::find(self.run, self.named, &runner_plan, &started, &layers).await?;
+        claims::check(self.run, &inputs.commit, &ExportPlan::all(plan, &runner_plan.scope)?, &mut inputs.tested)
+            .await?;
         job_run::save(self.run, Some((&inputs.inputs, &self.named.name))).await;
         let passed_items = PassedItems::find(self.run, &inputs.tested, self.earlier_phases).await;
-        Ok(Ready { site, layers, started, inputs, passed_items })
+        Ok(Ready { runner_plan, layers, started, inputs, passed_items })
     }
 
     async fn work<'j>(
@@ -156,14 +157,14 @@ impl Attempt<'_> {
             job.events.note("nothing is exported, since only a part of the job has run");
             exports.clear();
         }
-        let collector = ArtifactCollector { job, folder: &self.run.artifacts, exports_follow: !exports.is_empty() };
+        let collector = ArtifactCollector { job, directory: &self.run.artifacts, exports_follow: !exports.is_empty() };
         let collected = collector.release_and_collect(cards, scope).await;
         if let Err(outcome) = self.confirm(job, under_test, &outcome, &exports).await {
             return outcome;
         }
         match collected {
             Ok(()) => {
-                let journal = ExportJournal::in_folder(&self.run.home.work(&job.plan.run_id));
+                let journal = ExportJournal::in_directory(&self.run.home.work(&job.plan.run_id));
                 Box::pin(Exporter { job, journal }.export(&exports)).await.err().unwrap_or(outcome)
             }
             Err(trouble) if outcome.is_success() => trouble,
@@ -217,7 +218,7 @@ impl AttemptInputs {
     pub async fn find(
         run: &JobRun,
         named: &NamedRunner,
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         started: &StartedJob,
         layers: &[Layer],
     ) -> Result<Self, Fault> {
@@ -230,21 +231,21 @@ impl AttemptInputs {
             into: Some(layer.into.clone()),
         };
         let mut code = Vec::from_iter(layers.iter().map(part));
-        let inputs = Inputs::of(plan).with_site(plan, site, runner, &started.image, &code);
+        let inputs = Inputs::of(plan).with_runner_plan(plan, runner_plan, runner, &started.image, &code);
         plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;
         // Without a container, such a link leads to files that nothing keeps track of.
         for (part, _) in code.iter_mut().zip(layers).filter(|(_, layer)| layer.links_out && !started.host.container) {
             part.digest = None;
         }
-        code.extend(run.sources.mounted_code(mounted_folders(site)).await);
+        code.extend(run.sources.mounted_code(mounted_directories(runner_plan)).await);
 
         let home = run.home.clone();
         let key = blocking(move || digest_key(&home)).await;
         let digester =
             Digester::new(plan, key.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?);
-        let commit = CommitMatch::of(plan, named, site, &code);
+        let commit = CommitMatch::of(plan, named, runner_plan, &code);
         let beginning =
-            Beginning { plan, site, runner, host: &started.host, inputs: &inputs, code: &code, commit: &commit };
+            Beginning { plan, runner_plan, runner, host: &started.host, inputs: &inputs, code: &code, commit: &commit };
         let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| !rerun.phases.is_empty());
         if wants_reuse && !beginning.is_code_known() {
             run.events.note(
@@ -255,8 +256,8 @@ impl AttemptInputs {
     }
 }
 
-fn mounted_folders(site: &RunnerPlan) -> Vec<PathBuf> {
-    let host = &site.container.options.host;
+fn mounted_directories(runner_plan: &RunnerPlan) -> Vec<PathBuf> {
+    let host = &runner_plan.container.options.host;
     let binds = host.binds.iter().filter_map(|bind| bind.split(':').next());
     let mounts = host.mounts.iter().map(|mount| mount.source.as_str());
     binds.chain(mounts).filter(|source| source.starts_with('/')).map(PathBuf::from).collect()

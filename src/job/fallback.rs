@@ -18,7 +18,7 @@ use crate::{
         result::{AttemptResult, PhaseResult},
     },
     plan::Inputs,
-    run::Address,
+    run::{Address, Backend},
     runner::{Context, fit},
     shell::Mark,
     spec::config::NamedRunner,
@@ -98,7 +98,7 @@ impl Attempts {
         let context = Context {
             run: run.run.clone(),
             plan: run.plan.clone(),
-            scratch: home::attempt_folder(&run.home.work(&run.id), number),
+            scratch: home::attempt_directory(&run.home.work(&run.id), number),
             marks: Mark::random(),
             loss: Loss::default(),
         };
@@ -180,7 +180,7 @@ async fn ensure_room(run: &JobRun) -> Result<(), Fault> {
         // A local engine is often on the same disk.
         if let Some(Ok(address)) = Address::of(&runner.config.kind, &plan.environment)
             && matches!(&address, Address::Engine(endpoint) if endpoint.is_local())
-            && let Ok(backend) = address.connect(plan.config.limits.idle, &plan.environment).await
+            && let Ok(backend) = Backend::connect(address, plan.config.limits.idle, &plan.environment).await
         {
             run.cleanup.remember(backend);
         }
@@ -191,6 +191,6 @@ async fn ensure_room(run: &JobRun) -> Result<(), Fault> {
 
 async fn check_room(run: &JobRun) -> Result<(), Fault> {
     let min_free = run.plan.config.limits.min_free;
-    let folders = [run.home.state.clone(), run.home.cache.clone()];
-    blocking(move || folders.iter().try_for_each(|folder| home::check_room(folder, min_free))).await
+    let directories = [run.home.state.clone(), run.home.cache.clone()];
+    blocking(move || directories.iter().try_for_each(|directory| home::check_room(directory, min_free))).await
 }

@@ -27,7 +27,7 @@ pub struct JobRun {
     pub run: Arc<Run>,
     pub plan: Arc<Plan>,
     pub sources: Sources,
-    pub artifacts: ArtifactFolder,
+    pub artifacts: ArtifactDirectory,
     pub connector: Arc<dyn Connector>,
     pub terminal: Option<Arc<dyn UserTerminal>>,
 }
@@ -48,7 +48,7 @@ impl JobRun {
 }
 
 #[derive(Clone)]
-pub struct ArtifactFolder {
+pub struct ArtifactDirectory {
     pub path: PathBuf,
     /// Whether it may hold other files than this run's.
     pub is_shared: bool,
@@ -56,8 +56,8 @@ pub struct ArtifactFolder {
     pub run: String,
 }
 
-impl ArtifactFolder {
-    /// Clears a shared folder of earlier runs' artifacts, and gives its list.
+impl ArtifactDirectory {
+    /// Clears a shared directory of earlier runs' artifacts, and gives its list.
     pub async fn clear(&self) -> Result<Option<SavedArtifacts>, Fault> {
         if !self.is_shared {
             return Ok(None);
@@ -77,7 +77,7 @@ pub async fn save(run: &JobRun, started: Option<(&Inputs, &str)>) -> bool {
     if plan.request.gate || plan.request.shell == ShellMode::Only {
         return false;
     }
-    let record = Record { folder: run.home.record(&plan.run_id) };
+    let record = Record { directory: run.home.record(&plan.run_id) };
     let started = started.map(|(inputs, runner)| (inputs.clone(), runner.to_owned()));
     blocking(move || {
         let recipe = Recipe::of(&plan, started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str())));

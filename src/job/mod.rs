@@ -24,7 +24,7 @@ use std::{sync::Arc, time::Duration};
 use fallback::Attempts;
 use github::{StatusPoster, consult_github, facts};
 pub use job_run::UserTerminal;
-use job_run::{ArtifactFolder, JobRun};
+use job_run::{ArtifactDirectory, JobRun};
 
 use crate::{
     base::{blocking::blocking, input::Origin},
@@ -78,7 +78,7 @@ pub async fn run(plan: Plan, context: RunContext) -> RunResult {
     let work = async |run: Arc<Run>| {
         let mut plan = plan;
         let skip_reason = learn_facts(&mut plan, &run).await;
-        let artifacts = ArtifactFolder {
+        let artifacts = ArtifactDirectory {
             path: run.artifacts_directory.clone(),
             is_shared: destinations.artifacts.is_some(),
             home: run.home.clone(),

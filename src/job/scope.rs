@@ -43,6 +43,6 @@ impl<'a> JobScope<'a> {
             pool: cards.pool(),
             leased: assigned,
         };
-        progress.scope(&self.job.plan, &self.job.site)
+        progress.scope(&self.job.plan, &self.job.runner_plan)
     }
 }

@@ -28,15 +28,18 @@ pub struct CdiMount {
 impl CdiSpec {
     /// None if the engine has no device of exactly this kind.
     pub async fn find(engine: &Engine, machine: &dyn Shell, kind: &str) -> Result<Option<Self>, Fault> {
-        let folders = engine.info.cdi_spec_dirs.as_deref().unwrap_or_default();
-        if folders.is_empty() {
+        let directories = engine.info.cdi_spec_dirs.as_deref().unwrap_or_default();
+        if directories.is_empty() {
             return Ok(None);
         }
-        let fence = Delimiter::random();
-        let program = Program::new().list("folders", folders).set("fence", fence.word()).then(scripts::READ_SPECS);
+        let delimiter = Delimiter::random();
+        let program = Program::new()
+            .list("directories", directories)
+            .set("delimiter", delimiter.word())
+            .then(scripts::READ_SPECS);
         let texts = machine.ask_in_time("the search for CDI specs", program).await?;
         let mut spec = Self { kind: kind.to_owned(), ..Self::default() };
-        for text in fence.fields(texts.as_bytes()) {
+        for text in delimiter.fields(texts.as_bytes()) {
             spec.add(&String::from_utf8_lossy(text));
         }
         Ok((!spec.devices.is_empty()).then_some(spec))

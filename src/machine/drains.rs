@@ -23,36 +23,36 @@ use crate::{
     model::outcome::{Fault, FaultKind},
 };
 
-const FOLDER: &str = "/var/tmp/jobrun-drains-v1";
+const DIRECTORY: &str = "/var/tmp/jobrun-drains-v1";
 
 pub async fn on_board() -> Vec<Drain> {
     let read = |entry: fs::DirEntry| {
         serde_json::from_reader::<_, Drain>(io::BufReader::new(files::open_foreign(&entry.path()).ok()?.take(1 << 20)))
             .ok()
     };
-    blocking(move || fs::read_dir(FOLDER).into_iter().flatten().flatten().filter_map(read).collect()).await
+    blocking(move || fs::read_dir(DIRECTORY).into_iter().flatten().flatten().filter_map(read).collect()).await
 }
 
 pub async fn add_to_board(drain: &Drain) -> Result<(), Fault> {
     let drain = drain.clone();
     let writing = blocking(move || {
-        files::create_shared_directory(FOLDER)?;
-        let mut file = tempfile::NamedTempFile::new_in(FOLDER)?;
+        files::create_shared_directory(DIRECTORY)?;
+        let mut file = tempfile::NamedTempFile::new_in(DIRECTORY)?;
         file.write_all(&serde_json::to_vec(&drain)?)?;
         file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.as_file().sync_all()?;
-        file.persist(Path::new(FOLDER).join(drain.key())).map(drop).map_err(|failed| failed.error)
+        file.persist(Path::new(DIRECTORY).join(drain.key())).map(drop).map_err(|failed| failed.error)
     });
     writing.await.map_err(failed)
 }
 
 pub async fn remove_from_board(drain: &Drain) -> Result<(), Fault> {
-    let path = Path::new(FOLDER).join(drain.key());
+    let path = Path::new(DIRECTORY).join(drain.key());
     blocking(move || files::remove(&path)).await.map_err(failed)
 }
 
 fn failed(error: io::Error) -> Fault {
-    FaultKind::Disk.io(format!("cannot write in {FOLDER}"), &error)
+    FaultKind::Disk.io(format!("cannot write in {DIRECTORY}"), &error)
 }
 
 const DRAIN_LABEL: &str = "jobrun.drain";

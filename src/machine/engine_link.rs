@@ -11,6 +11,7 @@ use crate::{
     spec::config::Config,
 };
 
+#[expect(clippy::large_enum_variant, reason = "a run has one, and both kinds hold an engine")]
 pub enum EngineLink {
     /// The run has its containers there.
     Own(Engine),

@@ -210,7 +210,7 @@ pub enum Event {
     },
     ArtifactsCollected {
         count: usize,
-        folder: PathBuf,
+        directory: PathBuf,
     },
     Exporting {
         name: String,
@@ -254,7 +254,7 @@ pub enum SourceEvent {
     NotThereYet {
         timeout: Duration,
     },
-    /// A folder's `.git` is only a file that says where its repository is.
+    /// A directory's `.git` is only a file that says where its repository is.
     RepositoryIsElsewhere,
     /// An optional source does not exist.
     Absent,

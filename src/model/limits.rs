@@ -18,7 +18,7 @@ pub struct Limits {
     pub history_age: Duration,
     /// Bytes of one source, unpacked.
     pub unpacked: u64,
-    /// Files, folders and links of one source.
+    /// Files, directories and links of one source.
     pub entries: u64,
     /// Bytes that must be free before a run starts.
     pub min_free: u64,

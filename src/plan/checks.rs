@@ -87,9 +87,9 @@ fn no_change_is_dropped(plan: &Plan) -> Result<(), Invalid> {
     let is_inside = |location: &String| {
         !location.contains("..") && plan.environment.absolute(location).starts_with(&plan.environment.working_directory)
     };
-    let folders = plan.known_sources().filter(|source| source.fetch == Fetch::Path);
-    let folders = Vec::from_iter(folders.flat_map(|source| source.locations));
-    if !folders.is_empty() && folders.iter().all(is_inside) {
+    let directories = plan.known_sources().filter(|source| source.fetch == Fetch::Path);
+    let directories = Vec::from_iter(directories.flat_map(|source| source.locations));
+    if !directories.is_empty() && directories.iter().all(is_inside) {
         return Ok(());
     }
     let error =

@@ -54,7 +54,7 @@ impl CodePart {
 
 impl CommitMatch {
     /// Evidence comes before the job's word, and that before the caller's.
-    pub fn of(plan: &Plan, runner: &NamedRunner, site: &RunnerPlan, parts: &[CodePart]) -> Self {
+    pub fn of(plan: &Plan, runner: &NamedRunner, runner_plan: &RunnerPlan, parts: &[CodePart]) -> Self {
         let changed = parts.iter().find_map(|part| match &part.version {
             Version::Changed(file) => {
                 Some(format!("{} has changes that are not committed, such as {file}", part.title))
@@ -78,14 +78,14 @@ impl CommitMatch {
             return other;
         }
         let other = parts.iter().find_map(CodePart::as_other);
-        match (plan.use_of_commit(runner, site), plan.use_of_number(runner, site), other) {
+        match (plan.use_of_commit(runner, runner_plan), plan.use_of_number(runner, runner_plan), other) {
             (NameUse::Fetches, ..) => Self::Yes,
             (_, NameUse::Fetches, _) => Self::UntilNextPush,
             (.., Some(other)) => other,
             (NameUse::Tells, ..) => Self::Yes,
             _ if flags_name_the_commit(plan) => Self::Yes,
             (_, NameUse::Tells, _) => Self::UntilNextPush,
-            _ if !may_have_it_locally(site, parts) => {
+            _ if !may_have_it_locally(runner_plan, parts) => {
                 Self::No("the job takes nothing from it: no source has it, and no script is told of it".into())
             }
             // The caller has put the code in place, and has said which commit it is.
@@ -108,12 +108,12 @@ fn flags_name_the_commit(plan: &Plan) -> bool {
 }
 
 /// False if each source comes from a server, or is a checkout of another repository.
-fn may_have_it_locally(site: &RunnerPlan, parts: &[CodePart]) -> bool {
+fn may_have_it_locally(runner_plan: &RunnerPlan, parts: &[CodePart]) -> bool {
     let is_url = |location: &String| location.contains("://") && !location.starts_with("file://");
     let is_local = |source: &&SourcePlan| match source.fetch {
         Fetch::Git(_) => false,
         _ => !source.locations.iter().all(is_url),
     };
     let foreign = parts.iter().filter(|part| part.into.is_some() && part.version == Version::Foreign);
-    site.sources.is_empty() || site.sources.iter().filter(is_local).count() > foreign.count()
+    runner_plan.sources.is_empty() || runner_plan.sources.iter().filter(is_local).count() > foreign.count()
 }

@@ -45,13 +45,13 @@ impl Plan {
     /// For a watch, which must know this before any source is fetched. `Taken` only if that holds on each runner.
     pub fn pull_request_use(&self) -> Result<PullRequestUse, Invalid> {
         for runner in &self.runners {
-            let site = RunnerPlan::new(self, runner, None)?;
+            let runner_plan = RunnerPlan::new(self, runner, None)?;
             let is_pinned = |source: &SourcePlan| matches!(source.fetch, Fetch::Git(GitFetch { pin: Some(_), .. }));
-            if site.sources.iter().any(|source| !source.optional && is_pinned(source)) {
+            if runner_plan.sources.iter().any(|source| !source.optional && is_pinned(source)) {
                 continue;
             }
-            let own_code = site.sources.iter().find(|source| self.may_be_own_code(source));
-            match (self.use_of_commit(runner, &site).max(self.use_of_number(runner, &site)), own_code) {
+            let own_code = runner_plan.sources.iter().find(|source| self.may_be_own_code(source));
+            match (self.use_of_commit(runner, &runner_plan).max(self.use_of_number(runner, &runner_plan)), own_code) {
                 (NameUse::Nothing, _) => return Ok(PullRequestUse::Nothing),
                 (NameUse::Tells, Some(source)) => return Ok(PullRequestUse::OtherCode { source: source.name.clone() }),
                 (NameUse::Tells, None) | (NameUse::Fetches, _) => {}
@@ -60,20 +60,20 @@ impl Plan {
         Ok(PullRequestUse::Taken)
     }
 
-    pub(super) fn use_of_commit(&self, runner: &NamedRunner, site: &RunnerPlan) -> NameUse {
+    pub(super) fn use_of_commit(&self, runner: &NamedRunner, runner_plan: &RunnerPlan) -> NameUse {
         let other_in_each_digit =
             |sha: &String| sha.chars().map(|digit| if digit == '0' { '1' } else { '0' }).collect();
         let other = Change { sha: self.change.sha.as_ref().map(other_in_each_digit), ..self.change.clone() };
-        self.compare_with(&other, runner, site)
+        self.compare_with(&other, runner, runner_plan)
     }
 
-    pub(super) fn use_of_number(&self, runner: &NamedRunner, site: &RunnerPlan) -> NameUse {
+    pub(super) fn use_of_number(&self, runner: &NamedRunner, runner_plan: &RunnerPlan) -> NameUse {
         let mut other =
             Change { number: self.change.number.map(|number| number.saturating_add(1)), ..self.change.clone() };
         if let Some(details) = &mut other.details {
             details.head += "-other";
         }
-        self.compare_with(&other, runner, site)
+        self.compare_with(&other, runner, runner_plan)
     }
 
     fn compare_with(&self, change: &Change, runner: &NamedRunner, ours: &RunnerPlan) -> NameUse {
@@ -91,10 +91,10 @@ impl Plan {
     }
 
     /// For each phase that may run, as far as they can be evaluated now.
-    fn variables_of_phases(&self, site: &RunnerPlan) -> Vec<IndexMap<String, String>> {
-        let options = site.container.options.env.iter();
+    fn variables_of_phases(&self, runner_plan: &RunnerPlan) -> Vec<IndexMap<String, String>> {
+        let options = runner_plan.container.options.env.iter();
         let mut of_job = IndexMap::from_iter(options.filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
-        of_job.extend(variables(&self.job.env, &site.scope).unwrap_or_default());
+        of_job.extend(variables(&self.job.env, &runner_plan.scope).unwrap_or_default());
         let by_flag = self.request.env.iter().filter_map(|(name, value)| Some((name.to_string(), value.clone()?)));
         let scope = self.scope();
         let mut all = Vec::new();
@@ -102,9 +102,9 @@ impl Plan {
             // The same phases for both pull requests, since an `if` gives no phase any code.
             if !matches!(scope.holds(phase.condition.as_ref()), Ok(Truth::False)) {
                 let mut of_phase = of_job.clone();
-                of_phase.extend(variables(&phase.env, &site.scope).unwrap_or_default());
+                of_phase.extend(variables(&phase.env, &runner_plan.scope).unwrap_or_default());
                 of_phase.extend(by_flag.clone());
-                let items = site.scope.items(phase.each.as_deref().unwrap_or_default()).unwrap_or_default();
+                let items = runner_plan.scope.items(phase.each.as_deref().unwrap_or_default()).unwrap_or_default();
                 of_phase.insert("JOBRUN_ITEM".into(), items.iter().map(text_of).collect());
                 all.push(of_phase);
             }

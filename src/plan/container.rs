@@ -59,7 +59,7 @@ pub struct BuildPlan {
 
 #[derive(Debug, Clone)]
 pub enum BuildContext {
-    Folder(Origin),
+    Directory(Origin),
     InSource(Label, Subpath),
 }
 
@@ -72,7 +72,7 @@ impl BuildPlan {
 impl std::fmt::Display for BuildContext {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Folder(origin) => write!(f, "{origin}"),
+            Self::Directory(origin) => write!(f, "{origin}"),
             Self::InSource(name, path) => write!(f, "./{path} in the source {name}"),
         }
     }
@@ -170,16 +170,16 @@ fn image(plan: &Plan, container: &Container, scope: &Scope) -> Result<(String, O
 }
 
 fn build_plan(plan: &Plan, build: &Build, scope: &Scope) -> Result<BuildPlan, Invalid> {
-    let folder = scope.text(&build.context)?;
+    let directory = scope.text(&build.context)?;
     let span = &build.context.span;
     let context = match &build.source {
-        None => BuildContext::Folder(span.document.origin.beside(&folder)),
+        None => BuildContext::Directory(span.document.origin.beside(&directory)),
         Some(source) => {
-            let folder = Subpath::from_text(&folder).map_err(|why| span.error(why))?;
-            BuildContext::InSource(source.value.clone(), folder)
+            let directory = Subpath::from_text(&directory).map_err(|why| span.error(why))?;
+            BuildContext::InSource(source.value.clone(), directory)
         }
     };
-    if let BuildContext::Folder(Origin::Disk(path)) = &context
+    if let BuildContext::Directory(Origin::Disk(path)) = &context
         && !scope.waits_for(&build.context)
         && !plan.environment.is_directory(path).unwrap_or(false)
     {

@@ -46,24 +46,24 @@ impl Inputs {
     }
 
     /// `sources` are those that were found.
-    pub fn with_site(
+    pub fn with_runner_plan(
         mut self,
         plan: &Plan,
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         runner: &str,
         image: &str,
         sources: &[CodePart],
     ) -> Self {
-        self.site = sources.iter().filter_map(|part| Some((part.title.clone(), part.digest.clone()?))).collect();
-        self.site.insert("the image".into(), image.to_owned());
-        let container = plan.secrets.mask_json(container_of(site)).to_string().replace(&plan.run_id, "");
+        self.on_runner = sources.iter().filter_map(|part| Some((part.title.clone(), part.digest.clone()?))).collect();
+        self.on_runner.insert("the image".into(), image.to_owned());
+        let container = plan.secrets.mask_json(container_of(runner_plan)).to_string().replace(&plan.run_id, "");
         self.runner = BTreeMap::from([(format!("the container's options on {runner}"), digest(container))]);
         self
     }
 
     /// Without the container, which [`container_of`] gives.
     pub(super) fn of_job_and_code(&self) -> impl Serialize {
-        (&self.call, &self.site)
+        (&self.call, &self.on_runner)
     }
 
     /// A digest of what the caller has chosen, apart from the code.
@@ -77,8 +77,8 @@ impl Inputs {
     /// Names what differs, as far as both know it.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let mut pairs = vec![(&self.call, &other.call)];
-        if !self.site.is_empty() && !other.site.is_empty() {
-            pairs.push((&self.site, &other.site));
+        if !self.on_runner.is_empty() && !other.on_runner.is_empty() {
+            pairs.push((&self.on_runner, &other.on_runner));
         }
         if self.runner.keys().eq(other.runner.keys()) {
             pairs.push((&self.runner, &other.runner));
@@ -93,11 +93,11 @@ impl Inputs {
 }
 
 /// The container as it is run, with the options of the runner and the kind, and what their env files hold.
-pub(super) fn container_of(site: &RunnerPlan) -> serde_json::Value {
-    let container = &site.container;
+pub(super) fn container_of(runner_plan: &RunnerPlan) -> serde_json::Value {
+    let container = &runner_plan.container;
     let RunOptions { host, env, labels: _, anonymous_volumes, hostname, user: _, workdir, given: _ } =
         &container.options;
     let user = container.user.as_ref().map(ToString::to_string);
-    let kind = site.kind.as_ref().map(|kind| (&kind.name, &kind.setup, &kind.env, &kind.mounts));
+    let kind = runner_plan.kind.as_ref().map(|kind| (&kind.name, &kind.setup, &kind.env, &kind.mounts));
     json!([host, env, container.hidden_env, anonymous_volumes, hostname, user, workdir, container.workdir, kind])
 }

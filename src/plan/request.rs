@@ -118,7 +118,8 @@ pub struct Inputs {
     /// Those that are known before anything starts.
     pub call: BTreeMap<String, String>,
     /// The sources and the image. Empty until the job has started.
-    pub site: BTreeMap<String, String>,
+    #[serde(rename = "site")]
+    pub on_runner: BTreeMap<String, String>,
     /// The container's options, which may differ on another runner.
     #[serde(default)]
     pub runner: BTreeMap<String, String>,

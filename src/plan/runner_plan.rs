@@ -101,7 +101,7 @@ impl RunnerPlan {
             RunnerKind::Host => ContainerPlan::for_host(plan, &scope)?,
             _ => ContainerPlan::new(plan, runner, devices.as_ref(), &scope)?,
         };
-        let site = Self {
+        let runner_plan = Self {
             caches: caches(plan, &sources, &container.workdir, &scope)?,
             group: concurrency_group(plan, &scope)?,
             kinds: plan.config.kinds.clone(),
@@ -112,16 +112,16 @@ impl RunnerPlan {
             kind,
             scope,
         };
-        let is_ours = |path: &&str| site.own_mount_points().any(|own| own == *path);
-        if let Some(path) = site.container.options.mount_points().find(is_ours) {
+        let is_ours = |path: &&str| runner_plan.own_mount_points().any(|own| own == *path);
+        if let Some(path) = runner_plan.container.options.mount_points().find(is_ours) {
             let error = Invalid::new(format!("`options` mount something at {path}, where the workspace or a cache is"));
             return Err(error.help("a source with `path` puts a local directory into the workspace"));
         }
-        Ok(site)
+        Ok(runner_plan)
     }
 
-    /// The folders whose files are in memory, and so end with the container.
-    pub fn memory_folders(&self) -> impl Iterator<Item = &str> {
+    /// The directories whose files are in memory, and so end with the container.
+    pub fn memory_directories(&self) -> impl Iterator<Item = &str> {
         self.container.options.memory_mount_points().chain([CONTROL])
     }
 

@@ -171,7 +171,7 @@ impl Plan {
 }
 
 impl Fetch {
-    /// Of a download: how many folders to strip if it is unpacked, and its checksum.
+    /// Of a download: how many directories to strip if it is unpacked, and its checksum.
     pub fn strip_and_sum(&self) -> (Option<u32>, Option<&Sha256>) {
         match self {
             Self::Archive { strip, sha256 } => (Some(*strip), sha256.as_ref()),

@@ -56,9 +56,9 @@ pub struct Progress<'a> {
 
 impl Progress<'_> {
     /// The names that are known as the next phase starts.
-    pub fn scope(&self, plan: &Plan, site: &RunnerPlan) -> Scope {
+    pub fn scope(&self, plan: &Plan, runner_plan: &RunnerPlan) -> Scope {
         let job = &plan.job;
-        let mut scope = site.scope.clone();
+        let mut scope = runner_plan.scope.clone();
         plan.publish_history(job.phases.get(self.phases.len()).filter(|next| next.each.is_some()), &mut scope);
         scope.set("host", to_value(self.host));
         let sources = job.sources.keys().map(|name| (name, json!({"found": self.found.contains(name)})));
@@ -69,7 +69,7 @@ impl Progress<'_> {
         if let Some(groups) = self.affected {
             scope.set("affected", groups.clone());
         }
-        scope.set("devices", to_value(site.device_facts(self.pool, self.leased)));
+        scope.set("devices", to_value(runner_plan.device_facts(self.pool, self.leased)));
         for later in &job.phases[self.phases.len()..] {
             scope.postpone(format!("phases.{}", later.name));
         }

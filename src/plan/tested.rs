@@ -21,7 +21,7 @@ use crate::{
 /// All that an attempt knows as its phases begin.
 pub struct Beginning<'a> {
     pub plan: &'a Plan,
-    pub site: &'a RunnerPlan,
+    pub runner_plan: &'a RunnerPlan,
     pub runner: &'a str,
     pub host: &'a HostFacts,
     pub inputs: &'a Inputs,
@@ -54,7 +54,7 @@ impl Beginning<'_> {
     }
 
     fn digest(&self, digester: &Digester) -> String {
-        let Self { plan, site, host, .. } = *self;
+        let Self { plan, runner_plan, host, .. } = *self;
         let Plan { job, request, change, environment, .. } = plan;
         let uses = |root: &str| job.users_of(root).next().is_some();
         // The phases of the `host` runner find their programs through these.
@@ -64,7 +64,7 @@ impl Beginning<'_> {
             "inputs": self.inputs.of_job_and_code(),
             "code": Vec::from_iter(self.code.iter().map(|part| &part.digest)),
             "this run alone": (!self.is_code_known()).then(|| digest(&plan.run_id)),
-            "container": container_of(site),
+            "container": container_of(runner_plan),
             "host": (&host.os, &host.arch, host.container, uses("host.cpus").then_some(host.cpus)),
             "variables": (Vec::from_iter(variables.map(|name| environment.get(name))), &request.env),
             "changed": change.files.as_ref().filter(|_| uses("changed") || uses("affected")),

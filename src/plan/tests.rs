@@ -25,12 +25,12 @@ fn host() -> HostFacts {
     HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
 }
 
-fn site_of(plan: &Plan) -> RunnerPlan {
+fn runner_plan_of(plan: &Plan) -> RunnerPlan {
     RunnerPlan::new(plan, &plan.runners[0], Some(&host())).unwrap()
 }
 
-fn site(job: &str) -> RunnerPlan {
-    site_of(&plan(job, Request::default(), &[]).unwrap())
+fn runner_plan(job: &str) -> RunnerPlan {
+    runner_plan_of(&plan(job, Request::default(), &[]).unwrap())
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn once_a_phase_asks_for_cards_the_silent_ones_go_without() {
         ("{run: x, each: [a], per_device: 1}, {run: x, needs_devices: true}", [true, true]),
     ] {
         assert_eq!(
-            site(&format!("devices: {{kind: cuda}}\nphases: [{phases}]")).devices.unwrap().needed,
+            runner_plan(&format!("devices: {{kind: cuda}}\nphases: [{phases}]")).devices.unwrap().needed,
             expected,
             "{phases}"
         );
@@ -68,8 +68,8 @@ fn a_job_that_wants_no_card_keeps_its_kind() {
         "devices: {kind: cuda, count: 0}\nphases: [{run: x}]",
         "devices: {kind: cuda}\nphases: [{run: x}, {run: x, needs_devices: '${{ 1 > 2 }}'}]",
     ] {
-        let site = site(job);
-        assert!(site.devices.is_none() && site.kind.is_some(), "{job}");
+        let runner_plan = runner_plan(job);
+        assert!(runner_plan.devices.is_none() && runner_plan.kind.is_some(), "{job}");
     }
 }
 
@@ -78,7 +78,7 @@ fn only_an_unprivileged_container_with_exclusive_cards_must_stop_to_release_them
     let must_stop = |kind: &str, options: &str| {
         let job =
             format!("container: {{image: i, options: '{options}'}}\ndevices: {{kind: {kind}}}\nphases: [{{run: x}}]");
-        site(&job).must_stop_to_release()
+        runner_plan(&job).must_stop_to_release()
     };
     assert_eq!(
         [must_stop("ascend", ""), must_stop("ascend", "--privileged"), must_stop("cuda", "")],
@@ -89,7 +89,8 @@ fn only_an_unprivileged_container_with_exclusive_cards_must_stop_to_release_them
 #[test]
 fn the_container_gets_the_mirror_the_runners_options_and_the_hosts_facts() {
     let container =
-        site("container: {image: far.example/i, options: '--cpus ${{ host.cpus }}'}\nphases: [{run: x}]").container;
+        runner_plan("container: {image: far.example/i, options: '--cpus ${{ host.cpus }}'}\nphases: [{run: x}]")
+            .container;
     assert_eq!(container.image, "near.example/i");
     assert_eq!(container.options.env["FROM"].as_deref(), Some("runner"));
     assert_eq!(container.options.host.nano_cpus, 8_000_000_000);
@@ -100,7 +101,7 @@ fn each_pull_request_has_a_cache_of_its_own_unless_it_is_shared() {
     let key = |cache: &str, repo: &str, pr| {
         let request = Request { repo: repo.parse().ok(), pr, ..Request::default() };
         let job = format!("caches: {{c: {cache}}}\nphases: [{{run: x}}]");
-        site_of(&plan(&job, request, &[]).unwrap()).caches[0].key.clone()
+        runner_plan_of(&plan(&job, request, &[]).unwrap()).caches[0].key.clone()
     };
     let shared = "{path: /c, shared: true}";
     assert_ne!(key("/c", "o/r", Some(1)), key("/c", "o/r", Some(2)));
@@ -118,7 +119,7 @@ fn each_pull_request_has_a_cache_of_its_own_unless_it_is_shared() {
 fn each_run_of_a_matrix_has_a_concurrency_group_of_its_own_and_a_shell_has_none() {
     let key = |request| {
         let plan = plan("params: {p: {default: a}}\nconcurrency: g\nphases: [{run: x}]", request, &[]).unwrap();
-        site_of(&plan).group.map(|group| group.key)
+        runner_plan_of(&plan).group.map(|group| group.key)
     };
     let cell = |value: &str| Request { cell: vec![("p".into(), value.into())], ..Request::default() };
     assert_eq!(key(cell("a")), key(cell("a")));
@@ -128,11 +129,11 @@ fn each_run_of_a_matrix_has_a_concurrency_group_of_its_own_and_a_shell_has_none(
 
 #[test]
 fn the_deepest_mount_decides_whether_a_path_is_the_hosts() {
-    let site = site(
+    let runner_plan = runner_plan(
         "container: {image: i, options: -v /a:/data -v /b:/workspace/b}\ncaches: {c: /data/c}\nphases: [{run: x}]",
     );
     let paths = ["/data/f", "/data/c/f", "/workspace/b/f", "/workspace/f", "/database"];
-    assert_eq!(paths.map(|path| site.is_host_path(path)), [true, false, true, false, false]);
+    assert_eq!(paths.map(|path| runner_plan.is_host_path(path)), [true, false, true, false, false]);
 }
 
 #[test]
@@ -145,7 +146,7 @@ phases: [{name: a, run: x}, {name: b, run: x, env: {IDS: '${{ devices.ids | join
     let cards = [Card::numbered(3)];
     let progress =
         Progress { host: &host(), found: &[], phases: &phases, affected: None, pool: &cards, leased: &cards };
-    let step = Step::new(&plan, &plan.job.phases[1], &progress.scope(&plan, &site_of(&plan))).unwrap();
+    let step = Step::new(&plan, &plan.job.phases[1], &progress.scope(&plan, &runner_plan_of(&plan))).unwrap();
     assert_eq!(format!("{:?} {:?}", step.weak_env, step.strong_env), r#"{"EARLY": "skipped"} {"IDS": "3"}"#);
 }
 
@@ -153,6 +154,6 @@ phases: [{name: a, run: x}, {name: b, run: x, env: {IDS: '${{ devices.ids | join
 fn the_token_is_masked_and_no_expression_can_read_it() {
     let job = "concurrency: \"${{ host_env.GITHUB_TOKEN | default('hidden') }}\"\nphases: [{run: x}]";
     let plan = plan(job, Request::default(), &[("GITHUB_TOKEN", "ghp_t0ken")]).unwrap();
-    assert_eq!(site_of(&plan).group.unwrap().name, "hidden");
+    assert_eq!(runner_plan_of(&plan).group.unwrap().name, "hidden");
     assert_eq!(plan.secrets.mask("a ghp_t0ken"), "a ***");
 }

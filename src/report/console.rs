@@ -68,17 +68,17 @@ struct Backlog {
     /// The newest bytes, once the file can take no more. The summary is among them.
     latest: VecDeque<u8>,
     dropped: u64,
-    folder: PathBuf,
+    directory: PathBuf,
     max_in_file: u64,
     finished: bool,
     broken: bool,
 }
 
 impl Console {
-    /// Writes to `sink`, and the live line to stderr. A backlog goes into `folder`, up to `max_in_file` bytes.
-    pub fn open(sink: io::Result<Arc<File>>, has_live_line: bool, folder: PathBuf, max_in_file: u64) -> Self {
+    /// Writes to `sink`, and the live line to stderr. A backlog goes into `directory`, up to `max_in_file` bytes.
+    pub fn open(sink: io::Result<Arc<File>>, has_live_line: bool, directory: PathBuf, max_in_file: u64) -> Self {
         let shared = Arc::new(Shared {
-            backlog: Mutex::new(Backlog { folder, max_in_file, ..Backlog::default() }),
+            backlog: Mutex::new(Backlog { directory, max_in_file, ..Backlog::default() }),
             changed: Condvar::new(),
             drained: CancellationToken::new(),
             live: has_live_line.then(Mutex::default),
@@ -182,7 +182,7 @@ impl Backlog {
     fn spill(&mut self, bytes: &[u8]) -> io::Result<()> {
         let file = match &self.file {
             Some(file) => file,
-            None => self.file.insert(tempfile::tempfile_in(&self.folder)?),
+            None => self.file.insert(tempfile::tempfile_in(&self.directory)?),
         };
         file.write_all_at(bytes, self.written)?;
         self.written += bytes.len() as u64;
@@ -269,7 +269,7 @@ mod tests {
     use super::*;
 
     fn through(max_in_file: u64, text: &[u8]) -> Vec<u8> {
-        let mut backlog = Backlog { folder: std::env::temp_dir(), max_in_file, ..Backlog::default() };
+        let mut backlog = Backlog { directory: std::env::temp_dir(), max_in_file, ..Backlog::default() };
         text.chunks(1 << 20).for_each(|chunk| backlog.push(chunk));
         let mut all = Vec::new();
         let mut piece = Vec::new();

@@ -19,7 +19,7 @@ use crate::{
 pub struct Destinations {
     /// A file for a copy of the result.
     pub result: Option<PathBuf>,
-    /// A folder for the artifacts, in place of the one in the record.
+    /// A directory for the artifacts, in place of the one in the record.
     pub artifacts: Option<PathBuf>,
     pub step: StepFiles,
     /// The caller's, for the copy of the result.

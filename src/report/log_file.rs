@@ -141,11 +141,11 @@ mod tests {
     use super::*;
 
     fn logged(text: &str, piece: usize) -> String {
-        let folder = tempfile::tempdir().unwrap();
-        let mut log = LogFile::create(&folder.path().join("log"), 10).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let mut log = LogFile::create(&directory.path().join("log"), 10).unwrap();
         text.as_bytes().chunks(piece).for_each(|piece| log.write(piece));
         log.settle();
-        std::fs::read_to_string(folder.path().join("log")).unwrap()
+        std::fs::read_to_string(directory.path().join("log")).unwrap()
     }
 
     #[test]

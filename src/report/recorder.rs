@@ -26,7 +26,7 @@ use crate::{
 const MAX_SUMMARY_BYTES: usize = 1 << 20;
 
 pub struct RecordSettings {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub max_log_bytes: u64,
     pub secrets: Secrets,
     pub destinations: Destinations,
@@ -35,8 +35,8 @@ pub struct RecordSettings {
 }
 
 impl RecordSettings {
-    pub fn artifacts_folder(&self) -> PathBuf {
-        self.destinations.artifacts.clone().unwrap_or(self.folder.join("artifacts"))
+    pub fn artifacts_directory(&self) -> PathBuf {
+        self.destinations.artifacts.clone().unwrap_or(self.directory.join("artifacts"))
     }
 }
 
@@ -55,7 +55,7 @@ pub struct Recorder {
 impl Recorder {
     /// `result` has what is known as the run begins.
     pub fn create(settings: RecordSettings, result: RunResult, next: Box<dyn Listener>) -> io::Result<Self> {
-        let record = Record::create(settings.folder.clone(), &result)?;
+        let record = Record::create(settings.directory.clone(), &result)?;
         Ok(Self {
             log: LogFile::create(&record.log(), settings.max_log_bytes)?,
             log_text: Text::new(Style::Stamped, settings.secrets.clone()),
@@ -90,8 +90,8 @@ impl Recorder {
         self.builder.result.rerun_command = rerun_command;
         let result = self.deliver();
         if !result.artifacts.is_empty() {
-            let folder = self.settings.artifacts_folder();
-            self.add(Event::ArtifactsCollected { count: result.artifacts.len(), folder });
+            let directory = self.settings.artifacts_directory();
+            self.add(Event::ArtifactsCollected { count: result.artifacts.len(), directory });
         }
         if let Err(error) = self.record.conclude(&result, &self.summary) {
             self.add(Event::Warning(format!("cannot write the result to its record: {error}")));
@@ -200,15 +200,15 @@ impl Recorder {
             }
             _ => return,
         }
-        activity.write(&self.record.folder).ok();
+        activity.write(&self.record.directory).ok();
     }
 
     fn set_earlier_attempt_aside(&mut self) {
         self.summary.clear();
         let EarlierArtifacts { attempt, names } = self.builder.set_earlier_attempt_aside();
         for name in names {
-            let from = self.settings.artifacts_folder().join(&name);
-            let to = self.record.folder.join(format!("artifacts-{attempt}")).join(&name);
+            let from = self.settings.artifacts_directory().join(&name);
+            let to = self.record.directory.join(format!("artifacts-{attempt}")).join(&name);
             let moved = fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| fs::rename(&from, &to));
             moved.or_else(|_| fs::copy(&from, &to).map(drop)).and_then(|()| files::remove(&from)).ok();
         }

@@ -76,7 +76,7 @@ impl Recording {
     }
 }
 
-/// Adds to a killed run's log the output of the items that were running in the `scratch` folder of an attempt.
+/// Adds to a killed run's log the output of the items that were running in the `scratch` directory of an attempt.
 pub fn rescue_spools(scratch: &Path, log: &Path) -> io::Result<()> {
     let mut titles = Vec::from_iter(fs::read_dir(scratch)?.flatten().map(|entry| entry.path()));
     titles.retain(|path| path.extension() == Some(TITLE.as_ref()));
@@ -135,8 +135,8 @@ mod tests {
     }
 
     fn played(limit: u64) -> String {
-        let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::create(folder.path().join("spool"), "item", limit).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let mut spool = Spool::create(directory.path().join("spool"), "item", limit).unwrap();
         for (note, output) in [("1", "abc"), ("2", "defghijkl"), ("3", "mnopqrstuvwx"), ("4", "yz"), ("5", "")] {
             spool.on_event(&Event::Note(note.into()), Timestamp::now());
             spool.on_event(&Event::Output(output.into()), Timestamp::now());
@@ -148,8 +148,8 @@ mod tests {
 
     #[test]
     fn a_cancel_does_not_wait_for_the_middle_of_a_long_log() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::create(folder.path().join("spool"), "item", 1 << 30).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let mut spool = Spool::create(directory.path().join("spool"), "item", 1 << 30).unwrap();
         let [head, middle, tail] = ["h", "m", "t"].map(|letter| letter.repeat(PIECE_BYTES as usize));
         spool.on_event(&Event::Output(format!("{head}{middle}{tail}").into()), Timestamp::now());
         spool.on_event(&Event::Note("ended".into()), Timestamp::now());

@@ -97,7 +97,7 @@ pub fn message(event: &Event) -> Option<Message> {
             Note(format!("{title}: {}, in {}", item_verdict(outcome, *attempts), show_duration(*took)))
         }
         Event::PhaseFailed { outcome } => Note(outcome.reason()?.to_owned()),
-        Event::ArtifactsCollected { count, folder } => Note(format!("artifacts: {count} in {}", folder.display())),
+        Event::ArtifactsCollected { count, directory } => Note(format!("artifacts: {count} in {}", directory.display())),
         Event::Exporting { name, to } => Note(format!("export {name}: packing it for {to}")),
         Event::Exported { name, result, took } => {
             Note(format!("export {name}: stored {}, in {}", show_size(result.size), show_duration(*took)))

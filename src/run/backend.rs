@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
 
-use super::{journal::Made, leftovers::Leftovers};
+use super::{address::Address, journal::Made, leftovers::Leftovers};
 use crate::{
     base::{
         environment::Environment,
@@ -14,22 +13,15 @@ use crate::{
     },
     cards::queue::{Place, TicketInfo},
     cluster::{Cluster, began, run_of},
-    engine::{Endpoint, Engine, EngineCaches, ListedContainer},
+    engine::{Engine, EngineCaches, ListedContainer},
     model::{message::Message, outcome::Fault},
-    spec::config::{ClusterAddress, RunnerKind},
     store::{home::Home, job_caches::JobCaches},
 };
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Address {
-    Engine(Endpoint),
-    Cluster(ClusterAddress),
-}
 
 #[derive(Clone)]
 pub enum Backend {
     Engine(Box<Engine>),
-    Cluster(Cluster),
+    Cluster(Box<Cluster>),
 }
 
 /// A run that is going on there, whoever started it.
@@ -42,27 +34,16 @@ pub struct RunListing {
     pub waiting_for: Option<String>,
 }
 
-impl Address {
-    /// Nothing for the `host` runner.
-    pub fn of(kind: &RunnerKind, environment: &Environment) -> Option<Result<Self, Fault>> {
-        match kind {
-            RunnerKind::Docker(config) => Some(Endpoint::resolve(config, environment).map(Self::Engine)),
-            RunnerKind::Kubernetes(config) => Some(Ok(Self::Cluster(config.address.clone()))),
-            RunnerKind::Host => None,
-        }
-    }
-
-    pub async fn connect(self, idle_timeout: Duration, environment: &Environment) -> Result<Backend, Fault> {
-        Ok(match self {
-            Self::Engine(endpoint) => {
-                Backend::Engine(Engine::connect(endpoint, idle_timeout, environment).await?.into())
+impl Backend {
+    pub async fn connect(address: Address, idle_timeout: Duration, environment: &Environment) -> Result<Self, Fault> {
+        Ok(match address {
+            Address::Engine(endpoint) => {
+                Self::Engine(Engine::connect(endpoint, idle_timeout, environment).await?.into())
             }
-            Self::Cluster(address) => Backend::Cluster(Cluster::connect(&address, idle_timeout).await?),
+            Address::Cluster(address) => Self::Cluster(Cluster::connect(&address, idle_timeout).await?.into()),
         })
     }
-}
 
-impl Backend {
     pub fn address(&self) -> Address {
         match self {
             Self::Engine(engine) => Address::Engine(engine.endpoint.clone()),

@@ -1,4 +1,4 @@
-//! The named pipe in a run's work folder, through which `jobrun cancel` reaches the run.
+//! The named pipe in a run's work directory, through which `jobrun cancel` reaches the run.
 //!
 //! Unlike a process id, a pipe cannot come to mean another process.
 
@@ -36,7 +36,7 @@ impl CancelPipe {
     }
 }
 
-/// Asks the run that owns the folder `work` to end. Fails if there is no such run.
+/// Asks the run that owns the directory `work` to end. Fails if there is no such run.
 pub async fn send_cancel(work: &Path) -> io::Result<()> {
     pipe::OpenOptions::new().open_sender(work.join(FILE_NAME))?.write_u8(b'\n').await
 }

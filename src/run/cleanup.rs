@@ -11,7 +11,8 @@ use futures::future::join_all;
 use nix::unistd::{Uid, geteuid};
 
 use super::{
-    backend::{Address, Backend},
+    address::Address,
+    backend::Backend,
     board::{self, SeenNotice},
     journal::{Journal, Made},
     processes::{Left, kill_marked, marked},
@@ -30,7 +31,7 @@ use crate::{
         HostCaches,
         cache::Cache,
         exports::ExportJournal,
-        home::{Home, attempt_folder},
+        home::{Home, attempt_directory},
         record::Record,
         trash::Trash,
     },
@@ -91,7 +92,7 @@ impl Cleanup {
         if let Some(known) = self.connections().into_iter().rfind(|known| known.address() == *address) {
             return Ok(known);
         }
-        let backend = address.clone().connect(self.limits.idle, &self.environment).await?;
+        let backend = Backend::connect(address.clone(), self.limits.idle, &self.environment).await?;
         self.remember(backend.clone());
         Ok(backend)
     }
@@ -177,9 +178,13 @@ impl Cleanup {
                 journal.extend([Made::WrappedContainers, Made::OnBackend(Address::Engine(endpoint))]);
             }
             self.undo(run, &journal, *user).await.map_err(|fault| stays(fault.reason))?;
-            let mark = notice.mark;
-            if let Some(process) = blocking(move || marked(mark?).pop()).await {
-                return Err(stays(format!("its process {process} is still there")));
+            // Those in a job's container are not ours to kill, but they end by themselves.
+            let (mark, began) = (notice.mark, std::time::Instant::now());
+            while let Some(process) = blocking(move || marked(mark?).pop()).await {
+                if began.elapsed() > OWN_ENDING * 10 {
+                    return Err(stays(format!("its process {process} is still there")));
+                }
+                tokio::time::sleep(OWN_ENDING / 10).await;
             }
         }
         std::fs::remove_file(path).ok();
@@ -193,8 +198,8 @@ impl Cleanup {
         let closing = blocking(move || {
             let lock = home.claim(&run).ok()??;
             // On a full disk, the cleanup matters more.
-            close_dead_record(&Record { folder: home.record(&run) }, &lock.folder).ok();
-            Some(Journal::read(&lock.folder))
+            close_dead_record(&Record { directory: home.record(&run) }, &lock.directory).ok();
+            Some(Journal::without_unfinished(Journal::read(&lock.directory)))
         });
         let journal = closing.await?;
         if journal.iter().any(|made| matches!(made, Made::OnBackend(_))) {
@@ -211,9 +216,9 @@ impl Cleanup {
         let discarding = blocking(move || {
             // Whoever else has the lock is removing it.
             let Some(lock) = home.claim(&run)? else { return Ok(()) };
-            close_dead_record(&Record { folder: home.record(&run) }, &lock.folder)?;
-            ExportJournal::move_out_of(&lock.folder)?;
-            Trash::of(&home).discard(&lock.folder)
+            close_dead_record(&Record { directory: home.record(&run) }, &lock.directory)?;
+            ExportJournal::move_out_of(&lock.directory)?;
+            Trash::of(&home).discard(&lock.directory)
         });
         discarding.await.map_err(|error| FaultKind::Disk.io(doing, &error))
     }
@@ -265,7 +270,7 @@ fn close_dead_record(record: &Record, work: &Path) -> io::Result<()> {
     let signs_of_life = [record.log(), work.join(DEATH_FILE)].map(|path| path.metadata()?.modified());
     let died = signs_of_life.into_iter().flatten().max().unwrap_or(SystemTime::UNIX_EPOCH);
     if !record.is_concluded() {
-        for scratch in (1..).map(|number| attempt_folder(work, number)).take_while(|folder| folder.exists()) {
+        for scratch in (1..).map(|number| attempt_directory(work, number)).take_while(|directory| directory.exists()) {
             rescue_spools(&scratch, &record.log()).ok();
         }
     }

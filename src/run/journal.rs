@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::backend::Address;
+use super::address::Address;
 use crate::{
     base::{blocking::Worker, files},
     model::outcome::{Fault, FaultKind},
@@ -50,6 +50,12 @@ impl Journal {
     /// The entries of a dead run.
     pub fn read(work: &Path) -> Vec<Made> {
         serde_json::from_slice(&fs::read(work.join(FILE)).unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// Only the watchdog's first pass waits for an image. Later it has been removed, or will never come.
+    pub fn without_unfinished(mut entries: Vec<Made>) -> Vec<Made> {
+        entries.retain(|made| !matches!(made, Made::UnfinishedImage(_)));
+        entries
     }
 
     pub async fn entries(&self) -> Vec<Made> {

@@ -84,14 +84,12 @@ impl Leftovers<'_> {
                 count += self.remove_networks_and_volumes(run, journal).await?;
             }
             let label = format!("{RUN_LABEL}={run}");
-            count += self.remove_all(|| self.own_things(&label)).await?;
             for made in journal {
                 if let Made::UnfinishedImage(image) = made {
                     self.wait_for_image(image).await;
-                    count += self.remove_all(|| self.own_things(&label)).await?;
                 }
             }
-            Ok(count)
+            Ok(count + self.remove_all(|| self.own_things(&label)).await?)
         };
         engine
             .while_alive(removing)

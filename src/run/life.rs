@@ -140,13 +140,13 @@ impl Run {
         let guard = Guard::new(&id, &cleanup).await?;
         let cancel_pipe = CancelPipe::open(&home.work(&id), cancel.clone())?;
         let record = RecordSettings {
-            folder: home.record(&id),
+            directory: home.record(&id),
             max_log_bytes: config.limits.log,
             secrets: secrets.clone(),
             destinations: settings.destinations,
             began: clock.began(),
         };
-        let artifacts_directory = record.artifacts_folder();
+        let artifacts_directory = record.artifacts_directory();
         let first_result = result.clone();
         let recorder = blocking(move || Recorder::create(record, first_result, settings.listener)).await?;
         let log = recorder.log_path();
@@ -295,7 +295,7 @@ impl Run {
             }
             self.events.warn(format!("{fault}; the next run on that engine, or `jobrun gc`, will remove what is left"));
         }
-        if !ExportJournal::in_folder(&self.home.work(&self.id)).is_empty().await {
+        if !ExportJournal::in_directory(&self.home.work(&self.id)).is_empty().await {
             return None;
         }
         let discarded = guard.discard_work(&self.home).await;

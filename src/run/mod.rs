@@ -1,5 +1,6 @@
 //! What every run has, whether its work is a job or a wrapped command: a record, a journal, a watchdog and a cleanup.
 
+mod address;
 mod backend;
 pub mod board;
 mod cancel_pipe;
@@ -13,7 +14,8 @@ mod supervised;
 mod supervisor;
 mod watchdog;
 
-pub use backend::{Address, Backend, RunListing};
+pub use address::Address;
+pub use backend::{Backend, RunListing};
 pub use cancel_pipe::send_cancel;
 pub use cleanup::{Cleanup, Swept};
 pub use history::RunHistory;

@@ -98,7 +98,7 @@ pub async fn clean_up_after(run: &str, environment: Environment) -> Option<()> {
         }
         if !cleanup.connections().is_empty() {
             tokio::time::sleep(LAST_REQUEST).await;
-            cleanup.undo(run, &journal, geteuid()).await.ok();
+            cleanup.undo(run, &Journal::without_unfinished(journal), geteuid()).await.ok();
         }
         cleanup.evict_job_caches(&Events::ignored(Secrets::default())).await;
     };
@@ -130,7 +130,7 @@ impl Guard {
         let home = cleanup.home.clone();
         let id = id.to_owned();
         let lock = blocking(move || home.claim_new(&id)).await?;
-        Ok(Self { journal: Journal::new(&lock.folder), lock, watchdog })
+        Ok(Self { journal: Journal::new(&lock.directory), lock, watchdog })
     }
 
     /// For when all in the journal is gone. Gives the watchdog, which has only the trash left to empty.
@@ -139,7 +139,7 @@ impl Guard {
         let trash = Trash::of(home);
         let discarding = blocking(move || {
             let held = lock;
-            trash.discard(&held.folder)
+            trash.discard(&held.directory)
         });
         discarding.await.map(|()| watchdog)
     }

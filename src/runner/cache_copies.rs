@@ -52,9 +52,9 @@ impl CacheCopy<'_> {
 }
 
 impl CopyResult {
-    pub fn parse(said: &str) -> Self {
-        let said = said.trim();
-        match said.split_once(' ').unwrap_or((said, "")) {
+    pub fn parse(stdout: &str) -> Self {
+        let stdout = stdout.trim();
+        match stdout.split_once(' ').unwrap_or((stdout, "")) {
             ("kept", _) => Self::Kept,
             ("copied", _) => Self::Copied,
             ("lacks", program) => Self::LacksProgram(program.into()),

@@ -32,12 +32,12 @@ impl Deref for Context {
 
 impl Context {
     /// The program of the main process in the job's container.
-    pub fn keeper(&self, site: &RunnerPlan, shares_pids: bool) -> Program {
+    pub fn keeper(&self, runner_plan: &RunnerPlan, shares_pids: bool) -> Program {
         Program::new()
             .set("series", self.marks.series())
             .set("name", "jobrun")
             .set("shares_pids", shares_pids)
-            .list("caches", site.caches.iter().map(|cache| &cache.path))
+            .list("caches", runner_plan.caches.iter().map(|cache| &cache.path))
             .then(scripts::IDENTITY)
             .then(scripts::SETUP)
             .then(scripts::MARKED)

@@ -16,7 +16,7 @@ use crate::{
     machine::{Lease, Machine},
     model::outcome::{Fault, Outcome},
     plan::{DevicePlan, HostFacts, RunnerPlan},
-    shell::{Identity, Mark, Process, Program, Shell, Stopping, Terminal, scripts::CONTROL},
+    shell::{Identity, Mark, Process, Program, Reply, Shell, Stopping, Terminal, scripts::CONTROL},
     source::Layer,
     spec::config::NamedRunner,
 };
@@ -42,7 +42,7 @@ pub trait Runner: Send + Sync {
     ///
     /// It should do what it can while the sources are fetched. When it returns, older runs in the
     /// site's concurrency group have ended.
-    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome>;
+    async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome>;
 
     /// Ends all the job's processes, and returns whether they are known to be gone.
     ///
@@ -156,6 +156,11 @@ pub trait Executor: Send + Sync {
 }
 
 impl dyn Executor {
+    /// Runs a script that reads the job's files.
+    pub async fn ask(&self, program: Program) -> Result<Reply, Fault> {
+        Ok(Reply::to(program, self.shell(&ExecUser::Privileged, None).await?).await)
+    }
+
     pub async fn spawn(&self, who: &ExecUser, program: &Program) -> Result<Process, Fault> {
         Ok(self.shell(who, None).await?.run(program).await)
     }
@@ -177,7 +182,7 @@ pub struct ExecContext {
     pub workspace: String,
     /// Where phases start, unless they say otherwise.
     pub workdir: String,
-    /// A folder for scripts and the four files.
+    /// A directory for scripts and the four files.
     pub control: String,
     pub sh: String,
     pub bash: Option<String>,
@@ -191,13 +196,13 @@ pub struct ExecContext {
 impl ExecContext {
     /// `image_env` is the image's `ENV`, as far as it is known.
     pub fn in_container(
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         image_env: &[String],
         user: Option<String>,
         identity: &Identity,
         sh: &str,
     ) -> Self {
-        let plan = &site.container;
+        let plan = &runner_plan.container;
         let of_image = image_env.iter().filter_map(|pair| pair.split_once('='));
         let of_image = of_image.filter(|(name, _)| !plan.options.env.contains_key(*name));
         let of_options = plan.options.env.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
@@ -211,7 +216,7 @@ impl ExecContext {
             control: CONTROL.into(),
             sh: sh.into(),
             bash: identity.bash.clone(),
-            caches: site.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
+            caches: runner_plan.caches.iter().map(|cache| (cache.name.clone(), cache.path.clone())).collect(),
             env: unusual.map(|(name, value)| (name.into(), value.into())).chain(plan.hidden_env.clone()).collect(),
             in_container: true,
         }

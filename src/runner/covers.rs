@@ -66,12 +66,12 @@ impl OwnFiles {
     /// the directories `also`.
     pub async fn exposed_by(
         &self,
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         binds: Vec<Bind>,
         also: Vec<PathBuf>,
     ) -> Result<Vec<Exposed>, Fault> {
         let own = self.paths.clone();
-        let points = site.container.options.mount_points().chain(site.own_mount_points());
+        let points = runner_plan.container.options.mount_points().chain(runner_plan.own_mount_points());
         let points = Vec::from_iter(points.map(|point| without_dots(Path::new(point))));
         blocking(move || {
             let mut exposed = Vec::new();

@@ -11,8 +11,8 @@ use crate::{
 /// What the job asks for that this runner can never do.
 fn unsupported(plan: &Plan, runner: &NamedRunner) -> Option<String> {
     let RunnerKind::Kubernetes(cluster) = &runner.config.kind else { return None };
-    let site = RunnerPlan::new(plan, runner, None).ok()?;
-    let why = manifest::JobManifest::new(plan, &site, cluster).err()?;
+    let runner_plan = RunnerPlan::new(plan, runner, None).ok()?;
+    let why = manifest::JobManifest::new(plan, &runner_plan, cluster).err()?;
     Some(format!("the runner {} cannot run this job: {why}", runner.name))
 }
 

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use context::Context;
 pub use contract::{
-    AfterRelease, Allocation, CardSupply, Connector, ExecContext, ExecUser, Executor, JobCards, Runner, StartedJob,
+    AfterRelease, Allocation, CardSupply, Connector, ExecContext, Executor, JobCards, Runner, StartedJob,
 };
 
 use crate::{

@@ -71,10 +71,10 @@ impl Shell for LocalShell {
         let mut child = command.process_group(self.helpers.unwrap_or(0)).kill_on_drop(true).spawn().map_err(failed)?;
         let own_group = if self.helpers.is_none() { child.id() } else { None };
         let _own_group = Group(own_group.map(|id| Pid::from_raw(id.cast_signed())));
-        let mut said = Vec::new();
-        let stdout = child.stdout.take().expect("stdout is piped");
-        stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut said).await.map_err(failed)?;
-        Ok(String::from_utf8_lossy(&said).into_owned())
+        let mut stdout = Vec::new();
+        let pipe = child.stdout.take().expect("stdout is piped");
+        pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut stdout).await.map_err(failed)?;
+        Ok(String::from_utf8_lossy(&stdout).into_owned())
     }
 
     fn idle_timeout(&self) -> Duration {

@@ -68,10 +68,10 @@ mod tests {
     fn a_marker_is_found_wherever_the_stream_is_cut() {
         let text = b"a\x01b\x01wo\x01word\x01\x01wordc";
         for at in 0..text.len() {
-            let mut fence = Delimiter::of("word".into());
+            let mut delimiter = Delimiter::of("word".into());
             let mut seen = Vec::<u8>::new();
             for chunk in [&text[..at], &text[at..]] {
-                fence.push(chunk, |piece| seen.extend(if let Piece::Bytes(bytes) = piece { bytes } else { b"|" }));
+                delimiter.push(chunk, |piece| seen.extend(if let Piece::Bytes(bytes) = piece { bytes } else { b"|" }));
             }
             assert_eq!(seen, b"a\x01b\x01wo|\x01|c");
         }

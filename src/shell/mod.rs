@@ -10,6 +10,7 @@ mod identity;
 mod mark;
 mod process;
 mod program;
+mod reply;
 pub mod scripts;
 
 pub use ask::{LocalShell, Shell};
@@ -18,3 +19,4 @@ pub use identity::Identity;
 pub use mark::Mark;
 pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line};
 pub use program::{Program, Stopping, deadline_line, quote, quote_if_needed};
+pub use reply::{Reply, ReplyError};

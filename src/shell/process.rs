@@ -9,7 +9,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{delimiter::Delimiter, program::Program};
+use super::program::Program;
 
 /// How often something is sent on a connection that must stay open. A proxy may close a silent one after 20 s.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -48,19 +48,6 @@ impl Process {
             let writing = async { self.stdin.write_all(b" ").await.and(self.stdin.flush().await) };
             timeout(Duration::from_millis(100), writing).await.ok();
         }
-    }
-
-    /// The stdout of a program that ends it with `\002end` and the marker, without those. None if it ended early.
-    pub async fn answer(mut self, fence: &Delimiter) -> Option<Vec<u8>> {
-        let end = format!("\x02end\x01{}", fence.word());
-        let mut stdout = Vec::new();
-        while !stdout.ends_with(end.as_bytes()) {
-            if let Chunk::Stdout(bytes) = self.next_chunk().await? {
-                stdout.extend(bytes);
-            }
-        }
-        stdout.truncate(stdout.len() - end.len());
-        Some(stdout)
     }
 
     /// All of stdout and stderr of a program that says little.

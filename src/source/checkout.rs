@@ -80,13 +80,13 @@ impl Fetcher {
 
 /// An export, or a file in an `--artifacts` directory below `top`.
 fn is_output_of_a_run(path: &Path, top: &Path) -> bool {
-    let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != top);
-    folders.any(|folder| folder.join(LIST_FILE).exists()) || is_export(path)
+    let mut directories = path.ancestors().skip(1).take_while(|directory| *directory != top);
+    directories.any(|directory| directory.join(LIST_FILE).exists()) || is_export(path)
 }
 
 struct LocalGit<'a> {
-    folder: &'a Path,
-    /// What is asked about in that folder: one file, or `.`.
+    directory: &'a Path,
+    /// What is asked about in that directory: one file, or `.`.
     name: String,
     environment: &'a Environment,
     settings: Vec<String>,
@@ -94,12 +94,12 @@ struct LocalGit<'a> {
 
 impl<'a> LocalGit<'a> {
     fn new(path: &'a Path, environment: &'a Environment) -> Result<Self, String> {
-        let (folder, name) = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
-            Some((folder, name)) => (folder, format!(":(literal){}", name.display())),
+        let (directory, name) = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
+            Some((directory, name)) => (directory, format!(":(literal){}", name.display())),
             None => (path, ".".into()),
         };
         let settings = ["core.fsmonitor=", "core.hooksPath=/dev/null"].map(str::to_owned).to_vec();
-        let mut git = Self { folder, name, environment, settings };
+        let mut git = Self { directory, name, environment, settings };
         let names = git.run(&["config", "-z", "--list", "--name-only"])?;
         for name in names.split_terminator('\0').filter(|name| name.starts_with("filter.")) {
             if name.contains('=') {
@@ -146,9 +146,9 @@ impl<'a> LocalGit<'a> {
         ])?;
         let new = self.run(&["ls-files", "-z", "--others", "--exclude-standard", "--", &self.name])?;
         let is_code = |name: &&str| {
-            let path = self.folder.join(name);
-            !own_files.iter().any(|own| path.starts_with(own) && !self.folder.starts_with(own))
-                && !is_output_of_a_run(&path, self.folder)
+            let path = self.directory.join(name);
+            !own_files.iter().any(|own| path.starts_with(own) && !self.directory.starts_with(own))
+                && !is_output_of_a_run(&path, self.directory)
         };
         if let Some(name) = edited.split_terminator('\0').chain(new.split_terminator('\0').filter(is_code)).next() {
             return Ok(Some(name.to_owned()));
@@ -159,10 +159,10 @@ impl<'a> LocalGit<'a> {
             if !facts.starts_with('H') {
                 return Ok(Some(format!("{name}, which git is told to overlook")));
             }
-            let folder = self.folder.join(name);
+            let directory = self.directory.join(name);
             if facts.starts_with("H 160000 ")
-                && folder.join(".git").exists()
-                && let Some(file) = LocalGit::new(&folder, self.environment)?.changed_file(own_files)?
+                && directory.join(".git").exists()
+                && let Some(file) = LocalGit::new(&directory, self.environment)?.changed_file(own_files)?
             {
                 return Ok(Some(format!("{name}/{file}")));
             }
@@ -172,7 +172,7 @@ impl<'a> LocalGit<'a> {
 
     fn run(&self, arguments: &[&str]) -> Result<String, String> {
         let mut command = self.environment.command("git");
-        command.args(arguments).current_dir(self.folder).stdin(Stdio::null());
+        command.args(arguments).current_dir(self.directory).stdin(Stdio::null());
         command.env("GIT_CONFIG_PARAMETERS", config_parameters(self.settings.clone()));
         // It writes nothing there, and a partial clone fetches nothing.
         command.env("GIT_OPTIONAL_LOCKS", "0").env("GIT_ALLOW_PROTOCOL", "");

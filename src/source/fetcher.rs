@@ -22,7 +22,7 @@ use crate::{
 
 /// What fetching needs from the run.
 pub struct Fetcher {
-    /// A folder that is the run's own.
+    /// A directory that is the run's own.
     pub scratch: PathBuf,
     pub home: Home,
     pub environment: Environment,
@@ -74,7 +74,7 @@ impl Fetched {
 
     pub fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {
         let Content { what, digest } = metadata.content;
-        // The first release stored no digest. Its entries are each equal only to themselves.
+        // 0.1.0 stored no digest. Its entries are each equal only to themselves.
         let digest = if digest.is_empty() { metadata.stored.to_string() } else { digest };
         Self::on(entry, Content { what: format!("from the cache ({what})"), digest })
     }
@@ -88,7 +88,7 @@ pub fn unwritable(error: std::io::Error) -> FetchError {
     FaultKind::Disk.io("cannot write in the source cache", &error).into()
 }
 
-/// Gives the source's place below `tree`, with nothing there and the folders above it made.
+/// Gives the source's place below `tree`, with nothing there and the directories above it made.
 pub async fn make_room(tree: &Path, plan: &SourcePlan) -> Result<PathBuf, FetchError> {
     let target: PathBuf = tree.join(plan.into.as_path()).components().collect();
     clear(&target).await.map(|()| target)
@@ -101,7 +101,7 @@ pub fn unreadable(error: std::io::Error) -> FetchError {
     }
 }
 
-/// Removes what a failed try left at `target`, and makes the folders above it.
+/// Removes what a failed try left at `target`, and makes the directories above it.
 pub async fn clear(target: &Path) -> Result<(), FetchError> {
     let target = target.to_owned();
     let cleared =

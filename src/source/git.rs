@@ -33,14 +33,14 @@ pub fn config_parameters(settings: impl IntoIterator<Item = String>) -> String {
 pub struct Git<'a> {
     fetcher: &'a Fetcher,
     plan: &'a SourcePlan,
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     settings: String,
 }
 
 impl Fetcher {
-    /// git in `folder`, with `url` as the remote `origin`.
-    pub(super) fn git<'a>(&'a self, plan: &'a SourcePlan, url: &str, folder: PathBuf) -> Git<'a> {
-        Git { fetcher: self, plan, folder, settings: self.git_settings(url, &plan.proxy) }
+    /// git in `directory`, with `url` as the remote `origin`.
+    pub(super) fn git<'a>(&'a self, plan: &'a SourcePlan, url: &str, directory: PathBuf) -> Git<'a> {
+        Git { fetcher: self, plan, directory, settings: self.git_settings(url, &plan.proxy) }
     }
 
     fn git_settings(&self, url: &str, proxy: &Proxy) -> String {
@@ -92,7 +92,7 @@ impl Git<'_> {
 
     pub(super) async fn run(&self, arguments: &[&str]) -> Result<String, FetchError> {
         let mut command = tokio::process::Command::from(self.fetcher.environment.command("git"));
-        command.args(arguments).current_dir(&self.folder).stdin(Stdio::null());
+        command.args(arguments).current_dir(&self.directory).stdin(Stdio::null());
         command.process_group(self.fetcher.helpers).kill_on_drop(true);
         command.env("GIT_CONFIG_PARAMETERS", &self.settings).env("LC_ALL", "C");
         command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
@@ -113,11 +113,11 @@ impl Git<'_> {
     }
 }
 
-/// git has no error codes, only the words that it `said`.
-fn classify(command: &str, said: &str) -> FetchError {
-    let says = |any: &[&str]| any.iter().any(|words| said.contains(words));
-    let line = said.lines().find(|line| line.starts_with("fatal:") || line.starts_with("error:"));
-    let why = format!("git {command}: {}", line.or(said.lines().last()).unwrap_or("it failed"));
+/// git has no error codes, only its `message`.
+fn classify(command: &str, message: &str) -> FetchError {
+    let says = |any: &[&str]| any.iter().any(|words| message.contains(words));
+    let line = message.lines().find(|line| line.starts_with("fatal:") || line.starts_with("error:"));
+    let why = format!("git {command}: {}", line.or(message.lines().last()).unwrap_or("it failed"));
     if says(&["No space left on device", "Disk quota exceeded"]) {
         FaultKind::Disk.because(why).into()
     } else if says(&["could not read Username", "could not read Password"]) {
@@ -125,7 +125,8 @@ fn classify(command: &str, said: &str) -> FetchError {
     } else if says(&["Authentication failed", "returned error: 401", "returned error: 403"]) {
         FetchError::Refused(format!("the server refuses access; if it needs another login, {HOW_TO_LOG_IN}"))
     } else if says(&["Permission denied (", "Host key verification failed"]) {
-        let cause = said.lines().find(|line| line.contains("denied") || line.contains("Host key")).unwrap_or_default();
+        let cause =
+            message.lines().find(|line| line.contains("denied") || line.contains("Host key")).unwrap_or_default();
         FetchError::Refused(format!("{}; `ssh` must log in there without asking", cause.trim().trim_end_matches('.')))
     } else if says(&["not our ref", "unadvertised object", "couldn't find remote ref"]) {
         FetchError::Refused(why)

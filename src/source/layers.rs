@@ -81,7 +81,7 @@ impl HardLinks {
 }
 
 /// The entries of all layers, parents first. Writing them in order, each replacing whatever has its
-/// name unless both are folders, gives the workspace. Nothing at or below `left_out` is given.
+/// name unless both are directories, gives the workspace. Nothing at or below `left_out` is given.
 pub fn merged<'a>(layers: &'a [Layer], left_out: &'a [PathBuf]) -> impl Iterator<Item = io::Result<Entry>> + 'a {
     layers.iter().enumerate().flat_map(move |(index, layer)| {
         let replaced = layers[index + 1..].iter().map(|later| later.into.as_path());
@@ -106,7 +106,7 @@ pub(super) struct Copied {
 }
 
 /// Copies a `path` source, so that the job sees it as it was when the run began.
-pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Result<Copied, FetchError> {
+pub(super) async fn copy_directory(from: PathBuf, to: PathBuf, home: Home) -> Result<Copied, FetchError> {
     let abandoned = CancellationToken::new();
     let _guard = abandoned.clone().drop_guard();
     blocking(move || {
@@ -123,7 +123,7 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
         let mut count = 0;
         let mut links_out = false;
         let mut links = HardLinks::default();
-        let mut digest = FolderDigest::default();
+        let mut digest = DirectoryDigest::default();
         for entry in below(&from, own).take_while(|_| !abandoned.is_cancelled()) {
             let entry = entry.map_err(|error| failed(&from, error))?;
             links.copy(&entry, &to).map_err(|error| failed(&entry.source, error))?;
@@ -141,12 +141,12 @@ pub(super) async fn copy_folder(from: PathBuf, to: PathBuf, home: Home) -> Resul
 
 /// It leaves out times and `.git`, which differ between two checkouts of one commit.
 #[derive(Default)]
-pub struct FolderDigest {
+pub struct DirectoryDigest {
     /// One for each entry, in the order of the walk.
     entries: Vec<[u8; 32]>,
 }
 
-impl FolderDigest {
+impl DirectoryDigest {
     pub fn add(&mut self, Entry { path, source, metadata }: &Entry) -> io::Result<()> {
         if path.iter().any(|part| part == ".git") {
             return Ok(());

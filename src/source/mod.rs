@@ -194,14 +194,14 @@ impl Fetcher {
             Fetch::Git(wanted) => self.fetch_repository(plan, wanted, location).await,
             Fetch::Archive { .. } | Fetch::File { .. } => self.fetch_packed(plan, &rewritten).await,
             Fetch::Path => {
-                let folder = local_path(&rewritten, &self.environment);
-                if tokio::fs::metadata(folder.join(".git")).await.is_ok_and(|found| found.is_file()) {
+                let directory = local_path(&rewritten, &self.environment);
+                if tokio::fs::metadata(directory.join(".git")).await.is_ok_and(|found| found.is_file()) {
                     self.events.source(&plan.name, SourceEvent::RepositoryIsElsewhere);
                 }
                 let layers::Copied { content, links_out } =
-                    layers::copy_folder(folder.clone(), make_room(own, plan).await?, self.home.clone()).await?;
+                    layers::copy_directory(directory.clone(), make_room(own, plan).await?, self.home.clone()).await?;
                 let version =
-                    self.look_at_checkout(&folder).await.map_or(Version::Unrelated, |checkout| checkout.version);
+                    self.look_at_checkout(&directory).await.map_or(Version::Unrelated, |checkout| checkout.version);
                 Ok(Fetched { tree: own.to_owned(), entry: None, content, version, links_out })
             }
         }

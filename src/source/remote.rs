@@ -16,7 +16,7 @@ use crate::{
         units::show_duration,
     },
     model::{event::SourceEvent, listener::Events},
-    store::s3::{self, Refusal},
+    store::s3::{self, S3Error},
 };
 
 const MAX_PAUSE: Duration = Duration::from_secs(120);
@@ -91,7 +91,7 @@ impl<'a> Remote<'a> {
                         asked_pause = retry_after(&response);
                         status.to_string()
                     }
-                    _ => return Err(self.explain(Refusal::read(response).await)),
+                    _ => return Err(self.explain(S3Error::read(response).await)),
                 },
                 Err(error) => http::describe(error, self.idle),
             };
@@ -100,7 +100,7 @@ impl<'a> Remote<'a> {
     }
 
     /// A web server may be an S3 store too, with a public bucket or a signed URL.
-    fn explain(&self, refusal: Refusal) -> FetchError {
+    fn explain(&self, refusal: S3Error) -> FetchError {
         let status = refusal.status;
         match (status, &self.address) {
             (StatusCode::FORBIDDEN, _) if refusal.may_mean_missing_key() => {

@@ -29,10 +29,10 @@ pub struct Home {
     pub history: Option<PathBuf>,
 }
 
-/// The lock on a run's work folder.
+/// The lock on a run's work directory.
 #[derive(Debug)]
 pub struct WorkLock {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     _lock: File,
 }
 
@@ -44,8 +44,8 @@ pub fn is_run_id(text: &str) -> bool {
     text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The scratch folder of a run's attempt, counted from 1.
-pub fn attempt_folder(work: &Path, number: usize) -> PathBuf {
+/// The scratch directory of a run's attempt, counted from 1.
+pub fn attempt_directory(work: &Path, number: usize) -> PathBuf {
     work.join(format!("attempt-{number}"))
 }
 
@@ -80,15 +80,15 @@ impl Home {
         self.state.join("work").join(run)
     }
 
-    /// The runs that have a work folder, alive or not.
+    /// The runs that have a work directory, alive or not.
     pub fn working(&self) -> Vec<String> {
         let entries = fs::read_dir(self.state.join("work")).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name)).collect()
     }
 
-    /// Makes and locks the work folder of a new run.
+    /// Makes and locks the work directory of a new run.
     pub fn claim_new(&self, run: &str) -> io::Result<WorkLock> {
-        // A sweep may take the folder for a dead run's in the moment before it is locked.
+        // A sweep may take the directory for a dead run's in the moment before it is locked.
         loop {
             DirBuilder::new().recursive(true).mode(0o700).create(self.state.join("work"))?;
             match DirBuilder::new().mode(0o700).create(self.work(run)) {
@@ -101,10 +101,10 @@ impl Home {
         }
     }
 
-    /// Locks a work folder, unless it is gone or someone holds it.
+    /// Locks a work directory, unless it is gone or someone holds it.
     pub fn claim(&self, run: &str) -> io::Result<Option<WorkLock>> {
-        let folder = self.work(run);
-        let path = folder.join("lock");
+        let directory = self.work(run);
+        let path = directory.join("lock");
         let lock = match File::options().append(true).create(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened?,
@@ -114,7 +114,7 @@ impl Home {
             locked => locked?,
         }
         let inode = lock.metadata()?.ino();
-        Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(WorkLock { folder, _lock: lock }))
+        Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(WorkLock { directory, _lock: lock }))
     }
 
     /// Whether the run is alive. None if it is not one of this home's, or its lock cannot be opened.

@@ -1,6 +1,6 @@
-//! The folders that hold the `caches` of `host` jobs.
+//! The directories that hold the `caches` of `host` jobs.
 //!
-//! A job holds a shared lock on each of its folders, and sets the folder's time. Eviction needs the exclusive lock.
+//! A job holds a shared lock on each of its directories, and sets the directory's time. Eviction needs the exclusive lock.
 
 use std::{
     fs::{self, File},
@@ -29,27 +29,27 @@ use crate::{
 pub struct HostCaches(pub Home);
 
 impl HostCaches {
-    pub fn folder(&self) -> PathBuf {
+    pub fn directory(&self) -> PathBuf {
         self.0.cache.join("host")
     }
 
-    /// Gives the cache's folder, which stays for as long as the file is open.
+    /// Gives the cache's directory, which stays for as long as the file is open.
     pub fn open(&self, key: &str) -> io::Result<(PathBuf, File)> {
-        let folder = self.folder().join(key);
+        let directory = self.directory().join(key);
         loop {
-            fs::create_dir_all(&folder)?;
-            let lock = File::open(&folder)?;
+            fs::create_dir_all(&directory)?;
+            let lock = File::open(&directory)?;
             lock.lock_shared()?;
-            if is_still_at(&lock, &folder) {
+            if is_still_at(&lock, &directory) {
                 // Only its owner may do this.
                 lock.set_modified(SystemTime::now()).ok();
-                return Ok((folder.canonicalize()?, lock));
+                return Ok((directory.canonicalize()?, lock));
             }
         }
     }
 }
 
-fn measure_folder(entry: fs::DirEntry) -> JobCache {
+fn measure_directory(entry: fs::DirEntry) -> JobCache {
     JobCache {
         name: entry.file_name().to_string_lossy().into_owned(),
         bytes: disk_usage(&entry.path()),
@@ -60,22 +60,22 @@ fn measure_folder(entry: fs::DirEntry) -> JobCache {
 #[async_trait]
 impl JobCaches for HostCaches {
     async fn measure(&self) -> Result<Vec<JobCache>, Fault> {
-        let folder = self.folder();
-        Ok(blocking(|| fs::read_dir(folder).into_iter().flatten().flatten().map(measure_folder).collect()).await)
+        let directory = self.directory();
+        Ok(blocking(|| fs::read_dir(directory).into_iter().flatten().flatten().map(measure_directory).collect()).await)
     }
 
     async fn last_used(&self, caches: &[JobCache]) -> Result<Vec<Timestamp>, Fault> {
-        let folders = Vec::from_iter(caches.iter().map(|cache| self.folder().join(&cache.name)));
-        let time = |folder: &PathBuf| Timestamp::try_from(folder.metadata().ok()?.modified().ok()?).ok();
-        Ok(blocking(move || folders.iter().map(|folder| time(folder).unwrap_or_default()).collect()).await)
+        let directories = Vec::from_iter(caches.iter().map(|cache| self.directory().join(&cache.name)));
+        let time = |directory: &PathBuf| Timestamp::try_from(directory.metadata().ok()?.modified().ok()?).ok();
+        Ok(blocking(move || directories.iter().map(|directory| time(directory).unwrap_or_default()).collect()).await)
     }
 
     async fn remove_unless_used(&self, cache: &JobCache) -> Result<bool, Fault> {
-        let folder = self.folder().join(&cache.name);
+        let directory = self.directory().join(&cache.name);
         let trash = Trash::of(&self.0);
         let removed = blocking(move || {
-            let Some(lock) = lock_if_unused(&folder) else { return Ok(false) };
-            trash.discard(&folder)?;
+            let Some(lock) = lock_if_unused(&directory) else { return Ok(false) };
+            trash.discard(&directory)?;
             drop(lock);
             trash.empty(false).map(|()| true)
         });
@@ -83,6 +83,6 @@ impl JobCaches for HostCaches {
     }
 
     fn free_bytes(&self) -> Option<u64> {
-        home::free_bytes(&self.folder())
+        home::free_bytes(&self.directory())
     }
 }

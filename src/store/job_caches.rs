@@ -34,7 +34,7 @@ impl CacheUsers {
 
 #[derive(Debug, Clone)]
 pub struct JobCache {
-    /// That of its volume or folder.
+    /// That of its volume or directory.
     pub name: String,
     pub bytes: u64,
     pub is_in_use: bool,

@@ -29,7 +29,7 @@ const UNFINISHED: &str = "unfinished.json";
 const RESERVE: &str = "reserve";
 
 pub struct Record {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -45,21 +45,21 @@ pub fn to_json(result: &impl serde::Serialize) -> Vec<u8> {
 }
 
 impl Record {
-    pub fn create(folder: PathBuf, result: &RunResult) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let record = Self { folder };
+    pub fn create(directory: PathBuf, result: &RunResult) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        let record = Self { directory };
         record.update(result)?;
         // A disk too full for this is refused a moment later, with a better reason.
-        fs::write(record.folder.join(RESERVE), [b'.'; 64 << 10]).ok();
+        fs::write(record.directory.join(RESERVE), [b'.'; 64 << 10]).ok();
         Ok(record)
     }
 
     pub fn log(&self) -> PathBuf {
-        self.folder.join("log")
+        self.directory.join("log")
     }
 
     pub fn is_concluded(&self) -> bool {
-        self.folder.join(RESULT).exists()
+        self.directory.join(RESULT).exists()
     }
 
     /// The result, or else the one that stands so far.
@@ -70,7 +70,7 @@ impl Record {
     /// With the names of the tests that passed, where the record has them.
     pub fn read_with_tests(&self) -> io::Result<RunResult> {
         let mut result = self.read()?;
-        if let (Some(tests), Ok(json)) = (&mut result.tests, fs::read(self.folder.join(PASSED_TESTS))) {
+        if let (Some(tests), Ok(json)) = (&mut result.tests, fs::read(self.directory.join(PASSED_TESTS))) {
             tests.passed_names = serde_json::from_slice::<PassedTests>(&json)?.passed.into();
         }
         Ok(result)
@@ -81,58 +81,58 @@ impl Record {
     }
 
     fn result_file(&self) -> io::Result<Vec<u8>> {
-        let read = |name| fs::read(self.folder.join(name));
+        let read = |name| fs::read(self.directory.join(name));
         // The run may be concluded between two looks.
         read(RESULT).or_else(|_| read(UNFINISHED)).or_else(|_| read(RESULT))
     }
 
     pub fn request(&self) -> io::Result<Vec<u8>> {
-        fs::read(self.folder.join(REQUEST))
+        fs::read(self.directory.join(REQUEST))
     }
 
     pub fn set_request(&self, json: Option<Vec<u8>>) -> io::Result<()> {
         match json {
-            Some(json) => files::write_atomically(&self.folder.join(REQUEST), &json),
-            None => files::remove(&self.folder.join(REQUEST)),
+            Some(json) => files::write_atomically(&self.directory.join(REQUEST), &json),
+            None => files::remove(&self.directory.join(REQUEST)),
         }
     }
 
     /// The Markdown that the phases wrote.
     pub fn summary(&self) -> String {
-        fs::read_to_string(self.folder.join(SUMMARY)).unwrap_or_default()
+        fs::read_to_string(self.directory.join(SUMMARY)).unwrap_or_default()
     }
 
     pub fn update(&self, result: &RunResult) -> io::Result<()> {
-        files::write_atomically(&self.folder.join(UNFINISHED), &to_json(result))
+        files::write_atomically(&self.directory.join(UNFINISHED), &to_json(result))
     }
 
     pub fn conclude(&self, result: &RunResult, summary: &str) -> io::Result<()> {
-        files::remove(&self.folder.join(RESERVE))?;
-        files::write_atomically(&self.folder.join(RESULT), &to_json(result))?;
-        files::remove(&self.folder.join(UNFINISHED))?;
-        Activity::remove(&self.folder)?;
+        files::remove(&self.directory.join(RESERVE))?;
+        files::write_atomically(&self.directory.join(RESULT), &to_json(result))?;
+        files::remove(&self.directory.join(UNFINISHED))?;
+        Activity::remove(&self.directory)?;
         if let Some(tests) = &result.tests {
             let passed = PassedTests { version: 1, passed: tests.passed_names.to_vec() };
-            files::write_atomically(&self.folder.join(PASSED_TESTS), &serde_json::to_vec(&passed)?)?;
+            files::write_atomically(&self.directory.join(PASSED_TESTS), &serde_json::to_vec(&passed)?)?;
         }
-        if summary.is_empty() { Ok(()) } else { fs::write(self.folder.join(SUMMARY), summary) }
+        if summary.is_empty() { Ok(()) } else { fs::write(self.directory.join(SUMMARY), summary) }
     }
 
     /// Closes the record of a run that is dead. It `died` at its last sign of life.
     pub fn close_dead(&self, died: SystemTime) -> io::Result<()> {
-        let folder = &self.folder;
-        files::remove(&folder.join(RESERVE))?;
+        let directory = &self.directory;
+        files::remove(&directory.join(RESERVE))?;
         if self.is_concluded() {
-            files::remove(&folder.join(UNFINISHED))?;
-        } else if folder.join(UNFINISHED).exists() {
-            fs::rename(folder.join(UNFINISHED), folder.join(RESULT))?;
+            files::remove(&directory.join(UNFINISHED))?;
+        } else if directory.join(UNFINISHED).exists() {
+            fs::rename(directory.join(UNFINISHED), directory.join(RESULT))?;
             // On a full disk the result stands as it is.
             self.count_time_until(died).ok();
         } else {
             // It died before it had done anything.
-            return files::remove(folder);
+            return files::remove(directory);
         }
-        Activity::remove(folder)
+        Activity::remove(directory)
     }
 
     fn count_time_until(&self, died: SystemTime) -> io::Result<()> {
@@ -140,12 +140,12 @@ impl Record {
         let started = SystemTime::UNIX_EPOCH + Duration::from_millis(result.started.as_millisecond().unsigned_abs());
         let lived = died.duration_since(started).unwrap_or_default();
         result.seconds = result.seconds.max(seconds(lived));
-        if let Some(lease) = Activity::read(&self.folder).lease {
+        if let Some(lease) = Activity::read(&self.directory).lease {
             let held = Duration::try_from_secs_f64(result.seconds - lease.start).unwrap_or_default();
             result.device_seconds += seconds(held * lease.devices.len() as u32);
             result.leases.push(LeaseResult { seconds: seconds(held), ..lease });
         }
-        files::write_atomically(&self.folder.join(RESULT), &to_json(&result))
+        files::write_atomically(&self.directory.join(RESULT), &to_json(&result))
     }
 }
 

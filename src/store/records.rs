@@ -41,10 +41,10 @@ impl Home {
     }
 
     pub fn stored(&self, run: &str) -> Result<Stored, Invalid> {
-        let record = Record { folder: self.record(run) };
+        let record = Record { directory: self.record(run) };
         let is_alive = self.is_alive(run) == Some(true);
         let unreadable =
-            |error| Invalid::new(format!("cannot read the record in {}: {error}", record.folder.display()));
+            |error| Invalid::new(format!("cannot read the record in {}: {error}", record.directory.display()));
         let result = record.read().map_err(unreadable)?;
         Ok(Stored { is_running: is_alive && !record.is_concluded(), record, result })
     }

@@ -1,6 +1,6 @@
-//! Knows which files in an `--artifacts` folder jobrun has put there. No other file is ever deleted or replaced.
+//! Knows which files in an `--artifacts` directory jobrun has put there. No other file is ever deleted or replaced.
 //!
-//! The list is a hidden file in the folder itself, with one line of JSON for each artifact.
+//! The list is a hidden file in the directory itself, with one line of JSON for each artifact.
 
 use std::{
     collections::HashSet,
@@ -45,7 +45,7 @@ impl Stamp {
 }
 
 pub struct SavedArtifacts {
-    folder: PathBuf,
+    directory: PathBuf,
     run: String,
     /// Of the files that jobrun has put there.
     own: HashSet<Stamp>,
@@ -53,9 +53,9 @@ pub struct SavedArtifacts {
 
 impl SavedArtifacts {
     /// Deletes the artifacts of runs that have ended, unless someone has changed them.
-    pub fn open(folder: &Path, run: &str, is_alive: impl Fn(&str) -> bool) -> io::Result<Self> {
-        let mut saved = Self { folder: folder.to_owned(), run: run.to_owned(), own: HashSet::new() };
-        if !folder.join(LIST_FILE).exists() {
+    pub fn open(directory: &Path, run: &str, is_alive: impl Fn(&str) -> bool) -> io::Result<Self> {
+        let mut saved = Self { directory: directory.to_owned(), run: run.to_owned(), own: HashSet::new() };
+        if !directory.join(LIST_FILE).exists() {
             return Ok(saved);
         }
         let mut list = saved.lock_list()?;
@@ -79,7 +79,7 @@ impl SavedArtifacts {
 
     /// Renames someone else's file that has this name.
     pub fn make_room(&self, name: &Path) -> io::Result<Option<Renamed>> {
-        let path = self.folder.join(name);
+        let path = self.directory.join(name);
         if Stamp::of(&path).ok().is_none_or(|stamp| self.own.contains(&stamp)) {
             return Ok(None);
         }
@@ -87,7 +87,7 @@ impl SavedArtifacts {
     }
 
     pub fn add(&mut self, name: &Path) -> io::Result<()> {
-        let stamp = Stamp::of(&self.folder.join(name))?;
+        let stamp = Stamp::of(&self.directory.join(name))?;
         let line = Line { version: VERSION, run: self.run.clone(), name: name.display().to_string(), stamp };
         self.lock_list()?.write_all(format!("{}\n", serde_json::to_string(&line)?).as_bytes())?;
         self.own.insert(line.stamp);
@@ -97,18 +97,18 @@ impl SavedArtifacts {
     fn lock_list(&self) -> io::Result<File> {
         let mut options = File::options();
         options.read(true).append(true).create(true).custom_flags(libc::O_NOFOLLOW);
-        let list = options.open(self.folder.join(LIST_FILE))?;
+        let list = options.open(self.directory.join(LIST_FILE))?;
         list.lock().map(|()| list)
     }
 
     fn delete_if_unchanged(&self, line: &Line) -> io::Result<()> {
         let Ok(name) = Subpath::from_text(&line.name) else { return Ok(()) };
-        let path = self.folder.join(name.as_path());
+        let path = self.directory.join(name.as_path());
         if Stamp::of(&path).is_ok_and(|stamp| stamp == line.stamp) {
             fs::remove_file(&path)?;
-            // Only an empty folder goes.
-            let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != self.folder);
-            folders.try_for_each(fs::remove_dir).ok();
+            // Only an empty directory goes.
+            let mut directories = path.ancestors().skip(1).take_while(|directory| *directory != self.directory);
+            directories.try_for_each(fs::remove_dir).ok();
         }
         Ok(())
     }

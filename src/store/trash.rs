@@ -11,12 +11,12 @@ use std::{
 use super::home::Home;
 use crate::base::files;
 
-/// A folder beside the cache and one beside the state, which may be on different disks.
+/// A directory beside the cache and one beside the state, which may be on different disks.
 pub struct Trash([PathBuf; 2]);
 
 impl Trash {
     pub fn of(home: &Home) -> Self {
-        Self([&home.cache, &home.state].map(|folder| folder.join("trash")))
+        Self([&home.cache, &home.state].map(|directory| directory.join("trash")))
     }
 
     /// Moves a tree out of the way. On a disk too full even for that, it is deleted at once.

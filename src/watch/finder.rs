@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use jiff::Timestamp;
 
 use super::{
-    budget::Allowance,
     children::PullHead,
     primary::{Primary, PrimaryRule, Trouble},
     scan::{Candidate, Scan},
@@ -16,10 +15,12 @@ use crate::forge::github::{Extent, Poller, RequestError};
 
 /// GitHub also limits the requests in one minute, and there it counts unchanged answers too.
 const MAX_LEADS_PER_POLL: usize = 150;
-/// The first pages of the lists are read in every poll, whatever is left of the allowances.
-const LISTS: u64 = 4;
+/// The token is shared with other tools, so the watch keeps within a fifth of its hourly limit. Past these shares it
+/// leaves out what is not urgent, and then all but the first pages of four lists. Those cost at most 4.8% of 5,000.
+const SHARE_FOR_ANYTHING: f64 = 0.06;
+const SHARE_FOR_SUSPECTS: f64 = 0.14;
 
-pub enum Finding {
+pub enum Need {
     Nothing,
     HasVerdict,
     OutOfTries { dead_run: Option<String> },
@@ -40,42 +41,23 @@ pub struct Finder {
     pub scan: Scan,
     rule: PrimaryRule,
     leads: VecDeque<Candidate>,
-    max_leads: usize,
-    pages: Allowance,
-    details: Allowance,
-    /// How much of the poller's cost the allowances have been told of.
-    counted: u64,
+    /// A single poll must miss nothing, whatever it costs.
+    is_thorough: bool,
 }
 
 impl Finder {
-    /// For polling again and again.
-    pub fn sparing(poller: Poller, rule: PrimaryRule) -> Self {
-        let (pages, details) = (Allowance::for_pages(), Allowance::for_details());
-        Self { pages, details, max_leads: MAX_LEADS_PER_POLL, ..Self::thorough(poller, rule) }
+    pub fn new(poller: Poller, rule: PrimaryRule, is_thorough: bool) -> Self {
+        Self { scan: Scan::new(rule.queued_for), leads: VecDeque::new(), poller, rule, is_thorough }
     }
 
-    /// For a single poll, which must miss nothing.
-    pub fn thorough(poller: Poller, rule: PrimaryRule) -> Self {
-        Self {
-            scan: Scan::new(rule.queued_for),
-            leads: VecDeque::new(),
-            max_leads: usize::MAX,
-            pages: Allowance::unlimited(),
-            details: Allowance::unlimited(),
-            counted: 0,
-            poller,
-            rule,
-        }
+    fn is_within(&self, share: f64) -> bool {
+        self.is_thorough || self.poller.share_used() < share
     }
 
     /// Reads the lists, and lines up the leads.
     pub async fn refresh(&mut self) -> Result<(), RequestError> {
-        self.count_details();
-        let extent = if self.pages.has_any() { Extent::Whole } else { Extent::FirstPage };
-        let refreshed = self.scan.refresh(&mut self.poller, extent).await;
-        self.pages.spend((self.poller.cost - self.counted).saturating_sub(LISTS), self.poller.hourly_limit);
-        self.counted = self.poller.cost;
-        refreshed?;
+        let extent = if self.is_within(SHARE_FOR_ANYTHING) { Extent::Whole } else { Extent::FirstPage };
+        self.scan.refresh(&mut self.poller, extent).await?;
         self.leads = self.scan.leads(Timestamp::now());
         Ok(())
     }
@@ -83,44 +65,37 @@ impl Finder {
     /// Drops the leads of this poll that are not wanted, and those past the limit.
     pub fn keep_leads(&mut self, is_wanted: impl Fn(&str) -> bool) {
         self.leads.retain(|lead| is_wanted(&lead.pull.head.sha));
-        self.leads.truncate(self.max_leads);
+        self.leads.truncate(if self.is_thorough { usize::MAX } else { MAX_LEADS_PER_POLL });
     }
 
-    /// None if there is no more, or the allowance is too low for it.
+    /// None if there is no more, or it would cost too much.
     pub fn next_lead(&mut self) -> Option<Candidate> {
-        self.count_details();
         let lead = self.leads.pop_front()?;
-        let can_pay = if lead.is_suspect { self.details.has_any() } else { self.details.has_plenty() };
-        can_pay.then_some(lead)
+        self.is_within(if lead.is_suspect { SHARE_FOR_SUSPECTS } else { SHARE_FOR_ANYTHING }).then_some(lead)
     }
 
-    fn count_details(&mut self) {
-        self.details.spend(self.poller.cost - self.counted, self.poller.hourly_limit);
-        self.counted = self.poller.cost;
-    }
-
-    pub async fn examine(&mut self, lead: &Candidate, statuses: &Statuses) -> Result<Finding, RequestError> {
+    pub async fn examine(&mut self, lead: &Candidate, statuses: &Statuses) -> Result<Need, RequestError> {
         let primary = self.rule.state_of_run(&mut self.poller, &lead.run).await;
         // A run that cannot be read goes to the back of the line too.
         self.scan.record(&lead.run, primary.as_ref().ok().cloned());
         if !matches!(primary?, Primary::Down(_)) {
-            return Ok(Finding::Nothing);
+            return Ok(Need::Nothing);
         }
         let (faults, dead_run) = match statuses.standing(&mut self.poller, &lead.pull.head.sha).await? {
-            Standing::HasVerdict => return Ok(Finding::HasVerdict),
-            Standing::Running => return Ok(Finding::Nothing),
+            Standing::HasVerdict => return Ok(Need::HasVerdict),
+            Standing::Running => return Ok(Need::Nothing),
             Standing::Open { faults, dead_run } => (faults, dead_run),
         };
         if faults >= MAX_TRIES {
-            return Ok(Finding::OutOfTries { dead_run });
+            return Ok(Need::OutOfTries { dead_run });
         }
         let pull = self.poller.pull(lead.pull.number).await?;
         if !pull.is_open() || pull.head.sha != lead.pull.head.sha {
-            return Ok(Finding::Nothing);
+            return Ok(Need::Nothing);
         }
         Ok(match self.rule.state_of_pull(&mut self.poller, &pull).await? {
-            Primary::Down(trouble) => Finding::NeedsRun { trouble, dead_run },
-            _ => Finding::Nothing,
+            Primary::Down(trouble) => Need::NeedsRun { trouble, dead_run },
+            _ => Need::Nothing,
         })
     }
 

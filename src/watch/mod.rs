@@ -2,7 +2,6 @@
 //!
 //! It can be killed at any time. What has been run is read from the commits' statuses.
 
-mod budget;
 mod children;
 mod finder;
 mod primary;
@@ -13,7 +12,7 @@ mod tries;
 use std::{collections::HashSet, ffi::OsString, time::Duration};
 
 use children::{Children, Ended, PullHead};
-use finder::{Finder, Finding, News};
+use finder::{Finder, Need, News};
 use primary::PrimaryRule;
 use statuses::Statuses;
 use tokio::time::{Instant, sleep_until};
@@ -78,7 +77,7 @@ impl Watch {
         let poller = Poller::new(&github, &repo);
         let rule = PrimaryRule { names: NamePatterns::new(&settings.patterns), queued_for: settings.queued_for };
         Self {
-            finder: if mode == Mode::Once { Finder::thorough(poller, rule) } else { Finder::sparing(poller, rule) },
+            finder: Finder::new(poller, rule, mode == Mode::Once),
             statuses: Statuses { github, repo, context, home, longest_run, account: environment.account.to_string() },
             children: Children::new(settings.arguments, environment, settings.parallel),
             tries: Tries::new(every * 2),
@@ -98,7 +97,7 @@ impl Watch {
         let mut lines = Vec::new();
         while let Some(lead) = self.finder.next_lead() {
             if self.tries.may_try(&lead.pull.head.sha)
-                && let Finding::NeedsRun { trouble, .. } = self.finder.examine(&lead, &self.statuses).await?
+                && let Need::NeedsRun { trouble, .. } = self.finder.examine(&lead, &self.statuses).await?
             {
                 self.tries.set_done(&lead.pull.head.sha);
                 lines.push(format!("{}: {trouble}", PullHead::from(&lead.pull)));
@@ -216,18 +215,18 @@ impl Watch {
         Ok(())
     }
 
-    async fn act_on(&mut self, finding: Finding, head: PullHead) -> Result<(), RequestError> {
-        if let Finding::NeedsRun { dead_run: Some(run), .. } | Finding::OutOfTries { dead_run: Some(run) } = &finding {
+    async fn act_on(&mut self, finding: Need, head: PullHead) -> Result<(), RequestError> {
+        if let Need::NeedsRun { dead_run: Some(run), .. } | Need::OutOfTries { dead_run: Some(run) } = &finding {
             self.statuses.post_killed(&head.sha, run).await?;
         }
         match finding {
-            Finding::Nothing => {}
-            Finding::HasVerdict => self.tries.set_done(&head.sha),
-            Finding::OutOfTries { .. } => {
+            Need::Nothing => {}
+            Need::HasVerdict => self.tries.set_done(&head.sha),
+            Need::OutOfTries { .. } => {
                 self.events.warn(format!("{head}: {MAX_TRIES} runs have ended in a fault, so it is not run again"));
                 self.tries.set_done(&head.sha);
             }
-            Finding::NeedsRun { trouble, .. } => {
+            Need::NeedsRun { trouble, .. } => {
                 self.events.note(format!("{head}: {trouble}, so the job runs here"));
                 self.events.flush().await;
                 if let Err(error) = self.children.start(head.clone()) {

@@ -64,9 +64,9 @@ fn files_with(pattern: &str, layers: &[&str]) -> Vec<String> {
 }
 
 /// The first list shows that the pattern finds what it should.
-fn only_in(folder: &str, pattern: &str) {
+fn only_in(directory: &str, pattern: &str) {
     let (inside, outside): (Vec<_>, Vec<_>) =
-        files_with(pattern, &LAYERS).into_iter().partition(|path| path.starts_with(folder));
+        files_with(pattern, &LAYERS).into_iter().partition(|path| path.starts_with(directory));
     assert!(!inside.is_empty() && outside.is_empty(), "{pattern} is in {inside:?} and in {outside:?}");
 }
 
@@ -138,46 +138,46 @@ fn flatten(tree: &syn::UseTree, mut path: Module, paths: &mut Vec<Module>) {
     }
 }
 
-/// Each file that is not for tests, with the files that it imports from. A `pub use` only passes a name on.
-fn imports() -> BTreeMap<Module, Vec<Module>> {
-    let mut imports = BTreeMap::new();
+/// Each import of a file that is not for tests, as two modules. A `pub use` only passes a name on.
+fn imports() -> BTreeSet<[Module; 2]> {
+    let (mut modules, mut uses, mut passed_on) = (BTreeSet::new(), Vec::new(), BTreeMap::new());
     for (path, code) in LAYERS.iter().flat_map(|layer| files_of(layer)) {
         let name = path.strip_prefix(src()).unwrap().with_extension("").display().to_string();
         let module = Vec::from_iter(name.trim_end_matches("/mod").split('/').map(String::from));
-        let mut paths = Vec::new();
+        let is_for_tests = ["tests", "fake", "fuzz", "simulat"].iter().any(|word| name.contains(word));
         for item in syn::parse_file(&code).unwrap().items {
-            if let syn::Item::Use(syn::ItemUse { vis: syn::Visibility::Inherited, tree, .. }) = item {
-                flatten(&tree, module.clone(), &mut paths);
+            let syn::Item::Use(syn::ItemUse { vis, tree, .. }) = item else { continue };
+            let mut paths = Vec::new();
+            flatten(&tree, module.clone(), &mut paths);
+            for path in paths {
+                match vis {
+                    syn::Visibility::Inherited => uses.extend((!is_for_tests).then(|| [module.clone(), path])),
+                    _ => _ = passed_on.insert([&module[..], &path[path.len() - 1..]].concat(), path),
+                }
             }
         }
-        if !["tests", "fake", "fuzz", "simulat"].iter().any(|word| name.contains(word)) {
-            imports.insert(module, paths);
-        }
+        modules.insert(module);
     }
-    let modules = BTreeSet::from_iter(imports.keys().cloned());
-    for path in imports.values_mut().flatten() {
+    for [_, path] in &mut uses {
+        while let Some(origin) = passed_on.get(path) {
+            *path = origin.clone();
+        }
         while !modules.contains(path) && path.pop().is_some() {}
     }
-    imports
+    uses.into_iter().filter(|[from, to]| from != to).collect()
 }
 
-/// Seen from its parent, a directory counts as one file.
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let mut edges = BTreeSet::new();
-    for (from, targets) in imports() {
-        for to in targets.into_iter().filter(|to| *to != from && !to.is_empty()) {
-            let depth = from.iter().zip(&to).take_while(|(a, b)| a == b).count() + 1;
-            edges.insert([&from, &to].map(|module| module[..depth.min(module.len())].join("/")));
+    let mut edges = Vec::from_iter(imports().into_iter().map(|edge| edge.map(|module| module.join("/"))));
+    assert!(edges.contains(&["job/attempt".into(), "runner/contract".into()]));
+    // A file that imports nothing is in no circle, nor is one that nothing imports.
+    loop {
+        let (importers, imported): (BTreeSet<_>, BTreeSet<_>) =
+            edges.iter().cloned().map(|[from, to]| (from, to)).unzip();
+        if edges.extract_if(.., |[from, to]| !importers.contains(to) || !imported.contains(from)).count() == 0 {
+            break;
         }
     }
-    assert!(edges.contains(&["run/life".into(), "run/journal".into()]));
-    // What imports nothing is in no circle, nor is what nothing imports.
-    while let Some(edge) = edges
-        .iter()
-        .find(|[from, to]| edges.iter().all(|other| other[0] != *to) || edges.iter().all(|other| other[1] != *from))
-    {
-        edges.remove(&edge.clone());
-    }
-    assert_eq!(edges, BTreeSet::new());
+    assert!(edges.is_empty(), "{edges:#?}");
 }

@@ -174,7 +174,7 @@ fn an_outage_is_waited_out_for_as_long_as_the_idle_limit() {
 }
 
 #[test]
-fn only_changed_takes_folders_and_exclusions() {
+fn only_changed_takes_directories_and_exclusions() {
     let sandbox = Sandbox::on_host();
     sandbox.job("skip: [{only_changed: [docs/, '**/*.md', '!docs/*.py']}]\nphases: [{run: 'true'}]");
     for (changed, status) in [("docs/a/b.png\nc.md", "skipped"), ("docs/conf.py", "passed")] {

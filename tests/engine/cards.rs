@@ -33,7 +33,7 @@ sources: {{s: {{path: src}}}}\ncaches: {{c: /cache}}\nartifacts: [/memory/*]\nph
     run: echo \"<$FACTS>\"; head -c1 {1}/ctl >/dev/null; if touch {0}/driver; then exit 1; fi; for d in {places}; do mv $d/built $d/tested; done
   - run: {TELL}
   - run: for d in {places}; do [ -e $d/tested -a ! -e $d/built ]; done; [ ! -e fetched -a ! -e /bin/yes ]; df -k /dev/shm",
-        rack.folder, rack.nodes
+        rack.directory, rack.nodes
     )));
     ran.passes().says("<2 8.0,8.1 1+3>").says(" 16777216 ").says("card 0 was skipped: process 77 train is using it");
     let told: Vec<_> = ran.stdout.lines().filter(|line| line.contains("|ready>")).collect();

@@ -177,7 +177,10 @@ docker exec cards sh -c '{linger} sleep 0.1'; echo '<done>'",
             self.engine.up();
         }
         let program = self.sandbox.path("jobrun").display().to_string();
-        eventually("the watchdog's end", || !command_lines().iter().any(|line| line.contains(&program)));
+        // The watchdog has another name, so it is known by its program.
+        let programs =
+            || std::fs::read_dir("/proc").unwrap().flatten().flat_map(|entry| entry.path().join("exe").read_link());
+        eventually("the watchdog's end", || !programs().any(|path| path == std::path::Path::new(&program)));
         if blow.needs_gc() {
             tally.left_for_gc.push(self.remains().len());
         } else {
@@ -261,6 +264,9 @@ fn chaos_leaves_nothing() {
     let only: Option<u64> = std::env::var("JOBRUN_CHAOS_SEED").ok().map(|seed| seed.parse().unwrap());
     let tallies: Vec<Tally> = std::thread::scope(|scope| {
         let work = |first: u64| {
+            // Each worker is a machine, with a queue of its own.
+            nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+            sh("/".as_ref(), "mount -n -t tmpfs -o mode=1777 tmpfs /var/tmp");
             let rig = Rig::new();
             let mut tally = Tally::default();
             (first..rounds).step_by(WORKERS as usize).for_each(|seed| rig.round(only.unwrap_or(seed), &mut tally));

@@ -198,7 +198,7 @@ fn an_old_engine_is_spoken_to_in_its_own_version() {
 #[test]
 fn orphans_are_collected_whichever_shell_the_image_has() {
     let sandbox = Sandbox::new();
-    // An orphan that has ended keeps its folder in /proc until the first process collects it.
+    // An orphan that has ended keeps its directory in /proc until the first process collects it.
     sandbox.job(
         "timeout: 60s\nphases:
   - run: |

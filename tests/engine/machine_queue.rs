@@ -76,7 +76,7 @@ fn cards_that_fall_idle_at_the_end_of_a_list_go_to_the_next_job_unless_they_are_
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
     let list = "phases: [{each: [short, go], per_device: 1, run: 'until [ $JOBRUN_ITEM = short -o -e /rack/go ]; do sleep 0.05; done'}]";
-    let mut first = sandbox.job(&rack.job("count: all", list)).start("job.yml --docker-option=--privileged");
+    let mut first = sandbox.job(&rack.job("count: all", list)).start("job.yml --docker-options=--privileged");
     first.wait_for("gave back card 0");
     sandbox.run(&rack.job("count: 3", "phases: [{run: 'echo \"got $JOBRUN_DEVICES.\"'}]")).passes().says("got 0,2,3.");
     sandbox.write("rack/go", "");

@@ -99,11 +99,12 @@ fn an_unprivileged_job_cannot_map_cards_beside_its_own() {
     let rack = Rack::new(&sandbox);
     let nodes = &rack.nodes;
     sandbox.job(&rack.job("count: 1", "phases: [{run: 'true'}]"));
-    let with = |flag: &str| sandbox.jobrun(&format!("job.yml '--docker-option={flag}'"));
+    let with = |flag: &str| sandbox.jobrun(&format!("job.yml '--docker-options={flag}'"));
     for flag in
-        [format!("--device={nodes}/"), format!("--device={nodes}//card2"), "--device-cgroup-rule=c *:* rw".into()]
+        [format!("--device={nodes}/"), format!("--device={nodes}//card2"), r#"--device-cgroup-rule="c *:* rw""#.into()]
     {
-        with(&flag).exits(2);
+        let ran = with(&flag);
+        assert!(ran.exits(2).to_string().contains("cards that it has not leased"), "{ran}");
     }
     with(&format!("--device={nodes}/ctl")).passes();
     let line = format!("docker run --device={nodes} test/full true");

@@ -53,8 +53,8 @@ fn it_builds_cold_and_warm_with_and_without_the_bases_wheel_and_fails_with_7() {
     sandbox.config(&json!({"rewrite": rewrite, "runners": {"box": runner}}).to_string());
     sandbox.env("PY_VERSION", sandbox.sh("/usr/bin/python3 -V | grep -o '3\\.[0-9]*'")).env("WITH_GPU", "on");
     let run = |flags: &str| sandbox.jobrun(&format!("paddle-build --image test/this-machine {flags}"));
-    let specs = |folder: &str| {
-        sandbox.sh(&format!("cat {folder}/paddle/fluid/API_{{PR,DEV}}.spec; ls {folder}/dist/*.whl | wc -l"))
+    let specs = |directory: &str| {
+        sandbox.sh(&format!("cat {directory}/paddle/fluid/API_{{PR,DEV}}.spec; ls {directory}/dist/*.whl | wc -l"))
     };
 
     github.set("/files", json!([{"filename": "paddle.c"}, {"filename": "a.py"}]));

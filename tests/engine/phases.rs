@@ -186,9 +186,9 @@ fn caches_last_and_pull_requests_have_their_own() {
 #[test]
 fn a_retry_never_runs_beside_a_hung_attempt_whatever_the_containers_limits() {
     let sandbox = Sandbox::new();
-    let engine = Engine::configured(sandbox.root(), &Engine::kind(), |folder| {
+    let engine = Engine::configured(sandbox.root(), &Engine::kind(), |directory| {
         let limits = r#"{"default-ulimits": {"locks": {"Name": "locks", "Soft": 1000, "Hard": 1000}}}"#;
-        std::fs::write(folder.join("extra.json"), limits).unwrap();
+        std::fs::write(directory.join("extra.json"), limits).unwrap();
     });
     sandbox.env("DOCKER_HOST", engine.address());
     let run = |options: &str| {

@@ -11,7 +11,7 @@ use crate::support::*;
 
 /// Every kind of change that an overlay records in a way of its own.
 const CHANGE: &str = r#"cd /opt; rm file; rm -r gone; rm -r remade; mkdir -p remade/sub; echo new >remade/new; mv moved renamed
-rm -r to-file; echo file >to-file; rm to-folder; mkdir to-folder; echo more >>kept/appended; chmod 4711 kept/mode; chown 7:8 kept/mode
+rm -r to-file; echo file >to-file; rm to-directory; mkdir to-directory; echo more >>kept/appended; chmod 4711 kept/mode; chown 7:8 kept/mode
 echo x >"$(printf 'odd\n name*')"; echo x >$(printf %0150d 0); ln kept/appended hard; ln -s /nowhere soft; mkfifo fifo"#;
 const CHANGE_AGAIN: &str = "cd /opt; rm -r kept hard; echo back >file";
 const LIST: &str = r"find /opt | sort | md5sum; find /opt -exec stat -c '%n %f %u:%g %h' {} + | grep -v ' 4... ' | sort; find /opt -type f -exec md5sum {} + | sort";
@@ -19,7 +19,7 @@ const LIST: &str = r"find /opt | sort | md5sum; find /opt -exec stat -c '%n %f %
 fn image_with_files(sandbox: &Sandbox, engine: &Engine) {
     sandbox.sh(&format!(
         "mkdir image; tar -C image -xf {}; mkdir -p image/opt/{{gone,remade/sub,moved,to-file,kept}}; cd image/opt
-        for f in file to-folder {{gone,remade,remade/sub,moved,to-file}}/{{a,.b}} kept/{{appended,mode,same}}; do echo $f >$f; done
+        for f in file to-directory {{gone,remade,remade/sub,moved,to-file}}/{{a,.b}} kept/{{appended,mode,same}}; do echo $f >$f; done
         tar -C .. -cf ../../image.tar .",
         Engine::shared().path("full.tar").display()
     ));

@@ -14,10 +14,10 @@ esac"#;
 
 /// An engine on which the vendors' runtimes are plain runc.
 fn engine_with_runtimes(sandbox: &Sandbox) -> Engine {
-    let engine = Engine::configured(sandbox.root(), "26", |folder: &Path| {
+    let engine = Engine::configured(sandbox.root(), "26", |directory: &Path| {
         let runc = json!({"path": sandbox.sh("command -v runc")});
         let config = json!({"runtimes": {"ascend": runc, "nvidia": runc}});
-        std::fs::write(folder.join("extra.json"), config.to_string()).unwrap();
+        std::fs::write(directory.join("extra.json"), config.to_string()).unwrap();
     });
     sandbox.env("DOCKER_HOST", engine.address());
     engine
@@ -56,13 +56,13 @@ fn a_vendors_runtime_gets_the_leased_cards_and_otherwise_none() {
 fn cdi_is_used_where_the_engine_has_a_spec_for_the_kind() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);
-    let engine = Engine::configured(sandbox.root(), "26", |folder| {
+    let engine = Engine::configured(sandbox.root(), "26", |directory| {
         let device = |id| {
             let node = json!({"path": format!("/dev/nvidia{id}"), "hostPath": format!("{}/card{id}", rack.nodes)});
             json!({"name": format!("{id}"), "containerEdits": {"deviceNodes": [node]}})
         };
         let spec = json!({"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": ([0, 1, 2, 3].map(device))});
-        std::fs::write(folder.join("cdi/nvidia.json"), spec.to_string()).unwrap();
+        std::fs::write(directory.join("cdi/nvidia.json"), spec.to_string()).unwrap();
     });
     sandbox.env("DOCKER_HOST", engine.address()).env("CUDA_VISIBLE_DEVICES", "2,3");
     let phases = "phases: [{run: 'echo /dev/nvidia[0-9] $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER'}]";

@@ -11,7 +11,7 @@ fn helpers(rack: &Rack) -> String {
         got='echo "$0 got $JOBRUN_DEVICES $(cd {0}; echo card*)."'
         pause() {{ until [ -e {1}/$1 ]; do sleep 0.05; done; }}
         "#,
-        rack.nodes, rack.folder
+        rack.nodes, rack.directory
     )
 }
 
@@ -103,7 +103,7 @@ fn a_job_inside_a_wrapped_command_leases_once() {
     let sandbox = Sandbox::for_wrap();
     let rack = Rack::new(&sandbox);
     sandbox.job(&rack.job("count: all", "phases: [{run: 'echo \"got $JOBRUN_DEVICES.\"'}]"));
-    // The second cannot see past the socket, as in a container or in the first release.
+    // The second cannot see past the socket, as in a container.
     let script = format!("{0} job.yml; env -u JR_WRAP_CHANGES {0} job.yml", binary());
     let ran = sandbox.wrap("", &script).finish();
     assert_eq!(ran.passes().stdout.matches("got 0,1,2,3.").count(), 2, "{ran}");
@@ -129,7 +129,7 @@ fn after_a_kill_a_card_is_handed_on_only_when_its_container_has_gone() {
     wrapped.signal(SIGKILL);
     wrapped.wait();
 
-    // One sees only the engine, as the first release does, and one only the board.
+    // One sees only the engine, as a run from another machine does, and one only the board.
     assert!(
         docker("ps --format {{.Names}}")
             .lines()

@@ -35,9 +35,6 @@ fn only_what_the_command_made_is_removed_however_it_ends() {
         if way == "kill with the watchdog" {
             sandbox.jobrun("gc --dry-run").says(&format!("run {run}: would remove 4 of its resources"));
             sandbox.jobrun("gc").exits(0);
-            // Nothing knows any more whose it was.
-            let orphan = engine.docker("volume ls -q -f dangling=true").replace("named", "");
-            engine.docker(&format!("volume rm {orphan}"));
         }
         if ran.code.is_none() || ran.stdout.contains("cancelled") {
             eventually("the cleanup", || sandbox.remains(&run).is_empty() && engine.everything() == before);

@@ -30,7 +30,7 @@ fn the_docker_command() {
         yes | docker run --rm -i test/full sh -c 'head -n 1 | sed "s/^/= /"; exit 7' || echo "= ${PIPESTATUS[1]}"
         docker run -d --name $NAME test/full sh -c 'echo = logged; sleep 600' >/dev/null
         docker cp big $NAME:/big; docker cp $NAME:/big back; cmp big back
-        docker cp big $NAME:/no/such/folder 2>/dev/null || echo = refused
+        docker cp big $NAME:/no/such/directory 2>/dev/null || echo = refused
         echo '= piped' | docker exec -i $NAME cat; docker exec -t $NAME sh -c '[ -t 1 ] && echo = terminal'
         docker logs -f $NAME >$NAME.log & until [ -s $NAME.log ]; do sleep 0.05; done; docker rm -f $NAME; wait; cat $NAME.log
         docker inspect $NAME 2>&1 | grep -io 'no such' | sed 's/.*/= gone/' || true

@@ -39,7 +39,7 @@ fn a_pattern_that_cannot_work_is_refused_before_the_job_runs() {
 }
 
 #[test]
-fn a_folder_gets_one_runs_artifacts_and_loses_no_other_file() {
+fn a_directory_gets_one_runs_artifacts_and_loses_no_other_file() {
     let sandbox = Sandbox::on_host();
     sandbox.job("artifacts: [d]\nphases: [{run: 'mkdir d; for name in $NAMES; do echo job >d/$name; done'}]");
     let run = |names: &str| sandbox.jobrun(&format!("job.yml --artifacts out -e 'NAMES={names}'"));

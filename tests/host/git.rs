@@ -69,7 +69,7 @@ fn a_cancel_during_a_fetch_keeps_the_mirror() {
 }
 
 #[test]
-fn a_folder_whose_repository_is_elsewhere_is_warned_of() {
+fn a_directory_whose_repository_is_elsewhere_is_warned_of() {
     let sandbox = Sandbox::on_host();
     sandbox.sh("git init -q app; git -C app commit -qm 1 --allow-empty; git -C app worktree add -q ../linked");
     sandbox

@@ -27,7 +27,7 @@ fn they_are_named_where_processes_have_no_marks() {
     sandbox.through("prlimit --locks=1000");
     let ran = run(&sandbox, "sleep 600 & until grep -qx sleep /proc/$!/comm; do :; done");
     assert!(
-        regex::Regex::new(r"left running: process \d+ \(sleep\)\n").unwrap().is_match(&ran.passes().stdout),
+        regex::Regex::new(r"left running: process \d+ \(sleep 600\)\n").unwrap().is_match(&ran.passes().stdout),
         "{ran}"
     );
 }

@@ -79,7 +79,9 @@ fn one_items_log_can_be_followed_while_it_runs_and_read_afterwards() {
         run.wait_for("[a]: started");
         let mut follower = sandbox.start("logs last --item a -f");
         follower.wait_for("first a\n");
-        sandbox.jobrun("ps").says("t [a");
+        // Items that start together do so in any order.
+        let listed = sandbox.jobrun("ps");
+        assert!(["t [a", "t [b, a]"].iter().any(|items| listed.stdout.contains(items)), "{listed}");
         sandbox.write("go", "");
         follower.finish().exits(0).says("first a\nlast a\n").never_says(" b\n");
         run.finish().passes();

@@ -8,7 +8,7 @@ fn a_path_source_leaves_jobruns_home_out() {
 }
 
 #[test]
-fn the_source_flag_takes_a_folder_a_file_or_a_url() {
+fn the_source_flag_takes_a_directory_a_file_or_a_url() {
     let sandbox = Sandbox::on_host();
     sandbox.sh("mkdir top; echo packed >top/f; tar -cJf a.txz top; echo directory >top/f");
     let archive = std::fs::read(sandbox.path("a.txz")).unwrap();

@@ -285,7 +285,22 @@ fn one_run_that_cannot_be_read_holds_up_no_other_and_a_wrong_repository_ends_the
     watching(&sandbox, "").wait().exits(125).says("/repos/o/r/pulls failed: 404 Not Found");
 }
 
-/// Time does not pass here, so this shows what the polls cost. The test in `budget.rs` shows what an hour adds to that.
+#[test]
+fn a_watch_that_has_used_its_share_goes_on_in_githubs_next_hour() {
+    let (sandbox, actions) = with_stuck_pull(PASS);
+    let reset = jiff::Timestamp::now().as_second() + 4;
+    // The first request alone is half of this limit.
+    let small_limit = move |request: &Request| {
+        let empty = Reply::json(&serde_json::json!({"total_count": 0, "workflow_runs": []}));
+        let is_limited = request.path.contains("status=failure") && jiff::Timestamp::now().as_second() < reset;
+        is_limited.then(|| empty.header("x-ratelimit-limit", 2).header("x-ratelimit-reset", reset))
+    };
+    actions.repository().trouble = Some(Box::new(small_limit));
+    let _watch = watching(&sandbox, "");
+    wait_for_states(&actions, &head_of(1), &["pending", "success"]);
+    assert!(jiff::Timestamp::now().as_second() >= reset);
+}
+
 #[test]
 fn sixty_polls_of_500_changing_pull_requests_cost_under_a_fifth_of_the_hourly_limit() {
     let (sandbox, actions) = machine(PASS);

@@ -5,7 +5,7 @@ use std::{net::TcpStream, process::Command};
 use super::{Daemon, Sandbox, eventually, free_port, stdout_of};
 
 pub struct GitServer {
-    /// With a slash at the end. It stands for the sandbox's folder `git`.
+    /// With a slash at the end. It stands for the sandbox's directory `git`.
     pub url: String,
     _daemon: Daemon,
 }

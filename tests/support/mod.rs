@@ -38,9 +38,9 @@ pub fn stdout_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
-pub fn sh(folder: &Path, script: &str) -> String {
+pub fn sh(directory: &Path, script: &str) -> String {
     let mut command = Command::new("bash");
-    command.args(["-eo", "pipefail", "-c", script]).current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    command.args(["-eo", "pipefail", "-c", script]).current_dir(directory).env("GIT_CONFIG_GLOBAL", "/dev/null");
     for role in ["AUTHOR", "COMMITTER"] {
         command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
     }
@@ -65,8 +65,8 @@ pub fn sleepers(seconds: &str) -> usize {
 
 /// The lines of a file of recorded cases. They are other people's, so they may not be here.
 pub fn recorded(name: &str) -> Vec<serde_json::Value> {
-    let folder = std::env::var("JOBRUN_CASES").expect("scripts/test sets this where there are recorded cases");
-    let text = std::fs::read_to_string(Path::new(&folder).join(name)).unwrap();
+    let directory = std::env::var("JOBRUN_CASES").expect("scripts/test sets this where there are recorded cases");
+    let text = std::fs::read_to_string(Path::new(&directory).join(name)).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

@@ -1,4 +1,4 @@
-//! A folder with a jobrun home in it, and runs of the binary there.
+//! A directory with a jobrun home in it, and runs of the binary there.
 
 use std::{
     cell::RefCell,
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::{Ran, Started};
 
 pub struct Sandbox {
-    folder: TempDir,
+    directory: TempDir,
     env: RefCell<BTreeMap<String, String>>,
     /// What every config gets at its end.
     config_ending: &'static str,
@@ -31,7 +31,7 @@ impl Sandbox {
     /// Its runner is an engine that does not exist.
     pub fn without_engine() -> Self {
         let sandbox = Self {
-            folder: tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap(),
+            directory: tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap(),
             env: RefCell::default(),
             config_ending: "",
             user: None,
@@ -61,7 +61,7 @@ impl Sandbox {
     }
 
     pub fn root(&self) -> &Path {
-        self.folder.path()
+        self.directory.path()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -98,7 +98,7 @@ impl Sandbox {
         super::sh(self.root(), script)
     }
 
-    /// Writes `job.yml`, with the usual image unless the text has a container. `$BOX` is this folder.
+    /// Writes `job.yml`, with the usual image unless the text has a container. `$BOX` is this directory.
     pub fn job(&self, text: &str) -> &Self {
         let image = if text.contains("container:") { "" } else { "container: test/full\n" };
         self.write("job.yml", format!("{image}{text}\n").replace("$BOX", self.root().to_str().unwrap()));

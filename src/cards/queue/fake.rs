@@ -91,7 +91,7 @@ impl FakeBoard {
         Self(Arc::new(Mutex::new(state)), watch::Sender::default())
     }
 
-    pub fn as_directory(self) -> Self {
+    pub fn into_directory(self) -> Self {
         self.0.lock().unwrap().is_directory = true;
         self
     }

@@ -205,7 +205,7 @@ fn simulate(case: &Case) -> (Vec<Use>, Vec<Option<String>>) {
     runtime.block_on(async {
         let engine = FakeBoard::new(CARDS, case.seed);
         engine.set_trouble(case.trouble);
-        let world = World { engine, board: FakeBoard::new(CARDS, !case.seed).as_directory(), uses: Mutex::default() };
+        let world = World { engine, board: FakeBoard::new(CARDS, !case.seed).into_directory(), uses: Mutex::default() };
         let emptying = async {
             if let Some((time, ledger)) = case.emptied {
                 sleep(ms(time)).await;

@@ -236,7 +236,7 @@ async fn a_job_for_which_no_legal_set_is_healthy_faults_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_guest_waits_while_it_cannot_read_a_ledger() {
-    let (engine, board) = (FakeBoard::new(CARDS, 0), FakeBoard::new(CARDS, 1).as_directory());
+    let (engine, board) = (FakeBoard::new(CARDS, 0), FakeBoard::new(CARDS, 1).into_directory());
     let as_guest = |wait| {
         let mut guest = engine.ledger();
         guest.is_guest = true;

@@ -124,9 +124,9 @@ impl<'a> Waiter<'a> {
 
     /// If its ticket has lapsed or was removed, it queues again first.
     async fn look(&mut self) -> Result<QueueView, QueueError> {
+        let mut is_lost = self.ticket.parts.iter().filter_map(Part::ticket).any(|part| !part.is_intact());
         loop {
-            let parts = || self.ticket.parts.iter().filter_map(Part::ticket);
-            if self.is_in_queue && parts().next().is_some() && parts().all(|part| !part.is_intact()) {
+            if is_lost {
                 self.events.send(Event::PlaceInQueueLost);
                 self.number = self.terms.number_at(self.ticket.now(), self.pool);
             }
@@ -137,6 +137,7 @@ impl<'a> Waiter<'a> {
             if is_in_place {
                 return Ok(self.take_in(&tickets));
             }
+            is_lost = true;
         }
     }
 

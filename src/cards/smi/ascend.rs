@@ -27,29 +27,29 @@ impl Reader for NpuSmi {
             program: "npu-smi",
             list_command: "npu-smi info",
             report_commands: &["npu-smi info -m"],
-            library_folders: &["/usr/local/Ascend/driver/lib64/common", "/usr/local/Ascend/driver/lib64/driver"],
+            library_directories: &["/usr/local/Ascend/driver/lib64/common", "/usr/local/Ascend/driver/lib64/driver"],
             error_words: Some("ret is -"),
             misreads_visible_env: true,
             ..ToolFacts::default()
         }
     }
 
-    fn cards(&self, said: &str) -> Vec<Card> {
-        cards(said)
+    fn cards(&self, stdout: &str) -> Vec<Card> {
+        cards(stdout)
     }
 
     async fn add_details(
         &self,
         tool: Tool,
         machine: &dyn Shell,
-        said: &str,
+        stdout: &str,
         survey: &mut Survey,
         detail: Detail,
     ) -> Result<(), Fault> {
-        if detail == Detail::Numbering && said.contains("| NPU") {
+        if detail == Detail::Numbering && stdout.contains("| NPU") {
             apply_map(&tool.run_for_detail(machine, "npu-smi info -m").await?, &mut survey.cards);
         }
-        survey.layout = layout(said, &survey.cards);
+        survey.layout = layout(stdout, &survey.cards);
         Ok(())
     }
 

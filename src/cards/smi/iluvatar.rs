@@ -18,28 +18,28 @@ impl Reader for Ixsmi {
             program: "ixsmi",
             list_command: "ixsmi",
             report_commands: &["ixsmi -q"],
-            program_folders: &["/usr/local/corex/bin"],
-            library_folders: &["/usr/local/corex/lib64"],
+            program_directories: &["/usr/local/corex/bin"],
+            library_directories: &["/usr/local/corex/lib64"],
             ..ToolFacts::default()
         }
     }
 
-    fn cards(&self, said: &str) -> Vec<Card> {
-        if said.contains('|') { cards(said) } else { nvidia::cards(said) }
+    fn cards(&self, stdout: &str) -> Vec<Card> {
+        if stdout.contains('|') { cards(stdout) } else { nvidia::cards(stdout) }
     }
 
     async fn add_details(
         &self,
         tool: Tool,
         machine: &dyn Shell,
-        said: &str,
+        stdout: &str,
         survey: &mut Survey,
         detail: Detail,
     ) -> Result<(), Fault> {
         if detail == Detail::Numbering && !survey.cards.is_empty() {
             nvidia::apply_minors(&tool.run_for_detail(machine, "ixsmi -q").await?, &mut survey.cards);
         }
-        survey.lost = nvidia::lost_card(said);
+        survey.lost = nvidia::lost_card(stdout);
         Ok(())
     }
 }

@@ -41,8 +41,8 @@ impl Reader for NvidiaSmi {
         }
     }
 
-    fn cards(&self, said: &str) -> Vec<Card> {
-        cards(said)
+    fn cards(&self, stdout: &str) -> Vec<Card> {
+        cards(stdout)
     }
 
     /// A driver refuses the whole query for one field that it does not know, and names that field.
@@ -50,12 +50,12 @@ impl Reader for NvidiaSmi {
         let mut more = MORE_FIELDS.to_vec();
         loop {
             let fields = [&BASIC_FIELDS, &more[..]].concat().join(",");
-            let said = tool.run(machine, &format!("nvidia-smi --query-gpu={fields} --format=csv")).await?;
+            let stdout = tool.run(machine, &format!("nvidia-smi --query-gpu={fields} --format=csv")).await?;
             let is_refused =
-                |field: &&str| said.iter().any(|said| said.contains(&format!("\"{field}\" is not a valid")));
+                |field: &&str| stdout.iter().any(|stdout| stdout.contains(&format!("\"{field}\" is not a valid")));
             match more.iter().position(is_refused) {
                 Some(index) => drop(more.remove(index)),
-                None => return Ok(said),
+                None => return Ok(stdout),
             }
         }
     }
@@ -64,7 +64,7 @@ impl Reader for NvidiaSmi {
         &self,
         tool: Tool,
         machine: &dyn Shell,
-        said: &str,
+        stdout: &str,
         survey: &mut Survey,
         detail: Detail,
     ) -> Result<(), Fault> {
@@ -82,7 +82,7 @@ impl Reader for NvidiaSmi {
         if detail == Detail::Numbering && cards.len() > 2 {
             layout.distances = distances(&tool.run_for_detail(machine, LIST_LINKS).await.unwrap_or_default());
         }
-        *lost = lost_card(said);
+        *lost = lost_card(stdout);
         if lost.is_some() || cards.iter().any(|card| card.unhealthy.is_some()) {
             cards.iter_mut().for_each(|card| card.numbers_may_shift = true);
         }
@@ -91,8 +91,8 @@ impl Reader for NvidiaSmi {
 }
 
 /// The tool's words about a card that it can no longer list.
-pub fn lost_card(said: &str) -> Option<String> {
-    said.lines().find(|line| line.starts_with("Unable to determine")).map(str::to_owned)
+pub fn lost_card(stdout: &str) -> Option<String> {
+    stdout.lines().find(|line| line.starts_with("Unable to determine")).map(str::to_owned)
 }
 
 /// Rows by their header's names. Without a header, the basic fields are known by their shape.

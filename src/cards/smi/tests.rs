@@ -157,9 +157,9 @@ const RECORDED: [(&str, &str); 39] = [
 #[test]
 #[ignore = "needs $JOBRUN_CASES"]
 fn recorded_output_is_read_or_refused_by_name() {
-    let folder = Path::new(&std::env::var("JOBRUN_CASES").unwrap()).join("devices");
+    let directory = Path::new(&std::env::var("JOBRUN_CASES").unwrap()).join("devices");
     for (name, expected) in RECORDED {
-        let text = std::fs::read_to_string(folder.join(name)).unwrap();
+        let text = std::fs::read_to_string(directory.join(name)).unwrap();
         let tool = [NVIDIA, ILUVATAR, ASCEND]["nia".find(&name[..1]).unwrap()];
         let mut cards = tool.read(&text);
         if name.contains("map-") {

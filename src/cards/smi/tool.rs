@@ -15,19 +15,19 @@ pub trait Reader: Debug + Sync {
     fn facts(&self) -> ToolFacts;
 
     /// The cards in the output of the list command.
-    fn cards(&self, said: &str) -> Vec<Card>;
+    fn cards(&self, stdout: &str) -> Vec<Card>;
 
     /// Runs the list command. None if the tool is not installed.
     async fn list(&self, tool: Tool, machine: &dyn Shell) -> Result<Option<String>, Fault> {
         tool.run(machine, tool.facts().list_command).await
     }
 
-    /// Adds what the list command does not tell. `said` is its output, from which `survey` was read.
+    /// Adds what the list command does not tell. `stdout` is its output, from which `survey` was read.
     async fn add_details(
         &self,
         tool: Tool,
         machine: &dyn Shell,
-        said: &str,
+        stdout: &str,
         survey: &mut Survey,
         detail: Detail,
     ) -> Result<(), Fault>;
@@ -46,9 +46,9 @@ pub struct ToolFacts {
     /// More commands whose output belongs in a bug report.
     pub report_commands: &'static [&'static str],
     /// Where the vendor installs the tool, beside the usual places.
-    pub program_folders: &'static [&'static str],
+    pub program_directories: &'static [&'static str],
     /// Where the libraries are that the tool needs, if the loader may not know.
-    pub library_folders: &'static [&'static str],
+    pub library_directories: &'static [&'static str],
     /// What marks the line with the cause when the tool fails, if that is not its first line.
     pub error_words: Option<&'static str>,
     /// Whether a process that can open every card knows each by its id, and not by its position.
@@ -95,7 +95,7 @@ impl Tool {
         let mut transcript = String::new();
         for command in [facts.list_command].iter().chain(facts.report_commands) {
             match self.run(machine, command).await {
-                Ok(said) => transcript += &format!("$ {command}{}", said?),
+                Ok(stdout) => transcript += &format!("$ {command}{}", stdout?),
                 Err(fault) => return Some(format!("{transcript}$ {command}\n{fault}\n")),
             }
         }
@@ -104,17 +104,17 @@ impl Tool {
 
     /// Nothing if the tool is not installed.
     pub async fn survey(self, machine: &dyn Shell, detail: Detail) -> Result<Option<Survey>, Fault> {
-        let Some(said) = self.0.list(self, machine).await? else { return Ok(None) };
-        let mut survey = Survey { cards: self.read(&said), ..Survey::default() };
-        self.0.add_details(self, machine, &said, &mut survey, detail).await?;
+        let Some(stdout) = self.0.list(self, machine).await? else { return Ok(None) };
+        let mut survey = Survey { cards: self.read(&stdout), ..Survey::default() };
+        self.0.add_details(self, machine, &stdout, &mut survey, detail).await?;
         if survey.cards.is_empty() {
-            return Err(self.refusal(&said));
+            return Err(self.refusal(&stdout));
         }
         Ok(Some(survey))
     }
 
-    pub fn read(self, said: &str) -> Vec<Card> {
-        let mut cards = self.0.cards(said);
+    pub fn read(self, stdout: &str) -> Vec<Card> {
+        let mut cards = self.0.cards(stdout);
         // The tools do not list processes of other PID namespaces, but the memory gives them away.
         for card in cards.iter_mut().filter(|card| card.busy.is_none()) {
             let idle = self.0.idle_mib(card.memory_mib.unwrap_or(0));
@@ -128,8 +128,8 @@ impl Tool {
         let facts = self.facts();
         let program = Program::new()
             .list("command", command.split(' '))
-            .list("program_folders", facts.program_folders)
-            .list("library_folders", facts.library_folders)
+            .list("program_directories", facts.program_directories)
+            .list("library_directories", facts.library_directories)
             .then(scripts::TOOL);
         Ok(machine.ask_in_time(facts.program, program).await?.strip_prefix("found").map(str::to_owned))
     }
@@ -139,8 +139,9 @@ impl Tool {
         self.run(machine, command).await.map(Option::unwrap_or_default)
     }
 
-    pub fn refusal(self, said: &str) -> Fault {
-        let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic)).collect();
+    pub fn refusal(self, stdout: &str) -> Fault {
+        let lines: Vec<&str> =
+            stdout.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic)).collect();
         let error = lines.iter().find(|line| self.facts().error_words.is_some_and(|words| line.contains(words)));
         let cause = error.or(lines.first()).unwrap_or(&"nothing");
         let cause: String = cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(200).collect();

@@ -1,15 +1,15 @@
 //! The checks of vendors' tools and cards.
 
-use super::finding::Finding;
+use super::diagnosis::Diagnosis;
 use crate::{
     cards::{Pool, ids, named},
     shell::Shell,
     spec::config::{Config, NamedRunner},
 };
 
-/// The findings, and the pools that have cards.
-pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Shell) -> (Vec<Finding>, Vec<Pool>) {
-    let mut findings = Vec::new();
+/// The diagnoses, and the pools that have cards.
+pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Shell) -> (Vec<Diagnosis>, Vec<Pool>) {
+    let mut diagnoses = Vec::new();
     let mut present = Vec::new();
     for kind in config.kinds.iter() {
         let listed = runner.config.listed(&kind.name);
@@ -20,34 +20,34 @@ pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Shell)
         match Pool::find(kind, listed.as_deref(), machine).await {
             Ok(pool) if pool.cards.is_empty() => {}
             Ok(pool) => {
-                findings.extend(of_pool(pool.clone()));
+                diagnoses.extend(of_pool(pool.clone()));
                 present.push(pool);
             }
-            Err(fault) => findings.push(Finding::failed(
+            Err(fault) => diagnoses.push(Diagnosis::failed(
                 name,
                 fault,
                 "run the vendor's tool by hand; its driver may need to be loaded again",
             )),
         }
     }
-    if findings.is_empty() {
-        findings.push(Finding::warning(
+    if diagnoses.is_empty() {
+        diagnoses.push(Diagnosis::warning(
             "cards",
             "none were found",
             "install the vendor's driver and tool, or list the cards under the runner's `devices`",
         ));
     }
-    (findings, present)
+    (diagnoses, present)
 }
 
-fn of_pool(mut pool: Pool) -> Vec<Finding> {
+fn of_pool(mut pool: Pool) -> Vec<Diagnosis> {
     let kind = pool.kind.clone();
-    let mut findings = Vec::new();
+    let mut diagnoses = Vec::new();
     if let Some(tool) = kind.tool
         && !pool.is_surveyed()
     {
         let detail = format!("{} is missing or lists none of the cards, so their health is unknown", tool.program());
-        findings.push(Finding::warning(
+        diagnoses.push(Diagnosis::warning(
             &kind.name,
             detail,
             format!("put {} on the PATH of the cards' machine", tool.program()),
@@ -55,23 +55,23 @@ fn of_pool(mut pool: Pool) -> Vec<Finding> {
     }
     pool.require_nodes();
     let (unhealthy, healthy): (Vec<_>, Vec<_>) = pool.cards.into_iter().partition(|card| card.unhealthy.is_some());
-    findings.extend(
-        (!healthy.is_empty()).then(|| Finding::ok(&kind.name, format!("{} can be used", named(&ids(&healthy))))),
+    diagnoses.extend(
+        (!healthy.is_empty()).then(|| Diagnosis::ok(&kind.name, format!("{} can be used", named(&ids(&healthy))))),
     );
     let remedy = "look at it with the vendor's tool, and reset it or reboot; jobs skip it until then";
-    findings.extend(unhealthy.iter().map(|card| Finding::failed(&kind.name, card.health_message(), remedy)));
-    findings
+    diagnoses.extend(unhealthy.iter().map(|card| Diagnosis::failed(&kind.name, card.health_message(), remedy)));
+    diagnoses
 }
 
 /// What each vendor's tool on the machine prints.
-pub async fn transcripts(config: &Config, machine: &dyn Shell) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = Vec::new();
+pub async fn transcripts(config: &Config, machine: &dyn Shell) -> Vec<Diagnosis> {
+    let mut diagnoses: Vec<Diagnosis> = Vec::new();
     for tool in config.kinds.iter().filter_map(|kind| kind.tool) {
-        if findings.iter().all(|finding| finding.check != tool.program())
+        if diagnoses.iter().all(|diagnosis| diagnosis.check != tool.program())
             && let Some(transcript) = tool.transcript(machine).await
         {
-            findings.push(Finding::ok(tool.program(), "--json has its output").with_output(transcript));
+            diagnoses.push(Diagnosis::ok(tool.program(), "--json has its output").with_output(transcript));
         }
     }
-    findings
+    diagnoses
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use super::finding::Finding;
+use super::diagnosis::Diagnosis;
 use crate::{
     base::{
         environment::Environment,
@@ -39,26 +39,26 @@ impl JobCheck<'_> {
         kind: &Kind,
         cards: &[Card],
         remove_run: impl AsyncFn(&str) -> Result<usize, Fault>,
-    ) -> Vec<Finding> {
+    ) -> Vec<Diagnosis> {
         let check = |what: &str| format!("{} {what}", kind.name);
         let (result, is_confined) = match self.run(kind).await {
             Ok(ran) => ran,
-            Err(error) => return vec![Finding::failed(&check("job"), error, "correct the runner's config")],
+            Err(error) => return vec![Diagnosis::failed(&check("job"), error, "correct the runner's config")],
         };
         let log = fs::read(self.home.record(&result.run).join("log")).unwrap_or_default();
-        let mut findings = vec![job_finding(&check("job"), &result).with_output(String::from_utf8_lossy(&log))];
+        let mut diagnoses = vec![job_finding(&check("job"), &result).with_output(String::from_utf8_lossy(&log))];
         if result.status == Status::Passed {
             let leased = cards.iter().find(|card| result.devices.contains(&card.id.to_string()));
-            findings.extend(driver(&check("driver"), kind, &result.phases));
-            findings.push(visibility(&check("lease"), kind, leased, &result.phases, is_confined));
-            findings.extend(readiness(&check("check"), &result, self.config.limits.idle));
+            diagnoses.extend(driver(&check("driver"), kind, &result.phases));
+            diagnoses.push(visibility(&check("lease"), kind, leased, &result.phases, is_confined));
+            diagnoses.extend(readiness(&check("check"), &result, self.config.limits.idle));
         }
-        findings.push(match remove_run(&result.run).await {
-            Ok(0) => Finding::ok(&check("cleanup"), "the job left nothing"),
-            Ok(count) => Finding::failed(&check("cleanup"), format!("the job left {count} resources"), REPORT_IT),
-            Err(fault) => Finding::failed(&check("cleanup"), fault, "run `jobrun gc`"),
+        diagnoses.push(match remove_run(&result.run).await {
+            Ok(0) => Diagnosis::ok(&check("cleanup"), "the job left nothing"),
+            Ok(count) => Diagnosis::failed(&check("cleanup"), format!("the job left {count} resources"), REPORT_IT),
+            Err(fault) => Diagnosis::failed(&check("cleanup"), fault, "run `jobrun gc`"),
         });
-        findings
+        diagnoses
     }
 
     /// Also says whether the job should have only the card that it leases, and only while it does.
@@ -78,17 +78,17 @@ impl JobCheck<'_> {
         let job = Job::load(&Origin::Bundled("jobs/doctor/cards.yml".into()))?;
         let plan = Plan::new(job.into(), self.config.clone(), request, self.environment, new_run_id())?;
         fit::check_any_runner_fits(&plan)?;
-        let site = RunnerPlan::new(&plan, self.runner, None)?;
-        Ok((foreground::run_silently(plan, self.home).await, site.is_confined() && !site.is_pod))
+        let runner_plan = RunnerPlan::new(&plan, self.runner, None)?;
+        Ok((foreground::run_silently(plan, self.home).await, runner_plan.is_confined() && !runner_plan.is_pod))
     }
 }
 
-fn job_finding(check: &str, result: &RunResult) -> Finding {
+fn job_finding(check: &str, result: &RunResult) -> Diagnosis {
     let read_log = format!("see `jobrun logs {}`", result.run);
     match (&result.reason, result.warnings.first()) {
-        (Some(reason), _) => Finding::failed(check, reason, read_log),
-        (None, Some(warning)) => Finding::warning(check, format!("it passed, but {warning}"), read_log),
-        (None, None) => Finding::ok(check, format!("it passed in {:.1} s, as run {}", result.seconds, result.run)),
+        (Some(reason), _) => Diagnosis::failed(check, reason, read_log),
+        (None, Some(warning)) => Diagnosis::warning(check, format!("it passed, but {warning}"), read_log),
+        (None, None) => Diagnosis::ok(check, format!("it passed in {:.1} s, as run {}", result.seconds, result.run)),
     }
 }
 
@@ -102,27 +102,33 @@ fn output<'a>(phase: &'a PhaseResult, name: &str) -> &'a str {
 }
 
 /// Nothing for a kind that names no library.
-pub fn driver(check: &str, kind: &Kind, phases: &[PhaseResult]) -> Option<Finding> {
+pub fn driver(check: &str, kind: &Kind, phases: &[PhaseResult]) -> Option<Diagnosis> {
     let library = kind.driver_library.as_ref()?;
     let Some(phase) = phases.iter().find(|phase| output(phase, "driver") != "loads") else {
-        return Some(Finding::ok(check, format!("{library} loads before, under and after the lease")));
+        return Some(Diagnosis::ok(check, format!("{library} loads before, under and after the lease")));
     };
     Some(match output(phase, "driver") {
-        "" => Finding::warning(
+        "" => Diagnosis::warning(
             check,
             format!("the image has no program that could load {library}"),
             "use the image that the jobs use",
         ),
-        complaint => Finding::failed(
+        output => Diagnosis::failed(
             check,
-            format!("{library} does not load in the phase `{}`: {complaint}", phase.name),
+            format!("{library} does not load in the phase `{}`: {output}", phase.name),
             "use an image for this kind of card, and install the vendor's container toolkit",
         ),
     })
 }
 
 /// Whether the job had just the card `leased`, which is absent if nothing is known of it.
-pub fn visibility(check: &str, kind: &Kind, leased: Option<&Card>, phases: &[PhaseResult], confined: bool) -> Finding {
+pub fn visibility(
+    check: &str,
+    kind: &Kind,
+    leased: Option<&Card>,
+    phases: &[PhaseResult],
+    confined: bool,
+) -> Diagnosis {
     let mistake = |phase: &PhaseResult| {
         let why = match phase.name == LEASED {
             true => wrong_under_lease(kind, leased, phase, confined)?,
@@ -132,9 +138,9 @@ pub fn visibility(check: &str, kind: &Kind, leased: Option<&Card>, phases: &[Pha
         Some(format!("the phase `{}` {why}", phase.name))
     };
     match phases.iter().find_map(mistake) {
-        Some(mistake) => Finding::failed(check, mistake, REPORT_IT),
-        None if confined => Finding::ok(check, "the job sees just its card, and only while it holds it"),
-        None => Finding::ok(check, "the job sees its card; on this runner it may see others too"),
+        Some(mistake) => Diagnosis::failed(check, mistake, REPORT_IT),
+        None if confined => Diagnosis::ok(check, "the job sees just its card, and only while it holds it"),
+        None => Diagnosis::ok(check, "the job sees its card; on this runner it may see others too"),
     }
 }
 
@@ -161,13 +167,13 @@ fn wrong_under_lease(kind: &Kind, leased: Option<&Card>, phase: &PhaseResult, co
 }
 
 /// How long it took from the lease until its phase began. The health check is within that, and may take `limit`.
-pub fn readiness(check: &str, result: &RunResult, limit: Duration) -> Option<Finding> {
+pub fn readiness(check: &str, result: &RunResult, limit: Duration) -> Option<Diagnosis> {
     let phase = result.phases.iter().find(|phase| phase.name == LEASED)?;
     let took = Duration::from_secs_f64((phase.start - result.leases.last()?.start).max(0.0));
     let detail = format!("the card was ready and checked in {}", show_duration(took));
     if took < limit / 2 {
-        return Some(Finding::ok(check, detail));
+        return Some(Diagnosis::ok(check, detail));
     }
     let detail = format!("{detail}; a check that takes over {} makes a card count as unhealthy", show_duration(limit));
-    Some(Finding::warning(check, detail, "raise limits.idle"))
+    Some(Diagnosis::warning(check, detail, "raise limits.idle"))
 }

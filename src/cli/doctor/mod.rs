@@ -1,12 +1,12 @@
 //! `jobrun doctor`: checks that a machine and its runners are fit for jobs, and says how to fix them.
 
 mod cards;
-mod finding;
+mod diagnosis;
 mod job;
 mod machine;
 mod runners;
 
-use finding::{Finding, Health};
+use diagnosis::{Diagnosis, Health};
 
 use super::{output::print_line, ps::RunnerFilter};
 use crate::{
@@ -32,25 +32,26 @@ pub async fn execute(
     environment: &Environment,
 ) -> Result<u8, Invalid> {
     let runners = config.runners(&filter.runners)?;
-    let findings = examine(&config.home(environment)?, config, &runners, image.as_deref(), environment).await;
-    let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
+    let diagnoses = examine(&config.home(environment)?, config, &runners, image.as_deref(), environment).await;
+    let width = diagnoses.iter().map(|diagnosis| diagnosis.check.len()).max().unwrap_or_default();
     let mut lines = Vec::new();
-    for group in findings.chunk_by(|a, b| a.runner == b.runner) {
+    for group in diagnoses.chunk_by(|a, b| a.runner == b.runner) {
         lines.push(group[0].runner.as_ref().map_or("this machine".into(), |runner| format!("runner {runner}")));
-        for finding in group {
-            let status = serde_json::json!(finding.status);
+        for diagnosis in group {
+            let status = serde_json::json!(diagnosis.status);
             lines.push(plain(&format!(
                 "  {:8} {:width$}  {}",
                 status.as_str().unwrap_or_default(),
-                finding.check,
-                finding.detail
+                diagnosis.check,
+                diagnosis.detail
             )));
-            lines.extend(finding.remedy.as_ref().map(|remedy| format!("{:11}{:width$}  to fix it: {remedy}", "", "")));
+            lines
+                .extend(diagnosis.remedy.as_ref().map(|remedy| format!("{:11}{:width$}  to fix it: {remedy}", "", "")));
         }
     }
-    let text = if filter.json { format!("{:#}", serde_json::json!(findings)) } else { lines.join("\n") };
+    let text = if filter.json { format!("{:#}", serde_json::json!(diagnoses)) } else { lines.join("\n") };
     print_line(secrets_of(None, environment).mask(&text));
-    Ok(if findings.iter().any(|finding| finding.status == Health::Failed) { EXIT_FAULT } else { 0 })
+    Ok(if diagnoses.iter().any(|diagnosis| diagnosis.status == Health::Failed) { EXIT_FAULT } else { 0 })
 }
 
 /// With an `image`, a job runs in it on each kind of card.
@@ -60,14 +61,14 @@ async fn examine(
     runners: &[NamedRunner],
     image: Option<&str>,
     environment: &Environment,
-) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(image.map(|_| machine::versions()));
-    findings.extend(machine::own_disk(home, config));
+) -> Vec<Diagnosis> {
+    let mut diagnoses = Vec::from_iter(image.map(|_| machine::versions()));
+    diagnoses.extend(machine::own_disk(home, config));
     let theirs = runners.iter().map(async |runner| {
-        let findings = runners::examine(runner, home, config, image, environment).await.into_iter();
-        findings.map(|finding| Finding { runner: Some(runner.name.clone()), ..finding })
+        let diagnoses = runners::examine(runner, home, config, image, environment).await.into_iter();
+        diagnoses.map(|diagnosis| Diagnosis { runner: Some(runner.name.clone()), ..diagnosis })
     });
     let (github, theirs) = tokio::join!(machine::github_access(config, environment), futures::future::join_all(theirs));
-    findings.extend([machine::git(environment), github].into_iter().chain(theirs.into_iter().flatten()));
-    findings
+    diagnoses.extend([machine::git(environment), github].into_iter().chain(theirs.into_iter().flatten()));
+    diagnoses
 }

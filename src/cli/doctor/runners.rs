@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     cards,
-    finding::Finding,
+    diagnosis::Diagnosis,
     job::JobCheck,
     machine::{job_caches, room},
 };
@@ -27,7 +27,7 @@ pub async fn examine(
     config: &Config,
     image: Option<&str>,
     environment: &Environment,
-) -> Vec<Finding> {
+) -> Vec<Diagnosis> {
     let job = image.map(|image| JobCheck { image, runner, home, config, environment });
     match &runner.config.kind {
         RunnerKind::Docker(docker) => engine(runner, docker, home, config, job, environment).await,
@@ -35,25 +35,25 @@ pub async fn examine(
         RunnerKind::Host => {
             let machine =
                 LocalShell { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
-            let mut findings = cards::examine(runner, config, &machine).await.0;
-            findings.extend(job_caches(&HostCaches(home.clone()), config).await);
+            let mut diagnoses = cards::examine(runner, config, &machine).await.0;
+            diagnoses.extend(job_caches(&HostCaches(home.clone()), config).await);
             if job.is_some() {
-                findings.extend(cards::transcripts(config, &machine).await);
+                diagnoses.extend(cards::transcripts(config, &machine).await);
             }
-            findings
+            diagnoses
         }
     }
 }
 
-async fn connect(docker: &DockerConfig, config: &Config, environment: &Environment) -> Result<Engine, Finding> {
+async fn connect(docker: &DockerConfig, config: &Config, environment: &Environment) -> Result<Engine, Diagnosis> {
     const START_IT: &str = "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address";
     const JOIN_GROUP: &str = "run `sudo usermod -aG docker $USER`, and log in again";
     let endpoint =
-        Endpoint::resolve(docker, environment).map_err(|fault| Finding::failed("engine", fault, START_IT))?;
+        Endpoint::resolve(docker, environment).map_err(|fault| Diagnosis::failed("engine", fault, START_IT))?;
     let remedy = if endpoint.is_closed_to_this_user() { JOIN_GROUP } else { START_IT };
     Engine::connect(endpoint, config.limits.idle, environment)
         .await
-        .map_err(|fault| Finding::failed("engine", fault, remedy))
+        .map_err(|fault| Diagnosis::failed("engine", fault, remedy))
 }
 
 async fn engine(
@@ -63,12 +63,12 @@ async fn engine(
     config: &Config,
     job: Option<JobCheck<'_>>,
     environment: &Environment,
-) -> Vec<Finding> {
+) -> Vec<Diagnosis> {
     let engine = match connect(docker, config, environment).await {
         Ok(engine) => engine,
-        Err(finding) => return vec![finding],
+        Err(diagnosis) => return vec![diagnosis],
     };
-    let mut findings = vec![Finding::ok("engine", engine.title())];
+    let mut diagnoses = vec![Diagnosis::ok("engine", engine.title())];
     let storage = engine.local_storage().filter(|storage| storage.exists());
     let remedy = "run `jobrun gc`, remove unused images (`docker system prune`), or move the engine's data-root";
     match (
@@ -76,58 +76,58 @@ async fn engine(
         job_caches(&EngineCaches(engine.clone()), config).await,
     ) {
         (Some(disk), Some(caches)) if caches.remedy.is_none() => {
-            findings.push(Finding { detail: format!("{}; {}", disk.detail, caches.detail), ..disk });
+            diagnoses.push(Diagnosis { detail: format!("{}; {}", disk.detail, caches.detail), ..disk });
         }
-        (disk, caches) => findings.extend(disk.into_iter().chain(caches)),
+        (disk, caches) => diagnoses.extend(disk.into_iter().chain(caches)),
     }
     let factory = Arc::new(ResourceFactory::outside_any_run(engine.clone()));
     let visit = Visit::with_factory(factory.clone());
     let shell = &*visit.machine.shell;
     let probe = EngineProbe { factory };
-    findings.push(match probe.try_privileged().await {
-        Ok(()) => Finding::ok("privileged", "such containers start"),
-        Err(fault) => Finding::warning(
+    diagnoses.push(match probe.try_privileged().await {
+        Ok(()) => Diagnosis::ok("privileged", "such containers start"),
+        Err(fault) => Diagnosis::warning(
             "privileged",
             fault,
             "use Engine 23 or later, without user namespaces, or drop --privileged from the jobs",
         ),
     });
-    findings.push(match probe.try_overlay(&home.cache).await {
-        Ok(()) => Finding::ok("overlay", "workspaces are copy-on-write"),
-        Err(why) => Finding::warning(
+    diagnoses.push(match probe.try_overlay(&home.cache).await {
+        Ok(()) => Diagnosis::ok("overlay", "workspaces are copy-on-write"),
+        Err(why) => Diagnosis::warning(
             "overlay",
             format!("sources are sent through the API, which is slow, since {why}"),
             "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
         ),
     });
     let (of_cards, pools) = cards::examine(runner, config, shell).await;
-    findings.extend(of_cards);
+    diagnoses.extend(of_cards);
     for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
-        findings.push(route(&engine, &probe, shell, pool).await);
+        diagnoses.push(route(&engine, &probe, shell, pool).await);
     }
     if engine.is_per_user() && !engine.is_on_this_machine() && !pools.is_empty() {
-        findings.push(Finding::warning(
+        diagnoses.push(Diagnosis::warning(
             "queue",
             "the engine is rootless, so its queue for cards has no jobs of other users' engines",
             "give each user other cards under the runner's `devices`, or let all use one engine",
         ));
     }
     if job.is_some() {
-        findings.extend(cards::transcripts(config, shell).await);
+        diagnoses.extend(cards::transcripts(config, shell).await);
     }
     visit.close().await.ok();
     if let Some(job) = job {
         for pool in &pools {
-            findings.extend(
+            diagnoses.extend(
                 job.examine(&pool.kind, &pool.cards, async |run| Leftovers(&engine).remove(run, &[]).await).await,
             );
         }
     }
-    findings
+    diagnoses
 }
 
 /// The route that jobs will try first. Only `--image` can show that it works.
-async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &Pool) -> Finding {
+async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &Pool) -> Diagnosis {
     let kind = &pool.kind;
     for route in Route::candidates(engine, pool, shell).await.unwrap_or_default() {
         let is_usable = match route {
@@ -136,21 +136,21 @@ async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &P
             Route::Nodes => Driver::find(kind, shell).await.is_ok_and(|driver| !driver.files.is_empty()),
         };
         if is_usable {
-            return Finding::ok(&kind.name, format!("containers get them {route}"));
+            return Diagnosis::ok(&kind.name, format!("containers get them {route}"));
         }
     }
-    Finding::warning(
+    Diagnosis::warning(
         &kind.name,
         "containers get only device nodes, so images must bring the driver's libraries",
         "install the vendor's container toolkit",
     )
 }
 
-async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Finding> {
+async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Diagnosis> {
     let cluster = match Cluster::connect(&settings.address, config.limits.idle).await {
         Ok(cluster) => cluster,
         Err(fault) => {
-            return vec![Finding::failed(
+            return vec![Diagnosis::failed(
                 "cluster",
                 fault,
                 "see whether `kubectl version` works with the runner's kubeconfig and context",
@@ -159,26 +159,26 @@ async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck
     };
     let remedy = "bind the role from the manual's page on Kubernetes to this account";
     let rights = match cluster.missing_permissions().await {
-        Ok(missing) if missing.is_empty() => Finding::ok("rights", "all that jobrun needs"),
-        Ok(missing) => Finding::failed("rights", format!("the account may not {}", missing.join(", ")), remedy),
-        Err(fault) => Finding::failed("rights", fault, remedy),
+        Ok(missing) if missing.is_empty() => Diagnosis::ok("rights", "all that jobrun needs"),
+        Ok(missing) => Diagnosis::failed("rights", format!("the account may not {}", missing.join(", ")), remedy),
+        Err(fault) => Diagnosis::failed("rights", fault, remedy),
     };
     let caches = settings
         .caches
         .is_none()
-        .then(|| Finding::warning("caches", "they go with each pod", "set `caches` to a claim or a host path"));
-    let mut findings =
-        vec![Finding::ok("cluster", format!("Kubernetes {} at {}", cluster.version, cluster.name())), rights];
-    findings.extend(caches);
-    let Some(job) = job else { return findings };
+        .then(|| Diagnosis::warning("caches", "they go with each pod", "set `caches` to a claim or a host path"));
+    let mut diagnoses =
+        vec![Diagnosis::ok("cluster", format!("Kubernetes {} at {}", cluster.version, cluster.name())), rights];
+    diagnoses.extend(caches);
+    let Some(job) = job else { return diagnoses };
     if job.runner.config.devices.is_none() {
         let remedy = "name the cluster's kinds under the runner's `devices`";
-        findings.push(Finding::warning("cards", "it is not known which kinds to try", remedy));
+        diagnoses.push(Diagnosis::warning("cards", "it is not known which kinds to try", remedy));
     }
     for kind in config.kinds.iter() {
         if job.runner.config.listed(&kind.name).is_some_and(|cards| !cards.is_empty()) {
-            findings.extend(job.examine(kind, &[], async |run| cluster.remove_run(run).await).await);
+            diagnoses.extend(job.examine(kind, &[], async |run| cluster.remove_run(run).await).await);
         }
     }
-    findings
+    diagnoses
 }

@@ -45,19 +45,19 @@ fn details(plan: &Plan) -> Result<Value, Invalid> {
     let job = &plan.job;
     let scope = &plan.scope();
     let runner = plan.runners.iter().find(|runner| fit::objection(plan, runner).is_none()).unwrap_or(&plan.runners[0]);
-    let site = RunnerPlan::new(plan, runner, None)?;
-    let container = &site.container;
+    let runner_plan = RunnerPlan::new(plan, runner, None)?;
+    let container = &runner_plan.container;
     let mut details = json!({
         "timeout": show_duration(plan.timeout()?),
-        "concurrency": site.group.as_ref().map(|group| &group.name),
+        "concurrency": runner_plan.group.as_ref().map(|group| &group.name),
         "runners": plan.runners.iter().map(|runner| runner.name.clone()).collect::<Value>(),
-        "sources": site.sources.iter().map(|one| source(plan, one)).collect::<Value>(),
+        "sources": runner_plan.sources.iter().map(|one| source(plan, one)).collect::<Value>(),
         "container": {
             "image": container.image, "build": container.build, "pull": container.pull,
             "workdir": container.workdir, "user": container.user,
         },
-        "devices": site.devices.as_ref().map(devices),
-        "caches": site.caches.iter().map(|cache| (cache.name.to_string(), cache.path.clone())).collect::<Value>(),
+        "devices": runner_plan.devices.as_ref().map(devices),
+        "caches": runner_plan.caches.iter().map(|cache| (cache.name.to_string(), cache.path.clone())).collect::<Value>(),
         "env": variables(&job.env, scope)?,
         "secrets": job.secrets,
         "prelude": Some(&job.prelude.0).filter(|prelude| !prelude.is_empty()),
@@ -68,9 +68,10 @@ fn details(plan: &Plan) -> Result<Value, Invalid> {
         "docker_run": null,
     });
     match &runner.config.kind {
-        RunnerKind::Docker(_) => details["docker_run"] = docker_run(plan, &site).into(),
+        RunnerKind::Docker(_) => details["docker_run"] = docker_run(plan, &runner_plan).into(),
         RunnerKind::Kubernetes(cluster) => {
-            details["manifest"] = json!(JobManifest::new(plan, &site, cluster).ok().map(|manifest| manifest.job));
+            details["manifest"] =
+                json!(JobManifest::new(plan, &runner_plan, cluster).ok().map(|manifest| manifest.job));
         }
         RunnerKind::Host => append(&mut details, json!({"container": null, "ignored": container.ignored})),
     }
@@ -177,14 +178,14 @@ fn as_text<T>(scope: &Scope, value: &Option<Dynamic<T>>) -> Result<Option<String
     scope.get_text(&value.as_ref().map(|value| value.template.clone()))
 }
 
-/// A command that gives a shell in a similar container, on the current folder.
-fn docker_run(plan: &Plan, site: &RunnerPlan) -> String {
+/// A command that gives a shell in a similar container, on the current directory.
+fn docker_run(plan: &Plan, runner_plan: &RunnerPlan) -> String {
     // Masking comes first, as quoting could disguise a secret.
     let quote = |word: &str| quote_if_needed(&plan.secrets.mask(word));
-    let container = &site.container;
+    let container = &runner_plan.container;
     let workdir = quote(&container.workdir);
     let mut words = vec![format!("docker run --rm -it -v \"$PWD\":{workdir} -w {workdir}")];
-    for cache in &site.caches {
+    for cache in &runner_plan.caches {
         words.push(format!("-v jobrun-cache-{}:{}", cache.key, quote(&cache.path)));
     }
     for given in container.options.given.iter().filter(|given| given.flag != Some("--user")) {

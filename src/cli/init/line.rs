@@ -9,7 +9,7 @@ use crate::{base::input::Invalid, lang::docker_flags, shell::quote_if_needed};
 /// Stands for a `$(command)` while the line is cut into words.
 const HOLE: char = '\u{f8fe}';
 
-/// The variables that name the folder in which a CI step runs.
+/// The variables that name the directory in which a CI step runs.
 const CHECKOUT: &str = "PWD|GITHUB_WORKSPACE|CI_PROJECT_DIR";
 
 static HERE: LazyLock<Regex> =
@@ -147,7 +147,7 @@ impl Line {
     }
 }
 
-/// The path below the current folder that `source` means, if it means one.
+/// The path below the current directory that `source` means, if it means one.
 pub fn below_here(source: &str) -> Option<String> {
     let path = HERE.replace(source, ".");
     (path == "." || path.starts_with("./")).then(|| path.trim_end_matches('/').to_owned())

@@ -27,7 +27,7 @@ static SECRET: LazyLock<Regex> =
 /// What the line's flags come to.
 #[derive(Default)]
 struct Draft {
-    /// The folder to copy, and where the workspace is.
+    /// The directory to copy, and where the workspace is.
     workspace: Option<(String, String)>,
     container: IndexMap<&'static str, String>,
     options: Vec<Flag>,
@@ -170,7 +170,7 @@ fn bind_of((flag, value): &Flag) -> Option<(String, String)> {
     Some((source.to_owned(), target.trim_end_matches('/').to_owned()))
 }
 
-/// The mount of the current folder, or else of one below it that the command starts in.
+/// The mount of the current directory, or else of one below it that the command starts in.
 fn workspace_among(flags: &[Flag]) -> Option<(usize, String, String)> {
     let workdir = flags.iter().rfind(|(flag, _)| flag == "--workdir").and_then(|(_, value)| value.as_deref());
     let local = flags.iter().enumerate().filter_map(|(index, flag)| {
@@ -178,7 +178,9 @@ fn workspace_among(flags: &[Flag]) -> Option<(usize, String, String)> {
         Some((index, below_here(&source)?, target))
     });
     let holds_workdir = |target: &str| workdir.is_some_and(|workdir| Path::new(workdir).starts_with(target));
-    local.filter(|(_, folder, target)| folder == "." || holds_workdir(target)).min_by_key(|(_, folder, _)| folder.len())
+    local
+        .filter(|(_, directory, target)| directory == "." || holds_workdir(target))
+        .min_by_key(|(_, directory, _)| directory.len())
 }
 
 /// The job's text, and what its new owner should know.
@@ -189,8 +191,8 @@ pub fn from_docker(text: &str, kinds: &Kinds, environment: &Environment) -> Resu
     let mut others = line.flags.clone();
     others.retain(|(flag, value)| !draft.cards.take(flag, value.as_deref().unwrap_or_default(), kinds));
     others.retain(|flag| bind_of(flag).is_none_or(|(source, _)| !draft.cards.brings(&source, kinds)));
-    if let Some((index, folder, target)) = workspace_among(&others) {
-        draft.workspace = Some((folder, as_template(&target)?));
+    if let Some((index, directory, target)) = workspace_among(&others) {
+        draft.workspace = Some((directory, as_template(&target)?));
         others.remove(index);
     } else if others.iter().filter_map(bind_of).any(|(_, target)| target == "/workspace") {
         // That is where jobrun's own would be.

@@ -49,7 +49,7 @@ impl ItemLogReader<'_> {
 
     /// The names of all items that have a log.
     pub fn names(&self) -> Vec<String> {
-        let running = Activity::read(&self.stored.record.folder).items.into_iter().map(|item| item.name);
+        let running = Activity::read(&self.stored.record.directory).items.into_iter().map(|item| item.name);
         ItemSection::all_beside(&self.stored.record.log())
             .into_iter()
             .map(|section| section.name)
@@ -62,7 +62,7 @@ impl ItemLogReader<'_> {
     }
 
     fn running(&self) -> Option<RunningItem> {
-        Activity::read(&self.stored.record.folder).items.into_iter().find(|item| item.name == self.name)
+        Activity::read(&self.stored.record.directory).items.into_iter().find(|item| item.name == self.name)
     }
 
     fn ended_parts(&self) -> Vec<Range<u64>> {

@@ -52,12 +52,12 @@ pub struct ActionsJob {
     pub conclusion: Option<Conclusion>,
     pub created_at: Timestamp,
     #[serde(default)]
-    pub steps: Vec<Step>,
+    pub steps: Vec<JobStep>,
     check_run_url: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
-pub struct Step {
+pub struct JobStep {
     pub conclusion: Option<Conclusion>,
 }
 

@@ -124,6 +124,11 @@ impl Reply {
         self.header("x-ratelimit-limit")?.parse().ok()
     }
 
+    /// When that hour ends.
+    pub fn reset_time(&self) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::from_second(self.header("x-ratelimit-reset")?.parse().ok()?).ok()
+    }
+
     fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }

@@ -107,7 +107,7 @@ fn paths_of(files: Vec<File>) -> Vec<String> {
     files.into_iter().flat_map(|file| [Some(file.filename), file.previous_filename]).flatten().collect()
 }
 
-/// A reviewer whose last word is an approval, and the commit that it was for.
+/// A reviewer whose last review is an approval, and the commit that it was for.
 pub struct Approval<'a> {
     pub login: &'a str,
     pub commit: Option<&'a str>,

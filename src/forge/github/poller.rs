@@ -2,6 +2,7 @@
 
 use std::{any::Any, collections::HashMap, rc::Rc, time::Duration};
 
+use jiff::Timestamp;
 use reqwest::Url;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -38,17 +39,27 @@ struct Answer {
 pub struct Poller {
     api: Api,
     answers: HashMap<Url, Answer>,
-    /// How many of its requests have counted against the rate limit.
-    pub cost: u64,
-    pub hourly_limit: u32,
+    /// How many of its requests have counted against the rate limit, in the hour that ends at `reset_time`.
+    cost: u32,
+    reset_time: Timestamp,
+    hourly_limit: u32,
 }
 
 impl Poller {
     pub fn new(github: &GitHub, repo: &Repo) -> Self {
-        Self { api: Api::new(repo, github), answers: HashMap::new(), cost: 0, hourly_limit: USUAL_HOURLY_LIMIT }
+        let api = Api::new(repo, github);
+        Self { api, answers: HashMap::new(), cost: 0, reset_time: Timestamp::MIN, hourly_limit: USUAL_HOURLY_LIMIT }
+    }
+
+    /// Of the token's limit, in GitHub's current hour.
+    pub fn share_used(&self) -> f64 {
+        f64::from(self.cost) / f64::from(self.hourly_limit.max(1))
     }
 
     pub fn begin_poll(&mut self) {
+        if Timestamp::now() >= self.reset_time {
+            (self.cost, self.reset_time) = (0, Timestamp::now() + Duration::from_secs(3600));
+        }
         self.api.forget_outage();
         self.answers.retain(|_, answer| answer.last_used.elapsed() < KEEP_ANSWERS);
     }
@@ -86,6 +97,9 @@ impl Poller {
         let etag = known.as_ref().and_then(|answer| answer.etag.as_deref());
         let reply = self.api.get_if_changed(&url, etag).await.inspect_err(|_| self.cost += 1)?;
         self.hourly_limit = reply.hourly_limit().unwrap_or(self.hourly_limit);
+        // A later time is that of the next hour, which begins here with the next poll.
+        self.reset_time =
+            self.reset_time.min(reply.reset_time().filter(|time| *time > Timestamp::now()).unwrap_or(Timestamp::MAX));
         let last_used = Instant::now();
         let answer = match known {
             Some(known) if reply.is_unchanged() => Answer { last_used, ..known },

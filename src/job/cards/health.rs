@@ -54,8 +54,8 @@ impl CardCheck<'_> {
 
     /// Runs the check once, with `cards` assigned to it. None if it passes, or the kind has no check.
     async fn failure(&self, cards: &[Card]) -> Result<Option<String>, Outcome> {
-        let ActiveJob { executor, site, plan, events, .. } = self.job;
-        let Some(kind) = &site.kind else { return Ok(None) };
+        let ActiveJob { executor, runner_plan, plan, events, .. } = self.job;
+        let Some(kind) = &runner_plan.kind else { return Ok(None) };
         let Some(script) = &kind.check else { return Ok(None) };
         let exec = executor.exec_context(None).await?;
         let launch = Launch {
@@ -98,8 +98,8 @@ impl CardCheck<'_> {
 
 /// A tool that gave no answer is left alone for this many times `limits.idle`, as cards idle while it is waited for.
 const REST_AFTER_SILENCE: u32 = 5;
-/// Items that fail within this time share one answer.
-const GATHERING: Duration = Duration::from_millis(200);
+/// Between two questions. All items that fail meanwhile share the second.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub enum Answer {
@@ -124,9 +124,9 @@ impl SharedSurvey {
             Some((asked, Answer::Silence)) if asked.elapsed() < machine.idle_timeout() * REST_AFTER_SILENCE => {
                 return Answer::Silence;
             }
-            _ => {}
+            Some((asked, _)) => tokio::time::sleep_until(*asked + SHORTEST_PAUSE).await,
+            None => {}
         }
-        sleep(GATHERING).await;
         let asked = Instant::now();
         let answer = tokio::select! {
             // The tool's own timeout is as long, and must not be taken for its failure.

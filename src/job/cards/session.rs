@@ -108,7 +108,7 @@ impl<'a> CardSession<'a> {
 
     /// The variables that tell a script of its `assigned` cards, which are all or some of those leased.
     pub fn variables(&self, assigned: &[Card]) -> IndexMap<String, String> {
-        self.job.site.with_cards(assigned, self.is_confined() && self.leased().len() == assigned.len())
+        self.job.runner_plan.with_cards(assigned, self.is_confined() && self.leased().len() == assigned.len())
     }
 
     /// Cards that came with the place to run in are held already, so they are checked at once.
@@ -213,7 +213,7 @@ impl<'a> CardSession<'a> {
         terms: &LeaseTerms,
         grace: Grace,
     ) -> Result<Lease, Outcome> {
-        let longest_wait = self.job.site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
+        let longest_wait = self.job.runner_plan.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
         let pause = self.job.clock.pause(longest_wait);
         self.job.renew_deadline(grace).await;
         let lease = self.job.interrupts.guard(grace, supply.lease(terms)).await;

@@ -8,13 +8,12 @@ use tokio::sync::mpsc;
 
 use crate::{
     model::outcome::{FaultKind, Outcome},
-    runner::{ExecUser, Executor},
-    shell::{Chunk, Delimiter, Piece, Program, scripts},
+    runner::Executor,
+    shell::{Program, scripts},
     store::s3::PART_BYTES,
 };
 
 const BATCH_BYTES: usize = 1 << 20;
-const MAX_ENDING_BYTES: usize = 4096;
 
 /// Sends the tar in batches. It stops early, and without an error, if nobody takes them any more.
 pub async fn pack(
@@ -22,30 +21,18 @@ pub async fn pack(
     patterns: &[String],
     batches: mpsc::Sender<Vec<u8>>,
 ) -> Result<(), Outcome> {
-    let mut fence = Delimiter::random();
-    let program = Program::new().set("fence", fence.word()).set("folder", executor.workspace());
-    let program = program.list("patterns", patterns).then(scripts::PACK_EXPORT);
-    let mut process = executor.spawn(&ExecUser::Privileged, &program).await?;
+    let program = Program::new().set("directory", executor.workspace()).list("patterns", patterns);
+    let mut reply = executor.ask(program.then(scripts::PACK_EXPORT)).await?;
+    let broke_off = |_| FaultKind::Engine.because("the transfer broke off");
     let mut batch = Vec::new();
-    let mut ending = Vec::new();
-    let mut markers = 0;
-    while markers < 2 {
-        let chunk = process.next_chunk().await.ok_or_else(|| FaultKind::Engine.because("the transfer broke off"))?;
-        let Chunk::Stdout(chunk) = chunk else { continue };
-        fence.push(&chunk, |piece| match piece {
-            Piece::Marker => markers += 1,
-            Piece::Bytes(bytes) if markers == 0 => batch.extend_from_slice(bytes),
-            Piece::Bytes(bytes) if ending.len() < MAX_ENDING_BYTES => ending.extend_from_slice(bytes),
-            Piece::Bytes(_) => {}
-        });
-        if batch.len() >= BATCH_BYTES || markers == 2 {
-            let full = std::mem::replace(&mut batch, Vec::with_capacity(2 * BATCH_BYTES));
-            if batches.send(full).await.is_err() {
-                return Ok(());
-            }
+    while let Some(bytes) = reply.bytes().await.map_err(broke_off)? {
+        batch.extend(bytes);
+        if batch.len() >= BATCH_BYTES && batches.send(std::mem::take(&mut batch)).await.is_err() {
+            return Ok(());
         }
     }
-    check_ending(&String::from_utf8_lossy(&ending))
+    batches.send(batch).await.ok();
+    check_ending(&reply.text().await.map_err(broke_off)?)
 }
 
 /// Reads what `pack_export.sh` says after the tar.

@@ -4,7 +4,8 @@ use super::{JobFiles, matching::Match};
 use crate::{
     base::patterns::PathPattern,
     job::{
-        active_job::ActiveJob, cards::CardSession, job_run::ArtifactFolder, scope::JobScope, test_reports::TestReports,
+        active_job::ActiveJob, cards::CardSession, job_run::ArtifactDirectory, scope::JobScope,
+        test_reports::TestReports,
     },
     lang::expr::Scope,
     model::{clock::Grace, outcome::Outcome},
@@ -14,7 +15,7 @@ use crate::{
 
 pub struct ArtifactCollector<'a> {
     pub job: &'a ActiveJob,
-    pub folder: &'a ArtifactFolder,
+    pub directory: &'a ArtifactDirectory,
     /// Whether the job's files are needed afterwards.
     pub exports_follow: bool,
 }
@@ -59,7 +60,7 @@ impl ArtifactCollector<'_> {
         let saving = async {
             // By then the record has moved an earlier attempt's artifacts out of the way.
             self.job.events.flush().await;
-            JobFiles::of(self.job).save(artifacts, &self.folder.path, self.folder.clear().await?).await
+            JobFiles::of(self.job).save(artifacts, &self.directory.path, self.directory.clear().await?).await
         };
         self.job.interrupts.guard(Grace::ARTIFACTS, saving).await
     }

@@ -1,6 +1,6 @@
 //! Matches a job's `artifacts` or `junit` patterns against listings of its files.
 //!
-//! A pattern that matches a folder stands for all that is in it. An exclusion wins wherever it is in the list.
+//! A pattern that matches a directory stands for all that is in it. An exclusion wins wherever it is in the list.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -33,7 +33,7 @@ pub struct Search {
     /// What is still to be listed, with how many levels below it.
     roots: Vec<(String, usize)>,
     pub files: Vec<Match>,
-    /// Links to folders that match. They are not entered, since they may lead anywhere.
+    /// Links to directories that match. They are not entered, since they may lead anywhere.
     links: Vec<Match>,
 }
 
@@ -80,7 +80,7 @@ impl Search {
         self.wanted.iter().filter(|(_, has_matched)| !has_matched).map(|(pattern, _)| pattern)
     }
 
-    /// The links to folders that no other pattern has gone through.
+    /// The links to directories that no other pattern has gone through.
     pub fn links_left_out(&self) -> impl Iterator<Item = &Path> {
         let names = self.links.iter().map(|link| link.name.as_path());
         names.filter(|link| !self.files.iter().any(|file| file.name.starts_with(link)))
@@ -90,8 +90,9 @@ impl Search {
         let relative = source.strip_prefix(&self.workspace).ok();
         let matches = |pattern: &PathPattern| {
             let path = if pattern.glob().starts_with('/') { Some(source) } else { relative };
-            let mut with_folders = path.into_iter().flat_map(Path::ancestors).filter(|path| path.file_name().is_some());
-            with_folders.any(|path| pattern.matcher.is_match(path))
+            let mut with_directories =
+                path.into_iter().flat_map(Path::ancestors).filter(|path| path.file_name().is_some());
+            with_directories.any(|path| pattern.matcher.is_match(path))
         };
         if self.excluded.iter().any(matches) {
             return false;

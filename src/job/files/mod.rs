@@ -12,7 +12,6 @@ use std::{
 };
 
 pub use artifacts::ArtifactCollector;
-use futures::StreamExt;
 pub use matching::Match;
 use matching::Search;
 use writer::ArtifactWriter;
@@ -28,8 +27,8 @@ use crate::{
         listener::Events,
         outcome::{Fault, FaultKind, Outcome},
     },
-    runner::{ExecUser, Executor},
-    shell::{Chunk, Delimiter, Piece, Process, Program, scripts},
+    runner::Executor,
+    shell::{Program, ReplyError, scripts},
     store::saved_artifacts::SavedArtifacts,
 };
 
@@ -67,10 +66,15 @@ impl<'a> JobFiles<'a> {
     pub async fn find(&self, key: &'static str, patterns: &[PathPattern]) -> Result<Vec<Match>, Fault> {
         let mut search = Search::new(patterns, self.executor.workspace());
         while let Some(roots) = search.next_roots() {
-            let fence = Delimiter::random();
-            let listing = self.list(&fence, roots).await?;
+            let mut reply = self.executor.ask(Program::new().list("roots", roots).then(scripts::LIST_FILES)).await?;
+            let listing = reply.list(MAX_LISTING_BYTES).await.map_err(|error| match error {
+                ReplyError::BrokeOff => FaultKind::Engine.because("the search for the job's files broke off"),
+                ReplyError::TooLong => {
+                    FaultKind::Disk.because("there are too many files to look through; narrow the patterns")
+                }
+            })?;
             search = blocking(move || {
-                search.add_listing(&fence.fields(&listing));
+                search.add_listing(&Vec::from_iter(listing.iter().map(Vec::as_slice)));
                 search
             })
             .await;
@@ -105,14 +109,20 @@ impl<'a> JobFiles<'a> {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        let program = Program::new().list("paths", &paths).then(scripts::SEND_FILES);
-        let mut fields = self.ask(program, 2 * paths.len(), max_bytes).await?;
-        let file = |[content, exit_code]: &mut [Option<Vec<u8>>; 2]| match content.take() {
-            Some(content) if exit_code.as_deref() == Some(b"0") => Ok(content),
-            Some(_) => Err(Unread::Unreadable),
-            None => Err(Unread::TooLarge { max_bytes }),
-        };
-        Ok(fields.as_chunks_mut().0.iter_mut().map(file).collect())
+        let mut reply = self.executor.ask(Program::new().list("paths", &paths).then(scripts::SEND_FILES)).await?;
+        let mut files = Vec::new();
+        let mut room = max_bytes as usize;
+        for _ in &paths {
+            let content = reply.field(room).await.map_err(broke_off)?;
+            room -= content.as_ref().map_or(0, Vec::len);
+            let is_read = reply.text().await.map_err(broke_off)? == "0";
+            files.push(
+                content
+                    .ok_or(Unread::TooLarge { max_bytes })
+                    .and_then(|content| is_read.then_some(content).ok_or(Unread::Unreadable)),
+            );
+        }
+        Ok(files)
     }
 
     /// By each file's path, a text that changes when the file is written. There are none where the job has no `stat`.
@@ -120,8 +130,7 @@ impl<'a> JobFiles<'a> {
         let mut stamps = HashMap::new();
         for some in files.chunks(PATHS_AT_ONCE) {
             let program = Program::new().list("paths", some.iter().map(|file| &file.source)).then(scripts::STAMP_FILES);
-            let listing = self.ask(program, 1, MAX_LISTING_BYTES as u64).await?.swap_remove(0).unwrap_or_default();
-            for line in String::from_utf8_lossy(&listing).lines() {
+            for line in self.executor.ask(program).await?.text().await.map_err(broke_off)?.lines() {
                 stamps.extend(line.split_once('/').map(|(stamp, path)| (format!("/{path}"), stamp.to_owned())));
             }
         }
@@ -134,90 +143,38 @@ impl<'a> JobFiles<'a> {
             return Ok(HashSet::new());
         }
         let program =
-            Program::new().set("folder", self.executor.workspace()).list("paths", &paths).then(scripts::WHICH_EXIST);
-        let answers = self.ask(program, 1, u64::MAX).await?.swap_remove(0).unwrap_or_default();
+            Program::new().set("directory", self.executor.workspace()).list("paths", &paths).then(scripts::WHICH_EXIST);
+        let answers = self.executor.ask(program).await?.text().await.map_err(broke_off)?.into_bytes();
         let answered = paths.into_iter().zip(answers);
         Ok(answered.filter(|(_, answer)| *answer == b'y').map(|(path, _)| path.as_str()).collect())
     }
 
-    /// Saves `files` as artifacts in a folder on this machine.
-    pub async fn save(&self, files: &[Match], folder: &Path, list: Option<SavedArtifacts>) -> Result<(), Fault> {
-        let mut fence = Delimiter::random();
+    /// Saves `files` as artifacts in a directory on this machine.
+    pub async fn save(&self, files: &[Match], directory: &Path, list: Option<SavedArtifacts>) -> Result<(), Fault> {
         let program = Program::new().list("paths", files.iter().map(|file| &file.source)).then(scripts::SEND_FILES);
-        let mut process = self.start(&fence, program).await?;
-        let writer = Worker::start(ArtifactWriter::new(files.to_vec(), folder.to_owned(), list, self.events.clone()));
-        let unwritable = |error| FaultKind::Disk.io(format!("cannot save an artifact in {}", folder.display()), &error);
-        let mut markers = 0;
+        let mut reply = self.executor.ask(program).await?;
+        let writer =
+            Worker::start(ArtifactWriter::new(files.to_vec(), directory.to_owned(), list, self.events.clone()));
+        let unwritable =
+            |error| FaultKind::Disk.io(format!("cannot save an artifact in {}", directory.display()), &error);
+        let broke_off = |_| FaultKind::Engine.because("the transfer of artifacts broke off");
         let mut queued_bytes = 0;
-        while markers < 2 * files.len() {
-            let chunk = process.output.next().await;
-            let chunk = chunk.ok_or_else(|| FaultKind::Engine.because("the transfer of artifacts broke off"))?;
-            let Chunk::Stdout(chunk) = chunk else { continue };
-            fence.push(&chunk, |piece| match piece {
-                Piece::Bytes(bytes) => {
-                    let bytes = bytes.to_vec();
-                    writer.post(move |writer| writer.write(&bytes));
+        // Each file has its content, and then an exit code.
+        for _ in 0..2 * files.len() {
+            while let Some(bytes) = reply.bytes().await.map_err(broke_off)? {
+                queued_bytes += bytes.len();
+                writer.post(move |writer| writer.write(&bytes));
+                if queued_bytes > MAX_QUEUED_BYTES {
+                    writer.call(ArtifactWriter::check).await.map_err(unwritable)?;
+                    queued_bytes = 0;
                 }
-                Piece::Marker => {
-                    markers += 1;
-                    writer.post(ArtifactWriter::end_field);
-                }
-            });
-            queued_bytes += chunk.len();
-            if queued_bytes > MAX_QUEUED_BYTES {
-                writer.call(ArtifactWriter::check).await.map_err(unwritable)?;
-                queued_bytes = 0;
             }
+            writer.post(ArtifactWriter::end_field);
         }
         writer.call(ArtifactWriter::check).await.map_err(unwritable)
     }
+}
 
-    async fn start(&self, fence: &Delimiter, program: Program) -> Result<Process, Fault> {
-        self.executor.spawn(&ExecUser::Privileged, &Program::new().set("fence", fence.word()).and(program)).await
-    }
-
-    /// Runs a program that writes `count` fields, each ended by the marker, and gives them.
-    ///
-    /// A field is None if it does not fit into what is left of `max_bytes`. An exit code always does.
-    async fn ask(&self, program: Program, count: usize, max_bytes: u64) -> Result<Vec<Option<Vec<u8>>>, Fault> {
-        let mut fence = Delimiter::random();
-        let mut process = self.start(&fence, program).await?;
-        let mut fields = Vec::new();
-        let mut open_field = Some(Vec::new());
-        let mut room = max_bytes;
-        while fields.len() < count {
-            let chunk =
-                process.next_chunk().await.ok_or(FaultKind::Engine.because("reading the job's files broke off"))?;
-            let Chunk::Stdout(chunk) = chunk else { continue };
-            fence.push(&chunk, |piece| match piece {
-                Piece::Bytes(part) => {
-                    open_field.iter_mut().for_each(|field| field.extend_from_slice(part));
-                    open_field.take_if(|field| field.len() as u64 > room.max(3));
-                }
-                Piece::Marker => {
-                    room = room.saturating_sub(open_field.as_ref().map_or(0, Vec::len) as u64);
-                    fields.push(open_field.replace(Vec::new()));
-                }
-            });
-        }
-        Ok(fields)
-    }
-
-    /// What `list_files.sh` writes.
-    async fn list(&self, fence: &Delimiter, roots: Vec<String>) -> Result<Vec<u8>, Fault> {
-        let mut process = self.start(fence, Program::new().list("roots", roots).then(scripts::LIST_FILES)).await?;
-        let end = format!("\x02end\x01{}", fence.word());
-        let mut listing = Vec::new();
-        while !listing.ends_with(end.as_bytes()) {
-            match process.next_chunk().await {
-                Some(Chunk::Stdout(bytes)) => listing.extend(bytes),
-                Some(Chunk::Stderr(_)) => {}
-                None => return Err(FaultKind::Engine.because("the search for the job's files broke off")),
-            }
-            if listing.len() > MAX_LISTING_BYTES {
-                return Err(FaultKind::Disk.because("there are too many files to look through; narrow the patterns"));
-            }
-        }
-        Ok(listing)
-    }
+fn broke_off(_: ReplyError) -> Fault {
+    FaultKind::Engine.because("reading the job's files broke off")
 }

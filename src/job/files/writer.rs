@@ -21,8 +21,8 @@ use crate::{
 pub struct ArtifactWriter {
     /// The one that is arriving first.
     files: VecDeque<Match>,
-    folder: PathBuf,
-    /// Present if the folder may hold other people's files.
+    directory: PathBuf,
+    /// Present if the directory may hold other people's files.
     list: Option<SavedArtifacts>,
     events: Events,
     content: Option<SecretOverwriter<NamedTempFile>>,
@@ -35,10 +35,10 @@ pub struct ArtifactWriter {
 }
 
 impl ArtifactWriter {
-    pub fn new(files: Vec<Match>, folder: PathBuf, list: Option<SavedArtifacts>, events: Events) -> Self {
+    pub fn new(files: Vec<Match>, directory: PathBuf, list: Option<SavedArtifacts>, events: Events) -> Self {
         Self {
             files: files.into(),
-            folder,
+            directory,
             list,
             events,
             content: None,
@@ -73,8 +73,8 @@ impl ArtifactWriter {
         if let Some(content) = self.content.take() {
             return Ok(content);
         }
-        fs::create_dir_all(&self.folder)?;
-        Ok(SecretOverwriter::new(NamedTempFile::new_in(&self.folder)?, self.events.secrets.clone()))
+        fs::create_dir_all(&self.directory)?;
+        Ok(SecretOverwriter::new(NamedTempFile::new_in(&self.directory)?, self.events.secrets.clone()))
     }
 
     fn write_content(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -110,7 +110,7 @@ impl ArtifactWriter {
                 self.events.warn(renamed.to_string());
             }
         }
-        let target = self.folder.join(&name);
+        let target = self.directory.join(&name);
         fs::create_dir_all(target.parent().unwrap_or(&target))?;
         content.as_file().set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))?;
         content.persist(target)?;

@@ -98,8 +98,8 @@ async fn all_exist(plan: &Plan, locations: &[String]) -> Decision {
 fn is_covered(path: &str, patterns: &[PathPattern]) -> bool {
     let matches = |pattern: &&PathPattern| {
         let levels = if pattern.is_exclusion || is_literal(pattern.glob()) { usize::MAX } else { 1 };
-        let with_folders = Path::new(path).ancestors().filter(|path| path.file_name().is_some());
-        with_folders.take(levels).any(|path| pattern.matcher.is_match(path))
+        let with_directories = Path::new(path).ancestors().filter(|path| path.file_name().is_some());
+        with_directories.take(levels).any(|path| pattern.matcher.is_match(path))
     };
     let matching = Vec::from_iter(patterns.iter().filter(matches));
     !matching.is_empty() && matching.iter().all(|pattern| !pattern.is_exclusion)

@@ -67,7 +67,7 @@ impl<'a> ItemRunner<'a> {
 
     /// Whether an item may use the files of those before it.
     fn is_in_order(&self, scripts: ScriptRunner<'_>) -> bool {
-        let cards = scripts.job.site.devices.as_ref().map_or(0, |devices| match devices.count {
+        let cards = scripts.job.runner_plan.devices.as_ref().map_or(0, |devices| match devices.count {
             Count::Exactly(count) => count,
             Count::All => scripts.cards.pool().len(),
         });
@@ -133,7 +133,7 @@ impl<'a> ItemRunner<'a> {
         };
         let now = job.clock.offset(tokio::time::Instant::now());
         // The inputs of an item that gets all cards say how many the machine has. It may have got only the healthy ones.
-        let wants_all = job.site.devices.iter().any(|devices| devices.count == Count::All);
+        let wants_all = job.runner_plan.devices.iter().any(|devices| devices.count == Count::All);
         let has_all = wants_all && self.list.card_use == CardUse::Whole && !scripts.cards.leased().is_empty();
         let all_cards = if has_all { scripts.cards.pool().len() } else { 0 };
         for (item, state) in self.list.items.iter().zip(self.states) {
@@ -150,7 +150,7 @@ impl<'a> ItemRunner<'a> {
         outcome
     }
 
-    /// An item that was owed another try has not had its last word.
+    /// Sets the outcome of items that still wait for a retry.
     fn end_open_items(&mut self, interruption: Option<&Outcome>, secrets: &Secrets) {
         for (item, state) in self.list.items.iter().zip(&mut self.states) {
             let is_excused = state.tries.last().is_some_and(|last| last.card_fault);

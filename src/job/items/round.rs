@@ -9,7 +9,7 @@ use super::{
     list::ItemRunner,
     one_try::{ItemLog, ItemTry, TryEnd},
     state::{ItemState, Progress},
-    suspects::{Suspects, Verdict},
+    suspects::{BadCards, Suspects},
     workspace_watch::WorkspaceWatch,
 };
 use crate::{
@@ -317,7 +317,7 @@ impl<'a> Round<'a> {
         self.packer.add_first(probe);
     }
 
-    fn set_aside(&mut self, Verdict { cards, items }: Verdict) {
+    fn set_aside(&mut self, BadCards { cards, items }: BadCards) {
         let why = format!(
             "{} items in a row failed on it, and one of them twice failed there and passed elsewhere",
             items.len()

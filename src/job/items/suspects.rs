@@ -42,7 +42,7 @@ impl Failure {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Verdict {
+pub struct BadCards {
     /// Those that all the failures had in common.
     pub cards: Vec<CardId>,
     pub items: Vec<usize>,
@@ -129,7 +129,7 @@ impl Suspects {
     }
 
     /// The cards that are shown to be broken, if any. They are then forgotten here.
-    pub fn take_verdict(&mut self) -> Option<Verdict> {
+    pub fn take_verdict(&mut self) -> Option<BadCards> {
         let is_proof = |failure: &Failure| failure.evidence == Evidence::PassedElsewhereAgain;
         let proofs = self.suspicious().filter(|(_, failures)| failures.iter().any(is_proof));
         // Of two cards that failed together, the one that also failed without the other.
@@ -138,7 +138,7 @@ impl Suspects {
         cards.retain(|card| failures.iter().all(|failure| failure.cards.contains(card)));
         let items = Vec::from_iter(failures.iter().map(|failure| failure.item));
         self.failures.values_mut().for_each(|failures| failures.retain(|failure| !items.contains(&failure.item)));
-        Some(Verdict { cards, items })
+        Some(BadCards { cards, items })
     }
 }
 
@@ -163,7 +163,7 @@ mod tests {
         suspects.add_failure(1, &[1]);
         assert_eq!((suspects.worth_a_try()[0].needs_same_cards(), suspects.take_verdict()), (false, None));
         suspects.add_pass(1, &[2], false);
-        assert_eq!(suspects.take_verdict(), Some(Verdict { cards: vec![1], items: vec![0, 1] }));
+        assert_eq!(suspects.take_verdict(), Some(BadCards { cards: vec![1], items: vec![0, 1] }));
     }
 
     #[test]

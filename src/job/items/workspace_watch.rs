@@ -13,15 +13,14 @@ use crate::{
     lang::expr::Scope,
     model::{clock::Grace, outcome::Fault},
     plan::patterns,
-    runner::ExecUser,
-    shell::{Delimiter, Program, scripts},
+    shell::{Program, scripts},
 };
 
 /// The default one watches nothing, and never sees a change.
 #[derive(Default)]
 pub struct WorkspaceWatch {
     /// The program that describes the workspace, and its answer as the list began.
-    before: Option<(Program, Vec<u8>)>,
+    before: Option<(Program, String)>,
     has_changed: AtomicBool,
 }
 
@@ -34,8 +33,9 @@ impl WorkspaceWatch {
         let reports = Vec::from_iter(reports.map(|pattern| format!("./{}", pattern.glob().replace("**/", "*"))));
         let parents = reports.iter().flat_map(|report| Path::new(report).ancestors().skip(1)).filter_map(Path::to_str);
         let parents = parents.filter(|parent| parent.starts_with("./") && !parent.contains('*'));
-        let program = Program::new().set("folder", job.executor.workspace());
-        let program = program.list("reports", &reports).list("report_folders", parents).then(scripts::DESCRIBE_FILES);
+        let program = Program::new().set("directory", job.executor.workspace());
+        let program =
+            program.list("reports", &reports).list("report_directories", parents).then(scripts::DESCRIBE_FILES);
         let before = describe(job, &program, grace).await.map(|answer| (program, answer));
         Self { has_changed: before.is_none().into(), before }
     }
@@ -54,10 +54,7 @@ impl WorkspaceWatch {
     }
 }
 
-async fn describe(job: &ActiveJob, program: &Program, grace: Grace) -> Option<Vec<u8>> {
-    let fence = Delimiter::random();
-    let program = Program::new().set("fence", fence.word()).and(program.clone());
-    let asking =
-        async { Ok::<_, Fault>(job.executor.spawn(&ExecUser::Privileged, &program).await?.answer(&fence).await) };
+async fn describe(job: &ActiveJob, program: &Program, grace: Grace) -> Option<String> {
+    let asking = async { Ok::<_, Fault>(job.executor.ask(program.clone()).await?.text().await.ok()) };
     job.interrupts.guard(grace, asking).await.ok()?.filter(|answer| !answer.is_empty())
 }

@@ -61,12 +61,12 @@ async fn read_graph(job: &ActiveJob, rules: &Rules, must_exist: bool) -> Result<
 
 async fn select(job: &ActiveJob, graph: Graph) -> Result<Selection, Outcome> {
     let plan = job.plan.clone();
-    let site = job.site.clone();
+    let runner_plan = job.runner_plan.clone();
     let selecting = blocking(move || {
         let rules = plan.job.affected.as_ref().expect("the graph came from them");
         // That is what `--changed-since main` gives on main itself.
         let changed = plan.change.files.as_ref().filter(|files| !files.paths.is_empty());
-        rules.select(&graph, changed, &site.scope)
+        rules.select(&graph, changed, &runner_plan.scope)
     });
     let selection = selecting.await?;
     selection.warnings.iter().for_each(|warning| job.events.warn(warning));

@@ -31,19 +31,19 @@ pub struct Exports {
 impl Exports {
     fn add(&mut self, later: Self) {
         self.variables.extend(later.variables);
-        later.path.iter().rev().for_each(|folder| self.add_folder(folder));
+        later.path.iter().rev().for_each(|directory| self.add_directory(directory));
     }
 
-    fn add_folder(&mut self, folder: &str) {
-        self.path.retain(|earlier| earlier != folder);
-        self.path.insert(0, folder.to_owned());
+    fn add_directory(&mut self, directory: &str) {
+        self.path.retain(|earlier| earlier != directory);
+        self.path.insert(0, directory.to_owned());
     }
 }
 
 /// What one script's variables are made from.
 pub struct EnvInputs<'a> {
     pub run_id: &'a str,
-    pub site: &'a RunnerPlan,
+    pub runner_plan: &'a RunnerPlan,
     pub exec: &'a ExecContext,
     pub step: &'a Step,
     /// The variables that name the script's cards.
@@ -79,21 +79,21 @@ impl PhaseEnv {
         all
     }
 
-    /// Folders to put before `PATH`, the first one first.
+    /// Directories to put before `PATH`, the first one first.
     pub fn path(&self) -> Vec<String> {
         self.exports().path
     }
 
     pub fn variables(&self, inputs: EnvInputs) -> Variables {
-        let EnvInputs { run_id, site, exec, step, cards, item, port } = inputs;
+        let EnvInputs { run_id, runner_plan, exec, step, cards, item, port } = inputs;
         // Each line overrides those above it.
         let mut env = IndexMap::from([("CI".to_owned(), "true".to_owned())]);
-        env.extend(site.without_cards());
+        env.extend(runner_plan.without_cards());
         env.extend(exec.env.clone());
         env.extend(step.weak_env.clone());
         env.extend(self.exports().variables);
         env.extend(step.strong_env.clone());
-        if let Some(name) = site.devices.as_ref().and_then(|devices| devices.kind.visible_env.as_ref()) {
+        if let Some(name) = runner_plan.devices.as_ref().and_then(|devices| devices.kind.visible_env.as_ref()) {
             // The job must not choose its own cards, even where jobrun leaves this variable out.
             env.shift_remove(&**name);
         }
@@ -112,7 +112,7 @@ impl PhaseEnv {
     /// Takes in what a script wrote to `$JOBRUN_PATH`.
     pub fn add_path_file(&self, text: &str) {
         let mut own = self.own.lock().unwrap();
-        text.lines().filter(|line| !line.is_empty()).for_each(|folder| own.add_folder(folder));
+        text.lines().filter(|line| !line.is_empty()).for_each(|directory| own.add_directory(directory));
     }
 
     /// Takes in what a script wrote to `$JOBRUN_ENV`.

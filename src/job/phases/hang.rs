@@ -23,12 +23,12 @@ pub async fn explain(job: &ActiveJob, exec: &ExecContext, mark: Mark, events: &E
     let own_mark = job.new_mark();
     let program = Program::new().set("mark", mark).set("own_mark", own_mark);
     let program = program.then(scripts::SET_MARK).then(scripts::MARKED).then(scripts::EXPLAIN_HANG);
-    let mut said = Vec::new();
+    let mut stdout = Vec::new();
     let reading = async {
         let mut process = job.executor.shell(&exec.who, Some(own_mark)).await.ok()?.run(&program).await;
-        while said.len() < MAX_BYTES {
+        while stdout.len() < MAX_BYTES {
             match process.output.next().await {
-                Some(Chunk::Stdout(bytes)) => said.extend(bytes),
+                Some(Chunk::Stdout(bytes)) => stdout.extend(bytes),
                 Some(Chunk::Stderr(_)) => {}
                 None => return Some(()),
             }
@@ -38,10 +38,10 @@ pub async fn explain(job: &ActiveJob, exec: &ExecContext, mark: Mark, events: &E
     let is_complete = matches!(tokio::time::timeout(TIME_LIMIT, reading).await, Ok(Some(())));
     if !is_complete {
         // Half a line may be half a secret.
-        said.truncate(memchr::memrchr(b'\n', &said).unwrap_or_default());
+        stdout.truncate(memchr::memrchr(b'\n', &stdout).unwrap_or_default());
     }
     // Masking comes first, since a secret that is cut could not be found.
-    let text = events.secrets.mask(&String::from_utf8_lossy(&said));
+    let text = events.secrets.mask(&String::from_utf8_lossy(&stdout));
     let shown = |line: &str| {
         plain(&line.replace('\t', "    ").replace('\r', " ").chars().take(MAX_LINE_LENGTH).collect::<String>())
     };

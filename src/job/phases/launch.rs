@@ -35,7 +35,7 @@ pub struct Launch<'a> {
     pub shell: &'a [String],
     pub workdir: Option<&'a str>,
     pub env: IndexMap<String, String>,
-    /// Folders to put before `PATH`, the first one first.
+    /// Directories to put before `PATH`, the first one first.
     pub path: Vec<String>,
     /// A value for `GIT_CONFIG_PARAMETERS`.
     pub git: String,
@@ -84,7 +84,7 @@ impl Launch<'_> {
             .set("script", script)
             // Sourcing gives the last command's status, and `[ x ] && y` must not end the phase.
             .set("prelude", format!("{prelude}\n:\n"))
-            .set("path", self.path.iter().map(|folder| format!("{folder}:")).collect::<String>())
+            .set("path", self.path.iter().map(|directory| format!("{directory}:")).collect::<String>())
             .set("git", &self.git)
             .list("env", usual.into_iter().map(assignment).chain(four).chain(more.to_vec()))
             .list("unusual_env", unusual.into_iter().map(assignment))
@@ -96,12 +96,12 @@ impl Launch<'_> {
     /// `shell` is one that waits for a program, as the phase's user.
     pub async fn start(&self, shell: Process) -> Result<Running, Fault> {
         let (command, script) = self.command(&self.files())?;
-        let fence = Delimiter::random();
-        let program = self.entry(command, &script, &self.prelude, &[]).set("fence", fence.word());
+        let delimiter = Delimiter::random();
+        let program = self.entry(command, &script, &self.prelude, &[]).set("delimiter", delimiter.word());
         let program = program.set("in_container", self.exec.in_container).set("workspace", &self.exec.workspace);
         let program = program.set("may_leave_processes", self.may_leave_processes);
         let process = shell.run(&program.then(scripts::MARKED).then(scripts::PHASE)).await;
-        Ok(Running { process, fence, output_ended: false, report: Vec::new(), background: Vec::new() })
+        Ok(Running { process, delimiter, output_ended: false, report: Vec::new(), background: Vec::new() })
     }
 
     /// A program that gives a person the shell which the script would have, after the prelude.
@@ -152,7 +152,7 @@ impl Launch<'_> {
 
 pub struct Running {
     process: Process,
-    fence: Delimiter,
+    delimiter: Delimiter,
     output_ended: bool,
     report: Vec<u8>,
     /// Output that came after the script's end.
@@ -166,7 +166,7 @@ impl Running {
             output.wait_for_room().await;
             let Some(chunk) = self.process.next_chunk().await else { break };
             match chunk {
-                Chunk::Stdout(bytes) => self.fence.push(&bytes, |piece| match piece {
+                Chunk::Stdout(bytes) => self.delimiter.push(&bytes, |piece| match piece {
                     Piece::Marker => self.output_ended = true,
                     Piece::Bytes(bytes) if self.output_ended => self.background.extend_from_slice(bytes),
                     Piece::Bytes(bytes) => output.write(bytes),
@@ -177,7 +177,7 @@ impl Running {
                 let limit = show_size(MAX_REPORT_BYTES as u64);
                 return Err(Outcome::failed(format!("wrote more than the limit of {limit} to its four files")));
             }
-            if let Some(report) = self.output_ended.then(|| parse(&self.fence.fields(&self.report))).flatten() {
+            if let Some(report) = self.output_ended.then(|| parse(&self.delimiter.fields(&self.report))).flatten() {
                 return Ok(report);
             }
         }
@@ -251,13 +251,13 @@ pub fn blame_machine_for_output(outcome: Outcome, found: Option<String>) -> Outc
 }
 
 /// A reason says what the script did, and leaves out its name.
-pub fn outcome_of(report: &Report, output: &Tail, phase: &Phase, site: &RunnerPlan) -> Outcome {
+pub fn outcome_of(report: &Report, output: &Tail, phase: &Phase, runner_plan: &RunnerPlan) -> Outcome {
     let code = report.code;
     let failed = |detail: &str| Outcome::Failed { code, reason: format!("exited with {code}{detail}") };
     if code == 0 {
         Outcome::Passed
     } else if report.killed_for_memory {
-        failed(&format!(" after a kill for lack of memory ({})", site.memory_limit()))
+        failed(&format!(" after a kill for lack of memory ({})", runner_plan.memory_limit()))
     } else if report.free.is_some_and(|free| free < FULL_DISK) {
         FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk is full")).into()
     } else if has_filled_the_disk(report, output) {

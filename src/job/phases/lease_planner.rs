@@ -21,7 +21,7 @@ pub struct LeasePlanner<'a> {
 
 impl LeasePlanner<'_> {
     pub fn needs_cards(&self, index: usize) -> bool {
-        self.job.site.devices.as_ref().is_some_and(|devices| devices.needed[index])
+        self.job.runner_plan.devices.as_ref().is_some_and(|devices| devices.needed[index])
     }
 
     /// Whether the phase with this index or a later one may yet need the cards.
@@ -31,7 +31,7 @@ impl LeasePlanner<'_> {
 
     /// Whether the phase alone decides which cards the job needs. With `require_all`, a job chooses its own.
     pub fn is_last_with_cards(&self, index: usize) -> bool {
-        let requires_all = self.job.site.devices.as_ref().is_some_and(|devices| devices.require_all);
+        let requires_all = self.job.runner_plan.devices.as_ref().is_some_and(|devices| devices.require_all);
         !requires_all && !self.may_need_cards_from(index + 1)
     }
 
@@ -51,7 +51,7 @@ impl LeasePlanner<'_> {
     }
 
     pub fn terms_for_a_shell(&self) -> LeaseTerms {
-        self.job.site.devices.as_ref().map(DevicePlan::terms).unwrap_or_default()
+        self.job.runner_plan.devices.as_ref().map(DevicePlan::terms).unwrap_or_default()
     }
 
     /// For a lease that begins with this phase. `items` are its own, if they are known without the cards.
@@ -89,7 +89,7 @@ impl LeasePlanner<'_> {
     }
 
     fn count(&self) -> Count {
-        self.job.site.devices.as_ref().map_or(Count::All, |devices| devices.count)
+        self.job.runner_plan.devices.as_ref().map_or(Count::All, |devices| devices.count)
     }
 
     fn phases(&self) -> &[Phase] {

@@ -111,12 +111,12 @@ impl ScriptRunner<'_> {
         exec: &'a ExecContext,
         mark: Mark,
     ) -> Result<Launch<'a>, Fault> {
-        let ActiveJob { plan, site, .. } = self.job;
+        let ActiveJob { plan, runner_plan, .. } = self.job;
         let Script { step, item, .. } = *script;
         // A mirror's login must not reach the job.
         let mirrors = plan.config.rewrite.0.iter().filter(|(from, to)| from.contains(':') && !to.contains('@'));
         let git = mirrors.map(|(from, to)| format!("url.{to}.insteadOf={from}")).chain(["safe.directory=*".into()]);
-        let preludes = site.kind.iter().map(|kind| &kind.setup).chain([&plan.job.prelude.0]);
+        let preludes = runner_plan.kind.iter().map(|kind| &kind.setup).chain([&plan.job.prelude.0]);
         let cards = self.cards.variables(script.cards);
         let port = self.job.ports.for_slot(item.map(|item| item.slot), &*self.job.executor).await?;
         Ok(Launch {
@@ -126,7 +126,7 @@ impl ScriptRunner<'_> {
             prelude: preludes.filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).collect(),
             shell: &step.shell,
             workdir: step.workdir.as_deref(),
-            env: self.env.variables(EnvInputs { run_id: &plan.run_id, site, exec, step, cards, item, port }),
+            env: self.env.variables(EnvInputs { run_id: &plan.run_id, runner_plan, exec, step, cards, item, port }),
             path: self.env.path(),
             git: config_parameters(git),
             // The next item gets the same cards.
@@ -249,15 +249,17 @@ impl ScriptRunner<'_> {
     }
 
     fn end_from_report(&self, script: &Script, report: &Report, output: &Tail) -> ScriptEnd {
-        let ActiveJob { site, events, .. } = self.job;
+        let ActiveJob { runner_plan, events, .. } = self.job;
         let mut outputs = IndexMap::new();
         let files = self.take_in_files(report, &mut outputs);
         if report.code == 0 && report.killed_for_memory {
             let name = &script.phase.name;
-            events
-                .warn(format!("a process was killed for lack of memory during phase {name} ({})", site.memory_limit()));
+            events.warn(format!(
+                "a process was killed for lack of memory during phase {name} ({})",
+                runner_plan.memory_limit()
+            ));
         }
-        let outcome = match (launch::outcome_of(report, output, script.phase, site), files) {
+        let outcome = match (launch::outcome_of(report, output, script.phase, runner_plan), files) {
             (Outcome::Passed, Err(why)) => Outcome::failed(why),
             (outcome, _) => outcome,
         };

@@ -239,7 +239,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         if phase.each.is_none() {
             return Ok(None);
         }
-        let count = job.site.devices.as_ref().map(|devices| devices.count);
+        let count = job.runner_plan.devices.as_ref().map(|devices| devices.count);
         let (plan, names, secrets) = (job.plan.clone(), self.names(), job.events.secrets.clone());
         let listing = blocking(move || ItemList::new(&plan.job.phases[index], &names, count, &secrets));
         let mut list = job.interrupts.guard(grace, listing).await?;

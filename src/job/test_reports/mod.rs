@@ -60,7 +60,8 @@ impl TestReports {
 
     /// Call it before the phases. A cache or a mount may have the reports of an earlier run.
     pub async fn note_older_ones(&self, job: &ActiveJob, names: &Scope) -> Result<(), Outcome> {
-        let has_older_files = !job.site.caches.is_empty() || job.site.container.options.mount_points().next().is_some();
+        let has_older_files =
+            !job.runner_plan.caches.is_empty() || job.runner_plan.container.options.mount_points().next().is_some();
         if has_older_files && !job.plan.job.junit.is_empty() {
             let quiet = Events::ignored(job.events.secrets.clone());
             let files = JobFiles::of(job).telling(&quiet);

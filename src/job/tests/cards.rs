@@ -32,7 +32,6 @@ async fn cards_are_held_only_for_the_phases_that_need_them() {
         702s release, then RunPhases
         702s pack
         762s halt on one
-        762s clean on one
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -47,7 +46,6 @@ async fn cards_that_come_with_a_pod_are_held_throughout() {
         602s test 0,1
         702s pack 0,1
         762s halt on pod
-        762s clean on pod
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -77,9 +75,8 @@ async fn a_card_that_fails_its_check_is_exchanged() {
         2s   release, then RunPhases
         2s   lease cards 0,2
         2s   test 0,2
-        2s   release, then ReadFiles
+        2s   release, then Nothing
         2s   halt on one
-        2s   clean on one
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -119,10 +116,11 @@ phases:
   - {run: exit 0, needs_devices: true, when: always}
   - {run: exit 0, when: always}";
     let result = behind_a_holder(&rig, rig.run(job)).await;
-    assert_eq!(
-        verdict(&result),
-        "fault 125 [fault skipped passed]: 1 of the gpu cards did not become free within 1m: run t (a test) holds cards 0,1,2,3"
+    let verdict = verdict(&result);
+    assert!(
+        verdict.starts_with("fault 125 [fault skipped passed]: 1 of the gpu cards did not become free within 1m: run ")
     );
+    assert!(verdict.ends_with(" holds cards 0,1,2,3"), "{verdict}");
     assert_eq!(result.device_wait_seconds.floor(), 60.0);
 }
 

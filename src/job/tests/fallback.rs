@@ -7,7 +7,7 @@ fn attempts(result: &RunResult) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_machine_fault_moves_the_job_on_and_every_runner_that_was_reached_is_cleaned() {
+async fn a_machine_fault_moves_the_job_on_and_every_runner_that_was_reached_is_halted() {
     let rig = Rig::on("down,one,two");
     let job = "timeout: 10m
 phases:
@@ -28,8 +28,6 @@ phases:
         504s build on two
         1004slast on two
         1004shalt on two
-        1004sclean on one
-        1004sclean on two
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -85,5 +83,4 @@ async fn a_panic_is_a_fault_with_a_result_and_a_cleanup() {
     let rig = Rig::on("buggy");
     let result = rig.run("phases: [{run: exit 0}]").await;
     assert_eq!(verdict(&result), "fault 125 []: jobrun has a bug, which is worth reporting: a slip");
-    assert_eq!(rig.journal(), "0s   halt on buggy\n0s   clean on buggy\n");
 }

@@ -20,9 +20,8 @@ phases: [{each: [300, 10, 20, 30], per_device: 1, run: echo $JOBRUN_ITEM on $JOB
         12s  20 on 1
         32s  30 on 1
         63s  keep only card 0
-        302s release, then ReadFiles
+        302s release, then Nothing
         302s halt on one
-        302s clean on one
     "#]]
     .assert_eq(&rig.journal());
 }

@@ -74,7 +74,7 @@ async fn a_flake_in_a_pull_request_counts_only_for_that_commit_and_is_never_quar
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_same_labels_come_from_a_history_that_is_built_again_or_cannot_be_used() {
+async fn a_history_that_is_built_again_gives_the_same_labels_and_a_broken_one_gives_none() {
     let mut project = Project(Rig::new());
     project.run(None, "1111", "a", "-").await;
     let file = project.0.home().history_file();
@@ -84,7 +84,7 @@ async fn the_same_labels_come_from_a_history_that_is_built_again_or_cannot_be_us
 
     fs::write(&file, "not a database ".repeat(500)).unwrap();
     let result = project.run(Some(1), "bbbb", "a", "-").await;
-    assert_eq!(labels(&result), "fails_on_base - - 1");
+    assert_eq!(labels(&result), "- - - 1");
     assert!(result.warnings[0].contains("if you delete it, jobrun builds it again"), "{:?}", result.warnings);
     assert_eq!(project.run(None, "2222", "-", "-").await.status, Status::Passed);
 }

@@ -103,7 +103,7 @@ impl Rig {
             connector: Arc::new(self.machine.clone()),
         };
         let result = Box::pin(run(plan, context)).await;
-        assert!(!self.home().work(&result.run).exists(), "the work folder is left");
+        assert!(!self.home().work(&result.run).exists(), "the work directory is left");
         result
     }
 

@@ -36,9 +36,8 @@ async fn cards_are_taken_after_the_build_packed_by_estimates_and_given_back_at_t
         132s a on 3
         138s keep only cards 0,1,2
         143s keep only cards 0,1
-        172s release, then ReadFiles
+        172s release, then Nothing
         172s halt on one
-        172s clean on one
     "#]]
     .assert_eq(&rig.journal());
     assert_eq!((result.leases.len(), result.device_seconds.round()), (3, 217.0));
@@ -132,7 +131,7 @@ async fn items_that_fail_on_any_card_stay_the_changes_fault() {
     let result = twelve_items("if $JOBRUN_ITEM 2 exit 5; if $JOBRUN_ITEM 4 exit 5; if $JOBRUN_ITEM 5 exit 5").await;
     assert_eq!((result.exit_code, result.card_faults.len()), (5, 0));
     let attempts: u32 = result.phases[0].items.iter().map(|item| item.attempts).sum();
-    assert_eq!(attempts, 12 + 1, "one is tried elsewhere");
+    assert_eq!(attempts, 12 + 2, "two are tried elsewhere");
 }
 
 #[tokio::test(start_paused = true)]

@@ -24,7 +24,6 @@ async fn a_failure_decides_which_later_phases_run() {
         12s  dump
         12s  last
         12s  halt on one
-        12s  clean on one
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -42,7 +41,6 @@ phases:
         2s   job (unset)
         2s   file phase late
         2s   halt on one
-        2s   clean on one
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -59,7 +57,6 @@ async fn a_retry_waits_for_its_delay_and_a_late_pass_is_flaky() {
         62s  try 2
         122s try 3
         122s halt on one
-        122s clean on one
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -83,7 +80,6 @@ async fn a_phases_own_timeout_stops_it_and_may_be_retried() {
         602s try 2
         1202sstop
         1202shalt on one
-        1202sclean on one
     "#]]
     .assert_eq(&rig.journal());
 }
@@ -108,7 +104,6 @@ phases:
         3610sslow
         3615sstop
         3615shalt on one
-        3615sclean on one
     "#]]
     .assert_eq(&rig.journal());
 }

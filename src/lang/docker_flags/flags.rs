@@ -171,11 +171,11 @@ fn missing_value(flag: &str) -> Invalid {
     Invalid::new(format!("{flag} needs a value"))
 }
 
-pub fn apply(options: &mut RunOptions, words: &[Resolved], environment: &Environment) -> Result<(), Refusal> {
+pub fn apply(options: &mut RunOptions, words: &[Resolved], environment: &Environment) -> Result<(), FlagError> {
     let mut words = words.iter();
     while let Some(word) = words.next() {
         apply_word(options, word, &mut words, environment)
-            .map_err(|error| Refusal { word: word.to_string(), error })?;
+            .map_err(|error| FlagError { word: word.to_string(), error })?;
     }
     Ok(())
 }
@@ -256,7 +256,7 @@ pub fn leading_flags(mut words: &[String]) -> Result<(Vec<Flag>, &[String]), Inv
 
 impl RunOptions {
     /// Adds the flags in `words`. As on a command line, lists grow and single values are replaced.
-    pub fn extend(&mut self, words: &[Resolved], environment: &Environment) -> Result<(), Refusal> {
+    pub fn extend(&mut self, words: &[Resolved], environment: &Environment) -> Result<(), FlagError> {
         apply(self, words, environment)
     }
 
@@ -268,7 +268,7 @@ impl RunOptions {
 
 /// A flag that cannot be used.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct FlagError {
     /// The word to point at.
     pub word: String,
     pub error: Invalid,

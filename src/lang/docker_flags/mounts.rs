@@ -14,7 +14,7 @@ use crate::base::{
     units::{parse_bool, parse_size},
 };
 
-/// A path of the host or the name of a volume. Paths that start with `.` are from the current folder.
+/// A path of the host or the name of a volume. Paths that start with `.` are from the current directory.
 pub fn source(text: &str, environment: &Environment) -> Result<String, String> {
     if text.starts_with(['$', '~']) {
         return Err(format!("no shell expands `{text}` here; use a whole path, or an expression with host_env"));

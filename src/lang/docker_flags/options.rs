@@ -110,7 +110,7 @@ impl RunOptions {
         binds.chain(others.chain(mounts).map(String::as_str)).map(|target| target.trim_end_matches('/'))
     }
 
-    /// The places in the container that show a file or folder of the host.
+    /// The places in the container that show a file or directory of the host.
     pub fn host_mount_points(&self) -> impl Iterator<Item = &str> {
         let binds =
             self.host.binds.iter().filter(|bind| bind.starts_with('/')).filter_map(|bind| bind.split(':').nth(1));
@@ -126,7 +126,7 @@ impl RunOptions {
         self.host.binds.iter().all(is_plain) && self.host.mounts.iter().all(Mount::is_plain)
     }
 
-    /// The folders that are in memory and are this container's own.
+    /// The directories that are in memory and are this container's own.
     pub fn memory_mount_points(&self) -> impl Iterator<Item = &str> {
         let mounts = self.host.mounts.iter().filter(|mount| mount.kind == "tmpfs").map(|mount| &mount.target);
         let is_covered = self.mount_points().any(|point| point == "/dev" || point == "/dev/shm");

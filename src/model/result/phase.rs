@@ -79,7 +79,7 @@ impl ItemResult {
     }
 }
 
-/// A result lists `tries` only if there were several, and the first release lists none.
+/// A result lists `tries` only if there were several, and 0.1.0 lists none.
 fn all_tries(
     tries: &[TryResult],
     attempts: u32,

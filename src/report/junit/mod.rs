@@ -21,11 +21,11 @@ pub struct TestId([u8; 32]);
 pub struct TestCase {
     pub id: TestId,
     name: String,
-    verdict: Verdict,
+    verdict: CaseResult,
 }
 
 /// A message is that of the failure.
-enum Verdict {
+enum CaseResult {
     Passed,
     Flaky(String),
     Skipped,
@@ -34,15 +34,15 @@ enum Verdict {
 
 impl TestCase {
     pub fn has_failed(&self) -> bool {
-        matches!(self.verdict, Verdict::Failed(_))
+        matches!(self.verdict, CaseResult::Failed(_))
     }
 
     /// Makes a passed test flaky, if it has failed in an earlier try.
     pub fn follow(&mut self, earlier: Self) {
-        if let (Verdict::Passed | Verdict::Flaky(_), Verdict::Failed(message) | Verdict::Flaky(message)) =
+        if let (CaseResult::Passed | CaseResult::Flaky(_), CaseResult::Failed(message) | CaseResult::Flaky(message)) =
             (&self.verdict, earlier.verdict)
         {
-            self.verdict = Verdict::Flaky(message);
+            self.verdict = CaseResult::Flaky(message);
         }
     }
 }
@@ -90,7 +90,7 @@ fn tries_of_each_test(suite: &Suite) -> Vec<Vec<&Entry>> {
 }
 
 /// The last try decides.
-fn verdict(tries: &[&Entry], mask: impl Fn(&str) -> String) -> Verdict {
+fn verdict(tries: &[&Entry], mask: impl Fn(&str) -> String) -> CaseResult {
     let (last, earlier) = tries.split_last().expect("a test has an entry");
     let explain = |entry: &Entry, message: &str| match mask(message.trim()) {
         message if ["", "Failed"].contains(&message.as_str()) => {
@@ -102,16 +102,16 @@ fn verdict(tries: &[&Entry], mask: impl Fn(&str) -> String) -> Verdict {
         tries.iter().find_map(|entry| Some(explain(entry, entry.failure.as_ref().or(entry.flaky_failure.as_ref())?)))
     };
     if let Some(message) = &last.failure {
-        Verdict::Failed(explain(last, message))
+        CaseResult::Failed(explain(last, message))
     } else if last.is_skipped {
-        Verdict::Skipped
+        CaseResult::Skipped
     } else if let Some(message) = first_failure() {
-        Verdict::Flaky(message)
+        CaseResult::Flaky(message)
     } else if earlier.iter().any(|entry| !entry.is_skipped) {
         // pytest-rerunfailures leaves an empty entry for a try that has failed.
-        Verdict::Flaky(String::new())
+        CaseResult::Flaky(String::new())
     } else {
-        Verdict::Passed
+        CaseResult::Passed
     }
 }
 
@@ -129,13 +129,13 @@ pub fn count(cases: Vec<TestCase>) -> Tests {
     };
     for TestCase { name, verdict, .. } in cases {
         match verdict {
-            Verdict::Passed => passed.push(name),
-            Verdict::Flaky(message) => {
+            CaseResult::Passed => passed.push(name),
+            CaseResult::Flaky(message) => {
                 passed.push(name.clone());
                 list(&mut tests.flaky, name, message);
             }
-            Verdict::Skipped => tests.skipped += 1,
-            Verdict::Failed(message) => {
+            CaseResult::Skipped => tests.skipped += 1,
+            CaseResult::Failed(message) => {
                 tests.failed += 1;
                 list(&mut tests.failures, name, message);
             }

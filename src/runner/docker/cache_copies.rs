@@ -27,7 +27,7 @@ pub struct Copier(Arc<AttachedContainer>);
 
 /// None if no cache has a base. The caller ends the helper once the job's own container has the volumes.
 pub async fn fill(template: &ContainerTemplate, image: &str, context: &Context) -> Result<Option<Copier>, Fault> {
-    let ContainerTemplate { factory, site, .. } = template;
+    let ContainerTemplate { factory, runner_plan, .. } = template;
     let engine = &factory.engine;
     let volumes = template.caches.volumes();
     let mut copies = Vec::new();
@@ -49,7 +49,7 @@ pub async fn fill(template: &ContainerTemplate, image: &str, context: &Context) 
         Err(error) => Copier::with_machines_programs(template, &mounts).await.ok_or(error),
         started => started,
     };
-    let copier = started.map_err(|error| factory.explain(&site.container.image, error))?;
+    let copier = started.map_err(|error| factory.explain(&runner_plan.container.image, error))?;
     for copy in copies {
         let mut result = copy.make(&copier, &EngineCaches(engine.clone()), context).await?;
         if matches!(result, CopyResult::LacksProgram(_))
@@ -68,7 +68,7 @@ impl Copier {
         let mut body = helper(image);
         let host = body.host_config.get_or_insert_default();
         host.mounts = Some(mounts);
-        host.userns_mode = Some(template.site.container.options.host.userns_mode.clone());
+        host.userns_mode = Some(template.runner_plan.container.options.host.userns_mode.clone());
         template.factory.start_idle("copy", &body).await.map(Self)
     }
 

@@ -38,9 +38,9 @@ impl EngineProbe {
         self.try_container(HostConfig { device_requests: Some(vec![request]), ..Default::default() }).await.is_ok()
     }
 
-    /// Mounts an overlay on a new folder in `folder`. An error says why that does not work.
-    pub async fn try_overlay(&self, folder: &Path) -> Result<(), String> {
-        let lower = tempfile::tempdir_in(folder).map_err(|error| error.to_string())?;
+    /// Mounts an overlay on a new directory in `directory`. An error says why that does not work.
+    pub async fn try_overlay(&self, directory: &Path) -> Result<(), String> {
+        let lower = tempfile::tempdir_in(directory).map_err(|error| error.to_string())?;
         let lowers = [lower.path().to_owned()];
         workspace::overlay_obstacle(&self.factory, &lowers).map_or(Ok(()), Err)?;
         let mount = workspace::overlay(&self.factory, &lowers, workspace::OVERLAY_OPTIONS[1], "/workspace").await;

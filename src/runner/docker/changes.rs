@@ -1,11 +1,11 @@
-//! Copies what a container has changed straight from its overlay's upper folder.
+//! Copies what a container has changed straight from its overlay's upper directory.
 //!
 //! With containerd's image store, a commit compares every file of the image, however little was written.
-//! Here a helper container mounts the upper folder, the engine sends it as a tar, and the next container
+//! Here a helper container mounts the upper directory, the engine sends it as a tar, and the next container
 //! gets that tar before it starts.
 //!
-//! The tar shows a deleted file as a "whiteout". It does not show a folder that was deleted and made
-//! again, so one of the image's files in each changed folder is looked for in the old container.
+//! The tar shows a deleted file as a "whiteout". It does not show a directory that was deleted and made
+//! again, so one of the image's files in each changed directory is looked for in the old container.
 //! Wherever this cannot be sure of the result it gives up, and the caller commits instead.
 
 use std::{
@@ -28,10 +28,10 @@ use super::job_container::JobContainer;
 use crate::{
     engine::{AttachedContainer, Engine, ResourceFactory, helper},
     model::outcome::{Fault, FaultKind},
-    shell::{Delimiter, Program, scripts},
+    shell::{Program, Reply, scripts},
 };
 
-/// Where the helper has the upper folder.
+/// Where the helper has the upper directory.
 const UPPER: &str = "/jobrun-upper";
 /// More than this is better left with the engine than sent to jobrun and back.
 const MAX_BYTES: u64 = 256 << 20;
@@ -41,14 +41,14 @@ pub fn commits_slowly(engine: &Engine) -> bool {
     is_slow && !engine.is_podman
 }
 
-/// A container's upper folder, open for copying. The container may stop once this exists.
-pub struct UpperFolder {
+/// A container's upper directory, open for copying. The container may stop once this exists.
+pub struct UpperDirectory {
     helper: Arc<AttachedContainer>,
-    /// The image's files in folders that were deleted and made again.
+    /// The image's files in directories that were deleted and made again.
     hidden: Vec<String>,
     /// Nothing at or below these is the container's own.
     mount_points: Vec<PathBuf>,
-    /// Whether a deletion can be repeated, and cannot be a folder that was renamed.
+    /// Whether a deletion can be repeated, and cannot be a directory that was renamed.
     allows_deletions: bool,
 }
 
@@ -58,15 +58,15 @@ pub struct Changes {
     deleted: Vec<String>,
 }
 
-impl UpperFolder {
+impl UpperDirectory {
     pub async fn open(factory: &ResourceFactory, old: &JobContainer, mounts: &MountTable) -> Option<Self> {
-        // With metacopy, a file in the upper folder may lack its content.
+        // With metacopy, a file in the upper directory may lack its content.
         if mounts.root_option("metacopy") == Some("on") {
             return None;
         }
         let body = helper_body(old, mounts.root_option("upperdir")?);
         let helper = factory.start_idle("changes", &body).await.ok()?;
-        let asked = old.site.container.options.mount_points().chain(old.site.own_mount_points());
+        let asked = old.runner_plan.container.options.mount_points().chain(old.runner_plan.own_mount_points());
         let mount_points = mounts.points.iter().map(String::as_str).chain(asked).map(PathBuf::from).collect();
         let may_have_renamed = mounts.root_option("redirect_dir") == Some("on");
         let allows_deletions = mounts.has_rm && old.identity.root_has_full_access() && !may_have_renamed;
@@ -76,8 +76,8 @@ impl UpperFolder {
     }
 
     async fn find_hidden(&self, old: &AttachedContainer) -> Option<Vec<String>> {
-        let list_unchanged = |folders: Vec<&str>| {
-            Program::new().set("upper", UPPER).list("folders", folders).then(scripts::LIST_UNCHANGED)
+        let list_unchanged = |directories: Vec<&str>| {
+            Program::new().set("upper", UPPER).list("directories", directories).then(scripts::LIST_UNCHANGED)
         };
         let mut samples = paths_from(&self.helper, list_unchanged(Vec::new())).await?;
         samples.retain(|path| !is_below_any(Path::new(path), &self.mount_points));
@@ -85,11 +85,11 @@ impl UpperFolder {
         if missing.is_empty() {
             return Some(missing);
         }
-        let folders = missing.iter().filter_map(|path| Some(path.rsplit_once('/')?.0));
-        paths_from(&self.helper, list_unchanged(folders.collect())).await
+        let directories = missing.iter().filter_map(|path| Some(path.rsplit_once('/')?.0));
+        paths_from(&self.helper, list_unchanged(directories.collect())).await
     }
 
-    /// `scratch` is the folder to keep the tar in.
+    /// `scratch` is the directory to keep the tar in.
     pub async fn copy(self, engine: &Engine, scratch: &Path) -> Option<Changes> {
         let options = DownloadFromContainerOptions { path: format!("{UPPER}/.") };
         let download = engine.api.download_from_container(&self.helper.id, Some(options)).map_err(io::Error::other);
@@ -119,7 +119,7 @@ impl Changes {
             program = program.list("paths", batch).then(r#"eval "rm -rf -- $jr_paths" || exit"#);
         }
         match container.spawn(Some("0"), &program.then("echo done")).await?.finish().await {
-            (said, _) if said == "done" => Ok(()),
+            (stdout, _) if stdout == "done" => Ok(()),
             (_, why) => Err(FaultKind::Engine.because(format!("cannot restore the container's files: {why}"))),
         }
     }
@@ -128,7 +128,7 @@ impl Changes {
 fn helper_body(old: &JobContainer, upper: &str) -> ContainerCreateBody {
     let mut body = helper(&old.image);
     let host = body.host_config.get_or_insert_default();
-    host.userns_mode = Some(old.site.container.options.host.userns_mode.clone());
+    host.userns_mode = Some(old.runner_plan.container.options.host.userns_mode.clone());
     // SELinux would close another container's files to this one.
     host.security_opt = Some(vec!["label=disable".into()]);
     host.mounts = Some(vec![Mount {
@@ -143,21 +143,19 @@ fn helper_body(old: &JobContainer, upper: &str) -> ContainerCreateBody {
 
 /// The paths that a program prints. None if one of them is not UTF-8, since no program could be told of it.
 async fn paths_from(container: &AttachedContainer, program: Program) -> Option<Vec<String>> {
-    let fence = Delimiter::random();
-    let program = Program::new().set("fence", fence.word()).and(program);
-    let said = container.spawn(Some("0"), &program).await.ok()?.answer(&fence).await?;
-    fence.fields(&said).into_iter().map(|path| String::from_utf8(path.to_vec()).ok()).collect()
+    let paths = Reply::to(program, container.shell(Some("0")).await.ok()?).await.list(usize::MAX).await.ok()?;
+    paths.into_iter().map(|path| String::from_utf8(path).ok()).collect()
 }
 
-fn is_below_any(path: &Path, folders: &[PathBuf]) -> bool {
-    folders.iter().any(|folder| path.starts_with(folder))
+fn is_below_any(path: &Path, directories: &[PathBuf]) -> bool {
+    directories.iter().any(|directory| path.starts_with(directory))
 }
 
 fn absolute(name_in_tar: &Path) -> PathBuf {
     Path::new("/").join(name_in_tar).components().collect()
 }
 
-/// Copies a tar of an upper folder without its mount points and whiteouts, and returns the whiteouts' paths.
+/// Copies a tar of an upper directory without its mount points and whiteouts, and returns the whiteouts' paths.
 fn filter(from: impl Read, to: impl Write, mount_points: &[PathBuf]) -> io::Result<Vec<String>> {
     let mut copy = tar::Builder::new(to);
     let mut deleted: Vec<String> = Vec::new();
@@ -194,9 +192,9 @@ fn filter(from: impl Read, to: impl Write, mount_points: &[PathBuf]) -> io::Resu
 
 #[derive(Debug, Default)]
 pub struct MountTable {
-    /// Every mount point but the root folder.
+    /// Every mount point but the root directory.
     pub points: Vec<String>,
-    /// The root folder's mount options, after overlayfs's defaults.
+    /// The root directory's mount options, after overlayfs's defaults.
     root_options: Vec<String>,
     pub has_rm: bool,
 }
@@ -204,14 +202,13 @@ pub struct MountTable {
 impl MountTable {
     /// Empty if the container does not say.
     pub async fn read(container: &AttachedContainer) -> Result<Self, Fault> {
-        let fence = Delimiter::random();
-        let program = Program::new().set("fence", fence.word()).then(scripts::DESCRIBE_MOUNTS);
-        let said = container.spawn(Some("0"), &program).await?.answer(&fence).await;
-        Ok(Self::parse(&String::from_utf8_lossy(&said.unwrap_or_default())))
+        let mut reply =
+            Reply::to(Program::new().then(scripts::DESCRIBE_MOUNTS), container.shell(Some("0")).await?).await;
+        Ok(Self::parse(&reply.text().await.unwrap_or_default()))
     }
 
-    fn parse(said: &str) -> Self {
-        let mut lines = said.lines();
+    fn parse(stdout: &str) -> Self {
+        let mut lines = stdout.lines();
         let mut table = Self::default();
         table.root_options.extend(lines.next().unwrap_or_default().split(',').map(str::to_owned));
         table.has_rm = lines.next() == Some("rm");
@@ -225,7 +222,7 @@ impl MountTable {
         table
     }
 
-    /// The value of a mount option of the root folder, such as `upperdir`.
+    /// The value of a mount option of the root directory, such as `upperdir`.
     pub fn root_option(&self, name: &str) -> Option<&str> {
         self.root_options.iter().rev().find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
     }

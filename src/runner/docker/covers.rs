@@ -21,8 +21,13 @@ pub struct Covers {
 }
 
 impl Covers {
-    pub async fn find(site: &RunnerPlan, image: &str, factory: &ResourceFactory, home: &Home) -> Result<Self, Fault> {
-        let mut binds = site.container.options.binds();
+    pub async fn find(
+        runner_plan: &RunnerPlan,
+        image: &str,
+        factory: &ResourceFactory,
+        home: &Home,
+    ) -> Result<Self, Fault> {
+        let mut binds = runner_plan.container.options.binds();
         if binds.is_empty() {
             return Ok(Self::default());
         }
@@ -30,12 +35,12 @@ impl Covers {
             resolve_volume(bind, &factory.engine).await?;
         }
         let own_files = OwnFiles::of(home).await;
-        let exposed = own_files.exposed_by(site, binds, volume_directories(&factory.engine).await).await?;
+        let exposed = own_files.exposed_by(runner_plan, binds, volume_directories(&factory.engine).await).await?;
         if exposed.is_empty() {
             return Ok(Self::default());
         }
-        let looked = factory.start("look", &with_same_mounts(site, image), &look_at(&exposed)).await;
-        let looked = looked.map_err(|error| factory.explain(&site.container.image, error))?;
+        let looked = factory.start("look", &with_same_mounts(runner_plan, image), &look_at(&exposed)).await;
+        let looked = looked.map_err(|error| factory.explain(&runner_plan.container.image, error))?;
         Ok(Self { covers: covers_for(&exposed, &looked.greeting)?, _own_files: Some(own_files) })
     }
 
@@ -80,8 +85,8 @@ async fn volume_directories(engine: &Engine) -> Vec<PathBuf> {
 }
 
 /// A helper with all of the job's mounts, since its shell may come from one.
-fn with_same_mounts(site: &RunnerPlan, image: &str) -> ContainerCreateBody {
-    let HostConfig { binds, mounts, userns_mode, .. } = host_config(&site.container.options);
+fn with_same_mounts(runner_plan: &RunnerPlan, image: &str) -> ContainerCreateBody {
+    let HostConfig { binds, mounts, userns_mode, .. } = host_config(&runner_plan.container.options);
     let body = helper(image);
     // SELinux must not hide from the helper what a privileged job can see.
     let security_opt = Some(vec!["label=disable".into()]);

@@ -118,14 +118,14 @@ pub struct FoundCards {
 impl FoundCards {
     /// None if the job names no kind of card.
     pub async fn find(
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         factory: &Arc<ResourceFactory>,
         context: &Context,
     ) -> Result<Option<Self>, Fault> {
-        let Some(kind) = &site.kind else { return Ok(None) };
+        let Some(kind) = &runner_plan.kind else { return Ok(None) };
         let machine = Machine::of_engine(factory, Some(context.helpers));
         let shell = &*machine.shell;
-        let Some(plan) = &site.devices else {
+        let Some(plan) = &runner_plan.devices else {
             // Such a job also runs where there are no cards, and where we may not look for them.
             let driver = Driver::find(kind, shell).await.unwrap_or_default();
             return Ok(Some(Self { driver, cards: None, routes: Vec::new() }));
@@ -138,13 +138,13 @@ impl FoundCards {
     /// Tries the routes to the cards now, so that a job does not find out after its build that none works.
     pub async fn choose_route(
         self,
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         image: &str,
         factory: &ResourceFactory,
         events: &Events,
     ) -> Result<CardAccess, Fault> {
         let Some(mut cards) = self.cards else { return Ok(CardAccess::without_cards(self.driver)) };
-        let trial = Trial { factory, pool: &cards.pool, events, image, image_name: &site.container.image };
+        let trial = Trial { factory, pool: &cards.pool, events, image, image_name: &runner_plan.container.image };
         let routes = trial.choose(self.routes).await?;
         let route = &routes[0].route;
         events.note(format!("devices: the container gets them {route}"));
@@ -155,7 +155,7 @@ impl FoundCards {
         if !has_driver && !cards.pool.kind.driver_files.is_empty() {
             events.warn("the engine gives containers no driver, and jobrun found none, so the image must bring it");
         }
-        if *route == Route::Nodes && site.is_confined() {
+        if *route == Route::Nodes && runner_plan.is_confined() {
             cards.pool.require_nodes();
             cards.plan.check(&cards.pool)?;
         }

@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub struct DockerExecutor {
-    site: Arc<RunnerPlan>,
+    runner_plan: Arc<RunnerPlan>,
     engine: Engine,
     factory: Arc<ResourceFactory>,
     current: Mutex<Arc<JobContainer>>,
@@ -42,7 +42,7 @@ impl DockerExecutor {
         context: &Context,
     ) -> Self {
         let executor = Self {
-            site: container.site.clone(),
+            runner_plan: container.runner_plan.clone(),
             engine: factory.engine.clone(),
             current: Mutex::new(container.clone()),
             image_env,
@@ -97,18 +97,18 @@ fn user_in(container: &JobContainer, who: &ExecUser) -> Option<String> {
 #[async_trait]
 impl Executor for DockerExecutor {
     fn workspace(&self) -> &str {
-        &self.site.container.workdir
+        &self.runner_plan.container.workdir
     }
 
     fn is_host_path(&self, path: &str) -> bool {
-        self.site.is_host_path(path)
+        self.runner_plan.is_host_path(path)
     }
 
     async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault> {
         let container = self.container();
         let user = user.map(|user| self.engine.user(user));
         let identity = self.users.admit(&container, user.as_deref()).await?;
-        Ok(ExecContext::in_container(&self.site, &self.image_env, user, &identity, container.tether.sh))
+        Ok(ExecContext::in_container(&self.runner_plan, &self.image_env, user, &identity, container.tether.sh))
     }
 
     async fn shell(&self, who: &ExecUser, _: Option<Mark>) -> Result<Process, Fault> {
@@ -129,7 +129,7 @@ impl Executor for DockerExecutor {
     /// With the host's network, runs from several machines share the engine's ports. Whoever makes a volume first
     /// gives it its labels.
     async fn claim_ports(&self, first: u16) -> Result<bool, Fault> {
-        if self.site.container.options.host.network_mode != "host" {
+        if self.runner_plan.container.options.host.network_mode != "host" {
             return Ok(true);
         }
         let labels = self.factory.labels();

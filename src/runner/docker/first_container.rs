@@ -60,9 +60,15 @@ async fn start_with_sources(
     };
     context.events.note(format!("workspace: sent through the API, since {why_not}"));
     let tether = starter.start_with_empty_workspace().await?;
-    let site = &template.site;
-    workspace::upload(&template.factory, &tether.id, &site.container.workdir, layers, site.mounted_in_workspace())
-        .await?;
+    let runner_plan = &template.runner_plan;
+    workspace::upload(
+        &template.factory,
+        &tether.id,
+        &runner_plan.container.workdir,
+        layers,
+        runner_plan.mounted_in_workspace(),
+    )
+    .await?;
     Ok(tether)
 }
 
@@ -85,12 +91,12 @@ impl Starter<'_> {
     }
 
     async fn start_with_empty_workspace(&self) -> Result<Arc<AttachedContainer>, Fault> {
-        let workspace = workspace::plain(&self.template.factory, &self.template.site.container.workdir);
+        let workspace = workspace::plain(&self.template.factory, &self.template.runner_plan.container.workdir);
         self.start(vec![workspace]).await.map_err(|error| self.template.explain(error))
     }
 
     async fn try_overlay(&self, layers: &[Layer], context: &Context) -> Result<Overlay, Fault> {
-        let ContainerTemplate { factory, site, .. } = self.template;
+        let ContainerTemplate { factory, runner_plan, .. } = self.template;
         let layers = layers.to_vec();
         let scratch = context.scratch.clone();
         let lowers = blocking(move || workspace::lowers(&layers, &scratch)).await;
@@ -100,7 +106,8 @@ impl Starter<'_> {
         }
         let mut refusal = String::new();
         for options in workspace::OVERLAY_OPTIONS {
-            match self.start(workspace::overlay(factory, &lowers, options, &site.container.workdir).await?).await {
+            match self.start(workspace::overlay(factory, &lowers, options, &runner_plan.container.workdir).await?).await
+            {
                 Ok(tether) => return Ok(Overlay::Started(tether)),
                 Err(StartError::Refused(error)) if describe(&error).contains("lowerdir=") => refusal = describe(&error),
                 Err(error) => return Err(self.template.explain(error)),
@@ -117,13 +124,13 @@ impl Starter<'_> {
 /// Where the container will be replaced, its nameless volumes are made with our label: the next
 /// container takes them over by name, after which the engine no longer removes them by itself.
 fn anonymous_volumes(template: &ContainerTemplate, image: &ImageConfig) -> Vec<Mount> {
-    let ContainerTemplate { factory, site, .. } = template;
-    if !site.is_confined() {
+    let ContainerTemplate { factory, runner_plan, .. } = template;
+    if !runner_plan.is_confined() {
         return Vec::new();
     }
     let mut points = image.volumes.clone().unwrap_or_default();
-    let options = &site.container.options;
-    let taken = site.own_mount_points().chain(options.mount_points()).collect::<Vec<_>>();
+    let options = &runner_plan.container.options;
+    let taken = runner_plan.own_mount_points().chain(options.mount_points()).collect::<Vec<_>>();
     points.retain(|point| !taken.contains(&point.trim_end_matches('/')));
     let volume = |point: &String| {
         let mut mount = workspace::plain(factory, point);

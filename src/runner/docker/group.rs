@@ -22,7 +22,7 @@ use crate::{
 
 pub async fn join(
     group: &Group,
-    site: &RunnerPlan,
+    runner_plan: &RunnerPlan,
     image: &str,
     factory: &ResourceFactory,
     context: &Context,
@@ -31,7 +31,7 @@ pub async fn join(
     let labels = HashMap::from([(GROUP_LABEL.into(), group.key.clone()), (BEGAN_LABEL.into(), began.to_string())]);
     let member = ContainerCreateBody { labels: Some(labels), ..helper(image) };
     let started = factory.start_idle(MEMBER_ROLE, &member).await;
-    started.map_err(|error| factory.explain(&site.container.image, error))?;
+    started.map_err(|error| factory.explain(&runner_plan.container.image, error))?;
     context.join_group(&factory.engine, group, began).await
 }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub struct JobContainer {
-    pub site: Arc<RunnerPlan>,
+    pub runner_plan: Arc<RunnerPlan>,
     /// The id of the image that it was made from.
     pub image: String,
     pub tether: Arc<AttachedContainer>,
@@ -25,13 +25,16 @@ pub struct JobContainer {
 }
 
 impl JobContainer {
-    pub fn new(site: Arc<RunnerPlan>, image: String, tether: Arc<AttachedContainer>) -> Result<Arc<Self>, Fault> {
+    pub fn new(
+        runner_plan: Arc<RunnerPlan>,
+        image: String,
+        tether: Arc<AttachedContainer>,
+    ) -> Result<Arc<Self>, Fault> {
         let Some(identity) = Identity::parse(&tether.greeting) else {
-            return Err(
-                FaultKind::Image.because(format!("the shell of {} said `{}`", site.container.image, tether.greeting))
-            );
+            return Err(FaultKind::Image
+                .because(format!("the shell of {} said `{}`", runner_plan.container.image, tether.greeting)));
         };
-        Ok(Arc::new(Self { site, image, tether, identity }))
+        Ok(Arc::new(Self { runner_plan, image, tether, identity }))
     }
 
     /// The user who is best able to read the job's files.
@@ -76,7 +79,8 @@ pub async fn cause_of_end(engine: &Engine, container: &JobContainer) -> Outcome 
     };
     match last("oom") {
         Some(at) if last("kill").is_none() && last("die").is_none_or(|died| died - at < 5) => {
-            let reason = format!("the container was killed for lack of memory ({})", container.site.memory_limit());
+            let reason =
+                format!("the container was killed for lack of memory ({})", container.runner_plan.memory_limit());
             Outcome::Failed { code: 137, reason }
         }
         _ if is_running(engine, &container.tether.id).await => FaultKind::Engine

@@ -30,7 +30,7 @@ use crate::{
 };
 
 pub struct DockerCards {
-    site: Arc<RunnerPlan>,
+    runner_plan: Arc<RunnerPlan>,
     available: AvailableCards,
     tenant: Tenant,
     executor: Arc<DockerExecutor>,
@@ -50,7 +50,7 @@ impl DockerCards {
     ) -> Self {
         let saver = Saver { factory: template.factory.clone(), executor: executor.clone(), context: context.clone() };
         Self {
-            site: template.site.clone(),
+            runner_plan: template.runner_plan.clone(),
             replacer: Replacer::new(template, executor.clone(), saver.clone(), context.events.clone()),
             marks: context.marks,
             events: context.events.clone(),
@@ -138,7 +138,7 @@ impl DockerCards {
 #[async_trait]
 impl CardSupply for DockerCards {
     async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
-        let saved = if self.site.is_confined() { Some(self.save_for_lease().await?) } else { None };
+        let saved = if self.runner_plan.is_confined() { Some(self.save_for_lease().await?) } else { None };
         let mut lease = self.available.machine.lease(&self.tenant, &self.available.pool, terms).await?;
         if let Err(fault) = self.equip(&mut lease, saved).await {
             self.release(&lease, AfterRelease::RunPhases).await.ok();
@@ -160,13 +160,13 @@ impl CardSupply for DockerCards {
             // From here only the ticket holds the cards. An engine can take long to list a container as stopped.
             old.tether.rename(self.saver.factory.new_name("job")).await?;
         }
-        if !self.site.is_confined() {
+        if !self.runner_plan.is_confined() {
             ended?;
             lease.release().await;
             return Ok(());
         }
         let began = Instant::now();
-        if self.site.must_stop_to_release() {
+        if self.runner_plan.must_stop_to_release() {
             if after == AfterRelease::Nothing {
                 old.tether.release().await;
                 lease.release().await;

@@ -102,14 +102,14 @@ impl DockerRunner {
     }
 
     /// Fails early if the engine cannot run the job.
-    async fn check_engine(&self, site: &RunnerPlan) -> Result<(), Fault> {
+    async fn check_engine(&self, runner_plan: &RunnerPlan) -> Result<(), Fault> {
         let engine = &self.factory.engine;
-        template::check_support(engine, &site.container.options)?;
+        template::check_support(engine, &runner_plan.container.options)?;
         if self.check_room().await.is_err() {
             self.context.cleanup.evict_job_caches(&self.context.events).await;
             self.check_room().await?;
         }
-        if let Some(surprise) = site.container.options.surprises() {
+        if let Some(surprise) = runner_plan.container.options.surprises() {
             self.context.events.warn(surprise);
         }
         Ok(())
@@ -124,11 +124,11 @@ impl DockerRunner {
     /// It waits for `sources` only if the image is built from one of them.
     async fn prepare(
         &self,
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         sources: impl Future<Output = Result<Vec<Layer>, Outcome>>,
     ) -> Result<Prepared, Outcome> {
-        self.check_engine(site).await?;
-        let container = &site.container;
+        self.check_engine(runner_plan).await?;
+        let container = &runner_plan.container;
         let images = Images { engine: &self.factory.engine, client: &self.client, events: &self.context.events };
         let getting_image = async {
             let Some(plan) = &container.build else {
@@ -137,16 +137,16 @@ impl DockerRunner {
             let layers = if plan.needs_sources() { sources.await? } else { Vec::new() };
             ImageBuilder { images: &images, context: &self.context, container, plan }.build(layers).await
         };
-        let finding_cards = async { Ok(FoundCards::find(site, &self.factory, &self.context).await?) };
+        let finding_cards = async { Ok(FoundCards::find(runner_plan, &self.factory, &self.context).await?) };
         let (image, found) = tokio::try_join!(getting_image, finding_cards)?;
-        let covers = Covers::find(site, &image, &self.factory, &self.context.home).await?;
+        let covers = Covers::find(runner_plan, &image, &self.factory, &self.context.home).await?;
         let covers = self.covers.get_or_init(|| Arc::new(covers)).clone();
         let card_access = match found {
-            Some(found) => Some(found.choose_route(site, &image, &self.factory, &self.context.events).await?),
+            Some(found) => Some(found.choose_route(runner_plan, &image, &self.factory, &self.context.events).await?),
             None => None,
         };
-        if let Some(group) = &site.group {
-            group::join(group, site, &image, &self.factory, &self.context).await?;
+        if let Some(group) = &runner_plan.group {
+            group::join(group, runner_plan, &image, &self.factory, &self.context).await?;
         }
         let engine = &self.factory.engine;
         let inspected =
@@ -172,19 +172,26 @@ impl Runner for DockerRunner {
         }
     }
 
-    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let Self { context, factory, client, .. } = self;
         let sources = sources.shared();
         let (layers, Prepared { image, config, card_access, covers }) =
-            tokio::try_join!(sources.clone(), self.prepare(&site, sources))?;
+            tokio::try_join!(sources.clone(), self.prepare(&runner_plan, sources))?;
         let image_user = config.user.as_deref().unwrap_or_default();
-        let template =
-            ContainerTemplate::new(site.clone(), factory.clone(), client, context, card_access, image_user, covers)
-                .await;
+        let template = ContainerTemplate::new(
+            runner_plan.clone(),
+            factory.clone(),
+            client,
+            context,
+            card_access,
+            image_user,
+            covers,
+        )
+        .await;
         let tether = first_container::start(&template, &image, &config, &layers, context).await?;
-        let container = JobContainer::new(site.clone(), image.clone(), tether)?;
+        let container = JobContainer::new(runner_plan.clone(), image.clone(), tether)?;
         let shell = if container.identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
-        let image_name = &site.container.image;
+        let image_name = &runner_plan.container.image;
         context.events.note(format!("container: {image_name}; its entrypoint is not run; phases use {shell}"));
 
         let image_env = config.env.unwrap_or_default();

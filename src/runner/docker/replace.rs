@@ -1,7 +1,7 @@
 //! Replaces the job's container with one that has other cards and the same files.
 //!
 //! A running container cannot be given a device or lose one. Its own files are saved, its volumes are
-//! taken over, and what it kept in memory-backed folders is copied across.
+//! taken over, and what it kept in memory-backed directories is copied across.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::{
     engine::{AttachedContainer, StartError, status},
     model::{listener::Events, outcome::Fault},
     shell::{
-        Chunk, Delimiter, Piece, Process, Program,
+        Program, Reply,
         scripts::{self, CONTROL},
     },
 };
@@ -47,12 +47,12 @@ impl Replacer {
             changes.repeat_deletions(&new).await?;
         }
         tokio::try_join!(self.copy_memory(old, &new), remove_mount_stubs(&new, &saved))?;
-        self.executor.switch_to(JobContainer::new(old.site.clone(), saved.image, new)?);
+        self.executor.switch_to(JobContainer::new(old.runner_plan.clone(), saved.image, new)?);
         Ok(())
     }
 
     async fn start_successor(&self, saved: &mut Saved, cards: &[Card]) -> Result<Arc<AttachedContainer>, Fault> {
-        let ContainerTemplate { site, factory, card_access, .. } = &self.template;
+        let ContainerTemplate { runner_plan, factory, card_access, .. } = &self.template;
         let mut has_saved_again = false;
         loop {
             let files = saved.changes.as_ref().map(|changes| &*changes.archive);
@@ -67,7 +67,7 @@ impl Replacer {
                 // No container uses it while the job waits for cards, so `docker image prune -a` may take it.
                 saved.image = self.saver.commit(&saved.source).await?;
             } else if let Some(route) = card_access.as_ref().and_then(|access| access.give_up_route()) {
-                give_up_route(&route, error, factory, &site.container.image, &self.events)?;
+                give_up_route(&route, error, factory, &runner_plan.container.image, &self.events)?;
             } else {
                 return Err(self.template.explain(error));
             }
@@ -75,13 +75,13 @@ impl Replacer {
     }
 
     fn successor_body(&self, saved: &Saved, cards: &[Card]) -> ContainerCreateBody {
-        let site = &self.template.site;
+        let runner_plan = &self.template.runner_plan;
         let mut body = self.template.body(cards, &saved.image, saved.volumes.clone());
-        let host = &site.container.options.host;
+        let host = &runner_plan.container.options.host;
         if host.uts_mode.is_empty() && host.network_mode != "host" && !host.network_mode.starts_with("container:") {
             body.hostname.get_or_insert(self.hostname.clone());
         }
-        if !cards.is_empty() && site.must_stop_to_release() {
+        if !cards.is_empty() && runner_plan.must_stop_to_release() {
             // Its files will be saved after it has stopped.
             body.host_config.get_or_insert_default().auto_remove = Some(false);
         }
@@ -112,55 +112,33 @@ async fn remove_mount_stubs(container: &AttachedContainer, saved: &Saved) -> Res
 
 /// Returns whether nothing was lost.
 pub async fn copy(from: &JobContainer, to: &AttachedContainer) -> Result<bool, Fault> {
-    let folders: Vec<&str> = from.site.memory_folders().collect();
-    let fence = Delimiter::random();
-    let program = Program::new().list("folders", &folders).set("control", CONTROL).set("fence", fence.word());
-    let packing = from.tether.spawn(from.privileged_user(), &program.then(scripts::PACK_MEMORY)).await?;
-    carry((packing, fence), folders, to, from.privileged_user()).await
-}
-
-/// Pipes what `from` writes of `folders` into the container `to`. Returns whether nothing was lost.
-async fn carry(
-    (mut from, mut fence): (Process, Delimiter),
-    folders: Vec<&str>,
-    to: &AttachedContainer,
-    user: Option<&str>,
-) -> Result<bool, Fault> {
-    let receive = async |user, modes: &[u8], has_tar: bool| {
-        let program = Program::new().list("folders", &folders).set("modes", String::from_utf8_lossy(modes));
+    let directories: Vec<&str> = from.runner_plan.memory_directories().collect();
+    let user = from.privileged_user();
+    let program = Program::new().list("directories", &directories).set("control", CONTROL).then(scripts::PACK_MEMORY);
+    let mut packed = Reply::to(program, from.tether.shell(user).await?).await;
+    let (Ok(modes), Ok(first_bytes)) = (packed.text().await, packed.bytes().await) else { return Ok(false) };
+    let receive = async |user, has_tar: bool| {
+        let program = Program::new().list("directories", &directories).set("modes", &modes);
         let mut receiver = to.spawn(user, &program.set("has_tar", has_tar).then(scripts::UNPACK_MEMORY)).await?;
         // The shell must have read its program before the tar may follow.
         receiver.output.next().await;
         Ok::<_, Fault>(receiver)
     };
-    let mut receiver = None;
-    let mut field = 0;
-    let mut fields = [const { Vec::new() }; 3];
-    while field < fields.len() {
-        match from.output.next().await {
-            Some(Chunk::Stdout(bytes)) => fence.push(&bytes, |piece| match piece {
-                Piece::Marker => field += 1,
-                Piece::Bytes(bytes) => fields[field.min(2)].extend_from_slice(bytes),
-            }),
-            Some(Chunk::Stderr(_)) => {}
-            None => return Ok(false),
+    // Only root can set the modes, and a root without its powers cannot unpack for others.
+    if user.is_none() || first_bytes.is_none() {
+        receive(Some("0"), false).await?;
+    }
+    if let Some(first_bytes) = first_bytes {
+        let mut receiver = receive(user, true).await?;
+        let mut next = Ok(Some(first_bytes));
+        while let Ok(Some(bytes)) = next {
+            receiver.stdin.write_all(&bytes).await.ok();
+            next = packed.bytes().await;
         }
-        let [modes, archive, _] = &mut fields;
-        // Only root can set the modes, and a root without its powers cannot unpack for others.
-        if field > 0 && receiver.is_none() && (!archive.is_empty() || field > 1) {
-            if user.is_none() || archive.is_empty() {
-                receive(Some("0"), modes, false).await?;
-            }
-            if !archive.is_empty() {
-                receiver = Some(receive(user, modes, true).await?);
-            }
-        }
-        if let Some(receiver) = &mut receiver {
-            receiver.stdin.write_all(&std::mem::take(archive)).await.ok();
+        receiver.stdin.shutdown().await.ok();
+        if !receiver.finish().await.0.ends_with("done") {
+            return Ok(false);
         }
     }
-    let is_whole = fields[2] == b"0";
-    let Some(mut receiver) = receiver else { return Ok(is_whole) };
-    receiver.stdin.shutdown().await.ok();
-    Ok(receiver.finish().await.0.ends_with("done") && is_whole)
+    Ok(packed.text().await.is_ok_and(|exit_code| exit_code == "0"))
 }

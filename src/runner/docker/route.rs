@@ -187,20 +187,20 @@ pub fn give_up_route(
     image: &str,
     events: &Events,
 ) -> Result<(), Fault> {
-    let said = match &error {
+    let message = match &error {
         StartError::Refused(refusal) if status(refusal).is_some() => describe(refusal),
         _ => return Err(factory.explain(image, error)),
     };
     let fault = factory.explain(image, error);
-    if said.contains("unsatisfied condition") {
-        Err(FaultKind::Device.because(format!("this machine's driver does not suit the image {image}: {said}")))
+    if message.contains("unsatisfied condition") {
+        Err(FaultKind::Device.because(format!("this machine's driver does not suit the image {image}: {message}")))
     } else if [FaultKind::Disk, FaultKind::Image].contains(&fault.kind) {
         Err(fault)
-    } else if said.contains("select device driver") {
+    } else if message.contains("select device driver") {
         events.note("devices: --gpus does not work, since the engine has no NVIDIA container toolkit");
         Ok(())
     } else {
-        events.warn(format!("containers cannot get cards {route}, so jobrun tries the next way: {said}"));
+        events.warn(format!("containers cannot get cards {route}, so jobrun tries the next way: {message}"));
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use bollard::{
 };
 
 use super::{
-    changes::{Changes, MountTable, UpperFolder, commits_slowly},
+    changes::{Changes, MountTable, UpperDirectory, commits_slowly},
     executor::DockerExecutor,
     job_container::JobContainer,
 };
@@ -48,27 +48,27 @@ pub struct Saved {
 pub struct Saving {
     saved: Saved,
     has_own_files: bool,
-    upper: Option<UpperFolder>,
+    upper: Option<UpperDirectory>,
 }
 
 /// The mount points that the job did not ask for, and that are among the container's own files.
-fn mount_stubs(site: &RunnerPlan, mounts: &MountTable) -> Vec<String> {
+fn mount_stubs(runner_plan: &RunnerPlan, mounts: &MountTable) -> Vec<String> {
     const ENGINES_OWN: [&str; 7] =
         ["/proc", "/sys", "/dev", "/jobrun", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
-    let asked = site.container.options.mount_points().chain(site.own_mount_points());
+    let asked = runner_plan.container.options.mount_points().chain(runner_plan.own_mount_points());
     let known: Vec<&str> = asked.chain(ENGINES_OWN).collect();
     let is_known = |point: &str| known.iter().any(|known| std::path::Path::new(point).starts_with(known));
-    mounts.points.iter().filter(|point| !is_known(point) && !site.is_host_path(point)).cloned().collect()
+    mounts.points.iter().filter(|point| !is_known(point) && !runner_plan.is_host_path(point)).cloned().collect()
 }
 
 impl Saver {
     /// The container's volumes and none of its own files. That is all there is before the first phase.
     pub async fn save_volumes(&self, container: &Arc<JobContainer>) -> Result<Saved, Fault> {
-        let site = &container.site;
+        let runner_plan = &container.runner_plan;
         let mut volumes = container.volumes(&self.factory.engine).await?;
         // Those that the job names are mounted by name again anyway.
-        let named = site.container.options.host.binds.iter().filter_map(|bind| bind.split(':').nth(1));
-        let named: Vec<&str> = named.chain(site.caches.iter().map(|cache| cache.path.as_str())).collect();
+        let named = runner_plan.container.options.host.binds.iter().filter_map(|bind| bind.split(':').nth(1));
+        let named: Vec<&str> = named.chain(runner_plan.caches.iter().map(|cache| cache.path.as_str())).collect();
         volumes
             .retain(|volume| !named.iter().any(|point| Some(point.trim_end_matches('/')) == volume.target.as_deref()));
         Ok(Saved {
@@ -88,14 +88,14 @@ impl Saver {
     /// If a way to save quickly is not found within `timeout`, the engine will commit the container.
     pub async fn begin(&self, container: &Arc<JobContainer>, timeout: Duration) -> Result<Saving, Fault> {
         let mut saved = self.save_volumes(container).await?;
-        if !self.executor.has_run_anything().await || container.site.container.options.host.readonly_rootfs {
+        if !self.executor.has_run_anything().await || container.runner_plan.container.options.host.readonly_rootfs {
             return Ok(Saving { saved, has_own_files: false, upper: None });
         }
         let mounts = MountTable::read(&container.tether).await?;
-        saved.mount_stubs = mount_stubs(&container.site, &mounts);
+        saved.mount_stubs = mount_stubs(&container.runner_plan, &mounts);
         let mut upper = None;
         if commits_slowly(&self.factory.engine) {
-            let opening = UpperFolder::open(&self.factory, container, &mounts);
+            let opening = UpperDirectory::open(&self.factory, container, &mounts);
             upper = tokio::time::timeout(timeout, opening).await.ok().flatten();
         }
         Ok(Saving { saved, has_own_files: true, upper })

@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub struct ContainerTemplate {
-    pub site: Arc<RunnerPlan>,
+    pub runner_plan: Arc<RunnerPlan>,
     pub factory: Arc<ResourceFactory>,
     /// Present if the job names a kind of card.
     pub card_access: Option<CardAccess>,
@@ -58,7 +58,7 @@ async fn lacks_bridge(engine: &Engine) -> bool {
 
 impl ContainerTemplate {
     pub async fn new(
-        site: Arc<RunnerPlan>,
+        runner_plan: Arc<RunnerPlan>,
         factory: Arc<ResourceFactory>,
         client: &ClientConfig,
         context: &Context,
@@ -67,10 +67,10 @@ impl ContainerTemplate {
         covers: Arc<Covers>,
     ) -> Self {
         let engine = &factory.engine;
-        let mut options = site.container.options.clone();
+        let mut options = runner_plan.container.options.clone();
         // A vendor's runtime is often the engine's default, and gives all cards unless told otherwise.
         let is_present = |kind: &&Arc<Kind>| kind.runtime.iter().any(|name| engine.has_runtime(name));
-        for kind in site.hidden_kinds().filter(is_present).chain(&site.kind) {
+        for kind in runner_plan.hidden_kinds().filter(is_present).chain(&runner_plan.kind) {
             options.env.extend(kind.runtime_env.iter().map(|name| (name.to_string(), Some(kind.no_cards.clone()))));
         }
         let available = card_access.as_ref().and_then(|access| access.available.as_ref());
@@ -82,12 +82,12 @@ impl ContainerTemplate {
                 options.host.network_mode = "none".into();
             }
         }
-        let user = site.container.user.as_deref().map_or(image_user.to_owned(), |user| engine.user(user));
-        let caches = CacheVolumes::new(&site.caches, &user);
+        let user = runner_plan.container.user.as_deref().map_or(image_user.to_owned(), |user| engine.user(user));
+        let caches = CacheVolumes::new(&runner_plan.caches, &user);
         options.labels.insert(USER_LABEL.into(), caches.user.clone());
-        let keeper = context.keeper(&site, !options.host.pid_mode.is_empty());
+        let keeper = context.keeper(&runner_plan, !options.host.pid_mode.is_empty());
         let proxies = client.proxy_variables(&engine.endpoint.address);
-        Self { site, factory, card_access, caches, options, covers, keeper, proxies }
+        Self { runner_plan, factory, card_access, caches, options, covers, keeper, proxies }
     }
 
     pub fn available_cards(&self) -> Option<&AvailableCards> {
@@ -104,13 +104,13 @@ impl ContainerTemplate {
     }
 
     pub fn explain(&self, error: StartError) -> Fault {
-        self.factory.explain(&self.site.container.image, error)
+        self.factory.explain(&self.runner_plan.container.image, error)
     }
 
     /// A privileged job gets every card that it may lease.
     fn options_with(&self, leased: &[Card]) -> RunOptions {
         let cards = match self.available_cards() {
-            Some(available) if !self.site.is_confined() => {
+            Some(available) if !self.runner_plan.is_confined() => {
                 available.pool.cards.iter().filter(|card| card.unhealthy.is_none()).cloned().collect()
             }
             _ => leased.to_vec(),
@@ -123,12 +123,12 @@ impl ContainerTemplate {
     }
 
     pub fn body(&self, leased: &[Card], image: &str, volumes: Vec<Mount>) -> ContainerCreateBody {
-        let site = &self.site;
+        let runner_plan = &self.runner_plan;
         let options = &self.options_with(leased);
         let mut host = host_config(options);
         self.covers.add_to(&mut host, &self.factory.engine);
         let mounts = host.mounts.get_or_insert_default();
-        for mount in mounts.iter_mut().filter(|mount| is_nameless_volume(mount) && site.is_confined()) {
+        for mount in mounts.iter_mut().filter(|mount| is_nameless_volume(mount) && runner_plan.is_confined()) {
             mount.volume_options.get_or_insert_default().labels.get_or_insert_default().extend(self.factory.labels());
         }
         mounts.retain(|mount| !volumes.iter().any(|volume| volume.target == mount.target));
@@ -141,12 +141,12 @@ impl ContainerTemplate {
             .map(|(name, value)| value.as_ref().map_or(name.clone(), |value| format!("{name}={value}")));
         ContainerCreateBody {
             image: Some(image.to_owned()),
-            user: site.container.user.as_deref().map(|user| self.factory.engine.user(user)),
-            working_dir: Some(options.workdir.clone().unwrap_or(site.container.workdir.clone())),
+            user: runner_plan.container.user.as_deref().map(|user| self.factory.engine.user(user)),
+            working_dir: Some(options.workdir.clone().unwrap_or(runner_plan.container.workdir.clone())),
             hostname: options.hostname.clone(),
             env: Some(own.chain(proxies.map(|(name, value)| format!("{name}={value}"))).collect()),
             labels: Some(options.labels.clone().into_iter().collect()),
-            volumes: (!site.is_confined()).then(|| options.anonymous_volumes.clone()),
+            volumes: (!runner_plan.is_confined()).then(|| options.anonymous_volumes.clone()),
             host_config: Some(host),
             ..Default::default()
         }

@@ -65,15 +65,16 @@ impl Users {
         let identity = match user {
             None => container.identity.clone(),
             Some(name) => {
-                let program = Program::new().list("caches", container.site.caches.iter().map(|cache| &cache.path));
-                let (said, complaint) = container
+                let program =
+                    Program::new().list("caches", container.runner_plan.caches.iter().map(|cache| &cache.path));
+                let (stdout, stderr) = container
                     .tether
                     .spawn(user, &program.then(scripts::IDENTITY).then(r#"echo "$jr_greeting""#))
                     .await?
                     .finish()
                     .await;
-                let unusable = || FaultKind::Image.because(format!("cannot run as the user {name}: {said}{complaint}"));
-                Identity::parse(&said).ok_or_else(unusable)?
+                let unusable = || FaultKind::Image.because(format!("cannot run as the user {name}: {stdout}{stderr}"));
+                Identity::parse(&stdout).ok_or_else(unusable)?
             }
         };
         if identity.uid != 0 {
@@ -102,25 +103,25 @@ impl Users {
                 .ok_or_else(|| FaultKind::Engine.because(format!("the container has lost its volume at {point}")))?;
             Ok::<_, Fault>(Mount { target: Some(target.into()), ..volume.clone() })
         };
-        let mut mounts = vec![mount_again(&container.site.container.workdir, "/jobrun-workspace")?];
+        let mut mounts = vec![mount_again(&container.runner_plan.container.workdir, "/jobrun-workspace")?];
         let mut trees = Vec::from_iter(all_files.then(|| "/jobrun-workspace".to_owned()));
-        for (cache, owned) in container.site.caches.iter().zip(&to.owns_cache) {
+        for (cache, owned) in container.runner_plan.caches.iter().zip(&to.owns_cache) {
             if all_caches || !owned {
                 trees.push(format!("/jobrun-cache-{}", cache.name));
                 mounts.push(mount_again(&cache.path, &trees[trees.len() - 1])?);
             }
         }
-        let userns_mode = Some(container.site.container.options.host.userns_mode.clone());
+        let userns_mode = Some(container.runner_plan.container.options.host.userns_mode.clone());
         let host = HostConfig { mounts: Some(mounts), userns_mode, ..without_network() };
         let body = ContainerCreateBody { host_config: Some(host), ..helper(&container.image) };
         let program = Program::new().set("owner", format!("{}:{}", to.uid, to.gid));
         let program = program.list("tops", ["/jobrun-workspace"]).list("trees", trees).then(scripts::HAND_OVER);
         match self.factory.start("chown", &body, &program).await {
             Ok(_) => Ok(()),
-            Err(StartError::Silent(said)) => {
-                Err(FaultKind::Image.because(format!("cannot give the workspace to the user {}: {said}", to.uid)))
+            Err(StartError::Silent(message)) => {
+                Err(FaultKind::Image.because(format!("cannot give the workspace to the user {}: {message}", to.uid)))
             }
-            Err(error) => Err(self.factory.explain(&container.site.container.image, error)),
+            Err(error) => Err(self.factory.explain(&container.runner_plan.container.image, error)),
         }
     }
 }

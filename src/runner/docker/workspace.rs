@@ -23,7 +23,7 @@ use crate::{
     source::{Layer, Owner, as_tar},
 };
 
-/// Overlay options, best first. `redirect_dir` lets a job rename folders; `metacopy` (Linux 4.19)
+/// Overlay options, best first. `redirect_dir` lets a job rename directories; `metacopy` (Linux 4.19)
 /// makes chown cheap; `volatile` (5.10) spares a flush of the whole disk at the end.
 pub const OVERLAY_OPTIONS: [&str; 2] = ["redirect_dir=on,metacopy=on,volatile", "redirect_dir=on"];
 
@@ -57,17 +57,17 @@ pub fn overlay_obstacle(factory: &ResourceFactory, lowers: &[PathBuf]) -> Option
 }
 
 /// From what the engine said when it could not mount one.
-pub fn why_no_overlay(said: &str) -> String {
-    match said.rsplit(": ").next().unwrap_or_default() {
+pub fn why_no_overlay(message: &str) -> String {
+    match message.rsplit(": ").next().unwrap_or_default() {
         "no such file or directory" => "the engine cannot see jobrun's files".into(),
         cause => format!("the engine cannot mount an overlay: {cause}"),
     }
 }
 
-/// The folders to stack, the top one first.
+/// The directories to stack, the top one first.
 ///
-/// Overlay merges folders, so an empty file goes below each layer to hide what it replaces. The
-/// bottom folder is this run's own: an engine that sees other files than ours cannot mount it.
+/// Overlay merges directories, so an empty file goes below each layer to hide what it replaces. The
+/// bottom directory is this run's own: an engine that sees other files than ours cannot mount it.
 pub fn lowers(layers: &[Layer], scratch: &Path) -> io::Result<Vec<PathBuf>> {
     let mut stack = vec![scratch.join("base")];
     fs::create_dir_all(&stack[0])?;
@@ -79,7 +79,7 @@ pub fn lowers(layers: &[Layer], scratch: &Path) -> io::Result<Vec<PathBuf>> {
             File::create(file)?;
             stack.push(mask);
         }
-        // The kernel refuses a folder twice, and only its higher place matters.
+        // The kernel refuses a directory twice, and only its higher place matters.
         stack.retain(|lower| *lower != layer.tree);
         stack.push(layer.tree.clone());
     }
@@ -117,7 +117,7 @@ async fn storage(factory: &ResourceFactory, role: &str) -> Result<Volume, Fault>
 }
 
 /// Sends the layers through the API. `left_out` are the places where the job has other mounts,
-/// which may be the host's folders.
+/// which may be the host's directories.
 pub async fn upload(
     factory: &ResourceFactory,
     container: &str,

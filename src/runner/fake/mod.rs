@@ -101,8 +101,8 @@ struct FakeRunner {
 }
 
 impl FakeRunner {
-    async fn cards(&self, site: &RunnerPlan, executor: &Arc<FakeExecutor>) -> Option<JobCards> {
-        let plan = site.devices.clone()?;
+    async fn cards(&self, runner_plan: &RunnerPlan, executor: &Arc<FakeExecutor>) -> Option<JobCards> {
+        let plan = runner_plan.devices.clone()?;
         let mut pool = self.machine.board.pool(&plan.kind).await;
         let shell: Arc<dyn Shell> = Arc::new(self.machine.board.clone());
         let tenant = self.context.tenant(None);
@@ -132,7 +132,7 @@ impl Runner for FakeRunner {
         HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
     }
 
-    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let files = files_of(&sources.await?);
         assert!(self.name != "buggy", "a slip");
         sleep(if self.name == "stuck" { Duration::MAX } else { START }).await;
@@ -140,15 +140,15 @@ impl Runner for FakeRunner {
         let executor = Arc::new(FakeExecutor::new(
             &self.name,
             self.machine.clone(),
-            site.clone(),
+            runner_plan.clone(),
             self.context.loss.clone(),
             files,
         ));
         Ok(StartedJob {
-            cards: self.cards(&site, &executor).await,
+            cards: self.cards(&runner_plan, &executor).await,
             executor,
             host: self.host(),
-            image: site.container.image.to_string(),
+            image: runner_plan.container.image.to_string(),
         })
     }
 

@@ -52,7 +52,7 @@ pub type Improviser = Arc<dyn Fn(&HashMap<String, String>, &Files) -> String + S
 pub struct FakeExecutor {
     pub machine: FakeMachine,
     runner: String,
-    site: Arc<RunnerPlan>,
+    runner_plan: Arc<RunnerPlan>,
     loss: Loss,
     /// By mark, what stops each script that is running. None for one that cannot be stopped.
     running: Arc<Mutex<HashMap<String, Option<CancellationToken>>>>,
@@ -72,9 +72,17 @@ struct FakeScript {
 }
 
 impl FakeExecutor {
-    pub fn new(runner: &str, machine: FakeMachine, site: Arc<RunnerPlan>, loss: Loss, files: Files) -> Self {
+    pub fn new(runner: &str, machine: FakeMachine, runner_plan: Arc<RunnerPlan>, loss: Loss, files: Files) -> Self {
         let files = Arc::new(Mutex::new(files));
-        Self { machine, runner: runner.into(), site, loss, running: Arc::default(), deadline: Arc::default(), files }
+        Self {
+            machine,
+            runner: runner.into(),
+            runner_plan,
+            loss,
+            running: Arc::default(),
+            deadline: Arc::default(),
+            files,
+        }
     }
 
     pub fn assert_nothing_runs(&self) {
@@ -83,10 +91,10 @@ impl FakeExecutor {
 
     /// For `describe_files.sh` and `pack_export.sh`. In place of a tar, it gives a line for each file.
     fn answer_about_files(&self, inputs: &HashMap<String, String>) -> Option<String> {
-        let marker = format!("\x01{}", inputs.get("fence")?);
+        let marker = format!("\x01{}", inputs.get("delimiter")?);
         let files = self.files.lock().unwrap();
         if inputs.contains_key("reports") {
-            return Some(format!("{files:?}\x02end{marker}"));
+            return Some(format!("{files:?}{marker}"));
         }
         let paths = shlex::split(inputs.get("patterns")?)?;
         let packed = files.iter().filter(|(name, _)| paths.iter().any(|path| name.starts_with(path)));
@@ -110,7 +118,7 @@ impl FakeExecutor {
         let deadline = self.deadline.lock().unwrap().expect("a job gets a deadline before any script runs");
         assert!(Instant::now() < deadline, "the job would have ended by itself while a script ran");
 
-        let marker = format!("\x01{}", inputs["fence"]);
+        let marker = format!("\x01{}", inputs["delimiter"]);
         let fields = ["", &code.to_string(), "0", "0", "0", "", &script.env_file, "", &script.output_file, ""];
         output.unbounded_send(Chunk::Stdout(marker.clone().into())).ok();
         output.unbounded_send(Chunk::Stderr((fields.join(&marker) + &marker).into())).ok();
@@ -139,7 +147,7 @@ impl FakeScript {
     fn new(executor: FakeExecutor, inputs: &HashMap<String, String>, output: mpsc::UnboundedSender<Chunk>) -> Self {
         let pairs = shlex::split(&inputs["env"]).unwrap();
         let pairs = pairs.iter().map(|pair| pair.split_once('=').unwrap());
-        let of_container = executor.site.container.options.env.iter();
+        let of_container = executor.runner_plan.container.options.env.iter();
         let of_container = of_container.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
         let mut variables: HashMap<_, _> =
             of_container.chain(pairs).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -212,7 +220,7 @@ impl FakeScript {
 #[async_trait]
 impl Executor for FakeExecutor {
     fn workspace(&self) -> &str {
-        &self.site.container.workdir
+        &self.runner_plan.container.workdir
     }
 
     fn is_host_path(&self, _: &str) -> bool {

@@ -29,8 +29,8 @@ impl Executor for HostExecutor {
     }
 
     fn is_host_path(&self, path: &str) -> bool {
-        let mut own_folders = self.exec.caches.iter().map(|(_, folder)| folder).chain([&self.exec.workspace]);
-        !own_folders.any(|folder| Path::new(path).starts_with(folder))
+        let mut own_directories = self.exec.caches.iter().map(|(_, directory)| directory).chain([&self.exec.workspace]);
+        !own_directories.any(|directory| Path::new(path).starts_with(directory))
     }
 
     async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {

@@ -50,12 +50,12 @@ impl HostRunner {
     }
 
     /// Finds the cards, and joins the concurrency group.
-    async fn prepare(&self, site: &RunnerPlan) -> Result<Option<AvailableCards>, Outcome> {
+    async fn prepare(&self, runner_plan: &RunnerPlan) -> Result<Option<AvailableCards>, Outcome> {
         let mut cards = None;
-        if let Some(plan) = &site.devices {
+        if let Some(plan) = &runner_plan.devices {
             cards = Some(AvailableCards::find(plan, self.machine.clone()).await?);
         }
-        if let Some(group) = &site.group {
+        if let Some(group) = &runner_plan.group {
             let notice = group::join(group, &self.context).await?;
             *self.membership.lock().unwrap() = Some(notice);
         }
@@ -74,17 +74,20 @@ impl Runner for HostRunner {
         }
     }
 
-    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let events = &self.context.events;
-        if !site.container.ignored.is_empty() {
-            events.note(format!("host: there is no container, so this ignores {}", site.container.ignored.join(", ")));
+        if !runner_plan.container.ignored.is_empty() {
+            events.note(format!(
+                "host: there is no container, so this ignores {}",
+                runner_plan.container.ignored.join(", ")
+            ));
         }
         let Self { context, machine, processes, .. } = self;
-        let (layers, available) = tokio::try_join!(sources, self.prepare(&site))?;
-        let created = workspace::create(context.clone(), site.clone(), layers).await;
+        let (layers, available) = tokio::try_join!(sources, self.prepare(&runner_plan))?;
+        let created = workspace::create(context.clone(), runner_plan.clone(), layers).await;
         let (exec, cache_locks) = created.map_err(|error| FaultKind::Disk.io("cannot make the workspace", &error))?;
         *self.cache_locks.lock().unwrap() = cache_locks;
-        for cache in &site.caches {
+        for cache in &runner_plan.caches {
             HostCaches(context.home.clone()).fill(cache, &*machine.shell, context).await?;
         }
         context.journal.add(Made::Processes(context.marks)).await?;

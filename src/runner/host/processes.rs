@@ -121,7 +121,7 @@ impl Processes {
         blocking(move || {
             let mut found = descendants(&supervisors, is_watchdog);
             found.sort();
-            let commands = found.into_iter().map(|process| (process, command_line(process).replace('\n', " ")));
+            let commands = found.into_iter().map(|process| (process, command_line(process).replace('\n', "\r")));
             commands
                 .filter(|(_, command)| command != "/bin/sh -s")
                 .map(|(process, command)| format!("{process} {command}\n"))

@@ -1,4 +1,4 @@
-//! The workspace of a `host` job: a copy of the sources in the attempt's scratch folder.
+//! The workspace of a `host` job: a copy of the sources in the attempt's scratch directory.
 
 use std::{
     fs::{self, File},
@@ -26,7 +26,7 @@ use crate::{
 /// Also gives the locks on the job's caches. Dropping the future stops the copy.
 pub async fn create(
     context: Context,
-    site: Arc<RunnerPlan>,
+    runner_plan: Arc<RunnerPlan>,
     layers: Vec<Layer>,
 ) -> io::Result<(ExecContext, Vec<File>)> {
     let abandoned = CancellationToken::new();
@@ -50,7 +50,7 @@ pub async fn create(
             control: control.display().to_string(),
             sh: "/bin/sh".into(),
             bash: find_bash(&context.plan.environment),
-            caches: link_caches(&context, &site, &workspace, &mut locks)?,
+            caches: link_caches(&context, &runner_plan, &workspace, &mut locks)?,
             env: Default::default(),
             in_container: false,
         };
@@ -62,29 +62,29 @@ pub async fn create(
 /// A cache in the workspace is a link. Any other path would be the machine's own, and is left alone.
 fn link_caches(
     context: &Context,
-    site: &RunnerPlan,
+    runner_plan: &RunnerPlan,
     workspace: &Path,
     locks: &mut Vec<File>,
 ) -> io::Result<Vec<(Label, String)>> {
     let mut caches = Vec::new();
-    for cache in &site.caches {
-        let (folder, lock) = HostCaches(context.home.clone()).open(&cache.key)?;
+    for cache in &runner_plan.caches {
+        let (directory, lock) = HostCaches(context.home.clone()).open(&cache.key)?;
         locks.push(lock);
-        match Path::new(&cache.path).strip_prefix(&site.container.workdir) {
-            Ok(inside) => files::link_below(workspace, inside, &folder)?,
+        match Path::new(&cache.path).strip_prefix(&runner_plan.container.workdir) {
+            Ok(inside) => files::link_below(workspace, inside, &directory)?,
             Err(_) => context.events.note(format!(
                 "host: the cache {} is not at {}, but only where its variable says",
                 cache.name, cache.path
             )),
         }
-        caches.push((cache.name.clone(), folder.display().to_string()));
+        caches.push((cache.name.clone(), directory.display().to_string()));
     }
     Ok(caches)
 }
 
 fn find_bash(environment: &Environment) -> Option<String> {
     let path = environment.get("PATH").unwrap_or_default();
-    let mut candidates = path.split(':').chain(["/bin"]).map(|folder| Path::new(folder).join("bash"));
+    let mut candidates = path.split(':').chain(["/bin"]).map(|directory| Path::new(directory).join("bash"));
     candidates.find(|bash| bash.is_absolute() && bash.is_file()).map(|bash| bash.display().to_string())
 }
 
@@ -94,8 +94,8 @@ impl HostCaches {
         let Some(base) = cache.base.clone() else { return Ok(()) };
         let caches = self.clone();
         let opening = blocking(move || {
-            let lock = if caches.folder().join(&base).exists() { Some(caches.open(&base)?) } else { None };
-            Ok((caches.folder().canonicalize()?, base, lock))
+            let lock = if caches.directory().join(&base).exists() { Some(caches.open(&base)?) } else { None };
+            Ok((caches.directory().canonicalize()?, base, lock))
         });
         let (top, base, _lock) = opening.await.map_err(|error| FaultKind::Disk.io("cannot open a cache", &error))?;
         let path = |key: &str| top.join(key).display().to_string();

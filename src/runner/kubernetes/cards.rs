@@ -21,8 +21,8 @@ pub async fn of_pod(
     pod: &Arc<RunningPod>,
     told: &str,
 ) -> Result<Option<JobCards>, Fault> {
-    let Some(plan) = &job.site.devices else { return Ok(None) };
-    let privileged = job.site.container.options.host.privileged;
+    let Some(plan) = &job.runner_plan.devices else { return Ok(None) };
+    let privileged = job.runner_plan.container.options.host.privileged;
     let mut pool = Pool::find_with_retries(&plan.kind, None, &**pod).await?;
     pool.cards = allotted(&pool.cards, told, job.cards, privileged).map_err(|why| FaultKind::Device.because(why))?;
     // The cluster has chosen them, and inside a pod their ids may not be the machine's.

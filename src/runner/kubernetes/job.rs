@@ -40,7 +40,7 @@ pub struct SubmittedJob {
     pub name: String,
     pub cluster: Cluster,
     pub context: Context,
-    pub site: Arc<RunnerPlan>,
+    pub runner_plan: Arc<RunnerPlan>,
     /// How many cards it asks for.
     pub cards: usize,
     /// Set if Kueue, and not jobrun, decides when the Job makes its pod.
@@ -93,10 +93,10 @@ impl SubmittedJob {
             follow(self.cluster.api::<Job>(), watcher::Config::default().fields(&format!("metadata.name={name}")));
         let following_pod = pods.try_for_each({
             let latest = self.pod.clone();
-            let site = self.site.clone();
+            let runner_plan = self.runner_plan.clone();
             let loss = loss.clone();
             move |seen| {
-                seen.end(&site).into_iter().for_each(|cause| loss.declare(cause));
+                seen.end(&runner_plan).into_iter().for_each(|cause| loss.declare(cause));
                 latest.send_replace(Some(seen));
                 ok(())
             }
@@ -119,8 +119,8 @@ impl SubmittedJob {
 
     /// Lets the Job make its pod, and waits until that runs.
     pub async fn place_pod(&self, start_timeout: Duration) -> Result<Placed, Fault> {
-        let Self { name, site, pod, queue, .. } = self;
-        let mut card_wait = site.devices.as_ref().map(|_| self.context.events.card_wait());
+        let Self { name, runner_plan, pod, queue, .. } = self;
+        let mut card_wait = runner_plan.devices.as_ref().map(|_| self.context.events.card_wait());
         if queue.is_none() {
             self.cluster.change(name, json!({"spec": {"suspend": false}})).await?;
         }
@@ -130,7 +130,7 @@ impl SubmittedJob {
         let mut placed = None;
         let mut left_queue = asked;
         // The cluster's reasons for the wait: all so far, and the last as it goes into a message.
-        let mut said = HashSet::new();
+        let mut reasons_told = HashSet::new();
         let mut why = String::new();
         loop {
             let mut reasons = Vec::new();
@@ -139,14 +139,14 @@ impl SubmittedJob {
                 _ = every.tick() => reasons = self.complaints().await?,
             }
             if let Some(seen) = changes.borrow_and_update().as_ref() {
-                seen.obstacle(site).map_or(Ok(()), Err)?;
+                seen.obstacle(runner_plan).map_or(Ok(()), Err)?;
                 if placed.is_none() && seen.node().is_some() {
                     placed = Some(Instant::now());
                     drop(card_wait.take());
                 }
                 if let (true, Some(node), Some(since)) = (seen.is_running(), seen.node(), placed) {
-                    for ((cache, _), said) in copied_caches(site).zip(seen.init_messages(COPIER)) {
-                        CopyResult::parse(&said).tell(cache, &self.context.events);
+                    for ((cache, _), words) in copied_caches(runner_plan).zip(seen.init_messages(COPIER)) {
+                        CopyResult::parse(&words).tell(cache, &self.context.events);
                     }
                     let containers =
                         seen.object.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
@@ -164,12 +164,12 @@ impl SubmittedJob {
             reasons.extend(held_by.map(|queue| format!("Kueue has not admitted the Job from the queue {queue}")));
             for reason in reasons {
                 why = format!(": {reason}");
-                if said.insert(reason) {
+                if reasons_told.insert(reason) {
                     self.context.events.note(format!("pod: waiting for the cluster{why}"));
                 }
             }
             let is_queued = placed.is_none() && (held_by.is_some() || is_queue(&why));
-            let (kind, since, limit, key) = match &site.devices {
+            let (kind, since, limit, key) = match &runner_plan.devices {
                 Some(devices) if is_queued => {
                     left_queue = Instant::now();
                     (FaultKind::Device, asked, devices.wait, "devices.wait")
@@ -212,7 +212,7 @@ impl SubmittedJob {
                 Some("Failed") if message.starts_with("Failed to pull image") => {
                     failed_pulls += event.count.unwrap_or(1).unsigned_abs();
                     if failed_pulls >= PULL_TRIES || image::is_refusal(&message) {
-                        let image = &self.site.container.image;
+                        let image = &self.runner_plan.container.image;
                         return Err(FaultKind::Image.because(format!("cannot pull {image}: {message}")));
                     }
                     complaints.push(message);

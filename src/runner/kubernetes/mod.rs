@@ -85,7 +85,7 @@ impl KubernetesRunner {
     pub async fn connect(config: &ClusterConfig, context: Context) -> Result<Self, Fault> {
         let cluster = Cluster::connect(&config.address, context.plan.config.limits.idle).await?;
         context.events.note(format!("cluster: Kubernetes {} at {}", cluster.version, cluster.name()));
-        context.enter(Backend::Cluster(cluster.clone())).await?;
+        context.enter(Backend::Cluster(cluster.clone().into())).await?;
         let loss = context.loss.clone();
         let runner = Self {
             context,
@@ -108,10 +108,10 @@ impl KubernetesRunner {
         self.tasks.lock().unwrap().spawn(work)
     }
 
-    async fn plan_submission(&self, site: &RunnerPlan, hiding: &Hiding) -> Result<Submission, Fault> {
-        let plan = JobManifest::with_hiding(&self.context.plan, site, &self.config, hiding);
+    async fn plan_submission(&self, runner_plan: &RunnerPlan, hiding: &Hiding) -> Result<Submission, Fault> {
+        let plan = JobManifest::with_hiding(&self.context.plan, runner_plan, &self.config, hiding);
         let plan = plan.map_err(|why| FaultKind::Engine.because(why))?;
-        if !site.caches.is_empty() && self.config.caches.is_none() {
+        if !runner_plan.caches.is_empty() && self.config.caches.is_none() {
             self.context.events.note("pod: the runner has no `caches`, so the job's go with the pod");
         }
         let admission = self.cluster.preview_admission(&plan.job).await;
@@ -128,7 +128,7 @@ impl KubernetesRunner {
     /// Creates the Job, starts to follow what happens to it, and joins the concurrency group.
     async fn submit(
         &self,
-        site: &Arc<RunnerPlan>,
+        runner_plan: &Arc<RunnerPlan>,
         submission: Submission,
     ) -> Result<(SubmittedJob, AbortHandle), Outcome> {
         let Submission { manifest, cards, queue } = submission;
@@ -140,13 +140,13 @@ impl KubernetesRunner {
             name,
             cluster: self.cluster.clone(),
             context: self.context.clone(),
-            site: site.clone(),
+            runner_plan: runner_plan.clone(),
             cards,
             queue,
             pod: Default::default(),
         };
         let following = self.until_halt(job.follow(self.context.loss.clone()));
-        if let Some(group) = &site.group {
+        if let Some(group) = &runner_plan.group {
             self.context.join_group(&self.cluster, group, began.as_millisecond()).await?;
         }
         Ok((job, following))
@@ -155,24 +155,24 @@ impl KubernetesRunner {
     /// Submits a Job, lets it make its pod once the sources are here, and attaches to that.
     async fn launch(
         &self,
-        site: &Arc<RunnerPlan>,
+        runner_plan: &Arc<RunnerPlan>,
         hiding: &Hiding,
         sources: Shared<PendingSources<'_>>,
     ) -> Result<Launched, Outcome> {
         let submitting = async {
-            let submission = self.plan_submission(site, hiding).await?;
+            let submission = self.plan_submission(runner_plan, hiding).await?;
             if submission.queue.is_some() {
                 // Kueue would start the pod, with its cards, while the sources are still fetched.
                 sources.clone().await?;
             }
-            self.submit(site, submission).await
+            self.submit(runner_plan, submission).await
         };
         let (_, (job, following)) = tokio::try_join!(sources.clone(), submitting)?;
 
-        let card_wait = site.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
+        let card_wait = runner_plan.devices.as_ref().map_or(Duration::ZERO, |devices| devices.wait);
         let _pause = self.context.clock.pause(self.config.start_timeout + card_wait);
         let placed = job.place_pod(self.config.start_timeout).await?;
-        let pod = RunningPod::attach(&self.cluster, &placed.pod, &self.context.keeper(site, true)).await?;
+        let pod = RunningPod::attach(&self.cluster, &placed.pod, &self.context.keeper(runner_plan, true)).await?;
         Ok(Launched { job, following, placed, pod: Arc::new(pod) })
     }
 
@@ -184,37 +184,37 @@ impl KubernetesRunner {
 
     /// A pod holds its cards from its start, so one without cards copies the caches first. That takes a claim: with a
     /// directory on each node, the node is not known yet.
-    fn site_for_copies(&self, site: &RunnerPlan) -> Option<Arc<RunnerPlan>> {
+    fn runner_plan_for_copies(&self, runner_plan: &RunnerPlan) -> Option<Arc<RunnerPlan>> {
         let has_claim = matches!(self.config.caches, Some(CacheStore::Claim(_)));
-        let is_needed = has_claim && site.devices.is_some() && copied_caches(site).next().is_some();
-        is_needed.then(|| Arc::new(RunnerPlan { devices: None, ..site.clone() }))
+        let is_needed = has_claim && runner_plan.devices.is_some() && copied_caches(runner_plan).next().is_some();
+        is_needed.then(|| Arc::new(RunnerPlan { devices: None, ..runner_plan.clone() }))
     }
 
     /// Makes the pod the job's.
-    fn adopt(&self, site: &RunnerPlan, placed: &Placed, pod: &Arc<RunningPod>) {
+    fn adopt(&self, runner_plan: &RunnerPlan, placed: &Placed, pod: &Arc<RunningPod>) {
         self.pod.get_or_init(|| pod.clone());
         self.until_halt(keep_alive(pod.clone(), self.context.loss.clone()));
         let events = &self.context.events;
         events.note(format!(
             "pod: {} on {}, with {}; its entrypoint is not run",
-            placed.pod, placed.node, site.container.image
+            placed.pod, placed.node, runner_plan.container.image
         ));
-        let may_lack_caches = site.container.user.is_none() && pod.identity.uid != 0;
+        let may_lack_caches = runner_plan.container.user.is_none() && pod.identity.uid != 0;
         if self.config.caches.is_some() && may_lack_caches && pod.identity.owns_cache.contains(&false) {
             events.warn("the image's user does not own the caches; `container.user` with its id would hand them over");
         }
     }
 
-    async fn send_workspace(&self, site: &RunnerPlan, pod: &RunningPod, layers: &[Layer]) -> Result<(), Fault> {
+    async fn send_workspace(&self, runner_plan: &RunnerPlan, pod: &RunningPod, layers: &[Layer]) -> Result<(), Fault> {
         if !layers.is_empty() {
-            pod.upload(&site.container.workdir, layers, site.mounted_in_workspace()).await?;
+            pod.upload(&runner_plan.container.workdir, layers, runner_plan.mounted_in_workspace()).await?;
             self.context.events.note("workspace: sent through the API");
         }
         Ok(())
     }
 
-    async fn describe(&self, site: &RunnerPlan, pod: &RunningPod) -> Result<PodFacts, Fault> {
-        let variable = site.runtime_variable().unwrap_or("jr_none");
+    async fn describe(&self, runner_plan: &RunnerPlan, pod: &RunningPod) -> Result<PodFacts, Fault> {
+        let variable = runner_plan.runtime_variable().unwrap_or("jr_none");
         let described = pod.ask(&Program::new().set("variable", variable).then(scripts::DESCRIBE_POD)).await?;
         let mut lines = described.lines();
         let mut host = self.host();
@@ -222,7 +222,7 @@ impl KubernetesRunner {
             host.arch = arch.to_owned();
             host.cpus = cpus;
         }
-        let cpu_limit = site.container.options.host.nano_cpus.unsigned_abs().div_ceil(1_000_000_000) as usize;
+        let cpu_limit = runner_plan.container.options.host.nano_cpus.unsigned_abs().div_ceil(1_000_000_000) as usize;
         if cpu_limit > 0 {
             host.cpus = cpu_limit;
         }
@@ -252,26 +252,32 @@ impl Runner for KubernetesRunner {
         HostFacts { os: "linux".into(), arch: arch.into(), cpus: 1, container: true }
     }
 
-    async fn start(&self, site: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
+    async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let sources = futures::FutureExt::shared(sources);
-        let mut mounts = NodeMounts::new(&site, &self.config, &self.context.home).await?;
-        if let Some(copying) = self.site_for_copies(&site) {
+        let mut mounts = NodeMounts::new(&runner_plan, &self.config, &self.context.home).await?;
+        if let Some(copying) = self.runner_plan_for_copies(&runner_plan) {
             self.discard(self.launch(&copying, &mounts.hiding, sources.clone()).await?).await?;
         }
-        let mut launched = self.launch(&site, &mounts.hiding, sources.clone()).await?;
+        let mut launched = self.launch(&runner_plan, &mounts.hiding, sources.clone()).await?;
         if mounts.hide_what_is_seen(&launched.pod, &launched.placed.node).await? {
             self.context.events.note("pod: its mounts show jobrun's own files, so a pod that hides them replaces it");
             self.discard(launched).await?;
-            launched = self.launch(&site, &mounts.hiding, sources.clone()).await?;
+            launched = self.launch(&runner_plan, &mounts.hiding, sources.clone()).await?;
         }
         self.mounts.get_or_init(|| mounts);
         let Launched { job, placed, pod, .. } = launched;
-        self.adopt(&site, &placed, &pod);
+        self.adopt(&runner_plan, &placed, &pod);
         let layers = sources.await?;
         let _pause = self.context.clock.pause(self.config.start_timeout);
-        let (facts, ()) = tokio::try_join!(self.describe(&site, &pod), self.send_workspace(&site, &pod, &layers))?;
+        let (facts, ()) =
+            tokio::try_join!(self.describe(&runner_plan, &pod), self.send_workspace(&runner_plan, &pod, &layers))?;
         let cards = cards::of_pod(&job, &placed, &pod, &facts.told_cards).await?;
-        Ok(StartedJob { executor: Arc::new(PodExecutor { site, pod }), host: facts.host, image: placed.image, cards })
+        Ok(StartedJob {
+            executor: Arc::new(PodExecutor { runner_plan, pod }),
+            host: facts.host,
+            image: placed.image,
+            cards,
+        })
     }
 
     /// The Job goes here already, since a pending pod must leave the queue and a newer run waits for that.

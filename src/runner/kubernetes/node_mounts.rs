@@ -25,8 +25,8 @@ pub struct NodeMounts {
 }
 
 impl NodeMounts {
-    pub async fn new(site: &RunnerPlan, cluster: &ClusterConfig, home: &Home) -> Result<Self, Fault> {
-        let binds = site.container.options.binds();
+    pub async fn new(runner_plan: &RunnerPlan, cluster: &ClusterConfig, home: &Home) -> Result<Self, Fault> {
+        let binds = runner_plan.container.options.binds();
         if binds.is_empty() {
             return Ok(Self::default());
         }
@@ -36,10 +36,10 @@ impl NodeMounts {
             _ => None,
         };
         own_files.paths.extend(store.clone());
-        let mut exposed = own_files.exposed_by(site, binds, Vec::new()).await?;
+        let mut exposed = own_files.exposed_by(runner_plan, binds, Vec::new()).await?;
         let mut hiding = Hiding::default();
         // The kubelet makes the store for a job that has caches, so there is no need to look for it.
-        if !site.caches.is_empty() {
+        if !runner_plan.caches.is_empty() {
             let stores = exposed.extract_if(.., |place| Some(&place.on_host) == store.as_ref());
             hiding
                 .covers

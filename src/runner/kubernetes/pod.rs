@@ -61,7 +61,7 @@ impl RunningPod {
         let mut shell = process(cluster.call("attach to the pod on", || pods.attach(name, &streams)).await?);
         shell.stdin.write_all(b"\n").await.ok();
         let Process { stdin, mut output, .. } = shell.run(keeper).await;
-        let greeting = first_line(&mut output).await.unwrap_or_else(|complaint| complaint);
+        let greeting = first_line(&mut output).await.unwrap_or_else(|stderr| stderr);
         let unusable = || FaultKind::Engine.because(format!("the pod's shell did not start: {greeting}"));
         let identity = Identity::parse(&greeting).ok_or_else(unusable)?;
         let ended = CancellationToken::new();
@@ -116,9 +116,9 @@ impl RunningPod {
     }
 
     /// `left_out` are the places in the workspace where the job has other mounts.
-    pub async fn upload(&self, folder: &str, layers: &[Layer], left_out: Vec<PathBuf>) -> Result<(), Fault> {
+    pub async fn upload(&self, directory: &str, layers: &[Layer], left_out: Vec<PathBuf>) -> Result<(), Fault> {
         let mut shell =
-            self.shell().await?.run(&Program::new().set("folder", folder).then(scripts::UNPACK_WORKSPACE)).await;
+            self.shell().await?.run(&Program::new().set("directory", directory).then(scripts::UNPACK_WORKSPACE)).await;
         let no_tar = |_| FaultKind::Image.because("the image has no `tar`, which a pod needs to take the sources");
         first_line(&mut shell.output).await.map_err(no_tar)?;
         let mut stdin = std::mem::replace(&mut shell.stdin, Box::pin(tokio::io::sink()));
@@ -129,13 +129,13 @@ impl RunningPod {
             packed
         };
         let mut unpacking = std::pin::pin!(shell.finish());
-        let (said, complaint) = tokio::select! {
+        let (stdout, stderr) = tokio::select! {
             packed = sending => packed.map(|()| unpacking)?.await,
             early = &mut unpacking => early,
         };
-        let kind = if complaint.contains("No space left") { FaultKind::Disk } else { FaultKind::Engine };
-        let why = complaint.lines().next().unwrap_or("the connection broke off");
-        if said == "done" { Ok(()) } else { Err(kind.because(format!("cannot send the workspace: {why}"))) }
+        let kind = if stderr.contains("No space left") { FaultKind::Disk } else { FaultKind::Engine };
+        let why = stderr.lines().next().unwrap_or("the connection broke off");
+        if stdout == "done" { Ok(()) } else { Err(kind.because(format!("cannot send the workspace: {why}"))) }
     }
 }
 
@@ -153,22 +153,22 @@ impl Shell for RunningPod {
 
 /// A pod has one user, so every program runs as that.
 pub struct PodExecutor {
-    pub site: Arc<RunnerPlan>,
+    pub runner_plan: Arc<RunnerPlan>,
     pub pod: Arc<RunningPod>,
 }
 
 #[async_trait]
 impl Executor for PodExecutor {
     fn workspace(&self) -> &str {
-        &self.site.container.workdir
+        &self.runner_plan.container.workdir
     }
 
     fn is_host_path(&self, path: &str) -> bool {
-        self.site.is_host_path(path)
+        self.runner_plan.is_host_path(path)
     }
 
     async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {
-        Ok(ExecContext::in_container(&self.site, &[], None, &self.pod.identity, "/bin/sh"))
+        Ok(ExecContext::in_container(&self.runner_plan, &[], None, &self.pod.identity, "/bin/sh"))
     }
 
     async fn shell(&self, _: &ExecUser, _: Option<Mark>) -> Result<Process, Fault> {

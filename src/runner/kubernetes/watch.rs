@@ -93,18 +93,18 @@ impl Seen<Pod> {
     }
 
     /// Why the pod will never start.
-    pub fn obstacle(&self, site: &RunnerPlan) -> Option<Fault> {
+    pub fn obstacle(&self, runner_plan: &RunnerPlan) -> Option<Fault> {
         self.states().filter_map(|state| state.waiting.as_ref()).find_map(|waiting| {
             let reason = waiting.reason.as_deref()?;
-            let said = with_message(waiting.reason.as_deref(), waiting.message.as_deref());
+            let words = with_message(waiting.reason.as_deref(), waiting.message.as_deref());
             match reason {
                 // The pod's events tell whether another try can help.
                 "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => None,
                 _ if reason.contains("Image") => {
-                    Some(FaultKind::Image.because(format!("cannot pull {}: {said}", site.container.image)))
+                    Some(FaultKind::Image.because(format!("cannot pull {}: {words}", runner_plan.container.image)))
                 }
                 _ if reason.ends_with("Error") => {
-                    Some(FaultKind::Engine.because(format!("the pod cannot start: {said}")))
+                    Some(FaultKind::Engine.because(format!("the pod cannot start: {words}")))
                 }
                 _ => None,
             }
@@ -112,24 +112,24 @@ impl Seen<Pod> {
     }
 
     /// Why the pod has ended or is being ended, if its state says so.
-    pub fn end(&self, site: &RunnerPlan) -> Option<Outcome> {
+    pub fn end(&self, runner_plan: &RunnerPlan) -> Option<Outcome> {
         let status = self.object.status.clone().unwrap_or_default();
         let last = self.states().filter_map(|state| state.terminated.as_ref()).last();
         let is_over = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
-        let said = with_message(status.reason.as_deref(), status.message.as_deref());
+        let words = with_message(status.reason.as_deref(), status.message.as_deref());
         let reason = match (self.condition("DisruptionTarget", "True"), last.and_then(|last| last.reason.as_deref())) {
             (Some(why), _) => format!("the pod was evicted: {why}"),
             (_, Some("OOMKilled")) => {
-                let reason = format!("the container was killed for lack of memory ({})", site.memory_limit());
+                let reason = format!("the container was killed for lack of memory ({})", runner_plan.memory_limit());
                 return Some(Outcome::Failed { code: 137, reason });
             }
             (_, Some("StartError")) => {
-                let image = &site.container.image;
+                let image = &runner_plan.container.image;
                 let why = last?.message.as_deref().unwrap_or_default();
                 let kind = if why.contains("/bin/sh") { FaultKind::Image } else { FaultKind::Engine };
                 return Some(kind.because(format!("cannot run /bin/sh in the image {image}: {why}")).into());
             }
-            _ if is_over && !said.is_empty() => format!("the cluster ended the pod: {said}"),
+            _ if is_over && !words.is_empty() => format!("the cluster ended the pod: {words}"),
             _ if is_over => {
                 let words = last.and_then(|last| last.message.as_deref()?.lines().next());
                 with_message(Some("the pod ended, and not by jobrun"), words)

@@ -1,12 +1,12 @@
 # shellcheck shell=sh
-# Writes a checksum of the names, sizes and times of change of the files in $jr_folder, and then the end.
+# Writes a checksum of the names, sizes and times of change of the files in $jr_directory, and then the end.
 # Test reports and Python's caches are left out. If the image's tools cannot do it, no two answers are the same.
-: "${jr_fence:?}" "${jr_folder:?}" "${jr_reports=}" "${jr_report_folders=}"
+: "${jr_delimiter:?}" "${jr_directory:?}" "${jr_reports=}" "${jr_report_directories=}"
 
 jr_find() { find . -xdev \( -name __pycache__ -o -name .pytest_cache \) -prune -o "$@"; }
 
 jr_describe_others() {
-  eval "set -- $jr_reports $jr_report_folders"
+  eval "set -- $jr_reports $jr_report_directories"
   for jr_path; do
     shift
     set -- "$@" ! -path "$jr_path"
@@ -25,7 +25,7 @@ jr_describe_lookalikes() {
 }
 
 {
-  { cd "$jr_folder" && jr_describe_lookalikes && jr_describe_others; } || echo "$jr_fence"
+  { cd "$jr_directory" && jr_describe_lookalikes && jr_describe_others; } || echo "$jr_delimiter"
 } 2>/dev/null </dev/null | md5sum
-printf '\002end\001%s' "$jr_fence"
+printf '\001%s' "$jr_delimiter"
 read -r _

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# jr_enter becomes the job's script, with its mark, its variables and its folder. Needs set_mark.sh.
+# jr_enter becomes the job's script, with its mark, its variables and its directory. Needs set_mark.sh.
 : "${jr_files:?}" "${jr_mark:?}" "${jr_workdir:?}" "${jr_command:?}" "${jr_uid:?}"
 : "${jr_script=}" "${jr_prelude=}" "${jr_env=}" "${jr_path=}" "${jr_git=}" "${jr_unusual_env=}"
 

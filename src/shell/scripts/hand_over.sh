@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Gives $jr_tops, and $jr_trees with all that is in them, to $jr_owner. It runs in a container that
-# has none of the job's mounts, so it cannot reach a folder of the host.
+# has none of the job's mounts, so it cannot reach a directory of the host.
 : "${jr_owner:?}" "${jr_tops=}" "${jr_trees=}"
 
 eval "set -- $jr_tops"

@@ -14,7 +14,7 @@ done </proc/self/status
 jr_owned=:
 eval "set -- $jr_caches"
 for jr_cache; do
-  # The folder's time tells eviction when the cache was last used.
+  # The directory's time tells eviction when the cache was last used.
   touch -c "$jr_cache" 2>/dev/null
   # shellcheck disable=SC3067 # dash, busybox and bash all have -O
   if [ -O "$jr_cache" ]; then jr_owned=${jr_owned}y; else jr_owned=${jr_owned}n; fi

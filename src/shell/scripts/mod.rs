@@ -1,6 +1,6 @@
 //! The text of each script. The first lines of its file say what it does.
 
-/// A container's folder for scripts. It is in memory, so that a phase can be started and reported on when the disk is full.
+/// A container's directory for scripts. It is in memory, so that a phase can be started and reported on when the disk is full.
 pub const CONTROL: &str = "/jobrun";
 
 /// Where the host's driver is mounted if nothing else brings it. `enter.sh` puts it on the search paths.

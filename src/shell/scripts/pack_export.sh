@@ -1,16 +1,16 @@
 # shellcheck shell=sh
-# Writes a tar of what the globs in $jr_patterns match in $jr_folder. Then come the marker, how it ended, and the marker.
-: "${jr_fence:?}" "${jr_folder:?}" "${jr_patterns:?}"
+# Writes a tar of what the globs in $jr_patterns match in $jr_directory. Then come the marker, how it ended, and the marker.
+: "${jr_delimiter:?}" "${jr_directory:?}" "${jr_patterns:?}"
 
 jr_end() {
-  printf '\001%s%s %s\001%s' "$jr_fence" "$1" "$2" "$jr_fence"
+  printf '\001%s%s %s\001%s' "$jr_delimiter" "$1" "$2" "$jr_delimiter"
   read -r _
   exit
 }
 
 command -v tar >/dev/null || jr_end no-tar
 unset CDPATH TAR_OPTIONS TAPE
-cd -P "$jr_folder" || jr_end missing "$jr_folder"
+cd -P "$jr_directory" || jr_end missing "$jr_directory"
 jr_top=$(pwd -P)
 
 eval "set -- $jr_patterns"

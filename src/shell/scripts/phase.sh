@@ -3,10 +3,10 @@
 #
 # stdout: all that the phase writes, then the marker, then what it left in the background writes.
 # stderr: fields, each ended by the marker, in the order of `Report`.
-: "${jr_files:?}" "${jr_fence:?}" "${jr_workspace:?}" "${jr_in_container:?}" "${jr_mark:?}" "${jr_may_leave_processes:?}"
+: "${jr_files:?}" "${jr_delimiter:?}" "${jr_workspace:?}" "${jr_in_container:?}" "${jr_mark:?}" "${jr_may_leave_processes:?}"
 
 jr_marker() {
-  printf '\001%s' "$jr_fence"
+  printf '\001%s' "$jr_delimiter"
 }
 
 jr_count_memory_kills() {

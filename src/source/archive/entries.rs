@@ -85,9 +85,9 @@ fn place(entry: &mut tar::Entry<impl Read>, tree: &mut Tree, strip: u32) -> Resu
     let Some(path) = stripped(&name, strip)? else { return Ok(false) };
     let target = entry.link_name_bytes().unwrap_or_default().into_owned();
     match kind {
-        EntryType::Directory => tree.folder(path, stamp)?,
-        // The oldest format marks a folder only by its name.
-        EntryType::Regular if name.ends_with(b"/") => tree.folder(path, stamp)?,
+        EntryType::Directory => tree.directory(path, stamp)?,
+        // The oldest format marks a directory only by its name.
+        EntryType::Regular if name.ends_with(b"/") => tree.directory(path, stamp)?,
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             tree.file(path, stamp, entry.size(), kind.is_gnu_sparse(), entry)?;
         }

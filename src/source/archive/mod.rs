@@ -17,7 +17,7 @@ use entries::Unpacked;
 pub use entries::Unpacking;
 use error::ArchiveError;
 
-/// Unpacks `input` into the folder `root`, which must not exist yet. After an error, what was
+/// Unpacks `input` into the directory `root`, which must not exist yet. After an error, what was
 /// written is left for the caller to remove.
 pub fn unpack(input: impl Read + Send, root: &Path, how: Unpacking) -> Result<Unpacked, ArchiveError> {
     std::thread::scope(|scope| {

@@ -17,9 +17,9 @@ use crate::base::files::{make_fifo, remove, set_modified};
 
 const PLENTY: Unpacking = Unpacking { strip: 0, max_bytes: 1 << 30, max_entries: 1 << 20 };
 
-/// Runs a script in `folder` and gives its stdout.
-fn sh(folder: &Path, script: &str) -> Vec<u8> {
-    let output = Command::new("bash").args(["-eo", "pipefail", "-c", script]).current_dir(folder).output().unwrap();
+/// Runs a script in `directory` and gives its stdout.
+fn sh(directory: &Path, script: &str) -> Vec<u8> {
+    let output = Command::new("bash").args(["-eo", "pipefail", "-c", script]).current_dir(directory).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }
@@ -32,7 +32,7 @@ fn picture(root: &Path) -> BTreeMap<PathBuf, String> {
             true => hex::encode(<sha2::Sha256 as sha2::Digest>::digest(fs::read(path).unwrap())),
             false => format!("{:?}", fs::read_link(path).ok()),
         };
-        // A folder that has no entry of its own gets the time of unpacking.
+        // A directory that has no entry of its own gets the time of unpacking.
         let time = (found.mtime() < 1_700_000_000).then(|| (found.mtime(), found.mtime_nsec()));
         format!("{:o} {time:?} x{} {content}", found.mode(), found.nlink())
     };
@@ -58,15 +58,15 @@ fn random_tree(rng: &mut fastrand::Rng, top: &Path) {
     let long = "long".repeat(38);
     let names = ["a", "b", "c d", "名", ".e", &long];
     fs::create_dir(top).unwrap();
-    let mut folders = vec![top.to_owned()];
+    let mut directories = vec![top.to_owned()];
     let mut files = Vec::<PathBuf>::new();
     for _ in 0..rng.usize(1..40) {
-        let path = rng.choice(&folders).unwrap().join(rng.choice(names).unwrap());
+        let path = rng.choice(&directories).unwrap().join(rng.choice(names).unwrap());
         if path.symlink_metadata().is_ok() || path.as_os_str().len() > 700 {
             continue;
         }
         match rng.u8(..10) {
-            0..=2 => folders.extend(fs::create_dir(&path).map(|()| path)),
+            0..=2 => directories.extend(fs::create_dir(&path).map(|()| path)),
             3 => symlink(rng.choice(["a", "../b", "/nowhere//x", &long]).unwrap(), &path).unwrap(),
             4 if !files.is_empty() => fs::hard_link(rng.choice(&files).unwrap(), &path).unwrap(),
             5 if rng.u8(..4) == 0 => make_fifo(&path).unwrap(),
@@ -142,8 +142,8 @@ fn later_entries_replace_earlier_ones_of_any_kind() {
     let archive = handmade(&[
         (Regular, "was-file", "x"),
         (Directory, "was-file", ""),
-        (Directory, "was-folder", ""),
-        (Regular, "was-folder", "y"),
+        (Directory, "was-directory", ""),
+        (Regular, "was-directory", "y"),
         (Symlink, "was-link", "elsewhere"),
         (Regular, "was-link", "z"),
         (Regular, "linked", "old"),

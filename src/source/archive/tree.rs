@@ -1,6 +1,6 @@
 //! The tree being unpacked, and the rule that keeps every write inside it.
 //!
-//! Something is only ever created in a folder that this module made itself, and by a call that
+//! Something is only ever created in a directory that this module made itself, and by a call that
 //! fails rather than follow a link. Nobody else writes here meanwhile.
 
 use std::{
@@ -24,10 +24,10 @@ const LARGEST_QUEUED: u64 = 1 << 20;
 
 pub struct Tree {
     root: PathBuf,
-    /// The real folders, by their path below the root. Each gets its stamp at the end, since
-    /// writing in a folder changes its time, and its mode may forbid writing.
-    folders: HashMap<PathBuf, Option<Stamp>>,
-    /// All that is no folder.
+    /// The real directories, by their path below the root. Each gets its stamp at the end, since
+    /// writing in a directory changes its time, and its mode may forbid writing.
+    directories: HashMap<PathBuf, Option<Stamp>>,
+    /// All that is no directory.
     others: Vec<PathBuf>,
     /// The permission bits that survive the umask.
     allowed_mode: u32,
@@ -44,16 +44,16 @@ impl Tree {
         let allowed_mode = made.permissions().mode() & 0o777;
         Ok(Self {
             root: root.to_owned(),
-            folders: HashMap::from([(PathBuf::new(), None)]),
+            directories: HashMap::from([(PathBuf::new(), None)]),
             others: Vec::new(),
             allowed_mode,
             writers: Writers::start(scope, root, allowed_mode),
         })
     }
 
-    pub fn folder(&mut self, path: PathBuf, stamp: Stamp) -> Result<(), ArchiveError> {
-        self.make_folder(&path, &path)?;
-        self.folders.insert(path, Some(stamp));
+    pub fn directory(&mut self, path: PathBuf, stamp: Stamp) -> Result<(), ArchiveError> {
+        self.make_directory(&path, &path)?;
+        self.directories.insert(path, Some(stamp));
         Ok(())
     }
 
@@ -108,7 +108,7 @@ impl Tree {
         self.writers.wait_for(target)?;
         let link = self.root.join(path);
         let original = self.root.join(target);
-        let is_ours = target.parent().is_some_and(|parent| self.folders.contains_key(parent));
+        let is_ours = target.parent().is_some_and(|parent| self.directories.contains_key(parent));
         if !is_ours || original.symlink_metadata().is_err() {
             let how = format!("is a hard link to `{}`, which is not in it", target.display());
             return Err(ArchiveError::Escape { name: path.display().to_string(), how });
@@ -126,24 +126,27 @@ impl Tree {
         if let Some(missing) = self.others.iter().find(|path| self.root.join(path).symlink_metadata().is_err()) {
             return Err(ArchiveError::Deleted(missing.display().to_string()));
         }
-        let mut stamped: Vec<_> = self.folders.into_iter().filter_map(|(path, stamp)| Some((path, stamp?))).collect();
+        let mut stamped: Vec<_> =
+            self.directories.into_iter().filter_map(|(path, stamp)| Some((path, stamp?))).collect();
         // Children first, while their parents can still be entered.
         stamped.sort_by_cached_key(|(path, _)| std::cmp::Reverse(path.as_os_str().len()));
         for (path, mut stamp) in stamped {
             if path.as_os_str().is_empty() {
                 stamp.mode |= 0o700;
             }
-            File::open(self.root.join(&path)).and_then(|folder| stamp.put_on(&folder, 0)).map_err(unwritable(&path))?;
+            File::open(self.root.join(&path))
+                .and_then(|directory| stamp.put_on(&directory, 0))
+                .map_err(unwritable(&path))?;
         }
         Ok(())
     }
 
-    /// Prepares `path` for something that is not a folder. A later entry replaces an earlier one.
+    /// Prepares `path` for something that is not a directory. A later entry replaces an earlier one.
     fn make_room(&mut self, path: &Path) -> Result<(), ArchiveError> {
         let parent = path.parent().ok_or_else(|| ArchiveError::Corrupt("a file has no name".into()))?;
-        self.make_folder(parent, path)?;
+        self.make_directory(parent, path)?;
         self.writers.wait_for(path)?;
-        if self.folders.remove(path).is_some() {
+        if self.directories.remove(path).is_some() {
             self.writers.wait()?;
             fs::remove_dir(self.root.join(path)).map_err(unwritable(path))?;
         }
@@ -151,9 +154,10 @@ impl Tree {
         Ok(())
     }
 
-    /// Makes `folder` and what is missing above it, on behalf of the entry `entry`.
-    fn make_folder(&mut self, folder: &Path, entry: &Path) -> Result<(), ArchiveError> {
-        let missing: Vec<&Path> = folder.ancestors().take_while(|above| !self.folders.contains_key(*above)).collect();
+    /// Makes `directory` and what is missing above it, on behalf of the entry `entry`.
+    fn make_directory(&mut self, directory: &Path, entry: &Path) -> Result<(), ArchiveError> {
+        let missing: Vec<&Path> =
+            directory.ancestors().take_while(|above| !self.directories.contains_key(*above)).collect();
         for path in missing.into_iter().rev() {
             self.writers.wait_for(path)?;
             let place = self.root.join(path);
@@ -164,7 +168,7 @@ impl Tree {
                         let how = format!("would be written through the link `{}`", path.display());
                         return Err(ArchiveError::Escape { name: entry.display().to_string(), how });
                     }
-                    // A real folder is one of ours under another letter case.
+                    // A real directory is one of ours under another letter case.
                     if !found.is_dir() {
                         if path != entry {
                             return Err(unwritable(entry)(io::ErrorKind::NotADirectory.into()));
@@ -174,7 +178,7 @@ impl Tree {
                 }
                 made => made.map_err(unwritable(entry))?,
             }
-            self.folders.insert(path.to_owned(), None);
+            self.directories.insert(path.to_owned(), None);
         }
         Ok(())
     }

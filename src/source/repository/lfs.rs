@@ -44,7 +44,7 @@ pub async fn refuse_pointers(git: &Git<'_>, has_submodules: bool) -> Result<(), 
     )))
 }
 
-/// Whether a cached checkout may have pointers. The first release cached those too.
+/// Whether a cached checkout may have pointers. 0.1.0 cached those too.
 pub async fn was_left_out(checkout: &Path) -> bool {
     let attributes = tokio::fs::read_to_string(checkout.join(".gitattributes")).await.unwrap_or_default();
     attributes.contains("filter=lfs") && tokio::fs::metadata(checkout.join(".git/lfs")).await.is_err()

@@ -61,8 +61,8 @@ impl Fetcher {
             entry.withdraw().await.map_err(unwritable)?;
             return Ok(None);
         }
-        let folder = entry.tree();
-        blocking(move || remove_what_a_kill_left(&folder)).await.map_err(unwritable)?;
+        let directory = entry.tree();
+        blocking(move || remove_what_a_kill_left(&directory)).await.map_err(unwritable)?;
         // git keeps a repository whole through a kill, but not through a power cut.
         entry.publish(metadata.content, None, metadata.bytes).await.map_err(unwritable)?;
         Ok(Some(entry))
@@ -110,7 +110,7 @@ pub(super) async fn copy_from_mirror(
     depth: Option<&str>,
 ) -> Result<bool, FetchError> {
     let from = mirror.tree();
-    let objects = git.folder.join(".git/objects");
+    let objects = git.directory.join(".git/objects");
     if depth.is_none() {
         // With the objects in place, the fetch has nothing to pack. git never changes such a file.
         blocking(move || link_files(&from.join("objects"), &objects)).await.map_err(unwritable)?;

@@ -76,7 +76,7 @@ impl Fetcher {
         let _lock = self.lock_for_fetch(plan, &key).await?;
         let entry = cache.begin(&key).await.map_err(unwritable)?;
         let git = self.git(plan, &url, make_room(&entry.tree(), plan).await?);
-        tokio::fs::create_dir(&git.folder).await.map_err(unwritable)?;
+        tokio::fs::create_dir(&git.directory).await.map_err(unwritable)?;
         git.run(&["init", "--quiet", "--template="]).await?;
         let offer = ask(&git, plan, wanted, self.pull_request).await?;
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
@@ -115,9 +115,9 @@ impl Fetcher {
             && http::is_url(&url)
             && let Some(login) = http::login_prefix(&url)
         {
-            let folder = git.folder.join(".git");
+            let directory = git.directory.join(".git");
             let login = login.to_owned();
-            blocking(move || remove_login(&folder, &login)).await.map_err(unwritable)?;
+            blocking(move || remove_login(&directory, &login)).await.map_err(unwritable)?;
         }
         let public_url = if http::is_url(&url) { http::shown(&url) } else { url };
         git.run(&["config", "--", "remote.origin.url", &public_url]).await?;
@@ -197,9 +197,9 @@ async fn finish(
 }
 
 /// git gives a submodule with a relative URL the login of its parent, and writes that down.
-fn remove_login(git_folder: &std::path::Path, prefix: &str) -> std::io::Result<()> {
+fn remove_login(git_directory: &std::path::Path, prefix: &str) -> std::io::Result<()> {
     let scheme = &prefix[..prefix.find("//").map_or(0, |at| at + 2)];
-    for entry in WalkDir::new(git_folder) {
+    for entry in WalkDir::new(git_directory) {
         let entry = entry?;
         if entry.file_name() == "config" && entry.file_type().is_file() {
             fs::write(entry.path(), fs::read_to_string(entry.path())?.replace(prefix, scheme))?;

@@ -31,7 +31,7 @@ pub struct Group {
 
 /// What the rules made of one changed file. Each rule is given by its place.
 #[derive(Debug, Default, Serialize)]
-pub struct Verdict {
+pub struct FileEffect {
     pub file: String,
     pub ignored_by: Option<String>,
     /// The rule by which it affects everything.
@@ -52,7 +52,7 @@ pub struct Companion {
 #[derive(Default)]
 pub struct Selection {
     pub groups: Vec<Group>,
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<FileEffect>,
     pub companions: Vec<Companion>,
     pub warnings: Vec<String>,
 }
@@ -80,7 +80,7 @@ impl Rules {
             seeds = self.every_unit(graph, &units, &suites, "anything may have changed")?;
         }
         for file in changed.iter().flat_map(|changed| &changed.paths).collect::<indexmap::IndexSet<_>>() {
-            let mut verdict = Verdict { file: file.clone(), ..Verdict::default() };
+            let mut verdict = FileEffect { file: file.clone(), ..FileEffect::default() };
             let place_in =
                 |rules: &[Rule<()>]| Some(rules.iter().find(|rule| rule.find(file).is_some())?.place.clone());
             verdict.everything_by = place_in(&self.everything);
@@ -103,7 +103,8 @@ impl Rules {
             }
             selection.verdicts.push(verdict);
         }
-        if let Some(Verdict { file, .. }) = selection.verdicts.iter().find(|verdict| verdict.everything_by.is_some()) {
+        if let Some(FileEffect { file, .. }) = selection.verdicts.iter().find(|verdict| verdict.everything_by.is_some())
+        {
             for (group, all) in self.every_unit(graph, &units, &suites, &format!("{file} affects everything"))? {
                 seeds.entry(group).or_default().extend(all);
             }
@@ -144,7 +145,7 @@ impl Rules {
     }
 }
 
-fn judge(verdict: &mut Verdict, units: &[&Rule<rules::Unit>], suites: &[&Rule<Suite>], graph: &Graph) {
+fn judge(verdict: &mut FileEffect, units: &[&Rule<rules::Unit>], suites: &[&Rule<Suite>], graph: &Graph) {
     let file = &verdict.file;
     let taken = units.iter().find_map(|rule| {
         let found = rule
@@ -182,7 +183,7 @@ fn groups(seeds: Seeds, graph: &Graph) -> Vec<Group> {
 
 impl Selection {
     fn warn_of_files_without_a_rule(&mut self) {
-        let is_taken = |verdict: &&Verdict| {
+        let is_taken = |verdict: &&FileEffect| {
             let has_no_units = verdict.unit_rule.is_some() && verdict.units.is_empty();
             verdict.ignored_by.is_some() || verdict.everything_by.is_some() || verdict.suite.is_some() || has_no_units
         };

@@ -90,7 +90,7 @@ pub enum RunnerKind {
 pub struct DockerConfig {
     /// Without one, the engine that the `docker` command would use.
     pub address: Option<String>,
-    /// A folder with `ca.pem`, and perhaps `cert.pem` and `key.pem`.
+    /// A directory with `ca.pem`, and perhaps `cert.pem` and `key.pem`.
     pub tls: Option<PathBuf>,
 }
 
@@ -110,7 +110,7 @@ impl Config {
     pub fn load(flag: Option<PathBuf>, environment: &Environment) -> Result<Self, Invalid> {
         let in_home = environment.home_directory.as_ref().map(|home| home.join(".config"));
         let own = environment.get("XDG_CONFIG_HOME").map(PathBuf::from).or(in_home);
-        let mut usual = own.into_iter().chain(["/etc".into()]).map(|folder| folder.join("jobrun/config.yml"));
+        let mut usual = own.into_iter().chain(["/etc".into()]).map(|directory| directory.join("jobrun/config.yml"));
         let given = flag.or(environment.get("JOBRUN_CONFIG").map(PathBuf::from));
         match given.or_else(|| usual.find(|path| path.exists())) {
             Some(path) => yaml::read(&Origin::Disk(path))?.decode(),
@@ -188,7 +188,7 @@ impl FromNode for RunnerConfig {
                 }
                 let tls = fields
                     .optional::<String>("tls")?
-                    .map(|folder| span.document.origin.beside(&folder).path().to_owned());
+                    .map(|directory| span.document.origin.beside(&directory).path().to_owned());
                 RunnerKind::Docker(DockerConfig { address: Some(value).filter(|address| !address.is_empty()), tls })
             }
             "kubernetes" => {

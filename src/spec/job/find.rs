@@ -1,6 +1,6 @@
 //! From the name on the command line to a file.
 //!
-//! A name is never looked up in the current folder, where a pull request could have put its own.
+//! A name is never looked up in the current directory, where a pull request could have put its own.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -20,9 +20,9 @@ pub(super) fn name_of(origin: &Origin) -> String {
 /// Every job that has a name: those in `$JOBRUN_JOBS` hide bundled ones.
 pub fn visible(environment: &Environment) -> Result<BTreeMap<String, Origin>, Invalid> {
     let mut own = Vec::new();
-    if let Some(folder) = environment.get("JOBRUN_JOBS") {
-        let listing = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        own = listing.map_err(|error| Invalid::new(format!("cannot read JOBRUN_JOBS, {folder}: {error}")))?;
+    if let Some(directory) = environment.get("JOBRUN_JOBS") {
+        let listing = fs::read_dir(&directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        own = listing.map_err(|error| Invalid::new(format!("cannot read JOBRUN_JOBS, {directory}: {error}")))?;
         own.sort();
     }
     let all = Origin::bundled_jobs().chain(own.into_iter().map(Origin::Disk));

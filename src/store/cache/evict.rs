@@ -28,34 +28,34 @@ impl Cache {
         let mut keys = HashSet::new();
         let mut entries = Vec::new();
         for name in self.names() {
-            let folder = self.folder.join(&name);
-            match metadata_in(&folder) {
+            let directory = self.directory.join(&name);
+            match metadata_in(&directory) {
                 Some(metadata) if keys.insert(name.split('.').next().unwrap_or_default().to_owned()) => {
                     let is_old =
                         jiff::Timestamp::now().as_second() - metadata.stored.as_second() > SETTLING.as_secs() as i64;
-                    if is_old && !folder.join(SETTLED).exists() {
-                        fs::write(folder.join(SETTLED), "").ok();
+                    if is_old && !directory.join(SETTLED).exists() {
+                        fs::write(directory.join(SETTLED), "").ok();
                     }
                     entries.push((
-                        folder.join(METADATA_FILE).metadata().and_then(|found| found.modified()).ok(),
+                        directory.join(METADATA_FILE).metadata().and_then(|found| found.modified()).ok(),
                         metadata,
-                        folder,
+                        directory,
                     ));
                 }
                 // It may have been finished since we looked, and then it is the newest.
-                None => drop(if_unused(&folder, |folder| metadata_in(folder).is_none() && discard(folder))),
-                Some(_) => drop(if_unused(&folder, discard)),
+                None => drop(if_unused(&directory, |directory| metadata_in(directory).is_none() && discard(directory))),
+                Some(_) => drop(if_unused(&directory, discard)),
             }
         }
         entries.sort_by_key(|(last_used, ..)| *last_used);
         let over_limit =
             entries.iter().map(|(_, metadata, _)| metadata.bytes).sum::<u64>().saturating_sub(limits.cache);
         // A cache must never be why the next run is refused for lack of room.
-        let free = if Trash::of(&self.home).is_empty() { home::free_bytes(&self.folder) } else { None };
+        let free = if Trash::of(&self.home).is_empty() { home::free_bytes(&self.directory) } else { None };
         let mut excess = over_limit.max(free.map_or(0, |free| limits.min_free.saturating_mul(2).saturating_sub(free)));
         let mut evicted = Vec::new();
-        for (_, metadata, folder) in entries {
-            if excess > 0 && if_unused(&folder, discard) {
+        for (_, metadata, directory) in entries {
+            if excess > 0 && if_unused(&directory, discard) {
                 excess = excess.saturating_sub(metadata.bytes);
                 evicted.push(metadata);
             }
@@ -64,7 +64,7 @@ impl Cache {
     }
 }
 
-/// Calls `discard` while nobody else can use the folder. Returns false if it is in use.
-fn if_unused(folder: &Path, discard: impl Fn(&Path) -> bool) -> bool {
-    lock_if_unused(folder).is_some_and(|_held| discard(folder))
+/// Calls `discard` while nobody else can use the directory. Returns false if it is in use.
+fn if_unused(directory: &Path, discard: impl Fn(&Path) -> bool) -> bool {
+    lock_if_unused(directory).is_some_and(|_held| discard(directory))
 }

@@ -1,8 +1,8 @@
-//! The source cache: `sources-v1` in jobrun's cache folder.
+//! The source cache: `sources-v1` in jobrun's cache directory.
 //!
 //! `KEY.STAMP/` is one version of one source, with its files in `tree/`. It is an entry once it has
 //! `entry.json`, which is written last and atomically; without that, and with no lock on it, it is
-//! what a killed run left. Whoever uses a folder holds a shared lock on it, and eviction needs the
+//! what a killed run left. Whoever uses a directory holds a shared lock on it, and eviction needs the
 //! exclusive one. `KEY.turn` is locked by the run that is fetching that source.
 //!
 //! `seal-1.json` has the [`Seal`] of the tree. An entry of 0.1 has none. It gets one when it is next
@@ -41,7 +41,7 @@ const SETTLED: &str = "settled";
 
 #[derive(Clone)]
 pub struct Cache {
-    folder: PathBuf,
+    directory: PathBuf,
     home: Home,
 }
 
@@ -86,7 +86,7 @@ pub struct EntryMetadata {
     pub bytes: u64,
     pub stored: Timestamp,
     boot: String,
-    /// False if the first release stored it, under the caller's umask.
+    /// False if 0.1.0 stored it, under the caller's umask.
     #[serde(default)]
     has_usual_modes: bool,
 }
@@ -94,7 +94,7 @@ pub struct EntryMetadata {
 /// One version of one source in the cache, which may not be complete yet. It is not evicted while a clone of this lives.
 #[derive(Debug, Clone)]
 pub struct CacheEntry {
-    folder: PathBuf,
+    directory: PathBuf,
     _lock: Arc<File>,
 }
 
@@ -107,24 +107,25 @@ fn boot() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
-fn metadata_in(folder: &Path) -> Option<EntryMetadata> {
-    let file = folder.join(METADATA_FILE);
+fn metadata_in(directory: &Path) -> Option<EntryMetadata> {
+    let file = directory.join(METADATA_FILE);
     let metadata: EntryMetadata = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
     // Its files were made under the same umask as this one, so only their owner can read them.
     if !metadata.has_usual_modes && file.metadata().ok()?.mode() & 0o004 == 0 {
         return None;
     }
-    ((metadata.boot == boot() || folder.join(SETTLED).exists()) && folder.join("tree").is_dir()).then_some(metadata)
+    ((metadata.boot == boot() || directory.join(SETTLED).exists()) && directory.join("tree").is_dir())
+        .then_some(metadata)
 }
 
 impl Cache {
     pub fn of(home: &Home) -> Self {
-        Self { folder: home.cache.join("sources-v1"), home: home.clone() }
+        Self { directory: home.cache.join("sources-v1"), home: home.clone() }
     }
 
     /// Newest first, for each key.
     fn names(&self) -> Vec<String> {
-        let mut names: Vec<String> = fs::read_dir(&self.folder)
+        let mut names: Vec<String> = fs::read_dir(&self.directory)
             .into_iter()
             .flatten()
             .flatten()
@@ -140,22 +141,22 @@ impl Cache {
         let key = key.clone();
         blocking(move || {
             cache.names().iter().filter(|name| name.starts_with(&key.0)).find_map(|name| {
-                let entry = CacheEntry::hold(cache.folder.join(name)).ok()??;
-                let metadata = metadata_in(&entry.folder)?;
+                let entry = CacheEntry::hold(cache.directory.join(name)).ok()??;
+                let metadata = metadata_in(&entry.directory)?;
                 // This is what "least recently used" goes by.
-                files::set_modified(&entry.folder.join(METADATA_FILE), SystemTime::now()).ok();
+                files::set_modified(&entry.directory.join(METADATA_FILE), SystemTime::now()).ok();
                 Some((entry, metadata))
             })
         })
         .await
     }
 
-    /// A new folder, which is no entry yet.
+    /// A new directory, which is no entry yet.
     pub async fn begin(&self, key: &Key) -> io::Result<CacheEntry> {
         loop {
             let name = format!("{key}.{:020}-{:08x}", Timestamp::now().as_microsecond(), fastrand::u32(..));
-            let folder = self.folder.join(name);
-            let creating = blocking(|| create_private_folder(&folder).and_then(|()| CacheEntry::hold(folder)));
+            let directory = self.directory.join(name);
+            let creating = blocking(|| create_private_directory(&directory).and_then(|()| CacheEntry::hold(directory)));
             if let Some(entry) = creating.await? {
                 return Ok(entry);
             }
@@ -172,7 +173,7 @@ impl Cache {
         let mut on_wait = Some(on_wait);
         let began = Instant::now();
         loop {
-            let path = self.folder.join(format!("{key}.turn"));
+            let path = self.directory.join(format!("{key}.turn"));
             match blocking(move || try_to_lock(&path)).await? {
                 Locking::Taken(file) => {
                     return Ok(FetchLock { _held: Some(AbortOnDropHandle::new(tokio::spawn(show_life(file)))) });
@@ -192,8 +193,8 @@ impl Cache {
     }
 }
 
-fn create_private_folder(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+fn create_private_directory(directory: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 
 enum Locking {
@@ -205,7 +206,7 @@ enum Locking {
 }
 
 fn try_to_lock(path: &Path) -> io::Result<Locking> {
-    create_private_folder(path.parent().unwrap_or(path))?;
+    create_private_directory(path.parent().unwrap_or(path))?;
     let file = File::options().append(true).create(true).open(path)?;
     if file.try_lock().is_ok() && is_still_at(&file, path) {
         return Ok(Locking::Taken(file.into()));
@@ -223,22 +224,22 @@ async fn show_life(lock: Arc<File>) {
 }
 
 impl CacheEntry {
-    fn hold(folder: PathBuf) -> io::Result<Option<Self>> {
-        let lock = match File::open(&folder) {
+    fn hold(directory: PathBuf) -> io::Result<Option<Self>> {
+        let lock = match File::open(&directory) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };
-        let is_held = lock.metadata()?.is_dir() && lock.try_lock_shared().is_ok() && is_still_at(&lock, &folder);
-        Ok(is_held.then_some(Self { folder, _lock: lock.into() }))
+        let is_held = lock.metadata()?.is_dir() && lock.try_lock_shared().is_ok() && is_still_at(&lock, &directory);
+        Ok(is_held.then_some(Self { directory, _lock: lock.into() }))
     }
 
     pub fn tree(&self) -> PathBuf {
-        self.folder.join("tree")
+        self.directory.join("tree")
     }
 
     /// What the tree was when it was published.
     pub fn stored_seal(&self) -> Option<Seal> {
-        serde_json::from_slice(&fs::read(self.folder.join(SEAL_FILE)).ok()?).ok()
+        serde_json::from_slice(&fs::read(self.directory.join(SEAL_FILE)).ok()?).ok()
     }
 
     pub async fn is_unchanged(&self) -> bool {
@@ -251,14 +252,14 @@ impl CacheEntry {
     }
 
     fn seal_if_untouched(&self) -> Option<()> {
-        let stored = SystemTime::try_from(metadata_in(&self.folder)?.stored).ok()?;
+        let stored = SystemTime::try_from(metadata_in(&self.directory)?.stored).ok()?;
         let seal = Seal::of(&self.tree());
         let mut times = WalkDir::new(self.tree()).into_iter().map(|found| found.ok()?.metadata().ok()?.modified().ok());
         times.all(|time| time.is_some_and(|time| time <= stored)).then(|| self.write_seal(seal).ok())?
     }
 
     fn write_seal(&self, seal: Seal) -> io::Result<()> {
-        files::write_atomically(&self.folder.join(SEAL_FILE), &serde_json::to_vec(&seal)?)
+        files::write_atomically(&self.directory.join(SEAL_FILE), &serde_json::to_vec(&seal)?)
     }
 
     pub async fn publish(&self, content: Content, version: Option<String>, bytes: u64) -> io::Result<()> {
@@ -273,9 +274,9 @@ impl CacheEntry {
                 boot: boot(),
                 has_usual_modes: true,
             };
-            files::remove(&entry.folder.join(SETTLED))?;
+            files::remove(&entry.directory.join(SETTLED))?;
             entry.write_seal(Seal::of(&entry.tree()))?;
-            files::write_atomically(&entry.folder.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
+            files::write_atomically(&entry.directory.join(METADATA_FILE), &serde_json::to_vec(&metadata)?)
         })
         .await
     }
@@ -283,7 +284,9 @@ impl CacheEntry {
     /// Makes it no entry, so that it goes with the next eviction.
     pub async fn withdraw(&self) -> io::Result<()> {
         let entry = self.clone();
-        blocking(move || [METADATA_FILE, SETTLED].iter().try_for_each(|name| files::remove(&entry.folder.join(name))))
-            .await
+        blocking(move || {
+            [METADATA_FILE, SETTLED].iter().try_for_each(|name| files::remove(&entry.directory.join(name)))
+        })
+        .await
     }
 }

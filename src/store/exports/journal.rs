@@ -61,7 +61,7 @@ pub struct ExportJournal {
 }
 
 impl ExportJournal {
-    pub fn in_folder(work: &Path) -> Self {
+    pub fn in_directory(work: &Path) -> Self {
         Self { path: work.join(FILE) }
     }
 

@@ -54,7 +54,7 @@ pub fn card_leases(result: &RunResult) -> Vec<CardLease> {
 fn card_name(result: &RunResult, lease: &LeaseResult, id: &str) -> String {
     let attempt = result.attempts.iter().rfind(|attempt| attempt.start <= lease.start);
     let runner = attempt.filter(|attempt| attempt.remote).map(|attempt| format!("{}/", attempt.runner));
-    // The first release did not record the kind.
+    // Some runs of 0.1.0 lack the kind.
     format!("{}{}:{id}", runner.unwrap_or_default(), result.device_kind.as_deref().unwrap_or("card"))
 }
 

@@ -124,15 +124,15 @@ fn version_of(connection: &Connection) -> Result<u32, HistoryError> {
     }
 }
 
-/// Who may use a shared one is decided by its folder. SQLite gives its other files the same mode.
+/// Who may use a shared one is decided by its directory. SQLite gives its other files the same mode.
 fn create_if_missing(path: &Path, is_shared: bool) -> io::Result<()> {
     if path.exists() {
         return Ok(());
     }
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
+    let directory = path.parent().unwrap_or(path);
+    fs::create_dir_all(directory)?;
     // It gets its name last, so that nobody finds it with another mode.
-    let file = tempfile::NamedTempFile::new_in(folder)?;
+    let file = tempfile::NamedTempFile::new_in(directory)?;
     File::set_permissions(file.as_file(), Permissions::from_mode(if is_shared { 0o666 } else { 0o600 }))?;
     match file.persist_noclobber(path) {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),

@@ -157,7 +157,7 @@ impl History {
         Ok(transaction.commit()?)
     }
 
-    /// Takes in all records of this home that are missing, such as those of killed runs and of the first release.
+    /// Takes in all records of this home that are missing, such as those of killed runs and those from before the history.
     pub fn catch_up(&mut self) -> Result<(), HistoryError> {
         let missing = self.missing_records()?;
         self.add_records(&missing)
@@ -189,7 +189,7 @@ impl History {
 
     fn add_records(&mut self, runs: &[String]) -> Result<(), HistoryError> {
         for batch in runs.chunks(BATCH) {
-            let records = batch.iter().map(|run| Record { folder: self.home.record(run) });
+            let records = batch.iter().map(|run| Record { directory: self.home.record(run) });
             let results =
                 Vec::from_iter(records.filter(Record::is_concluded).flat_map(|record| record.read_with_tests()));
             if !results.is_empty() {

@@ -55,7 +55,7 @@ impl Span {
     }
 }
 
-struct Survey<'a> {
+struct StatsQuery<'a> {
     history: &'a History,
     /// As a JSON list.
     jobs: String,
@@ -66,7 +66,7 @@ impl History {
     /// `jobs` is empty for all.
     pub fn stats(&self, jobs: &[String], since: Timestamp, until: Timestamp) -> Result<Stats, HistoryError> {
         let span = Span { since: since.as_millisecond(), until: until.as_millisecond() };
-        let survey = Survey { history: self, jobs: serde_json::json!(jobs).to_string(), span };
+        let survey = StatsQuery { history: self, jobs: serde_json::json!(jobs).to_string(), span };
         let mut stats = Stats {
             since,
             until,
@@ -95,7 +95,7 @@ fn lease_in(row: &Row) -> rusqlite::Result<CardLease> {
     Ok(CardLease { card, began, ended, assigned, used, scripts, failures, faults })
 }
 
-impl Survey<'_> {
+impl StatsQuery<'_> {
     /// `sql` may use `:jobs` and `:since`.
     fn each_row(&self, sql: &str, mut take: impl FnMut(&Row) -> rusqlite::Result<()>) -> rusqlite::Result<()> {
         let mut query = self.history.connection.prepare(sql)?;

@@ -11,7 +11,7 @@ use reqwest::{
 use rusty_s3::S3Action;
 use tokio::{sync::watch, time::timeout};
 
-use super::{Object, SIGNATURE_LIFE, refusal::Refusal};
+use super::{Object, SIGNATURE_LIFE, refusal::S3Error};
 use crate::base::{
     environment::Environment,
     http::{self, Proxy, ProxySettings},
@@ -25,7 +25,7 @@ const PIECE_BYTES: usize = 256 << 10;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
-    Refused(Refusal),
+    Refused(S3Error),
     #[error("{0}")]
     Connection(String),
     #[error("{0}")]
@@ -104,7 +104,7 @@ impl Client {
         match self.send(bucket.head_object(credentials.as_ref(), key), &[], Bytes::new()).await {
             Ok(reply) => Ok(Some(ObjectInfo { etag: reply.etag()?, headers: reply.headers })),
             // The reply has no body that could tell a missing key from wrong keys. A later request will.
-            Err(Error::Refused(Refusal { status: StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, .. })) => Ok(None),
+            Err(Error::Refused(S3Error { status: StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, .. })) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -160,7 +160,7 @@ impl Client {
         };
         // A store may begin its reply with 200, and fail afterwards.
         if !status.is_success() || reply.body.contains("<Error>") {
-            return Err(Error::Refused(Refusal::new(status, &reply.body)));
+            return Err(Error::Refused(S3Error::new(status, &reply.body)));
         }
         Ok(reply)
     }

@@ -9,7 +9,7 @@ mod upload;
 use std::time::Duration;
 
 pub use client::{Client, Error, ObjectInfo};
-pub use refusal::Refusal;
+pub use refusal::S3Error;
 use reqwest::Url;
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 pub use upload::{Condition, PART_BYTES, Upload};

@@ -8,14 +8,14 @@ use reqwest::{Response, StatusCode};
 use crate::base::http;
 
 #[derive(Debug)]
-pub struct Refusal {
+pub struct S3Error {
     pub status: StatusCode,
     /// Such as `NoSuchKey`. It is empty if a proxy answered in the store's place.
     pub code: String,
     message: String,
 }
 
-impl Refusal {
+impl S3Error {
     pub async fn read(response: Response) -> Self {
         Self::new(response.status(), &http::start_of_body(response).await.unwrap_or_default())
     }
@@ -68,7 +68,7 @@ pub fn element(body: &str, name: &str) -> String {
     quick_xml::escape::unescape(text).unwrap_or_default().into_owned()
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for S3Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.status)?;
         if !self.code.is_empty() {

@@ -144,7 +144,7 @@ pub struct CardRequest {
     devices: Selection,
     pub runtime_variable: Selection,
     pub visible_variable: Selection,
-    /// Whether it can open every card whatever it is given: it is privileged, or has a folder of device nodes.
+    /// Whether it can open every card whatever it is given: it is privileged, or has a directory of device nodes.
     opens_all: bool,
 }
 
@@ -168,14 +168,14 @@ impl CardRequest {
         let is_above_nodes = |path: &&str| {
             kind.node(0).is_some_and(|node| node.starts_with(&format!("{}/", path.trim_end_matches('/'))))
         };
-        let has_folder = mapped.iter().filter(|path| !path.is_empty()).any(is_above_nodes);
+        let has_directory = mapped.iter().filter(|path| !path.is_empty()).any(is_above_nodes);
         Self {
-            devices: if has_folder { Selection::All } else { devices },
+            devices: if has_directory { Selection::All } else { devices },
             runtime_variable: Selection::of_runtime_variable(config, kind)
                 .or(Selection::of_runtime_variable(image, kind))
                 .unwrap_or_default(),
             visible_variable: Selection::of_visible_variable(config, kind).unwrap_or_default(),
-            opens_all: has_folder || is_privileged(config),
+            opens_all: has_directory || is_privileged(config),
         }
     }
 

@@ -11,8 +11,8 @@ const SPEED_UP: f64 = 100.0;
 
 /// Each test has `file`, `chips` and `seconds`.
 pub fn tests() -> Vec<Value> {
-    let folder = std::env::var("JOBRUN_CASES").expect("this benchmark needs the recorded cases");
-    let table = std::fs::read_to_string(format!("{folder}/suites/vllm-ascend-a3.csv")).unwrap();
+    let directory = std::env::var("JOBRUN_CASES").expect("this benchmark needs the recorded cases");
+    let table = std::fs::read_to_string(format!("{directory}/suites/vllm-ascend-a3.csv")).unwrap();
     let test = |line: &str| {
         let [file, chips, seconds] = line.split(',').collect::<Vec<_>>()[..] else { panic!("{line}") };
         json!({"file": file, "chips": chips.parse::<u32>().unwrap(), "seconds": seconds.parse::<f64>().unwrap() / SPEED_UP})

@@ -20,7 +20,8 @@ fn a_large_source_tree() {
     let sandbox = Sandbox::new();
     let server = serve(std::fs::read(std::env::var("JOBRUN_BENCH_TREE").unwrap()).unwrap());
     let url = &server.url;
-    let container = |folder: &str| format!("c=$(docker run -dt -v $PWD/{folder}:/w test/full /bin/bash); {FIVE_EXECS}");
+    let container =
+        |directory: &str| format!("c=$(docker run -dt -v $PWD/{directory}:/w test/full /bin/bash); {FIVE_EXECS}");
     let [cold, again, by_hand, original, memory] = medians(3, |round| {
         job(&sandbox, &format!("{url}/{round}"));
         let (cold, memory) = timed_jobrun(&sandbox, "");

@@ -9,7 +9,7 @@ cd "$RACK"; [ ! -e hang ] || exec sleep 600
 case $1 in
   --query-gpu=*compute_cap*) [ ! -e old-driver ] || { echo 'Field "compute_cap" is not a valid field to query.'; exit 2; } ;;
   --query-gpu=*) ;;
-  --query-compute-apps=*) echo 'gpu_uuid, pid, process_name'; for f in busy*; do [ ! -e $f ] || echo "GPU-${f#busy}a, $(grep . $f || echo 77), train"; done; exit ;;
+  --query-compute-apps=*) echo 'gpu_uuid, pid, process_name'; for f in busy*; do [ ! -e $f ] || echo "GPU-${f#busy}a, $(grep '^[0-9]' $f || echo 77), train"; done; exit ;;
   *) exit 2 ;;
 esac
 echo 'index, name, memory.total [MiB], memory.used [MiB], uuid, compute_cap, gpu_recovery_action'
@@ -17,13 +17,13 @@ for id in 0 1 2 3; do
   echo "$id, Card, 1000 MiB, $id MiB, GPU-${id}a, $([ -e old-driver ] && echo N/A || echo 8.$((id / 2))), $(cat sick$id 2>/dev/null || echo None)"
 done"#;
 
-/// Four cards of a kind that no other rack has. Files in the folder `rack` change what the tool
+/// Four cards of a kind that no other rack has. Files in the directory `rack` change what the tool
 /// says (`sickN`, `busyN`, `hang`, `old-driver`) and what the check in the container finds (`brokenN`).
 /// `busyN` may have the id of the process.
 pub struct Rack {
     pub kind: String,
-    pub folder: String,
-    /// The folder with the nodes `card0` to `card3` and `ctl`.
+    pub directory: String,
+    /// The directory with the nodes `card0` to `card3` and `ctl`.
     pub nodes: String,
 }
 
@@ -32,7 +32,7 @@ impl Rack {
         sandbox.sh("mkdir -m 777 rack; touch rack/driver");
         let rack = Self {
             kind: format!("kind{}", fastrand::u32(..)),
-            folder: sandbox.path("rack").display().to_string(),
+            directory: sandbox.path("rack").display().to_string(),
             nodes: device_nodes("card{0,1,2,3} ctl"),
         };
         rack.share_with(sandbox);
@@ -42,11 +42,11 @@ impl Rack {
     /// The same rack with only these nodes. Deleting a node would break another test's privileged container,
     /// if a rootless engine had just listed it.
     pub fn with_nodes(&self, names: &str) -> Self {
-        Self { kind: self.kind.clone(), folder: self.folder.clone(), nodes: device_nodes(names) }
+        Self { kind: self.kind.clone(), directory: self.directory.clone(), nodes: device_nodes(names) }
     }
 
     pub fn share_with(&self, sandbox: &Sandbox) {
-        sandbox.tool("nvidia-smi", &SMI.replace("$RACK", &self.folder));
+        sandbox.tool("nvidia-smi", &SMI.replace("$RACK", &self.directory));
         sandbox.config(&self.config().to_string());
     }
 
@@ -62,22 +62,24 @@ impl Rack {
     }
 
     pub fn config(&self) -> serde_json::Value {
-        let Self { folder, nodes, .. } = self;
+        let Self { directory, nodes, .. } = self;
         json!({"device_kinds": {&self.kind: {
             "tool": "nvidia-smi", "node": format!("{nodes}/card{{id}}"), "visible_env": "VISIBLE", "resource": self.resource(),
-            "shared_nodes": [format!("{nodes}/ctl"), format!("{nodes}/absent")], "mounts": [format!("{folder}/driver"), "/absent"],
-            "options": format!("-v {folder}:/rack"), "setup": "export SDK=ready",
+            "shared_nodes": [format!("{nodes}/ctl"), format!("{nodes}/absent")], "mounts": [format!("{directory}/driver"), "/absent"],
+            "options": format!("-v {directory}:/rack"), "setup": "export SDK=ready",
             "check": "for id in $(echo $JOBRUN_DEVICES | tr , ' '); do [ ! -e /rack/broken$id ] || { echo no answer; exit 3; }; done",
         }}})
     }
 
     /// A job for any runner. It says "got CARDS.", and keeps them until the rack has the file `until`.
     pub fn holding_job(&self, devices: &str, until: &str) -> String {
-        let folder = &self.folder;
-        let script = format!(r#"echo "got $JOBRUN_DEVICES."; until [ -e {folder}/{until} ]; do sleep 0.05; done"#);
+        let directory = &self.directory;
+        let script = format!(r#"echo "got $JOBRUN_DEVICES."; until [ -e {directory}/{until} ]; do sleep 0.05; done"#);
         self.job(
             devices,
-            &format!("container: {{image: test/full, options: -v {folder}:{folder}}}\nphases: [{{run: '{script}'}}]"),
+            &format!(
+                "container: {{image: test/full, options: -v {directory}:{directory}}}\nphases: [{{run: '{script}'}}]"
+            ),
         )
     }
 
@@ -88,14 +90,16 @@ impl Rack {
     }
 }
 
-/// Makes device nodes that read as zeros, in a new folder that every engine has too. Gives the folder.
+/// Makes device nodes that read as zeros, in a new directory that every engine has too. Gives the directory.
 pub fn device_nodes(names: &str) -> String {
     // scripts/with-engine has made this in a /dev of its own.
     let shared = std::path::Path::new("/dev/test-cards");
-    let folder = fastrand::u32(..);
+    let directory = fastrand::u32(..);
     super::sh(
         shared,
-        &format!("mkdir -m 755 {folder}; cd {folder}; for name in {names}; do mknod -m 666 $name c 1 5; done; pwd"),
+        &format!(
+            "mkdir -m 755 {directory}; cd {directory}; for name in {names}; do mknod -m 666 $name c 1 5; done; pwd"
+        ),
     )
 }
 

@@ -13,13 +13,13 @@ static CLUSTER: OnceLock<Cluster> = OnceLock::new();
 impl Cluster {
     pub fn shared() -> &'static Self {
         CLUSTER.get_or_init(|| {
-            let folder = Engine::shared().path("cluster");
+            let directory = Engine::shared().path("cluster");
             // Each test has a process of its own, and the cluster outlasts them all.
             let once = r#"[ -e "$1.up" ] || { "$0" up "$1" && touch "$1.up"; }"#;
             let mut command = Command::new("flock");
-            command.arg("--close").arg(folder.with_extension("lock")).args(["sh", "-c", once]);
-            stdout_of(command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-cluster")).arg(&folder));
-            Self(folder)
+            command.arg("--close").arg(directory.with_extension("lock")).args(["sh", "-c", once]);
+            stdout_of(command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-cluster")).arg(&directory));
+            Self(directory)
         })
     }
 

@@ -15,7 +15,7 @@ use nix::{sys::signal::Signal, unistd::Pid};
 use super::{Reply, Request, Sandbox, stdout_of};
 
 pub struct Engine {
-    folder: PathBuf,
+    directory: PathBuf,
     private: bool,
 }
 
@@ -28,11 +28,11 @@ pub fn docker(line: &str) -> String {
     Engine::shared().docker(line)
 }
 
-/// Makes an image from the test image `base`, the files in the sandbox's folder `image`, and
+/// Makes an image from the test image `base`, the files in the sandbox's directory `image`, and
 /// Dockerfile instructions. Gives its name.
 pub fn import_image(sandbox: &Sandbox, base: &str, changes: &[&str]) -> String {
     let name = format!("test/made-{}", fastrand::u32(..));
-    let base = Engine::shared().folder.join(format!("{base}.tar"));
+    let base = Engine::shared().directory.join(format!("{base}.tar"));
     sandbox.sh(&format!(
         "mkdir -p image; tar -C image --skip-old-files -xpf {}; tar -C image -cf image.tar .",
         base.display()
@@ -45,7 +45,7 @@ pub fn import_image(sandbox: &Sandbox, base: &str, changes: &[&str]) -> String {
 impl Engine {
     /// The engine that all tests share.
     pub fn shared() -> Self {
-        Self { folder: setting("JOBRUN_TEST_ENGINE").into(), private: false }
+        Self { directory: setting("JOBRUN_TEST_ENGINE").into(), private: false }
     }
 
     /// The kind of the shared engine, as `scripts/test-engine` names it.
@@ -79,28 +79,28 @@ impl Engine {
         Self::configured(parent, &Self::kind(), |_| {})
     }
 
-    /// `prepare` gets the engine's folder before it starts, for `extra.json`, `setup` and `cdi`.
+    /// `prepare` gets the engine's directory before it starts, for `extra.json`, `setup` and `cdi`.
     /// The engine has the images `test/full` and `test/busybox`.
     pub fn configured(parent: &Path, kind: &str, prepare: impl FnOnce(&Path)) -> Self {
-        let engine = Self { folder: parent.join(format!("engine{}", fastrand::u16(..))), private: true };
-        std::fs::create_dir_all(engine.folder.join("cdi")).unwrap();
-        prepare(&engine.folder);
+        let engine = Self { directory: parent.join(format!("engine{}", fastrand::u16(..))), private: true };
+        std::fs::create_dir_all(engine.directory.join("cdi")).unwrap();
+        prepare(&engine.directory);
         stdout_of(engine.script("up").arg(kind));
         for image in ["full", "busybox"] {
-            engine.docker(&format!("import {}/{image}.tar test/{image}", Self::shared().folder.display()));
+            engine.docker(&format!("import {}/{image}.tar test/{image}", Self::shared().directory.display()));
         }
         engine
     }
 
     fn script(&self, action: &str) -> Command {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-engine"));
-        command.arg(action).arg(&self.folder);
+        command.arg(action).arg(&self.directory);
         command
     }
 
     /// The start of a command line that runs the rest on the engine's machine.
     pub fn entrance(&self) -> String {
-        format!("{}/scripts/test-engine in {}", env!("CARGO_MANIFEST_DIR"), self.folder.display())
+        format!("{}/scripts/test-engine in {}", env!("CARGO_MANIFEST_DIR"), self.directory.display())
     }
 
     /// Starts it again after [`Self::kill`].
@@ -122,14 +122,14 @@ impl Engine {
     pub fn signal(&self, signal: Signal) {
         assert!(self.private);
         let child = |pid: String| stdout_of(Command::new("ps").args(["-o", "pid=", "--ppid", pid.trim()]));
-        let children = child(child(std::fs::read_to_string(self.folder.join("pid")).unwrap()));
+        let children = child(child(std::fs::read_to_string(self.directory.join("pid")).unwrap()));
         let name = |pid: &&str| std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
         let dockerd = children.split_whitespace().find(|pid| name(pid) == "dockerd\n").unwrap();
         nix::sys::signal::kill(Pid::from_raw(dockerd.parse().unwrap()), signal).unwrap();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.join(name)
+        self.directory.join(name)
     }
 
     /// Makes `ssh` know the engine's server, and gives the address that goes through it.
@@ -139,7 +139,7 @@ impl Engine {
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.folder.join("docker.sock")
+        self.directory.join("docker.sock")
     }
 
     pub fn address(&self) -> String {
@@ -148,7 +148,7 @@ impl Engine {
 
     pub fn docker(&self, line: &str) -> String {
         let mut command = Command::new("docker");
-        command.env("DOCKER_HOST", self.address()).env("DOCKER_CONFIG", self.folder.join("client"));
+        command.env("DOCKER_HOST", self.address()).env("DOCKER_CONFIG", self.directory.join("client"));
         command.args(shlex::split(line).unwrap());
         loop {
             let output = command.output().unwrap();

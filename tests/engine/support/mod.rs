@@ -33,9 +33,9 @@ pub const PACKAGES: &str = "/var/cache/jobrun-test-engine";
 pub struct Disk(pub std::path::PathBuf);
 
 impl Disk {
-    pub fn mount(sandbox: &Sandbox, folder: &str, options: &str) -> Self {
-        sandbox.sh(&format!("mkdir {folder}; mount -t tmpfs -o {options} tmpfs {folder}"));
-        Self(sandbox.path(folder))
+    pub fn mount(sandbox: &Sandbox, directory: &str, options: &str) -> Self {
+        sandbox.sh(&format!("mkdir {directory}; mount -t tmpfs -o {options} tmpfs {directory}"));
+        Self(sandbox.path(directory))
     }
 }
 

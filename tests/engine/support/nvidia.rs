@@ -14,13 +14,13 @@ pub struct NvidiaHost {
 impl NvidiaHost {
     /// jobrun then runs on that machine. With `has_runtime`, the stand-in runtime is the engine's default.
     pub fn start(sandbox: &Sandbox, kind: &str, has_runtime: bool) -> Self {
-        let engine = Engine::configured(sandbox.root(), kind, |folder| {
+        let engine = Engine::configured(sandbox.root(), kind, |directory| {
             let install = format!("{}/tests/stand-ins/nvidia/install {PACKAGES}/nvidia", env!("CARGO_MANIFEST_DIR"));
-            std::fs::write(folder.join("setup"), install).unwrap();
+            std::fs::write(directory.join("setup"), install).unwrap();
             let runtime =
                 json!({"runtimes": {"nvidia": {"path": "/usr/bin/stand-in-runtime"}}, "default-runtime": "nvidia"});
             if has_runtime {
-                std::fs::write(folder.join("extra.json"), runtime.to_string()).unwrap();
+                std::fs::write(directory.join("extra.json"), runtime.to_string()).unwrap();
             }
         });
         sandbox.env("DOCKER_HOST", engine.address()).through(&engine.entrance());

@@ -4,19 +4,19 @@ use std::path::{Path, PathBuf};
 
 use super::{Engine, Sandbox};
 
-/// A path below the folder into which `scripts/test` has installed `wrap_tools`.
+/// A path below the directory into which `scripts/test` has installed `wrap_tools`.
 pub fn conda_tool(path: &str) -> PathBuf {
-    let folders = std::env::var("PATH").unwrap();
-    let folder = folders.split(':').map(Path::new).find(|folder| folder.join("actions-runner").exists());
-    folder.expect("scripts/test installs actions-runner").with_file_name(path)
+    let directories = std::env::var("PATH").unwrap();
+    let directory = directories.split(':').map(Path::new).find(|directory| directory.join("actions-runner").exists());
+    directory.expect("scripts/test installs actions-runner").with_file_name(path)
 }
 
 /// An engine of the test's own that takes `--gpus`, and the sandbox's from now on.
 ///
 /// Such an engine sets `NVIDIA_VISIBLE_DEVICES` in the container. The hook that would act on it does nothing here.
 pub fn engine_with_gpus(sandbox: &Sandbox) -> Engine {
-    let engine = Engine::configured(sandbox.root(), &Engine::kind(), |folder| {
-        std::fs::write(folder.join("setup"), "ln -s /bin/true /usr/bin/nvidia-container-runtime-hook").unwrap();
+    let engine = Engine::configured(sandbox.root(), &Engine::kind(), |directory| {
+        std::fs::write(directory.join("setup"), "ln -s /bin/true /usr/bin/nvidia-container-runtime-hook").unwrap();
     });
     sandbox.env("DOCKER_HOST", engine.address());
     engine

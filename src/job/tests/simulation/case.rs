@@ -10,7 +10,7 @@ pub const NAMES: [&str; 5] = ["t[ab]", "ta", "tb", "tc", "td"];
 #[derive(Debug, Clone, PartialEq)]
 pub struct Case {
     pub job: JobShape,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Move>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -82,7 +82,7 @@ pub enum Behaviour {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Step {
+pub enum Move {
     /// To `main`, or to a pull request. The working directory follows.
     Push(Option<u64>, Code),
     /// Changes the working directory, without a commit.
@@ -132,21 +132,21 @@ impl Case {
         let job = JobShape::random(random);
         let mut code = Vec::from_iter((0..random.usize(2..=NAMES.len())).map(|_| Behaviour::random(random)));
         let mut is_strict = false;
-        let mut steps = vec![Step::Push(None, code.clone())];
+        let mut steps = vec![Move::Push(None, code.clone())];
         for number in 0..random.usize(3..=5) {
             match random.u32(..10) {
                 _ if number == 0 => {}
                 0..=2 => steps
-                    .push(Step::Push(one_of(random, &[None, Some(1), Some(1), Some(2)]), change(&mut code, random))),
-                3 => steps.push(Step::Edit(change(&mut code, random))),
+                    .push(Move::Push(one_of(random, &[None, Some(1), Some(1), Some(2)]), change(&mut code, random))),
+                3 => steps.push(Move::Edit(change(&mut code, random))),
                 4 | 5 => {
                     is_strict = !is_strict;
-                    steps.push(Step::SetStrict(is_strict));
+                    steps.push(Move::SetStrict(is_strict));
                 }
                 _ => {}
             }
-            let may_be_rerun = number > 0 && !matches!(steps.last(), Some(Step::Push(..)));
-            steps.push(Step::JobRun(Call::random(random, may_be_rerun), Luck::random(random)));
+            let may_be_rerun = number > 0 && !matches!(steps.last(), Some(Move::Push(..)));
+            steps.push(Move::JobRun(Call::random(random, may_be_rerun), Luck::random(random)));
         }
         Self { job, steps }
     }
@@ -243,7 +243,7 @@ impl Behaviour {
     }
 }
 
-impl Step {
+impl Move {
     fn simpler_ones(&self) -> Vec<Self> {
         let simpler = |code: &Code| {
             let with_pass = |index| [&code[..index], &[Behaviour::Passes], &code[index + 1..]].concat();

@@ -56,8 +56,8 @@ pub struct Oracle {
     flaky_anywhere: BTreeSet<(String, usize)>,
 }
 
-fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(complaint()) }
+fn ensure(holds: bool, why: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(why()) }
 }
 
 fn count(tally: &mut Tally, kind: &'static str) {

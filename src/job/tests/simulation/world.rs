@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Tally,
-    case::{Call, Code, CodeFrom, JobShape, Luck, NAMES, Step, StrictnessFrom, Trouble},
+    case::{Call, Code, CodeFrom, JobShape, Luck, Move, NAMES, StrictnessFrom, Trouble},
     job_file::Scripts,
     oracle::{Claims, Oracle, Truth},
 };
@@ -29,7 +29,7 @@ use crate::{
 
 pub struct World {
     job: JobShape,
-    folder: TempDir,
+    directory: TempDir,
     /// In the order of their pushes.
     commits: Vec<Commit>,
     working_code: Code,
@@ -46,14 +46,14 @@ pub struct Commit {
 
 impl World {
     pub fn new(job: &JobShape) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         for name in ["work", "commits", "builds"] {
-            fs::create_dir(folder.path().join(name)).unwrap();
+            fs::create_dir(directory.path().join(name)).unwrap();
         }
-        fs::write(folder.path().join("job.yml"), job.text()).unwrap();
+        fs::write(directory.path().join("job.yml"), job.text()).unwrap();
         Self {
             job: *job,
-            folder,
+            directory,
             commits: Vec::new(),
             working_code: Code::new(),
             is_strict: false,
@@ -61,13 +61,13 @@ impl World {
         }
     }
 
-    pub fn play(mut self, steps: &[Step], tally: &mut Tally) -> Result<(), String> {
+    pub fn play(mut self, steps: &[Move], tally: &mut Tally) -> Result<(), String> {
         for (index, step) in steps.iter().enumerate() {
             match step {
-                Step::Push(pr, code) => self.push(*pr, code),
-                Step::Edit(code) => self.edit(code),
-                Step::SetStrict(is_strict) => self.is_strict = *is_strict,
-                Step::JobRun(call, luck) => {
+                Move::Push(pr, code) => self.push(*pr, code),
+                Move::Edit(code) => self.edit(code),
+                Move::SetStrict(is_strict) => self.is_strict = *is_strict,
+                Move::JobRun(call, luck) => {
                     self.run(*call, *luck, tally).map_err(|why| format!("step {index}: {why}"))?
                 }
             }
@@ -76,7 +76,7 @@ impl World {
     }
 
     fn root(&self) -> &Path {
-        self.folder.path()
+        self.directory.path()
     }
 
     fn home(&self) -> Home {
@@ -107,7 +107,7 @@ impl World {
     fn run(&mut self, call: Call, luck: Luck, tally: &mut Tally) -> Result<(), String> {
         let Some((plan, mut truth)) = self.plan(call) else { return Ok(()) };
         truth.trouble = luck.trouble;
-        let record = Record { folder: self.home().record(&plan.run_id) };
+        let record = Record { directory: self.home().record(&plan.run_id) };
         let result = self.execute(plan, luck).or_else(|| record.read().ok());
         let Some(result) = result else { return Ok(()) };
         let exports = fs::read_dir(self.root().join("builds")).unwrap().flatten().filter_map(|entry| {
@@ -115,7 +115,7 @@ impl World {
             Some((entry.file_name().into_string().ok()?, String::from_utf8(text).ok()?))
         });
         // GitHub cannot be reached, so the last status stays in the record.
-        let claims = Claims { result, status: UnpostedStatus::read(&record.folder), exports: exports.collect() };
+        let claims = Claims { result, status: UnpostedStatus::read(&record.directory), exports: exports.collect() };
         self.oracle.check(truth, &claims, &self.commits, tally)
     }
 
@@ -136,7 +136,7 @@ impl World {
             }
             Call::Rerun { age, only_failed } => {
                 let (id, earlier) = self.oracle.runs().iter().rev().nth(age)?;
-                let record = Record { folder: self.home().record(id) };
+                let record = Record { directory: self.home().record(id) };
                 let recipe = Recipe::from_json(&record.request().ok()?).unwrap();
                 let options = RerunOptions { only_failed, request };
                 let plan =

@@ -152,15 +152,15 @@ impl ImageBuilder<'_> {
 
 fn read_recipe(plan: &BuildPlan, layers: &[Layer], scratch: &Path) -> Result<Recipe, Invalid> {
     match &plan.context {
-        BuildContext::Folder(origin) => {
-            let folder = origin.on_disk(scratch).map_err(|error| Invalid::new(error.to_string()))?;
-            Recipe::read(&folder, &plan.dockerfile, None)
+        BuildContext::Directory(origin) => {
+            let directory = origin.on_disk(scratch).map_err(|error| Invalid::new(error.to_string()))?;
+            Recipe::read(&directory, &plan.dockerfile, None)
         }
         BuildContext::InSource(name, path) => {
             let layer =
                 layers.iter().find(|layer| layer.name == *name).ok_or(Invalid::new("that source was not found"))?;
-            let folder = layer.tree.join(layer.into.as_path()).join(path.as_path());
-            Recipe::read(&folder, &plan.dockerfile, Some(&layer.tree))
+            let directory = layer.tree.join(layer.into.as_path()).join(path.as_path());
+            Recipe::read(&directory, &plan.dockerfile, Some(&layer.tree))
         }
     }
 }

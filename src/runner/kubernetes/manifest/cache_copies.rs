@@ -23,14 +23,14 @@ const MESSAGE_FILE: &str = "/dev/termination-log";
 const STORE: &str = "/jobrun-copies";
 
 /// The caches that start from a base, in the order of their containers.
-pub fn copied_caches(site: &RunnerPlan) -> impl Iterator<Item = (&Cache, &str)> {
-    site.caches.iter().filter_map(|cache| Some((cache, cache.base.as_deref()?)))
+pub fn copied_caches(runner_plan: &RunnerPlan) -> impl Iterator<Item = (&Cache, &str)> {
+    runner_plan.caches.iter().filter_map(|cache| Some((cache, cache.base.as_deref()?)))
 }
 
 /// `in_use` is how long the pod may run.
 pub fn containers(
     plan: &Plan,
-    site: &RunnerPlan,
+    runner_plan: &RunnerPlan,
     store: &CacheStore,
     in_use: Duration,
     storage: &mut Storage,
@@ -38,13 +38,13 @@ pub fn containers(
     let mut containers = Vec::new();
     let mut bases = Vec::new();
     let mut pairs = Vec::new();
-    for (index, (cache, base)) in copied_caches(site).enumerate() {
+    for (index, (cache, base)) in copied_caches(runner_plan).enumerate() {
         let copy = CacheCopy { cache, own: format!("/{}", cache.key), base: format!("/{base}") };
         let own = storage.in_store(store, &place_of(cache), &copy.own);
         let base = VolumeMount { read_only: Some(true), ..storage.in_store(store, base, &copy.base) };
         // No result of the copy stops the pod.
         let program = Program::new().then(&format!("exec >{MESSAGE_FILE}\n(")).and(copy.program(plan)).then(")\ntrue");
-        containers.push(init_container(&format!("{COPIER}{index}"), site, &program, vec![own, base.clone()]));
+        containers.push(init_container(&format!("{COPIER}{index}"), runner_plan, &program, vec![own, base.clone()]));
         bases.push(base);
         pairs.extend([cache.key.clone(), copy.base]);
     }
@@ -56,6 +56,6 @@ pub fn containers(
     let program = program.set("limit", limits.job_caches / 1024).set("reserve", reserve(limits) / 1024);
     let program = program.then(scripts::CACHE_FILES).then(scripts::EVICT_COPIES);
     let mounts = [vec![storage.in_store(store, COPIES, STORE)], bases].concat();
-    containers.insert(0, init_container("evict", site, &program, mounts));
+    containers.insert(0, init_container("evict", runner_plan, &program, mounts));
     containers
 }

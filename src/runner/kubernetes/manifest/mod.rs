@@ -49,25 +49,25 @@ pub struct Hiding {
 
 impl JobManifest {
     /// An error says what the job asks for that no pod can do.
-    pub fn new(plan: &Plan, site: &RunnerPlan, cluster: &ClusterConfig) -> Result<Self, String> {
-        Self::with_hiding(plan, site, cluster, &Hiding::default())
+    pub fn new(plan: &Plan, runner_plan: &RunnerPlan, cluster: &ClusterConfig) -> Result<Self, String> {
+        Self::with_hiding(plan, runner_plan, cluster, &Hiding::default())
     }
 
     pub fn with_hiding(
         plan: &Plan,
-        site: &RunnerPlan,
+        runner_plan: &RunnerPlan,
         cluster: &ClusterConfig,
         hiding: &Hiding,
     ) -> Result<Self, String> {
-        security::check(plan, site)?;
-        let cards = site.devices.as_ref().map(|devices| card_request(devices, cluster)).transpose()?;
-        let mut storage = Storage::new(site, cluster.caches.as_ref());
+        security::check(plan, runner_plan)?;
+        let cards = runner_plan.devices.as_ref().map(|devices| card_request(devices, cluster)).transpose()?;
+        let mut storage = Storage::new(runner_plan, cluster.caches.as_ref());
         hiding.covers.iter().for_each(|cover| storage.add_cover(cover));
         let copiers = match &cluster.caches {
-            Some(store) => cache_copies::containers(plan, site, store, pod_life(plan, cluster), &mut storage),
+            Some(store) => cache_copies::containers(plan, runner_plan, store, pod_life(plan, cluster), &mut storage),
             None => Vec::new(),
         };
-        let mut pod = pod::spec(site, cluster, &plan.environment.account, cards.as_ref(), storage, copiers);
+        let mut pod = pod::spec(runner_plan, cluster, &plan.environment.account, cards.as_ref(), storage, copiers);
         pod.affinity = hiding.node.as_deref().map(only_on);
         let template = PodTemplateSpec {
             metadata: Some(ObjectMeta {
@@ -82,12 +82,12 @@ impl JobManifest {
             suspend: Some(true),
             backoff_limit: Some(0),
             ttl_seconds_after_finished: Some(0),
-            active_deadline_seconds: Some(deadline(plan, site, cluster).as_secs().cast_signed()),
+            active_deadline_seconds: Some(deadline(plan, runner_plan, cluster).as_secs().cast_signed()),
             template,
             ..Default::default()
         };
-        let job = Job { metadata: metadata(plan, site, cluster), spec: Some(spec), status: None };
-        let restricted = security::restricted(job.clone(), &site.container.options.host);
+        let job = Job { metadata: metadata(plan, runner_plan, cluster), spec: Some(spec), status: None };
+        let restricted = security::restricted(job.clone(), &runner_plan.container.options.host);
         Ok(Self { job, restricted, cards: cards.map_or(0, |cards| cards.count) })
     }
 }
@@ -107,9 +107,9 @@ fn card_request(devices: &DevicePlan, cluster: &ClusterConfig) -> Result<CardReq
     Ok(CardRequest { resource: resource.clone(), count })
 }
 
-fn metadata(plan: &Plan, site: &RunnerPlan, cluster: &ClusterConfig) -> ObjectMeta {
+fn metadata(plan: &Plan, runner_plan: &RunnerPlan, cluster: &ClusterConfig) -> ObjectMeta {
     let mut labels = vec![(RUN_LABEL, plan.run_id.clone())];
-    if let Some(group) = &site.group {
+    if let Some(group) = &runner_plan.group {
         labels.push((GROUP_LABEL, group.key.clone()));
     }
     let annotations = [(ABOUT_LABEL, plan.about()), (BEGAN_LABEL, plan.made.to_string())];
@@ -123,9 +123,9 @@ fn metadata(plan: &Plan, site: &RunnerPlan, cluster: &ClusterConfig) -> ObjectMe
 }
 
 /// When the cluster ends the Job by itself.
-fn deadline(plan: &Plan, site: &RunnerPlan, cluster: &ClusterConfig) -> Duration {
-    let for_cards = site.devices.as_ref().map(|devices| devices.wait).unwrap_or_default();
-    site.longest_source_wait() + for_cards + pod_life(plan, cluster)
+fn deadline(plan: &Plan, runner_plan: &RunnerPlan, cluster: &ClusterConfig) -> Duration {
+    let for_cards = runner_plan.devices.as_ref().map(|devices| devices.wait).unwrap_or_default();
+    runner_plan.longest_source_wait() + for_cards + pod_life(plan, cluster)
 }
 
 /// The longest time from when a pod has a node to its end.

@@ -22,21 +22,21 @@ use crate::{
 };
 
 pub fn spec(
-    site: &RunnerPlan,
+    runner_plan: &RunnerPlan,
     cluster: &ClusterConfig,
     caller: &Account,
     cards: Option<&CardRequest>,
     Storage { volumes, mounts }: Storage,
     mut init_containers: Vec<Container>,
 ) -> PodSpec {
-    let host = &site.container.options.host;
-    let job = job_container(site, cards, mounts);
-    let user = site.container.user.as_ref().and_then(|user| UserIds::parse(user, caller));
-    let keeps_caches = cluster.caches.is_some() && !site.caches.is_empty();
+    let host = &runner_plan.container.options.host;
+    let job = job_container(runner_plan, cards, mounts);
+    let user = runner_plan.container.user.as_ref().and_then(|user| UserIds::parse(user, caller));
+    let keeps_caches = cluster.caches.is_some() && !runner_plan.caches.is_empty();
     if let Some(user) = user.filter(|user| user.uid != 0)
         && keeps_caches
     {
-        init_containers.push(cache_owner_container(site, user.uid, &job));
+        init_containers.push(cache_owner_container(runner_plan, user.uid, &job));
     }
     let pull_secrets = cluster.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
     PodSpec {
@@ -79,24 +79,24 @@ fn shell_command(program: &Program) -> Vec<String> {
     vec!["/bin/sh".into(), "-c".into(), literal(&program.text())]
 }
 
-fn pull_policy(site: &RunnerPlan) -> &'static str {
-    match site.container.pull {
+fn pull_policy(runner_plan: &RunnerPlan) -> &'static str {
+    match runner_plan.container.pull {
         PullPolicy::Missing => "IfNotPresent",
         PullPolicy::Always => "Always",
         PullPolicy::Never => "Never",
     }
 }
 
-fn job_container(site: &RunnerPlan, cards: Option<&CardRequest>, mounts: Vec<VolumeMount>) -> Container {
-    let plan = &site.container;
+fn job_container(runner_plan: &RunnerPlan, cards: Option<&CardRequest>, mounts: Vec<VolumeMount>) -> Container {
+    let plan = &runner_plan.container;
     Container {
         name: "job".into(),
         image: Some(plan.image.clone()),
-        image_pull_policy: Some(pull_policy(site).into()),
+        image_pull_policy: Some(pull_policy(runner_plan).into()),
         command: Some(shell_command(&Program::new().then(scripts::AWAIT_OWNER))),
         stdin: Some(true),
         stdin_once: Some(true),
-        env: unless_default(variables(site)),
+        env: unless_default(variables(runner_plan)),
         resources: unless_default(resources(&plan.options.host, cards)),
         security_context: unless_default(security::container_context(&plan.options.host)),
         volume_mounts: Some(mounts),
@@ -104,15 +104,15 @@ fn job_container(site: &RunnerPlan, cards: Option<&CardRequest>, mounts: Vec<Vol
     }
 }
 
-fn variables(site: &RunnerPlan) -> Vec<EnvVar> {
+fn variables(runner_plan: &RunnerPlan) -> Vec<EnvVar> {
     let variable =
         |name: &str, value: &str| EnvVar { name: name.to_owned(), value: Some(literal(value)), value_from: None };
-    let given = &site.container.options.env;
+    let given = &runner_plan.container.options.env;
     let mut variables = Vec::new();
     // A vendor's image asks its runtime for every card of the node, unless this says otherwise.
-    for kind in site.hidden_kinds() {
+    for kind in runner_plan.hidden_kinds() {
         if let Some(name) = kind.runtime_env.as_deref()
-            && Some(name) != site.runtime_variable()
+            && Some(name) != runner_plan.runtime_variable()
             && !given.contains_key(name)
         {
             variables.push(variable(name, &kind.no_cards));
@@ -140,21 +140,21 @@ fn resources(host: &HostOptions, cards: Option<&CardRequest>) -> ResourceRequire
     ResourceRequirements { limits: unless_default(limits), requests: unless_default(requests), claims: None }
 }
 
-/// Gives the caches to the job's user. Their folders are made by root, and hold what other users' runs wrote.
-fn cache_owner_container(site: &RunnerPlan, uid: u32, job: &Container) -> Container {
-    let paths: Vec<&str> = site.caches.iter().map(|cache| cache.path.as_str()).collect();
+/// Gives the caches to the job's user. Their directories are made by root, and hold what other users' runs wrote.
+fn cache_owner_container(runner_plan: &RunnerPlan, uid: u32, job: &Container) -> Container {
+    let paths: Vec<&str> = runner_plan.caches.iter().map(|cache| cache.path.as_str()).collect();
     let mut mounts = job.volume_mounts.clone().unwrap_or_default();
     mounts.retain(|mount| paths.contains(&mount.mount_path.as_str()));
     let program = Program::new().set("owner", uid).list("trees", &paths).then(scripts::HAND_OVER);
-    init_container(CACHE_OWNER, site, &program, mounts)
+    init_container(CACHE_OWNER, runner_plan, &program, mounts)
 }
 
 /// Runs `program` as root, in the job's image.
-pub fn init_container(name: &str, site: &RunnerPlan, program: &Program, mounts: Vec<VolumeMount>) -> Container {
+pub fn init_container(name: &str, runner_plan: &RunnerPlan, program: &Program, mounts: Vec<VolumeMount>) -> Container {
     Container {
         name: name.into(),
-        image: Some(site.container.image.clone()),
-        image_pull_policy: Some(pull_policy(site).into()),
+        image: Some(runner_plan.container.image.clone()),
+        image_pull_policy: Some(pull_policy(runner_plan).into()),
         command: Some(shell_command(program)),
         security_context: Some(SecurityContext { run_as_user: Some(0), ..Default::default() }),
         termination_message_policy: Some("FallbackToLogsOnError".into()),

@@ -117,8 +117,8 @@ pub fn restricted(mut job: Job, host: &HostOptions) -> Option<Job> {
 /// The name of the init container that gives the caches to the job's user.
 pub const CACHE_OWNER: &str = "caches";
 
-pub fn check(plan: &Plan, site: &RunnerPlan) -> Result<(), String> {
-    let container = &site.container;
+pub fn check(plan: &Plan, runner_plan: &RunnerPlan) -> Result<(), String> {
+    let container = &runner_plan.container;
     let mut unsupported = Vec::new();
     for given in &container.options.given {
         match (given.flag, &given.value) {

@@ -31,7 +31,7 @@ pub fn place_of(cache: &Cache) -> String {
     if cache.base.is_some() { format!("{COPIES}/{}", cache.key) } else { cache.key.clone() }
 }
 
-fn empty_folder() -> Volume {
+fn empty_directory() -> Volume {
     Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..Default::default() }
 }
 
@@ -48,15 +48,15 @@ fn on_node(path: &str, kind: Option<&str>) -> Volume {
 }
 
 impl Storage {
-    pub fn new(site: &RunnerPlan, caches: Option<&CacheStore>) -> Self {
+    pub fn new(runner_plan: &RunnerPlan, caches: Option<&CacheStore>) -> Self {
         let mut storage = Self::default();
-        storage.add(&site.container.workdir, empty_folder(), false);
+        storage.add(&runner_plan.container.workdir, empty_directory(), false);
         storage.add(CONTROL, in_memory(0), false);
-        storage.add("/jobrun-home", empty_folder(), false);
-        for cache in &site.caches {
+        storage.add("/jobrun-home", empty_directory(), false);
+        for cache in &runner_plan.caches {
             storage.add_cache(cache, caches);
         }
-        storage.add_from_flags(&site.container.options);
+        storage.add_from_flags(&runner_plan.container.options);
         storage
     }
 
@@ -80,7 +80,7 @@ impl Storage {
     }
 
     fn add_cache(&mut self, cache: &Cache, store: Option<&CacheStore>) {
-        let Some(store) = store else { return self.add(&cache.path, empty_folder(), false) };
+        let Some(store) = store else { return self.add(&cache.path, empty_directory(), false) };
         let mount = self.in_store(store, &place_of(cache), &cache.path);
         self.mounts.retain(|earlier| earlier.mount_path != cache.path);
         self.mounts.push(mount);
@@ -135,7 +135,7 @@ impl Storage {
             match mount.kind.as_str() {
                 "bind" => self.add(&mount.target, on_node(&mount.source, None), mount.read_only),
                 "tmpfs" => self.add(&mount.target, in_memory(mount.size()), false),
-                _ => self.add(&mount.target, empty_folder(), mount.read_only),
+                _ => self.add(&mount.target, empty_directory(), mount.read_only),
             }
         }
         for (target, flags) in &host.tmpfs {
@@ -143,7 +143,7 @@ impl Storage {
             self.add(target, in_memory(size.unwrap_or_default()), false);
         }
         for target in &options.anonymous_volumes {
-            self.add(target, empty_folder(), false);
+            self.add(target, empty_directory(), false);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What an image is built from: a folder less its `.dockerignore`, and a Dockerfile.
+//! What an image is built from: a directory less its `.dockerignore`, and a Dockerfile.
 
 mod dockerfile;
 
@@ -21,43 +21,43 @@ const IGNORE_FILE: &str = ".dockerignore";
 
 #[derive(Clone)]
 pub struct Recipe {
-    folder: PathBuf,
+    directory: PathBuf,
     pub dockerfile: Dockerfile,
     ignore_file: Option<String>,
     ignore: Ignore,
 }
 
 impl Recipe {
-    /// With a `fence`, no link may lead out of that folder: a source is someone else's files.
-    pub fn read(folder: &Path, dockerfile: &str, fence: Option<&Path>) -> Result<Self, Invalid> {
-        let resolve = |path: &Path, name: &str| match (path.canonicalize(), fence.map(Path::canonicalize)) {
+    /// With a `boundary`, no link may lead out of that directory: a source is someone else's files.
+    pub fn read(directory: &Path, dockerfile: &str, boundary: Option<&Path>) -> Result<Self, Invalid> {
+        let resolve = |path: &Path, name: &str| match (path.canonicalize(), boundary.map(Path::canonicalize)) {
             (Err(error), _) | (_, Some(Err(error))) => Err(Invalid::new(format!("cannot read {name}: {error}"))),
-            (Ok(real), Some(Ok(fence))) if !real.starts_with(&fence) => {
+            (Ok(real), Some(Ok(boundary))) if !real.starts_with(&boundary) => {
                 Err(Invalid::new(format!("{name} leads out of the source")))
             }
             (Ok(real), _) => Ok(real),
         };
-        let folder = resolve(folder, "the context")?;
-        let read = |name: &str| match resolve(&folder.join(name), name)? {
+        let directory = resolve(directory, "the context")?;
+        let read = |name: &str| match resolve(&directory.join(name), name)? {
             path if path.is_file() => Origin::Disk(path).read(),
             _ => Err(Invalid::new(format!("{name} is not a file"))),
         };
         let ignore_file = [format!("{dockerfile}{IGNORE_FILE}"), IGNORE_FILE.into()]
             .into_iter()
-            .find(|name| folder.join(name).exists());
+            .find(|name| directory.join(name).exists());
         let patterns = ignore_file.map(|name| read(&name)).transpose()?;
         let ignore = Ignore::parse(patterns.as_deref().unwrap_or_default())
             .map_err(|why| Invalid::new(format!("{IGNORE_FILE}: {why}")))?;
-        Ok(Self { dockerfile: Dockerfile(read(dockerfile)?), ignore_file: patterns, ignore, folder })
+        Ok(Self { dockerfile: Dockerfile(read(dockerfile)?), ignore_file: patterns, ignore, directory })
     }
 
     /// Writes the context as a tar that depends on nothing but names, modes and contents.
     pub fn pack(&self, output: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(output);
-        let mut walk = walkdir::WalkDir::new(&self.folder).min_depth(1).sort_by_file_name().into_iter();
+        let mut walk = walkdir::WalkDir::new(&self.directory).min_depth(1).sort_by_file_name().into_iter();
         while let Some(entry) = walk.next() {
             let entry = entry?;
-            let name = entry.path().strip_prefix(&self.folder).unwrap_or(entry.path());
+            let name = entry.path().strip_prefix(&self.directory).unwrap_or(entry.path());
             let found = entry.path().symlink_metadata()?;
             if self.ignore.excludes(name) || name == IGNORE_FILE {
                 if found.is_dir() && !self.ignore.has_exceptions() {
@@ -136,7 +136,7 @@ impl Ignore {
         self.is_exception.contains(&true)
     }
 
-    /// The last pattern that matches the path, or a folder above it, decides.
+    /// The last pattern that matches the path, or a directory above it, decides.
     pub fn excludes(&self, path: &Path) -> bool {
         let named = path.ancestors().filter(|above| *above != "");
         named.flat_map(|above| self.patterns.matches(above)).max().is_some_and(|last| !self.is_exception[last])

@@ -12,7 +12,7 @@ pub enum Health {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct Diagnosis {
     /// None for the machine that jobrun is on.
     pub runner: Option<String>,
     pub check: String,
@@ -24,7 +24,7 @@ pub struct Finding {
     pub output: Option<String>,
 }
 
-impl Finding {
+impl Diagnosis {
     pub fn ok(check: &str, detail: impl ToString) -> Self {
         let detail = detail.to_string();
         Self { runner: None, check: check.into(), status: Health::Ok, detail, remedy: None, output: None }
