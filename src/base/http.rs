@@ -7,9 +7,8 @@ use serde::Serialize;
 
 use super::{
     environment::Environment,
-    from_text::FromText,
+    from_text::{FromText, parse_bool, show_duration},
     text::root_cause,
-    units::{parse_bool, show_duration},
 };
 
 #[allow(deprecated, reason = "the other provider needs cmake to build")]

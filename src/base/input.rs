@@ -12,7 +12,7 @@ use std::{
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use include_dir::{Dir, DirEntry, include_dir};
 
-use super::units::show_size;
+use super::from_text::show_size;
 
 pub const MAX_BYTES: u64 = 1 << 20;
 

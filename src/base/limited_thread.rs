@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::units::{show_duration, show_size};
+use super::from_text::{show_duration, show_size};
 
 /// Time is counted in these, so that a suspended process loses only one.
 const TICK: Duration = Duration::from_millis(100);

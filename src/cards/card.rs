@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::base::from_text::FromText;
+use crate::base::FromText;
 
 /// A card's number on its host, as the vendor's tool and container runtime know it.
 pub type CardId = u32;

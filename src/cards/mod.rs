@@ -2,7 +2,6 @@
 
 mod card;
 mod drain;
-mod driver;
 mod kind;
 mod layout;
 mod pool;
@@ -11,8 +10,7 @@ mod smi;
 
 pub use card::{Card, CardId, Count, id_texts, ids, joined, named};
 pub use drain::Drain;
-pub use driver::Driver;
-pub use kind::{Kind, Kinds};
+pub use kind::{Driver, Kind, Kinds};
 pub use layout::Layout;
 pub use pool::{HELD_CARDS_VARIABLE, Pool};
 pub use smi::Detail;

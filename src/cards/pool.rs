@@ -11,8 +11,8 @@ use super::{
     smi::{Detail, Survey},
 };
 use crate::{
-    base::{environment::Environment, retry::retrying},
-    model::outcome::{Fault, FaultKind},
+    base::{Environment, retrying},
+    model::{Fault, FaultKind},
     shell::Shell,
 };
 

@@ -10,13 +10,9 @@ use super::{
     output::{print_error, print_line},
 };
 use crate::{
-    base::{
-        environment::Environment,
-        input::{Invalid, Origin},
-        text::plain,
-    },
+    base::{Environment, Invalid, Origin, text::plain},
     job::github::facts::GitHubFacts,
-    model::outcome::EXIT_FAULT,
+    model::EXIT_FAULT,
     plan::Plan,
     spec::{
         affected::{FileEffect, Graph, Selection},

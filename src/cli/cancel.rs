@@ -7,11 +7,11 @@ use super::{
     output::{print_error, print_line},
 };
 use crate::{
-    base::{environment::Environment, input::Invalid},
-    model::{cancel, message::Message, outcome::EXIT_FAULT},
+    base::{Environment, Invalid},
+    model::{EXIT_FAULT, Message, cancel},
     run::{Cleanup, board, send_cancel},
     spec::config::Config,
-    store::{home::Home, records::only_with},
+    store::{home::Home, only_with},
 };
 
 #[derive(clap::Args)]

@@ -7,11 +7,8 @@ use super::{
     output::{print_invalid, print_line},
 };
 use crate::{
-    base::{
-        environment::Environment,
-        input::{Invalid, Origin},
-    },
-    model::outcome::EXIT_USAGE,
+    base::{Environment, Invalid, Origin},
+    model::EXIT_USAGE,
     plan::{check_job, secrets_of},
     spec::{
         config::Config,

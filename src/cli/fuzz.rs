@@ -9,16 +9,11 @@ use indexmap::IndexMap;
 
 use super::init::starter;
 use crate::{
-    base::{
-        environment::Environment,
-        files,
-        input::{Invalid, Origin},
-        text::plain,
-    },
+    base::{Environment, Invalid, Origin, files, text::plain},
     cards::{Detail, Kinds, TOOLS},
     engine::host_config,
     lang::{docker_flags::RunOptions, expr::Resolved, yaml},
-    model::outcome::Fault,
+    model::Fault,
     plan::check_job,
     report::junit,
     runner::docker::Dockerfile,

@@ -2,17 +2,12 @@
 
 use super::output::{print_error, print_line};
 use crate::{
-    base::{environment::Environment, input::Invalid, units::show_size},
+    base::{Environment, Invalid, show_size},
     engine::image::remove_build_leftovers,
-    model::outcome::{EXIT_FAULT, Fault},
+    model::{EXIT_FAULT, Fault},
     run::{Address, Backend, Cleanup, Journal, Made, Swept, board},
     spec::config::Config,
-    store::{
-        HostCaches,
-        cache::Cache,
-        exports::ExportJournal,
-        job_caches::{JobCache, JobCaches},
-    },
+    store::{Cache, HostCaches, JobCache, JobCaches, exports::ExportJournal},
 };
 
 #[derive(clap::Args)]

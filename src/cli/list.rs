@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::output::print_line;
 use crate::{
-    base::{environment::Environment, input::Invalid, text::plain},
+    base::{Environment, Invalid, text::plain},
     spec::job::{self, Job},
 };
 

@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path};
 
 use super::report::write_file;
-use crate::base::input::Invalid;
+use crate::base::Invalid;
 
 pub fn execute(command: clap::Command, directory: &Path) -> Result<u8, Invalid> {
     let written = write_pages(command, directory);

@@ -15,13 +15,9 @@ use super::{
     signals::Signals,
 };
 use crate::{
-    base::{blocking::blocking, units::seconds},
+    base::{blocking, seconds},
     forge::ci_agent::Agent,
-    model::{
-        cancel::Cancel,
-        outcome::{FaultKind, Outcome, Status},
-        result::RunResult,
-    },
+    model::{FaultKind, Outcome, RunResult, Status, cancel::Cancel},
     plan::Plan,
     report::{Destinations, matrix_summary},
     store::home::Home,

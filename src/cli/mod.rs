@@ -1,11 +1,8 @@
 //! The command line: a file for each command. Only this layer touches the process's signals, variables and terminal.
 
-mod actions_step;
 mod affected;
 mod cancel;
-mod changed_list;
 mod check;
-mod debug;
 mod devices;
 mod doctor;
 mod dry_run;
@@ -30,7 +27,6 @@ mod run_flags;
 mod runs;
 mod signals;
 mod stats;
-mod terminal;
 mod watch;
 mod wrap;
 
@@ -41,13 +37,8 @@ use output::{print_invalid, print_line};
 use ps::RunnerFilter;
 
 use crate::{
-    base::{
-        environment::Environment,
-        http::cryptography,
-        input::{Invalid, nearest},
-        mask::Secrets,
-    },
-    model::outcome::{EXIT_FAULT, EXIT_USAGE},
+    base::{Environment, Invalid, Secrets, http::cryptography, nearest},
+    model::{EXIT_FAULT, EXIT_USAGE},
     plan::secrets_of,
     report::actions,
     spec::{config::Config, job},

@@ -11,7 +11,7 @@ use nix::{
 };
 
 use crate::{
-    base::environment::{Account, Environment, USUAL_UMASK},
+    base::{Account, Environment, USUAL_UMASK},
     wrap::variables::WrapVariables,
 };
 

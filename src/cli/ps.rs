@@ -9,12 +9,12 @@ use super::{
     output::{print_error, print_line},
 };
 use crate::{
-    base::{environment::Environment, input::Invalid, text::brief, units::show_seconds},
-    model::outcome::EXIT_FAULT,
+    base::{Environment, Invalid, show_seconds, text::brief},
+    model::EXIT_FAULT,
     report::table,
-    run::RunListing,
+    run::{RunListing, runs_on_board},
     spec::config::Config,
-    store::{home::Home, log_index::LogIndex, record::Activity},
+    store::{LogIndex, home::Home, record::Activity},
 };
 
 #[derive(Serialize)]
@@ -56,28 +56,31 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         let items = items.into_iter().map(|item| item.name).collect();
         going.insert(run.clone(), ActiveRun { run, runner: None, started, phase, items, waiting_for, about });
     }
+    let mut listings = Vec::new();
     for (runner, backend) in gc::backends(config, &arguments.runners, Vec::new(), environment).await? {
         let seen = async { backend?.runs().await }.await.unwrap_or_else(|fault| {
             print_error(format!("{runner}: {fault}"));
             code = EXIT_FAULT;
             Vec::new()
         });
-        for RunListing { run, about, since, waiting_for } in seen {
-            let new = ActiveRun {
-                run: run.clone(),
-                runner: None,
-                started: since,
-                phase: None,
-                items: Vec::new(),
-                waiting_for: None,
-                about: String::new(),
-            };
-            let known = going.entry(run).or_insert(new);
-            known.runner = Some(runner.clone());
-            known.about = about;
-            known.waiting_for = known.waiting_for.take().or(waiting_for);
-            known.started = known.started.min(since);
-        }
+        listings.extend(seen.into_iter().map(|listing| (Some(runner.clone()), listing)));
+    }
+    listings.extend(runs_on_board(&config.kinds).await.into_iter().map(|listing| (None, listing)));
+    for (runner, RunListing { run, about, since, waiting_for }) in listings {
+        let new = ActiveRun {
+            run: run.clone(),
+            runner: None,
+            started: since,
+            phase: None,
+            items: Vec::new(),
+            waiting_for: None,
+            about: String::new(),
+        };
+        let known = going.entry(run).or_insert(new);
+        known.runner = runner.or(known.runner.take());
+        known.about = about;
+        known.waiting_for = known.waiting_for.take().or(waiting_for);
+        known.started = known.started.min(since);
     }
     let mut going: Vec<ActiveRun> = going.into_values().collect();
     going.sort_by_key(|going| going.started);

@@ -7,7 +7,7 @@ use std::{
 
 use super::output::{print_error, print_line};
 use crate::{
-    base::{files, input::Invalid},
+    base::{Invalid, files},
     report::page,
     store::home::Home,
 };

@@ -3,18 +3,18 @@
 use std::{io::ErrorKind, path::PathBuf};
 
 use super::{
-    debug,
     foreground::{self, Sink},
+    output,
     run::{exit_code, need_terminal},
     run_flags::DestinationFlags,
 };
 use crate::{
-    base::{environment::Environment, from_text::FromText, input::Invalid, mask::Secrets},
+    base::{Environment, FromText, Invalid, Secrets},
     cards::queue::Priority,
     plan::{Recipe, Request, RerunOptions, ShellMode},
     runner::fit,
     spec::config::Config,
-    store::{home::new_run_id, records::Stored},
+    store::{Stored, home::new_run_id},
 };
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ pub async fn execute(
     let options = RerunOptions { only_failed: arguments.failed, request };
     let plan = recipe.into_plan(stored.result, options, config, environment, new_run_id())?;
     *secrets = plan.secrets.clone();
-    debug::start(secrets.clone(), environment);
+    output::start(secrets.clone(), environment);
     fit::check_any_runner_fits(&plan)?;
     let destinations = arguments.destinations.destinations(environment)?;
     Ok(exit_code(&foreground::run(plan, &home, destinations, Sink::Stdout).await))

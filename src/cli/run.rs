@@ -11,16 +11,16 @@ use std::{
 use indexmap::IndexSet;
 
 use super::{
-    debug, dry_run,
+    dry_run,
     foreground::{self, Sink},
     inputs::pair,
     matrix,
-    output::print_error,
+    output::{self, print_error},
     run_flags::{DestinationFlags, RunFlags},
 };
 use crate::{
-    base::{environment::Environment, input::Invalid, mask::Secrets},
-    model::{outcome::Status, result::RunResult},
+    base::{Environment, Invalid, Secrets},
+    model::{RunResult, Status},
     plan::{Plan, Request, ShellMode, check_exports_differ, secrets_of},
     report::{Destinations, headline},
     runner::fit,
@@ -133,7 +133,7 @@ fn load(
 ) -> Result<Arc<Job>, Invalid> {
     let job = Job::load(&job::find(&run_flags.inputs.job, environment)?)?;
     *secrets = secrets_of(Some((&job, request)), environment);
-    debug::start(secrets.clone(), environment);
+    output::start(secrets.clone(), environment);
     Ok(job.into())
 }
 

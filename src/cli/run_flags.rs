@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::inputs::{Inputs, pair};
 use crate::{
-    base::{environment::Environment, from_text::FromText, input::Invalid},
+    base::{Environment, FromText, Invalid},
     cards::queue::Priority,
     plan::Request,
     report::{Destinations, actions::StepFiles},

@@ -7,12 +7,9 @@ use serde_json::{Value, json};
 
 use super::output::{print_error, print_line};
 use crate::{
-    base::{
-        text::brief,
-        units::{parse_duration, show_seconds},
-    },
+    base::{parse_duration, show_seconds, text::brief},
     report::table,
-    store::{history::RunFilter, home::Home, records::Stored},
+    store::{RunFilter, Stored, home::Home},
 };
 
 const STATUSES: [&str; 7] = ["passed", "skipped", "failed", "timed_out", "fault", "cancelled", "running"];

@@ -11,9 +11,9 @@ use super::{
     runs::{names_of, time_ago},
 };
 use crate::{
-    base::{input::Invalid, units::parse_duration},
+    base::{Invalid, parse_duration},
     report::stats,
-    store::{history::History, home::Home},
+    store::{History, home::Home},
 };
 
 #[derive(clap::Args)]

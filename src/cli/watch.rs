@@ -11,17 +11,9 @@ use super::{
     signals::Signals,
 };
 use crate::{
-    base::{
-        blocking::Worker, environment::Environment, input::Invalid, mask::Secrets, names::Repo, text::plain,
-        units::parse_duration,
-    },
+    base::{Environment, Invalid, Repo, Secrets, Worker, parse_duration, text::plain},
     forge::github::GitHub,
-    model::{
-        cancel::Cancel,
-        event::Event,
-        listener::{Events, Listener},
-        outcome::EXIT_FAULT,
-    },
+    model::{EXIT_FAULT, Event, Events, Listener, cancel::Cancel},
     plan::{Plan, PullRequestUse},
     watch::{Mode, Watch, WatchSettings},
 };

@@ -7,21 +7,17 @@ use std::{
     time::Duration,
 };
 
-use super::{debug, output::print_error, run_flags::DestinationFlags, signals::Signals};
+use super::{
+    output::{self, print_error},
+    run_flags::DestinationFlags,
+    signals::Signals,
+};
 use crate::{
-    base::{
-        environment::Environment,
-        from_text::FromText,
-        input::{Invalid, Origin},
-        units::parse_duration,
-    },
+    base::{Environment, FromText, Invalid, Origin, parse_duration},
     cards::{Count, Kind, queue::Priority},
     engine::Endpoint,
     forge::ci_agent::{Agent, Trigger},
-    model::{
-        cancel::Cancel,
-        outcome::{EXIT_FAULT, Outcome},
-    },
+    model::{EXIT_FAULT, Outcome, cancel::Cancel},
     plan::secrets_of,
     report::Destinations,
     spec::config::{Config, DockerConfig, NamedRunner, RunnerKind},
@@ -57,7 +53,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments, config: Config, environment: &Environment) -> Result<u8, Invalid> {
-    debug::start(secrets_of(None, environment), environment);
+    output::start(secrets_of(None, environment), environment);
     let runner = choose_runner(&config, arguments.runner)?;
     let devices = arguments.devices.map(|text| devices(&text, &config)).transpose()?;
     if arguments.agent {
@@ -84,6 +80,7 @@ pub async fn execute(arguments: Arguments, config: Config, environment: &Environ
             priority: arguments.priority.unwrap_or_default(),
             timeout: arguments.timeout,
             command: arguments.command,
+            is_agent: arguments.agent,
             name: arguments.name,
             // The step's outputs and summary are the command's.
             destinations: Destinations { step: Default::default(), ..destinations },

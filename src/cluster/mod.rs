@@ -18,16 +18,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{
-    base::{
-        names::{BEGAN_LABEL, RUN_LABEL},
-        retry::retrying,
-        text::root_cause,
-    },
-    model::{
-        message::Message,
-        outcome::{Fault, FaultKind},
-        silence,
-    },
+    base::{BEGAN_LABEL, RUN_LABEL, retrying, text::root_cause},
+    model::{Fault, FaultKind, Message, silence},
     spec::config::ClusterAddress,
     store::home::Home,
 };

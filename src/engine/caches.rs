@@ -18,16 +18,16 @@ use serde::Deserialize;
 
 use super::{
     client::Engine,
-    errors::status,
     probe,
     requests::{helper, named},
+    transport::status,
 };
 use crate::{
-    base::{names::RUN_LABEL, retry::retrying},
-    model::outcome::Fault,
+    base::{RUN_LABEL, retrying},
+    model::Fault,
     store::{
+        JobCache, JobCaches,
         home::{self, new_run_id},
-        job_caches::{JobCache, JobCaches},
     },
 };
 

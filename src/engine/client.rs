@@ -11,17 +11,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     endpoint::Endpoint,
-    errors::{describe, is_transient, is_transient_at_first, status},
-    transport::{self, Transport},
+    transport::{self, Transport, describe, is_transient, is_transient_at_first, status},
 };
 use crate::{
-    base::{blocking::blocking, environment::Environment, retry::retrying},
-    model::{
-        Trouble,
-        message::Message,
-        outcome::{Fault, FaultKind},
-        silence, until_failure,
-    },
+    base::{Environment, blocking, retrying},
+    model::{Fault, FaultKind, Message, Trouble, silence, until_failure},
 };
 
 /// API 1.39 is Engine 18.09.

@@ -18,10 +18,10 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use super::{
     client::Engine,
-    errors::{describe, status},
+    transport::{describe, status},
 };
 use crate::{
-    model::{message::Inbox, outcome::Fault},
+    model::{Fault, Inbox},
     shell::{Chunk, KEEP_ALIVE, Process, Program, Terminal, WindowSize, deadline_line},
 };
 

@@ -25,20 +25,11 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken, task::TaskTracker};
 use super::{
     client::Engine,
     container::{AttachedContainer, chunks, keep_alive, listen, send},
-    errors::{describe, is_transient},
+    transport::{describe, is_transient},
 };
 use crate::{
-    base::{
-        mask::Secrets,
-        names::{ABOUT_LABEL, RUN_LABEL},
-        retry::retrying,
-    },
-    model::{
-        cancel::Cancel,
-        listener::Events,
-        message::Inbox,
-        outcome::{Fault, FaultKind},
-    },
+    base::{ABOUT_LABEL, RUN_LABEL, Secrets, retrying},
+    model::{Events, Fault, FaultKind, Inbox, cancel::Cancel},
     shell::{Program, first_line, scripts},
     store::home::new_run_id,
 };

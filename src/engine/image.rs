@@ -14,16 +14,12 @@ use futures::StreamExt;
 
 use super::{
     client::Engine,
-    client_config::ClientConfig,
-    errors::{describe, status},
+    endpoint::ClientConfig,
+    transport::{describe, status},
 };
 use crate::{
-    base::{retry::Backoff, units::show_duration},
-    model::{
-        event::{Event, ImageEvent},
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    base::{Backoff, show_duration},
+    model::{Event, Events, Fault, FaultKind, ImageEvent},
     spec::job::PullPolicy,
 };
 

@@ -8,8 +8,8 @@ use bollard::errors::Error;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::{client::Engine, errors::status};
-use crate::base::names::RUN_LABEL;
+use super::{client::Engine, transport::status};
+use crate::base::RUN_LABEL;
 
 const LIST_TRIES: u32 = 20;
 

@@ -2,10 +2,8 @@
 
 mod caches;
 mod client;
-mod client_config;
 mod container;
 mod endpoint;
-mod errors;
 mod factory;
 pub mod image;
 mod listing;
@@ -15,10 +13,8 @@ pub mod transport;
 
 pub use caches::{CACHE_LABEL, EngineCaches, NAME_PREFIX};
 pub use client::{Engine, NO_TIMEOUT};
-pub use client_config::ClientConfig;
 pub use container::AttachedContainer;
-pub use endpoint::Endpoint;
-pub use errors::{describe, status};
+pub use endpoint::{ClientConfig, Endpoint};
 pub use factory::{MEMBER_ROLE, ResourceFactory, StartError, create_volume, is_nameless_volume};
-pub use listing::{ListedContainer, short_tag};
+pub use listing::short_tag;
 pub use requests::{helper, host_config, named, without_network};

@@ -20,7 +20,7 @@ use super::{
     requests::helper,
 };
 use crate::{
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     shell::{LocalShell, Program, Shell},
 };
 

@@ -12,6 +12,7 @@ use std::{
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error};
 use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use http::StatusCode;
 use http_body_util::{BodyExt, Either};
 use hyper::upgrade::Upgraded;
 use hyper_util::{
@@ -27,9 +28,9 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio_util::sync::CancellationToken;
 
-use super::{endpoint::Endpoint, errors::is_unavailable};
+use super::endpoint::Endpoint;
 use crate::{
-    base::{environment::Environment, http::cryptography, retry::Backoff},
+    base::{Backoff, Environment, http::cryptography, text::root_cause},
     shell::{KEEP_ALIVE, quote},
 };
 
@@ -268,4 +269,41 @@ fn dial(arguments: &[String], environment: &Environment, stderr: LastStderrLine)
     });
     ours.set_nonblocking(true)?;
     UnixStream::from_std(ours)
+}
+
+/// Whether the answer comes from something that stands before the engine.
+pub fn is_unavailable(status: StatusCode) -> bool {
+    [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT].contains(&status)
+}
+
+pub fn is_transient(error: &Error) -> bool {
+    match status(error) {
+        Some(status) => StatusCode::from_u16(status).is_ok_and(is_unavailable),
+        None => matches!(error, Error::HyperLegacyError { .. } | Error::IOError { .. }),
+    }
+}
+
+/// For the first call. An engine that is not there must be noticed at once, since the next runner is waiting.
+/// Over a network, a dropped connection is also how a certificate or a login is refused.
+pub fn is_transient_at_first(error: &Error, is_local: bool) -> bool {
+    match error {
+        Error::HyperLegacyError { err } => is_local && !err.is_connect(),
+        _ => status(error).is_some() && is_transient(error),
+    }
+}
+
+pub fn describe(error: &Error) -> String {
+    match error {
+        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+            message.trim().into()
+        }
+        _ => root_cause(error),
+    }
+}
+
+pub fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
 }

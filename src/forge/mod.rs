@@ -1,5 +1,4 @@
 //! The services around a pull request: GitHub, and the CI agent that may have started jobrun.
 
-pub mod actions_worker;
 pub mod ci_agent;
 pub mod github;

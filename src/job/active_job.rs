@@ -11,11 +11,7 @@ use std::{
 
 use super::{passed_items::PassedItems, phases::Ports};
 use crate::{
-    model::{
-        Interrupts,
-        clock::{Clock, Grace},
-        listener::Events,
-    },
+    model::{Clock, Events, Grace, Interrupts},
     plan::{Digester, Plan, RunnerPlan},
     run::RunHistory,
     runner::{Context, Executor},

@@ -9,22 +9,16 @@ use super::{
     cards::CardSession,
     exports::Exporter,
     files::ArtifactCollector,
-    github::claims,
+    github::status,
     job_run::{self, JobRun},
     passed_items::PassedItems,
     phases::PhaseRunner,
     scope::JobScope,
 };
 use crate::{
-    base::blocking::blocking,
+    base::blocking,
     cards::ids,
-    model::{
-        cancel,
-        clock::Grace,
-        event::Event,
-        outcome::{Fault, FaultKind, Outcome, Status},
-        result::{Coverage, PhaseResult, Tested},
-    },
+    model::{Coverage, Event, Fault, FaultKind, Grace, Outcome, PhaseResult, Status, Tested, cancel},
     plan::{Beginning, CodePart, CommitMatch, Digester, ExportPlan, Inputs, RunnerPlan, ShellMode},
     runner::{Context, Runner, StartedJob},
     source::Layer,
@@ -120,7 +114,7 @@ impl Attempt<'_> {
         // They have been fetched by now.
         let layers = sources.fetch(&runner_plan.sources).await?;
         let mut inputs = AttemptInputs::find(self.run, self.named, &runner_plan, &started, &layers).await?;
-        claims::check(self.run, &inputs.commit, &ExportPlan::all(plan, &runner_plan.scope)?, &mut inputs.tested)
+        status::check(self.run, &inputs.commit, &ExportPlan::all(plan, &runner_plan.scope)?, &mut inputs.tested)
             .await?;
         job_run::save(self.run, Some((&inputs.inputs, &self.named.name))).await;
         let passed_items = PassedItems::find(self.run, &inputs.tested, self.earlier_phases).await;
@@ -193,7 +187,7 @@ impl Attempt<'_> {
         }
         let mut checked = Ok(());
         if outcome.status().is_verdict() {
-            let checking = claims::check(self.run, &commit, exports, &mut tested);
+            let checking = status::check(self.run, &commit, exports, &mut tested);
             checked = interrupts.guard(Grace::ARTIFACTS, checking).await;
         }
         job.events.send(Event::TestedKnown(tested));

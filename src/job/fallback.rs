@@ -9,14 +9,8 @@ use super::{
     job_run::JobRun,
 };
 use crate::{
-    base::{blocking::blocking, environment::Environment, units::seconds},
-    model::{
-        Loss,
-        clock::Grace,
-        event::Event,
-        outcome::{Fault, FaultKind, Outcome},
-        result::{AttemptResult, PhaseResult},
-    },
+    base::{Environment, blocking, seconds},
+    model::{AttemptResult, Event, Fault, FaultKind, Grace, Loss, Outcome, PhaseResult},
     plan::Inputs,
     run::{Address, Backend},
     runner::{Context, fit},

@@ -5,20 +5,17 @@ use std::{path::PathBuf, sync::Arc};
 use async_trait::async_trait;
 
 use crate::{
-    base::blocking::blocking,
-    model::{
-        Interrupts, Loss,
-        outcome::{Fault, FaultKind},
-    },
+    base::blocking,
+    model::{Fault, FaultKind, Interrupts, Loss},
     plan::{Inputs, Plan, Recipe, ShellMode},
     run::Run,
     runner::Connector,
     shell::{Terminal, WindowSize},
     source::Sources,
     store::{
+        SavedArtifacts,
         home::Home,
         record::{Record, to_json},
-        saved_artifacts::SavedArtifacts,
     },
 };
 

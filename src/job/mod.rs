@@ -22,20 +22,14 @@ mod tests;
 use std::{sync::Arc, time::Duration};
 
 use fallback::Attempts;
-use github::{StatusPoster, consult_github, facts};
+use github::{consult_github, facts, status::StatusPoster};
 pub use job_run::UserTerminal;
 use job_run::{ArtifactDirectory, JobRun};
 
 use crate::{
-    base::{blocking::blocking, input::Origin},
+    base::{Origin, blocking},
     forge::ci_agent::Agent,
-    model::{
-        cancel::Cancel,
-        event::Event,
-        listener::Listener,
-        outcome::{FaultKind, Outcome},
-        result::{Coverage, RunResult},
-    },
+    model::{Coverage, Event, FaultKind, Listener, Outcome, RunResult, cancel::Cancel},
     plan::{Plan, repeat_command, rerun_command},
     report::Destinations,
     run::{Run, RunEnd, RunSettings, catch_panic},

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::job_run::JobRun;
 use crate::{
-    model::result::{PhaseResult, Subject, Tested},
-    store::history::EarlierRun,
+    model::{PhaseResult, Subject, Tested},
+    store::EarlierRun,
 };
 
 #[derive(Default)]

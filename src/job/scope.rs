@@ -4,10 +4,10 @@ use minijinja::Value;
 
 use super::{active_job::ActiveJob, cards::CardSession, test_reports::TestReports};
 use crate::{
-    base::names::Label,
+    base::Label,
     cards::Card,
     lang::expr::Scope,
-    model::result::PhaseResult,
+    model::PhaseResult,
     plan::{HostFacts, Progress},
     source::Layer,
 };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    board_ledger::{BoardLedger, tickets_among},
+    board_ledger::{BoardLedger, cards_of_outer_job, tickets_among},
     drains,
     engine_ledger::{EngineLedger, tickets_on},
     engine_link::EngineLink,
@@ -12,16 +12,16 @@ use super::{
     tenant::Tenant,
 };
 use crate::{
-    base::environment::Environment,
+    base::Environment,
     cards::{
         Card, Drain, Kind, Pool,
         queue::{LeaseTerms, Ledger, Ticket},
     },
     engine::{Endpoint, Engine, ResourceFactory, probe::shell_beside},
-    model::outcome::Fault,
-    run::board,
+    model::Fault,
+    run::{Leftovers, board},
     shell::{LocalShell, Shell},
-    spec::config::{Config, DockerConfig},
+    spec::config::{Config, DockerConfig, RunnerKind},
 };
 
 /// Its queue is in two ledgers: runs from other machines see only the engine, and users without it only the board.
@@ -66,10 +66,13 @@ impl Machine {
         if let Some(link) = &self.engine {
             ledgers.push(Arc::new(EngineLedger::new(link.clone(), pool.kind.clone(), tenant.clone())));
         }
+        let mut pool = pool.clone();
         if self.has_board {
+            let outer = cards_of_outer_job(&pool.kind).await?;
+            pool.leave_out_own_cards(&outer);
             ledgers.push(Arc::new(BoardLedger::new(pool.kind.clone(), tenant.clone())));
         }
-        Lease::acquire(ledgers, &self.shell, tenant, pool, terms).await
+        Lease::acquire(ledgers, &self.shell, tenant, &pool, terms).await
     }
 
     async fn engine(&self) -> Result<Option<Engine>, Fault> {
@@ -129,5 +132,38 @@ impl Machine {
             drains::remove_from_board(drain).await?;
         }
         Ok(())
+    }
+}
+
+/// It must be closed.
+/// A look at a runner's machine from outside any run, as `devices` and `doctor` take it.
+pub struct Visit {
+    pub machine: Machine,
+    /// For the containers that it needs. Absent for the `host` runner.
+    factory: Option<Arc<ResourceFactory>>,
+}
+
+impl Visit {
+    /// None for a cluster, which has its own scheduler.
+    pub async fn to(runner: &RunnerKind, config: &Config, environment: &Environment) -> Result<Option<Self>, Fault> {
+        Ok(match runner {
+            RunnerKind::Kubernetes(_) => None,
+            RunnerKind::Host => Some(Self { machine: Machine::local(None, config, environment, None), factory: None }),
+            RunnerKind::Docker(docker) => {
+                let endpoint = Endpoint::resolve(docker, environment)?;
+                let engine = Engine::connect(endpoint, config.limits.idle, environment).await?;
+                Some(Self::with_factory(ResourceFactory::outside_any_run(engine).into()))
+            }
+        })
+    }
+
+    pub fn with_factory(factory: Arc<ResourceFactory>) -> Self {
+        Self { machine: Machine::of_engine(&factory, None), factory: Some(factory) }
+    }
+
+    pub async fn close(self) -> Result<(), Fault> {
+        let Some(factory) = self.factory else { return Ok(()) };
+        factory.release_all().await;
+        Leftovers(&factory.engine).remove(&factory.run_id, &[]).await.map(drop)
     }
 }

@@ -10,11 +10,12 @@ use jiff::Timestamp;
 
 use super::{drains, tenant::Tenant};
 use crate::{
+    base::processes,
     cards::{
-        Card, Drain, Kind,
+        Card, CardId, Drain, Kind,
         queue::{Ledger, OwnTicket, Place, Ticket, TicketInfo},
     },
-    model::outcome::Fault,
+    model::Fault,
     run::board::{self, Notice, OwnNotice, SeenNotice},
 };
 
@@ -40,6 +41,14 @@ pub fn tickets_among(notices: Vec<SeenNotice>, kind: &Kind) -> Vec<Ticket> {
     counted.filter_map(|seen| Some(Ticket { place: Place::of(&seen.name, kind)?, info: seen.notice.ticket? })).collect()
 }
 
+/// Those of the `host` job whose script has started this jobrun. That job waits for us.
+pub async fn cards_of_outer_job(kind: &Kind) -> Result<Vec<CardId>, Fault> {
+    let limits = processes::limits(nix::unistd::getpid());
+    let mut notices = board::notices().await?;
+    notices.retain(|seen| seen.notice.mark.is_some_and(|mark| mark.is_in_lock_limit(&limits)));
+    Ok(tickets_among(notices, kind).iter().flat_map(Ticket::held_cards).copied().collect())
+}
+
 impl BoardLedger {
     pub fn new(kind: Arc<Kind>, tenant: Tenant) -> Self {
         Self { kind, tenant, seen: Mutex::default() }
@@ -63,13 +72,14 @@ impl Ledger for BoardLedger {
 
     async fn post(&self, info: &TicketInfo) -> Result<Option<Arc<dyn OwnTicket>>, Fault> {
         let Tenant { run, mark, wrapped_engine, .. } = &self.tenant;
-        let notice = Notice {
-            run: run.id.clone(),
-            mark: Some(*mark),
-            engine: wrapped_engine.clone(),
-            ticket: Some(info.clone()),
-            group: None,
-        };
+        // Containers may come back with their engine, so a dead holder's cards stay held until that has been asked.
+        let mut engine = None;
+        if let Some(endpoint) = wrapped_engine
+            && endpoint.takes_connections().await
+        {
+            engine = Some(endpoint.clone());
+        }
+        let notice = Notice { run: run.id.clone(), mark: Some(*mark), engine, ticket: Some(info.clone()), group: None };
         let notice = Arc::new(OwnNotice::post(notice, &run.journal, run.inbox()).await?);
         Ok(Some(Arc::new(BoardTicket { notice, kind: self.kind.clone(), tenant: self.tenant.clone() })))
     }

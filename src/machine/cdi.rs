@@ -1,11 +1,11 @@
 //! Reads the engine's specs of the Container Device Interface (CDI).
 
 use crate::{
-    base::input::Origin,
+    base::Origin,
     cards::Card,
     engine::Engine,
     lang::yaml::{self, Node},
-    model::outcome::Fault,
+    model::Fault,
     shell::{Delimiter, Program, Shell, scripts},
 };
 

@@ -17,10 +17,10 @@ use bollard::{
 };
 
 use crate::{
-    base::{blocking::blocking, files},
+    base::{blocking, files},
     cards::Drain,
-    engine::{Engine, status},
-    model::outcome::{Fault, FaultKind},
+    engine::{Engine, transport::status},
+    model::{Fault, FaultKind},
 };
 
 const DIRECTORY: &str = "/var/tmp/jobrun-drains-v1";

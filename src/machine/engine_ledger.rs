@@ -14,19 +14,27 @@ use std::{
 };
 
 use async_trait::async_trait;
-use bollard::{models::ContainerCreateBody, query_parameters::RemoveContainerOptions};
+use bollard::{
+    errors::Error,
+    models::{ContainerCreateBody, EventMessage},
+    query_parameters::{EventsOptions, RemoveContainerOptions},
+};
+use futures::{FutureExt, StreamExt, stream::BoxStream};
 use jiff::Timestamp;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
-use super::{drains, engine_link::EngineLink, mapped::mark_mapped, tenant::Tenant, ticket_events::TicketEvents};
+use super::{drains, engine_link::EngineLink, mapped::mark_mapped, tenant::Tenant};
 use crate::{
-    base::{blocking::blocking, names::CLAIM_LABEL, processes::command_line},
+    base::{CLAIM_LABEL, blocking, processes::command_line},
     cards::{
         Card, Drain, Kind,
         queue::{Ledger, OwnTicket, Place, Ticket, TicketInfo},
     },
     engine::{AttachedContainer, Engine, ResourceFactory, helper, probe},
-    model::outcome::{Fault, FaultKind},
+    model::{FOR_EVER, Fault, FaultKind},
     run::{Backend, find},
 };
 
@@ -45,6 +53,7 @@ struct EngineTicket {
     container: Arc<AttachedContainer>,
     kind: Arc<Kind>,
     events: Arc<TicketEvents>,
+    is_holding: AtomicBool,
     stays: AtomicBool,
 }
 
@@ -133,6 +142,7 @@ impl Ledger for EngineLedger {
             container,
             kind: self.kind.clone(),
             events: self.events.clone(),
+            is_holding: false.into(),
             stays: false.into(),
         };
         Ok(Some(Arc::new(ticket)))
@@ -167,6 +177,7 @@ impl EngineTicket {
 #[async_trait]
 impl OwnTicket for EngineTicket {
     async fn move_to(&self, place: &Place) -> Result<bool, Fault> {
+        self.is_holding.store(matches!(place, Place::Holding(_)), Ordering::Relaxed);
         if matches!(place, Place::Holding(_)) {
             self.events.stop().await;
         }
@@ -182,8 +193,10 @@ impl OwnTicket for EngineTicket {
         Ok(has_moved)
     }
 
+    /// A wrapped command's containers do not end by themselves, so a ticket that holds their cards must not lapse.
     async fn renew(&self, life: Duration) {
-        self.container.set_deadline(life).await;
+        let is_lasting = self.container.outlasts_jobrun && self.is_holding.load(Ordering::Relaxed);
+        self.container.set_deadline(if is_lasting { FOR_EVER } else { life }).await;
     }
 
     fn is_intact(&self) -> bool {
@@ -209,5 +222,53 @@ impl Drop for EngineTicket {
             let container = self.container.clone();
             runtime.spawn(async move { container.hang_up().await });
         }
+    }
+}
+
+/// How often a waiter looks instead, if the engine gives no events.
+const POLL: Duration = Duration::from_millis(500);
+/// The stream begins this far back, so that nothing since the waiter's last look is missed.
+const OVERLAP_SECONDS: i64 = 2;
+
+/// Hears from the engine when a holder or a waiter goes, so that waiters need not keep asking.
+#[derive(Default)]
+pub struct TicketEvents(Mutex<Option<BoxStream<'static, Result<EventMessage, Error>>>>);
+
+impl TicketEvents {
+    pub async fn changed(&self, engine: &Engine) {
+        let mut slot = self.0.lock().await;
+        let stream = slot.get_or_insert_with(|| subscribe(engine));
+        while let Some(Ok(event)) = stream.next().await {
+            if may_free_cards(&event) {
+                // One look covers all that has happened so far.
+                while let Some(Some(Ok(_))) = stream.next().now_or_never() {}
+                return;
+            }
+        }
+        *slot = None;
+        tokio::time::sleep(POLL).await;
+    }
+
+    pub async fn stop(&self) {
+        *self.0.lock().await = None;
+    }
+}
+
+fn subscribe(engine: &Engine) -> BoxStream<'static, Result<EventMessage, Error>> {
+    let filters = [("type", &["container"][..]), ("label", &[CLAIM_LABEL]), ("event", &["rename", "die"])];
+    let filters =
+        filters.map(|(key, values)| (key.to_owned(), values.iter().map(|value| (*value).to_owned()).collect()));
+    let since = engine.clock_at(Instant::now()) / 1000 - OVERLAP_SECONDS;
+    let options = EventsOptions { since: Some(since.to_string()), until: None, filters: Some(HashMap::from(filters)) };
+    engine.api.events(Some(options)).fuse().boxed()
+}
+
+fn may_free_cards(event: &EventMessage) -> bool {
+    let attribute = |name: &str| Some(event.actor.as_ref()?.attributes.as_ref()?.get(name)?.trim_start_matches('/'));
+    match (event.action.as_deref(), attribute("oldName"), attribute("name")) {
+        (Some("rename"), Some(old), Some(new)) => Place::is_obstacle(old) && !new.starts_with("jobrun-gate."),
+        // Podman does not tell the old name.
+        (Some("rename"), ..) => true,
+        (_, _, name) => name.is_none_or(Place::is_obstacle),
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use crate::{
-    base::environment::Environment,
+    base::Environment,
     engine::{Endpoint, Engine},
-    model::outcome::Fault,
+    model::Fault,
     spec::config::Config,
 };
 

@@ -15,7 +15,7 @@ use crate::{
         Card, CardId, Pool, ids,
         queue::{HeldTicket, Hold, JointTicket, LeaseRequest, LeaseTerms, Ledger},
     },
-    model::{event::Event, outcome::Fault},
+    model::{Event, Fault},
     shell::Shell,
 };
 

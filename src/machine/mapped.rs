@@ -3,10 +3,10 @@
 use bollard::models::ContainerInspectResponse;
 
 use crate::{
-    base::names::RUN_LABEL,
+    base::RUN_LABEL,
     cards::{Card, CardId, Kind},
     engine::Engine,
-    model::outcome::Fault,
+    model::Fault,
 };
 
 /// Marks the cards that other people's containers have mapped, if that closes them to ours.

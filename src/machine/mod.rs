@@ -9,12 +9,9 @@ mod engine_link;
 mod lease;
 mod mapped;
 mod tenant;
-mod ticket_events;
 mod use_sampler;
-mod visit;
 
-pub use access::Machine;
+pub use access::{Machine, Visit};
 pub use cdi::CdiSpec;
 pub use lease::Lease;
 pub use tenant::Tenant;
-pub use visit::Visit;

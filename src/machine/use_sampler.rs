@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::tenant::Tenant;
 use crate::{
     cards::{Card, CardId, Detail, Pool, ids, queue::HeldTicket},
-    model::{event::Event, message::Message, outcome::Outcome},
+    model::{Event, Message, Outcome},
     run::board,
     shell::{Program, Shell, scripts},
 };

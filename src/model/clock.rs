@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::watch, time::Instant};
 
 use super::{cancel, outcome::Outcome};
-use crate::base::units::{seconds, show_duration};
+use crate::base::{seconds, show_duration};
 
 /// How far past a cancel, and past the deadline, some work may go.
 #[derive(Debug, Clone, Copy)]

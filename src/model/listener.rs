@@ -16,13 +16,7 @@ use super::{
     output_search::OutputSearch,
     tail::Tail,
 };
-use crate::base::{
-    blocking::Worker,
-    mask::{
-        Masker, Secrets,
-        commands::{MaskCommands, unescape},
-    },
-};
+use crate::base::{MaskCommands, Masker, Secrets, Worker, unescape};
 
 /// How far one stream of output may get ahead of the listener.
 const MAX_QUEUED_BYTES: usize = 1 << 20;

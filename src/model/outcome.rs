@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::input::Invalid;
+use crate::base::Invalid;
 
 /// The exit code for a bad flag, job file or config.
 pub const EXIT_USAGE: u8 = 2;

@@ -4,13 +4,13 @@ use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use super::job_plan::{DEFAULT_CARD_WAIT, Plan};
 use crate::{
-    base::input::Invalid,
+    base::Invalid,
     cards::{
         CardId, Count, Kind, Pool,
         queue::{LeaseTerms, Priority},
     },
     lang::expr::Scope,
-    model::outcome::Fault,
+    model::Fault,
     spec::{config::NamedRunner, job::Phase},
 };
 

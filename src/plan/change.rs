@@ -7,9 +7,9 @@ use minijinja::Value;
 
 use super::request::Request;
 use crate::{
-    base::{input::Invalid, names::Repo},
+    base::{Invalid, Repo},
     lang::expr::{PR_FIELDS, Scope, to_value},
-    model::changed::Changed,
+    model::Changed,
     spec::job::Job,
 };
 

@@ -18,7 +18,7 @@ use super::{
     step::{Step, patterns},
 };
 use crate::{
-    base::{environment::Environment, input::Invalid},
+    base::{Environment, Invalid},
     cards::Count,
     lang::expr::{Data, Scope, Truth},
     spec::{

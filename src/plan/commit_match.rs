@@ -6,7 +6,7 @@ use super::{
     runner_plan::RunnerPlan,
     source::{Fetch, SourcePlan},
 };
-use crate::{base::names::Subpath, spec::config::NamedRunner};
+use crate::{base::Subpath, spec::config::NamedRunner};
 
 /// One place from which a job gets code: a source, or a git checkout that it mounts.
 #[derive(Debug, Clone)]

@@ -15,7 +15,7 @@ use super::{
     source::{Fetch, GitFetch, SourcePlan},
 };
 use crate::{
-    base::{input::Invalid, names::Label},
+    base::{Invalid, Label},
     lang::expr::Truth,
     spec::config::NamedRunner,
 };

@@ -7,12 +7,7 @@ use serde::Serialize;
 
 use super::{cards::DevicePlan, job_plan::Plan, params::variables};
 use crate::{
-    base::{
-        environment::Environment,
-        from_text::FromText,
-        input::{Invalid, Origin},
-        names::{Identifier, Label, Subpath},
-    },
+    base::{Environment, FromText, Identifier, Invalid, Label, Origin, Subpath},
     cards::Kind,
     lang::{
         docker_flags::RunOptions,

@@ -5,7 +5,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::job_plan::Plan;
-use crate::base::mask::Secrets;
+use crate::base::Secrets;
 
 /// For values that hold no secret.
 pub(super) fn digest(value: impl Serialize) -> String {

@@ -2,11 +2,7 @@
 
 use super::{commit_match, job_plan::Plan};
 use crate::{
-    base::{
-        from_text::FromText,
-        input::Invalid,
-        names::{Label, Subpath},
-    },
+    base::{FromText, Invalid, Label, Subpath},
     lang::expr::{Scope, Template},
     spec::job::Export,
     store::s3::{self, ObjectName},

@@ -11,7 +11,7 @@ use minijinja::Value;
 
 use super::request::Request;
 use crate::{
-    base::{input::Invalid, mask::Secrets, patterns::NamePatterns},
+    base::{Invalid, NamePatterns, Secrets},
     cards::{Count, queue::Demand},
     lang::expr::{Data, Scope, Template, Truth},
     spec::job::{Order, Phase},

@@ -12,10 +12,10 @@ use super::{
     request::{Request, ShellMode},
 };
 use crate::{
-    base::{environment::Environment, input::Invalid, mask::Secrets},
+    base::{Environment, Invalid, Secrets},
     cards::queue::Priority,
     lang::expr::{Expression, Scope, Template, Truth, to_value},
-    model::result::Subject,
+    model::Subject,
     spec::{
         config::{Config, NamedRunner},
         job::{Job, Phase, SkipRule},

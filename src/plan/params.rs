@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::request::Request;
 use crate::{
-    base::{environment::Environment, input::Invalid, names::Identifier},
+    base::{Environment, Identifier, Invalid},
     lang::expr::{Scope, to_value},
     spec::job::{Job, Param, ParamValue, Variables},
 };

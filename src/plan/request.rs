@@ -10,13 +10,9 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{
-        environment::{Environment, TOKEN_VARIABLES},
-        mask::Secrets,
-        names::{Identifier, Repo, Sha},
-    },
+    base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES},
     cards::queue::Priority,
-    model::result::PhaseResult,
+    model::PhaseResult,
     spec::job::Job,
     store::s3,
 };

@@ -20,7 +20,7 @@ use super::{
     source::SourcePlan,
 };
 use crate::{
-    base::{input::Invalid, names::Label, units::show_size},
+    base::{Invalid, Label, show_size},
     cards::{Card, Count, Kind, Kinds, ids, joined},
     lang::{
         docker_flags::Device,
@@ -28,7 +28,7 @@ use crate::{
     },
     shell::scripts::{CONTROL, DRIVER},
     spec::config::{NamedRunner, RunnerKind},
-    store::job_caches::CacheUsers,
+    store::CacheUsers,
 };
 
 /// What expressions see as `host`.

@@ -5,11 +5,8 @@ use std::{fmt::Debug, time::Duration};
 use super::{digest::digest, job_plan::Plan};
 use crate::{
     base::{
-        environment::Environment,
-        from_text::FromText,
+        Environment, FromText, Invalid, Label, Sha256, Subpath,
         http::{self, Proxy},
-        input::Invalid,
-        names::{Label, Sha256, Subpath},
     },
     lang::expr::{Scope, Template, Truth},
     spec::job::{Source, SourceKind},

@@ -12,15 +12,10 @@ use super::{
     runner_plan::{HostFacts, RunnerPlan},
 };
 use crate::{
-    base::{
-        from_text::FromText,
-        input::Invalid,
-        names::{Identifier, Label},
-        patterns::PathPattern,
-    },
+    base::{FromText, Identifier, Invalid, Label, PathPattern},
     cards::Card,
     lang::expr::{Resolved, Scope, Template, to_value},
-    model::{cancel, result::PhaseResult},
+    model::{PhaseResult, cancel},
     spec::job::Phase,
 };
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     lang::expr::Scope,
-    model::result::{Coverage, Tested},
+    model::{Coverage, Tested},
     spec::job::{Phase, When},
 };
 

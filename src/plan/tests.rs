@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    base::{environment::Environment, input::Invalid},
+    base::{Environment, Invalid},
     cards::Card,
     lang::yaml,
-    model::result::PhaseResult,
+    model::PhaseResult,
     spec::job::Job,
 };
 

@@ -10,9 +10,9 @@ use indexmap::IndexMap;
 
 use super::summary;
 use crate::{
-    base::{environment::Environment, text::plain},
+    base::{Environment, text::plain},
     forge::ci_agent::Agent,
-    model::{outcome::EXIT_USAGE, result::RunResult},
+    model::{EXIT_USAGE, RunResult},
 };
 
 /// GitHub drops a larger summary whole.

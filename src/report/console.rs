@@ -17,11 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{layout::bar, words};
 use crate::{
-    base::{
-        text::plain,
-        units::{show_duration, show_size},
-    },
-    model::event::Event,
+    base::{show_duration, show_size, text::plain},
+    model::Event,
 };
 
 const MAX_IN_MEMORY: usize = 8 << 20;

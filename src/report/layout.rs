@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::{base::text::plain, model::outcome::Status};
+use crate::{base::text::plain, model::Status};
 
 // A terminal's codes for the look of text.
 pub const BOLD: u8 = 1;

@@ -8,9 +8,9 @@ use std::{
 };
 
 use crate::{
-    base::units::show_size,
-    model::event::Event,
-    store::log_index::{ItemSection, LogIndex, Section},
+    base::show_size,
+    model::Event,
+    store::{ItemSection, LogIndex, Section},
 };
 
 const MAX_TAIL_BYTES: u64 = 8 << 20;

@@ -3,7 +3,6 @@
 pub mod actions;
 mod commands;
 mod console;
-mod destinations;
 pub mod junit;
 mod layout;
 mod log_file;
@@ -11,7 +10,6 @@ mod page;
 mod printer;
 mod recorder;
 mod result_builder;
-mod sections;
 mod spool;
 pub mod stats;
 mod summary;
@@ -19,11 +17,10 @@ mod text;
 pub mod words;
 
 pub use console::Console;
-pub use destinations::Destinations;
 pub use layout::table;
 pub use page::page;
 pub use printer::{Audience, Printer, StderrPrinter};
-pub use recorder::{RecordSettings, Recorder};
+pub use recorder::{Destinations, RecordSettings, Recorder};
 pub use spool::{Spool, rescue_spools};
 pub use summary::{headline, matrix_summary};
 pub use text::{Style, Text};

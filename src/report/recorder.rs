@@ -1,26 +1,25 @@
 //! The listener that every run has. It writes the run's record, and passes each event on to the caller's listener.
 
-use std::{fs, io, path::PathBuf};
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    destinations::Destinations,
+    actions::StepFiles,
     log_file::LogFile,
     result_builder::{EarlierArtifacts, ResultBuilder},
     text::{Style, Text},
     words,
 };
 use crate::{
-    base::{files, mask::Secrets, units::seconds},
-    model::{
-        event::Event,
-        listener::Listener,
-        outcome::{Fault, FaultKind, Outcome},
-        result::{LeaseResult, RunResult},
-    },
-    store::record::{Activity, Record, RunningItem},
+    base::{Secrets, files, seconds, text::plain},
+    model::{Event, Fault, FaultKind, LeaseResult, Listener, Outcome, RunResult},
+    store::record::{self, Activity, Record, RunningItem},
 };
 
 const MAX_SUMMARY_BYTES: usize = 1 << 20;
@@ -232,4 +231,42 @@ impl Listener for Recorder {
         self.update_activity(event);
         self.next.on_event(event, time);
     }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Destinations {
+    /// A file for a copy of the result.
+    pub result: Option<PathBuf>,
+    /// A directory for the artifacts, in place of the one in the record.
+    pub artifacts: Option<PathBuf>,
+    pub step: StepFiles,
+    /// The caller's, for the copy of the result.
+    pub umask: u32,
+}
+
+impl Destinations {
+    pub fn deliver_result(&self, result: &RunResult) -> Result<(), Fault> {
+        self.write_result(result).map_err(|error| FaultKind::Disk.io("cannot write the result to --result", &error))
+    }
+
+    /// `summary` is the Markdown that the phases wrote.
+    pub fn deliver_to_step(&self, result: &RunResult, summary: &str) -> Result<(), Fault> {
+        let doing = "cannot write the result to the step's outputs and summary";
+        self.step.write(result, summary).map_err(|error| FaultKind::Disk.io(doing, &error))
+    }
+
+    pub fn write_result(&self, result: &impl serde::Serialize) -> io::Result<()> {
+        let Some(path) = &self.result else { return Ok(()) };
+        if let Some(renamed) = files::write(path, &record::to_json(result), 0o666 & !self.umask, is_result)? {
+            // The result is written, so it cannot have this warning any more.
+            writeln!(io::stderr(), "jobrun: warning: {}", plain(&renamed.to_string())).ok();
+        }
+        Ok(())
+    }
+}
+
+fn is_result(head: &[u8]) -> bool {
+    let head = String::from_utf8_lossy(head);
+    head.starts_with("{\n  \"version\": ")
+        && ["run", "job"].iter().all(|key| head.contains(&format!("\n  \"{key}\": ")))
 }

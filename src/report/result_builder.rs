@@ -7,11 +7,8 @@ use std::{
 
 use super::words::{self, Message};
 use crate::{
-    base::{mask::Secrets, units::seconds},
-    model::{
-        event::Event,
-        result::{AttemptResult, CardFault, Finding, LeaseResult, RunResult, Subject},
-    },
+    base::{Secrets, seconds},
+    model::{AttemptResult, CardFault, Event, Finding, LeaseResult, RunResult, Subject},
 };
 
 /// How many warnings a result repeats.

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 
 use super::log_file::LogFile;
 use crate::{
-    base::{text::plain, units::show_size},
-    model::{event::Event, listener::Listener},
+    base::{show_size, text::plain},
+    model::{Event, Listener},
 };
 
 const PIECE_BYTES: u64 = 256 << 10;

@@ -5,13 +5,10 @@ use std::path::Path;
 use super::layout::{Paint, bar, padded, table, widest};
 use crate::{
     base::{
+        show_seconds as time,
         text::{brief, plain},
-        units::show_seconds as time,
     },
-    model::{
-        outcome::{Status, signal_behind},
-        result::{FailedTest, Finding, ItemResult, PhaseResult, RunResult},
-    },
+    model::{FailedTest, Finding, ItemResult, PhaseResult, RunResult, Status, signal_behind},
 };
 
 const MAX_ARTIFACTS: usize = 10;

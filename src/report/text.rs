@@ -15,12 +15,8 @@ use super::{
     words::{self, Message},
 };
 use crate::{
-    base::{
-        mask::Secrets,
-        text::plain,
-        units::{show_duration, show_size},
-    },
-    model::event::Event,
+    base::{Secrets, show_duration, show_size, text::plain},
+    model::Event,
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);

@@ -1,16 +1,9 @@
 //! What jobrun says about each event, in one line.
 
 use crate::{
-    base::{
-        text::first_names,
-        units::{show_duration, show_size},
-    },
+    base::{show_duration, show_size, text::first_names},
     cards::{joined, named},
-    model::{
-        event::{Awaited, CardChange, Event, ImageEvent, SkipCause, SourceEvent, WantedCards},
-        outcome::Outcome,
-        result::AttemptResult,
-    },
+    model::{AttemptResult, Awaited, CardChange, Event, ImageEvent, Outcome, SkipCause, SourceEvent, WantedCards},
 };
 
 #[derive(Debug, PartialEq)]

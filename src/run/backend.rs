@@ -5,17 +5,21 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{address::Address, journal::Made, leftovers::Leftovers};
+use super::{
+    board,
+    journal::{Address, Made},
+    leftovers::Leftovers,
+};
 use crate::{
-    base::{
-        environment::Environment,
-        names::{ABOUT_LABEL, CLAIM_LABEL, RUN_LABEL},
+    base::{ABOUT_LABEL, CLAIM_LABEL, Environment, RUN_LABEL},
+    cards::{
+        Kinds,
+        queue::{Place, TicketInfo},
     },
-    cards::queue::{Place, TicketInfo},
     cluster::{Cluster, began, run_of},
-    engine::{Engine, EngineCaches, ListedContainer},
-    model::{message::Message, outcome::Fault},
-    store::{home::Home, job_caches::JobCaches},
+    engine::{Engine, EngineCaches},
+    model::{Fault, Message},
+    store::{JobCaches, home::Home},
 };
 
 #[derive(Clone)]
@@ -126,14 +130,26 @@ async fn runs_on(engine: &Engine) -> Result<Vec<RunListing>, Fault> {
             run: container.run()?.to_owned(),
             about: container.label(ABOUT_LABEL).unwrap_or_default().to_owned(),
             since: Timestamp::from_second(container.created).ok()?,
-            waiting_for: awaited_cards(container),
+            waiting_for: container
+                .names()
+                .find_map(|name| awaited_cards(name, &serde_json::from_str(container.label(CLAIM_LABEL)?).ok()?)),
         })
     });
     Ok(listings.collect())
 }
 
-fn awaited_cards(container: &ListedContainer) -> Option<String> {
-    let kind = container.names().find_map(Place::kind_awaited_by)?;
-    let info: TicketInfo = serde_json::from_str(container.label(CLAIM_LABEL)?).ok()?;
-    Some(format!("{} of the {kind} cards", info.wants))
+/// Those that are in this machine's queue for one of these kinds of card.
+pub async fn runs_on_board(kinds: &Kinds) -> Vec<RunListing> {
+    let live = board::notices().await.unwrap_or_default().into_iter().filter(|seen| seen.is_alive);
+    let listings = live.filter_map(|seen| {
+        kinds.iter().find_map(|kind| Place::of(&seen.name, kind))?;
+        let info = seen.notice.ticket?;
+        let since = seen.posted.try_into().ok()?;
+        Some(RunListing { waiting_for: awaited_cards(&seen.name, &info), run: info.run, about: info.about, since })
+    });
+    listings.collect()
+}
+
+fn awaited_cards(ticket_name: &str, info: &TicketInfo) -> Option<String> {
+    Some(format!("{} of the {} cards", info.wants, Place::kind_awaited_by(ticket_name)?))
 }

@@ -25,13 +25,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::journal::{Journal, Made};
 use crate::{
-    base::{blocking::blocking, files},
+    base::{blocking, files},
     cards::queue::{TicketInfo, WAITER_LIFE},
     engine::Endpoint,
-    model::{
-        message::{Inbox, Message},
-        outcome::{Fault, FaultKind},
-    },
+    model::{Fault, FaultKind, Inbox, Message},
     shell::Mark,
     store::home::is_run_id,
 };
@@ -64,6 +61,7 @@ pub struct SeenNotice {
     pub notice: Notice,
     pub path: PathBuf,
     pub user: Uid,
+    pub posted: SystemTime,
     /// The ticket's last name.
     pub name: String,
     /// False if its run is dead, or has let it lapse. The run's processes may still be there.
@@ -170,6 +168,7 @@ fn read(path: PathBuf) -> io::Result<SeenNotice> {
         name: whole_lines.next_back().unwrap_or_default().to_owned(),
         is_alive: is_locked && !has_lapsed(&found),
         user: Uid::from_raw(found.uid()),
+        posted: found.created().unwrap_or_else(|_| SystemTime::now()),
         path,
     })
 }

@@ -11,29 +11,21 @@ use futures::future::join_all;
 use nix::unistd::{Uid, geteuid};
 
 use super::{
-    address::Address,
     backend::Backend,
     board::{self, SeenNotice},
-    journal::{Journal, Made},
+    journal::{Address, Journal, Made},
     processes::{Left, kill_marked, marked},
 };
 use crate::{
-    base::{blocking::blocking, environment::Environment, files},
+    base::{Environment, blocking, files},
     cards::queue::Place,
-    engine::Endpoint,
-    model::{
-        limits::Limits,
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    model::{Events, Fault, FaultKind, Limits},
     report::rescue_spools,
     store::{
-        HostCaches,
-        cache::Cache,
+        Cache, HostCaches,
         exports::ExportJournal,
-        home::{Home, attempt_directory},
+        home::{Home, Trash, attempt_directory},
         record::Record,
-        trash::Trash,
     },
 };
 
@@ -164,13 +156,16 @@ impl Cleanup {
     }
 
     /// A holder's notice stays, and keeps its cards, for as long as anything of its run may be there.
-    async fn take_down(&self, SeenNotice { notice, path, user, name, is_alive }: &SeenNotice) -> Result<Swept, Fault> {
+    async fn take_down(
+        &self,
+        SeenNotice { notice, path, user, name, is_alive, .. }: &SeenNotice,
+    ) -> Result<Swept, Fault> {
         let run = &notice.run;
         let stays = |why: String| FaultKind::Device.because(format!("run {run} keeps its cards, since {why}"));
         // A waiter that has only lapsed queues again.
         if Place::is_holders(name) || notice.group.is_some() || *is_alive {
             let mut journal = Vec::from_iter(notice.mark.map(Made::Processes));
-            if let Some(endpoint) = notice.engine.clone().filter(Endpoint::may_exist) {
+            if let Some(endpoint) = notice.engine.clone() {
                 // Anyone can write a notice, so it must not make us log in anywhere.
                 if !endpoint.is_local() && *user != geteuid() {
                     return Err(stays(format!("only its user can look at {}", endpoint.address)));

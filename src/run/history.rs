@@ -6,15 +6,9 @@ use std::{
 };
 
 use crate::{
-    base::blocking::blocking,
-    model::{
-        listener::Events,
-        result::{Finding, RunResult, Subject},
-    },
-    store::{
-        history::{EarlierRun, History, HistoryError, series_of},
-        home::Home,
-    },
+    base::blocking,
+    model::{Events, Finding, RunResult, Subject},
+    store::{EarlierRun, History, HistoryError, home::Home, series_of},
 };
 
 #[derive(Clone)]

@@ -7,11 +7,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::address::Address;
 use crate::{
-    base::{blocking::Worker, files},
-    model::outcome::{Fault, FaultKind},
+    base::{Environment, Worker, files},
+    engine::Endpoint,
+    model::{Fault, FaultKind},
     shell::Mark,
+    spec::config::{ClusterAddress, RunnerKind},
 };
 
 /// In the run's work directory. The number is the version of its format.
@@ -78,5 +79,22 @@ impl Journal {
             files::write_atomically(&file, &serde_json::to_vec(entries)?)
         });
         writing.await.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Address {
+    Engine(Endpoint),
+    Cluster(ClusterAddress),
+}
+
+impl Address {
+    /// Nothing for the `host` runner.
+    pub fn of(kind: &RunnerKind, environment: &Environment) -> Option<Result<Self, Fault>> {
+        match kind {
+            RunnerKind::Docker(config) => Some(Endpoint::resolve(config, environment).map(Self::Engine)),
+            RunnerKind::Kubernetes(config) => Some(Ok(Self::Cluster(config.address.clone()))),
+            RunnerKind::Host => None,
+        }
     }
 }

@@ -21,9 +21,12 @@ use jiff::Timestamp;
 
 use super::journal::Made;
 use crate::{
-    base::names::{RUN_LABEL, WRAP_LABEL},
-    engine::{Engine, describe, short_tag, status},
-    model::outcome::Fault,
+    base::{RUN_LABEL, WRAP_LABEL},
+    engine::{
+        Engine, short_tag,
+        transport::{describe, status},
+    },
+    model::Fault,
     store::home::Home,
 };
 

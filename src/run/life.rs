@@ -17,21 +17,11 @@ use super::{
     watchdog::Guard,
 };
 use crate::{
-    base::{
-        blocking::{Worker, blocking},
-        environment::Environment,
-        mask::Secrets,
-    },
+    base::{Environment, Secrets, Worker, blocking},
     engine::{Engine, ResourceFactory},
     model::{
-        Interrupts, Loss,
+        Clock, Event, Events, Fault, FaultKind, Inbox, Interrupts, Listener, Loss, Outcome, RunResult,
         cancel::{self, Cancel},
-        clock::Clock,
-        event::Event,
-        listener::{Events, Listener},
-        message::Inbox,
-        outcome::{Fault, FaultKind, Outcome},
-        result::RunResult,
     },
     report::{Destinations, RecordSettings, Recorder},
     spec::config::Config,

@@ -1,6 +1,5 @@
 //! What every run has, whether its work is a job or a wrapped command: a record, a journal, a watchdog and a cleanup.
 
-mod address;
 mod backend;
 pub mod board;
 mod cancel_pipe;
@@ -14,12 +13,11 @@ mod supervised;
 mod supervisor;
 mod watchdog;
 
-pub use address::Address;
-pub use backend::{Backend, RunListing};
+pub use backend::{Backend, RunListing, runs_on_board};
 pub use cancel_pipe::send_cancel;
 pub use cleanup::{Cleanup, Swept};
 pub use history::RunHistory;
-pub use journal::{Journal, Made};
+pub use journal::{Address, Journal, Made};
 pub use leftovers::{Leftovers, new_wrap_label};
 pub use life::{Run, RunEnd, RunSettings, catch_panic};
 pub use processes::{Left, WATCHDOG_NAME, end, find, is_watchdog};

@@ -10,7 +10,7 @@ use nix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{blocking::blocking, processes},
+    base::{blocking, processes},
     shell::Mark,
 };
 

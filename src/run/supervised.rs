@@ -19,8 +19,8 @@ use super::{
     supervisor::{CommandLine, Order, Report, SUPERVISOR_NAME, own_program},
 };
 use crate::{
-    base::environment::Environment,
-    model::{Loss, outcome::FaultKind},
+    base::Environment,
+    model::{FaultKind, Loss},
     shell::Mark,
 };
 

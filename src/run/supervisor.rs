@@ -33,8 +33,8 @@ use serde::{Deserialize, Serialize};
 
 use super::processes::{Left, end, is_watchdog};
 use crate::{
-    base::{environment::Environment, processes},
-    model::clock::FOR_EVER,
+    base::{Environment, processes},
+    model::FOR_EVER,
     shell::Mark,
 };
 

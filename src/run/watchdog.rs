@@ -22,12 +22,9 @@ use super::{
     supervisor::own_program,
 };
 use crate::{
-    base::{blocking::blocking, environment::Environment, mask::Secrets},
-    model::{limits::Limits, listener::Events},
-    store::{
-        home::{Home, WorkLock},
-        trash::Trash,
-    },
+    base::{Environment, Secrets, blocking},
+    model::{Events, Limits},
+    store::home::{Home, Trash, WorkLock},
 };
 
 /// It has the run's home and limits, as JSON.

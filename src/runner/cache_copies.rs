@@ -2,11 +2,11 @@
 
 use super::context::Context;
 use crate::{
-    base::units::show_size,
-    model::{listener::Events, outcome::Fault},
+    base::show_size,
+    model::{Events, Fault},
     plan::{Cache, Plan},
     shell::{Program, Shell, scripts},
-    store::job_caches::{JobCaches, reserve},
+    store::{JobCaches, reserve},
 };
 
 /// A cache, with the paths that it and its base have where the copy is made.

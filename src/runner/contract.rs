@@ -8,13 +8,10 @@ use indexmap::IndexMap;
 
 use super::context::Context;
 use crate::{
-    base::{
-        from_text::FromText,
-        names::{Identifier, Label},
-    },
+    base::{FromText, Identifier, Label},
     cards::{CardId, Pool, queue::LeaseTerms},
     machine::{Lease, Machine},
-    model::outcome::{Fault, Outcome},
+    model::{Fault, Outcome},
     plan::{DevicePlan, HostFacts, RunnerPlan},
     shell::{Identity, Mark, Process, Program, Reply, Shell, Stopping, Terminal, scripts::CONTROL},
     source::Layer,

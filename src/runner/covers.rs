@@ -10,12 +10,12 @@ use std::{
 };
 
 use crate::{
-    base::blocking::blocking,
+    base::blocking,
     lang::docker_flags::{Bind, without_dots},
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     plan::RunnerPlan,
     shell::{Program, scripts},
-    store::{history::History, home::Home, own_paths::real_path},
+    store::{History, home::Home, real_path},
 };
 
 /// What covers a file. A directory is covered by an empty one in memory.

@@ -2,8 +2,8 @@
 
 use super::kubernetes::manifest;
 use crate::{
-    base::input::Invalid,
-    model::outcome::{Fault, FaultKind},
+    base::Invalid,
+    model::{Fault, FaultKind},
     plan::{Plan, RunnerPlan},
     spec::config::{NamedRunner, RunnerKind},
 };

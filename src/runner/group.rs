@@ -3,14 +3,15 @@
 use std::{collections::HashSet, time::Duration};
 
 use async_trait::async_trait;
+use k8s_openapi::api::batch::v1::Job;
+use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 
 use super::context::Context;
 use crate::{
-    model::{
-        cancel,
-        outcome::{Fault, Outcome},
-    },
+    base::GROUP_LABEL,
+    cluster::{Cluster, began, run_of},
+    model::{Fault, Message, Outcome, cancel},
     plan::Group,
 };
 
@@ -62,5 +63,22 @@ impl Context {
             }
             sleep(Duration::from_millis(150)).await;
         }
+    }
+}
+
+#[async_trait]
+impl GroupRegistry for Cluster {
+    async fn members(&self, group: &Group) -> Result<Vec<Member>, Fault> {
+        let member =
+            |job: &Job| Member { began: began(job).as_millisecond(), run: run_of(job).into(), name: job.name_any() };
+        Ok(self.jobs(&format!("{GROUP_LABEL}={}", group.key)).await?.iter().map(member).collect())
+    }
+
+    async fn supersede(&self, member: &Member) {
+        self.tell(&member.name, Message::Superseded).await;
+    }
+
+    async fn force_remove(&self, member: &Member) -> Result<(), Fault> {
+        self.remove_run(&member.run).await.map(drop)
     }
 }

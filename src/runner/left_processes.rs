@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    model::{
-        event::{CardChange, Event},
-        listener::Events,
-    },
+    model::{CardChange, Event, Events},
     shell::{Mark, Program},
 };
 

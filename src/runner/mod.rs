@@ -28,7 +28,7 @@ pub use contract::{
 };
 
 use crate::{
-    model::outcome::Fault,
+    model::Fault,
     spec::config::{NamedRunner, RunnerKind},
 };
 

@@ -11,8 +11,8 @@ use tokio::io::AsyncReadExt;
 
 use super::{program::Program, scripts};
 use crate::{
-    base::{environment::Environment, units::show_duration},
-    model::outcome::{Fault, FaultKind},
+    base::{Environment, show_duration},
+    model::{Fault, FaultKind},
 };
 
 const MAX_OUTPUT_BYTES: u64 = 8 << 20;

@@ -42,7 +42,8 @@ impl Mark {
         if hard_limit(limits, "file locks").is_some() { self.is_in_lock_limit(limits) } else { self.is_in(limits) }
     }
 
-    fn is_in_lock_limit(self, limits: &str) -> bool {
+    /// That is where a job's scripts have theirs.
+    pub fn is_in_lock_limit(self, limits: &str) -> bool {
         hard_limit(limits, "file locks").is_some_and(|limit| Self(limit).series() == self.series())
     }
 

@@ -5,7 +5,6 @@
 //! ever on a command line or in anything that the engine stores.
 
 mod ask;
-mod delimiter;
 mod identity;
 mod mark;
 mod process;
@@ -14,9 +13,8 @@ mod reply;
 pub mod scripts;
 
 pub use ask::{LocalShell, Shell};
-pub use delimiter::{Delimiter, Piece};
 pub use identity::Identity;
 pub use mark::Mark;
 pub use process::{Chunk, KEEP_ALIVE, Process, Terminal, WindowSize, first_line};
 pub use program::{Program, Stopping, deadline_line, quote, quote_if_needed};
-pub use reply::{Reply, ReplyError};
+pub use reply::{Delimiter, Piece, Reply, ReplyError};

@@ -13,9 +13,9 @@ use super::{
     git::{REPOSITORY_VARIABLES, config_parameters},
 };
 use crate::{
-    base::{blocking::blocking, environment::Environment},
+    base::{Environment, blocking},
     plan::Version,
-    store::{exports::is_export, saved_artifacts::LIST_FILE},
+    store::{LIST_FILE, exports::is_export},
 };
 
 pub struct Checkout {

@@ -23,8 +23,8 @@ use super::{
     remote::{Address, Remote},
 };
 use crate::{
-    base::{blocking::blocking, http, units::show_size},
-    model::event::Event,
+    base::{blocking, http, show_size},
+    model::Event,
     plan::SourcePlan,
     store::exports::Mark,
 };

@@ -6,18 +6,11 @@ use std::{
 };
 
 use crate::{
-    base::{blocking::blocking, environment::Environment, files, names::Repo},
-    model::{
-        limits::Limits,
-        listener::Events,
-        outcome::{Fault, FaultKind, Outcome},
-    },
+    base::{Environment, Repo, blocking, files},
+    model::{Events, Fault, FaultKind, Limits, Outcome},
     plan::{SourcePlan, Version},
     spec::config::Rewrite,
-    store::{
-        cache::{CacheEntry, Content, EntryMetadata},
-        home::Home,
-    },
+    store::{CacheEntry, Content, EntryMetadata, home::Home},
 };
 
 /// What fetching needs from the run.

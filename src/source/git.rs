@@ -8,10 +8,10 @@ use std::{path::PathBuf, process::Stdio};
 use super::fetcher::{FetchError, Fetcher};
 use crate::{
     base::{
+        Backoff,
         http::{Proxy, ProxySettings},
-        retry::Backoff,
     },
-    model::{event::SourceEvent, outcome::FaultKind},
+    model::{FaultKind, SourceEvent},
     plan::SourcePlan,
     shell::quote,
 };

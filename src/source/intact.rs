@@ -4,10 +4,10 @@ use std::path::Path;
 
 use super::{fetcher::Fetcher, layers::Layer};
 use crate::{
-    base::blocking::blocking,
-    model::outcome::{Fault, FaultKind},
+    base::blocking,
+    model::{Fault, FaultKind},
     plan::SourcePlan,
-    store::cache::{CacheEntry, EntryMetadata, Key, Seal},
+    store::{CacheEntry, EntryMetadata, Key, Seal},
 };
 
 impl Fetcher {

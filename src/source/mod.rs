@@ -2,10 +2,8 @@
 //! number of workspaces can be made from it.
 
 pub mod archive;
-mod as_tar;
 mod checkout;
 mod download;
-mod exists;
 mod fetcher;
 mod git;
 mod intact;
@@ -21,8 +19,6 @@ use std::{
     time::Duration,
 };
 
-pub use as_tar::{Owner, as_tar};
-pub use exists::exists;
 pub use fetcher::Fetcher;
 use fetcher::{FetchError, Fetched, local_path, make_room, unwritable};
 use futures::{
@@ -30,17 +26,15 @@ use futures::{
     future::{BoxFuture, Shared, try_join_all},
 };
 pub use git::config_parameters;
-pub use layers::{HardLinks, Layer, merged};
+pub use layers::{HardLinks, Layer, Owner, as_tar, merged};
+pub use remote::exists;
 use tokio::time::Instant;
 
 use crate::{
-    base::{http, units::show_duration},
-    model::{
-        event::{Awaited, Event, SourceEvent},
-        outcome::{FaultKind, Outcome},
-    },
+    base::{http, show_duration},
+    model::{Awaited, Event, FaultKind, Outcome, SourceEvent},
     plan::{CodePart, Fetch, SourcePlan, Version},
-    store::cache::{Cache, Content, FetchLock, Key},
+    store::{Cache, Content, FetchLock, Key},
 };
 
 type Fetching = Shared<BoxFuture<'static, Result<Option<Layer>, Outcome>>>;

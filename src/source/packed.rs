@@ -11,12 +11,9 @@ use super::{
     remote::Address,
 };
 use crate::{
-    base::blocking::blocking,
+    base::blocking,
     plan::SourcePlan,
-    store::{
-        cache::{Content, Key},
-        exports::Mark,
-    },
+    store::{Content, Key, exports::Mark},
 };
 
 /// What the caller has, and what it would take.

@@ -13,16 +13,10 @@ use super::{
     fetcher::{FetchError, unreadable},
 };
 use crate::{
-    base::{
-        names::Sha256,
-        units::{show_count, show_size},
-    },
-    model::{
-        limits::Limits,
-        outcome::{Fault, FaultKind},
-    },
+    base::{Sha256, show_count, show_size},
+    model::{Fault, FaultKind, Limits},
     store::{
-        cache::Content,
+        Content,
         exports::{Mark, MarkFinder},
     },
 };

@@ -1,18 +1,21 @@
 //! What jobrun keeps on disk: work directories, records, the source cache and the trash.
 
-pub mod cache;
+mod cache;
 pub mod exports;
-pub mod history;
+mod history;
 pub mod home;
-mod host_caches;
-pub mod job_caches;
-pub mod log_index;
-pub mod own_paths;
+mod job_caches;
+mod log_index;
+mod own_paths;
 pub mod record;
-pub mod records;
+mod records;
 pub mod s3;
-pub mod saved_artifacts;
-pub mod trash;
-pub mod unposted_status;
+mod saved_artifacts;
 
-pub use host_caches::HostCaches;
+pub use cache::{Cache, CacheEntry, Content, EntryMetadata, FetchLock, Key, Seal};
+pub use history::{EarlierRun, History, HistoryError, RunFilter, series_of};
+pub use job_caches::{CacheUsers, HostCaches, JobCache, JobCaches, reserve};
+pub use log_index::{ItemSection, LogIndex, Section};
+pub use own_paths::real_path;
+pub use records::{Stored, only_with};
+pub use saved_artifacts::{LIST_FILE, SavedArtifacts};

@@ -8,13 +8,12 @@ use std::{
 
 use super::{
     history::{History, RunFilter},
-    home::{Home, is_run_id},
+    home::{Home, Trash, is_run_id},
     record::Record,
-    trash::Trash,
 };
 use crate::{
-    base::input::Invalid,
-    model::{limits::Limits, result::RunResult},
+    base::Invalid,
+    model::{Limits, RunResult},
 };
 
 /// Whoever started a run may still be fetching its artifacts.

@@ -13,9 +13,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::base::{
+    FromText, Subpath,
     files::{self, Renamed},
-    from_text::FromText,
-    names::Subpath,
 };
 
 pub const LIST_FILE: &str = ".jobrun-artifacts";

@@ -13,7 +13,7 @@ use nix::{
 };
 use tokio::process::{Child, Command};
 
-use crate::{base::environment::Environment, forge::github::activity::PullSummary};
+use crate::{base::Environment, forge::github::activity::PullSummary};
 
 /// A pull request at one commit.
 #[derive(Debug, Clone, PartialEq)]

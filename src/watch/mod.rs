@@ -5,27 +5,20 @@
 mod children;
 mod finder;
 mod primary;
-mod scan;
 mod statuses;
-mod tries;
 
 use std::{collections::HashSet, ffi::OsString, time::Duration};
 
 use children::{Children, Ended, PullHead};
 use finder::{Finder, Need, News};
 use primary::PrimaryRule;
-use statuses::Statuses;
+use statuses::{MAX_TRIES, Statuses, Tries};
 use tokio::time::{Instant, sleep_until};
-use tries::{MAX_TRIES, Tries};
 
 use crate::{
-    base::{environment::Environment, names::Repo, patterns::NamePatterns},
+    base::{Environment, NamePatterns, Repo},
     forge::github::{Cause, GitHub, Poller, RequestError, State},
-    model::{
-        cancel::Cancel,
-        listener::Events,
-        outcome::{Fault, is_verdict_code},
-    },
+    model::{Events, Fault, cancel::Cancel, is_verdict_code},
     store::home::Home,
 };
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    base::{patterns::NamePatterns, units::show_duration},
+    base::{NamePatterns, show_duration},
     forge::github::{
         Extent, Poller, RequestError,
         activity::{ActionsJob, Conclusion, PullSummary, RunQuery, RunState, WorkflowRun},

@@ -1,21 +1,26 @@
 //! `jobrun wrap --agent`: the life of GitHub's runner agent, from job to job.
 
-use std::time::Duration;
+use std::{io::Write, sync::Arc, time::Duration};
 
-use tokio_util::sync::CancellationToken;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    agent_job::run_job,
-    hooks::{HookEvent, Hooks},
+    hooks::{HookCall, HookEvent, Hooks},
+    proxy::Session,
     settings::WrapSettings,
-    wrapper::Wrapper,
+    wrapped_run::{Subject, Variables, WrappedRun, card_variables},
+    wrapper::{GRACE, Wrapper},
 };
 use crate::{
-    model::{
-        cancel::Cancel,
-        outcome::{Fault, FaultKind},
-    },
-    run::{Cleanup, Guard, Journal, Order, Supervised},
+    base::{Environment, blocking, processes},
+    forge::ci_agent::{JobResult, Trigger, WorkerEvent, WorkerLog},
+    model::{Fault, FaultKind, Grace, Loss, Outcome, cancel::Cancel},
+    run::{Cleanup, Guard, Journal, Left, Order, Run, RunEnd, Supervised, end, find},
     store::home::new_run_id,
 };
 
@@ -73,5 +78,181 @@ async fn wait_for_agent(agent: &Supervised, stop: &Cancel) -> u8 {
     tokio::select! {
         code = agent.exit_code() => code.unwrap_or(1),
         outcome = stop.after(AGENT_GRACE) => outcome.exit_code(),
+    }
+}
+
+const POLL: Duration = Duration::from_millis(100);
+/// The worker writes the job's result a moment after the end hook.
+const MAX_RESULT_WAIT: Duration = Duration::from_secs(30);
+/// The agent gives it to all processes of a job, to find those that are left at its end.
+const TRACKING_VARIABLE: &str = "RUNNER_TRACKING_ID";
+
+struct AgentJob<'a> {
+    wrapper: &'a Wrapper,
+    wrapped: WrappedRun<'a>,
+    worker: Pid,
+    state: watch::Receiver<WorkerState>,
+    /// The agent's variables for the job.
+    job: Environment,
+}
+
+#[derive(Default)]
+struct WorkerState {
+    has_cancelled_a_step: bool,
+    result: Option<JobResult>,
+    is_gone: bool,
+}
+
+enum End {
+    Hook(Box<HookCall>),
+    /// The worker has ended the job without that hook, or has died.
+    Worker,
+    /// By the run's timeout, or by `jobrun cancel`.
+    Interrupted(Outcome),
+}
+
+/// Returns when the job's run has been cleaned up.
+pub async fn run_job(wrapper: &Wrapper, hooks: &Hooks, start: HookCall) {
+    let name = wrapper.settings.name.clone().or(start.job.get("GITHUB_JOB")).unwrap_or("job".into());
+    let subject = Subject::new(name, Trigger::under(Trigger::default(), &start.job).unwrap_or_default());
+    let mut unanswered = Some(start);
+    let work = async |run: Arc<Run>| {
+        let start = unanswered.take().expect("the work is done once");
+        let wrapped = WrappedRun::begin(wrapper, run, &subject, Loss::default());
+        let (sender, state) = watch::channel(WorkerState::default());
+        let watching = watch_worker(start.worker, WorkerLog::follow(start.worker), wrapped.session.clone(), sender);
+        let _watching = AbortOnDropHandle::new(tokio::spawn(watching));
+        AgentJob { wrapper, wrapped, worker: start.worker, state, job: start.job.clone() }.live(hooks, start).await
+    };
+    let executed = Run::execute(subject.run_settings(&wrapper.settings, Cancel::default()), work).await;
+    if let (Err(fault), Some(start)) = (executed, unanswered) {
+        start.answer(Err(fault.reason)).await;
+    }
+}
+
+impl AgentJob<'_> {
+    async fn live(self, hooks: &Hooks, mut start: HookCall) -> RunEnd {
+        let equipped = self.equip(&mut start).await;
+        start.answer(equipped.clone().map_err(|outcome| outcome.reason().unwrap_or_default().into())).await;
+        let end = self.wait_for_end(hooks).await;
+        if let End::Interrupted(_) = end {
+            // The worker then fails the job and skips its other steps, which would use cards that are no longer theirs.
+            kill(self.worker, Signal::SIGTERM).ok();
+        }
+        let spared = if let End::Hook(call) = &end { call.processes.to_vec() } else { Vec::new() };
+        if self.end_processes(spared).await == Left::Stuck {
+            self.wrapped.run.events.warn("some of the command's processes could not be ended");
+        }
+        self.wrapped.release().await;
+        let outcome = match end {
+            End::Interrupted(outcome) => outcome,
+            End::Worker => self.outcome("the agent's worker ended before the job did", Outcome::Cancelled),
+            End::Hook(call) => {
+                call.answer(Ok(())).await;
+                tokio::time::timeout(MAX_RESULT_WAIT, self.until_over()).await.ok();
+                self.outcome("the agent did not tell the job's result", Outcome::Skipped)
+            }
+        };
+        self.wrapped.conclude(equipped.err().unwrap_or(outcome))
+    }
+
+    /// Takes the cards of `--devices`, and tells the job's steps of them.
+    async fn equip(&self, hook: &mut HookCall) -> Result<(), Outcome> {
+        if self.wrapper.settings.devices.is_none() {
+            return Ok(());
+        }
+        // Steps with `if: always()` run even if the wait fails.
+        self.export(card_variables(self.wrapper, None))?;
+        let waiter = hook.processes[0];
+        let mut state = self.state.clone();
+        let give_up = async {
+            tokio::select! {
+                () = hook.hung_up() => {}
+                _ = state.wait_for(|state| state.has_cancelled_a_step || state.is_gone) => {}
+            }
+            Outcome::Cancelled("the job was cancelled while it waited for cards".into())
+        };
+        let variables = self.wrapped.take_own_cards(Some(waiter), give_up).await?;
+        self.export(variables)
+    }
+
+    fn export(&self, variables: Variables) -> Result<(), Outcome> {
+        // The agent has the others already. They must not get into a job's container, which has no such socket.
+        let of_agent = self.wrapper.variables.values();
+        let new = variables.iter().filter(|variable| !of_agent.contains(variable));
+        let lines: String = new.filter_map(|(name, value)| Some(format!("{name}={}\n", value.as_ref()?))).collect();
+        let file = std::fs::File::options().append(true).open(self.job.get("GITHUB_ENV").unwrap_or_default());
+        let written = file.and_then(|mut file| file.write_all(lines.as_bytes()));
+        written.map_err(|error| FaultKind::Disk.io("cannot write to $GITHUB_ENV", &error).into())
+    }
+
+    async fn wait_for_end(&self, hooks: &Hooks) -> End {
+        let end_hook = async {
+            loop {
+                match hooks.next_call().await {
+                    call if call.worker == self.worker && call.event == HookEvent::Completed => return call,
+                    call if call.event == HookEvent::Completed => call.answer(Ok(())).await,
+                    call => {
+                        call.answer(Err("another job is running; give each agent a `jobrun wrap` of its own".into()))
+                            .await
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.until_over() => End::Worker,
+            call = end_hook => End::Hook(call.into()),
+            outcome = self.wrapped.interrupts.wait(Grace::NONE) => End::Interrupted(outcome),
+        }
+    }
+
+    async fn until_over(&self) {
+        self.state.clone().wait_for(|state| state.result.is_some() || state.is_gone).await.ok();
+    }
+
+    /// The agent would do the same, but only after the cards have gone, and not if its worker was killed.
+    async fn end_processes(&self, spared: Vec<Pid>) -> Left {
+        let Some(id) = self.job.get(TRACKING_VARIABLE) else { return Left::Nothing };
+        let assignment = format!("{TRACKING_VARIABLE}={id}");
+        let is_of_job = move |process| !spared.contains(&process) && processes::has_variable(process, &assignment);
+        let cancel = self.wrapped.run.cancel.clone();
+        let began = std::time::Instant::now();
+        blocking(move || end(|| find(&is_of_job), || began.elapsed() > GRACE || cancel.is_hurried())).await
+    }
+
+    fn outcome(&self, reason_if_unknown: &str, if_unknown: fn(String) -> Outcome) -> Outcome {
+        match self.state.borrow().result {
+            Some(JobResult::Succeeded) => Outcome::Passed,
+            Some(JobResult::Failed) => Outcome::failed("the agent's job failed"),
+            Some(JobResult::Cancelled) => Outcome::Cancelled("the agent's job was cancelled".into()),
+            None => if_unknown(reason_if_unknown.into()),
+        }
+    }
+}
+
+/// After a cancel, the agent goes on waiting for its own `docker create`, and leaves a step's `docker run` alive.
+async fn watch_worker(
+    worker: Pid,
+    mut log: Option<WorkerLog>,
+    session: Arc<Session>,
+    state: watch::Sender<WorkerState>,
+) {
+    loop {
+        // Before the log is read, so that its last lines are not missed.
+        let is_gone = processes::parent_of(worker).is_none();
+        for event in log.as_mut().map(WorkerLog::read).unwrap_or_default() {
+            match event {
+                WorkerEvent::StepCancelled | WorkerEvent::Interrupted(_) => {
+                    session.cancel_waits();
+                    state.send_modify(|state| state.has_cancelled_a_step = true);
+                }
+                WorkerEvent::JobEnded(result) => state.send_modify(|state| state.result = Some(result)),
+            }
+        }
+        if is_gone {
+            return state.send_modify(|state| state.is_gone = true);
+        }
+        tokio::time::sleep(POLL).await;
     }
 }

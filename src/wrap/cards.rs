@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cards::{Card, CardId, Count, Kind, Pool, queue::LeaseTerms},
     machine::{Lease, Tenant},
-    model::{cancel, outcome::Outcome},
+    model::{Outcome, cancel},
     plan::DEFAULT_CARD_WAIT,
 };
 
@@ -148,13 +148,18 @@ impl CommandCards {
             machine.lease(&self.tenant, &pool, &terms).await.map(Some)
         };
         // The wait is not the command's time. But the end of a lease that it has already was promised to others.
-        let _pause = held.is_empty().then(|| run.clock.pause(DEFAULT_CARD_WAIT));
+        let pause = held.is_empty().then(|| run.clock.pause(DEFAULT_CARD_WAIT));
         let lease = tokio::select! {
             biased;
             () = give_up.cancelled() => return Err(given_up()),
             () = has_released => return Ok(None),
             lease = leasing => lease?,
         };
+        drop(pause);
+        // If jobrun is suspended, a waiter then ends the command. An agent must outlive its job's cards.
+        if !settings.is_agent {
+            run.clock.set_kill_time(run.clock.left(Duration::ZERO) + cancel::EXIT);
+        }
         let cards = Vec::from_iter(lease.iter().flat_map(|lease| lease.cards.clone()));
         self.leases.lock().await.extend(lease.map(|lease| (pool.kind.name.clone(), lease)));
         Ok(Some(cards))

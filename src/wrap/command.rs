@@ -9,11 +9,7 @@ use super::{
 };
 use crate::{
     forge::ci_agent::Trigger,
-    model::{
-        cancel::Cancel,
-        clock::Grace,
-        outcome::{Fault, FaultKind, Outcome},
-    },
+    model::{Fault, FaultKind, Grace, Outcome, cancel::Cancel},
     run::{Left, Run},
 };
 
@@ -32,7 +28,7 @@ pub async fn run_command(settings: WrapSettings, trigger: Trigger, cancel: Cance
         }
         Err(fault) => Outcome::from(fault).into(),
     };
-    Ok(Run::execute(subject.run_settings(&settings, cancel, false), work).await?.exit_code)
+    Ok(Run::execute(subject.run_settings(&settings, cancel), work).await?.exit_code)
 }
 
 /// When it returns, the command's processes have been ended.

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{variables::WrapVariables, wrapper::listen};
 use crate::{
-    base::environment::Environment,
+    base::Environment,
     shell::{Program, scripts},
 };
 

@@ -9,7 +9,7 @@ use crate::{
     cards::{Kind, Pool},
     engine::Engine,
     machine::Machine,
-    model::outcome::Fault,
+    model::Fault,
     run::{Backend, Made, Run},
 };
 

@@ -4,7 +4,6 @@
 //! that stands in front of the engine, and the mark of the command's processes.
 
 mod agent;
-mod agent_job;
 mod cards;
 mod command;
 mod held_cards;

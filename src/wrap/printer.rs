@@ -11,12 +11,8 @@ use jiff::Timestamp;
 use nix::unistd::Pid;
 
 use crate::{
-    base::mask::Secrets,
-    model::{
-        event::Event,
-        listener::{Events, Listener},
-        outcome::Status,
-    },
+    base::Secrets,
+    model::{Event, Events, Listener, Status},
     report::{
         Style, Text, headline,
         words::{self, Message},

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    base::environment::Environment,
+    base::Environment,
     cards::{Count, Kind, queue::Priority},
     engine::Endpoint,
     report::Destinations,
@@ -18,6 +18,8 @@ use crate::{
 pub struct WrapSettings {
     /// The program and its arguments.
     pub command: Vec<OsString>,
+    /// Whether the command is GitHub's agent.
+    pub is_agent: bool,
     pub name: Option<String>,
     /// Cards for the command itself.
     pub devices: Option<(Arc<Kind>, Count)>,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::environment::Environment;
+use crate::base::Environment;
 
 const NOTE_VARIABLE: &str = "JR_WRAP_CHANGES";
 

@@ -20,12 +20,8 @@ use crate::{
     forge::ci_agent::Trigger,
     machine::Tenant,
     model::{
-        Interrupts, Loss,
+        AttemptResult, Event, FOR_EVER, Grace, Interrupts, Loss, Outcome, RunResult,
         cancel::{self, Cancel},
-        clock::{FOR_EVER, Grace},
-        event::Event,
-        outcome::Outcome,
-        result::{AttemptResult, RunResult},
     },
     plan::secrets_of,
     run::{Run, RunEnd, RunSettings},
@@ -63,7 +59,7 @@ impl Subject {
     }
 
     /// The command's words are not stored, since they may have a secret.
-    pub fn run_settings(&self, settings: &WrapSettings, cancel: Cancel, is_agents_job: bool) -> RunSettings {
+    pub fn run_settings(&self, settings: &WrapSettings, cancel: Cancel) -> RunSettings {
         let Self { name, trigger, waiting } = self;
         let account = &settings.environment.account;
         let secrets = secrets_of(None, &settings.environment);
@@ -86,7 +82,7 @@ impl Subject {
             environment: settings.environment.clone(),
             home: settings.home.clone(),
             destinations: settings.destinations.clone(),
-            listener: Box::new(WrapPrinter::new(secrets.clone(), is_agents_job.then(|| waiting.clone()))),
+            listener: Box::new(WrapPrinter::new(secrets.clone(), settings.is_agent.then(|| waiting.clone()))),
             result,
             secrets,
             cancel,

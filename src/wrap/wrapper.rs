@@ -14,12 +14,8 @@ use tokio::net::UnixListener;
 
 use super::{proxy::EngineProxy, settings::WrapSettings, variables::WrapVariables};
 use crate::{
-    base::environment::Environment,
-    model::{
-        Loss,
-        cancel::Cancel,
-        outcome::{Fault, FaultKind, Outcome},
-    },
+    base::Environment,
+    model::{Fault, FaultKind, Loss, Outcome, cancel::Cancel},
     run::{CommandLine, Fallback, Journal, Left, Made, Order, Supervised},
     shell::Mark,
 };

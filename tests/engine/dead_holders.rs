@@ -111,3 +111,20 @@ fn a_job_inside_a_killed_wrap_leaves_nothing() {
     let inner = started.wait().run;
     eventually("the cleanup", || sandbox.remains(&inner).is_empty() && sandbox.sh("ls home/work").is_empty());
 }
+
+#[test]
+fn a_suspended_command_loses_its_cards_at_its_timeout() {
+    let sandbox = Sandbox::for_wrap();
+    let rack = Rack::new(&sandbox);
+    let seconds = unique_seconds();
+    let script = format!(
+        "docker run -d --device {}/card0 test/full sleep {seconds}; echo ready; sleep {seconds}; true",
+        rack.nodes
+    );
+    let mut suspended = sandbox.wrap("--timeout 10s", &script);
+    suspended.wait_for("ready\n").signal_group(SIGSTOP);
+    sandbox.run(&rack.job("count: 4, wait: 60s", QUICK)).passes();
+    assert_eq!(sleepers(&seconds), 0);
+    suspended.signal_group(SIGCONT);
+    suspended.finish().exits(124);
+}

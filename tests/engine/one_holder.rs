@@ -140,3 +140,51 @@ fn a_job_on_a_card_that_it_has_not_leased_is_named_and_fails_if_another_holds_th
     sandbox.write("rack/go", "");
     victim.finish().passes();
 }
+
+#[test]
+fn a_queue_that_is_emptied_again_and_again_frees_no_card() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(sandbox.env("DOCKER_HOST", "unix:///nowhere"));
+    let job = rack.holding_job("count: 4", "go");
+    let holder = start(&sandbox, &job, "host", "got 0,1,2,3.");
+    let waiter = start(&sandbox, &job, "host", "holds cards");
+    let is_back = || !sandbox.sh("grep -rls jobrun-hold /var/tmp/jobrun-queue-v2 || true").is_empty();
+    for _ in 0..3 {
+        sandbox.sh("rm -f /var/tmp/jobrun-queue-v2/*");
+        eventually("the holder's ticket", is_back);
+        assert!(!waiter.output().contains("got "));
+    }
+    sandbox.write("rack/go", "");
+    [holder, waiter].into_iter().for_each(|run| _ = run.finish().passes());
+}
+
+#[test]
+fn a_holder_that_was_suspended_while_its_ticket_was_removed_does_not_pass() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(sandbox.env("DOCKER_HOST", "unix:///nowhere"));
+    let holder = start(&sandbox, &rack.holding_job("count: 4", "go"), "host", "got 0,1,2,3.");
+    holder.signal(SIGSTOP);
+    sandbox.sh("rm /var/tmp/jobrun-queue-v2/*");
+    start(&sandbox, &rack.holding_job("count: 1", "driver"), "host", "got ").finish().passes();
+    holder.signal(SIGCONT);
+    holder.finish().faults("device", "while jobrun was suspended");
+}
+
+#[test]
+fn a_wrapped_container_that_will_come_back_with_its_engine_keeps_its_card() {
+    let sandbox = Sandbox::new();
+    let engine = Engine::private(&sandbox);
+    let rack = Rack::new(sandbox.env("DOCKER_HOST", engine.address()));
+    let run =
+        format!("docker run -d --restart always --stop-timeout 0 --device {}/card0 test/full sleep 600", rack.nodes);
+    let mut wrapped = sandbox.wrap("", &format!("{run}; echo ready; sleep 600"));
+    let id = wrapped.wait_for("ready\n").run_id().unwrap();
+    wrapped.signal(SIGSTOP);
+    engine.signal(nix::sys::signal::Signal::SIGTERM);
+    eventually("the engine's end", || !engine.socket().exists());
+    wrapped.kill_with_children();
+    let ran = sandbox.job(&rack.holding_job("count: 4, wait: 3s", "driver")).jobrun("job.yml --runner host");
+    ran.faults("device", &format!("run {id}"));
+    engine.restart();
+    sandbox.job(&rack.holding_job("count: 4", "driver")).jobrun("job.yml --runner host").passes();
+}

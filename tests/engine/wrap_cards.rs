@@ -1,4 +1,4 @@
-//! Leases for the containers of a wrapped command. `src/runner/docker/proxy/tests.rs` has each way to ask.
+//! Leases for the containers of a wrapped command. `src/wrap/proxy/tests.rs` has each way to ask.
 
 use nix::sys::signal::Signal::SIGKILL;
 

@@ -216,3 +216,29 @@ fn the_debug_log_says_what_a_lease_waits_for() {
     let explains = |line: &str| [&ran.run, "lease{", &format!("run {run}")].iter().all(|words| line.contains(*words));
     assert!(ran.stderr.lines().any(explains), "{ran}");
 }
+
+#[test]
+fn a_run_inside_a_job_does_not_wait_for_that_jobs_card() {
+    let sandbox = Sandbox::on_host();
+    let devices = one_card(&sandbox, "20s");
+    sandbox.write("inner.yml", format!("{devices}\nphases: [{{run: 'true'}}]"));
+    let inner = format!("JOBRUN_CONFIG=$BOX/config.yml {} $BOX/inner.yml", binary());
+    sandbox.run(&format!("{devices}\nphases: [{{run: '{inner}'}}]")).says("does not hold already").ends(
+        "failed",
+        1,
+        "exited with 125",
+    );
+}
+
+#[test]
+fn ps_shows_the_holders_of_other_homes() {
+    let sandbox = Sandbox::on_host();
+    let devices = one_card(&sandbox, "20s");
+    let mut holder = sandbox.job(&format!("{devices}\nphases: [{{run: echo holding; sleep 600}}]")).start("job.yml");
+    let run = holder.wait_for("holding\n").run_id().unwrap();
+    let other = Sandbox::on_host();
+    other.env("JOBRUN_CONFIG", sandbox.path("config.yml").display());
+    other.jobrun("ps").says(&run);
+    other.jobrun(&format!("cancel {run}")).exits(0);
+    holder.finish().exits(130);
+}

@@ -25,7 +25,7 @@ use crate::{
         kind::Kind,
         pool::Pool,
     },
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     shell::{Program, Shell},
 };
 

@@ -4,19 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use tokio::{
-    sync::{Mutex, watch},
+    sync::{Mutex, Notify, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
-    joint::{JointTicket, Part},
-    ticket::{Hold, Place, Ticket, WAITER_LIFE},
+    ledger::{JointTicket, Part},
+    ticket::{Hold, Place, Ticket},
 };
 use crate::{
     cards::card::{CardId, named},
-    model::{Loss, outcome::FaultKind},
+    model::{FaultKind, Loss},
 };
 
 /// How often a holder looks whether its ticket is intact.
@@ -25,6 +25,8 @@ const CHECK: Duration = Duration::from_millis(500);
 const MARGIN: Duration = Duration::from_secs(2);
 /// A run that has only just claimed our cards gives way within this time.
 const GIVING_WAY: Duration = Duration::from_secs(2);
+/// A check that comes this late shows that jobrun was suspended.
+const SUSPENSION: Duration = Duration::from_secs(2);
 /// The ticket goes anyway, even if its ledger does not answer.
 const MAX_LEAVING: Duration = Duration::from_secs(2);
 
@@ -99,44 +101,73 @@ impl Holder {
 
     async fn keep_up(&self, index: usize, mut kill_time: watch::Receiver<Instant>) {
         let part = &self.ticket.parts[index];
-        loop {
-            let end = *kill_time.borrow_and_update() + MARGIN;
-            part.renew(end.saturating_duration_since(Instant::now())).await;
+        let restored = Notify::new();
+        let renewing = async {
             loop {
+                let end = *kill_time.borrow_and_update();
+                part.renew((end + MARGIN).saturating_duration_since(Instant::now())).await;
                 tokio::select! {
-                    Ok(()) = kill_time.changed() => break,
-                    () = sleep(CHECK) => {}
+                    Ok(()) = kill_time.changed() => {}
+                    () = self.until_removed(part, end) => {
+                        if self.restore(index).await {
+                            restored.notify_one();
+                        }
+                    }
                 }
-                if Instant::now() + MARGIN < end && self.restore(index).await {
-                    break;
+            }
+        };
+        // A look can take seconds, in which the ticket may be removed again.
+        let checking = async {
+            loop {
+                restored.notified().await;
+                self.check_for_rival(part).await;
+            }
+        };
+        tokio::join!(renewing, checking);
+    }
+
+    /// Also resolves while the part has no ticket. After `end`, the ticket is meant to go.
+    async fn until_removed(&self, part: &Part, end: Instant) {
+        loop {
+            let last_check = Instant::now();
+            sleep(CHECK).await;
+            match part.ticket() {
+                _ if Instant::now() >= end => {}
+                Some(ticket) if ticket.is_intact() => {}
+                Some(_) if last_check.elapsed() > SUSPENSION => {
+                    return self.lose(
+                        "its ticket was removed while jobrun was suspended, so another run may have had its cards"
+                            .into(),
+                    );
                 }
+                _ => return,
             }
         }
     }
 
-    /// Returns whether the part had gone, and is back. Another run may have taken the cards meanwhile.
+    /// Returns whether the part is back.
     async fn restore(&self, index: usize) -> bool {
         let part = &self.ticket.parts[index];
-        if !matches!(part.repair(&self.ticket.info).await, Ok(true)) {
-            return false;
-        }
-        tracing::debug!("the ticket had gone from a ledger, and is put back");
-        if !self.claim(index).await {
+        let is_back = matches!(part.repair(&self.ticket.info).await, Ok(true)) && self.claim(index).await;
+        if is_back {
+            tracing::debug!("the ticket had gone from a ledger, and is back");
+        } else {
             part.discard();
-            return false;
         }
+        is_back
+    }
+
+    async fn check_for_rival(&self, part: &Part) {
         if self.rival(part).await.is_some() {
             sleep(GIVING_WAY).await;
             if let Some(rival) = self.rival(part).await {
-                let reason = format!(
+                self.lose(format!(
                     "its ticket was removed, and run {} has taken {}",
                     rival.info.run,
                     named(rival.held_cards())
-                );
-                self.loss.declare(FaultKind::Device.because(reason).into());
+                ));
             }
         }
-        true
     }
 
     async fn rival(&self, part: &Part) -> Option<Ticket> {
@@ -145,7 +176,10 @@ impl Holder {
                 return self.ticket.rival_for(&self.hold.borrow().cards, &tickets).cloned();
             }
             sleep(CHECK).await;
-            part.renew(WAITER_LIFE).await;
         }
+    }
+
+    fn lose(&self, reason: String) {
+        self.loss.declare(FaultKind::Device.because(reason).into());
     }
 }

@@ -10,15 +10,11 @@
 //! Of two runs that claim one card, at least one sees the other in the last step. So runs may disagree about the
 //! schedule, and may be suspended at any moment. A run that cannot read a ledger takes no card.
 
-mod deadlock;
-mod demand;
 #[cfg(test)]
 pub mod fake;
 mod holder;
-mod joint;
 mod knowledge;
 mod ledger;
-mod priority;
 mod request;
 mod schedule;
 #[cfg(test)]
@@ -32,11 +28,8 @@ mod ticket;
 mod view;
 mod waiter;
 
-pub use demand::Demand;
 pub use holder::HeldTicket;
-pub use joint::JointTicket;
-pub use ledger::{Ledger, OwnTicket};
-pub use priority::Priority;
+pub use ledger::{JointTicket, Ledger, OwnTicket};
 pub use request::LeaseRequest;
 pub use terms::LeaseTerms;
-pub use ticket::{Hold, Place, Ticket, TicketInfo, WAITER_LIFE};
+pub use ticket::{Demand, Hold, Place, Priority, Ticket, TicketInfo, WAITER_LIFE};

@@ -5,19 +5,15 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    joint::{JointTicket, QueueError},
+    ledger::{JointTicket, QueueError},
     terms::LeaseTerms,
     ticket::{Hold, WAITER_LIFE},
     waiter::{SETTLING, Try, Waiter},
 };
 use crate::{
-    base::units::show_duration,
+    base::show_duration,
     cards::{card::Card, pool::Pool},
-    model::{
-        event::{Awaited, Event, WantedCards},
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    model::{Awaited, Event, Events, Fault, FaultKind, WantedCards},
     shell::Shell,
 };
 

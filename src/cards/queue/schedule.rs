@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::demand::Demand;
+use super::ticket::Demand;
 use crate::cards::{card::CardId, layout::Layout};
 
 /// A waiter, as far as the schedule needs to know it.

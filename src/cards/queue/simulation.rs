@@ -20,7 +20,7 @@ use super::{
 use crate::{
     base::testing::seeded,
     cards::card::{CardId, Count},
-    model::{clock::FOR_EVER, outcome::Fault},
+    model::{FOR_EVER, Fault},
 };
 
 const CARDS: u32 = 4;

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{demand::Demand, priority::Priority, ticket::TicketInfo};
+use super::ticket::{Demand, Priority, TicketInfo};
 use crate::{
     cards::{
         card::{Card, Count, ids},
         pool::Pool,
     },
-    model::outcome::Fault,
+    model::Fault,
 };
 
 /// Longer than anyone waits.

@@ -9,22 +9,20 @@ use tokio::time::{Instant, sleep};
 use super::{
     fake::FakeBoard,
     holder::HeldTicket,
-    joint::JointTicket,
-    ledger::Ledger,
-    priority::Priority,
+    ledger::{JointTicket, Ledger},
     request::LeaseRequest,
     terms::LeaseTerms,
-    ticket::{Hold, Place, Ticket, TicketInfo},
+    ticket::{Hold, Place, Priority, Ticket, TicketInfo},
     view::QueueView,
 };
 use crate::{
-    base::mask::Secrets,
+    base::Secrets,
     cards::{
         card::{Card, CardId, Count},
         kind::Kinds,
         layout::Layout,
     },
-    model::{Loss, clock::FOR_EVER, listener::Events, outcome::Fault},
+    model::{Events, FOR_EVER, Fault, Loss},
 };
 
 const CARDS: u32 = 4;

@@ -1,14 +1,17 @@
-//! A run's ticket: where it stands, and what it tells others.
+//! A run's ticket: where it stands, how many cards it wants, and with which priority.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{demand::Demand, priority::Priority};
-use crate::cards::{
-    card::{CardId, joined},
-    kind::Kind,
+use crate::{
+    base::{FromText, keyword},
+    cards::{
+        card::{CardId, Count, joined},
+        kind::Kind,
+        layout::Layout,
+    },
 };
 
 /// A waiter that is suspended or hung loses its place after this long.
@@ -125,5 +128,100 @@ impl Ticket {
         tickets.sort_by(|a, b| (&a.place, &a.info.run).cmp(&(&b.place, &b.info.run)));
         tickets.dedup_by(|a, b| a.place == b.place && a.info.run == b.info.run);
         tickets
+    }
+}
+
+/// One step of priority is worth this much waiting, so nobody starves.
+const STEP_MILLISECONDS: i64 = 3_600_000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Priority {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+impl Priority {
+    /// The number in the queue of a run that arrives at this time. Lower numbers go first.
+    pub fn number_at(self, arrival: Timestamp) -> u64 {
+        let steps = match self {
+            Self::High => -1,
+            Self::Normal => 0,
+            Self::Low => 1,
+        };
+        (arrival.as_millisecond() + steps * STEP_MILLISECONDS).try_into().unwrap_or(1)
+    }
+}
+
+impl FromText for Priority {
+    fn from_text(text: &str) -> Result<Self, String> {
+        keyword(text, &[("high", Self::High), ("normal", Self::Normal), ("low", Self::Low)])
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::High => "high",
+            Self::Normal => "normal",
+            Self::Low => "low",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    /// None for all that it can get.
+    pub most: Option<usize>,
+    /// It takes as few as this if waiting would bring no more.
+    pub least: usize,
+    /// This many of its cards must be a legal set, for its widest item.
+    pub widest: usize,
+}
+
+impl Default for Demand {
+    fn default() -> Self {
+        Count::All.into()
+    }
+}
+
+impl From<Count> for Demand {
+    fn from(count: Count) -> Self {
+        match count {
+            Count::All => Self { most: None, least: 1, widest: 1 },
+            Count::Exactly(count) => Self { most: Some(count), least: count, widest: 1 },
+        }
+    }
+}
+
+impl Demand {
+    /// For a list of items that can keep no more than `useful` cards busy.
+    pub fn for_items(count: Count, useful: usize, widest: usize) -> Self {
+        match count {
+            Count::All => Self { most: Some(useful), least: widest, widest },
+            Count::Exactly(count) => Self { most: Some(count.min(useful)), least: count.min(useful), widest },
+        }
+    }
+
+    /// What to call it, on a machine with this many cards.
+    pub fn count(&self, pool_size: usize) -> Count {
+        match self.most {
+            Some(most) if self.least == most || most < pool_size => Count::Exactly(most),
+            _ => Count::All,
+        }
+    }
+
+    /// The cards that it takes if it may have those that are `open`. With time, it could have `reachable` cards.
+    pub fn choose(&self, layout: &Layout, open: &[CardId], reachable: usize) -> Option<Vec<CardId>> {
+        let has_room_for_widest = |cards: &Vec<CardId>| layout.choose(cards, self.widest).is_some();
+        let full = self.most.and_then(|most| layout.choose(open, most)).filter(has_room_for_widest);
+        if full.is_some() || self.most == Some(self.least) || open.len() < reachable.max(self.least) {
+            return full;
+        }
+        let mut all = open.to_vec();
+        all.sort_unstable();
+        Some(all).filter(has_room_for_widest)
     }
 }

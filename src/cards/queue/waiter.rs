@@ -5,24 +5,19 @@ use std::{collections::HashSet, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    deadlock::deadlocked,
-    joint::{JointTicket, Look, Part, QueueError},
     knowledge::{CardKnowledge, Condition},
+    ledger::{JointTicket, Look, Part, QueueError},
     schedule::{Contender, Schedule},
     terms::LeaseTerms,
     ticket::{Hold, Place, Ticket},
-    view::QueueView,
+    view::{QueueView, deadlocked},
 };
 use crate::{
     cards::{
         card::{Card, CardId, named},
         pool::{Pool, incomplete},
     },
-    model::{
-        event::{Event, SkipCause},
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    model::{Event, Events, Fault, FaultKind, SkipCause},
     shell::Shell,
 };
 

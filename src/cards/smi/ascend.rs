@@ -11,7 +11,7 @@ use crate::{
         card::{Card, ids},
         layout::Layout,
     },
-    model::outcome::Fault,
+    model::Fault,
     shell::Shell,
 };
 

@@ -6,7 +6,7 @@ use super::{
     nvidia,
     tool::{Detail, Reader, Survey, Tool, ToolFacts, leading_number, memory, rows},
 };
-use crate::{cards::card::Card, model::outcome::Fault, shell::Shell};
+use crate::{cards::card::Card, model::Fault, shell::Shell};
 
 #[derive(Debug)]
 pub struct Ixsmi;

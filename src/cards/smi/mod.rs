@@ -11,7 +11,7 @@ mod tool;
 
 pub use tool::{Detail, Survey, Tool};
 
-use crate::base::from_text::{FromText, keyword};
+use crate::base::{FromText, keyword};
 
 /// A kind names one of these by its program, under `tool`.
 pub const TOOLS: [Tool; 3] = [Tool(&nvidia::NvidiaSmi), Tool(&iluvatar::Ixsmi), Tool(&ascend::NpuSmi)];

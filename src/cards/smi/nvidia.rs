@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::tool::{Detail, Reader, Survey, Tool, ToolFacts, leading_number};
 use crate::{
     cards::card::{Card, CardId},
-    model::outcome::Fault,
+    model::Fault,
     shell::Shell,
 };
 

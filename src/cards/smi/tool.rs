@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::{
     cards::{card::Card, layout::Layout},
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     shell::{Program, Shell, scripts},
 };
 

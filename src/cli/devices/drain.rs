@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    base::{environment::Environment, input::Invalid},
+    base::{Environment, Invalid},
     cards::{CardId, Drain, Kind, Pool, named},
     cli::output::{print_error, print_line},
     engine::Endpoint,
     machine::Visit,
-    model::outcome::{EXIT_FAULT, Fault},
+    model::{EXIT_FAULT, Fault},
     spec::config::{Config, NamedRunner, RunnerKind},
 };
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    base::{environment::Environment, input::Invalid, text::plain, units::show_duration},
+    base::{Environment, Invalid, show_duration, text::plain},
     cards::{
         Card, CardId, Kind, Pool,
         queue::{Place, Priority, Ticket, TicketInfo},
@@ -16,7 +16,7 @@ use crate::{
         ps::RunnerFilter,
     },
     machine::{Machine, Visit},
-    model::outcome::{EXIT_FAULT, Fault},
+    model::{EXIT_FAULT, Fault},
     report::table,
     spec::config::{Config, NamedRunner},
 };

@@ -5,7 +5,7 @@ mod listing;
 
 use super::ps::RunnerFilter;
 use crate::{
-    base::{environment::Environment, input::Invalid},
+    base::{Environment, Invalid},
     spec::config::Config,
 };
 

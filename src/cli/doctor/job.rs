@@ -4,17 +4,10 @@ use std::{fs, time::Duration};
 
 use super::diagnosis::Diagnosis;
 use crate::{
-    base::{
-        environment::Environment,
-        input::{Invalid, Origin},
-        units::show_duration,
-    },
+    base::{Environment, Invalid, Origin, show_duration},
     cards::{Card, Kind},
     cli::foreground,
-    model::{
-        outcome::{Fault, Status},
-        result::{PhaseResult, RunResult},
-    },
+    model::{Fault, PhaseResult, RunResult, Status},
     plan::{Plan, Request, RunnerPlan},
     runner::fit,
     spec::{

@@ -1,6 +1,5 @@
 //! `jobrun doctor`: checks that a machine and its runners are fit for jobs, and says how to fix them.
 
-mod cards;
 mod diagnosis;
 mod job;
 mod machine;
@@ -10,8 +9,8 @@ use diagnosis::{Diagnosis, Health};
 
 use super::{output::print_line, ps::RunnerFilter};
 use crate::{
-    base::{environment::Environment, input::Invalid, text::plain},
-    model::outcome::EXIT_FAULT,
+    base::{Environment, Invalid, text::plain},
+    model::EXIT_FAULT,
     plan::secrets_of,
     spec::config::{Config, NamedRunner},
     store::home::Home,

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    cards,
     diagnosis::Diagnosis,
     job::JobCheck,
-    machine::{job_caches, room},
+    machine::{self, job_caches, room},
 };
 use crate::{
-    base::environment::Environment,
+    base::Environment,
     cards::{Driver, Pool},
     cluster::Cluster,
     engine::{Endpoint, Engine, EngineCaches, ResourceFactory},
@@ -35,10 +34,10 @@ pub async fn examine(
         RunnerKind::Host => {
             let machine =
                 LocalShell { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
-            let mut diagnoses = cards::examine(runner, config, &machine).await.0;
+            let mut diagnoses = machine::examine(runner, config, &machine).await.0;
             diagnoses.extend(job_caches(&HostCaches(home.clone()), config).await);
             if job.is_some() {
-                diagnoses.extend(cards::transcripts(config, &machine).await);
+                diagnoses.extend(machine::transcripts(config, &machine).await);
             }
             diagnoses
         }
@@ -100,7 +99,7 @@ async fn engine(
             "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
         ),
     });
-    let (of_cards, pools) = cards::examine(runner, config, shell).await;
+    let (of_cards, pools) = machine::examine(runner, config, shell).await;
     diagnoses.extend(of_cards);
     for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
         diagnoses.push(route(&engine, &probe, shell, pool).await);
@@ -113,7 +112,7 @@ async fn engine(
         ));
     }
     if job.is_some() {
-        diagnoses.extend(cards::transcripts(config, shell).await);
+        diagnoses.extend(machine::transcripts(config, shell).await);
     }
     visit.close().await.ok();
     if let Some(job) = job {

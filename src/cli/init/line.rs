@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::{base::input::Invalid, lang::docker_flags, shell::quote_if_needed};
+use crate::{base::Invalid, lang::docker_flags, shell::quote_if_needed};
 
 /// Stands for a `$(command)` while the line is cut into words.
 const HOLE: char = '\u{f8fe}';

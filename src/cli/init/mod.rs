@@ -9,10 +9,7 @@ use std::{fs::File, io::Write, path::PathBuf};
 
 use super::output::{print_error, print_line};
 use crate::{
-    base::{
-        environment::Environment,
-        input::{Invalid, MAX_BYTES, Origin, read_text},
-    },
+    base::{Environment, Invalid, MAX_BYTES, Origin, read_text},
     lang::yaml,
     plan::check_job,
     spec::{

@@ -11,7 +11,7 @@ use super::{
     workflow::{Param, WorkflowValues},
 };
 use crate::{
-    base::{environment::Environment, http::login_prefix, input::Invalid, text::plain},
+    base::{Environment, Invalid, http::login_prefix, text::plain},
     cards::Kinds,
     lang::{
         docker_flags::{self, Flag, RunOptions, Support},

@@ -7,16 +7,11 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     base::{
-        environment::Environment,
+        Backoff, Environment, Repo,
         http::{self, Proxy, ProxySettings},
-        names::Repo,
-        retry::Backoff,
-        units::{show_duration, show_size},
+        show_duration, show_size,
     },
-    model::{
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    model::{Events, Fault, FaultKind},
 };
 
 /// Without this, replies would change whenever GitHub moves its default.

@@ -15,8 +15,8 @@ pub use status::{CommitStatus, PostedStatus, Starter, State};
 use tokio::sync::OnceCell;
 
 use crate::{
-    base::names::Repo,
-    model::{changed::Changed, outcome::Fault},
+    base::Repo,
+    model::{Changed, Fault},
 };
 
 /// How many commits `pr.base_commits` has at most.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::api::{Api, GitHub, MAX_PAGES, RequestError};
-use crate::base::names::Repo;
+use crate::base::Repo;
 
 /// That of a user's token.
 const USUAL_HOURLY_LIMIT: u32 = 5000;

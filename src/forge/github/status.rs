@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::api::{Api, GitHub};
 use crate::{
-    base::names::Repo,
-    model::outcome::{Fault, Status},
+    base::Repo,
+    model::{Fault, Status},
 };
 
 const MAX_DESCRIPTION_LENGTH: usize = 140;

@@ -10,14 +10,10 @@ use tokio::{
 };
 
 use crate::{
-    base::{retry::retrying, units::show_duration},
+    base::{retrying, show_duration},
     cards::{Card, Detail, Pool},
     job::{active_job::ActiveJob, phases::Launch},
-    model::{
-        event::Event,
-        listener::Events,
-        outcome::{Fault, Outcome},
-    },
+    model::{Event, Events, Fault, Outcome},
     shell::Shell,
 };
 

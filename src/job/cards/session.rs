@@ -12,11 +12,7 @@ use crate::{
     cards::{Card, CardId, Layout, Pool, ids, queue::LeaseTerms},
     job::active_job::ActiveJob,
     machine::Lease,
-    model::{
-        clock::Grace,
-        event::Event,
-        outcome::{FaultKind, Outcome},
-    },
+    model::{Event, FaultKind, Grace, Outcome},
     runner::{AfterRelease, Allocation, CardSupply, JobCards},
     shell::Shell,
 };

@@ -2,13 +2,13 @@
 
 use super::{JobFiles, matching::Match};
 use crate::{
-    base::patterns::PathPattern,
+    base::PathPattern,
     job::{
         active_job::ActiveJob, cards::CardSession, job_run::ArtifactDirectory, scope::JobScope,
         test_reports::TestReports,
     },
     lang::expr::Scope,
-    model::{clock::Grace, outcome::Outcome},
+    model::{Grace, Outcome},
     plan,
     runner::AfterRelease,
 };

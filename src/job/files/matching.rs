@@ -4,7 +4,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::base::patterns::{PathPattern, is_literal};
+use crate::base::{PathPattern, is_literal};
 
 const ANY_DEPTH: usize = 200;
 

@@ -18,18 +18,11 @@ use writer::ArtifactWriter;
 
 use super::active_job::ActiveJob;
 use crate::{
-    base::{
-        blocking::{Worker, blocking},
-        patterns::PathPattern,
-        units::show_size,
-    },
-    model::{
-        listener::Events,
-        outcome::{Fault, FaultKind, Outcome},
-    },
+    base::{PathPattern, Worker, blocking, show_size},
+    model::{Events, Fault, FaultKind, Outcome},
     runner::Executor,
     shell::{Program, ReplyError, scripts},
-    store::saved_artifacts::SavedArtifacts,
+    store::SavedArtifacts,
 };
 
 const MAX_LISTING_BYTES: usize = 256 << 20;

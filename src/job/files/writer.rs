@@ -12,9 +12,9 @@ use tempfile::NamedTempFile;
 
 use super::matching::Match;
 use crate::{
-    base::{files::numbered_names, mask::overwrite::SecretOverwriter},
-    model::{event::Event, listener::Events},
-    store::saved_artifacts::{LIST_FILE, SavedArtifacts},
+    base::{SecretOverwriter, files::numbered_names},
+    model::{Event, Events},
+    store::{LIST_FILE, SavedArtifacts},
 };
 
 /// It gets two fields for each file: its content, and then the exit code of reading it.

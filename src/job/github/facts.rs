@@ -5,11 +5,7 @@ use std::time::Duration;
 use crate::{
     forge::github::{GitHub, Pull, PullRequest},
     lang::expr::{Expression, is_within},
-    model::{
-        changed::Changed,
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    model::{Changed, Events, Fault, FaultKind},
     plan::{Plan, PullDetails},
     run::RunHistory,
 };

@@ -3,17 +3,14 @@
 use std::path::Path;
 
 use super::{
-    claims,
     facts::{GitHubFacts, changed_files},
+    status,
 };
 use crate::{
-    base::{
-        http,
-        patterns::{PathPattern, is_literal},
-    },
+    base::{PathPattern, http, is_literal},
     forge::github::PullRequest,
     lang::expr::{Scope, Template, Truth, is_within},
-    model::{listener::Events, outcome::Outcome},
+    model::{Events, Outcome},
     plan::Plan,
     source,
     spec::job::SkipRule,
@@ -152,7 +149,7 @@ pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<S
     let facts = GitHubFacts::new(plan, events);
     if plan.request.post_status {
         facts.learn(plan, &["sha"]).await?;
-        claims::check_changed_files(plan)?;
+        status::check_changed_files(plan)?;
     }
     if !plan.request.no_skip
         && let Some(reason) = first_reason(plan, &facts, events).await

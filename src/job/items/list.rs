@@ -7,18 +7,13 @@ use super::{
     workspace_watch::WorkspaceWatch,
 };
 use crate::{
-    base::mask::Secrets,
+    base::Secrets,
     cards::Count,
     job::{
         active_job::ActiveJob,
         phases::{ScriptEnd, ScriptRunner},
     },
-    model::{
-        clock::Grace,
-        event::Event,
-        outcome::{FaultKind, Outcome},
-        result::{PhaseResult, Subject},
-    },
+    model::{Event, FaultKind, Grace, Outcome, PhaseResult, Subject},
     plan::{CardUse, Item, ItemList},
     spec::job::Phase,
 };

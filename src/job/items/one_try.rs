@@ -5,20 +5,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    base::blocking::{Worker, blocking},
+    base::{Worker, blocking},
     cards::{Card, ids},
     job::{
         active_job::ActiveJob,
         phases::{PhaseEnv, Script, ScriptEnd, ScriptItem, ScriptRunner},
     },
     lang::expr::Truth,
-    model::{
-        cancel,
-        clock::Grace,
-        event::Event,
-        listener::Events,
-        outcome::{Fault, FaultKind, Outcome},
-    },
+    model::{Event, Events, Fault, FaultKind, Grace, Outcome, cancel},
     plan::{Item, Placement, Step},
     report::Spool,
     spec::job::Phase,

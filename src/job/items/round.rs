@@ -15,11 +15,7 @@ use super::{
 use crate::{
     cards::{Card, CardId, ids},
     job::phases::{ScriptEnd, ScriptRunner},
-    model::{
-        clock::Grace,
-        event::Event,
-        outcome::{Fault, Outcome},
-    },
+    model::{Event, Fault, Grace, Outcome},
     plan::{CardUse, ItemList, Packer, Placement, Waiting},
     spec::job::{Order, Phase},
 };

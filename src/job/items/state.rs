@@ -1,13 +1,10 @@
 //! What has become of one item so far.
 
 use crate::{
-    base::units::seconds,
+    base::seconds,
     cards::CardId,
     job::phases::{PhaseEnv, ScriptEnd},
-    model::{
-        outcome::{Outcome, Status},
-        result::{Finding, ItemResult, TryResult},
-    },
+    model::{Finding, ItemResult, Outcome, Status, TryResult},
     plan::Item,
 };
 

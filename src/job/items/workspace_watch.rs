@@ -11,7 +11,7 @@ use std::{
 use crate::{
     job::active_job::ActiveJob,
     lang::expr::Scope,
-    model::{clock::Grace, outcome::Fault},
+    model::{Fault, Grace},
     plan::patterns,
     shell::{Program, scripts},
 };

@@ -1,14 +1,14 @@
 //! Works out `affected` when it is first needed, from the files that the job has by then.
 
 use crate::{
-    base::blocking::blocking,
+    base::blocking,
     job::{
         active_job::ActiveJob,
         files::{JobFiles, Unread},
         scope::JobScope,
     },
     lang::expr::to_value,
-    model::{event::Event, outcome::Outcome},
+    model::{Event, Outcome},
     spec::{
         affected::{Graph, Rules, Selection},
         job::Phase,

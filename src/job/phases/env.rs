@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::script::ScriptItem;
 use crate::{
-    base::{from_text::FromText, names::Identifier, units::show_size},
+    base::{FromText, Identifier, show_size},
     plan::{RunnerPlan, Step},
     runner::ExecContext,
 };

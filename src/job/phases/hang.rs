@@ -7,7 +7,7 @@ use futures::StreamExt;
 use crate::{
     base::text::plain,
     job::active_job::ActiveJob,
-    model::{event::Event, listener::Events},
+    model::{Event, Events},
     runner::ExecContext,
     shell::{Chunk, Mark, Program, scripts},
 };

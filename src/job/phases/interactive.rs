@@ -8,12 +8,7 @@ use super::{
 };
 use crate::{
     job::job_run::UserTerminal,
-    model::{
-        clock::Grace,
-        event::Event,
-        outcome::{FaultKind, Outcome, Status},
-        result::{ItemResult, PhaseResult},
-    },
+    model::{Event, FaultKind, Grace, ItemResult, Outcome, PhaseResult, Status},
     plan::{Step, text_of},
     shell::Program,
     spec::job::Phase,

@@ -5,12 +5,8 @@ use std::{fmt::Debug, path::Path, time::Duration};
 use indexmap::IndexMap;
 
 use crate::{
-    base::{from_text::FromText, names::Identifier, units::show_size},
-    model::{
-        listener::{Events, Output},
-        outcome::{Fault, FaultKind, Outcome, signal_behind},
-        tail::Tail,
-    },
+    base::{FromText, Identifier, show_size},
+    model::{Events, Fault, FaultKind, Outcome, Output, Tail, signal_behind},
     plan::RunnerPlan,
     runner::ExecContext,
     shell::{Chunk, Delimiter, Mark, Piece, Process, Program, WindowSize, quote, scripts},

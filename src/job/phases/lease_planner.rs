@@ -6,7 +6,7 @@ use crate::{
     cards::{Count, queue::LeaseTerms},
     job::{active_job::ActiveJob, cards::CardSession, items::ItemRunner},
     lang::expr::{Scope, Truth},
-    model::{cancel, clock::Grace},
+    model::{Grace, cancel},
     plan::{DevicePlan, ShellMode, longest_time},
     spec::job::{Phase, When},
 };

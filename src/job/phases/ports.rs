@@ -13,8 +13,8 @@ use std::{
 use tokio::sync::Mutex;
 
 use crate::{
-    base::blocking::blocking,
-    model::outcome::{Fault, FaultKind},
+    base::blocking,
+    model::{Fault, FaultKind},
     runner::Executor,
 };
 

@@ -4,12 +4,7 @@ use indexmap::IndexMap;
 
 use crate::{
     cards::Card,
-    model::{
-        clock::Grace,
-        listener::Events,
-        outcome::{FaultKind, Outcome},
-        result::TryResult,
-    },
+    model::{Events, FaultKind, Grace, Outcome, TryResult},
     plan::Step,
     spec::job::Phase,
 };

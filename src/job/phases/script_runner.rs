@@ -13,19 +13,10 @@ use super::{
     script::{Script, ScriptEnd},
 };
 use crate::{
-    base::units::{seconds, show_duration},
+    base::{seconds, show_duration},
     cards::{id_texts, ids, named},
     job::{active_job::ActiveJob, cards::CardSession, scope::JobScope},
-    model::{
-        cancel,
-        clock::Grace,
-        event::Event,
-        listener::Output,
-        outcome::{Fault, FaultKind, Outcome},
-        output_search::OutputSearch,
-        result::TryResult,
-        tail::Tail,
-    },
+    model::{Event, Fault, FaultKind, Grace, Outcome, Output, OutputSearch, Tail, TryResult, cancel},
     plan::{ShellMode, Step},
     runner::ExecContext,
     shell::{Mark, Stopping},

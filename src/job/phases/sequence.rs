@@ -9,16 +9,11 @@ use super::{
     script_runner::ScriptRunner,
 };
 use crate::{
-    base::{blocking::blocking, input::Invalid, units::seconds},
+    base::{Invalid, blocking, seconds},
     cards::id_texts,
     job::{active_job::ActiveJob, cards::CardSession, items::ItemRunner, job_run::UserTerminal, scope::JobScope},
     lang::expr::{Scope, Truth},
-    model::{
-        clock::Grace,
-        event::Event,
-        outcome::{FaultKind, Outcome},
-        result::PhaseResult,
-    },
+    model::{Event, FaultKind, Grace, Outcome, PhaseResult},
     plan::{ItemChoice, ItemList, ListInputs, ShellMode, Step},
     runner::AfterRelease,
     spec::job::{Phase, When},

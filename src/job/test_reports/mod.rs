@@ -1,6 +1,5 @@
 //! Counts the tests in the job's JUnit reports. They explain a verdict, and never change it.
 
-mod stamps;
 mod versions;
 
 use std::{
@@ -11,9 +10,8 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use stamps::{FINE_STEP, Stamps};
 use tokio::{sync::Mutex, time::Instant};
-use versions::{Cause, ScriptId, Version, Versions};
+use versions::{Cause, FINE_STEP, ScriptId, Stamps, Version, Versions};
 
 use super::{
     active_job::ActiveJob,
@@ -21,9 +19,9 @@ use super::{
     phases::{Script, ScriptEnd},
 };
 use crate::{
-    base::blocking::blocking,
+    base::blocking,
     lang::expr::Scope,
-    model::{event::Event, listener::Events, outcome::Outcome},
+    model::{Event, Events, Outcome},
     plan::patterns,
     report::junit::{count, read_cases},
     source::Layer,

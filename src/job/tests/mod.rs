@@ -25,15 +25,9 @@ use tokio::time::sleep;
 
 use super::{RunContext, run};
 use crate::{
-    base::environment::Environment,
+    base::Environment,
     lang::yaml,
-    model::{
-        cancel::Cancel,
-        event::Event,
-        listener::{Listener, NoListener},
-        outcome::{FaultKind, Status},
-        result::RunResult,
-    },
+    model::{Event, FaultKind, Listener, NoListener, RunResult, Status, cancel::Cancel},
     plan::{Plan, Request},
     report::Destinations,
     runner::fake::FakeMachine,

@@ -10,11 +10,7 @@ use super::{
     values,
 };
 use crate::{
-    base::{
-        environment::Environment,
-        input::{Invalid, nearest},
-        units::{parse_bool, parse_size},
-    },
+    base::{Environment, Invalid, nearest, parse_bool, parse_size},
     lang::expr::Resolved,
 };
 
@@ -277,7 +273,7 @@ pub struct FlagError {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{base::environment::Environment, lang::expr::Resolved};
+    use crate::{base::Environment, lang::expr::Resolved};
 
     fn read(line: &str) -> Result<RunOptions, String> {
         let mut options = RunOptions::default();

@@ -9,10 +9,7 @@ use super::{
     options::{BindOptions, Mount, RunOptions, TmpfsOptions, VolumeOptions},
     values::{absolute, fields, pair},
 };
-use crate::base::{
-    environment::Environment,
-    units::{parse_bool, parse_size},
-};
+use crate::base::{Environment, parse_bool, parse_size};
 
 /// A path of the host or the name of a volume. Paths that start with `.` are from the current directory.
 pub fn source(text: &str, environment: &Environment) -> Result<String, String> {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::options::{Device, DeviceRequest, RunOptions, Ulimit};
-use crate::base::environment::Environment;
+use crate::base::Environment;
 
 pub const IPC_MODES: &[&str] = &["host", "private", "shareable", "none", "container:"];
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use minijinja::{Environment, Value};
 use regex::Regex;
 
-use crate::base::input::{Invalid, Span};
+use crate::base::{Invalid, Span};
 
 static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\w+|\S"#).unwrap());

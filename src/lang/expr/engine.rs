@@ -1,20 +1,19 @@
 //! One expression, and the minijinja environment that runs it.
+//!
+//! minijinja counts steps, but one step can take any time and memory, as `tojson` does with a huge `indent`.
+//! So all of its work is done on a thread with limits. That includes compiling, which works out constants.
 
-use std::{collections::BTreeSet, fmt::Debug, sync::LazyLock};
+use std::{collections::BTreeSet, fmt::Debug, sync::LazyLock, time::Duration};
 
-use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value, value::ValueKind};
 use regex::Regex;
 
 use super::{
     PR_FIELDS, calls,
-    limits::{self, MAX_DATA_BYTES, MAX_SOURCE_BYTES, MAX_STEPS},
     typed_uses::{self, TypedUse},
     values::{is_within, to_value},
 };
-use crate::base::{
-    input::{Invalid, Span},
-    units::show_size,
-};
+use crate::base::{Invalid, Span, ThreadLimits, show_size};
 
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -63,7 +62,7 @@ impl Expression {
         if is_only_a_name(source) {
             return Self::compile(source, span);
         }
-        let compiled = limits::THREAD.run({
+        let compiled = THREAD.run({
             let source = source.to_owned();
             let span = span.clone();
             move || Self::compile(&source, span)
@@ -112,8 +111,8 @@ impl Expression {
         }
         let code = self.code.clone();
         let context = context.clone();
-        let evaluated = limits::THREAD.run(move || match evaluate(&code, &context)? {
-            value if limits::is_too_much_data(&value) => Err(EvaluationError::TooMuchData),
+        let evaluated = THREAD.run(move || match evaluate(&code, &context)? {
+            value if is_too_much_data(&value) => Err(EvaluationError::TooMuchData),
             value => Ok(value),
         });
         evaluated.map_err(|why| EvaluationError::Other(why.to_string()))?
@@ -168,6 +167,30 @@ fn keep_backslashes(source: &str) -> String {
     ESCAPE
         .replace_all(source, |found: &regex::Captures| found.get(1).map_or(r"\\", |kept| kept.as_str()).to_owned())
         .into()
+}
+
+pub const MAX_SOURCE_BYTES: usize = 4096;
+pub const MAX_STEPS: u64 = 1_000_000;
+pub const THREAD: ThreadLimits = ThreadLimits { bytes: 128 << 20, time: Duration::from_secs(10) };
+/// Of a list or a map, with all that is inside it.
+pub const MAX_DATA_BYTES: usize = 32 << 20;
+const BYTES_PER_VALUE: usize = 24;
+
+/// `[text] * 1000000` takes no memory until it is read. This reads it, as far as the limit.
+pub fn is_too_much_data(value: &Value) -> bool {
+    value.as_object().is_some() && bytes_left_after(value, MAX_DATA_BYTES).is_none()
+}
+
+fn bytes_left_after(value: &Value, bytes: usize) -> Option<usize> {
+    let left = bytes.checked_sub(BYTES_PER_VALUE + value.as_str().map_or(0, str::len))?;
+    let Some(mut items) = value.as_object().and_then(|object| object.try_iter()) else { return Some(left) };
+    items.try_fold(left, |left, item| {
+        let left = bytes_left_after(&item, left)?;
+        match value.kind() {
+            ValueKind::Map => bytes_left_after(&value.get_item(&item).unwrap_or_default(), left),
+            _ => Some(left),
+        }
+    })
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 mod calls;
 mod engine;
-mod limits;
 mod scope;
 mod template;
 mod typed_uses;

@@ -9,7 +9,7 @@ use super::{
     template::{Condition, Data, Dynamic, Part, Resolved, Template, Truth, Words},
     values::is_within,
 };
-use crate::base::{from_text::FromText, input::Invalid, units::show_size};
+use crate::base::{FromText, Invalid, show_size};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_ITEMS: usize = 100_000;

@@ -7,10 +7,7 @@ use serde::Serialize;
 
 use super::engine::Expression;
 use crate::{
-    base::{
-        from_text::FromText,
-        input::{Invalid, Span},
-    },
+    base::{FromText, Invalid, Span},
     lang::yaml::{FromNode, Node, Shape},
 };
 

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use minijinja::Value;
 use regex::Regex;
 
-use crate::base::units::parse_bool;
+use crate::base::parse_bool;
 
 static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\w.]+|[<>=!]=|\S"#).unwrap());

@@ -2,10 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::base::{
-    from_text::FromText,
-    input::{Invalid, Span},
-};
+use crate::base::{FromText, Invalid, Span};
 
 pub trait FromNode: Sized {
     fn from_node(node: &Node) -> Result<Self, Invalid>;

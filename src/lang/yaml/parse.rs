@@ -5,10 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use granit_parser::{Event, Parser, ScanError, StrInput};
 
 use super::node::{Entry, Located, Node, Shape};
-use crate::base::{
-    input::{Document, Invalid, Origin, Span},
-    units::show_size,
-};
+use crate::base::{Document, Invalid, Origin, Span, show_size};
 
 const MAX_DEPTH: usize = 32;
 /// Counted with aliases expanded, each node as its text and [`NODE_WEIGHT`].

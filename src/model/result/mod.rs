@@ -1,7 +1,6 @@
 //! `result.json`. Fields may be added to a version, but none is removed or changes its meaning.
 //! A new field needs a default, since older records lack it.
 
-mod junit;
 mod phase;
 mod tested;
 
@@ -9,13 +8,12 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
-pub use junit::{FailedTest, Tests};
-pub use phase::{Finding, ItemResult, Label, PhaseResult, Subject, TryResult};
+pub use phase::{FailedTest, Finding, ItemResult, Label, PhaseResult, Subject, Tests, TryResult};
 use serde::{Deserialize, Serialize};
 pub use tested::{Coverage, Tested};
 
 use super::outcome::{FaultKind, Outcome, Status};
-use crate::base::mask::Secrets;
+use crate::base::Secrets;
 
 const VERSION: u32 = 1;
 

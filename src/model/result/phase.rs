@@ -1,6 +1,6 @@
 //! The results of a phase, of its items, and of each run of a script.
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashSet, fmt, sync::Arc};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -210,5 +210,34 @@ impl Finding {
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tests {
+    pub passed: u64,
+    pub failed: u64,
+    pub skipped: u64,
+    /// The first of those that failed.
+    pub failures: Vec<FailedTest>,
+    /// Those that failed, and passed when their script was tried again. They are counted as passed.
+    #[serde(default)]
+    pub flaky: Vec<FailedTest>,
+    /// The record keeps these in a file of their own.
+    #[serde(skip)]
+    pub passed_names: Arc<[String]>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FailedTest {
+    pub name: String,
+    pub message: String,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl FailedTest {
+    pub fn new(name: String, message: String) -> Self {
+        Self { name, message, finding: Finding::default() }
     }
 }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 use xml::{Entry, Suite};
 
-use crate::model::result::{FailedTest, Tests};
+use crate::model::{FailedTest, Tests};
 
 const MAX_FAILURES: usize = 1000;
 const MAX_NAME_CHARS: usize = 500;

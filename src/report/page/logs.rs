@@ -5,9 +5,9 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 use serde::Serialize;
 
 use crate::{
-    base::units::show_size,
-    model::{outcome::Status, tail::as_shown},
-    store::{log_index::LogIndex, records::Stored},
+    base::show_size,
+    model::{Status, as_shown},
+    store::{LogIndex, Stored},
 };
 
 /// For the whole page, which a browser must be able to search.

@@ -1,6 +1,5 @@
 //! One run as a self-contained HTML page. The template escapes every value, and the page may run only its own script.
 
-mod items;
 mod logs;
 mod timeline;
 
@@ -8,11 +7,17 @@ use std::io;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use minijinja::{AutoEscape, Environment, Value};
+use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::summary;
-use crate::{base::units::show_seconds, lang::expr::to_value, store::records::Stored};
+use crate::{
+    base::show_seconds,
+    lang::expr::to_value,
+    model::{ItemResult, PhaseResult, RunResult, Status},
+    store::Stored,
+};
 
 const SCRIPT: &str = include_str!("search.js");
 
@@ -24,7 +29,7 @@ pub fn page(stored: &Stored) -> io::Result<String> {
         "cards": summary::cards(result),
         "tests": summary::test_counts(result),
         "excerpts": summary::last_lines(result),
-        "items": items::of(result),
+        "items": of(result),
         "timeline": timeline::of(result),
         "logs": logs::of(stored)?,
         "summary": stored.record.summary(),
@@ -41,4 +46,39 @@ pub(super) fn render(template: &str, values: serde_json::Value) -> io::Result<St
     environment.add_global("script", Value::from_safe_string(SCRIPT.into()));
     environment.add_global("style", Value::from_safe_string(include_str!("page.css").into()));
     environment.render_str(template, to_value(values)).map_err(io::Error::other)
+}
+
+#[derive(Serialize)]
+pub struct Row<'a> {
+    phase: &'a str,
+    name: &'a str,
+    /// A status, or `flaky`.
+    look: String,
+    time: String,
+    cards: String,
+    notes: Vec<String>,
+}
+
+fn row<'a>((phase, item): (&'a PhaseResult, &'a ItemResult)) -> Row<'a> {
+    let notes = [
+        item.reason.clone(),
+        item.finding.words(),
+        item.quarantined.then(|| "quarantined".into()),
+        item.reused.as_ref().map(|run| format!("passed in run {run}")),
+        (item.attempts > 1).then(|| format!("{} attempts", item.attempts)),
+    ];
+    Row {
+        phase: &phase.name,
+        name: &item.name,
+        look: if item.flaky { "flaky".into() } else { item.status.to_string() },
+        time: if item.attempts == 0 { String::new() } else { show_seconds(item.seconds) },
+        cards: item.devices.join(","),
+        notes: notes.into_iter().flatten().collect(),
+    }
+}
+
+pub fn of(result: &RunResult) -> Vec<Row<'_>> {
+    let mut items = Vec::from_iter(result.items());
+    items.sort_by_key(|(_, item)| (matches!(item.status, Status::Passed | Status::Skipped), !item.flaky));
+    items.into_iter().map(row).collect()
 }

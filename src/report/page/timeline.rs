@@ -5,11 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::{
-    base::units::show_seconds as time,
-    model::{
-        outcome::Status,
-        result::{ItemResult, PhaseResult, RunResult, TryResult},
-    },
+    base::show_seconds as time,
+    model::{ItemResult, PhaseResult, RunResult, Status, TryResult},
 };
 
 #[derive(Serialize)]
@@ -152,6 +149,7 @@ pub fn of(result: &RunResult) -> Vec<Row> {
 
 #[cfg(test)]
 mod tests {
+
     #[test]
     fn two_items_on_one_card_keep_it_busy_once() {
         assert_eq!(super::united(vec![(5.0, 1.0), (0.0, 3.0), (1.0, 1.0), (2.0, 2.0)]), [(0.0, 4.0), (5.0, 1.0)]);

@@ -1,16 +1,17 @@
 //! `jobrun stats` as tables, as metrics and as a page.
 
-mod charts;
 mod prometheus;
 mod tables;
 
 use std::io;
 
 pub use prometheus::prometheus;
+use serde::Serialize;
 use serde_json::json;
+use tables::{card_time, local_time, percent};
 
 use super::{layout::table, page::render};
-use crate::model::stats::Stats;
+use crate::model::{Period, Stats};
 
 pub fn text(stats: &Stats) -> String {
     let mut parts = vec![tables::headline(stats)];
@@ -25,9 +26,97 @@ pub fn page(stats: &Stats) -> io::Result<String> {
     let values = json!({
         "headline": tables::headline(stats),
         "tables": tables::of(stats),
-        "charts": charts::of(stats),
-        "strips": charts::card_strips(stats),
-        "axis": charts::axis(stats),
+        "charts": of(stats),
+        "strips": card_strips(stats),
+        "axis": axis(stats),
     });
     render(include_str!("page.html"), values)
+}
+
+#[derive(Serialize)]
+pub struct Chart {
+    title: &'static str,
+    /// The value at its top.
+    top: String,
+    legend: Vec<Series>,
+    columns: Vec<Column>,
+}
+
+#[derive(Serialize)]
+struct Series {
+    /// A class of the style sheet.
+    look: &'static str,
+    name: &'static str,
+    #[serde(skip)]
+    value: fn(&Period) -> f64,
+}
+
+#[derive(Serialize)]
+struct Column {
+    tip: String,
+    /// In percent, one for each series.
+    heights: Vec<f64>,
+}
+
+impl Chart {
+    fn new(title: &'static str, periods: &[Period], legend: Vec<Series>, show: impl Fn(f64) -> String) -> Self {
+        let total = |period: &Period| legend.iter().map(|series| (series.value)(period)).sum::<f64>();
+        let top = periods.iter().map(total).fold(0.0, f64::max);
+        let column = |period: &Period| {
+            let parts = legend.iter().map(|series| format!("{} {}", series.name, show((series.value)(period))));
+            Column {
+                tip: format!("{}: {}", local_time(period.start), Vec::from_iter(parts).join(", ")),
+                heights: legend
+                    .iter()
+                    .map(|series| (1e3 * (series.value)(period) / top.max(1e-9)).round() / 10.0)
+                    .collect(),
+            }
+        };
+        Self { title, top: show(top), columns: periods.iter().map(column).collect(), legend }
+    }
+}
+
+pub fn of(stats: &Stats) -> Vec<Chart> {
+    let periods = &stats.periods;
+    let period_seconds =
+        (stats.until.as_millisecond() - stats.since.as_millisecond()) as f64 / 1e3 / periods.len() as f64;
+    let series = |look, name, value| Series { look, name, value };
+    let cards = vec![
+        series("busy", "in use", |period| period.held_seconds - period.unused_seconds),
+        series("held", "held without use", |period| period.unused_seconds),
+    ];
+    let runs = vec![
+        series("passed", "passed, skipped or cancelled", |period| (period.runs - period.failed - period.faults) as f64),
+        series("failed", "failed", |period| period.failed as f64),
+        series("fault", "the machine's fault", |period| period.faults as f64),
+    ];
+    let waits = vec![series("skipped", "all runs together", |period| period.wait_seconds)];
+    vec![
+        Chart::new("Cards held, on average", periods, cards, |seconds| format!("{:.1}", seconds / period_seconds)),
+        Chart::new("Runs", periods, runs, |count| count.to_string()),
+        Chart::new("Waiting for cards", periods, waits, card_time),
+    ]
+}
+
+/// One card over time.
+#[derive(Serialize)]
+pub struct Strip {
+    card: String,
+    held: String,
+    /// The share of each period in which it was held.
+    shares: Vec<f64>,
+}
+
+pub fn card_strips(stats: &Stats) -> Vec<Strip> {
+    let strips = stats.cards.iter().map(|card| Strip {
+        card: card.card.clone(),
+        held: percent(Some(card.held_share)),
+        shares: card.held_by_period.iter().map(|share| (share.min(1.0) * 100.0).round() / 100.0).collect(),
+    });
+    strips.collect()
+}
+
+/// The times at the beginning, the middle and the end.
+pub fn axis(stats: &Stats) -> [String; 3] {
+    [stats.since, stats.periods[stats.periods.len() / 2].start, stats.until].map(local_time)
 }

@@ -1,6 +1,6 @@
 //! Prometheus' text format, for a node exporter's textfile collector. All values are gauges over the span of time.
 
-use crate::model::stats::{CardStats, Stats, WaitStats};
+use crate::model::{CardStats, Stats, WaitStats};
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 

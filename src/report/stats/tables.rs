@@ -3,11 +3,8 @@
 use serde::Serialize;
 
 use crate::{
-    base::{
-        text::brief,
-        units::{show_count, show_seconds as time},
-    },
-    model::stats::Stats,
+    base::{show_count, show_seconds as time, text::brief},
+    model::Stats,
 };
 
 #[derive(Serialize)]

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     engine::{AttachedContainer, EngineCaches, NO_TIMEOUT, StartError, helper, probe},
-    model::outcome::Fault,
+    model::Fault,
     runner::{
         cache_copies::{CacheCopy, CopyResult},
         context::Context,

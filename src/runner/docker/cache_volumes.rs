@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     engine::{CACHE_LABEL, Engine, NAME_PREFIX, named},
-    model::outcome::Fault,
+    model::Fault,
     plan::Cache,
 };
 

@@ -6,8 +6,8 @@ use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig};
 
 use super::workspace;
 use crate::{
-    engine::{ResourceFactory, StartError, describe, helper, probe::image_on},
-    model::outcome::Fault,
+    engine::{ResourceFactory, StartError, helper, probe::image_on, transport::describe},
+    model::Fault,
 };
 
 /// Its containers go when its factory's [`Visit`](crate::machine::Visit) is closed.

@@ -27,7 +27,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::job_container::JobContainer;
 use crate::{
     engine::{AttachedContainer, Engine, ResourceFactory, helper},
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     shell::{Program, Reply, scripts},
 };
 

@@ -10,7 +10,7 @@ use crate::{
     engine::ResourceFactory,
     lang::docker_flags::RunOptions,
     machine::{CdiSpec, Machine},
-    model::{listener::Events, outcome::Fault},
+    model::{Events, Fault},
     plan::RunnerPlan,
     runner::{context::Context, contract::AvailableCards},
     shell::scripts::DRIVER,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     engine::{Engine, ResourceFactory},
-    model::{Loss, outcome::Fault},
+    model::{Fault, Loss},
     plan::RunnerPlan,
     runner::{
         context::Context,

@@ -6,9 +6,9 @@ use bollard::models::{ImageConfig, Mount};
 
 use super::{cache_copies, template::ContainerTemplate, workspace};
 use crate::{
-    base::blocking::blocking,
-    engine::{AttachedContainer, StartError, describe},
-    model::outcome::{Fault, FaultKind},
+    base::blocking,
+    engine::{AttachedContainer, StartError, transport::describe},
+    model::{Fault, FaultKind},
     runner::context::Context,
     source::Layer,
 };

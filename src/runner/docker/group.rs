@@ -6,12 +6,9 @@ use async_trait::async_trait;
 use bollard::models::ContainerCreateBody;
 
 use crate::{
-    base::names::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+    base::{BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     engine::{Engine, MEMBER_ROLE, ResourceFactory, helper},
-    model::{
-        message::Message,
-        outcome::{Fault, Outcome},
-    },
+    model::{Fault, Message, Outcome},
     plan::{Group, RunnerPlan},
     run::Leftovers,
     runner::{

@@ -10,7 +10,7 @@ use futures::StreamExt;
 
 use crate::{
     engine::{AttachedContainer, Engine, named},
-    model::outcome::{Fault, FaultKind, Outcome},
+    model::{Fault, FaultKind, Outcome},
     plan::RunnerPlan,
     shell::{Identity, Program, Stopping},
 };

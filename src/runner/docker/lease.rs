@@ -13,13 +13,13 @@ use super::{
     template::ContainerTemplate,
 };
 use crate::{
-    base::units::show_duration,
+    base::show_duration,
     cards::{
         CardId,
         queue::{Hold, LeaseTerms, Place},
     },
     machine::{Lease, Tenant},
-    model::{event::CardChange, listener::Events, outcome::Fault},
+    model::{CardChange, Events, Fault},
     plan::RunnerPlan,
     runner::{
         context::Context,

@@ -49,12 +49,9 @@ use super::{
     contract::{PendingSources, Runner, StartedJob},
 };
 use crate::{
-    base::blocking::blocking,
+    base::blocking,
     engine::{ClientConfig, Endpoint, Engine, ResourceFactory, image::Images},
-    model::{
-        Loss,
-        outcome::{Fault, Outcome},
-    },
+    model::{Fault, Loss, Outcome},
     plan::{HostFacts, RunnerPlan},
     run::Backend,
     source::Layer,

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     cards::Card,
-    engine::{AttachedContainer, StartError, status},
-    model::{listener::Events, outcome::Fault},
+    engine::{AttachedContainer, StartError, transport::status},
+    model::{Events, Fault},
     shell::{
         Program, Reply,
         scripts::{self, CONTROL},

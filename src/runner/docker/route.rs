@@ -6,13 +6,13 @@ use bollard::models::ContainerCreateBody;
 
 use crate::{
     cards::{Card, Kind, Pool},
-    engine::{Engine, ResourceFactory, StartError, describe, helper, host_config, status},
+    engine::{
+        Engine, ResourceFactory, StartError, helper, host_config,
+        transport::{describe, status},
+    },
     lang::docker_flags::RunOptions,
     machine::CdiSpec,
-    model::{
-        listener::Events,
-        outcome::{Fault, FaultKind},
-    },
+    model::{Events, Fault, FaultKind},
     shell::{Program, Shell, scripts},
 };
 

@@ -14,9 +14,9 @@ use super::{
     job_container::JobContainer,
 };
 use crate::{
-    base::retry::retrying,
-    engine::{ResourceFactory, status},
-    model::outcome::{Fault, FaultKind},
+    base::retrying,
+    engine::{ResourceFactory, transport::status},
+    model::{Fault, FaultKind},
     plan::RunnerPlan,
     run::Made,
     runner::context::Context,

@@ -10,13 +10,14 @@ use super::{
     equip::CardAccess,
 };
 use crate::{
-    base::names::CLAIM_LABEL,
+    base::CLAIM_LABEL,
     cards::{Card, Kind},
     engine::{
-        AttachedContainer, ClientConfig, Engine, ResourceFactory, StartError, host_config, is_nameless_volume, status,
+        AttachedContainer, ClientConfig, Engine, ResourceFactory, StartError, host_config, is_nameless_volume,
+        transport::status,
     },
     lang::docker_flags::{DeviceRequest, RunOptions},
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     plan::RunnerPlan,
     runner::{context::Context, contract::AvailableCards},
     shell::{Program, scripts::CONTROL},

@@ -7,7 +7,7 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount};
 use super::{job_container::JobContainer, workspace};
 use crate::{
     engine::{ResourceFactory, StartError, helper, without_network},
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     shell::{Identity, Program, scripts},
     source::Owner,
 };

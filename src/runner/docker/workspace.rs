@@ -18,7 +18,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::{
     engine::{Engine, ResourceFactory, create_volume},
-    model::outcome::Fault,
+    model::Fault,
     shell::scripts::OVERLAY,
     source::{Layer, Owner, as_tar},
 };

@@ -2,7 +2,6 @@
 //!
 //! It checks the rules that real runners rely on, and writes down what it is asked to do.
 
-mod cards;
 mod script;
 
 use std::{
@@ -13,19 +12,21 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cards::FakeCards;
 pub use script::Files;
 use script::{FakeExecutor, Improviser};
 use tokio::time::{Instant, sleep};
 
 use super::{
     context::Context,
-    contract::{Allocation, Connector, JobCards, PendingSources, Runner, StartedJob},
+    contract::{AfterRelease, Allocation, CardSupply, Connector, JobCards, PendingSources, Runner, StartedJob},
 };
 use crate::{
-    cards::{CardId, queue::fake::FakeBoard},
-    machine::Lease,
-    model::outcome::{Fault, FaultKind, Outcome},
+    cards::{
+        CardId, Pool, ids, named,
+        queue::{LeaseTerms, fake::FakeBoard},
+    },
+    machine::{Lease, Tenant},
+    model::{Fault, FaultKind, Outcome},
     plan::{HostFacts, RunnerPlan},
     shell::Shell,
     source::Layer,
@@ -155,5 +156,36 @@ impl Runner for FakeRunner {
     async fn halt(&self) -> bool {
         self.machine.write_down(format!("halt on {}", self.name));
         true
+    }
+}
+
+pub struct FakeCards {
+    pub pool: Pool,
+    pub tenant: Tenant,
+    pub executor: Arc<FakeExecutor>,
+}
+
+#[async_trait]
+impl CardSupply for FakeCards {
+    async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
+        self.executor.assert_nothing_runs();
+        let board = &self.executor.machine.board;
+        let shell: Arc<dyn Shell> = Arc::new(board.clone());
+        let lease = Lease::acquire(vec![Arc::new(board.ledger())], &shell, &self.tenant, &self.pool, terms).await?;
+        self.executor.machine.write_down(format!("lease {}", named(&ids(&lease.cards))));
+        Ok(lease)
+    }
+
+    async fn keep_only(&self, lease: &Lease, cards: &[CardId]) -> Result<(), Fault> {
+        lease.shrink(cards).await;
+        self.executor.machine.write_down(format!("keep only {}", named(cards)));
+        Ok(())
+    }
+
+    async fn release(&self, lease: &Lease, after: AfterRelease) -> Result<(), Fault> {
+        self.executor.assert_nothing_runs();
+        lease.release().await;
+        self.executor.machine.write_down(format!("release, then {after:?}"));
+        Ok(())
     }
 }

@@ -32,10 +32,7 @@ use tokio_util::sync::CancellationToken;
 use super::FakeMachine;
 use crate::{
     cards::CardId,
-    model::{
-        Loss,
-        outcome::{Fault, FaultKind},
-    },
+    model::{Fault, FaultKind, Loss},
     plan::RunnerPlan,
     runner::contract::{ExecContext, ExecUser, Executor},
     shell::{Chunk, Mark, Process, Stopping, Terminal},

@@ -3,11 +3,7 @@
 use async_trait::async_trait;
 
 use crate::{
-    model::{
-        clock::FOR_EVER,
-        message::Message,
-        outcome::{Fault, Outcome},
-    },
+    model::{FOR_EVER, Fault, Message, Outcome},
     plan::Group,
     run::board::{self, Notice, OwnNotice},
     runner::{

@@ -1,9 +1,7 @@
 //! The runner that has no container: phases are local processes of the caller.
 
-mod cards;
 mod executor;
 mod group;
-mod processes;
 mod workspace;
 
 use std::{
@@ -13,17 +11,17 @@ use std::{
 };
 
 use async_trait::async_trait;
-use cards::HostCards;
-use executor::HostExecutor;
-use processes::Processes;
+use executor::{HostExecutor, Processes};
 
 use super::{
     context::Context,
-    contract::{AvailableCards, PendingSources, Runner, StartedJob},
+    contract::{AfterRelease, AvailableCards, CardSupply, PendingSources, Runner, StartedJob},
+    left_processes,
 };
 use crate::{
-    machine::Machine,
-    model::outcome::{FaultKind, Outcome},
+    cards::queue::LeaseTerms,
+    machine::{Lease, Machine, Tenant},
+    model::{CardChange, Fault, FaultKind, Outcome},
     plan::{HostFacts, RunnerPlan},
     run::{Made, board::OwnNotice},
     store::HostCaches,
@@ -109,5 +107,25 @@ impl Runner for HostRunner {
         }
         self.membership.lock().unwrap().take();
         are_gone
+    }
+}
+
+pub struct HostCards {
+    pub available: AvailableCards,
+    pub tenant: Tenant,
+    pub processes: Arc<Processes>,
+}
+
+#[async_trait]
+impl CardSupply for HostCards {
+    async fn lease(&self, terms: &LeaseTerms) -> Result<Lease, Fault> {
+        self.available.machine.lease(&self.tenant, &self.available.pool, terms).await
+    }
+
+    async fn release(&self, lease: &Lease, _: AfterRelease) -> Result<(), Fault> {
+        left_processes::report(&self.processes.listing().await, CardChange::GiveBack, &self.tenant.run.events);
+        self.processes.end(None, left_processes::GRACE).await?;
+        lease.release().await;
+        Ok(())
     }
 }

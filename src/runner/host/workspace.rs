@@ -10,8 +10,8 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    base::{blocking::blocking, environment::Environment, files, names::Label},
-    model::outcome::{Fault, FaultKind},
+    base::{Environment, Label, blocking, files},
+    model::{Fault, FaultKind},
     plan::{Cache, RunnerPlan},
     runner::{
         cache_copies::CacheCopy,

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cards::{Card, Count, Layout, Pool, ids},
     machine::Lease,
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     runner::contract::{Allocation, JobCards},
     shell::Shell,
 };

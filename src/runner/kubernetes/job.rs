@@ -19,14 +19,10 @@ use super::{
     watch::{Seen, follow},
 };
 use crate::{
-    base::{names::RUN_LABEL, units::show_duration},
+    base::{RUN_LABEL, show_duration},
     cluster::{CANCEL_NOTE, Cluster},
     engine::image,
-    model::{
-        Loss,
-        event::{self, Awaited},
-        outcome::{Fault, FaultKind},
-    },
+    model::{Awaited, Fault, FaultKind, Loss},
     plan::RunnerPlan,
     runner::{cache_copies::CopyResult, context::Context},
 };
@@ -176,7 +172,7 @@ impl SubmittedJob {
                 }
                 _ => (FaultKind::Engine, left_queue, start_timeout, "start_timeout"),
             };
-            self.context.events.send(event::Event::Waiting { what: Awaited::Pod, so_far: asked.elapsed() });
+            self.context.events.send(crate::model::Event::Waiting { what: Awaited::Pod, so_far: asked.elapsed() });
             if since.elapsed() > limit {
                 return Err(kind.because(format!("the pod did not start within {} ({key}){why}", show_duration(limit))));
             }

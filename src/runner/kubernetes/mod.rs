@@ -3,7 +3,6 @@
 //! As on Docker, the pod's main process reads a stdin that only jobrun holds, and ends when that closes.
 
 mod cards;
-mod group;
 mod job;
 pub mod manifest;
 mod node_mounts;
@@ -33,11 +32,7 @@ use super::{
 };
 use crate::{
     cluster::{self, Cluster},
-    model::{
-        Loss, Trouble,
-        outcome::{Fault, FaultKind, Outcome},
-        until_failure,
-    },
+    model::{Fault, FaultKind, Loss, Outcome, Trouble, until_failure},
     plan::{HostFacts, RunnerPlan},
     run::Backend,
     shell::{KEEP_ALIVE, Program, Shell, scripts},

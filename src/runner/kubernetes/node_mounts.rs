@@ -7,7 +7,7 @@ use std::path::Path;
 use super::{manifest::Hiding, pod::RunningPod};
 use crate::{
     lang::docker_flags::without_dots,
-    model::outcome::Fault,
+    model::Fault,
     plan::RunnerPlan,
     runner::covers::{Cover, Exposed, OwnFiles, covers_for, look_at},
     shell::Shell,

@@ -11,7 +11,7 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 use crate::{
     cluster::Cluster,
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     plan::RunnerPlan,
     runner::contract::{ExecContext, ExecUser, Executor},
     shell::{

@@ -14,7 +14,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    model::outcome::{Fault, FaultKind, Outcome},
+    model::{Fault, FaultKind, Outcome},
     plan::RunnerPlan,
 };
 

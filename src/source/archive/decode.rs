@@ -6,7 +6,7 @@ use std::{
     thread::Scope,
 };
 
-use super::error::ArchiveError;
+use crate::model::{Fault, FaultKind};
 
 const CHUNK: u64 = 256 << 10;
 const CHUNKS_AHEAD: usize = 16;
@@ -111,5 +111,51 @@ impl Read for Chunks {
             self.current = Cursor::new(self.receiver.recv().unwrap_or(Ok(Vec::new()))?);
         }
         self.current.read(buffer)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ArchiveError {
+    #[error("the archive is empty")]
+    Empty,
+    #[error("this is not a tar archive, plain or compressed with zstd, gzip or xz; it starts with {0}")]
+    NotAnArchive(String),
+    #[error("the archive is cut short")]
+    Cut,
+    #[error("the archive is corrupt: {0}")]
+    Corrupt(String),
+    #[error("the archive tries to escape: `{name}` {how}")]
+    Escape { name: String, how: String },
+    #[error("`{name}` is {what}, which is not supported")]
+    Unsupported { name: String, what: String },
+    #[error("the archive unpacks to more than {0}")]
+    TooLarge(String),
+    #[error("`strip: {0}` leaves nothing of the archive")]
+    StrippedAway(u32),
+    #[error("`{0}` was deleted while the archive was unpacked; does a cleaner of old files run in jobrun's cache?")]
+    Deleted(String),
+    #[error("cannot write `{name}`: {error}")]
+    Write { name: String, error: io::Error },
+}
+
+impl ArchiveError {
+    pub fn reading(error: io::Error) -> Self {
+        // The tar crate reports a missing end only in words.
+        let text = error.to_string();
+        let cut = ["unexpected EOF", "failed to read entire block", "no future member"];
+        if error.kind() == io::ErrorKind::UnexpectedEof || cut.iter().any(|words| text.contains(words)) {
+            Self::Cut
+        } else {
+            Self::Corrupt(text)
+        }
+    }
+}
+
+impl From<ArchiveError> for Fault {
+    fn from(error: ArchiveError) -> Self {
+        match &error {
+            ArchiveError::Write { name, error } => FaultKind::Source.io(format!("cannot write `{name}`"), error),
+            _ => FaultKind::Source.because(error.to_string()),
+        }
     }
 }

@@ -11,8 +11,8 @@ use std::{
 
 use tar::EntryType;
 
-use super::{error::ArchiveError, tree::Tree, writers::Stamp};
-use crate::base::units::show_size;
+use super::{decode::ArchiveError, tree::Tree, writers::Stamp};
+use crate::base::show_size;
 
 /// The tar crate keeps long names and pax records in memory, so their size needs a bound.
 const MAX_METADATA: u64 = 4 << 20;

@@ -5,7 +5,6 @@
 
 mod decode;
 mod entries;
-mod error;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -13,9 +12,9 @@ mod writers;
 
 use std::{io::Read, path::Path};
 
+use decode::ArchiveError;
 use entries::Unpacked;
 pub use entries::Unpacking;
-use error::ArchiveError;
 
 /// Unpacks `input` into the directory `root`, which must not exist yet. After an error, what was
 /// written is left for the caller to remove.

@@ -14,7 +14,7 @@ use std::{
 };
 
 use super::{
-    error::ArchiveError,
+    decode::ArchiveError,
     writers::{NewFile, Stamp, Writers, create, replacing},
 };
 use crate::base::files;

@@ -12,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use super::error::ArchiveError;
+use super::decode::ArchiveError;
 
 const THREADS: usize = 4;
 const BATCH_FILES: usize = 64;

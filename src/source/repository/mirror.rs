@@ -6,13 +6,13 @@ use walkdir::WalkDir;
 
 use super::offer::{Offer, listed};
 use crate::{
-    base::blocking::blocking,
+    base::blocking,
     plan::SourcePlan,
     source::{
         fetcher::{FetchError, Fetcher, unwritable},
         git::Git,
     },
-    store::cache::{CacheEntry, Content, Key},
+    store::{CacheEntry, Content, Key},
 };
 
 impl Fetcher {

@@ -3,11 +3,10 @@
 //! One question to the server tells whether the cached checkout is still right. If it is not, a
 //! mirror fetches what is new, and a fresh checkout is made from that.
 
-mod lfs;
 mod mirror;
 mod offer;
 
-use std::fs;
+use std::{fs, path::Path};
 
 use mirror::{copy_from_mirror, size_of};
 use offer::{Offer, Wanted, ask, moved_on, pull_request_failure};
@@ -18,9 +17,9 @@ use super::{
     git::Git,
 };
 use crate::{
-    base::{blocking::blocking, http},
+    base::{blocking, http},
     plan::{GitFetch, Pin, PinRole, SourcePlan, Version},
-    store::cache::{Content, Key},
+    store::{Content, Key},
 };
 
 impl Fetcher {
@@ -82,7 +81,7 @@ impl Fetcher {
         let version = Key::of((offer.wanted.names(), &offer.refs)).to_string();
         if let Some((entry, metadata)) =
             self.cached(plan, &key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
-            && !(wanted.lfs && lfs::was_left_out(&entry.tree().join(plan.into.as_path())).await)
+            && !(wanted.lfs && was_left_out(&entry.tree().join(plan.into.as_path())).await)
         {
             return Ok(Fetched { version: self.version_of(&offer, location), ..Fetched::cached(entry, metadata) });
         }
@@ -105,11 +104,11 @@ impl Fetcher {
         if let Some(pin) = &offer.pin {
             check_pin(&git, pin, &offer).await?;
         }
-        let fetches_lfs = wanted.lfs && lfs::is_installed(&git).await;
-        let git = if fetches_lfs { lfs::fetching_files(git).await } else { git.with_settings(&lfs::KEEP_POINTERS) };
+        let fetches_lfs = wanted.lfs && is_installed(&git).await;
+        let git = if fetches_lfs { fetching_files(git).await } else { git.with_settings(&KEEP_POINTERS) };
         let what = finish(&git, plan, wanted, &offer, depth.as_deref()).await?;
         if wanted.lfs && !fetches_lfs {
-            lfs::refuse_pointers(&git, wanted.submodules).await?;
+            refuse_pointers(&git, wanted.submodules).await?;
         }
         if wanted.submodules
             && http::is_url(&url)
@@ -206,4 +205,50 @@ fn remove_login(git_directory: &std::path::Path, prefix: &str) -> std::io::Resul
         }
     }
     Ok(())
+}
+
+/// As `git lfs install` writes them, which not every machine has run.
+const FETCH_FILES: [&str; 5] = [
+    "filter.lfs.process=git-lfs filter-process",
+    "filter.lfs.smudge=git-lfs smudge -- %f",
+    "filter.lfs.clean=git-lfs clean -- %f",
+    "filter.lfs.required=true",
+    "lfs.skipDownloadErrors=false",
+];
+
+/// These undo what `git lfs install` may have written.
+pub const KEEP_POINTERS: [&str; 4] =
+    ["filter.lfs.process=", "filter.lfs.smudge=", "filter.lfs.clean=", "filter.lfs.required=false"];
+
+pub async fn is_installed(git: &Git<'_>) -> bool {
+    git.run(&["lfs", "version"]).await.is_ok()
+}
+
+/// Only the repository's own `.lfsconfig` may leave files out, and not the machine's config.
+pub async fn fetching_files(git: Git<'_>) -> Git<'_> {
+    let leaves_some_out = git.run(&["config", "--get-regexp", "^lfs[.]fetch(in|ex)clude$"]).await.is_ok();
+    git.with_settings(&FETCH_FILES).with_settings(if leaves_some_out {
+        &["lfs.fetchinclude=", "lfs.fetchexclude="]
+    } else {
+        &[]
+    })
+}
+
+/// Fails if the checkout, or one of its submodules, has a file that is kept in LFS.
+pub async fn refuse_pointers(git: &Git<'_>, has_submodules: bool) -> Result<(), FetchError> {
+    let listing = ["ls-files", "--", ":(attr:filter=lfs)"];
+    let mut files = git.run(&listing).await?;
+    if files.is_empty() && has_submodules {
+        files = git.run(&[&["submodule", "--quiet", "foreach", "--recursive", "git"], &listing[..]].concat()).await?;
+    }
+    let Some(file) = files.lines().next() else { return Ok(()) };
+    Err(FetchError::Refused(format!(
+        "files such as {file} are in Git LFS; install git-lfs where jobrun runs, or set `lfs: false` if pointers will do"
+    )))
+}
+
+/// Whether a cached checkout may have pointers. 0.1.0 cached those too.
+pub async fn was_left_out(checkout: &Path) -> bool {
+    let attributes = tokio::fs::read_to_string(checkout.join(".gitattributes")).await.unwrap_or_default();
+    attributes.contains("filter=lfs") && tokio::fs::metadata(checkout.join(".git/lfs")).await.is_err()
 }

@@ -1,7 +1,7 @@
 //! Asks a git server what it has, and decides what to fetch from it.
 
 use crate::{
-    model::outcome::Outcome,
+    model::Outcome,
     plan::{GitFetch, Pin, PinRole, SourcePlan},
     source::{fetcher::FetchError, git::Git},
 };

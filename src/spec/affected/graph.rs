@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::base::from_text::{FromText, keyword};
+use crate::base::{FromText, keyword};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Format {

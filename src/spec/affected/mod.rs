@@ -11,9 +11,9 @@ pub use rules::{Rules, WithoutChanges};
 use serde::Serialize;
 
 use crate::{
-    base::{input::Invalid, text::first_names},
+    base::{Invalid, text::first_names},
     lang::expr::{Scope, Truth},
-    model::changed::Changed,
+    model::Changed,
 };
 
 #[derive(Debug, Serialize)]

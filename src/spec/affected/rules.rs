@@ -6,11 +6,7 @@ use regex::{Captures, Regex};
 
 use super::graph::Format;
 use crate::{
-    base::{
-        from_text::{FromText, keyword},
-        input::Invalid,
-        names::Subpath,
-    },
+    base::{FromText, Invalid, Subpath, keyword},
     lang::{
         expr::Condition,
         yaml::{Fields, FromNode, Node, OneOrMany},

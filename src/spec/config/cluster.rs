@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{input::Invalid, names::Label},
+    base::{Invalid, Label},
     lang::yaml::{FromNode, Located, Node},
 };
 

@@ -8,18 +8,13 @@ pub use cluster::{CacheStore, ClusterAddress, ClusterConfig};
 use indexmap::IndexMap;
 
 use crate::{
-    base::{
-        environment::Environment,
-        from_text::Size,
-        input::{Invalid, Origin},
-        names::Label,
-    },
+    base::{Environment, Invalid, Label, Origin, Size},
     cards::{CardId, Kinds},
     lang::{
         expr::Words,
         yaml::{self, FromNode, Located, Node},
     },
-    model::limits::Limits,
+    model::Limits,
     store::home::Home,
 };
 

@@ -1,38 +1,31 @@
 //! A job file as it was written, checked as far as that can be done without running it.
 
-mod find;
 mod load;
 mod params;
 mod phase;
 mod schema;
 mod site;
-mod skip;
 mod uses;
 
 use std::time::Duration;
 
-pub use find::{find, is_yaml, visible};
 use indexmap::IndexMap;
-pub use load::JobTexts;
 use load::KEYS;
+pub use load::{JobTexts, find, is_yaml, visible};
 pub use params::{Param, ParamValue};
 use phase::Script;
 pub use phase::{FaultSign, Order, Phase, Variables, When};
 pub use schema::schema;
 pub use site::{Build, Container, Export, PullPolicy, Source, SourceKind};
 use site::{Cache, Devices};
-pub use skip::SkipRule;
 
 use super::affected::Rules;
 use crate::{
-    base::{
-        input::{Invalid, Origin},
-        names::{Identifier, Label, Repo},
-    },
+    base::{Identifier, Invalid, Label, Origin, PathPattern, Repo},
     cards::queue::Priority,
     lang::{
-        expr::{Dynamic, Template},
-        yaml::{Located, Node, OneOrMany},
+        expr::{Condition, Dynamic, Template},
+        yaml::{FromNode, Located, Node, OneOrMany},
     },
 };
 
@@ -85,7 +78,7 @@ impl Job {
         }
         phase::name_all(&mut phases)?;
         let job = Self {
-            name: find::name_of(origin),
+            name: load::name_of(origin),
             origin: origin.clone(),
             description: fields.optional("description")?,
             repo: fields.optional("repo")?,
@@ -143,5 +136,58 @@ impl Job {
     pub fn sample(text: &str) -> Result<Self, Invalid> {
         let root = crate::lang::yaml::sample(text)?;
         Self::from_tree(&root.span.document.origin, &root)
+    }
+}
+
+#[derive(Debug)]
+pub enum SkipRule {
+    ApprovedBy {
+        users: Vec<Template>,
+        any_commit: bool,
+    },
+    /// With no `by`, anyone who may set labels will do.
+    Label {
+        labels: Vec<Template>,
+        by: Option<Vec<Template>>,
+    },
+    Comment {
+        lines: Vec<Template>,
+        by: Vec<Template>,
+    },
+    OnlyChanged(Vec<PathPattern>),
+    /// Locations, all of which must be there.
+    Exists(Vec<Template>),
+    If {
+        condition: Condition,
+        reason: Option<Template>,
+    },
+}
+
+impl FromNode for SkipRule {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        const RULES: [&str; 6] = ["approved_by", "label", "comment", "only_changed", "exists", "if"];
+        const DETAILS: [&str; 3] = ["any_commit", "by", "reason"];
+        let fields = node.fields(&[&RULES[..], &DETAILS].concat())?;
+        let rule = fields.one_of(&RULES)?;
+        let list = |key| fields.required::<OneOrMany<Template>>(key).map(|list| list.0);
+        let (own, parsed) = match rule {
+            "approved_by" => {
+                ("any_commit", Self::ApprovedBy { users: list(rule)?, any_commit: fields.or_default("any_commit")? })
+            }
+            "label" => {
+                ("by", Self::Label { labels: list(rule)?, by: fields.entry("by").map(|_| list("by")).transpose()? })
+            }
+            // Anyone can comment, so this rule must say whose word counts.
+            "comment" => ("by", Self::Comment { lines: list(rule)?, by: list("by")? }),
+            "only_changed" => {
+                let OneOrMany(patterns) = fields.required(rule)?;
+                ("", Self::OnlyChanged(patterns))
+            }
+            "exists" => ("", Self::Exists(list(rule)?)),
+            _ => ("reason", Self::If { condition: fields.required(rule)?, reason: fields.optional("reason")? }),
+        };
+        let foreign: Vec<&str> = DETAILS.into_iter().filter(|key| *key != own).collect();
+        fields.refuse(&foreign, rule)?;
+        Ok(parsed)
     }
 }

@@ -3,12 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    base::{
-        from_text::{FromText, keyword},
-        input::{Invalid, Span},
-        names::Identifier,
-        units::{BOOL_SPELLINGS, parse_bool},
-    },
+    base::{BOOL_SPELLINGS, FromText, Identifier, Invalid, Span, keyword, parse_bool},
     lang::yaml::{FromNode, Located, Node},
 };
 

@@ -10,11 +10,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::{Serialize, Serializer};
 
 use crate::{
-    base::{
-        from_text::{FromText, keyword},
-        input::{Invalid, Span},
-        names::Identifier,
-    },
+    base::{FromText, Identifier, Invalid, Span, keyword},
     lang::{
         expr::{Condition, Data, Dynamic, Template, Words},
         yaml::{Entry, FromNode, Located, Node, Shape},

@@ -7,12 +7,7 @@ use serde::Serialize;
 
 use super::phase::Variables;
 use crate::{
-    base::{
-        from_text::{FromText, keyword},
-        http::Proxy,
-        input::{Invalid, Span},
-        names::{Label, Sha256, Subpath},
-    },
+    base::{FromText, Invalid, Label, Sha256, Span, Subpath, http::Proxy, keyword},
     cards::Count,
     lang::{
         expr::{Condition, Dynamic, Template, Words},

@@ -4,13 +4,12 @@
 //! part of a job is taken apart without `..`: a new key does not compile until it is dealt with here.
 
 use super::{
-    Job,
+    Job, SkipRule,
     phase::{Phase, Retry},
     site::{Build, Cache, Container, Devices, Export, Source},
-    skip::SkipRule,
 };
 use crate::{
-    base::input::Invalid,
+    base::Invalid,
     lang::expr::{Condition, Data, Dynamic, Expression, PR_FIELDS, Template, is_within},
 };
 

@@ -5,8 +5,8 @@ use std::{collections::HashSet, fs, path::Path, time::Duration};
 use super::{Cache, EntryMetadata, METADATA_FILE, SETTLED, metadata_in};
 use crate::{
     base::files::lock_if_unused,
-    model::limits::Limits,
-    store::{home, trash::Trash},
+    model::Limits,
+    store::home::{self, Trash},
 };
 
 /// Far longer than Linux keeps written data in memory alone.

@@ -30,7 +30,7 @@ use walkdir::WalkDir;
 
 use super::home::Home;
 use crate::base::{
-    blocking::blocking,
+    blocking,
     files::{self, is_still_at},
 };
 

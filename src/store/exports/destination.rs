@@ -6,7 +6,7 @@ use futures::stream::BoxStream;
 
 use super::journal::ExportJournal;
 use crate::{
-    model::outcome::{Fault, FaultKind},
+    model::{Fault, FaultKind},
     store::s3,
 };
 

@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::mark::is_export;
 use crate::{
     base::{
-        blocking::blocking,
-        environment::Environment,
+        Environment, blocking,
         files::{self, Renamed},
     },
     store::s3::{self, Client, Condition, Upload},

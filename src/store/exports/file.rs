@@ -18,7 +18,7 @@ use super::{
     journal::ExportJournal,
     mark::Mark,
 };
-use crate::base::{blocking::blocking, files};
+use crate::base::{blocking, files};
 
 #[derive(Clone)]
 pub struct FileDestination {

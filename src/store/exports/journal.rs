@@ -14,8 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::entries::{Earlier, Entry, FileEntry, ObjectEntry};
 use crate::{
     base::{
-        blocking::blocking,
-        environment::Environment,
+        Environment, blocking,
         files::{self, Renamed},
     },
     store::home::{Home, is_run_id},

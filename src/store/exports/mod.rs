@@ -20,7 +20,7 @@ pub use journal::ExportJournal;
 pub use mark::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC, is_export};
 
 use super::s3;
-use crate::base::environment::Environment;
+use crate::base::Environment;
 
 /// `location` is an `s3://` URL or an absolute path.
 pub fn destination(

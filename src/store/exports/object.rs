@@ -13,7 +13,7 @@ use super::{
     mark::PULL_REQUEST_HEADER,
 };
 use crate::{
-    base::{environment::Environment, retry::Backoff},
+    base::{Backoff, Environment},
     store::s3::{self, Client, Condition, ObjectInfo, Upload},
 };
 

@@ -1,9 +1,6 @@
 //! What a run did with its cards, worked out from its result.
 
-use crate::model::{
-    outcome::Status,
-    result::{LeaseResult, RunResult, TryResult},
-};
+use crate::model::{LeaseResult, RunResult, Status, TryResult};
 
 /// One card under one lease.
 pub struct CardLease {

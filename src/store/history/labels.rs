@@ -8,7 +8,7 @@ use super::{
     History, HistoryError, series_of,
     verdicts::{Passes, Verdicts},
 };
-use crate::model::result::{Finding, Label, RunResult, Subject};
+use crate::model::{Finding, Label, RunResult, Subject};
 
 /// A run of the base branch may have left a test out, or ended before it. Then an earlier one is asked.
 const MAX_BASE_RUNS: u32 = 20;

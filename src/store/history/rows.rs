@@ -12,10 +12,7 @@ use super::{
     verdicts::{Passes, Verdicts, digest},
 };
 use crate::{
-    model::{
-        outcome::Status,
-        result::{RunResult, Subject, Tested},
-    },
+    model::{RunResult, Status, Subject, Tested},
     store::record::Record,
 };
 

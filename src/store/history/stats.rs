@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rusqlite::{Row, named_params};
 
 use super::{History, HistoryError, card_time::CardLease};
-use crate::model::stats::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, SlowTest, Stats, WaitStats};
+use crate::model::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, SlowTest, Stats, WaitStats};
 
 const PERIODS: i64 = 56;
 /// How many of the flakiest and of the slowest tests are given.

@@ -4,10 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use sha2::{Digest, Sha256};
 
-use crate::model::{
-    outcome::Status,
-    result::{FailedTest, ItemResult, PhaseResult, RunResult, Subject, Tests},
-};
+use crate::model::{FailedTest, ItemResult, PhaseResult, RunResult, Status, Subject, Tests};
 
 /// Hashes of names, since a suite may have 100,000 tests and they nearly all pass.
 #[derive(Default)]

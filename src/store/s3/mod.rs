@@ -3,18 +3,16 @@
 //! Keys come from those variables alone. No file is read, and no metadata service is asked.
 
 mod client;
-mod refusal;
 mod upload;
 
 use std::time::Duration;
 
-pub use client::{Client, Error, ObjectInfo};
-pub use refusal::S3Error;
+pub use client::{Client, Error, ObjectInfo, S3Error};
 use reqwest::Url;
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 pub use upload::{Condition, PART_BYTES, Upload};
 
-use crate::base::{environment::Environment, from_text::FromText};
+use crate::base::{Environment, FromText};
 
 pub const SECRET_VARIABLES: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 

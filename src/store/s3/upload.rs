@@ -8,10 +8,9 @@ use rusty_s3::actions::CreateMultipartUpload;
 
 use super::{
     Object,
-    client::{Client, Error, ObjectInfo},
-    refusal::element,
+    client::{Client, Error, ObjectInfo, element},
 };
-use crate::base::units::show_size;
+use crate::base::show_size;
 
 /// The size of every part but the last.
 pub const PART_BYTES: usize = 16 << 20;

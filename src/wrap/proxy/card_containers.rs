@@ -15,7 +15,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{card_finder::UNSAFE_IN_PATH, rewrite::Assignment};
 use crate::{
-    engine::{Engine, status},
+    engine::{Engine, transport::status},
     wrap::cards::{CommandCards, Grant},
 };
 

@@ -12,7 +12,7 @@ use super::{
     relay::Refusal,
 };
 use crate::{
-    base::patterns::NamePatterns,
+    base::NamePatterns,
     cards::{Count, Kind, Pool},
     engine::{Engine, short_tag},
     wrap::machine::LazyMachine,

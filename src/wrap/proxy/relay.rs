@@ -19,8 +19,8 @@ use tokio::{
 };
 
 use crate::{
-    engine::{describe, transport::Transport},
-    model::outcome::{Fault, Outcome},
+    engine::transport::{Transport, describe},
+    model::{Fault, Outcome},
 };
 
 /// Of a request that must be read whole. The kernel allows a command and its variables only a few MiB.

@@ -16,11 +16,11 @@ use super::{
     rewrite::Assignment,
 };
 use crate::{
-    base::names::{RUN_LABEL, WRAP_LABEL},
+    base::{RUN_LABEL, WRAP_LABEL},
     cards::Pool,
     engine::Engine,
     machine::CdiSpec,
-    model::outcome::Outcome,
+    model::Outcome,
     run::{Journal, Leftovers, Made, new_wrap_label},
     wrap::{
         cards::{CommandCards, Grant},

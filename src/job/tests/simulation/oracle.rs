@@ -9,11 +9,8 @@ use super::{
     world::Commit,
 };
 use crate::{
-    model::{
-        outcome::{FaultKind, Status},
-        result::{ItemResult, Label, RunResult},
-    },
-    store::unposted_status::UnpostedStatus,
+    model::{FaultKind, ItemResult, Label, RunResult, Status},
+    store::record::UnpostedStatus,
 };
 
 /// What was really so in one run.

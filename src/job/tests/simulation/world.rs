@@ -12,18 +12,17 @@ use super::{
     oracle::{Claims, Oracle, Truth},
 };
 use crate::{
-    base::{environment::Environment, input::Origin},
+    base::{Environment, Origin},
     job::{RunContext, run},
     lang::yaml,
-    model::{cancel::Cancel, listener::NoListener, result::RunResult},
+    model::{NoListener, RunResult, cancel::Cancel},
     plan::{Plan, Recipe, Request, RerunOptions},
     report::Destinations,
     runner::fake::FakeMachine,
     spec::{config::Config, job::Job},
     store::{
         home::{Home, new_run_id},
-        record::Record,
-        unposted_status::UnpostedStatus,
+        record::{Record, UnpostedStatus},
     },
 };
 

@@ -19,16 +19,13 @@ use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use crate::{
-    base::{blocking::blocking, input::Invalid},
+    base::{Invalid, blocking},
     engine::{
-        describe,
         image::{BUILD_LABEL, Images, remove_build_leftovers},
         short_tag,
+        transport::describe,
     },
-    model::{
-        event::{Event, ImageEvent},
-        outcome::{Fault, FaultKind, Outcome},
-    },
+    model::{Event, Fault, FaultKind, ImageEvent, Outcome},
     plan::{BuildContext, BuildPlan, ContainerPlan},
     runner::context::Context,
     source::Layer,

@@ -13,7 +13,7 @@ use crate::{
     runner::cache_copies::CacheCopy,
     shell::{Program, scripts},
     spec::config::CacheStore,
-    store::job_caches::reserve,
+    store::reserve,
 };
 
 /// The start of the name of each container that makes a copy.

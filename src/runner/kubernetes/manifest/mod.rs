@@ -21,7 +21,7 @@ use pod::CardRequest;
 use storage::{Storage, unless_default};
 
 use crate::{
-    base::names::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
+    base::{ABOUT_LABEL, BEGAN_LABEL, GROUP_LABEL, RUN_LABEL},
     cards::Count,
     plan::{DevicePlan, Plan, RunnerPlan, ShellMode},
     runner::covers::Cover,

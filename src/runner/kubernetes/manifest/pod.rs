@@ -14,7 +14,7 @@ use super::{
     storage::{Storage, unless_default},
 };
 use crate::{
-    base::environment::Account,
+    base::Account,
     lang::docker_flags::HostOptions,
     plan::RunnerPlan,
     shell::{Program, scripts},

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 
 use super::storage::unless_default;
 use crate::{
-    base::environment::{Account, Environment},
+    base::{Account, Environment},
     lang::{
         docker_flags::{HostOptions, RunOptions},
         expr::Resolved,

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 
 use crate::{
-    base::units::parse_size,
+    base::parse_size,
     lang::docker_flags::RunOptions,
     plan::{Cache, RunnerPlan},
     runner::covers::{COVER_BYTES, Cover, EMPTY_FILE},
