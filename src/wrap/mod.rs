@@ -6,8 +6,8 @@
 mod agent;
 mod cards;
 mod command;
+mod directory;
 mod held_cards;
-mod hooks;
 mod machine;
 mod printer;
 pub mod proxy;
@@ -16,6 +16,5 @@ pub mod variables;
 mod wrapped_run;
 mod wrapper;
 
-pub use agent::run_agent;
+pub use agent::{HookEvent, call_hook, run_agent};
 pub use command::run_command;
-pub use hooks::{HookEvent, call_hook};

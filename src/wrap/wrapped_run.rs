@@ -143,6 +143,9 @@ impl<'a> WrappedRun<'a> {
     /// Removes what the command made, and with that its tickets. Its processes must have been ended.
     pub async fn release(&self) {
         self.connecting.abort();
+        if !self.wrapper.settings.is_agent {
+            self.wrapper.directory.give_up();
+        }
         let removing = async {
             self.session.close().await;
             self.cards.abandon().await;

@@ -1,18 +1,18 @@
 //! What the runs of one `jobrun wrap` share.
 
 use std::{
-    fs::{self, DirBuilder, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::{Path, PathBuf},
     process::Stdio,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use tokio::net::UnixListener;
-
-use super::{proxy::EngineProxy, settings::WrapSettings, variables::WrapVariables};
+use super::{
+    directory::{Access, PrivateDirectory, Socket},
+    proxy::EngineProxy,
+    settings::WrapSettings,
+    variables::WrapVariables,
+};
 use crate::{
     base::Environment,
     model::{Fault, FaultKind, Loss, Outcome, cancel::Cancel},
@@ -22,16 +22,13 @@ use crate::{
 
 /// From TERM to KILL. It leaves time to remove the containers before an agent kills jobrun too.
 pub const GRACE: Duration = Duration::from_secs(4);
-/// A socket's path may have only 107 bytes, and jobrun's home or `$TMPDIR` may be longer.
-const SOCKETS_PARENT: &str = "/tmp";
 const SOCKET: &str = "docker.sock";
 /// These would make a client pass over `DOCKER_HOST`, or speak TLS to it.
 const CLIENT_VARIABLES: [&str; 4] = ["DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"];
 
 pub struct Wrapper {
     pub settings: Arc<WrapSettings>,
-    /// A private one, for sockets.
-    pub directory: PathBuf,
+    pub directory: Arc<PrivateDirectory>,
     pub proxy: EngineProxy,
     /// What is changed for the command.
     pub variables: WrapVariables,
@@ -41,31 +38,25 @@ pub struct Wrapper {
     journal: Journal,
 }
 
-/// The socket has its own mode too, since it may be mounted into a container without its directory.
-pub fn listen(path: &Path) -> io::Result<UnixListener> {
-    let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o600))?;
-    Ok(listener)
+impl Drop for Wrapper {
+    fn drop(&mut self) {
+        self.directory.give_up();
+    }
 }
 
 impl Wrapper {
     /// The command is not started yet.
     pub async fn start(settings: Arc<WrapSettings>, journal: &Journal) -> Result<Self, Fault> {
-        let directory = Path::new(SOCKETS_PARENT).join(format!("jobrun-wrap.{:016x}", fastrand::u64(..)));
         let mark = Mark::random();
         journal.add(Made::Processes(mark)).await?;
-        journal.add(Made::Directory(directory.clone())).await?;
-        let listener = DirBuilder::new().mode(0o700).create(&directory).and_then(|()| listen(&directory.join(SOCKET)));
-        let listener = listener.map_err(|error| FaultKind::Disk.io("cannot make the socket in /tmp", &error))?;
-        let proxy = EngineProxy::start(listener, &settings).map_err(|why| {
+        let directory = PrivateDirectory::new(journal).await?;
+        let socket = Socket::listen(&directory, SOCKET, Access::OWNER)?;
+        let address = format!("unix://{}", socket.path.display());
+        let proxy = EngineProxy::start(socket, &settings).map_err(|why| {
             FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}", settings.endpoint.address))
         })?;
         let mut variables = WrapVariables::default();
-        variables.change(
-            "DOCKER_HOST",
-            Some(format!("unix://{}", directory.join(SOCKET).display())),
-            &settings.environment,
-        );
+        variables.change("DOCKER_HOST", Some(address), &settings.environment);
         CLIENT_VARIABLES.iter().for_each(|name| variables.change(name, None, &settings.environment));
         Ok(Self { settings, directory, proxy, variables, mark, loss: Loss::default(), journal: journal.clone() })
     }

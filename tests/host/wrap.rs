@@ -153,7 +153,7 @@ fn the_manuals_hook_for_buildkite_runs_the_steps_command() {
     sandbox.tool("jobrun", &format!("exec {} \"$@\"", binary()));
     sandbox.env("BUILDKITE_COMMAND", "echo \"$DOCKER_HOST\"\nexit 7").env("BUILDKITE_LABEL", "-gpu tests");
     // Buildkite sources its hooks.
-    sandbox.spawn(sandbox.program("bash".as_ref(), "-c '. ./hook'")).wait().exits(7).says("jobrun-wrap.");
+    sandbox.spawn(sandbox.program("bash".as_ref(), "-c '. ./hook'")).wait().exits(7).says(".jobrun-wrap.");
     sandbox.jobrun("runs").says("-gpu tests");
 }
 
@@ -167,4 +167,16 @@ fn a_test_that_gives_up_shows_the_output_and_the_processes() {
     let panic = std::panic::catch_unwind(|| within(std::time::Duration::ZERO, "the end", || false)).unwrap_err();
     let message = panic.downcast_ref::<String>().unwrap();
     assert!(message.contains("got 42 far\n") && message.contains(&format!(" sleep {seconds}\n")), "{message}");
+}
+
+#[test]
+fn the_socket_and_the_hooks_are_not_in_tmp_and_come_back_if_they_are_removed() {
+    let sandbox = Sandbox::on_host();
+    let script = r#"socket=${DOCKER_HOST#unix://}; directory=${socket%/*}; echo "in $directory"; echo $directory >directory
+        [[ $directory == */.jobrun-wrap.* ]]; rm -r $directory
+        until [[ -S $socket && -e $ACTIONS_RUNNER_HOOK_JOB_STARTED && -e $ACTIONS_RUNNER_HOOK_JOB_COMPLETED ]]; do sleep 0.05; done
+        GITHUB_JOB=later sh $ACTIONS_RUNNER_HOOK_JOB_STARTED"#;
+    sandbox.wrap("--agent", script).wait().exits(0).says("in /var/tmp/.");
+    sandbox.jobrun("runs").says("later");
+    assert!(!Path::new(sandbox.read("directory").trim()).exists());
 }

@@ -15,7 +15,6 @@ mod tests;
 use std::{
     convert::Infallible,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use http::StatusCode;
@@ -24,10 +23,10 @@ use hyper_util::rt::TokioIo;
 use relay::{Client, Refusal, Relay, Response};
 use session::Call;
 pub use session::Session;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::settings::WrapSettings;
+use super::{directory::Socket, settings::WrapSettings};
 use crate::engine::transport;
 
 pub struct EngineProxy {
@@ -43,11 +42,11 @@ struct Shared {
 
 impl EngineProxy {
     /// Fails only if the engine's address cannot be used. The engine itself may come and go.
-    pub fn start(listener: UnixListener, settings: &WrapSettings) -> Result<Self, String> {
+    pub fn start(socket: Socket, settings: &WrapSettings) -> Result<Self, String> {
         let transport = transport::open(&settings.endpoint, settings.config.limits.idle, &settings.environment)?;
         let relay = Relay { transport, address: settings.endpoint.address.clone() };
         let shared = Arc::new(Shared { relay, session: Mutex::default() });
-        Ok(Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))), shared })
+        Ok(Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(socket, shared.clone()))), shared })
     }
 
     /// What clients make from now on belongs to this session's run.
@@ -56,13 +55,9 @@ impl EngineProxy {
     }
 }
 
-async fn accept(listener: UnixListener, shared: Arc<Shared>) {
+async fn accept(mut socket: Socket, shared: Arc<Shared>) {
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => _ = tokio::spawn(serve(stream, shared.clone())),
-            // There are too many open files, until some connection ends.
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-        }
+        tokio::spawn(serve(socket.accept().await, shared.clone()));
     }
 }
 

@@ -2,19 +2,28 @@
 //!
 //! A hook sends one line of JSON, and waits for one. An upgrade may put a newer jobrun in the hook, so fields may only be added.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use nix::unistd::{Pid, getpid, getppid};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{UnixListener, UnixStream},
+    net::UnixStream,
 };
 
-use super::{variables::WrapVariables, wrapper::listen};
 use crate::{
-    base::Environment,
+    base::{Environment, files},
+    model::Fault,
     shell::{Program, scripts},
+    wrap::{
+        directory::{Access, PrivateDirectory, REPAIR, Socket},
+        variables::WrapVariables,
+    },
 };
 
 const SOCKET: &str = "hooks.sock";
@@ -74,27 +83,43 @@ pub async fn call_hook(socket: &Path, event: HookEvent, worker: i32, environment
 
 /// The side of `jobrun wrap`.
 pub struct Hooks {
-    listener: UnixListener,
+    socket: Socket,
+    directory: Arc<PrivateDirectory>,
+    /// Each with its text.
+    scripts: [(PathBuf, String); 2],
 }
 
 impl Hooks {
     /// Writes the two scripts, and names them in `variables`.
-    pub fn install(directory: &Path, variables: &mut WrapVariables, outside: &Environment) -> io::Result<Self> {
-        for event in HookEvent::ALL {
+    pub fn install(
+        directory: &Arc<PrivateDirectory>,
+        variables: &mut WrapVariables,
+        outside: &Environment,
+    ) -> Result<Self, Fault> {
+        let socket = Socket::listen(directory, SOCKET, Access::OWNER)?;
+        let scripts = HookEvent::ALL.map(|event| {
             let program = Program::new().set("program", outside.program.display()).set("event", event.word());
-            let program = program.set("socket", directory.join(SOCKET).display());
+            let program = program.set("socket", socket.path.display());
             let program = program.set("own_hook", outside.get(event.variable()).unwrap_or_default());
-            let script = directory.join(format!("{}.sh", event.word()));
-            fs::write(&script, program.then(scripts::AGENT_HOOK).text())?;
+            let script = directory.path.join(format!("{}.sh", event.word()));
             variables.change(event.variable(), Some(script.display().to_string()), outside);
-        }
-        Ok(Self { listener: listen(&directory.join(SOCKET))? })
+            (script, program.then(scripts::AGENT_HOOK).text().to_owned())
+        });
+        let hooks = Self { socket, directory: directory.clone(), scripts };
+        hooks.write_missing_scripts().map_err(|error| directory.fault(error))?;
+        Ok(hooks)
     }
 
-    pub async fn next_call(&self) -> HookCall {
+    fn write_missing_scripts(&self) -> io::Result<()> {
+        let mut missing = self.scripts.iter().filter(|(path, _)| !path.exists());
+        missing.try_for_each(|(path, text)| self.directory.fill(|| files::write_atomically(path, text.as_bytes())))
+    }
+
+    pub async fn next_call(&mut self) -> HookCall {
         loop {
-            let Ok((stream, _)) = self.listener.accept().await else {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            let Ok(stream) = tokio::time::timeout(REPAIR, self.socket.accept()).await else {
+                self.socket.repair();
+                self.write_missing_scripts().ok();
                 continue;
             };
             let mut stream = BufReader::new(stream);

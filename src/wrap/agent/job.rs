@@ -1,4 +1,4 @@
-//! `jobrun wrap --agent`: the life of GitHub's runner agent, from job to job.
+//! One job of GitHub's agent, from its start hook to its result. It is one run.
 
 use std::{io::Write, sync::Arc, time::Duration};
 
@@ -7,79 +7,20 @@ use nix::{
     unistd::Pid,
 };
 use tokio::sync::watch;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    hooks::{HookCall, HookEvent, Hooks},
-    proxy::Session,
-    settings::WrapSettings,
-    wrapped_run::{Subject, Variables, WrappedRun, card_variables},
-    wrapper::{GRACE, Wrapper},
-};
+use super::hooks::{HookCall, HookEvent, Hooks};
 use crate::{
     base::{Environment, blocking, processes},
     forge::ci_agent::{JobResult, Trigger, WorkerEvent, WorkerLog},
-    model::{Fault, FaultKind, Grace, Loss, Outcome, cancel::Cancel},
-    run::{Cleanup, Guard, Journal, Left, Order, Run, RunEnd, Supervised, end, find},
-    store::home::new_run_id,
+    model::{FaultKind, Grace, Loss, Outcome, cancel::Cancel},
+    run::{Left, Run, RunEnd, end, find},
+    wrap::{
+        proxy::Session,
+        wrapped_run::{Subject, Variables, WrappedRun, card_variables},
+        wrapper::{GRACE, Wrapper},
+    },
 };
-
-/// How long the agent gets to end its job and tell GitHub: after we have asked it, and again for what it leaves running.
-const AGENT_GRACE: Duration = Duration::from_secs(60);
-
-/// Runs the agent until it ends, and gives its exit code.
-pub async fn run_agent(settings: WrapSettings, stop: Cancel) -> Result<u8, Fault> {
-    let cleanup = Cleanup::new(settings.home.clone(), settings.config.limits, settings.environment.clone());
-    // The agent's last life may have been killed in a job, together with its watchdogs.
-    let sweeping = async { tokio::join!(cleanup.sweep_board(|seen| !seen.is_alive), cleanup.sweep_home()) };
-    let id = new_run_id();
-    let failed = |error| FaultKind::Disk.io(format!("cannot write in {}", cleanup.home.state.display()), &error);
-    let guard = Guard::new(&id, &cleanup).await.map_err(failed)?;
-    let (code, _) = tokio::join!(live(settings, &guard.journal, &stop), tokio::time::timeout(AGENT_GRACE, sweeping));
-    cleanup.undo(&id, &guard.journal.entries().await, nix::unistd::geteuid()).await?;
-    let watchdog = guard.discard_work(&cleanup.home).await.map_err(failed)?;
-    cleanup.tidy(false).await.ok();
-    watchdog.dismiss().await;
-    code
-}
-
-async fn live(settings: WrapSettings, journal: &Journal, stop: &Cancel) -> Result<u8, Fault> {
-    let outside = settings.environment.clone();
-    let mut wrapper = Wrapper::start(settings.into(), journal).await?;
-    let hooks = Hooks::install(&wrapper.directory, &mut wrapper.variables, &outside)
-        .map_err(|error| FaultKind::Disk.io("cannot write the agent's hooks in /tmp", &error))?;
-    let started = wrapper.start_command(&outside.with_variables(wrapper.variables.values())).await;
-    let agent = started.map_err(|outcome| FaultKind::Request.because(outcome.reason().unwrap_or_default()))?;
-    let has_ended = CancellationToken::new();
-    let living = async {
-        let code = wait_for_agent(&agent, stop).await;
-        wrapper.end_command(&agent, AGENT_GRACE, stop).await;
-        has_ended.cancel();
-        code
-    };
-    let serving = async {
-        while let Some(call) = has_ended.run_until_cancelled(hooks.next_call()).await {
-            match call.event {
-                HookEvent::Started => run_job(&wrapper, &hooks, call).await,
-                // Its run has ended already, or never began.
-                HookEvent::Completed => call.answer(Ok(())).await,
-            }
-        }
-    };
-    Ok(tokio::join!(living, serving).0)
-}
-
-/// The agent's own scripts pass a signal on as it needs, so only the first process gets it.
-async fn wait_for_agent(agent: &Supervised, stop: &Cancel) -> u8 {
-    tokio::select! {
-        code = agent.exit_code() => return code.unwrap_or(1),
-        _ = stop.after(Duration::ZERO) => agent.send(Order::AskToEnd).await,
-    }
-    tokio::select! {
-        code = agent.exit_code() => code.unwrap_or(1),
-        outcome = stop.after(AGENT_GRACE) => outcome.exit_code(),
-    }
-}
 
 const POLL: Duration = Duration::from_millis(100);
 /// The worker writes the job's result a moment after the end hook.
@@ -112,7 +53,7 @@ enum End {
 }
 
 /// Returns when the job's run has been cleaned up.
-pub async fn run_job(wrapper: &Wrapper, hooks: &Hooks, start: HookCall) {
+pub async fn run_job(wrapper: &Wrapper, hooks: &mut Hooks, start: HookCall) {
     let name = wrapper.settings.name.clone().or(start.job.get("GITHUB_JOB")).unwrap_or("job".into());
     let subject = Subject::new(name, Trigger::under(Trigger::default(), &start.job).unwrap_or_default());
     let mut unanswered = Some(start);
@@ -131,7 +72,7 @@ pub async fn run_job(wrapper: &Wrapper, hooks: &Hooks, start: HookCall) {
 }
 
 impl AgentJob<'_> {
-    async fn live(self, hooks: &Hooks, mut start: HookCall) -> RunEnd {
+    async fn live(self, hooks: &mut Hooks, mut start: HookCall) -> RunEnd {
         let equipped = self.equip(&mut start).await;
         start.answer(equipped.clone().map_err(|outcome| outcome.reason().unwrap_or_default().into())).await;
         let end = self.wait_for_end(hooks).await;
@@ -186,7 +127,7 @@ impl AgentJob<'_> {
         written.map_err(|error| FaultKind::Disk.io("cannot write to $GITHUB_ENV", &error).into())
     }
 
-    async fn wait_for_end(&self, hooks: &Hooks) -> End {
+    async fn wait_for_end(&self, hooks: &mut Hooks) -> End {
         let end_hook = async {
             loop {
                 match hooks.next_call().await {
