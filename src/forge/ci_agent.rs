@@ -6,6 +6,7 @@ use std::{
     fmt::Debug,
     fs::File,
     io::{BufRead, BufReader, Seek, SeekFrom},
+    path::{Path, PathBuf},
 };
 
 use nix::unistd::Pid;
@@ -159,31 +160,58 @@ pub enum JobResult {
 }
 
 pub struct WorkerLog {
+    path: PathBuf,
     file: BufReader<File>,
     /// A line of which only a part is written yet.
     line: Vec<u8>,
 }
 
 impl WorkerLog {
+    /// The worker goes on in a new file after 8 MB. It can be told to do so sooner, but not before this size.
+    const SMALLEST_FULL_FILE: u64 = 1_000_000;
+
     /// Follows the log from now on. None if the process has none, as under act.
     pub fn follow(worker: Pid) -> Option<Self> {
-        let is_log = |name: &str| name.starts_with("Worker_") && name.ends_with(".log");
-        let mut files = processes::open_files(worker).into_iter();
-        let path = files.find(|path| path.file_name().is_some_and(|name| is_log(&name.to_string_lossy())))?;
-        let mut file = File::open(path).ok()?;
-        file.seek(SeekFrom::End(0)).ok()?;
-        Some(Self { file: BufReader::new(file), line: Vec::new() })
+        let path = processes::open_files(worker).into_iter().find(|path| is_workers_log(path))?;
+        let mut log = Self::open(path)?;
+        log.file.seek(SeekFrom::End(0)).ok()?;
+        Some(log)
+    }
+
+    fn open(path: PathBuf) -> Option<Self> {
+        Some(Self { file: BufReader::new(File::open(&path).ok()?), path, line: Vec::new() })
     }
 
     /// What has happened since the last call.
     pub fn read(&mut self) -> Vec<WorkerEvent> {
         let mut events = Vec::new();
-        while self.file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
-            events.extend(parse(String::from_utf8_lossy(&self.line).trim_end()));
-            self.line.clear();
+        loop {
+            // Once there is a next file, this one is complete.
+            let next = self.next_file();
+            while self.file.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
+                events.extend(parse(String::from_utf8_lossy(&self.line).trim_end()));
+                self.line.clear();
+            }
+            match next.and_then(Self::open) {
+                Some(next) => *self = next,
+                None => return events,
+            }
         }
-        events
     }
+
+    /// The files are named for the time at which they begin.
+    fn next_file(&self) -> Option<PathBuf> {
+        if self.file.get_ref().metadata().ok()?.len() < Self::SMALLEST_FULL_FILE {
+            return None;
+        }
+        let files = self.path.parent()?.read_dir().ok()?.flatten().map(|entry| entry.path());
+        files.filter(|path| is_workers_log(path) && *path > self.path).min()
+    }
+}
+
+fn is_workers_log(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("Worker_") && name.ends_with(".log")
 }
 
 fn parse(line: &str) -> Option<WorkerEvent> {
@@ -221,6 +249,20 @@ mod tests {
         let branch = |given: Trigger| given.or(push.clone()).branch;
         assert_eq!(branch(trigger("", None, "abcd")).as_deref(), Some("main"));
         assert_eq!([branch(trigger("", Some(2), "")), branch(trigger("", None, "ef01"))], [None, None]);
+    }
+
+    #[test]
+    fn a_full_log_goes_on_in_the_next_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = |time: &str| directory.path().join(format!("Worker_20261231-{time}-utc.log"));
+        let cancel = "[2026-12-31 10:00:00Z INFO StepsRunner] Cancel current running step.\n";
+        std::fs::write(path("090000"), cancel).unwrap();
+        std::fs::write(path("100000"), "noise\n".repeat(200_000) + cancel).unwrap();
+        let mut log = WorkerLog::open(path("100000")).unwrap();
+        assert_eq!(log.read(), [WorkerEvent::StepCancelled]);
+        let result = "[2026-12-31 11:00:00Z INFO JobRunner] Job result after all job steps finish: Succeeded\n";
+        std::fs::write(path("110000"), result).unwrap();
+        assert_eq!(log.read(), [WorkerEvent::JobEnded(JobResult::Succeeded)]);
     }
 
     #[test]
