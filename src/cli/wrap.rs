@@ -57,7 +57,8 @@ pub async fn execute(arguments: Arguments, config: Config, environment: &Environ
     let runner = choose_runner(&config, arguments.runner)?;
     let devices = arguments.devices.map(|text| devices(&text, &config)).transpose()?;
     if arguments.agent {
-        check_agents_settings(Path::new(&arguments.command[0]), environment)?;
+        agents_directories(&arguments.command, environment)
+            .try_for_each(|directory| check_agents_settings(&directory))?;
     }
     let destinations = DestinationFlags { result: arguments.result, artifacts: None }.destinations(environment)?;
     let has_started = Arc::<AtomicBool>::default();
@@ -118,9 +119,16 @@ fn devices(text: &str, config: &Config) -> Result<(Arc<Kind>, Count), Invalid> {
     }
 }
 
+/// Where the agent may be, by the files that its command names: `./run.sh`, `bash run.sh` or `bin/Runner.Listener`.
+fn agents_directories(command: &[OsString], environment: &Environment) -> impl Iterator<Item = PathBuf> {
+    let files = command.iter().map(|word| environment.absolute(word));
+    let directories = files.filter(|file| file.is_file()).filter_map(|file| Some(file.parent()?.to_owned()));
+    directories.map(|directory| if directory.ends_with("bin") { directory.with_file_name("") } else { directory })
+}
+
 /// The agent reads its `.env` after it has started, so that file would undo what jobrun has set.
-fn check_agents_settings(program: &Path, environment: &Environment) -> Result<(), Invalid> {
-    let file = environment.absolute(program).with_file_name(".env");
+fn check_agents_settings(directory: &Path) -> Result<(), Invalid> {
+    let file = directory.join(".env");
     if !file.is_file() {
         return Ok(());
     }

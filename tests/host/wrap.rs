@@ -41,12 +41,15 @@ fn the_command_keeps_its_streams_its_arguments_and_its_exit_code() {
 fn bad_flags_are_refused_before_the_command_starts() {
     let sandbox = Sandbox::on_host();
     sandbox.write("agent/.env", "\u{feff}ACTIONS_RUNNER_HOOK_JOB_STARTED=/hook.sh\r\n");
+    sandbox.sh("mkdir agent/bin; touch agent/run.sh agent/bin/Runner.Listener");
     for (line, words) in [
         ("--devices cuda -- true", "does not say how many cards"),
         ("--devices cuda:0 -- true", "at least one card"),
         ("--devices cudda:1 -- true", "cuda"),
         ("--runner far -- true", "no runner named `far`"),
         ("--agent -- agent/run.sh", "sets ACTIONS_RUNNER_HOOK_JOB_STARTED"),
+        ("--agent -- bash agent/run.sh", "sets ACTIONS_RUNNER_HOOK_JOB_STARTED"),
+        ("--agent -- agent/bin/Runner.Listener run", "sets ACTIONS_RUNNER_HOOK_JOB_STARTED"),
         ("--agent -- ./absent.sh", "cannot run ./absent.sh"),
     ] {
         sandbox.jobrun(&format!("wrap {line}")).is_refused(words);
@@ -179,4 +182,14 @@ fn the_socket_and_the_hooks_are_not_in_tmp_and_come_back_if_they_are_removed() {
     sandbox.wrap("--agent", script).wait().exits(0).says("in /var/tmp/.");
     sandbox.jobrun("runs").says("later");
     assert!(!Path::new(sandbox.read("directory").trim()).exists());
+}
+
+#[test]
+fn a_hook_in_javascript_runs_with_the_agents_own_node() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("agent/externals/node20/bin/node", "#!/bin/sh\necho \"own node has $1\"");
+    sandbox.sh("chmod +x agent/externals/*/bin/node; mkdir agent/bin; cp /bin/sh agent/bin/Runner.Worker");
+    sandbox.env("ACTIONS_RUNNER_HOOK_JOB_STARTED", "hook.js");
+    let worker = "agent/bin/Runner.Worker -c 'sh $ACTIONS_RUNNER_HOOK_JOB_STARTED; exit'";
+    sandbox.wrap("--agent", worker).wait().exits(0).says("own node has hook.js");
 }

@@ -7,11 +7,20 @@ jr_tell() {
   "$jr_program" wrap-hook "$jr_socket" "$jr_event" "$PPID"
 }
 
+# The agent brings its own, in `externals` beside the worker's directory.
+jr_run_node() {
+  jr_node=node
+  for jr_file in "$(dirname "$(readlink "/proc/$PPID/exe")")"/../externals/node[0-9][0-9]/bin/node; do
+    if "$jr_file" --version >/dev/null 2>&1; then jr_node=$jr_file; fi
+  done
+  "$jr_node" "$@"
+}
+
 # As the agent would run it.
 jr_run_own_hook() {
   case $jr_own_hook in
     '') ;;
-    *.js) node "$jr_own_hook" ;;
+    *.js) jr_run_node "$jr_own_hook" ;;
     *.ps1) pwsh -File "$jr_own_hook" ;;
     *) bash --noprofile --norc -e -o pipefail "$jr_own_hook" ;;
   esac
