@@ -3,22 +3,29 @@
 mod hooks;
 mod job;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hooks::Hooks;
 pub use hooks::{HookEvent, call_hook};
 use job::run_job;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{settings::WrapSettings, wrapper::Wrapper};
 use crate::{
+    base::processes,
     model::{Fault, FaultKind, cancel::Cancel},
-    run::{Cleanup, Guard, Journal, Order, Supervised},
+    run::{Cleanup, Guard, Journal, Order, Supervised, is_watchdog},
     store::home::new_run_id,
 };
 
 /// How long the agent gets to end its job and tell GitHub: after we have asked it, and again for what it leaves running.
 const AGENT_GRACE: Duration = Duration::from_secs(60);
+
+const POLL: Duration = Duration::from_millis(100);
 
 /// Runs the agent until it ends, and gives its exit code.
 pub async fn run_agent(settings: WrapSettings, stop: Cancel) -> Result<u8, Fault> {
@@ -45,6 +52,7 @@ async fn live(settings: WrapSettings, journal: &Journal, stop: &Cancel) -> Resul
     let has_ended = CancellationToken::new();
     let living = async {
         let code = wait_for_agent(&agent, stop).await;
+        stop_listener(&agent, stop).await;
         wrapper.end_command(&agent, AGENT_GRACE, stop).await;
         has_ended.cancel();
         code
@@ -61,7 +69,7 @@ async fn live(settings: WrapSettings, journal: &Journal, stop: &Cancel) -> Resul
     Ok(tokio::join!(living, serving).0)
 }
 
-/// The agent's own scripts pass a signal on as it needs, so only the first process gets it.
+/// Only the first process gets a signal. One to a step's processes would look like a failed test.
 async fn wait_for_agent(agent: &Supervised, stop: &Cancel) -> u8 {
     tokio::select! {
         code = agent.exit_code() => return code.unwrap_or(1),
@@ -70,5 +78,17 @@ async fn wait_for_agent(agent: &Supervised, stop: &Cancel) -> u8 {
     tokio::select! {
         code = agent.exit_code() => code.unwrap_or(1),
         outcome = stop.after(AGENT_GRACE) => outcome.exit_code(),
+    }
+}
+
+/// `run.sh` dies without passing a signal on. The listener then ends its job in order, once it is asked.
+async fn stop_listener(agent: &Supervised, stop: &Cancel) {
+    let is_listener = |process: &Pid| processes::command_line(*process).contains("bin/Runner.Listener");
+    let below = processes::descendants(&[agent.supervisor], is_watchdog);
+    let Some(listener) = below.into_iter().find(is_listener) else { return };
+    kill(listener, Signal::SIGTERM).ok();
+    let began = Instant::now();
+    while processes::parent_of(listener).is_some() && began.elapsed() < AGENT_GRACE && !stop.is_hurried() {
+        tokio::time::sleep(POLL).await;
     }
 }
