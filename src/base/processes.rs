@@ -32,6 +32,19 @@ pub fn descendants(tops: &[Pid], is_spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
     found
 }
 
+/// The process itself, its parent, and so on.
+pub fn lineage(process: Pid) -> impl Iterator<Item = Pid> {
+    std::iter::successors(Some(process), |process| parent_of(*process).filter(|parent| parent.as_raw() > 0))
+}
+
+/// The id by which the process knows itself. It differs from `process` in a PID namespace.
+pub fn own_id(process: Pid) -> Pid {
+    let status = read(process, "status");
+    let innermost =
+        status.lines().find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().last()?.parse().ok());
+    innermost.map_or(process, Pid::from_raw)
+}
+
 /// Its program and arguments, with a space between them.
 pub fn command_line(process: Pid) -> String {
     read(process, "cmdline").trim_end_matches('\0').replace('\0', " ")

@@ -8,6 +8,7 @@ mod history;
 mod journal;
 mod leftovers;
 mod life;
+mod pid_namespace;
 mod processes;
 mod supervised;
 mod supervisor;

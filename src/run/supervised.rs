@@ -15,6 +15,7 @@ use tokio::{
 };
 
 use super::{
+    pid_namespace,
     processes::{Left, kill_marked},
     supervisor::{CommandLine, Order, Report, SUPERVISOR_NAME, own_program},
 };
@@ -62,7 +63,7 @@ impl Supervised {
         if command_line.has_own_session {
             command.current_dir("/");
         }
-        let (child, socket) = spawn_with_socket(command)?;
+        let (child, socket) = spawn_with_socket(command, command_line.wants_pid_namespace)?;
         let supervisor = Pid::from_raw(child.id().expect("it was not waited for").cast_signed());
         let (reports, orders) = socket.into_split();
         let mut reports = BufReader::new(reports).lines();
@@ -107,13 +108,14 @@ impl Supervised {
 
 /// The child gets the other end of the socket, and its number as an argument.
 #[allow(unsafe_code)]
-fn spawn_with_socket(mut command: Command) -> io::Result<(Child, UnixStream)> {
+fn spawn_with_socket(mut command: Command, wants_pid_namespace: bool) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     command.arg(theirs.as_raw_fd().to_string());
     // SAFETY: between fork and exec, this makes one system call and allocates nothing.
     unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?)) };
     ours.set_nonblocking(true)?;
-    Ok((command.spawn()?, UnixStream::from_std(ours)?))
+    let isolated = if wants_pid_namespace { pid_namespace::spawn_in_new(&mut command) } else { None };
+    Ok((isolated.map_or_else(|| command.spawn(), Ok)?, UnixStream::from_std(ours)?))
 }
 
 async fn next_report(reports: &mut Reports) -> Option<Report> {

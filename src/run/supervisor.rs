@@ -31,7 +31,10 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::processes::{Left, end, is_watchdog};
+use super::{
+    pid_namespace::{drop_capability, is_first_process},
+    processes::{Left, end, is_watchdog},
+};
 use crate::{
     base::{Environment, processes},
     model::FOR_EVER,
@@ -53,8 +56,10 @@ pub struct CommandLine {
     pub umask: u32,
     /// If not, it shares jobrun's process group and terminal.
     pub has_own_session: bool,
-    /// For a command that does not set its mark itself.
+    /// For a wrapped command. A script of jobrun's own sets its mark itself.
     pub mark: Option<Mark>,
+    /// It gets one only if jobrun may make it.
+    pub wants_pid_namespace: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,7 +128,12 @@ pub fn supervise(socket: RawFd) -> io::Result<()> {
     let left = supervisor.obey(&orders);
     // The reaper tells first how the command has ended.
     thread::sleep(LAST_MOMENT);
-    exit_with(&supervisor.socket, Report::Ended(left))
+    send(&supervisor.socket, Report::Ended(left));
+    if is_first_process() {
+        // The watchdog of a run inside the command would die with us. The reaper exits after it.
+        thread::sleep(FOR_EVER);
+    }
+    std::process::exit(0)
 }
 
 struct Supervisor {
@@ -195,12 +205,15 @@ impl Supervisor {
 }
 
 #[allow(unsafe_code)]
-fn start(CommandLine { words, variables, umask: mask, has_own_session, mark }: CommandLine) -> io::Result<Pid> {
+fn start(CommandLine { words, variables, umask: mask, has_own_session, mark, .. }: CommandLine) -> io::Result<Pid> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env_clear().envs(variables);
     let prepare = move || {
         umask(Mode::from_bits_truncate(mask as _));
-        mark.into_iter().for_each(set_mark);
+        if let Some(mark) = mark {
+            set_mark(mark);
+            drop_capability();
+        }
         if has_own_session {
             setsid()?;
             // SAFETY: it takes no pointer. It fails, and does nothing, unless stdin is a terminal.

@@ -1,7 +1,7 @@
 //! What the runs of one `jobrun wrap` share.
 
 use std::{
-    io,
+    io::{self, IsTerminal},
     process::Stdio,
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -65,12 +65,15 @@ impl Wrapper {
     pub async fn start_command(&self, environment: &Environment) -> Result<Supervised, Outcome> {
         let settings = &self.settings;
         settings.has_started.store(true, Ordering::SeqCst);
+        // A person who borrows a card wants to see the machine's processes.
+        let is_for_a_person = !settings.is_agent && io::stdin().is_terminal();
         let command_line = CommandLine {
             words: settings.command.clone(),
             variables: environment.variables.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
             umask: environment.umask,
             has_own_session: false,
             mark: Some(self.mark),
+            wants_pid_namespace: settings.config.wrap.pid_namespace && !is_for_a_person,
         };
         let streams = [Stdio::inherit(), Stdio::inherit(), Stdio::inherit()];
         let fallback = Fallback { mark: self.mark, loss: self.loss.clone() };

@@ -53,7 +53,21 @@ fn agent(sandbox: &Sandbox, jobs: &[Value]) -> String {
 
 fn worker_of(started: &Started) -> Pid {
     let output = started.output();
-    Pid::from_raw(output.rsplit("the worker is process ").next().unwrap().lines().next().unwrap().parse().unwrap())
+    // That is its id in the agent's PID namespace.
+    let told = output.rsplit("the worker is process ").next().unwrap().lines().next().unwrap();
+    let is_worker = |process: &Pid| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+        status.lines().any(|line| line.starts_with("NSpid:") && line.split('\t').next_back() == Some(told))
+    };
+    let mut below = vec![started.pid()];
+    loop {
+        let process = below.pop().expect("the worker is below the command");
+        if is_worker(&process) {
+            return process;
+        }
+        let children = std::process::Command::new("pgrep").args(["-P", &process.to_string()]).output().unwrap().stdout;
+        below.extend(String::from_utf8(children).unwrap().lines().map(|id| Pid::from_raw(id.parse().unwrap())));
+    }
 }
 
 /// As GitHub's "cancel" button does.

@@ -193,3 +193,16 @@ fn a_hook_in_javascript_runs_with_the_agents_own_node() {
     let worker = "agent/bin/Runner.Worker -c 'sh $ACTIONS_RUNNER_HOOK_JOB_STARTED; exit'";
     sandbox.wrap("--agent", worker).wait().exits(0).says("own node has hook.js");
 }
+
+#[test]
+fn a_step_that_kills_by_name_reaches_no_other_run_where_jobrun_may_make_a_namespace() {
+    let is_allowed = std::process::Command::new("unshare").args(["-pfm", "--mount-proc", "true"]).status();
+    let is_allowed = is_allowed.is_ok_and(|status| status.success());
+    let sandbox = Sandbox::on_host();
+    let seconds = unique_seconds();
+    let _neighbour = sandbox.wrap("", &format!("sleep {seconds}"));
+    eventually("the neighbour", || sleepers(&seconds) == 1);
+    let look = format!("grep -qsa '^sleep.{seconds}' /proc/[0-9]*/cmdline && echo found || echo alone");
+    sandbox.wrap("", &look).finish().passes().says(if is_allowed { "alone\n" } else { "found\n" });
+    sandbox.config("wrap: {pid_namespace: false}").wrap("", &look).finish().passes().says("found\n");
+}

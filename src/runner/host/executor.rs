@@ -134,6 +134,7 @@ impl Processes {
             umask: run.environment.umask,
             has_own_session: true,
             mark: None,
+            wants_pid_namespace: false,
         };
         let fallback = Fallback { mark: *marks, loss: loss.clone() };
         let shell = Arc::new(Supervised::start(command_line, streams, fallback, &run.environment).await?);

@@ -28,20 +28,28 @@ pub struct Config {
     history: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct WrapConfig {
     /// Globs of images that need no card, although their containers are privileged.
     pub no_cards: Vec<String>,
+    pub pid_namespace: bool,
+}
+
+impl Default for WrapConfig {
+    fn default() -> Self {
+        Self { no_cards: Vec::new(), pid_namespace: true }
+    }
 }
 
 impl FromNode for WrapConfig {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let mut no_cards = Vec::new();
-        for Located::<String> { value, span } in node.fields(&["no_cards"])?.or_default::<Vec<_>>("no_cards")? {
-            globset::Glob::new(&value).map_err(|error| span.error(format!("this is not a glob: {}", error.kind())))?;
-            no_cards.push(value);
-        }
-        Ok(Self { no_cards })
+        let fields = node.fields(&["no_cards", "pid_namespace"])?;
+        let checked = |Located::<String> { value, span }| match globset::Glob::new(&value) {
+            Ok(_) => Ok(value),
+            Err(error) => Err(span.error(format!("this is not a glob: {}", error.kind()))),
+        };
+        let globs = |key| fields.or_default::<Vec<_>>(key)?.into_iter().map(checked).collect::<Result<_, _>>();
+        Ok(Self { no_cards: globs("no_cards")?, pid_namespace: fields.optional("pid_namespace")?.unwrap_or(true) })
     }
 }
 

@@ -17,7 +17,10 @@ use tokio::{
 };
 
 use crate::{
-    base::{Environment, files},
+    base::{
+        Environment, files,
+        processes::{lineage, own_id},
+    },
     model::Fault,
     shell::{Program, scripts},
     wrap::{
@@ -122,15 +125,26 @@ impl Hooks {
                 self.write_missing_scripts().ok();
                 continue;
             };
+            let caller = stream.peer_cred().ok().and_then(|peer| peer.pid()).map(Pid::from_raw);
+            // The hook tells the ids that the processes have in the agent's PID namespace.
+            let ours = |id: i32| {
+                let told = Pid::from_raw(id);
+                caller.into_iter().flat_map(lineage).find(|process| own_id(*process) == told).or_else(|| {
+                    // Without /proc there is no such namespace.
+                    (!cfg!(target_os = "linux")).then_some(told)
+                })
+            };
             let mut stream = BufReader::new(stream);
             let mut line = String::new();
             (&mut stream).take(MAX_CALL_BYTES).read_line(&mut line).await.ok();
-            if let Ok(Message { event, worker, processes, variables }) = serde_json::from_str(&line) {
+            if let Ok(Message { event, worker, processes, variables }) = serde_json::from_str(&line)
+                && let (Some(worker), [Some(hook), Some(shell)]) = (ours(worker), processes.map(ours))
+            {
                 let variables = variables.into_iter().map(|(name, value)| (name, Some(value)));
                 return HookCall {
                     event,
-                    worker: Pid::from_raw(worker),
-                    processes: processes.map(Pid::from_raw),
+                    worker,
+                    processes: [hook, shell],
                     job: Environment::default().with_variables(variables),
                     stream,
                 };
