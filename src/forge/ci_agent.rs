@@ -14,6 +14,9 @@ use serde_json::Value;
 
 use crate::base::{Environment, Invalid, Origin, Repo, Sha, processes};
 
+/// `jobrun wrap` begins an error on a job's page so when it ends the job on purpose. To the agent, that is a shutdown.
+pub const ENDED_ON_PURPOSE: &str = "jobrun ends this job";
+
 const MAX_EVENT_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -145,8 +148,13 @@ impl Trigger {
 
 #[derive(Debug, PartialEq)]
 pub enum WorkerEvent {
-    /// The job was cancelled, or the step ran past its timeout.
+    /// The job was cancelled, or has run past its `timeout-minutes`. The worker is not told which.
     StepCancelled,
+    /// The step has run past its own `timeout-minutes`.
+    StepTimedOut,
+    StepEnded {
+        has_failed: bool,
+    },
     /// The worker has asked this process of a step to end.
     Interrupted(Pid),
     JobEnded(JobResult),
@@ -218,6 +226,10 @@ fn parse(line: &str) -> Option<WorkerEvent> {
     let (head, message) = line.strip_prefix('[')?.split_once("] ")?;
     match head.rsplit(' ').next()? {
         "StepsRunner" if message == "Cancel current running step." => Some(WorkerEvent::StepCancelled),
+        "StepsRunner" if message.starts_with("Caught timeout exception from step") => Some(WorkerEvent::StepTimedOut),
+        "StepsRunner" => {
+            Some(WorkerEvent::StepEnded { has_failed: message.strip_prefix("Step result:")?.trim() == "Failed" })
+        }
         "ProcessInvokerWrapper" => {
             let process = message.strip_prefix("Sending SIGINT to process ")?.strip_suffix('.')?;
             Some(WorkerEvent::Interrupted(Pid::from_raw(process.parse().ok()?)))

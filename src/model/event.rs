@@ -228,6 +228,12 @@ pub enum Event {
         summary: String,
         log: PathBuf,
     },
+    /// For a client of a wrapped command: what it waits for, or why it gets something other than it asked for.
+    ClientTold(String),
+    /// A wrapped command has failed with this code. It stays the run's, even if the machine is to blame.
+    CommandFailed {
+        code: u8,
+    },
     /// The watchdog does the rest of the cleanup.
     CleanupDeferred,
     /// A remark that only a person has use for, such as how one runner went about its work.

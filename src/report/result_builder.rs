@@ -63,6 +63,7 @@ impl ResultBuilder {
                 result.inputs = Some(tested.inputs.clone());
                 result.tested = Some(tested.clone());
             }
+            Event::CommandFailed { code } => result.command_code = Some(*code),
             Event::TestedUnknown => {
                 (result.inputs, result.tested) = (None, None);
                 result.phases.iter_mut().flat_map(|phase| &mut phase.items).for_each(|item| item.inputs = None);

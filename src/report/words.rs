@@ -96,12 +96,13 @@ pub fn message(event: &Event) -> Option<Message> {
             Note(format!("export {name}: stored {}, in {}", show_size(result.size), show_duration(*took)))
         }
         Event::CleanupDeferred => Note("the rest of the cleanup goes on in the background".into()),
-        Event::Note(text) => Note(text.clone()),
+        Event::Note(text) | Event::ClientTold(text) => Note(text.clone()),
         Event::Warning(text) => Warning(text.clone()),
         Event::ChangeKnown { .. }
         | Event::JobStarted { .. }
         | Event::TestedKnown(_)
         | Event::TestedUnknown
+        | Event::CommandFailed { .. }
         | Event::CardWaitEnded { .. }
         | Event::ItemLogOpened { .. }
         | Event::MaskAdded(_)

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     base::{NamePatterns, show_duration},
+    forge::ci_agent::ENDED_ON_PURPOSE,
     forge::github::{
         Extent, Poller, RequestError,
         activity::{ActionsJob, Conclusion, PullSummary, RunQuery, RunState, WorkflowRun},
@@ -115,7 +116,8 @@ impl PrimaryRule {
 
     fn state_of_job(&self, job: &ActionsJob, messages: &[String], now: Timestamp) -> Primary {
         let waited = Duration::try_from(now.duration_since(job.created_at)).unwrap_or_default();
-        let is_lost = messages.iter().any(|message| SIGNS_OF_A_LOST_RUNNER.iter().any(|sign| message.contains(sign)));
+        let says = |words: &str| messages.iter().any(|message| message.contains(words));
+        let is_lost = SIGNS_OF_A_LOST_RUNNER.into_iter().any(says) && !says(ENDED_ON_PURPOSE);
         match (job.status, job.conclusion) {
             (RunState::Queued, _) if waited < self.queued_for => Primary::Queued { waited },
             (RunState::Queued, _) => Primary::Down(Trouble::Stuck { waited, job: job.name.clone() }),

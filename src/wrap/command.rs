@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     forge::ci_agent::Trigger,
-    model::{Fault, FaultKind, Grace, Outcome, cancel::Cancel},
+    model::{Event, Fault, FaultKind, Grace, Outcome, cancel::Cancel},
     run::{Left, Run},
 };
 
@@ -47,6 +47,13 @@ async fn reach_verdict(wrapper: &Wrapper, wrapped: &WrappedRun<'_>) -> Result<Ou
     }
     Ok(match code? {
         0 => Outcome::Passed,
-        code => Outcome::Failed { code, reason: format!("the command exited with code {code}") },
+        code => {
+            run.events.send(Event::CommandFailed { code });
+            let reason = format!("the command exited with code {code}");
+            match wrapped.blame.fault().await {
+                Some(fault) => fault.kind.because(format!("{reason}: {}", fault.reason)).into(),
+                None => Outcome::Failed { code, reason },
+            }
+        }
     })
 }

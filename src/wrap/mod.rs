@@ -4,6 +4,8 @@
 //! that stands in front of the engine, and the mark of the command's processes.
 
 mod agent;
+mod blame;
+mod callers;
 mod cards;
 mod command;
 mod directory;

@@ -7,10 +7,12 @@ use tokio::time::{Instant, timeout};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
+    blame::Blame,
+    callers::Callers,
     cards::{CommandCards, Grant},
     held_cards::Wanted,
     machine::LazyMachine,
-    printer::{WaitingProcesses, WrapPrinter},
+    printer::WrapPrinter,
     proxy::Session,
     settings::WrapSettings,
     wrapper::Wrapper,
@@ -35,17 +37,18 @@ const MAX_REMOVAL: Duration = Duration::from_secs(30);
 pub struct Subject {
     name: String,
     trigger: Trigger,
-    waiting: WaitingProcesses,
+    callers: Callers,
 }
 
 pub struct WrappedRun<'a> {
     pub run: Arc<Run>,
     pub interrupts: Interrupts,
-    pub session: Arc<Session>,
+    pub callers: Callers,
+    pub blame: Arc<Blame>,
+    session: Arc<Session>,
     wrapper: &'a Wrapper,
     machine: Arc<LazyMachine>,
     cards: Arc<CommandCards>,
-    waiting: WaitingProcesses,
     /// Reaches the engine while the command starts.
     connecting: AbortOnDropHandle<()>,
 }
@@ -55,12 +58,12 @@ pub type Variables = Vec<(String, Option<String>)>;
 
 impl Subject {
     pub fn new(name: String, trigger: Trigger) -> Self {
-        Self { name, trigger, waiting: WaitingProcesses::default() }
+        Self { name, trigger, callers: Callers::default() }
     }
 
     /// The command's words are not stored, since they may have a secret.
     pub fn run_settings(&self, settings: &WrapSettings, cancel: Cancel) -> RunSettings {
-        let Self { name, trigger, waiting } = self;
+        let Self { name, trigger, callers } = self;
         let account = &settings.environment.account;
         let secrets = secrets_of(None, &settings.environment);
         let mut result = RunResult {
@@ -82,7 +85,7 @@ impl Subject {
             environment: settings.environment.clone(),
             home: settings.home.clone(),
             destinations: settings.destinations.clone(),
-            listener: Box::new(WrapPrinter::new(secrets.clone(), settings.is_agent.then(|| waiting.clone()))),
+            listener: Box::new(WrapPrinter::new(secrets.clone(), settings.is_agent.then(|| callers.clone()))),
             result,
             secrets,
             cancel,
@@ -99,14 +102,15 @@ impl<'a> WrappedRun<'a> {
         let wrapped_engine = Some(settings.endpoint.clone());
         let tenant = Tenant { run: run.clone(), mark: wrapper.mark, loss: loss.clone(), image: None, wrapped_engine };
         let cards = Arc::new(CommandCards::new(machine.clone(), tenant));
-        let waiting = subject.waiting.clone();
-        let session = Arc::new(Session::new(machine.clone(), cards.clone(), waiting.clone()));
+        let callers = subject.callers.clone();
+        let blame = Arc::<Blame>::default();
+        let session = Arc::new(Session::new(machine.clone(), cards.clone(), callers.clone(), blame.clone()));
         wrapper.proxy.set_session(Some(session.clone()));
         let connecting = AbortOnDropHandle::new(tokio::spawn({
             let machine = machine.clone();
             async move { _ = machine.engine().await }
         }));
-        Self { interrupts: run.interrupts(loss), run, session, wrapper, machine, cards, waiting, connecting }
+        Self { interrupts: run.interrupts(loss), run, session, wrapper, machine, cards, callers, blame, connecting }
     }
 
     /// Waits for the cards of `--devices`, and gives the command's variables. `waiter` is told what the wait is for.
@@ -117,6 +121,7 @@ impl<'a> WrappedRun<'a> {
     ) -> Result<Variables, Outcome> {
         let wrapper = self.wrapper;
         let Some((kind, count)) = &wrapper.settings.devices else { return Ok(wrapper.variables.values()) };
+        let _caller = self.callers.add(waiter);
         let is_given_up = CancellationToken::new();
         let finding = async {
             // Without it, the run stands in the queue as a `host` job does.
@@ -125,9 +130,9 @@ impl<'a> WrappedRun<'a> {
         };
         let taking = async {
             let pool = is_given_up.run_until_cancelled(finding).await.ok_or(Outcome::Passed)??;
-            self.waiting
-                .during(waiter, &self.run.events, self.cards.take(&pool, &Wanted::Own(*count), &is_given_up))
-                .await
+            let taken = self.blame.waiting(self.cards.take(&pool, &Wanted::Own(*count), &is_given_up)).await;
+            self.run.events.flush().await;
+            taken
         };
         let mut taking = std::pin::pin!(taking);
         let interrupted = tokio::select! {

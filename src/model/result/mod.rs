@@ -24,6 +24,9 @@ pub struct RunResult {
     pub job: String,
     pub status: Status,
     pub exit_code: u8,
+    /// That of a wrapped command which has failed.
+    #[serde(skip)]
+    pub command_code: Option<u8>,
     pub reason: Option<String>,
     pub fault: Option<FaultKind>,
     pub started: Timestamp,
@@ -141,6 +144,7 @@ impl RunResult {
             job: job.to_owned(),
             status: killed.status(),
             exit_code: killed.exit_code(),
+            command_code: None,
             reason: killed.reason().map(str::to_owned),
             fault: None,
             started: Timestamp::now(),
@@ -210,6 +214,7 @@ impl RunResult {
         self.status = outcome.status();
         self.exit_code = match outcome {
             Outcome::Failed { code, .. } if self.wrapped => *code,
+            Outcome::Fault(_) => self.command_code.unwrap_or(outcome.exit_code()),
             _ => outcome.exit_code(),
         };
         self.reason = outcome.reason().map(str::to_owned);

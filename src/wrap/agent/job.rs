@@ -9,22 +9,27 @@ use nix::{
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::hooks::{HookCall, HookEvent, Hooks};
+use super::{
+    hooks::{HookCall, HookEvent, Hooks},
+    worker::{WorkerState, WorkerWatch},
+};
 use crate::{
     base::{Environment, blocking, processes},
-    forge::ci_agent::{JobResult, Trigger, WorkerEvent, WorkerLog},
+    forge::ci_agent::{ENDED_ON_PURPOSE, JobResult, Trigger, WorkerLog},
     model::{FaultKind, Grace, Loss, Outcome, cancel::Cancel},
+    report::actions::escape,
     run::{Left, Run, RunEnd, end, find},
     wrap::{
-        proxy::Session,
+        callers::write_to_stderr_of,
         wrapped_run::{Subject, Variables, WrappedRun, card_variables},
         wrapper::{GRACE, Wrapper},
     },
 };
 
-const POLL: Duration = Duration::from_millis(100);
 /// The worker writes the job's result a moment after the end hook.
 const MAX_RESULT_WAIT: Duration = Duration::from_secs(30);
+/// How long it may take the worker to read a step's output, or us to read the worker's log.
+const WORKERS_DELAY: Duration = Duration::from_millis(250);
 /// The agent gives it to all processes of a job, to find those that are left at its end.
 const TRACKING_VARIABLE: &str = "RUNNER_TRACKING_ID";
 
@@ -35,13 +40,6 @@ struct AgentJob<'a> {
     state: watch::Receiver<WorkerState>,
     /// The agent's variables for the job.
     job: Environment,
-}
-
-#[derive(Default)]
-struct WorkerState {
-    has_cancelled_a_step: bool,
-    result: Option<JobResult>,
-    is_gone: bool,
 }
 
 enum End {
@@ -61,8 +59,14 @@ pub async fn run_job(wrapper: &Wrapper, hooks: &mut Hooks, start: HookCall) {
         let start = unanswered.take().expect("the work is done once");
         let wrapped = WrappedRun::begin(wrapper, run, &subject, Loss::default());
         let (sender, state) = watch::channel(WorkerState::default());
-        let watching = watch_worker(start.worker, WorkerLog::follow(start.worker), wrapped.session.clone(), sender);
-        let _watching = AbortOnDropHandle::new(tokio::spawn(watching));
+        let watch = WorkerWatch {
+            worker: start.worker,
+            log: WorkerLog::follow(start.worker),
+            callers: wrapped.callers.clone(),
+            blame: wrapped.blame.clone(),
+            state: sender,
+        };
+        let _watching = AbortOnDropHandle::new(tokio::spawn(watch.run()));
         AgentJob { wrapper, wrapped, worker: start.worker, state, job: start.job.clone() }.live(hooks, start).await
     };
     let executed = Run::execute(subject.run_settings(&wrapper.settings, Cancel::default()), work).await;
@@ -76,9 +80,8 @@ impl AgentJob<'_> {
         let equipped = self.equip(&mut start).await;
         start.answer(equipped.clone().map_err(|outcome| outcome.reason().unwrap_or_default().into())).await;
         let end = self.wait_for_end(hooks).await;
-        if let End::Interrupted(_) = end {
-            // The worker then fails the job and skips its other steps, which would use cards that are no longer theirs.
-            kill(self.worker, Signal::SIGTERM).ok();
+        if let End::Interrupted(outcome) = &end {
+            self.stop_worker(outcome).await;
         }
         let spared = if let End::Hook(call) = &end { call.processes.to_vec() } else { Vec::new() };
         if self.end_processes(spared).await == Left::Stuck {
@@ -87,11 +90,12 @@ impl AgentJob<'_> {
         self.wrapped.release().await;
         let outcome = match end {
             End::Interrupted(outcome) => outcome,
-            End::Worker => self.outcome("the agent's worker ended before the job did", Outcome::Cancelled),
+            End::Worker => self.outcome("the agent's worker ended before the job did"),
             End::Hook(call) => {
+                self.explain_end(&call).await;
                 call.answer(Ok(())).await;
                 tokio::time::timeout(MAX_RESULT_WAIT, self.until_over()).await.ok();
-                self.outcome("the agent did not tell the job's result", Outcome::Skipped)
+                self.outcome("the agent did not tell the job's result")
             }
         };
         self.wrapped.conclude(equipped.err().unwrap_or(outcome))
@@ -109,7 +113,7 @@ impl AgentJob<'_> {
         let give_up = async {
             tokio::select! {
                 () = hook.hung_up() => {}
-                _ = state.wait_for(|state| state.has_cancelled_a_step || state.is_gone) => {}
+                _ = state.wait_for(|state| state.is_cancelled || state.is_gone) => {}
             }
             Outcome::Cancelled("the job was cancelled while it waited for cards".into())
         };
@@ -162,38 +166,42 @@ impl AgentJob<'_> {
         blocking(move || end(|| find(&is_of_job), || began.elapsed() > GRACE || cancel.is_hurried())).await
     }
 
-    fn outcome(&self, reason_if_unknown: &str, if_unknown: fn(String) -> Outcome) -> Outcome {
-        match self.state.borrow().result {
-            Some(JobResult::Succeeded) => Outcome::Passed,
-            Some(JobResult::Failed) => Outcome::failed("the agent's job failed"),
-            Some(JobResult::Cancelled) => Outcome::Cancelled("the agent's job was cancelled".into()),
-            None => if_unknown(reason_if_unknown.into()),
+    /// The worker then fails the job and skips its other steps, which would use cards that are no longer theirs.
+    async fn stop_worker(&self, outcome: &Outcome) {
+        let opening = if outcome.fault().is_some() { "the machine has failed" } else { ENDED_ON_PURPOSE };
+        let reason = self.wrapped.run.events.secrets.mask(outcome.reason().unwrap_or_default());
+        let line = format!("\n::error::{opening}: {}\n", escape(&reason));
+        for step in find(|process| processes::parent_of(process) == Some(self.worker)) {
+            write_to_stderr_of(step, line.as_bytes());
         }
+        tokio::time::sleep(WORKERS_DELAY).await;
+        kill(self.worker, Signal::SIGTERM).ok();
     }
-}
 
-/// After a cancel, the agent goes on waiting for its own `docker create`, and leaves a step's `docker run` alive.
-async fn watch_worker(
-    worker: Pid,
-    mut log: Option<WorkerLog>,
-    session: Arc<Session>,
-    state: watch::Sender<WorkerState>,
-) {
-    loop {
-        // Before the log is read, so that its last lines are not missed.
-        let is_gone = processes::parent_of(worker).is_none();
-        for event in log.as_mut().map(WorkerLog::read).unwrap_or_default() {
-            match event {
-                WorkerEvent::StepCancelled | WorkerEvent::Interrupted(_) => {
-                    session.cancel_waits();
-                    state.send_modify(|state| state.has_cancelled_a_step = true);
-                }
-                WorkerEvent::JobEnded(result) => state.send_modify(|state| state.result = Some(result)),
+    /// The step that has ended the job could not say why, so the end hook's part of the log does.
+    async fn explain_end(&self, hook: &HookCall) {
+        tokio::time::sleep(WORKERS_DELAY).await;
+        let state = self.state.borrow();
+        let line = match (&state.fault, &state.time_lost) {
+            (Some(fault), _) => format!("::error::jobrun: this is the machine's fault: {}", escape(&fault.reason)),
+            (None, Some(lost)) => {
+                format!("::warning::jobrun: the job was cancelled, and {lost}. That counts against timeout-minutes")
             }
+            (None, None) => return,
+        };
+        write_to_stderr_of(hook.processes[0], (self.wrapped.run.events.secrets.mask(&line) + "\n").as_bytes());
+    }
+
+    /// A job has not passed unless the agent says so.
+    fn outcome(&self, reason_if_unknown: &str) -> Outcome {
+        let state = self.state.borrow();
+        match (state.result, &state.fault, &state.time_lost) {
+            (Some(JobResult::Succeeded), ..) => Outcome::Passed,
+            (Some(JobResult::Failed), Some(fault), _) => fault.clone().into(),
+            (Some(JobResult::Failed), None, _) => Outcome::failed("the agent's job failed"),
+            (.., Some(lost)) => Outcome::Cancelled(format!("the agent's job was cancelled, and {lost}")),
+            (Some(JobResult::Cancelled), ..) => Outcome::Cancelled("the agent's job was cancelled".into()),
+            (None, ..) => Outcome::Cancelled(reason_if_unknown.into()),
         }
-        if is_gone {
-            return state.send_modify(|state| state.is_gone = true);
-        }
-        tokio::time::sleep(POLL).await;
     }
 }

@@ -2,6 +2,7 @@
 
 mod hooks;
 mod job;
+mod worker;
 
 use std::time::{Duration, Instant};
 

@@ -1,12 +1,12 @@
 //! Deals with the calls of one run: it leases cards for containers, and labels what must be removed later.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::task::TaskTracker;
 
 use super::{
     card_containers::{CardContainer, CardContainers, inspect},
@@ -23,10 +23,11 @@ use crate::{
     model::Outcome,
     run::{Journal, Leftovers, Made, new_wrap_label},
     wrap::{
+        blame::Blame,
+        callers::{Caller, Callers},
         cards::{CommandCards, Grant},
         held_cards::Wanted,
         machine::LazyMachine,
-        printer::WaitingProcesses,
     },
 };
 
@@ -34,43 +35,35 @@ pub struct Session {
     machine: Arc<LazyMachine>,
     cards: Arc<CommandCards>,
     containers: CardContainers,
-    waiting: WaitingProcesses,
+    callers: Callers,
+    pub blame: Arc<Blame>,
     /// A call runs to its end even if its client has gone. Otherwise a thing could appear after the cleanup.
     calls: TaskTracker,
-    /// Ends the waits for cards that are going on.
-    cancel_waits: Mutex<CancellationToken>,
 }
 
 /// One call that is being dealt with.
 struct Handler {
     session: Arc<Session>,
     relay: Relay,
-    client: Arc<Client>,
-    /// Set when the client has gone, or its wait was cancelled.
-    give_up: CancellationToken,
+    caller: Arc<Caller>,
 }
 
 impl Session {
-    pub fn new(machine: Arc<LazyMachine>, cards: Arc<CommandCards>, waiting: WaitingProcesses) -> Self {
+    pub fn new(machine: Arc<LazyMachine>, cards: Arc<CommandCards>, callers: Callers, blame: Arc<Blame>) -> Self {
         Self {
             containers: CardContainers::new(cards.clone()),
             machine,
             cards,
-            waiting,
+            callers,
+            blame,
             calls: TaskTracker::new(),
-            cancel_waits: Mutex::default(),
         }
-    }
-
-    /// The clients that are waiting get an error. Later ones wait as usual.
-    pub fn cancel_waits(&self) {
-        std::mem::take(&mut *self.cancel_waits.lock().unwrap()).cancel();
     }
 
     /// Returns when nothing more can be made or started through this session, and no card is given back from here.
     pub async fn close(&self) {
         self.calls.close();
-        self.cancel_waits.lock().unwrap().cancel();
+        self.callers.cancel_all();
         self.calls.wait().await;
         self.containers.stop_watching().await;
     }
@@ -84,10 +77,10 @@ impl Session {
     ) -> Result<Response, Refusal> {
         let is_old_client = request.version() < http::Version::HTTP_11;
         let request = ReadRequest::read(request).await?;
-        let give_up = self.cancel_waits.lock().unwrap().child_token();
+        let caller = self.callers.add(client.process);
         // hyper drops this future if the client hangs up.
-        let _on_hang_up = give_up.clone().drop_guard();
-        let handler = Handler { session: self.clone(), relay, client: client.clone(), give_up };
+        let _on_hang_up = caller.give_up.clone().drop_guard();
+        let handler = Handler { session: self.clone(), relay, caller };
         let handling = self.calls.spawn(handler.handle(call, request));
         let handled = if is_old_client { handling.await } else { client.keep_waiting(handling).await };
         handled.map_err(|bug| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, bug))?
@@ -133,6 +126,7 @@ impl Handler {
         }
         let engine = self.engine().await?;
         let journal = &self.session.machine.run.journal;
+        self.session.blame.watch_engine(engine);
         let assignments = self.equip(engine, &mut config).await?;
         self.add_label(&mut config);
         let replied = self.relay.exchange(request.with_json(&config)).await;
@@ -143,7 +137,7 @@ impl Handler {
             Some(id) => {
                 note_nameless_volumes(engine, journal, id, &config).await;
                 self.session.containers.add(engine, id, assignments);
-                if self.give_up.is_cancelled() {
+                if self.caller.give_up.is_cancelled() {
                     // Nobody would start it, and it would keep its cards.
                     Leftovers(engine).remove_container(id).await.ok();
                     return Err(Outcome::Cancelled("the request was cancelled".into()).into());
@@ -214,8 +208,10 @@ impl Handler {
         let events = &self.session.machine.run.events;
         let mut grants = Vec::new();
         for (pool, wanted) in wanted {
-            let taking = self.session.cards.take(pool, &wanted, &self.give_up);
-            match self.session.waiting.during(self.client.process, events, taking).await {
+            let taking = self.session.cards.take(pool, &wanted, &self.caller.give_up);
+            let taken = self.session.blame.waiting(taking).await;
+            events.flush().await;
+            match taken {
                 Ok(grant) => grants.push(grant),
                 Err(outcome) => {
                     if let Outcome::Fault(fault) = &outcome {
