@@ -135,8 +135,7 @@ impl Machine {
     }
 }
 
-/// It must be closed.
-/// A look at a runner's machine from outside any run, as `devices` and `doctor` take it.
+/// A look at a runner's machine from outside any run, as `devices` and `doctor` take it. It must be closed.
 pub struct Visit {
     pub machine: Machine,
     /// For the containers that it needs. Absent for the `host` runner.

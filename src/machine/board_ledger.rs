@@ -79,7 +79,8 @@ impl Ledger for BoardLedger {
         {
             engine = Some(endpoint.clone());
         }
-        let notice = Notice { run: run.id.clone(), mark: Some(*mark), engine, ticket: Some(info.clone()), group: None };
+        let notice =
+            Notice { run: run.id.clone(), mark: Some(*mark), engine, ticket: Some(info.clone()), ..Notice::default() };
         let notice = Arc::new(OwnNotice::post(notice, &run.journal, run.inbox()).await?);
         Ok(Some(Arc::new(BoardTicket { notice, kind: self.kind.clone(), tenant: self.tenant.clone() })))
     }

@@ -9,9 +9,11 @@ mod engine_link;
 mod lease;
 mod mapped;
 mod tenant;
+mod turns;
 mod use_sampler;
 
 pub use access::{Machine, Visit};
 pub use cdi::CdiSpec;
 pub use lease::Lease;
 pub use tenant::Tenant;
+pub use turns::{Turn, TurnView, Turns};

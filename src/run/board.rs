@@ -1,6 +1,6 @@
 //! The board: a directory in which the runs of all users of a machine see each other.
 //!
-//! A run has a *notice* there for each of its tickets, and for its concurrency group. That is a file which only the run
+//! A run has a *notice* there for each of its tickets and turns, and for its concurrency group. That is a file which only the run
 //! writes, and keeps locked. Its first line says what it is for. Each later line is a new name of the ticket.
 //! Nobody ever waits for a lock here, so no run and no other program can stop the machine by holding one.
 
@@ -13,6 +13,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use jiff::Timestamp;
 use nix::{
     sys::{
         stat::{UtimensatFlags, utimensat},
@@ -54,6 +55,19 @@ pub struct Notice {
     pub ticket: Option<TicketInfo>,
     /// The group's key, and when the run began, in milliseconds.
     pub group: Option<(String, i64)>,
+    pub turn: Option<TurnInfo>,
+}
+
+/// What a run has, uses or waits for, apart from cards.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TurnInfo {
+    /// Each as a person would call it, such as `port 8000/tcp`. One that ends in `*` stands for all that begin so.
+    pub things: Vec<String>,
+    /// The job, and who started it.
+    pub about: String,
+    /// When the run asked.
+    pub since: Timestamp,
 }
 
 /// Anyone's notice, as it was read.
