@@ -206,3 +206,24 @@ fn a_step_that_kills_by_name_reaches_no_other_run_where_jobrun_may_make_a_namesp
     sandbox.wrap("", &look).finish().passes().says(if is_allowed { "alone\n" } else { "found\n" });
     sandbox.config("wrap: {pid_namespace: false}").wrap("", &look).finish().passes().says("found\n");
 }
+
+#[test]
+fn an_agent_starts_only_while_nobody_waits_for_cards() {
+    let sandbox = Sandbox::on_host();
+    let kind = three_cards(&sandbox);
+    let until = |file: &str| format!("echo holding; until [ -e {file} ]; do sleep 0.05; done");
+    let mut holder = sandbox.wrap(&format!("--devices {kind}:all"), &until("first"));
+    holder.wait_for("holding");
+    sandbox.wrap("--agent", "echo started").wait().exits(0).says("started");
+
+    let mut waiter = sandbox.wrap(&format!("--devices {kind}:1"), &until("second"));
+    waiter.wait_for("waiting for 1");
+    let [mut stopped, mut agent] = [(); 2].map(|()| sandbox.wrap("--agent", "ls first"));
+    stopped.wait_for("the agent starts when no run waits").signal(SIGTERM);
+    stopped.wait().exits(130).never_says("first");
+    agent.wait_for("the agent starts when no run waits");
+    sandbox.write("first", "");
+    agent.wait().exits(0);
+    sandbox.write("second", "");
+    waiter.finish().passes();
+}

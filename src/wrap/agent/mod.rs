@@ -1,5 +1,6 @@
 //! `jobrun wrap --agent`: the life of GitHub's runner agent, from job to job.
 
+mod gate;
 mod hooks;
 mod job;
 mod worker;
@@ -45,6 +46,10 @@ pub async fn run_agent(settings: WrapSettings, stop: Cancel) -> Result<u8, Fault
 }
 
 async fn live(settings: WrapSettings, journal: &Journal, stop: &Cancel) -> Result<u8, Fault> {
+    tokio::select! {
+        () = gate::until_nobody_waits(&settings) => {}
+        outcome = stop.after(Duration::ZERO) => return Ok(outcome.exit_code()),
+    }
     let outside = settings.environment.clone();
     let mut wrapper = Wrapper::start(settings.into(), journal).await?;
     let mut hooks = Hooks::install(&wrapper.directory, &mut wrapper.variables, &outside)?;
