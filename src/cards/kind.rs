@@ -43,6 +43,8 @@ pub struct Kind {
     pub runtime_env: Option<Identifier>,
     /// The value of `runtime_env` that gives a container nothing.
     pub no_cards: String,
+    /// Whether the runtime gives all cards if `runtime_env` is not set.
+    pub unset_means_all: bool,
     /// The value of `runtime_env` that gives a container the driver's files, but no card.
     pub driver_only: Option<String>,
     /// The driver's main library, by the name that programs load.
@@ -98,6 +100,7 @@ const KEYS: &[&str] = &[
     "runtime",
     "runtime_env",
     "no_cards",
+    "unset_means_all",
     "driver_only",
     "driver_library",
     "driver_files",
@@ -133,6 +136,7 @@ impl FromNode for Kind {
             runtime: fields.optional("runtime")?,
             runtime_env: fields.optional("runtime_env")?,
             no_cards: fields.optional("no_cards")?.unwrap_or("void".into()),
+            unset_means_all: fields.or_default("unset_means_all")?,
             driver_only: fields.optional("driver_only")?,
             driver_library: fields.optional("driver_library")?,
             driver_files: fields.or_default("driver_files")?,

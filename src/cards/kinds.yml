@@ -35,6 +35,7 @@ corex:
   cdi: iluvatar.com/gpu
   runtime: iluvatar
   runtime_env: IX_VISIBLE_DEVICES
+  unset_means_all: true
   # The image brings it.
   driver_library: libcuda.so.1
   visible_env: CUDA_VISIBLE_DEVICES

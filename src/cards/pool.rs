@@ -30,6 +30,8 @@ pub struct Pool {
     narrowed_by: Option<String>,
     /// The cards that the command which wants these holds already.
     pub own_cards: Vec<CardId>,
+    /// Whether the run joins a container that has these cards already. They may look busy then.
+    pub is_joined: bool,
     /// The cards that the machine has, whether or not this run may choose them.
     installed: Vec<CardId>,
     /// The tool's words about a card that it could not list.
@@ -68,6 +70,7 @@ impl Pool {
             surveyed,
             narrowed_by: None,
             own_cards: Vec::new(),
+            is_joined: false,
             installed,
             lost,
         };
@@ -115,6 +118,16 @@ impl Pool {
     pub fn keep_only(&mut self, cards: &[CardId], which: &str) {
         self.cards.retain(|card| cards.contains(&card.id));
         self.narrowed_by = Some(which.into());
+    }
+
+    /// What keeps this run from some of the machine's cards, if anything does.
+    pub fn limit(&self) -> Option<&str> {
+        let is_whole = self.installed.iter().all(|id| ids(&self.cards).contains(id));
+        (!is_whole).then(|| self.narrowed_by.as_deref().unwrap_or("the runner's `devices`"))
+    }
+
+    pub fn installed_count(&self) -> usize {
+        self.installed.len().max(self.cards.len())
     }
 
     /// Whether the machine has no cards of this kind at all.

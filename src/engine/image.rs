@@ -14,8 +14,8 @@ use futures::StreamExt;
 
 use super::{
     client::Engine,
-    endpoint::ClientConfig,
-    transport::{describe, status},
+    endpoint::{ClientConfig, Endpoint},
+    transport::{self, describe, status},
 };
 use crate::{
     base::{Backoff, show_duration},
@@ -24,6 +24,9 @@ use crate::{
 };
 
 pub const BUILD_LABEL: &str = "jobrun.build";
+
+/// The address of the socket of the `jobrun wrap` around this process.
+pub const WRAP_SOCKET_VARIABLE: &str = "JR_WRAP_SOCKET";
 
 pub struct Images<'a> {
     pub engine: &'a Engine,
@@ -35,7 +38,7 @@ impl Images<'_> {
     /// Gives the image's id, which a new tag cannot change under the run.
     pub async fn obtain(&self, image: &str, policy: PullPolicy) -> Result<String, Fault> {
         if policy != PullPolicy::Always
-            && let Some(id) = self.find(image).await?
+            && let Some(id) = self.find(self.id_in_outer_command(image).await.as_deref().unwrap_or(image)).await?
         {
             return Ok(id);
         }
@@ -46,6 +49,15 @@ impl Images<'_> {
         }
         self.pull(image).await?;
         self.find(image).await?.ok_or_else(|| FaultKind::Image.because(format!("the pull of {image} broke off")))
+    }
+
+    /// If a wrapped command has built the image and then runs this job, another run may have the name by now.
+    async fn id_in_outer_command(&self, image: &str) -> Option<String> {
+        let Engine { environment, idle_timeout, .. } = self.engine;
+        let socket = Endpoint { address: environment.get(WRAP_SOCKET_VARIABLE)?, tls: None };
+        let id = transport::open(&socket, *idle_timeout, environment).ok()?.api().inspect_image(image).await.ok()?.id?;
+        // The job may be on another engine.
+        self.find(&id).await.ok()?
     }
 
     pub async fn find(&self, image: &str) -> Result<Option<String>, Fault> {

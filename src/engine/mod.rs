@@ -14,7 +14,7 @@ pub mod transport;
 pub use caches::{CACHE_LABEL, EngineCaches, NAME_PREFIX};
 pub use client::{Engine, NO_TIMEOUT};
 pub use container::AttachedContainer;
-pub use endpoint::{ClientConfig, Endpoint};
+pub use endpoint::{ClientConfig, Endpoint, directory as client_directory};
 pub use factory::{MEMBER_ROLE, ResourceFactory, StartError, create_volume, is_nameless_volume};
 pub use listing::short_tag;
 pub use requests::{helper, host_config, named, without_network};

@@ -37,6 +37,9 @@ use crate::{
 /// For a call that makes or removes something on a busy engine. A hung one is noticed far sooner.
 const CALL_SECONDS: u64 = 600;
 
+/// Every request of jobrun's has it. The socket of an outer `jobrun wrap` lets such requests pass as they are.
+pub const CLIENT_HEADER: &str = "jobrun-client";
+
 /// How many connections are kept for later requests.
 const MAX_IDLE: usize = 3;
 
@@ -186,7 +189,8 @@ fn through(
     // A proxy may be closing an idle connection just as it is used again.
     builder.pool_max_idle_per_host(max_idle).pool_idle_timeout(KEEP_ALIVE);
     let client = builder.build(connector);
-    let send = move |request: BollardRequest| {
+    let send = move |mut request: BollardRequest| {
+        request.headers_mut().insert(CLIENT_HEADER, http::HeaderValue::from_static("1"));
         let response = client.request(request);
         let stderr = stderr.clone();
         async move {

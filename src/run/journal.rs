@@ -27,10 +27,10 @@ pub enum Made {
     OnBackend(Address),
     /// Containers that do not end by themselves when their engine is restarted.
     LiveRestore,
-    /// The containers and networks of a wrapped command.
+    /// The containers, networks and pins of a wrapped command.
     WrappedContainers,
-    /// A volume of such a container. It cannot have a label, and `docker rm` leaves it behind.
-    NamelessVolume(String),
+    /// One that such a command has only for this run, with or without a name.
+    Volume(String),
     /// An image that an engine is making, and will finish whatever happens to the run.
     UnfinishedImage(String),
     /// A file on the board.

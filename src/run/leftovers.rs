@@ -13,7 +13,7 @@ use bollard::{
     errors::Error,
     query_parameters::{
         ListImagesOptions, ListNetworksOptions, ListVolumesOptions, RemoveContainerOptions, RemoveImageOptions,
-        RemoveVolumeOptions, WaitContainerOptions,
+        RemoveVolumeOptions, TagImageOptions, WaitContainerOptions,
     },
 };
 use futures::StreamExt;
@@ -23,7 +23,7 @@ use super::journal::Made;
 use crate::{
     base::{RUN_LABEL, WRAP_LABEL},
     engine::{
-        Engine, short_tag,
+        Engine, probe, short_tag,
         transport::{describe, status},
     },
     model::Fault,
@@ -32,6 +32,8 @@ use crate::{
 
 /// A run of another user or machine is dead once it has had nothing running or new for this long.
 const ABANDONED_SECONDS: i64 = 600;
+/// A wrapped command's own tags of images are in it. Each begins with the run's id and a dot. No registry has this name.
+pub const PIN_REPOSITORY: &str = "jobrun.invalid/pins";
 const MAX_FAILURES: u32 = 10;
 
 /// In the order of their removal. A command's containers go first, since the run's tickets keep others from their cards.
@@ -58,7 +60,7 @@ pub fn new_wrap_label(run: &str) -> String {
     format!("{run}.{:08x}", fastrand::u32(..))
 }
 
-fn run_in(wrap_label: &str) -> &str {
+pub fn run_in_wrap_label(wrap_label: &str) -> &str {
     wrap_label.split('.').next().unwrap_or_default()
 }
 
@@ -85,6 +87,7 @@ impl Leftovers<'_> {
             if journal.contains(&Made::WrappedContainers) {
                 count += self.remove_all(|| self.wrapped_containers(|owner| owner == run)).await?;
                 count += self.remove_networks_and_volumes(run, journal).await?;
+                self.remove_pins(run).await?;
             }
             let label = format!("{RUN_LABEL}={run}");
             for made in journal {
@@ -150,8 +153,8 @@ impl Leftovers<'_> {
         let mut found = Vec::new();
         for container in self.0.containers_with(WRAP_LABEL).await? {
             let value = container.label(WRAP_LABEL).unwrap_or_default();
-            if is_meant(run_in(value)) && !self.image_has_label(&container.image_id, value).await? {
-                let run = run_in(value).to_owned();
+            if is_meant(run_in_wrap_label(value)) && !self.image_has_label(&container.image_id, value).await? {
+                let run = run_in_wrap_label(value).to_owned();
                 found.push(Thing { kind: Kind::WrappedContainer, run, created: container.created, id: container.id });
             }
         }
@@ -170,8 +173,9 @@ impl Leftovers<'_> {
     async fn wrapped_networks(&self, is_meant: impl Fn(&str) -> bool) -> Result<Vec<(String, String)>, Error> {
         let networks =
             self.0.api.list_networks(Some(ListNetworksOptions { filters: label_filter(WRAP_LABEL) })).await?;
-        let labelled =
-            networks.into_iter().filter_map(|one| Some((one.id?, run_in(one.labels?.get(WRAP_LABEL)?).to_owned())));
+        let labelled = networks
+            .into_iter()
+            .filter_map(|one| Some((one.id?, run_in_wrap_label(one.labels?.get(WRAP_LABEL)?).to_owned())));
         Ok(labelled.filter(|(_, run)| is_meant(run)).collect())
     }
 
@@ -241,11 +245,36 @@ impl Leftovers<'_> {
             count += usize::from(self.0.api.remove_network(&network).await.is_ok());
         }
         for made in journal {
-            if let Made::NamelessVolume(volume) = made {
+            if let Made::Volume(volume) = made {
                 self.0.api.remove_volume(volume, None::<RemoveVolumeOptions>).await.ok();
             }
         }
         Ok(count)
+    }
+
+    /// The images stay. The engine would delete one with its last tag, so such a tag is moved to another image first.
+    async fn remove_pins(&self, run: &str) -> Result<(), Error> {
+        let api = &self.0.api;
+        let is_own = |tag: &String| tag.starts_with(&format!("{PIN_REPOSITORY}:{run}."));
+        let filters = Some(HashMap::from([("reference".into(), vec![format!("{PIN_REPOSITORY}:{run}.*")])]));
+        for image in api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await? {
+            let inspected = self.0.get::<serde_json::Value>(&format!("/images/{}/json", image.id)).await;
+            let all_tags =
+                inspected.ok().and_then(|found| serde_json::from_value::<Vec<String>>(found["RepoTags"].clone()).ok());
+            let has_a_name = all_tags.into_iter().flatten().any(|tag| !tag.starts_with(PIN_REPOSITORY));
+            for pin in image.repo_tags.into_iter().filter(is_own) {
+                if !has_a_name && let Ok(other) = probe::image_on(self.0).await {
+                    let tag = pin.rsplit(':').next().map(String::from);
+                    api.tag_image(&other, Some(TagImageOptions { repo: Some(PIN_REPOSITORY.into()), tag })).await?;
+                }
+                let options = RemoveImageOptions { force: true, noprune: true, ..Default::default() };
+                match api.remove_image(&pin, Some(options), None).await {
+                    Err(error) if status(&error) != Some(404) => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Docker's own store finishes a commit whose caller has gone. The others give it up, unless it is nearly done.

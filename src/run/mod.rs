@@ -19,7 +19,7 @@ pub use cancel_pipe::send_cancel;
 pub use cleanup::{Cleanup, Swept};
 pub use history::RunHistory;
 pub use journal::{Address, Journal, Made};
-pub use leftovers::{Leftovers, new_wrap_label};
+pub use leftovers::{Leftovers, PIN_REPOSITORY, new_wrap_label, run_in_wrap_label};
 pub use life::{Run, RunEnd, RunSettings, catch_panic};
 pub use processes::{Left, WATCHDOG_NAME, end, find, is_watchdog};
 pub use supervised::{Fallback, Supervised};

@@ -14,9 +14,9 @@ use super::{
     machine::LazyMachine,
 };
 use crate::{
-    cards::{Card, CardId, Count, Kind, Pool, queue::LeaseTerms},
+    cards::{Card, CardId, Count, Kind, Pool, ids, named, queue::LeaseTerms},
     machine::{Lease, Tenant},
-    model::{Outcome, cancel},
+    model::{Event, Outcome, cancel},
     plan::DEFAULT_CARD_WAIT,
 };
 
@@ -91,6 +91,11 @@ impl CommandCards {
         }
     }
 
+    /// Those of `--devices`.
+    pub fn own(&self, kind: &Kind) -> Vec<Card> {
+        self.with_held(kind, |held| held.own())
+    }
+
     /// No process of the grant's user may have the cards open.
     pub async fn give_back(&self, grant: &Grant) {
         self.with_held(&grant.pool.kind, |held| held.put_back(&grant.ids()));
@@ -115,6 +120,13 @@ impl CommandCards {
         give_up: &CancellationToken,
         has_released: impl Future<Output = ()>,
     ) -> Result<Option<Vec<Card>>, Outcome> {
+        if let Some(limit) = whole.limit() {
+            let (kind, cards) = (&whole.kind.name, named(&ids(&whole.cards)));
+            self.machine
+                .run
+                .events
+                .send(Event::ClientTold(format!("devices: it may use only {kind} {cards}, by {limit}")));
+        }
         let mut pool = whole.clone();
         pool.leave_out_own_cards(held);
         let count = match missing {
@@ -145,7 +157,7 @@ impl CommandCards {
                     return Ok(None);
                 }
             }
-            machine.lease(&self.tenant, &pool, &terms).await.map(Some)
+            Box::pin(machine.lease(&self.tenant, &pool, &terms)).await.map(Some)
         };
         // The wait is not the command's time. But the end of a lease that it has already was promised to others.
         let pause = held.is_empty().then(|| run.clock.pause(DEFAULT_CARD_WAIT));

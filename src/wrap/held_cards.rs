@@ -71,6 +71,10 @@ impl HeldCards {
         self.0.iter().map(|held| held.card.id).collect()
     }
 
+    pub fn own(&self) -> Vec<Card> {
+        self.0.iter().filter(|held| held.is_own).map(|held| held.card.clone()).collect()
+    }
+
     pub fn add(&mut self, cards: Vec<Card>) {
         self.0.extend(cards.into_iter().map(HeldCard::new));
         self.0.sort_by_key(|held| held.card.id);

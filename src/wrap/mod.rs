@@ -5,6 +5,7 @@
 
 mod agent;
 mod blame;
+mod builders;
 mod callers;
 mod cards;
 mod command;

@@ -36,9 +36,10 @@ impl Listener for WrapPrinter {
             // The command has spoken for itself.
             Event::Finished { result, .. } if matches!(result.status, Status::Passed | Status::Failed) => return,
             Event::Finished { result, .. } => format!("jobrun: {}\n", headline(result)).into_bytes(),
-            Event::QueueChanged { .. } | Event::LeaseTaken { .. } | Event::ClientTold(_) => {
-                self.text.render(event, time).into_owned()
-            }
+            Event::QueueChanged { .. }
+            | Event::LeaseTaken { .. }
+            | Event::CardSkipped { .. }
+            | Event::ClientTold(_) => self.text.render(event, time).into_owned(),
             _ if matches!(words::message(event), Some(Message::Warning(_))) => {
                 self.text.render(event, time).into_owned()
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Environment;
+use crate::{base::Environment, engine::image::WRAP_SOCKET_VARIABLE};
 
 const NOTE_VARIABLE: &str = "JR_WRAP_CHANGES";
 
@@ -37,9 +37,12 @@ impl WrapVariables {
         let Some(Ok(Self(changes))) = inside.get(NOTE_VARIABLE).map(|note| serde_json::from_str(&note)) else {
             return inside;
         };
+        let socket = changes.get("DOCKER_HOST").and_then(|change| change.inside.clone());
         let untouched = changes.into_iter().filter(|(name, change)| inside.get_even_if_empty(name) == change.inside);
         let restored = Vec::from_iter(untouched.map(|(name, change)| (name, change.outside)));
-        inside.with_variables(restored).with_variables([(NOTE_VARIABLE.into(), None)])
+        inside
+            .with_variables(restored)
+            .with_variables([(NOTE_VARIABLE.into(), None), (WRAP_SOCKET_VARIABLE.into(), socket)])
     }
 }
 

@@ -104,7 +104,14 @@ impl<'a> WrappedRun<'a> {
         let cards = Arc::new(CommandCards::new(machine.clone(), tenant));
         let callers = subject.callers.clone();
         let blame = Arc::<Blame>::default();
-        let session = Arc::new(Session::new(machine.clone(), cards.clone(), callers.clone(), blame.clone()));
+        let session = Arc::new(Session::new(
+            machine.clone(),
+            cards.clone(),
+            callers.clone(),
+            blame.clone(),
+            wrapper.proxy.sockets.clone(),
+        ));
+        wrapper.builders.copy_in();
         wrapper.proxy.set_session(Some(session.clone()));
         let connecting = AbortOnDropHandle::new(tokio::spawn({
             let machine = machine.clone();
@@ -148,6 +155,7 @@ impl<'a> WrappedRun<'a> {
     /// Removes what the command made, and with that its tickets. Its processes must have been ended.
     pub async fn release(&self) {
         self.connecting.abort();
+        self.wrapper.builders.write_back();
         if !self.wrapper.settings.is_agent {
             self.wrapper.directory.give_up();
         }

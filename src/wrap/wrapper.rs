@@ -8,21 +8,21 @@ use std::{
 };
 
 use super::{
-    directory::{Access, PrivateDirectory, Socket},
+    builders::{BUILDX_VARIABLE, Builders},
+    directory::PrivateDirectory,
     proxy::EngineProxy,
     settings::WrapSettings,
     variables::WrapVariables,
 };
 use crate::{
     base::Environment,
-    model::{Fault, FaultKind, Loss, Outcome, cancel::Cancel},
+    model::{Fault, Loss, Outcome, cancel::Cancel},
     run::{CommandLine, Fallback, Journal, Left, Made, Order, Supervised},
     shell::Mark,
 };
 
 /// From TERM to KILL. It leaves time to remove the containers before an agent kills jobrun too.
 pub const GRACE: Duration = Duration::from_secs(4);
-const SOCKET: &str = "docker.sock";
 /// These would make a client pass over `DOCKER_HOST`, or speak TLS to it.
 const CLIENT_VARIABLES: [&str; 4] = ["DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"];
 
@@ -30,6 +30,7 @@ pub struct Wrapper {
     pub settings: Arc<WrapSettings>,
     pub directory: Arc<PrivateDirectory>,
     pub proxy: EngineProxy,
+    pub builders: Builders,
     /// What is changed for the command.
     pub variables: WrapVariables,
     pub mark: Mark,
@@ -50,15 +51,23 @@ impl Wrapper {
         let mark = Mark::random();
         journal.add(Made::Processes(mark)).await?;
         let directory = PrivateDirectory::new(journal).await?;
-        let socket = Socket::listen(&directory, SOCKET, Access::OWNER)?;
-        let address = format!("unix://{}", socket.path.display());
-        let proxy = EngineProxy::start(socket, &settings).map_err(|why| {
-            FaultKind::Engine.because(format!("cannot reach the engine at {}: {why}", settings.endpoint.address))
-        })?;
+        let proxy = EngineProxy::start(&directory, &settings)?;
+        let address = format!("unix://{}", proxy.sockets.own.display());
         let mut variables = WrapVariables::default();
+        let builders = Builders::new(&directory, &address, &settings.endpoint, &settings.environment);
+        variables.change(BUILDX_VARIABLE, Some(builders.copy.directory.display().to_string()), &settings.environment);
         variables.change("DOCKER_HOST", Some(address), &settings.environment);
         CLIENT_VARIABLES.iter().for_each(|name| variables.change(name, None, &settings.environment));
-        Ok(Self { settings, directory, proxy, variables, mark, loss: Loss::default(), journal: journal.clone() })
+        Ok(Self {
+            settings,
+            directory,
+            proxy,
+            builders,
+            variables,
+            mark,
+            loss: Loss::default(),
+            journal: journal.clone(),
+        })
     }
 
     /// It has jobrun's own terminal and streams. The exit codes of a failure are a shell's.

@@ -159,6 +159,9 @@ impl<'a> Waiter<'a> {
         let asked = Instant::now();
         let mut cards = self.pool.refresh_with_retries(self.shell).await?;
         self.ticket.annotate(&mut cards).await?;
+        if self.pool.is_joined {
+            cards.iter_mut().for_each(|card| card.busy = None);
+        }
         tracing::debug!(
             "not free: {:?}",
             Vec::from_iter(cards.iter().filter_map(|card| Some((card.id, card.why_not_free()?))))

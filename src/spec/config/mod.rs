@@ -30,26 +30,32 @@ pub struct Config {
 
 #[derive(Debug, Clone)]
 pub struct WrapConfig {
-    /// Globs of images that need no card, although their containers are privileged.
+    /// Globs of images whose containers get no card, whatever they ask for.
     pub no_cards: Vec<String>,
+    /// Globs of volumes that several runs may write at once.
+    pub shared_volumes: Vec<String>,
     pub pid_namespace: bool,
 }
 
 impl Default for WrapConfig {
     fn default() -> Self {
-        Self { no_cards: Vec::new(), pid_namespace: true }
+        Self { no_cards: Vec::new(), shared_volumes: Vec::new(), pid_namespace: true }
     }
 }
 
 impl FromNode for WrapConfig {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["no_cards", "pid_namespace"])?;
+        let fields = node.fields(&["no_cards", "shared_volumes", "pid_namespace"])?;
         let checked = |Located::<String> { value, span }| match globset::Glob::new(&value) {
             Ok(_) => Ok(value),
             Err(error) => Err(span.error(format!("this is not a glob: {}", error.kind()))),
         };
         let globs = |key| fields.or_default::<Vec<_>>(key)?.into_iter().map(checked).collect::<Result<_, _>>();
-        Ok(Self { no_cards: globs("no_cards")?, pid_namespace: fields.optional("pid_namespace")?.unwrap_or(true) })
+        Ok(Self {
+            no_cards: globs("no_cards")?,
+            shared_volumes: globs("shared_volumes")?,
+            pid_namespace: fields.optional("pid_namespace")?.unwrap_or(true),
+        })
     }
 }
 

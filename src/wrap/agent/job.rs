@@ -198,9 +198,12 @@ impl AgentJob<'_> {
         match (state.result, &state.fault, &state.time_lost) {
             (Some(JobResult::Succeeded), ..) => Outcome::Passed,
             (Some(JobResult::Failed), Some(fault), _) => fault.clone().into(),
-            (Some(JobResult::Failed), None, _) => Outcome::failed("the agent's job failed"),
+            // The agent also fails a job when it is shut down.
+            (Some(JobResult::Failed), None, _) if state.has_failed || !state.is_cancelled => {
+                Outcome::failed("the agent's job failed")
+            }
             (.., Some(lost)) => Outcome::Cancelled(format!("the agent's job was cancelled, and {lost}")),
-            (Some(JobResult::Cancelled), ..) => Outcome::Cancelled("the agent's job was cancelled".into()),
+            (Some(_), ..) => Outcome::Cancelled("the agent's job was cancelled".into()),
             (None, ..) => Outcome::Cancelled(reason_if_unknown.into()),
         }
     }

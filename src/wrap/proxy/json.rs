@@ -50,3 +50,41 @@ pub fn set_label(config: &mut Value, name: &str, value: String) {
         labels[name] = value.into();
     }
 }
+
+/// Calls `change` for each entry of a list, and removes those for which it gives false. It adds no list.
+pub fn retain(value: &mut Value, name: &str, change: impl FnMut(&mut Value) -> bool) {
+    if !list(value, name).is_empty() {
+        field_mut(value, name).as_array_mut().expect("it is a list").retain_mut(change);
+    }
+}
+
+pub fn push(value: &mut Value, name: &str, entry: impl Into<Value>) {
+    let entries = Value::from_iter(list(value, name).iter().cloned().chain([entry.into()]));
+    *field_mut(value, name) = entries;
+}
+
+/// Each bind mount or volume of a `HostConfig`, as its source and its target.
+pub fn mounts(host: &Value) -> impl Iterator<Item = (&str, &str)> {
+    let binds = texts(host, "Binds").filter_map(|bind| {
+        let (source, rest) = bind.split_once(':')?;
+        Some((source, rest.split(':').next()?))
+    });
+    binds.chain(list(host, "Mounts").iter().map(|mount| (text(mount, "Source"), text(mount, "Target"))))
+}
+
+/// Gives the mounts of a `HostConfig` other sources, where `replace` has one.
+pub fn replace_sources(host: &mut Value, replace: impl Fn(&str) -> Option<String>) {
+    retain(host, "Binds", |bind| {
+        let parts = bind.as_str().and_then(|bind| bind.split_once(':'));
+        if let Some(new) = parts.and_then(|(source, rest)| Some(format!("{}:{rest}", replace(source)?))) {
+            *bind = new.into();
+        }
+        true
+    });
+    retain(host, "Mounts", |mount| {
+        if let Some(source) = replace(text(mount, "Source")) {
+            *field_mut(mount, "Source") = source.into();
+        }
+        true
+    });
+}

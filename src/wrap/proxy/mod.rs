@@ -1,37 +1,53 @@
 //! The socket that `jobrun wrap` puts in front of an engine.
 //!
-//! It passes the whole Engine API through. Only the few requests in [`Call`] are read, and a [`Session`] deals with them.
+//! It passes the whole Engine API through. A [`Session`] deals with the calls that name, list or make something.
 
-mod card_containers;
-mod card_finder;
-mod card_request;
+mod call;
+mod cards;
+mod client;
+mod containers;
+mod filters;
 mod json;
+mod lines;
+mod message;
+mod namespace;
 mod relay;
-mod rewrite;
+mod routes;
 mod session;
-#[cfg(test)]
-mod tests;
+mod takeover;
+mod turns;
 
 use std::{
     convert::Infallible,
-    sync::{Arc, Mutex},
+    os::unix::fs::MetadataExt,
+    sync::{Arc, Mutex, atomic::Ordering},
 };
 
+use call::Call;
+use client::Client;
 use http::StatusCode;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use relay::{Client, Refusal, Relay, Response};
-use session::Call;
+use message::{Refusal, Request};
+pub use namespace::Sockets;
+use relay::Relay;
 pub use session::Session;
-use tokio::net::UnixStream;
-use tokio_util::task::AbortOnDropHandle;
+use takeover::Answer;
+use tokio::{net::UnixStream, sync::mpsc, task::JoinSet};
 
-use super::{directory::Socket, settings::WrapSettings};
-use crate::engine::transport;
+use super::{
+    directory::{Access, PrivateDirectory, Socket},
+    settings::WrapSettings,
+};
+use crate::{
+    engine::transport,
+    model::{Fault, FaultKind},
+};
 
 pub struct EngineProxy {
+    pub sockets: Sockets,
     shared: Arc<Shared>,
-    _accepting: AbortOnDropHandle<()>,
+    _accepting: JoinSet<()>,
 }
 
 struct Shared {
@@ -42,11 +58,18 @@ struct Shared {
 
 impl EngineProxy {
     /// Fails only if the engine's address cannot be used. The engine itself may come and go.
-    pub fn start(socket: Socket, settings: &WrapSettings) -> Result<Self, String> {
-        let transport = transport::open(&settings.endpoint, settings.config.limits.idle, &settings.environment)?;
-        let relay = Relay { transport, address: settings.endpoint.address.clone() };
-        let shared = Arc::new(Shared { relay, session: Mutex::default() });
-        Ok(Self { _accepting: AbortOnDropHandle::new(tokio::spawn(accept(socket, shared.clone()))), shared })
+    pub fn start(directory: &Arc<PrivateDirectory>, settings: &WrapSettings) -> Result<Self, Fault> {
+        let address = settings.endpoint.address.clone();
+        let transport = transport::open(&settings.endpoint, settings.config.limits.idle, &settings.environment)
+            .map_err(|why| FaultKind::Engine.because(format!("cannot reach the engine at {address}: {why}")))?;
+        let engines = address.strip_prefix("unix://").and_then(|path| std::fs::metadata(path).ok());
+        let as_engines = engines.map(|found| Access { mode: found.mode() & 0o666, group: Some(found.gid()) });
+        let own = Socket::listen(directory, "docker.sock", Access::OWNER)?;
+        let for_containers = Socket::listen(directory, "mounted.sock", as_engines.unwrap_or(Access::OWNER))?;
+        let sockets = Sockets { own: own.path.clone(), for_containers: for_containers.path.clone() };
+        let shared = Arc::new(Shared { relay: Relay { transport, address }, session: Mutex::default() });
+        let accepting = JoinSet::from_iter([own, for_containers].map(|socket| accept(socket, shared.clone())));
+        Ok(Self { sockets, shared, _accepting: accepting })
     }
 
     /// What clients make from now on belongs to this session's run.
@@ -62,30 +85,41 @@ async fn accept(mut socket: Socket, shared: Arc<Shared>) {
 }
 
 async fn serve(stream: UnixStream, shared: Arc<Shared>) {
-    let Ok(client) = Client::of(&stream).map(Arc::new) else { return };
+    let Ok(client) = Client::of(&stream) else { return };
+    let (sender, mut takeovers) = mpsc::unbounded_channel();
     let service = service_fn(|request| async {
-        Ok::<_, Infallible>(shared.answer(request, &client).await.unwrap_or_else(Refusal::into_response))
+        match shared.answer(request, &client).await {
+            Ok(Answer::Reply(reply)) => Ok::<_, Infallible>(reply),
+            Ok(Answer::Takeover(takeover)) => {
+                sender.send(takeover).ok();
+                std::future::pending().await
+            }
+            Err(refusal) => Ok(refusal.into_reply()),
+        }
     });
     let mut builder = http1::Builder::new();
     builder.half_close(true).title_case_headers(true).auto_date_header(false);
-    tokio::select! {
-        _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades() => {}
-        () = client.hung_up() => {}
-    }
+    let mut connection = builder.serve_connection(TokioIo::new(stream), service);
+    let takeover = tokio::select! {
+        _ = &mut connection => return,
+        () = client.hung_up() => return,
+        Some(takeover) = takeovers.recv() => takeover,
+    };
+    let http1::Parts { io, read_buf, .. } = connection.into_parts();
+    takeover.run(io.into_inner(), read_buf, &client).await;
 }
 
 impl Shared {
-    async fn answer(&self, request: http::Request<Incoming>, client: &Arc<Client>) -> Result<Response, Refusal> {
-        let Some(call) = Call::of(request.method(), request.uri().path()) else {
-            return self.relay.stream(request, client).await;
-        };
+    async fn answer(&self, request: http::Request<Incoming>, client: &Client) -> Result<Answer, Refusal> {
+        client.is_old.store(request.version() < http::Version::HTTP_11, Ordering::Relaxed);
+        let request = Request::from(request);
         let session = self.session.lock().unwrap().clone();
-        match session {
-            Some(session) => session.answer(call, request, self.relay.clone(), client).await,
-            None if call.makes_something() => {
+        match (Call::of(&request)?, session) {
+            (Some(call), Some(session)) => Box::pin(session.answer(call, request, &self.relay, client)).await,
+            (Some(call), None) if call.makes_something() => {
                 Err(Refusal::new(StatusCode::FORBIDDEN, "no job is running, so nothing would clean this up"))
             }
-            None => self.relay.stream(request, client).await,
+            _ => Answer::to(request, &self.relay).await,
         }
     }
 }

@@ -3,15 +3,19 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::{
-    card_request::{CardRequest, Mention, Selection},
-    json::{field, field_mut, list, set_variable, text, texts},
-};
+use super::request::{CARD_MOUNTS, CardRequest, Mention, Selection, is_above_nodes};
 use crate::{
-    cards::{Card, Kind, joined},
+    cards::{Card, Kind, Pool, joined},
     machine::CdiSpec,
-    wrap::{cards::Grant, held_cards::assign},
+    wrap::{
+        cards::Grant,
+        held_cards::assign,
+        proxy::json::{field, field_mut, list, push, retain, set_variable, text, texts},
+    },
 };
+
+/// CANN takes only a list in rising order.
+const RISING_VARIABLE: &str = "ASCEND_RT_VISIBLE_DEVICES";
 
 /// The cards of one kind that a container has asked for and got.
 #[derive(Clone)]
@@ -37,7 +41,7 @@ impl Assignment {
 
     fn selected(&self, selection: &Selection) -> Vec<&Card> {
         match selection {
-            Selection::Nothing => Vec::new(),
+            Selection::Nothing | Selection::Unknown(_) => Vec::new(),
             Selection::All => self.grant.cards.iter().map(|held| &held.card).collect(),
             Selection::Named(mentions) => {
                 let by_id = self.cards_for(mentions).into_iter().flatten().map(|card| (card.id, card));
@@ -55,11 +59,9 @@ impl Assignment {
     pub fn rewrite_container(&self, config: &mut Value, cdi: Option<&CdiSpec>) {
         let kind = self.kind();
         let host = field_mut(config, "HostConfig");
-        if !list(host, "DeviceRequests").is_empty() {
-            let requests = field_mut(host, "DeviceRequests").as_array_mut().into_iter().flatten();
-            requests.for_each(|request| self.rewrite_device_request(request, cdi));
-        }
+        retain(host, "DeviceRequests", |request| self.rewrite_device_request(request, cdi));
         self.rewrite_nodes(host);
+        self.rewrite_card_mounts(host);
 
         if let Some(name) = kind.runtime_env.as_deref().filter(|_| self.request.runtime_variable != Selection::Nothing)
         {
@@ -72,9 +74,34 @@ impl Assignment {
         set_variable(config, "JOBRUN_DEVICES", &joined(&self.grant.ids(), ","));
     }
 
+    /// Takes all cards of this kind from a container. With `keeps_driver`, it still gets the driver where it would have.
+    pub fn take_away(pool: Pool, request: CardRequest, keeps_driver: bool, config: &mut Value) {
+        let nothing = Self { request, grant: Grant { pool, cards: Vec::new() } };
+        let kind = nothing.kind();
+        let driver_only = kind.driver_only.as_ref().filter(|_| keeps_driver);
+        let host = field_mut(config, "HostConfig");
+        retain(host, "DeviceRequests", |request| match driver_only {
+            Some(driver_only) if Selection::of_gpus(request, kind) != Selection::Nothing => {
+                *field_mut(request, "Count") = 0.into();
+                *field_mut(request, "DeviceIDs") = vec![driver_only.as_str()].into();
+                true
+            }
+            _ => nothing.rewrite_device_request(request, None),
+        });
+        retain(host, "Devices", |device| !is_above_nodes(text(device, "PathOnHost"), kind));
+        nothing.rewrite_nodes(host);
+        nothing.rewrite_card_mounts(host);
+        if let Some(name) = kind.runtime_env.as_deref() {
+            set_variable(config, name, driver_only.unwrap_or(&kind.no_cards));
+        }
+    }
+
     /// For `docker exec`. An error says why the container's cards will not do.
     pub fn rewrite_exec(&self, config: &mut Value) -> Result<(), String> {
         let Some(selection) = Selection::of_visible_variable(config, self.kind()) else { return Ok(()) };
+        if let Selection::Unknown(word) = &selection {
+            return Err(unknown(word, self.kind()));
+        }
         if !self.is_counted_from_zero(&selection) && self.cards_for(selection.mentions()).contains(&None) {
             let name = self.kind().visible_env.as_deref().unwrap_or_default();
             return Err(format!("{name} names a card that the container did not ask for when it was made"));
@@ -101,12 +128,17 @@ impl Assignment {
             false if kind.numbers_by_id() => card.safe_name(card.id),
             false => card.safe_name(card.ordinal),
         };
-        set_variable(config, name, &Vec::from_iter(self.selected(selection).iter().map(number)).join(","));
+        let mut cards = self.selected(selection);
+        if name == RISING_VARIABLE {
+            cards.sort_by_key(|card| card.ordinal);
+        }
+        set_variable(config, name, &Vec::from_iter(cards.iter().map(number)).join(","));
         // Such as the order in which CUDA counts.
         kind.env.iter().for_each(|(name, value)| set_variable(config, name, value));
     }
 
-    fn rewrite_device_request(&self, request: &mut Value, cdi: Option<&CdiSpec>) {
+    /// False if no card is left in it.
+    fn rewrite_device_request(&self, request: &mut Value, cdi: Option<&CdiSpec>) -> bool {
         let kind = self.kind();
         if text(request, "Driver") == "cdi" {
             let cdi_name = |card: &Card| {
@@ -119,12 +151,24 @@ impl Assignment {
             };
             let names = IndexSet::<String>::from_iter(texts(request, "DeviceIDs").flat_map(rewrite));
             *field_mut(request, "DeviceIDs") = names.into_iter().collect();
-            return;
+            return !list(request, "DeviceIDs").is_empty();
         }
         let selection = Selection::of_gpus(request, kind);
         if selection != Selection::Nothing {
             *field_mut(request, "Count") = 0.into();
             *field_mut(request, "DeviceIDs") = self.runtime_names(&selection).into();
+        }
+        selection == Selection::Nothing || !self.grant.cards.is_empty()
+    }
+
+    fn rewrite_card_mounts(&self, host: &mut Value) {
+        let selection = Selection::of_mounts(host, self.kind());
+        if selection != Selection::Nothing {
+            retain(host, "Binds", |bind| !bind.as_str().unwrap_or_default().contains(&format!(":{CARD_MOUNTS}")));
+            retain(host, "Mounts", |mount| !text(mount, "Target").starts_with(CARD_MOUNTS));
+            self.runtime_names(&selection)
+                .iter()
+                .for_each(|name| push(host, "Binds", format!("/dev/null:{CARD_MOUNTS}{name}")));
         }
     }
 
@@ -171,4 +215,11 @@ impl Assignment {
         });
         *field_mut(host, name) = entries.into();
     }
+}
+
+pub fn unknown(word: &str, kind: &Kind) -> String {
+    format!(
+        "it is not known which {} card `{word}` means, so it cannot be leased; write numbers, UUIDs or `all`",
+        kind.name
+    )
 }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use expect_test::expect;
 use serde_json::{Value, json};
 
-use super::{card_request::CardRequest, json::variable, rewrite::Assignment};
+use super::{
+    request::{CardRequest, Surroundings},
+    rewrite::Assignment,
+};
 use crate::{
     cards::{Card, Kinds, Pool, queue::fake::FakeBoard},
     engine::host_config,
@@ -13,6 +16,7 @@ use crate::{
     wrap::{
         cards::Grant,
         held_cards::{HeldCard, Wanted},
+        proxy::json::variable,
     },
 };
 
@@ -33,11 +37,11 @@ fn config(flags: &str) -> Value {
 }
 
 fn assignment(pool: &Pool, config: &Value, image: &Value) -> Option<Assignment> {
-    let request = CardRequest::read(config, image, &pool.kind);
+    let surroundings = Surroundings { image, default_runtime: "runc", major: Some(195), ..Surroundings::default() };
+    let request = Some(CardRequest::read(config, &surroundings, &pool.kind)).filter(CardRequest::can_open_cards)?;
     let names = match request.wanted(pool) {
         Wanted::Named(names) => names.into_iter().map(Some).collect(),
-        _ if request.asks_for_any() || config["HostConfig"]["Privileged"] == true => vec![None; 4],
-        _ => return None,
+        _ => vec![None; 4],
     };
     let held = |(name, card): (Option<String>, &Card)| HeldCard { name, ..HeldCard::new(card.clone()) };
     let cards = names.into_iter().zip(&pool.cards[4..]).map(held).collect();
@@ -65,6 +69,9 @@ async fn rewritten(kind: &str, cases: &[&str]) -> String {
         let Some(assignment) = assignment(&pool, &config, &Value::Null) else {
             return format!("{flags}\n    no cards\n");
         };
+        if let Some(word) = assignment.request.unknown_word() {
+            return format!("{flags}\n    refused for {word}\n");
+        }
         assignment.rewrite_container(&mut config, None);
         format!("{flags}\n    cards {}: {}\n", variable(&config, "JOBRUN_DEVICES").unwrap(), describe(&config))
     };
@@ -90,6 +97,18 @@ async fn every_way_to_ask_for_nvidia_cards_is_rewritten() {
         "--privileged -e CUDA~=",
         "-e NVIDIA~=void -e CUDA~=-1 --device /dev/nvidiactl",
         "--gpus device=MIG-1f",
+        "-e NVIDIA~=nvidia.com/gpu=0",
+        "-e NVIDIA~=runtime.nvidia.com/gpu=all",
+        "--gpus device=nvidia.com/gpu=1",
+        "-e NVIDIA~=0,first",
+        "--gpus 1 -e CUDA~=0x1",
+        "--runtime nvidia -e CUDA_VERSION=8.0",
+        "--runtime nvidia -e CUDA_VERSION=12.0 -e NVIDIA_REQUIRE_CUDA=cuda",
+        "--runtime nvidia -v /dev/null:/var/run/nvidia-container-devices/1",
+        "--device-cgroup-rule 'c 195:* rw'",
+        "--device-cgroup-rule 'c 195:* rw' -v /dev:/dev -e CUDA~=1",
+        "--device-cgroup-rule 'c 195:* rw' --gpus 1",
+        "--device-cgroup-rule 'c 189:* rw' -v /dev:/dev",
     ];
     expect![[r#"
         --gpus all
@@ -113,7 +132,7 @@ async fn every_way_to_ask_for_nvidia_cards_is_rewritten() {
         --runtime nvidia -e NVIDIA~=0,1
             cards 4,5: NVIDIA=4,5
         -e CUDA~=1
-            cards 4: CUDA=4
+            no cards
         --privileged
             cards 4,5,6,7: CUDA=4,5,6,7
         --privileged --gpus '"device=2,3"' -e CUDA~=3
@@ -123,6 +142,30 @@ async fn every_way_to_ask_for_nvidia_cards_is_rewritten() {
         -e NVIDIA~=void -e CUDA~=-1 --device /dev/nvidiactl
             no cards
         --gpus device=MIG-1f
+            no cards
+        -e NVIDIA~=nvidia.com/gpu=0
+            cards 4: NVIDIA=4
+        -e NVIDIA~=runtime.nvidia.com/gpu=all
+            cards 4,5,6,7: NVIDIA=4,5,6,7
+        --gpus device=nvidia.com/gpu=1
+            cards 4: 0:4
+        -e NVIDIA~=0,first
+            refused for first
+        --gpus 1 -e CUDA~=0x1
+            refused for 0x1
+        --runtime nvidia -e CUDA_VERSION=8.0
+            cards 4,5,6,7: NVIDIA=4,5,6,7
+        --runtime nvidia -e CUDA_VERSION=12.0 -e NVIDIA_REQUIRE_CUDA=cuda
+            no cards
+        --runtime nvidia -v /dev/null:/var/run/nvidia-container-devices/1
+            cards 4: /dev/null:/var/run/nvidia-container-devices/4
+        --device-cgroup-rule 'c 195:* rw'
+            cards 4,5,6,7: CUDA=4,5,6,7
+        --device-cgroup-rule 'c 195:* rw' -v /dev:/dev -e CUDA~=1
+            cards 4: /dev:/dev CUDA=4
+        --device-cgroup-rule 'c 195:* rw' --gpus 1
+            cards 4: 0:4
+        --device-cgroup-rule 'c 189:* rw' -v /dev:/dev
             no cards
     "#]]
     .assert_eq(&rewritten("cuda", &cases).await);
@@ -136,6 +179,8 @@ async fn every_way_to_ask_for_ascend_chips_is_rewritten() {
         "--privileged -v /dev/davinci1:/dev/davinci1:rw -v /dev:/dev",
         "--privileged -e ASCEND_RT~=0,1",
         "--gpus all -e CUDA~=0",
+        "-e ASCEND~=Ascend910-0,Ascend910-1",
+        "-e ASCEND~=Ascend910-2c-100-1",
     ];
     expect![[r#"
         --device /dev/davinci2 --device /dev/davinci_manager --device /dev/davinci3:/dev/davinci0
@@ -148,6 +193,10 @@ async fn every_way_to_ask_for_ascend_chips_is_rewritten() {
             cards 4,5: ASCEND_RT=4,5
         --gpus all -e CUDA~=0
             no cards
+        -e ASCEND~=Ascend910-0,Ascend910-1
+            cards 4,5: ASCEND=4,5
+        -e ASCEND~=Ascend910-2c-100-1
+            refused for Ascend910-2c-100-1
     "#]]
     .assert_eq(&rewritten("ascend", &cases).await);
 }
@@ -156,7 +205,8 @@ async fn every_way_to_ask_for_ascend_chips_is_rewritten() {
 async fn an_images_variable_and_fields_in_another_letter_case_count() {
     let pool = pool("cuda").await;
     let image = json!({"Env": ["NVIDIA_VISIBLE_DEVICES=all"]});
-    let mut config = json!({"env": ["A=b"], "hostconfig": {"devices": [{"pathonhost": "/dev/nvidia0"}]}});
+    let mut config =
+        json!({"env": ["A=b"], "hostconfig": {"runtime": "nvidia", "devices": [{"pathonhost": "/dev/nvidia0"}]}});
     assignment(&pool, &config, &image).unwrap().rewrite_container(&mut config, None);
     assert_eq!(config["env"], json!(["A=b", "NVIDIA_VISIBLE_DEVICES=4", "JOBRUN_DEVICES=4"]));
     assert_eq!(config["hostconfig"]["devices"][0]["pathonhost"], "/dev/nvidia4");
@@ -176,4 +226,27 @@ async fn a_command_in_the_container_names_cards_as_the_container_did() {
     assert_eq!(exec("--privileged -e CUDA_VISIBLE_DEVICES=2,3", "3").unwrap(), "5");
     assert_eq!(exec("--privileged", "0,4").unwrap(), "4,5");
     assert_eq!(exec("--privileged -e CUDA_VISIBLE_DEVICES=2,3", "0"), None);
+}
+
+#[tokio::test]
+async fn iluvatars_runtime_gives_no_card_without_a_lease() {
+    expect![[r#"
+        --runtime iluvatar
+            cards 4,5,6,7: IX=4,5,6,7
+        --runtime iluvatar --device /dev/iluvatar0
+            cards 4: /dev/iluvatar4>/dev/iluvatar4 IX=4
+    "#]]
+    .assert_eq(&rewritten("corex", &["--runtime iluvatar", "--runtime iluvatar --device /dev/iluvatar0"]).await);
+}
+
+#[tokio::test]
+async fn ascends_list_rises_even_if_an_earlier_container_has_its_last_cards() {
+    let pool = pool("ascend").await;
+    let mut config = config("--privileged -e ASCEND_RT_VISIBLE_DEVICES=0,1,2,3");
+    let mut assignment = assignment(&pool, &config, &Value::Null).unwrap();
+    for (held, name) in assignment.grant.cards.iter_mut().zip(["2", "3", "0", "1"]) {
+        held.name = Some(name.into());
+    }
+    assignment.rewrite_container(&mut config, None);
+    assert_eq!(describe(&config), "ASCEND_RT=4,5,6,7");
 }

@@ -1,19 +1,13 @@
 //! The command's containers that have cards. Each holds them from when it is made until it has stopped.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bollard::query_parameters::WaitContainerOptions;
 use futures::StreamExt;
-use percent_encoding::utf8_percent_encode;
 use serde_json::Value;
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{card_finder::UNSAFE_IN_PATH, rewrite::Assignment};
 use crate::{
     engine::{Engine, transport::status},
     wrap::cards::{CommandCards, Grant},
@@ -22,17 +16,9 @@ use crate::{
 /// How often a container is looked at where the engine cannot tell us of a change.
 const POLL: Duration = Duration::from_millis(500);
 
-#[derive(Clone)]
-pub struct CardContainer {
-    pub id: String,
-    pub assignments: Vec<Assignment>,
-    /// Set once a start holds its cards, so that its creation need not.
-    pub has_started: CancellationToken,
-}
-
 pub struct CardContainers {
     cards: Arc<CommandCards>,
-    by_id: Mutex<HashMap<String, CardContainer>>,
+    engine: Engine,
     watchers: TaskTracker,
     is_closed: CancellationToken,
 }
@@ -48,31 +34,13 @@ enum State {
 }
 
 impl CardContainers {
-    pub fn new(cards: Arc<CommandCards>) -> Self {
-        Self { cards, by_id: Mutex::default(), watchers: TaskTracker::new(), is_closed: CancellationToken::new() }
+    pub fn new(cards: Arc<CommandCards>, engine: Engine) -> Self {
+        Self { cards, engine, watchers: TaskTracker::new(), is_closed: CancellationToken::new() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.by_id.lock().unwrap().is_empty()
-    }
-
-    /// None if it is not one of these.
-    pub async fn find(&self, engine: &Engine, name: &str) -> Result<Option<CardContainer>, bollard::errors::Error> {
-        match inspect(engine, name).await {
-            Ok(found) => Ok(self.by_id.lock().unwrap().get(found["Id"].as_str().unwrap_or_default()).cloned()),
-            Err(error) if matches!(status(&error), Some(..500)) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Takes over the grants of a container that has just been made.
-    pub fn add(&self, engine: &Engine, id: &str, assignments: Vec<Assignment>) {
-        let grants = assignments.iter().map(|assignment| assignment.grant.clone()).collect();
-        let has_started = CancellationToken::new();
-        let container = CardContainer { id: id.into(), assignments, has_started: has_started.clone() };
-        self.by_id.lock().unwrap().insert(id.into(), container);
-        let engine = engine.clone();
-        let id = id.to_owned();
+    /// Takes over the grants of a container that has just been made, until a start holds its cards.
+    pub fn watch_created(&self, id: String, grants: Vec<Grant>, has_started: CancellationToken) {
+        let engine = self.engine.clone();
         self.give_back_after(grants, async move {
             // It may also be removed, or be started through another socket.
             let stopped = async {
@@ -86,12 +54,15 @@ impl CardContainers {
     }
 
     /// Takes over the grants for a start that the engine has answered, whether or not it has worked.
-    pub fn watch_started(&self, engine: &Engine, id: String, grants: Vec<Grant>) {
-        let engine = engine.clone();
+    pub fn watch_started(&self, id: String, grants: Vec<Grant>) {
+        let engine = self.engine.clone();
         self.give_back_after(grants, async move { until_stopped(&engine, &id).await });
     }
 
     fn give_back_after(&self, grants: Vec<Grant>, end: impl Future<Output = ()> + Send + 'static) {
+        if grants.is_empty() {
+            return;
+        }
         let cards = self.cards.clone();
         let is_closed = self.is_closed.clone();
         self.watchers.spawn(async move {
@@ -111,12 +82,8 @@ impl CardContainers {
     }
 }
 
-pub async fn inspect(engine: &Engine, name: &str) -> Result<Value, bollard::errors::Error> {
-    engine.get(&format!("/containers/{}/json", utf8_percent_encode(name, UNSAFE_IN_PATH))).await
-}
-
 async fn state(engine: &Engine, id: &str) -> State {
-    match inspect(engine, id).await {
+    match engine.get::<Value>(&format!("/containers/{id}/json")).await {
         Ok(found) if found["State"]["Running"] == true => State::Running,
         Ok(found) => match found["State"]["Status"].as_str().unwrap_or_default() {
             "created" | "initialized" => State::Created,
