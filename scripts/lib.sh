@@ -109,8 +109,8 @@ need_engine_tests() {
   if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
   if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
-  if uses '^(images|chaos|wrap_agent)::'; then wanted+=(docker-registry:docker-registry); fi
-  if uses '^wrap_(agent|clients)::'; then wanted+=(python3 python3-docker); fi
+  if uses '^(images|chaos|wrap_(agent|copies|images))::'; then wanted+=(docker-registry:docker-registry); fi
+  if uses '^wrap_(agent|clients|copies|names)::'; then wanted+=(python3 python3-docker); fi
   if uses '^(examples|sources)::'; then wanted+=(git-lfs:git-lfs); fi
   if uses '^(examples|hangs|junit|labels)::'; then wanted+=(python3-pytest); fi
   if uses '^hangs::'; then wanted+=(gdb:gdb); fi
@@ -122,6 +122,18 @@ need_engine_tests() {
   if uses '^report::'; then wanted+=(chromium:chromium); fi
   if uses '^starting::'; then wanted+=(python3-yaml python3-jsonschema man:man-db zsh:zsh dpkg-dev); fi
   need "${wanted[@]}"
+  if uses '^wrap_clients::testcontainers'; then need_testcontainers; fi
+}
+
+# Its makers publish it on PyPI. The test looks for it beside conda's programs.
+need_testcontainers() {
+  local venv=$conda_tools/testcontainers
+  [[ ! -e $venv/ready ]] || return 0
+  need python3-venv
+  echo "${0##*/}: installing testcontainers into $venv" >&2
+  /usr/bin/python3 -m venv "$venv"
+  "$venv/bin/pip" install -q testcontainers==4.15.0 >&2
+  touch "$venv/ready"
 }
 
 conda_tools=${XDG_CACHE_HOME:-$HOME/.cache}/jobrun-test-tools

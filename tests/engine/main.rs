@@ -59,3 +59,7 @@ mod wrap_agent;
 mod wrap_cards;
 mod wrap_cleanup;
 mod wrap_clients;
+mod wrap_copies;
+mod wrap_images;
+mod wrap_names;
+mod wrap_turns;

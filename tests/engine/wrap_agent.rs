@@ -37,20 +37,6 @@ struct Machine {
     sandbox: Sandbox,
 }
 
-/// The command line of the agent for these jobs.
-fn agent(sandbox: &Sandbox, jobs: &[Value]) -> String {
-    let event = json!({"pull_request": {"number": 1234, "head": {"sha": HEAD_SHA}}});
-    let mut line = format!("/usr/bin/python3 {}/scripts/real-agent", env!("CARGO_MANIFEST_DIR"));
-    line += &format!(" --result verdict.json {}", conda_tool("lib/actions-runner").display());
-    for (index, job) in jobs.iter().enumerate() {
-        let mut job = job.clone();
-        job["event_name"] = "pull_request".into();
-        job["event"] = event.clone();
-        line += &format!(" {}", sandbox.write(&format!("job{index}.json"), job.to_string()).display());
-    }
-    line
-}
-
 fn worker_of(started: &Started) -> Pid {
     let output = started.output();
     // That is its id in the agent's PID namespace.
@@ -195,6 +181,7 @@ fn each_job_is_a_run_and_a_cancelled_wait_takes_nothing() {
     let ran = started.wait();
     // The agent puts the time before each line of a step's log.
     ran.exits(0)
+        .says("##[warning]jobrun: the job was cancelled, and ")
         .says("Z jobrun: devices: waiting for 4 of the")
         .says("Z own hook STARTED")
         .says("Z own hook COMPLETED");
@@ -222,7 +209,49 @@ fn a_stopped_service_a_killed_jobrun_and_a_cancel_of_the_run_end_the_job() {
         });
         eventually("the worker's end", || kill(worker, None).is_err());
         assert_ne!(machine.runs().pop().unwrap()["status"], "passed", "{way}: {ran}");
+        if way == "cancel" {
+            ran.says("##[error]jobrun ends this job: cancelled by");
+        }
     }
+}
+
+#[test]
+fn a_step_that_times_out_in_the_queue_or_is_refused_cards_is_the_machines_fault() {
+    let machine = Machine::new();
+    let job = |step: Value| json!({"steps": [step]});
+    let jobs = [
+        job(json!({"run": "docker run --gpus 4 test/full true", "timeout-minutes": 1})),
+        job(json!({"run": "docker run --gpus 5 test/full true"})),
+        json!({"steps": [{"run": "docker run --gpus 5 test/full true || true"}, {"run": "sleep 1"}, {"run": "false"}]}),
+    ];
+    let ran = machine.start("", &jobs).wait();
+    ran.says("##[error]jobrun: this is the machine's fault: a step ran past its timeout-minutes");
+    let runs = Vec::from_iter(machine.runs().iter().map(|run| json!([run["status"], run["fault"]])));
+    assert_eq!(runs, [json!(["fault", "device"]), json!(["fault", "device"]), json!(["failed", null])], "{ran}");
+}
+
+#[test]
+fn a_stop_of_the_real_run_sh_cancels_the_job_and_fails_no_step() {
+    let machine = Machine::new();
+    let sandbox = &machine.sandbox;
+    let job = json!({"steps": [{"run": format!("sleep {}", machine.seconds)}]});
+    let real = conda_tool("lib/actions-runner");
+    sandbox.sh(&format!(
+        "mkdir -p agent/bin; cp {0}/run.sh {0}/run-helper.sh.template agent; chmod +x agent/run*",
+        real.display()
+    ));
+    // The stand-in takes the listener's place, and its name.
+    let listener = agent(sandbox, &[job]).replacen("/usr/bin/python3", "exec -a $0 /usr/bin/python3", 1);
+    sandbox.write("agent/bin/Runner.Listener", format!("#!/bin/bash\n{listener}"));
+    sandbox.sh("chmod +x agent/bin/Runner.Listener");
+    sandbox.env("RUNNER_ALLOW_RUNASROOT", 1);
+    let started = sandbox.spawn_with_one_output(sandbox.command("wrap --agent -- agent/run.sh"));
+    eventually("the step", || sleepers(&machine.seconds) == 1);
+    started.signal(Signal::SIGTERM);
+    let ran = started.wait();
+    ran.says("The operation was canceled").never_says("exit code 143");
+    assert_eq!(machine.runs()[0]["status"], "cancelled", "{ran}");
+    machine.check_is_clean(&ran);
 }
 
 #[test]

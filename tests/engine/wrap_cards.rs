@@ -170,3 +170,106 @@ fn gpus_cdi_names_and_privileges_get_leased_cards_on_an_engine_that_has_them() {
     ran.says("privileged: |1,2,3|1,2,3||").says("exec: |1,2|").says("card 0 was skipped");
     assert_eq!(engine.everything(), [""; 0]);
 }
+
+#[test]
+fn a_link_to_a_node_and_a_container_of_no_runs_take_leases_too() {
+    let sandbox = Sandbox::for_wrap();
+    let rack = Rack::new(&sandbox);
+    let link = format!("{}/link", rack.nodes);
+    std::os::unix::fs::symlink("card0", &link).unwrap();
+    let [stopped, running] =
+        ["create", "run -d"].map(|verb| docker(&format!("{verb} --device {}/card2 test/full sleep 600", rack.nodes)));
+    let job = holder(&sandbox, &rack, 4);
+    let scripts = [
+        format!("run --rm --device {link} test/full true"),
+        format!("start {stopped}"),
+        format!("exec {running} true"),
+    ];
+    let mut waiters = scripts.map(|script| sandbox.wrap("", &format!("docker {script}")));
+    waiters.iter_mut().for_each(|waiter| _ = waiter.wait_for("waiting for 1"));
+    sandbox.write("rack/free", "");
+    job.finish().passes();
+    let cards = waiters.map(|waiter| waiter.finish().passes().result["devices"].to_string());
+    assert_eq!(cards[1..], [r#"["2"]"#; 2]);
+    docker(&format!("rm -f {stopped} {running}"));
+}
+
+/// Its default runtime is the vendor's, which here does nothing of its own.
+fn engine_with_runtime(sandbox: &Sandbox, rack: &Rack) -> Engine {
+    let engine = Engine::configured(sandbox.root(), &Engine::kind(), |directory| {
+        std::fs::write(directory.join("setup"), "ln -s /bin/true /usr/bin/nvidia-container-runtime-hook").unwrap();
+        let settings = r#"{"default-runtime": "vendor", "runtimes": {"vendor": {"path": "runc"}}}"#;
+        std::fs::write(directory.join("extra.json"), settings).unwrap();
+    });
+    let mut config = rack.config();
+    let more = serde_json::json!({"runtime": "vendor", "runtime_env": "CARDS", "driver_only": "none", "unset_means_all": true});
+    config["device_kinds"][&rack.kind].as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    sandbox.config(&config.to_string()).env("DOCKER_HOST", engine.address());
+    engine
+}
+
+#[test]
+fn a_container_that_cannot_use_cards_takes_none_and_one_that_takes_all_unasked_is_told_why() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let engine = engine_with_runtime(&sandbox, &rack);
+    let base = Engine::shared().path("busybox.tar");
+    for name in ["test/toolkit", "testcontainers/ryuk:0.1"] {
+        engine.docker(&format!("import -c 'ENV CARDS=all' {} {name}", base.display()));
+    }
+    let job = holder(&sandbox, &rack, 4);
+    let script = r#"show() { docker run --rm "$@" sh -c 'echo "$CARDS|$NVIDIA_VISIBLE_DEVICES|$JOBRUN_DEVICES"'; }
+        is 'void||' show test/full; is 'void||' show --privileged --gpus all testcontainers/ryuk:0.1
+        is 'none|none|' show --gpus all -e VISIBLE= test/toolkit
+        is '0||' show --runtime runc -e VISIBLE=0 -e CARDS=0 test/full
+        fails show -e CARDS=first test/full; show -e XPU_VISIBLE_DEVICES=0 test/full
+        echo "so far $SECONDS"; is '0,1,2,3||0,1,2,3' show test/toolkit"#;
+    let mut wrapped = sandbox.script("", script);
+    wrapped.wait_for("so far").wait_for("put its image in wrap.no_cards").wait_for("waiting for all");
+    sandbox.write("rack/free", "");
+    job.finish().passes();
+    let ran = wrapped.finish();
+    ran.passes().says("since it asks for none; CARDS does that").says("card `first` means");
+    ran.says("has XPU_VISIBLE_DEVICES, which jobrun does not lease");
+}
+
+#[test]
+fn a_container_is_told_why_it_gets_other_cards_than_it_names() {
+    let sandbox = Sandbox::for_wrap();
+    let rack = Rack::new(&sandbox);
+    let run = |flags: &str, arguments: &str| {
+        sandbox
+            .wrap(flags, &(helpers(&rack) + &format!(r#"docker run --rm {arguments} test/full sh -c "$got" it"#)))
+            .finish()
+    };
+    sandbox.jobrun(&format!("devices drain {}:0 --reason fan", rack.kind)).exits(0);
+    run("", "$(card 0)").passes().says("names 0 of the").says("and gets card 1");
+    run("", &format!("--device {}", rack.nodes)).passes().says("gets cards 1,2,3, and not all 4").says("fan");
+    sandbox.jobrun(&format!("devices undrain {}:0", rack.kind)).exits(0);
+    run(&format!("--devices {}:2", rack.kind), "")
+        .passes()
+        .says("gets those of --devices")
+        .says("it got 0,1 card0 card1.");
+    sandbox.env("VISIBLE", "2,3");
+    run("", "$(card 2)").passes().says("cards 2,3, by VISIBLE=2,3");
+}
+
+#[test]
+fn a_refusal_of_cards_and_a_restart_of_the_engine_are_the_machines_fault() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let engine = sandbox.own_engine();
+    sandbox.write("rack/sick0", "Reset");
+    let ran = sandbox.wrap("", &(helpers(&rack) + "docker run $(card 0 1 2 3) test/full true || exit 3")).finish();
+    assert_eq!(ran.ends("fault", 3, "3 can be used here").result["fault"], "device");
+    let recovers = "docker run $(card 0 1 2 3) test/full true || docker run $(card 0) test/full false";
+    sandbox.wrap("", &(helpers(&rack) + recovers)).finish().ends("failed", 1, "code 1");
+
+    let mut started = sandbox
+        .script("", "docker run -d --name box test/full sleep 600; echo ready; await back; docker exec box true");
+    started.wait_for("ready\n");
+    engine.kill();
+    engine.up();
+    sandbox.write("point-back", "");
+    assert_eq!(started.finish().ends("fault", 1, "the engine was restarted").result["fault"], "engine");
+}

@@ -48,7 +48,8 @@ fn a_container_from_an_image_that_the_command_committed_is_not_the_commands() {
     let sandbox = Sandbox::new();
     let name = format!("made{}", fastrand::u32(..));
     let script = format!(
-        "docker commit $(docker create test/full true) test/{name}; echo ready; until [ -e go ]; do sleep 0.05; done"
+        "c=$(docker create test/full true); docker -H {} commit $c test/{name}; echo ready; until [ -e go ]; do sleep 0.05; done",
+        Engine::shared().address()
     );
     let mut started = sandbox.wrap("", &script);
     started.wait_for("ready\n");

@@ -11,14 +11,10 @@ fn same_with_and_without(sandbox: &Sandbox, script: &str, expected: &[&str]) {
         sandbox.env("NAME", format!("client{}", fastrand::u32(..)));
         let command = sandbox.program("sh".as_ref(), &format!("-c '{prefix} bash -eo pipefail script.sh'"));
         let ran = sandbox.spawn(command).wait();
-        let results = Vec::from_iter(ran.exits(0).stdout.lines().filter_map(|line| line.trim_end().strip_prefix("= ")));
+        let results =
+            Vec::from_iter(ran.exits(0).stdout.lines().filter_map(|line| Some(line.strip_prefix("= ")?.trim_end())));
         assert_eq!(results, expected, "{prefix}: {ran}");
     }
-}
-
-fn install_plugins(sandbox: &Sandbox) {
-    let plugins = ["bin/docker-buildx", "bin/docker-compose"].map(|path| conda_tool(path).display().to_string());
-    sandbox.sh(&format!("mkdir -p .docker/cli-plugins; ln -s {} .docker/cli-plugins", plugins.join(" ")));
 }
 
 #[test]
@@ -73,6 +69,72 @@ print("=", code, output.decode())
 container.remove(force=True)
 END"#;
     same_with_and_without(&Sandbox::new(), script, &["GIVEN", "7 given"]);
+}
+
+#[test]
+fn names_lists_and_removals() {
+    let sandbox = Sandbox::new();
+    sandbox.own_engine();
+    let script = r#"say() { echo "= $("$@" 2>&1 | sed -E "s/$NAME/N/g; s/[0-9a-f]{64}|\b[0-9a-f]{12}\b/ID/g" | xargs -0 | tr '\n' ' ')"; }
+        docker build -q --network none -t $NAME -t $NAME:2 --label made=$NAME context; docker create --name $NAME -v $NAME:/v $NAME true
+        say docker images $NAME --format '{{.Repository}}:{{.Tag}}'
+        say docker ps -a -f volume=$NAME --format '{{.Names}} {{.Image}}'
+        say docker inspect -f '{{range .Mounts}}{{.Name}}{{end}}' $NAME
+        say docker rmi $NAME:2; docker rmi $NAME 2>&1 | grep -io 'conflict\|in use' | sed -n '1s/.*/= refused/p' || true
+        docker tag $NAME Wrong 2>/dev/null || echo = invalid
+        say docker container prune -f --filter label=made=$NAME | cut -c1-24
+        docker rmi $NAME | grep -c '^Untagged' | sed 's/^/= /'; say docker images -q -f label=made=$NAME
+        say docker volume rm $NAME; docker volume rm $NAME 2>/dev/null || echo = gone"#;
+    let expected = [
+        "N:2 N:latest",
+        "N N",
+        "N",
+        "Untagged: N:2",
+        "refused",
+        "invalid",
+        "Deleted Containers: ID",
+        "1",
+        "",
+        "N",
+        "gone",
+    ];
+    same_with_and_without(&sandbox, script, &expected);
+}
+
+#[test]
+fn buildx() {
+    let sandbox = Sandbox::new();
+    install_plugins(&sandbox);
+    let script = r#"docker buildx build --network none -t $NAME -t $NAME:2 --iidfile id --metadata-file meta context
+        echo "= $(jq -r '."image.name"' meta | sed "s/$NAME/N/g")"; echo "= $(docker run --rm $(<id) cat /built)"
+        printf 'FROM %s:2\nRUN cp /built /copy' $NAME | docker buildx build --network none -o type=local,dest=out -; echo "= $(<out/copy)"
+        printf 'FROM test/busybox\nRUN exit 7' | docker buildx build --network none - 2>&1 | grep -o -m1 'exit code: 7' | sed 's/^/= /' || true
+        echo "{\"target\": {\"default\": {\"context\": \"context\", \"network\": \"none\", \"tags\": [\"$NAME:3\"]}}}" >docker-bake.json
+        docker buildx bake; echo "= $(docker run --rm $NAME:3 cat /built)""#;
+    let names = "docker.io/library/N:latest,docker.io/library/N:2";
+    same_with_and_without(&sandbox, script, &[names, "GIVEN", "GIVEN", "exit code: 7", "GIVEN"]);
+}
+
+#[test]
+fn testcontainers() {
+    let sandbox = Sandbox::new();
+    // Its reaper needs an image from a registry.
+    sandbox.env("TESTCONTAINERS_RYUK_DISABLED", true).env("TESTCONTAINERS_HOST_OVERRIDE", "127.0.0.1");
+    let program = r#" - <<'END'
+import os, urllib.request
+from testcontainers.core.container import DockerContainer
+from testcontainers.core.image import DockerImage
+from testcontainers.core.network import Network
+from testcontainers.core.wait_strategies import LogMessageWaitStrategy
+with Network() as network, DockerImage("context", tag=os.environ["NAME"], clean_up=False) as image:
+    server = DockerContainer(str(image)).with_name(os.environ["NAME"]).with_network(network).with_exposed_ports(80)
+    server.with_command("sh -c 'httpd -h /; echo ready; sleep 600'").waiting_for(LogMessageWaitStrategy("ready"))
+    with server, DockerContainer("test/full").with_network(network).with_command("sleep 600") as client:
+        print("=", urllib.request.urlopen(f"http://127.0.0.1:{server.get_exposed_port(80)}/built").read().decode())
+        print("=", client.exec(["wget", "-qO-", os.environ["NAME"] + "/given"]).output.decode())
+END"#;
+    let script = format!("{}{program}", conda_tool("testcontainers/bin/python").display());
+    same_with_and_without(&sandbox, &script, &["GIVEN", "given"]);
 }
 
 #[test]

@@ -156,7 +156,7 @@ impl Sandbox {
     /// Starts `jobrun wrap` on a bash script. The output has stderr too, and begins with the run's id, as a job's does.
     pub fn wrap(&self, flags: &str, script: &str) -> Started<'_> {
         let mut command = self.command(&format!("wrap {flags} -- bash -eo pipefail -c"));
-        command.arg(format!("echo \"jobrun: run $JOBRUN_RUN_ID\"\n{script}"));
+        command.arg(format!("echo \"${{JOBRUN_RUN_ID:+jobrun: run $JOBRUN_RUN_ID}}\"\n{script}"));
         self.spawn_with_one_output(command)
     }
 

@@ -24,7 +24,7 @@ pub use minio::Minio;
 pub use nvidia::{CUDA_IMAGE, NvidiaHost};
 pub use private_git::private_git_server;
 pub use registry::Registry;
-pub use wrap::{conda_tool, engine_with_gpus};
+pub use wrap::{agent, conda_tool, engine_with_gpus, install_plugins};
 
 /// Where `scripts/lib.sh` unpacks packages.
 pub const PACKAGES: &str = "/var/cache/jobrun-test-engine";
