@@ -74,7 +74,7 @@ END"#;
 #[test]
 fn names_lists_and_removals() {
     let sandbox = Sandbox::new();
-    sandbox.own_engine();
+    let _engine = sandbox.own_engine();
     let script = r#"say() { echo "= $("$@" 2>&1 | sed -E "s/$NAME/N/g; s/[0-9a-f]{64}|\b[0-9a-f]{12}\b/ID/g" | xargs -0 | tr '\n' ' ')"; }
         docker build -q --network none -t $NAME -t $NAME:2 --label made=$NAME context; docker create --name $NAME -v $NAME:/v $NAME true
         say docker images $NAME --format '{{.Repository}}:{{.Tag}}'
@@ -105,13 +105,13 @@ fn names_lists_and_removals() {
 fn buildx() {
     let sandbox = Sandbox::new();
     install_plugins(&sandbox);
-    let script = r#"docker buildx build --network none -t $NAME -t $NAME:2 --iidfile id --metadata-file meta context
+    let script = r#"docker buildx build --network none -t $NAME:1 -t $NAME:2 --iidfile id --metadata-file meta context
         echo "= $(jq -r '."image.name"' meta | sed "s/$NAME/N/g")"; echo "= $(docker run --rm $(<id) cat /built)"
         printf 'FROM %s:2\nRUN cp /built /copy' $NAME | docker buildx build --network none -o type=local,dest=out -; echo "= $(<out/copy)"
         printf 'FROM test/busybox\nRUN exit 7' | docker buildx build --network none - 2>&1 | grep -o -m1 'exit code: 7' | sed 's/^/= /' || true
         echo "{\"target\": {\"default\": {\"context\": \"context\", \"network\": \"none\", \"tags\": [\"$NAME:3\"]}}}" >docker-bake.json
         docker buildx bake; echo "= $(docker run --rm $NAME:3 cat /built)""#;
-    let names = "docker.io/library/N:latest,docker.io/library/N:2";
+    let names = "docker.io/library/N:1,docker.io/library/N:2";
     same_with_and_without(&sandbox, script, &[names, "GIVEN", "GIVEN", "exit code: 7", "GIVEN"]);
 }
 

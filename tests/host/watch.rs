@@ -65,6 +65,8 @@ fn only_a_stuck_or_lost_primary_of_an_open_head_is_run_and_only_once() {
     forged["annotations"] = json!([{"message": LOST_RUNNER}]);
     let mut unexplained = lost_job("gpu");
     unexplained["annotations"] = json!([{"message": "Process completed with exit code 1."}]);
+    let mut timed_out = lost_job("gpu");
+    timed_out["annotations"] = json!([{"message": "jobrun ends this job: timed out"}, {"message": LOST_RUNNER}]);
     let cases = [
         stuck(),
         vec![lost_job("gpu")],
@@ -80,6 +82,7 @@ fn only_a_stuck_or_lost_primary_of_an_open_head_is_run_and_only_once() {
         vec![actions_job("cpu", "failure", 90), actions_job("gpu", "cancelled", 90)],
         vec![forged],
         vec![unexplained],
+        vec![timed_out],
         vec![],
     ];
     let mut repository = actions.repository();

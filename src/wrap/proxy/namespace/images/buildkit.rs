@@ -17,7 +17,12 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{pins::Pins, protobuf::Message, tags::full_name, view::pin_differences};
+use super::{
+    pins::Pins,
+    protobuf::Message,
+    tags::{full_name, without_hub},
+    view::pin_differences,
+};
 use crate::wrap::proxy::{
     message::{Body, Refusal, Reply, whole},
     namespace::scope::BUILD,
@@ -91,7 +96,7 @@ async fn answer(
             pins.name(&id, &names).await?;
         }
         if !names.is_empty() {
-            let full = Vec::from_iter(names.iter().map(|name| full_name(&pins.short(name))));
+            let full = Vec::from_iter(names.iter().map(|name| full_name(without_hub(name))));
             solved = solved.with_entry(EXPORTED, "image.name", &full.join(","));
         }
         bytes = framed(&solved);

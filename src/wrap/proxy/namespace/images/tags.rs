@@ -64,10 +64,15 @@ pub fn joined(repository: &str, tag: &str) -> String {
     }
 }
 
+/// Without what Docker puts before a name that has no registry.
+pub fn without_hub(name: &str) -> &str {
+    let name = name.strip_prefix("docker.io/").or(name.strip_prefix("index.docker.io/")).unwrap_or(name);
+    name.strip_prefix("library/").filter(|rest| !rest.contains('/')).unwrap_or(name)
+}
+
 /// The same for all ways to write one name, and as Docker lists it.
 pub fn short_name(name: &str) -> String {
-    let name = name.strip_prefix("docker.io/").or(name.strip_prefix("index.docker.io/")).unwrap_or(name);
-    let name = name.strip_prefix("library/").filter(|rest| !rest.contains('/')).unwrap_or(name);
+    let name = without_hub(name);
     if split(name).1.is_some() { name.into() } else { format!("{name}:latest") }
 }
 
