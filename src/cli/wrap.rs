@@ -32,7 +32,7 @@ pub struct Arguments {
     /// Lease cards for the command itself, such as cuda:2 or ascend:all
     #[arg(long, value_name = "KIND:N")]
     devices: Option<String>,
-    /// End the command after this time, not counting waits for its first cards [default: none]
+    /// End the command after this time, not counting waits while it holds no cards [default: none]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// The priority in the queue for cards: high, normal or low

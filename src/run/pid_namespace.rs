@@ -47,13 +47,11 @@ pub fn is_first_process() -> bool {
 }
 
 /// A service gets the capability for jobrun's sake. The command must not inherit it.
-#[allow(unsafe_code)]
 pub fn drop_capability() {
+    // The kernel then takes it out of the ambient set too.
     #[cfg(target_os = "linux")]
-    {
-        const CAP_SYS_ADMIN: libc::c_ulong = 21;
-        let (lower, unused) = (libc::PR_CAP_AMBIENT_LOWER as libc::c_ulong, libc::c_ulong::MIN);
-        // SAFETY: it takes no pointer.
-        unsafe { libc::prctl(libc::PR_CAP_AMBIENT, lower, CAP_SYS_ADMIN, unused, unused) };
+    if let Ok(mut sets) = rustix::thread::capabilities(None) {
+        sets.inheritable.remove(rustix::thread::CapabilitySet::SYS_ADMIN);
+        rustix::thread::set_capabilities(None, sets).ok();
     }
 }

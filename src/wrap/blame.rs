@@ -65,6 +65,17 @@ impl Blame {
         result
     }
 
+    /// A run's own timeout that comes in a wait is no verdict on its tests.
+    pub fn judge(&self, interrupt: Outcome) -> Outcome {
+        let is_waiting = self.state.lock().unwrap().waits.iter().any(|wait| wait.ended.is_none());
+        match interrupt {
+            Outcome::TimedOut(reason) if is_waiting => {
+                FaultKind::Device.because(format!("{reason}, in a wait for other runs")).into()
+            }
+            other => other,
+        }
+    }
+
     /// Says so if the time from `start` until now has ended in a wait, or has mostly gone into waits.
     pub fn time_lost_since(&self, start: Instant) -> Option<String> {
         let now = Instant::now();

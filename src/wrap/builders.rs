@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -95,11 +95,10 @@ impl Builders {
     }
 
     /// For the beginning of a run.
-    pub fn copy_in(&self) {
-        let users = self.users.read();
-        self.copy.change(&self.copy.read(), &users);
-        fs::create_dir_all(self.copy.directory.join(MARKER)).ok();
+    pub fn copy_in(&self) -> io::Result<()> {
+        self.copy.change(&self.copy.read(), &self.users.read());
         *self.agreed.lock().unwrap() = self.copy.read();
+        fs::create_dir_all(self.copy.directory.join(MARKER))
     }
 
     /// For its end.

@@ -91,6 +91,10 @@ impl CommandCards {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.held.lock().unwrap().values().all(|held| held.ids().is_empty())
+    }
+
     /// Those of `--devices`.
     pub fn own(&self, kind: &Kind) -> Vec<Card> {
         self.with_held(kind, |held| held.own())

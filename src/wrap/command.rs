@@ -41,7 +41,12 @@ async fn reach_verdict(wrapper: &Wrapper, wrapped: &WrappedRun<'_>) -> Result<Ou
     let waiting = async {
         command.exit_code().await.ok_or_else(|| FaultKind::Engine.because("the supervisor of its processes was killed"))
     };
-    let code = wrapped.interrupts.guard(Grace::NONE, waiting).await;
+    let code = wrapped.interrupts.guard(Grace::NONE, waiting).await.map_err(|interrupt| {
+        if let Outcome::TimedOut(_) = interrupt {
+            run.events.send(Event::CommandFailed { code: interrupt.exit_code() });
+        }
+        wrapped.blame.judge(interrupt)
+    });
     if wrapper.end_command(&command, GRACE, &run.cancel).await == Left::Stuck {
         run.events.warn("some of the command's processes could not be ended");
     }

@@ -111,7 +111,7 @@ impl<'a> WrappedRun<'a> {
             blame.clone(),
             wrapper.proxy.sockets.clone(),
         ));
-        wrapper.builders.copy_in();
+        wrapper.directory.fill(|| wrapper.builders.copy_in()).ok();
         wrapper.proxy.set_session(Some(session.clone()));
         let connecting = AbortOnDropHandle::new(tokio::spawn({
             let machine = machine.clone();

@@ -62,3 +62,15 @@ fn a_container_from_an_image_that_the_command_committed_is_not_the_commands() {
     assert!(of_run.len() == 1 && of_run[0].ends_with(&theirs), "{labelled}");
     docker(&format!("rm {theirs}"));
 }
+
+#[test]
+fn gc_removes_what_a_killed_command_of_another_home_has_left_even_without_cards() {
+    let sandbox = Sandbox::for_wrap();
+    let seconds = unique_seconds();
+    let mut started = sandbox.wrap("", &format!("docker run -d test/full sleep {seconds}; echo ready; sleep 600"));
+    started.wait_for("ready\n");
+    started.kill_with_children();
+    started.wait();
+    eventually("the container's end", || Sandbox::new().jobrun("gc").code == Some(0) && sleepers(&seconds) == 0);
+    sandbox.jobrun("gc").exits(0);
+}

@@ -7,7 +7,7 @@ fn with_builder(buildkit: u8, me: &str, script: &str) -> String {
     format!(
         r#"export DOCKER_BUILDKIT={buildkit}; mkdir -p {me}; cd {me}
         build() {{
-          printf 'FROM %s\nRUN echo {me} >%s\n' ${{2:-test/busybox}} $([ $2 ] && echo /more || echo /code) >Dockerfile
+          echo {me} >me; printf 'FROM %s\nCOPY me %s\n' ${{2:-test/busybox}} $([ $2 ] && echo /more || echo /code) >Dockerfile
           docker build --network none ${{1:+-t $1}} --iidfile id .
         }}
         {script}"#
@@ -51,7 +51,7 @@ fn a_run_keeps_the_image_that_buildkit_has_built() {
 }
 
 #[test]
-fn a_name_that_another_run_takes_over_still_means_what_it_did() {
+fn a_name_that_another_run_takes_over_still_means_what_it_did_also_to_buildkit() {
     let (sandbox, engine) = machine();
     let first = with_builder(0, "a", "build test/full; reach built; await done");
     let second = "await built; docker run --rm test/full bash -c 'test ! -e /code'
@@ -149,7 +149,7 @@ fn a_named_builder_takes_no_cards_and_works_in_later_runs_and_outside() {
         docker ps --format '{{{{.Names}}}}' | grep -x buildx_buildkit_ci0"
     );
     for _ in 0..2 {
-        sandbox.side_by_side([&script, &script]).iter().for_each(|ran| _ = ran.never_says("waiting for"));
+        sandbox.side_by_side([&script, &script]).iter().for_each(|ran| _ = ran.never_says("devices: waiting"));
     }
     let outside =
         sandbox.program("bash".as_ref(), "-ec 'docker buildx inspect --bootstrap --timeout 2s || true; docker ps'");

@@ -117,3 +117,22 @@ fn a_killed_runs_turn_ends_only_when_its_container_has_gone() {
     sandbox.script("", &script("b")).finish().passes();
     eventually("the cleanup", || sandbox.remains(&run).is_empty());
 }
+
+#[test]
+fn a_wait_for_a_turn_is_not_the_commands_time_or_its_fault() {
+    let sandbox = Sandbox::for_wrap();
+    let rack = Rack::new(&sandbox);
+    let serve = format!(
+        "docker network create net; docker run -d --network net -p 127.0.0.1:{}:80 test/full sleep 600",
+        free_port()
+    );
+    let mut first = sandbox.script("", &format!("{serve}; echo serving; await end"));
+    first.wait_for("serving");
+    let mut patient = sandbox.script("--timeout 20s", &serve);
+    patient.wait_for("waiting for its turn");
+    let holder = sandbox.script(&format!("--timeout 21s --devices {}:1", rack.kind), &serve);
+    holder.finish().ends("fault", 124, "in a wait for other runs");
+    sandbox.write("point-end", "");
+    first.finish().passes();
+    patient.finish().passes();
+}

@@ -24,7 +24,7 @@ impl Stage {
         match self {
             Self::Waiting => "jobrun-turn.wait",
             Self::Holding => "jobrun-hold.turn",
-            Self::Using => "jobrun-turn.use",
+            Self::Using => "jobrun-hold.use",
         }
     }
 }

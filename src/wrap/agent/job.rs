@@ -148,7 +148,7 @@ impl AgentJob<'_> {
             biased;
             () = self.until_over() => End::Worker,
             call = end_hook => End::Hook(call.into()),
-            outcome = self.wrapped.interrupts.wait(Grace::NONE) => End::Interrupted(outcome),
+            outcome = self.wrapped.interrupts.wait(Grace::NONE) => End::Interrupted(self.wrapped.blame.judge(outcome)),
         }
     }
 

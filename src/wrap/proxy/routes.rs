@@ -125,7 +125,7 @@ impl Routes<'_> {
             Action::List => {
                 let mut filters = Filters::of(&request)?;
                 for name in filters.values_mut("ancestor") {
-                    *name = self.containers.pins.get(name).map_or(name.clone(), |pin| pin.id);
+                    *name = self.containers.pins.get(name).map_or(name.clone(), |pin| pin.id.replace("sha256:", ""));
                 }
                 for name in filters.values_mut("network") {
                     *name = networks::real_name(scope, name).await?;

@@ -64,7 +64,7 @@ impl Session {
             let scope =
                 Arc::new(Scope::new(self.machine.run.clone(), engine.clone(), relay.clone(), self.making.clone()));
             let leasing = Leasing::new(self.machine.clone(), engine.clone(), self.cards.clone(), self.blame.clone());
-            let turns = ContainerTurns::new(scope.clone(), self.blame.clone());
+            let turns = ContainerTurns::new(scope.clone(), self.cards.clone(), self.blame.clone());
             let containers = Containers::new(Pins::new(scope.clone()).into(), leasing, turns, self.sockets.clone());
             (containers.into(), AbortOnDropHandle::new(tokio::spawn(async move { scope.turns.keep_posted().await })))
         };
@@ -79,6 +79,10 @@ impl Session {
         client: &Client,
     ) -> Result<Answer, Refusal> {
         let containers = self.containers(relay).await.inspect_err(|fault| self.blame.note(fault.clone()))?;
+        if call.makes_something() {
+            // By this, root finds what a dead run of any user has left.
+            containers.scope.keep_in_use("the engine".into()).await?;
+        }
         if call == Call::Containers(Action::Create) {
             self.blame.watch_engine(&containers.scope.engine);
         }

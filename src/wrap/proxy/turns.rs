@@ -14,12 +14,18 @@ use super::{
     message::Refusal,
     namespace::Scope,
 };
-use crate::{machine::Turn, model::Outcome, wrap::blame::Blame};
+use crate::{
+    machine::Turn,
+    model::Outcome,
+    plan::DEFAULT_CARD_WAIT,
+    wrap::{blame::Blame, cards::CommandCards},
+};
 
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct ContainerTurns {
     scope: Arc<Scope>,
+    cards: Arc<CommandCards>,
     blame: Arc<Blame>,
     state: Mutex<State>,
 }
@@ -52,8 +58,8 @@ pub fn published_ports(config: &Value) -> Vec<String> {
 }
 
 impl ContainerTurns {
-    pub fn new(scope: Arc<Scope>, blame: Arc<Blame>) -> Self {
-        Self { scope, blame, state: Mutex::default() }
+    pub fn new(scope: Arc<Scope>, cards: Arc<CommandCards>, blame: Arc<Blame>) -> Self {
+        Self { scope, cards, blame, state: Mutex::default() }
     }
 
     /// For a container that is about to be made.
@@ -101,6 +107,8 @@ impl ContainerTurns {
             return Ok(Some(turn));
         }
         state.postpone();
+        // The wait is not the command's time. But the end of a lease that it has already was promised to others.
+        let _pause = self.cards.is_empty().then(|| self.scope.run.clock.pause(DEFAULT_CARD_WAIT));
         Ok(Some(self.scope.turns.take(missing(state)).await?))
     }
 

@@ -86,15 +86,16 @@ pub async fn obtain(scope: &Scope, mut config: Value, is_written: bool) -> Resul
         return Ok(own);
     }
     let existing = scope.relay.find(&["volumes", &name]).await?;
+    let is_builders = NamePatterns::new(&[BUILDERS_STATE.into()]).matches(&name);
     let is_for_one_run = match &existing {
-        _ if NamePatterns::new(&[BUILDERS_STATE.into()]).matches(&name) => true,
+        _ if is_builders => true,
         _ if NamePatterns::new(&scope.run.config.wrap.shared_volumes).matches(&name) => false,
         Some(volume) => is_written && volume["Labels"].get(MADE_LABEL).is_some(),
         None => true,
     };
     let is_given_up = scope.given_up.lock().unwrap().contains(&thing(&name));
     if is_given_up || is_for_one_run && !take(scope, &name).await? {
-        if !is_given_up {
+        if !is_given_up && !is_builders {
             scope.tell(format!(
                 "another run has the volume {name}, so this run gets an empty one; a cache that runs can share belongs in wrap.shared_volumes"
             ));

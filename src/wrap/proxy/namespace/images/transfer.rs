@@ -7,6 +7,7 @@ use http_body_util::BodyExt;
 use super::{
     pins::{Pins, thing},
     tags::{Origin, is_fixed, joined, split},
+    view,
 };
 use crate::{
     machine::Turn,
@@ -38,13 +39,14 @@ pub async fn restore(pins: &Pins, names: &[String], client: &Client) -> Result<O
     Ok(Some(turn))
 }
 
-/// A name without a tag stands for all tags of its repository. Of those, this gives the ones that the run has pinned.
-fn with_tags(pins: &Pins, name: &str) -> Vec<String> {
+/// A name without a tag stands for all tags of its repository.
+async fn with_tags(pins: &Pins, name: &str) -> Result<Vec<String>, Refusal> {
     if split(name).1.is_some() {
-        return vec![name.into()];
+        return Ok(vec![name.into()]);
     }
     let short = pins.short(name);
-    pins.all().into_iter().map(|(its, _)| its).filter(|its| split(its).0 == split(&short).0).collect()
+    let all = view::all(pins).await?.into_iter().flat_map(|image| image.names);
+    Ok(all.filter(|its| split(&pins.short(its)).0 == split(&short).0).collect())
 }
 
 fn keeping<T: Send + Sync + 'static>(reply: Reply, kept: T) -> Reply {
@@ -58,19 +60,20 @@ fn keeping<T: Send + Sync + 'static>(reply: Reply, kept: T) -> Reply {
 }
 
 pub async fn push(pins: &Pins, name: &str, request: Request, client: &Client) -> Result<Reply, Refusal> {
-    let turn = restore(pins, &with_tags(pins, &joined(name, &request.parameter("tag"))), client).await?;
+    let turn = restore(pins, &with_tags(pins, &joined(name, &request.parameter("tag"))).await?, client).await?;
     Ok(keeping(pins.scope.relay.send(request).await?, turn))
 }
 
 pub async fn save(pins: &Pins, mut request: Request, client: &Client) -> Result<Reply, Refusal> {
-    let mut names = request.remove("names");
-    names.iter().for_each(|name| request.add("names", name));
-    if let [_, name @ .., _] = &request.path[..]
-        && !name.is_empty()
-    {
-        names.push(name.join("/"));
+    let in_path = Some(request.path[1..request.path.len() - 1].join("/")).filter(|name| !name.is_empty());
+    let mut names = Vec::new();
+    for name in request.remove("names").into_iter().chain(in_path) {
+        let tags = with_tags(pins, &name).await?;
+        names.extend(if tags.is_empty() { vec![name] } else { tags });
     }
-    let turn = restore(pins, &Vec::from_iter(names.iter().flat_map(|name| with_tags(pins, name))), client).await?;
+    request.path = ["images", "get"].map(String::from).into();
+    names.iter().for_each(|name| request.add("names", name));
+    let turn = restore(pins, &names, client).await?;
     Ok(keeping(pins.scope.relay.send(request).await?, turn))
 }
 
@@ -85,7 +88,7 @@ pub async fn pull(pins: Arc<Pins>, request: Request, client: &Client) -> Result<
         let _turn = turn;
         while lines.pass_on().await.is_some() {}
         if !lines.has_failed && split(&name).1.is_none() {
-            with_tags(&pins, &name).iter().for_each(|name| pins.forget(name));
+            with_tags(&pins, &name).await.iter().flatten().for_each(|name| pins.forget(&pins.short(name)));
         } else if !lines.has_failed {
             lines.end(pin_as_on_engine(&pins, &name, Origin::Seen).await).await;
         }
