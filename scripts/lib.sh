@@ -187,7 +187,7 @@ test_on_engine() {
   # Docker before 23 cannot start a privileged container on every machine, nor can Docker with userns-remap.
   [[ $1 != installed && $1 != 28-userns ]] || filter="($filter) - test(::privileged::) - test(ixuca::)"
   # Podman has no BuildKit and no default runtime. Here it also lacks DNS, `RUN`, and the names of stand-in nodes.
-  local for_docker='buildkit|buildx|cannot_use_cards|link_to_a_node|fixed_names|build_that_goes_on|has_pulled|a_committed_image|clearing_away'
+  local for_docker='buildkit|buildx|cannot_use_cards|link_to_a_node|fixed_names|build_that_goes_on|has_pulled|a_committed_image|clearing_away|a_host_name'
   [[ $1 != podman ]] || filter="($filter) - test(/^wrap_.*($for_docker)/)"
   local choice=(--profile "$profile" -E "$filter" "${@:3}")
   need_nextest

@@ -61,15 +61,33 @@ fn a_name_that_another_run_takes_over_still_means_what_it_did_also_to_buildkit()
 }
 
 #[test]
+fn neither_buildkit_nor_the_old_builder_nor_a_save_finds_an_image_that_only_another_run_has_built() {
+    let (sandbox, engine) = machine();
+    // Nothing listens there.
+    sandbox.env("IMAGE", "127.0.0.1:1/app");
+    for buildkit in [0, 1] {
+        let first = format!(
+            "build $IMAGE{buildkit}; reach built{buildkit}; await done{buildkit}; build derived $IMAGE{buildkit}"
+        );
+        let second = format!(
+            "await built{buildkit}; fails docker save -o tar $IMAGE{buildkit}; fails build derived $IMAGE{buildkit}; reach done{buildkit}"
+        );
+        sandbox.side_by_side([&with_builder(buildkit, "a", &first), &with_builder(buildkit, "b", &second)]);
+        assert_eq!(engine.docker(&format!("run --rm --pull never 127.0.0.1:1/app{buildkit} cat /code")), "a");
+    }
+}
+
+#[test]
 fn an_image_without_a_name_and_a_build_that_goes_on_survive_a_neighbours_clearing() {
     let (sandbox, engine) = machine();
-    let first = "build; docker run --rm test/busybox true
+    let first = "build; printf 'FROM test/busybox\\nRUN false' | fails docker build --network none -
         printf 'FROM test/busybox\nRUN echo step; sleep 6' | docker build --network none -t slow - | tee log &
         until grep -qx step log; do sleep 0.05; done; reach building; wait $!
         await cleared; is a docker run --rm $(<id) cat /code";
     let second = "await building; docker ps -aq | xargs -r docker rm -f; docker image prune -af; reach cleared";
     sandbox.side_by_side([&with_builder(0, "a", first), second]);
     assert_eq!(engine.docker(&format!("run --rm {} cat /code", sandbox.read("a/id"))), "a");
+    assert_eq!(engine.everything(), [""; 0]);
 }
 
 #[test]
@@ -81,10 +99,12 @@ fn what_a_run_has_pulled_tagged_or_imported_is_what_it_runs_and_pushes() {
     let first = "docker pull $IMAGE; docker tag $IMAGE $IMAGE:mine; docker export $(docker create $IMAGE true) | docker import - flat
         reach pulled; await replaced
         for image in $IMAGE $IMAGE:mine flat; do docker run --rm $image test ! -e /code; done
-        docker push $IMAGE:mine; reach pushed";
-    let second = "await pulled; build $IMAGE; docker tag $IMAGE $IMAGE:mine; docker tag $IMAGE flat; reach replaced; await pushed
+        docker push -a $IMAGE; reach pushed; await removed
+        docker run --rm --pull never $(docker inspect -f '{{index .RepoDigests 0}}' $IMAGE) true";
+    let second = "await pulled; build $IMAGE; docker tag $IMAGE $IMAGE:mine; docker tag $IMAGE flat; docker tag $IMAGE $IMAGE:unpushed; reach replaced; await pushed
         is b docker run --rm $IMAGE:mine cat /code
-        docker pull $IMAGE:mine; docker run --rm $IMAGE:mine test ! -e /code";
+        docker pull $IMAGE:mine; docker run --rm $IMAGE:mine test ! -e /code
+        fails docker pull $IMAGE:unpushed; docker pull $IMAGE; docker rmi $IMAGE $IMAGE:mine; reach removed";
     sandbox.side_by_side([first, &with_builder(0, "b", second)]);
     assert_eq!(engine.everything(), [""; 0]);
 }

@@ -15,6 +15,7 @@ fn fixed_names_do_not_clash_and_each_run_finds_its_own_things_by_them() {
             reach {me}; await {other}
             is {me} docker exec box cat /data/index.html
             is {me} docker run --rm --network net test/full wget -qO- box
+            is {me} docker run --rm --network net test/full wget -qO- box.net
             is {me} docker run --rm --network container:box test/full wget -qO- 127.0.0.1
             is {me} docker run --rm --volumes-from box:ro test/full cat /data/index.html
             is '/box test/full net' docker inspect -f '{{{{.Name}}}} {{{{.Config.Image}}}} {{{{.HostConfig.NetworkMode}}}}' box

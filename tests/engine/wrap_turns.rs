@@ -136,3 +136,28 @@ fn a_wait_for_a_turn_is_not_the_commands_time_or_its_fault() {
     first.finish().passes();
     patient.finish().passes();
 }
+
+#[test]
+fn runs_take_turns_with_a_host_name_on_a_shared_network_a_subnet_and_a_volume_that_they_read() {
+    let sandbox = Sandbox::new();
+    let engine = sandbox.own_engine();
+    engine.docker("network create shared");
+    let named = "docker run -d --network shared --hostname db test/full sleep 600";
+    let reading = "docker run -v site:/site:ro test/full true";
+    let any_subnet =
+        "docker network inspect -f '{{(index .IPAM.Config 0).Subnet}}' $(docker network create net) >subnet";
+    let cases = [
+        (named, named, "db on the network shared"),
+        (reading, reading, "volume site"),
+        (any_subnet, "docker network create --subnet $(sed 's,/.*,/24,' subnet) net", "subnet "),
+    ];
+    for (round, (first, second, thing)) in cases.into_iter().enumerate() {
+        let mut first = sandbox.script("", &format!("{first}; echo ready; await {round}"));
+        first.wait_for("ready\n");
+        let mut second = sandbox.script("", second);
+        second.wait_for(&format!(") has {thing}"));
+        sandbox.write(&format!("point-{round}"), "");
+        first.finish().passes();
+        second.finish().passes();
+    }
+}

@@ -147,13 +147,6 @@ impl Turns {
     }
 }
 
-impl Turn {
-    /// False for an announcement.
-    pub fn is_held(&self) -> bool {
-        self.stage == Stage::Holding
-    }
-}
-
 struct Wait {
     began: Instant,
     stuck_since: Option<Instant>,

@@ -1,5 +1,6 @@
 //! Who has or wants which turn, read from the board.
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 
 use crate::{
@@ -52,8 +53,13 @@ pub struct TurnView {
 }
 
 fn clash<'a>(ours: &[String], theirs: &'a [String]) -> Option<&'a String> {
-    let covers = |wide: &str, other: &str| wide.strip_suffix('*').is_some_and(|start| other.starts_with(start));
-    theirs.iter().find(|their| ours.iter().any(|our| our == *their || covers(our, their) || covers(their, our)))
+    let subnet = |thing: &str| thing.strip_prefix("subnet ")?.parse::<IpNet>().ok();
+    let covers = |wide: &str, other: &str| {
+        wide == other
+            || wide.strip_suffix('*').is_some_and(|start| other.starts_with(start))
+            || subnet(wide).zip(subnet(other)).is_some_and(|(wide, other)| wide.contains(&other))
+    };
+    theirs.iter().find(|their| ours.iter().any(|our| covers(our, their) || covers(their, our)))
 }
 
 impl TurnView {
@@ -207,6 +213,9 @@ mod tests {
         assert_eq!(obstacle(&["a has p*"]).unwrap(), "run a (job) has p*");
         assert_eq!(obstacle(&["a wants port"]).unwrap(), "run a (job) is ahead for port");
         assert_eq!(obstacle(&["a wants port", "b has cards"]), None);
+        let wide = ["subnet 10.9.0.0/16".to_owned()];
+        let clashes = ["subnet 10.9.1.0/24", "subnet 10.8.0.0/24"].map(|ours| clash(&[ours.into()], &wide).is_some());
+        assert_eq!(clashes, [true, false]);
         assert_eq!(obstacle(&["a has other", "b has port"]), None);
     }
 

@@ -80,6 +80,7 @@ impl Containers {
         turns.extend(networks::join_all(scope, name.trim_start_matches('/'), &mut config).await?);
         let host = field_mut(&mut config, "HostConfig");
         containers::translate_references(scope, host).await?;
+        self.turns.take(&volumes::turns_to_read(scope, host).await?, give_up).await?;
         volumes::mount_all(scope, host).await?;
         self.sockets.redirect(host, &scope.engine);
         *field_mut(&mut config, "Image") = pin.into();

@@ -70,7 +70,7 @@ impl Routes<'_> {
             Call::Save => transfer::save(pins, request, client).await?,
             Call::Build => {
                 let network = request.parameter("networkmode");
-                let (network, _) = networks::join(scope, &network, "", &mut Value::Null).await?;
+                let (network, _) = networks::join(scope, &network, [""; 2], &mut Value::Null).await?;
                 making::build(pins.clone(), request.with("networkmode", &network), client).await?
             }
             Call::Commit => {
@@ -79,6 +79,8 @@ impl Routes<'_> {
                 created(making::commit(pins, request).await?)
             }
             Call::BuildKit => {
+                // Later would be too late: the other calls of a build wait only a few seconds for its first.
+                transfer::withdraw_others(pins, |_| true).await?;
                 let mut answer = Answer::to(request, &scope.relay).await?;
                 if let Answer::Takeover(takeover) = &mut answer {
                     let pins = pins.clone();
@@ -87,7 +89,7 @@ impl Routes<'_> {
                 }
                 return Ok(answer);
             }
-            Call::Events => events::filter(scope.clone(), scope.relay.send(request).await?),
+            Call::Events => events::filter(pins.clone(), scope.relay.send(request).await?),
             Call::DiskUsage => ok(self.disk_usage(request).await?),
             Call::ImageForJob(name) => {
                 if let Some(id) = pins.made_as(&name) {
@@ -177,7 +179,8 @@ impl Routes<'_> {
                 let turns = networks::prepare(scope, &mut config).await?;
                 let create = async move |all: Arc<Containers>, give_up| {
                     all.turns.take(&turns, &give_up).await?;
-                    all.scope.relay.ask(request.with_json(&config)).await
+                    let created = all.scope.relay.ask(request.with_json(&config)).await?;
+                    networks::claim_subnets(&all.scope, text(&created, "Id")).await.map(|()| created)
                 };
                 created(self.patiently(create).await?)
             }
@@ -190,9 +193,10 @@ impl Routes<'_> {
                 let container = containers::real_name(scope, text(&config, "Container")).await?;
                 request.path[1] = networks::real_name(scope, &name).await?;
                 if word == "connect" {
-                    let alias = containers::chosen_name(scope, &container).await?;
+                    let [own_name, host_name] = containers::chosen_names(scope, &container).await?;
                     let (_, turns) =
-                        networks::join(scope, &name, &alias, field_mut(&mut config, "EndpointConfig")).await?;
+                        networks::join(scope, &name, [&own_name, &host_name], field_mut(&mut config, "EndpointConfig"))
+                            .await?;
                     self.patiently(async move |all, give_up| all.turns.take(&turns, &give_up).await).await?;
                 }
                 *field_mut(&mut config, "Container") = container.into();
@@ -212,7 +216,7 @@ impl Routes<'_> {
             }
             Action::Create => {
                 let config = request.json().await?;
-                created(self.patiently(async |all, _| volumes::obtain(&all.scope, config, true).await).await?)
+                created(self.patiently(async |all, _| volumes::obtain(&all.scope, config).await).await?)
             }
             Action::On(name, _) => {
                 request.path[1] = volumes::real_name(scope, &name).await?;
@@ -233,6 +237,7 @@ impl Routes<'_> {
             Action::On(name, word) if word == "tag" => {
                 making::tag(pins, &name, request).await.map(|()| empty_reply(StatusCode::CREATED))?
             }
+            Action::On(name, word) if word == "history" => ok(view::history(pins, &name, request).await?),
             Action::On(name, word) => {
                 request.path = ["images".into(), pins.resolve(&name).await?.1, word].into();
                 pins.scope.relay.send(request).await?

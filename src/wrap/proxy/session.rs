@@ -52,6 +52,7 @@ impl Session {
         self.callers.cancel_all();
         self.making.wait().await;
         if let Some((containers, keeping_turns)) = self.containers.get() {
+            containers.pins.hand_over().await.ok();
             keeping_turns.abort();
             containers.scope.turns.abandon();
             containers.leasing.containers.stop_watching().await;

@@ -42,10 +42,12 @@ pub async fn is_own(scope: &Scope, name: &str) -> Result<bool, Refusal> {
     Ok(found.is_some_and(|found| scope.names.owner_of(&found) == Owner::ThisRun))
 }
 
-/// The name that the run has given to the container with this real name or id. Empty if it has given none.
-pub async fn chosen_name(scope: &Scope, name: &str) -> Result<String, Refusal> {
+/// The name and the host name that the run has given to the container with this real name or id. Each may be empty.
+pub async fn chosen_names(scope: &Scope, name: &str) -> Result<[String; 2], Refusal> {
     let found = scope.relay.find(&["containers", name, "json"]).await?.unwrap_or_default();
-    Ok(name_of(&found).trim_start_matches('/').strip_suffix(&scope.names.own("")).unwrap_or_default().into())
+    let own_name = name_of(&found).trim_start_matches('/').strip_suffix(&scope.names.own(""));
+    let host_name = Some(text(&found["Config"], "Hostname")).filter(|name| !text(&found, "Id").starts_with(name));
+    Ok([own_name, host_name].map(|name| name.unwrap_or_default().into()))
 }
 
 /// The real name for a new container of the run's. A clash shows now, and not after a wait for cards.

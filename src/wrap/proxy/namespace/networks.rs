@@ -1,6 +1,7 @@
 //! Makes, finds, lists and removes networks as one run sees them.
 
 use http::{Method, StatusCode};
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::wrap::proxy::{
     filters::Filters,
-    json::{field, field_mut, list as entries, push, text, texts},
+    json::{field, field_mut, list as entries, text, texts},
     message::{Refusal, Request},
 };
 
@@ -52,17 +53,33 @@ pub async fn prepare(scope: &Scope, config: &mut Value) -> Result<Vec<String>, R
         *field_mut(config, "Name") = scope.names.own(name).into();
     }
     scope.add_label(config);
-    let subnets = entries(field(config, "IPAM"), "Config").iter().map(|part| text(part, "Subnet"));
-    Ok(subnets.filter(|subnet| !subnet.is_empty()).map(|subnet| format!("the subnet {subnet}")).collect())
+    Ok(things_of(config))
 }
 
-/// Prepares the `endpoint` by which a container joins a network. `container` is its name, if it has chosen one.
+/// What no two networks can have. `network` is a request for one, or one that is inspected.
+fn things_of(network: &Value) -> Vec<String> {
+    let subnets = entries(field(network, "IPAM"), "Config").iter().map(|part| ("subnet", text(part, "Subnet")));
+    let bridge = ("bridge", text(field(network, "Options"), "com.docker.network.bridge.name"));
+    subnets.chain([bridge]).filter(|(_, name)| !name.is_empty()).map(|(what, name)| format!("{what} {name}")).collect()
+}
+
+/// If the engine has chosen the subnet of a new network, a run that needs just that one must wait for this run.
+pub async fn claim_subnets(scope: &Scope, id: &str) -> Result<(), Refusal> {
+    let network = scope.relay.find(&["networks", id]).await?.unwrap_or_default();
+    if let Some(turn) = scope.turns.try_take(things_of(&network)).await? {
+        scope.kept.lock().unwrap().insert(thing(&network), turn);
+    }
+    Ok(())
+}
+
+/// Prepares the `endpoint` by which a container joins a network. `container` has the name and the host name that
+/// it has chosen, each of which may be empty.
 ///
 /// Gives the network's real name, and the things that the container needs a turn for.
 pub async fn join(
     scope: &Scope,
     name: &str,
-    container: &str,
+    container: [&str; 2],
     endpoint: &mut Value,
 ) -> Result<(String, Vec<String>), Refusal> {
     if BUILT_IN.contains(&name) || name.contains(':') {
@@ -76,16 +93,28 @@ pub async fn join(
         let is_mode = scope.engine.is_podman && ["pasta", "slirp4netns", "private"].contains(&name);
         return Ok((if is_mode { name.into() } else { real_name }, Vec::new()));
     };
-    if !container.is_empty() && texts(endpoint, "Aliases").all(|alias| alias != container) {
-        push(endpoint, "Aliases", container);
+    let [own_name, host_name] = container;
+    let given = Vec::from_iter(texts(endpoint, "Aliases").chain([own_name]).map(String::from));
+    let names = Vec::from_iter(given.iter().map(String::as_str).chain([host_name]).filter(|name| !name.is_empty()));
+    let is_own = scope.names.owner_of(&network) == Owner::ThisRun;
+    // The engine also answers to NAME.NETWORK, but with the network's real name.
+    let shown = scope.names.shown(name_of(&network));
+    let with_network = names
+        .iter()
+        .filter(|name| is_own && !name.ends_with(&format!(".{shown}")))
+        .map(|name| format!("{name}.{shown}"));
+    let aliases =
+        IndexSet::<String>::from_iter(given.iter().filter(|name| !name.is_empty()).cloned().chain(with_network));
+    if !aliases.is_empty() {
+        *field_mut(endpoint, "Aliases") = aliases.into_iter().collect();
     }
-    if scope.names.owner_of(&network) == Owner::ThisRun {
+    if is_own {
         return Ok((real_name, Vec::new()));
     }
     scope.keep_in_use(thing(&network)).await?;
     let addresses = ["IPv4Address", "IPv6Address"].map(|version| text(field(endpoint, "IPAMConfig"), version));
-    let names = texts(endpoint, "Aliases").chain(addresses).filter(|name| !name.is_empty());
-    Ok((real_name, names.map(|name| format!("{name} on the network {}", name_of(&network))).collect()))
+    let names = names.into_iter().chain(addresses).filter(|name| !name.is_empty());
+    Ok((real_name, names.map(|name| format!("{name} on the network {shown}")).collect()))
 }
 
 /// The same for all networks of a new container.
@@ -93,13 +122,14 @@ pub async fn join_all(scope: &Scope, container: &str, config: &mut Value) -> Res
     let mode = text(field(config, "HostConfig"), "NetworkMode").to_owned();
     let mut endpoints =
         field(field(config, "NetworkingConfig"), "EndpointsConfig").as_object().cloned().unwrap_or_default();
+    let host_name = text(config, "Hostname").to_owned();
     let is_given = endpoints.contains_key(&mode);
     let may_add = endpoints.is_empty();
     endpoints.entry(&mode).or_insert(Value::Null);
     let mut joined = serde_json::Map::new();
     let mut things = Vec::new();
     for (name, mut endpoint) in endpoints {
-        let (real_name, its_things) = join(scope, &name, container, &mut endpoint).await?;
+        let (real_name, its_things) = join(scope, &name, [container, &host_name], &mut endpoint).await?;
         things.extend(its_things);
         if name == mode && name != real_name {
             *field_mut(field_mut(config, "HostConfig"), "NetworkMode") = real_name.clone().into();

@@ -1,8 +1,8 @@
 //! Named volumes as one run sees them.
 //!
 //! They outlast the run, and one may be a cache for all or a place for one job's code. So a volume that a wrapped
-//! command has made is written by one run at a time. Another run that wants it meanwhile gets an empty one of its own.
-//! A volume that was made in any other way is shared.
+//! command has made is with one run at a time. Another run that wants to write it meanwhile gets an empty one of its
+//! own, and one that only reads it waits. A volume that was made in any other way is shared.
 
 use std::collections::HashMap;
 
@@ -26,8 +26,6 @@ use crate::{
 
 /// On a volume that a wrapped command has made.
 const MADE_LABEL: &str = "jobrun.made-under-wrap";
-/// Two builders cannot run on one state.
-const BUILDERS_STATE: &str = "buildx_buildkit_*_state";
 
 fn thing(name: &str) -> String {
     format!("volume {name}")
@@ -36,6 +34,16 @@ fn thing(name: &str) -> String {
 fn is_nameless(volume: &Value) -> bool {
     volume["Labels"].get("com.docker.volume.anonymous").is_some()
         || hex::decode(name_of(volume)).is_ok_and(|id| id.len() == 32)
+}
+
+/// Two builders cannot run on one state.
+fn is_builders_state(name: &str) -> bool {
+    name.starts_with("buildx_buildkit_") && name.ends_with("_state")
+}
+
+fn is_for_one_run(scope: &Scope, name: &str, existing: Option<&Value>) -> bool {
+    let is_listed = NamePatterns::new(&scope.run.config.wrap.shared_volumes).matches(name);
+    is_builders_state(name) || !is_listed && existing.is_none_or(|volume| volume["Labels"].get(MADE_LABEL).is_some())
 }
 
 /// Caches and drains too.
@@ -75,7 +83,7 @@ pub async fn real_name(scope: &Scope, name: &str) -> Result<String, Refusal> {
 }
 
 /// Makes sure that the run has the volume that `config` describes, and gives it.
-pub async fn obtain(scope: &Scope, mut config: Value, is_written: bool) -> Result<Value, Refusal> {
+pub async fn obtain(scope: &Scope, mut config: Value) -> Result<Value, Refusal> {
     let name = text(&config, "Name").to_owned();
     if name.is_empty() {
         let volume = scope.relay.ask(Request::new(Method::POST, &["volumes", "create"]).with_json(&config)).await?;
@@ -86,16 +94,9 @@ pub async fn obtain(scope: &Scope, mut config: Value, is_written: bool) -> Resul
         return Ok(own);
     }
     let existing = scope.relay.find(&["volumes", &name]).await?;
-    let is_builders = NamePatterns::new(&[BUILDERS_STATE.into()]).matches(&name);
-    let is_for_one_run = match &existing {
-        _ if is_builders => true,
-        _ if NamePatterns::new(&scope.run.config.wrap.shared_volumes).matches(&name) => false,
-        Some(volume) => is_written && volume["Labels"].get(MADE_LABEL).is_some(),
-        None => true,
-    };
     let is_given_up = scope.given_up.lock().unwrap().contains(&thing(&name));
-    if is_given_up || is_for_one_run && !take(scope, &name).await? {
-        if !is_given_up && !is_builders {
+    if is_given_up || is_for_one_run(scope, &name, existing.as_ref()) && !take(scope, &name).await? {
+        if !is_given_up && !is_builders_state(&name) {
             scope.tell(format!(
                 "another run has the volume {name}, so this run gets an empty one; a cache that runs can share belongs in wrap.shared_volumes"
             ));
@@ -117,22 +118,19 @@ pub async fn obtain(scope: &Scope, mut config: Value, is_written: bool) -> Resul
     scope.relay.ask(Request::new(Method::POST, &["volumes", "create"]).with_json(&config)).await
 }
 
-/// False if another run has the volume, or reads it.
+/// False if another run has the volume.
 async fn take(scope: &Scope, name: &str) -> Result<bool, Refusal> {
     let thing = thing(name);
-    if scope.kept.lock().unwrap().get(&thing).is_some_and(|turn| turn.is_held()) {
+    if scope.kept.lock().unwrap().contains_key(&thing) {
         return Ok(true);
-    }
-    if scope.turns.view().await?.used_since(&thing).is_some() {
-        return Ok(false);
     }
     let Some(turn) = scope.turns.try_take(vec![thing.clone()]).await? else { return Ok(false) };
     scope.kept.lock().unwrap().insert(thing, turn);
     Ok(true)
 }
 
-/// Obtains the named volumes of a new container, and gives them their real names there.
-pub async fn mount_all(scope: &Scope, host: &mut Value) -> Result<(), Refusal> {
+/// The named volumes in a `HostConfig`, each as a request to make it, and with whether it is written.
+fn mounted_in(host: &Value) -> Vec<(Value, bool)> {
     let mut wanted = Vec::new();
     for bind in texts(host, "Binds") {
         if let [name, _, options @ ..] = &Vec::from_iter(bind.split(':'))[..] {
@@ -152,14 +150,30 @@ pub async fn mount_all(scope: &Scope, host: &mut Value) -> Result<(), Refusal> {
         });
         wanted.push((config, field(mount, "ReadOnly") != true));
     }
-    // Writers come first, so that a reader of the same volume finds what they got.
-    wanted.sort_by_key(|(_, is_written)| !is_written);
-    let mut real_names = HashMap::new();
-    for (config, is_written) in wanted {
-        let name = text(&config, "Name").to_owned();
-        if !name.is_empty() && !name.contains('/') {
-            real_names.insert(name, name_of(&obtain(scope, config, is_written).await?).to_owned());
+    wanted.retain(|(config, _)| !text(config, "Name").is_empty() && !text(config, "Name").contains('/'));
+    wanted
+}
+
+/// The turns that a new container needs before its volumes are obtained. An empty volume is of no use to a reader.
+pub async fn turns_to_read(scope: &Scope, host: &Value) -> Result<Vec<String>, Refusal> {
+    let mut things = Vec::new();
+    for (config, _) in mounted_in(host).iter().filter(|(_, is_written)| !is_written) {
+        let name = text(config, "Name");
+        let has_own = scope.relay.find(&["volumes", &scope.names.own(name)]).await?.is_some();
+        let existing = scope.relay.find(&["volumes", name]).await?;
+        if !has_own && existing.is_some() && is_for_one_run(scope, name, existing.as_ref()) {
+            things.push(thing(name));
         }
+    }
+    Ok(things)
+}
+
+/// Obtains the named volumes of a new container, and gives them their real names there.
+pub async fn mount_all(scope: &Scope, host: &mut Value) -> Result<(), Refusal> {
+    let mut real_names = HashMap::new();
+    for (config, _) in mounted_in(host) {
+        let name = text(&config, "Name").to_owned();
+        real_names.insert(name, name_of(&obtain(scope, config).await?).to_owned());
     }
     replace_sources(host, |source| real_names.get(source).cloned());
     Ok(())

@@ -21,7 +21,6 @@ use super::{
     pins::Pins,
     protobuf::Message,
     tags::{full_name, without_hub},
-    view::pin_differences,
 };
 use crate::wrap::proxy::{
     message::{Body, Refusal, Reply, whole},
@@ -44,10 +43,6 @@ const EXPORTER: [u64; 2] = [1, 2];
 const EXPORTED: u64 = 1;
 
 pub async fn serve(pins: Arc<Pins>, client_side: ClientSide, engine_side: Upgraded) {
-    // A list of images can be slow, and the other calls of a build wait only a few seconds for its `Solve`.
-    if pin_differences(&pins).await.is_err() {
-        return;
-    }
     let mut builder = client::Builder::new(TokioExecutor::new());
     let Ok((engine, to_engine)) = builder.max_header_list_size(MAX_HEADER_BYTES).handshake(engine_side).await else {
         return;

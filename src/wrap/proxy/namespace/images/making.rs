@@ -5,7 +5,11 @@ use std::sync::Arc;
 use http::StatusCode;
 use serde_json::Value;
 
-use super::{pins::Pins, tags::joined, transfer::restore};
+use super::{
+    pins::Pins,
+    tags::joined,
+    transfer::{restore, withdraw_others},
+};
 use crate::wrap::proxy::{
     client::Client,
     json::text,
@@ -27,10 +31,12 @@ pub async fn build(pins: Arc<Pins>, mut request: Request, client: &Client) -> Re
         check_name(&pins, name).await?;
     }
     let is_quiet = request.has_flag("q") || request.parameter("version") == "2";
+    client.keep_waiting(withdraw_others(&pins, |_| true)).await?;
     let at_risk = Vec::from_iter(pins.at_risk().await?.into_iter().map(|(name, _)| name));
     let turn = restore(&pins, &at_risk, client).await?;
     let building = pins.scope.turns.announce(vec![BUILD.into()]).await?;
-    let reply = pins.scope.relay.send(request).await?;
+    // The containers of its steps have no label, so no cleanup would find them.
+    let reply = pins.scope.relay.send(request.with("rm", "1").with("forcerm", "1")).await?;
     Ok(lines::rewrite(reply, async move |mut lines| {
         let _kept = (turn, building);
         let Some(id) = pass_on_until_id(&mut lines).await else { return };

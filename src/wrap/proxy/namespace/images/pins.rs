@@ -15,6 +15,7 @@ use crate::wrap::proxy::{
     message::{Refusal, Request},
     namespace::scope::Scope,
 };
+use crate::{machine::Turn, model::Fault};
 
 /// If another run needs the name for longer, it stays that run's on the engine.
 const MAX_NAMING_WAIT: Duration = Duration::from_secs(3);
@@ -75,17 +76,18 @@ impl Pins {
         if let Some(pin) = self.by_name.lock().unwrap().get(name) {
             return pin.as_ref().map(|pin| pin.id.clone());
         }
-        let has_pin = |image: &Value, origin| {
-            let ending = pin_ending(origin, name);
-            tags_of(image)
-                .any(|tag| tag.ends_with(&ending) && run_of_pin(tag).is_some_and(|run| run != self.scope.run.id))
-        };
+        let has_pin = |image, origin| self.is_pinned_by_others(image, origin, name);
         let image = match has_pin(named, Origin::Made) {
             // That run has pinned what the name meant before.
             true => others.iter().find(|image| has_pin(image, Origin::Seen))?,
             false => named,
         };
         Some(text(image, "Id").into())
+    }
+
+    pub fn is_pinned_by_others(&self, image: &Value, origin: Origin, name: &str) -> bool {
+        let ending = pin_ending(origin, name);
+        tags_of(image).any(|tag| tag.ends_with(&ending) && run_of_pin(tag).is_some_and(|run| run != self.scope.run.id))
     }
 
     /// The image that the run means, and what to call it towards the engine. From now on, a name keeps its meaning.
@@ -161,13 +163,27 @@ impl Pins {
                 return Err(refusal);
             }
             self.pin(name, id, Origin::Made).await?;
-            let turn = tokio::time::timeout(MAX_NAMING_WAIT, self.scope.turns.take(vec![thing(&self.short(name))]));
-            if let Ok(turn) = turn.await {
-                let _turn = turn?;
+            if let Some(_turn) = self.short_turn(name).await? {
                 self.set_on_engine(name, id).await.inspect_err(|_| self.remove(name))?;
             }
         }
         Ok(())
+    }
+
+    /// For the end of the run. Another run may have taken the names of its images off the engine for a build.
+    pub async fn hand_over(&self) -> Result<(), Refusal> {
+        for (name, pin) in self.all().into_iter().filter(|(_, pin)| pin.origin == Origin::Made) {
+            if let Some(_turn) = self.short_turn(&name).await? {
+                self.set_on_engine(&name, &pin.id).await?;
+                self.scope.relay.ask(Request::new(Method::DELETE, &["images", &pin.tag])).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn short_turn(&self, name: &str) -> Result<Option<Arc<Turn>>, Fault> {
+        let turn = self.scope.turns.take(vec![thing(&self.short(name))]);
+        tokio::time::timeout(MAX_NAMING_WAIT, turn).await.ok().transpose()
     }
 
     pub async fn set_on_engine(&self, name: &str, id: &str) -> Result<(), Refusal> {

@@ -1,11 +1,11 @@
-//! Removes and prunes images for one run. An image that another run needs only loses its names.
+//! Removes and prunes images for one run. An image that another run needs is gone only to this one.
 
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::{
     pins::Pins,
-    tags::{Origin, is_fixed, pin_tag, split, tags_of},
+    tags::{Origin, is_fixed, pin_tag, tags_of},
     view::{self, SeenImage},
 };
 use crate::{
@@ -31,7 +31,7 @@ pub async fn remove(pins: &Pins, name: &str, request: Request) -> Result<Value, 
         names.retain(|its| pins.short(its) == pins.short(name));
     } else if name.contains('@') {
         return if image.is_others { Ok(json!([{"Untagged": name}])) } else { pins.scope.relay.ask(request).await };
-    } else if !request.has_flag("force") && names.iter().any(|other| split(other).0 != split(&names[0]).0) {
+    } else if !request.has_flag("force") && names.len() > 1 {
         let message = format!(
             "conflict: unable to delete {name} (must be forced) - image is referenced in multiple repositories"
         );
@@ -54,8 +54,10 @@ async fn take_names(
         .flat_map(|name| [Origin::Made, Origin::Seen].map(|origin| pin_tag(run, origin, &pins.short(name))));
     let of_names = Vec::from_iter(of_names);
     let own_pins = image.own_pins.iter().filter(|pin| names.len() == image.names.len() || of_names.contains(pin));
+    // A run that has the image may need its digests, which would go with its names.
+    let may_go = |name: &str| !image.is_others || pins.made_as(name).is_some();
+    let on_engine = names.iter().filter(|name| may_go(name) && tags_of(&image.listed).any(|tag| tag == *name));
     // The engine looks for containers that use the image when its last tag goes. That should be one that the client knows.
-    let on_engine = names.iter().filter(|name| tags_of(&image.listed).any(|tag| tag == *name));
     let mut references = Vec::from_iter(own_pins.chain(on_engine));
     if references.is_empty() && !image.is_others && tags_of(&image.listed).next().is_none() {
         references.push(&image.id);

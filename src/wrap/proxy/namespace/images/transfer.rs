@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use http::Method;
 use http_body_util::BodyExt;
+use serde_json::Value;
 
 use super::{
     pins::{Pins, thing},
-    tags::{Origin, is_fixed, joined, split},
+    tags::{Origin, is_fixed, joined, split, tags_of},
     view,
 };
 use crate::{
@@ -39,6 +41,32 @@ pub async fn restore(pins: &Pins, names: &[String], client: &Client) -> Result<O
     Ok(Some(turn))
 }
 
+/// Where the engine looks up names by itself, it must not find other runs' images. So their names go back to what they
+/// meant before. `is_meant` picks among the short names.
+pub async fn withdraw_others(pins: &Pins, is_meant: impl Fn(&str) -> bool) -> Result<(), Refusal> {
+    let relay = &pins.scope.relay;
+    let images = relay.list(Request::get(&["images", "json"])).await?;
+    let is_others = |image: &Value, name: &str| pins.is_pinned_by_others(image, Origin::Made, &pins.short(name));
+    let mut names = Vec::new();
+    for image in &images {
+        names.extend(
+            tags_of(image)
+                .filter(|name| is_others(image, name) && pins.get(name).is_none() && is_meant(&pins.short(name))),
+        );
+    }
+    for name in names {
+        let _turn = pins.scope.turns.take(vec![thing(&pins.short(name))]).await?;
+        let Some(named) = relay.find(&["images", name, "json"]).await?.filter(|image| is_others(image, name)) else {
+            continue;
+        };
+        match pins.meaning(&pins.short(name), &named, &images) {
+            Some(earlier) => pins.set_on_engine(name, &earlier).await?,
+            None => _ = relay.ask(Request::new(Method::DELETE, &["images", name])).await?,
+        }
+    }
+    Ok(())
+}
+
 /// A name without a tag stands for all tags of its repository.
 async fn with_tags(pins: &Pins, name: &str) -> Result<Vec<String>, Refusal> {
     if split(name).1.is_some() {
@@ -60,7 +88,12 @@ fn keeping<T: Send + Sync + 'static>(reply: Reply, kept: T) -> Reply {
 }
 
 pub async fn push(pins: &Pins, name: &str, request: Request, client: &Client) -> Result<Reply, Refusal> {
-    let turn = restore(pins, &with_tags(pins, &joined(name, &request.parameter("tag"))).await?, client).await?;
+    let name = joined(name, &request.parameter("tag"));
+    if split(&name).1.is_none() {
+        let short = pins.short(&name);
+        client.keep_waiting(withdraw_others(pins, |other| split(other).0 == split(&short).0)).await?;
+    }
+    let turn = restore(pins, &with_tags(pins, &name).await?, client).await?;
     Ok(keeping(pins.scope.relay.send(request).await?, turn))
 }
 

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use globset::GlobBuilder;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     pins::Pins,
-    tags::{Origin, is_jobruns, run_of_pin, split, tags_of},
+    tags::{is_jobruns, run_of_pin, split, tags_of},
 };
 use crate::{
     run::PIN_REPOSITORY,
@@ -104,25 +104,23 @@ pub async fn list(pins: &Pins, mut request: Request, mut filters: Filters) -> Re
         if image.is_hidden() || is_dangling.is_some_and(|wanted| wanted != image.names.is_empty()) {
             continue;
         }
-        let has_name = !image.names.is_empty();
         image.names.retain(|name| is_meant(name));
-        let mut digests = texts(&image.listed, "RepoDigests")
-            .filter(|digest| !has_name || patterns.iter().any(|pattern| pattern.is_match(digest)));
-        if patterns.is_empty() || !image.names.is_empty() || digests.any(is_meant) {
+        retain(&mut image.listed, "RepoDigests", |digest| is_meant(digest.as_str().unwrap_or_default()));
+        let has_digest = texts(&image.listed, "RepoDigests").next().is_some() && !image.is_others;
+        if patterns.is_empty() || !image.names.is_empty() || has_digest {
             shown.push(image.show(image.listed.clone()));
         }
     }
     Ok(shown.into())
 }
 
-/// Pins the names that mean another image to the run than on the engine.
-pub async fn pin_differences(pins: &Pins) -> Result<(), Refusal> {
-    for image in all(pins).await? {
-        for name in image.names.iter().filter(|name| tags_of(&image.listed).all(|tag| tag != *name)) {
-            if pins.get(name).is_none() {
-                pins.pin(name, &image.id, Origin::Seen).await?;
-            }
-        }
+pub async fn history(pins: &Pins, name: &str, mut request: Request) -> Result<Value, Refusal> {
+    request.path = ["images".into(), pins.resolve(name).await?.1, "history".into()].into();
+    let mut layers = pins.scope.relay.list(request).await?;
+    for layer in layers.iter_mut().filter(|layer| !layer["Tags"].is_null()) {
+        let image = json!({"Id": layer["Id"], "RepoTags": layer["Tags"]});
+        let names = see(pins, vec![image]).remove(0).names;
+        layer["Tags"] = if names.is_empty() { Value::Null } else { names.into() };
     }
-    Ok(())
+    Ok(layers.into())
 }
