@@ -149,6 +149,8 @@ impl Trigger {
 #[derive(Debug, PartialEq)]
 pub enum WorkerEvent {
     /// The job was cancelled, or has run past its `timeout-minutes`. The worker is not told which.
+    JobCancelled,
+    /// That ends this step. A hook, or a step with `if: always()`, goes on.
     StepCancelled,
     /// The step has run past its own `timeout-minutes`.
     StepTimedOut,
@@ -225,6 +227,7 @@ fn is_workers_log(path: &Path) -> bool {
 fn parse(line: &str) -> Option<WorkerEvent> {
     let (head, message) = line.strip_prefix('[')?.split_once("] ")?;
     match head.rsplit(' ').next()? {
+        "Worker" if message == "Cancellation/Shutdown message received." => Some(WorkerEvent::JobCancelled),
         "StepsRunner" if message == "Cancel current running step." => Some(WorkerEvent::StepCancelled),
         "StepsRunner" if message.starts_with("Caught timeout exception from step") => Some(WorkerEvent::StepTimedOut),
         "StepsRunner" => {

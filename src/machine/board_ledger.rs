@@ -41,11 +41,11 @@ pub fn tickets_among(notices: Vec<SeenNotice>, kind: &Kind) -> Vec<Ticket> {
     counted.filter_map(|seen| Some(Ticket { place: Place::of(&seen.name, kind)?, info: seen.notice.ticket? })).collect()
 }
 
-/// Those of the `host` job whose script has started this jobrun. That job waits for us.
+/// Those of the `host` job or the wrapped command that has started this jobrun. It waits for us.
 pub async fn cards_of_outer_job(kind: &Kind) -> Result<Vec<CardId>, Fault> {
     let limits = processes::limits(nix::unistd::getpid());
     let mut notices = board::notices().await?;
-    notices.retain(|seen| seen.notice.mark.is_some_and(|mark| mark.is_in_lock_limit(&limits)));
+    notices.retain(|seen| seen.notice.mark.is_some_and(|mark| mark.is_in(&limits)));
     Ok(tickets_among(notices, kind).iter().flat_map(Ticket::held_cards).copied().collect())
 }
 

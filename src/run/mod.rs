@@ -21,7 +21,7 @@ pub use history::RunHistory;
 pub use journal::{Address, Journal, Made};
 pub use leftovers::{Leftovers, PIN_REPOSITORY, new_wrap_label, run_in_wrap_label};
 pub use life::{Run, RunEnd, RunSettings, catch_panic};
-pub use processes::{Left, WATCHDOG_NAME, end, find, is_watchdog};
+pub use processes::{Left, WATCHDOG_NAME, end, find, is_watchdog, marked};
 pub use supervised::{Fallback, Supervised};
 pub use supervisor::{CommandLine, LAST_MOMENT, Order, SUPERVISOR_NAME, supervise};
 pub use watchdog::{Guard, clean_up_after, is_needed};

@@ -16,6 +16,9 @@ use crate::{
     model::{Fault, FaultKind, Outcome},
 };
 
+/// How long it may take until the wait of a client that has just been killed is over.
+const NOTICING_HANG_UP: Duration = Duration::from_millis(200);
+
 #[derive(Default)]
 pub struct Blame {
     state: Mutex<State>,
@@ -60,16 +63,24 @@ impl Blame {
         match &result {
             Ok(_) => self.forgive_until(began),
             Err(Outcome::Fault(fault)) => self.note(fault.clone()),
-            Err(_) => {}
+            Err(_) => {
+                let waited = show_duration(began.elapsed());
+                self.note(
+                    FaultKind::Device.because(format!("a client gave up after it had waited {waited} for other runs")),
+                );
+            }
         }
         result
     }
 
+    fn is_waiting(&self) -> bool {
+        self.state.lock().unwrap().waits.iter().any(|wait| wait.ended.is_none())
+    }
+
     /// A run's own timeout that comes in a wait is no verdict on its tests.
     pub fn judge(&self, interrupt: Outcome) -> Outcome {
-        let is_waiting = self.state.lock().unwrap().waits.iter().any(|wait| wait.ended.is_none());
         match interrupt {
-            Outcome::TimedOut(reason) if is_waiting => {
+            Outcome::TimedOut(reason) if self.is_waiting() => {
                 FaultKind::Device.because(format!("{reason}, in a wait for other runs")).into()
             }
             other => other,
@@ -122,6 +133,9 @@ impl Blame {
 
     /// The machine's part in a failure that has just happened, if it has one.
     pub async fn fault(&self) -> Option<Fault> {
+        if self.is_waiting() {
+            tokio::time::sleep(NOTICING_HANG_UP).await;
+        }
         let refusal = self.state.lock().unwrap().refusal.clone();
         if let Some((fault, _)) = refusal {
             return Some(fault);

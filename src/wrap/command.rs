@@ -1,6 +1,6 @@
 //! `jobrun wrap` around a plain command, which is one run.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use super::{
     settings::WrapSettings,
@@ -10,7 +10,7 @@ use super::{
 use crate::{
     forge::ci_agent::Trigger,
     model::{Event, Fault, FaultKind, Grace, Outcome, cancel::Cancel},
-    run::{Left, Run},
+    run::{LAST_MOMENT, Left, Run},
 };
 
 /// Gives the exit code.
@@ -41,24 +41,34 @@ async fn reach_verdict(wrapper: &Wrapper, wrapped: &WrappedRun<'_>) -> Result<Ou
     let waiting = async {
         command.exit_code().await.ok_or_else(|| FaultKind::Engine.because("the supervisor of its processes was killed"))
     };
-    let code = wrapped.interrupts.guard(Grace::NONE, waiting).await.map_err(|interrupt| {
-        if let Outcome::TimedOut(_) = interrupt {
-            run.events.send(Event::CommandFailed { code: interrupt.exit_code() });
+    let outcome = match wrapped.interrupts.guard(Grace::NONE, waiting).await {
+        Ok(0) => Outcome::Passed,
+        Ok(code) => failure(wrapped, code).await,
+        Err(interrupt) => {
+            if let Outcome::TimedOut(_) = interrupt {
+                run.events.send(Event::CommandFailed { code: interrupt.exit_code() });
+            }
+            wrapped.blame.judge(interrupt)
         }
-        wrapped.blame.judge(interrupt)
-    });
+    };
     if wrapper.end_command(&command, GRACE, &run.cancel).await == Left::Stuck {
         run.events.warn("some of the command's processes could not be ended");
     }
-    Ok(match code? {
-        0 => Outcome::Passed,
-        code => {
-            run.events.send(Event::CommandFailed { code });
-            let reason = format!("the command exited with code {code}");
-            match wrapped.blame.fault().await {
-                Some(fault) => fault.kind.because(format!("{reason}: {}", fault.reason)).into(),
-                None => Outcome::Failed { code, reason },
-            }
-        }
-    })
+    Ok(outcome)
+}
+
+async fn failure(wrapped: &WrappedRun<'_>, code: u8) -> Outcome {
+    let run = &wrapped.run;
+    // A signal to the whole process group may have ended the command before jobrun has heard of it.
+    if code > 128
+        && let Ok(cancelled) = tokio::time::timeout(LAST_MOMENT, run.cancel.after(Duration::ZERO)).await
+    {
+        return cancelled;
+    }
+    run.events.send(Event::CommandFailed { code });
+    let reason = format!("the command exited with code {code}");
+    match wrapped.blame.fault().await {
+        Some(fault) => fault.kind.because(format!("{reason}: {}", fault.reason)).into(),
+        None => Outcome::Failed { code, reason },
+    }
 }

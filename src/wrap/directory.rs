@@ -6,6 +6,7 @@ use std::{
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    task::Poll,
     time::Duration,
 };
 
@@ -39,7 +40,8 @@ pub struct Socket {
     pub path: PathBuf,
     directory: Arc<PrivateDirectory>,
     access: Access,
-    listener: UnixListener,
+    /// A container that has mounted the socket goes on with one whose file is gone.
+    listeners: Vec<UnixListener>,
 }
 
 impl Access {
@@ -81,12 +83,19 @@ impl Socket {
     pub fn listen(directory: &Arc<PrivateDirectory>, name: &str, access: Access) -> Result<Self, Fault> {
         let path = directory.path.join(name);
         let listener = directory.fill(|| bind(&path, access)).map_err(|error| directory.fault(error))?;
-        Ok(Self { path, directory: directory.clone(), access, listener })
+        Ok(Self { path, directory: directory.clone(), access, listeners: vec![listener] })
     }
 
     pub async fn accept(&mut self) -> UnixStream {
         loop {
-            match tokio::time::timeout(REPAIR, self.listener.accept()).await {
+            let accepting = std::future::poll_fn(|context| {
+                self.listeners
+                    .iter()
+                    .map(|listener| listener.poll_accept(context))
+                    .find(Poll::is_ready)
+                    .unwrap_or(Poll::Pending)
+            });
+            match tokio::time::timeout(REPAIR, accepting).await {
                 Ok(Ok((stream, _))) => return stream,
                 // There are too many open files, until some connection ends.
                 Ok(Err(_)) => tokio::time::sleep(REPAIR).await,
@@ -99,7 +108,7 @@ impl Socket {
         if !self.path.exists()
             && let Ok(listener) = self.directory.fill(|| bind(&self.path, self.access))
         {
-            self.listener = listener;
+            self.listeners.push(listener);
         }
     }
 }

@@ -125,7 +125,12 @@ impl HeldCards {
 
     /// Counts one user less of these cards.
     pub fn put_back(&mut self, cards: &[CardId]) {
-        self.0.iter_mut().filter(|held| cards.contains(&held.card.id)).for_each(|held| held.users -= 1);
+        for held in self.0.iter_mut().filter(|held| cards.contains(&held.card.id)) {
+            held.users -= 1;
+            if held.is_own && held.users == 1 {
+                held.name = None;
+            }
+        }
     }
 
     /// Forgets the cards that have no user, with their names, and gives them.
@@ -182,5 +187,7 @@ mod tests {
         assert_eq!(take(&mut held, Wanted::All), Ok(vec![4, 5]));
         assert_eq!(take(&mut held, named("0,1")), Ok(vec![4, 5]));
         assert_eq!(take(&mut held, named("5,4")), Ok(vec![5, 4]));
+        (0..3).for_each(|_| held.put_back(&[4, 5]));
+        assert_eq!(take(&mut held, named("7")), Ok(vec![4]), "no container has the earlier names any more");
     }
 }

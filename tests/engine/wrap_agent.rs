@@ -231,6 +231,27 @@ fn a_step_that_times_out_in_the_queue_or_is_refused_cards_is_the_machines_fault(
 }
 
 #[test]
+fn a_job_that_is_cancelled_in_the_start_hook_leaves_the_queue() {
+    let machine = Machine::new();
+    let mut started =
+        machine.start(&format!("--devices {}:4", machine.rack.kind), &[json!({"steps": [{"run": "true"}]})]);
+    started.wait_for("waiting for 4");
+    cancel_job(&started);
+    let ran = started.wait();
+    assert_eq!(machine.runs()[0]["status"], "cancelled", "{ran}");
+}
+
+#[test]
+fn a_job_knows_its_run_and_no_process_of_it_lives_on_in_the_next() {
+    let machine = Machine::new();
+    let seconds = &machine.seconds;
+    let first = format!("echo \"<$JOBRUN_RUN_ID>\"; env -i setsid sleep {seconds} >/dev/null 2>&1 &");
+    let steps = [first, format!("! pgrep -fx 'sleep {seconds}'")];
+    let ran = machine.start("", &steps.map(|step| json!({"steps": [{"run": step}]}))).wait();
+    ran.exits(0).says(&format!("Z <{}>", machine.runs()[0]["run"].as_str().unwrap()));
+}
+
+#[test]
 fn a_stop_of_the_real_run_sh_cancels_the_job_and_fails_no_step() {
     let machine = Machine::new();
     let sandbox = &machine.sandbox;

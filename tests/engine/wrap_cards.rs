@@ -262,14 +262,42 @@ fn a_refusal_of_cards_and_a_restart_of_the_engine_are_the_machines_fault() {
     sandbox.write("rack/sick0", "Reset");
     let ran = sandbox.wrap("", &(helpers(&rack) + "docker run $(card 0 1 2 3) test/full true || exit 3")).finish();
     assert_eq!(ran.ends("fault", 3, "3 can be used here").result["fault"], "device");
-    let recovers = "docker run $(card 0 1 2 3) test/full true || docker run $(card 0) test/full false";
+    let recovers = "docker run $(card 0 1 2 3) test/full true || docker run test/full false";
     sandbox.wrap("", &(helpers(&rack) + recovers)).finish().ends("failed", 1, "code 1");
 
     let mut started = sandbox
         .script("", "docker run -d --name box test/full sleep 600; echo ready; await back; docker exec box true");
     started.wait_for("ready\n");
     engine.kill();
+    sandbox
+        .wrap("", "docker run test/full true")
+        .wait()
+        .exits(125)
+        .says("exited with code 125: cannot reach the engine");
     engine.up();
     sandbox.write("point-back", "");
     assert_eq!(started.finish().ends("fault", 1, "the engine was restarted").result["fault"], "engine");
+}
+
+#[test]
+fn a_command_that_gives_up_its_wait_has_not_failed_its_tests() {
+    let sandbox = Sandbox::for_wrap();
+    let rack = Rack::new(&sandbox);
+    let job = holder(&sandbox, &rack, 4);
+    let mut wrapped =
+        sandbox.script("", &(helpers(&rack) + "docker run $(card 0) test/full true & await go; kill -9 $!; wait $!"));
+    wrapped.wait_for("waiting for 1");
+    sandbox.write("point-go", "");
+    wrapped.finish().ends("fault", 137, "a client gave up");
+    sandbox.write("rack/free", "");
+    job.finish().passes();
+}
+
+#[test]
+fn a_job_inside_a_command_does_not_wait_for_the_commands_containers() {
+    let sandbox = Sandbox::for_wrap();
+    let rack = Rack::new(&sandbox);
+    sandbox.job(&rack.job("count: 1", "phases: [{run: ':'}]"));
+    let script = format!("docker run -d $(card 0 1 2 3) test/full sleep 600; {} job.yml", binary());
+    sandbox.wrap("", &(helpers(&rack) + &script)).finish().exits(125).says("the same command does not hold already");
 }

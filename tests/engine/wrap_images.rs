@@ -67,13 +67,13 @@ fn neither_buildkit_nor_the_old_builder_nor_a_save_finds_an_image_that_only_anot
     sandbox.env("IMAGE", "127.0.0.1:1/app");
     for buildkit in [0, 1] {
         let first = format!(
-            "build $IMAGE{buildkit}; reach built{buildkit}; await done{buildkit}; build derived $IMAGE{buildkit}"
+            "build $IMAGE-{buildkit}; reach built{buildkit}; await done{buildkit}; build derived $IMAGE-{buildkit}"
         );
         let second = format!(
-            "await built{buildkit}; fails docker save -o tar $IMAGE{buildkit}; fails build derived $IMAGE{buildkit}; reach done{buildkit}"
+            "await built{buildkit}; fails docker save -o tar $IMAGE-{buildkit}; fails build derived $IMAGE-{buildkit}; reach done{buildkit}"
         );
         sandbox.side_by_side([&with_builder(buildkit, "a", &first), &with_builder(buildkit, "b", &second)]);
-        assert_eq!(engine.docker(&format!("run --rm --pull never 127.0.0.1:1/app{buildkit} cat /code")), "a");
+        assert_eq!(engine.docker(&format!("run --rm --pull never 127.0.0.1:1/app-{buildkit} cat /code")), "a");
     }
 }
 

@@ -105,7 +105,10 @@ fn the_engines_socket_in_a_container_leads_through_ours() {
     let script = format!(
         "inside() {{ docker run --rm -u 1500:$(stat -c %g {}) -v /var/run/docker.sock:/var/run/docker.sock test/cli docker \"$@\"; }}
         await neighbour; inside run -d --name box test/full sleep 600
-        is box docker ps --format '{{{{.Names}}}}'; is box inside ps -f ancestor=test/full --format '{{{{.Names}}}}'; reach done",
+        is box docker ps --format '{{{{.Names}}}}'; is box inside ps -f ancestor=test/full --format '{{{{.Names}}}}'
+        docker run -d --name cli -v /var/run/docker.sock:/var/run/docker.sock test/cli sleep 600
+        socket=${{DOCKER_HOST#unix://}}; [[ $socket == */.jobrun-wrap.* ]]; rm ${{socket%/*}}/*.sock
+        until [ $(ls ${{socket%/*}} | grep -c sock) = 2 ]; do sleep 0.05; done; docker exec cli docker inspect box; reach done",
         engine.socket().display()
     );
     sandbox.side_by_side([&script, "docker run -d --name box test/full sleep 600; reach neighbour; await done"]);

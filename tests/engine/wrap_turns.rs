@@ -28,6 +28,17 @@ fn containers_on_the_hosts_network_that_name_the_same_card_do_not_overlap() {
     let rack = Rack::new(&sandbox);
     let flags = |card: u32| format!("--network host --device {}/card{card}", rack.nodes);
     second_waits_for_first(&sandbox, "", &flags(0), free_port(), &format!("{} card 0", rack.kind));
+    let sandbox = Sandbox::for_wrap();
+    rack.share_with(&sandbox);
+    let all = format!("docker run -d --network host --device {} test/full sleep 600", rack.nodes);
+    let devices = format!("--devices {}:1", rack.kind);
+    let mut first = sandbox.script(&devices, &format!("{all}; echo serving; await end"));
+    first.wait_for("serving");
+    let mut second = sandbox.script(&devices, &all);
+    second.wait_for("waiting for its turn");
+    sandbox.write("point-end", "");
+    [first, second].map(Started::finish).iter().for_each(|ran| _ = ran.passes());
+
     let script = |me: u32| format!("docker run -d {} test/full sleep 600; reach {me}; await {}", flags(me), 1 - me);
     sandbox.side_by_side([&script(0), &script(1)]);
 }

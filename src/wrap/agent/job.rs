@@ -18,7 +18,7 @@ use crate::{
     forge::ci_agent::{ENDED_ON_PURPOSE, JobResult, Trigger, WorkerLog},
     model::{FaultKind, Grace, Loss, Outcome, cancel::Cancel},
     report::actions::escape,
-    run::{Left, Run, RunEnd, end, find},
+    run::{Left, Run, RunEnd, end, find, marked},
     wrap::{
         callers::write_to_stderr_of,
         wrapped_run::{Subject, Variables, WrappedRun, card_variables},
@@ -38,6 +38,8 @@ struct AgentJob<'a> {
     wrapped: WrappedRun<'a>,
     worker: Pid,
     state: watch::Receiver<WorkerState>,
+    /// The agent's processes when the job began.
+    earlier: Vec<Pid>,
     /// The agent's variables for the job.
     job: Environment,
 }
@@ -67,7 +69,11 @@ pub async fn run_job(wrapper: &Wrapper, hooks: &mut Hooks, start: HookCall) {
             state: sender,
         };
         let _watching = AbortOnDropHandle::new(tokio::spawn(watch.run()));
-        AgentJob { wrapper, wrapped, worker: start.worker, state, job: start.job.clone() }.live(hooks, start).await
+        let mark = wrapper.mark;
+        let earlier = blocking(move || marked(mark)).await;
+        AgentJob { wrapper, wrapped, worker: start.worker, state, earlier, job: start.job.clone() }
+            .live(hooks, start)
+            .await
     };
     let executed = Run::execute(subject.run_settings(&wrapper.settings, Cancel::default()), work).await;
     if let (Err(fault), Some(start)) = (executed, unanswered) {
@@ -103,6 +109,7 @@ impl AgentJob<'_> {
 
     /// Takes the cards of `--devices`, and tells the job's steps of them.
     async fn equip(&self, hook: &mut HookCall) -> Result<(), Outcome> {
+        self.export(vec![("JOBRUN_RUN_ID".into(), Some(self.wrapped.run.id.clone()))]).ok();
         if self.wrapper.settings.devices.is_none() {
             return Ok(());
         }
@@ -156,11 +163,19 @@ impl AgentJob<'_> {
         self.state.clone().wait_for(|state| state.result.is_some() || state.is_gone).await.ok();
     }
 
-    /// The agent would do the same, but only after the cards have gone, and not if its worker was killed.
+    /// The agent would do the same, but only after the cards have gone, not if its worker was killed, and not for a
+    /// process that has dropped its variable.
     async fn end_processes(&self, spared: Vec<Pid>) -> Left {
-        let Some(id) = self.job.get(TRACKING_VARIABLE) else { return Left::Nothing };
-        let assignment = format!("{TRACKING_VARIABLE}={id}");
-        let is_of_job = move |process| !spared.contains(&process) && processes::has_variable(process, &assignment);
+        let assignment = self.job.get(TRACKING_VARIABLE).map(|id| format!("{TRACKING_VARIABLE}={id}"));
+        let (mark, earlier) = (self.wrapper.mark, self.earlier.clone());
+        let is_of_job = move |process| {
+            let is_tracked = assignment.as_ref().is_some_and(|assignment| processes::has_variable(process, assignment));
+            let is_orphan = || {
+                mark.is_in(&processes::limits(process))
+                    && processes::lineage(process).all(|above| !earlier.contains(&above))
+            };
+            !spared.contains(&process) && (is_tracked || is_orphan())
+        };
         let cancel = self.wrapped.run.cancel.clone();
         let began = std::time::Instant::now();
         blocking(move || end(|| find(&is_of_job), || began.elapsed() > GRACE || cancel.is_hurried())).await

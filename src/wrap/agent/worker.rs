@@ -45,11 +45,11 @@ impl WorkerWatch {
             let is_gone = processes::parent_of(self.worker).is_none();
             for event in self.log.as_mut().map(WorkerLog::read).unwrap_or_default() {
                 match event {
+                    WorkerEvent::JobCancelled => self.note_cancel(job_began),
                     // The agent goes on waiting for its own `docker create`, and leaves a step's `docker run` alive.
                     WorkerEvent::StepCancelled => {
-                        let time_lost = self.blame.time_lost_since(job_began);
+                        self.note_cancel(job_began);
                         self.callers.cancel_all();
-                        self.state.send_modify(|state| (state.is_cancelled, state.time_lost) = (true, time_lost));
                     }
                     WorkerEvent::Interrupted(process) => self.callers.cancel_below(process),
                     WorkerEvent::StepTimedOut => {
@@ -73,11 +73,17 @@ impl WorkerWatch {
         }
     }
 
+    fn note_cancel(&self, job_began: Instant) {
+        let time_lost = self.blame.time_lost_since(job_began);
+        self.state.send_modify(|state| (state.is_cancelled, state.time_lost) = (true, time_lost));
+    }
+
     /// What has happened since `last_look` may be part of the next step.
     async fn end_step(&self, has_failed: bool, last_look: Instant) {
+        let is_decided = self.state.borrow().has_failed || self.state.borrow().is_cancelled;
         if !has_failed {
             self.blame.forgive_until(last_look);
-        } else if !self.state.borrow().has_failed {
+        } else if !is_decided {
             let fault = self.blame.fault().await;
             self.state.send_modify(|state| (state.has_failed, state.fault) = (true, fault));
         }

@@ -119,7 +119,10 @@ impl Shared {
             (Some(call), None) if call.makes_something() => {
                 Err(Refusal::new(StatusCode::FORBIDDEN, "no job is running, so nothing would clean this up"))
             }
-            _ => Answer::to(request, &self.relay).await,
+            (_, session) => {
+                let answer = Answer::to(request, &self.relay).await;
+                answer.inspect_err(|refusal| session.iter().for_each(|session| session.note(refusal)))
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::Instant};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{
@@ -72,6 +72,12 @@ impl Session {
         Ok(&self.containers.get_or_init(begin).await.0)
     }
 
+    pub fn note(&self, refusal: &Refusal) {
+        if refusal.status == StatusCode::BAD_GATEWAY {
+            self.blame.note(FaultKind::Engine.because(refusal.message.trim_start_matches("jobrun: ")));
+        }
+    }
+
     pub async fn answer(
         &self,
         call: Call,
@@ -85,6 +91,8 @@ impl Session {
             containers.scope.keep_in_use("the engine".into()).await?;
         }
         if call == Call::Containers(Action::Create) {
+            // The command has gone on from what it was refused.
+            self.blame.forgive_until(Instant::now());
             self.blame.watch_engine(&containers.scope.engine);
         }
         let caller = self.callers.add(client.process);
@@ -97,9 +105,7 @@ impl Session {
             Ok(Answer::Reply(reply)) => reply,
             Ok(takeover) => return Ok(takeover),
             Err(refusal) => {
-                if refusal.status == StatusCode::BAD_GATEWAY {
-                    self.blame.note(FaultKind::Engine.because(refusal.message.trim_start_matches("jobrun: ")));
-                }
+                self.note(&refusal);
                 refusal.into_reply()
             }
         };

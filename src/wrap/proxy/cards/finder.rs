@@ -15,7 +15,7 @@ use crate::{
     wrap::{
         machine::LazyMachine,
         proxy::{
-            json::{field_mut, replace_sources, retain, text},
+            json::{field, field_mut, list, replace_sources, retain, text},
             message::Refusal,
         },
     },
@@ -23,6 +23,9 @@ use crate::{
 
 /// They are privileged or ask for all GPUs, and use none. Each may come from any registry.
 const HELPERS: [&str; 4] = ["moby/buildkit", "tonistiigi/binfmt", "multiarch/qemu-user-static", "testcontainers/ryuk"];
+
+/// More than any machine has of one kind.
+const MAX_NODES: u32 = 256;
 
 pub struct CardFinder<'a> {
     pub machine: &'a LazyMachine,
@@ -59,16 +62,17 @@ impl CardFinder<'_> {
     /// What the container says about each kind, whether or not the machine has it.
     pub fn read(&self, config: &Value) -> Vec<(&Arc<Kind>, CardRequest)> {
         let read = |kind: &Kind| {
-            let mut nodes =
-                (kind.first_id..kind.first_id + 16).filter_map(|minor| std::fs::metadata(kind.node(minor)?).ok());
+            let numbers = |minor| {
+                let device = std::fs::metadata(kind.node(minor)?).ok()?.rdev() as libc::dev_t;
+                Some((minor, format!("{}:{}", libc::major(device), libc::minor(device))))
+            };
+            let has_rules = !list(field(config, "HostConfig"), "DeviceCgroupRules").is_empty();
+            let minors = if has_rules && self.engine.is_on_this_machine() { 0..MAX_NODES } else { 0..0 };
             let surroundings = Surroundings {
                 image: self.image,
                 default_runtime: self.engine.info.default_runtime.as_deref().unwrap_or_default(),
                 knows_runtime: kind.runtime.iter().any(|name| self.engine.has_runtime(name)),
-                major: nodes
-                    .next()
-                    .filter(|_| self.engine.is_on_this_machine())
-                    .map(|node| libc::major(node.rdev() as _) as u64),
+                nodes: minors.filter_map(numbers).collect(),
                 is_rootless: self.engine.is_per_user(),
             };
             CardRequest::read(config, &surroundings, kind)

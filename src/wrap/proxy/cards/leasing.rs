@@ -78,6 +78,9 @@ impl Leasing {
             );
             if needs.turns.is_empty() && self.add_own_cards(config).await? {
                 needs.requests = finder.find(config).await?;
+                if shares_host(config) {
+                    needs.turns.extend(needs.requests.iter().flat_map(|(pool, _)| all_turns_on_host(pool)));
+                }
             }
         }
         for (pool, request) in found {
@@ -144,16 +147,16 @@ impl Leasing {
 
     /// Jobs that name the same card have never run side by side, so they may use the same ports and kill by name.
     fn turns_on_host(&self, config: &Value, pool: &Pool, request: &CardRequest) -> Vec<String> {
-        let host = field(config, "HostConfig");
-        let own = self.cards.own(&pool.kind);
+        // A client waits for it, so it is no server, and its lease keeps it apart from all others.
+        let is_passing =
+            !request.is_explicit() && field(config, "AttachStdout") == true && self.cards.own(&pool.kind).is_empty();
         let names = match request.wanted(pool) {
-            _ if text(host, "NetworkMode") != "host" && text(host, "PidMode") != "host" => Vec::new(),
+            _ if !shares_host(config) => Vec::new(),
             Wanted::Named(names) => names,
-            // A client waits for it, so it is no server, and its lease keeps it apart from all others.
-            _ if !request.is_explicit() && field(config, "AttachStdout") == true => Vec::new(),
-            _ => ids(if own.is_empty() { &pool.cards } else { &own }).iter().map(CardId::to_string).collect(),
+            _ if is_passing => Vec::new(),
+            _ => return all_turns_on_host(pool),
         };
-        names.iter().map(|name| format!("the host's ports and processes for {} card {name}", pool.kind.name)).collect()
+        names.iter().map(|name| turn_on_host(pool, name)).collect()
     }
 
     /// Waits for the cards, and puts them into `config`.
@@ -259,4 +262,16 @@ impl Leasing {
             self.cards.give_back(&grant).await;
         }
     }
+}
+
+fn shares_host(config: &Value) -> bool {
+    ["NetworkMode", "PidMode"].iter().any(|mode| text(field(config, "HostConfig"), mode) == "host")
+}
+
+fn turn_on_host(pool: &Pool, card: &str) -> String {
+    format!("the host's ports and processes for {} card {card}", pool.kind.name)
+}
+
+fn all_turns_on_host(pool: &Pool) -> Vec<String> {
+    pool.cards.iter().map(|card| turn_on_host(pool, &card.id.to_string())).collect()
 }

@@ -172,8 +172,8 @@ pub struct Surroundings<'a> {
     pub default_runtime: &'a str,
     /// Whether the engine has the vendor's runtime under its usual name. If not, any runtime may read its variable.
     pub knows_runtime: bool,
-    /// The major number of the cards' nodes, if it is known.
-    pub major: Option<u64>,
+    /// The device numbers of the cards' nodes, as a cgroup rule has them, by the number in each node's name. Empty if they are not known.
+    pub nodes: Vec<(u32, String)>,
     /// A rootless engine cannot keep a container from a node that it sees.
     pub is_rootless: bool,
 }
@@ -186,6 +186,8 @@ pub struct CardRequest {
     pub visible_variable: Selection,
     /// Why it can open every card whatever it is given, as it fits after "since".
     pub opens_all: Option<&'static str>,
+    /// As in [`Surroundings`].
+    pub nodes: Vec<(u32, String)>,
     /// Whether the vendor's runtime makes the container.
     pub uses_runtime: bool,
     /// Whether `runtime_variable` is only the image's or the runtime's default.
@@ -205,9 +207,11 @@ impl CardRequest {
         };
         let uses_runtime =
             kind.runtime.as_deref() == Some(runtime) || list(host, "DeviceRequests").iter().any(names_no_card);
-        let devices = devices_in(host, kind);
+        let in_rules = texts(host, "DeviceCgroupRules").filter_map(|rule| card_in_rule(rule, &surroundings.nodes));
+        let devices = devices_in(host, kind).and(Selection::named(in_rules.map(Mention::Minor).collect()));
         let visible_variable = Selection::of_visible_variable(config, kind).unwrap_or_default();
-        let mut request = Self { devices, visible_variable, uses_runtime, ..Self::default() };
+        let mut request =
+            Self { devices, visible_variable, uses_runtime, nodes: surroundings.nodes.clone(), ..Self::default() };
         request.opens_all = request.why_it_opens_all(host, surroundings, kind);
 
         let is_plain = surroundings.knows_runtime && runtime == "runc" && request.devices == Selection::Nothing;
@@ -234,7 +238,10 @@ impl CardRequest {
     fn why_it_opens_all(&self, host: &Value, surroundings: &Surroundings, kind: &Kind) -> Option<&'static str> {
         let allows_cards = |rule: &str| match Vec::from_iter(rule.split([' ', ':']))[..] {
             ["a", ..] | ["c", "*", ..] => true,
-            ["c", major, ..] => surroundings.major.is_none_or(|theirs| major.parse() == Ok(theirs)),
+            ["c", ..] if surroundings.nodes.is_empty() => true,
+            ["c", major, "*", ..] => {
+                surroundings.nodes.iter().any(|(_, numbers)| numbers.split(':').next() == Some(major))
+            }
             _ => false,
         };
         let has_rule = texts(host, "DeviceCgroupRules").any(allows_cards);
@@ -296,6 +303,12 @@ impl CardRequest {
         let names = indexmap::IndexSet::<String>::from_iter(mentions.iter().map(|mention| mention.name(pool)));
         if names.is_empty() { Wanted::All } else { Wanted::Named(names.into_iter().collect()) }
     }
+}
+
+/// The number in the node's name, if the cgroup rule is for one card.
+pub fn card_in_rule(rule: &str, nodes: &[(u32, String)]) -> Option<u32> {
+    let numbers = rule.strip_prefix("c ")?.split(' ').next()?;
+    nodes.iter().find(|(_, its)| its == numbers).map(|(minor, _)| *minor)
 }
 
 pub fn is_above_nodes(path: &str, kind: &Kind) -> bool {

@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::request::{CARD_MOUNTS, CardRequest, Mention, Selection, is_above_nodes};
+use super::request::{CARD_MOUNTS, CardRequest, Mention, Selection, card_in_rule, is_above_nodes};
 use crate::{
     cards::{Card, Kind, Pool, joined},
     machine::CdiSpec,
@@ -172,7 +172,22 @@ impl Assignment {
         }
     }
 
+    fn rewrite_rules(&self, host: &mut Value) {
+        let nodes = &self.request.nodes;
+        retain(host, "DeviceCgroupRules", |rule| {
+            let text = rule.as_str().unwrap_or_default();
+            let Some(minor) = card_in_rule(text, nodes) else { return true };
+            let card = self.cards_for(&[Mention::Minor(minor)])[0];
+            let Some((_, numbers)) = card.and_then(|card| nodes.iter().find(|(its, _)| *its == card.minor)) else {
+                return false;
+            };
+            *rule = format!("c {numbers} {}", text.rsplit(' ').next().unwrap_or_default()).into();
+            true
+        });
+    }
+
     fn rewrite_nodes(&self, host: &mut Value) {
+        self.rewrite_rules(host);
         for (name, fields) in [("Devices", ["PathOnHost", "PathInContainer"]), ("Mounts", ["Source", "Target"])] {
             let paths = |entry: &Value| fields.map(|name| text(entry, name).to_owned());
             self.rewrite_list(host, name, paths, |entry, paths| {

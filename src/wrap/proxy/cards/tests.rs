@@ -37,7 +37,8 @@ fn config(flags: &str) -> Value {
 }
 
 fn assignment(pool: &Pool, config: &Value, image: &Value) -> Option<Assignment> {
-    let surroundings = Surroundings { image, default_runtime: "runc", major: Some(195), ..Surroundings::default() };
+    let nodes = (0..8).map(|minor| (minor, format!("195:{minor}"))).collect();
+    let surroundings = Surroundings { image, default_runtime: "runc", nodes, ..Surroundings::default() };
     let request = Some(CardRequest::read(config, &surroundings, &pool.kind)).filter(CardRequest::can_open_cards)?;
     let names = match request.wanted(pool) {
         Wanted::Named(names) => names.into_iter().map(Some).collect(),
@@ -56,7 +57,7 @@ fn describe(config: &Value) -> String {
     words.extend(
         entries("Devices").iter().map(|one| format!("{}>{}", word(&one["PathOnHost"]), word(&one["PathInContainer"]))),
     );
-    words.extend(entries("Binds").iter().map(word));
+    words.extend(entries("Binds").iter().chain(&entries("DeviceCgroupRules")).map(word));
     let variables = config["Env"].as_array().unwrap().iter().map(word).filter(|entry| entry.contains("VISIBLE"));
     words.extend(variables.map(|entry| entry.replace("_VISIBLE_DEVICES", "")));
     words.join(" ")
@@ -108,6 +109,8 @@ async fn every_way_to_ask_for_nvidia_cards_is_rewritten() {
         "--device-cgroup-rule 'c 195:* rw'",
         "--device-cgroup-rule 'c 195:* rw' -v /dev:/dev -e CUDA~=1",
         "--device-cgroup-rule 'c 195:* rw' --gpus 1",
+        "--device-cgroup-rule 'c 195:0 rwm' --device /dev/nvidia0",
+        "--device-cgroup-rule 'c 195:255 rwm'",
         "--device-cgroup-rule 'c 189:* rw' -v /dev:/dev",
     ];
     expect![[r#"
@@ -160,11 +163,15 @@ async fn every_way_to_ask_for_nvidia_cards_is_rewritten() {
         --runtime nvidia -v /dev/null:/var/run/nvidia-container-devices/1
             cards 4: /dev/null:/var/run/nvidia-container-devices/4
         --device-cgroup-rule 'c 195:* rw'
-            cards 4,5,6,7: CUDA=4,5,6,7
+            cards 4,5,6,7: c 195:* rw CUDA=4,5,6,7
         --device-cgroup-rule 'c 195:* rw' -v /dev:/dev -e CUDA~=1
-            cards 4: /dev:/dev CUDA=4
+            cards 4: /dev:/dev c 195:* rw CUDA=4
         --device-cgroup-rule 'c 195:* rw' --gpus 1
-            cards 4: 0:4
+            cards 4: 0:4 c 195:* rw
+        --device-cgroup-rule 'c 195:0 rwm' --device /dev/nvidia0
+            cards 4: /dev/nvidia4>/dev/nvidia4 c 195:4 rwm
+        --device-cgroup-rule 'c 195:255 rwm'
+            no cards
         --device-cgroup-rule 'c 189:* rw' -v /dev:/dev
             no cards
     "#]]
