@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     base::Environment,
+    forge::ci_agent::Agent,
     model::{Fault, Loss, Outcome, cancel::Cancel},
     run::{CommandLine, Fallback, Journal, Left, Made, Order, Supervised},
     shell::Mark,
@@ -75,7 +76,8 @@ impl Wrapper {
         let settings = &self.settings;
         settings.has_started.store(true, Ordering::SeqCst);
         // A person who borrows a card wants to see the machine's processes.
-        let is_for_a_person = !settings.is_agent && io::stdin().is_terminal();
+        let is_for_a_person =
+            !settings.is_agent && Agent::detect(&settings.environment).is_none() && io::stdin().is_terminal();
         let command_line = CommandLine {
             words: settings.command.clone(),
             variables: environment.variables.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),

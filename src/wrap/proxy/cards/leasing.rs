@@ -60,73 +60,67 @@ impl Leasing {
 
     /// Cards that the container would not use are taken out of `config`. `image` is its image's config.
     pub async fn needs_of(&self, config: &mut Value, image: &Value) -> Result<Needs, Refusal> {
-        let settings = &self.machine.settings;
         let finder = CardFinder { machine: &self.machine, engine: &self.engine, image };
         finder.follow_links(config);
-        let mut needs = Needs::default();
         let found = finder.find(config).await?;
         let is_helper = self.is_helper(config);
+        let mut needs = Needs::default();
         if found.is_empty() && !is_helper {
-            self.explain_no_cards(&finder, config);
-            needs.turns.extend(
-                settings
-                    .config
-                    .kinds
-                    .iter()
-                    .flat_map(|kind| implied::slices(config, kind))
-                    .map(|slice| format!("the MIG device {slice}")),
-            );
-            if needs.turns.is_empty() && self.add_own_cards(config).await? {
-                needs.requests = finder.find(config).await?;
-                if shares_host(config) {
-                    needs.turns.extend(needs.requests.iter().flat_map(|(pool, _)| all_turns_on_host(pool)));
-                }
-            }
+            needs = self.needs_if_it_names_none(&finder, config).await?;
         }
         for (pool, request) in found {
-            let hides_all =
-                request.is_confined() && Selection::of_visible_variable(config, &pool.kind) == Some(Selection::Nothing);
+            let hides_all = request.is_confined()
+                && Selection::of_visible_variable(config, &pool.kind) == Some(Selection::Nothing)
+                && implied::slices(config, &pool.kind).is_empty();
             if !is_helper && !hides_all {
                 needs.turns.extend(self.turns_on_host(config, &pool, &request));
                 needs.requests.push((pool, request));
             } else if request.asks_for_devices() {
-                if request.is_explicit() && is_helper {
-                    self.tell(
-                        "the container gets no cards, since its image is a known helper or is in wrap.no_cards".into(),
-                    );
+                let why = match is_helper {
+                    true => "its image is a known helper or is in wrap.no_cards",
+                    false => "its variable hides them all",
+                };
+                if request.is_explicit() {
+                    self.tell(format!("the container gets no cards, since {why}"));
                 }
                 Assignment::take_away(pool, request, !is_helper, config);
             }
         }
-        // A vendor's runtime that is the engine's default may give cards unless it is told not to.
-        for (kind, request) in finder.read(config) {
-            let unset =
-                kind.runtime_env.as_deref().filter(|name| variable(config, name).or(variable(image, name)).is_none());
-            if let Some(name) = unset.filter(|_| request.uses_runtime && !request.can_open_cards()) {
-                set_variable(config, name, &kind.no_cards);
+        self.hold_back_runtimes(&finder, config);
+        Ok(needs)
+    }
+
+    async fn needs_if_it_names_none(&self, finder: &CardFinder<'_>, config: &mut Value) -> Result<Needs, Refusal> {
+        let kinds = &self.machine.settings.config.kinds;
+        if let Some(sign) = implied::sign_of_unknown_kind(config, kinds) {
+            let advice = "if that is for an accelerator, describe it in device_kinds";
+            self.machine.run.events.warn(format!("the container has {sign}, which jobrun does not lease; {advice}"));
+        }
+        let slices = kinds.iter().flat_map(|kind| implied::slices(config, kind));
+        let mut needs =
+            Needs { turns: slices.map(|slice| format!("the MIG device {slice}")).collect(), ..Needs::default() };
+        if needs.turns.is_empty() && self.add_own_cards(config).await? {
+            needs.requests = finder.find(config).await?;
+            if shares_host(config) {
+                needs.turns.extend(needs.requests.iter().flat_map(|(pool, _)| all_turns_on_host(pool)));
             }
         }
         Ok(needs)
     }
 
-    fn explain_no_cards(&self, finder: &CardFinder, config: &Value) {
-        let settings = &self.machine.settings;
-        if let Some(sign) = implied::sign_of_unknown_kind(config, &settings.config.kinds) {
-            let advice = "if that is for an accelerator, describe it in device_kinds";
-            self.machine.run.events.warn(format!("the container has {sign}, which jobrun does not lease; {advice}"));
-        }
+    /// A vendor's runtime that is the engine's default may give cards unless it is told not to.
+    fn hold_back_runtimes(&self, finder: &CardFinder, config: &mut Value) {
         for (kind, request) in finder.read(config) {
-            let name = kind
-                .runtime_env
-                .as_deref()
-                .filter(|name| variable(config, name).or(variable(finder.image, name)).is_none());
-            if let Some(name) =
-                name.filter(|_| kind.unset_means_all && request.uses_runtime && settings.devices.is_none())
-            {
-                self.tell(format!(
-                    "the container gets no {} cards, since it asks for none; {name} does that",
-                    kind.name
-                ));
+            let Some(name) = kind.runtime_env.as_deref() else { continue };
+            let is_unset = variable(config, name).or(variable(finder.image, name)).is_none();
+            if is_unset && request.uses_runtime && !request.can_open_cards() {
+                set_variable(config, name, &kind.no_cards);
+                if kind.unset_means_all {
+                    self.tell(format!(
+                        "the container gets no {} cards, since it asks for none; {name} does that",
+                        kind.name
+                    ));
+                }
             }
         }
     }
