@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const COPIES: usize = 4;
+const COPIES: usize = 8;
 
 /// A machine with four cards.
 struct Machine {
