@@ -185,7 +185,9 @@ engine_tests() {
 test_on_engine() {
   local filter=$2 built=${CARGO_TARGET_DIR:-$root/target}/nextest profile=${NEXTEST_PROFILE:-engine}
   # Docker before 23 cannot start a privileged container on every machine, nor can Docker with userns-remap.
-  [[ $1 != installed && $1 != 28-userns ]] || filter="($filter) - test(::privileged::) - test(ixuca::)"
+  [[ $1 != installed && $1 != 28-userns ]] || filter="($filter) - test(::privileged::) - test(ixuca::) - test(cannot_use_cards)"
+  # These cannot mount root's socket for `wrap`, and the first has no way to a registry on loopback.
+  [[ $1 != 28-rootless && $1 != 28-userns ]] || filter="($filter) - test(socket_in_a_container) - test(has_pulled)"
   # Podman has no BuildKit and no default runtime. Here it also lacks DNS, `RUN`, and the names of stand-in nodes.
   local for_docker='buildkit|buildx|cannot_use_cards|link_to_a_node|fixed_names|build_that_goes_on|has_pulled|a_committed_image|clearing_away|a_host_name'
   [[ $1 != podman ]] || filter="($filter) - test(/^wrap_.*($for_docker)/)"

@@ -16,7 +16,7 @@ use super::{
     message::{Refusal, Reply, Request, empty_reply, json_reply},
     namespace::{
         Scope, containers, events,
-        images::{self, making, removal, transfer, view},
+        images::{buildkit, making, removal, transfer, view},
         networks, volumes,
     },
     takeover::Answer,
@@ -78,17 +78,7 @@ impl Routes<'_> {
                 let request = self.containers.leave_out_of_commit(&name, request.with("container", &name)).await?;
                 created(making::commit(pins, request).await?)
             }
-            Call::BuildKit => {
-                // Later would be too late: the other calls of a build wait only a few seconds for its first.
-                transfer::withdraw_others(pins, |_| true).await?;
-                let mut answer = Answer::to(request, &scope.relay).await?;
-                if let Answer::Takeover(takeover) = &mut answer {
-                    let pins = pins.clone();
-                    takeover.service =
-                        Some(Box::new(|client, engine| Box::pin(images::serve_buildkit(pins, client, engine))));
-                }
-                return Ok(answer);
-            }
+            Call::BuildKit => return buildkit::connect(pins.clone(), request).await,
             Call::Events => events::filter(pins.clone(), scope.relay.send(request).await?),
             Call::DiskUsage => ok(self.disk_usage(request).await?),
             Call::ImageForJob(name) => {

@@ -1,6 +1,9 @@
 //! A container that mounts the engine's socket gets jobrun's in its place.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
@@ -22,13 +25,15 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn redirect(&self, host: &mut Value, engine: &Engine) {
+        let socket = engine.endpoint.address.strip_prefix("unix://");
+        let owner = socket.and_then(|socket| std::fs::metadata(socket).ok()).map(|found| found.uid());
         // Such an engine could not mount ours. With other ids, the container cannot open the engine's either.
+        let is_another_users = engine.is_per_user() && owner != Some(engine.environment.account.uid);
         let has_other_ids = engine.maps_ids() && !engine.is_per_user() && text(host, "UsernsMode") != "host";
-        if !engine.is_on_this_machine() || has_other_ids {
+        if !engine.is_on_this_machine() || is_another_users || has_other_ids {
             return;
         }
-        let engines =
-            Vec::from_iter(USUAL.into_iter().chain(engine.endpoint.address.strip_prefix("unix://")).map(Path::new));
+        let engines = Vec::from_iter(USUAL.into_iter().chain(socket).map(Path::new));
         let ours = self.for_containers.display().to_string();
         let in_directory = |(source, target): (&str, &str)| {
             let is_inside = |socket: &&&Path| socket.parent() == Some(Path::new(source)) && socket.exists();

@@ -21,16 +21,20 @@ use super::{
     pins::Pins,
     protobuf::Message,
     tags::{full_name, without_hub},
+    transfer::{restore_for_builder, withdraw_others},
 };
 use crate::wrap::proxy::{
-    message::{Body, Refusal, Reply, whole},
+    message::{Body, Refusal, Reply, Request, whole},
     namespace::scope::BUILD,
-    takeover::ClientSide,
+    takeover::{Answer, ClientSide},
 };
 
 const SOLVE: &str = "/moby.buildkit.v1.Control/Solve";
 /// An error comes in a header, with its stack and its Dockerfile.
 const MAX_HEADER_BYTES: u32 = 16 << 20;
+
+/// The API of Docker 25. The BuildKit of an older one may pass over a source policy in `FROM`.
+const POLICY_SINCE: usize = 44;
 
 // Fields of a request to solve. Older clients have their one exporter in the request itself.
 const ONLY_EXPORTER: [u64; 2] = [3, 4];
@@ -42,7 +46,22 @@ const EXPORTER: [u64; 2] = [1, 2];
 /// The one field of the reply.
 const EXPORTED: u64 = 1;
 
-pub async fn serve(pins: Arc<Pins>, client_side: ClientSide, engine_side: Upgraded) {
+/// Names are set right before the connection is handed over. The other calls of a build wait only a few seconds for `Solve`.
+pub async fn connect(pins: Arc<Pins>, request: Request) -> Result<Answer, Refusal> {
+    withdraw_others(&pins, |_| true).await?;
+    let turn = if pins.scope.engine.minor < POLICY_SINCE { restore_for_builder(&pins).await? } else { None };
+    let mut answer = Answer::to(request, &pins.scope.relay).await?;
+    if let Answer::Takeover(takeover) = &mut answer {
+        let serve_in_turn = async move |client_side, engine_side| {
+            let _turn = turn;
+            serve(pins, client_side, engine_side).await;
+        };
+        takeover.service = Some(Box::new(|client_side, engine_side| Box::pin(serve_in_turn(client_side, engine_side))));
+    }
+    Ok(answer)
+}
+
+async fn serve(pins: Arc<Pins>, client_side: ClientSide, engine_side: Upgraded) {
     let mut builder = client::Builder::new(TokioExecutor::new());
     let Ok((engine, to_engine)) = builder.max_header_list_size(MAX_HEADER_BYTES).handshake(engine_side).await else {
         return;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     pins::Pins,
     tags::joined,
-    transfer::{restore, withdraw_others},
+    transfer::{restore_for_builder, withdraw_others},
 };
 use crate::wrap::proxy::{
     client::Client,
@@ -31,9 +31,11 @@ pub async fn build(pins: Arc<Pins>, mut request: Request, client: &Client) -> Re
         check_name(&pins, name).await?;
     }
     let is_quiet = request.has_flag("q") || request.parameter("version") == "2";
-    client.keep_waiting(withdraw_others(&pins, |_| true)).await?;
-    let at_risk = Vec::from_iter(pins.at_risk().await?.into_iter().map(|(name, _)| name));
-    let turn = restore(&pins, &at_risk, client).await?;
+    let prepare = async {
+        withdraw_others(&pins, |_| true).await?;
+        restore_for_builder(&pins).await
+    };
+    let turn = client.keep_waiting(prepare).await?;
     let building = pins.scope.turns.announce(vec![BUILD.into()]).await?;
     // The containers of its steps have no label, so no cleanup would find them.
     let reply = pins.scope.relay.send(request.with("rm", "1").with("forcerm", "1")).await?;

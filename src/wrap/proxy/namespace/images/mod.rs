@@ -3,7 +3,7 @@
 //! The run *pins* such an image: it gives it a second tag that only this run has, and uses that in place of the name.
 //! The pin also keeps the image when the name moves on. Names are still set on the engine, so that they outlast the run.
 
-mod buildkit;
+pub mod buildkit;
 pub mod making;
 mod pins;
 mod protobuf;
@@ -12,5 +12,4 @@ mod tags;
 pub mod transfer;
 pub mod view;
 
-pub use buildkit::serve as serve_buildkit;
 pub use pins::Pins;

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Until the turn is dropped, these names mean on the engine what they mean to the run.
-pub async fn restore(pins: &Pins, names: &[String], client: &Client) -> Result<Option<Arc<Turn>>, Refusal> {
+async fn restore(pins: &Pins, names: &[String]) -> Result<Option<Arc<Turn>>, Refusal> {
     let mut meanings = Vec::new();
     for name in names {
         let id = text(&pins.resolve(name).await?.0, "Id").to_owned();
@@ -34,11 +34,16 @@ pub async fn restore(pins: &Pins, names: &[String], client: &Client) -> Result<O
         return Ok(None);
     }
     let things = meanings.iter().map(|(name, _)| thing(&pins.short(name))).collect();
-    let turn = client.keep_waiting(pins.scope.turns.take(things)).await?;
+    let turn = pins.scope.turns.take(things).await?;
     for (name, id) in meanings {
         pins.set_on_engine(name, &id).await?;
     }
     Ok(Some(turn))
+}
+
+/// For a builder that can be told of no pins. Until the turn is dropped, each `FROM` means what it does to the run.
+pub async fn restore_for_builder(pins: &Pins) -> Result<Option<Arc<Turn>>, Refusal> {
+    restore(pins, &Vec::from_iter(pins.at_risk().await?.into_iter().map(|(name, _)| name))).await
 }
 
 /// Where the engine looks up names by itself, it must not find other runs' images. So their names go back to what they
@@ -93,7 +98,7 @@ pub async fn push(pins: &Pins, name: &str, request: Request, client: &Client) ->
         let short = pins.short(&name);
         client.keep_waiting(withdraw_others(pins, |other| split(other).0 == split(&short).0)).await?;
     }
-    let turn = restore(pins, &with_tags(pins, &name).await?, client).await?;
+    let turn = client.keep_waiting(restore(pins, &with_tags(pins, &name).await?)).await?;
     Ok(keeping(pins.scope.relay.send(request).await?, turn))
 }
 
@@ -106,7 +111,7 @@ pub async fn save(pins: &Pins, mut request: Request, client: &Client) -> Result<
     }
     request.path = ["images", "get"].map(String::from).into();
     names.iter().for_each(|name| request.add("names", name));
-    let turn = restore(pins, &names, client).await?;
+    let turn = client.keep_waiting(restore(pins, &names)).await?;
     Ok(keeping(pins.scope.relay.send(request).await?, turn))
 }
 
