@@ -43,7 +43,7 @@ impl Mark {
     }
 
     /// That is where a job's scripts have theirs.
-    pub fn is_in_lock_limit(self, limits: &str) -> bool {
+    fn is_in_lock_limit(self, limits: &str) -> bool {
         hard_limit(limits, "file locks").is_some_and(|limit| Self(limit).series() == self.series())
     }
 

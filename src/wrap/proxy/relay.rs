@@ -2,7 +2,7 @@
 
 use std::io;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use serde_json::Value;
 
@@ -40,6 +40,10 @@ impl Relay {
             Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(None),
             found => found.map(Some),
         }
+    }
+
+    pub async fn delete(&self, path: &[&str]) -> Result<(), Refusal> {
+        self.ask(Request::new(Method::DELETE, path)).await.map(drop)
     }
 
     pub async fn list(&self, request: Request) -> Result<Vec<Value>, Refusal> {

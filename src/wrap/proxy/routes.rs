@@ -59,8 +59,7 @@ impl Routes<'_> {
     pub async fn answer(&self, call: Call, mut request: Request) -> Result<Answer, Refusal> {
         let (scope, pins, client) = (self.scope(), &self.containers.pins, self.client);
         Ok(Answer::Reply(match call {
-            Call::Containers(Action::On(name, word)) => return self.on_container(&name, &word, request).await,
-            Call::Containers(action) => self.on_containers(action, request).await?,
+            Call::Containers(action) => return self.on_containers(action, request).await,
             Call::Networks(action) => self.on_networks(action, request).await?,
             Call::Volumes(action) => self.on_volumes(action, request).await?,
             Call::Images(action) => self.on_images(action, request).await?,
@@ -101,19 +100,17 @@ impl Routes<'_> {
         self.client.keep_waiting(self.scope().make(Box::pin(work(self.containers.clone(), self.give_up.clone())))).await
     }
 
-    async fn on_containers(&self, action: Action, mut request: Request) -> Result<Reply, Refusal> {
+    async fn on_containers(&self, action: Action, mut request: Request) -> Result<Answer, Refusal> {
         let scope = self.scope();
-        Ok(match action {
+        Ok(Answer::Reply(match action {
             Action::Create => {
                 // The client's body must have come before anything is written to it.
                 request.json().await?;
                 created(self.patiently(async |all, give_up| all.create(request, &give_up).await).await?)
             }
             Action::Prune => ok(containers::prune(scope, Filters::of(&request)?).await?),
-            Action::Remove(name) | Action::On(name, _) => {
-                request.path[1] = containers::real_name(scope, &name).await?;
-                scope.relay.send(request).await?
-            }
+            Action::Remove(name) => return self.on_container(&name, "", request).await,
+            Action::On(name, word) => return self.on_container(&name, &word, request).await,
             Action::List => {
                 let mut filters = Filters::of(&request)?;
                 for name in filters.values_mut("ancestor") {
@@ -127,7 +124,7 @@ impl Routes<'_> {
                 }
                 ok(containers::list(scope, request, filters).await?)
             }
-        })
+        }))
     }
 
     async fn on_container(&self, name: &str, word: &str, mut request: Request) -> Result<Answer, Refusal> {

@@ -42,10 +42,11 @@ impl CardFinder<'_> {
 
     /// Writes each link to a card's node, or to the directory of such nodes, as what it leads to.
     pub fn follow_links(&self, config: &mut Value) {
+        if !self.engine.is_on_this_machine() {
+            return;
+        }
         let followed = |path: &str| {
-            let real = std::fs::canonicalize(path)
-                .ok()
-                .filter(|_| self.engine.is_on_this_machine() && path.starts_with('/'))?;
+            let real = path.starts_with('/').then(|| std::fs::canonicalize(path))?.ok()?;
             let real = real.to_str().filter(|real| *real != path && *real != "/")?;
             self.kinds().iter().any(|kind| kind.has_cards_in(real)).then(|| real.to_owned())
         };

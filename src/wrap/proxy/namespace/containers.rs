@@ -1,6 +1,6 @@
 //! Finds, lists and prunes containers as one run sees them.
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::{
@@ -118,7 +118,7 @@ pub async fn prune(scope: &Scope, filters: Filters) -> Result<Value, Refusal> {
     for container in all(scope).await?.0.iter().filter(|container| filter.admits(container)) {
         let id = text(container, "Id");
         let is_stopped = ["created", "exited", "dead"].contains(&text(container, "State"));
-        if is_stopped && scope.relay.ask(Request::new(Method::DELETE, &["containers", id])).await.is_ok() {
+        if is_stopped && scope.relay.delete(&["containers", id]).await.is_ok() {
             deleted.push(id.to_owned());
         }
     }

@@ -1,6 +1,6 @@
 //! Makes, finds, lists and removes networks as one run sees them.
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
@@ -167,7 +167,7 @@ pub async fn remove(scope: &Scope, name: &str) -> Result<(), Refusal> {
         scope.given_up.lock().unwrap().insert(thing(&network));
         return Ok(());
     }
-    scope.relay.ask(Request::new(Method::DELETE, &["networks", text(&network, "Id")])).await.map(drop)
+    scope.relay.delete(&["networks", text(&network, "Id")]).await
 }
 
 /// The engine refuses to remove one that is built in, or that a running container has joined.
@@ -178,8 +178,7 @@ pub async fn prune(scope: &Scope, filters: Filters) -> Result<Value, Refusal> {
     for network in scope.relay.list(Request::get(&["networks"])).await? {
         let is_free = is_seen(scope, &network) && view.used_since(&thing(&network)).is_none();
         let is_meant = is_free && filter.admits(&network) && text(&network, "Scope") != "swarm";
-        if is_meant && scope.relay.ask(Request::new(Method::DELETE, &["networks", text(&network, "Id")])).await.is_ok()
-        {
+        if is_meant && scope.relay.delete(&["networks", text(&network, "Id")]).await.is_ok() {
             deleted.push(network["Name"].clone());
         }
     }

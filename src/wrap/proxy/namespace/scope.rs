@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A run announces it while it builds an image.
-pub const BUILD: &str = "a build";
+const BUILD: &str = "a build";
 
 pub struct Scope {
     pub run: Arc<Run>,
@@ -84,6 +84,11 @@ impl Scope {
             self.kept.lock().unwrap().insert(thing, announcement);
         }
         Ok(())
+    }
+
+    /// Until it is dropped, other runs spare what may be part of the build.
+    pub async fn announce_build(&self) -> Result<Arc<Turn>, Refusal> {
+        Ok(self.turns.announce(vec![BUILD.into()]).await?)
     }
 
     /// What has been made since then may be part of another run's build. A builder's things have no label.

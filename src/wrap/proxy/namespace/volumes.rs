@@ -200,11 +200,11 @@ pub async fn remove(scope: &Scope, name: &str, mut request: Request) -> Result<(
     if let Some(found) = found.filter(|found| name_of(found) != name || !is_used_by_others) {
         request.path[1] = name_of(&found).into();
         scope.relay.ask(request).await?;
-        // Otherwise the run would come upon the volume that its own has stood for.
         if name_of(&found) == name {
             return Ok(());
         }
     }
+    // Otherwise the run would come upon the volume that another run has.
     scope.given_up.lock().unwrap().insert(thing(name));
     Ok(())
 }
@@ -221,10 +221,7 @@ pub async fn prune(scope: &Scope, request: &Request, mut filters: Filters) -> Re
         let is_plain =
             volume["Driver"] == "local" && volume["Options"].as_object().is_none_or(|options| options.is_empty());
         let is_meant = is_plain && (takes_named || is_nameless(&volume)) && filter.admits(&volume);
-        if is_meant
-            && view.used_since(&thing(name)).is_none()
-            && scope.relay.ask(Request::new(Method::DELETE, &["volumes", name])).await.is_ok()
-        {
+        if is_meant && view.used_since(&thing(name)).is_none() && scope.relay.delete(&["volumes", name]).await.is_ok() {
             deleted.push(name.to_owned());
         }
     }

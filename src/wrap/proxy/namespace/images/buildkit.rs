@@ -25,7 +25,6 @@ use super::{
 };
 use crate::wrap::proxy::{
     message::{Body, Refusal, Reply, Request, whole},
-    namespace::scope::BUILD,
     takeover::{Answer, ClientSide},
 };
 
@@ -97,7 +96,7 @@ async fn answer(
         }
     }
 
-    let _building = pins.scope.turns.announce(vec![BUILD.into()]).await?;
+    let _building = pins.scope.announce_build().await?;
     let reply = engine.send_request(http::Request::from_parts(head, whole(framed(&solve)))).await.map_err(broken)?;
     let (head, body) = reply.into_parts();
     let body = body.collect().await.map_err(broken)?;

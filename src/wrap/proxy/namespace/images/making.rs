@@ -15,7 +15,6 @@ use crate::wrap::proxy::{
     json::text,
     lines::{self, Lines},
     message::{Refusal, Reply, Request},
-    namespace::scope::BUILD,
 };
 
 /// Takes the name out of an import, a commit or a tag.
@@ -36,7 +35,7 @@ pub async fn build(pins: Arc<Pins>, mut request: Request, client: &Client) -> Re
         restore_for_builder(&pins).await
     };
     let turn = client.keep_waiting(prepare).await?;
-    let building = pins.scope.turns.announce(vec![BUILD.into()]).await?;
+    let building = pins.scope.announce_build().await?;
     // The containers of its steps have no label, so no cleanup would find them.
     let reply = pins.scope.relay.send(request.with("rm", "1").with("forcerm", "1")).await?;
     Ok(lines::rewrite(reply, async move |mut lines| {
@@ -57,7 +56,7 @@ async fn check_name(pins: &Pins, name: &str) -> Result<(), Refusal> {
 
 pub async fn import(pins: Arc<Pins>, mut request: Request) -> Result<Reply, Refusal> {
     let names = take_name(&mut request);
-    let building = pins.scope.turns.announce(vec![BUILD.into()]).await?;
+    let building = pins.scope.announce_build().await?;
     Ok(lines::rewrite(pins.scope.relay.send(request).await?, async move |mut lines| {
         let _building = building;
         if let Some(id) = pass_on_until_id(&mut lines).await {
@@ -81,7 +80,7 @@ async fn pass_on_until_id(lines: &mut Lines) -> Option<String> {
 /// The request has the container's real name.
 pub async fn commit(pins: &Pins, mut request: Request) -> Result<Value, Refusal> {
     let names = take_name(&mut request);
-    let _building = pins.scope.turns.announce(vec![BUILD.into()]).await?;
+    let _building = pins.scope.announce_build().await?;
     let made = pins.scope.relay.ask(request).await?;
     let id = format!("sha256:{}", text(&made, "Id").trim_start_matches("sha256:"));
     pins.name(&id, &names).await.map(|()| made)

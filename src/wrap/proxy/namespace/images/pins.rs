@@ -10,12 +10,15 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::tags::{self, Origin, is_fixed, pin_ending, pin_tag, run_of_pin, split, tags_of};
-use crate::wrap::proxy::{
-    json::text,
-    message::{Refusal, Request},
-    namespace::scope::Scope,
+use crate::{
+    machine::Turn,
+    model::Fault,
+    wrap::proxy::{
+        json::text,
+        message::{Refusal, Request},
+        namespace::scope::Scope,
+    },
 };
-use crate::{machine::Turn, model::Fault};
 
 /// If another run needs the name for longer, it stays that run's on the engine.
 const MAX_NAMING_WAIT: Duration = Duration::from_secs(3);
@@ -175,7 +178,7 @@ impl Pins {
         for (name, pin) in self.all().into_iter().filter(|(_, pin)| pin.origin == Origin::Made) {
             if let Some(_turn) = self.short_turn(&name).await? {
                 self.set_on_engine(&name, &pin.id).await?;
-                self.scope.relay.ask(Request::new(Method::DELETE, &["images", &pin.tag])).await?;
+                self.scope.relay.delete(&["images", &pin.tag]).await?;
             }
         }
         Ok(())

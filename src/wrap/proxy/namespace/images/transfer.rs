@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::Method;
 use http_body_util::BodyExt;
 use serde_json::Value;
 
@@ -66,7 +65,7 @@ pub async fn withdraw_others(pins: &Pins, is_meant: impl Fn(&str) -> bool) -> Re
         };
         match pins.meaning(&pins.short(name), &named, &images) {
             Some(earlier) => pins.set_on_engine(name, &earlier).await?,
-            None => _ = relay.ask(Request::new(Method::DELETE, &["images", name])).await?,
+            None => relay.delete(&["images", name]).await?,
         }
     }
     Ok(())
