@@ -102,7 +102,7 @@ impl Pins {
             Some(pin) => pin,
             None => {
                 let named = relay.ask(Request::get(&["images", given, "json"])).await?;
-                if is_fixed(given, text(&named, "Id")) {
+                if is_fixed(given, &named) {
                     return Ok((named, given.into()));
                 }
                 let id = match self.meaning(&name, &named, &[]) {

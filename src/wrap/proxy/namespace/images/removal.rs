@@ -27,7 +27,7 @@ pub async fn remove(pins: &Pins, name: &str, request: Request) -> Result<Value, 
         return pins.scope.relay.ask(request).await;
     };
     let mut names = image.names.clone();
-    if !is_fixed(name, id) {
+    if !is_fixed(name, &found) {
         names.retain(|its| pins.short(its) == pins.short(name));
     } else if name.contains('@') {
         return if image.is_others { Ok(json!([{"Untagged": name}])) } else { pins.scope.relay.ask(request).await };

@@ -85,14 +85,26 @@ pub fn full_name(short: &str) -> String {
     }
 }
 
-/// Whether `text` names the image with this id for ever: by its id, the beginning of that, or a digest.
-pub fn is_fixed(text: &str, id: &str) -> bool {
-    text.contains('@') || id.trim_start_matches("sha256:").starts_with(text.trim_start_matches("sha256:"))
+/// Whether `text` names this inspected image for ever: by its id, the beginning of that, or a digest.
+pub fn is_fixed(text: &str, image: &Value) -> bool {
+    let id = image["Id"].as_str().unwrap_or_default();
+    // The engine tries a text as a name first.
+    let is_name = tags_of(image).any(|tag| short_name(tag) == short_name(text));
+    text.contains('@') || !is_name && id.trim_start_matches("sha256:").starts_with(text.trim_start_matches("sha256:"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_that_happens_to_begin_its_images_id_is_still_a_name() {
+        let image = serde_json::json!({"Id": "sha256:db41", "RepoTags": ["db:latest"]});
+        assert_eq!(
+            ["db", "db4", "sha256:db41", "other"].map(|text| is_fixed(text, &image)),
+            [false, true, true, false]
+        );
+    }
 
     #[test]
     fn all_ways_to_write_a_name_are_one() {

@@ -24,9 +24,9 @@ use crate::{
 async fn restore(pins: &Pins, names: &[String]) -> Result<Option<Arc<Turn>>, Refusal> {
     let mut meanings = Vec::new();
     for name in names {
-        let id = text(&pins.resolve(name).await?.0, "Id").to_owned();
-        if !is_fixed(name, &id) {
-            meanings.push((name, id));
+        let (image, _) = pins.resolve(name).await?;
+        if !is_fixed(name, &image) {
+            meanings.push((name, text(&image, "Id").to_owned()));
         }
     }
     if meanings.is_empty() {
@@ -151,5 +151,5 @@ pub async fn load(pins: Arc<Pins>, request: Request, client: &Client) -> Result<
 async fn pin_as_on_engine(pins: &Pins, name: &str, origin: Origin) -> Result<(), Refusal> {
     let image = pins.scope.relay.ask(Request::get(&["images", name, "json"])).await?;
     let id = text(&image, "Id");
-    if is_fixed(name, id) { pins.keep(id).await } else { pins.pin(name, id, origin).await.map(drop) }
+    if is_fixed(name, &image) { pins.keep(id).await } else { pins.pin(name, id, origin).await.map(drop) }
 }
