@@ -1,7 +1,6 @@
 //! An HTTP server on loopback that can misbehave in the middle of a body.
 
 use std::{
-    collections::HashMap,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
     sync::{Arc, Mutex},
@@ -16,7 +15,7 @@ pub struct Request {
     pub method: String,
     /// With the query.
     pub path: String,
-    headers: HashMap<String, String>,
+    headers: Vec<(String, String)>,
     pub body: Vec<u8>,
     /// How many requests came before this one.
     pub index: usize,
@@ -27,14 +26,15 @@ impl Request {
         let lines: Vec<String> = input.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let mut words = lines.first()?.split(' ').map(str::to_owned);
         let headers = lines.iter().filter_map(|line| line.split_once(": "));
-        let headers: HashMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-        let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        let headers: Vec<_> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+        let length = headers.iter().find(|(name, _)| name == "content-length");
+        let mut body = vec![0; length.map_or(0, |(_, length)| length.parse().unwrap())];
         input.read_exact(&mut body).ok()?;
         Some(Self { method: words.next()?, path: words.next()?, headers, body, index })
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name).map(String::as_str)
+        self.headers.iter().find(|(its, _)| its == name).map(|(_, value)| value.as_str())
     }
 
     pub fn head(&self) -> String {
