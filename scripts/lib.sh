@@ -109,7 +109,9 @@ need_engine_tests() {
   if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
   if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
-  if uses '^(images|chaos|wrap_(agent|copies|images))::'; then wanted+=(docker-registry:docker-registry); fi
+  if uses '^(builds|outages|tensorflow)::'; then download trixie buildx docker-buildx; fi
+  if uses '^builds::'; then download bookworm docker-20 docker.io; fi
+  if uses '^(builds|images|chaos|wrap_(agent|copies|images))::'; then wanted+=(docker-registry:docker-registry); fi
   if uses '^wrap_(agent|clients|copies|names)::'; then wanted+=(python3 python3-docker); fi
   if uses '^(examples|sources)::'; then wanted+=(git-lfs:git-lfs); fi
   if uses '^(examples|hangs|junit|labels)::'; then wanted+=(python3-pytest); fi
@@ -187,10 +189,12 @@ test_on_engine() {
   # Docker before 23 cannot start a privileged container on every machine, nor can Docker with userns-remap.
   [[ $1 != installed && $1 != 28-userns ]] || filter="($filter) - test(::privileged::) - test(ixuca::) - test(cannot_use_cards)"
   # These cannot mount root's socket for `wrap`, and the first has no way to a registry on loopback.
-  [[ $1 != 28-rootless && $1 != 28-userns ]] || filter="($filter) - test(socket_in_a_container) - test(has_pulled)"
-  # Podman has no BuildKit and no default runtime. Here it also lacks DNS, `RUN`, and the names of stand-in nodes.
+  [[ $1 != 28-rootless && $1 != 28-userns ]] || filter="($filter) - test(socket_in_a_container) - test(has_pulled) - test(/^builds::(bases_are|buildkit_is)/)"
+  # Podman has no BuildKit and no default runtime. Here it also lacks DNS, a plain `RUN`, a way to a registry, and the names of stand-in nodes.
   local for_docker='buildkit|buildx|cannot_use_cards|link_to_a_node|fixed_names|build_that_goes_on|has_pulled|a_committed_image|clearing_away|a_host_name'
-  [[ $1 != podman ]] || filter="($filter) - test(/^wrap_.*($for_docker)/)"
+  [[ $1 != podman ]] || filter="($filter) - test(/^wrap_.*($for_docker)/) - test(/^builds::(buildkit|bases_are|gc_)/)"
+  # The BuildKit of Docker 20.10 has one set of cache mounts for all.
+  [[ $1 != installed ]] || filter="($filter) - test(buildkits_cache_mounts)"
   local choice=(--profile "$profile" -E "$filter" "${@:3}")
   need_nextest
   need_engine_tests "$(engine_tests "${choice[@]}")"

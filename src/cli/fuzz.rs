@@ -5,7 +5,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use indexmap::IndexMap;
 
 use super::init::starter;
 use crate::{
@@ -71,12 +70,14 @@ pub fn vendor_tables(data: &[u8]) -> bool {
 
 /// As the file that an image is built from.
 pub fn dockerfile(data: &[u8]) -> bool {
-    let mut file = Dockerfile(String::from_utf8_lossy(data).into());
-    let bases = file.bases(&IndexMap::from([("TAG".into(), "1".into())]));
-    let has_bases = !bases.is_empty();
-    file.pin(&Vec::from_iter(bases.into_iter().map(|base| (base, "sha256:0".to_owned()))));
-    file.label("label");
-    has_bases
+    let mut file = Dockerfile::new(data);
+    file.rename(Vec::from_iter(file.frontend()));
+    let stages = file.stages();
+    file.question(&stages);
+    let images = stages.images(None);
+    let has_images = !images.is_empty();
+    file.rename(images);
+    has_images
 }
 
 /// As a JUnit report.

@@ -117,6 +117,10 @@ impl Engine {
         self.transport.get(&format!("/v1.{}{path}", self.minor)).await
     }
 
+    pub async fn post(&self, path: &str) -> Result<serde_json::Value, Error> {
+        self.transport.call(http::Method::POST, &format!("/v1.{}{path}", self.minor)).await
+    }
+
     pub async fn upgrade(&self, path: &str, json: &'static str) -> Result<impl AsyncRead + AsyncWrite + use<>, Error> {
         self.transport.upgrade(&format!("/v1.{}{path}", self.minor), json).await
     }

@@ -51,6 +51,20 @@ impl Images<'_> {
         self.find(image).await?.ok_or_else(|| FaultKind::Image.because(format!("the pull of {image} broke off")))
     }
 
+    /// Obtains the base of a build, and gives a name for it: a builder takes no id.
+    pub async fn obtain_base(&self, image: String, policy: PullPolicy) -> Result<String, Fault> {
+        let id = match self.obtain(&image, policy).await {
+            // With `FROM --platform`, the builder pulls it for that one.
+            Err(fault) if fault.reason.contains("no matching manifest") => return Ok(image),
+            id => id?,
+        };
+        if self.find(&image).await?.as_ref() == Some(&id) {
+            return Ok(image);
+        }
+        let found = self.engine.api.inspect_image(&id).await.map_err(|error| self.blame("look up an image", &error))?;
+        Ok(found.repo_tags.unwrap_or_default().pop().unwrap_or(image))
+    }
+
     /// If a wrapped command has built the image and then runs this job, another run may have the name by now.
     async fn id_in_outer_command(&self, image: &str) -> Option<String> {
         let Engine { environment, idle_timeout, .. } = self.engine;
@@ -148,7 +162,7 @@ pub fn is_refusal(error: &str) -> bool {
     REFUSALS.iter().any(|words| error.contains(words))
 }
 
-/// Removes the nameless images of builds that broke or were cancelled, once they are `age` old.
+/// Removes the nameless images that Podman keeps of earlier stages, and of builds that broke or were cancelled, once they are `age` old.
 /// Until then they spare the next try its first steps.
 ///
 /// It does not ask for a prune. With containerd's store, that breaks every pull and commit that is going on.

@@ -105,7 +105,13 @@ impl Transport {
 
     /// Asks for JSON and reads it into a type of ours, where bollard's own types are too strict.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        let request = http::Request::get(format!("{}{path}", self.base)).body(bollard::body_full(Bytes::new()))?;
+        self.call(http::Method::GET, path).await
+    }
+
+    /// Makes a call that has no body.
+    pub async fn call<T: DeserializeOwned>(&self, method: http::Method, path: &str) -> Result<T, Error> {
+        let request = http::Request::builder().method(method).uri(format!("{}{path}", self.base));
+        let request = request.body(bollard::body_full(Bytes::new()))?;
         let exchange = async {
             let reply = (self.send)(request).await?;
             let status = reply.status();

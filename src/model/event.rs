@@ -277,7 +277,7 @@ pub enum ImageEvent {
     Retrying { why: String },
     Pulled { took: Duration },
     UpToDate { tag: String },
-    Building { tag: String, context: String },
+    Building { name: String, context: String },
     Built { took: Duration },
 }
 

@@ -142,7 +142,9 @@ fn differs_from_all(source: &SourcePlan, others: &[SourcePlan]) -> bool {
 
 fn has_other_image(ours: &ContainerPlan, other: &ContainerPlan) -> bool {
     match (&ours.build, &other.build) {
-        (Some(ours), Some(other)) => ours.args != other.args || ours.replace != other.replace,
+        (Some(ours), Some(other)) => {
+            ours.args != other.args || ours.target != other.target || ours.replace != other.replace
+        }
         _ => ours.image != other.image,
     }
 }

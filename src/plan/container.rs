@@ -45,6 +45,8 @@ pub struct ContainerPlan {
 pub struct BuildPlan {
     pub context: BuildContext,
     pub dockerfile: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
     pub args: IndexMap<String, String>,
     pub replace: IndexMap<String, String>,
     /// The job's name. Builds of one job replace each other.
@@ -187,7 +189,8 @@ fn build_plan(plan: &Plan, build: &Build, scope: &Scope) -> Result<BuildPlan, In
     let dockerfile = scope.get_text(&build.dockerfile)?.unwrap_or("Dockerfile".into());
     let replace = build.replace.iter().map(|(old, new)| Ok(scope.optional_text(new)?.map(|new| (old.clone(), new))));
     let replace = replace.filter_map(Result::transpose).collect::<Result<_, Invalid>>()?;
-    Ok(BuildPlan { context, dockerfile, args, replace, family: plan.job.name.clone() })
+    let target = scope.get_text(&build.target)?;
+    Ok(BuildPlan { context, dockerfile, target, args, replace, family: plan.job.name.clone() })
 }
 
 fn workspace_path(container: &Container, scope: &Scope) -> Result<String, Invalid> {

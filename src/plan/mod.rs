@@ -30,7 +30,7 @@ pub use change::PullDetails;
 pub use checks::{check_exports_differ, check_job};
 pub use commit_match::{CodePart, CommitMatch, Version};
 pub use commit_use::PullRequestUse;
-pub use container::{BuildContext, BuildPlan, ContainerPlan};
+pub use container::{BuildContext, BuildPlan};
 pub use digest::Digester;
 pub use export::ExportPlan;
 pub use items::{CardUse, Item, ItemChoice, ItemList, text_of};

@@ -120,6 +120,12 @@ impl RunnerPlan {
         Ok(runner_plan)
     }
 
+    /// If the Dockerfile is a pull request's, this keeps its `RUN --mount=type=cache` apart from all others'.
+    pub fn cache_mount_key(&self, plan: &Plan) -> Option<String> {
+        let (key, base) = cache_keys(plan, &self.sources, "build", false);
+        (base.is_some() && self.container.build.as_ref()?.needs_sources()).then_some(key)
+    }
+
     /// The directories whose files are in memory, and so end with the container.
     pub fn memory_directories(&self) -> impl Iterator<Item = &str> {
         self.container.options.memory_mount_points().chain([CONTROL])
@@ -156,8 +162,6 @@ impl RunnerPlan {
 }
 
 fn caches(plan: &Plan, sources: &[SourcePlan], workdir: &str, scope: &Scope) -> Result<Vec<Cache>, Invalid> {
-    let owner = cache_owner(plan);
-    let named_pull_request = sources.iter().find_map(SourcePlan::pull_request);
     let mut caches = Vec::new();
     for (name, cache) in &plan.job.caches {
         let written = &cache.path;
@@ -166,19 +170,25 @@ fn caches(plan: &Plan, sources: &[SourcePlan], workdir: &str, scope: &Scope) -> 
             return Err(written.span.error("no shell expands a cache's path").help("write it out in full"));
         }
         let path = Path::new(workdir).join(&*text).display().to_string();
-        let base = CacheUsers::Branches.key(name, &owner);
-        // A source may name a pull request of any repository, so its number alone is not enough.
-        let (key, base) = match (plan.request.pr, named_pull_request) {
-            (None, None) => (base, None),
-            _ if cache.shared => (CacheUsers::AllPullRequests.key(name, &owner), None),
-            (Some(number), _) => (CacheUsers::PullRequest(number).key(name, &owner), Some(base)),
-            (None, Some((location, number))) => {
-                (CacheUsers::PullRequest(number).key(name, &format!("{owner} {location}")), Some(base))
-            }
-        };
+        let (key, base) = cache_keys(plan, sources, name, cache.shared);
         caches.push(Cache { name: name.clone(), path, key, base });
     }
     Ok(caches)
+}
+
+/// The key of this run's cache of that name, and that of the cache which it starts as a copy of.
+fn cache_keys(plan: &Plan, sources: &[SourcePlan], name: &str, is_shared: bool) -> (String, Option<String>) {
+    let owner = cache_owner(plan);
+    let base = CacheUsers::Branches.key(name, &owner);
+    // A source may name a pull request of any repository, so its number alone is not enough.
+    match (plan.request.pr, sources.iter().find_map(SourcePlan::pull_request)) {
+        (None, None) => (base, None),
+        _ if is_shared => (CacheUsers::AllPullRequests.key(name, &owner), None),
+        (Some(number), _) => (CacheUsers::PullRequest(number).key(name, &owner), Some(base)),
+        (None, Some((location, number))) => {
+            (CacheUsers::PullRequest(number).key(name, &format!("{owner} {location}")), Some(base))
+        }
+    }
 }
 
 fn cache_owner(plan: &Plan) -> String {

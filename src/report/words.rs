@@ -166,7 +166,7 @@ fn image(event: &ImageEvent) -> String {
         ImageEvent::Retrying { why } => format!("{why}; trying again"),
         ImageEvent::Pulled { took } => format!("pulled in {}", show_duration(*took)),
         ImageEvent::UpToDate { tag } => format!("{tag} is up to date"),
-        ImageEvent::Building { tag, context } => format!("building {tag} from {context}"),
+        ImageEvent::Building { name, context } => format!("building {name} from {context}"),
         ImageEvent::Built { took } => format!("built in {}", show_duration(*took)),
     }
 }

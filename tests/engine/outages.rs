@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::{Duration, Instant},
@@ -53,10 +53,19 @@ fn every_kind_of_call_may_take_effect_and_lose_its_reply() {
 
 #[test]
 fn a_build_is_sent_again_after_a_503() {
-    let sandbox = Sandbox::new();
-    let _proxy = failing_once(&sandbox, &["/build"]);
+    let sandbox = Sandbox::new().with_builders();
+    // The client may ask for several connections before it gives up.
+    let first = OnceLock::new();
+    let _proxy = EngineProxy::start(&sandbox, move |request| {
+        if request.path.contains("/images/create") {
+            return Some(Reply::new(404, r#"{"message": "this engine pulls nothing"}"#));
+        }
+        let is_builds = ["/grpc", "/session"].iter().any(|path| request.path.ends_with(path));
+        (is_builds && first.get_or_init(Instant::now).elapsed() < Duration::from_secs(3)).then(|| Reply::new(503, ""))
+    });
     sandbox.write("box/Dockerfile", format!("FROM test/busybox\nENV WORD={}", fastrand::u32(..)));
-    sandbox.run("container: {build: {context: box}}\nphases: [{run: '[ -n \"$WORD\" ]'}]").passes();
+    let job = "sources: {s: {path: box}}\ncontainer: {build: {source: s}}\nphases: [{run: '[ -n \"$WORD\" ]'}]";
+    sandbox.run(job).passes();
 }
 
 #[test]

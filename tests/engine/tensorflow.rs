@@ -18,7 +18,7 @@ for type in cpu gpu android; do
 done"#;
 
 fn machine() -> Sandbox {
-    let sandbox = Sandbox::unprivileged();
+    let sandbox = Sandbox::unprivileged().with_builders();
     sandbox.sh(TREE);
     sandbox.tool("nvidia-smi", "echo index, compute_cap; seq -f '%g, 7.5' 0 7");
     sandbox.config(

@@ -32,7 +32,7 @@ use async_trait::async_trait;
 use bollard::models::ImageConfig;
 use build::ImageBuilder;
 #[cfg(any(test, fuzzing))]
-pub use build::recipe::Dockerfile;
+pub use build::dockerfile::Dockerfile;
 pub use capabilities::EngineProbe;
 use covers::Covers;
 use equip::{CardAccess, FoundCards};
@@ -65,6 +65,8 @@ pub struct DockerRunner {
     client: ClientConfig,
     /// They are kept for as long as the job runs.
     covers: OnceLock<Arc<Covers>>,
+    /// The tag that keeps the image, if this run has built it.
+    image_hold: OnceLock<String>,
     _heartbeat: AbortOnDropHandle<()>,
 }
 
@@ -95,7 +97,14 @@ impl DockerRunner {
         });
         let factory = Arc::new(context.factory(engine));
         let heartbeat = tokio::spawn(watch_engine(factory.clone(), context.loss.clone()));
-        Ok(Self { factory, context, client, covers: OnceLock::new(), _heartbeat: AbortOnDropHandle::new(heartbeat) })
+        Ok(Self {
+            factory,
+            context,
+            client,
+            covers: OnceLock::new(),
+            image_hold: OnceLock::new(),
+            _heartbeat: AbortOnDropHandle::new(heartbeat),
+        })
     }
 
     /// Fails early if the engine cannot run the job.
@@ -132,7 +141,11 @@ impl DockerRunner {
                 return Ok(images.obtain(&container.image, container.pull).await?);
             };
             let layers = if plan.needs_sources() { sources.await? } else { Vec::new() };
-            ImageBuilder { images: &images, context: &self.context, container, plan }.build(layers).await
+            ImageBuilder::new(&images, &self.context, runner_plan, plan)
+                .await
+                .build(layers, &self.image_hold)
+                .boxed()
+                .await
         };
         let finding_cards = async { Ok(FoundCards::find(runner_plan, &self.factory, &self.context).await?) };
         let (image, found) = tokio::try_join!(getting_image, finding_cards)?;
@@ -205,6 +218,9 @@ impl Runner for DockerRunner {
         let are_gone = is_released && !self.factory.has_open_stream();
         // Even a hung engine must find the containers' input closed when it wakes.
         self.factory.abandon().await;
+        if let Some(hold) = self.image_hold.get() {
+            engine.gone.run_until_cancelled(build::tidy::remove_tag(engine, hold)).await;
+        }
         are_gone
     }
 }

@@ -100,6 +100,7 @@ fn container() -> Value {
     let build = object([
         ("context", text(), "A directory beside the job file, or in `source`"),
         ("dockerfile", text(), "Relative to the context"),
+        ("target", text(), "The stage of the Dockerfile to build; by default the last"),
         ("args", map(text()), "Build arguments"),
         ("source", text(), "The source that has the context"),
         ("replace", map(text()), "Text in the Dockerfile, and what to put in its place"),

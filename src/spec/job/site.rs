@@ -128,6 +128,8 @@ pub struct Build {
     pub context: Template,
     /// Relative to the context.
     pub dockerfile: Option<Template>,
+    /// A stage of the Dockerfile.
+    pub target: Option<Template>,
     pub args: Variables,
     pub source: Option<Located<Label>>,
     /// Text in the Dockerfile, and what to put in its place.
@@ -140,16 +142,18 @@ impl FromNode for Build {
             return Ok(Self {
                 context: node.decode()?,
                 dockerfile: None,
+                target: None,
                 args: Variables::new(),
                 source: None,
                 replace: IndexMap::new(),
             });
         }
-        let fields = node.fields(&["context", "dockerfile", "args", "source", "replace"])?;
+        let fields = node.fields(&["context", "dockerfile", "target", "args", "source", "replace"])?;
         Ok(Self {
             replace: fields.or_default("replace")?,
             context: fields.optional("context")?.map_or_else(|| Template::parse(".", &node.span), Ok)?,
             dockerfile: fields.optional("dockerfile")?,
+            target: fields.optional("target")?,
             args: fields.or_default("args")?,
             source: fields.optional("source")?,
         })

@@ -101,8 +101,8 @@ fn in_source(source: &Source) -> Found<'_> {
 fn in_container(container: &Container) -> Found<'_> {
     let Container { image, build, pull, workdir, user, options } = container;
     let found = Found::default().text(image).text(workdir).text(user).text(&options.0).value(pull);
-    let Some(Build { context, dockerfile, args, source: _, replace }) = build else { return found };
-    found.text([context]).text(dockerfile).text(args.values()).text(replace.values())
+    let Some(Build { context, dockerfile, target, args, source: _, replace }) = build else { return found };
+    found.text([context]).text(dockerfile).text(target).text(args.values()).text(replace.values())
 }
 
 fn in_devices(devices: &Devices) -> Found<'_> {

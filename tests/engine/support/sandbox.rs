@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use super::{Cluster, Engine, Sandbox};
+use super::{Cluster, Engine, PACKAGES, Sandbox};
 
 const NOBODY: u32 = 65534;
 
@@ -21,6 +21,16 @@ impl Sandbox {
         Cluster::shared();
         sandbox.remains_elsewhere.push(|run| Cluster::shared().remains(run));
         sandbox
+    }
+
+    /// Gives jobrun what `container.build` needs: Debian 13's buildx, and the `podman` command.
+    pub fn with_builders(self) -> Self {
+        let buildx = format!("{PACKAGES}/buildx/usr/libexec/docker/cli-plugins/docker-buildx");
+        self.sh(&format!("mkdir -p .docker/cli-plugins; chmod 777 .docker; ln -s {buildx} .docker/cli-plugins"));
+        // A step's default limits are above the hard ones of a root that lacks CAP_SYS_RESOURCE.
+        let limits = "--ulimit nofile=4096:4096 --ulimit nproc=4096:4096";
+        self.tool("podman", &format!(r#"exec {PACKAGES}/podman/bin/podman "$@" {limits} --network host"#));
+        self
     }
 
     /// jobrun runs as a user who may use the engine and nothing else.

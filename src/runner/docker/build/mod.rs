@@ -1,163 +1,198 @@
-//! Builds the job's image, unless the engine has one from the same context, arguments and bases.
+//! Builds the job's image. The builder's own cache knows whether anything has changed.
 
-pub mod recipe;
+mod builder;
+pub mod dockerfile;
+mod instructions;
+mod recipe;
+pub mod tidy;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    io::BufWriter,
-    path::Path,
-    time::{Duration, Instant},
+    sync::OnceLock,
+    time::Instant,
 };
 
-use bollard::{
-    errors::Error,
-    query_parameters::{BuildImageOptions, ListImagesOptions, RemoveImageOptions},
-};
-use futures::StreamExt;
-use recipe::{DOCKERFILE, Recipe};
+use bollard::{errors::Error, query_parameters::TagImageOptions};
+use builder::{Build, BuildError, Builder};
+use dockerfile::{Dockerfile, Reference};
+use recipe::Recipe;
 use sha2::{Digest, Sha256};
-use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use crate::{
-    base::{Invalid, blocking},
-    engine::{
-        image::{BUILD_LABEL, Images, remove_build_leftovers},
-        short_tag,
-        transport::describe,
-    },
+    base::blocking,
+    engine::{image::Images, transport::status},
     model::{Event, Fault, FaultKind, ImageEvent, Outcome},
-    plan::{BuildContext, BuildPlan, ContainerPlan},
+    plan::{BuildPlan, RunnerPlan},
     runner::context::Context,
     source::Layer,
+    spec::job::PullPolicy,
 };
 
-/// How many images are kept for one job and one set of arguments.
-const KEPT: usize = 3;
-
 pub struct ImageBuilder<'a> {
-    pub images: &'a Images<'a>,
-    pub context: &'a Context,
-    pub container: &'a ContainerPlan,
-    pub plan: &'a BuildPlan,
+    images: &'a Images<'a>,
+    context: &'a Context,
+    plan: &'a BuildPlan,
+    pull: PullPolicy,
+    builder: Builder<'a>,
+    /// The name of the images of this job and these arguments.
+    family: String,
 }
 
-impl ImageBuilder<'_> {
-    /// Gives the image's id.
-    pub async fn build(&self, layers: Vec<Layer>) -> Result<String, Outcome> {
-        let Self { images, container, plan, .. } = *self;
-        let events = &self.context.events;
-        // A Dockerfile in a source is a part of the change, and one beside the job is not.
-        let blame = |why: String| match format!("cannot build the image from {}: {why}", plan.context) {
-            reason if plan.needs_sources() => Outcome::failed(reason),
-            reason => FaultKind::Image.because(reason).into(),
+impl<'a> ImageBuilder<'a> {
+    pub async fn new(
+        images: &'a Images<'a>,
+        context: &'a Context,
+        runner_plan: &RunnerPlan,
+        plan: &'a BuildPlan,
+    ) -> Self {
+        let Images { engine, client, .. } = *images;
+        let container = &runner_plan.container;
+        let mut arguments = plan.args.clone();
+        if let Some(key) = runner_plan.cache_mount_key(&context.plan).filter(|_| !engine.is_podman) {
+            arguments.entry("BUILDKIT_CACHE_MOUNT_NS".into()).or_insert(key);
+        }
+        let network = if container.options.host.network_mode == "host" {
+            Some("host")
+        } else {
+            // On an engine without a bridge, a container starts with no network, but BuildKit refuses to run a step.
+            let bridge = engine.api.inspect_network("bridge", None).await;
+            (!engine.is_podman && bridge.is_err_and(|error| status(&error) == Some(404))).then_some("none")
         };
-        let reading = blocking({
-            let plan = plan.clone();
-            let scratch = self.context.scratch.clone();
-            move || read_recipe(&plan, &layers, &scratch)
-        });
-        let mut recipe = reading.await.map_err(|invalid| blame(invalid.to_string()))?;
-        plan.replace.iter().for_each(|(old, new)| recipe.dockerfile.0 = recipe.dockerfile.0.replace(old, new));
-        let mut bases = Vec::new();
-        for base in recipe.dockerfile.bases(&plan.args) {
-            let id = images.obtain(&self.context.plan.config.rewrite.apply(&base.image), container.pull).await?;
-            bases.push((base, id));
+        let builder =
+            Builder { engine, client, context, arguments, network, may_pull: container.pull != PullPolicy::Never };
+        Self { images, context, plan, pull: container.pull, builder, family: family(plan) }
+    }
+
+    /// Gives the image's id. `hold` gets the tag that keeps other runs from removing the image; the caller removes that.
+    pub async fn build(&self, layers: Vec<Layer>, hold: &OnceLock<String>) -> Result<String, Outcome> {
+        let plan = self.plan.clone();
+        let scratch = self.context.scratch.clone();
+        let recipe = blocking(move || Recipe::read(&plan, &layers, &scratch)).await;
+        let mut recipe = recipe.map_err(|invalid| self.blame_dockerfile(&invalid.to_string()))?;
+        self.obtain_bases(&mut recipe).await?;
+        let built = self.build_and_name(&recipe, hold.get_or_init(|| tidy::new_hold(&self.family))).await;
+        let trimmed = tidy::trim_build_cache(self.images.engine, self.context.plan.config.limits.job_caches).await;
+        trimmed.unwrap_or_else(|fault| tracing::debug!("{fault}"));
+        built
+    }
+
+    /// Gets the images that the build needs as any other image is got. The builder then finds them on the engine.
+    async fn obtain_bases(&self, recipe: &mut Recipe) -> Result<(), Outcome> {
+        if !self.images.engine.is_podman {
+            let frontend = Vec::from_iter(recipe.dockerfile.frontend());
+            recipe.dockerfile.rename(self.obtain(frontend).await?);
         }
-        recipe.dockerfile.pin(&bases);
-        recipe.dockerfile.label(BUILD_LABEL);
-        let arguments = format!("{:?}", plan.args.iter().collect::<BTreeMap<_, _>>());
-        let family = hex::encode(
-            &Sha256::digest(format!("{} {} {:?} {arguments}", plan.family, plan.dockerfile, plan.replace))[..6],
-        );
-        let family = format!("jobrun-build-{family}");
-        let hashed = recipe.clone();
-        let digest = blocking(move || hashed.digest(&arguments)).await.map_err(|error| blame(error.to_string()))?;
-        let tag = format!("{family}:{digest}");
-        if let Some(id) = images.find(&tag).await? {
-            events.send(Event::Image(ImageEvent::UpToDate { tag }));
-            return Ok(id);
+        let mut stages = recipe.dockerfile.stages();
+        if let Some(question) = recipe.dockerfile.question(&stages) {
+            let tag = match self.build_without_files(question, recipe).await {
+                Ok(tag) => tag,
+                Err(error) => return Err(self.blame(error, recipe).await),
+            };
+            let engine = self.images.engine;
+            let answers = engine.api.inspect_image(&tag).await;
+            tidy::remove_tag(engine, &tag).await;
+            let answers = answers.map_err(|error| engine.fault("look up a built image", &error))?;
+            stages.take_answers(answers.config.and_then(|config| config.labels).unwrap_or_default());
         }
-        remove_build_leftovers(images.engine, Duration::from_hours(24))
-            .await
-            .unwrap_or_else(|fault| tracing::debug!("{fault}"));
+        recipe.dockerfile.rename(self.obtain(stages.images(self.plan.target.as_deref())).await?);
+        Ok(())
+    }
+
+    /// Gives those that the engine has under another name.
+    async fn obtain(&self, references: Vec<Reference>) -> Result<Vec<Reference>, Fault> {
+        let mut names = HashMap::new();
+        let mut renamed = Vec::new();
+        for mut reference in references {
+            if !names.contains_key(&reference.name) {
+                let wanted = self.context.plan.config.rewrite.apply(&reference.name);
+                names.insert(reference.name.clone(), self.images.obtain_base(wanted, self.pull).await?);
+            }
+            if names[&reference.name] != reference.name {
+                reference.name = names[&reference.name].clone();
+                renamed.push(reference);
+            }
+        }
+        Ok(renamed)
+    }
+
+    async fn build_and_name(&self, recipe: &Recipe, hold: &str) -> Result<String, Outcome> {
+        let Self { images, family, .. } = self;
+        let engine = images.engine;
+        let events = &self.context.events;
         let began = Instant::now();
-        events.send(Event::Image(ImageEvent::Building { tag: tag.clone(), context: plan.context.to_string() }));
-        match images.engine.repeat_through_trouble(|| self.send_build(recipe.clone(), &tag)).await {
-            Err(error) if images.blame("", &error).kind == FaultKind::Image => return Err(blame(describe(&error))),
-            built => built.map_err(|error| images.blame("build the image", &error))?,
+        events
+            .send(Event::Image(ImageEvent::Building { name: family.clone(), context: self.plan.context.to_string() }));
+        let build = Build { recipe, tag: hold, target: self.plan.target.as_deref(), is_shown: true };
+        if let Err(error) = self.builder.build(&build).await {
+            return Err(self.blame(error, recipe).await);
         }
-        events.send(Event::Image(ImageEvent::Built { took: began.elapsed() }));
-        let id =
-            images.find(&tag).await?.ok_or_else(|| FaultKind::Engine.because("the build of the image broke off"))?;
-        self.prune_builds(&family, &id).await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
+        let id = images.find(hold).await?;
+        let id = id.ok_or_else(|| FaultKind::Engine.because("the image was built, but the engine does not have it"))?;
+        let version: String = id.trim_start_matches("sha256:").chars().take(12).collect();
+        let tag = format!("{family}:{version}");
+        if images.find(&tag).await?.is_some() {
+            events.send(Event::Image(ImageEvent::UpToDate { tag }));
+        } else {
+            let options = TagImageOptions { repo: Some(family.clone()), tag: Some(version) };
+            engine.api.tag_image(&id, Some(options)).await.map_err(|error| engine.fault("name the image", &error))?;
+            events.send(Event::Image(ImageEvent::Built { took: began.elapsed() }));
+            tidy::remove_old_images(engine, family, &id).await.unwrap_or_else(|fault| tracing::debug!("{fault}"));
+        }
         Ok(id)
     }
 
-    async fn send_build(&self, recipe: Recipe, tag: &str) -> Result<(), Error> {
-        let Self { images: Images { engine, client, .. }, container, plan, .. } = *self;
-        let proxies = client.proxy_variables(&engine.endpoint.address);
-        let options = BuildImageOptions {
-            dockerfile: DOCKERFILE.into(),
-            t: Some(tag.into()),
-            rm: true,
-            forcerm: true,
-            buildargs: Some(proxies.into_iter().chain(plan.args.clone()).collect()),
-            // A job that may not use the network may still be built with it.
-            networkmode: Some(container.options.host.network_mode.clone()).filter(|mode| mode == "host"),
-            ..Default::default()
-        };
-        let (writer, reader) = tokio::io::duplex(1 << 20);
-        let writer = SyncIoBridge::new(writer);
-        let packing = blocking(move || recipe.pack(BufWriter::with_capacity(256 << 10, writer)));
-        let building = async {
-            let api = engine.without_timeout();
-            let body = bollard::body_try_stream(ReaderStream::with_capacity(reader, 256 << 10));
-            let mut messages = api.build_image(options, None, Some(body));
-            let mut output = self.context.events.output();
-            let mut built = Ok(());
-            while let Some(message) = messages.next().await {
-                output.wait_for_room().await;
-                match message {
-                    Ok(message) => output.write(message.stream.unwrap_or_default().as_bytes()),
-                    Err(error) => built = built.and(Err(error)),
-                }
-            }
-            output.finish();
-            built
-        };
-        let (packed, built) = tokio::join!(packing, building);
-        built.and(
-            packed.map_err(|error| Error::DockerStreamError { error: format!("cannot read the context: {error}") }),
-        )
+    /// Gives the image's tag, which the caller removes.
+    async fn build_without_files(&self, mut dockerfile: Dockerfile, recipe: &Recipe) -> Result<String, BuildError> {
+        let tag = tidy::new_hold(&self.family);
+        // Runs side by side must not get one image.
+        dockerfile.0.extend(format!("LABEL jobrun_tag={tag}\n").bytes());
+        let recipe = Recipe { dockerfile, ignored: b"*".into(), ..recipe.clone() };
+        self.builder.build(&Build { recipe: &recipe, tag: &tag, target: None, is_shown: false }).await?;
+        Ok(tag)
     }
 
-    /// An image that a container uses is refused by the engine, and stays.
-    async fn prune_builds(&self, family: &str, newest: &str) -> Result<(), Fault> {
+    /// A build has failed. That is the Dockerfile's doing only if the builder can build another.
+    async fn blame(&self, error: BuildError, recipe: &Recipe) -> Outcome {
         let engine = self.images.engine;
-        let filters = Some(HashMap::from([("reference".to_owned(), vec![family.to_owned()])]));
-        let listed = engine.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
-        let mut images = listed.map_err(|error| engine.fault("list built images", &error))?;
-        images.sort_by_key(|image| std::cmp::Reverse((image.id == newest, image.created)));
-        for tag in
-            images.iter().skip(KEPT).flat_map(|image| &image.repo_tags).filter(|tag| short_tag(tag).starts_with(family))
-        {
-            engine.api.remove_image(tag, None::<RemoveImageOptions>, None).await.ok();
+        if let Err(trouble) = engine.check().await {
+            return trouble.fault.into();
         }
-        Ok(())
+        let cause = Error::DockerStreamError { error: error.cause().to_owned() };
+        let reason = format!("cannot build the image: {}", error.0);
+        if engine.fault("build", &cause).kind == FaultKind::Disk {
+            return FaultKind::Disk.because(reason).into();
+        }
+        if error.is_connection_trouble() || error.is_step_without_exit_code() {
+            return FaultKind::Engine.because(reason).into();
+        }
+        match self.build_without_files(Dockerfile::new(b"FROM scratch\n"), recipe).await {
+            Ok(tag) => tidy::remove_tag(engine, &tag).await,
+            Err(BuildError(why)) => {
+                let advice = self.builder.what_to_install();
+                return FaultKind::Image.because(format!("cannot build any image: {why}; {advice}")).into();
+            }
+        }
+        // Its BuildKit takes the first line of a heredoc for an instruction.
+        let predates_heredocs = !engine.is_podman && engine.minor < 42 && recipe.dockerfile.frontend().is_none();
+        if predates_heredocs && recipe.dockerfile.has_heredoc() {
+            let advice = "a heredoc needs Docker 23, or `# syntax=docker/dockerfile:1` as the file's first line";
+            return FaultKind::Image
+                .because(format!("Engine {} cannot build {}: {advice}", engine.version, self.plan.dockerfile))
+                .into();
+        }
+        self.blame_dockerfile(&error.0)
+    }
+
+    /// A Dockerfile in a source is a part of the change, and one beside the job is not.
+    fn blame_dockerfile(&self, why: &str) -> Outcome {
+        let reason = format!("cannot build the image from {}: {why}", self.plan.context);
+        if self.plan.needs_sources() { Outcome::failed(reason) } else { FaultKind::Image.because(reason).into() }
     }
 }
 
-fn read_recipe(plan: &BuildPlan, layers: &[Layer], scratch: &Path) -> Result<Recipe, Invalid> {
-    match &plan.context {
-        BuildContext::Directory(origin) => {
-            let directory = origin.on_disk(scratch).map_err(|error| Invalid::new(error.to_string()))?;
-            Recipe::read(&directory, &plan.dockerfile, None)
-        }
-        BuildContext::InSource(name, path) => {
-            let layer =
-                layers.iter().find(|layer| layer.name == *name).ok_or(Invalid::new("that source was not found"))?;
-            let directory = layer.tree.join(layer.into.as_path()).join(path.as_path());
-            Recipe::read(&directory, &plan.dockerfile, Some(&layer.tree))
-        }
-    }
+fn family(plan: &BuildPlan) -> String {
+    let BuildPlan { family: job, dockerfile, replace, args, target, .. } = plan;
+    let mut inputs = format!("{job} {dockerfile} {replace:?} {:?}", BTreeMap::from_iter(args));
+    inputs.extend(target.iter().map(|target| format!(" {target}")));
+    format!("jobrun-build-{}", hex::encode(&Sha256::digest(inputs)[..6]))
 }
