@@ -20,9 +20,9 @@ use crate::forge::github::{
 /// GitHub also limits the requests in one minute, and there it counts unchanged answers too.
 const MAX_LEADS_PER_POLL: usize = 150;
 /// The token is shared with other tools, so the watch keeps within a fifth of its hourly limit. Past these shares it
-/// leaves out what is not urgent, and then all but the first pages of four lists. Those cost at most 4.8% of 5,000.
+/// leaves out what is not urgent, and then all but the first pages of five lists. Those cost at most 6% of 5,000.
 const SHARE_FOR_ANYTHING: f64 = 0.06;
-const SHARE_FOR_SUSPECTS: f64 = 0.14;
+const SHARE_FOR_SUSPECTS: f64 = 0.13;
 
 pub enum Need {
     Nothing,
@@ -119,8 +119,8 @@ impl Finder {
     }
 }
 
-/// A run that began before this is not looked for among the failed ones.
-const MAX_AGE_OF_FAILED_RUNS: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A run that began before this is not looked for among those that have ended.
+const MAX_AGE_OF_ENDED_RUNS: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// A workflow run for the head of an open pull request.
 pub struct Candidate {
@@ -167,9 +167,11 @@ impl Scan {
         }
         self.pulls.extend(pulls.items.into_iter().map(|pull| (pull.number, pull)));
 
-        let begun_since = TimeZone::UTC.to_datetime(Timestamp::now() - MAX_AGE_OF_FAILED_RUNS).date();
+        let begun_since = TimeZone::UTC.to_datetime(Timestamp::now() - MAX_AGE_OF_ENDED_RUNS).date();
         let mut lists = Vec::new();
-        for query in [RunQuery::Queued, RunQuery::InProgress, RunQuery::Failed { begun_since }] {
+        // A job that has expired in the queue leaves its run cancelled.
+        let ended = [RunQuery::Cancelled { begun_since }, RunQuery::Failed { begun_since }];
+        for query in [RunQuery::Queued, RunQuery::InProgress].into_iter().chain(ended) {
             lists.push(poller.runs(query, extent).await?);
         }
         if lists.iter().all(|list| list.extent == Extent::Whole) {

@@ -3,6 +3,7 @@
 //! It can be killed at any time. What has been run is read from the commits' statuses.
 
 mod children;
+mod ending;
 mod finder;
 mod primary;
 mod statuses;
@@ -248,7 +249,7 @@ impl Watch {
     /// One pull request that GitHub will not answer for must not hold up the others.
     fn skip_refusal(&mut self, asked: Result<(), RequestError>) -> Result<(), RequestError> {
         match asked {
-            Err(RequestError { fault, cause: Cause::Final }) => {
+            Err(RequestError { fault, cause: Cause::Forbidden | Cause::Final }) => {
                 if self.given_warnings.insert(fault.reason.clone()) {
                     self.events.warn(fault.reason);
                 }
@@ -262,8 +263,8 @@ impl Watch {
     fn outlive(&mut self, RequestError { fault, cause }: RequestError) -> Result<(), Fault> {
         match cause {
             Cause::Passing { retry_after } => self.next_poll = self.next_poll.max(Instant::now() + retry_after),
-            Cause::Unauthorized | Cause::Final if !self.has_polled => return Err(fault),
-            Cause::Unauthorized | Cause::Final => {}
+            Cause::Unauthorized | Cause::Forbidden | Cause::Final if !self.has_polled => return Err(fault),
+            Cause::Unauthorized | Cause::Forbidden | Cause::Final => {}
         }
         if !std::mem::replace(&mut self.is_cut_off, true) {
             self.events.warn(format!("{fault}; the watch goes on"));

@@ -4,22 +4,14 @@ use std::{collections::HashSet, fmt, time::Duration};
 
 use jiff::Timestamp;
 
+use super::ending::{Ending, Evidence};
 use crate::{
     base::{NamePatterns, show_duration},
-    forge::ci_agent::ENDED_ON_PURPOSE,
     forge::github::{
         Extent, Poller, RequestError,
         activity::{ActionsJob, Conclusion, PullSummary, RunQuery, RunState, WorkflowRun},
     },
 };
-
-/// What GitHub writes on the page of a job whose runner went away or never came.
-const SIGNS_OF_A_LOST_RUNNER: [&str; 4] = [
-    "lost communication with the server",
-    "received a shutdown signal",
-    "while awaiting a runner",
-    "not acquired by Runner",
-];
 
 /// When several jobs match, the state that is last here counts.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +28,7 @@ pub enum Primary {
         waited: Duration,
     },
     Down(Trouble),
-    /// Its build or tests failed.
+    /// Its build or tests failed, or took too long.
     Failed,
 }
 
@@ -50,14 +42,16 @@ impl Primary {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
     Stuck { waited: Duration, job: String },
-    LostRunner { job: String },
+    LostAgent { job: String },
+    Expired { job: String },
 }
 
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stuck { waited, job } => write!(f, "`{job}` has been queued for {}", show_duration(*waited)),
-            Self::LostRunner { job } => write!(f, "`{job}` lost its agent"),
+            Self::LostAgent { job } => write!(f, "`{job}` lost its agent"),
+            Self::Expired { job } => write!(f, "`{job}` expired in GitHub's queue"),
         }
     }
 }
@@ -100,10 +94,17 @@ impl PrimaryRule {
         if run.awaits_approval() {
             return Ok(Primary::Absent);
         }
+        let jobs = poller.jobs(run.id).await?;
+        let run_failed_by_itself = run.conclusion == Some(Conclusion::Failure)
+            && jobs.iter().all(|job| job.conclusion != Some(Conclusion::Failure));
         let mut states = Vec::new();
-        for job in poller.jobs(run.id).await?.iter().filter(|job| self.names.matches(&job.name)) {
-            let messages = if may_have_lost_its_runner(job) { poller.annotations(job).await? } else { Vec::new() };
-            states.push(self.state_of_job(job, &messages, Timestamp::now()));
+        for job in jobs.iter().filter(|job| self.names.matches(&job.name)) {
+            states.push(match job.conclusion {
+                Some(Conclusion::Failure | Conclusion::Cancelled) => {
+                    state_after(Evidence::gather(poller, job, run_failed_by_itself).await?.ending(), job)
+                }
+                _ => self.state_of_job(job, Timestamp::now()),
+            });
         }
         let has_a_pass = states.contains(&Primary::Passed);
         Ok(match states.into_iter().max().unwrap_or_default() {
@@ -114,25 +115,27 @@ impl PrimaryRule {
         })
     }
 
-    fn state_of_job(&self, job: &ActionsJob, messages: &[String], now: Timestamp) -> Primary {
+    fn state_of_job(&self, job: &ActionsJob, now: Timestamp) -> Primary {
         let waited = Duration::try_from(now.duration_since(job.created_at)).unwrap_or_default();
-        let says = |words: &str| messages.iter().any(|message| message.contains(words));
-        let is_lost = SIGNS_OF_A_LOST_RUNNER.into_iter().any(says) && !says(ENDED_ON_PURPOSE);
         match (job.status, job.conclusion) {
             (RunState::Queued, _) if waited < self.queued_for => Primary::Queued { waited },
             (RunState::Queued, _) => Primary::Down(Trouble::Stuck { waited, job: job.name.clone() }),
+            (RunState::InProgress, _) if job.failed_steps() > 0 => Primary::Failed,
             (RunState::InProgress | RunState::Held, _) => Primary::Undecided,
-            _ if is_lost => Primary::Down(Trouble::LostRunner { job: job.name.clone() }),
             (_, Some(Conclusion::Success)) => Primary::Passed,
-            (_, Some(Conclusion::Failure | Conclusion::TimedOut)) => Primary::Failed,
+            (_, Some(Conclusion::TimedOut)) => Primary::Failed,
             (_, Some(Conclusion::Skipped)) => Primary::Skipped,
             _ => Primary::Undecided,
         }
     }
 }
 
-/// A test can write any message on the page. So if a step has failed, the messages do not count.
-fn may_have_lost_its_runner(job: &ActionsJob) -> bool {
-    matches!(job.conclusion, Some(Conclusion::Failure | Conclusion::Cancelled))
-        && job.steps.iter().all(|step| step.conclusion != Some(Conclusion::Failure))
+fn state_after(ending: Ending, job: &ActionsJob) -> Primary {
+    let job = job.name.clone();
+    match ending {
+        Ending::Failed => Primary::Failed,
+        Ending::Cancelled => Primary::Undecided,
+        Ending::LostAgent => Primary::Down(Trouble::LostAgent { job }),
+        Ending::Expired => Primary::Down(Trouble::Expired { job }),
+    }
 }

@@ -126,6 +126,139 @@ fn only_a_stuck_or_lost_primary_of_an_open_head_is_run_and_only_once() {
     }
 }
 
+const SHUT_DOWN: &str =
+    "The runner has received a shutdown signal. This can happen when the runner service is stopped.";
+const STEP_CANCELLED: &str = "The operation was canceled.";
+const TERM: &str = "Process completed with exit code 143.";
+const EXIT_1: &str = "Process completed with exit code 1.";
+const INTERRUPTED: &[&str] = &["success", "cancelled", "skipped", "success"];
+const FAILED: &[&str] = &["success", "failure", "skipped", "success"];
+
+/// A job that was cancelled when it had been queued for so long.
+fn cancelled_in_queue(minutes: i64, annotation: &str) -> Value {
+    let mut job = explained_job("gpu", "cancelled", &[], &[annotation], &[]);
+    job["created_at"] = minutes_ago(minutes + 60).into();
+    job["completed_at"] = minutes_ago(60).into();
+    job
+}
+
+#[test]
+fn each_way_to_end_is_told_apart_with_either_kind_of_token() {
+    const LOST: Option<&str> = Some("lost its agent");
+    const EXPIRED: Option<&str> = Some("expired in GitHub's queue");
+    const BY_PERSON: &str = "The run was canceled by @author.";
+    const BY_CONCURRENCY: &str = "Canceling since a higher priority waiting request for gpu-1234 exists";
+    const TIMED_OUT: &str = "The job has exceeded the maximum execution time of 30m0s";
+    const NO_AGENT: &str = "The job has exceeded the maximum execution time while awaiting a runner for 24h0m0s";
+    const NOT_ACQUIRED: &str = "The job was not acquired by Runner of type self-hosted even after multiple attempts";
+    const ON_PURPOSE: &str = "jobrun ends this job: timed out";
+    let job = |state, steps, annotations, log| vec![explained_job("gpu", state, steps, annotations, log)];
+    let beside_a_lost_one = |jobs: Vec<Value>| [jobs, vec![lost_job("gpu (h100)")]].concat();
+    let mut lost_at_once = job("failure", &[], &[LOST_RUNNER], &[]);
+    lost_at_once[0]["runner_name"] = "gpu-1".into();
+    let mut rejected = vec![cancelled_in_queue(24 * 60, "The deployment was rejected.")];
+    rejected[0]["conclusion"] = "failure".into();
+    let two_failures = &["failure", "failure", "success"];
+    let failed_then_interrupted = &["failure", "cancelled", "success"];
+    let cases = [
+        ("not acquired", vec![cancelled_in_queue(15, NOT_ACQUIRED)], EXPIRED),
+        ("a day in the queue", vec![cancelled_in_queue(24 * 60, NO_AGENT)], EXPIRED),
+        ("a power cut", vec![lost_job("gpu")], LOST),
+        ("a power cut before the first step", lost_at_once, LOST),
+        ("a shutdown", job("failure", INTERRUPTED, &[STEP_CANCELLED], &[SHUT_DOWN, STEP_CANCELLED]), LOST),
+        ("a shutdown that left no log", job("failure", INTERRUPTED, &[STEP_CANCELLED], &[]), LOST),
+        (
+            "a shutdown as a cancel",
+            job("cancelled", INTERRUPTED, &[STEP_CANCELLED], &[SHUT_DOWN, STEP_CANCELLED]),
+            LOST,
+        ),
+        ("a shutdown that hit the step first", job("failure", FAILED, &[TERM], &[SHUT_DOWN, TERM]), LOST),
+        ("a failed test", job("failure", FAILED, &[EXIT_1], &[EXIT_1]), None),
+        ("a test that TERM ended", job("failure", FAILED, &[TERM], &[TERM]), None),
+        ("a failed test and a shutdown", job("failure", FAILED, &[EXIT_1, SHUT_DOWN], &[EXIT_1, SHUT_DOWN]), None),
+        ("a failed action and a shutdown", job("failure", two_failures, &[TERM], &[SHUT_DOWN, TERM]), None),
+        ("TERM, and later a shutdown", job("failure", failed_then_interrupted, &[TERM], &[TERM, SHUT_DOWN]), None),
+        ("wrap's timeout", job("failure", INTERRUPTED, &[ON_PURPOSE], &[ON_PURPOSE, SHUT_DOWN, STEP_CANCELLED]), None),
+        ("timeout-minutes", job("cancelled", INTERRUPTED, &[TIMED_OUT], &[STEP_CANCELLED]), None),
+        ("a person", job("cancelled", INTERRUPTED, &[BY_PERSON], &[STEP_CANCELLED]), None),
+        ("a person, then a shutdown", job("cancelled", INTERRUPTED, &[BY_PERSON], &[STEP_CANCELLED, SHUT_DOWN]), None),
+        ("concurrency", job("cancelled", INTERRUPTED, &[BY_CONCURRENCY], &[STEP_CANCELLED]), None),
+        ("concurrency in the queue", vec![cancelled_in_queue(15, BY_CONCURRENCY)], None),
+        ("a person after 23 hours", vec![cancelled_in_queue(23 * 60, BY_PERSON)], None),
+        ("a person after days without approval", vec![cancelled_in_queue(72 * 60, BY_PERSON)], None),
+        ("a reviewer's refusal", rejected, None),
+        (
+            "fail-fast",
+            vec![actions_job("cpu", "failure", 9), cancelled_in_queue(15, "The strategy was canceled")],
+            None,
+        ),
+        ("a failed test in a cancelled job", beside_a_lost_one(job("cancelled", FAILED, &[EXIT_1], &[EXIT_1])), None),
+        (
+            "a failed test in a running job",
+            beside_a_lost_one(job("in_progress", &["failure", "in_progress"], &[], &[])),
+            None,
+        ),
+    ];
+    let (sandbox, actions) = machine(PASS);
+    for (number, (_, jobs, _)) in (1..).zip(&cases) {
+        actions.repository().push(number, &head_of(number), jobs.clone());
+    }
+    // Here GitHub fails the run, and cancels only the job.
+    actions.repository().runs[0]["conclusion"] = "failure".into();
+
+    let mut mistakes = Vec::new();
+    for token in ["ghp_0123456789abcdef", FINE_GRAINED_TOKEN] {
+        let listed = sandbox.env("GITHUB_TOKEN", token).jobrun(&format!("{WATCH} --dry-run"));
+        listed.exits(0);
+        for (number, (name, _, expected)) in (1..).zip(&cases) {
+            let line = listed.stdout.lines().find(|line| line.starts_with(&format!("#{number} ")));
+            let found = line.and_then(|line| line.split("` ").nth(1));
+            if found != *expected {
+                mistakes.push(format!("{name}, with {token}: {found:?}"));
+            }
+        }
+        assert_eq!(mistakes, [""; 0]);
+    }
+}
+
+#[test]
+fn a_fine_grained_token_is_refused_once_and_a_huge_log_is_read_once() {
+    let (sandbox, actions) = machine(WAIT);
+    let mut killed = explained_job("gpu", "failure", FAILED, &[TERM], &[SHUT_DOWN, TERM]);
+    killed["log"] = ("compiling\n".repeat(4 << 20) + killed["log"].as_str().unwrap()).into();
+    actions.repository().push(1, &head_of(1), vec![killed]);
+    sandbox.env("GITHUB_TOKEN", FINE_GRAINED_TOKEN).config("limits: {idle: 1m}");
+    let watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    actions.wait_for_polls(2);
+    sandbox.write("go", "");
+    wait_for_states(&actions, &head_of(1), &["pending", "success"]);
+    let requests = actions.github.server.requests();
+    let count = |words| requests.iter().filter(|request| request.path.contains(words)).count();
+    assert_eq!((count("/annotations"), count("/logs")), (1, 1), "{}", watch.output());
+}
+
+#[test]
+fn the_watch_goes_on_without_the_server_of_the_logs() {
+    let (sandbox, actions) = machine(PASS);
+    actions.repository().log_server = Server::start(|_| Reply::new(503, "")).url;
+    actions.repository().push(1, &head_of(1), vec![explained_job("gpu", "failure", INTERRUPTED, &[], &[SHUT_DOWN])]);
+    once(&sandbox);
+    assert_eq!(actions.states_of(&head_of(1)), ["pending", "success"]);
+}
+
+#[test]
+fn a_log_that_comes_late_stops_the_run_of_a_job_that_was_ended_on_purpose() {
+    let (sandbox, actions) = machine(WAIT);
+    let ended = |log| vec![explained_job("gpu", "failure", INTERRUPTED, &[], log)];
+    actions.repository().push(1, &head_of(1), ended(&[]));
+    sandbox.env("GITHUB_TOKEN", FINE_GRAINED_TOKEN);
+    let _watch = watching(&sandbox, "");
+    wait_until_running(&sandbox, &actions);
+    actions.repository().set_jobs(1, ended(&["jobrun ends this job: timed out", SHUT_DOWN]));
+    wait_for_states(&actions, &head_of(1), &["pending", "error"]);
+}
+
 #[test]
 fn a_job_is_run_when_it_has_waited_long_enough_or_loses_its_runner_later() {
     let (sandbox, actions) = machine(PASS);
@@ -341,7 +474,7 @@ fn a_poll_in_which_nothing_has_changed_costs_nothing() {
     actions.wait_for_polls(1);
     let cost = actions.repository().cost;
     actions.wait_for_polls(3);
-    assert_eq!((cost, actions.repository().cost), (9, 9));
+    assert_eq!((cost, actions.repository().cost), (10, 10));
 }
 
 #[test]

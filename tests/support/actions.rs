@@ -1,6 +1,7 @@
 //! A stand-in for the part of GitHub that `jobrun watch` reads: pull requests, Actions runs and commit statuses.
 //!
-//! Like GitHub, it pages, answers conditional requests, and counts what they cost.
+//! Like GitHub, it pages, answers conditional requests, and counts what they cost. It refuses annotations to a
+//! fine-grained token, and sends the reader of a log to another server.
 
 use std::{
     collections::HashMap,
@@ -11,10 +12,12 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{GitHub, Reply, Request, Sandbox};
+use super::{GitHub, Reply, Request, Sandbox, Server};
 
 pub const LOST_RUNNER: &str =
     "The self-hosted runner: gpu-1 lost communication with the server. Verify the machine is running.";
+
+pub const FINE_GRAINED_TOKEN: &str = "github_pat_0123456789abcdef";
 
 type Trouble = Box<dyn Fn(&Request) -> Option<Reply> + Send>;
 
@@ -22,7 +25,7 @@ type Trouble = Box<dyn Fn(&Request) -> Option<Reply> + Send>;
 #[derive(Default)]
 pub struct Repository {
     pub pulls: Vec<Value>,
-    /// Each has its `jobs`, and each of those its `annotations`.
+    /// Each has its `jobs`, and each of those its `annotations`, and perhaps a `log`.
     pub runs: Vec<Value>,
     pub statuses: Vec<Value>,
     /// How many requests have counted against the hourly limit.
@@ -31,6 +34,8 @@ pub struct Repository {
     pub polls: usize,
     /// It may answer in GitHub's place.
     pub trouble: Option<Trouble>,
+    /// The URL of the server that has the logs.
+    pub log_server: String,
 }
 
 pub struct Actions {
@@ -50,24 +55,51 @@ pub fn head_of(number: u64) -> String {
 /// `state` is a status such as `queued`, or the conclusion of a job that has ended.
 pub fn actions_job(name: &str, state: &str, age_in_minutes: i64) -> Value {
     let has_ended = !["queued", "in_progress", "waiting", "pending"].contains(&state);
-    let steps =
-        if has_ended { json!([{"name": "Test", "status": "completed", "conclusion": state}]) } else { json!([]) };
+    let steps = if has_ended { steps_with(&[state]) } else { json!([]) };
+    let has_an_agent = has_ended || state == "in_progress";
     json!({
         "name": name, "created_at": minutes_ago(age_in_minutes), "steps": steps, "annotations": [],
         "status": if has_ended { "completed" } else { state }, "conclusion": has_ended.then_some(state),
+        "completed_at": has_ended.then(|| minutes_ago(0)), "runner_name": has_an_agent.then_some("gpu-1"),
     })
 }
 
-pub fn lost_job(name: &str) -> Value {
-    let mut job = actions_job(name, "failure", 5);
-    job["steps"] = json!([{"name": "Test", "status": "in_progress", "conclusion": null}]);
-    job["annotations"] = json!([{"annotation_level": "failure", "message": LOST_RUNNER}]);
+/// Each is a conclusion, or the status of a step that has none.
+fn steps_with(states: &[&str]) -> Value {
+    let step = |state: &&str| match *state {
+        "in_progress" | "pending" => json!({"name": "Step", "status": state, "conclusion": null}),
+        _ => json!({"name": "Step", "status": "completed", "conclusion": state}),
+    };
+    states.iter().map(step).collect()
+}
+
+/// A job in this `state` whose steps are in the states `steps`. Without steps, no agent has taken it.
+/// With no errors for its log, it has no log.
+pub fn explained_job(name: &str, state: &str, steps: &[&str], annotations: &[&str], errors_in_log: &[&str]) -> Value {
+    let mut job = actions_job(name, state, 5);
+    job["steps"] = steps_with(steps);
+    job["annotations"] =
+        annotations.iter().map(|text| json!({"annotation_level": "failure", "message": text})).collect();
+    if steps.is_empty() {
+        job["runner_name"] = "".into();
+    }
+    if !errors_in_log.is_empty() {
+        let line = |text: &str| format!("2026-01-02T03:04:05.1234567Z {text}\r\n");
+        let errors: String = errors_in_log.iter().map(|error| line(&format!("##[error]{error}"))).collect();
+        job["log"] = format!("\u{feff}{}{errors}{}", line("Current runner version"), line("Cleaning up")).into();
+    }
     job
+}
+
+pub fn lost_job(name: &str) -> Value {
+    explained_job(name, "failure", &["success", "in_progress", "pending"], &[LOST_RUNNER], &[])
 }
 
 impl Actions {
     pub fn start(sandbox: &Sandbox) -> Self {
         let repository = Arc::new(Mutex::new(Repository::default()));
+        let shared = repository.clone();
+        repository.lock().unwrap().log_server = Server::start(move |request| shared.lock().unwrap().log(request)).url;
         let shared = repository.clone();
         let github = GitHub::meddled(sandbox, move |request| shared.lock().unwrap().answer(request));
         Self { github, repository }
@@ -189,12 +221,21 @@ impl Repository {
                 (Some("workflow_runs"), runs)
             }
             ["actions", "runs", id, "jobs"] => {
-                (Some("jobs"), self.runs[id.parse::<usize>().unwrap() - 1]["jobs"].as_array()?.clone())
+                let mut jobs = self.runs[id.parse::<usize>().unwrap() - 1]["jobs"].as_array()?.clone();
+                for job in &mut jobs {
+                    job.as_object_mut()?.retain(|key, _| key != "annotations" && key != "log");
+                }
+                (Some("jobs"), jobs)
             }
-            ["check-runs", id, "annotations"] => {
-                let id: usize = id.parse().unwrap();
-                (None, self.runs[id / 1000 - 1]["jobs"][id % 1000]["annotations"].as_array()?.clone())
+            ["actions", "jobs", id, "logs"] => {
+                self.cost += 1;
+                return Some(Reply::new(302, "").header("location", format!("{}/{id}", self.log_server)));
             }
+            ["check-runs", ..] if request.header("authorization")?.ends_with(FINE_GRAINED_TOKEN) => {
+                self.cost += 1;
+                return Some(Reply::new(403, r#"{"message": "Resource not accessible by personal access token"}"#));
+            }
+            ["check-runs", id, "annotations"] => (None, self.job(id)["annotations"].as_array()?.clone()),
             _ => return None,
         };
         let number = |name: &str, default: usize| query.get(name).map_or(default, |text| text.parse().unwrap());
@@ -210,6 +251,20 @@ impl Repository {
         let others = url.query_pairs().filter(|(name, _)| name != "page");
         next.query_pairs_mut().clear().extend_pairs(others).append_pair("page", &(page + 1).to_string());
         Some(reply.header("link", format!("<{next}>; rel=\"next\"")))
+    }
+
+    fn job(&self, id: &str) -> &Value {
+        let id: usize = id.parse().unwrap();
+        &self.runs[id / 1000 - 1]["jobs"][id % 1000]
+    }
+
+    /// This server knows nothing of GitHub's tokens, and refuses a request that has one.
+    fn log(&self, request: &Request) -> Reply {
+        match self.job(&request.path[1..])["log"].as_str() {
+            _ if request.header("authorization").is_some() => Reply::new(403, "<Error>AuthenticationFailed</Error>"),
+            Some(log) => Reply::new(200, log.to_owned()),
+            None => Reply::new(404, "<Error>BlobNotFound</Error>"),
+        }
     }
 
     fn conditional(&mut self, request: &Request, body: &Value) -> Reply {

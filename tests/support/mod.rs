@@ -15,7 +15,9 @@ mod waiting;
 
 use std::{path::Path, process::Command, sync::LazyLock};
 
-pub use actions::{Actions, LOST_RUNNER, actions_job, head_of, lost_job};
+pub use actions::{
+    Actions, FINE_GRAINED_TOKEN, LOST_RUNNER, actions_job, explained_job, head_of, lost_job, minutes_ago,
+};
 pub use git::GitServer;
 pub use github::{GitHub, HEAD_SHA};
 pub use manual::{blocks, pages};

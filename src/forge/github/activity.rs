@@ -2,14 +2,17 @@
 
 use std::convert::identity;
 
-use jiff::{Timestamp, civil::Date};
+use jiff::{SignedDuration, Timestamp, civil::Date};
 use serde::Deserialize;
 
 use super::{
-    api::RequestError,
+    api::{Cause, RequestError},
     poller::{Extent, Listed, Poller},
     status::PostedStatus,
 };
+
+/// GitHub may publish a job's log this long after the job's end.
+const LOG_DELAY: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct PullSummary {
@@ -51,14 +54,17 @@ pub struct ActionsJob {
     pub status: RunState,
     pub conclusion: Option<Conclusion>,
     pub created_at: Timestamp,
+    pub completed_at: Option<Timestamp>,
     #[serde(default)]
     pub steps: Vec<JobStep>,
+    /// Absent or empty until an agent takes the job.
+    runner_name: Option<String>,
     check_run_url: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct JobStep {
-    pub conclusion: Option<Conclusion>,
+    conclusion: Option<Conclusion>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
@@ -91,6 +97,7 @@ pub enum RunQuery<'a> {
     Queued,
     InProgress,
     Failed { begun_since: Date },
+    Cancelled { begun_since: Date },
     OfCommit(&'a str),
 }
 
@@ -121,6 +128,23 @@ impl WorkflowRun {
     }
 }
 
+impl ActionsJob {
+    /// A step with `continue-on-error` never counts as failed.
+    pub fn failed_steps(&self) -> usize {
+        self.steps.iter().filter(|step| step.conclusion == Some(Conclusion::Failure)).count()
+    }
+
+    pub fn had_an_agent(&self) -> bool {
+        !self.steps.is_empty() || self.runner_name.as_ref().is_some_and(|name| !name.is_empty())
+    }
+
+    /// Whether an agent took the job, and then cancelled a step or never reported its end.
+    pub fn was_interrupted(&self) -> bool {
+        let is_cut_off = |step: &JobStep| matches!(step.conclusion, None | Some(Conclusion::Cancelled));
+        self.had_an_agent() && (self.steps.is_empty() || self.steps.iter().any(is_cut_off))
+    }
+}
+
 impl Poller {
     /// The one that changed last comes first.
     pub async fn open_pulls(&mut self, extent: Extent) -> Result<Listed<PullSummary>, RequestError> {
@@ -141,6 +165,7 @@ impl Poller {
             RunQuery::Queued => "status=queued".into(),
             RunQuery::InProgress => "status=in_progress".into(),
             RunQuery::Failed { begun_since } => format!("status=failure&created=%3E%3D{begun_since}"),
+            RunQuery::Cancelled { begun_since } => format!("status=cancelled&created=%3E%3D{begun_since}"),
             RunQuery::OfCommit(sha) => format!("head_sha={sha}"),
         };
         self.list(&format!("actions/runs?{query}"), extent, |page: Page| page.workflow_runs).await
@@ -156,16 +181,36 @@ impl Poller {
         Ok(self.list(&path, Extent::Whole, |page: Page| page.jobs).await?.items)
     }
 
-    /// The messages on a job's page.
-    pub async fn annotations(&mut self, job: &ActionsJob) -> Result<Vec<String>, RequestError> {
+    /// The messages on a job's page, or None if GitHub does not give them. No fine-grained token may read them.
+    pub async fn annotations(&mut self, job: &ActionsJob) -> Result<Option<Vec<String>>, RequestError> {
         #[derive(Clone, Deserialize)]
         struct Annotation {
             message: Option<String>,
         }
+        if !self.may_read_annotations {
+            return Ok(None);
+        }
         let check_run = job.check_run_url.as_ref().and_then(|url| url.rsplit('/').next()?.parse().ok());
         let path = format!("check-runs/{}/annotations", check_run.unwrap_or(job.id));
-        let annotations = self.list(&path, Extent::Whole, identity::<Vec<Annotation>>).await?.items;
-        Ok(annotations.into_iter().filter_map(|annotation| annotation.message).collect())
+        match self.list(&path, Extent::Whole, identity::<Vec<Annotation>>).await {
+            Ok(listed) => Ok(Some(listed.items.into_iter().filter_map(|annotation| annotation.message).collect())),
+            Err(RequestError { cause: cause @ (Cause::Forbidden | Cause::Final), .. }) => {
+                self.may_read_annotations = cause != Cause::Forbidden;
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// For a job that has ended. There are none if its log cannot be had.
+    pub async fn last_errors_in_log(&mut self, job: &ActionsJob) -> Result<Vec<String>, RequestError> {
+        let errors_in = |log: &str| {
+            // Each line starts with a time.
+            let errors = log.lines().filter_map(|line| line.split_once(' ')?.1.strip_prefix("##[error]"));
+            errors.map(str::to_owned).collect()
+        };
+        let may_come_later = job.completed_at.is_some_and(|end| Timestamp::now().duration_since(end) < LOG_DELAY);
+        self.end_of_file(&format!("actions/jobs/{}/logs", job.id), may_come_later, errors_in).await
     }
 
     /// The newest comes first.

@@ -17,6 +17,8 @@ use crate::{
 /// Without this, replies would change whenever GitHub moves its default.
 const API_VERSION: &str = "2022-11-28";
 const MAX_REPLY_BYTES: usize = 32 << 20;
+/// How much is kept of a file whose end is asked for.
+const END_BYTES: usize = 1 << 20;
 pub const MAX_PAGES: usize = 100;
 /// A rate limit that lasts longer is a fault, rather than a machine that seems to hang.
 const MAX_WAIT: Duration = Duration::from_secs(90);
@@ -51,6 +53,8 @@ pub struct RequestError {
 pub enum Cause {
     /// GitHub refused the token.
     Unauthorized,
+    /// The token lacks a permission.
+    Forbidden,
     /// Asking again would not help.
     Final,
     /// An outage, or a rate limit.
@@ -70,7 +74,7 @@ impl From<RequestError> for Fault {
 }
 
 enum Failure {
-    Unauthorized(String),
+    Refused(String, Cause),
     Final(String),
     Passing(String),
     Limited(Duration),
@@ -79,6 +83,7 @@ enum Failure {
 #[derive(Clone, Copy)]
 enum Method<'a> {
     Get { known_etag: Option<&'a str> },
+    GetEnd,
     Post(&'a serde_json::Value),
 }
 
@@ -155,6 +160,11 @@ impl Api {
         self.request(url, Method::Get { known_etag }).await
     }
 
+    /// The end of a text file of any size.
+    pub async fn get_end(&self, url: &Url) -> Result<String, RequestError> {
+        Ok(String::from_utf8_lossy(&self.request(url, Method::GetEnd).await?.body).into_owned())
+    }
+
     /// For requests that do no harm when they are repeated.
     pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<(), Fault> {
         self.request(&self.url(path)?, Method::Post(body)).await?;
@@ -193,9 +203,7 @@ impl Api {
             }
             match self.request_once(url, method).await {
                 Ok(reply) => return Ok(reply),
-                Err(Failure::Unauthorized(why)) => {
-                    return Err(RequestError { fault: fault(url, &why), cause: Cause::Unauthorized });
-                }
+                Err(Failure::Refused(why, cause)) => return Err(RequestError { fault: fault(url, &why), cause }),
                 Err(Failure::Final(why)) => return Err(fault(url, &why).into()),
                 Err(Failure::Passing(why)) => match backoff.after_failure() {
                     Some(pause) => tokio::time::sleep(pause).await,
@@ -226,7 +234,7 @@ impl Api {
                 client.post(url.clone()).header("content-type", "application/json").body(body.to_string())
             }
             Method::Get { known_etag: Some(etag) } => client.get(url.clone()).header("if-none-match", etag),
-            Method::Get { known_etag: None } => client.get(url.clone()),
+            Method::Get { known_etag: None } | Method::GetEnd => client.get(url.clone()),
         };
         let request = request.timeout(self.idle * 6).header("accept", "application/vnd.github+json");
         let mut request = request.header("x-github-api-version", API_VERSION);
@@ -237,7 +245,7 @@ impl Api {
         let response = request.send().await.map_err(|error| self.broken(error))?;
         let status = response.status();
         let headers = response.headers().clone();
-        let body = self.body(response).await?;
+        let body = self.body(response, method).await?;
         if status.is_success() || status == StatusCode::NOT_MODIFIED {
             return Ok(Reply { url: url.clone(), status, headers, body });
         }
@@ -249,16 +257,20 @@ impl Api {
             (_, StatusCode::NOT_FOUND) if self.token.is_none() => {
                 Failure::Final(format!("{status} (a private repository needs GITHUB_TOKEN)"))
             }
-            (_, StatusCode::UNAUTHORIZED) => Failure::Unauthorized(format!("{status}: {message}")),
+            (_, StatusCode::UNAUTHORIZED) => Failure::Refused(format!("{status}: {message}"), Cause::Unauthorized),
+            (_, StatusCode::FORBIDDEN) => Failure::Refused(format!("{status}: {message}"), Cause::Forbidden),
             _ if status.is_server_error() => Failure::Passing(status.to_string()),
             _ => Failure::Final(format!("{status}: {message}")),
         })
     }
 
-    async fn body(&self, mut response: Response) -> Result<Vec<u8>, Failure> {
+    async fn body(&self, mut response: Response, method: Method<'_>) -> Result<Vec<u8>, Failure> {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
             body.extend_from_slice(&chunk);
+            if matches!(method, Method::GetEnd) && body.len() > 2 * END_BYTES {
+                body.drain(..body.len() - END_BYTES);
+            }
             if body.len() > MAX_REPLY_BYTES {
                 return Err(Failure::Final(format!(
                     "the reply is larger than the limit of {}",

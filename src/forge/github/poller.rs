@@ -7,7 +7,7 @@ use reqwest::Url;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::api::{Api, GitHub, MAX_PAGES, RequestError};
+use super::api::{Api, Cause, GitHub, MAX_PAGES, RequestError};
 use crate::base::Repo;
 
 /// That of a user's token.
@@ -43,12 +43,20 @@ pub struct Poller {
     cost: u32,
     reset_time: Timestamp,
     hourly_limit: u32,
+    /// False once GitHub has refused them, so that they are not asked for again.
+    pub(super) may_read_annotations: bool,
 }
 
 impl Poller {
     pub fn new(github: &GitHub, repo: &Repo) -> Self {
-        let api = Api::new(repo, github);
-        Self { api, answers: HashMap::new(), cost: 0, reset_time: Timestamp::MIN, hourly_limit: USUAL_HOURLY_LIMIT }
+        Self {
+            api: Api::new(repo, github),
+            answers: HashMap::new(),
+            cost: 0,
+            reset_time: Timestamp::MIN,
+            hourly_limit: USUAL_HOURLY_LIMIT,
+            may_read_annotations: true,
+        }
     }
 
     /// Of the token's limit, in GitHub's current hour.
@@ -86,6 +94,43 @@ impl Poller {
             url = next_page;
         }
         Ok(Listed { items, extent: Extent::FirstPage })
+    }
+
+    /// Reads the end of a file that never changes, once. A file that cannot be had counts as empty.
+    pub(super) async fn end_of_file<T: Clone + 'static>(
+        &mut self,
+        path: &str,
+        may_come_later: bool,
+        read: impl Fn(&str) -> T,
+    ) -> Result<T, RequestError> {
+        let url = self.api.url(path)?;
+        if let Some(answer) = self.answers.get_mut(&url)
+            && let Some(value) = answer.value.downcast_ref::<T>()
+        {
+            answer.last_used = Instant::now();
+            return Ok(value.clone());
+        }
+        self.cost += 1;
+        let text = match self.api.get_end(&url).await {
+            Ok(text) => text,
+            // A rate limit holds for every request.
+            Err(error @ RequestError { cause: Cause::Passing { retry_after }, .. }) if !retry_after.is_zero() => {
+                return Err(error);
+            }
+            Err(error) => {
+                tracing::debug!("{}", error.fault);
+                // Files come from another host. A firewall may block that one alone.
+                self.api.forget_outage();
+                if may_come_later {
+                    return Ok(read(""));
+                }
+                String::new()
+            }
+        };
+        let value = read(&text);
+        let answer = Answer { etag: None, value: Rc::new(value.clone()), next_page: None, last_used: Instant::now() };
+        self.answers.insert(url, answer);
+        Ok(value)
     }
 
     /// Also gives the address of the next page.
