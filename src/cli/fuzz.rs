@@ -91,7 +91,8 @@ pub fn archive(data: &[u8]) -> bool {
     let parent = scratch.path().join("parent");
     std::fs::create_dir(&parent).unwrap();
     let strip = data.len() as u32 % 2;
-    let unpacked = unpack(data, &parent.join("root"), Unpacking { strip, max_bytes: 1 << 20, max_entries: 100 });
+    let how = Unpacking { strip, max_bytes: 1 << 20, max_entries: 100, has_checksum: false };
+    let unpacked = unpack(data, &parent.join("root"), how);
     files::remove(&parent.join("root")).unwrap();
     std::fs::remove_dir(parent).unwrap();
     std::fs::remove_dir(scratch.path()).unwrap();
@@ -189,7 +190,18 @@ mod tests {
             let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
             gzip.write_all(&tar).unwrap();
             let xz = liblzma::encode_all(&tar[..], 0).unwrap();
-            [gzip.finish().unwrap(), xz, zstd::encode_all(&tar[..], 1).unwrap(), tar]
+            let mut bzip2 = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+            bzip2.write_all(&tar).unwrap();
+            let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
+            lz4.write_all(&tar).unwrap();
+            [
+                gzip.finish().unwrap(),
+                bzip2.finish().unwrap(),
+                lz4.finish().unwrap(),
+                xz,
+                zstd::encode_all(&tar[..], 1).unwrap(),
+                tar,
+            ]
         };
         seeds("archive").into_iter().flat_map(pack).collect()
     }

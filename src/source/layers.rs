@@ -9,6 +9,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
+use tar::{EntryType, Header};
 use tokio::io::DuplexStream;
 use tokio_util::{io::SyncIoBridge, sync::CancellationToken};
 use walkdir::WalkDir;
@@ -192,49 +193,72 @@ pub fn as_tar(
     (reader, packing)
 }
 
-/// The crate's own pax header has no name, which busybox takes for the end of the archive.
-fn append_exact_time(archive: &mut tar::Builder<impl Write>, metadata: &fs::Metadata) -> io::Result<()> {
-    // The record begins with its own length.
-    let record = format!("39 mtime={:019}.{:09}\n", metadata.mtime(), metadata.mtime_nsec());
-    let mut header = tar::Header::new_ustar();
-    header.set_entry_type(tar::EntryType::XHeader);
-    header.set_size(record.len() as u64);
+/// Says more about the next entry. The crate's own pax header has no name, which busybox takes for the end of the archive.
+fn append_extension(archive: &mut tar::Builder<impl Write>, kind: EntryType, content: &[u8]) -> io::Result<()> {
+    let mut header = if kind == EntryType::XHeader { Header::new_ustar() } else { Header::new_gnu() };
+    header.set_entry_type(kind);
+    header.set_size(content.len() as u64);
     header.set_mode(0o644);
     header.set_uid(0);
     header.set_gid(0);
-    archive.append_data(&mut header, "PaxHeader", record.as_bytes())
+    archive.append_data(&mut header, "Extension", content)
 }
 
-fn pack(layers: &[Layer], left_out: &[PathBuf], owner: Owner, output: impl Write) -> io::Result<()> {
+/// Puts a name into a header's field, and into an extension of this `kind` if it is too long for that.
+/// The crate would tidy `a//b`, and refuses some long names that are not UTF-8.
+fn write_name(
+    archive: &mut tar::Builder<impl Write>,
+    name: &Path,
+    field: &mut [u8],
+    kind: EntryType,
+) -> io::Result<()> {
+    let name = name.as_os_str().as_bytes();
+    let length = name.len().min(field.len());
+    field[..length].copy_from_slice(&name[..length]);
+    if length < name.len() { append_extension(archive, kind, &[name, b"\0"].concat()) } else { Ok(()) }
+}
+
+/// The pax record for a file's time. It begins with its own length.
+fn time_record(metadata: &Metadata) -> String {
+    const BILLION: u128 = 1_000_000_000;
+    let nanoseconds = i128::from(metadata.mtime()) * BILLION as i128 + i128::from(metadata.mtime_nsec());
+    let sign = if nanoseconds < 0 { '-' } else { '0' };
+    let nanoseconds = nanoseconds.unsigned_abs();
+    format!("40 mtime={sign}{:019}.{:09}\n", nanoseconds / BILLION, nanoseconds % BILLION)
+}
+
+pub(super) fn pack(layers: &[Layer], left_out: &[PathBuf], owner: Owner, output: impl Write) -> io::Result<()> {
     let mut archive = tar::Builder::new(output);
     let mut links = HardLinks::default();
     for entry in merged(layers, left_out) {
         let entry = entry?;
-        let mut header = tar::Header::new_gnu();
+        let mut header = Header::new_gnu();
         header.set_metadata(&entry.metadata);
         if owner == Owner::Root {
             header.set_uid(0);
             header.set_gid(0);
         }
-        // A header holds only whole seconds, and make compares the fractions too.
-        if entry.metadata.mtime_nsec() != 0 && entry.metadata.mtime() >= 0 {
-            append_exact_time(&mut archive, &entry.metadata)?;
+        // A header holds only whole seconds since 1970, and make compares the fractions too.
+        if entry.metadata.mtime_nsec() != 0 || entry.metadata.mtime() < 0 {
+            header.set_mtime(entry.metadata.mtime().max(0).unsigned_abs());
+            append_extension(&mut archive, EntryType::XHeader, time_record(&entry.metadata).as_bytes())?;
         }
-        if let Some(first) = links.earlier_name(&entry) {
-            header.set_entry_type(tar::EntryType::Link);
+        let mut target = links.earlier_name(&entry);
+        if target.is_some() {
+            header.set_entry_type(EntryType::Link);
             header.set_size(0);
-            archive.append_link(&mut header, &entry.path, first)?;
         } else if entry.metadata.is_symlink() {
-            // The crate would tidy a short target, and `a//b` must stay as it is.
-            let target = fs::read_link(&entry.source)?;
-            match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
-                Ok(()) => archive.append_data(&mut header, &entry.path, io::empty())?,
-                Err(_) => archive.append_link(&mut header, &entry.path, target)?,
-            }
-        } else if entry.metadata.is_file() {
-            archive.append_data(&mut header, &entry.path, File::open(&entry.source)?.take(entry.metadata.len()))?;
+            target = Some(fs::read_link(&entry.source)?);
+        }
+        if let Some(target) = &target {
+            write_name(&mut archive, target, &mut header.as_old_mut().linkname, EntryType::GNULongLink)?;
+        }
+        write_name(&mut archive, &entry.path, &mut header.as_old_mut().name, EntryType::GNULongName)?;
+        header.set_cksum();
+        if entry.metadata.is_file() && target.is_none() {
+            archive.append(&header, File::open(&entry.source)?.take(entry.metadata.len()))?;
         } else {
-            archive.append_data(&mut header, &entry.path, io::empty())?;
+            archive.append(&header, io::empty())?;
         }
     }
     archive.into_inner()?.flush()

@@ -91,7 +91,7 @@ impl Fetcher {
             }
         };
         match (answer, known) {
-            (Answer::New { received: Received { content, bytes, mark }, version }, _) => {
+            (Answer::New { received: Received { content, bytes, mark, warnings }, version }, _) => {
                 if version.is_none()
                     && let Err(hidden) = question.check_mark(mark)
                 {
@@ -100,6 +100,9 @@ impl Fetcher {
                 entry.publish(content.clone(), join_mark(mark, version), bytes).await.map_err(unwritable)?;
                 // With a version it is cached even so. A source with `wait` would otherwise download it again and again.
                 question.check_mark(mark)?;
+                for warning in warnings {
+                    self.events.warn(format!("source {}: {warning}", plan.name));
+                }
                 let what = format!("{} {}", if strip.is_some() { "unpacked" } else { "saved" }, content.what);
                 Ok(Fetched::on(entry, Content { what, ..content }))
             }

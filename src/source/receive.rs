@@ -9,7 +9,7 @@ use std::{
 use sha2::Digest;
 
 use super::{
-    archive::{self, Unpacking},
+    archive::{self, Unpacked, Unpacking},
     fetcher::{FetchError, unreadable},
 };
 use crate::{
@@ -34,14 +34,19 @@ pub struct Received {
     /// About how much of the disk it takes.
     pub bytes: u64,
     pub mark: Mark,
+    pub warnings: Vec<String>,
 }
+
+/// How many of an archive's devices a warning names.
+const NAMED_DEVICES: usize = 3;
 
 impl Receiver {
     /// Blocks until `input` ends, and says what it held.
     pub(super) fn receive(self, input: impl Read + Send) -> Result<Received, FetchError> {
         let mut input = Inspecting { input, hasher: sha2::Sha256::new(), mark: MarkFinder::default() };
+        let mut warnings = Vec::new();
         let (what, bytes) = match self.strip {
-            Some(strip) => self.unpack(&mut input, strip)?,
+            Some(strip) => self.unpack(&mut input, strip, &mut warnings)?,
             None => self.save(&mut input)?,
         };
         io::copy(&mut input, &mut io::sink()).map_err(unreadable)?;
@@ -49,16 +54,28 @@ impl Receiver {
         if let Some(wanted) = self.sha256.filter(|wanted| **wanted != found) {
             return Err(FetchError::Broken(format!("its sha256 is {found}, not {wanted}")));
         }
-        Ok(Received { content: Content { what, digest: found }, bytes, mark: input.mark.mark() })
+        Ok(Received { content: Content { what, digest: found }, bytes, mark: input.mark.mark(), warnings })
     }
 
     /// Gives its description for the log, and its size on disk.
-    fn unpack(&self, input: impl Read + Send, strip: u32) -> Result<(String, u64), Fault> {
-        let how = Unpacking { strip, max_bytes: self.limits.unpacked, max_entries: self.limits.entries };
-        let unpacked = archive::unpack(input, &self.target, how)?;
-        let what = format!("{}, {}", show_count(unpacked.entries, "entry", "entries"), show_size(unpacked.bytes));
+    fn unpack(&self, input: impl Read + Send, strip: u32, warnings: &mut Vec<String>) -> Result<(String, u64), Fault> {
+        let has_checksum = self.sha256.is_some();
+        let how = Unpacking { strip, max_bytes: self.limits.unpacked, max_entries: self.limits.entries, has_checksum };
+        let Unpacked { bytes, entries, devices, lacks_end_marker } = archive::unpack(input, &self.target, how)?;
+        let mut what = format!("{}, {}", show_count(entries, "entry", "entries"), show_size(bytes));
+        if !devices.is_empty() {
+            let count = show_count(devices.len() as u64, "device", "devices");
+            // The cache keeps the description, so later runs show this too.
+            what += &format!(", {count} left out");
+            let names = Vec::from_iter(devices.iter().take(NAMED_DEVICES).map(|path| path.display().to_string()));
+            let more = if devices.len() > NAMED_DEVICES { ", ..." } else { "" };
+            warnings.push(format!("left out {count}: {}{more}", names.join(", ")));
+        }
+        if lacks_end_marker && !has_checksum {
+            warnings.push("the archive has no end marker; the program that wrote it may have stopped early".into());
+        }
         // On average a file leaves half a block unused.
-        Ok((what, unpacked.bytes + unpacked.entries * 2048))
+        Ok((what, bytes + entries * 2048))
     }
 
     fn save(&self, input: impl Read) -> Result<(String, u64), Fault> {

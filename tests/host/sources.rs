@@ -43,6 +43,40 @@ fn a_bad_archive_is_a_source_fault_and_writes_nothing_outside() {
 }
 
 #[test]
+fn what_gnu_tar_and_bsdtar_write_is_unpacked() {
+    let sandbox = Sandbox::on_host();
+    sandbox
+        .sh(r"mkdir -p d/e; truncate -s 2M d/sparse; echo x >>d/sparse; ln d/sparse d/$(printf 'a\303\373%0120d' 0)");
+    let mut refused = Vec::new();
+    for writer in ["tar -j", "tar -g snapshot", "tar -S -H posix", "tar -V label", "bsdtar", "bsdtar --lz4"] {
+        sandbox.sh(&format!("{writer} -cf a.tar d"));
+        let ran = sandbox.run("sources: {s: {archive: a.tar, strip: 1}}\nphases: [{run: 'diff -r . $BOX/d'}]");
+        refused.extend((ran.code != Some(0)).then_some(writer));
+    }
+    assert_eq!(refused, [""; 0]);
+}
+
+#[test]
+fn a_device_is_left_out_and_every_run_says_so() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("tar -C / -cf a.tar dev/null dev/zero");
+    let job = "sources: {s: {archive: a.tar}}\nphases: [{run: 'rmdir dev'}]";
+    sandbox.run(job).passes().says("warning: source s: left out 2 devices: dev/null, dev/zero");
+    sandbox.run(job).passes().says("from the cache (2 entries").says("2 devices left out");
+}
+
+#[test]
+fn a_whole_download_without_an_end_marker_is_unpacked() {
+    let sandbox = Sandbox::on_host();
+    let sum =
+        sandbox.sh("echo x >f; tar -cf whole.tar f; head -c 1024 whole.tar >a.tar; gzip -k a.tar; sha256sum a.tar");
+    let run = |keys: &str| sandbox.run(&format!("sources: {{s: {{{keys}}}}}\nphases: [{{run: cat f}}]"));
+    run("archive: a.tar").faults("source", "cut short");
+    run("archive: a.tar.gz").passes().says("source s: the archive has no end marker");
+    run(&format!("archive: a.tar, sha256: {}", &sum[..64])).passes().never_says("end marker");
+}
+
+#[test]
 fn git_never_runs_on_the_host_inside_an_archive() {
     let sandbox = Sandbox::on_host();
     sandbox.sh("git init -q clean; git -C clean commit -q --allow-empty -m x; cp -r clean trap

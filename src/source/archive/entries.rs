@@ -5,133 +5,150 @@ use std::{
     ffi::OsStr,
     io::{self, Read},
     os::unix::ffi::OsStrExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
-use tar::EntryType;
+use jdx_tar::{Archive, Entry, EntryType};
 
-use super::{decode::ArchiveError, tree::Tree, writers::Stamp};
+use super::{
+    decode::{BLOCK, Plain},
+    error::ArchiveError,
+    tree::Tree,
+    writers::Stamp,
+};
 use crate::base::show_size;
 
-/// The tar crate keeps long names and pax records in memory, so their size needs a bound.
-const MAX_METADATA: u64 = 4 << 20;
+/// Names and attributes are kept in memory, so their size needs a bound. Each entry raises it a little.
+const MAX_METADATA: u64 = 64 << 20;
+const METADATA_PER_ENTRY: u64 = 16 << 10;
+/// What may follow the end marker, besides what `limits.unpacked` has left.
+const MAX_PADDING: u64 = 4 << 20;
+/// Two blocks of zeros. GNU tar is content with the first.
+const END_MARKER: u64 = 2 * BLOCK;
 
-/// What the tar crate is allowed to read, and whether it met the end of the input.
-#[derive(Default)]
-struct Meter {
-    allowance: Cell<u64>,
-    ended: Cell<bool>,
+/// A reader that fails when its allowance is used up.
+struct Metered<'a, R> {
+    input: R,
+    allowance: &'a Cell<u64>,
 }
-
-struct Metered<'a, R>(R, &'a Meter);
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self(input, meter) = self;
-        let read = input.read(buffer)?;
-        meter.ended.set(read == 0 && !buffer.is_empty());
-        let left = meter.allowance.get().checked_sub(read as u64);
-        meter.allowance.set(left.ok_or_else(|| io::Error::other("an entry has megabytes of names and attributes"))?);
+        let read = self.input.read(buffer)?;
+        let left = self.allowance.get().checked_sub(read as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("it has megabytes of names and attributes"))?);
         Ok(read)
     }
 }
 
-pub fn unpack(plain: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpacked, ArchiveError> {
-    let meter = Meter { allowance: MAX_METADATA.into(), ..Meter::default() };
-    let mut archive = tar::Archive::new(Metered(plain, &meter));
-    let mut total = Unpacked::default();
-    let mut kept = 0;
-    let too_large = || ArchiveError::TooLarge(format!("{} (limits.unpacked)", show_size(how.max_bytes)));
-    for entry in archive.entries().map_err(ArchiveError::reading)? {
-        let mut entry = entry.map_err(ArchiveError::reading)?;
-        total = Unpacked { bytes: total.bytes.saturating_add(entry.size()), entries: total.entries + 1 };
-        if total.bytes > how.max_bytes {
-            return Err(too_large());
-        }
-        if total.entries > how.max_entries {
-            return Err(ArchiveError::TooLarge(format!("{} entries (limits.entries)", how.max_entries)));
-        }
-        meter.allowance.set(entry.size().saturating_add(MAX_METADATA));
-        // `git archive` starts with one of these. It is about the archive, and has no place in the tree.
-        if !entry.header().entry_type().is_pax_global_extensions() {
-            kept += u64::from(place(&mut entry, tree, how.strip)?);
-        }
-    }
-    if meter.ended.get() {
+pub fn unpack(mut plain: Plain, tree: &mut Tree, how: Unpacking) -> Result<Unpacked, ArchiveError> {
+    // The parser does not say why it has stopped. So zeros follow the input, and it takes as many as were missing.
+    let mut zeros = io::repeat(0).take(2 * END_MARKER);
+    let placed = place_all(plain.by_ref().chain(&mut zeros), tree, how);
+    let missing = 2 * END_MARKER - zeros.limit();
+    let mut total = match placed {
+        Err(_) if missing > 0 => return Err(ArchiveError::Cut),
+        placed => placed?,
+    };
+    total.lacks_end_marker = missing > BLOCK;
+    if missing > END_MARKER || total.lacks_end_marker && !how.has_checksum && !plain.is_known_whole() {
         return Err(ArchiveError::Cut);
     }
     // Checksums come after tar's end marker, so the rest must be decoded too.
-    let Metered(rest, _) = archive.into_inner();
-    let allowed = (how.max_bytes - total.bytes).saturating_add(MAX_METADATA);
-    if io::copy(&mut rest.take(allowed), &mut io::sink()).map_err(ArchiveError::reading)? == allowed {
-        return Err(too_large());
+    let allowed = (how.max_bytes - total.bytes).saturating_add(MAX_PADDING);
+    if io::copy(&mut plain.take(allowed), &mut io::sink()).map_err(ArchiveError::reading)? == allowed {
+        return Err(too_many_bytes(how));
     }
-    if kept == 0 && total.bytes > 0 && how.strip > 0 {
+    if tree.is_untouched() && total.bytes > 0 && how.strip > 0 {
         return Err(ArchiveError::StrippedAway(how.strip));
     }
     Ok(total)
 }
 
-/// Puts one entry into the tree. Returns whether `strip` left anything of its name.
-fn place(entry: &mut tar::Entry<impl Read>, tree: &mut Tree, strip: u32) -> Result<bool, ArchiveError> {
-    let name = entry.path_bytes().into_owned();
+fn too_many_bytes(how: Unpacking) -> ArchiveError {
+    ArchiveError::TooLarge(format!("{} (limits.unpacked)", show_size(how.max_bytes)))
+}
+
+fn place_all(input: impl Read, tree: &mut Tree, how: Unpacking) -> Result<Unpacked, ArchiveError> {
+    let allowance = Cell::new(MAX_METADATA);
+    let mut archive = Archive::new(Metered { input, allowance: &allowance });
+    let mut total = Unpacked::default();
+    for entry in archive.entries().map_err(ArchiveError::reading)? {
+        let mut entry = entry.map_err(ArchiveError::reading)?;
+        total.bytes = total.bytes.saturating_add(entry.size());
+        total.entries += 1;
+        if total.bytes > how.max_bytes {
+            return Err(too_many_bytes(how));
+        }
+        if total.entries > how.max_entries {
+            return Err(ArchiveError::TooLarge(format!("{} entries (limits.entries)", how.max_entries)));
+        }
+        allowance.update(|left| left.saturating_add(entry.header().stored_size()).saturating_add(METADATA_PER_ENTRY));
+        place(&mut entry, tree, how.strip)?;
+    }
+    Ok(total)
+}
+
+/// GNU tar's own types of entry.
+const VOLUME_LABEL: EntryType = EntryType::Other(b'V');
+const CONTINUED_FILE: EntryType = EntryType::Other(b'M');
+/// A directory from `tar -g`. Its content is a list of names, which a plain `tar -x` ignores too.
+const DUMPED_DIRECTORY: EntryType = EntryType::Other(b'D');
+
+/// Puts one entry into the tree, if `strip` leaves anything of its name.
+fn place(entry: &mut Entry<impl Read>, tree: &mut Tree, strip: u32) -> Result<(), ArchiveError> {
+    if entry.entry_type() == VOLUME_LABEL {
+        return Ok(());
+    }
+    let name = entry.path().map_err(ArchiveError::reading)?.into_owned();
+    let Some(path) = stripped(&name, strip)? else { return Ok(()) };
     let unsupported = |what: &str| ArchiveError::Unsupported { name: shown(&name), what: what.into() };
-    let kind = entry.header().entry_type();
-    if kind.is_gnu_longname() || kind.is_gnu_longlink() || kind.is_pax_local_extensions() {
-        return Err(unsupported("a long name in a header of an unknown version"));
-    }
-    let stamp = stamp(entry, &name)?;
-    let Some(path) = stripped(&name, strip)? else { return Ok(false) };
-    let target = entry.link_name_bytes().unwrap_or_default().into_owned();
-    match kind {
-        EntryType::Directory => tree.directory(path, stamp)?,
+    let target = entry.header().link_name().unwrap_or_default().into_owned();
+    let stamp = stamp(entry);
+    match entry.entry_type() {
+        EntryType::Directory | DUMPED_DIRECTORY => tree.directory(path, stamp),
         // The oldest format marks a directory only by its name.
-        EntryType::Regular if name.ends_with(b"/") => tree.directory(path, stamp)?,
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            tree.file(path, stamp, entry.size(), kind.is_gnu_sparse(), entry)?;
-        }
-        EntryType::Symlink => tree.symlink(&path, OsStr::from_bytes(&target), stamp)?,
-        EntryType::Link => {
+        EntryType::File if name.as_os_str().as_bytes().ends_with(b"/") => tree.directory(path, stamp),
+        EntryType::File => tree.file(path, stamp, entry.size(), entry.sparse_map().is_some(), entry),
+        EntryType::Symlink => tree.symlink(&path, target.as_os_str(), stamp),
+        EntryType::Hardlink => {
             let missing = || ArchiveError::Corrupt(format!("`{}` is a hard link to a stripped name", shown(&name)));
-            tree.hard_link(&path, &stripped(&target, strip)?.ok_or_else(missing)?)?;
+            tree.hard_link(&path, &stripped(&target, strip)?.ok_or_else(missing)?)
         }
-        EntryType::Fifo => tree.fifo(&path, stamp)?,
-        EntryType::Char | EntryType::Block => return Err(unsupported("a device")),
-        // A volume label.
-        _ if kind.as_byte() == b'V' => return Ok(false),
-        _ => return Err(unsupported(&format!("of the tar type `{}`", kind.as_byte().escape_ascii()))),
+        EntryType::Fifo => tree.fifo(&path, stamp),
+        EntryType::CharDevice | EntryType::BlockDevice => tree.leave_out_device(&path),
+        CONTINUED_FILE => Err(unsupported("the rest of a file from another volume")),
+        _ => Err(unsupported(&format!("of the tar type `{}`", entry.header().type_flag().escape_ascii()))),
     }
-    Ok(true)
 }
 
-fn stamp(entry: &mut tar::Entry<impl Read>, name: &[u8]) -> Result<Stamp, ArchiveError> {
+fn stamp(entry: &Entry<impl Read>) -> Stamp {
     let header = entry.header();
+    let seconds = Duration::from_secs(header.mtime().unsigned_abs());
+    let whole = match header.mtime() {
+        0.. => SystemTime::UNIX_EPOCH.checked_add(seconds),
+        _ => SystemTime::UNIX_EPOCH.checked_sub(seconds),
+    };
+    let exact = entry.pax_extensions().filter(|(key, _)| *key == "mtime").last();
+    let fraction = exact.and_then(|(_, time)| fraction_of(time)).unwrap_or_default();
+    let modified = whole.and_then(|whole| whole.checked_add(fraction)).unwrap_or(SystemTime::UNIX_EPOCH);
     // No set-id bits: the files belong to whoever runs jobrun, which may be root.
-    let mode = header.mode().unwrap_or(0o644) & 0o1777;
-    let mut since_epoch = Duration::from_secs(header.mtime().unwrap_or_default());
-    for record in entry.pax_extensions().map_err(ArchiveError::reading)?.into_iter().flatten() {
-        let unsupported = |what: &str| ArchiveError::Unsupported { name: shown(name), what: what.into() };
-        let record = record.map_err(|_| unsupported("described by a pax record that is malformed or spans lines"))?;
-        if record.key_bytes().starts_with(b"GNU.sparse.") {
-            return Err(unsupported("a sparse file in pax form"));
-        }
-        if record.key_bytes() == b"mtime" {
-            since_epoch = record.value().ok().and_then(pax_time).unwrap_or(since_epoch);
-        }
-    }
-    Ok(Stamp { mode, modified: SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH) })
+    Stamp { mode: header.mode() & 0o1777, modified }
 }
 
-fn pax_time(text: &str) -> Option<Duration> {
-    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    Some(Duration::new(seconds.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?))
+/// How long after a whole second a pax time is. For `-1.25`, that is 0.75 seconds.
+fn fraction_of(time: &[u8]) -> Option<Duration> {
+    let (seconds, digits) = str::from_utf8(time).ok()?.split_once('.')?;
+    let fraction = Duration::from_nanos(format!("{digits:0<9.9}").parse().ok()?);
+    Some(if seconds.starts_with('-') && !fraction.is_zero() { Duration::from_secs(1) - fraction } else { fraction })
 }
 
 /// The name below the root, if `strip` leaves one. As in GNU tar, a leading `/` is dropped and a
 /// leading `.` counts as a part.
-fn stripped(name: &[u8], strip: u32) -> Result<Option<PathBuf>, ArchiveError> {
-    let parts: Vec<&[u8]> = name.split(|&byte| byte == b'/').filter(|part| !part.is_empty()).collect();
+fn stripped(name: &Path, strip: u32) -> Result<Option<PathBuf>, ArchiveError> {
+    let parts: Vec<&[u8]> =
+        name.as_os_str().as_bytes().split(|&byte| byte == b'/').filter(|part| !part.is_empty()).collect();
     if parts.contains(&&b".."[..]) {
         return Err(ArchiveError::Escape { name: shown(name), how: "has `..` in it".into() });
     }
@@ -140,11 +157,11 @@ fn stripped(name: &[u8], strip: u32) -> Result<Option<PathBuf>, ArchiveError> {
 }
 
 /// A name is never cut, since a part of a secret cannot be masked.
-fn shown(name: &[u8]) -> String {
-    if name.len() > libc::PATH_MAX as usize {
-        return format!("a name of {} bytes", name.len());
+fn shown(name: &Path) -> String {
+    match name.as_os_str().len() {
+        length if length > libc::PATH_MAX as usize => format!("a name of {length} bytes"),
+        _ => name.display().to_string(),
     }
-    String::from_utf8_lossy(name).into_owned()
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -153,10 +170,15 @@ pub struct Unpacking {
     pub strip: u32,
     pub max_bytes: u64,
     pub max_entries: u64,
+    /// Whether the caller compares the input with a checksum, which would show a cut.
+    pub has_checksum: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Unpacked {
     pub bytes: u64,
     pub entries: u64,
+    /// They were left out.
+    pub devices: Vec<PathBuf>,
+    pub lacks_end_marker: bool,
 }

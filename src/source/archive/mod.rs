@@ -5,6 +5,7 @@
 
 mod decode;
 mod entries;
+mod error;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -12,18 +13,16 @@ mod writers;
 
 use std::{io::Read, path::Path};
 
-use decode::ArchiveError;
-use entries::Unpacked;
-pub use entries::Unpacking;
+pub use entries::{Unpacked, Unpacking};
+use error::ArchiveError;
 
 /// Unpacks `input` into the directory `root`, which must not exist yet. After an error, what was
 /// written is left for the caller to remove.
 pub fn unpack(input: impl Read + Send, root: &Path, how: Unpacking) -> Result<Unpacked, ArchiveError> {
     std::thread::scope(|scope| {
-        let plain = decode::in_background(scope, input)?;
+        let plain = decode::Plain::decode(scope, input)?;
         let mut tree = tree::Tree::create(scope, root)?;
         let unpacked = entries::unpack(plain, &mut tree, how)?;
-        tree.finish()?;
-        Ok(unpacked)
+        Ok(Unpacked { devices: tree.finish()?, ..unpacked })
     })
 }

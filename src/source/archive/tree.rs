@@ -4,7 +4,7 @@
 //! fails rather than follow a link. Nobody else writes here meanwhile.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     ffi::OsStr,
     fs::{self, File},
     io::{self, Read, Seek, Write},
@@ -14,7 +14,7 @@ use std::{
 };
 
 use super::{
-    decode::ArchiveError,
+    error::ArchiveError,
     writers::{NewFile, Stamp, Writers, create, replacing},
 };
 use crate::base::files;
@@ -29,6 +29,8 @@ pub struct Tree {
     directories: HashMap<PathBuf, Option<Stamp>>,
     /// All that is no directory.
     others: Vec<PathBuf>,
+    /// The names that a device would have.
+    devices: BTreeSet<PathBuf>,
     /// The permission bits that survive the umask.
     allowed_mode: u32,
     writers: Writers,
@@ -46,6 +48,7 @@ impl Tree {
             root: root.to_owned(),
             directories: HashMap::from([(PathBuf::new(), None)]),
             others: Vec::new(),
+            devices: BTreeSet::new(),
             allowed_mode,
             writers: Writers::start(scope, root, allowed_mode),
         })
@@ -104,7 +107,17 @@ impl Tree {
             .map_err(unwritable(path))
     }
 
+    /// A job could reach the machine's hardware through a device. It still replaces an earlier entry.
+    pub fn leave_out_device(&mut self, path: &Path) -> Result<(), ArchiveError> {
+        self.make_room(path)?;
+        self.devices.insert(path.to_owned());
+        files::remove(&self.root.join(path)).map_err(unwritable(path))
+    }
+
     pub fn hard_link(&mut self, path: &Path, target: &Path) -> Result<(), ArchiveError> {
+        if self.devices.contains(target) {
+            return self.leave_out_device(path);
+        }
         self.writers.wait_for(target)?;
         let link = self.root.join(path);
         let original = self.root.join(target);
@@ -120,10 +133,17 @@ impl Tree {
         replacing(&link, || fs::hard_link(&original, &link)).map_err(unwritable(path))
     }
 
-    pub fn finish(mut self) -> Result<(), ArchiveError> {
+    /// Whether no entry has been put into it.
+    pub fn is_untouched(&self) -> bool {
+        self.others.is_empty() && self.directories.values().all(Option::is_none)
+    }
+
+    /// Gives the devices that were left out.
+    pub fn finish(mut self) -> Result<Vec<PathBuf>, ArchiveError> {
         self.writers.wait()?;
         // The files have the archive's times, so a cleaner of old files may delete them at once.
-        if let Some(missing) = self.others.iter().find(|path| self.root.join(path).symlink_metadata().is_err()) {
+        let is_missing = |path: &&PathBuf| self.root.join(path).symlink_metadata().is_err();
+        if let Some(missing) = self.others.iter().filter(is_missing).find(|path| !self.devices.contains(*path)) {
             return Err(ArchiveError::Deleted(missing.display().to_string()));
         }
         let mut stamped: Vec<_> =
@@ -138,7 +158,7 @@ impl Tree {
                 .and_then(|directory| stamp.put_on(&directory, 0))
                 .map_err(unwritable(&path))?;
         }
-        Ok(())
+        Ok(self.devices.into_iter().collect())
     }
 
     /// Prepares `path` for something that is not a directory. A later entry replaces an earlier one.
@@ -150,6 +170,7 @@ impl Tree {
             self.writers.wait()?;
             fs::remove_dir(self.root.join(path)).map_err(unwritable(path))?;
         }
+        self.devices.remove(path);
         self.others.push(path.to_owned());
         Ok(())
     }

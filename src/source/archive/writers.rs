@@ -12,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use super::decode::ArchiveError;
+use super::error::ArchiveError;
 
 const THREADS: usize = 4;
 const BATCH_FILES: usize = 64;
