@@ -28,6 +28,32 @@ fn gnu_tar_keeps_the_fractions_of_times() {
 }
 
 #[test]
+fn whatever_is_exported_is_read() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write(
+        "make.sh",
+        r"mkdir -p real/sub d; echo x >real/sub/f; ln -s real link; ln -s ../real d/link
+        echo y >d/$'\xc3\xfb\n'$(printf %0120d 0); ln d/*0 d/hard; ln -s $'two\nlines'$(printf %0120d 0) d/long",
+    );
+    let mut unread = Vec::new();
+    for (paths, file) in [
+        ("d", "d/hard"),
+        ("d, d/hard, '*/*0'", "d/*0"),
+        ("link/sub/f", "link/sub/f"),
+        ("link/sub, link/sub/f", "link/sub/f"),
+        ("link, link/sub/f", "link/sub/f"),
+        ("link/sub, link", "link/sub/f"),
+        ("d, d/link/sub", "d/link/sub/f"),
+        ("., '*/sub/f'", "link/sub/f"),
+    ] {
+        sandbox.run(&job(&format!("paths: [{paths}], to: e"), "bash $BOX/make.sh")).passes();
+        let ran = sandbox.run(&format!("sources: {{s: {{archive: e}}}}\nphases: [{{run: 'test -s {file}'}}]"));
+        unread.extend((ran.code != Some(0)).then_some(paths));
+    }
+    assert_eq!(unread, [""; 0]);
+}
+
+#[test]
 fn only_a_whole_job_that_passed_is_exported() {
     let sandbox = Sandbox::on_host();
     sandbox.write("out/e", "the last good one");

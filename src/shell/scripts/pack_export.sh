@@ -15,6 +15,7 @@ jr_top=$(pwd -P)
 
 eval "set -- $jr_patterns"
 jr_count=$#
+jr_matches=//
 IFS=
 for jr_pattern; do
   jr_before=$#
@@ -27,10 +28,34 @@ for jr_pattern; do
       ;;
     esac
     set -- "$@" "$jr_path"
+    jr_matches=$jr_matches$jr_path//
   done
   [ $# -gt "$jr_before" ] || jr_end missing "$jr_pattern"
 done
 shift "$jr_count"
+
+# Whether $1 leads through a link that the archive will have too. jobrun would not unpack that.
+jr_is_behind_packed_link() {
+  jr_above=$1
+  jr_has_link=false
+  while [ "$jr_above" != . ]; do
+    case $jr_above in */*) jr_above=${jr_above%/*} ;; *) jr_above=. ;; esac
+    [ ! -L "$jr_above" ] || jr_has_link=true
+    if "$jr_has_link"; then
+      case $jr_matches in *"//$jr_above//"*) return 0 ;; esac
+    fi
+  done
+  return 1
+}
+
+for jr_path; do
+  if jr_is_behind_packed_link "$jr_path"; then
+    jr_real=$(cd -P "./${jr_path%/*}" && printf %s/ "${PWD%/}")
+    jr_path=${jr_real#"${jr_top%/}"/}${jr_path##*/}
+  fi
+  shift
+  set -- "$@" "$jr_path"
+done
 
 set -- -- "$@"
 case $(tar --version 2>/dev/null </dev/null) in *"GNU tar"*)
