@@ -60,6 +60,18 @@ fn another_scheduler_gets_the_pod_with_its_labels_and_priority() {
     started.finish().passes();
 }
 
+/// The test stands in for a scheduler with dynamic resource allocation.
+#[test]
+fn a_pod_whose_claims_cannot_be_allocated_waits_for_cards() {
+    let sandbox = sandbox_with(json!({"scheduler_name": "with-claims"}));
+    let mut started = sandbox.job("devices: {kind: cuda, wait: 1s}\nphases: [{run: ':'}]").start("job.yml");
+    let pod = only_one("pods", started.wait_for("cluster:"));
+    let message = "0/1 nodes are available: 1 cannot allocate all claims. still not schedulable";
+    let queued = json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}});
+    kubectl(&format!("patch pod {} --subresource status -p '{queued}'", pod["metadata"]["name"]));
+    started.finish().faults("device", "(devices.wait)");
+}
+
 /// The test stands in for Kueue.
 #[test]
 fn a_job_in_a_kueue_queue_is_created_after_its_sources_and_waits_to_be_admitted() {

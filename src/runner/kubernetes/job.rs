@@ -74,8 +74,8 @@ fn refused(cause: &str) -> Fault {
 
 /// Whether the pod only waits for what other pods have.
 fn is_queue(message: &str) -> bool {
-    // The last is Volcano's, for a queue that has no room.
-    ["insufficient", "exceeded quota", "pod group is not ready"]
+    // The last two are for cards that a DRA driver offers, and for a queue of Volcano's that has no room.
+    ["insufficient", "exceeded quota", "cannot allocate all claims", "pod group is not ready"]
         .iter()
         .any(|words| message.to_lowercase().contains(words))
 }
