@@ -62,7 +62,8 @@ impl Reader for NpuSmi {
 /// By Huawei's rules for scheduling on each family.
 pub fn layout(table: &str, cards: &[Card]) -> Layout {
     let name = cards.iter().find_map(|card| card.name.as_deref()).unwrap_or_default();
-    match name.trim_start_matches("Ascend").strip_prefix("910") {
+    let name = name.trim_start_matches("Ascend");
+    match name.strip_prefix("910") {
         // A3: two chips on each module.
         Some(_) if table.contains("Phy-ID") => Layout::with_blocks(&[2]),
         // A2: rings of eight. Only the Box16 has two.
@@ -71,6 +72,23 @@ pub fn layout(table: &str, cards: &[Card]) -> Layout {
         }
         // The first 910: rings of four.
         Some("A" | "B" | "ProA" | "ProB" | "PremiumA") => Layout::with_blocks(&[4]),
+        // The Atlas 350: meshes of four. The table does not tell whether a server has them.
+        None if name.starts_with("950PR") => Layout::with_blocks(&[4]),
+        None if name.starts_with("310") => boards(table),
+        _ => Layout::default(),
+    }
+}
+
+/// An Atlas 300I has four chips, and a 300I Duo has two. Other boards have the same chips, but only one.
+fn boards(table: &str) -> Layout {
+    // A chip's second row begins with its place on the board and its id, and then has its bus.
+    let chips = rows(table).filter(|row| row.get(1).is_some_and(|bus| bus.contains(':')));
+    let places = chips.filter_map(|row| <[u32; 2]>::try_from(numbers(row[0])?).ok());
+    match places.max() {
+        Some([last_chip @ 1..=3, id]) => {
+            let size = (last_chip + 1).next_power_of_two();
+            Layout { first_id: id.saturating_sub(last_chip) % size, ..Layout::with_blocks(&[size as usize]) }
+        }
         _ => Layout::default(),
     }
 }

@@ -185,7 +185,27 @@ fn each_ascend_family_has_its_own_blocks() {
     assert_eq!(blocks("910B2C", "| Chip |"), (vec![8], true));
     assert_eq!(blocks("910B", "| Chip |"), (vec![4], false));
     assert_eq!(blocks("910ProB", "| Chip |"), (vec![4], false));
-    assert_eq!(blocks("310P3", "| Chip  Device |"), (vec![], false));
+    assert_eq!(blocks("Ascend950PR", "| NPU ID |"), (vec![4], false));
+    assert_eq!(blocks("Ascend950DT", "| NPU ID |"), (vec![], false));
+}
+
+#[test]
+fn the_chips_of_an_ascend_inference_board_stay_together() {
+    let choose = |name: &str, per_board: u32, ids: std::ops::Range<u32>, free: &[u32], count| {
+        let chip = |id: u32| {
+            let (board, chip) = ((id - ids.start) / per_board * 96, (id - ids.start) % per_board);
+            format!("| {board}  {name} | OK | NA |\n| {chip}  {id} | 0000:01:00.0 | 0  1700 / 44278 |\n")
+        };
+        let table = format!(
+            "| NPU  Name | Health | Power |\n| Chip  Device | Bus-Id | Memory |\n{}\
+             | NPU  Chip | Process id | Process name | MB |\n| 2  0 | 9 | python | 1 |\n",
+            String::from_iter(ids.clone().map(chip))
+        );
+        ascend::layout(&table, &ASCEND.read(&table)).choose(free, count)
+    };
+    assert_eq!(choose("310P3", 2, 0..4, &[1, 2, 3], 2), Some(vec![2, 3]));
+    assert_eq!(choose("310P3", 1, 0..4, &[1, 2, 3], 2), Some(vec![1, 2]));
+    assert_eq!(choose("310", 4, 3..11, &[5, 6, 7, 8, 9], 3), Some(vec![7, 8, 9]));
 }
 
 #[test]
