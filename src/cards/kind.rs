@@ -35,7 +35,7 @@ pub struct Kind {
     pub blocks: Option<Vec<usize>>,
     pub shared_nodes: Vec<String>,
     pub mounts: Vec<String>,
-    /// Whether a card that one container has mapped is closed to all others.
+    /// Whether a card that one container has opened is closed to all others, until that container ends.
     pub exclusive: bool,
     pub cdi: Option<String>,
     pub runtime: Option<String>,
