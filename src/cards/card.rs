@@ -56,6 +56,14 @@ impl Card {
         self.processes.extend(id.parse::<u32>());
     }
 
+    /// The tools do not list processes of other PID namespaces, but the memory gives them away.
+    pub fn judge_by_memory(&mut self, idle_mib: u64) {
+        if self.processes.is_empty() {
+            self.busy =
+                self.used_mib.filter(|used| *used > idle_mib).map(|used| format!("{used} MiB of it are in use"));
+        }
+    }
+
     /// Where the tool tells no utilization, a process or memory on it counts.
     pub fn is_working(&self) -> bool {
         self.utilization.map_or(self.busy.is_some(), |percent| percent > 0)

@@ -12,7 +12,7 @@ use super::{
     smi::Tool,
 };
 use crate::{
-    base::{FromText, Identifier, Invalid, Label, Origin},
+    base::{FromText, Identifier, Invalid, Label, Origin, Size},
     lang::{
         expr::Words,
         yaml::{self, FromNode, Node},
@@ -33,6 +33,8 @@ pub struct Kind {
     pub first_id: u32,
     /// As in [`Layout::blocks`](super::Layout::blocks). Without them, the tool's reader works them out.
     pub blocks: Option<Vec<usize>>,
+    /// A card counts as busy if more of its memory than this is in use. Without it, the tool's reader decides.
+    pub idle_mib: Option<u64>,
     pub shared_nodes: Vec<String>,
     pub mounts: Vec<String>,
     /// Whether a card that one container has opened is closed to all others, until that container ends.
@@ -93,6 +95,7 @@ const KEYS: &[&str] = &[
     "node",
     "first_id",
     "blocks",
+    "idle_memory",
     "shared_nodes",
     "mounts",
     "exclusive",
@@ -129,6 +132,7 @@ impl FromNode for Kind {
             node: card_node,
             first_id: fields.or_default("first_id")?,
             blocks: fields.entry("blocks").map(|entry| block_sizes(&entry.value)).transpose()?,
+            idle_mib: fields.optional("idle_memory")?.map(|Size(bytes)| bytes >> 20),
             shared_nodes: paths("shared_nodes")?,
             mounts: paths("mounts")?,
             exclusive: fields.or_default("exclusive")?,

@@ -258,11 +258,14 @@ pub fn incomplete(why: &str) -> Fault {
 
 async fn survey(kind: &Kind, machine: &dyn Shell, detail: Detail) -> Result<Option<Survey>, Fault> {
     let Some(tool) = kind.tool else { return Ok(None) };
-    let mut survey = tool.survey(machine, detail).await?;
-    if let (Some(survey), Some(environment)) = (&mut survey, machine.environment()) {
+    let Some(mut survey) = tool.survey(machine, detail).await? else { return Ok(None) };
+    if let Some(idle_mib) = kind.idle_mib {
+        survey.cards.iter_mut().for_each(|card| card.judge_by_memory(idle_mib));
+    }
+    if let Some(environment) = machine.environment() {
         restore_ids(&mut survey.cards, environment.get("SLURM_STEP_GPUS").or(environment.get("SLURM_JOB_GPUS")));
     }
-    Ok(survey)
+    Ok(Some(survey))
 }
 
 /// Where Slurm hides the other cards, the tool counts ours from 0. The engine does not.

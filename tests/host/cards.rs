@@ -242,3 +242,23 @@ fn ps_shows_the_holders_of_other_homes() {
     other.jobrun(&format!("cancel {run}")).exits(0);
     holder.finish().exits(130);
 }
+
+#[test]
+fn memory_alone_makes_a_card_busy_unless_it_holds_the_file_cache_or_the_config_allows_it() {
+    let sandbox = Sandbox::on_host();
+    sandbox.tool(
+        "nvidia-smi",
+        r"case $1 in
+  --query-gpu=*) echo 'index, name, memory.total [MiB], memory.used [MiB], uuid'
+    printf '%s, NVIDIA %s, 97871 MiB, %s MiB, GPU-%s\n' 0 'GH200 480GB' 60000 a 1 GB200 60000 b 2 GB200 9 c 3 H200 3000 d ;;
+  *) printf 'gpu_uuid, pid, process_name\nGPU-c, 77, train\n' ;;
+esac",
+    );
+    let busy = |keys: &str| {
+        sandbox.config(&format!("device_kinds: {{cuda: {{tool: nvidia-smi, {keys}}}}}"));
+        let listing = sandbox.jobrun("devices --json").json();
+        [0, 1, 2, 3].map(|id| listing[0]["cards"][id]["busy"].is_string())
+    };
+    assert_eq!(busy(""), [false, false, true, true]);
+    assert_eq!(busy("idle_memory: 4G"), [true, true, true, false]);
+}

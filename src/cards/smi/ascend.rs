@@ -54,8 +54,8 @@ impl Reader for NpuSmi {
     }
 
     /// An idle 910 shows about 3 GB, and an idle 950 about 5 of its 128.
-    fn idle_mib(&self, total_mib: u64) -> u64 {
-        (total_mib / 16).max(6144)
+    fn idle_mib(&self, card: &Card) -> u64 {
+        (card.memory_mib.unwrap_or(0) / 16).max(6144)
     }
 }
 

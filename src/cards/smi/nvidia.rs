@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 
-use super::tool::{Detail, Reader, Survey, Tool, ToolFacts, leading_number};
+use super::tool::{Detail, Reader, Survey, Tool, ToolFacts, leading_number, usual_idle_mib};
 use crate::{
     cards::card::{Card, CardId},
     model::Fault,
@@ -23,6 +23,8 @@ const MORE_FIELDS: [&str; 7] = [
     "ecc.errors.uncorrected.volatile.total",
     "gpu_recovery_action",
 ];
+/// The memory of these cards is also the machine's, and Linux keeps its file cache there.
+const WITH_SHARED_MEMORY: [&str; 4] = ["GH200", "GB10", "GB200", "GB300"];
 
 type Row<'a> = HashMap<&'a str, &'a str>;
 
@@ -87,6 +89,11 @@ impl Reader for NvidiaSmi {
             cards.iter_mut().for_each(|card| card.numbers_may_shift = true);
         }
         Ok(())
+    }
+
+    fn idle_mib(&self, card: &Card) -> u64 {
+        let mut words = card.name.as_deref().unwrap_or_default().split([' ', '-']);
+        if words.any(|word| WITH_SHARED_MEMORY.contains(&word)) { u64::MAX } else { usual_idle_mib(card) }
     }
 }
 

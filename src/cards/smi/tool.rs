@@ -32,10 +32,14 @@ pub trait Reader: Debug + Sync {
         detail: Detail,
     ) -> Result<(), Fault>;
 
-    /// A card with this much memory counts as busy if more than the result is in use.
-    fn idle_mib(&self, total_mib: u64) -> u64 {
-        (total_mib / 10).clamp(1024, 2048)
+    /// The card counts as busy if more of its memory than this is in use.
+    fn idle_mib(&self, card: &Card) -> u64 {
+        usual_idle_mib(card)
     }
+}
+
+pub fn usual_idle_mib(card: &Card) -> u64 {
+    (card.memory_mib.unwrap_or(0) / 10).clamp(1024, 2048)
 }
 
 #[derive(Default)]
@@ -115,10 +119,8 @@ impl Tool {
 
     pub fn read(self, stdout: &str) -> Vec<Card> {
         let mut cards = self.0.cards(stdout);
-        // The tools do not list processes of other PID namespaces, but the memory gives them away.
-        for card in cards.iter_mut().filter(|card| card.busy.is_none()) {
-            let idle = self.0.idle_mib(card.memory_mib.unwrap_or(0));
-            card.busy = card.used_mib.filter(|used| *used > idle).map(|used| format!("{used} MiB of it are in use"));
+        for card in &mut cards {
+            card.judge_by_memory(self.0.idle_mib(card));
         }
         cards
     }
