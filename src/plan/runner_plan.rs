@@ -244,17 +244,33 @@ impl RunnerPlan {
         !self.is_pod || self.runtime_variable() != Some(name)
     }
 
-    /// Variables that say "no cards", which the job's own may override.
+    /// Variables that say "no cards", which the job's own may override. Every script gets them.
     pub fn without_cards(&self) -> IndexMap<String, String> {
-        let all = self.hidden_kinds().flat_map(|kind| kind.variables(&[], false));
-        all.filter(|(name, _)| self.is_ours_to_set(name)).collect()
+        let runtimes = self.hidden_kinds().flat_map(|kind| &kind.runtime_env).filter(|name| self.is_ours_to_set(name));
+        let mut all = IndexMap::from_iter(runtimes.map(|name| (name.to_string(), "void".to_owned())));
+        if self.devices.is_none() {
+            all.extend(self.hidden_from_libraries());
+        }
+        all
+    }
+
+    /// Only for a script without cards: one vendor's library may obey another's variable, as HIP obeys CUDA's.
+    fn hidden_from_libraries(&self) -> impl Iterator<Item = (String, String)> {
+        self.hidden_kinds().flat_map(|kind| &kind.visible_env).map(|name| (name.to_string(), String::new()))
     }
 
     /// Variables that name `cards`, which nothing overrides.
     pub fn with_cards(&self, cards: &[Card], sees_no_others: bool) -> IndexMap<String, String> {
-        let vendors = self.devices.iter().flat_map(|devices| devices.kind.variables(cards, sees_no_others));
-        let own = ("JOBRUN_DEVICES".into(), joined(&ids(cards), ","));
-        vendors.filter(|(name, _)| self.is_ours_to_set(name)).chain([own]).collect()
+        let mut all = IndexMap::new();
+        if let Some(devices) = &self.devices {
+            if cards.is_empty() {
+                all.extend(self.hidden_from_libraries());
+            }
+            all.extend(devices.kind.variables(cards, sees_no_others));
+            all.retain(|name, _| self.is_ours_to_set(name));
+        }
+        all.insert("JOBRUN_DEVICES".into(), joined(&ids(cards), ","));
+        all
     }
 
     /// What expressions see as `devices`.

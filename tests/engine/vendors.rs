@@ -47,9 +47,9 @@ fn a_vendors_runtime_gets_the_leased_cards_and_otherwise_none() {
     engine.docker("run -d --name theirs --network none -e ASCEND_VISIBLE_DEVICES=3-4 test/full sleep 600");
     let ran = sandbox.run(&job("devices: {kind: ascend, count: 2}", ""));
     ran.passes().says("<ASCEND_VISIBLE_DEVICES=5,6 NVIDIA_VISIBLE_DEVICES=void>").says("the container theirs has it");
-    ran.says("[ASCEND_VISIBLE_DEVICES=5,6 CUDA_VISIBLE_DEVICES=]");
+    ran.says("[ASCEND_VISIBLE_DEVICES=5,6]");
     let ran = sandbox.run(&job("devices: {kind: ascend, count: 2}", "--privileged"));
-    ran.passes().says("[ASCEND_RT_VISIBLE_DEVICES=1,2 ASCEND_VISIBLE_DEVICES=5,6 ");
+    ran.passes().says("[ASCEND_RT_VISIBLE_DEVICES=1,2 ASCEND_VISIBLE_DEVICES=5,6]");
 }
 
 #[test]

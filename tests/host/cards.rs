@@ -262,3 +262,25 @@ esac",
     assert_eq!(busy(""), [false, false, true, true]);
     assert_eq!(busy("idle_memory: 4G"), [true, true, true, false]);
 }
+
+/// The `rocm` here is a config's own, and replaces the built-in one.
+#[test]
+fn only_a_phase_without_cards_gets_the_variables_of_other_kinds() {
+    let sandbox = Sandbox::without_engine();
+    sandbox.config(
+        "runners: {host: {host: true, devices: {rocm: [129], hygon: [130], kunlun: [1]}}}
+device_kinds:
+  rocm: {node: '/dev/dri/renderD{id}', first_id: 128, visible_env: ROCR_VISIBLE_DEVICES}
+  hygon: {node: '/dev/dri/renderD{id}', first_id: 128, visible_env: HIP_VISIBLE_DEVICES}
+  kunlun: {node: '/dev/xpu{id}', visible_env: XPU_VISIBLE_DEVICES}",
+    );
+    let show = r#"'echo "<$(env | grep -E "^(CUDA|HIP|ROCR|XPU)_VIS" | sed s/_VISIBLE_DEVICES// | sort | xargs)>"'"#;
+    for (kind, told) in [("rocm", "<ROCR=1>"), ("hygon", "<HIP=2>"), ("kunlun", "<XPU=1>")] {
+        let phases = format!("phases: [{{run: {show}}}, {{run: {show}, needs_devices: true}}]");
+        sandbox
+            .run(&format!("devices: {{kind: {kind}}}\n{phases}"))
+            .passes()
+            .says("<CUDA= HIP= ROCR= XPU=>")
+            .says(told);
+    }
+}
