@@ -22,12 +22,16 @@ pub struct Card {
     #[serde(skip)]
     pub minor_is_known: bool,
     /// Set when another card of the machine is lost or in MIG mode, since CUDA then counts differently from the tool.
+    /// Always set for AMD's cards, since ROCm counts only those that a process can open.
     #[serde(skip)]
     pub numbers_may_shift: bool,
+    /// A small GPU in the processor. It has its numbers, but is used only if the runner's `devices` list it.
+    #[serde(skip)]
+    pub is_integrated: bool,
     pub name: Option<String>,
     pub uuid: Option<String>,
     pub bus: Option<String>,
-    /// NVIDIA's compute capability.
+    /// NVIDIA's compute capability, or AMD's target such as `gfx942`.
     pub capability: Option<String>,
     pub memory_mib: Option<u64>,
     pub used_mib: Option<u64>,
@@ -82,6 +86,10 @@ impl Card {
         }
     }
 
+    pub fn has_uuid_starting_with(&self, start: &str) -> bool {
+        self.uuid.iter().any(|uuid| uuid.to_lowercase().starts_with(&start.to_lowercase()))
+    }
+
     /// A card of which only the id is known.
     pub fn numbered(id: CardId) -> Self {
         Self { id, ordinal: id, minor: id, ..Self::default() }
@@ -90,6 +98,15 @@ impl Card {
 
 pub fn ids(cards: &[Card]) -> Vec<CardId> {
     cards.iter().map(|card| card.id).collect()
+}
+
+/// Gives each card the ordinal that it has for a process which can open just these. Their order stays.
+pub fn count_from_zero(cards: &mut [Card]) {
+    let before = Vec::from_iter(cards.iter().map(|card| card.ordinal));
+    for card in cards {
+        card.ordinal = before.iter().filter(|other| **other < card.ordinal).count() as u32;
+        card.numbers_may_shift = false;
+    }
 }
 
 /// The ids as a result has them.

@@ -55,6 +55,8 @@ pub struct Kind {
     pub driver_files: Vec<String>,
     /// Read by the compute library. It counts the cards that the process can open.
     pub visible_env: Option<Identifier>,
+    /// The library reads the first of these that is set too. It counts within what `visible_env` leaves.
+    pub narrowing_env: Vec<Identifier>,
     /// More variables for a process that has cards.
     pub env: IndexMap<Identifier, String>,
     pub options: Words,
@@ -108,6 +110,7 @@ const KEYS: &[&str] = &[
     "driver_library",
     "driver_files",
     "visible_env",
+    "narrowing_env",
     "env",
     "options",
     "setup",
@@ -145,6 +148,7 @@ impl FromNode for Kind {
             driver_library: fields.optional("driver_library")?,
             driver_files: fields.or_default("driver_files")?,
             visible_env: fields.optional("visible_env")?,
+            narrowing_env: fields.or_default("narrowing_env")?,
             env: fields.or_default("env")?,
             options: fields.or_default("options")?,
             setup: fields.or_default("setup")?,
@@ -172,6 +176,26 @@ impl Kind {
     /// Whether a process that can open every card knows each by its id. Under Slurm, jobrun itself may not.
     pub fn numbers_by_id(&self) -> bool {
         self.tool.is_some_and(|tool| tool.facts().numbers_by_id)
+    }
+
+    /// Whether the kernel's files say which nodes are cards. Other devices have nodes with the same names.
+    pub fn is_found_in_kernel(&self) -> bool {
+        self.tool.is_some_and(|tool| tool.facts().reads_kernel)
+    }
+
+    /// Whether `visible_env` is best left out where it adds nothing.
+    pub fn avoids_visible_env(&self) -> bool {
+        self.tool.is_some_and(|tool| tool.facts().avoids_visible_env)
+    }
+
+    /// All the variables that the compute library reads, `visible_env` first.
+    pub fn library_variables(&self) -> impl Iterator<Item = &str> {
+        self.visible_env.iter().chain(&self.narrowing_env).map(|name| &**name)
+    }
+
+    /// What the vendor's runtime calls the card. AMD's does not take the UUIDs that ROCm takes.
+    pub fn runtime_name(&self, card: &Card) -> String {
+        if self.is_found_in_kernel() { card.id.to_string() } else { card.safe_name(card.id) }
     }
 
     /// Whether both have the same nodes or the same tool.
@@ -204,8 +228,7 @@ impl Kind {
         if let Some(name) = &self.runtime_env {
             all.insert(name.to_string(), if cards.is_empty() { "void".into() } else { joined(&ids(cards), ",") });
         }
-        // A variable that may be misread is best left out where it adds nothing.
-        let is_left_out = sees_no_others && self.tool.is_some_and(|tool| tool.facts().misreads_visible_env);
+        let is_left_out = sees_no_others && self.avoids_visible_env();
         if !is_left_out && let Some(name) = &self.visible_env {
             let names: Vec<String> = cards.iter().map(|card| card.safe_name(card.ordinal)).collect();
             all.insert(name.to_string(), names.join(","));

@@ -82,3 +82,22 @@ ascend:
     command -v npu-smi >/dev/null || exit 0
     said=$(npu-smi info 2>&1) && [ "${said#*ret is -}" = "$said" ] || { echo "$said"; exit 1; }
   resource: huawei.com/Ascend910
+
+rocm:
+  tool: amdgpu
+  node: /dev/dri/renderD{id}
+  shared_nodes: [/dev/kfd]
+  cdi: amd.com/gpu
+  runtime: amd
+  runtime_env: AMD_VISIBLE_DEVICES
+  visible_env: ROCR_VISIBLE_DEVICES
+  narrowing_env: [HIP_VISIBLE_DEVICES, CUDA_VISIBLE_DEVICES]
+  # An image, a job or Slurm may have set these for other cards than the leased ones.
+  setup: |
+    [ -z "${JOBRUN_DEVICES:-}" ] || unset HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL
+  check: |
+    if [ -e /dev/kfd ] && ! { [ -r /dev/kfd ] && [ -w /dev/kfd ]; }; then
+      echo "this user cannot open /dev/kfd; it needs the group $(stat -c %g /dev/kfd 2>/dev/null || echo render)"
+      exit 1
+    fi
+  resource: amd.com/gpu

@@ -8,7 +8,7 @@ mod pool;
 pub mod queue;
 mod smi;
 
-pub use card::{Card, CardId, Count, id_texts, ids, joined, named};
+pub use card::{Card, CardId, Count, count_from_zero, id_texts, ids, joined, named};
 pub use drain::Drain;
 pub use kind::{Driver, Kind, Kinds};
 pub use layout::Layout;

@@ -1,6 +1,6 @@
 //! The cards of one kind that a run may choose from.
 
-use std::{fmt::Debug, sync::Arc};
+use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
 
 use tokio::time::Instant;
 
@@ -22,9 +22,13 @@ pub struct Pool {
     /// As they were when they were found, in the order of their ids.
     pub cards: Vec<Card>,
     pub layout: Layout,
+    /// The ids of the groups that a user needs to open the cards.
+    pub groups: BTreeSet<u64>,
+    /// All that the tool listed at first, whether or not this run may choose them.
+    pub seen: Vec<Card>,
     /// Those of the kind's nodes that the machine has.
     present: Vec<String>,
-    /// The cards that the tool listed at first.
+    /// The cards that the tool is asked about again.
     surveyed: Vec<CardId>,
     /// Why there are fewer cards than the machine has.
     narrowed_by: Option<String>,
@@ -44,12 +48,15 @@ impl Pool {
         let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone());
         let (present, survey) =
             tokio::try_join!(machine.existing(patterns.collect()), survey(kind, machine, Detail::Numbering))?;
-        let Survey { cards: seen, lost, mut layout } = survey.unwrap_or_default();
+        let Survey { cards: seen, lost, mut layout, groups } = survey.unwrap_or_default();
         if let Some(blocks) = &kind.blocks {
             layout = Layout { blocks: blocks.clone(), first_id: kind.first_id, is_mirrored: false, ..layout };
         }
-        let installed =
-            if seen.is_empty() { present.iter().filter_map(|path| kind.minor_of(path)).collect() } else { ids(&seen) };
+        let installed: Vec<CardId> = if seen.is_empty() && !kind.is_found_in_kernel() {
+            present.iter().filter_map(|path| kind.minor_of(path)).collect()
+        } else {
+            seen.iter().filter(|card| !card.is_integrated).map(|card| card.id).collect()
+        };
         let mut chosen = listed.unwrap_or(&installed).to_vec();
         chosen.sort_unstable();
         chosen.dedup();
@@ -66,6 +73,8 @@ impl Pool {
             kind: kind.clone(),
             cards: cards.collect(),
             layout,
+            groups,
+            seen,
             present,
             surveyed,
             narrowed_by: None,
@@ -95,11 +104,10 @@ impl Pool {
 
     /// An outer scheduler says which cards are ours in the same variable that we use.
     fn stay_within_own_share(&mut self, environment: &Environment) {
-        let Some(name) = &self.kind.visible_env else { return };
-        let Some(share) = environment.get(name) else { return };
+        let first_set = self.kind.library_variables().find_map(|name| Some((name, environment.get(name)?)));
+        let Some((name, share)) = first_set else { return };
         let is_named = |card: &Card, word: &str| {
-            word.parse() == Ok(card.ordinal)
-                || word.starts_with("GPU-") && card.uuid.iter().any(|uuid| uuid.starts_with(word))
+            word.parse() == Ok(card.ordinal) || word.starts_with("GPU-") && card.has_uuid_starting_with(word)
         };
         self.cards.retain(|card| share.split(',').any(|word| is_named(card, word.trim())));
         self.narrowed_by = Some(format!("{name}={share}"));
@@ -142,12 +150,16 @@ impl Pool {
 
     /// Whether the machine has this card, or has lost one that may be it.
     pub fn may_have(&self, id: CardId) -> bool {
-        let has_node = self.kind.node(id).is_some_and(|node| self.has(&node));
+        let has_node = !self.kind.is_found_in_kernel() && self.has_node(id);
         has_node || self.lost.is_some() || self.installed.contains(&id) || ids(&self.cards).contains(&id)
     }
 
     pub fn has(&self, path: &str) -> bool {
         self.present.iter().any(|present| present == path)
+    }
+
+    pub fn has_node(&self, minor: u32) -> bool {
+        self.kind.node(minor).is_some_and(|node| self.has(&node))
     }
 
     /// Gives up on the cards whose node is missing.
@@ -211,6 +223,10 @@ impl Pool {
                 )
             }
             (Some(share), _) => format!(" within {share}"),
+            _ if cards.is_empty() && self.seen.iter().any(|card| card.is_integrated) => {
+                ": an integrated GPU counts only if the runner's `devices` list its id".into()
+            }
+            _ if cards.is_empty() && self.kind.is_found_in_kernel() => ": the kernel's driver shows none".into(),
             (None, Some(tool)) if cards.is_empty() => format!(": there is no {}, and no device node", tool.program()),
             _ => String::new(),
         };
@@ -262,7 +278,9 @@ async fn survey(kind: &Kind, machine: &dyn Shell, detail: Detail) -> Result<Opti
     if let Some(idle_mib) = kind.idle_mib {
         survey.cards.iter_mut().for_each(|card| card.judge_by_memory(idle_mib));
     }
-    if let Some(environment) = machine.environment() {
+    if let Some(environment) = machine.environment()
+        && !kind.is_found_in_kernel()
+    {
         restore_ids(&mut survey.cards, environment.get("SLURM_STEP_GPUS").or(environment.get("SLURM_JOB_GPUS")));
     }
     Ok(Some(survey))

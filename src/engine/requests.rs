@@ -8,13 +8,11 @@ use crate::{cards::Kinds, lang::docker_flags::RunOptions};
 pub fn helper(image: &str) -> ContainerCreateBody {
     let kinds = Kinds::default();
     let built_in = kinds.iter().filter_map(|kind| Some(format!("{}={}", kind.runtime_env.as_ref()?, kind.no_cards)));
-    // AMD's cards have no built-in kind, but their runtime may still be the engine's default.
-    let env = built_in.chain(["AMD_VISIBLE_DEVICES=void".into()]).collect();
     ContainerCreateBody {
         image: Some(image.to_owned()),
         user: Some("0".into()),
         working_dir: Some("/".into()),
-        env: Some(env),
+        env: Some(built_in.collect()),
         host_config: Some(without_network()),
         // With the mode `none` alone, Docker still sets up a network for it, which slows the start.
         network_disabled: Some(true),

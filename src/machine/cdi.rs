@@ -1,8 +1,10 @@
 //! Reads the engine's specs of the Container Device Interface (CDI).
 
+use indexmap::IndexMap;
+
 use crate::{
     base::Origin,
-    cards::Card,
+    cards::{Card, Kind},
     engine::Engine,
     lang::yaml::{self, Node},
     model::Fault,
@@ -14,7 +16,8 @@ use crate::{
 pub struct CdiSpec {
     /// Such as `nvidia.com/gpu`.
     pub kind: String,
-    devices: Vec<String>,
+    /// By their names, each with the paths of its nodes.
+    devices: IndexMap<String, Vec<String>>,
     /// The files that come with every device.
     pub mounts: Vec<CdiMount>,
 }
@@ -51,19 +54,28 @@ impl CdiSpec {
         if text_of(&root, "kind").as_ref() != Some(&self.kind) {
             return;
         }
-        self.devices.extend(items_of(&root, "devices").iter().filter_map(|device| text_of(device, "name")));
-        let mounts = field(&root, "containerEdits").map(|edits| items_of(edits, "mounts")).unwrap_or_default();
-        for mount in mounts {
+        for device in items_of(&root, "devices") {
+            let nodes = edits_of(device, "deviceNodes").iter().filter_map(|node| text_of(node, "path"));
+            self.devices.extend(text_of(device, "name").map(|name| (name, nodes.collect())));
+        }
+        for mount in edits_of(&root, "mounts") {
             if let (Some(on_host), Some(in_container)) = (text_of(mount, "hostPath"), text_of(mount, "containerPath")) {
                 self.mounts.push(CdiMount { on_host, in_container });
             }
         }
     }
 
-    /// The card's full CDI name. A UUID is best, since a spec can be older than the cards' numbers.
-    pub fn name_of(&self, card: &Card) -> Option<String> {
-        let mut names = card.uuid.clone().into_iter().chain([card.id.to_string(), format!("gpu{}", card.id)]);
-        names.find(|name| self.devices.contains(name)).map(|name| format!("{}={name}", self.kind))
+    /// The card's full CDI name. A spec can be older than the cards' numbers, so a UUID is best. AMD's specs have
+    /// none, so there it is the device that has this card's node and no other card's.
+    pub fn name_of(&self, kind: &Kind, card: &Card) -> Option<String> {
+        let name = if kind.is_found_in_kernel() {
+            let is_its = |nodes: &[String]| nodes.iter().filter_map(|node| kind.minor_of(node)).eq([card.minor]);
+            self.devices.iter().find(|(_, nodes)| is_its(nodes))?.0.clone()
+        } else {
+            let mut names = card.uuid.clone().into_iter().chain([card.id.to_string(), format!("gpu{}", card.id)]);
+            names.find(|name| self.devices.contains_key(name))?
+        };
+        Some(format!("{}={name}", self.kind))
     }
 }
 
@@ -79,6 +91,10 @@ fn items_of<'a>(node: &'a Node, key: &str) -> &'a [Node] {
     field(node, key).map(Node::items).unwrap_or_default()
 }
 
+fn edits_of<'a>(node: &'a Node, key: &str) -> &'a [Node] {
+    field(node, "containerEdits").map(|edits| items_of(edits, key)).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -91,7 +107,8 @@ mod tests {
             "---\nkind: nvidia.com/gpu\ndevices: [{name: '0'}, {name: GPU-0}, {name: '1'}, {name: gpu2}, {name: all}]",
         );
         spec.add("kind: [");
-        let name = |id| spec.name_of(&Card { uuid: Some(format!("GPU-{id}")), ..Card::numbered(id) });
+        let cuda = crate::cards::Kinds::default().find("cuda").unwrap().clone();
+        let name = |id| spec.name_of(&cuda, &Card { uuid: Some(format!("GPU-{id}")), ..Card::numbered(id) });
         assert_eq!(name(0).unwrap(), "nvidia.com/gpu=GPU-0");
         assert_eq!(name(1).unwrap(), "nvidia.com/gpu=1");
         assert_eq!(name(2).unwrap(), "nvidia.com/gpu=gpu2");

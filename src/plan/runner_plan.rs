@@ -51,6 +51,8 @@ pub struct RunnerPlan {
     /// The kind that the job names, even if it wants none of it.
     pub kind: Option<Arc<Kind>>,
     pub kinds: Kinds,
+    /// The names of the variables that the job sets, in any phase.
+    pub own_variables: Vec<String>,
     pub group: Option<Group>,
     /// Whether the runner is a cluster.
     pub is_pod: bool,
@@ -105,6 +107,7 @@ impl RunnerPlan {
             caches: caches(plan, &sources, &container.workdir, &scope)?,
             group: concurrency_group(plan, &scope)?,
             kinds: plan.config.kinds.clone(),
+            own_variables: own_variables(plan),
             is_pod: matches!(runner.config.kind, RunnerKind::Kubernetes(_)),
             sources,
             container,
@@ -191,6 +194,14 @@ fn cache_keys(plan: &Plan, sources: &[SourcePlan], name: &str, is_shared: bool) 
     }
 }
 
+fn own_variables(plan: &Plan) -> Vec<String> {
+    let Plan { job, request, .. } = plan;
+    let in_file = job.env.keys().chain(job.phases.iter().flat_map(|phase| phase.env.keys()));
+    let of_params = job.params.values().flat_map(|param| &param.env).map(ToString::to_string);
+    let by_flag = request.env.iter().map(|(name, _)| name.to_string());
+    in_file.map(ToString::to_string).chain(of_params).chain(by_flag).collect()
+}
+
 fn cache_owner(plan: &Plan) -> String {
     plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase())
 }
@@ -225,10 +236,16 @@ impl RunnerPlan {
             let host = &options.host;
             let is_card =
                 |device: &Device| kind.minor_of(&device.path_on_host).is_some() || device.path_on_host == "/dev/dri";
+            // A render node alone is often for video, on any vendor's GPU.
+            let can_compute = !kind.is_found_in_kernel()
+                || host.devices.iter().any(|device| kind.shared_nodes.contains(&device.path_on_host));
             !host.device_requests.is_empty()
                 || kind.runtime.as_ref() == Some(&host.runtime)
-                || host.devices.iter().any(is_card)
-                || kind.runtime_env.iter().chain(&kind.visible_env).any(|name| options.env.contains_key(&**name))
+                || host.devices.iter().any(is_card) && can_compute
+                || kind
+                    .library_variables()
+                    .chain(kind.runtime_env.as_deref())
+                    .any(|name| options.env.contains_key(name))
         };
         let hides = self.kind.is_some() || !self.kinds.iter().any(|kind| is_by_hand(kind));
         hides.then(|| self.kinds.iter()).into_iter().flatten()
@@ -256,7 +273,12 @@ impl RunnerPlan {
 
     /// Only for a script without cards: one vendor's library may obey another's variable, as HIP obeys CUDA's.
     fn hidden_from_libraries(&self) -> impl Iterator<Item = (String, String)> {
-        self.hidden_kinds().flat_map(|kind| &kind.visible_env).map(|name| (name.to_string(), String::new()))
+        // A job without `devices` may choose cards by one variable of a library, and the others must not undo that.
+        let is_own = |name: &str| self.devices.is_none() && self.own_variables.iter().any(|own| own == name);
+        let chosen = self.kinds.iter().filter(|kind| kind.library_variables().any(is_own));
+        let spared = Vec::from_iter(chosen.flat_map(|kind| kind.library_variables()).filter(|name| !is_own(name)));
+        let names = self.hidden_kinds().flat_map(|kind| kind.library_variables());
+        names.filter(move |name| !spared.contains(name)).map(|name| (name.to_owned(), String::new()))
     }
 
     /// Variables that name `cards`, which nothing overrides.

@@ -201,6 +201,7 @@ pub fn card_variables(wrapper: &Wrapper, grant: Option<&Grant>) -> Variables {
     for (name, value) in kind.variables(&cards, false).into_iter().chain([own]) {
         variables.change(&name, Some(value), outside);
     }
+    kind.narrowing_env.iter().for_each(|name| variables.change(name, None, outside));
     let held = cards.iter().map(|card| format!("{}:{}", kind.name, card.id)).chain(outside.get(HELD_CARDS_VARIABLE));
     let mut values = variables.values();
     values.push((HELD_CARDS_VARIABLE.into(), Some(Vec::from_iter(held).join(" "))));

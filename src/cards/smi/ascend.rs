@@ -29,7 +29,7 @@ impl Reader for NpuSmi {
             report_commands: &["npu-smi info -m"],
             library_directories: &["/usr/local/Ascend/driver/lib64/common", "/usr/local/Ascend/driver/lib64/driver"],
             error_words: Some("ret is -"),
-            misreads_visible_env: true,
+            avoids_visible_env: true,
             ..ToolFacts::default()
         }
     }

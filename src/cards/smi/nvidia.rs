@@ -70,7 +70,7 @@ impl Reader for NvidiaSmi {
         survey: &mut Survey,
         detail: Detail,
     ) -> Result<(), Fault> {
-        let Survey { cards, lost, layout } = survey;
+        let Survey { cards, lost, layout, .. } = survey;
         if cards.is_empty() {
             return Ok(());
         }

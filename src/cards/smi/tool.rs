@@ -1,6 +1,6 @@
 //! What the readers of all vendors' tools share.
 
-use std::fmt::Debug;
+use std::{collections::BTreeSet, fmt::Debug};
 
 use async_trait::async_trait;
 
@@ -57,8 +57,12 @@ pub struct ToolFacts {
     pub error_words: Option<&'static str>,
     /// Whether a process that can open every card knows each by its id, and not by its position.
     pub numbers_by_id: bool,
-    /// Whether some of the vendor's code takes the visibility variable for the host's ids.
-    pub misreads_visible_env: bool,
+    /// Whether the visibility variable is left out where it adds nothing. Some of Ascend's code takes it for the
+    /// host's ids, and Ray refuses to start with AMD's.
+    pub avoids_visible_env: bool,
+    /// Whether it reads the kernel's files, and runs no program. It then has the last word on which nodes are cards,
+    /// and on their ids.
+    pub reads_kernel: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -82,6 +86,8 @@ pub struct Survey {
     pub lost: Option<String>,
     /// It is complete only if the survey was asked for [`Detail::Numbering`].
     pub layout: Layout,
+    /// The ids of the groups that a user needs to open the cards.
+    pub groups: BTreeSet<u64>,
 }
 
 impl Tool {
@@ -96,6 +102,9 @@ impl Tool {
     /// What the tool prints, unread, for a bug report. Nothing if it is not installed.
     pub async fn transcript(self, machine: &dyn Shell) -> Option<String> {
         let facts = self.facts();
+        if facts.reads_kernel {
+            return self.0.list(self, machine).await.unwrap_or_else(|fault| Some(fault.to_string()));
+        }
         let mut transcript = String::new();
         for command in [facts.list_command].iter().chain(facts.report_commands) {
             match self.run(machine, command).await {

@@ -132,6 +132,7 @@ async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &P
         let is_usable = match route {
             Route::Cdi(_) | Route::Runtime(_) => true,
             Route::Gpus => probe.takes_gpu_requests().await,
+            Route::Nodes if kind.driver_library.is_none() => true,
             Route::Nodes => Driver::find(kind, shell).await.is_ok_and(|driver| !driver.files.is_empty()),
         };
         if is_usable {

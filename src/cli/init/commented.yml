@@ -13,7 +13,7 @@ container:
   image: ubuntu:24.04
   # options: --network host -v /data:/data:ro    # docker run flags
 
-# devices: {kind: cuda, count: 1}  # or corex, ascend; jobrun queues for the cards
+# devices: {kind: cuda, count: 1}  # or rocm, corex, ascend; jobrun queues for the cards
 # caches: {pip: /root/.cache/pip}  # directories that last from run to run
 # secrets: [HF_TOKEN]              # from jobrun's environment, and masked in the log
 

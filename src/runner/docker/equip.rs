@@ -48,6 +48,7 @@ impl CardAccess {
         let route_brings_driver = match pool {
             Some(pool) if !cards.is_empty() => {
                 flags.extend(tried.route.flags_for_cards(&pool.kind, cards));
+                flags.extend(pool.groups.iter().map(|group| format!("--group-add={group}")));
                 // A privileged container has all of /dev already.
                 if !options.host.privileged {
                     flags.extend(node_flags(pool, &tried, cards));

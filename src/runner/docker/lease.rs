@@ -15,7 +15,7 @@ use super::{
 use crate::{
     base::show_duration,
     cards::{
-        CardId,
+        CardId, count_from_zero,
         queue::{Hold, LeaseTerms, Place},
     },
     machine::{Lease, Tenant},
@@ -94,11 +94,7 @@ impl DockerCards {
             self.replacer.take_over(&old, saved, cards).await?;
             old.tether.hang_up().await;
             self.note_time("replaced by one with cards", began);
-            cards.sort_by_key(|card| card.ordinal);
-            for (ordinal, card) in (0..).zip(&mut *cards) {
-                card.ordinal = ordinal;
-                card.numbers_may_shift = false;
-            }
+            count_from_zero(cards);
         } else if self.available.pool.kind.numbers_by_id() {
             cards.iter_mut().for_each(|card| card.ordinal = card.id);
         }

@@ -34,7 +34,7 @@ impl Route {
         let mut routes = Vec::new();
         if let Some(name) = &kind.cdi
             && let Some(spec) = CdiSpec::find(engine, machine, name).await?
-            && pool.cards.iter().all(|card| card.unhealthy.is_some() || spec.name_of(card).is_some())
+            && pool.cards.iter().all(|card| card.unhealthy.is_some() || spec.name_of(kind, card).is_some())
         {
             routes.push(Self::Cdi(spec));
         }
@@ -52,10 +52,10 @@ impl Route {
     pub fn flags_for_cards(&self, kind: &Kind, cards: &[Card]) -> Vec<String> {
         if let Self::Cdi(spec) = self {
             // A card that has no name here was unhealthy, and the engine's refusal will name it.
-            let name = |card: &Card| spec.name_of(card).unwrap_or(format!("{}={}", spec.kind, card.id));
+            let name = |card: &Card| spec.name_of(kind, card).unwrap_or(format!("{}={}", spec.kind, card.id));
             return cards.iter().map(|card| format!("--device={}", name(card))).collect();
         }
-        let names: Vec<String> = cards.iter().map(|card| card.safe_name(card.id)).collect();
+        let names: Vec<String> = cards.iter().map(|card| kind.runtime_name(card)).collect();
         self.flags_with_variable(kind, &names.join(","))
     }
 

@@ -7,7 +7,7 @@ use super::{
     pod::RunningPod,
 };
 use crate::{
-    cards::{Card, Count, Layout, Pool, ids},
+    cards::{Card, Count, Layout, Pool, count_from_zero, ids},
     machine::Lease,
     model::{Fault, FaultKind},
     runner::contract::{Allocation, JobCards},
@@ -24,7 +24,12 @@ pub async fn of_pod(
     let Some(plan) = &job.runner_plan.devices else { return Ok(None) };
     let privileged = job.runner_plan.container.options.host.privileged;
     let mut pool = Pool::find_with_retries(&plan.kind, None, &**pod).await?;
-    pool.cards = allotted(&pool.cards, told, job.cards, privileged).map_err(|why| FaultKind::Device.because(why))?;
+    let mut seen = pool.cards.clone();
+    if plan.kind.is_found_in_kernel() {
+        // Without a device cgroup, the kernel's files also show the cards of other pods.
+        seen = pool.seen.iter().filter(|card| pool.has_node(card.minor)).cloned().collect();
+    }
+    pool.cards = allotted(&seen, told, job.cards, privileged).map_err(|why| FaultKind::Device.because(why))?;
     // The cluster has chosen them, and inside a pod their ids may not be the machine's.
     if pool.layout.choose(&ids(&pool.cards), job.cards).is_none() {
         pool.layout = Layout::default();
@@ -59,13 +64,10 @@ fn allotted(seen: &[Card], told: &str, count: usize, privileged: bool) -> Result
         }
         None => (0..count as u32).map(Card::numbered).collect(),
     };
-    cards.sort_by_key(|card| card.id);
     if !privileged {
-        for (ordinal, card) in (0..).zip(&mut cards) {
-            card.ordinal = ordinal;
-            card.numbers_may_shift = false;
-        }
+        count_from_zero(&mut cards);
     }
+    cards.sort_by_key(|card| card.id);
     Ok(cards)
 }
 

@@ -28,6 +28,7 @@ pub const COPY_CACHE: &str = include_str!("copy_cache.sh");
 pub const EVICT_COPIES: &str = include_str!("evict_copies.sh");
 pub const FIND_EXPOSED: &str = include_str!("find_exposed.sh");
 pub const TOOL: &str = include_str!("tool.sh");
+pub const AMD_CARDS: &str = include_str!("amd_cards.sh");
 pub const SHOW_LIMITS: &str = include_str!("show_limits.sh");
 pub const EXISTING: &str = include_str!("existing.sh");
 pub const FIND_DRIVER: &str = include_str!("find_driver.sh");

@@ -185,7 +185,7 @@ fn affected() -> Value {
 
 pub fn schema() -> Value {
     let devices = object([
-        ("kind", text(), "cuda, corex, ascend, or one from the config"),
+        ("kind", text(), "cuda, rocm, corex, ascend, or one from the config"),
         ("count", text(), "A number or all; default: 1"),
         ("wait", text(), "How long to queue; default: 6h"),
         ("require_all", text(), "With count: all, a card that the job cannot have is a fault"),

@@ -52,7 +52,7 @@ impl Assignment {
 
     /// What a vendor's runtime calls them.
     fn runtime_names(&self, selection: &Selection) -> Vec<String> {
-        self.selected(selection).iter().map(|card| card.safe_name(card.id)).collect()
+        self.selected(selection).iter().map(|card| self.kind().runtime_name(card)).collect()
     }
 
     /// `cdi` is the engine's spec for this kind, if it has one.
@@ -142,7 +142,7 @@ impl Assignment {
         let kind = self.kind();
         if text(request, "Driver") == "cdi" {
             let cdi_name = |card: &Card| {
-                let in_spec = cdi.and_then(|spec| spec.name_of(card));
+                let in_spec = cdi.and_then(|spec| spec.name_of(kind, card));
                 in_spec.unwrap_or(format!("{}={}", kind.cdi.as_deref().unwrap_or_default(), card.id))
             };
             let rewrite = |name: &str| match Selection::of_cdi_name(name, kind) {
