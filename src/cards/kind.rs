@@ -193,6 +193,11 @@ impl Kind {
         self.visible_env.iter().chain(&self.narrowing_env).map(|name| &**name)
     }
 
+    /// Whether the vendor's library or its runtime reads this variable.
+    pub fn reads(&self, variable: &str) -> bool {
+        self.library_variables().chain(self.runtime_env.as_deref()).any(|name| name == variable)
+    }
+
     /// What the vendor's runtime calls the card. AMD's does not take the UUIDs that ROCm takes.
     pub fn runtime_name(&self, card: &Card) -> String {
         if self.is_found_in_kernel() { card.id.to_string() } else { card.safe_name(card.id) }

@@ -6,6 +6,7 @@ mod kind;
 mod layout;
 mod pool;
 pub mod queue;
+pub mod signs;
 mod smi;
 
 pub use card::{Card, CardId, Count, count_from_zero, id_texts, ids, joined, named};

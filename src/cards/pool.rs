@@ -162,6 +162,12 @@ impl Pool {
         self.kind.node(minor).is_some_and(|node| self.has(&node))
     }
 
+    /// Whether the node with this number belongs to a device that is no card, such as another vendor's GPU.
+    pub fn is_other_device(&self, minor: u32) -> bool {
+        let mut cards = self.seen.iter().filter(|card| !card.is_integrated).chain(&self.cards);
+        self.kind.is_found_in_kernel() && self.has_node(minor) && cards.all(|card| card.minor != minor)
+    }
+
     /// Gives up on the cards whose node is missing.
     pub fn require_nodes(&mut self) {
         for index in 0..self.cards.len() {

@@ -242,10 +242,7 @@ impl RunnerPlan {
             !host.device_requests.is_empty()
                 || kind.runtime.as_ref() == Some(&host.runtime)
                 || host.devices.iter().any(is_card) && can_compute
-                || kind
-                    .library_variables()
-                    .chain(kind.runtime_env.as_deref())
-                    .any(|name| options.env.contains_key(name))
+                || options.env.keys().any(|name| kind.reads(name))
         };
         let hides = self.kind.is_some() || !self.kinds.iter().any(|kind| is_by_hand(kind));
         hides.then(|| self.kinds.iter()).into_iter().flatten()

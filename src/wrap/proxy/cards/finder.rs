@@ -5,7 +5,7 @@ use std::{os::unix::fs::MetadataExt, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    request::{CardRequest, Selection, Surroundings},
+    request::{CardRequest, Selection, Surroundings, is_nvidia},
     rewrite::unknown,
 };
 use crate::{
@@ -28,13 +28,29 @@ const HELPERS: [&str; 4] = ["moby/buildkit", "tonistiigi/binfmt", "multiarch/qem
 const MAX_NODES: u32 = 256;
 
 pub struct CardFinder<'a> {
-    pub machine: &'a LazyMachine,
-    pub engine: &'a Engine,
+    machine: &'a LazyMachine,
+    engine: &'a Engine,
     /// The config of the container's image.
     pub image: &'a Value,
+    /// As in [`Surroundings`].
+    gpus_are_amds: bool,
 }
 
-impl CardFinder<'_> {
+impl<'a> CardFinder<'a> {
+    pub async fn new(
+        machine: &'a LazyMachine,
+        engine: &'a Engine,
+        config: &Value,
+        image: &'a Value,
+    ) -> Result<Self, Refusal> {
+        let requests = list(field(config, "HostConfig"), "DeviceRequests");
+        let mut gpus_are_amds = requests.iter().any(|request| text(request, "Driver").is_empty());
+        for kind in machine.settings.config.kinds.iter().filter(|kind| is_nvidia(kind)) {
+            gpus_are_amds = gpus_are_amds && machine.pool(kind).await?.is_absent();
+        }
+        Ok(Self { machine, engine, image, gpus_are_amds })
+    }
+
     /// The config's kinds go before the built-in ones, which may have the same tool.
     fn kinds(&self) -> Vec<&Arc<Kind>> {
         Vec::from_iter(self.machine.settings.config.kinds.iter()).into_iter().rev().collect()
@@ -74,6 +90,7 @@ impl CardFinder<'_> {
                 default_runtime: self.engine.info.default_runtime.as_deref().unwrap_or_default(),
                 knows_runtime: kind.runtime.iter().any(|name| self.engine.has_runtime(name)),
                 nodes: minors.filter_map(numbers).collect(),
+                gpus_are_amds: self.gpus_are_amds,
                 is_rootless: self.engine.is_per_user(),
             };
             CardRequest::read(config, &surroundings, kind)
@@ -89,7 +106,8 @@ impl CardFinder<'_> {
                 .iter()
                 .filter(|(_, request)| request.asks_for_devices() || request.visible_variable != Selection::Nothing),
         );
-        asked.sort_by_key(|(_, request)| !request.asks_for_devices());
+        // CUDA's variable means AMD's cards only on a machine that has no others.
+        asked.sort_by_key(|(kind, request)| (!request.asks_for_devices(), !kind.narrowing_env.is_empty()));
         let (mut found, forbidden) = self.with_pools(asked).await?;
         if let Some(pool) = forbidden.filter(|_| found.is_empty()) {
             pool.check_enough(&[], Count::All)?;
@@ -114,22 +132,40 @@ impl CardFinder<'_> {
         let mut found: Vec<(Pool, CardRequest)> = Vec::new();
         let mut forbidden = None;
         for (kind, request) in requests {
-            let has_same_variable = |other: &Kind| other.visible_env.is_some() && other.visible_env == kind.visible_env;
+            let has_same_variable = |other: &Kind| match request.library_variables.first() {
+                Some((name, _)) => other.reads(name),
+                None => other.visible_env.is_some() && other.visible_env == kind.visible_env,
+            };
             let is_settled = |(pool, _): &(Pool, CardRequest)| {
-                pool.kind.has_same_cards_as(kind) || !request.asks_for_devices() && has_same_variable(&pool.kind)
+                pool.kind.has_same_cards_as(kind) && !may_be_mistaken(pool, kind)
+                    || !request.asks_for_devices()
+                        && !pool.kind.has_same_cards_as(kind)
+                        && has_same_variable(&pool.kind)
             };
             if found.iter().any(is_settled) {
                 continue;
             }
             let pool = self.machine.pool(kind).await?;
             if !pool.cards.is_empty() {
-                found.push((pool, request.clone()));
+                found.retain(|(earlier, _)| !earlier.kind.has_same_cards_as(kind));
+            }
+            let request = request.clone().without_other_devices(&pool);
+            if !request.can_open_cards() {
+                continue;
+            }
+            if !pool.cards.is_empty() {
+                found.push((pool, request));
             } else if !pool.is_absent() {
                 forbidden = Some(pool);
             }
         }
         Ok((found, forbidden))
     }
+}
+
+/// A kind that is found by its nodes alone takes AMD's for its own, as Hygon's does. A shared node is missing then.
+fn may_be_mistaken(pool: &Pool, other: &Kind) -> bool {
+    other.is_found_in_kernel() && pool.kind.shared_nodes.iter().any(|node| !pool.has(node))
 }
 
 /// `given` is the image as the client has named it. A pattern may have its tag or not.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::request::{is_cdi_name_for, is_slice, words};
 use crate::{
-    cards::{Card, Driver, Kind, Kinds, Pool},
+    cards::{Card, Driver, Kind, Pool, signs},
     engine::{Engine, host_config},
     lang::docker_flags::RunOptions,
     model::Fault,
@@ -13,23 +13,6 @@ use crate::{
     wrap::proxy::json::{field, field_mut, list, mounts, push, set_variable, text, texts, variable},
 };
 
-/// Numbered nodes that are no accelerators begin so.
-const OTHER_DEVICES: [&str; 14] = [
-    "infiniband",
-    "loop",
-    "tty",
-    "video",
-    "snd",
-    "sd",
-    "vd",
-    "nvme",
-    "net",
-    "input",
-    "bus",
-    "i2c",
-    "nvidia-",
-    "mapper",
-];
 /// The engine needs it for `--gpus`.
 const GPUS_HOOKS: [&str; 2] =
     ["/usr/bin/nvidia-container-runtime-hook", "/usr/local/bin/nvidia-container-runtime-hook"];
@@ -47,6 +30,7 @@ pub async fn ask_for(
     let mut routes = Route::candidates(engine, pool, machine).await?.into_iter();
     let route = routes.find(|route| *route != Route::Gpus || has_hook).unwrap_or(Route::Nodes);
     let mut flags = route.flags_for_cards(kind, cards);
+    flags.extend(pool.groups.iter().map(|group| format!("--group-add={group}")));
     if route == Route::Nodes {
         let nodes = cards.iter().filter_map(|card| kind.node(card.minor)).chain(kind.shared_nodes.iter().cloned());
         flags.extend(nodes.filter(|node| pool.has(node)).map(|node| format!("--device={node}")));
@@ -59,7 +43,7 @@ pub async fn ask_for(
     options.env.iter().for_each(|(name, value)| set_variable(config, name, value.as_deref().unwrap_or_default()));
     let added = serde_json::json!(host_config(&options));
     let host = field_mut(config, "HostConfig");
-    for name in ["Devices", "DeviceRequests", "Binds"] {
+    for name in ["Devices", "DeviceRequests", "Binds", "GroupAdd"] {
         list(&added, name).iter().for_each(|entry| push(host, name, entry.clone()));
     }
     if let Route::Runtime(name) = route {
@@ -82,23 +66,16 @@ pub fn slices(config: &Value, kind: &Kind) -> Vec<String> {
         .collect()
 }
 
-/// The first node, CDI name or variable that looks like one for an accelerator, and that no kind has.
-pub fn sign_of_unknown_kind(config: &Value, kinds: &Kinds) -> Option<String> {
+/// The first node, CDI name or variable that looks like one for an accelerator, and that none of `kinds` has.
+pub fn sign_of_unknown_kind(config: &Value, kinds: &[&Kind]) -> Option<String> {
     let host = field(config, "HostConfig");
     let is_unknown_node = |path: &&str| {
-        let name = path.strip_prefix("/dev/").unwrap_or_default();
-        let looks_like_one = ["kfd", "dri"].contains(&name) || name.ends_with(|last: char| last.is_ascii_digit());
         let is_known = |kind: &Kind| kind.has_cards_in(path) || kind.shared_nodes.iter().any(|node| node == path);
-        looks_like_one
-            && !OTHER_DEVICES.iter().any(|other| name.starts_with(other))
-            && !kinds.iter().any(|kind| is_known(kind))
+        signs::looks_like_node(path) && !kinds.iter().any(|kind| is_known(kind))
     };
     let is_unknown_variable = |name: &&str| {
-        let is_known =
-            |kind: &Kind| [&kind.runtime_env, &kind.visible_env].iter().any(|its| its.as_deref() == Some(name));
-        let names_a_card = variable(config, name)
-            .is_some_and(|value| value == "all" || value.starts_with(|first: char| first.is_ascii_digit()));
-        name.ends_with("_VISIBLE_DEVICES") && names_a_card && !kinds.iter().any(|kind| is_known(kind))
+        signs::looks_like_variable(name, variable(config, name).unwrap_or_default())
+            && !kinds.iter().any(|kind| kind.reads(name))
     };
     let by_cdi = list(host, "DeviceRequests").iter().filter(|request| text(request, "Driver") == "cdi");
     let mut cdi_names = by_cdi.flat_map(|request| texts(request, "DeviceIDs"));

@@ -60,7 +60,7 @@ impl Leasing {
 
     /// Cards that the container would not use are taken out of `config`. `image` is its image's config.
     pub async fn needs_of(&self, config: &mut Value, image: &Value) -> Result<Needs, Refusal> {
-        let finder = CardFinder { machine: &self.machine, engine: &self.engine, image };
+        let finder = CardFinder::new(&self.machine, &self.engine, config, image).await?;
         finder.follow_links(config);
         let found = finder.find(config).await?;
         let is_helper = self.is_helper(config);
@@ -92,7 +92,7 @@ impl Leasing {
 
     async fn needs_if_it_names_none(&self, finder: &CardFinder<'_>, config: &mut Value) -> Result<Needs, Refusal> {
         let kinds = &self.machine.settings.config.kinds;
-        if let Some(sign) = implied::sign_of_unknown_kind(config, kinds) {
+        if let Some(sign) = self.sign_of_unknown_kind(config).await? {
             let advice = "if that is for an accelerator, describe it in device_kinds";
             self.machine.run.events.warn(format!("the container has {sign}, which jobrun does not lease; {advice}"));
         }
@@ -106,6 +106,18 @@ impl Leasing {
             }
         }
         Ok(needs)
+    }
+
+    /// Other vendors have nodes with the same names as AMD's, so such a kind counts only if the machine has its cards.
+    async fn sign_of_unknown_kind(&self, config: &Value) -> Result<Option<String>, Refusal> {
+        let kinds = &self.machine.settings.config.kinds;
+        let mut known = Vec::from_iter(kinds.iter().filter(|kind| !kind.is_found_in_kernel()).map(|kind| &**kind));
+        for kind in kinds.iter().filter(|kind| kind.is_found_in_kernel()) {
+            if implied::sign_of_unknown_kind(config, &known).is_some() && self.machine.pool(kind).await?.is_surveyed() {
+                known.push(kind);
+            }
+        }
+        Ok(implied::sign_of_unknown_kind(config, &known))
     }
 
     /// A vendor's runtime that is the engine's default may give cards unless it is told not to.
@@ -219,7 +231,7 @@ impl Leasing {
         if self.is_helper(&config) {
             return Ok(Vec::new());
         }
-        let finder = CardFinder { machine: &self.machine, engine: &self.engine, image };
+        let finder = CardFinder::new(&self.machine, &self.engine, &config, image).await?;
         finder.follow_links(&mut config);
         let with_its_cards = |(mut pool, request): (Pool, CardRequest)| {
             pool.is_joined = inspected["State"]["Running"] == true;

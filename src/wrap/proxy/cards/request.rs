@@ -29,8 +29,9 @@ pub enum Mention {
 impl Mention {
     /// The same for all ways to name one card of this machine.
     pub fn name(&self, pool: &Pool) -> String {
-        let id_of =
-            |is_meant: &dyn Fn(&Card) -> bool| pool.cards.iter().find(|card| is_meant(card)).map(|card| card.id);
+        let id_of = |is_meant: &dyn Fn(&Card) -> bool| {
+            pool.cards.iter().chain(&pool.seen).find(|card| is_meant(card)).map(|card| card.id)
+        };
         match self {
             Self::Id(id) => id.to_string(),
             Self::Minor(minor) => id_of(&|card| card.minor == *minor).unwrap_or(*minor).to_string(),
@@ -38,8 +39,9 @@ impl Mention {
             Self::Ordinal(ordinal) => id_of(&|card| card.ordinal == *ordinal)
                 .unwrap_or(ordinal.saturating_add(pool.kind.first_id))
                 .to_string(),
-            Self::Uuid(start) => id_of(&|card| card.uuid.iter().any(|uuid| uuid.starts_with(start)))
-                .map_or(start.clone(), |id| id.to_string()),
+            Self::Uuid(start) => {
+                id_of(&|card| card.has_uuid_starting_with(start)).map_or(start.clone(), |id| id.to_string())
+            }
         }
     }
 }
@@ -74,6 +76,13 @@ pub fn words<'a>(list: &'a str, kind: &Kind) -> impl Iterator<Item = &'a str> {
     })
 }
 
+/// AMD's runtime takes a card's UUID as a hexadecimal number. A long one needs no `0x`.
+fn amd_uuid(word: &str) -> Option<String> {
+    let word = word.to_lowercase();
+    let digits = word.strip_prefix("0x").or((word.len() > 8).then_some(&word))?;
+    Some(format!("GPU-{:016x}", u64::from_str_radix(digits, 16).ok()?))
+}
+
 impl Selection {
     /// `number` says what a plain number means there.
     fn of_list(list: &str, kind: &Kind, number: fn(u32) -> Mention) -> Self {
@@ -81,6 +90,11 @@ impl Selection {
             let (first, last) = word.split_once('-').unwrap_or((word, word));
             let is_no_card =
                 ["", "void", "none", "NoDevFiles", &kind.no_cards].iter().any(|none| word.eq_ignore_ascii_case(none));
+            if is_amd(kind)
+                && let Some(uuid) = amd_uuid(word)
+            {
+                return Self::Named(vec![Mention::Uuid(uuid)]);
+            }
             match (first.parse::<u32>(), last.parse::<u32>()) {
                 _ if word.eq_ignore_ascii_case("all") => Self::All,
                 (Ok(first), Ok(last)) if first <= last => {
@@ -103,13 +117,33 @@ impl Selection {
         Some(Self::of_list(variable(config, kind.runtime_env.as_deref()?)?, kind, Mention::Id))
     }
 
+    /// What the variables of the compute library leave, together.
     pub fn of_visible_variable(config: &Value, kind: &Kind) -> Option<Self> {
-        Some(Self::of_list(variable(config, kind.visible_env.as_deref()?)?, kind, Mention::Ordinal))
+        let read = |name: &str| Some(Self::of_list(variable(config, name)?, kind, Mention::Ordinal));
+        match (read(kind.visible_env.as_deref()?), kind.narrowing_env.iter().find_map(|name| read(name))) {
+            (Some(outer), Some(inner)) => Some(outer.narrowed_by(inner)),
+            (outer, inner) => outer.or(inner),
+        }
     }
 
-    /// An entry of `DeviceRequests` from `--gpus`.
-    pub fn of_gpus(request: &Value, kind: &Kind) -> Self {
-        if !is_gpus_for(request, kind) {
+    /// The numbers in `inner` are positions in this list.
+    fn narrowed_by(self, inner: Self) -> Self {
+        match (self, inner) {
+            (Self::Named(outer), Self::Named(inner)) => {
+                let meant = |mention: Mention| match mention {
+                    Mention::Ordinal(position) => outer.get(position as usize).cloned(),
+                    other => Some(other),
+                };
+                Self::named(inner.into_iter().map_while(meant).collect())
+            }
+            (outer @ (Self::Nothing | Self::Unknown(_)), _) | (outer, Self::All) => outer,
+            (_, inner) => inner,
+        }
+    }
+
+    /// An entry of `DeviceRequests` from `--gpus`. `gpus_are_amds` is as in [`Surroundings`].
+    pub fn of_gpus(request: &Value, kind: &Kind, gpus_are_amds: bool) -> Self {
+        if !is_gpus_for(request, kind, gpus_are_amds) {
             return Self::Nothing;
         }
         match field(request, "Count").as_i64().unwrap_or_default() {
@@ -153,12 +187,17 @@ pub fn is_cdi_name_for(name: &str, kind: &Kind) -> bool {
     name.split_once('=').is_some_and(|(its, _)| Some(its.trim_start_matches("runtime.")) == kind.cdi.as_deref())
 }
 
-fn is_nvidia(kind: &Kind) -> bool {
+pub fn is_nvidia(kind: &Kind) -> bool {
     kind.runtime.as_deref() == Some("nvidia") || kind.tool.is_some_and(|tool| tool.program() == "nvidia-smi")
 }
 
-fn is_gpus_for(request: &Value, kind: &Kind) -> bool {
+fn is_amd(kind: &Kind) -> bool {
+    kind.runtime.as_deref() == Some("amd")
+}
+
+fn is_gpus_for(request: &Value, kind: &Kind, gpus_are_amds: bool) -> bool {
     match text(request, "Driver") {
+        "" if is_amd(kind) => gpus_are_amds,
         "" | "nvidia" => is_nvidia(kind),
         driver => kind.runtime.as_deref() == Some(driver),
     }
@@ -174,6 +213,8 @@ pub struct Surroundings<'a> {
     pub knows_runtime: bool,
     /// The device numbers of the cards' nodes, as a cgroup rule has them, by the number in each node's name. Empty if they are not known.
     pub nodes: Vec<(u32, String)>,
+    /// The engine serves a `--gpus` that names no driver with AMD's cards if the machine has none of NVIDIA's.
+    pub gpus_are_amds: bool,
     /// A rootless engine cannot keep a container from a node that it sees.
     pub is_rootless: bool,
 }
@@ -184,6 +225,10 @@ pub struct CardRequest {
     devices: Selection,
     pub runtime_variable: Selection,
     pub visible_variable: Selection,
+    /// The names and values that `visible_variable` was read from.
+    pub library_variables: Vec<(String, String)>,
+    /// As in [`Surroundings`].
+    pub gpus_are_amds: bool,
     /// Why it can open every card whatever it is given, as it fits after "since".
     pub opens_all: Option<&'static str>,
     /// As in [`Surroundings`].
@@ -199,19 +244,31 @@ impl CardRequest {
         let host = field(config, "HostConfig");
         let runtime =
             Some(text(host, "Runtime")).filter(|name| !name.is_empty()).unwrap_or(surroundings.default_runtime);
+        let gpus_are_amds = surroundings.gpus_are_amds;
         // Such a request leaves the choice of cards to the variable.
         let names_no_card = |request| {
-            is_gpus_for(request, kind)
+            is_gpus_for(request, kind, gpus_are_amds)
                 && list(request, "DeviceIDs").is_empty()
-                && Selection::of_gpus(request, kind) == Selection::Nothing
+                && Selection::of_gpus(request, kind, gpus_are_amds) == Selection::Nothing
         };
         let uses_runtime =
             kind.runtime.as_deref() == Some(runtime) || list(host, "DeviceRequests").iter().any(names_no_card);
         let in_rules = texts(host, "DeviceCgroupRules").filter_map(|rule| card_in_rule(rule, &surroundings.nodes));
-        let devices = devices_in(host, kind).and(Selection::named(in_rules.map(Mention::Minor).collect()));
+        let devices =
+            devices_in(host, kind, gpus_are_amds).and(Selection::named(in_rules.map(Mention::Minor).collect()));
         let visible_variable = Selection::of_visible_variable(config, kind).unwrap_or_default();
-        let mut request =
-            Self { devices, visible_variable, uses_runtime, nodes: surroundings.nodes.clone(), ..Self::default() };
+        let with_value = |name: &str| Some((name.to_owned(), variable(config, name)?.to_owned()));
+        let library_variables = kind.library_variables().filter_map(with_value).collect();
+        let nodes = surroundings.nodes.clone();
+        let mut request = Self {
+            devices,
+            visible_variable,
+            library_variables,
+            gpus_are_amds,
+            uses_runtime,
+            nodes,
+            ..Self::default()
+        };
         request.opens_all = request.why_it_opens_all(host, surroundings, kind);
 
         let is_plain = surroundings.knows_runtime && runtime == "runc" && request.devices == Selection::Nothing;
@@ -233,6 +290,16 @@ impl CardRequest {
             None => {}
         }
         request
+    }
+
+    /// Only the pool tells which nodes are those of an integrated GPU, or of another vendor's.
+    pub fn without_other_devices(mut self, pool: &Pool) -> Self {
+        if let Selection::Named(mut mentions) = self.devices {
+            mentions.retain(|mention| !matches!(mention, Mention::Minor(minor) if pool.is_other_device(*minor)));
+            self.devices = Selection::named(mentions);
+        }
+        self.nodes.retain(|(minor, _)| !pool.is_other_device(*minor));
+        self
     }
 
     fn why_it_opens_all(&self, host: &Value, surroundings: &Surroundings, kind: &Kind) -> Option<&'static str> {
@@ -316,10 +383,10 @@ pub fn is_above_nodes(path: &str, kind: &Kind) -> bool {
     !path.is_empty() && kind.node(0).is_some_and(|node| node.starts_with(&format!("{path}/")))
 }
 
-fn devices_in(host: &Value, kind: &Kind) -> Selection {
+fn devices_in(host: &Value, kind: &Kind, gpus_are_amds: bool) -> Selection {
     let mut devices = Selection::of_mounts(host, kind);
     for request in list(host, "DeviceRequests") {
-        devices = devices.and(Selection::of_gpus(request, kind));
+        devices = devices.and(Selection::of_gpus(request, kind, gpus_are_amds));
         for name in texts(request, "DeviceIDs").filter(|_| text(request, "Driver") == "cdi") {
             devices = devices.and(Selection::of_cdi_name(name, kind));
         }

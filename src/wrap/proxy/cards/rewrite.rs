@@ -10,7 +10,7 @@ use crate::{
     wrap::{
         cards::Grant,
         held_cards::assign,
-        proxy::json::{field, field_mut, list, push, retain, set_variable, text, texts},
+        proxy::json::{field, field_mut, list, push, retain, set_variable, text, texts, variable},
     },
 };
 
@@ -50,6 +50,10 @@ impl Assignment {
         }
     }
 
+    fn gpus_in(&self, request: &Value) -> Selection {
+        Selection::of_gpus(request, self.kind(), self.request.gpus_are_amds)
+    }
+
     /// What a vendor's runtime calls them.
     fn runtime_names(&self, selection: &Selection) -> Vec<String> {
         self.selected(selection).iter().map(|card| self.kind().runtime_name(card)).collect()
@@ -67,7 +71,9 @@ impl Assignment {
         {
             set_variable(config, name, &self.runtime_names(&self.request.runtime_variable).join(","));
         }
-        let by_default = if self.request.is_confined() { None } else { Some(Selection::All) };
+        let has_every_card = self.grant.cards.len() == self.grant.pool.seen.len();
+        let needs_no_variable = self.request.is_confined() || has_every_card && kind.avoids_visible_env();
+        let by_default = if needs_no_variable { None } else { Some(Selection::All) };
         if let Some(selection) = Selection::of_visible_variable(config, kind).or(by_default) {
             self.set_visible_variable(config, &selection);
         }
@@ -81,7 +87,7 @@ impl Assignment {
         let driver_only = kind.driver_only.as_ref().filter(|_| keeps_driver);
         let host = field_mut(config, "HostConfig");
         retain(host, "DeviceRequests", |request| match driver_only {
-            Some(driver_only) if Selection::of_gpus(request, kind) != Selection::Nothing => {
+            Some(driver_only) if nothing.gpus_in(request) != Selection::Nothing => {
                 *field_mut(request, "Count") = 0.into();
                 *field_mut(request, "DeviceIDs") = vec![driver_only.as_str()].into();
                 true
@@ -98,12 +104,20 @@ impl Assignment {
 
     /// For `docker exec`. An error says why the container's cards will not do.
     pub fn rewrite_exec(&self, config: &mut Value) -> Result<(), String> {
-        let Some(selection) = Selection::of_visible_variable(config, self.kind()) else { return Ok(()) };
+        let Some(name) = self.kind().library_variables().find(|name| variable(config, name).is_some()) else {
+            return Ok(());
+        };
+        // They work together with those that the container was made with.
+        for (name, value) in &self.request.library_variables {
+            if variable(config, name).is_none() {
+                set_variable(config, name, value);
+            }
+        }
+        let selection = Selection::of_visible_variable(config, self.kind()).unwrap_or_default();
         if let Selection::Unknown(word) = &selection {
             return Err(unknown(word, self.kind()));
         }
         if !self.is_counted_from_zero(&selection) && self.cards_for(selection.mentions()).contains(&None) {
-            let name = self.kind().visible_env.as_deref().unwrap_or_default();
             return Err(format!("{name} names a card that the container did not ask for when it was made"));
         }
         self.set_visible_variable(config, &selection);
@@ -133,6 +147,12 @@ impl Assignment {
             cards.sort_by_key(|card| card.ordinal);
         }
         set_variable(config, name, &Vec::from_iter(cards.iter().map(number)).join(","));
+        let positions = joined(&Vec::from_iter(0..cards.len() as u32), ",");
+        for name in &kind.narrowing_env {
+            if variable(config, name).is_some() {
+                set_variable(config, name, &positions);
+            }
+        }
         // Such as the order in which CUDA counts.
         kind.env.iter().for_each(|(name, value)| set_variable(config, name, value));
     }
@@ -153,7 +173,7 @@ impl Assignment {
             *field_mut(request, "DeviceIDs") = names.into_iter().collect();
             return !list(request, "DeviceIDs").is_empty();
         }
-        let selection = Selection::of_gpus(request, kind);
+        let selection = self.gpus_in(request);
         if selection != Selection::Nothing {
             *field_mut(request, "Count") = 0.into();
             *field_mut(request, "DeviceIDs") = self.runtime_names(&selection).into();
@@ -210,7 +230,8 @@ impl Assignment {
         set_paths: impl Fn(&mut Value, [String; 2]),
     ) {
         let kind = self.kind();
-        let minor = |entry: &Value| kind.minor_of(&paths(entry)[0]);
+        let minor =
+            |entry: &Value| kind.minor_of(&paths(entry)[0]).filter(|minor| !self.grant.pool.is_other_device(*minor));
         let mentions = Vec::from_iter(list(host, name).iter().filter_map(minor).map(Mention::Minor));
         if mentions.is_empty() {
             return;
