@@ -91,3 +91,53 @@ fn lines_from_real_workflows_are_converted() {
     command.stdin(std::fs::File::open(sandbox.write("line", "docker run \\\r\n  img make\r\n")).unwrap());
     sandbox.spawn(command).finish().exits(0).says("image: img");
 }
+
+const AMD: &str = "--device=/dev/kfd --device=/dev/dri --group-add video --security-opt seccomp=unconfined";
+const ASCEND: &str = "--device /dev/davinci_manager --device /dev/hisi_hdc -v /usr/local/dcmi:/usr/local/dcmi";
+
+#[test]
+fn the_vendors_own_lines_become_devices() {
+    let sandbox = Sandbox::without_engine();
+    for (line, devices) in [
+        (format!("{AMD} img"), "rocm, count: all}\n"),
+        (format!("{AMD} -e HIP_VISIBLE_DEVICES=2,3 img"), "rocm, count: 2}\n"),
+        (format!("-e CUDA_VISIBLE_DEVICES=2 {AMD} img"), "rocm, count: 1}\n"),
+        ("--device /dev/kfd --device /dev/dri/card1 --device /dev/dri/renderD136 img".into(), "rocm, count: 1}\n"),
+        ("--runtime=amd -e AMD_VISIBLE_DEVICES=0-3,7 img".into(), "rocm, count: 5}\n"),
+        ("--device amd.com/gpu=all img".into(), "rocm, count: all}\n"),
+        ("--gpus 2 rocm/pytorch".into(), "rocm, count: 2}\n"),
+        (format!("--device $DEVICE {ASCEND} img"), "ascend, count: 1} # a variable"),
+        (format!("--device /dev/davinci$A --device=/dev/davinci${{B}} {ASCEND} img"), "ascend, count: 2} # a variable"),
+        ("-v /dev:/dev --privileged --cap-add=ALL --pid=host corex:4.3.0".into(), "corex, count: all} # the image's"),
+    ] {
+        let text = converted(&sandbox, &format!("docker run {line} make"));
+        assert!(text.contains(&format!("devices: {{kind: {devices}")), "{line}\n{text}");
+        assert!(["--device", "--group-add", "cannot tell"].iter().all(|word| !text.contains(word)), "{line}\n{text}");
+    }
+    sandbox.config("device_kinds: {hygon: {node: '/dev/dri/renderD{id}', shared_nodes: [/dev/kfd, /dev/mkfd]}}");
+    assert!(converted(&sandbox, &format!("docker run {AMD} --device=/dev/mkfd img make")).contains("kind: hygon"));
+    assert!(converted(&sandbox, &format!("docker run {AMD} img make")).contains("kind: rocm"));
+}
+
+#[test]
+fn cards_of_an_unknown_kind_are_named_and_their_flags_stay() {
+    let sandbox = Sandbox::without_engine();
+    for (flags, kept) in [
+        (format!("{AMD} --device=/dev/mkfd"), "--device=/dev/mkfd"),
+        (format!("{AMD} -v /opt/hyhal:/opt/hyhal:ro"), "--device=/dev/dri"),
+        ("--device /dev/cambricon_ctl".into(), "--device=/dev/cambricon_ctl"),
+        ("--device /dev/cambricon_dev0".into(), "--device=/dev/cambricon_dev0"),
+        ("--runtime=habana -e HABANA_VISIBLE_DEVICES=all".into(), "--runtime=habana"),
+        ("-e MTHREADS_VISIBLE_DEVICES=0".into(), "MTHREADS_VISIBLE_DEVICES"),
+        ("--device /dev/dri".into(), "--device=/dev/dri"),
+        ("--device intel.com/gpu=0".into(), "--device=intel.com/gpu=0"),
+        ("-v /dev:/dev --privileged".into(), "--privileged"),
+    ] {
+        let line = format!("docker run {flags} img make");
+        let text = converted(&sandbox, &line);
+        assert!(text.contains(kept) && !text.contains("devices: {"), "{line}\n{text}");
+        assert!(text.contains("the job does not queue for them"), "{line}\n{text}");
+    }
+    let text = converted(&sandbox, "docker run --device /dev/fuse --runtime runc -v /dev/shm:/dev/shm rocm/dev make");
+    assert!(!text.contains("cards"), "{text}");
+}

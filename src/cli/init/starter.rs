@@ -189,8 +189,8 @@ pub fn from_docker(text: &str, kinds: &Kinds, environment: &Environment) -> Resu
     let line = Line::read(&text)?;
     let mut draft = Draft { workflow, ..Draft::default() };
     let mut others = line.flags.clone();
-    others.retain(|(flag, value)| !draft.cards.take(flag, value.as_deref().unwrap_or_default(), kinds));
-    others.retain(|flag| bind_of(flag).is_none_or(|(source, _)| !draft.cards.brings(&source, kinds)));
+    draft.cards = Cards::take_from(&mut others, &line.image, kinds);
+    draft.remarks.extend(draft.cards.remark.clone());
     if let Some((index, directory, target)) = workspace_among(&others) {
         draft.workspace = Some((directory, as_template(&target)?));
         others.remove(index);
