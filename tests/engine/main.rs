@@ -5,6 +5,7 @@
 
 mod affected;
 mod agents;
+mod amd;
 mod artifacts;
 mod behaviour;
 mod bench;

@@ -1,5 +1,6 @@
 //! What the tests that need an engine stand on, beside `tests/support`.
 
+mod amd;
 mod balancer;
 mod cards;
 mod cluster;
@@ -15,6 +16,7 @@ mod wrap;
 
 use std::process::Command;
 
+pub use amd::{AMD_STAND_INS, AmdHost};
 pub use balancer::LoadBalancer;
 pub use cards::{Rack, container_kinds, device_nodes};
 pub use cluster::Cluster;
