@@ -224,6 +224,12 @@ fn under_wrap_gpus_and_cudas_variable_mean_nvidias_cards_where_there_are_both() 
     let script =
         "docker run --rm --privileged -e CUDA_VISIBLE_DEVICES=1 test/full true; docker create --gpus 1 test/full true";
     sandbox.script("", script).finish().passes().says("cuda").never_says("rocm");
+
+    sandbox.jobrun("devices drain cuda:0").exits(0);
+    let script = r#"run() { docker run --rm -v $PWD/amd:/amd "$@" test/full sh -c 'echo $CUDA_VISIBLE_DEVICES $(/amd/hip)'; }
+        is '1 hip:128.' run --privileged
+        is '1 hip:128.' run --privileged -e NVIDIA_VISIBLE_DEVICES=0 --device /dev/dri -e CUDA_VISIBLE_DEVICES=0"#;
+    sandbox.script("", script).finish().passes();
 }
 
 /// Directories of the node stand in for what AMD's device plugin gives a pod.

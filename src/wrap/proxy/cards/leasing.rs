@@ -187,9 +187,13 @@ impl Leasing {
         let assignments =
             needs.requests.into_iter().zip(grants).map(|((_, request), grant)| Assignment { request, grant });
         let assignments = Vec::from_iter(assignments);
-        for (assignment, spec) in assignments.iter().zip(specs) {
+        let mut in_order = Vec::from_iter(assignments.iter().zip(specs));
+        // The kind that owns a variable has the last word on it.
+        in_order.sort_by_key(|(assignment, _)| assignment.grant.pool.kind.narrowing_env.is_empty());
+        for (assignment, spec) in in_order {
             self.explain_grant(assignment);
             assignment.rewrite_container(config, spec.as_ref());
+            assignments.iter().for_each(|other| assignment.shield_from(other, config));
         }
         Ok(assignments)
     }

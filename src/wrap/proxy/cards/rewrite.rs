@@ -73,11 +73,24 @@ impl Assignment {
         }
         let has_every_card = self.grant.cards.len() == self.grant.pool.seen.len();
         let needs_no_variable = self.request.is_confined() || has_every_card && kind.avoids_visible_env();
-        let by_default = if needs_no_variable { None } else { Some(Selection::All) };
-        if let Some(selection) = Selection::of_visible_variable(config, kind).or(by_default) {
-            self.set_visible_variable(config, &selection);
+        if !self.request.library_variables.is_empty() {
+            self.set_visible_variable(config, &self.request.visible_variable);
+        } else if !needs_no_variable {
+            self.set_visible_variable(config, &Selection::All);
         }
         set_variable(config, "JOBRUN_DEVICES", &joined(&self.grant.ids(), ","));
+    }
+
+    /// For a container with two kinds, of which this one's library obeys the other's variable, as HIP obeys CUDA's.
+    /// The variable that it reads first then names all its cards.
+    pub fn shield_from(&self, other: &Self, config: &mut Value) {
+        let [first, later @ ..] = &self.kind().narrowing_env[..] else { return };
+        let is_obeyed = other.kind().visible_env.iter().any(|name| later.contains(name));
+        if is_obeyed && variable(config, first).is_none() {
+            let named = self.kind().visible_env.as_deref().and_then(|name| variable(config, name));
+            let count = named.map_or(self.grant.cards.len(), |list| list.split(',').count());
+            set_variable(config, first, &positions(count));
+        }
     }
 
     /// Takes all cards of this kind from a container. With `keeps_driver`, it still gets the driver where it would have.
@@ -147,10 +160,9 @@ impl Assignment {
             cards.sort_by_key(|card| card.ordinal);
         }
         set_variable(config, name, &Vec::from_iter(cards.iter().map(number)).join(","));
-        let positions = joined(&Vec::from_iter(0..cards.len() as u32), ",");
         for name in &kind.narrowing_env {
             if variable(config, name).is_some() {
-                set_variable(config, name, &positions);
+                set_variable(config, name, &positions(cards.len()));
             }
         }
         // Such as the order in which CUDA counts.
@@ -251,6 +263,11 @@ impl Assignment {
         });
         *field_mut(host, name) = entries.into();
     }
+}
+
+/// "0,1,2" for three cards.
+fn positions(count: usize) -> String {
+    joined(&Vec::from_iter(0..count as u32), ",")
 }
 
 pub fn unknown(word: &str, kind: &Kind) -> String {
