@@ -242,6 +242,9 @@ fn a_pod_on_the_cluster_counts_only_its_own_cards() {
     sandbox.config(&json!({"runners": {"cluster": Cluster::shared().runner()}}).to_string());
     Cluster::shared().offer("amd.com/gpu");
     let files = "-v $BOX/amd/class:/sys/class -v $BOX/amd/drivers:/sys/bus/pci/drivers";
-    let ran = sandbox.run(&job("count: 2", "", &format!("{files} -v {dri}:/dev/dri -v {dri}/renderD129:/dev/kfd")));
+    let options = format!("{files} -v {dri}:/dev/dri -v {dri}/renderD129:/dev/kfd");
+    sandbox.sh(&format!("chgrp 993 {dri}/*; chmod 660 {dri}/*"));
+    sandbox.run(&job("count: 2", "user: 1234", &options)).faults("device", "it needs the group 993");
+    let ran = sandbox.run(&job("count: 2", "user: 1234", &format!("{options} --group-add 993")));
     ran.passes().says("cards 5,6 hip:129,177.").says("item 5 hip:177.").says("item 6 hip:129.");
 }
