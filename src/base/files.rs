@@ -49,7 +49,8 @@ pub fn write_atomically_with_mode(path: &Path, content: &[u8], mode: u32) -> io:
     let directory = path.parent().unwrap_or(path);
     let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(directory)?;
     file.write_all(content)?;
-    file.persist(path).map(drop).map_err(|failed| failed.error)
+    // It is closed first, since only then does NFS send it to the server.
+    file.into_temp_path().persist(path).map_err(|failed| failed.error)
 }
 
 /// Removes a file or a whole tree, read-only directories too. It follows no link.

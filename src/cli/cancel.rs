@@ -25,7 +25,7 @@ pub async fn execute(
     config: &Config,
     environment: &Environment,
 ) -> Result<u8, Invalid> {
-    let home = Home::locate(environment)?;
+    let home = config.home(environment)?;
     let start = name.to_lowercase();
     let own = home.working().into_iter().filter(|run| home.is_alive(run) == Some(true) && home.stored(run).is_ok());
     let own = match start.as_str() {
@@ -50,7 +50,11 @@ pub async fn execute(
             return Ok(0);
         }
     }
-    Err(Invalid::new(format!("no run `{name}` is in progress")))
+    let elsewhere = only_with(&start, home.working_anywhere())?.and_then(|run| home.running_elsewhere(&run));
+    Err(Invalid::new(match elsewhere {
+        Some(machine) => format!("run {name} is in progress on {machine}; cancel it there"),
+        None => format!("no run `{name}` is in progress"),
+    }))
 }
 
 async fn cancel_own(home: &Home, run: &str) -> u8 {

@@ -153,6 +153,9 @@ impl Collector {
         for entry in Cache::of(&self.cleanup.home).evictable(&self.cleanup.limits) {
             lines.push(format!("{} a source from the cache: {}", self.verb(), entry.content.what));
         }
+        for (machine, _) in self.cleanup.home.abandoned_caches() {
+            lines.push(format!("{} the caches of {machine}, which no longer uses this home", self.verb()));
+        }
         if !self.dry_run {
             self.cleanup.tidy(true).await?;
         }

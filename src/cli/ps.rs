@@ -14,7 +14,7 @@ use crate::{
     report::table,
     run::{RunListing, runs_on_board},
     spec::config::Config,
-    store::{LogIndex, home::Home, record::Activity},
+    store::{LogIndex, record::Activity},
 };
 
 #[derive(Serialize)]
@@ -22,6 +22,9 @@ struct ActiveRun {
     run: String,
     /// Unknown for a run that has nothing on an engine or a cluster.
     runner: Option<String>,
+    /// Present if jobrun runs on another machine that shares the home.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    machine: Option<String>,
     started: Timestamp,
     /// Known only for one's own runs.
     phase: Option<String>,
@@ -43,18 +46,19 @@ impl ActiveRun {
 }
 
 pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
-    let home = Home::locate(environment)?;
+    let home = config.home(environment)?;
     let mut going = IndexMap::new();
     let mut code = 0;
-    for stored in home.working().iter().flat_map(|run| home.stored(run)).filter(|stored| stored.is_running) {
+    for stored in home.working_anywhere().iter().flat_map(|run| home.stored(run)).filter(|stored| stored.is_running) {
         let phase = LogIndex::beside(&stored.record.log()).phases.pop().filter(|phase| phase.end.is_none());
         let run = stored.result.run.clone();
         let started = stored.result.started;
+        let machine = home.running_elsewhere(&run);
         let about = stored.result.title();
         let phase = phase.map(|phase| phase.name);
         let Activity { waiting_for, items, .. } = Activity::read(&stored.record.directory);
         let items = items.into_iter().map(|item| item.name).collect();
-        going.insert(run.clone(), ActiveRun { run, runner: None, started, phase, items, waiting_for, about });
+        going.insert(run.clone(), ActiveRun { run, runner: None, machine, started, phase, items, waiting_for, about });
     }
     let mut listings = Vec::new();
     for (runner, backend) in gc::backends(config, &arguments.runners, Vec::new(), environment).await? {
@@ -70,6 +74,7 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         let new = ActiveRun {
             run: run.clone(),
             runner: None,
+            machine: None,
             started: since,
             phase: None,
             items: Vec::new(),
@@ -88,7 +93,8 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         let age = Timestamp::now().as_second() - going.started.as_second();
         let text = |known: &Option<String>| known.clone().unwrap_or("-".into());
         let doing = going.waiting_for.as_ref().map(|what| format!("waiting for {what}")).or(going.phase_with_items());
-        vec![going.run.clone(), text(&going.runner), show_seconds(age as f64), text(&doing), going.about.clone()]
+        let runner = going.runner.clone().or(going.machine.as_ref().map(|machine| format!("on {machine}")));
+        vec![going.run.clone(), text(&runner), show_seconds(age as f64), text(&doing), going.about.clone()]
     };
     match (arguments.json, going.is_empty()) {
         (true, _) => print_line(format!("{:#}", serde_json::json!(going))),

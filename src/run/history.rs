@@ -75,7 +75,7 @@ impl RunHistory {
         &self,
         question: impl FnOnce(&mut History) -> Result<T, HistoryError> + Send + 'static,
     ) -> T {
-        self.with_history(|history| history.catch_up_if_new().and_then(|()| question(history))).await
+        self.with_history(|history| history.catch_up_on_recent().and_then(|()| question(history))).await
     }
 
     /// After one failure, the history is left alone.

@@ -123,7 +123,8 @@ impl Run {
     }
 
     async fn begin(settings: RunSettings) -> io::Result<(Arc<Self>, Guard, CancelPipe)> {
-        let RunSettings { result, title, origin, about, config, environment, home, secrets, cancel, .. } = settings;
+        let RunSettings { mut result, title, origin, about, config, environment, home, secrets, cancel, .. } = settings;
+        result.machine = home.parts.state;
         let id = result.run.clone();
         let clock = Clock::start();
         let cleanup = Cleanup::new(home.clone(), config.limits, environment.clone());

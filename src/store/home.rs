@@ -3,6 +3,8 @@
 //! `runs/ID` is a run's record. `work/ID` holds what a run needs only while it lives, and the run
 //! holds a lock there: the kernel lets go of it however the process ends, and no reused process id
 //! can seem to hold it.
+//!
+//! Machines that share a home share only its records and its digest key. All else is in each machine's own [part](Parts).
 
 use std::{
     fmt::Debug,
@@ -13,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use super::{own_paths::real_path, parts::Parts, record::Record};
 use crate::{
     base::{Environment, Invalid, files, show_size},
     model::{Fault, FaultKind},
@@ -28,6 +31,15 @@ pub struct Home {
     /// A history that the config names, which several users may share.
     #[serde(default)]
     pub history: Option<PathBuf>,
+    pub parts: OwnParts,
+}
+
+/// The numbers of this machine's parts. The three may be on different disks.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub struct OwnParts {
+    pub state: u32,
+    cache: u32,
+    history: u32,
 }
 
 /// The lock on a run's work directory.
@@ -51,10 +63,23 @@ pub fn attempt_directory(work: &Path, number: usize) -> PathBuf {
 }
 
 impl Home {
-    pub fn locate(environment: &Environment) -> Result<Self, Invalid> {
+    /// Finds the home, and claims this machine's parts of it.
+    pub fn open(history: Option<PathBuf>, environment: &Environment) -> Result<Self, Invalid> {
+        let (state, cache) = Self::locate(environment)?;
+        let claim = |parts: Parts| parts.claim(&environment.account.hostname);
+        let parts = OwnParts {
+            state: claim(Parts::of_directory(&state)),
+            cache: claim(Parts::of_directory(&cache)),
+            history: history.as_ref().map_or(0, |file| claim(Parts::of_file(&real_path(file)))),
+        };
+        Ok(Self { state, cache, history, parts })
+    }
+
+    /// The directories for the state and for the cache.
+    fn locate(environment: &Environment) -> Result<(PathBuf, PathBuf), Invalid> {
         if let Some(home) = environment.get("JOBRUN_HOME") {
             let state = environment.absolute(home);
-            return Ok(Self { cache: state.join("cache"), state, history: None });
+            return Ok((state.clone(), state.join("cache")));
         }
         let usual = |variable, below_home| {
             let in_home = environment.home_directory.as_ref().map(|home| home.join(below_home));
@@ -62,36 +87,76 @@ impl Home {
             let base = base.ok_or_else(|| Invalid::new("there is no home directory; set JOBRUN_HOME"))?;
             Ok(environment.absolute(base).join("jobrun"))
         };
-        Ok(Self {
-            state: usual("XDG_STATE_HOME", ".local/state")?,
-            cache: usual("XDG_CACHE_HOME", ".cache")?,
-            history: None,
-        })
+        Ok((usual("XDG_STATE_HOME", ".local/state")?, usual("XDG_CACHE_HOME", ".cache")?))
+    }
+
+    pub(super) fn own_state(&self) -> PathBuf {
+        Parts::of_directory(&self.state).directory(self.parts.state)
+    }
+
+    pub(super) fn own_cache(&self) -> PathBuf {
+        Parts::of_directory(&self.cache).directory(self.parts.cache)
     }
 
     pub fn history_file(&self) -> PathBuf {
-        self.history.clone().unwrap_or(self.state.join("history.db"))
+        let Some(file) = self.history.as_deref().map(real_path) else { return self.own_state().join("history.db") };
+        Parts::of_file(&file).directory(self.parts.history).join(file.file_name().unwrap_or_default())
     }
 
     pub fn record(&self, run: &str) -> PathBuf {
         self.state.join("runs").join(run)
     }
 
-    pub fn work(&self, run: &str) -> PathBuf {
-        self.state.join("work").join(run)
+    /// It has the work directories of this machine's runs.
+    pub fn all_work(&self) -> PathBuf {
+        self.own_state().join("work")
     }
 
-    /// The runs that have a work directory, alive or not.
+    pub fn work(&self, run: &str) -> PathBuf {
+        self.all_work().join(run)
+    }
+
+    /// This machine's runs that have a work directory, alive or not.
     pub fn working(&self) -> Vec<String> {
-        let entries = fs::read_dir(self.state.join("work")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name)).collect()
+        runs_in(self.all_work()).collect()
+    }
+
+    /// The same for all machines that share the home.
+    pub fn working_anywhere(&self) -> Vec<String> {
+        let elsewhere = self.others_work().into_iter().flat_map(|(_, work)| runs_in(work));
+        self.working().into_iter().chain(elsewhere).collect()
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        !self.others_work().is_empty()
+    }
+
+    /// For each other machine: its part, and where its work directories are.
+    fn others_work(&self) -> Vec<(u32, PathBuf)> {
+        let parts = Parts::of_directory(&self.state);
+        let others = parts.numbers().into_iter().filter(|part| *part != self.parts.state);
+        others.map(|part| (part, parts.directory(part).join("work"))).collect()
+    }
+
+    /// The name of the other machine on which a run is in progress, if there is one.
+    pub fn running_elsewhere(&self, run: &str) -> Option<String> {
+        let (part, _) = self.others_work().into_iter().find(|(_, work)| work.join(run).exists())?;
+        let owner = Parts::of_directory(&self.state).owner(part)?;
+        owner.is_active().then(|| owner.hostname().to_owned())
+    }
+
+    /// The caches of machines that are gone, each with the machine's name. Part 0 stays for the next new machine.
+    pub fn abandoned_caches(&self) -> Vec<(String, PathBuf)> {
+        let parts = Parts::of_directory(&self.cache);
+        let gone = parts.owners().into_iter().filter(|owner| owner.part != 0 && owner.is_abandoned());
+        gone.map(|owner| (owner.hostname().to_owned(), parts.directory(owner.part))).collect()
     }
 
     /// Makes and locks the work directory of a new run.
     pub fn claim_new(&self, run: &str) -> io::Result<WorkLock> {
         // A sweep may take the directory for a dead run's in the moment before it is locked.
         loop {
-            DirBuilder::new().recursive(true).mode(0o700).create(self.state.join("work"))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(self.all_work())?;
             match DirBuilder::new().mode(0o700).create(self.work(run)) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
@@ -118,16 +183,25 @@ impl Home {
         Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(WorkLock { directory, _lock: lock }))
     }
 
-    /// Whether the run is alive. None if it is not one of this home's, or its lock cannot be opened.
+    /// Whether the run is alive. None if it is not one of this home's, or if that cannot be told from here.
     pub fn is_alive(&self, run: &str) -> Option<bool> {
         if !is_run_id(run) || !self.record(run).exists() {
             return None;
         }
         match File::open(self.work(run).join("lock")) {
             Ok(lock) => Some(lock.try_lock_shared().is_err()),
-            Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => None,
+            Err(_) if self.running_elsewhere(run).is_some() => Some(true),
+            // Another machine's work directory may be slow to show here, so only a result proves the end.
+            Err(_) => (!self.is_shared() || Record { directory: self.record(run) }.is_concluded()).then_some(false),
         }
     }
+}
+
+/// The names in a directory that are runs' ids.
+pub(super) fn runs_in(directory: PathBuf) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name))
 }
 
 #[allow(clippy::useless_conversion, reason = "the fields are narrower on other systems")]
@@ -159,6 +233,8 @@ pub fn digest_key(home: &Home) -> io::Result<String> {
         fs::File::open("/dev/urandom")?.read_exact(&mut key)?;
         let mut file = tempfile::NamedTempFile::new_in(&home.state)?;
         file.write_all(hex::encode(key).as_bytes())?;
+        // Another machine must not find it empty.
+        file.as_file().sync_all()?;
         // Another run may have been quicker.
         file.persist_noclobber(&path).ok();
     }
@@ -167,11 +243,18 @@ pub fn digest_key(home: &Home) -> io::Result<String> {
 
 /// A directory beside the cache and one beside the state, which may be on different disks.
 /// Where trees wait to be deleted, which can take longer than the job that made them.
-pub struct Trash([PathBuf; 2]);
+pub struct Trash([Bin; 2]);
+
+struct Bin {
+    /// It takes the trees below this directory.
+    top: PathBuf,
+    directory: PathBuf,
+}
 
 impl Trash {
     pub fn of(home: &Home) -> Self {
-        Self([&home.cache, &home.state].map(|directory| directory.join("trash")))
+        let bin = |top: &Path, own: PathBuf| Bin { top: top.to_owned(), directory: own.join("trash") };
+        Self([bin(&home.cache, home.own_cache()), bin(&home.state, home.own_state())])
     }
 
     /// Moves a tree out of the way. On a disk too full even for that, it is deleted at once.
@@ -179,8 +262,8 @@ impl Trash {
         if !path.is_dir() {
             return remove(path);
         }
-        let bin = self.0.iter().find(|bin| bin.parent().is_some_and(|home| path.starts_with(home)));
-        let moved = bin.map(|bin| {
+        let bin = self.0.iter().find(|bin| path.starts_with(&bin.top));
+        let moved = bin.map(|Bin { directory: bin, .. }| {
             DirBuilder::new().recursive(true).mode(0o700).create(bin)?;
             fs::rename(path, bin.join(format!("{:016x}", fastrand::u64(..))))
         });
@@ -190,7 +273,7 @@ impl Trash {
     /// The home may be a directory that had a `trash` of its user's.
     fn contents(&self) -> impl Iterator<Item = PathBuf> {
         let is_ours = |name: &str| name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let entries = self.0.iter().flat_map(fs::read_dir).flatten().flatten();
+        let entries = self.0.iter().flat_map(|bin| fs::read_dir(&bin.directory)).flatten().flatten();
         entries.filter(move |entry| entry.file_name().to_str().is_some_and(is_ours)).map(|entry| entry.path())
     }
 

@@ -197,7 +197,7 @@ pub struct HostCaches(pub Home);
 
 impl HostCaches {
     pub fn directory(&self) -> PathBuf {
-        self.0.cache.join("host")
+        self.0.own_cache().join("host")
     }
 
     /// Gives the cache's directory, which stays for as long as the file is open.

@@ -7,6 +7,7 @@ pub mod home;
 mod job_caches;
 mod log_index;
 mod own_paths;
+mod parts;
 pub mod record;
 mod records;
 pub mod s3;

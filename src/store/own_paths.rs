@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::home::Home;
+use super::{home::Home, parts::Parts};
 
 /// The endings of the files that make up one SQLite database.
 const DATABASE_ENDINGS: [&str; 3] = ["", "-wal", "-shm"];
@@ -19,11 +19,14 @@ impl Home {
         // A part may be a link to another disk.
         written.extend(["runs", "work", "trash"].map(|part| self.state.join(part)));
         written.extend(["sources-v1", "host", "trash"].map(|part| self.cache.join(part)));
+        written.extend([self.own_state(), self.own_cache()]);
+        let history = real_path(&self.history.clone().unwrap_or(self.history_file()));
         for ending in DATABASE_ENDINGS {
-            let mut file = real_path(&self.history_file()).into_os_string();
+            let mut file = history.clone().into_os_string();
             file.push(ending);
             written.push(file.into());
         }
+        written.extend(self.history.as_ref().map(|_| Parts::of_file(&history).list().to_owned()));
         let mounts = Mount::parse_all(&fs::read("/proc/self/mountinfo").unwrap_or_default());
         let mut paths = Vec::new();
         for path in written.iter().map(|path| real_path(path)) {

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     history::{History, RunFilter},
-    home::{Home, Trash, is_run_id},
+    home::{Home, Trash, runs_in},
     record::Record,
 };
 use crate::{
@@ -35,13 +35,12 @@ impl Stored {
 
 impl Home {
     pub(super) fn recorded(&self) -> impl Iterator<Item = String> + use<> {
-        let entries = fs::read_dir(self.state.join("runs")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_run_id(name))
+        runs_in(self.state.join("runs"))
     }
 
     pub fn stored(&self, run: &str) -> Result<Stored, Invalid> {
         let record = Record { directory: self.record(run) };
-        let is_alive = self.is_alive(run) == Some(true);
+        let is_alive = !record.is_concluded() && self.is_alive(run) == Some(true);
         let unreadable =
             |error| Invalid::new(format!("cannot read the record in {}: {error}", record.directory.display()));
         let result = record.read().map_err(unreadable)?;
@@ -54,7 +53,7 @@ impl Home {
             return Vec::new();
         }
         // A run that is going on, or has died and is not swept yet, is not in the history.
-        let mut runs = self.working();
+        let mut runs = self.working_anywhere();
         runs.extend(History::ask(self, warn, |history| history.newest_runs(filter, limit)).unwrap_or_default());
         runs.sort();
         runs.dedup();
@@ -75,9 +74,9 @@ impl Home {
         }
     }
 
-    /// Discards the records that are past the limits. Without `now`, it looks only now and then.
+    /// Discards the records that are past the limits, and abandoned caches. Without `now`, it looks only now and then.
     pub fn prune(&self, limits: &Limits, now: bool) {
-        let stamp = self.state.join("pruned");
+        let stamp = self.own_state().join("pruned");
         if !self.state.join("runs").exists() {
             return;
         }
@@ -91,6 +90,9 @@ impl Home {
         }
         for run in self.expired_records(limits) {
             Trash::of(self).discard(&self.record(&run)).ok();
+        }
+        for (_, cache) in self.abandoned_caches() {
+            Trash::of(self).discard(&cache).ok();
         }
         // Last, so that the watchdog takes over if the run's exit cuts this short.
         fs::write(stamp, "").ok();

@@ -102,7 +102,12 @@ impl Rig {
     }
 
     fn home(&self) -> Home {
-        Home { state: self.home.path().join("state"), cache: self.home.path().join("cache"), history: None }
+        Home {
+            state: self.home.path().join("state"),
+            cache: self.home.path().join("cache"),
+            history: None,
+            parts: Default::default(),
+        }
     }
 
     fn journal(&self) -> String {

@@ -54,6 +54,9 @@ pub struct RunResult {
     pub wrapped: bool,
     /// Who started it.
     pub user: Option<String>,
+    /// Tells apart the machines that share a home. The first has 0.
+    #[serde(default)]
+    pub machine: u32,
     /// In the queue for cards.
     pub priority: Option<String>,
     pub device_kind: Option<String>,
@@ -162,6 +165,7 @@ impl RunResult {
             partial: false,
             wrapped: false,
             user: None,
+            machine: 0,
             priority: None,
             device_kind: None,
             devices: Vec::new(),

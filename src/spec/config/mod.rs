@@ -129,7 +129,7 @@ impl Config {
 
     /// jobrun's home, with the history that this config names.
     pub fn home(&self, environment: &Environment) -> Result<Home, Invalid> {
-        Ok(Home { history: self.history.as_ref().map(|file| environment.absolute(file)), ..Home::locate(environment)? })
+        Home::open(self.history.as_ref().map(|file| environment.absolute(file)), environment)
     }
 
     pub fn engines(&self) -> impl Iterator<Item = &DockerConfig> {

@@ -1,4 +1,4 @@
-//! The source cache: `sources-v1` in jobrun's cache directory.
+//! The source cache: `sources-v1` in this machine's part of jobrun's cache directory.
 //!
 //! `KEY.STAMP/` is one version of one source, with its files in `tree/`. It is an entry once it has
 //! `entry.json`, which is written last and atomically; without that, and with no lock on it, it is
@@ -28,7 +28,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use walkdir::WalkDir;
 
-use super::home::Home;
+use super::{home::Home, parts::boot_id};
 use crate::base::{
     blocking,
     files::{self, is_still_at},
@@ -103,10 +103,6 @@ pub struct FetchLock {
     _held: Option<AbortOnDropHandle<()>>,
 }
 
-fn boot() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
-}
-
 fn metadata_in(directory: &Path) -> Option<EntryMetadata> {
     let file = directory.join(METADATA_FILE);
     let metadata: EntryMetadata = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
@@ -114,13 +110,13 @@ fn metadata_in(directory: &Path) -> Option<EntryMetadata> {
     if !metadata.has_usual_modes && file.metadata().ok()?.mode() & 0o004 == 0 {
         return None;
     }
-    ((metadata.boot == boot() || directory.join(SETTLED).exists()) && directory.join("tree").is_dir())
+    ((metadata.boot == boot_id() || directory.join(SETTLED).exists()) && directory.join("tree").is_dir())
         .then_some(metadata)
 }
 
 impl Cache {
     pub fn of(home: &Home) -> Self {
-        Self { directory: home.cache.join("sources-v1"), home: home.clone() }
+        Self { directory: home.own_cache().join("sources-v1"), home: home.clone() }
     }
 
     /// Newest first, for each key.
@@ -271,7 +267,7 @@ impl CacheEntry {
                 version,
                 bytes,
                 stored: Timestamp::now(),
-                boot: boot(),
+                boot: boot_id(),
                 has_usual_modes: true,
             };
             files::remove(&entry.directory.join(SETTLED))?;

@@ -78,7 +78,7 @@ impl ExportJournal {
     /// The journals that have been moved out, each with its run.
     pub fn of_dead_runs(home: &Home) -> Vec<(String, Self)> {
         let mut journals = Vec::new();
-        for entry in fs::read_dir(home.state.join("work")).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(home.all_work()).into_iter().flatten().flatten() {
             if let Some((run, name)) = entry.file_name().to_string_lossy().split_once('.')
                 && is_run_id(run)
                 && [FILE, FIRST_VERSION_FILE].contains(&name)

@@ -4,7 +4,7 @@ use crate::model::{LeaseResult, RunResult, Status, TryResult};
 
 /// One card under one lease.
 pub struct CardLease {
-    /// As `KIND:ID`, after the runner's name if that is on another machine.
+    /// As `KIND:ID`, after the name of its runner or machine if it is not in this one.
     pub card: String,
     /// Milliseconds since 1970.
     pub began: i64,
@@ -21,7 +21,8 @@ pub struct CardLease {
 /// A script may start within the same millisecond as its lease, and both are rounded.
 const ROUNDING: f64 = 0.002;
 
-pub fn card_leases(result: &RunResult) -> Vec<CardLease> {
+/// `machine` is the one whose history this is.
+pub fn card_leases(result: &RunResult, machine: u32) -> Vec<CardLease> {
     let mut tries = Vec::from_iter(result.all_tries().filter(|one| !one.devices.is_empty()));
     tries.sort_by(|a, b| a.start.total_cmp(&b.start));
     let mut faults = Vec::from_iter(result.card_faults.iter().map(|fault| &fault.device));
@@ -34,7 +35,7 @@ pub fn card_leases(result: &RunResult) -> Vec<CardLease> {
                 Vec::from_iter(tries.iter().filter(|one| one.devices.contains(id) && during.contains(&one.start)));
             let in_scripts = (seconds_covered(&own) / lease.seconds.max(ROUNDING)).min(1.0);
             leases.push(CardLease {
-                card: card_name(result, lease, id),
+                card: card_name(result, lease, id, machine),
                 began: moment(lease.start),
                 ended: moment(during.end),
                 assigned: if result.wrapped { 1.0 } else { in_scripts },
@@ -48,11 +49,14 @@ pub fn card_leases(result: &RunResult) -> Vec<CardLease> {
     leases
 }
 
-fn card_name(result: &RunResult, lease: &LeaseResult, id: &str) -> String {
+fn card_name(result: &RunResult, lease: &LeaseResult, id: &str, machine: u32) -> String {
     let attempt = result.attempts.iter().rfind(|attempt| attempt.start <= lease.start);
-    let runner = attempt.filter(|attempt| attempt.remote).map(|attempt| format!("{}/", attempt.runner));
+    let runner = attempt.filter(|attempt| attempt.remote).map(|attempt| attempt.runner.as_str());
+    let hostname = result.user.as_deref().and_then(|user| user.rsplit('@').next());
+    let place = if result.machine == machine { runner } else { runner.or(hostname) };
+    let place = place.map(|place| format!("{place}/")).unwrap_or_default();
     // Some runs of 0.1.0 lack the kind.
-    format!("{}{}:{id}", runner.unwrap_or_default(), result.device_kind.as_deref().unwrap_or("card"))
+    format!("{place}{}:{id}", result.device_kind.as_deref().unwrap_or("card"))
 }
 
 /// `tries` are sorted by their start. Time in which several ran counts once.

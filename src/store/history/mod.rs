@@ -1,6 +1,7 @@
 //! What earlier runs have shown, in SQLite. It is an index of the records, and is kept for longer than they are.
 //!
-//! Several users may share one, so it has no logs, outputs or values of parameters.
+//! Several users may share one, so it has no logs, outputs or values of parameters. Machines never share one: each makes
+//! its own from the records of all.
 
 mod card_time;
 mod labels;

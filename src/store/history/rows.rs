@@ -20,7 +20,7 @@ use crate::{
 const MAX_PEERS: u32 = 50;
 
 /// Does nothing new if the run is there already.
-pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rusqlite::Result<()> {
+pub fn add_run(transaction: &Transaction, home: &str, machine: u32, result: &RunResult) -> rusqlite::Result<()> {
     // A record may have been moved here from another home.
     if transaction.prepare_cached("UPDATE runs SET home = ? WHERE id = ?")?.execute([home, &result.run])? > 0 {
         return Ok(());
@@ -58,7 +58,7 @@ pub fn add_run(transaction: &Transaction, home: &str, result: &RunResult) -> rus
         result.project,
     ])?;
     add_failures(transaction, number, &verdicts)?;
-    add_leases(transaction, number, result)?;
+    add_leases(transaction, number, card_leases(result, machine))?;
     add_lengths(transaction, result)
 }
 
@@ -108,9 +108,9 @@ fn mark_flakes(transaction: &Transaction, run: i64, by_name: &Passes, by_inputs:
     Ok(())
 }
 
-fn add_leases(transaction: &Transaction, number: i64, result: &RunResult) -> rusqlite::Result<()> {
+fn add_leases(transaction: &Transaction, number: i64, leases: Vec<CardLease>) -> rusqlite::Result<()> {
     let mut insert = transaction.prepare_cached("INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-    for (position, lease) in (0..).zip(card_leases(result)) {
+    for (position, lease) in (0..).zip(leases) {
         let CardLease { card, began, ended, assigned, used, scripts, failures, faults } = lease;
         insert.execute(params![number, position, card, began, ended, assigned, used, scripts, failures, faults])?;
     }
@@ -136,7 +136,7 @@ fn add_lengths(transaction: &Transaction, result: &RunResult) -> rusqlite::Resul
 
 /// How many records are taken in under one lock, so that runs which are ending do not wait long.
 const BATCH: usize = 100;
-/// How many records a run takes in itself, if the history has never seen its home.
+/// How many records a run takes in itself.
 const RECENT: usize = 200;
 
 impl History {
@@ -149,7 +149,7 @@ impl History {
         let home = self.home_path();
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for result in results {
-            add_run(&transaction, &home, result)?;
+            add_run(&transaction, &home, self.home.parts.state, result)?;
         }
         Ok(transaction.commit()?)
     }
@@ -160,9 +160,10 @@ impl History {
         self.add_records(&missing)
     }
 
-    /// As much of [`Self::catch_up`] as a run has time for.
-    pub fn catch_up_if_new(&mut self) -> Result<(), HistoryError> {
-        if self.connection.prepare("SELECT 1 FROM homes WHERE path = ?")?.exists([self.home_path()])? {
+    /// As much of [`Self::catch_up`] as a run has time for. Only a new home, or another machine, leaves many records out.
+    pub fn catch_up_on_recent(&mut self) -> Result<(), HistoryError> {
+        let is_known = self.connection.prepare("SELECT 1 FROM homes WHERE path = ?")?.exists([self.home_path()])?;
+        if is_known && !self.home.is_shared() {
             return Ok(());
         }
         let mut missing = self.missing_records()?;

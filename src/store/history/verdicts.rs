@@ -154,5 +154,7 @@ impl Verdicts {
 
 /// What always fails on one machine and passes on another is no flake.
 fn on_its_runner(inputs: Option<&str>, result: &RunResult) -> Option<i64> {
-    Some(digest(&[inputs?, &result.tested.as_ref()?.runner]))
+    let runner = &result.tested.as_ref()?.runner;
+    let runner = if result.machine == 0 { runner.clone() } else { format!("{runner} of machine {}", result.machine) };
+    Some(digest(&[inputs?, &runner]))
 }

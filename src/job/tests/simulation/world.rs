@@ -79,7 +79,12 @@ impl World {
     }
 
     fn home(&self) -> Home {
-        Home { state: self.root().join("state"), cache: self.root().join("cache"), history: None }
+        Home {
+            state: self.root().join("state"),
+            cache: self.root().join("cache"),
+            history: None,
+            parts: Default::default(),
+        }
     }
 
     /// The source cache knows a local file by its inode and times, and the simulation is quicker than their clock.
