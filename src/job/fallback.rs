@@ -165,6 +165,9 @@ fn usable_runners(run: &JobRun) -> Result<Vec<&NamedRunner>, Fault> {
 
 /// If the disk is too full, caches that no job uses go first.
 async fn ensure_room(run: &JobRun) -> Result<(), Fault> {
+    let cache = run.home.cache.clone();
+    let locking = blocking(move || home::check_locks(&cache)).await;
+    locking.map_err(|error| FaultKind::Disk.io(format!("cannot use {}", run.home.cache.display()), &error))?;
     if check_room(run).await.is_ok() {
         return Ok(());
     }

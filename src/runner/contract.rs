@@ -129,6 +129,11 @@ pub trait Executor: Send + Sync {
     /// Whether a path, as the job sees it and with no link in it, is a file of the host.
     fn is_host_path(&self, path: &str) -> bool;
 
+    /// Why no program in the workspace can be run, if that is so.
+    fn why_programs_cannot_run(&self) -> Option<&str> {
+        None
+    }
+
     /// Makes the workspace and the caches writable for a user (by default the job's).
     async fn exec_context(&self, user: Option<&str>) -> Result<ExecContext, Fault>;
 

@@ -157,6 +157,7 @@ impl Home {
         // A sweep may take the directory for a dead run's in the moment before it is locked.
         loop {
             DirBuilder::new().recursive(true).mode(0o700).create(self.all_work())?;
+            check_locks(&self.all_work())?;
             match DirBuilder::new().mode(0o700).create(self.work(run)) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
@@ -223,6 +224,37 @@ pub fn check_room(path: &Path, least: u64) -> Result<(), Fault> {
         return Ok(());
     };
     Err(FaultKind::Disk.because(format!("the disk of {} has {lack}", path.display())))
+}
+
+/// Fails if files there cannot be locked. Any other trouble is left to whoever writes there.
+pub fn check_locks(directory: &Path) -> io::Result<()> {
+    match tempfile::tempfile_in(directory).map(|file| file.try_lock()) {
+        Ok(Err(TryLockError::Error(error))) => Err(io::Error::other(format!(
+            "its file system has no locks (flock: {error}); set JOBRUN_HOME to a directory on a local disk"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Fails if the programs in a `host` job's workspace or caches could not be run.
+pub fn check_programs_can_run(home: &Home) -> Result<(), String> {
+    match [&home.state, &home.cache].into_iter().find(|directory| is_mounted_noexec(directory)) {
+        Some(directory) => Err(format!(
+            "{} is mounted `noexec`, so a `host` job cannot run its own programs; set JOBRUN_HOME to another disk",
+            directory.display()
+        )),
+        None => Ok(()),
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn is_mounted_noexec(path: &Path) -> bool {
+    nix::sys::statvfs::statvfs(path).is_ok_and(|disk| disk.flags().contains(nix::sys::statvfs::FsFlags::ST_NOEXEC))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_mounted_noexec(_: &Path) -> bool {
+    false
 }
 
 /// It is made at its first use, and only the home's user can read it.

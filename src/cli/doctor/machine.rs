@@ -76,6 +76,10 @@ fn own_directory(check: &str, directory: &Path, home: &Home, config: &Config) ->
         let detail = format!("cannot write in {}: {error}", directory.display());
         return Diagnosis::failed(check, detail, "set JOBRUN_HOME to a directory of this user's");
     }
+    if let Err(error) = home::check_locks(directory) {
+        let detail = format!("cannot use {}: {error}", directory.display());
+        return Diagnosis::failed(check, detail, "move the home, or mount its disk with locks");
+    }
     let remedy = "run `jobrun gc`, lower limits.cache, job_caches or records, or set JOBRUN_HOME to a larger disk";
     let mut diagnosis = room(check, directory, config, remedy);
     // Measuring can take minutes, so it is done only when there is a lack.
@@ -88,6 +92,12 @@ fn own_directory(check: &str, directory: &Path, home: &Home, config: &Config) ->
         );
     }
     diagnosis
+}
+
+/// Nothing if all is well.
+pub fn host_workspace(home: &Home) -> Option<Diagnosis> {
+    let why = home::check_programs_can_run(home).err()?;
+    Some(Diagnosis::failed("workspace", why, "move the home, or mount its disk with `exec`"))
 }
 
 /// Nothing if the runner has no caches.

@@ -35,6 +35,7 @@ pub async fn examine(
             let machine =
                 LocalShell { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
             let mut diagnoses = machine::examine(runner, config, &machine).await.0;
+            diagnoses.extend(machine::host_workspace(home));
             diagnoses.extend(job_caches(&HostCaches(home.clone()), config).await);
             if job.is_some() {
                 diagnoses.extend(machine::transcripts(config, &machine).await);

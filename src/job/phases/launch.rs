@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 
 use crate::{
     base::{FromText, Identifier, show_size},
+    job::active_job::ActiveJob,
     model::{Events, Fault, FaultKind, Outcome, Output, Tail, signal_behind},
-    plan::RunnerPlan,
     runner::ExecContext,
     shell::{Chunk, Delimiter, Mark, Piece, Process, Program, WindowSize, quote, scripts},
     spec::job::{FaultSign, Phase},
@@ -229,6 +229,7 @@ fn parse(fields: &[&[u8]]) -> Option<Report> {
 
 /// With less free than this after a failure, the disk is to blame.
 const FULL_DISK: u64 = 1 << 20;
+const NOT_EXECUTABLE: u8 = 126;
 const KILLED_BY_SIGBUS: u8 = 128 + 7;
 
 /// A script may delete its files as it fails. The error alone proves nothing, since a test may print it.
@@ -246,18 +247,28 @@ pub fn blame_machine_for_output(outcome: Outcome, found: Option<String>) -> Outc
     }
 }
 
+/// As a shell, `make` and the loader of libraries report a file that may not be run.
+fn could_not_run_a_program(report: &Report, output: &Tail) -> bool {
+    report.code == NOT_EXECUTABLE
+        || ["Permission denied", "failed to map segment"].iter().any(|words| output.mentions(words))
+}
+
 /// A reason says what the script did, and leaves out its name.
-pub fn outcome_of(report: &Report, output: &Tail, phase: &Phase, runner_plan: &RunnerPlan) -> Outcome {
+pub fn outcome_of(report: &Report, output: &Tail, phase: &Phase, job: &ActiveJob) -> Outcome {
     let code = report.code;
     let failed = |detail: &str| Outcome::Failed { code, reason: format!("exited with {code}{detail}") };
     if code == 0 {
         Outcome::Passed
     } else if report.killed_for_memory {
-        failed(&format!(" after a kill for lack of memory ({})", runner_plan.memory_limit()))
+        failed(&format!(" after a kill for lack of memory ({})", job.runner_plan.memory_limit()))
     } else if report.free.is_some_and(|free| free < FULL_DISK) {
         FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk is full")).into()
     } else if has_filled_the_disk(report, output) {
         FaultKind::Disk.because(format!("exited with {code}, and the workspace's disk was full while it ran")).into()
+    } else if let Some(why) = job.executor.why_programs_cannot_run()
+        && could_not_run_a_program(report, output)
+    {
+        FaultKind::Disk.because(format!("exited with {code}, and {why}")).into()
     } else if phase.fault_on.iter().any(|sign| matches!(sign, FaultSign::ExitCode(listed) if listed.get() == code)) {
         FaultKind::Phase.because(format!("exited with {code}, which `fault_on` marks as a machine fault")).into()
     } else if code == KILLED_BY_SIGBUS {

@@ -250,7 +250,7 @@ impl ScriptRunner<'_> {
                 runner_plan.memory_limit()
             ));
         }
-        let outcome = match (launch::outcome_of(report, output, script.phase, runner_plan), files) {
+        let outcome = match (launch::outcome_of(report, output, script.phase, self.job), files) {
             (Outcome::Passed, Err(why)) => Outcome::failed(why),
             (outcome, _) => outcome,
         };

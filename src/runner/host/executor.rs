@@ -39,6 +39,7 @@ pub struct HostExecutor {
     pub processes: Arc<Processes>,
     /// For programs that are not among the job's processes.
     pub outside: Arc<dyn Shell>,
+    pub why_programs_cannot_run: Option<String>,
 }
 
 #[async_trait]
@@ -50,6 +51,10 @@ impl Executor for HostExecutor {
     fn is_host_path(&self, path: &str) -> bool {
         let mut own_directories = self.exec.caches.iter().map(|(_, directory)| directory).chain([&self.exec.workspace]);
         !own_directories.any(|directory| Path::new(path).starts_with(directory))
+    }
+
+    fn why_programs_cannot_run(&self) -> Option<&str> {
+        self.why_programs_cannot_run.as_deref()
     }
 
     async fn exec_context(&self, _: Option<&str>) -> Result<ExecContext, Fault> {

@@ -19,12 +19,13 @@ use super::{
     left_processes,
 };
 use crate::{
+    base::blocking,
     cards::queue::LeaseTerms,
     machine::{Lease, Machine, Tenant},
     model::{CardChange, Fault, FaultKind, Outcome},
     plan::{HostFacts, RunnerPlan},
     run::{Made, board::OwnNotice},
-    store::HostCaches,
+    store::{HostCaches, home::check_programs_can_run},
 };
 
 pub struct HostRunner {
@@ -90,10 +91,20 @@ impl Runner for HostRunner {
         }
         context.journal.add(Made::Processes(context.marks)).await?;
         events.note(format!("workspace: a copy in {}", exec.workspace));
+        let home = context.home.clone();
+        let why_programs_cannot_run = blocking(move || check_programs_can_run(&home).err()).await;
+        if let Some(why) = &why_programs_cannot_run {
+            events.warn(why.clone());
+        }
 
         let supply = |available| HostCards { available, tenant: context.tenant(None), processes: processes.clone() };
         Ok(StartedJob {
-            executor: Arc::new(HostExecutor { exec, processes: processes.clone(), outside: machine.shell.clone() }),
+            executor: Arc::new(HostExecutor {
+                exec,
+                processes: processes.clone(),
+                outside: machine.shell.clone(),
+                why_programs_cannot_run,
+            }),
             host: self.host(),
             image: String::new(),
             cards: available.map(|available| available.supplied_by(supply(available.clone()))),
