@@ -13,7 +13,10 @@ fn the_log_gets_the_tree_of_processes_without_secrets() {
   - silence: 2s
     run: for i in 1 2 3; do echo $i; sleep 1; done; sh -c 'sleep 600; true' $S"
         ));
-        ran.ends("timed_out", 124, "wrote nothing for its `silence` of 2s").says("3\n").never_says("a-secret-word");
+        ran.ends("timed_out", 124, "wrote nothing for its `silence` of 2s")
+            .says("`stdbuf -oL`")
+            .says("3\n")
+            .never_says("a-secret-word");
         assert!(tree.is_match(&ran.stdout), "{ran}");
     }
 }

@@ -60,7 +60,7 @@ prelude: '[ ! -e change ] || export CHANGE=1'\nphases:
             if test["name"].as_str().unwrap().ends_with("old") { "fails_on_base" } else { "new" }
         );
     }
-    ran.says("timed_out: t [hung]: wrote nothing for its `silence` of 6s; new: it passed on main at 1111");
+    ran.says("timed_out: t [hung]: wrote nothing for its `silence` of 6s (").says("`); new: it passed on main at 1111");
     ran
 }
 

@@ -34,6 +34,9 @@ const STOPPING: Grace = Grace { cancel: Grace::LAST_PHASES.cancel, deadline: Gra
 /// How far past the job's deadline a script's `grace` may reach. With the search for stacks, it is within [`STOPPING`].
 const LONGEST_OVERTIME: Duration = Duration::from_secs(100);
 
+/// A C program holds back its output, unless that goes to a terminal.
+const BUFFERING: &str = " (if a program buffers its output, run it with `stdbuf -oL`)";
+
 #[derive(Clone, Copy)]
 pub struct ScriptRunner<'a> {
     pub job: &'a ActiveJob,
@@ -136,8 +139,8 @@ impl ScriptRunner<'_> {
         output.search = OutputSearch::new(script.phase.fault_on.iter().filter_map(FaultSign::pattern).collect());
         let Step { timeout, silence, .. } = *script.step;
         let silent = silence.map(|limit| output.silent_for(limit));
-        let timed_out = |words: &str, limit: Option<Duration>| {
-            let outcome = Outcome::TimedOut(format!("{words} of {}", show_duration(limit.unwrap_or_default())));
+        let timed_out = |words: &str, limit: Option<Duration>, hint: &str| {
+            let outcome = Outcome::TimedOut(format!("{words} of {}{hint}", show_duration(limit.unwrap_or_default())));
             ScriptEnd { is_repeatable: true, ..ScriptEnd::caused_by(script, outcome) }
         };
         let mut end = tokio::select! {
@@ -147,8 +150,8 @@ impl ScriptRunner<'_> {
                 Ok(report) => self.end_from_report(script, &report, &output.tail),
                 Err(outcome) => ScriptEnd::caused_by(script, outcome),
             },
-            Some(()) = OptionFuture::from(timeout.map(sleep)) => timed_out("ran past its timeout", timeout),
-            Some(()) = OptionFuture::from(silent) => timed_out("wrote nothing for its `silence`", silence),
+            Some(()) = OptionFuture::from(timeout.map(sleep)) => timed_out("ran past its timeout", timeout, ""),
+            Some(()) = OptionFuture::from(silent) => timed_out("wrote nothing for its `silence`", silence, BUFFERING),
         };
         let stopped = match end.exit_code {
             None if matches!(end.bare_outcome, Outcome::TimedOut(_)) => {
