@@ -227,3 +227,14 @@ fn a_variable_arrives_whatever_its_name() {
     let ran = sandbox.run(&format!("container: {{image: {image}, options: -e from-flag=2}}\nphases: [{{run: env}}]"));
     ran.passes().says("\nfrom.image=1\n").says("\nfrom-flag=2\n");
 }
+
+#[test]
+fn a_home_whose_parent_is_missing_is_made() {
+    let sandbox = Sandbox::new();
+    let phases = r#"phases: [{run: 'touch $HOME/f; echo "<$HOME>"'}]"#;
+    for user in ["0", "1234"] {
+        let container = format!("container: {{image: test/full, options: -e HOME=/ci/home -u {user}}}");
+        sandbox.run(&format!("{container}\n{phases}")).passes().says("</ci/home>");
+    }
+    sandbox.job(phases).jobrun("job.yml -e HOME=/ci/home").passes().says("</ci/home>");
+}

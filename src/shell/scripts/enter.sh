@@ -17,7 +17,7 @@ jr_is_writable() {
 
 jr_find_home() {
   for HOME in "${HOME:-/}" "/jobrun-home/$jr_uid" "${jr_files%/*}/home-$jr_uid" "${jr_files%/*}"; do
-    [ "$HOME" = / ] || { { [ -d "$HOME" ] || mkdir "$HOME"; } && jr_is_writable "$HOME" && break; }
+    [ "$HOME" = / ] || { { [ -d "$HOME" ] || mkdir -p "$HOME"; } && jr_is_writable "$HOME" && break; }
   done 2>/dev/null
   export HOME
 }
@@ -38,6 +38,8 @@ jr_enter() {
   eval "set -- $jr_env"
   # shellcheck disable=SC2163 # each word is NAME=VALUE
   for jr_pair; do command export "$jr_pair"; done
+  # The job may have named another one.
+  case $HOME in /*) [ -d "$HOME" ] || mkdir -p "$HOME" 2>/dev/null ;; esac
   export PATH="$jr_path$PATH" GIT_CONFIG_PARAMETERS="$jr_git${GIT_CONFIG_PARAMETERS:+ $GIT_CONFIG_PARAMETERS}"
   jr_add_driver "${jr_files%/*}/driver"
   cd "$jr_workdir" 2>/dev/null || { echo "jobrun: cannot enter the phase's workdir, $jr_workdir" && exit 1; }

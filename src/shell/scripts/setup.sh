@@ -24,6 +24,8 @@ jr_listed() {
   jr_append /etc/gitconfig '[safe] directory = *'
   if [ "$jr_uid" != 0 ]; then
     mkdir -m 1777 /jobrun-home
+    # The container's options may name a home that this user could not make.
+    case $HOME in /root) ;; /*) [ -e "$HOME" ] || { mkdir -p "$HOME" && chown "$jr_uid:$jr_gid" "$HOME"; } ;; esac
     ! jr_listed /etc/passwd "$jr_name" || jr_name=jobrun$jr_uid
     jr_listed /etc/group "$jr_gid" || jr_append /etc/group "jobrun$jr_gid:x:$jr_gid:"
     jr_listed /etc/passwd "$jr_uid" ||
