@@ -138,6 +138,12 @@ impl Home {
         others.map(|part| (part, parts.directory(part).join("work"))).collect()
     }
 
+    /// The name of the machine that has this part, unless it is this one.
+    pub(super) fn other_machine(&self, part: u32) -> Option<String> {
+        let owner = (part != self.parts.state).then(|| Parts::of_directory(&self.state).owner(part))??;
+        Some(owner.hostname().to_owned())
+    }
+
     /// The name of the other machine on which a run is in progress, if there is one.
     pub fn running_elsewhere(&self, run: &str) -> Option<String> {
         let (part, _) = self.others_work().into_iter().find(|(_, work)| work.join(run).exists())?;

@@ -156,9 +156,9 @@ fn to_take_over<'a>(owners: &'a [Owner], machine: &str) -> Option<&'a Owner> {
 }
 
 impl Owner {
-    /// As it fits after "on".
+    /// That of the machine that has the disk is not known.
     pub fn hostname(&self) -> &str {
-        self.machine.rsplit_once('.').map_or("the file server", |(hostname, _)| hostname)
+        self.machine.rsplit_once('.').map_or("file-server", |(hostname, _)| hostname)
     }
 
     /// Whether jobrun may be running there.

@@ -48,6 +48,7 @@ mod records;
 mod replacement;
 mod report;
 mod reuse;
+mod shared_homes;
 mod sources;
 mod starting;
 mod support;

@@ -21,8 +21,8 @@ pub struct CardLease {
 /// A script may start within the same millisecond as its lease, and both are rounded.
 const ROUNDING: f64 = 0.002;
 
-/// `machine` is the one whose history this is.
-pub fn card_leases(result: &RunResult, machine: u32) -> Vec<CardLease> {
+/// `machine` is the name of the run's machine, if that is not this one.
+pub fn card_leases(result: &RunResult, machine: Option<&str>) -> Vec<CardLease> {
     let mut tries = Vec::from_iter(result.all_tries().filter(|one| !one.devices.is_empty()));
     tries.sort_by(|a, b| a.start.total_cmp(&b.start));
     let mut faults = Vec::from_iter(result.card_faults.iter().map(|fault| &fault.device));
@@ -49,12 +49,10 @@ pub fn card_leases(result: &RunResult, machine: u32) -> Vec<CardLease> {
     leases
 }
 
-fn card_name(result: &RunResult, lease: &LeaseResult, id: &str, machine: u32) -> String {
+fn card_name(result: &RunResult, lease: &LeaseResult, id: &str, machine: Option<&str>) -> String {
     let attempt = result.attempts.iter().rfind(|attempt| attempt.start <= lease.start);
     let runner = attempt.filter(|attempt| attempt.remote).map(|attempt| attempt.runner.as_str());
-    let hostname = result.user.as_deref().and_then(|user| user.rsplit('@').next());
-    let place = if result.machine == machine { runner } else { runner.or(hostname) };
-    let place = place.map(|place| format!("{place}/")).unwrap_or_default();
+    let place = runner.or(machine).map(|place| format!("{place}/")).unwrap_or_default();
     // Some runs of 0.1.0 lack the kind.
     format!("{place}{}:{id}", result.device_kind.as_deref().unwrap_or("card"))
 }

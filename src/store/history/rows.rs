@@ -20,7 +20,12 @@ use crate::{
 const MAX_PEERS: u32 = 50;
 
 /// Does nothing new if the run is there already.
-pub fn add_run(transaction: &Transaction, home: &str, machine: u32, result: &RunResult) -> rusqlite::Result<()> {
+pub fn add_run(
+    transaction: &Transaction,
+    home: &str,
+    machine: Option<&str>,
+    result: &RunResult,
+) -> rusqlite::Result<()> {
     // A record may have been moved here from another home.
     if transaction.prepare_cached("UPDATE runs SET home = ? WHERE id = ?")?.execute([home, &result.run])? > 0 {
         return Ok(());
@@ -149,7 +154,7 @@ impl History {
         let home = self.home_path();
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for result in results {
-            add_run(&transaction, &home, self.home.parts.state, result)?;
+            add_run(&transaction, &home, self.home.other_machine(result.machine).as_deref(), result)?;
         }
         Ok(transaction.commit()?)
     }
