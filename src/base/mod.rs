@@ -11,6 +11,7 @@ mod mask;
 mod names;
 mod patterns;
 pub mod processes;
+pub mod raw;
 mod retry;
 #[cfg(test)]
 pub mod testing;

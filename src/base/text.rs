@@ -2,13 +2,15 @@
 
 use std::error::Error;
 
+use super::raw;
+
 const BRIEF_LENGTH: usize = 100;
 
 /// Text from outside, made fit for one line of a log: no line breaks, no escape sequences, and
 /// nothing that GitHub would take for a command in the middle of a line.
 pub fn plain(text: &str) -> String {
     let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(visible).collect::<String>().replace("##[", "## [")
+    raw::shown(text).chars().map(visible).collect::<String>().replace("##[", "## [")
 }
 
 /// The beginning of a text that is masked already, such as a result's. For any other, use `Secrets::brief` or [`first_names`].

@@ -5,7 +5,7 @@
 //! anywhere in a line. A command that is held back stays readable.
 
 use super::actions::escape;
-use crate::base::text::plain;
+use crate::base::{raw, text::plain};
 
 const ALLOWED: [&str; 7] = ["group", "endgroup", "error", "warning", "notice", "debug", "add-mask"];
 /// A longer line is judged by its beginning.
@@ -83,7 +83,7 @@ impl Commands {
         if self.passing || !self.held.is_empty() {
             self.pass(b"\n", output);
         }
-        output.extend(command.bytes());
+        output.extend(raw::from_text(&command).iter());
     }
 
     /// Lets out a line that is still held, before a line of jobrun's own.

@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 
 use super::{program::Program, scripts};
 use crate::{
-    base::{Environment, show_duration},
+    base::{Environment, raw, show_duration},
     model::{Fault, FaultKind},
 };
 
@@ -67,7 +67,12 @@ impl Shell for LocalShell {
     async fn ask(&self, program: &Program) -> Result<String, Fault> {
         let failed = |error| FaultKind::Device.io("cannot start a shell", &error);
         let mut command = tokio::process::Command::from(self.environment.command("/bin/sh"));
-        command.arg("-c").arg(program.text()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .arg("-c")
+            .arg(raw::os_from_text(&program.text()))
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let mut child = command.process_group(self.helpers.unwrap_or(0)).kill_on_drop(true).spawn().map_err(failed)?;
         let own_group = if self.helpers.is_none() { child.id() } else { None };
         let _own_group = Group(own_group.map(|id| Pid::from_raw(id.cast_signed())));

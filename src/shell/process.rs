@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use super::program::Program;
+use crate::base::raw;
 
 /// How often something is sent on a connection that must stay open. A proxy may close a silent one after 20 s.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -31,7 +32,7 @@ pub struct Process {
 impl Process {
     /// Gives a waiting shell its program. One that did not start says why in its output.
     pub async fn run(mut self, program: &Program) -> Self {
-        if self.stdin.write_all(program.text().as_bytes()).await.is_ok() {
+        if self.stdin.write_all(&raw::from_text(&program.text())).await.is_ok() {
             self.stdin.flush().await.ok();
         }
         self

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{mark::Mark, scripts};
+use crate::base::raw;
 
 /// `text` as one word of a shell program. No shell can hold a NUL, so that is replaced.
 pub fn quote(text: &str) -> String {
@@ -12,7 +13,12 @@ pub fn quote(text: &str) -> String {
 /// For a command that people read.
 pub fn quote_if_needed(word: &str) -> String {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=,@+".contains(c));
-    if is_plain { word.to_owned() } else { quote(word) }
+    if is_plain {
+        return word.to_owned();
+    }
+    // A raw byte would not survive being copied from a screen.
+    let spelled = |c: char| raw::byte_of(c).map_or(c.to_string(), |byte| format!(r#"'"$(printf '\{byte:o}')"'"#));
+    quote(word).chars().map(spelled).collect()
 }
 
 #[derive(Default, Clone)]

@@ -8,6 +8,7 @@ use super::{
     process::{Chunk, Process},
     program::Program,
 };
+use crate::base::raw;
 
 /// The last field of a list.
 const END_OF_LIST: &[u8] = b"\x02end";
@@ -62,7 +63,7 @@ impl Reply {
 
     /// A field that the script keeps short, such as an exit code.
     pub async fn text(&mut self) -> Result<String, ReplyError> {
-        Ok(String::from_utf8_lossy(&self.field(64 << 20).await?.ok_or(ReplyError::TooLong)?).into_owned())
+        Ok(raw::to_text(&self.field(64 << 20).await?.ok_or(ReplyError::TooLong)?))
     }
 
     /// The fields of a list, which the script ends with the field `\002end`.

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use memchr::{memchr2, memmem, memrchr2};
 
+use crate::base::raw;
+
 const COMMAND: &[u8] = b"::add-mask::";
 /// A longer line is cut here, and its beginning is the value.
 const MAX_LINE_BYTES: usize = 64 << 10;
@@ -50,7 +52,7 @@ impl MaskCommands {
         let value = |at: usize| {
             let rest = &text[at + COMMAND.len()..];
             let line = &rest[..memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()).min(MAX_LINE_BYTES)];
-            String::from_utf8_lossy(line).trim().to_owned()
+            raw::to_text(line).trim().to_owned()
         };
         memmem::find_iter(text, COMMAND).filter(begins_line).map(value).filter(|value| !value.is_empty()).collect()
     }

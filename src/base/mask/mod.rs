@@ -15,7 +15,7 @@ use std::{
 use aho_corasick::{AhoCorasick, packed};
 use spellings::{is_break, spellings};
 
-use super::text;
+use super::{raw, text};
 
 const MASK: &[u8] = b"***";
 /// A finished line is shown at once if no more than this much of it could begin a secret.
@@ -60,8 +60,9 @@ impl Secrets {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        let masked = self.stream().advance(text.as_bytes(), true);
-        String::from_utf8_lossy(&masked).into_owned()
+        let before = raw::from_text(text);
+        let masked = self.stream().advance(&before, true);
+        if masked == *before { text.to_owned() } else { raw::to_text(&masked) }
     }
 
     /// The beginning of a text that may be long. It is masked first, since a secret that is cut could not be found.

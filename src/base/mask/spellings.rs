@@ -2,6 +2,8 @@
 
 use base64::{Engine, engine::general_purpose as b64};
 
+use crate::base::raw;
+
 /// Shorter parts of a secret (one of its lines, a piece of its encoding) would match innocent text.
 const MIN_PART_LENGTH: usize = 6;
 /// A run of this many characters from a token is masked, even without the rest.
@@ -13,13 +15,15 @@ pub fn spellings(secret: &str) -> Vec<Vec<u8>> {
     let mut parts: Vec<String> = secret.lines().map(|line| line.trim().to_owned()).collect();
     for value in [secret, secret.trim()] {
         parts.extend(escaped_spellings(value));
-        parts.extend(base64_spellings(value.as_bytes()));
-        parts.extend(url_spellings(value));
+        parts.extend(base64_spellings(&raw::from_text(value)));
+        parts.extend(url_spellings(&raw::from_text(value)));
     }
     parts.extend(pieces_of_token(secret.trim()));
-    parts.retain(|part| part.len() >= MIN_PART_LENGTH);
+    parts.retain(|part| raw::from_text(part).len() >= MIN_PART_LENGTH);
     parts.push(secret.trim().to_owned());
-    let flat = parts.iter().map(|part| part.bytes().filter(|&byte| !is_break(byte)).collect::<Vec<u8>>());
+    let flat = parts
+        .iter()
+        .map(|part| raw::from_text(part).iter().copied().filter(|&byte| !is_break(byte)).collect::<Vec<u8>>());
     flat.filter(|part| !part.is_empty()).collect()
 }
 
@@ -42,7 +46,7 @@ fn escaped_spellings(secret: &str) -> [String; 8] {
         xml,
         html,
         secret.replace('\'', r"'\''"),
-        quoted.bytes().map(in_octal).collect(),
+        raw::from_text(&quoted).iter().copied().map(in_octal).collect(),
         quoted,
     ]
 }
@@ -75,7 +79,7 @@ fn base64_spellings(secret: &[u8]) -> Vec<String> {
 }
 
 /// Encoders disagree on which punctuation stays, on spaces, and on the case of hex digits.
-fn url_spellings(secret: &str) -> Vec<String> {
+fn url_spellings(secret: &[u8]) -> Vec<String> {
     let mut all = Vec::new();
     for kept in ["", "-_.", "-_.~", "-_.*", "-_.~/", "-_.~!*'()"] {
         for (space, upper) in [("%20", true), ("%20", false), ("+", true), ("+", false)] {
@@ -85,7 +89,7 @@ fn url_spellings(secret: &str) -> Vec<String> {
                 _ if upper => format!("%{byte:02X}"),
                 _ => format!("%{byte:02x}"),
             };
-            all.push(secret.bytes().map(encode).collect());
+            all.push(secret.iter().copied().map(encode).collect());
         }
     }
     all

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::summary;
 use crate::{
-    base::show_seconds,
+    base::{raw, show_seconds},
     lang::expr::to_value,
     model::{ItemResult, PhaseResult, RunResult, Status},
     store::Stored,
@@ -45,7 +45,7 @@ pub(super) fn render(template: &str, values: serde_json::Value) -> io::Result<St
     environment.add_filter("time", show_seconds);
     environment.add_global("script", Value::from_safe_string(SCRIPT.into()));
     environment.add_global("style", Value::from_safe_string(include_str!("page.css").into()));
-    environment.render_str(template, to_value(values)).map_err(io::Error::other)
+    environment.render_str(template, to_value(values)).map(|page| raw::shown(&page)).map_err(io::Error::other)
 }
 
 #[derive(Serialize)]
