@@ -13,7 +13,10 @@ use std::{
     sync::Arc,
 };
 
-use super::input::{self, Invalid, read_text};
+use super::{
+    input::{self, Invalid, read_text},
+    raw,
+};
 
 /// Where the GitHub token may be, in order. No job gets these unless it lists them as secrets.
 pub const TOKEN_VARIABLES: [&str; 2] = ["GITHUB_TOKEN", "GH_TOKEN"];
@@ -76,7 +79,7 @@ impl Environment {
     }
 
     pub fn get_even_if_empty(&self, name: &str) -> Option<String> {
-        self.variables.get(OsStr::new(name))?.to_str().map(str::to_owned)
+        self.variables.get(OsStr::new(name)).map(raw::os_to_text)
     }
 
     pub fn github_token(&self) -> Option<String> {
@@ -84,8 +87,8 @@ impl Environment {
     }
 
     /// What expressions see as `host_env`.
-    pub fn visible_to_jobs(&self) -> BTreeMap<&str, &str> {
-        let all = self.variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    pub fn visible_to_jobs(&self) -> BTreeMap<&str, String> {
+        let all = self.variables.iter().filter_map(|(name, value)| Some((name.to_str()?, raw::os_to_text(value))));
         all.filter(|(name, value)| !value.is_empty() && !TOKEN_VARIABLES.contains(name)).collect()
     }
 
@@ -100,7 +103,7 @@ impl Environment {
 
     /// `path` as seen from the working directory.
     pub fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.working_directory.join(path).components().collect()
+        self.working_directory.join(raw::on_disk(path)).components().collect()
     }
 
     /// Fails if there is nothing at `path`.
@@ -128,7 +131,7 @@ impl Environment {
         let variables = Arc::make_mut(&mut self.variables);
         for (name, value) in values {
             match value {
-                Some(value) => variables.insert(name.into(), value.into()),
+                Some(value) => variables.insert(name.into(), raw::os_from_text(&value)),
                 None => variables.remove(std::ffi::OsStr::new(&name)),
             };
         }

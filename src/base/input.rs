@@ -12,9 +12,10 @@ use std::{
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use include_dir::{Dir, DirEntry, include_dir};
 
-use super::from_text::show_size;
+use super::{from_text::show_size, raw};
 
 pub const MAX_BYTES: u64 = 1 << 20;
+const SAVE_AS_UTF8: &str = "save it as UTF-8";
 
 static BUNDLE: [(&str, Dir); 2] =
     [("jobs", include_dir!("$CARGO_MANIFEST_DIR/jobs")), ("images", include_dir!("$CARGO_MANIFEST_DIR/images"))];
@@ -52,11 +53,16 @@ impl Origin {
         path
     }
 
-    /// Reads a file that a person wrote: a job file, a script, a config or a list.
+    /// Reads a file that must be UTF-8, as YAML must.
     pub fn read(&self) -> Result<String, Invalid> {
-        self.read_up_to(MAX_BYTES)
+        let text = self.read_up_to(MAX_BYTES)?;
+        match text.lines().position(|line| !raw::is_utf8(line)) {
+            Some(index) => Err(unreadable(self, format!("line {} is not UTF-8", index + 1)).help(SAVE_AS_UTF8)),
+            None => Ok(text),
+        }
     }
 
+    /// Reads a file in any encoding, such as a script or a list.
     pub fn read_up_to(&self, max_bytes: u64) -> Result<String, Invalid> {
         match self {
             Self::Disk(path) => read_text(self, File::open(path).map_err(|error| unreadable(self, error))?, max_bytes),
@@ -86,13 +92,16 @@ impl Origin {
 
 /// Text as people save it, without a byte order mark or CRLF. Errors call it `name`.
 pub fn read_text(name: impl fmt::Display, reader: impl Read, max_bytes: u64) -> Result<String, Invalid> {
-    let mut bytes = Vec::new();
-    reader.take(max_bytes + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&name, error))?;
-    if bytes.len() as u64 > max_bytes {
+    let mut content = Vec::new();
+    reader.take(max_bytes + 1).read_to_end(&mut content).map_err(|error| unreadable(&name, error))?;
+    if content.len() as u64 > max_bytes {
         return Err(Invalid::new(format!("{name} is larger than the limit of {}", show_size(max_bytes))));
     }
-    let text = String::from_utf8(bytes).map_err(|error| unreadable(&name, error).help("save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    // Not even its line breaks could be found.
+    if matches!(content[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Err(unreadable(&name, "it is UTF-16").help(SAVE_AS_UTF8));
+    }
+    Ok(raw::to_text(&content).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
 pub fn unreadable(name: impl fmt::Display, why: impl fmt::Display) -> Invalid {

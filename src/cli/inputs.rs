@@ -6,11 +6,12 @@ use std::{
     sync::LazyLock,
 };
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use indexmap::IndexSet;
 use regex::{Regex, bytes};
 
 use crate::{
-    base::{Environment, Invalid, Origin, Repo, Sha, read_text},
+    base::{Environment, Invalid, Origin, Repo, Sha, raw, read_text},
     forge::ci_agent::Trigger,
     plan::{ChangedCheckout, Request},
 };
@@ -34,7 +35,7 @@ pub struct Inputs {
     #[arg(long, value_name = "NAME", value_parser = branch_name)]
     branch: Option<String>,
     /// Set a parameter
-    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = any_bytes().try_map(|text| pair(&text)))]
     params: Vec<(String, String)>,
     /// The changed paths, one on each line, in place of the pull request's; - is stdin
     #[arg(long, value_name = "FILE")]
@@ -54,6 +55,11 @@ fn branch_name(text: &str) -> Result<String, String> {
         "" => Err("it is empty".into()),
         name => Ok(name.to_owned()),
     }
+}
+
+/// Takes an argument that need not be UTF-8.
+pub fn any_bytes() -> impl TypedValueParser<Value = String> {
+    OsStringValueParser::new().map(raw::os_to_text)
 }
 
 pub fn pair(text: &str) -> Result<(String, String), String> {
@@ -97,7 +103,7 @@ impl Inputs {
 fn one_on_each_line(paths: Vec<String>, root: &Path) -> Result<Vec<String>, String> {
     let is_several = |line: &&String| {
         let looks_like_a_file = |word: &&str| root.join(word).is_file() || Path::new(word).extension().is_some();
-        line.split([' ', ',']).filter(looks_like_a_file).count() > 1 && !root.join(line).exists()
+        line.split([' ', ',']).filter(looks_like_a_file).count() > 1 && !root.join(raw::on_disk(line)).exists()
     };
     match paths.iter().find(is_several).filter(|_| paths.len() == 1) {
         Some(_) => Err("its only line seems to have several paths; put each on a line of its own".into()),
@@ -122,7 +128,7 @@ fn changed_since(base: &str, root: &Path) -> Result<(Vec<String>, ChangedCheckou
             .map_err(|error| format!("cannot run git: {error}"))?;
         let stderr = String::from_utf8_lossy(&output.stderr).lines().next().map(str::to_owned);
         match output.status.success() {
-            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            true => Ok(raw::to_text(&output.stdout)),
             false => {
                 Err(stderr.unwrap_or(format!("HEAD has no commit in common with {base}; is this a shallow clone?")))
             }
@@ -178,7 +184,7 @@ pub fn parse(list: &str, root: &Path) -> Result<Vec<String>, String> {
         _ if is_nul_separated => records.into_iter().map(str::to_owned).collect(),
         _ => records.into_iter().flat_map(paths_in_line).collect(),
     };
-    let root = format!("{}/", root.display());
+    let root = format!("{}/", raw::os_to_text(root));
     Ok(paths.iter().map(|path| path.strip_prefix(&root).unwrap_or(path).trim_start_matches("./").to_owned()).collect())
 }
 
@@ -210,7 +216,7 @@ fn unquoted(line: &str) -> String {
         [b'n'] => vec![b'\n'],
         ref other => other.to_vec(),
     };
-    String::from_utf8_lossy(&ESCAPE.replace_all(inside.as_bytes(), byte)).into_owned()
+    raw::to_text(&ESCAPE.replace_all(&raw::from_text(inside), byte))
 }
 
 #[cfg(test)]

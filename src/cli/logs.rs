@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use super::inputs::any_bytes;
 use crate::{
     base::Invalid,
     store::{
@@ -29,7 +30,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME")]
     phase: Option<String>,
     /// Only this item's part; with --follow, until the item ends
-    #[arg(long, value_name = "NAME", conflicts_with = "phase")]
+    #[arg(long, value_name = "NAME", value_parser = any_bytes(), conflicts_with = "phase")]
     item: Option<String>,
 }
 

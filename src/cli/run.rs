@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 use super::{
     dry_run,
     foreground::{self, Sink},
-    inputs::pair,
+    inputs::{any_bytes, pair},
     matrix,
     output::{self, print_error},
     run_flags::{DestinationFlags, RunFlags},
@@ -57,7 +57,7 @@ pub struct Arguments {
     #[arg(long)]
     skip_passed: bool,
     /// Run only the items with such a name; it may be repeated
-    #[arg(long = "item", value_name = "GLOB", conflicts_with = "gate")]
+    #[arg(long = "item", value_name = "GLOB", value_parser = any_bytes(), conflicts_with = "gate")]
     items: Vec<String>,
     /// Ignore the skip rules
     #[arg(long, conflicts_with = "gate")]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::inputs::{Inputs, pair};
+use super::inputs::{Inputs, any_bytes, pair};
 use crate::{
     base::{Environment, FromText, Invalid},
     cards::queue::Priority,
@@ -15,7 +15,7 @@ pub struct RunFlags {
     #[command(flatten)]
     pub inputs: Inputs,
     /// Set an environment variable for the phases; without a value, pass it on from here
-    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = any_bytes())]
     env: Vec<String>,
     /// Replace a source; a directory is used as it is, without `strip`
     #[arg(long = "source", value_name = "NAME=DIR|FILE|URL", value_parser = pair)]

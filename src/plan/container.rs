@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{cards::DevicePlan, job_plan::Plan, params::variables};
 use crate::{
-    base::{Environment, FromText, Identifier, Invalid, Label, Origin, Subpath},
+    base::{Environment, FromText, Identifier, Invalid, Label, Origin, Subpath, raw},
     cards::Kind,
     lang::{
         docker_flags::RunOptions,
@@ -90,6 +90,7 @@ impl ContainerPlan {
     ) -> Result<Self, Invalid> {
         let none = Container::default();
         let container = plan.job.container.as_ref().unwrap_or(&none);
+        let scope = &scope.for_utf8();
         let (image, build) = image(plan, container, scope)?;
         let workdir = workspace_path(container, scope)?;
         let mut options = RunOptions::default();
@@ -105,14 +106,17 @@ impl ContainerPlan {
             suit_cards(&mut options, &devices.kind)?;
         }
         let user_flag = options.uses_of("--user").last().and_then(|given| given.value.clone());
-        let is_secret =
-            |_: &String, value: &mut Option<String>| value.as_ref().is_some_and(|v| plan.secrets.appear_in(v));
+        // An engine must not see a secret, and cannot take what is not UTF-8.
+        let must_hide = |_: &String, value: &mut Option<String>| {
+            value.as_ref().is_some_and(|value| plan.secrets.appear_in(value) || !raw::is_utf8(value))
+        };
         let hidden: IndexMap<_, _> =
-            options.env.extract_if(.., is_secret).filter_map(|(name, value)| Some((name, value?))).collect();
+            options.env.extract_if(.., must_hide).filter_map(|(name, value)| Some((name, value?))).collect();
         // Any other name could reach a phase only on a command line.
         for name in hidden.keys() {
-            Identifier::from_text(name)
-                .map_err(|why| Invalid::new(format!("a variable in `options` holds a secret, and {why}")))?;
+            Identifier::from_text(name).map_err(|why| {
+                Invalid::new(format!("a variable in `options` holds a secret or is not UTF-8, and {why}"))
+            })?;
         }
         Ok(Self {
             image,

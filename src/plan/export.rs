@@ -37,7 +37,7 @@ impl ExportPlan {
 
     fn new(plan: &Plan, name: &Label, export: &Export, scope: &Scope) -> Result<Option<Self>, Invalid> {
         let Export { paths: written, to, pull_requests_may_overwrite } = export;
-        let place = scope.optional_text(to)?.unwrap_or_default();
+        let place = scope.for_utf8().optional_text(to)?.unwrap_or_default();
         if place.trim().is_empty() {
             return Ok(None);
         }

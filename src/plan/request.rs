@@ -10,7 +10,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES},
+    base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES, raw},
     cards::queue::Priority,
     model::PhaseResult,
     spec::job::Job,
@@ -93,12 +93,12 @@ pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> S
         names.iter().filter_map(|name| environment.get(name)).chain(by_flag.filter_map(|(_, value)| value.clone()));
     let of_s3 = s3::SECRET_VARIABLES.into_iter().filter_map(|name| environment.get(name));
     let values = values.chain(of_s3.filter(|value| value.len() >= SHORTEST_S3_SECRET));
-    let inherited = environment.variables.values().filter_map(|value| value.to_str());
+    let inherited = Vec::from_iter(environment.variables.values().map(raw::os_to_text));
     let in_flags = job.iter().flat_map(|(_, request)| {
         let variables = request.env.iter().flat_map(|(_, value)| value);
         variables.chain(request.params.iter().map(|(_, value)| value)).chain(&request.docker_options)
     });
-    let logins = inherited.chain(in_flags.map(String::as_str)).flat_map(logins_in).map(str::to_owned);
+    let logins = inherited.iter().chain(in_flags).map(String::as_str).flat_map(logins_in).map(str::to_owned);
     Secrets::new(values.chain(logins).collect::<Vec<_>>().iter().map(String::as_str))
 }
 

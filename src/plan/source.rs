@@ -192,6 +192,7 @@ impl SourcePlan {
 
     /// Nothing if the source's `if` is false.
     pub(super) fn new(plan: &Plan, name: &Label, source: &Source, scope: &Scope) -> Result<Option<Self>, Invalid> {
+        let scope = &scope.for_utf8();
         let is_wanted = scope.holds(source.condition.as_ref())?;
         if is_wanted == Truth::False {
             return Ok(None);

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 
 use super::summary;
 use crate::{
-    base::{Environment, text::plain},
+    base::{Environment, raw, text::plain},
     forge::ci_agent::Agent,
     model::{EXIT_USAGE, RunResult},
 };
@@ -74,7 +74,7 @@ impl StepFiles {
         let mut file = File::options().append(true).create(true).open(path)?;
         let text = markdown(result, written);
         let room = MAX_SUMMARY_BYTES.saturating_sub(file.metadata()?.len());
-        file.write_all(&text.as_bytes()[..text.floor_char_boundary(room as usize)])
+        file.write_all(&raw::from_text(&text[..text.floor_char_boundary(room as usize)]))
     }
 
     fn write_outputs(&self, outputs: &IndexMap<&str, String>) -> io::Result<()> {
@@ -85,7 +85,7 @@ impl StepFiles {
             false => format!("{name}={value}\n"),
         };
         let text: String = outputs.iter().map(entry).collect();
-        File::options().append(true).create(true).open(path)?.write_all(text.as_bytes())
+        File::options().append(true).create(true).open(path)?.write_all(&raw::from_text(&text))
     }
 }
 

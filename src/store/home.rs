@@ -17,7 +17,7 @@ use std::{
 
 use super::{own_paths::real_path, parts::Parts, record::Record};
 use crate::{
-    base::{Environment, Invalid, files, show_size},
+    base::{Environment, Invalid, files, raw, show_size},
     model::{Fault, FaultKind},
 };
 
@@ -66,6 +66,13 @@ impl Home {
     /// Finds the home, and claims this machine's parts of it.
     pub fn open(history: Option<PathBuf>, environment: &Environment) -> Result<Self, Invalid> {
         let (state, cache) = Self::locate(environment)?;
+        if let Some(path) = [&state, &cache].into_iter().chain(&history).find(|path| path.to_str().is_none()) {
+            let error = Invalid::new(format!(
+                "jobrun cannot keep its files in {}, since that is not UTF-8",
+                raw::os_to_text(path)
+            ));
+            return Err(error.help("set JOBRUN_HOME to another directory"));
+        }
         let claim = |parts: Parts| parts.claim(&environment.account.hostname);
         let parts = OwnParts {
             state: claim(Parts::of_directory(&state)),

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::home::Home;
 use crate::{
-    base::{files, seconds},
+    base::{files, raw, seconds},
     model::{LeaseResult, RunResult, Status},
 };
 
@@ -100,7 +100,7 @@ impl Record {
 
     /// The Markdown that the phases wrote.
     pub fn summary(&self) -> String {
-        fs::read_to_string(self.directory.join(SUMMARY)).unwrap_or_default()
+        raw::to_text(&fs::read(self.directory.join(SUMMARY)).unwrap_or_default())
     }
 
     pub fn update(&self, result: &RunResult) -> io::Result<()> {
@@ -116,7 +116,7 @@ impl Record {
             let passed = PassedTests { version: 1, passed: tests.passed_names.to_vec() };
             files::write_atomically(&self.directory.join(PASSED_TESTS), &serde_json::to_vec(&passed)?)?;
         }
-        if summary.is_empty() { Ok(()) } else { fs::write(self.directory.join(SUMMARY), summary) }
+        if summary.is_empty() { Ok(()) } else { fs::write(self.directory.join(SUMMARY), raw::from_text(summary)) }
     }
 
     /// Closes the record of a run that is dead. It `died` at its last sign of life.

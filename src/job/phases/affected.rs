@@ -1,7 +1,7 @@
 //! Works out `affected` when it is first needed, from the files that the job has by then.
 
 use crate::{
-    base::blocking,
+    base::{blocking, raw},
     job::{
         active_job::ActiveJob,
         files::{JobFiles, Unread},
@@ -49,7 +49,7 @@ async fn read_graph(job: &ActiveJob, rules: &Rules, must_exist: bool) -> Result<
     let Some((file, format)) = rules.graph.clone() else { return Ok(Some(Graph::default())) };
     let path = format!("{}/{file}", job.executor.workspace());
     match JobFiles::of(job).read(vec![path], Graph::MAX_BYTES).await?.remove(0) {
-        Ok(bytes) => match blocking(move || Graph::parse(&String::from_utf8_lossy(&bytes), format)).await {
+        Ok(content) => match blocking(move || Graph::parse(&raw::to_text(&content), format)).await {
             Ok(graph) => Ok(Some(graph)),
             Err(why) => Err(Outcome::failed(format!("the graph {file} cannot be used: {why}"))),
         },

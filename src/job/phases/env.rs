@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::script::ScriptItem;
 use crate::{
-    base::{FromText, Identifier, show_size},
+    base::{FromText, Identifier, raw, show_size},
     plan::{RunnerPlan, Step},
     runner::ExecContext,
 };
@@ -165,7 +165,7 @@ pub fn remove_oversized(variables: &mut IndexMap<String, String>) -> Vec<String>
     let mut reasons = Vec::new();
     loop {
         // With `=` and a NUL.
-        let sizes = variables.iter().map(|(name, value)| (name.len() + value.len() + 2, name));
+        let sizes = variables.iter().map(|(name, value)| (name.len() + raw::from_text(value).len() + 2, name));
         let total: usize = sizes.clone().map(|(size, _)| size).sum();
         let (limit, name) = match sizes.max() {
             Some((size, name)) if size > MAX_BYTES => {
@@ -174,7 +174,7 @@ pub fn remove_oversized(variables: &mut IndexMap<String, String>) -> Vec<String>
             Some((_, name)) if total > MAX_TOTAL_BYTES => ("2 MiB for all together".into(), name.clone()),
             _ => return reasons,
         };
-        let size = show_size(variables.shift_remove(&name).unwrap_or_default().len() as u64);
+        let size = show_size(raw::from_text(&variables.shift_remove(&name).unwrap_or_default()).len() as u64);
         reasons.push(format!("the variable {name} has {size}, and Linux allows {limit}; pass it in a file"));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 
 use crate::{
-    base::text::plain,
+    base::{raw, text::plain},
     job::active_job::ActiveJob,
     model::{Event, Events},
     runner::ExecContext,
@@ -41,7 +41,7 @@ pub async fn explain(job: &ActiveJob, exec: &ExecContext, mark: Mark, events: &E
         stdout.truncate(memchr::memrchr(b'\n', &stdout).unwrap_or_default());
     }
     // Masking comes first, since a secret that is cut could not be found.
-    let text = events.secrets.mask(&String::from_utf8_lossy(&stdout));
+    let text = events.secrets.mask(&raw::to_text(&stdout));
     let shown = |line: &str| {
         plain(&line.replace('\t', "    ").replace('\r', " ").chars().take(MAX_LINE_LENGTH).collect::<String>())
     };

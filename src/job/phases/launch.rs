@@ -5,7 +5,7 @@ use std::{fmt::Debug, path::Path, time::Duration};
 use indexmap::IndexMap;
 
 use crate::{
-    base::{FromText, Identifier, show_size},
+    base::{FromText, Identifier, raw, show_size},
     job::active_job::ActiveJob,
     model::{Events, Fault, FaultKind, Outcome, Output, Tail, signal_behind},
     runner::ExecContext,
@@ -211,8 +211,7 @@ impl Running {
 /// None until all fields are there.
 fn parse(fields: &[&[u8]]) -> Option<Report> {
     let fields: [&[u8]; 10] = fields.get(..10)?.try_into().ok()?;
-    let [_, code, kills, leftovers, written, disk, env, path, output, summary] =
-        fields.map(|field| String::from_utf8_lossy(field).into_owned());
+    let [_, code, kills, leftovers, written, disk, env, path, output, summary] = fields.map(raw::to_text);
     let free_kib = disk.lines().nth(1).and_then(|line| line.split_whitespace().nth(3)?.parse::<u64>().ok());
     Some(Report {
         code: code.parse().ok()?,

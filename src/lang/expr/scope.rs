@@ -9,7 +9,7 @@ use super::{
     template::{Condition, Data, Dynamic, Part, Resolved, Template, Truth, Words},
     values::is_within,
 };
-use crate::base::{FromText, Invalid, show_size};
+use crate::base::{FromText, Invalid, raw, show_size};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_ITEMS: usize = 100_000;
@@ -27,6 +27,7 @@ pub struct Scope {
     pending: Vec<String>,
     /// Text for expressions that are just one name: `params.with_gpu` may be spelled `ON`.
     spellings: BTreeMap<String, String>,
+    needs_utf8: bool,
 }
 
 impl Scope {
@@ -34,6 +35,11 @@ impl Scope {
     pub fn set(&mut self, name: &'static str, value: Value) {
         self.pending.retain(|pending| !is_within(pending, name));
         self.values.insert(name, value);
+    }
+
+    /// The same names, for keys whose values go to an engine or a server. Those take only UTF-8.
+    pub fn for_utf8(&self) -> Self {
+        Self { needs_utf8: true, ..self.clone() }
     }
 
     pub fn value_of(&self, name: &str) -> Value {
@@ -107,6 +113,10 @@ impl Scope {
         if text.len() > MAX_TEXT_BYTES {
             let limit = show_size(MAX_TEXT_BYTES as u64);
             return Err(expression.span.error(format!("this gives more text than the limit of {limit}")));
+        }
+        if self.needs_utf8 && !raw::is_utf8(&text) {
+            let error = expression.span.error(format!("`{}` is not UTF-8, which this key needs", expression.source));
+            return Err(error.help("`env` passes on any bytes"));
         }
         Ok(without_nul(&text))
     }

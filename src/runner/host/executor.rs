@@ -23,6 +23,7 @@ use crate::{
     base::{
         blocking,
         processes::{command_line, descendants},
+        raw,
     },
     model::{FOR_EVER, Fault, FaultKind},
     run::{CommandLine, Fallback, LAST_MOMENT, Left, Order, Supervised, is_watchdog},
@@ -132,7 +133,7 @@ impl Processes {
     /// The shell gets nothing of jobrun's environment but `PATH`, `HOME` and the umask.
     async fn start(&self, argument: &str, mark: Option<Mark>, streams: [Stdio; 3]) -> io::Result<Arc<Supervised>> {
         let Context { run, marks, loss, .. } = &self.context;
-        let variable = |name: &str| Some((name.into(), run.environment.get(name)?.into()));
+        let variable = |name: &str| Some((name.into(), raw::os_from_text(&run.environment.get(name)?)));
         let command_line = CommandLine {
             words: vec!["/bin/sh".into(), argument.into()],
             variables: ["PATH", "HOME"].into_iter().filter_map(variable).collect(),

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::phase::Script;
 use crate::{
-    base::{Environment, Invalid, Origin},
+    base::{Environment, Invalid, MAX_BYTES, Origin, raw},
     lang::yaml::{self, Entry, Located, Node, Shape},
 };
 
 const MAX_BASES: usize = 16;
 
 pub fn with_bases(origin: &Origin, texts: &mut JobTexts) -> Result<Node, Invalid> {
-    let mut read = |origin: &Origin| yaml::parse(origin.clone(), texts.read(origin)?);
+    let mut read = |origin: &Origin| yaml::parse(origin.clone(), texts.read(origin, Origin::read)?);
     let mut chain = vec![read(origin)?];
     while let Some(extends) = chain[chain.len() - 1].fields(KEYS)?.entry("extends") {
         let span = &extends.value.span;
@@ -62,11 +62,11 @@ fn merge(base: Node, over: Node, top: bool) -> Node {
 pub struct JobTexts(Vec<(Origin, String)>);
 
 impl JobTexts {
-    pub(super) fn read(&mut self, origin: &Origin) -> Result<String, Invalid> {
+    fn read(&mut self, origin: &Origin, read: fn(&Origin) -> Result<String, Invalid>) -> Result<String, Invalid> {
         if let Some((_, text)) = self.0.iter().find(|(known, _)| known == origin) {
             return Ok(text.clone());
         }
-        let text = origin.read()?;
+        let text = read(origin)?;
         self.0.push((origin.clone(), text.clone()));
         Ok(text)
     }
@@ -74,7 +74,7 @@ impl JobTexts {
     /// Reads the file that `name` names, beside the job file that has this key.
     pub(super) fn script(&mut self, name: &Located<Script>) -> Result<Script, Invalid> {
         let origin = name.span.document.origin.beside(&name.value.0);
-        self.read(&origin).map(Script).map_err(|error| error.or_at(&name.span))
+        self.read(&origin, |origin| origin.read_up_to(MAX_BYTES)).map(Script).map_err(|error| error.or_at(&name.span))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &str> {
@@ -117,7 +117,8 @@ pub(super) fn name_of(origin: &Origin) -> String {
 pub fn visible(environment: &Environment) -> Result<BTreeMap<String, Origin>, Invalid> {
     let mut own = Vec::new();
     if let Some(directory) = environment.get("JOBRUN_JOBS") {
-        let listing = fs::read_dir(&directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let listing =
+            fs::read_dir(raw::on_disk(&directory)).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         own = listing.map_err(|error| Invalid::new(format!("cannot read JOBRUN_JOBS, {directory}: {error}")))?;
         own.sort();
     }
