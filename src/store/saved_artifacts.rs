@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::{
     FromText, Subpath,
     files::{self, Renamed},
+    raw,
 };
 
 pub const LIST_FILE: &str = ".jobrun-artifacts";
@@ -87,7 +88,7 @@ impl SavedArtifacts {
 
     pub fn add(&mut self, name: &Path) -> io::Result<()> {
         let stamp = Stamp::of(&self.directory.join(name))?;
-        let line = Line { version: VERSION, run: self.run.clone(), name: name.display().to_string(), stamp };
+        let line = Line { version: VERSION, run: self.run.clone(), name: raw::os_to_text(name), stamp };
         self.lock_list()?.write_all(format!("{}\n", serde_json::to_string(&line)?).as_bytes())?;
         self.own.insert(line.stamp);
         Ok(())
@@ -102,7 +103,7 @@ impl SavedArtifacts {
 
     fn delete_if_unchanged(&self, line: &Line) -> io::Result<()> {
         let Ok(name) = Subpath::from_text(&line.name) else { return Ok(()) };
-        let path = self.directory.join(name.as_path());
+        let path = self.directory.join(raw::on_disk(name.as_path()));
         if Stamp::of(&path).is_ok_and(|stamp| stamp == line.stamp) {
             fs::remove_file(&path)?;
             // Only an empty directory goes.

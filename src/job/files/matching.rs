@@ -4,7 +4,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::base::{PathPattern, is_literal};
+use crate::base::{PathPattern, is_literal, raw};
 
 const ANY_DEPTH: usize = 200;
 
@@ -14,7 +14,7 @@ pub struct Match {
     pub source: String,
     /// The same, with links followed. None if that could not be told.
     pub real_path: Option<String>,
-    /// Below the workspace, or else below the root.
+    /// Below the workspace, or else below the root. It is text too; see [`raw::on_disk`].
     pub name: PathBuf,
     pub executable: bool,
 }
@@ -59,13 +59,13 @@ impl Search {
     /// Takes in the fields that `list_files.sh` wrote.
     pub fn add_listing(&mut self, fields: &[&[u8]]) {
         for [kind, source, real_path] in fields.as_chunks().0 {
-            let source = String::from_utf8_lossy(source).into_owned();
+            let source = raw::to_text(source);
             if !self.is_wanted(Path::new(&source), !matches!(*kind, b"d" | b"l")) {
                 continue;
             }
             let parts = Path::new(&source).strip_prefix(&self.workspace).unwrap_or(Path::new(&source)).components();
             let name = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
-            let real_path = (*real_path != b"?").then(|| String::from_utf8_lossy(real_path).into_owned());
+            let real_path = (*real_path != b"?").then(|| raw::to_text(real_path));
             let found = Match { source, real_path, name, executable: *kind == b"x" };
             match *kind {
                 b"d" if found.name.components().count() < ANY_DEPTH => self.roots.push((found.source, ANY_DEPTH)),

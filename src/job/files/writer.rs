@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::matching::Match;
 use crate::{
-    base::{SecretOverwriter, files::numbered_names},
+    base::{SecretOverwriter, files::numbered_names, raw},
     model::{Event, Events},
     store::{LIST_FILE, SavedArtifacts},
 };
@@ -101,20 +101,21 @@ impl ArtifactWriter {
         }
         let (content, had_secret) = content.finish()?;
         let name = self.without_secrets(name);
+        let on_disk = raw::on_disk(&name);
         if let Some(list) = &self.list {
             if name == Path::new(LIST_FILE) {
                 self.events.warn(format!("the artifact {LIST_FILE} is left out: jobrun uses that name"));
                 return Ok(());
             }
-            if let Some(renamed) = list.make_room(&name)? {
+            if let Some(renamed) = list.make_room(&on_disk)? {
                 self.events.warn(renamed.to_string());
             }
         }
-        let target = self.directory.join(&name);
+        let target = self.directory.join(&on_disk);
         fs::create_dir_all(target.parent().unwrap_or(&target))?;
         content.as_file().set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))?;
         content.persist(target)?;
-        self.list.iter_mut().try_for_each(|list| list.add(&name))?;
+        self.list.iter_mut().try_for_each(|list| list.add(&on_disk))?;
         if had_secret {
             self.events.warn(format!("the artifact {} had a secret, which is overwritten with `*`", name.display()));
         }

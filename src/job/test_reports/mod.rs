@@ -19,7 +19,7 @@ use super::{
     phases::{Script, ScriptEnd},
 };
 use crate::{
-    base::blocking,
+    base::{blocking, raw},
     lang::expr::Scope,
     model::{Event, Events, Outcome},
     plan::patterns,
@@ -200,7 +200,7 @@ fn parse(name: &Path, text: Result<Vec<u8>, Unread>, layers: &[Layer], events: &
 }
 
 fn came_with_sources(name: &Path, text: &[u8], layers: &[Layer]) -> bool {
-    layers.iter().map(|layer| layer.tree.join(name)).any(|path| {
+    layers.iter().map(|layer| layer.tree.join(raw::on_disk(name))).any(|path| {
         let may_be = path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == text.len() as u64);
         may_be && fs::read(path).is_ok_and(|bytes| bytes == text)
     })

@@ -8,6 +8,8 @@ use quick_xml::{
     events::{BytesStart, Event},
 };
 
+use crate::base::raw;
+
 /// ctest writes these as the message of a skipped test, but counts such a test as failed.
 const CTEST_FAILURES: [&str; 5] =
     ["Unable to find", "Required Files Missing", "Fixture dependency failed", "Missing Configuration", "Failed to "];
@@ -86,7 +88,7 @@ fn decode(xml: &[u8]) -> Cow<'_, str> {
     };
     match declared.or(detect_encoding(xml).map(|detected| detected.encoding())) {
         Some(encoding) => encoding.decode(xml).0,
-        None => String::from_utf8_lossy(xml),
+        None => raw::to_text(xml).into(),
     }
 }
 
