@@ -5,6 +5,7 @@ use serde_json::json;
 use super::output::print_line;
 use crate::{
     base::{Environment, Invalid, text::plain},
+    report::{padded, widest},
     spec::job::{self, Job},
 };
 
@@ -28,13 +29,13 @@ pub fn execute(arguments: &Arguments, environment: &Environment) -> Result<u8, I
         print_line(format!("{:#}", describe.collect::<serde_json::Value>()));
         return Ok(0);
     }
-    let width = jobs.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or_default();
+    let width = widest(jobs.iter().map(|(name, ..)| name));
     for (name, job, _) in &jobs {
         let about = match job {
             Ok(job) => job.description.clone().unwrap_or_default(),
             Err(invalid) => format!("(cannot be run: {invalid})"),
         };
-        print_line(plain(format!("{name:width$}  {about}").trim_end()));
+        print_line(plain(format!("{}  {about}", padded(name, width)).trim_end()));
     }
     Ok(0)
 }

@@ -17,7 +17,7 @@ mod text;
 pub mod words;
 
 pub use console::Console;
-pub use layout::table;
+pub use layout::{padded, table, widest};
 pub use page::page;
 pub use printer::{Audience, Printer, StderrPrinter};
 pub use recorder::{Destinations, RecordSettings, Recorder};

@@ -13,7 +13,7 @@ use super::{
     git::{REPOSITORY_VARIABLES, config_parameters},
 };
 use crate::{
-    base::{Environment, blocking},
+    base::{Environment, blocking, raw},
     plan::Version,
     store::{LIST_FILE, exports::is_export},
 };
@@ -95,7 +95,7 @@ struct LocalGit<'a> {
 impl<'a> LocalGit<'a> {
     fn new(path: &'a Path, environment: &'a Environment) -> Result<Self, String> {
         let (directory, name) = match path.parent().zip(path.file_name()).filter(|_| !path.is_dir()) {
-            Some((directory, name)) => (directory, format!(":(literal){}", name.display())),
+            Some((directory, name)) => (directory, format!(":(literal){}", raw::os_to_text(name))),
             None => (path, ".".into()),
         };
         let settings = ["core.fsmonitor=", "core.hooksPath=/dev/null"].map(str::to_owned).to_vec();
@@ -146,7 +146,7 @@ impl<'a> LocalGit<'a> {
         ])?;
         let new = self.run(&["ls-files", "-z", "--others", "--exclude-standard", "--", &self.name])?;
         let is_code = |name: &&str| {
-            let path = self.directory.join(name);
+            let path = self.directory.join(raw::on_disk(name));
             !own_files.iter().any(|own| path.starts_with(own) && !self.directory.starts_with(own))
                 && !is_output_of_a_run(&path, self.directory)
         };
@@ -159,7 +159,7 @@ impl<'a> LocalGit<'a> {
             if !facts.starts_with('H') {
                 return Ok(Some(format!("{name}, which git is told to overlook")));
             }
-            let directory = self.directory.join(name);
+            let directory = self.directory.join(raw::on_disk(name));
             if facts.starts_with("H 160000 ")
                 && directory.join(".git").exists()
                 && let Some(file) = LocalGit::new(&directory, self.environment)?.changed_file(own_files)?
@@ -172,8 +172,11 @@ impl<'a> LocalGit<'a> {
 
     fn run(&self, arguments: &[&str]) -> Result<String, String> {
         let mut command = self.environment.command("git");
-        command.args(arguments).current_dir(self.directory).stdin(Stdio::null());
-        command.env("GIT_CONFIG_PARAMETERS", config_parameters(self.settings.clone()));
+        command
+            .args(arguments.iter().map(|word| raw::os_from_text(word)))
+            .current_dir(self.directory)
+            .stdin(Stdio::null());
+        command.env("GIT_CONFIG_PARAMETERS", raw::os_from_text(&config_parameters(self.settings.clone())));
         // It writes nothing there, and a partial clone fetches nothing.
         command.env("GIT_OPTIONAL_LOCKS", "0").env("GIT_ALLOW_PROTOCOL", "");
         for name in REPOSITORY_VARIABLES {
@@ -183,6 +186,6 @@ impl<'a> LocalGit<'a> {
         if !output.status.success() {
             return Err(String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or("git failed").to_owned());
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(raw::to_text(&output.stdout))
     }
 }

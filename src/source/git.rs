@@ -10,6 +10,7 @@ use crate::{
     base::{
         Backoff,
         http::{Proxy, ProxySettings},
+        raw,
     },
     model::{FaultKind, SourceEvent},
     plan::SourcePlan,
@@ -48,6 +49,7 @@ impl Fetcher {
             "core.hooksPath=/dev/null",
             "core.fsmonitor=",
             "core.autocrlf=false",
+            "core.quotePath=false",
             "protocol.ext.allow=never",
             "gc.auto=0",
             "maintenance.auto=false",
@@ -92,9 +94,12 @@ impl Git<'_> {
 
     pub(super) async fn run(&self, arguments: &[&str]) -> Result<String, FetchError> {
         let mut command = tokio::process::Command::from(self.fetcher.environment.command("git"));
-        command.args(arguments).current_dir(&self.directory).stdin(Stdio::null());
+        command
+            .args(arguments.iter().map(|word| raw::os_from_text(word)))
+            .current_dir(&self.directory)
+            .stdin(Stdio::null());
         command.process_group(self.fetcher.helpers).kill_on_drop(true);
-        command.env("GIT_CONFIG_PARAMETERS", &self.settings).env("LC_ALL", "C");
+        command.env("GIT_CONFIG_PARAMETERS", raw::os_from_text(&self.settings)).env("LC_ALL", "C");
         command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
         command.envs(ProxySettings::new(&self.plan.proxy, &self.fetcher.environment).variables());
         for name in REPOSITORY_VARIABLES.into_iter().chain(["GIT_LFS_SKIP_SMUDGE", "GIT_LFS_SKIP_DOWNLOAD_ERRORS"]) {
@@ -107,9 +112,9 @@ impl Git<'_> {
             )
         })?;
         if output.status.success() {
-            return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
+            return Ok(raw::to_text(&output.stdout).trim().to_owned());
         }
-        Err(classify(arguments[0], &String::from_utf8_lossy(&output.stderr)))
+        Err(classify(arguments[0], &raw::to_text(&output.stderr)))
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
     git::Git,
 };
 use crate::{
-    base::{blocking, http},
+    base::{blocking, http, raw},
     plan::{GitFetch, Pin, PinRole, SourcePlan, Version},
     store::{Content, Key},
 };
@@ -201,7 +201,8 @@ fn remove_login(git_directory: &std::path::Path, prefix: &str) -> std::io::Resul
     for entry in WalkDir::new(git_directory) {
         let entry = entry?;
         if entry.file_name() == "config" && entry.file_type().is_file() {
-            fs::write(entry.path(), fs::read_to_string(entry.path())?.replace(prefix, scheme))?;
+            let config = raw::to_text(&fs::read(entry.path())?).replace(prefix, scheme);
+            fs::write(entry.path(), raw::from_text(&config))?;
         }
     }
     Ok(())
@@ -249,6 +250,6 @@ pub async fn refuse_pointers(git: &Git<'_>, has_submodules: bool) -> Result<(), 
 
 /// Whether a cached checkout may have pointers. 0.1.0 cached those too.
 pub async fn was_left_out(checkout: &Path) -> bool {
-    let attributes = tokio::fs::read_to_string(checkout.join(".gitattributes")).await.unwrap_or_default();
+    let attributes = raw::to_text(&tokio::fs::read(checkout.join(".gitattributes")).await.unwrap_or_default());
     attributes.contains("filter=lfs") && tokio::fs::metadata(checkout.join(".git/lfs")).await.is_err()
 }
