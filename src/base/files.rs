@@ -25,6 +25,12 @@ pub fn is_still_at(file: &fs::File, path: &Path) -> bool {
     file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|there| there.ino() == open.ino()))
 }
 
+/// The path without links. Its last parts need not exist.
+pub fn real_path(path: &Path) -> PathBuf {
+    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or(path.to_owned()).components().collect()
+}
+
 /// How many bytes of the disk the things in a directory take.
 pub fn disk_usage(directory: &Path) -> u64 {
     let entries = walkdir::WalkDir::new(directory).min_depth(1).same_file_system(true).into_iter().flatten();

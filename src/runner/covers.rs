@@ -10,12 +10,12 @@ use std::{
 };
 
 use crate::{
-    base::blocking,
+    base::{blocking, files::real_path},
     lang::docker_flags::{Bind, without_dots},
     model::{Fault, FaultKind},
     plan::RunnerPlan,
     shell::{Program, scripts},
-    store::{History, home::Home, real_path},
+    store::{History, home::Home},
 };
 
 /// What covers a file. A directory is covered by an empty one in memory.

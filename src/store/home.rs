@@ -15,9 +15,13 @@ use std::{
     time::Duration,
 };
 
-use super::{own_paths::real_path, parts::Parts, record::Record};
+use super::parts::Parts;
 use crate::{
-    base::{Environment, Invalid, files, raw, show_size},
+    base::{
+        Environment, Invalid,
+        files::{self, real_path},
+        raw, show_size,
+    },
     model::{Fault, FaultKind},
 };
 
@@ -128,43 +132,6 @@ impl Home {
         runs_in(self.all_work()).collect()
     }
 
-    /// The same for all machines that share the home.
-    pub fn working_anywhere(&self) -> Vec<String> {
-        let elsewhere = self.others_work().into_iter().flat_map(|(_, work)| runs_in(work));
-        self.working().into_iter().chain(elsewhere).collect()
-    }
-
-    pub(super) fn is_shared(&self) -> bool {
-        !self.others_work().is_empty()
-    }
-
-    /// For each other machine: its part, and where its work directories are.
-    fn others_work(&self) -> Vec<(u32, PathBuf)> {
-        let parts = Parts::of_directory(&self.state);
-        let others = parts.numbers().into_iter().filter(|part| *part != self.parts.state);
-        others.map(|part| (part, parts.directory(part).join("work"))).collect()
-    }
-
-    /// The name of the machine that has this part, unless it is this one.
-    pub(super) fn other_machine(&self, part: u32) -> Option<String> {
-        let owner = (part != self.parts.state).then(|| Parts::of_directory(&self.state).owner(part))??;
-        Some(owner.hostname().to_owned())
-    }
-
-    /// The name of the other machine on which a run is in progress, if there is one.
-    pub fn running_elsewhere(&self, run: &str) -> Option<String> {
-        let (part, _) = self.others_work().into_iter().find(|(_, work)| work.join(run).exists())?;
-        let owner = Parts::of_directory(&self.state).owner(part)?;
-        owner.is_active().then(|| owner.hostname().to_owned())
-    }
-
-    /// The caches of machines that are gone, each with the machine's name. Part 0 stays for the next new machine.
-    pub fn abandoned_caches(&self) -> Vec<(String, PathBuf)> {
-        let parts = Parts::of_directory(&self.cache);
-        let gone = parts.owners().into_iter().filter(|owner| owner.part != 0 && owner.is_abandoned());
-        gone.map(|owner| (owner.hostname().to_owned(), parts.directory(owner.part))).collect()
-    }
-
     /// Makes and locks the work directory of a new run.
     pub fn claim_new(&self, run: &str) -> io::Result<WorkLock> {
         // A sweep may take the directory for a dead run's in the moment before it is locked.
@@ -195,20 +162,6 @@ impl Home {
         }
         let inode = lock.metadata()?.ino();
         Ok(path.metadata().is_ok_and(|now| now.ino() == inode).then_some(WorkLock { directory, _lock: lock }))
-    }
-
-    /// Whether the run is alive. None if it is not one of this home's, or if that cannot be told from here.
-    pub fn is_alive(&self, run: &str) -> Option<bool> {
-        if !is_run_id(run) || !self.record(run).exists() {
-            return None;
-        }
-        match File::open(self.work(run).join("lock")) {
-            Ok(lock) => Some(lock.try_lock_shared().is_err()),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => None,
-            Err(_) if self.running_elsewhere(run).is_some() => Some(true),
-            // Another machine's work directory may be slow to show here, so only a result proves the end.
-            Err(_) => (!self.is_shared() || Record { directory: self.record(run) }.is_concluded()).then_some(false),
-        }
     }
 }
 

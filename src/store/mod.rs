@@ -6,6 +6,7 @@ mod history;
 pub mod home;
 mod job_caches;
 mod log_index;
+mod other_machines;
 mod own_paths;
 mod parts;
 pub mod record;
@@ -17,6 +18,5 @@ pub use cache::{Cache, CacheEntry, Content, EntryMetadata, FetchLock, Key, Seal}
 pub use history::{EarlierRun, History, HistoryError, RunFilter, series_of};
 pub use job_caches::{CacheUsers, HostCaches, JobCache, JobCaches, reserve};
 pub use log_index::{ItemSection, LogIndex, Section};
-pub use own_paths::real_path;
 pub use records::{Stored, only_with};
 pub use saved_artifacts::{LIST_FILE, SavedArtifacts};

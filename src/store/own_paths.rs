@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{home::Home, parts::Parts};
+use crate::base::files::real_path;
 
 /// The endings of the files that make up one SQLite database.
 const DATABASE_ENDINGS: [&str; 3] = ["", "-wal", "-shm"];
@@ -37,12 +38,6 @@ impl Home {
         paths.dedup();
         paths
     }
-}
-
-/// The path without links. Its last parts need not exist.
-pub fn real_path(path: &Path) -> PathBuf {
-    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or(path.to_owned()).components().collect()
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {

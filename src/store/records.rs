@@ -1,14 +1,15 @@
 //! The records of past and present runs: finding them, reading them, and pruning old ones.
 
 use std::{
-    fs,
+    fs::{self, File},
+    io,
     path::Path,
     time::{Duration, SystemTime},
 };
 
 use super::{
     history::{History, RunFilter},
-    home::{Home, Trash, runs_in},
+    home::{Home, Trash, is_run_id, runs_in},
     record::Record,
 };
 use crate::{
@@ -36,6 +37,20 @@ impl Stored {
 impl Home {
     pub(super) fn recorded(&self) -> impl Iterator<Item = String> + use<> {
         runs_in(self.state.join("runs"))
+    }
+
+    /// Whether the run is alive. None if it is not one of this home's, or if that cannot be told from here.
+    pub fn is_alive(&self, run: &str) -> Option<bool> {
+        if !is_run_id(run) || !self.record(run).exists() {
+            return None;
+        }
+        match File::open(self.work(run).join("lock")) {
+            Ok(lock) => Some(lock.try_lock_shared().is_err()),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => None,
+            Err(_) if self.running_elsewhere(run).is_some() => Some(true),
+            // Another machine's work directory may be slow to show here, so only a result proves the end.
+            Err(_) => (!self.is_shared() || Record { directory: self.record(run) }.is_concluded()).then_some(false),
+        }
     }
 
     pub fn stored(&self, run: &str) -> Result<Stored, Invalid> {

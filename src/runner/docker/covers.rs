@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 
 use crate::{
-    base::blocking,
+    base::{blocking, files::real_path},
     engine::{Engine, NAME_PREFIX, ResourceFactory, helper, host_config},
     lang::docker_flags::Bind,
     model::{Fault, FaultKind},
     plan::RunnerPlan,
     runner::covers::{COVER_BYTES, Cover, EMPTY_FILE, OwnFiles, covers_for, look_at},
-    store::{home::Home, real_path},
+    store::home::Home,
 };
 
 #[derive(Default)]
