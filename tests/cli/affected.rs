@@ -64,7 +64,8 @@ fn the_changed_paths_may_come_on_stdin() {
         sandbox.spawn(command).finish()
     };
     assert_eq!(given(b"\xef\xbb\xbfact/relu/op_api/a.cpp\r\n").json()[0]["test"], json!(["relu"]));
-    given(b"act/\xff").is_refused("cannot read stdin");
+    assert_eq!(given(b"act/relu/op_api/\xd6\xd0.cpp").json()[0]["test"], json!(["relu"]));
+    given(b"\xff\xfea\0").is_refused("cannot read stdin");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! What every runner must do alike. Each function here becomes a test for each way of running that is listed at the end.
 
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
 use nix::sys::signal::Signal::{SIGKILL, SIGSTOP, SIGTERM};
 use serde_json::{Value, json};
 
@@ -81,6 +83,26 @@ phases:
         .says("summary: Fine");
     ran.says("199999\n200000\n").says("dumped");
     sandbox.sh(&format!("seq 200000 | cmp - {}/artifacts/out/numbers", ran.record.display()));
+}
+
+fn every_character_of_gbk_passes_through(place: Place) {
+    let sandbox = &place.sandbox;
+    let all = Vec::from_iter((0x81..=0xfe).flat_map(|first| (0x40..=0xfe).flat_map(move |second| [first, second])));
+    sandbox.write("src/all", &all);
+    sandbox.write("env", [b"FROM_FILE=", &all[..2000]].concat());
+    sandbox.write("first.sh", [b"printf 'A=%s\\n' '", &all[..], b"' >>$GITHUB_ENV"].concat());
+    sandbox.job(
+        r#"container: {image: test/full, options: --env-file env}
+sources: {s: {path: src}}
+artifacts: out/**
+phases:
+  - script: first.sh
+  - run: |
+      mkdir out; printf %s "$A" >"out/$(head -c 200 all)"; printf %s "$FROM_FILE" >out/from-file"#,
+    );
+    let saved = sandbox.jobrun("job.yml").passes().record.join("artifacts/out");
+    assert!(std::fs::read(saved.join(OsStr::from_bytes(&all[..200]))).unwrap() == all);
+    assert!(place.is_host || std::fs::read(saved.join("from-file")).unwrap() == all[..2000]);
 }
 
 fn caches_last_and_workspaces_do_not(place: Place) {
@@ -257,7 +279,8 @@ suite!([locally, unseen, over_tls, over_ssh, on_host, on_host_without_marks, on_
 suite!([locally, unseen, on_host, on_cluster]:
     hard_links_and_fractions_of_times_reach_the_workspace,
     an_export_keeps_links_modes_and_times_and_holds_no_cards,
-    caches_last_and_workspaces_do_not
+    caches_last_and_workspaces_do_not,
+    every_character_of_gbk_passes_through
 );
 
 // These are about processes, so one engine at a distance is enough.

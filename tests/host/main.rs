@@ -4,6 +4,7 @@
 
 mod agents;
 mod artifacts;
+mod bytes;
 mod cards;
 mod commits;
 mod downloads;
