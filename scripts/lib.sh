@@ -83,7 +83,7 @@ make_own_dev() {
 # What a plain `cargo test` uses.
 need_plain_tests() {
   need_compiler
-  need git:git zstd:zstd xz:xz-utils setsid:util-linux
+  need git:git zstd:zstd xz:xz-utils bzip2:bzip2 lz4:lz4 bsdtar:libarchive-tools setsid:util-linux
 }
 
 # sshd and haproxy are only unpacked: installing them would start them for the whole machine.
@@ -107,7 +107,7 @@ need_engine_tests() {
   need_engine
   if uses 'over_ssh|^engines::|^cluster::'; then need_servers; fi
   if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
-  if uses '^(drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
+  if uses '^(amd|drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi
   if uses '^(builds|outages|tensorflow)::'; then download trixie buildx docker-buildx; fi
   if uses '^builds::'; then download bookworm docker-20 docker.io; fi
@@ -115,6 +115,7 @@ need_engine_tests() {
   if uses '^wrap_(agent|clients|copies|names)::'; then wanted+=(python3 python3-docker); fi
   if uses '^(examples|sources)::'; then wanted+=(git-lfs:git-lfs); fi
   if uses '^(examples|hangs|junit|labels)::'; then wanted+=(python3-pytest); fi
+  if uses '^shared_homes::'; then wanted+=(bindfs:bindfs strace:strace); fi
   if uses '^hangs::'; then wanted+=(gdb:gdb); fi
   if uses '^junit::'; then wanted+=(python3-pytest-rerunfailures python3-pytest-subtests); fi
   if uses '^(examples|paddle_build)::'; then wanted+=(ccache); fi

@@ -46,10 +46,10 @@ fn build(sandbox: &Sandbox, keys: &str, script: &str) -> Ran {
 }
 
 fn job(keys: &str, script: &str) -> String {
-    let container = format!("container: {{pull: never, build: {{source: s, {keys}}}}}");
-    // The images of jobs with one name replace each other.
-    let name = format!("name: job-{}", std::process::id());
-    format!("{name}\nsources: {{s: {{path: src}}}}\n{container}\nphases: [{{run: {}}}]", json!(script))
+    // The images of jobs with one name and the same settings replace each other.
+    let own = format!("replace: {{unused-{}: x}}", std::process::id());
+    let container = format!("container: {{pull: never, build: {{{own}, source: s, {keys}}}}}");
+    format!("sources: {{s: {{path: src}}}}\n{container}\nphases: [{{run: {}}}]", json!(script))
 }
 
 fn is_podman() -> bool {
