@@ -20,12 +20,7 @@ pub fn client(idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client
     build(reqwest::Client::builder().read_timeout(idle), idle, proxies)
 }
 
-/// A client that sets no limit on the time until a reply, which may come only after a long upload.
-pub fn upload_client(idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
-    build(reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()), idle, proxies)
-}
-
-fn build(builder: ClientBuilder, idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
+pub fn build(builder: ClientBuilder, idle: Duration, proxies: &ProxySettings) -> Result<reqwest::Client, String> {
     let builder = builder
         .user_agent(concat!("jobrun/", env!("CARGO_PKG_VERSION")))
         // A URL's query may be a token, which the host that it redirects to must not learn.

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use super::{
     active_job::{ActiveJob, Reuse},
     cards::CardSession,
-    exports::Exporter,
+    exports::{self, Exporter},
     files::ArtifactCollector,
     github::status,
     job_run::{self, JobRun},
@@ -106,6 +106,10 @@ impl Attempt<'_> {
     async fn start(&self) -> Result<Ready, Outcome> {
         let JobRun { plan, sources, .. } = self.run;
         let runner_plan = Arc::new(RunnerPlan::new(plan, self.named, Some(&self.runner.host()))?);
+        let exports = ExportPlan::all(plan, &runner_plan.scope)?;
+        if plan.coverage() == Coverage::Whole && plan.request.shell != ShellMode::Only {
+            Box::pin(exports::try_stores(&exports, plan, &self.export_journal())).await?;
+        }
         let fetching = async {
             let _pause = self.run.clock.pause(runner_plan.longest_source_wait());
             sources.fetch(&runner_plan.sources).await
@@ -114,8 +118,7 @@ impl Attempt<'_> {
         // They have been fetched by now.
         let layers = sources.fetch(&runner_plan.sources).await?;
         let mut inputs = AttemptInputs::find(self.run, self.named, &runner_plan, &started, &layers).await?;
-        status::check(self.run, &inputs.commit, &ExportPlan::all(plan, &runner_plan.scope)?, &mut inputs.tested)
-            .await?;
+        status::check(self.run, &inputs.commit, &exports, &mut inputs.tested).await?;
         job_run::save(self.run, Some((&inputs.inputs, &self.named.name))).await;
         let passed_items = PassedItems::find(self.run, &inputs.tested, self.earlier_phases).await;
         Ok(Ready { runner_plan, layers, started, inputs, passed_items })
@@ -158,7 +161,7 @@ impl Attempt<'_> {
         }
         match collected {
             Ok(()) => {
-                let journal = ExportJournal::in_directory(&self.run.home.work(&job.plan.run_id));
+                let journal = self.export_journal();
                 Box::pin(Exporter { job, journal }.export(&exports)).await.err().unwrap_or(outcome)
             }
             Err(trouble) if outcome.is_success() => trouble,
@@ -192,6 +195,10 @@ impl Attempt<'_> {
         }
         job.events.send(Event::TestedKnown(tested));
         checked
+    }
+
+    fn export_journal(&self) -> ExportJournal {
+        ExportJournal::in_directory(&self.run.home.work(&self.run.plan.run_id))
     }
 
     /// Returns whether the job's processes are known to be gone.

@@ -17,7 +17,7 @@ use super::active_job::ActiveJob;
 use crate::{
     base::blocking,
     model::{Event, ExportResult, FaultKind, Grace, Outcome},
-    plan::ExportPlan,
+    plan::{ExportPlan, Plan},
     runner::Executor,
     shell::{Program, scripts},
     store::{
@@ -25,7 +25,7 @@ use crate::{
             self, ExportJournal, Mark,
             destination::{Author, Destination, StoreError},
         },
-        s3::PART_BYTES,
+        s3::{self, PART_BYTES},
     },
 };
 
@@ -64,7 +64,10 @@ impl Exporter<'_> {
         if !interrupts.is_cancelled() {
             self.settle().await;
         }
-        for Staged { plan, result, .. } in published? {
+        for Staged { plan, result, destination } in published? {
+            if let Some(warning) = destination.warning() {
+                events.warn(format!("export {}: {warning}", plan.name));
+            }
             events.send(Event::Exported { name: plan.name.to_string(), result, took: began.elapsed() });
         }
         Ok(())
@@ -80,8 +83,6 @@ impl Exporter<'_> {
     }
 
     async fn stage_and_publish<'p>(&self, plans: &'p [ExportPlan]) -> Result<Vec<Staged<'p>>, Outcome> {
-        let named =
-            |plan: &ExportPlan, outcome: Outcome| outcome.map_reason(|why| format!("export {}: {why}", plan.name));
         let mut staged = Vec::new();
         for plan in plans {
             staged.extend(self.stage(plan).await.map_err(|outcome| named(plan, outcome))?);
@@ -98,9 +99,8 @@ impl Exporter<'_> {
     async fn stage<'p>(&self, export: &'p ExportPlan) -> Result<Option<Staged<'p>>, Outcome> {
         let ActiveJob { plan, events, executor, .. } = self.job;
         events.send(Event::Exporting { name: export.name.to_string(), to: export.to.clone() });
-        let author = Author { run: plan.run_id.clone(), pull_request: export.marked_for };
-        let mut destination = exports::destination(&export.to, author, &plan.environment, plan.config.limits.idle)
-            .map_err(|error| not_stored(export, error))?;
+        let destination = exports::destination(&export.to, author(export, plan), plan.s3_access()).await;
+        let mut destination = destination.map_err(|error| not_stored(export, error))?;
 
         let (batch_sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let (part_sender, mut parts) = mpsc::channel(1);
@@ -110,8 +110,7 @@ impl Exporter<'_> {
             blocking(move || compress(batches, &trailer, part_sender)),
             destination.stage(stream::poll_fn(move |context| parts.poll_recv(context)).boxed(), &self.journal),
         );
-        let names_the_commit = plan.change.sha.as_ref().is_some_and(|sha| export.to.contains(&**sha));
-        if matches!(stored, Err(StoreError::Protected)) && names_the_commit {
+        if stored.as_ref().is_err_and(|error| is_made_already(error, export, plan)) {
             events.warn(format!(
                 "export {}: a branch's run has made {} already, so that is kept",
                 export.name, export.to
@@ -124,6 +123,32 @@ impl Exporter<'_> {
         let result = ExportResult { url: export.to.clone(), size: compressed.size, sha256: compressed.sha256 };
         Ok(Some(Staged { plan: export, destination, result }))
     }
+}
+
+/// So that a wrong bucket or wrong keys show before the build, and not after it.
+pub async fn try_stores(exports: &[ExportPlan], plan: &Plan, journal: &ExportJournal) -> Result<(), Outcome> {
+    for export in exports.iter().filter(|export| s3::is_url(&export.to)) {
+        match exports::try_store(&export.to, author(export, plan), plan.s3_access(), journal).await {
+            Err(error) if !is_made_already(&error, export, plan) => {
+                return Err(named(export, not_stored(export, error)));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn author(export: &ExportPlan, plan: &Plan) -> Author {
+    Author { run: plan.run_id.clone(), pull_request: export.marked_for }
+}
+
+/// Whether a branch's run has exported this very commit.
+fn is_made_already(error: &StoreError, export: &ExportPlan, plan: &Plan) -> bool {
+    matches!(error, StoreError::Protected) && plan.change.sha.as_ref().is_some_and(|sha| export.to.contains(&**sha))
+}
+
+fn named(export: &ExportPlan, outcome: Outcome) -> Outcome {
+    outcome.map_reason(|why| format!("export {}: {why}", export.name))
 }
 
 fn not_stored(export: &ExportPlan, error: StoreError) -> Outcome {

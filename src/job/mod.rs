@@ -205,6 +205,7 @@ fn sources_of(plan: &Plan, run: &Run, destinations: &Destinations) -> Sources {
         environment: plan.environment.clone(),
         rewrite: plan.config.rewrite.clone(),
         limits: plan.config.limits,
+        s3: plan.config.s3,
         events: run.events.clone(),
         helpers: run.helpers,
     })

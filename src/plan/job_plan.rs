@@ -20,6 +20,7 @@ use crate::{
         config::{Config, NamedRunner},
         job::{Job, Phase, SkipRule},
     },
+    store::s3,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
@@ -79,6 +80,10 @@ impl Plan {
     }
 
     /// It may depend on facts from GitHub. Until those are known, it is the default.
+    pub fn s3_access(&self) -> s3::Access<'_> {
+        s3::Access { environment: &self.environment, settings: self.config.s3, idle: self.config.limits.idle }
+    }
+
     pub fn timeout(&self) -> Result<Duration, Invalid> {
         Ok(self.scope().get(&self.job.timeout)?.unwrap_or(DEFAULT_TIMEOUT))
     }

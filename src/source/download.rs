@@ -57,7 +57,7 @@ impl Fetcher {
         target: &Path,
         question: &Question,
     ) -> Result<Answer, FetchError> {
-        let remote = Remote::new(address, &plan.proxy, &self.environment, self.limits.idle)?;
+        let remote = Remote::new(address, self.limits.idle);
         let remote = remote.telling(&self.events, &plan.name);
         let mut download = Download { fetcher: self, remote, name: &plan.name, resumes: 0 };
         let known = question.known.as_deref();

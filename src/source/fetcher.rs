@@ -10,7 +10,7 @@ use crate::{
     model::{Events, Fault, FaultKind, Limits, Outcome},
     plan::{SourcePlan, Version},
     spec::config::Rewrite,
-    store::{CacheEntry, Content, EntryMetadata, home::Home},
+    store::{CacheEntry, Content, EntryMetadata, home::Home, s3},
 };
 
 /// What fetching needs from the run.
@@ -21,6 +21,7 @@ pub struct Fetcher {
     pub environment: Environment,
     pub rewrite: Rewrite,
     pub limits: Limits,
+    pub s3: s3::Settings,
     pub events: Events,
     /// The process group for helper programs, which ends with the run.
     pub helpers: i32,
@@ -35,9 +36,17 @@ pub struct Fetcher {
     pub own_files: Vec<PathBuf>,
 }
 
+impl Fetcher {
+    pub(super) fn s3_access(&self) -> s3::Access<'_> {
+        s3::Access { environment: &self.environment, settings: self.s3, idle: self.limits.idle }
+    }
+}
+
 /// Why one location did not give the source.
 pub enum FetchError {
     NotFound(String),
+    /// The store does not say whether it is there. It may be waited for, but it never counts as absent.
+    Hidden(String),
     /// Another try or another mirror may do better.
     Broken(String),
     /// Only another mirror may do better.

@@ -92,6 +92,8 @@ enum Round {
         reasons: Vec<String>,
         /// How many of them answered that it is not there.
         absent: usize,
+        /// Whether one of them may have it later.
+        may_come: bool,
     },
 }
 
@@ -103,12 +105,12 @@ impl Fetcher {
         let wait = plan.wait.unwrap_or_default();
         let mut is_waiting = false;
         let (reasons, absent) = loop {
-            let (reasons, absent) = match self.ask_in_time(plan, tree, is_waiting).await? {
+            let (reasons, absent, may_come) = match self.ask_in_time(plan, tree, is_waiting).await? {
                 Round::Found(layer) => return Ok(Some(layer)),
-                Round::Missed { reasons, absent } => (reasons, absent),
+                Round::Missed { reasons, absent, may_come } => (reasons, absent, may_come),
             };
             let time_left = wait.saturating_sub(began.elapsed());
-            if absent == 0 || time_left.is_zero() {
+            if !may_come || time_left.is_zero() {
                 break (reasons, absent);
             }
             if !is_waiting {
@@ -144,6 +146,7 @@ impl Fetcher {
         let name = &plan.name;
         let mut reasons = Vec::new();
         let mut absent = 0;
+        let mut is_hidden = false;
         for (index, location) in plan.locations.iter().enumerate() {
             let began = Instant::now();
             let shown = http::shown(&self.rewrite.apply(location));
@@ -168,6 +171,10 @@ impl Fetcher {
                 }
                 Err(FetchError::Final(outcome)) => return Err(outcome),
                 Err(FetchError::Broken(why) | FetchError::Refused(why)) => why,
+                Err(FetchError::Hidden(why)) => {
+                    is_hidden = true;
+                    why
+                }
                 Err(FetchError::NotFound(why)) => {
                     absent += 1;
                     why
@@ -178,7 +185,7 @@ impl Fetcher {
             }
             reasons.push(format!("{shown}: {why}"));
         }
-        Ok(Round::Missed { reasons, absent })
+        Ok(Round::Missed { reasons, absent, may_come: absent > 0 || is_hidden })
     }
 
     /// `own` is where a tree may go that is not cached.

@@ -59,7 +59,7 @@ pub enum Answer {
 impl Fetcher {
     pub(super) async fn fetch_packed(&self, plan: &SourcePlan, location: &str) -> Result<Fetched, FetchError> {
         let (strip, sha256) = plan.fetch.strip_and_sum();
-        let address = Address::of(location, &self.environment)?;
+        let address = Address::of(location, self.s3_access(), &plan.proxy).await?;
         let path = local_path(location, &self.environment);
         let place = address.as_ref().map_or(path.to_string_lossy().into(), Address::identity);
         // The first version of such an entry does not always say that it is a pull request's export.

@@ -7,13 +7,13 @@ use std::{
 
 use reqwest::{
     Client, Response, StatusCode,
-    header::{CONTENT_RANGE, HeaderMap, IF_NONE_MATCH, RANGE, RETRY_AFTER},
+    header::{CONTENT_RANGE, HeaderMap, IF_NONE_MATCH, RANGE},
 };
 
 use super::fetcher::{FetchError, local_path, unreadable};
 use crate::{
     base::{
-        Backoff, Environment, blocking,
+        Backoff, blocking,
         http::{self, Proxy, ProxySettings},
         show_duration,
     },
@@ -21,46 +21,42 @@ use crate::{
     plan::Plan,
     store::{
         exports::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC},
-        s3::{self, S3Error},
+        s3::{self, Access, S3Error},
     },
 };
 
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 
 pub enum Address {
-    Web(String),
-    Object(Box<s3::Object>),
+    Web(String, Client),
+    Object(Box<s3::Client>),
 }
 
 impl Address {
     /// None for a location on this machine.
-    pub(super) fn of(location: &str, environment: &Environment) -> Result<Option<Self>, FetchError> {
+    pub(super) async fn of(location: &str, access: Access<'_>, proxy: &Proxy) -> Result<Option<Self>, FetchError> {
         if s3::is_url(location) {
-            let object = s3::Object::new(location, environment).map_err(FetchError::Refused)?;
-            return Ok(Some(Self::Object(object.into())));
+            let client = s3::Client::for_reading(location, access, proxy).await.map_err(FetchError::Refused)?;
+            return Ok(Some(Self::Object(client.into())));
         }
-        Ok(http::is_url(location).then(|| Self::Web(location.to_owned())))
+        if !http::is_url(location) {
+            return Ok(None);
+        }
+        let client = http::client(access.idle, &ProxySettings::new(proxy, access.environment));
+        Ok(Some(Self::Web(location.to_owned(), client.map_err(FetchError::Broken)?)))
     }
 
     /// What the cache knows it by.
     pub fn identity(&self) -> String {
         match self {
-            Self::Web(url) => url.clone(),
-            Self::Object(object) => object.identity(),
-        }
-    }
-
-    fn url(&self) -> String {
-        match self {
-            Self::Web(url) => url.clone(),
-            Self::Object(object) => object.download_url().into(),
+            Self::Web(url, _) => url.clone(),
+            Self::Object(client) => client.identity.clone(),
         }
     }
 }
 
 pub struct Remote<'a> {
     address: Address,
-    client: Client,
     idle: Duration,
     backoff: Backoff,
     /// Who is told of retries, and the source's name.
@@ -68,14 +64,8 @@ pub struct Remote<'a> {
 }
 
 impl<'a> Remote<'a> {
-    pub(super) fn new(
-        address: Address,
-        proxy: &Proxy,
-        environment: &Environment,
-        idle: Duration,
-    ) -> Result<Self, FetchError> {
-        let client = http::client(idle, &ProxySettings::new(proxy, environment)).map_err(FetchError::Broken)?;
-        Ok(Self { address, client, idle, backoff: Backoff::new(idle), listener: None })
+    pub(super) fn new(address: Address, idle: Duration) -> Self {
+        Self { address, idle, backoff: Backoff::new(idle), listener: None }
     }
 
     pub fn telling(self, events: &'a Events, source: &'a str) -> Self {
@@ -87,32 +77,45 @@ impl<'a> Remote<'a> {
         let is_conditional = headers.contains_key(IF_NONE_MATCH);
         loop {
             let mut asked_pause = None;
-            let why = match self.client.get(self.address.url()).headers(headers.clone()).send().await {
+            let why = match self.ask(headers.clone()).await {
                 Ok(response) => match response.status() {
                     status if status.is_success() => return Ok(response),
                     StatusCode::NOT_MODIFIED if is_conditional => return Ok(response),
                     // The file is there, but it is shorter.
                     StatusCode::RANGE_NOT_SATISFIABLE if headers.contains_key(RANGE) => return Ok(response),
-                    status if http::is_transient(status) => {
-                        asked_pause = retry_after(&response);
-                        status.to_string()
-                    }
-                    _ => return Err(self.explain(S3Error::read(response).await)),
+                    status => return Err(FetchError::Broken(status.to_string())),
                 },
-                Err(error) => http::describe(error, self.idle),
+                Err(s3::Error::Refused(refusal)) if http::is_transient(refusal.status) => {
+                    asked_pause = refusal.retry_after.as_deref().and_then(retry_after);
+                    refusal.status.to_string()
+                }
+                Err(s3::Error::Refused(refusal)) => return Err(self.explain(&refusal)),
+                Err(s3::Error::Connection(why)) => why,
+                Err(s3::Error::Other(why)) => return Err(FetchError::Refused(why)),
             };
             self.pause_after(why, asked_pause).await?;
         }
     }
 
-    /// A web server may be an S3 store too, with a public bucket or a signed URL.
-    fn explain(&self, refusal: S3Error) -> FetchError {
+    /// A web server may be an S3 store too, with a public bucket or a signed URL. So its errors are read as a store's.
+    async fn ask(&self, headers: HeaderMap) -> Result<Response, s3::Error> {
+        match &self.address {
+            Address::Object(client) => Box::pin(client.download(headers)).await,
+            Address::Web(url, client) => {
+                let sent = client.get(url).headers(headers).send().await;
+                s3::answer_or_refusal(sent.map_err(|error| s3::Error::Connection(http::describe(error, self.idle)))?)
+                    .await
+            }
+        }
+    }
+
+    fn explain(&self, refusal: &S3Error) -> FetchError {
         let status = refusal.status;
         match (status, &self.address) {
-            (StatusCode::FORBIDDEN, _) if refusal.may_mean_missing_key() => {
-                FetchError::NotFound(format!("{status} (AccessDenied: it is not there, or may not be read)"))
-            }
-            (_, Address::Object(_)) if !refusal.may_mean_missing_key() => FetchError::Refused(refusal.to_string()),
+            (StatusCode::FORBIDDEN, _) if refusal.may_hide_missing_key() => FetchError::Hidden(format!(
+                "{status} (AccessDenied: it is not there, or may not be read; a store tells which only to those who may list the bucket)"
+            )),
+            (_, Address::Object(_)) if !refusal.is_missing_key() => FetchError::Refused(refusal.to_string()),
             (StatusCode::NOT_FOUND | StatusCode::GONE, _) => FetchError::NotFound(status.to_string()),
             (StatusCode::UNAUTHORIZED, _) => {
                 let cure = "use a signed URL, or `rewrite` it to https://USER:TOKEN@HOST/ in the config";
@@ -144,8 +147,7 @@ impl<'a> Remote<'a> {
     }
 }
 
-fn retry_after(response: &Response) -> Option<Duration> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+fn retry_after(text: &str) -> Option<Duration> {
     match text.parse() {
         Ok(seconds) => Some(Duration::from_secs(seconds)),
         Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
@@ -158,7 +160,7 @@ pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
     match mark_at(plan, &location).await {
         Ok(mark) => Ok(mark.is_visible_to(plan.pull_request())),
         Err(FetchError::NotFound(_)) => Ok(false),
-        Err(FetchError::Broken(why) | FetchError::Refused(why)) => {
+        Err(FetchError::Broken(why) | FetchError::Refused(why) | FetchError::Hidden(why)) => {
             Err(FaultKind::Source.because(format!("{}: {why}", http::shown(&location))).into())
         }
         Err(FetchError::Final(outcome)) => Err(outcome),
@@ -167,14 +169,14 @@ pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
 
 /// Fails if nothing is there.
 async fn mark_at(plan: &Plan, location: &str) -> Result<Mark, FetchError> {
-    let Some(address) = Address::of(location, &plan.environment)? else {
+    let Some(address) = Address::of(location, plan.s3_access(), &Proxy::Environment).await? else {
         let path = local_path(location, &plan.environment);
         let reading =
             move || if path.metadata()?.is_file() { Mark::of_file(&File::open(path)?) } else { Ok(Mark::None) };
         return blocking(reading).await.map_err(unreadable);
     };
     let idle = plan.config.limits.idle;
-    let mut remote = Remote::new(address, &Proxy::Environment, &plan.environment, idle)?;
+    let mut remote = Remote::new(address, idle);
     // Not HEAD: a signed URL is good for one method only.
     let first = remote.request(range("0-0")).await?;
     if let Some(mark) = Mark::in_headers(first.headers()) {

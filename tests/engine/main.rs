@@ -51,6 +51,7 @@ mod reuse;
 mod shared_homes;
 mod sources;
 mod starting;
+mod stores;
 mod support;
 mod tensorflow;
 mod terminal;

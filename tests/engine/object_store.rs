@@ -102,8 +102,10 @@ fn every_request_may_fail_once_and_a_download_resumes() {
     let seen = Mutex::new(HashSet::new());
     let proxy = minio.behind_proxy(&sandbox, move |request, pass_on| {
         let is_completion = is_completion(request);
-        let part = request.path.split('&').find(|pair| pair.starts_with("partNumber")).map(String::from);
+        let part = request.path.split(['?', '&']).find(|pair| pair.starts_with("partNumber")).map(String::from);
         match request.method.as_str() {
+            // It only asks why there is no such object.
+            "GET" if request.header("range") == Some("bytes=0-0") => pass_on(),
             _ if !seen.lock().unwrap().insert((request.method.clone(), is_completion, part)) => pass_on(),
             // The store has done it, and its reply is lost.
             "POST" if is_completion => pass_on().cut_at(0),

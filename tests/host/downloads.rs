@@ -142,15 +142,15 @@ fn a_source_with_wait_is_asked_for_until_it_is_there() {
 }
 
 #[test]
-fn a_stores_access_denied_counts_as_absent_unless_the_link_has_expired() {
+fn a_stores_access_denied_does_not_count_as_absent() {
     let sandbox = Sandbox::on_host();
     let server = Server::start(|request| {
         let message = if request.path == "/old" { "Request has expired" } else { "Access Denied" };
         Reply::new(403, format!("<Error><Code>AccessDenied</Code><Message>{message}</Message></Error>"))
     });
-    fetch(&sandbox, &format!("archive: {}/a, optional: true", server.url)).passes().says("not found, and optional");
-    fetch(&sandbox, &format!("archive: {}/a", server.url)).faults("source", "it is not there, or may not be read");
-    fetch(&sandbox, &format!("archive: {}/old, optional: true", server.url)).faults("source", "403 Forbidden");
+    fetch(&sandbox, &format!("archive: {}/a, optional: true", server.url))
+        .faults("source", "it is not there, or may not be read");
+    fetch(&sandbox, &format!("archive: {}/old, wait: 1h", server.url)).faults("source", "403 Forbidden");
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod logs;
 mod matrix;
 mod reuse;
 mod sources;
+mod store_keys;
 #[path = "../support/mod.rs"]
 mod support;
 mod variables;

@@ -74,6 +74,15 @@ impl Reply {
         self
     }
 
+    /// Changes the lines of its head, and its body.
+    pub fn edited(self, head: impl Fn(&str) -> String, body: impl Fn(&str) -> String) -> Self {
+        let is_text = self.headers.contains("/xml");
+        let kept = self.headers.split_inclusive('\n').filter(|line| !is_text || !line.starts_with("Content-Length"));
+        let headers = kept.map(head).collect();
+        let body = if is_text { body(&String::from_utf8_lossy(&self.body)).into() } else { self.body };
+        Self { headers, body, ..self }
+    }
+
     pub fn cut_at(self, length: usize) -> Self {
         Self { cut: Some((length, Duration::ZERO)), ..self }
     }

@@ -15,7 +15,7 @@ use crate::{
         yaml::{self, FromNode, Located, Node},
     },
     model::Limits,
-    store::home::Home,
+    store::{home::Home, s3},
 };
 
 #[derive(Debug, Clone, Default)]
@@ -25,6 +25,7 @@ pub struct Config {
     pub kinds: Kinds,
     pub limits: Limits,
     pub wrap: WrapConfig,
+    pub s3: s3::Settings,
     history: Option<PathBuf>,
 }
 
@@ -162,7 +163,7 @@ impl Config {
 
 impl FromNode for Config {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits", "history", "wrap"])?;
+        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits", "history", "wrap", "s3"])?;
         let history = fields.optional::<String>("history")?.map(|file| node.span.document.origin.beside(&file));
         let kinds = Kinds::default().with(fields.or_default("device_kinds")?);
         for runner in fields.entry("runners").map_or(Ok(&[][..]), |runners| runners.value.entries())? {
@@ -173,6 +174,7 @@ impl FromNode for Config {
         }
         Ok(Self {
             kinds,
+            s3: fields.or_default("s3")?,
             history: history.map(|file| file.path().to_owned()),
             runners: fields.or_default("runners")?,
             rewrite: Rewrite(fields.or_default("rewrite")?),
@@ -232,6 +234,16 @@ impl Rewrite {
     pub fn apply(&self, text: &str) -> String {
         let matching = self.0.iter().filter(|(from, _)| text.starts_with(*from)).max_by_key(|(from, _)| from.len());
         matching.map_or_else(|| text.to_owned(), |(from, to)| format!("{to}{}", &text[from.len()..]))
+    }
+}
+
+impl FromNode for s3::Settings {
+    fn from_node(node: &Node) -> Result<Self, Invalid> {
+        let fields = node.fields(&["metadata_service", "bucket_in_host"])?;
+        Ok(Self {
+            metadata_service: fields.or_default("metadata_service")?,
+            bucket_in_host: fields.optional("bucket_in_host")?,
+        })
     }
 }
 

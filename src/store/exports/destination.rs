@@ -45,4 +45,9 @@ pub trait Destination: Send + Sync {
 
     /// If `more_follow`, one of those may still fail. So it then keeps what it replaces.
     async fn publish(&mut self, more_follow: bool, journal: &ExportJournal) -> Result<(), StoreError>;
+
+    /// What the user should know about how it was published.
+    fn warning(&self) -> Option<&'static str> {
+        None
+    }
 }

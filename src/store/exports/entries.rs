@@ -15,7 +15,7 @@ use crate::{
         Environment, blocking,
         files::{self, Renamed},
     },
-    store::s3::{self, Client, Condition, Upload},
+    store::s3::{self, Access, Client, Condition, Upload},
 };
 
 /// One export's files, as the journal has them.
@@ -70,7 +70,7 @@ pub fn identity_of(found: &fs::Metadata) -> String {
     format!("{}-{}-{}.{}", found.ino(), found.len(), found.mtime(), found.mtime_nsec())
 }
 
-pub const RUN_HEADER: &str = "x-amz-meta-jobrun-run";
+pub const RUN_METADATA: &str = "jobrun-run";
 
 /// One export's uploads, as the journal has them.
 #[derive(Clone, Serialize, Deserialize)]
@@ -78,6 +78,9 @@ pub(super) struct ObjectEntry {
     pub location: String,
     /// It names the store too. The journal's first version does not have it.
     pub url: Option<String>,
+    /// Those of the run's config.
+    #[serde(default)]
+    pub settings: s3::Settings,
     pub run: String,
     pub upload_id: String,
     pub is_completed: bool,
@@ -93,30 +96,34 @@ pub(super) struct Backup {
 
 impl ObjectEntry {
     /// Another store would say that there is no such upload, which looks like success.
-    fn client(&self, environment: &Environment, idle: Duration) -> Result<Client, s3::Error> {
-        let object = s3::Object::new(&self.location, environment).map_err(s3::Error::Other)?;
+    async fn client(&self, environment: &Environment, idle: Duration) -> Result<Client, s3::Error> {
+        let client = Client::for_writing(&self.location, Access { environment, settings: self.settings, idle }).await?;
         match &self.url {
-            Some(url) if *url != object.identity() => {
+            Some(url) if *url != client.identity => {
                 Err(s3::Error::Other(format!("it is at {url}; set AWS_ENDPOINT_URL and the keys for that store")))
             }
-            None if !object.has_keys() => Err(s3::Error::Other("set AWS_ENDPOINT_URL and the store's keys".into())),
-            _ => Client::new(&self.location, environment, idle),
+            None if !client.has_keys().await => {
+                Err(s3::Error::Other("set AWS_ENDPOINT_URL and the store's keys".into()))
+            }
+            _ => Ok(client),
         }
     }
 
     /// False if the object is another by now.
     pub async fn is_published(&self, client: &Client) -> Result<bool, s3::Error> {
-        let found = client.info().await?;
-        Ok(found.is_some_and(|found| found.headers.get(RUN_HEADER).is_some_and(|run| *run == self.run)))
+        let found = client.look().await?;
+        let run = found.object().and_then(|found| s3::metadata_value(&found.headers, RUN_METADATA));
+        Ok(run.is_some_and(|run| *run == self.run))
     }
 
     pub async fn is_irreversible(&self, environment: &Environment, idle: Duration) -> Result<bool, s3::Error> {
-        Ok(matches!(self.earlier, Earlier::NotKept) && self.is_published(&self.client(environment, idle)?).await?)
+        Ok(matches!(self.earlier, Earlier::NotKept)
+            && self.is_published(&self.client(environment, idle).await?).await?)
     }
 
     /// Unless the export `stays`, this puts back what was there before it.
     pub async fn settle(&self, stays: bool, environment: &Environment, idle: Duration) -> Result<(), s3::Error> {
-        let client = &self.client(environment, idle)?;
+        let client = &self.client(environment, idle).await?;
         // First, so that it cannot be published after all.
         if !self.is_completed {
             Upload { client, id: &self.upload_id }.abort().await?;

@@ -46,7 +46,15 @@ impl FirstVersionEntry {
         match self {
             Self::Object { location, upload_id, run } => {
                 let earlier = Earlier::NotKept;
-                Some(Entry::Object(ObjectEntry { location, url: None, run, upload_id, is_completed: false, earlier }))
+                Some(Entry::Object(ObjectEntry {
+                    location,
+                    url: None,
+                    settings: Default::default(),
+                    run,
+                    upload_id,
+                    is_completed: false,
+                    earlier,
+                }))
             }
             Self::StagedFile { path } => Some(Entry::File(FileEntry::staged_at(path.clone(), path))),
             Self::File {} => None,
@@ -116,6 +124,9 @@ impl ExportJournal {
         blocking(move || {
             let mut content = own.read()?;
             change(&mut content);
+            if content.exports.is_empty() {
+                return files::remove(&own.path);
+            }
             files::write_atomically(&own.path, &serde_json::to_vec(&content)?)
         })
         .await
@@ -128,6 +139,10 @@ impl ExportJournal {
             None => content.exports.push(entry),
         })
         .await
+    }
+
+    pub(super) async fn forget(&self, entry: Entry) -> io::Result<()> {
+        self.change(move |content| content.exports.retain(|known| !known.is_same_export(&entry))).await
     }
 
     /// From now on the exports stay.

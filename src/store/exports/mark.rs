@@ -6,6 +6,8 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 
 use reqwest::header::HeaderMap;
 
+use crate::store::s3;
+
 /// The last bytes of a branch's export. Those of 0.1 have no mark.
 const OF_BRANCH: &[u8] = b"\x5a\x2a\x4d\x18\x0d\x00\x00\x00jobrun-export";
 /// The last bytes of a pull request's export.
@@ -15,7 +17,7 @@ const NUMBER: &[u8] = b"\x5b\x2a\x4d\x18\x08\x00\x00\x00";
 /// How much of a file's end tells its mark.
 pub const MARK_BYTES: usize = NUMBER.len() + 8 + OF_PULL_REQUEST.len();
 /// On S3, the pull request's number is also metadata of the object.
-pub const PULL_REQUEST_HEADER: &str = "x-amz-meta-jobrun-pull-request";
+pub const PULL_REQUEST_METADATA: &str = "jobrun-pull-request";
 /// The first bytes of every export.
 pub const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
@@ -43,7 +45,7 @@ impl Mark {
     }
 
     pub fn in_headers(headers: &HeaderMap) -> Option<Self> {
-        let number = headers.get(PULL_REQUEST_HEADER)?;
+        let number = s3::metadata_value(headers, PULL_REQUEST_METADATA)?;
         Some(Self::PullRequest(number.to_str().ok().and_then(|number| number.parse().ok())))
     }
 

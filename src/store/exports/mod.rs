@@ -13,25 +13,33 @@ mod journal;
 mod mark;
 mod object;
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use destination::{Author, Destination, StoreError};
 pub use journal::ExportJournal;
 pub use mark::{MARK_BYTES, Mark, MarkFinder, ZSTD_MAGIC, is_export};
 
-use super::s3;
-use crate::base::Environment;
+use super::s3::{self, Access};
 
 /// `location` is an `s3://` URL or an absolute path.
-pub fn destination(
+pub async fn destination(
     location: &str,
     author: Author,
-    environment: &Environment,
-    idle: Duration,
+    access: Access<'_>,
 ) -> Result<Box<dyn Destination>, StoreError> {
     if s3::is_url(location) {
-        Ok(Box::new(object::ObjectDestination::new(location, author, environment, idle)?))
+        Ok(Box::new(object::ObjectDestination::new(location, author, access).await?))
     } else {
         Ok(Box::new(file::FileDestination::new(PathBuf::from(location), author)))
     }
+}
+
+/// Fails if an S3 store would not take this export.
+pub async fn try_store(
+    location: &str,
+    author: Author,
+    access: Access<'_>,
+    journal: &ExportJournal,
+) -> Result<(), StoreError> {
+    object::ObjectDestination::new(location, author, access).await?.try_out(journal).await
 }

@@ -1,31 +1,40 @@
 //! Sends requests about one object, and repeats those that fail for a short time.
 
-use std::{convert::Infallible, fmt, time::Duration};
+use std::{convert::Infallible, sync::Mutex, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use regex::Regex;
 use reqwest::{
-    Body, Method, Response, StatusCode, Url,
-    header::{CONTENT_LENGTH, ETAG, HeaderMap},
+    Body, Certificate, ClientBuilder, Method, Response, StatusCode,
+    header::{CONTENT_LENGTH, ETAG, HeaderMap, HeaderName, HeaderValue, RANGE},
+    redirect,
 };
-use rusty_s3::S3Action;
 use tokio::{sync::watch, time::timeout};
 
-use super::{Object, SIGNATURE_LIFE};
+use super::{
+    ObjectName, Settings,
+    keys::{Keys, Profile},
+    metadata, metadata_header,
+    place::Place,
+    refusal::{S3Error, element},
+};
 use crate::base::{
-    Environment,
+    Environment, FromText,
     http::{self, Proxy, ProxySettings},
     retrying, show_duration,
 };
 
 /// A body is sent in pieces of this size, and each one that goes out shows that the connection is alive.
 const PIECE_BYTES: usize = 256 << 10;
+/// For the region and for the bucket's place.
+const MAX_CORRECTIONS: usize = 2;
+/// More of a reply that should be short is not read.
+const MAX_REPLY_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
-    Refused(S3Error),
+    Refused(Box<S3Error>),
     #[error("{0}")]
     Connection(String),
     #[error("{0}")]
@@ -41,12 +50,26 @@ impl Error {
         matches!(self, Self::Refused(refusal) if refusal.is_not_implemented())
     }
 
-    fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(refusal) => refusal.is_transient(),
             Self::Connection(_) => true,
             Self::Other(_) => false,
         }
+    }
+}
+
+/// What is at an object's place.
+pub enum Found {
+    Nothing,
+    /// The keys may not read there.
+    Unknown,
+    Object(ObjectInfo),
+}
+
+impl Found {
+    pub fn object(&self) -> Option<&ObjectInfo> {
+        if let Self::Object(info) = self { Some(info) } else { None }
     }
 }
 
@@ -57,10 +80,11 @@ pub struct ObjectInfo {
 
 impl ObjectInfo {
     /// The headers that were stored with the object.
-    pub fn stored_headers(&self) -> Vec<(&str, String)> {
+    pub fn stored_headers(&self) -> Vec<(String, String)> {
         let standard = ["cache-control", "content-disposition", "content-encoding", "content-language", "content-type"];
-        let texts = self.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?.into())));
-        texts.filter(|(name, _)| name.starts_with("x-amz-meta-") || standard.contains(name)).collect()
+        let standard = standard.into_iter().filter_map(|name| Some((name.to_owned(), self.headers.get(name)?)));
+        let all = standard.chain(metadata(&self.headers).map(|(name, value)| (metadata_header(name), value)));
+        all.filter_map(|(name, value)| Some((name, value.to_str().ok()?.into()))).collect()
     }
 
     pub fn size(&self) -> Option<u64> {
@@ -68,8 +92,26 @@ impl ObjectInfo {
     }
 }
 
-pub struct Reply {
+#[derive(Default)]
+pub(super) struct Request<'a> {
+    pub method: Method,
+    pub query: &'a [(&'a str, &'a str)],
     pub headers: HeaderMap,
+    pub body: Bytes,
+    /// Whether the store may work on it for minutes before it says anything.
+    pub is_slow: bool,
+}
+
+pub(super) fn header_map(pairs: &[(String, String)]) -> Result<HeaderMap, Error> {
+    let header = |(name, value): &(String, String)| {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+        header.ok_or_else(|| Error::Other(format!("the value of {name} cannot be sent")))
+    };
+    pairs.iter().map(header).collect()
+}
+
+pub(super) struct Reply {
+    headers: HeaderMap,
     pub body: String,
 }
 
@@ -80,90 +122,173 @@ impl Reply {
     }
 }
 
-#[derive(Clone)]
+/// What it takes to reach any store.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub environment: &'a Environment,
+    pub settings: Settings,
+    pub idle: Duration,
+}
+
 pub struct Client {
-    pub object: Object,
+    /// Tells the object from those of all stores. It holds no secret.
+    pub identity: String,
+    pub(super) place: Mutex<Place>,
+    keys: Keys,
     http: reqwest::Client,
     idle: Duration,
 }
 
 impl Client {
-    pub fn new(location: &str, environment: &Environment, idle: Duration) -> Result<Self, Error> {
-        let object = Object::new(location, environment).map_err(Error::Other)?;
-        let proxies = ProxySettings::new(&Proxy::Environment, environment);
-        Ok(Self { object, http: http::upload_client(idle, &proxies).map_err(Error::Other)?, idle })
+    /// It sets no limit on the time until a reply, which may come only after a long upload.
+    pub async fn for_writing(location: &str, access: Access<'_>) -> Result<Self, Error> {
+        let builder = reqwest::Client::builder().redirect(redirect::Policy::none());
+        Self::new(location, access, builder, &Proxy::Environment).await.map_err(Error::Other)
     }
 
-    pub fn identity(&self) -> String {
-        self.object.identity()
+    pub async fn for_reading(location: &str, access: Access<'_>, proxy: &Proxy) -> Result<Self, String> {
+        Self::new(location, access, reqwest::Client::builder().read_timeout(access.idle), proxy).await
     }
 
-    /// None if there is no such object.
-    pub async fn info(&self) -> Result<Option<ObjectInfo>, Error> {
-        let Object { bucket, credentials, key } = &self.object;
-        match self.send(bucket.head_object(credentials.as_ref(), key), &[], Bytes::new()).await {
-            Ok(reply) => Ok(Some(ObjectInfo { etag: reply.etag()?, headers: reply.headers })),
-            // The reply has no body that could tell a missing key from wrong keys. A later request will.
-            Err(Error::Refused(S3Error { status: StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, .. })) => Ok(None),
+    async fn new(
+        location: &str,
+        access: Access<'_>,
+        mut builder: ClientBuilder,
+        proxy: &Proxy,
+    ) -> Result<Self, String> {
+        let Access { environment, settings, idle } = access;
+        let profile = Profile::read(environment).await?;
+        let place = Place::new(ObjectName::from_text(location)?, &profile, settings.bucket_in_host)?;
+        if let Some(file) = &profile.ca_bundle {
+            let pem = tokio::fs::read(environment.absolute(file)).await;
+            let pem = pem.map_err(|error| format!("cannot read the CA bundle {file}: {error}"))?;
+            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+            builder = builder.tls_certs_only(roots.ok_or_else(|| format!("the CA bundle {file} has no certificate"))?);
+        }
+        let http = http::build(builder, idle, &ProxySettings::new(proxy, environment))?;
+        let keys = Box::pin(Keys::find(environment, &profile, settings, http.clone(), idle)).await?;
+        Ok(Self { identity: place.identity(), place: place.into(), keys, http, idle })
+    }
+
+    pub async fn has_keys(&self) -> bool {
+        self.keys.are_there().await
+    }
+
+    /// Asks once for the object.
+    pub async fn download(&self, headers: HeaderMap) -> Result<Response, Error> {
+        self.ask(&Request { headers, ..Request::default() }).await
+    }
+
+    pub async fn look(&self) -> Result<Found, Error> {
+        let head = Request { method: Method::HEAD, ..Request::default() };
+        let mut answer = self.send(&head).await;
+        // The reply to a HEAD does not say why it refuses, nor where else to ask.
+        if matches!(&answer, Err(Error::Refused(refusal)) if !refusal.is_transient()) {
+            let first_byte = HeaderMap::from_iter([(RANGE, HeaderValue::from_static("bytes=0-0"))]);
+            answer = match retrying(self.idle, Error::is_transient, || self.download(first_byte.clone())).await {
+                Ok(_) => self.send(&head).await,
+                Err(error) => Err(error),
+            };
+        }
+        match answer {
+            Ok(reply) => Ok(Found::Object(ObjectInfo { etag: reply.etag()?, headers: reply.headers })),
+            Err(Error::Refused(refusal)) if refusal.is_missing_key() => Ok(Found::Nothing),
+            Err(Error::Refused(refusal)) if refusal.code == "AccessDenied" => Ok(Found::Unknown),
             Err(error) => Err(error),
         }
     }
 
     pub async fn delete(&self) -> Result<(), Error> {
-        let Object { bucket, credentials, key } = &self.object;
-        self.send(bucket.delete_object(credentials.as_ref(), key), &[], Bytes::new()).await.map(drop)
+        match self.send(&Request { method: Method::DELETE, ..Request::default() }).await {
+            // Google's store says so where the others say nothing.
+            Err(Error::Refused(refusal)) if refusal.code == "NoSuchKey" => Ok(()),
+            sent => sent.map(drop),
+        }
     }
 
-    pub async fn send<'a, A: S3Action<'a>>(
-        &self,
-        mut action: A,
-        headers: &[(&str, String)],
-        body: Bytes,
-    ) -> Result<Reply, Error> {
-        for (name, value) in headers {
-            action.headers_mut().insert(name.to_string(), value.clone());
-        }
-        let method = Method::from_bytes(A::METHOD.to_str().as_bytes()).expect("it is one of HTTP's own");
-        let one_try = || self.send_once(method.clone(), action.sign(SIGNATURE_LIFE), headers, body.clone());
-        retrying(self.idle, Error::is_transient, one_try).await
+    pub(super) async fn send(&self, request: &Request<'_>) -> Result<Reply, Error> {
+        let send_once = || async { self.read(self.ask(request).await?, self.silence_for(request)).await };
+        retrying(self.idle, Error::is_transient, send_once).await
     }
 
-    async fn send_once(
-        &self,
-        method: Method,
-        url: Url,
-        headers: &[(&str, String)],
-        body: Bytes,
-    ) -> Result<Reply, Error> {
-        let (progress, mut watched) = watch::channel(());
-        let has_body = [Method::PUT, Method::POST].contains(&method);
-        let mut request = self.http.request(method, url);
-        for (name, value) in headers {
-            request = request.header(*name, value);
-        }
-        if has_body {
-            request = request.header(CONTENT_LENGTH, body.len()).body(in_pieces(body, progress.clone()));
-        }
-        let exchange = async {
-            let response = request.send().await?;
-            let status = response.status();
-            let headers = response.headers().clone();
-            Ok((status, Reply { headers, body: http::start_of_body(response).await? }))
-        };
-        let stall = async { while timeout(self.idle, watched.changed()).await.is_ok() {} };
-        let (status, reply) = tokio::select! {
-            done = exchange => done.map_err(|error| Error::Connection(http::describe(error, self.idle)))?,
-            () = stall => {
-                let waited = show_duration(self.idle);
-                return Err(Error::Connection(format!("the store did not answer for {waited} (limits.idle)")));
+    fn silence_for(&self, request: &Request) -> Duration {
+        if request.is_slow { self.idle * 15 } else { self.idle }
+    }
+
+    /// It asks again in another place, if the store's refusal tells of one.
+    async fn ask(&self, request: &Request<'_>) -> Result<Response, Error> {
+        let mut place = self.place.lock().unwrap().clone();
+        let mut answer = self.ask_at(&place, request).await;
+        for _ in 0..MAX_CORRECTIONS {
+            let Err(Error::Refused(refusal)) = &answer else { break };
+            let Some(better) = place.corrected(refusal) else { break };
+            match self.ask_at(&better, request).await {
+                // A store of one's own may have no host name for each bucket. The key is really missing, then.
+                Err(Error::Connection(_)) if refusal.is_missing_key() && !better.is_in_huaweis_cloud() => break,
+                better_answer => answer = better_answer,
             }
-        };
-        // A store may begin its reply with 200, and fail afterwards.
-        if !status.is_success() || reply.body.contains("<Error>") {
-            return Err(Error::Refused(S3Error::new(status, &reply.body)));
+            *self.place.lock().unwrap() = better.clone();
+            place = better;
         }
-        Ok(reply)
+        answer
     }
+
+    async fn ask_at(&self, place: &Place, request: &Request<'_>) -> Result<Response, Error> {
+        let url = place.url(request.query);
+        let to_sign = ::http::Request::builder().method(&request.method).uri(url.as_str()).body(());
+        let (mut signed, ()) = to_sign.map_err(|error| Error::Other(error.to_string()))?.into_parts();
+        signed.headers = request.headers.clone();
+        self.keys.sign(&mut signed, &place.region).await.map_err(Error::Other)?;
+        // A redirect must not carry it to another host.
+        signed.headers.remove("host");
+        let (progress, mut watched) = watch::channel(());
+        let mut sending = self.http.request(signed.method, url).headers(signed.headers);
+        if [Method::PUT, Method::POST].contains(&request.method) {
+            let body = in_pieces(request.body.clone(), progress.clone());
+            sending = sending.header(CONTENT_LENGTH, request.body.len()).body(body);
+        }
+        let silence = self.silence_for(request);
+        let stall = async { while timeout(silence, watched.changed()).await.is_ok() {} };
+        let response = tokio::select! {
+            sent = sending.send() => sent.map_err(|error| Error::Connection(http::describe(error, self.idle)))?,
+            () = stall => return Err(no_answer(silence)),
+        };
+        let mut answer = timeout(self.idle, answer_or_refusal(response)).await.map_err(|_| no_answer(self.idle))?;
+        if let Err(Error::Refused(refusal)) = &mut answer {
+            refusal.is_for_lack_of_keys = [401, 403].contains(&refusal.status.as_u16()) && !self.has_keys().await;
+        }
+        answer
+    }
+
+    /// A store that is at work may send blanks for minutes, and then an error after its 200.
+    async fn read(&self, mut response: Response, silence: Duration) -> Result<Reply, Error> {
+        let mut body = Vec::new();
+        while body.len() < MAX_REPLY_BYTES {
+            let chunk = timeout(silence, response.chunk()).await.map_err(|_| no_answer(silence))?;
+            match chunk.map_err(|error| Error::Connection(http::describe(error, self.idle)))? {
+                Some(chunk) => body.extend(chunk),
+                None => break,
+            }
+        }
+        let body = String::from_utf8_lossy(&body).into_owned();
+        if !response.status().is_success() || element(&body, "Error").is_some() {
+            return Err(Error::Refused(S3Error::new(response.status(), response.headers(), &body).into()));
+        }
+        Ok(Reply { headers: response.headers().clone(), body })
+    }
+}
+
+/// A 304 and a 416 are answers.
+pub async fn answer_or_refusal(response: Response) -> Result<Response, Error> {
+    let status = response.status();
+    if status.is_success() || [StatusCode::NOT_MODIFIED, StatusCode::RANGE_NOT_SATISFIABLE].contains(&status) {
+        return Ok(response);
+    }
+    Err(Error::Refused(S3Error::read(response).await.into()))
+}
+
+fn no_answer(silence: Duration) -> Error {
+    Error::Connection(format!("the store did not answer for {} (limits.idle)", show_duration(silence)))
 }
 
 fn in_pieces(body: Bytes, progress: watch::Sender<()>) -> Body {
@@ -172,75 +297,4 @@ fn in_pieces(body: Bytes, progress: watch::Sender<()>) -> Body {
         progress.send_replace(());
         Ok::<_, Infallible>(body.slice(start..body.len().min(start + PIECE_BYTES)))
     }))
-}
-
-#[derive(Debug)]
-pub struct S3Error {
-    pub status: StatusCode,
-    /// Such as `NoSuchKey`. It is empty if a proxy answered in the store's place.
-    pub code: String,
-    message: String,
-}
-
-impl S3Error {
-    pub async fn read(response: Response) -> Self {
-        Self::new(response.status(), &http::start_of_body(response).await.unwrap_or_default())
-    }
-
-    pub fn new(status: StatusCode, body: &str) -> Self {
-        Self { status, code: element(body, "Code"), message: element(body, "Message") }
-    }
-
-    /// A store answers `AccessDenied` for a missing key, unless the caller may list its keys.
-    pub fn may_mean_missing_key(&self) -> bool {
-        match self.code.as_str() {
-            "NoSuchKey" => true,
-            "AccessDenied" => !self.message.contains("expired") && !self.message.contains("not valid yet"),
-            "" => self.status == StatusCode::NOT_FOUND,
-            _ => false,
-        }
-    }
-
-    pub fn is_transient(&self) -> bool {
-        let says_so = ["InternalError", "SlowDown", "RequestTimeout"].contains(&self.code.as_str());
-        (says_so || http::is_transient(self.status)) && !self.is_not_implemented()
-    }
-
-    pub fn is_not_implemented(&self) -> bool {
-        self.status == StatusCode::NOT_IMPLEMENTED || self.code == "NotImplemented"
-    }
-
-    /// Whether a request's condition failed, because someone else has replaced or deleted the object.
-    pub fn is_conflict(&self) -> bool {
-        self.status == StatusCode::PRECONDITION_FAILED
-            || ["PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"].contains(&self.code.as_str())
-    }
-
-    fn cure(&self) -> Option<&'static str> {
-        Some(match self.code.as_str() {
-            "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "AccessDenied" => {
-                "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            }
-            "ExpiredToken" | "InvalidToken" => "check AWS_SESSION_TOKEN",
-            "PermanentRedirect" | "AuthorizationQueryParametersError" => "check AWS_REGION",
-            _ => return None,
-        })
-    }
-}
-
-/// The text of the first element with this name in a store's reply. It is empty if there is none.
-pub fn element(body: &str, name: &str) -> String {
-    let pattern = Regex::new(&format!("<{name}>([^<]*)<")).expect("the name is a plain word");
-    let text = pattern.captures(body).and_then(|found| found.get(1)).map_or("", |text| text.as_str());
-    quick_xml::escape::unescape(text).unwrap_or_default().into_owned()
-}
-
-impl fmt::Display for S3Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.status)?;
-        if !self.code.is_empty() {
-            write!(f, " ({}: {})", self.code, self.message.trim_end_matches('.'))?;
-        }
-        self.cure().map_or(Ok(()), |cure| write!(f, "; {cure}"))
-    }
 }

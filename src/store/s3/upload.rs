@@ -2,13 +2,12 @@
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::StatusCode;
-use rusty_s3::actions::CreateMultipartUpload;
+use quick_xml::escape::partial_escape;
+use reqwest::{Method, StatusCode};
 
 use super::{
-    Object,
-    client::{Client, Error, ObjectInfo, element},
+    client::{Client, Error, ObjectInfo, Reply, Request, header_map},
+    refusal::element,
 };
 use crate::base::show_size;
 
@@ -16,10 +15,8 @@ use crate::base::show_size;
 pub const PART_BYTES: usize = 16 << 20;
 const MAX_PARTS: u16 = 10_000;
 const PARTS_AT_ONCE: usize = 2;
-/// The store sends nothing while it copies a part, so that must not take long.
 const COPIED_PART_BYTES: u64 = 64 << 20;
 const COPIED_PARTS_AT_ONCE: usize = 4;
-const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
 /// What must be at the object's place for an upload to be completed.
 pub enum Condition {
@@ -35,12 +32,13 @@ pub struct Upload<'a> {
 
 impl Client {
     /// Gives the upload's id. The object will have `headers`.
-    pub async fn begin_upload(&self, headers: &[(&str, String)]) -> Result<String, Error> {
-        let Object { bucket, credentials, key } = &self.object;
-        let reply = self.send(bucket.create_multipart_upload(credentials.as_ref(), key), headers, Bytes::new()).await?;
-        let created = CreateMultipartUpload::parse_response(&reply.body)
-            .map_err(|_| Error::Other("the reply has no upload id; is this an S3 store?".into()))?;
-        Ok(created.upload_id().to_owned())
+    pub async fn begin_upload(&self, headers: &[(String, String)]) -> Result<String, Error> {
+        let headers = header_map(headers)?;
+        let reply = self
+            .send(&Request { method: Method::POST, query: &[("uploads", "")], headers, ..Request::default() })
+            .await?;
+        element(&reply.body, "UploadId")
+            .ok_or_else(|| Error::Other("the reply has no upload id; is this an S3 store?".into()))
     }
 }
 
@@ -52,55 +50,78 @@ impl Upload<'_> {
     }
 
     async fn send_part(&self, number: usize, part: Bytes) -> Result<String, Error> {
-        let Object { bucket, credentials, key } = &self.client.object;
         let number = part_number(number, PART_BYTES as u64)?;
-        self.client.send(bucket.upload_part(credentials.as_ref(), key, number, self.id), &[], part).await?.etag()
+        self.put_part(number, Request { body: part, ..Request::default() }).await?.etag()
     }
 
-    /// Lets the store copy the object that is now at the upload's place. Gives each part's ETag.
-    pub async fn copy_parts_of(&self, found: &ObjectInfo) -> Result<Vec<String>, Error> {
+    async fn put_part(&self, number: u16, request: Request<'_>) -> Result<Reply, Error> {
+        let query = &[("partNumber", &*number.to_string()), ("uploadId", self.id)];
+        self.client.send(&Request { method: Method::PUT, query, ..request }).await
+    }
+
+    /// Lets the store copy the object that is now at the upload's place. Gives each part's ETag, or None if it cannot copy.
+    pub async fn copy_parts_of(&self, found: &ObjectInfo) -> Result<Option<Vec<String>>, Error> {
         let count = found.size().unwrap_or_default().div_ceil(COPIED_PART_BYTES).max(1);
         let copying = stream::iter(0..count).map(|index| self.copy_part(index, found));
-        copying.buffered(COPIED_PARTS_AT_ONCE).try_collect().await
+        let etags: Vec<_> = copying.buffered(COPIED_PARTS_AT_ONCE).try_collect().await?;
+        Ok(etags.into_iter().collect())
     }
 
-    async fn copy_part(&self, index: u64, found: &ObjectInfo) -> Result<String, Error> {
-        let Object { bucket, credentials, key } = &self.client.object;
+    async fn copy_part(&self, index: u64, found: &ObjectInfo) -> Result<Option<String>, Error> {
         let number = part_number(index as usize + 1, COPIED_PART_BYTES)?;
-        let source = format!("/{}/{}", bucket.name(), utf8_percent_encode(key, ESCAPED_IN_PATH));
-        let mut headers = vec![("x-amz-copy-source", source), ("x-amz-copy-source-if-match", found.etag.clone())];
+        let source = self.client.place.lock().unwrap().in_header();
+        let mut headers =
+            vec![("x-amz-copy-source".into(), source), ("x-amz-copy-source-if-match".into(), found.etag.clone())];
         // A store may refuse a range of a small object.
         if let Some(size) = found.size().filter(|size| *size > COPIED_PART_BYTES) {
             let start = index * COPIED_PART_BYTES;
             let end = size.min(start + COPIED_PART_BYTES) - 1;
-            headers.push(("x-amz-copy-source-range", format!("bytes={start}-{end}")));
+            headers.push(("x-amz-copy-source-range".into(), format!("bytes={start}-{end}")));
         }
-        let action = bucket.upload_part(credentials.as_ref(), key, number, self.id);
-        let etag = element(&self.client.send(action, &headers, Bytes::new()).await?.body, "ETag");
-        if etag.is_empty() {
-            return Err(Error::Other("the store did not copy the object that is there".into()));
+        match self
+            .put_part(number, Request { headers: header_map(&headers)?, is_slow: true, ..Request::default() })
+            .await
+        {
+            // A store that does not know these headers stores an empty part, and names none here.
+            Ok(reply) => Ok(element(&reply.body, "ETag")),
+            Err(error) if error.is_not_implemented() => Ok(None),
+            Err(Error::Refused(refusal)) if refusal.code == "InvalidArgument" => Ok(None),
+            Err(error) => Err(error),
         }
-        Ok(etag)
     }
 
     pub async fn complete(&self, etags: &[String], condition: Condition) -> Result<(), Error> {
-        let Object { bucket, credentials, key } = &self.client.object;
-        let action =
-            bucket.complete_multipart_upload(credentials.as_ref(), key, self.id, etags.iter().map(String::as_str));
-        let headers = match condition {
-            Condition::Anything => vec![],
-            Condition::Nothing => vec![("if-none-match", "*".to_owned())],
-            Condition::Etag(etag) => vec![("if-match", etag)],
+        let mut headers = vec![("content-type".into(), "application/xml".into())];
+        headers.extend(match condition {
+            Condition::Anything => None,
+            Condition::Nothing => Some(("if-none-match".into(), "*".into())),
+            Condition::Etag(etag) => Some(("if-match".into(), etag)),
+        });
+        let part = |(etag, number): (&String, usize)| {
+            format!("<Part><PartNumber>{number}</PartNumber><ETag>{}</ETag></Part>", partial_escape(etag))
         };
-        let body = action.clone().body();
-        self.client.send(action, &headers, body.into()).await.map(drop)
+        let parts: String = etags.iter().zip(1..).map(part).collect();
+        let request = Request {
+            method: Method::POST,
+            query: &[("uploadId", self.id)],
+            headers: header_map(&headers)?,
+            body: format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>").into(),
+            is_slow: true,
+        };
+        let reply = self.client.send(&request).await?;
+        if !reply.body.is_empty() && element(&reply.body, "ETag").is_none() {
+            return Err(Error::Other("the store's reply ended before it had joined the parts".into()));
+        }
+        Ok(())
     }
 
     /// Deletes the parts. It does no harm if the upload has ended already.
     pub async fn abort(&self) -> Result<(), Error> {
-        let Object { bucket, credentials, key } = &self.client.object;
-        let action = bucket.abort_multipart_upload(credentials.as_ref(), key, self.id);
-        match self.client.send(action, &[], Bytes::new()).await {
+        match self
+            .client
+            .send(&Request { method: Method::DELETE, query: &[("uploadId", self.id)], ..Request::default() })
+            .await
+        {
             // Without a code it comes from a proxy, which may say so while the store is down.
             Err(Error::Refused(refusal)) if refusal.status == StatusCode::NOT_FOUND && !refusal.code.is_empty() => {
                 Ok(())

@@ -23,6 +23,9 @@ pub struct Minio {
 }
 
 impl Minio {
+    /// It also takes a bucket in a host name below this.
+    pub const DOMAIN: &str = "store.test";
+
     /// It becomes the sandbox's store.
     pub fn start(sandbox: &Sandbox) -> Self {
         let port = free_port();
@@ -31,6 +34,7 @@ impl Minio {
         server.arg("server").arg(&data).args(["--quiet", "--address", &format!("127.0.0.1:{port}")]);
         server.envs([("MINIO_ROOT_USER", KEY_ID), ("MINIO_ROOT_PASSWORD", S3_SECRET)]).env("HOME", sandbox.root());
         server.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CI_CD", "on")]);
+        server.env("MINIO_DOMAIN", Self::DOMAIN);
         let minio = Self { port, data, _server: Daemon(server.stderr(Stdio::null()).spawn().unwrap()) };
         let create = minio.bucket().create_bucket(&credentials()).sign(HOUR);
         eventually("MinIO", || sandbox.sh(&format!("curl -sfX PUT '{create}' && echo made || sleep 0.1")) == "made");

@@ -7,6 +7,7 @@ mod cluster;
 #[path = "../../support/mod.rs"]
 mod common;
 mod engine;
+mod garage;
 mod minio;
 mod nvidia;
 mod private_git;
@@ -22,6 +23,7 @@ pub use cards::{Rack, container_kinds, device_nodes};
 pub use cluster::Cluster;
 pub use common::*;
 pub use engine::{Engine, EngineProxy, docker, import_image, pass_on_unanswered};
+pub use garage::Garage;
 pub use minio::Minio;
 pub use nvidia::{CUDA_IMAGE, NvidiaHost};
 pub use private_git::private_git_server;
