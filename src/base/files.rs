@@ -16,7 +16,9 @@ use nix::sys::{
 
 /// Sets the time of the thing itself, even if it is a link.
 pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
-    let time = TimeSpec::from(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+    let time = time
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .map_or_else(|before| -TimeSpec::from(before.duration()), TimeSpec::from);
     Ok(utimensat(nix::fcntl::AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink)?)
 }
 

@@ -3,6 +3,17 @@
 use crate::support::*;
 
 #[test]
+fn a_time_before_1970_reaches_the_workspace() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("mkdir src; touch -d @-86400 src/old; tar -C src -cf src.tar old");
+    for source in ["path: src", "archive: src.tar"] {
+        sandbox
+            .run(&format!("sources: {{s: {{{source}}}}}\nphases: [{{run: 'stat -c \"<%Y>\" old'}}]"))
+            .says("<-86400>");
+    }
+}
+
+#[test]
 fn a_path_source_leaves_jobruns_home_out() {
     Sandbox::on_host().run("sources: {s: {path: .}}\nphases: [{run: 'ls job.yml; [ ! -e home ]'}]").passes();
 }
