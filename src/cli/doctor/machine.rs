@@ -166,7 +166,11 @@ fn of_pool(mut pool: Pool) -> Vec<Diagnosis> {
         diagnoses.push(Diagnosis::warning(
             &kind.name,
             detail,
-            format!("put {} on the PATH of the cards' machine", tool.program()),
+            if kind.is_found_in_kernel() {
+                format!("load the {} driver on the cards' machine", tool.program())
+            } else {
+                format!("put {} on the PATH of the cards' machine", tool.program())
+            },
         ));
     }
     pool.require_nodes();
