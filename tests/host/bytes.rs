@@ -136,6 +136,18 @@ fn a_secret_is_passed_on_and_masked() {
 }
 
 #[test]
+fn a_secret_is_masked_before_a_report_is_decoded() {
+    for encoding in ["GBK", "UTF-8"] {
+        let report = format!(
+            r#"<?xml version="1.0" encoding="{encoding}"?><testsuite><testcase name="t"><failure message="[$G]"/></testcase></testsuite>"#
+        );
+        let script = format!("cat >r.xml <<END\n{report}\nEND\nexit 1");
+        let job = format!("secrets: [V]\njunit: r.xml\nphases: [{{run: {}}}]", serde_json::json!(script));
+        jobrun(&sandbox_with(&job), "job.yml").exits(1).says("[***]");
+    }
+}
+
+#[test]
 fn a_key_that_needs_utf8_says_so() {
     for key in [
         "sources: {s: {file: 'http://127.0.0.1:1/${{ host_env.V }}'}}",

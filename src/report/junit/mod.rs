@@ -8,7 +8,10 @@ use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 use xml::{Entry, Suite};
 
-use crate::model::{FailedTest, Tests};
+use crate::{
+    base::raw,
+    model::{FailedTest, Tests},
+};
 
 const MAX_FAILURES: usize = 1000;
 const MAX_NAME_CHARS: usize = 500;
@@ -51,7 +54,9 @@ impl TestCase {
 pub fn read_cases(xml: &[u8], mask: impl Fn(&str) -> String) -> Result<Vec<TestCase>, String> {
     let mut cases = Vec::new();
     let mut namesakes: HashMap<String, usize> = HashMap::new();
-    for suite in xml::suites(xml)? {
+    // A secret that is not UTF-8 could not be found in the decoded text.
+    let masked = str::from_utf8(xml).is_err().then(|| raw::from_text(&mask(&raw::to_text(xml))).into_owned());
+    for suite in xml::suites(masked.as_deref().unwrap_or(xml))? {
         for tries in tries_of_each_test(&suite) {
             let Entry { name, file, .. } = tries[0];
             let key = format!("{}\0{file}\0{name}", suite.name);
