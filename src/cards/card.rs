@@ -15,6 +15,9 @@ pub struct Card {
     /// What the visibility variable calls it where every card of the host can be opened.
     #[serde(skip)]
     pub ordinal: u32,
+    /// What the vendor's container runtime calls it, if that may differ from its id.
+    #[serde(skip)]
+    pub runtime_number: Option<u32>,
     /// The number in its device node's name.
     #[serde(skip)]
     pub minor: u32,

@@ -200,7 +200,7 @@ impl Kind {
 
     /// What the vendor's runtime calls the card. AMD's does not take the UUIDs that ROCm takes.
     pub fn runtime_name(&self, card: &Card) -> String {
-        if self.is_found_in_kernel() { card.id.to_string() } else { card.safe_name(card.id) }
+        card.runtime_number.map_or_else(|| card.safe_name(card.id), |number| number.to_string())
     }
 
     /// Whether both have the same nodes or the same tool.
@@ -231,7 +231,8 @@ impl Kind {
             all.extend(self.env.iter().map(|(name, value)| (name.to_string(), value.clone())));
         }
         if let Some(name) = &self.runtime_env {
-            all.insert(name.to_string(), if cards.is_empty() { "void".into() } else { joined(&ids(cards), ",") });
+            let numbers = Vec::from_iter(cards.iter().map(|card| card.runtime_number.unwrap_or(card.id)));
+            all.insert(name.to_string(), if cards.is_empty() { "void".into() } else { joined(&numbers, ",") });
         }
         let is_left_out = sees_no_others && self.avoids_visible_env();
         if !is_left_out && let Some(name) = &self.visible_env {

@@ -171,6 +171,9 @@ impl Pool {
     /// Gives up on the cards whose node is missing.
     pub fn require_nodes(&mut self) {
         for index in 0..self.cards.len() {
+            if self.cards[index].minor == u32::MAX {
+                continue;
+            }
             if let Some(node) = self.kind.node(self.cards[index].minor).filter(|node| !self.has(node)) {
                 self.cards[index].unhealthy = Some(format!("its node {node} does not exist"));
                 self.surveyed.retain(|id| *id != self.cards[index].id);

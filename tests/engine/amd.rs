@@ -115,6 +115,27 @@ fn use_and_health_come_from_the_kernels_files() {
 }
 
 #[test]
+fn a_card_that_the_driver_lets_go_of_keeps_its_id_and_so_do_the_others() {
+    let sandbox = Sandbox::new();
+    let _host = AmdHost::start(&sandbox, EIGHT_CARDS, None);
+    let addresses = listed(&sandbox, "bus");
+    // Card 0 has failed, and card 1 is given to a virtual machine.
+    sandbox.sh(&format!(
+        "rm -r {KFD}/topology/nodes/[35] {DRIVER}/0000:{{05,26}}:00.0 amd/devices/0000:{{05,26}}:00.0/driver
+        sed -i '/^137 \\|^153 /d' amd/gpus; ln -s ../../drivers/vfio-pci amd/devices/0000:26:00.0/driver"
+    ));
+    assert_eq!(listed(&sandbox, "id"), json!([0, 2, 3, 4, 5, 6, 7]));
+    assert_eq!(listed(&sandbox, "bus")[6], addresses[7]);
+    sandbox
+        .run(&job("count: all, require_all: true", "", ""))
+        .faults("device", "does not have its PCI device 0000:05:00.0");
+    allow(&sandbox, json!([5, 6]));
+    for flags in ["", "--runner host"] {
+        gets_cards_5_and_6(&sandbox.job(&job("count: 2", "", "")).jobrun(&format!("job.yml {flags}")));
+    }
+}
+
+#[test]
 fn each_partition_is_a_card() {
     let sandbox = Sandbox::new();
     let _host = AmdHost::start(&sandbox, &EIGHT_CARDS.replace("mi300", "mi300cpx"), None);

@@ -1,7 +1,7 @@
 //! The files of AMD's kernel driver, as `amd_cards.sh` prints them. Each partition of a card counts as a card.
 //!
-//! A card has three numbers, and none follows from another. AMD's container runtime counts by PCI address, which gives
-//! the id. ROCm counts in the order of the driver's topology, which gives the ordinal. The render node has the minor.
+//! A card has three numbers, and none follows from another. AMD's container runtime counts by PCI address. So does
+//! the id, which also counts the devices that the driver has let go of. ROCm counts in the order of the driver's topology, which gives the ordinal. The render node has the minor.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +17,7 @@ use crate::{
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology/nodes/";
 const PROCESSES: &str = "/sys/class/kfd/kfd/proc/";
 const PCI_DEVICES: &str = "/sys/bus/pci/drivers/amdgpu/";
+const BUS: &str = "/sys/bus/pci/devices/";
 
 /// Hygon's driver has the same topology files, with another vendor in them.
 const AMD: u64 = 0x1002;
@@ -89,6 +90,17 @@ impl<'a> Files<'a> {
         self.below(PCI_DEVICES).map(|(address, _, _)| address).collect()
     }
 
+    /// AMD's GPUs on the bus that are not in the topology, each with its driver if it has one.
+    ///
+    /// They keep their ids. Otherwise a card that fails would hand its id, with its lease and its drain, to the next one.
+    fn missing_gpus(&self, gpus: &[Gpu]) -> Vec<(&'a str, &'a str)> {
+        let may_be_hidden = |driver: &str| driver == "amdgpu" && self.hidden_gpus() > 0;
+        let on_bus = self.below(BUS).map(|(address, _, driver)| (address, driver));
+        on_bus
+            .filter(|(address, driver)| gpus.iter().all(|gpu| gpu.address != *address) && !may_be_hidden(driver))
+            .collect()
+    }
+
     /// How many GPUs a device cgroup hides, as in a pod or under Slurm.
     fn hidden_gpus(&self) -> usize {
         self.below(TOPOLOGY).filter(|(_, file, text)| *file == "properties" && text.is_empty()).count()
@@ -147,10 +159,26 @@ fn gpus(files: &Files) -> Vec<Gpu> {
 
 fn cards(files: &Files) -> Vec<Card> {
     let gpus = gpus(files);
-    let mut cards = Vec::new();
+    let missing = files.missing_gpus(&gpus);
+    let first_id_at = |address: &str| {
+        let missing_before = missing.iter().filter(|(other, _)| *other < address).count();
+        count_before(address, &gpus, files) + missing_before * partitions_of_each(&gpus, files)
+    };
+    // One that another driver has, as for a virtual machine, is no card of this machine's.
+    let failed = missing.iter().filter(|(_, driver)| driver.is_empty() && !gpus.is_empty()).map(|(address, _)| Card {
+        id: first_id_at(address) as CardId,
+        ordinal: u32::MAX,
+        minor: u32::MAX,
+        bus: Some((*address).into()),
+        unhealthy: Some(format!("the driver does not have its PCI device {address}")),
+        ..Card::default()
+    });
+    let mut cards = Vec::from_iter(failed);
     let mut ordinal = 0;
     for gpu in &gpus {
         let mut card = gpu.card(&gpus, files);
+        card.id = (first_id_at(&gpu.address) + gpu.partition) as CardId;
+        card.runtime_number = Some((count_before(&gpu.address, &gpus, files) + gpu.partition) as u32);
         gpu.add_processes(&mut card, files);
         // ROCm does not count a card that has no node.
         let node = render_node(gpu.minor);
@@ -167,19 +195,22 @@ fn cards(files: &Files) -> Vec<Card> {
     cards
 }
 
-impl Gpu {
-    fn id(&self, all: &[Self], files: &Files) -> CardId {
-        let hidden = files.hidden_gpus();
-        if hidden == 0 {
-            return all.iter().filter(|other| (&other.address, other.minor) < (&self.address, self.minor)).count() as _;
-        }
-        // The PCI devices are never hidden. They are taken to have the same number of partitions each.
-        let devices = files.pci_devices();
-        let most_seen = all.iter().map(|gpu| gpu.partition + 1).max().unwrap_or(1);
-        let partitions = (all.len() + hidden).div_ceil(devices.len().max(1)).max(most_seen);
-        (devices.iter().filter(|address| **address < &*self.address).count() * partitions + self.partition) as _
-    }
+/// Where it cannot be seen, the PCI devices are taken to have the same number of partitions each.
+fn partitions_of_each(seen: &[Gpu], files: &Files) -> usize {
+    let most_seen = seen.iter().map(|gpu| gpu.partition + 1).max().unwrap_or(1);
+    (seen.len() + files.hidden_gpus()).div_ceil(files.pci_devices().len().max(1)).max(most_seen)
+}
 
+/// How many of the driver's cards and partitions come before the PCI device at `address`.
+fn count_before(address: &str, seen: &[Gpu], files: &Files) -> usize {
+    if files.hidden_gpus() == 0 {
+        return seen.iter().filter(|gpu| *gpu.address < *address).count();
+    }
+    // The PCI devices are never hidden.
+    files.pci_devices().iter().filter(|other| **other < address).count() * partitions_of_each(seen, files)
+}
+
+impl Gpu {
     fn card(&self, all: &[Self], files: &Files) -> Card {
         let path = |name: &str| format!("{PCI_DEVICES}{}/{name}", self.address);
         let mode = files.text(&path("current_compute_partition"));
@@ -192,7 +223,6 @@ impl Gpu {
         let Self { target, .. } = self;
         let target = (*target > 0).then(|| format!("gfx{}{:x}{:x}", target / 10000, target / 100 % 100, target % 100));
         Card {
-            id: self.id(all, files),
             minor: self.minor,
             minor_is_known: true,
             numbers_may_shift: true,

@@ -20,6 +20,16 @@ jr_show /sys/class/kfd/kfd/proc/*/vram_* /sys/class/kfd/kfd/proc/*/queues/*/gpui
 for jr_name in vendor product_name current_compute_partition gpu_busy_percent mem_info_vram_total mem_info_vram_used ras/umc_err_count; do
   jr_show /sys/bus/pci/drivers/amdgpu/*:*/"$jr_name"
 done
+# AMD's display controllers and accelerators on the bus. The text is the name of the driver that has one.
+for jr_device in /sys/bus/pci/devices/*; do
+  read -r jr_vendor <"$jr_device/vendor" && [ "$jr_vendor" = 0x1002 ] && read -r jr_class <"$jr_device/class" || continue
+  case $jr_class in 0x03* | 0x12*)
+    echo "== $jr_device/driver"
+    jr_driver=$(readlink "$jr_device/driver")
+    echo "${jr_driver##*/}"
+    ;;
+  esac
+done 2>/dev/null
 for jr_node in /dev/kfd /dev/dri/renderD*; do
   [ -e "$jr_node" ] || continue
   echo "== $jr_node"
