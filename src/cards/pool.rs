@@ -104,8 +104,17 @@ impl Pool {
 
     /// An outer scheduler says which cards are ours in the same variable that we use.
     fn stay_within_own_share(&mut self, environment: &Environment) {
-        let first_set = self.kind.library_variables().find_map(|name| Some((name, environment.get(name)?)));
-        let Some((name, share)) = first_set else { return };
+        let mut set = self.kind.library_variables().filter_map(|name| Some((name, environment.get(name)?)));
+        let Some((name, mut share)) = set.next() else { return };
+        // The next one counts within `visible_env`. Slurm gives both the same value, and means the same cards.
+        if Some(name) == self.kind.visible_env.as_deref()
+            && let Some((_, within)) = set.next().filter(|(_, within)| *within != share)
+        {
+            let outer = Vec::from_iter(share.split(','));
+            let inner = within.split(',').map(str::trim);
+            let named = inner.filter_map(|word| word.parse().map_or(Some(word), |at: usize| outer.get(at).copied()));
+            share = Vec::from_iter(named).join(",");
+        }
         let is_named = |card: &Card, word: &str| {
             word.parse() == Ok(card.ordinal) || word.starts_with("GPU-") && card.has_uuid_starting_with(word)
         };

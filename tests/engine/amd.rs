@@ -156,6 +156,8 @@ fn under_slurm_the_cards_keep_the_machines_ids() {
     let _host = AmdHost::start(&sandbox, EIGHT_CARDS, None);
     sandbox.env("HIP_VISIBLE_DEVICES", "0,6");
     gets_cards_5_and_6(&sandbox.run(&job("count: all", "", "")));
+    sandbox.env("ROCR_VISIBLE_DEVICES", "3,6,0").env("HIP_VISIBLE_DEVICES", "1,2");
+    assert_eq!(listed(&sandbox, "id"), json!([5, 6]));
     // A device cgroup makes reads of the other cards' files fail.
     sandbox.sh(&format!("cd {KFD}/topology/nodes; for file in [345679]/*; do rm $file; mkdir $file; done"));
     sandbox.env("HIP_VISIBLE_DEVICES", "0,1").env("ROCR_VISIBLE_DEVICES", "0,1").env("SLURM_JOB_GPUS", "0,6");
