@@ -106,6 +106,12 @@ impl Environment {
         self.working_directory.join(raw::on_disk(path)).components().collect()
     }
 
+    /// For an engine, or for a record that takes only UTF-8.
+    pub fn absolute_text(&self, path: impl AsRef<Path>) -> Result<String, String> {
+        let not_utf8 = |path| format!("the path {} is not UTF-8, which it must be here", raw::os_to_text(path));
+        self.absolute(path).into_os_string().into_string().map_err(not_utf8)
+    }
+
     /// Fails if there is nothing at `path`.
     pub fn is_directory(&self, path: impl AsRef<Path>) -> io::Result<bool> {
         Ok(self.absolute(path).metadata()?.is_dir())

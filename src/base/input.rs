@@ -23,7 +23,7 @@ static BUNDLE: [(&str, Dir); 2] =
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
-    Disk(PathBuf),
+    Disk(#[serde(with = "super::raw::path")] PathBuf),
     /// A path from the top of jobrun's own source tree.
     Bundled(PathBuf),
 }

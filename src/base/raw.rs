@@ -67,6 +67,21 @@ pub fn on_disk(path: impl AsRef<Path>) -> PathBuf {
     path.to_str().map_or_else(|| path.to_owned(), |text| os_from_text(text).into())
 }
 
+/// For `#[serde(with)]`. serde itself refuses a path that is not UTF-8.
+pub mod path {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&os_to_text(path))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        String::deserialize(deserializer).map(on_disk)
+    }
+}
+
 /// For a person, with each raw byte as `\xNN`.
 pub fn shown(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

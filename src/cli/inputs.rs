@@ -83,7 +83,7 @@ impl Inputs {
             }
             _ => (None, None),
         };
-        let file = self.changed.iter().map(|file| ("--changed", file.display().to_string()));
+        let file = self.changed.iter().map(|file| ("--changed", raw::os_to_text(file)));
         let as_given = file.chain(self.changed_since.iter().map(|base| ("--changed-since", base.clone()))).collect();
         Ok(Request {
             repo,

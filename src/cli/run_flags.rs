@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::inputs::{Inputs, any_bytes, pair};
+use crate::base::raw;
 use crate::{
     base::{Environment, FromText, Invalid},
     cards::queue::Priority,
@@ -46,7 +47,7 @@ impl RunFlags {
         let mut request = self.inputs.request(".".as_ref(), environment)?;
         request.as_given.extend(self.env.iter().map(|text| ("-e", text.clone())));
         request.as_given.extend(self.docker_options.iter().map(|flags| ("--docker-options", flags.clone())));
-        request.as_given.extend(config.map(|file| ("--config", file.display().to_string())));
+        request.as_given.extend(config.map(|file| ("--config", raw::os_to_text(file))));
         Ok(Request {
             env: self.env.iter().map(variable).collect::<Result<_, _>>()?,
             sources: self.sources.clone(),

@@ -92,6 +92,6 @@ fn location(plan: &Plan, written: &Template, text: &str) -> Result<String, Strin
     } else if path.ends_with('/') {
         Err("this must end in a file name, such as build.tar.zst".into())
     } else {
-        Ok(plan.environment.absolute(path).display().to_string())
+        plan.environment.absolute_text(path)
     }
 }

@@ -10,6 +10,7 @@ use super::{
     job_plan::Plan,
     request::{Inputs, Request, Rerun, ShellMode},
 };
+use crate::base::raw;
 use crate::{
     base::{Environment, FromText, Invalid, Origin, http},
     cards::queue::Priority,
@@ -30,6 +31,7 @@ pub struct Recipe {
     version: u32,
     job: Origin,
     texts: JobTexts,
+    #[serde(with = "raw::path")]
     working_directory: PathBuf,
     repo: Option<String>,
     pr: Option<u64>,
@@ -108,7 +110,10 @@ impl Recipe {
 
     /// The file that `--config` named.
     pub fn config_file(&self) -> Option<PathBuf> {
-        self.flags.iter().find(|(flag, _)| flag == "--config").map(|(_, file)| self.working_directory.join(file))
+        self.flags
+            .iter()
+            .find(|(flag, _)| flag == "--config")
+            .map(|(_, file)| self.working_directory.join(raw::on_disk(file)))
     }
 
     /// Fails if it is plain already that the run would not be the same as `earlier`.
@@ -184,7 +189,7 @@ pub fn repeat_command(plan: &Plan, runner: Option<&str>) -> String {
         words.push("shell".into());
     }
     words.push(match &plan.job.origin {
-        Origin::Disk(path) => path.display().to_string(),
+        Origin::Disk(path) => raw::os_to_text(path),
         Origin::Bundled(_) => plan.job.name.clone(),
     });
     for (flag, value) in flags_with_values(plan, runner) {
@@ -199,7 +204,7 @@ pub fn repeat_command(plan: &Plan, runner: Option<&str>) -> String {
     if !reads_working_directory(plan) {
         return command;
     }
-    format!("cd {} && {command}", quote(&plan.environment.working_directory.display().to_string()))
+    format!("cd {} && {command}", quote(&raw::os_to_text(&plan.environment.working_directory)))
 }
 
 /// The short way to run this run again.

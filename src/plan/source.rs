@@ -3,6 +3,7 @@
 use std::{fmt::Debug, time::Duration};
 
 use super::{digest::digest, job_plan::Plan};
+use crate::base::raw;
 use crate::{
     base::{
         Environment, FromText, Invalid, Label, Sha256, Subpath,
@@ -153,7 +154,7 @@ impl Plan {
     pub fn project(&self) -> Option<String> {
         let place = |text: &String| match http::is_url(text) {
             true => http::shown(text),
-            false => self.environment.absolute(text).display().to_string(),
+            false => raw::os_to_text(self.environment.absolute(text)),
         };
         let code = self.known_sources().filter(|source| matches!(source.fetch, Fetch::Git(_) | Fetch::Path));
         let places = code.flat_map(|source| source.locations).chain([self.job.origin.to_string()]);

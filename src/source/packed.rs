@@ -10,6 +10,7 @@ use super::{
     receive::{Received, Receiver},
     remote::Address,
 };
+use crate::base::raw;
 use crate::{
     base::blocking,
     plan::SourcePlan,
@@ -61,7 +62,7 @@ impl Fetcher {
         let (strip, sha256) = plan.fetch.strip_and_sum();
         let address = Address::of(location, self.s3_access(), &plan.proxy).await?;
         let path = local_path(location, &self.environment);
-        let place = address.as_ref().map_or(path.to_string_lossy().into(), Address::identity);
+        let place = address.as_ref().map_or(raw::os_to_text(&path), Address::identity);
         // The first version of such an entry does not always say that it is a pull request's export.
         let format = if address.is_some() && sha256.is_none() { "packed-2" } else { "packed" };
         let key = Key::of((format, sha256.map_or(&*place, |sum| sum), strip, &plan.into));

@@ -148,6 +148,28 @@ fn a_secret_is_masked_before_a_report_is_decoded() {
 }
 
 #[test]
+fn a_run_in_such_a_directory_can_be_run_again_and_never_takes_another_for_it() {
+    let sandbox = Sandbox::on_host();
+    let directory = sandbox.root().join(word("@"));
+    fs::create_dir(&directory).unwrap();
+    let run = |job: &str, line: &str| {
+        fs::write(
+            directory.join("job.yml"),
+            format!("{job}\nsources: {{s: {{path: .}}}}\nphases: [{{run: ls job.yml}}]"),
+        )
+        .unwrap();
+        let mut command = sandbox.command(line);
+        command.current_dir(&directory);
+        sandbox.spawn(command).finish()
+    };
+    let first = run("", "job.yml");
+    sandbox.jobrun(&format!("rerun {}", first.passes().run)).passes();
+    run("exports: {e: {paths: ., to: out.tar.zst}}", "job.yml").is_refused("/out.tar.zst is not UTF-8");
+    run("container: {image: x, options: '-v ./:/m'}", "job.yml --runner docker")
+        .is_refused(&format!("{SHOWN} is not UTF-8"));
+}
+
+#[test]
 fn a_key_that_needs_utf8_says_so() {
     for key in [
         "sources: {s: {file: 'http://127.0.0.1:1/${{ host_env.V }}'}}",

@@ -20,7 +20,7 @@ pub fn source(text: &str, environment: &Environment) -> Result<String, String> {
         return Ok(text.to_owned());
     }
     let path = environment.absolute(text);
-    Ok(path.canonicalize().unwrap_or(path).display().to_string())
+    environment.absolute_text(path.canonicalize().unwrap_or(path))
 }
 
 pub fn volume(options: &mut RunOptions, text: &str, environment: &Environment) -> Result<(), String> {

@@ -19,6 +19,7 @@ use tokio::net::unix::pipe;
 use tokio_util::io::ReaderStream;
 
 use super::recipe::Recipe;
+use crate::base::raw;
 use crate::{
     base::{Environment, retrying},
     engine::{ClientConfig, Engine, image::BUILD_LABEL},
@@ -205,7 +206,7 @@ impl Builder<'_> {
 
     fn docker_environment(&self, directory: &Path) -> Environment {
         let endpoint = &self.engine.endpoint;
-        let path = |path: &Path| Some(path.display().to_string());
+        let path = |path: &Path| Some(raw::os_to_text(path));
         let text = |text: &str| Some(text.to_owned());
         let settings = [
             ("DOCKER_HOST", text(&endpoint.address)),
