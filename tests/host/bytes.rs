@@ -136,6 +136,14 @@ fn a_secret_is_passed_on_and_masked() {
 }
 
 #[test]
+fn a_secret_is_masked_as_python_escapes_its_bytes() {
+    let script =
+        r#"printf '%s\n' '[\xd6\xd0\xce\xc4-\x81`\x81|\x95\\]' '[\udcd6\udcd0\udcce\udcc4-\udc81`\udc81|\udc95\\]'"#;
+    let job = format!("secrets: [V]\nphases: [{{run: {}}}]", serde_json::json!(script));
+    jobrun(&sandbox_with(&job), "job.yml").passes().says("[***]\n[***]\n");
+}
+
+#[test]
 fn a_secret_is_masked_before_a_report_is_decoded() {
     for encoding in ["GBK", "UTF-8"] {
         let report = format!(

@@ -28,17 +28,23 @@ pub fn spellings(secret: &str) -> Vec<Vec<u8>> {
 }
 
 /// As JSON, the filters `tojson` and `escape`, XML, Python's `repr` and a shell's `set -x` write it.
-fn escaped_spellings(secret: &str) -> [String; 8] {
+fn escaped_spellings(secret: &str) -> [String; 10] {
     let json = serde_json::Value::from(secret).to_string();
     let json = &json[1..json.len() - 1];
+    // Python's way to keep a byte that is not UTF-8.
+    let as_surrogate = |c: char| raw::byte_of(c).map_or(String::from(c), |byte| format!("\\udc{byte:x}"));
     let json_with = |is_escaped: fn(char) -> bool| {
-        let escape = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        let escape = |c: char| match raw::byte_of(c) {
+            Some(_) => as_surrogate(c),
+            None => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        };
         json.chars().map(|c| if is_escaped(c) { escape(c) } else { String::from(c) }).collect()
     };
     let xml = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let html = xml.replace('"', "&quot;").replace('\'', "&#x27;").replace('/', "&#x2f;");
     let quoted = secret.replace('\\', r"\\").replace('\'', r"\'");
     let in_octal = |byte: u8| if byte.is_ascii() { char::from(byte).into() } else { format!("\\{byte:o}") };
+    let in_hex = |byte: u8| if byte.is_ascii() { char::from(byte).into() } else { format!("\\x{byte:x}") };
     [
         json.into(),
         json_with(|c| "<>&'".contains(c)),
@@ -47,6 +53,8 @@ fn escaped_spellings(secret: &str) -> [String; 8] {
         html,
         secret.replace('\'', r"'\''"),
         raw::from_text(&quoted).iter().copied().map(in_octal).collect(),
+        raw::from_text(&quoted).iter().copied().map(in_hex).collect(),
+        quoted.chars().map(as_surrogate).collect(),
         quoted,
     ]
 }
