@@ -8,7 +8,7 @@ use std::{
 use indexmap::IndexMap;
 
 use super::{
-    card::{Card, ids, joined},
+    card::{Card, joined},
     smi::Tool,
 };
 use crate::{

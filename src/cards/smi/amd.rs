@@ -177,8 +177,11 @@ fn cards(files: &Files) -> Vec<Card> {
     let mut ordinal = 0;
     for gpu in &gpus {
         let mut card = gpu.card(&gpus, files);
-        card.id = (first_id_at(&gpu.address) + gpu.partition) as CardId;
-        card.runtime_number = Some((count_before(&gpu.address, &gpus, files) + gpu.partition) as u32);
+        // Older drivers do not tell a partition's number.
+        let earlier = gpus.iter().filter(|other| other.address == gpu.address && other.minor < gpu.minor).count();
+        let partition = gpu.partition.max(earlier);
+        card.id = (first_id_at(&gpu.address) + partition) as CardId;
+        card.runtime_number = Some((count_before(&gpu.address, &gpus, files) + partition) as u32);
         gpu.add_processes(&mut card, files);
         // ROCm does not count a card that has no node.
         let node = render_node(gpu.minor);
