@@ -22,6 +22,15 @@ pub fn set_modified(path: &Path, time: SystemTime) -> io::Result<()> {
     Ok(utimensat(nix::fcntl::AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink)?)
 }
 
+/// A network file system may answer with an old size and old times for a while. This makes it ask its server.
+pub fn forget_cached_metadata(path: &Path) {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+        statx(CWD, path, AtFlags::STATX_FORCE_SYNC | AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BASIC_STATS).ok();
+    }
+}
+
 /// Whether the path still leads to this open file, which may have been removed before we locked it.
 pub fn is_still_at(file: &fs::File, path: &Path) -> bool {
     file.metadata().is_ok_and(|open| path.metadata().is_ok_and(|there| there.ino() == open.ino()))

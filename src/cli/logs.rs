@@ -10,7 +10,7 @@ use std::{
 
 use super::inputs::any_bytes;
 use crate::{
-    base::Invalid,
+    base::{Invalid, files},
     store::{
         ItemSection, LogIndex, Stored,
         home::Home,
@@ -36,6 +36,7 @@ pub struct Arguments {
 
 /// Prints what is wanted of the log after `from`, and gives its length.
 fn print(log: &Path, from: u64, phase: Option<&str>) -> io::Result<u64> {
+    files::forget_cached_metadata(log);
     let mut file = File::open(log)?;
     // The length comes first: the index always covers what has been written.
     let length = file.metadata()?.len();

@@ -72,6 +72,14 @@ fn statuses(machine: &Machine) -> Vec<Value> {
 }
 
 #[test]
+fn an_archive_keeps_its_times_and_hard_links_in_a_shared_home() {
+    let sandbox = Sandbox::on_host();
+    sandbox.sh("echo 1 >a; ln a b; ln a c; touch -d @1000000000 a; tar -cf a.tar a b c");
+    sandbox.job("sources: {s: {archive: a.tar}}\nphases: [{run: 'sleep 1.5; stat -c \"<%Y>\" c'}]");
+    Machine::boot(&sandbox, "one").jobrun("job.yml").passes().says("<1000000000>");
+}
+
+#[test]
 fn a_run_keeps_its_files_whatever_another_machine_does_even_one_of_the_same_name() {
     for other in ["gpu-2", "gpu-1"] {
         let sandbox = with_jobs();

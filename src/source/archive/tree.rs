@@ -31,6 +31,8 @@ pub struct Tree {
     others: Vec<PathBuf>,
     /// The names that a device would have.
     devices: BTreeSet<PathBuf>,
+    /// Each name of a file that has several.
+    linked: Vec<PathBuf>,
     /// The permission bits that survive the umask.
     allowed_mode: u32,
     writers: Writers,
@@ -48,6 +50,7 @@ impl Tree {
             root: root.to_owned(),
             directories: HashMap::from([(PathBuf::new(), None)]),
             others: Vec::new(),
+            linked: Vec::new(),
             devices: BTreeSet::new(),
             allowed_mode,
             writers: Writers::start(scope, root, allowed_mode),
@@ -130,6 +133,7 @@ impl Tree {
             return Ok(());
         }
         self.make_room(path)?;
+        self.linked.extend([path, target].map(Path::to_owned));
         replacing(&link, || fs::hard_link(&original, &link)).map_err(unwritable(path))
     }
 
@@ -141,6 +145,8 @@ impl Tree {
     /// Gives the devices that were left out.
     pub fn finish(mut self) -> Result<Vec<PathBuf>, ArchiveError> {
         self.writers.wait()?;
+        // A new name changes the file under its others too. If that showed only later, it would look like an edit.
+        self.linked.iter().for_each(|path| files::forget_cached_metadata(&self.root.join(path)));
         // The files have the archive's times, so a cleaner of old files may delete them at once.
         let is_missing = |path: &&PathBuf| self.root.join(path).symlink_metadata().is_err();
         if let Some(missing) = self.others.iter().filter(is_missing).find(|path| !self.devices.contains(*path)) {

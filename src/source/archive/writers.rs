@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File, Permissions},
+    fs::{self, File, FileTimes, Permissions},
     hash::BuildHasher,
     io::{self, Write},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
@@ -32,7 +32,8 @@ impl Stamp {
         if self.mode & !given_mode != 0 || given_mode == 0 {
             file.set_permissions(Permissions::from_mode(self.mode))?;
         }
-        file.set_modified(self.modified)
+        // Some FUSE file systems ignore a change of only one of the two.
+        file.set_times(FileTimes::new().set_modified(self.modified).set_accessed(SystemTime::now()))
     }
 }
 
