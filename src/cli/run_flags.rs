@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::inputs::{Inputs, any_bytes, pair};
-use crate::base::raw;
 use crate::{
-    base::{Environment, FromText, Invalid},
+    base::{Environment, FromText, Invalid, raw},
     cards::queue::Priority,
     plan::Request,
     report::{Destinations, actions::StepFiles},

@@ -10,9 +10,8 @@ use super::{
     job_plan::Plan,
     request::{Inputs, Request, Rerun, ShellMode},
 };
-use crate::base::raw;
 use crate::{
-    base::{Environment, FromText, Invalid, Origin, http},
+    base::{Environment, FromText, Invalid, Origin, http, raw},
     cards::queue::Priority,
     model::{Changed, RunResult},
     shell::quote_if_needed,

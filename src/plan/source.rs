@@ -3,11 +3,11 @@
 use std::{fmt::Debug, time::Duration};
 
 use super::{digest::digest, job_plan::Plan};
-use crate::base::raw;
 use crate::{
     base::{
         Environment, FromText, Invalid, Label, Sha256, Subpath,
         http::{self, Proxy},
+        raw,
     },
     lang::expr::{Scope, Template, Truth},
     spec::job::{Source, SourceKind},

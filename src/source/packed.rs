@@ -10,9 +10,8 @@ use super::{
     receive::{Received, Receiver},
     remote::Address,
 };
-use crate::base::raw;
 use crate::{
-    base::blocking,
+    base::{blocking, raw},
     plan::SourcePlan,
     store::{Content, Key, exports::Mark},
 };

@@ -36,7 +36,9 @@ pub async fn create(
         fs::create_dir(&workspace)?;
         let mut links = HardLinks::default();
         for entry in merged(&layers, &[]).take_while(|_| !abandoned.is_cancelled()) {
-            links.copy(&entry?, &workspace)?;
+            let entry = entry?;
+            let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", entry.path.display()));
+            links.copy(&entry, &workspace).map_err(named)?;
         }
         let workspace = workspace.canonicalize()?;
         let control = context.scratch.join("control");

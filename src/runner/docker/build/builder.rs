@@ -19,9 +19,8 @@ use tokio::net::unix::pipe;
 use tokio_util::io::ReaderStream;
 
 use super::recipe::Recipe;
-use crate::base::raw;
 use crate::{
-    base::{Environment, retrying},
+    base::{Environment, raw, retrying},
     engine::{ClientConfig, Engine, image::BUILD_LABEL},
     model::Tail,
     run::{CommandLine, Fallback, Supervised},
