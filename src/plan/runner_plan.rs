@@ -14,10 +14,10 @@ use sha2::{Digest, Sha256};
 
 use super::{
     cards::{self, DevicePlan},
-    container::ContainerPlan,
+    container::{BuildContext, ContainerPlan},
     job_plan::Plan,
     request::ShellMode,
-    source::SourcePlan,
+    source::{Fetch, SourcePlan},
 };
 use crate::{
     base::{Invalid, Label, show_size},
@@ -126,7 +126,17 @@ impl RunnerPlan {
     /// If the Dockerfile is a pull request's, this keeps its `RUN --mount=type=cache` apart from all others'.
     pub fn cache_mount_key(&self, plan: &Plan) -> Option<String> {
         let (key, base) = cache_keys(plan, &self.sources, "build", false);
-        (base.is_some() && self.container.build.as_ref()?.needs_sources()).then_some(key)
+        let is_in_a_source = match &self.container.build.as_ref()?.context {
+            BuildContext::InSource(..) => true,
+            BuildContext::Directory(origin) => {
+                let local = self.sources.iter().filter(|source| matches!(source.fetch, Fetch::Path));
+                let context = plan.environment.absolute(origin.path());
+                local
+                    .flat_map(|source| &source.locations)
+                    .any(|top| context.starts_with(plan.environment.absolute(top)))
+            }
+        };
+        (base.is_some() && is_in_a_source).then_some(key)
     }
 
     /// The directories whose files are in memory, and so end with the container.

@@ -275,16 +275,21 @@ fn a_build_ends_with_a_cancel_and_with_a_kill() {
 #[test]
 fn buildkits_cache_mounts_of_a_branch_are_closed_to_a_pull_requests_dockerfile() {
     let sandbox = Sandbox::new().with_builders();
-    let step = format!("RUN --mount=type=cache,id=c{},target=/c touch /c/$WHO; echo /c/* >/seen", fastrand::u32(..));
-    sandbox.write("src/Dockerfile", format!("FROM test/busybox\nARG WHO\n{step}\n"));
-    let run = |who: &str, flags: &str| {
-        sandbox
-            .job(&job(&format!("args: {{WHO: {who}}}"), "echo \"<$(cat /seen)>\""))
-            .jobrun(&format!("job.yml {flags}"))
-    };
-    run("main", "--repo a/b").passes();
-    run("fork", "--repo a/b --pr 7").passes().says("</c/fork>");
-    run("later", "--repo a/b").passes().says("</c/later /c/main>");
+    for context in ["source: s, ", "context: src"] {
+        let id = fastrand::u32(..);
+        let step = format!("RUN --mount=type=cache,id=c{id},target=/c touch /c/$WHO; echo /c/* >/seen # {id}");
+        sandbox.write("src/Dockerfile", format!("FROM test/busybox\nARG WHO\n{step}\n"));
+        let run = |who: &str, flags: &str| {
+            let job =
+                job("", "echo \"<$(cat /seen)>\"").replace("source: s, ", &format!("args: {{WHO: {who}}}, {context}"));
+            sandbox.job(&job).jobrun(&format!("job.yml --repo a/b {flags}"))
+        };
+        run("main", "").passes();
+        run("fork", "--pr 7").passes().says("</c/fork>");
+        // The very step that the branch runs next.
+        run("later", "--pr 7").passes().says("</c/fork /c/later>");
+        run("later", "").passes().says("</c/later /c/main>");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::{
     sync::LazyLock,
 };
 
+use memchr::memmem;
 use regex::bytes::{NoExpand, Regex};
 
 use super::instructions::{Instruction, Word, directive, instructions};
@@ -73,6 +74,20 @@ impl Dockerfile {
 
     pub fn has_heredoc(&self) -> bool {
         instructions(&self.0).iter().any(|instruction| instruction.has_heredoc)
+    }
+
+    /// BuildKit may give a step's result to a build that has another cache mount. An empty mount with `key` in its name
+    /// makes these steps differ from those of all other builds.
+    pub fn keep_cached_steps_apart(&mut self, key: &str) {
+        let is_cache = |word: &Word| word.text.starts_with(b"--mount=") && memmem::find(&word.text, b"cache").is_some();
+        for Instruction { words, .. } in instructions(&self.0).iter().rev() {
+            if words.first().is_some_and(|keyword| keyword.is("RUN"))
+                && words[1..].iter().take_while(|word| word.text.starts_with(b"--")).any(is_cache)
+            {
+                let end = words[0].place().end;
+                self.0.splice(end..end, format!(" --mount=type=tmpfs,target=/dev/{key}").into_bytes());
+            }
+        }
     }
 
     pub fn stages(&self) -> Stages {

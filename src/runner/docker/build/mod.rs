@@ -34,6 +34,8 @@ pub struct ImageBuilder<'a> {
     plan: &'a BuildPlan,
     pull: PullPolicy,
     builder: Builder<'a>,
+    /// Present if the cache mounts are a pull request's own.
+    cache_key: Option<String>,
     /// The name of the images of this job and these arguments.
     family: String,
 }
@@ -48,9 +50,8 @@ impl<'a> ImageBuilder<'a> {
         let Images { engine, client, .. } = *images;
         let container = &runner_plan.container;
         let mut arguments = plan.args.clone();
-        if let Some(key) = runner_plan.cache_mount_key(&context.plan).filter(|_| !engine.is_podman) {
-            arguments.entry("BUILDKIT_CACHE_MOUNT_NS".into()).or_insert(key);
-        }
+        let cache_key = runner_plan.cache_mount_key(&context.plan).filter(|_| !engine.is_podman);
+        arguments.extend(cache_key.clone().map(|key| ("BUILDKIT_CACHE_MOUNT_NS".into(), key)));
         let network = if container.options.host.network_mode == "host" {
             Some("host")
         } else {
@@ -60,7 +61,7 @@ impl<'a> ImageBuilder<'a> {
         };
         let builder =
             Builder { engine, client, context, arguments, network, may_pull: container.pull != PullPolicy::Never };
-        Self { images, context, plan, pull: container.pull, builder, family: family(plan) }
+        Self { images, context, plan, pull: container.pull, builder, cache_key, family: family(plan) }
     }
 
     /// Gives the image's id. `hold` gets the tag that keeps other runs from removing the image; the caller removes that.
@@ -70,6 +71,9 @@ impl<'a> ImageBuilder<'a> {
         let recipe = blocking(move || Recipe::read(&plan, &layers, &scratch)).await;
         let mut recipe = recipe.map_err(|invalid| self.blame_dockerfile(&invalid.to_string()))?;
         self.obtain_bases(&mut recipe).await?;
+        if let Some(key) = &self.cache_key {
+            recipe.dockerfile.keep_cached_steps_apart(key);
+        }
         let built = self.build_and_name(&recipe, hold.get_or_init(|| tidy::new_hold(&self.family))).await;
         let trimmed = tidy::trim_build_cache(self.images.engine, self.context.plan.config.limits.job_caches).await;
         trimmed.unwrap_or_else(|fault| tracing::debug!("{fault}"));
