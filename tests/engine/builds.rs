@@ -75,7 +75,7 @@ fn a_broken_build_is_the_changes_doing_only_if_it_comes_from_a_source() {
     let leftovers = docker("images -q -f dangling=true -f label=jobrun.build");
     assert!(!is_podman() || !leftovers.is_empty(), "what Podman has left can be found");
     run("context: ci, dockerfile: Dockerfile.cpu, target: nowhere").ends("failed", 1, "nowhere");
-    sandbox.write("src/Dockerfile", "FROM test/busybox\nRUNN true\n");
+    sandbox.write("src/dockerfile", "FROM test/busybox\nRUNN true\n");
     run("").ends("failed", 1, "RUNN");
     sandbox.sh("ln -s $PWD/src/ci src/outside");
     run("context: outside, dockerfile: Dockerfile.cpu").ends("failed", 1, "leads out of the source");
@@ -236,6 +236,12 @@ fn bases_are_pulled_with_the_users_login_and_a_registry_that_refuses_is_no_failu
     run("missing").passes().says("image: pulling");
     run("missing").passes().never_says("image: pulling").says("is up to date");
     run("always").passes().says("image: pulling").says("is up to date");
+    sandbox.write("src/Dockerfile", "FROM vendor.example/team/image:typo");
+    run("missing").faults("image", "manifest unknown");
+    for (name, why) in [("image:typo", "manifest unknown"), ("Image", "invalid reference format")] {
+        sandbox.write("src/Dockerfile", format!("FROM {}/team/{name}", registry.host));
+        run("missing").ends("failed", 1, why);
+    }
 }
 
 /// The frontend is a stand-in that only says that it has run.

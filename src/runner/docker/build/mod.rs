@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     base::blocking,
     engine::{image::Images, transport::status},
-    model::{Event, Fault, FaultKind, ImageEvent, Outcome},
+    model::{Event, FaultKind, ImageEvent, Outcome},
     plan::{BuildPlan, RunnerPlan},
     runner::context::Context,
     source::Layer,
@@ -103,13 +103,21 @@ impl<'a> ImageBuilder<'a> {
     }
 
     /// Gives those that the engine has under another name.
-    async fn obtain(&self, references: Vec<Reference>) -> Result<Vec<Reference>, Fault> {
+    async fn obtain(&self, references: Vec<Reference>) -> Result<Vec<Reference>, Outcome> {
         let mut names = HashMap::new();
         let mut renamed = Vec::new();
         for mut reference in references {
             if !names.contains_key(&reference.name) {
                 let wanted = self.context.plan.config.rewrite.apply(&reference.name);
-                names.insert(reference.name.clone(), self.images.obtain_base(wanted, self.pull).await?);
+                // A mirror may lack an image that exists.
+                let is_as_written = wanted == reference.name;
+                let name = self.images.obtain_base(wanted, self.pull).await.map_err(|fault| {
+                    let is_wrong_name = ["manifest unknown", "invalid reference format"]
+                        .iter()
+                        .any(|words| fault.reason.contains(words));
+                    if is_wrong_name && is_as_written { self.blame_dockerfile(&fault.reason) } else { fault.into() }
+                })?;
+                names.insert(reference.name.clone(), name);
             }
             if names[&reference.name] != reference.name {
                 reference.name = names[&reference.name].clone();

@@ -73,8 +73,12 @@ impl Recipe {
             }
             Ok(content)
         };
+        let has = |name: &str| context.join(name).exists();
+        // As for `docker build`.
+        let dockerfile =
+            if dockerfile == "Dockerfile" && !has(dockerfile) && has("dockerfile") { "dockerfile" } else { dockerfile };
         let ignore_files = [format!("{dockerfile}{IGNORE_FILE}"), IGNORE_FILE.into()];
-        let ignored = ignore_files.iter().find(|name| context.join(name).exists()).map(|name| read(name));
+        let ignored = ignore_files.iter().find(|name| has(name)).map(|name| read(name));
         let ignored = ignored.transpose()?.unwrap_or_default();
         Ok(Self { dockerfile: Dockerfile::new(&read(dockerfile)?), ignored, context, version: String::new() })
     }
