@@ -237,8 +237,8 @@ fn bases_are_pulled_with_the_users_login_and_a_registry_that_refuses_is_no_failu
     run("missing").passes().never_says("image: pulling").says("is up to date");
     run("always").passes().says("image: pulling").says("is up to date");
     sandbox.write("src/Dockerfile", "FROM vendor.example/team/image:typo");
-    run("missing").faults("image", "manifest unknown");
-    for (name, why) in [("image:typo", "manifest unknown"), ("Image", "invalid reference format")] {
+    run("missing").faults("image", "not found");
+    for (name, why) in [("image:typo", "not found"), ("Image", "invalid reference format")] {
         sandbox.write("src/Dockerfile", format!("FROM {}/team/{name}", registry.host));
         run("missing").ends("failed", 1, why);
     }

@@ -112,7 +112,7 @@ impl<'a> ImageBuilder<'a> {
                 // A mirror may lack an image that exists.
                 let is_as_written = wanted == reference.name;
                 let name = self.images.obtain_base(wanted, self.pull).await.map_err(|fault| {
-                    let is_wrong_name = ["manifest unknown", "invalid reference format"]
+                    let is_wrong_name = ["manifest unknown", ": not found", "invalid reference format"]
                         .iter()
                         .any(|words| fault.reason.contains(words));
                     if is_wrong_name && is_as_written { self.blame_dockerfile(&fault.reason) } else { fault.into() }
