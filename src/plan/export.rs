@@ -85,7 +85,7 @@ fn location(plan: &Plan, written: &Template, text: &str) -> Result<String, Strin
         return ObjectName::from_text(&rewritten).map(|_| rewritten);
     }
     let path = rewritten.strip_prefix("file://").unwrap_or(&rewritten);
-    if path.contains("://") {
+    if path.contains("://") || path.to_lowercase().starts_with("s3:") {
         Err("an export goes to an s3:// URL or to a file".into())
     } else if path.starts_with('~') {
         Err("no shell expands `~` here; write ${{ host_env.HOME }}".into())

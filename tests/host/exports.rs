@@ -77,6 +77,7 @@ fn a_mistake_is_refused_before_the_job_starts() {
         ("paths: '**/*.whl', to: e", "a directory is taken whole"),
         ("paths: \"${{ [] }}\", to: e", "has no `paths`"),
         ("paths: x, to: 'http://127.0.0.1:1/e'", "an s3:// URL or to a file"),
+        ("paths: x, to: 's3:/ci/e'", "an s3:// URL or to a file"),
         ("paths: x, to: 's3://ci'", "s3://BUCKET/KEY"),
         ("paths: x, to: out/", "must end in a file name"),
         ("paths: x, to: \"out/${{ '../e' }}\"", "has `..` in it"),

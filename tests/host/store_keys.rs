@@ -40,7 +40,7 @@ fn store(sandbox: &Sandbox) -> Server {
 fn keys_are_found_where_the_tools_of_aws_find_them() {
     let sandbox = Sandbox::on_host();
     let _store = store(&sandbox);
-    let keys = |id: &str| format!("aws_access_key_id = {id}\r\naws_secret_access_key = secret\r\n");
+    let keys = |id: &str| format!("aws_access_key_id: {id}\r\naws_secret_access_key = secret\r\n");
     let file = format!("[default]\r\n{}[other]\r\n{}", keys("first"), keys("second"));
     sandbox.write(".aws/credentials", [b"\xef\xbb\xbf# \xc3\xdc\xd4\xbf\r\n", file.as_bytes()].concat());
     sandbox.write(
@@ -93,4 +93,28 @@ fn the_metadata_service_is_asked_only_if_the_config_says_so() {
     assert!(store.requests().iter().all(|request| request.path == "/private/a"));
     sandbox.config("s3: {metadata_service: true}").run(OPTIONAL).passes().says("<machine>");
     sandbox.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", "").run(OPTIONAL).passes().says("<machine>");
+}
+
+#[test]
+fn a_cancel_ends_the_program_that_gives_the_keys() {
+    let sandbox = Sandbox::on_host();
+    let _store = store(&sandbox);
+    let seconds = unique_seconds();
+    sandbox.write(".aws/config", "[default]\ncredential_process = vault");
+    sandbox.tool("vault", &format!("sleep {seconds}; true"));
+    let run = sandbox.job(OPTIONAL).start("job.yml");
+    eventually("the program", || sleepers(&seconds) == 1);
+    run.signal(nix::sys::signal::Signal::SIGTERM);
+    run.finish().exits(130);
+    eventually("its end", || sleepers(&seconds) == 0);
+}
+
+#[test]
+fn a_web_page_in_the_place_of_a_store_says_nothing_about_an_object() {
+    let sandbox = Sandbox::on_host();
+    for status in [200, 404] {
+        let server = Server::start(move |_| Reply::new(status, "<html>").header("content-type", "text/html"));
+        sandbox.env("AWS_ENDPOINT_URL", &server.url).run(OPTIONAL).faults("source", "is this an S3 store?");
+        sandbox.run("skip: [{exists: 's3://private/a'}]\nphases: [{run: ':'}]").passes().says("cannot be checked");
+    }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use reqwest::{
     Body, Certificate, ClientBuilder, Method, Response, StatusCode,
-    header::{CONTENT_LENGTH, ETAG, HeaderMap, HeaderName, HeaderValue, RANGE},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, ETAG, HeaderMap, HeaderName, HeaderValue, RANGE},
     redirect,
 };
 use tokio::{sync::watch, time::timeout};
@@ -250,9 +250,18 @@ impl Client {
         let silence = self.silence_for(request);
         let stall = async { while timeout(silence, watched.changed()).await.is_ok() {} };
         let response = tokio::select! {
-            sent = sending.send() => sent.map_err(|error| Error::Connection(http::describe(error, self.idle)))?,
+            sent = sending.send() => sent.map_err(|error| unreachable_store(http::describe(error, self.idle)))?,
             () = stall => return Err(no_answer(silence)),
         };
+        // Such as a proxy's page for a login, or a web server's 404. An object that is a page has an ETag.
+        let is_page =
+            response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
+        let status = response.status();
+        if is_page
+            && (status == StatusCode::NOT_FOUND || status == StatusCode::OK && !response.headers().contains_key(ETAG))
+        {
+            return Err(Error::Other(format!("the reply is a web page ({status}); is this an S3 store?")));
+        }
         let mut answer = timeout(self.idle, answer_or_refusal(response)).await.map_err(|_| no_answer(self.idle))?;
         if let Err(Error::Refused(refusal)) = &mut answer {
             refusal.is_for_lack_of_keys = [401, 403].contains(&refusal.status.as_u16()) && !self.has_keys().await;
@@ -285,6 +294,14 @@ pub async fn answer_or_refusal(response: Response) -> Result<Response, Error> {
         return Ok(response);
     }
     Err(Error::Refused(S3Error::read(response).await.into()))
+}
+
+fn unreachable_store(why: String) -> Error {
+    if why.contains("UnknownIssuer") {
+        Error::Other(format!("{why}; set AWS_CA_BUNDLE to the certificate of the store's authority"))
+    } else {
+        Error::Connection(why)
+    }
 }
 
 fn no_answer(silence: Duration) -> Error {

@@ -1,8 +1,13 @@
 //! AWS's settings and keys. reqsign knows where they are; this gives it jobrun's files, network and programs.
 
-use std::{process::Stdio, time::Duration};
+use std::{process::Stdio, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use regex::Regex;
 use reqsign_aws_v4::{
     AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider, ProcessCredentialProvider,
     RequestSigner, SharedConfig,
@@ -18,6 +23,9 @@ use tokio::{sync::Mutex, time::timeout};
 use super::Settings;
 use crate::base::{Environment, retrying, show_duration, text::root_cause};
 
+/// AWS's command takes `key: value` too.
+static KEY_WITH_COLON: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^([ \t]*\w+)[ \t]*:(\s)").unwrap());
+
 /// What the variables and the profile say about reaching a store.
 #[derive(Debug, Default)]
 pub struct Profile {
@@ -32,7 +40,9 @@ pub struct Profile {
 impl Profile {
     pub async fn read(environment: &Environment) -> Result<Self, String> {
         let context = local_context(environment);
-        let read = async |config: SharedConfig| config.load(&context).await.map_err(|error| error.to_string());
+        let read = async |config: SharedConfig| {
+            config.load(&context).await.map_err(|error| format!("in ~/.aws/config or ~/.aws/credentials: {error}"))
+        };
         let profile = read(SharedConfig::new()).await?;
         // reqsign reads `[services NAME]` only as it reads the sections of a file of keys.
         let file = environment.get("AWS_CONFIG_FILE").unwrap_or("~/.aws/config".into());
@@ -158,16 +168,31 @@ impl FileRead for Machine {
         let content = tokio::fs::read(self.0.absolute(path)).await;
         let content = content.map_err(|error| failure(format!("{path}: {error}")))?;
         // Only a comment can be in another encoding, and reqsign would refuse the whole file for it.
-        Ok(String::from_utf8_lossy(&content).into_owned().into_bytes())
+        Ok(KEY_WITH_COLON.replace_all(&String::from_utf8_lossy(&content), "$1 =$2").as_bytes().to_vec())
     }
 }
 
 impl CommandExecute for Machine {
     async fn command_execute(&self, program: &str, arguments: &[&str]) -> reqsign_core::Result<CommandOutput> {
         let mut command = tokio::process::Command::from(self.0.command(program));
-        let output = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output().await;
-        let output = output.map_err(|error| failure(format!("cannot run {program}: {error}")))?;
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+        let unable = |error| failure(format!("cannot run {program}: {error}"));
+        let child = command.spawn().map_err(unable)?;
+        let mut group = KilledOnDrop(child.id());
+        let output = child.wait_with_output().await.map_err(unable)?;
+        group.0 = None;
         Ok(CommandOutput { status: output.status.code().unwrap_or(-1), stdout: output.stdout, stderr: output.stderr })
+    }
+}
+
+/// The process group of a program that has not ended.
+struct KilledOnDrop(Option<u32>);
+
+impl Drop for KilledOnDrop {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL).ok();
+        }
     }
 }
 
