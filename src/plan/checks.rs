@@ -180,7 +180,9 @@ pub fn check_exports_differ(plans: &[Plan]) -> Result<(), Invalid> {
             };
             // An expression that waits for GitHub is still as it was written.
             let is_open = to.expressions().any(|expression| expression.uses("params") && scope.is_pending(expression));
-            if let Some(other) = first_users.insert(place, plan.title()).filter(|_| !is_open) {
+            if let Some(other) =
+                first_users.insert(plan.config.rewrite.apply(place.trim()), plan.title()).filter(|_| !is_open)
+            {
                 let error = to.span.error(format!("{other} and {} export to the same place", plan.title()));
                 return Err(error.help("put the matrix's parameters into `to`"));
             }

@@ -231,3 +231,11 @@ fn an_archive_that_jobrun_has_not_written_is_kept() {
     }
     assert_eq!(sandbox.sh("ls -d e*; tar -tf e.~1~"), "e\ne.~1~\nmine");
 }
+
+#[test]
+fn a_matrix_is_refused_if_rewrite_leads_two_of_its_exports_to_one_place() {
+    let sandbox = Sandbox::on_host();
+    sandbox.config("rewrite: {old/: new/}");
+    sandbox.job("params: {to: {}}\nexports: {e: {paths: ., to: '${{ params.to }}/e'}}\nphases: [{run: ':'}]");
+    sandbox.jobrun("job.yml --matrix to=old,new").is_refused("export to the same place");
+}
