@@ -22,7 +22,9 @@ for jr_name in vendor product_name current_compute_partition gpu_busy_percent me
 done
 # AMD's display controllers and accelerators on the bus. The text is the name of the driver that has one.
 for jr_device in /sys/bus/pci/devices/*; do
-  read -r jr_vendor <"$jr_device/vendor" && [ "$jr_vendor" = 0x1002 ] && read -r jr_class <"$jr_device/class" || continue
+  read -r jr_vendor <"$jr_device/vendor" || continue
+  [ "$jr_vendor" = 0x1002 ] || continue
+  read -r jr_class <"$jr_device/class" || continue
   case $jr_class in 0x03* | 0x12*)
     echo "== $jr_device/driver"
     jr_driver=$(readlink "$jr_device/driver")
