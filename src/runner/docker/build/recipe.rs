@@ -2,18 +2,16 @@
 
 use std::{
     fs::File,
-    hash::{DefaultHasher, Hash, Hasher},
     io::Read,
     path::{Path, PathBuf},
 };
-
-use walkdir::{WalkDir, os::unix::MetadataExt};
 
 use super::dockerfile::Dockerfile;
 use crate::{
     base::{Invalid, MAX_BYTES, show_size},
     plan::{BuildContext, BuildPlan},
     source::Layer,
+    store::Seal,
 };
 
 const IGNORE_FILE: &str = ".dockerignore";
@@ -34,7 +32,7 @@ impl Recipe {
             BuildContext::Directory(origin) => {
                 let directory = origin.on_disk(scratch).map_err(|error| Invalid::new(error.to_string()))?;
                 let recipe = Self::in_directory(&directory, &plan.dockerfile, None)?;
-                Self { version: stamp_of(&recipe.context), ..recipe }
+                Self { version: format!("{:?}", Seal::of(&recipe.context)), ..recipe }
             }
             BuildContext::InSource(name, path) => {
                 let layer = layers.iter().find(|layer| layer.name == *name);
@@ -82,14 +80,4 @@ impl Recipe {
         let ignored = ignored.transpose()?.unwrap_or_default();
         Ok(Self { dockerfile: Dockerfile::new(&read(dockerfile)?), ignored, context, version: String::new() })
     }
-}
-
-/// No program can set a file's time of change, so this misses no edit.
-fn stamp_of(directory: &Path) -> String {
-    let mut stamp = DefaultHasher::new();
-    for entry in WalkDir::new(directory).sort_by_file_name().into_iter().flatten() {
-        let found = entry.metadata().ok().map(|found| (found.ino(), found.ctime(), found.ctime_nsec()));
-        (entry.path(), found).hash(&mut stamp);
-    }
-    format!("{:016x}", stamp.finish())
 }
