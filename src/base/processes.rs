@@ -1,8 +1,20 @@
-//! What `/proc` tells of other processes. Where there is no `/proc`, nothing is known.
+//! Other processes, mostly as `/proc` tells of them. Where there is no `/proc`, nothing is known.
 
 use std::{fs, path::PathBuf};
 
-use nix::unistd::{Pid, Uid};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::{Pid, Uid},
+};
+
+/// Kills a process group when it is dropped. The group's leader must not have been waited for, so that its id is still ours.
+pub struct GroupGuard(pub Option<u32>);
+
+impl Drop for GroupGuard {
+    fn drop(&mut self) {
+        self.0.map(|group| killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL));
+    }
+}
 
 pub fn all() -> Vec<Pid> {
     let names = fs::read_dir("/proc").into_iter().flatten().flatten();

@@ -3,15 +3,11 @@
 use std::{process::Stdio, time::Duration};
 
 use async_trait::async_trait;
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
 use tokio::io::AsyncReadExt;
 
 use super::{program::Program, scripts};
 use crate::{
-    base::{Environment, raw, show_duration},
+    base::{Environment, processes::GroupGuard, raw, show_duration},
     model::{Fault, FaultKind},
 };
 
@@ -53,15 +49,6 @@ pub struct LocalShell {
     pub environment: Environment,
 }
 
-/// Ends a process group whose leader has not been waited for, so that its id is still ours.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.0.map(|group| killpg(group, Signal::SIGKILL));
-    }
-}
-
 #[async_trait]
 impl Shell for LocalShell {
     async fn ask(&self, program: &Program) -> Result<String, Fault> {
@@ -75,7 +62,7 @@ impl Shell for LocalShell {
             .stderr(Stdio::null());
         let mut child = command.process_group(self.helpers.unwrap_or(0)).kill_on_drop(true).spawn().map_err(failed)?;
         let own_group = if self.helpers.is_none() { child.id() } else { None };
-        let _own_group = Group(own_group.map(|id| Pid::from_raw(id.cast_signed())));
+        let _own_group = GroupGuard(own_group);
         let mut stdout = Vec::new();
         let pipe = child.stdout.take().expect("stdout is piped");
         pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut stdout).await.map_err(failed)?;

@@ -3,10 +3,6 @@
 use std::{process::Stdio, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
 use regex::Regex;
 use reqsign_aws_v4::{
     AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider, ProcessCredentialProvider,
@@ -21,7 +17,7 @@ use reqwest::Url;
 use tokio::{sync::Mutex, time::timeout};
 
 use super::Settings;
-use crate::base::{Environment, retrying, show_duration, text::root_cause};
+use crate::base::{Environment, processes::GroupGuard, retrying, show_duration, text::root_cause};
 
 /// AWS's command takes `key: value` too.
 static KEY_WITH_COLON: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^([ \t]*\w+)[ \t]*:(\s)").unwrap());
@@ -178,21 +174,10 @@ impl CommandExecute for Machine {
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         let unable = |error| failure(format!("cannot run {program}: {error}"));
         let child = command.spawn().map_err(unable)?;
-        let mut group = KilledOnDrop(child.id());
+        let mut group = GroupGuard(child.id());
         let output = child.wait_with_output().await.map_err(unable)?;
         group.0 = None;
         Ok(CommandOutput { status: output.status.code().unwrap_or(-1), stdout: output.stdout, stderr: output.stderr })
-    }
-}
-
-/// The process group of a program that has not ended.
-struct KilledOnDrop(Option<u32>);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        if let Some(group) = self.0 {
-            killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL).ok();
-        }
     }
 }
 
