@@ -36,7 +36,7 @@ macro_rules! whole_numbers {
         }
     )*};
 }
-whole_numbers!(u32, u64, std::num::NonZeroU8, std::num::NonZeroU32, std::num::NonZeroU64);
+whole_numbers!(u32, u64, std::num::NonZeroU8, std::num::NonZeroU32, std::num::NonZeroU64, std::num::NonZeroUsize);
 
 /// A number of bytes.
 #[derive(Debug, Clone, Copy)]

@@ -146,6 +146,7 @@ fn devices(devices: &DevicePlan) -> Value {
     json!({
         "kind": devices.kind.name,
         "count": devices.count.to_string(),
+        "min": devices.least,
         "wait": show_duration(devices.wait),
         "priority": devices.priority,
         "require_all": devices.require_all,

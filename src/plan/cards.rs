@@ -7,7 +7,7 @@ use crate::{
     base::Invalid,
     cards::{
         CardId, Count, Kind, Pool,
-        queue::{LeaseTerms, Priority},
+        queue::{Demand, LeaseTerms, Priority},
     },
     lang::expr::Scope,
     model::Fault,
@@ -18,6 +18,8 @@ use crate::{
 pub struct DevicePlan {
     pub kind: Arc<Kind>,
     pub count: Count,
+    /// The fewest cards that will do, on a machine that cannot give `count`.
+    pub least: usize,
     pub wait: Duration,
     pub priority: Priority,
     /// Whether it is a fault if the job cannot have one of the machine's cards.
@@ -38,10 +40,12 @@ impl DevicePlan {
     ) -> Result<Option<Self>, Invalid> {
         let job = &plan.job;
         let Some(devices) = &job.devices else { return Ok(None) };
+        let count = scope.get(&devices.count)?.unwrap_or(Count::Exactly(1));
         let plan = Self {
             needed: phases_needing_cards(&job.phases, scope)?,
             kind: kind.clone(),
-            count: scope.get(&devices.count)?.unwrap_or(Count::Exactly(1)),
+            count,
+            least: scope.get(&devices.min)?.map_or(count.least(), usize::from),
             wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_CARD_WAIT),
             priority: plan.priority_in(scope)?,
             require_all: scope.get(&devices.require_all)?.unwrap_or(false),
@@ -55,22 +59,41 @@ impl DevicePlan {
         {
             return Err(written.template.span.error("`require_all` needs `count: all`"));
         }
+        if let Some(written) = &devices.min
+            && is_count_known
+            && matches!(count, Count::Exactly(count @ 1..) if count < plan.least)
+        {
+            return Err(written.template.span.error(format!("`min` is {}, and `count` is only {count}", plan.least)));
+        }
         Ok((plan.count.least() > 0 && plan.needed.contains(&true)).then_some(plan))
+    }
+
+    /// Whether the number of cards that the job gets depends on the machine.
+    pub fn is_flexible(&self) -> bool {
+        self.count != Count::Exactly(self.least)
+    }
+
+    /// How many cards the job takes if it can have `usable`.
+    pub fn count_among(&self, usable: usize) -> usize {
+        match self.count {
+            Count::All => usable,
+            Count::Exactly(count) => count.min(usable.max(self.least)),
+        }
+    }
+
+    pub fn demand(&self) -> Demand {
+        Demand { least: self.least, ..self.count.into() }
     }
 
     /// For all the cards of `count`, with no known end.
     pub fn terms(&self) -> LeaseTerms {
-        let Self { count, priority, require_all, wait, .. } = *self;
-        LeaseTerms { demand: count.into(), priority, require_all, wait, ..LeaseTerms::default() }
+        let Self { priority, require_all, wait, .. } = *self;
+        LeaseTerms { demand: self.demand(), priority, require_all, wait, ..LeaseTerms::default() }
     }
 
     /// Fails if no amount of waiting would give the job its cards.
     pub fn check(&self, pool: &Pool) -> Result<(), Fault> {
-        pool.check_enough(&pool.cards, self.count)?;
-        if self.require_all {
-            pool.check_complete(&pool.cards)?;
-        }
-        Ok(())
+        self.terms().check_enough(pool, pool.cards.clone()).map(drop)
     }
 }
 

@@ -177,17 +177,17 @@ impl ItemList {
         self.items.len() > 1 && (self.order == Order::Listed || self.slots(&Vec::from_iter(&self.items), cards) == 1)
     }
 
-    /// The cards that `items` can keep busy, of the job's `count`. A retry needs other cards than its first try had.
-    pub fn demand(&self, items: &[&Item], count: Count) -> Demand {
+    /// The cards that `items` can keep busy, of those that the job wants. A retry needs other cards than its first try had.
+    pub fn demand(&self, items: &[&Item], of_job: Demand) -> Demand {
         if self.card_use == CardUse::Whole {
-            return count.into();
+            return of_job;
         }
         let mut widths = Vec::from_iter(items.iter().map(|item| item.width));
         widths.sort_by_key(|width| Reverse(*width));
         let at_once: usize = widths.iter().take(self.max_parallel.unwrap_or(MAX_PARALLEL)).sum();
         let for_retries = items.iter().filter(|item| item.may_be_retried).map(|item| 2 * item.width).max();
         let widest = widths.first().copied().unwrap_or_default().max(1);
-        Demand::for_items(count, at_once.max(for_retries.unwrap_or_default()).max(1), widest)
+        of_job.for_items(at_once.max(for_retries.unwrap_or_default()).max(1), widest)
     }
 }
 

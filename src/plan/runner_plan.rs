@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     base::{Invalid, Label, show_size},
-    cards::{Card, Count, Kind, Kinds, ids, joined},
+    cards::{Card, Kind, Kinds, ids, joined},
     lang::{
         docker_flags::Device,
         expr::{Scope, to_value},
@@ -306,10 +306,10 @@ impl RunnerPlan {
     pub(super) fn device_facts(&self, pool: &[Card], leased: &[Card]) -> Value {
         let healthy: Vec<Card> = pool.iter().filter(|card| card.unhealthy.is_none()).cloned().collect();
         let cards = if leased.is_empty() { &healthy } else { leased };
-        let count = self.devices.as_ref().map_or(0, |devices| match devices.count {
-            Count::Exactly(count) if leased.is_empty() => count,
-            _ => cards.len(),
-        });
+        let count = match &self.devices {
+            Some(devices) if leased.is_empty() => devices.count_among(healthy.len()),
+            _ => leased.len(),
+        };
         let mut capabilities: Vec<&str> = cards.iter().filter_map(|card| card.capability.as_deref()).collect();
         capabilities.sort_by_key(|capability| (capability.len(), *capability));
         capabilities.dedup();

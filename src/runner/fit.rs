@@ -22,13 +22,15 @@ pub fn objection(plan: &Plan, runner: &NamedRunner) -> Option<Fault> {
         return Some(FaultKind::Engine.because(why));
     }
     let devices = RunnerPlan::new(plan, runner, None).ok()?.devices?;
-    let listed = devices.listed?.len();
-    if listed >= devices.count.least() {
+    let listed = devices.listed.as_ref()?.len();
+    if listed >= devices.least {
         return None;
     }
     Some(FaultKind::Device.because(format!(
         "the job wants {} of the {} cards, and the runner {} lists {listed}",
-        devices.count, devices.kind.name, runner.name
+        devices.demand().fewest(),
+        devices.kind.name,
+        runner.name
     )))
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::ticket::{Demand, Priority, TicketInfo};
 use crate::{
     cards::{
-        card::{Card, Count, ids},
+        card::{Card, ids},
         pool::Pool,
     },
     model::Fault,
@@ -56,9 +56,7 @@ impl LeaseTerms {
             let excluded = self.excluded.iter().find(|excluded| excluded.id == card.id);
             card.unhealthy = card.unhealthy.take().or(excluded.and_then(|excluded| excluded.unhealthy.clone()));
         }
-        let Demand { most, least, .. } = self.demand;
-        let needed = if most == Some(least) || least > 1 { Count::Exactly(least) } else { Count::All };
-        pool.check_enough(&cards, needed)?;
+        pool.check_enough(&cards, self.demand.fewest())?;
         if self.require_all {
             pool.check_complete(&cards)?;
         }

@@ -197,12 +197,15 @@ impl From<Count> for Demand {
 }
 
 impl Demand {
-    /// For a list of items that can keep no more than `useful` cards busy.
-    pub fn for_items(count: Count, useful: usize, widest: usize) -> Self {
-        match count {
-            Count::All => Self { most: Some(useful), least: widest, widest },
-            Count::Exactly(count) => Self { most: Some(count.min(useful)), least: count.min(useful), widest },
-        }
+    /// The part of it that a list of items needs, if that can keep no more than `useful` cards busy.
+    pub fn for_items(self, useful: usize, widest: usize) -> Self {
+        let most = self.most.map_or(useful, |most| most.min(useful));
+        Self { most: Some(most), least: self.least.max(widest).min(most), widest }
+    }
+
+    /// What a machine must at least have for it, as a message says it.
+    pub fn fewest(&self) -> Count {
+        if self.most == Some(self.least) || self.least > 1 { Count::Exactly(self.least) } else { Count::All }
     }
 
     /// What to call it, on a machine with this many cards.
@@ -219,6 +222,10 @@ impl Demand {
         let full = self.most.and_then(|most| layout.choose(open, most)).filter(has_room_for_widest);
         if full.is_some() || self.most == Some(self.least) || open.len() < reachable.max(self.least) {
             return full;
+        }
+        if let Some(most) = self.most.filter(|most| open.len() > *most) {
+            // There are enough, but no legal set of that size.
+            return (self.least..most).rev().filter_map(|size| layout.choose(open, size)).find(has_room_for_widest);
         }
         let mut all = open.to_vec();
         all.sort_unstable();

@@ -8,7 +8,6 @@ use super::{
 };
 use crate::{
     base::Secrets,
-    cards::Count,
     job::{
         active_job::ActiveJob,
         phases::{ScriptEnd, ScriptRunner},
@@ -62,10 +61,8 @@ impl<'a> ItemRunner<'a> {
 
     /// Whether an item may use the files of those before it.
     fn is_in_order(&self, scripts: ScriptRunner<'_>) -> bool {
-        let cards = scripts.job.runner_plan.devices.as_ref().map_or(0, |devices| match devices.count {
-            Count::Exactly(count) => count,
-            Count::All => scripts.cards.pool().len(),
-        });
+        let devices = scripts.job.runner_plan.devices.as_ref();
+        let cards = devices.map_or(0, |devices| devices.count_among(scripts.cards.pool().len()));
         self.phase.run_all != Some(false) && self.list.keeps_its_order(cards)
     }
 
@@ -128,9 +125,9 @@ impl<'a> ItemRunner<'a> {
         };
         let now = job.clock.offset(tokio::time::Instant::now());
         // The inputs of an item that gets all cards say how many the machine has. It may have got only the healthy ones.
-        let wants_all = job.runner_plan.devices.iter().any(|devices| devices.count == Count::All);
-        let has_all = wants_all && self.list.card_use == CardUse::Whole && !scripts.cards.leased().is_empty();
-        let all_cards = if has_all { scripts.cards.pool().len() } else { 0 };
+        let has_all = self.list.card_use == CardUse::Whole && !scripts.cards.leased().is_empty();
+        let flexible = job.runner_plan.devices.as_ref().filter(|devices| has_all && devices.is_flexible());
+        let all_cards = flexible.map_or(0, |devices| devices.count_among(scripts.cards.pool().len()));
         for (item, state) in self.list.items.iter().zip(self.states) {
             let Some(mut item) = state.result(item, now) else { continue };
             if item.reused.is_none() && item.devices.len() < all_cards {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    cards::{Count, queue::LeaseTerms},
+    cards::queue::LeaseTerms,
     job::{active_job::ActiveJob, cards::CardSession, items::ItemRunner},
     lang::expr::{Scope, Truth},
     model::{Grace, cancel},
@@ -42,10 +42,8 @@ impl LeasePlanner<'_> {
 
     /// Whether the job holds fewer cards than its `count` allows, apart from the bad ones.
     pub fn could_have_had_more_cards(&self) -> bool {
-        let allowed = match self.count() {
-            Count::All => self.cards.pool().iter().filter(|card| card.unhealthy.is_none()).count(),
-            Count::Exactly(count) => count,
-        };
+        let healthy = self.cards.pool().iter().filter(|card| card.unhealthy.is_none()).count();
+        let allowed = self.job.runner_plan.devices.as_ref().map_or(0, |devices| devices.count_among(healthy));
         let bad = self.cards.leased().iter().filter(|card| self.cards.is_out_of_service(card.id)).count();
         self.cards.good().len() + bad < allowed
     }
@@ -58,9 +56,10 @@ impl LeasePlanner<'_> {
     pub fn terms(&self, index: usize, grace: Grace, items: Option<&ItemRunner>) -> LeaseTerms {
         let is_list_final = !self.phases()[index].list_uses("devices");
         let items = items.filter(|_| is_list_final);
+        let of_job = self.terms_for_a_shell().demand;
         let demand = match items {
-            Some(items) if self.is_last_with_cards(index) => items.list().demand(&items.open_items(), self.count()),
-            _ => self.count().into(),
+            Some(items) if self.is_last_with_cards(index) => items.list().demand(&items.open_items(), of_job),
+            _ => of_job,
         };
         let by_job = self.job.clock.left(grace.deadline);
         let by_phases = self.time_of_phases(index, items.map(|items| items.open_items().len()));
@@ -86,10 +85,6 @@ impl LeasePlanner<'_> {
     fn may_run(&self, phase: &Phase) -> bool {
         let is_due = !self.has_failed || phase.when != When::Success;
         is_due && !matches!(self.names.holds(phase.condition.as_ref()), Ok(Truth::False))
-    }
-
-    fn count(&self) -> Count {
-        self.job.runner_plan.devices.as_ref().map_or(Count::All, |devices| devices.count)
     }
 
     fn phases(&self) -> &[Phase] {

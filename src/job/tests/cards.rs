@@ -161,3 +161,38 @@ async fn the_callers_listener_gets_typed_events_in_order() {
         Finished"#]]
     .assert_eq(&names.join("\n"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_min_a_job_takes_what_the_machine_can_give() {
+    let job = |devices: &str| format!("devices: {{kind: gpu, {devices}}}\nphases: [{{run: exit 0}}]");
+    let rig = Rig::new();
+    assert_eq!(rig.run(&job("count: 8, min: 2")).await.devices, ["0", "1", "2", "3"]);
+    assert_eq!(rig.run(&job("count: 3, min: 2")).await.devices, ["0", "1", "2"]);
+    for devices in ["count: 8, min: 5", "count: all, min: 5"] {
+        let refusal = "fault 125 [fault]: the job wants 5 of the gpu cards, and 4 can be used here";
+        assert_eq!(verdict(&rig.run(&job(devices)).await), refusal);
+    }
+    rig.machine.board.change_card(0, |card| card.drained = Some("drained".into()));
+    assert_eq!(rig.run(&job("count: 4, min: 2")).await.devices, ["1", "2", "3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_min_a_job_still_waits_for_the_cards_that_others_hold() {
+    let rig = Rig::new();
+    let later = async {
+        sleep(Duration::from_secs(10)).await;
+        rig.run("devices: {kind: gpu, count: 8, min: 2}\nphases: [{run: exit 0}]").await
+    };
+    let (_, result) = tokio::join!(rig.run("devices: {kind: gpu}\nphases: [{run: sleep 600}]"), later);
+    assert_eq!(result.devices.len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pass_on_fewer_cards_than_the_machine_has_is_no_pass_on_all_of_them() {
+    let job = "devices: {kind: gpu, count: 8, min: 2}\nphases: [{each: [a], run: exit 0}]";
+    let has_inputs = |result: RunResult| result.phases[0].items[0].inputs.is_some();
+    let rig = Rig::new();
+    assert!(has_inputs(rig.run(job).await));
+    rig.machine.board.change_card(0, |card| card.drained = Some("drained".into()));
+    assert!(!has_inputs(rig.run(job).await));
+}

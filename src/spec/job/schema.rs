@@ -187,6 +187,7 @@ pub fn schema() -> Value {
     let devices = object([
         ("kind", text(), "cuda, rocm, corex, ascend, or one from the config"),
         ("count", text(), "A number or all; default: 1"),
+        ("min", text(), "A machine with only this many usable cards will do, and gives all that it has"),
         ("wait", text(), "How long to queue; default: 6h"),
         ("require_all", text(), "With count: all, a card that the job cannot have is a fault"),
     ]);

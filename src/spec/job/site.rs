@@ -1,6 +1,9 @@
 //! The keys that say where phases run: `sources`, `container` and `devices`.
 
-use std::{num::NonZeroU64, time::Duration};
+use std::{
+    num::{NonZeroU64, NonZeroUsize},
+    time::Duration,
+};
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -164,16 +167,18 @@ impl FromNode for Build {
 pub struct Devices {
     pub kind: Template,
     pub count: Option<Dynamic<Count>>,
+    pub min: Option<Dynamic<NonZeroUsize>>,
     pub wait: Option<Dynamic<Duration>>,
     pub require_all: Option<Dynamic<bool>>,
 }
 
 impl FromNode for Devices {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["kind", "count", "wait", "require_all"])?;
+        let fields = node.fields(&["kind", "count", "min", "wait", "require_all"])?;
         Ok(Self {
             kind: fields.required("kind")?,
             count: fields.optional("count")?,
+            min: fields.optional("min")?,
             wait: fields.optional("wait")?,
             require_all: fields.optional("require_all")?,
         })

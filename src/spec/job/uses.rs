@@ -106,8 +106,8 @@ fn in_container(container: &Container) -> Found<'_> {
 }
 
 fn in_devices(devices: &Devices) -> Found<'_> {
-    let Devices { kind, count, wait, require_all } = devices;
-    Found::default().text([kind]).value(count).value(wait).value(require_all)
+    let Devices { kind, count, min, wait, require_all } = devices;
+    Found::default().text([kind]).value(count).value(min).value(wait).value(require_all)
 }
 
 fn in_export(export: &Export) -> Found<'_> {

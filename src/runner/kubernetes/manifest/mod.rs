@@ -98,8 +98,8 @@ fn card_request(devices: &DevicePlan, cluster: &ClusterConfig) -> Result<CardReq
         return Err(format!("the kind {kind} has no `resource`"));
     };
     let count = match (devices.count, &devices.listed) {
-        (Count::Exactly(count), _) => count,
-        (Count::All, Some(listed)) => listed.len(),
+        (_, Some(listed)) => devices.count_among(listed.len()),
+        (Count::Exactly(count), None) => count,
         (Count::All, None) => {
             return Err(format!("`count: all` needs the runner to say how many, as in `devices: {{{kind}: 8}}`"));
         }
