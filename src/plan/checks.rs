@@ -142,6 +142,7 @@ fn evaluate_all(plan: &Plan, scope: &Scope) -> Result<(), Invalid> {
     let job = &plan.job;
     scope.get(&job.timeout)?;
     scope.get(&job.priority)?;
+    scope.texts(&job.runs_on)?;
     for expression in plan.config_expressions() {
         let too_late = ["sources", "phases", "devices", "item", "affected", "history"];
         if let Some(name) = too_late.into_iter().find(|name| expression.uses(name)) {
@@ -203,6 +204,9 @@ impl Plan {
         source_flags(&job, &request)?;
         let params = Params::bind(&job, &request, environment)?;
         let mut plan = Self { run_id, ..Self::unchecked(job, config, request, environment, params)? };
+        if plan.may_run() {
+            plan.apply_runs_on()?;
+        }
         if !container::names_image(&plan) && plan.runners.iter().any(NamedRunner::is_host) {
             plan.runners.retain(NamedRunner::is_host);
         }

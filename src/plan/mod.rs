@@ -19,6 +19,7 @@ mod params;
 mod recipe;
 mod request;
 mod runner_plan;
+mod runs_on;
 mod source;
 mod step;
 mod tested;

@@ -10,7 +10,7 @@ use crate::{
     base::{PathPattern, http, is_literal},
     forge::github::PullRequest,
     lang::expr::{Scope, Template, Truth, is_within},
-    model::{Events, Outcome},
+    model::{Events, FaultKind, Outcome},
     plan::Plan,
     source,
     spec::job::SkipRule,
@@ -163,6 +163,7 @@ pub async fn consult_github(plan: &mut Plan, events: &Events) -> Result<Option<S
             facts.learn(plan, &["pr.base"]).await?;
         }
         plan.timeout()?;
+        plan.apply_runs_on().map_err(|error| FaultKind::Request.because(error.to_string()))?;
     }
     Ok(None)
 }

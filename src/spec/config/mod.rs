@@ -1,19 +1,18 @@
 //! The machine's config: where jobs run, which mirrors they use, and how much they may take.
 
 mod cluster;
+mod runner;
 
-use std::{fmt::Debug, num::NonZeroU8, path::PathBuf};
+use std::{fmt::Debug, path::PathBuf};
 
 pub use cluster::{CacheStore, ClusterAddress, ClusterConfig};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
+pub use runner::{DockerConfig, NamedRunner, RunnerConfig, RunnerKind};
 
 use crate::{
     base::{Environment, Invalid, Label, Origin, Size},
-    cards::{CardId, Kinds},
-    lang::{
-        expr::Words,
-        yaml::{self, FromNode, Located, Node},
-    },
+    cards::Kinds,
+    lang::yaml::{self, Entry, FromNode, Located, Node},
     model::Limits,
     store::{home::Home, s3},
 };
@@ -60,62 +59,6 @@ impl FromNode for WrapConfig {
     }
 }
 
-#[derive(Debug, Clone)]
-pub struct RunnerConfig {
-    pub kind: RunnerKind,
-    /// `docker run` flags for every job.
-    pub options: Words,
-    /// The cards that jobrun may use, by kind. Without this, all that it finds.
-    pub devices: Option<IndexMap<Label, Listed>>,
-}
-
-/// Card ids, or nothing for `all`.
-#[derive(Debug, Clone)]
-pub struct Listed(pub Option<Vec<CardId>>);
-
-impl FromNode for Listed {
-    fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let is_all = node.text().is_ok_and(|text| text.eq_ignore_ascii_case("all"));
-        (!is_all).then(|| node.decode()).transpose().map(Self)
-    }
-}
-
-impl RunnerConfig {
-    /// The cards of a kind that this runner lists, or nothing if they are to be found.
-    pub fn listed(&self, kind: &str) -> Option<Vec<CardId>> {
-        let found = self.devices.as_ref()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind));
-        found.map_or(Some(Vec::new()), |(_, listed)| listed.0.clone())
-    }
-}
-
-#[derive(Debug, Clone)]
-pub enum RunnerKind {
-    Docker(DockerConfig),
-    Kubernetes(Box<ClusterConfig>),
-    /// Local processes, with no container.
-    Host,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct DockerConfig {
-    /// Without one, the engine that the `docker` command would use.
-    pub address: Option<String>,
-    /// A directory with `ca.pem`, and perhaps `cert.pem` and `key.pem`.
-    pub tls: Option<PathBuf>,
-}
-
-#[derive(Debug, Clone)]
-pub struct NamedRunner {
-    pub name: String,
-    pub config: RunnerConfig,
-}
-
-impl NamedRunner {
-    pub fn is_host(&self) -> bool {
-        matches!(self.config.kind, RunnerKind::Host)
-    }
-}
-
 impl Config {
     pub fn load(flag: Option<PathBuf>, environment: &Environment) -> Result<Self, Invalid> {
         let in_home = environment.home_directory.as_ref().map(|home| home.join(".config"));
@@ -140,25 +83,45 @@ impl Config {
         })
     }
 
-    /// The runners to try, in order: those `wanted`, or else all that are configured.
+    /// The runners to try, in order: those `wanted`, or else all that are configured. A pool's name stands for its runners.
     pub fn runners(&self, wanted: &[String]) -> Result<Vec<NamedRunner>, Invalid> {
         let named = |name: &str, config| NamedRunner { name: name.to_owned(), config };
-        let built_in = |kind| RunnerConfig { kind, options: Words::default(), devices: None };
         let mut all: Vec<_> = self.runners.iter().map(|(name, config)| named(name, config.clone())).collect();
-        all.push(named("docker", built_in(RunnerKind::Docker(DockerConfig::default()))));
-        all.push(named("host", built_in(RunnerKind::Host)));
+        all.push(named("docker", RunnerConfig::built_in(RunnerKind::Docker(DockerConfig::default()))));
+        all.push(named("host", RunnerConfig::built_in(RunnerKind::Host)));
         if wanted.is_empty() {
             all.truncate(self.runners.len().max(1));
             return Ok(all);
         }
-        let find = |name: &String| {
-            all.iter().find(|runner| runner.name == *name).cloned().ok_or_else(|| {
-                let error = Invalid::new(format!("there is no runner named `{name}`"));
-                error.suggest(name, all.iter().map(|runner| runner.name.as_str()))
-            })
-        };
-        wanted.iter().map(find).collect()
+        let mut found = Vec::new();
+        for name in wanted {
+            let pool = Vec::from_iter(all.iter().filter(|runner| runner.pool() == Some(name)).cloned());
+            match all.iter().find(|runner| runner.name == *name) {
+                _ if !pool.is_empty() => found.extend(pool),
+                Some(runner) => found.push(runner.clone()),
+                None => {
+                    let pools = IndexSet::<&str>::from_iter(all.iter().filter_map(NamedRunner::pool));
+                    let known = all.iter().map(|runner| runner.name.as_str()).chain(pools);
+                    return Err(Invalid::new(format!("there is no runner named `{name}`")).suggest(name, known));
+                }
+            }
+        }
+        Ok(found)
     }
+}
+
+/// `--runner` takes the name of either.
+fn check_no_pool_is_named_as_a_runner(runners: &[Entry]) -> Result<(), Invalid> {
+    let is_runner =
+        |name: &str| ["docker", "host"].contains(&name) || runners.iter().any(|runner| runner.key.value == name);
+    for runner in runners {
+        for pool in runner.value.entries()?.iter().filter(|entry| entry.key.value == "pool") {
+            if pool.value.text().is_ok_and(is_runner) {
+                return Err(pool.value.span.error("a runner has this name, so a pool cannot have it"));
+            }
+        }
+    }
+    Ok(())
 }
 
 impl FromNode for Config {
@@ -166,7 +129,9 @@ impl FromNode for Config {
         let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits", "history", "wrap", "s3"])?;
         let history = fields.optional::<String>("history")?.map(|file| node.span.document.origin.beside(&file));
         let kinds = Kinds::default().with(fields.or_default("device_kinds")?);
-        for runner in fields.entry("runners").map_or(Ok(&[][..]), |runners| runners.value.entries())? {
+        let runners = fields.entry("runners").map_or(Ok(&[][..]), |runners| runners.value.entries())?;
+        check_no_pool_is_named_as_a_runner(runners)?;
+        for runner in runners {
             let devices = runner.value.entries()?.iter().filter(|entry| entry.key.value == "devices");
             for kind in devices.flat_map(|devices| devices.value.entries().unwrap_or_default()) {
                 kinds.find(&kind.key.value).map_err(|error| error.or_at(&kind.key.span))?;
@@ -181,47 +146,6 @@ impl FromNode for Config {
             limits: fields.or_default("limits")?,
             wrap: fields.or_default("wrap")?,
         })
-    }
-}
-
-impl FromNode for RunnerConfig {
-    fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["docker", "kubernetes", "host", "tls", "options", "devices"])?;
-        let kind = match fields.one_of(&["docker", "kubernetes", "host"])? {
-            "docker" => {
-                let Located::<String> { value, span } = fields.required("docker")?;
-                if !value.is_empty() && !["unix://", "tcp://", "ssh://"].iter().any(|scheme| value.starts_with(scheme))
-                {
-                    return Err(span.error("an engine's address starts with unix://, tcp:// or ssh://"));
-                }
-                if !value.starts_with("tcp://") {
-                    fields.refuse(&["tls"], "an address that is not tcp://")?;
-                }
-                let tls = fields
-                    .optional::<String>("tls")?
-                    .map(|directory| span.document.origin.beside(&directory).path().to_owned());
-                RunnerKind::Docker(DockerConfig { address: Some(value).filter(|address| !address.is_empty()), tls })
-            }
-            "kubernetes" => {
-                fields.refuse(&["tls"], "kubernetes")?;
-                RunnerKind::Kubernetes(Box::new(fields.required("kubernetes")?))
-            }
-            _ => {
-                fields.refuse(&["tls", "options"], "host")?;
-                RunnerKind::Host
-            }
-        };
-        let devices = match kind {
-            // A cluster chooses the cards, so only how many a node has can be said.
-            RunnerKind::Kubernetes(_) => fields.optional::<IndexMap<Label, NonZeroU8>>("devices")?.map(|counts| {
-                counts
-                    .into_iter()
-                    .map(|(kind, count)| (kind, Listed(Some((0..count.get().into()).collect()))))
-                    .collect()
-            }),
-            _ => fields.optional("devices")?,
-        };
-        Ok(Self { kind, options: fields.or_default("options")?, devices })
     }
 }
 

@@ -89,6 +89,7 @@ pub const KEYS: &[&str] = &[
     "timeout",
     "priority",
     "concurrency",
+    "runs_on",
     "params",
     "skip",
     "sources",

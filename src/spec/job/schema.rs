@@ -203,6 +203,7 @@ pub fn schema() -> Value {
         ("timeout", text(), "Default: 6h; waiting for cards does not count"),
         ("priority", text(), "In the queue for cards: high, normal (default) or low"),
         ("concurrency", text(), "A newer run in this group cancels the older"),
+        ("runs_on", texts(), "Only runners that have all these labels"),
         ("params", map(param()), "Set with -p, or from a variable"),
         ("skip", list(skip_rule()), "The first rule that holds skips the job"),
         ("sources", map(source()), "Fetched at once, and laid out in this order"),

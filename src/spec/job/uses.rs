@@ -227,6 +227,7 @@ impl Job {
             timeout,
             priority,
             concurrency,
+            runs_on,
             sources,
             container,
             devices,
@@ -239,7 +240,7 @@ impl Job {
             affected,
         } = self;
         let mut parts = vec![
-            (Moment::Start, Found::default().value(timeout).value(priority).text(concurrency)),
+            (Moment::Start, Found::default().value(timeout).value(priority).text(concurrency).text(runs_on)),
             (Moment::RunnerChosen, Found::default().text(caches.values().map(|Cache { path, shared: _ }| path))),
             (ANY_PHASE, Found::default().text(env.values()).text(artifacts).text(junit)),
         ];
