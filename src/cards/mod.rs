@@ -4,6 +4,7 @@ mod card;
 mod drain;
 mod kind;
 mod layout;
+pub mod placement;
 mod pool;
 pub mod queue;
 pub mod signs;

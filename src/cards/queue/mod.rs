@@ -31,5 +31,7 @@ mod waiter;
 pub use holder::HeldTicket;
 pub use ledger::{JointTicket, Ledger, OwnTicket};
 pub use request::LeaseRequest;
+#[cfg(test)]
+pub use schedule::{Contender, Schedule};
 pub use terms::LeaseTerms;
 pub use ticket::{Demand, Hold, Place, Priority, Ticket, TicketInfo, WAITER_LIFE};
