@@ -31,8 +31,8 @@ pub use mask::{
     overwrite::SecretOverwriter,
 };
 pub use names::{
-    ABOUT_LABEL, BEGAN_LABEL, CLAIM_LABEL, GROUP_LABEL, Identifier, Label, RUN_LABEL, Repo, Sha, Sha256, Subpath,
-    WRAP_LABEL,
+    ABOUT_LABEL, ANNOUNCEMENT_LABEL, BEGAN_LABEL, CLAIM_LABEL, GROUP_LABEL, Identifier, Label, ROLE_LABEL, RUN_LABEL,
+    Repo, Sha, Sha256, Subpath, WRAP_LABEL,
 };
 pub use patterns::{NamePatterns, PathPattern, is_literal};
 pub use retry::{Backoff, retrying};

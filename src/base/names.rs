@@ -14,6 +14,7 @@ use super::from_text::FromText;
 
 // The labels by which runs know each other's things on an engine or a cluster.
 pub const RUN_LABEL: &str = "jobrun.run";
+pub const ROLE_LABEL: &str = "jobrun.role";
 pub const GROUP_LABEL: &str = "jobrun.group";
 pub const BEGAN_LABEL: &str = "jobrun.began";
 pub const ABOUT_LABEL: &str = "jobrun.about";
@@ -153,6 +154,8 @@ impl Subpath {
 
 /// On a container in the queue for cards: what it tells others, as JSON.
 pub const CLAIM_LABEL: &str = "jobrun.claim";
+/// What a run that has chosen this machine will want, as JSON.
+pub const ANNOUNCEMENT_LABEL: &str = "jobrun.announcement";
 /// On what a wrapped command has made: the run's id, a dot, and digits that are used once.
 pub const WRAP_LABEL: &str = "jobrun.wrap";
 

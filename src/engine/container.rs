@@ -1,6 +1,10 @@
 //! A running container that dies with jobrun, and the programs that run in it.
 
-use std::{pin::Pin, sync::Weak, time::Duration};
+use std::{
+    pin::Pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use bollard::{
     container::LogOutput,
@@ -66,6 +70,14 @@ impl AttachedContainer {
             self.tell("end").await;
         }
         self.stdin.lock().await.shutdown().await.ok();
+    }
+
+    /// As [`Self::hang_up`], for a `Drop`.
+    pub fn hang_up_soon(self: &Arc<Self>) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let container = self.clone();
+            runtime.spawn(async move { container.hang_up().await });
+        }
     }
 
     /// Ends the container, and waits a bounded time for its processes to go.

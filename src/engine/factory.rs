@@ -28,13 +28,12 @@ use super::{
     transport::{describe, is_transient},
 };
 use crate::{
-    base::{ABOUT_LABEL, RUN_LABEL, Secrets, retrying},
+    base::{ABOUT_LABEL, ROLE_LABEL, RUN_LABEL, Secrets, retrying},
     model::{Events, Fault, FaultKind, Inbox, cancel::Cancel},
     shell::{Program, first_line, scripts},
     store::home::new_run_id,
 };
 
-const ROLE_LABEL: &str = "jobrun.role";
 pub const MEMBER_ROLE: &str = "member";
 const SHELLS: [&str; 3] = ["/bin/sh", "sh", "bash"];
 

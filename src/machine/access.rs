@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{
+    announcements::backlog_on,
     board_ledger::{BoardLedger, cards_of_outer_job, tickets_among},
     drains,
     engine_ledger::{EngineLedger, tickets_on},
@@ -15,6 +18,7 @@ use crate::{
     base::Environment,
     cards::{
         Card, Drain, Kind, Pool,
+        placement::Backlog,
         queue::{LeaseTerms, Ledger, Ticket},
     },
     engine::{Endpoint, Engine, ResourceFactory, probe::shell_beside},
@@ -89,6 +93,19 @@ impl Machine {
             tickets.extend(tickets_on(&engine, kind).await?);
         }
         Ok(Ticket::without_duplicates(tickets))
+    }
+
+    /// `kind` is None for a job without cards.
+    pub async fn backlog(&self, kind: Option<&Kind>) -> Result<Backlog, Fault> {
+        let mut backlog = Backlog { now: Timestamp::now(), ..Backlog::default() };
+        if let Some(engine) = self.engine().await? {
+            backlog = backlog_on(&engine, kind).await?;
+        }
+        // In this order, since an announcement ends only when its run has a ticket.
+        if let Some(kind) = kind {
+            backlog.tickets = self.tickets(kind).await?;
+        }
+        Ok(backlog)
     }
 
     /// Marks the cards that are drained, or closed by another container.

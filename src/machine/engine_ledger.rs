@@ -216,11 +216,8 @@ impl OwnTicket for EngineTicket {
 
 impl Drop for EngineTicket {
     fn drop(&mut self) {
-        if !*self.stays.get_mut()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            let container = self.container.clone();
-            runtime.spawn(async move { container.hang_up().await });
+        if !*self.stays.get_mut() {
+            self.container.hang_up_soon();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A machine's cards, its queue for them, and leases.
 
 mod access;
+mod announcements;
 mod board_ledger;
 mod cdi;
 mod drains;
@@ -13,6 +14,7 @@ mod turns;
 mod use_sampler;
 
 pub use access::{Machine, Visit};
+pub use announcements::EngineAnnouncement;
 pub use cdi::CdiSpec;
 pub use lease::Lease;
 pub use tenant::Tenant;

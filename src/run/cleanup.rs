@@ -102,7 +102,7 @@ impl Cleanup {
             match made {
                 Made::Processes(mark) => is_stuck |= kill_marked(*mark, user).await == Left::Stuck,
                 Made::Directory(path) => _ = files::remove(path),
-                Made::OnBackend(address) => addresses.push(address),
+                Made::OnBackend(address) | Made::Visit(address, _) => addresses.push(address),
                 Made::Notice(path) => notices.push(path),
                 _ => {}
             }
@@ -197,7 +197,7 @@ impl Cleanup {
             Some(Journal::without_unfinished(Journal::read(&lock.directory)))
         });
         let journal = closing.await?;
-        if journal.iter().any(|made| matches!(made, Made::OnBackend(_))) {
+        if journal.iter().any(|made| matches!(made, Made::OnBackend(_) | Made::Visit(..))) {
             tokio::time::sleep(OWN_ENDING).await;
         }
         Some(journal)

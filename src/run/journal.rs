@@ -25,6 +25,8 @@ pub enum Made {
     Directory(PathBuf),
     /// Anything there that has the run's label.
     OnBackend(Address),
+    /// The same, while a container is started on an engine that the job may never use. The text tells such starts apart.
+    Visit(Address, String),
     /// Containers that do not end by themselves when their engine is restarted.
     LiveRestore,
     /// The containers, networks and pins of a wrapped command.

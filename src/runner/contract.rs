@@ -9,10 +9,15 @@ use indexmap::IndexMap;
 use super::context::Context;
 use crate::{
     base::{FromText, Identifier, Label},
-    cards::{CardId, Pool, queue::LeaseTerms},
+    cards::{
+        CardId, Drain, Kind, Pool,
+        placement::{Announcement, Backlog},
+        queue::LeaseTerms,
+    },
     machine::{Lease, Machine},
     model::{Fault, Outcome},
     plan::{DevicePlan, HostFacts, RunnerPlan},
+    run::Run,
     shell::{Identity, Mark, Process, Program, Reply, Shell, Stopping, Terminal, scripts::CONTROL},
     source::Layer,
     spec::config::NamedRunner,
@@ -21,6 +26,33 @@ use crate::{
 #[async_trait]
 pub trait Connector: Send + Sync {
     async fn connect(&self, runner: &NamedRunner, context: Context) -> Result<Arc<dyn Runner>, Fault>;
+
+    /// None for a cluster, which has its own scheduler.
+    async fn reach_queue(&self, runner: &NamedRunner, run: &Arc<Run>) -> Result<Option<Arc<dyn QueueAccess>>, Fault>;
+}
+
+/// A look at a machine that a job may go to. Each call fails if the machine is dead or hung.
+#[async_trait]
+pub trait QueueAccess: Send + Sync {
+    fn host(&self) -> HostFacts;
+
+    /// `kind` is None for a job without cards.
+    async fn backlog(&self, kind: Option<&Kind>) -> Result<Backlog, Fault>;
+
+    async fn drains(&self, kind: &Kind) -> Result<Vec<Drain>, Fault>;
+
+    /// Asks the vendor's tool, which may be slow. Drained and busy cards are marked.
+    async fn cards(&self, plan: &DevicePlan) -> Result<Pool, Fault>;
+
+    /// Nobody counts it until it has a number.
+    async fn announce(&self, announcement: &Announcement) -> Result<Box<dyn OwnAnnouncement>, Fault>;
+}
+
+/// Dropping it takes it back.
+#[async_trait]
+pub trait OwnAnnouncement: Send + Sync {
+    /// `number` is a backlog's next one. Returns false if another run has come since that was read.
+    async fn take_number(&self, number: u64) -> Result<bool, Fault>;
 }
 
 /// The job's sources, which may still be on their way.

@@ -18,17 +18,23 @@ mod group;
 pub mod host;
 pub mod kubernetes;
 mod left_processes;
+mod machine_queue;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use context::Context;
 pub use contract::{
-    AfterRelease, Allocation, CardSupply, Connector, ExecContext, Executor, JobCards, Runner, StartedJob,
+    AfterRelease, Allocation, CardSupply, Connector, ExecContext, Executor, JobCards, OwnAnnouncement, QueueAccess,
+    Runner, StartedJob,
 };
+use machine_queue::MachineQueue;
 
 use crate::{
+    base::blocking,
+    engine::{Endpoint, Engine},
     model::Fault,
+    run::Run,
     spec::config::{NamedRunner, RunnerKind},
 };
 
@@ -43,5 +49,20 @@ impl Connector for ConfigConnector {
             RunnerKind::Kubernetes(config) => Arc::new(kubernetes::KubernetesRunner::connect(config, context).await?),
             RunnerKind::Host => Arc::new(host::HostRunner::new(context)),
         })
+    }
+
+    async fn reach_queue(&self, runner: &NamedRunner, run: &Arc<Run>) -> Result<Option<Arc<dyn QueueAccess>>, Fault> {
+        let (engine, host) = match runner.config.kind.clone() {
+            RunnerKind::Kubernetes(_) => return Ok(None),
+            RunnerKind::Host => (None, host::facts()),
+            RunnerKind::Docker(config) => {
+                let environment = run.environment.clone();
+                let endpoint = blocking(move || Endpoint::resolve(&config, &environment)).await?;
+                let engine = Engine::connect(endpoint, run.config.limits.idle, &run.environment).await?;
+                let host = docker::facts(&engine);
+                (Some(engine), host)
+            }
+        };
+        Ok(Some(Arc::new(MachineQueue { run: run.clone(), engine, host })))
     }
 }

@@ -130,9 +130,17 @@ impl FakeBoard {
         change(&mut self.0.lock().unwrap().cards[id as usize]);
     }
 
+    pub fn cards(&self) -> Vec<Card> {
+        self.0.lock().unwrap().cards.clone()
+    }
+
+    pub fn tickets(&self) -> Vec<Ticket> {
+        self.0.lock().unwrap().tickets()
+    }
+
     /// The places of the tickets that are alive.
     pub fn places(&self) -> Vec<Place> {
-        self.0.lock().unwrap().tickets().into_iter().map(|ticket| ticket.place).collect()
+        self.tickets().into_iter().map(|ticket| ticket.place).collect()
     }
 }
 

@@ -165,6 +165,16 @@ impl DockerRunner {
     }
 }
 
+pub fn facts(engine: &Engine) -> HostFacts {
+    let info = &engine.info;
+    HostFacts {
+        container: true,
+        os: info.os_type.clone().unwrap_or_default(),
+        arch: info.architecture.clone().unwrap_or_default(),
+        cpus: info.ncpu.unwrap_or(1).unsigned_abs() as usize,
+    }
+}
+
 async fn watch_engine(factory: Arc<ResourceFactory>, loss: Loss) {
     loss.declare(factory.engine.failure(|| factory.has_open_stream()).await.into());
     factory.engine.gone.cancel();
@@ -173,13 +183,7 @@ async fn watch_engine(factory: Arc<ResourceFactory>, loss: Loss) {
 #[async_trait]
 impl Runner for DockerRunner {
     fn host(&self) -> HostFacts {
-        let info = &self.factory.engine.info;
-        HostFacts {
-            container: true,
-            os: info.os_type.clone().unwrap_or_default(),
-            arch: info.architecture.clone().unwrap_or_default(),
-            cpus: info.ncpu.unwrap_or(1).unsigned_abs() as usize,
-        }
+        facts(&self.factory.engine)
     }
 
     async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {

@@ -2,6 +2,7 @@
 //!
 //! It checks the rules that real runners rely on, and writes down what it is asked to do.
 
+mod queue;
 mod script;
 
 use std::{
@@ -12,13 +13,16 @@ use std::{
 };
 
 use async_trait::async_trait;
+use queue::{Announcements, FakeQueue};
 pub use script::Files;
 use script::{FakeExecutor, Improviser};
 use tokio::time::{Instant, sleep};
 
 use super::{
     context::Context,
-    contract::{AfterRelease, Allocation, CardSupply, Connector, JobCards, PendingSources, Runner, StartedJob},
+    contract::{
+        AfterRelease, Allocation, CardSupply, Connector, JobCards, PendingSources, QueueAccess, Runner, StartedJob,
+    },
 };
 use crate::{
     cards::{
@@ -28,6 +32,7 @@ use crate::{
     machine::{Lease, Tenant},
     model::{Fault, FaultKind, Outcome},
     plan::{HostFacts, RunnerPlan},
+    run::Run,
     shell::Shell,
     source::Layer,
     spec::config::NamedRunner,
@@ -38,12 +43,15 @@ const START: Duration = Duration::from_secs(2);
 /// The machine behind all fake runners. A runner's name says how it behaves:
 ///
 /// - `down` cannot be reached;
+/// - `mute` never answers a question about its queue;
+/// - `sleepy` has a vendor's tool that takes 10 s for such a question;
 /// - `buggy` panics;
 /// - `stuck` never gets its job started;
 /// - `pod` gives the job its cards as it starts, for good;
 /// - any other works.
 #[derive(Clone)]
 pub struct FakeMachine {
+    /// That of all runners which have no cards of their own.
     pub board: FakeBoard,
     pub improviser: Option<Improviser>,
     began: Instant,
@@ -58,11 +66,25 @@ struct State {
     broken: HashSet<CardId>,
     /// How often each script has run for each item.
     runs: HashMap<(String, String), u32>,
+    /// By the runner's name.
+    own_boards: HashMap<String, FakeBoard>,
+    announcements: HashMap<String, Announcements>,
 }
 
 impl FakeMachine {
     pub fn new() -> Self {
         Self { board: FakeBoard::new(4, 0), improviser: None, began: Instant::now(), state: Arc::default() }
+    }
+
+    /// Makes the runner a machine of its own.
+    pub fn give_cards(&self, runner: &str, count: u32) -> FakeBoard {
+        let board = FakeBoard::new(count, 0);
+        self.state.lock().unwrap().own_boards.insert(runner.into(), board.clone());
+        board
+    }
+
+    fn board_of(&self, runner: &NamedRunner) -> FakeBoard {
+        self.state.lock().unwrap().own_boards.get(&runner.name).unwrap_or(&self.board).clone()
     }
 
     pub fn break_card(&self, id: CardId) {
@@ -91,7 +113,20 @@ impl Connector for FakeMachine {
         if runner.name == "down" {
             return Err(FaultKind::Engine.because("it cannot be reached"));
         }
-        Ok(Arc::new(FakeRunner { name: runner.name.clone(), machine: self.clone(), context }))
+        let machine = Self { board: self.board_of(runner), ..self.clone() };
+        Ok(Arc::new(FakeRunner { name: runner.name.clone(), machine, context }))
+    }
+
+    async fn reach_queue(&self, runner: &NamedRunner, _: &Arc<Run>) -> Result<Option<Arc<dyn QueueAccess>>, Fault> {
+        match runner.name.as_str() {
+            "pod" => return Ok(None),
+            "down" => return Err(FaultKind::Engine.because("it cannot be reached")),
+            "mute" => std::future::pending().await,
+            _ => {}
+        }
+        let announcements = self.state.lock().unwrap().announcements.entry(runner.name.clone()).or_default().clone();
+        let tool_time = Duration::from_millis(if runner.name == "sleepy" { 10_000 } else { 100 });
+        Ok(Some(Arc::new(FakeQueue { board: self.board_of(runner), announcements, tool_time, host: host_facts() })))
     }
 }
 
@@ -119,6 +154,10 @@ impl FakeRunner {
     }
 }
 
+fn host_facts() -> HostFacts {
+    HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
+}
+
 /// Those at the top of each source.
 fn files_of(layers: &[Layer]) -> Files {
     let entries = layers.iter().flat_map(|layer| fs::read_dir(&layer.tree).unwrap()).flatten();
@@ -130,7 +169,7 @@ fn files_of(layers: &[Layer]) -> Files {
 #[async_trait]
 impl Runner for FakeRunner {
     fn host(&self) -> HostFacts {
-        HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
+        host_facts()
     }
 
     async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {

@@ -62,15 +62,19 @@ impl HostRunner {
     }
 }
 
+pub fn facts() -> HostFacts {
+    HostFacts {
+        container: false,
+        os: std::env::consts::OS.into(),
+        arch: std::env::consts::ARCH.into(),
+        cpus: std::thread::available_parallelism().map_or(1, usize::from),
+    }
+}
+
 #[async_trait]
 impl Runner for HostRunner {
     fn host(&self) -> HostFacts {
-        HostFacts {
-            container: false,
-            os: std::env::consts::OS.into(),
-            arch: std::env::consts::ARCH.into(),
-            cpus: std::thread::available_parallelism().map_or(1, usize::from),
-        }
+        facts()
     }
 
     async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
