@@ -9,12 +9,14 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::watch;
+
 use super::{passed_items::PassedItems, phases::Ports};
 use crate::{
     model::{Clock, Events, Grace, Interrupts},
     plan::{Digester, Plan, RunnerPlan},
     run::RunHistory,
-    runner::{Context, Executor},
+    runner::{CardNeed, Context, Executor},
     shell::Mark,
 };
 
@@ -35,6 +37,7 @@ pub struct ActiveJob {
     pub scratch: PathBuf,
     /// The first phase under which a card became unhealthy.
     pub lost_card_in: OnceLock<String>,
+    pub card_need: watch::Sender<CardNeed>,
     first_mark: Mark,
     marks_used: AtomicU64,
     is_usable: AtomicBool,
@@ -50,7 +53,7 @@ pub struct Reuse {
 
 impl ActiveJob {
     pub fn new(context: Context, runner_plan: Arc<RunnerPlan>, executor: Arc<dyn Executor>, reuse: Reuse) -> Self {
-        let Context { run, plan, scratch, marks: first_mark, loss } = context;
+        let Context { run, plan, scratch, marks: first_mark, loss, card_need } = context;
         Self {
             plan,
             runner_plan,
@@ -63,6 +66,7 @@ impl ActiveJob {
             ports: Ports::default(),
             scratch,
             lost_card_in: OnceLock::new(),
+            card_need,
             first_mark,
             marks_used: AtomicU64::new(0),
             is_usable: true.into(),

@@ -1,12 +1,13 @@
-//! Tries the runners in order, until one gives a verdict that another could not change.
+//! Tries one runner after another, until one gives a verdict that another could not change.
 
-use std::{collections::HashMap, fs};
+use std::{collections::HashMap, fs, time::Duration};
 
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     attempt::{Attempt, AttemptEnd},
     job_run::JobRun,
+    placement::{Placement, Placer},
 };
 use crate::{
     base::{Environment, blocking, seconds},
@@ -41,34 +42,28 @@ impl Attempts {
             return outcome;
         }
         warn_of_unset_secrets(run);
-        let mut runners = match usable_runners(run) {
-            Ok(runners) => runners.into_iter().zip(1..).peekable(),
+        let mut placer = match usable_runners(run) {
+            Ok(runners) => Placer::new(run, &runners),
             Err(fault) => return fault.into(),
         };
+        let mut next = next_placement(run, &mut placer).await.map(|first| first.expect("there is a runner"));
+        let mut number = 0;
         loop {
-            let (runner, number) = runners.next().expect("there was a next runner");
-            let began = Instant::now();
-            run.events.send(Event::AttemptStarted { runner: runner.name.clone() });
-            self.last_runner = Some(runner.name.clone());
-            let outcome = self.attempt(run, runner, number).await;
-            let result = AttemptResult {
-                runner: runner.name.clone(),
-                remote: is_remote(runner, &run.plan.environment),
-                status: outcome.status(),
-                fault: outcome.fault(),
-                reason: outcome.reason().map(str::to_owned),
-                start: run.clock.offset(began),
-                seconds: seconds(began.elapsed()),
-                phases: Vec::new(),
+            let placement = match next {
+                Ok(placement) => placement,
+                Err(cancelled) => return cancelled,
             };
-            match runners.peek() {
-                Some((next, _)) if self.could_go_better(run, &outcome) => {
-                    run.events.send(Event::AttemptEnded { result, next_runner: Some(next.name.clone()) });
-                }
-                _ => {
-                    run.events.send(Event::AttemptEnded { result, next_runner: None });
-                    return outcome;
-                }
+            number += 1;
+            let (outcome, result) = self.attempt(run, &mut placer, placement, number).await;
+            let mut found = None;
+            if self.could_go_better(run, &outcome) {
+                found = next_placement(run, &mut placer).await.transpose();
+            }
+            let next_runner = found.iter().flatten().map(|placement| placement.runner().name.clone()).next();
+            run.events.send(Event::AttemptEnded { result, next_runner });
+            match found {
+                Some(found) => next = found,
+                None => return outcome,
             }
         }
     }
@@ -87,7 +82,20 @@ impl Attempts {
         }
     }
 
-    async fn attempt(&mut self, run: &JobRun, named: &NamedRunner, number: usize) -> Outcome {
+    async fn attempt(
+        &mut self,
+        run: &JobRun,
+        placer: &mut Placer<'_>,
+        placement: Placement,
+        number: usize,
+    ) -> (Outcome, AttemptResult) {
+        let runner = placement.runner().clone();
+        let began = Instant::now();
+        for reason in placement.skipped.iter().cloned() {
+            run.events.send(Event::RunnerSkipped { reason });
+        }
+        run.events.send(Event::AttemptStarted { runner: runner.name.clone(), reason: placement.reason.clone() });
+        self.last_runner = Some(runner.name.clone());
         run.clock.restart();
         let context = Context {
             run: run.run.clone(),
@@ -95,7 +103,26 @@ impl Attempts {
             scratch: home::attempt_directory(&run.home.work(&run.id), number),
             marks: Mark::random(),
             loss: Loss::default(),
+            card_need: watch::Sender::default(),
         };
+        let outcome = tokio::select! {
+            outcome = self.run_on(run, &runner, context.clone()) => outcome,
+            never = Box::pin(placer.accompany(placement, &context)) => match never {},
+        };
+        let result = AttemptResult {
+            remote: is_remote(&runner, &run.plan.environment),
+            runner: runner.name,
+            status: outcome.status(),
+            fault: outcome.fault(),
+            reason: outcome.reason().map(str::to_owned),
+            start: run.clock.offset(began),
+            seconds: seconds(began.elapsed()),
+            phases: Vec::new(),
+        };
+        (outcome, result)
+    }
+
+    async fn run_on(&mut self, run: &JobRun, named: &NamedRunner, context: Context) -> Outcome {
         let connecting = async {
             let scratch = context.scratch.clone();
             let created = blocking(|| fs::create_dir(scratch)).await;
@@ -124,6 +151,15 @@ impl Attempts {
         Outcome::failed(format!(
             "{fault}; that happened on {first} too, so the change is the likely cause, and no other runner is tried"
         ))
+    }
+}
+
+/// None if all runners have been tried. Choosing is not the job's time, so only a cancel ends it early.
+async fn next_placement(run: &JobRun, placer: &mut Placer<'_>) -> Result<Option<Placement>, Outcome> {
+    tokio::select! {
+        biased;
+        placement = Box::pin(placer.next()) => Ok(placement),
+        cancelled = run.cancel.after(Duration::ZERO) => Err(cancelled),
     }
 }
 

@@ -14,6 +14,7 @@ mod items;
 mod job_run;
 mod passed_items;
 pub mod phases;
+mod placement;
 mod scope;
 mod test_reports;
 #[cfg(test)]

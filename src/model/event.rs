@@ -36,6 +36,8 @@ pub enum Event {
     },
     AttemptStarted {
         runner: String,
+        /// Why this one, if a pool had others.
+        reason: Option<String>,
     },
     AttemptEnded {
         result: AttemptResult,

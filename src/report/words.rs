@@ -21,7 +21,8 @@ pub fn message(event: &Event) -> Option<Message> {
         Event::RunStarted { run, title, origin } => Note(format!("run {run} of {title} ({origin})")),
         Event::LogOpened { path } => Note(format!("log: {}", path.display())),
         Event::RunnerSkipped { reason } => Note(format!("skipping a runner: {reason}")),
-        Event::AttemptStarted { runner } => Note(format!("runner: {runner}")),
+        Event::AttemptStarted { runner, reason: None } => Note(format!("runner: {runner}")),
+        Event::AttemptStarted { runner, reason: Some(reason) } => Note(format!("runner: {runner}, {reason}")),
         Event::AttemptEnded { result, next_runner } => Warning(fallback(result, next_runner.as_ref()?)),
         Event::Source { name, event: event @ SourceEvent::RepositoryIsElsewhere } => {
             Warning(format!("source {name}: {}", source(event)))

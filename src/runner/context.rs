@@ -2,7 +2,10 @@
 
 use std::{ops::Deref, path::PathBuf, sync::Arc};
 
+use tokio::sync::watch;
+
 use crate::{
+    cards::queue::LeaseTerms,
     machine::Tenant,
     model::Loss,
     plan::{Plan, RunnerPlan},
@@ -20,6 +23,19 @@ pub struct Context {
     /// The first mark of the series that this attempt's phases have.
     pub marks: Mark,
     pub loss: Loss,
+    pub card_need: watch::Sender<CardNeed>,
+}
+
+/// Whether an attempt has yet to get cards.
+#[derive(Debug, Clone, Default)]
+pub enum CardNeed {
+    /// It has not reached the first phase that may need them.
+    #[default]
+    Later,
+    /// It is in the queue.
+    Now(LeaseTerms),
+    /// It has them, or needs none from here on.
+    Met,
 }
 
 impl Deref for Context {

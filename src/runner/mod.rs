@@ -23,7 +23,7 @@ mod machine_queue;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use context::Context;
+pub use context::{CardNeed, Context};
 pub use contract::{
     AfterRelease, Allocation, CardSupply, Connector, ExecContext, Executor, JobCards, OwnAnnouncement, QueueAccess,
     Runner, StartedJob,

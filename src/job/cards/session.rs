@@ -13,7 +13,7 @@ use crate::{
     job::active_job::ActiveJob,
     machine::Lease,
     model::{Event, FaultKind, Grace, Outcome},
-    runner::{AfterRelease, Allocation, CardSupply, JobCards},
+    runner::{AfterRelease, Allocation, CardNeed, CardSupply, JobCards},
     shell::Shell,
 };
 
@@ -38,6 +38,9 @@ impl<'a> CardSession<'a> {
             Some(Allocation::Fixed(lease)) => (None, Some(lease)),
             None => (None, None),
         };
+        if supply.is_none() {
+            job.card_need.send_replace(CardNeed::Met);
+        }
         Self {
             job,
             pool,
@@ -125,7 +128,9 @@ impl<'a> CardSession<'a> {
             && let Some(supply) = self.supply.as_deref()
         {
             terms.excluded = self.out_of_service.lock().unwrap().clone();
+            self.job.card_need.send_replace(CardNeed::Now(terms.clone()));
             let lease = self.wait_for_lease(supply, &terms, grace).await;
+            self.job.card_need.send_replace(CardNeed::Met);
             self.was_denied |= lease.is_err();
             self.lease = Some(lease?);
             let unhealthy = self.find_unhealthy(grace).await?;
@@ -143,6 +148,7 @@ impl<'a> CardSession<'a> {
 
     /// Does nothing if the cards cannot be given back now. They then go with the place to run in.
     pub async fn give_back(&mut self, after: AfterRelease, grace: Grace) -> Result<(), Outcome> {
+        self.job.card_need.send_replace(CardNeed::Met);
         let Some((supply, lease)) = self.releasable() else { return Ok(()) };
         self.job.renew_deadline(grace).await;
         let until_cancel = Grace { cancel: Duration::ZERO, ..grace };

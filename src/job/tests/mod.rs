@@ -9,6 +9,7 @@ mod items;
 mod labels;
 mod packing;
 mod phases;
+mod placement;
 mod reuse;
 mod simulation;
 
@@ -50,6 +51,7 @@ runners:
 struct Rig {
     machine: FakeMachine,
     home: TempDir,
+    config: String,
     request: Request,
 }
 
@@ -61,7 +63,7 @@ impl Rig {
     /// `runners` is as for `--runner`.
     fn on(runners: &str) -> Self {
         let request = Request { runners: runners.split(',').map(str::to_owned).collect(), ..Request::default() };
-        Self { machine: FakeMachine::new(), home: tempfile::tempdir().unwrap(), request }
+        Self { machine: FakeMachine::new(), home: tempfile::tempdir().unwrap(), config: CONFIG.into(), request }
     }
 
     async fn run(&self, job: &str) -> RunResult {
@@ -84,7 +86,7 @@ impl Rig {
 
     async fn run_with(&self, job: &str, cancel: Cancel, listener: impl Listener) -> RunResult {
         let job = Job::sample(&format!("container: image\n{job}")).unwrap();
-        let config = yaml::sample(CONFIG).unwrap().decode().unwrap();
+        let config = yaml::sample(&self.config).unwrap().decode().unwrap();
         let environment = Environment { working_directory: self.home.path().into(), ..Environment::default() };
         let plan = Plan::new(job.into(), config, self.request.clone(), &environment, new_run_id()).unwrap();
         let context = RunContext {

@@ -1,0 +1,155 @@
+//! The runners that a run has not used up, and which of them is next.
+
+use std::{collections::HashSet, convert::Infallible, future::pending, sync::Arc};
+
+use indexmap::IndexMap;
+use tokio::task::JoinSet;
+
+use super::{
+    candidate::{Candidate, Prospect, Survey},
+    drain_watch::DrainWatch,
+    pool::{Choice, RunnerPool},
+};
+use crate::{
+    cards::placement::Obstacle,
+    job::job_run::JobRun,
+    model::FaultKind,
+    plan::ShellMode,
+    runner::{CardNeed, Context},
+    spec::config::NamedRunner,
+};
+
+pub struct Placer<'a> {
+    run: &'a JobRun,
+    /// In the config's order.
+    remaining: Vec<Arc<Candidate>>,
+    /// The runners that the job has left for a drain. It may come back to each once.
+    left: HashSet<String>,
+    /// The most cards that one item of the job is known to need.
+    widest: usize,
+    /// One that is late goes on after the choice, so that it ends its containers in order.
+    questions: JoinSet<()>,
+}
+
+/// Where the next attempt goes.
+pub struct Placement {
+    choice: Choice,
+    /// Why, if there was a choice.
+    pub reason: Option<String>,
+    /// Why other runners were passed over.
+    pub skipped: Vec<String>,
+}
+
+impl Placement {
+    pub fn runner(&self) -> &NamedRunner {
+        &self.choice.candidate.runner
+    }
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(run: &'a JobRun, runners: &[&NamedRunner]) -> Self {
+        let remaining = runners.iter().map(|runner| Candidate::new(run, runner).into()).collect();
+        Self { run, remaining, left: HashSet::new(), widest: 1, questions: JoinSet::new() }
+    }
+
+    /// None if all runners have been tried.
+    pub async fn next(&mut self) -> Option<Placement> {
+        let mut passed_over = Vec::new();
+        let mut found = None;
+        for members in self.pools() {
+            found = self.choose_among(&members, &mut passed_over).await;
+            if found.is_some() {
+                break;
+            }
+        }
+        let (choice, reason) = found.or_else(|| Some((last_resort(&passed_over)?, None)))?;
+        self.remaining.retain(|candidate| !Arc::ptr_eq(candidate, &choice.candidate));
+        passed_over.retain(|(candidate, _)| !Arc::ptr_eq(candidate, &choice.candidate));
+        let skipped = passed_over.into_iter().filter_map(|(candidate, prospect)| match prospect {
+            Prospect::Open(_) => None,
+            Prospect::Silent(why) | Prospect::Blocked(Obstacle::Drains(why) | Obstacle::Health(why)) => {
+                Some(format!("{}: {why}", candidate.runner.name))
+            }
+        });
+        Some(Placement { skipped: skipped.collect(), choice, reason })
+    }
+
+    /// A pool stands where its first runner does. A lone runner is a pool of one.
+    fn pools(&self) -> Vec<Vec<Arc<Candidate>>> {
+        let mut pools = IndexMap::<&str, Vec<_>>::new();
+        for candidate in &self.remaining {
+            let runner = &candidate.runner;
+            pools.entry(runner.pool().unwrap_or(&runner.name)).or_default().push(candidate.clone());
+        }
+        pools.into_values().collect()
+    }
+
+    /// Gives the choice and its reason. Every member that was asked is added to `asked`.
+    async fn choose_among(
+        &mut self,
+        members: &[Arc<Candidate>],
+        asked: &mut Vec<(Arc<Candidate>, Prospect)>,
+    ) -> Option<(Choice, Option<String>)> {
+        let first = &members[0];
+        let unannounced = || Some((Choice { candidate: first.clone(), announcement: None }, None));
+        let is_pooled = first.runner.pool().is_some();
+        if !is_pooled && (self.remaining.len() == 1 || self.run.plan.job.devices.is_none()) {
+            return unannounced();
+        }
+        let survey = if members.len() > 1 { Survey::Always } else { Survey::IfDrained };
+        for member in members {
+            self.questions.spawn(member.ask(survey));
+        }
+        let pool = RunnerPool { members, widest: self.widest, events: &self.run.events };
+        pool.wait_for_answers().await;
+        let choice = if is_pooled { pool.choose().await } else { None };
+        asked.extend(members.iter().map(|member| (member.clone(), pool.prospect(member))));
+        match choice {
+            Some(choice) => {
+                let reason = pool.reason(&choice.candidate);
+                Some((choice, reason))
+            }
+            // There is none to compare it with, so a silent one gets its whole time to answer.
+            None if members.len() == 1 && !matches!(pool.prospect(first), Prospect::Blocked(_)) => unannounced(),
+            None => None,
+        }
+    }
+
+    /// Goes along with an attempt. It ends the announcement in time, and the attempt if a drain is in its way.
+    pub async fn accompany(&mut self, placement: Placement, context: &Context) -> Infallible {
+        let Choice { candidate, announcement } = placement.choice;
+        let announcing = async {
+            context.card_need.subscribe().wait_for(|need| matches!(need, CardNeed::Met)).await.ok();
+            drop(announcement);
+        };
+        tokio::join!(announcing, self.leave_if_drained(candidate, context));
+        pending().await
+    }
+
+    async fn leave_if_drained(&mut self, current: Arc<Candidate>, context: &Context) {
+        let plan = &self.run.plan;
+        // A person's shell is not taken away.
+        if self.remaining.is_empty() || plan.job.devices.is_none() || plan.request.shell != ShellMode::None {
+            return;
+        }
+        let need = context.card_need.subscribe();
+        let mut watch = DrainWatch { current: &current, others: &self.remaining, need, widest: self.widest };
+        let why = watch.until_useless().await;
+        self.widest = watch.widest;
+        // If the others fail, waiting here is still better than a fault.
+        if self.left.insert(current.runner.name.clone()) {
+            self.remaining.push(current);
+        }
+        context.loss.declare(FaultKind::Device.because(why).into());
+    }
+}
+
+/// A drain ends, so the job can wait for that. An attempt on any other runner gives at least the right fault.
+fn last_resort(passed_over: &[(Arc<Candidate>, Prospect)]) -> Option<Choice> {
+    let (candidate, _) = passed_over.iter().min_by_key(|(_, prospect)| match prospect {
+        Prospect::Open(_) | Prospect::Blocked(Obstacle::Drains(_)) => 0,
+        Prospect::Silent(_) => 1,
+        Prospect::Blocked(Obstacle::Health(_)) => 2,
+    })?;
+    Some(Choice { candidate: candidate.clone(), announcement: None })
+}
