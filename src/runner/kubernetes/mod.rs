@@ -29,6 +29,7 @@ use tokio::{
 use super::{
     context::Context,
     contract::{PendingSources, Runner, StartedJob},
+    group::Registry,
 };
 use crate::{
     cluster::{self, Cluster},
@@ -142,7 +143,8 @@ impl KubernetesRunner {
         };
         let following = self.until_halt(job.follow(self.context.loss.clone()));
         if let Some(group) = &runner_plan.group {
-            self.context.join_group(&self.cluster, group, began.as_millisecond()).await?;
+            let registry = Registry::Backend(Backend::Cluster(self.cluster.clone().into()));
+            self.context.join_group(registry, group, began.as_millisecond()).await?;
         }
         Ok((job, following))
     }
