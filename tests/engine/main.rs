@@ -43,6 +43,7 @@ mod outages;
 mod own_files;
 mod paddle_build;
 mod phases;
+mod pools;
 mod pull_request_caches;
 mod records;
 mod replacement;

@@ -52,12 +52,17 @@ impl<'a> Started<'a> {
     #[track_caller]
     pub fn wait_for(&mut self, words: &str) -> &mut Self {
         eventually(&format!("the output `{words}`"), || {
-            self.reaped = self.child.try_wait().unwrap().is_some();
+            let has_ended = self.has_ended();
             let seen = self.output().contains(words);
-            assert!(seen || !self.reaped, "jobrun ended without `{words}`:\n{}{}", self.output(), text(&self.stderr));
+            assert!(seen || !has_ended, "jobrun ended without `{words}`:\n{}{}", self.output(), text(&self.stderr));
             seen
         });
         self
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.reaped = self.child.try_wait().unwrap().is_some();
+        self.reaped
     }
 
     pub fn run_id(&self) -> Option<String> {

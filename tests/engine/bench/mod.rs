@@ -7,6 +7,7 @@ mod export;
 mod fallback;
 mod history;
 mod overhead;
+mod pool;
 mod queue;
 mod replacement;
 mod suite;

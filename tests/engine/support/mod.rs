@@ -7,6 +7,7 @@ mod cluster;
 #[path = "../../support/mod.rs"]
 mod common;
 mod engine;
+mod fleet;
 mod garage;
 mod minio;
 mod nvidia;
@@ -23,6 +24,7 @@ pub use cards::{Rack, container_kinds, device_nodes};
 pub use cluster::Cluster;
 pub use common::*;
 pub use engine::{Engine, EngineProxy, docker, import_image, pass_on_unanswered};
+pub use fleet::Fleet;
 pub use garage::Garage;
 pub use minio::Minio;
 pub use nvidia::{CUDA_IMAGE, NvidiaHost};
