@@ -81,6 +81,7 @@ pub fn of(plan: &Plan, skipped: Option<&str>) -> Result<Value, Invalid> {
         "pr": plan.request.pr,
         "sha": plan.change.sha,
         "params": plan.params.values.iter().map(|(name, value)| (name.to_string(), value.typed.clone())).collect::<Map<_, _>>(),
+        "shard": plan.request.shard,
         "skipped": skipped,
     });
     if skipped.is_none() && !plan.request.gate {
@@ -118,7 +119,7 @@ fn details(plan: &Plan) -> Result<Value, Invalid> {
         "phases": job.phases.iter().map(|one| phase(plan, one, scope)).collect::<Result<Value, _>>()?,
         "artifacts": scope.texts(&job.artifacts)?,
         "junit": scope.texts(&job.junit)?,
-        "exports": job.exports.iter().map(|(name, one)| export(plan, name, one, scope)).collect::<Result<Value, _>>()?,
+        "exports": plan.exports().into_iter().map(|(name, one)| export(plan, name, one, scope)).collect::<Result<Value, _>>()?,
         "docker_run": null,
     });
     match &runner.config.kind {
@@ -199,6 +200,10 @@ fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
     let mut env = step.weak_env;
     env.extend(step.strong_env);
     env.retain(|name, value| shared.get(name) != Some(value));
+    let (items, whole_list) = match plan.preview_part(phase)? {
+        Some(part) => (Some(part.items.into_iter().map(|item| item.value).collect()), part.whole),
+        None => (phase.each.as_deref().map(|items| scope.items(items)).transpose()?, None),
+    };
     Ok(json!({
         "name": phase.name,
         "when": phase.when,
@@ -210,7 +215,8 @@ fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
         "delay": as_text(scope, &phase.retry.delay)?,
         "allow_failure": as_text(scope, &phase.allow_failure)?,
         "needs_devices": as_text(scope, &phase.needs_devices)?,
-        "each": phase.each.as_deref().map(|items| scope.items(items)).transpose()?,
+        "each": items,
+        "whole_list": whole_list,
         "per_device": as_text(scope, &phase.per_device)?,
         "max_parallel": as_text(scope, &phase.max_parallel)?,
         "item_name": scope.get_text(&phase.item_name)?,

@@ -40,7 +40,11 @@ pub enum Sink {
 }
 
 /// Runs a job until it has ended and its output is written.
-pub async fn run(plan: Plan, home: &Home, destinations: Destinations, sink: Sink) -> RunResult {
+pub async fn run(plan: Plan, home: &Home, mut destinations: Destinations, sink: Sink) -> RunResult {
+    // Shards that are given one directory must not remove or replace each other's files.
+    if let (Some(directory), Some(shard)) = (&mut destinations.artifacts, plan.request.shard) {
+        directory.push(format!("shard-{}-of-{}", shard.number, shard.count));
+    }
     set_umask(USUAL_UMASK);
     let audience = audience(&plan.environment);
     // Some agents give a job a terminal, and keep all that is drawn on it.

@@ -35,7 +35,7 @@ struct MatrixResult<'a> {
 pub async fn run_all(plans: Vec<Plan>, parallel: usize, home: &Home, destinations: &Destinations) -> RunResult {
     let began = Instant::now();
     let total = plans.len();
-    let mut whole = RunResult::begin("", &plans[0].job.name);
+    let mut whole = RunResult { shard: plans[0].request.shard, ..RunResult::begin("", &plans[0].job.name) };
     // Each run gets the signals too. This only keeps the rest from starting.
     let cancel = Cancel::default();
     let _signals = Signals::listen(&cancel, Agent::detect(&plans[0].environment));

@@ -19,8 +19,8 @@ use super::{
     run_flags::{DestinationFlags, RunFlags},
 };
 use crate::{
-    base::{Environment, Invalid, Secrets},
-    model::{RunResult, Status},
+    base::{Environment, FromText, Invalid, Secrets},
+    model::{RunResult, Shard, Status},
     plan::{Plan, Request, ShellMode, check_exports_differ, secrets_of},
     report::{Destinations, headline},
     runner::fit,
@@ -59,6 +59,9 @@ pub struct Arguments {
     /// Run only the items with such a name; it may be repeated
     #[arg(long = "item", value_name = "GLOB", value_parser = any_bytes(), conflicts_with = "gate")]
     items: Vec<String>,
+    /// Run only the K-th of N parts of each list, counted from 1
+    #[arg(long, value_name = "K/N", value_parser = Shard::from_text)]
+    shard: Option<Shard>,
     /// Ignore the skip rules
     #[arg(long, conflicts_with = "gate")]
     no_skip: bool,
@@ -83,6 +86,7 @@ impl Arguments {
             no_skip: self.no_skip,
             skip_passed: self.skip_passed,
             items: self.items.clone(),
+            shard: self.shard,
             gate: self.gate,
             shell: if self.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
             ..self.run_flags.request(config, environment)?

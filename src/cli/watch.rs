@@ -22,7 +22,7 @@ use crate::{
 const REFUSED_FLAGS: [(&[&str], &str); 5] = [
     (&["--pr", "--sha", "--post-status"], "the watch gives that to each run"),
     (&["--repo", "--config", "--dry-run", "--parallel"], "give it before the `--`"),
-    (&["--matrix", "--item", "--gate"], "each run must give one verdict on the whole job"),
+    (&["--matrix", "--item", "--shard", "--gate"], "each run must give one verdict on the whole job"),
     (&["--changed", "--changed-since"], "each pull request has its own changed files"),
     (&["--shell-on-failure"], "its runs have no terminal"),
 ];

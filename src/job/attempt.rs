@@ -131,7 +131,7 @@ impl Attempt<'_> {
         scope: &mut JobScope<'j>,
         mut under_test: UnderTest<'_>,
     ) -> Outcome {
-        let phases = PhaseRunner::new(job, cards, scope, self.run.terminal.as_deref());
+        let phases = PhaseRunner::new(job, cards, scope, self.run.terminal.as_deref(), self.earlier_phases);
         if job.plan.request.shell == ShellMode::Only {
             return phases.run_only_shell().await;
         }
@@ -247,7 +247,7 @@ impl AttemptInputs {
         let commit = CommitMatch::of(plan, named, runner_plan, &code);
         let beginning =
             Beginning { plan, runner_plan, runner, host: &started.host, inputs: &inputs, code: &code, commit: &commit };
-        let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| !rerun.phases.is_empty());
+        let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| rerun.only_failed);
         if wants_reuse && !beginning.is_code_known() {
             run.events.note(
                 "all items run, since the code is not known to be the same; put it into `sources`, or give --sha",

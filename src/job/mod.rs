@@ -173,6 +173,7 @@ fn first_result(plan: &Plan) -> RunResult {
         pr: plan.request.pr,
         params: plan.params.texts(),
         matrix: plan.params.matrix_cell(),
+        shard: plan.request.shard,
         rerun_of: plan.request.rerun.as_ref().map(|rerun| rerun.of.clone()),
         partial: plan.coverage() == Coverage::Part,
         user: Some(plan.environment.account.name.clone().unwrap_or(plan.environment.account.uid.to_string())),

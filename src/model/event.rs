@@ -9,7 +9,8 @@ use bytes::Bytes;
 
 use super::{
     outcome::{Outcome, Status},
-    result::{AttemptResult, ExportResult, Finding, PhaseResult, RunResult, Subject, Tested, Tests},
+    result::{AttemptResult, ExportResult, Finding, PhaseResult, RunResult, Subject, Tested, Tests, WholeList},
+    shard::Shard,
 };
 
 #[derive(Debug, Clone)]
@@ -160,6 +161,12 @@ pub enum Event {
         attempt: u32,
         attempts: u32,
         delay: Duration,
+    },
+    /// The run has only `own` items of the phase's list.
+    ListDivided {
+        shard: Shard,
+        own: usize,
+        whole: WholeList,
     },
     /// This many items of the phase that comes next do not run, since they have passed already.
     ItemsReused {

@@ -11,6 +11,7 @@ mod message;
 mod outcome;
 mod output_search;
 mod result;
+mod shard;
 mod stats;
 mod tail;
 
@@ -25,7 +26,8 @@ pub use outcome::{EXIT_FAULT, EXIT_USAGE, Fault, FaultKind, Outcome, Status, is_
 pub use output_search::OutputSearch;
 pub use result::{
     AttemptResult, CardFault, Coverage, ExportResult, FailedTest, Finding, ItemResult, Label, LeaseResult, PhaseResult,
-    RunResult, Subject, Tested, Tests, TryResult,
+    RunResult, Subject, Tested, Tests, TryResult, WholeList, title_of,
 };
+pub use shard::Shard;
 pub use stats::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, SlowTest, Stats, WaitStats};
 pub use tail::{Tail, as_shown};

@@ -14,6 +14,7 @@ use super::{
     params::{Params, variables},
     request::{Request, ShellMode, secrets_of},
     runner_plan::RunnerPlan,
+    shard::check_job_can_be_sharded,
     source::Fetch,
     step::{Step, patterns},
 };
@@ -41,6 +42,9 @@ pub(super) fn before_run(plan: &Plan) -> Result<(), Invalid> {
         status_can_be_posted(plan)?;
     }
     no_change_is_dropped(plan)?;
+    if plan.request.shard.is_some() {
+        check_job_can_be_sharded(&plan.job)?;
+    }
     // A combination of parameters that the job skips need not make sense to the rest of it.
     if !plan.may_run() {
         return Ok(());
@@ -171,7 +175,7 @@ pub fn check_exports_differ(plans: &[Plan]) -> Result<(), Invalid> {
     let mut first_users = HashMap::new();
     for plan in plans.iter().filter(|plan| plan.may_run()) {
         let scope = plan.scope();
-        for Export { to, .. } in plan.job.exports.values() {
+        for (_, Export { to, .. }) in plan.exports() {
             let may_differ = ["phases", "devices", "sources", "host"];
             if to.expressions().any(|expression| may_differ.iter().any(|name| expression.uses(name))) {
                 continue;

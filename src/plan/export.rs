@@ -21,11 +21,18 @@ pub struct ExportPlan {
     pub names_the_commit: bool,
 }
 
+impl Plan {
+    /// The job's exports. A shard has none, since it makes only a part of the files.
+    pub fn exports(&self) -> Vec<(&Label, &Export)> {
+        if self.request.shard.is_some() { Vec::new() } else { self.job.exports.iter().collect() }
+    }
+}
+
 impl ExportPlan {
     /// The job's exports, without those whose `to` is empty or not known yet.
     pub fn all(plan: &Plan, scope: &Scope) -> Result<Vec<Self>, Invalid> {
         let mut all: Vec<Self> = Vec::new();
-        for (name, export) in &plan.job.exports {
+        for (name, export) in plan.exports() {
             let Some(new) = Self::new(plan, name, export, scope)? else { continue };
             if let Some(other) = all.iter().find(|other| other.to == new.to) {
                 return Err(export.to.span.error(format!("the export `{}` goes to the same place", other.name)));

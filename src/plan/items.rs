@@ -14,6 +14,7 @@ use crate::{
     base::{Invalid, NamePatterns, Secrets},
     cards::{Count, queue::Demand},
     lang::expr::{Data, Scope, Template, Truth},
+    model::WholeList,
     spec::job::{Order, Phase},
 };
 
@@ -26,6 +27,8 @@ pub struct ItemList {
     pub order: Order,
     /// Whether the phase may pass although none of its items has run.
     pub may_be_empty: bool,
+    /// Present once it has been divided among shards.
+    pub whole: Option<WholeList>,
     max_parallel: Option<usize>,
 }
 
@@ -53,6 +56,7 @@ pub struct Item {
     /// Whether it is known already that its `if` is false.
     pub is_ruled_out: bool,
     pub is_quarantined: bool,
+    pub(super) is_in_other_shard: bool,
 }
 
 pub fn text_of(item: &Value) -> String {
@@ -79,6 +83,7 @@ impl Item {
             may_be_retried: scope.get(&phase.retry.attempts).is_ok_and(|count| count > NonZeroU32::new(1)),
             is_ruled_out,
             is_quarantined: false,
+            is_in_other_shard: false,
         };
         if !is_ruled_out {
             item.estimate = scope.get(&phase.estimate)?;
@@ -155,7 +160,8 @@ impl ItemList {
         mark_quarantined(&mut items, &phase.quarantine, scope)?;
         let may_be_empty = may_be_empty(phase, !items.is_empty(), scope)?;
         let order = scope.get(&phase.order)?.unwrap_or_default();
-        Ok(Self { items, card_use, order, may_be_empty, max_parallel: number(scope.get(&phase.max_parallel)?) })
+        let max_parallel = number(scope.get(&phase.max_parallel)?);
+        Ok(Self { items, card_use, order, may_be_empty, whole: None, max_parallel })
     }
 
     /// How many of `items` can run at once on this many cards.

@@ -15,7 +15,7 @@ use crate::{
     base::{Environment, Invalid, Secrets},
     cards::queue::Priority,
     lang::expr::{Expression, Scope, Template, Truth, to_value},
-    model::Subject,
+    model::{Subject, title_of},
     spec::{
         config::{Config, NamedRunner},
         job::{Job, Phase, SkipRule},
@@ -124,12 +124,8 @@ impl Plan {
         self.request.branch.clone().or(self.change.details.as_ref().map(|details| details.base.clone()))
     }
 
-    /// The job's name, and its place in a matrix.
     pub fn title(&self) -> String {
-        match self.params.matrix_cell() {
-            Some(cell) => format!("{} ({cell})", self.job.name),
-            None => self.job.name.clone(),
-        }
+        title_of(&self.job.name, self.params.matrix_cell().as_deref(), self.request.shard)
     }
 
     /// The name of the commit status that the run posts.

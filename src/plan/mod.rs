@@ -20,6 +20,7 @@ mod recipe;
 mod request;
 mod runner_plan;
 mod runs_on;
+mod shard;
 mod source;
 mod step;
 mod tested;

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     base::{Environment, FromText, Invalid, Origin, http, raw},
     cards::queue::Priority,
-    model::{Changed, RunResult},
+    model::{Changed, RunResult, Shard},
     shell::quote_if_needed,
     spec::{
         config::Config,
@@ -50,6 +50,7 @@ pub struct Recipe {
     runners: Vec<String>,
     priority: Option<Priority>,
     items: Vec<String>,
+    shard: Option<Shard>,
 
     inputs: Inputs,
 }
@@ -91,6 +92,7 @@ impl Recipe {
             runners: started.map_or(request.runners.clone(), |(_, runner)| vec![runner.to_owned()]),
             priority: request.priority,
             items: request.items.clone(),
+            shard: request.shard,
 
             inputs: started.map(|(inputs, _)| inputs).or(earlier_inputs).cloned().unwrap_or_else(|| Inputs::of(plan)),
         };
@@ -128,7 +130,8 @@ impl Recipe {
         let rerun = Rerun {
             of: earlier.run,
             inputs: self.inputs.clone(),
-            phases: if options.only_failed { earlier.phases } else { Vec::new() },
+            phases: earlier.phases,
+            only_failed: options.only_failed,
         };
         let request = Request { rerun: Some(Arc::new(rerun)), ..self.request(options.request, &environment)? };
         let job = Job::from_texts(&self.job, self.texts)?;
@@ -165,6 +168,7 @@ impl Recipe {
             // A rerun that was skipped would be green with nothing tested.
             no_skip: true,
             items: self.items.clone(),
+            shard: self.shard,
             as_given: self.flags.iter().filter_map(known).collect(),
             ..given
         })
@@ -235,6 +239,7 @@ fn flags_with_values(plan: &Plan, runner: Option<&str>) -> Vec<(&'static str, St
     flags.extend(request.image.clone().map(|image| ("--image", image)));
     flags.extend(request.priority.map(|priority| ("--priority", priority.to_string())));
     flags.extend(request.items.iter().map(|pattern| ("--item", pattern.clone())));
+    flags.extend(request.shard.map(|shard| ("--shard", shard.to_string())));
     flags.extend(request.as_given.clone());
     if let Some(name) = runner
         && (name != "docker" || plan.runners.len() > 1)

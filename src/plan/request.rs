@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES, raw},
     cards::queue::Priority,
-    model::PhaseResult,
+    model::{PhaseResult, Shard},
     spec::job::Job,
     store::s3,
 };
@@ -51,6 +51,7 @@ pub struct Request {
     pub skip_passed: bool,
     /// Patterns for the names of the only items to run. Empty for all.
     pub items: Vec<String>,
+    pub shard: Option<Shard>,
     /// Only the skip rules are wanted.
     pub gate: bool,
     /// Whether a failing job moves to the next runner, as a failing machine does.
@@ -68,8 +69,9 @@ pub struct Rerun {
     /// Its id.
     pub of: String,
     pub inputs: Inputs,
-    /// Those whose passed items are left out.
     pub phases: Vec<PhaseResult>,
+    /// Whether the items that passed there are left out.
+    pub only_failed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

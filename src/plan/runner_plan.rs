@@ -224,7 +224,8 @@ fn concurrency_group(plan: &Plan, scope: &Scope) -> Result<Option<Group>, Invali
     }
     let repo = plan.change.repo.as_deref().unwrap_or_default().to_lowercase();
     let cell = plan.params.matrix_cell().unwrap_or_default();
-    Ok(Some(Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{cell}"))[..16]), name }))
+    let shard = plan.request.shard.map(|shard| format!("\n{shard}")).unwrap_or_default();
+    Ok(Some(Group { key: hex::encode(&Sha256::digest(format!("{repo}\n{name}\n{cell}{shard}"))[..16]), name }))
 }
 
 impl RunnerPlan {

@@ -60,7 +60,7 @@ impl Beginning<'_> {
         // The phases of the `host` runner find their programs through these.
         let inherited = ["PATH", "HOME"].into_iter().filter(|_| !host.container);
         let variables = job.all_secrets().map(|name| &**name).chain(inherited);
-        digester.digest(json!({
+        let mut inputs = json!({
             "inputs": self.inputs.of_job_and_code(),
             "code": Vec::from_iter(self.code.iter().map(|part| &part.digest)),
             "this run alone": (!self.is_code_known()).then(|| digest(&plan.run_id)),
@@ -70,7 +70,12 @@ impl Beginning<'_> {
             "changed": change.files.as_ref().filter(|_| uses("changed") || uses("affected")),
             "base commits": change.base_commits.as_ref().filter(|_| uses("pr.base_commits")),
             "items": request.items,
-        }))
+        });
+        // An item may use or trip over the files of others, and a shard has other neighbours than a whole run.
+        if let Some(shard) = request.shard {
+            inputs["shard"] = json!(shard);
+        }
+        digester.digest(inputs)
     }
 }
 
@@ -106,7 +111,11 @@ impl ListInputs<'_> {
 impl Plan {
     /// As far as it is known before any item is left out.
     pub fn coverage(&self) -> Coverage {
-        if self.request.items.is_empty() { Coverage::Whole } else { Coverage::Part }
+        match self.request.shard {
+            _ if !self.request.items.is_empty() => Coverage::Part,
+            Some(_) => Coverage::Shard,
+            None => Coverage::Whole,
+        }
     }
 }
 
@@ -118,7 +127,7 @@ impl Plan {
             return Some("it has `run_all: true`".into());
         } else if phase.when != When::Success {
             return Some("it has `when`".into());
-        } else if !job.exports.is_empty() {
+        } else if !self.exports().is_empty() {
             return Some("an export may need their files".into());
         } else if phase.run_all == Some(false) {
             return None;

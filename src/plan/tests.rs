@@ -13,7 +13,7 @@ use crate::{
 
 const CONFIG: &str = "rewrite: {far.example/: near.example/}\nrunners: {box: {docker: '', options: -e FROM=runner}}";
 
-fn plan(job: &str, request: Request, variables: &[(&str, &str)]) -> Result<Plan, Invalid> {
+pub(super) fn plan(job: &str, request: Request, variables: &[(&str, &str)]) -> Result<Plan, Invalid> {
     let image = if job.contains("container:") { "" } else { "container: image\n" };
     let job = Job::sample(&format!("{image}{job}"))?;
     let variables = Arc::new(variables.iter().map(|(name, value)| (name.into(), value.into())).collect());
@@ -25,7 +25,7 @@ fn host() -> HostFacts {
     HostFacts { os: "linux".into(), arch: "x86_64".into(), cpus: 8, container: true }
 }
 
-fn runner_plan_of(plan: &Plan) -> RunnerPlan {
+pub(super) fn runner_plan_of(plan: &Plan) -> RunnerPlan {
     RunnerPlan::new(plan, &plan.runners[0], Some(&host())).unwrap()
 }
 

@@ -16,6 +16,9 @@ pub enum Message {
 pub fn message(event: &Event) -> Option<Message> {
     use Message::{Note, Warning};
     Some(match event {
+        Event::ListDivided { shard, own, whole } => Note(format!(
+            "shard {shard} has {own} of the items; every shard must show the same whole list: {whole}"
+        )),
         Event::ItemsReused { count: 1 } => Note("1 item is left out, since it has passed already".into()),
         Event::ItemsReused { count } => Note(format!("{count} items are left out, since they have passed already")),
         Event::RunStarted { run, title, origin } => Note(format!("run {run} of {title} ({origin})")),

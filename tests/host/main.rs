@@ -19,6 +19,7 @@ mod lists;
 mod logs;
 mod matrix;
 mod reuse;
+mod shards;
 mod sources;
 mod store_keys;
 #[path = "../support/mod.rs"]

@@ -43,11 +43,13 @@ pub enum Unread {
 pub struct JobFiles<'a> {
     executor: &'a (dyn Executor + 'static),
     events: &'a Events,
+    /// Whether other shards make some of the job's files.
+    is_shard: bool,
 }
 
 impl<'a> JobFiles<'a> {
     pub fn of(job: &'a ActiveJob) -> Self {
-        Self { executor: &*job.executor, events: &job.events }
+        Self { executor: &*job.executor, events: &job.events, is_shard: job.plan.request.shard.is_some() }
     }
 
     /// Its warnings go to `events`, in place of the job's.
@@ -73,7 +75,11 @@ impl<'a> JobFiles<'a> {
             .await;
         }
         for pattern in search.unused_patterns() {
-            self.events.warn(format!("{key}: nothing matches {pattern}"));
+            if self.is_shard {
+                self.events.note(format!("{key}: this shard has no {pattern}"));
+            } else {
+                self.events.warn(format!("{key}: nothing matches {pattern}"));
+            }
         }
         for link in search.links_left_out().map(Path::display) {
             self.events.warn(format!(

@@ -45,6 +45,9 @@ impl<'a> ItemRunner<'a> {
     /// Says which items are left out, and notes the workspace's state if items may depend on each other's files.
     pub async fn begin(&mut self, scripts: ScriptRunner<'_>) {
         let job = scripts.job;
+        if let Some((shard, whole)) = job.plan.request.shard.zip(self.list.whole.clone()) {
+            job.events.send(Event::ListDivided { shard, own: self.list.items.len(), whole });
+        }
         if let Some(why) = job.plan.why_all_items_run(self.phase) {
             if job.reuse.passed_items.is_wanted && self.phase.may_run_in_part() {
                 job.events.note(format!("all items of {} run, since {why}", self.phase.name));
@@ -108,6 +111,7 @@ impl<'a> ItemRunner<'a> {
         }
         self.end_open_items(interruption.as_ref(), &job.events.secrets);
 
+        result.whole_list = self.list.whole.clone();
         result.in_order = self.is_in_order(scripts);
         let decisive = decisive_failure(&self.states);
         result.exit_code = decisive.map_or(Some(0), |end| end.exit_code);

@@ -10,6 +10,7 @@ mod ports;
 mod script;
 mod script_runner;
 mod sequence;
+mod shard;
 
 pub use env::PhaseEnv;
 pub use launch::Launch;

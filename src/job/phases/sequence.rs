@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     affected::AffectedState, env::PhaseEnv, interactive::ShellOpener, lease_planner::LeasePlanner, script::Script,
-    script_runner::ScriptRunner,
+    script_runner::ScriptRunner, shard,
 };
 use crate::{
     base::{Invalid, blocking, seconds},
@@ -30,6 +30,8 @@ pub struct PhaseRunner<'a, 'j> {
     env: PhaseEnv,
     affected: AffectedState,
     choice: ItemChoice,
+    /// Those of the run's earlier attempts.
+    earlier_phases: &'a [PhaseResult],
     /// The first thing that went wrong, or a cancel.
     outcome: Outcome,
 }
@@ -49,6 +51,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         cards: &'a mut CardSession<'j>,
         scope: &'a mut JobScope<'j>,
         terminal: Option<&'a dyn UserTerminal>,
+        earlier_phases: &'a [PhaseResult],
     ) -> Self {
         Self {
             job,
@@ -58,6 +61,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
             env: PhaseEnv::default(),
             affected: AffectedState::Unknown,
             choice: ItemChoice::new(&job.plan.request),
+            earlier_phases,
             outcome: Outcome::Passed,
         }
     }
@@ -65,6 +69,9 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     /// Also gives a digest of the outputs and variables that the phases wrote.
     pub async fn run_all(mut self) -> (Outcome, String) {
         let job = self.job;
+        if job.plan.request.shard.is_some() && !job.plan.job.exports.is_empty() {
+            job.events.note("nothing is exported, since a shard runs only a part of the job");
+        }
         job.renew_deadline(Grace::NONE).await;
         // Any trouble shows again when the reports are read.
         job.interrupts.guard(Grace::NONE, self.scope.reports.note_older_ones(job, &self.names())).await.ok();
@@ -238,7 +245,13 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         let (plan, names, secrets) = (job.plan.clone(), self.names(), job.events.secrets.clone());
         let listing = blocking(move || ItemList::new(&plan.job.phases[index], &names, count, &secrets));
         let mut list = job.interrupts.guard(grace, listing).await?;
+        if let Some(shard) = job.plan.shard_of(phase) {
+            list = job.interrupts.guard(grace, shard::divide(job, list, shard)).await?;
+            shard::check_is_as_before(job, phase, &list, self.earlier_phases)?;
+        }
+        // The item that `--item` names may be in another shard.
         self.choice.apply(phase, &mut list);
+        list.keep_own_part();
 
         let (plan, digester) = (job.plan.clone(), job.reuse.digester.clone());
         let (names, before) = (self.scope.with_assigned(self.cards, &[]), self.inputs_of_next_phase());
@@ -304,6 +317,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         had_cards: bool,
     ) {
         if let [only] = &items.list().items[..]
+            && items.list().whole.as_ref().is_none_or(|whole| whole.size == 1)
             && only.value.as_str().is_some_and(|text| text.trim().contains([' ', '\n', '*']))
         {
             self.job.events.note(

@@ -11,6 +11,7 @@ mod packing;
 mod phases;
 mod placement;
 mod reuse;
+mod shards;
 mod simulation;
 
 use std::{

@@ -8,11 +8,14 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
-pub use phase::{FailedTest, Finding, ItemResult, Label, PhaseResult, Subject, Tests, TryResult};
+pub use phase::{FailedTest, Finding, ItemResult, Label, PhaseResult, Subject, Tests, TryResult, WholeList};
 use serde::{Deserialize, Serialize};
 pub use tested::{Coverage, Tested};
 
-use super::outcome::{FaultKind, Outcome, Status};
+use super::{
+    outcome::{FaultKind, Outcome, Status},
+    shard::Shard,
+};
 use crate::base::Secrets;
 
 const VERSION: u32 = 1;
@@ -41,6 +44,7 @@ pub struct RunResult {
     pub params: IndexMap<String, String>,
     /// Its place in a matrix, as `name=value,name=value`.
     pub matrix: Option<String>,
+    pub shard: Option<Shard>,
     /// The same as in `tested`.
     pub inputs: Option<String>,
     pub tested: Option<Tested>,
@@ -136,6 +140,13 @@ impl DeviceUse {
     }
 }
 
+/// A job's name, with the run's place in a matrix and its shard.
+pub fn title_of(job: &str, cell: Option<&str>, shard: Option<Shard>) -> String {
+    let cell = cell.map(|cell| format!(" ({cell})")).unwrap_or_default();
+    let shard = shard.map(|shard| format!(" ({shard})")).unwrap_or_default();
+    format!("{job}{cell}{shard}")
+}
+
 impl RunResult {
     /// The result of a run that starts now. Until it is concluded it says that jobrun was killed,
     /// which is the only way for it to stay so.
@@ -159,6 +170,7 @@ impl RunResult {
             base: None,
             params: IndexMap::new(),
             matrix: None,
+            shard: None,
             inputs: None,
             tested: None,
             rerun_of: None,
@@ -244,9 +256,8 @@ impl RunResult {
         }
     }
 
-    /// The job, and its place in a matrix.
     pub fn title(&self) -> String {
-        self.matrix.iter().fold(self.job.clone(), |job, cell| format!("{job} ({cell})"))
+        title_of(&self.job, self.matrix.as_deref(), self.shard)
     }
 
     /// The phase that made the run go wrong.

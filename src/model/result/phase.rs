@@ -114,6 +114,8 @@ pub struct PhaseResult {
     /// The cards that it was told of.
     pub devices: Vec<String>,
     pub items: Vec<ItemResult>,
+    /// Present if `items` are a shard's part of the list.
+    pub whole_list: Option<WholeList>,
     /// Whether each item could use what those before it had made.
     #[serde(default)]
     pub in_order: bool,
@@ -125,6 +127,20 @@ pub struct PhaseResult {
     /// Empty unless its script ran more than once. Items have their own.
     #[serde(default)]
     pub tries: Vec<TryResult>,
+}
+
+/// A list that shards divide. If they all have the same value, each item is in exactly one of them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WholeList {
+    pub size: usize,
+    /// Of the items, each with the shard that it is in.
+    pub digest: String,
+}
+
+impl fmt::Display for WholeList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "size {}, digest {}", self.size, self.digest)
+    }
 }
 
 impl PhaseResult {
@@ -153,6 +169,7 @@ impl PhaseResult {
             flaky: false,
             devices: Vec::new(),
             items: Vec::new(),
+            whole_list: None,
             in_order: false,
             allowed: false,
             last_lines: Vec::new(),

@@ -26,6 +26,8 @@ pub enum Coverage {
     Whole,
     /// Some items were left out, since they had passed with the same inputs.
     Reused,
+    /// It has one shard's part of the lists. What it says is true of those items, and not of the job.
+    Shard,
     /// `--item` chose the items.
     Part,
 }

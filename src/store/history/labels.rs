@@ -8,10 +8,12 @@ use super::{
     History, HistoryError, series_of,
     verdicts::{Passes, Verdicts},
 };
-use crate::model::{Finding, Label, RunResult, Subject};
+use crate::model::{Finding, Label, RunResult, Shard, Subject};
 
 /// A run of the base branch may have left a test out, or ended before it. Then an earlier one is asked.
 const MAX_BASE_RUNS: u32 = 20;
+/// The other runs of their commits are asked too, up to this many in all. A test is in only one of a commit's shards.
+const MAX_BASE_RUNS_WITH_SHARDS: u32 = MAX_BASE_RUNS + Shard::MAX_COUNT as u32;
 /// How long a flake is remembered, in milliseconds: 30 days.
 const FLAKE_MEMORY: i64 = 30 * 24 * 3600 * 1000;
 
@@ -60,18 +62,27 @@ impl History {
         let Some(base) = &result.base else { return Ok(Vec::new()) };
         let mut query = self.connection.prepare(
             // A rerun of an old commit is not the latest word on the branch.
-            "SELECT number, id, sha, hashes FROM (
+            "WITH recent AS (
                SELECT * FROM runs WHERE series = ?1 AND branch = ?2 AND id != ?3 AND project IS ?6
-               AND ifnull(settings = ?4, params = (SELECT params FROM runs WHERE id = ?3)) ORDER BY started DESC LIMIT ?5
-             ) AS base JOIN passes ON digest = passes
+               AND ifnull(settings = ?4, params = (SELECT params FROM runs WHERE id = ?3)) ORDER BY started DESC LIMIT ?7
+             ), latest AS (SELECT number, sha FROM recent ORDER BY started DESC LIMIT ?5)
+             SELECT number, id, sha, hashes FROM recent AS base JOIN passes ON digest = passes
+             WHERE number IN (SELECT number FROM latest) OR sha IN (SELECT sha FROM latest)
              ORDER BY ifnull((SELECT min(started) FROM runs WHERE series = ?1 AND sha = base.sha AND branch = ?2), started) DESC, started DESC",
         )?;
         let mut failure = self.connection.prepare(
             "SELECT is_flaky FROM failures JOIN runs ON number = run WHERE run = ? AND phase = ? AND name = ? AND status != 'fault'",
         )?;
         let settings = result.tested.as_ref().map(|tested| &tested.settings);
-        let mut runs =
-            query.query(params![series_of(result), base, result.run, settings, MAX_BASE_RUNS, result.project])?;
+        let mut runs = query.query(params![
+            series_of(result),
+            base,
+            result.run,
+            settings,
+            MAX_BASE_RUNS,
+            result.project,
+            MAX_BASE_RUNS_WITH_SHARDS
+        ])?;
         let mut findings = Vec::new();
         while !open.is_empty()
             && let Some(row) = runs.next()?

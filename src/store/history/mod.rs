@@ -23,7 +23,7 @@ use rusqlite::{Connection, TransactionBehavior, params};
 use verdicts::Passes;
 
 use super::home::Home;
-use crate::model::{RunResult, Subject};
+use crate::model::{RunResult, Subject, title_of};
 
 /// Each makes the next version from the one before.
 const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("upgrade_to_2.sql")];
@@ -58,9 +58,10 @@ impl HistoryError {
     }
 }
 
-/// The runs that are compared with each other.
+/// The runs that are compared with each other. A job's shards are among its runs.
 pub fn series_of(result: &RunResult) -> String {
-    format!("{} {}", result.repo.as_deref().unwrap_or("-").to_lowercase(), result.title())
+    let title = title_of(&result.job, result.matrix.as_deref(), None);
+    format!("{} {title}", result.repo.as_deref().unwrap_or("-").to_lowercase())
 }
 
 impl History {
