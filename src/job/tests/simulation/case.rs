@@ -89,6 +89,12 @@ pub enum Move {
     Edit(Code),
     SetStrict(bool),
     JobRun(Call, Luck),
+    /// This many shards of the last commit, one after the other. Each has the same luck.
+    Shards {
+        count: usize,
+        skip_passed: bool,
+        luck: Luck,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -147,6 +153,14 @@ impl Case {
             }
             let may_be_rerun = number > 0 && !matches!(steps.last(), Some(Move::Push(..)));
             steps.push(Move::JobRun(Call::random(random, may_be_rerun), Luck::random(random)));
+        }
+        if chance(random, 35) {
+            let shards = Move::Shards {
+                count: random.usize(2..=3),
+                skip_passed: chance(random, 50),
+                luck: Luck::random(random),
+            };
+            steps.insert(random.usize(1..=steps.len()), shards);
         }
         Self { job, steps }
     }
@@ -253,10 +267,9 @@ impl Move {
             Self::Push(pr, code) => simpler(code).into_iter().map(|code| Self::Push(*pr, code)).collect(),
             Self::Edit(code) => simpler(code).into_iter().map(Self::Edit).collect(),
             Self::SetStrict(_) => Vec::new(),
-            Self::JobRun(call, luck) => {
-                [Luck { trouble: None, ..*luck }, Luck { trouble: luck.trouble, ..Luck::default() }]
-                    .map(|luck| Self::JobRun(*call, luck))
-                    .to_vec()
+            Self::JobRun(call, luck) => luck.simpler_ones().map(|luck| Self::JobRun(*call, luck)).to_vec(),
+            &Self::Shards { count, skip_passed, luck } => {
+                luck.simpler_ones().map(|luck| Self::Shards { count, skip_passed, luck }).to_vec()
             }
         }
     }
@@ -273,6 +286,10 @@ impl Call {
 }
 
 impl Luck {
+    fn simpler_ones(self) -> [Self; 2] {
+        [Self { trouble: None, ..self }, Self { trouble: self.trouble, ..Self::default() }]
+    }
+
     fn random(random: &mut Rng) -> Self {
         let trouble = match random.u32(..100) {
             0..10 => Some(Trouble::SilentlyBadCard(random.u32(..2))),

@@ -92,6 +92,8 @@ pub struct Scripts {
     pub mounted_code: Code,
     pub is_strict: bool,
     pub luck: Luck,
+    /// Whether this machine finds the tests in the opposite order.
+    pub lists_backwards: bool,
 }
 
 impl Scripts {
@@ -115,7 +117,11 @@ impl Scripts {
             StrictnessFrom::EarlierVariable => format!("export STRICT={strict}"),
             _ => "sleep 0".into(),
         };
-        format!("output tests={}; {handed_on}", NAMES[..code.len()].join(","))
+        let mut names = NAMES[..code.len()].to_vec();
+        if self.lists_backwards {
+            names.reverse();
+        }
+        format!("output tests={}; {handed_on}", names.join(","))
     }
 
     fn trouble(&self, index: usize, variables: &HashMap<String, String>) -> &'static str {

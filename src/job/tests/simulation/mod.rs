@@ -6,12 +6,14 @@
 //! | `job_file.rs` | Writes the job file, and acts out its tests |
 //! | `world.rs` | Plays the history through real runs, records and a real history database |
 //! | `oracle.rs` | Checks each claim of a run against what a whole, fresh run could have given |
+//! | `shards.rs` | Checks what the shards of one job say together |
 //!
 //! `$JOBRUN_SEEDS` chooses the seeds, as `FIRST..END`. `scripts/simulate` sets it.
 
 mod case;
 mod job_file;
 mod oracle;
+mod shards;
 mod world;
 
 use std::{
@@ -28,8 +30,20 @@ type Tally = BTreeMap<&'static str, u64>;
 
 const USUAL_SEEDS: Range<u64> = 0..60;
 /// A run that has not seen each of these has checked too little.
-const MUST_BE_SEEN: [&str; 10] =
-    ["pass", "failure", "fault", "reused item", "excused item", "status", "export", "flaky", "new", "card blamed"];
+const MUST_BE_SEEN: [&str; 12] = [
+    "pass",
+    "failure",
+    "fault",
+    "reused item",
+    "excused item",
+    "status",
+    "export",
+    "flaky",
+    "new",
+    "card blamed",
+    "divided list",
+    "green shards",
+];
 
 #[test]
 fn no_shortcut_changes_a_verdict() {

@@ -9,7 +9,7 @@ use super::{
     world::Commit,
 };
 use crate::{
-    model::{FaultKind, ItemResult, Label, RunResult, Status},
+    model::{FaultKind, ItemResult, Label, RunResult, Shard, Status},
     store::record::UnpostedStatus,
 };
 
@@ -26,6 +26,9 @@ pub struct Truth {
     pub is_partial: bool,
     pub is_rerun: bool,
     pub trouble: Option<Trouble>,
+    pub shard: Option<Shard>,
+    /// By phase and index: the items that it reports. A shard may have any, as long as the shards together have all.
+    pub own_items: BTreeSet<(String, usize)>,
 }
 
 /// All that jobrun says after a run.
@@ -44,7 +47,7 @@ struct Possible {
 }
 
 pub struct Oracle {
-    job: JobShape,
+    pub job: JobShape,
     /// By id, the oldest first. `is_strict` is as it was on the run's last runner.
     runs: Vec<(String, Truth)>,
     /// By phase and index: the items whose outcome was a matter of luck in some run of a branch's own code.
@@ -53,15 +56,23 @@ pub struct Oracle {
     flaky_anywhere: BTreeSet<(String, usize)>,
 }
 
-fn ensure(holds: bool, why: impl FnOnce() -> String) -> Result<(), String> {
+pub fn ensure(holds: bool, why: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(why()) }
 }
 
-fn count(tally: &mut Tally, kind: &'static str) {
+pub fn count(tally: &mut Tally, kind: &'static str) {
     *tally.entry(kind).or_default() += 1;
 }
 
+pub fn index_of(item: &ItemResult) -> usize {
+    NAMES.iter().position(|name| *name == item.name).unwrap()
+}
+
 impl Truth {
+    fn has(&self, phase: &str, index: usize) -> bool {
+        self.shard.is_none() || self.own_items.contains(&(phase.to_owned(), index))
+    }
+
     /// A failure on such a card looks like any other.
     fn has_silently_bad_card(&self, job: &JobShape) -> bool {
         matches!(self.trouble, Some(Trouble::SilentlyBadCard(_))) && job.uses_cards()
@@ -73,7 +84,7 @@ impl JobShape {
         matches!(self.packing, Packing::OneForEachCard | Packing::MixedSizes)
     }
 
-    fn lists(&self) -> &'static [&'static str] {
+    pub fn lists(&self) -> &'static [&'static str] {
         if self.has_first_list { &["first", "test"] } else { &["test"] }
     }
 }
@@ -99,6 +110,9 @@ impl Oracle {
         if self.job.strictness_from == StrictnessFrom::SecondRunner {
             truth.is_strict = result.attempts.last().is_some_and(|last| last.runner == "two");
         }
+        for phase in result.all_phases() {
+            truth.own_items.extend(phase.items.iter().map(|item| (phase.name.clone(), index_of(item))));
+        }
         self.check_verdict(&truth, result, tally)?;
         self.check_blame(&truth, result, tally)?;
         self.check_status(&truth, claims, commits, tally)?;
@@ -107,23 +121,29 @@ impl Oracle {
         self.note_luck(&truth);
         // The phases of a run without a verdict may be those of an earlier runner.
         for (phase, item) in result.items().filter(|_| result.status.is_verdict() && !truth.is_partial) {
-            let index = NAMES.iter().position(|name| *name == item.name).unwrap();
-            let checked = self.check_item(&truth, &phase.name, index, item, tally);
+            let checked = self.check_item(&truth, &phase.name, index_of(item), item, tally);
             checked.map_err(|why| format!("{} [{}] {why}", phase.name, item.name))?;
         }
         self.runs.push((result.run.clone(), truth));
         Ok(())
     }
 
-    fn item(&self, code: &Code, is_strict: bool, phase: &str, index: usize) -> Possible {
+    /// Whether all of the job could pass, with the code and the flags of this shard.
+    pub fn whole_job_may_pass(&self, shard: &Truth) -> bool {
+        self.whole_run(&shard.code, &Truth { shard: None, ..shard.clone() }).pass
+    }
+
+    fn item(&self, code: &Code, truth: &Truth, phase: &str, index: usize) -> Possible {
+        let is_strict = truth.is_strict;
         let is_one_by_one = self.job.packing == Packing::OneByOne;
-        let is_broken_by_previous =
-            phase == "test" && is_one_by_one && index > 0 && code[index - 1] == Behaviour::BreaksNext;
+        let follows_breaker = index > 0 && code[index - 1] == Behaviour::BreaksNext && truth.has(phase, index - 1);
+        let is_broken_by_previous = phase == "test" && is_one_by_one && follows_breaker;
         let (pass, failure) = match behaviour(code, phase, index) {
             _ if is_broken_by_previous => (false, true),
             Behaviour::Fails => (false, true),
             Behaviour::FailsIfStrict => (!is_strict, is_strict),
             Behaviour::Flaky => (true, true),
+            Behaviour::NeedsFirst if !truth.has(phase, 0) => (false, true),
             Behaviour::NeedsFirst => (true, index > 0 && !is_one_by_one),
             Behaviour::Passes | Behaviour::BuildsBadFile | Behaviour::BreaksNext => (true, false),
         };
@@ -131,27 +151,24 @@ impl Oracle {
     }
 
     fn whole_run(&self, code: &Code, truth: &Truth) -> Possible {
-        let is_always_red =
-            code.is_empty() || self.job.later_check.is_some() && code.contains(&Behaviour::BuildsBadFile);
+        let is_bad_file = |index: &usize| code[*index] == Behaviour::BuildsBadFile && truth.has("test", *index);
+        let bad_files = Vec::from_iter((0..code.len()).filter(is_bad_file));
+        let is_always_red = code.is_empty() || self.job.later_check.is_some() && !bad_files.is_empty();
         let mut whole =
             Possible { pass: !is_always_red, failure: is_always_red || truth.has_silently_bad_card(&self.job) };
         // An excused item that failed on a bad card has not built its file.
         whole.pass |= !code.is_empty()
             && self.job.has_quarantine
             && truth.has_silently_bad_card(&self.job)
-            && self.excuses_all_bad_files(code);
+            && bad_files.iter().all(|index| self.may_be_excused("test", *index));
         for phase in self.job.lists() {
-            for index in 0..code.len() {
-                let item = self.item(code, truth.is_strict, phase, index);
+            for index in (0..code.len()).filter(|index| truth.has(phase, *index)) {
+                let item = self.item(code, truth, phase, index);
                 whole.pass &= item.pass || self.may_be_excused(phase, index);
                 whole.failure |= item.failure;
             }
         }
         whole
-    }
-
-    fn excuses_all_bad_files(&self, code: &Code) -> bool {
-        (0..code.len()).all(|index| code[index] != Behaviour::BuildsBadFile || self.may_be_excused("test", index))
     }
 
     fn may_be_excused(&self, phase: &str, index: usize) -> bool {
@@ -160,8 +177,8 @@ impl Oracle {
 
     fn note_luck(&mut self, truth: &Truth) {
         for phase in self.job.lists() {
-            for index in 0..truth.code.len() {
-                let possible = self.item(&truth.code, truth.is_strict, phase, index);
+            for index in (0..truth.code.len()).filter(|index| truth.has(phase, *index)) {
+                let possible = self.item(&truth.code, truth, phase, index);
                 if possible.pass && (possible.failure || truth.has_silently_bad_card(&self.job)) {
                     self.flaky_anywhere.insert(((*phase).to_owned(), index));
                     if truth.commit.pr.is_none() && !truth.has_other_code && !truth.is_partial {
@@ -174,6 +191,7 @@ impl Oracle {
 
     fn check_verdict(&self, truth: &Truth, result: &RunResult, tally: &mut Tally) -> Result<(), String> {
         ensure(result.partial == truth.is_partial, || "it does not say truly whether it is partial".into())?;
+        ensure(result.shard == truth.shard, || "it does not say truly which shard it is".into())?;
         let possible = self.whole_run(&truth.code, truth);
         match result.status {
             _ if truth.is_partial => Ok(()),
@@ -233,6 +251,8 @@ impl Oracle {
     ) -> Result<(), String> {
         let Some(posted) = claims.status.as_ref().filter(|posted| posted.status.is_verdict()) else { return Ok(()) };
         count(tally, "status");
+        let shard = truth.shard.map(|Shard { number, count }| format!(" ({number}/{count})")).unwrap_or_default();
+        ensure(posted.context == format!("jobrun/job{shard}"), || format!("its status is named {}", posted.context))?;
         let commit = commits.iter().find(|commit| commit.sha == posted.sha).ok_or("a status is for no commit")?;
         let possible = self.whole_run(&commit.code, truth);
         let is_possible = if posted.status == Status::Passed { possible.pass } else { possible.failure };
@@ -250,6 +270,7 @@ impl Oracle {
     ) -> Result<(), String> {
         let Some(export) = claims.result.exports.values().next() else { return Ok(()) };
         count(tally, "export");
+        ensure(truth.shard.is_none(), || "a shard has exported".into())?;
         ensure(claims.result.status == Status::Passed, || "it exported, and did not pass".into())?;
         let name = export.url.rsplit('/').next().unwrap_or_default();
         let code = commits.iter().find(|commit| commit.sha == name).map_or(&truth.code, |commit| &commit.code);
@@ -273,7 +294,7 @@ impl Oracle {
         item: &ItemResult,
         tally: &mut Tally,
     ) -> Result<(), String> {
-        let possible = self.item(&truth.code, truth.is_strict, phase, index);
+        let possible = self.item(&truth.code, truth, phase, index);
         if item.reused.is_some() {
             count(tally, "reused item");
         }
@@ -303,18 +324,19 @@ impl Oracle {
         }
     }
 
-    /// The evidence must name a whole run of `main` with the same flags, whose commit can give that outcome.
+    /// The evidence must name a run of `main` with this item and the same flags, whose commit can give that outcome.
     fn is_true_of_base(&self, label: Label, evidence: &str, truth: &Truth, phase: &str, index: usize) -> bool {
         let Some((_, base)) = self.runs.iter().find(|(id, _)| evidence.ends_with(id)) else { return false };
         let is_by_flag = matches!(self.job.strictness_from, StrictnessFrom::Flag | StrictnessFrom::Parameter);
         if base.commit.pr.is_some()
             || base.is_partial
+            || !base.has(phase, index)
             || base.has_other_code
             || is_by_flag && base.is_strict != truth.is_strict
         {
             return false;
         }
-        let possible = self.item(&base.code, base.is_strict, phase, index);
+        let possible = self.item(&base.code, base, phase, index);
         if label == Label::New { possible.pass } else { possible.failure || base.has_silently_bad_card(&self.job) }
     }
 }

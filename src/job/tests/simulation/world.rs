@@ -1,13 +1,20 @@
 //! Plays a project's history. The runs, their records, the history database and the exports are real.
 
-use std::{collections::BTreeMap, fs, path::Path, process::Command, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
 
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 use super::{
     Tally,
-    case::{Call, Code, CodeFrom, JobShape, Luck, Move, NAMES, StrictnessFrom, Trouble},
+    case::{Call, Code, CodeFrom, JobShape, Luck, Move, NAMES, Packing, StrictnessFrom, Trouble},
     job_file::Scripts,
     oracle::{Claims, Oracle, Truth},
 };
@@ -15,7 +22,7 @@ use crate::{
     base::{Environment, Origin},
     job::{RunContext, run},
     lang::yaml,
-    model::{NoListener, RunResult, cancel::Cancel},
+    model::{NoListener, RunResult, Shard, cancel::Cancel},
     plan::{Plan, Recipe, Request, RerunOptions},
     report::Destinations,
     runner::fake::FakeMachine,
@@ -43,6 +50,10 @@ pub struct Commit {
     pub code: Code,
 }
 
+fn is_elsewhere(shard: Option<Shard>) -> bool {
+    shard.is_some_and(|shard| shard.number == 2)
+}
+
 impl World {
     pub fn new(job: &JobShape) -> Self {
         let directory = tempfile::tempdir().unwrap();
@@ -67,7 +78,11 @@ impl World {
                 Move::Edit(code) => self.edit(code),
                 Move::SetStrict(is_strict) => self.is_strict = *is_strict,
                 Move::JobRun(call, luck) => {
-                    self.run(*call, *luck, tally).map_err(|why| format!("step {index}: {why}"))?
+                    self.run(*call, None, *luck, tally).map_err(|why| format!("step {index}: {why}"))?;
+                }
+                Move::Shards { count, skip_passed, luck } => {
+                    self.run_shards(*count, *skip_passed, *luck, tally)
+                        .map_err(|why| format!("step {index}: {why}"))?;
                 }
             }
         }
@@ -78,9 +93,10 @@ impl World {
         self.directory.path()
     }
 
-    fn home(&self) -> Home {
+    /// The second shard runs on a machine of its own, with another history.
+    fn home(&self, shard: Option<Shard>) -> Home {
         Home {
-            state: self.root().join("state"),
+            state: self.root().join(if is_elsewhere(shard) { "other-state" } else { "state" }),
             cache: self.root().join("cache"),
             history: None,
             parts: Default::default(),
@@ -108,23 +124,43 @@ impl World {
         self.commits.push(Commit { sha, pr, code: code.clone() });
     }
 
-    fn run(&mut self, call: Call, luck: Luck, tally: &mut Tally) -> Result<(), String> {
-        let Some((plan, mut truth)) = self.plan(call) else { return Ok(()) };
+    fn run_shards(&mut self, count: usize, skip_passed: bool, luck: Luck, tally: &mut Tally) -> Result<(), String> {
+        let call = Call::Job { age: 0, skip_passed, only_item: None };
+        let mut results = Vec::new();
+        for number in 1..=count {
+            let result = self.run(call, Some(Shard { number, count }), luck, tally);
+            results.push(result.map_err(|why| format!("shard {number}: {why}"))?);
+        }
+        let Some(results) = results.into_iter().collect::<Option<Vec<_>>>() else { return Ok(()) };
+        super::shards::check(&self.oracle, &results, tally)
+    }
+
+    /// None if the run has left no result.
+    fn run(
+        &mut self,
+        call: Call,
+        shard: Option<Shard>,
+        luck: Luck,
+        tally: &mut Tally,
+    ) -> Result<Option<RunResult>, String> {
+        let Some((plan, mut truth)) = self.plan(call, shard) else { return Ok(None) };
         truth.trouble = luck.trouble;
-        let record = Record { directory: self.home().record(&plan.run_id) };
-        let result = self.execute(plan, luck).or_else(|| record.read().ok());
-        let Some(result) = result else { return Ok(()) };
+        let home = self.home(truth.shard);
+        let record = Record { directory: home.record(&plan.run_id) };
+        let result = self.execute(plan, home, luck).or_else(|| record.read().ok());
+        let Some(result) = result else { return Ok(None) };
         let exports = fs::read_dir(self.root().join("builds")).unwrap().flatten().filter_map(|entry| {
             let text = zstd::decode_all(&fs::read(entry.path()).ok()?[..]).ok()?;
             Some((entry.file_name().into_string().ok()?, String::from_utf8(text).ok()?))
         });
         // GitHub cannot be reached, so the last status stays in the record.
         let claims = Claims { result, status: UnpostedStatus::read(&record.directory), exports: exports.collect() };
-        self.oracle.check(truth, &claims, &self.commits, tally)
+        self.oracle.check(truth, &claims, &self.commits, tally)?;
+        Ok(Some(claims.result))
     }
 
     /// None if there is no run to repeat, or jobrun refuses the call.
-    fn plan(&self, call: Call) -> Option<(Plan, Truth)> {
+    fn plan(&self, call: Call, shard: Option<Shard>) -> Option<(Plan, Truth)> {
         let environment = self.environment();
         let mut request = Request { post_status: self.job.names_commits(), ..Request::default() };
         match call {
@@ -132,15 +168,16 @@ impl World {
                 let commit =
                     self.commits.iter().rev().nth(age).filter(|_| self.job.names_commits()).or(self.commits.last())?;
                 request.skip_passed = skip_passed;
+                request.shard = shard;
                 request.items = only_item.map(|index| NAMES[index].to_owned()).into_iter().collect();
                 self.describe(commit, &mut request);
-                let truth = self.truth(commit.clone(), self.is_strict, only_item.is_some());
+                let truth = Truth { shard, ..self.truth(commit.clone(), self.is_strict, only_item.is_some()) };
                 let job = Job::load(&Origin::Disk(self.root().join("job.yml"))).unwrap();
                 Some((Plan::new(job.into(), self.config(), request, &environment, new_run_id()).unwrap(), truth))
             }
             Call::Rerun { age, only_failed } => {
                 let (id, earlier) = self.oracle.runs().iter().rev().nth(age)?;
-                let record = Record { directory: self.home().record(id) };
+                let record = Record { directory: self.home(earlier.shard).record(id) };
                 let recipe = Recipe::from_json(&record.request().ok()?).unwrap();
                 let options = RerunOptions { only_failed, request };
                 let plan =
@@ -150,7 +187,11 @@ impl World {
                 let is_strict = if is_recorded { earlier.is_strict } else { self.is_strict };
                 Some((
                     plan,
-                    Truth { is_rerun: true, ..self.truth(earlier.commit.clone(), is_strict, earlier.is_partial) },
+                    Truth {
+                        is_rerun: true,
+                        shard: earlier.shard,
+                        ..self.truth(earlier.commit.clone(), is_strict, earlier.is_partial)
+                    },
                 ))
             }
         }
@@ -160,7 +201,17 @@ impl World {
         let code = if self.job.code_from == CodeFrom::Commit { commit.code.clone() } else { self.working_code.clone() };
         let is_at_head = self.commits.last().is_some_and(|head| head.sha == commit.sha);
         let has_other_code = self.job.code_from == CodeFrom::Checkout && (!is_at_head || code != commit.code);
-        Truth { commit, code, has_other_code, is_strict, is_partial, is_rerun: false, trouble: None }
+        Truth {
+            commit,
+            code,
+            has_other_code,
+            is_strict,
+            is_partial,
+            is_rerun: false,
+            trouble: None,
+            shard: None,
+            own_items: BTreeSet::new(),
+        }
     }
 
     /// Adds the flags that say what is tested, and how strictly.
@@ -208,9 +259,15 @@ runners: {{one: {{docker: '', options: '{one}'}}, two: {{docker: '', options: '{
     }
 
     /// None if the run was killed. Its runtime is then dropped, with all its tasks.
-    fn execute(&self, plan: Plan, luck: Luck) -> Option<RunResult> {
-        let scripts =
-            Scripts { job: self.job, mounted_code: self.working_code.clone(), is_strict: self.is_strict, luck };
+    fn execute(&self, plan: Plan, home: Home, luck: Luck) -> Option<RunResult> {
+        let lists_backwards = is_elsewhere(plan.request.shard) && self.job.packing != Packing::OneByOne;
+        let scripts = Scripts {
+            job: self.job,
+            mounted_code: self.working_code.clone(),
+            is_strict: self.is_strict,
+            luck,
+            lists_backwards,
+        };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
         runtime.block_on(async {
             let mut machine = FakeMachine::new();
@@ -224,7 +281,7 @@ runners: {{one: {{docker: '', options: '{one}'}}, two: {{docker: '', options: '{
                 });
             }
             let context = RunContext {
-                home: self.home(),
+                home,
                 cancel,
                 agent: None,
                 listener: Box::new(NoListener),
