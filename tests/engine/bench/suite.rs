@@ -1,5 +1,7 @@
 //! A real suite of tests that need 2, 4 and 8 cards, on 16 stand-in cards in pairs.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use super::{report, timed};
@@ -27,8 +29,12 @@ fn work(tests: &[Value]) -> f64 {
 
 /// Writes the config and the job. A test fails while the sandbox has a file `broken` with its name.
 fn set_up(sandbox: &Sandbox, tests: &[Value], estimate: &str) {
+    set_up_with_cards(sandbox, CARDS, tests, estimate);
+}
+
+fn set_up_with_cards(sandbox: &Sandbox, cards: usize, tests: &[Value], estimate: &str) {
     let kind = format!("kind{}", fastrand::u32(..));
-    let nodes = device_nodes("card{0..15}");
+    let nodes = device_nodes(&format!("card{{0..{}}}", cards - 1));
     sandbox
         .config(&json!({"device_kinds": {&kind: {"node": format!("{nodes}/card{{id}}"), "blocks": [2]}}}).to_string());
     sandbox.write("tests.json", json!(tests).to_string());
@@ -112,4 +118,42 @@ fn a_rerun_after_one_median_test_has_failed() {
     let again = card_time(sandbox.jobrun("rerun last --failed").passes());
     let figure = format!("{:.1}% of the card time ({again:.1} and {first:.0} card-seconds)", 100.0 * again / first);
     report("The A3 suite, a rerun of one median test", figure);
+}
+
+/// Each machine has an engine, cards and a home of its own. Gives the seconds until the last has ended, and their runs.
+fn run_on_machines(count: usize, tests: &[Value]) -> (f64, Vec<Ran>) {
+    let sandboxes = Vec::from_iter((0..count).map(|_| Sandbox::without_engine()));
+    let engines = Vec::from_iter(sandboxes.iter().map(Engine::private));
+    for (sandbox, engine) in sandboxes.iter().zip(&engines) {
+        sandbox.env("DOCKER_HOST", engine.address());
+        set_up_with_cards(sandbox, CARDS / count, tests, "estimate: ${{ item.seconds }}s");
+    }
+    sandboxes[0].sh("sync");
+    let start = |(index, sandbox): (usize, _)| match count {
+        1 => Sandbox::start(sandbox, "job.yml"),
+        _ => Sandbox::start(sandbox, &format!("job.yml --shard {}/{count}", index + 1)),
+    };
+    let began = Instant::now();
+    let started = Vec::from_iter(sandboxes.iter().enumerate().map(start));
+    let runs = Vec::from_iter(started.into_iter().map(Started::wait));
+    let seconds = began.elapsed().as_secs_f64();
+
+    let mut passed =
+        Vec::from_iter(runs.iter().flat_map(|ran| ran.passes().of_items(1, "name").as_array().unwrap().clone()));
+    let mut all = Vec::from_iter(tests.iter().map(|test| test["file"].clone()));
+    passed.sort_by_key(Value::to_string);
+    all.sort_by_key(Value::to_string);
+    assert_eq!(passed, all);
+    (seconds, runs)
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn the_a3_suite_in_two_shards() {
+    let tests = tests();
+    let (whole, _) = run_on_machines(1, &tests);
+    let (in_shards, runs) = run_on_machines(2, &tests);
+    let each = Vec::from_iter(runs.iter().map(|ran| format!("{:.1}", ran.result["seconds"].as_f64().unwrap())));
+    let figure = format!("{:.2}x as long ({} s, {whole:.1} s)", in_shards / whole, each.join(" and "));
+    report("The A3 suite on two machines of 8 cards, beside one of 16", figure);
 }
