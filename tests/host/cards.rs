@@ -135,6 +135,60 @@ fn a_drained_card_goes_to_no_job_until_it_is_undrained() {
     sandbox.jobrun("job.yml").passes().says("<0,1>");
 }
 
+/// Cards that are found by the files `nodes/card0` to `nodes/card2`. The runner `few` has only the first.
+fn three_cards_by_their_nodes(sandbox: &Sandbox) -> String {
+    let kind = format!("kind{}", fastrand::u32(..));
+    sandbox.sh("mkdir nodes; touch nodes/card{0,1,2}");
+    sandbox.config(&format!(
+        "device_kinds: {{{kind}: {{node: '{}/card{{id}}', visible_env: VISIBLE}}}}
+runners: {{few: {{host: true, devices: {{{kind}: [0]}}}}}}",
+        sandbox.path("nodes").display()
+    ));
+    kind
+}
+
+#[test]
+fn a_drain_of_all_holds_for_cards_that_were_unlisted_hidden_or_lost() {
+    let sandbox = Sandbox::without_engine();
+    let kind = three_cards_by_their_nodes(&sandbox);
+    sandbox.job(&format!("devices: {{kind: {kind}, count: all}}\nphases: [{{run: 'echo \"<$JOBRUN_DEVICES>\"'}}]"));
+    let mut drain = sandbox.command(&format!("devices drain {kind}:all --reason 'a new driver'"));
+    drain.env("VISIBLE", "0");
+    sandbox.spawn(drain).finish().exits(0).says(&format!("few: all {kind} cards: drained"));
+
+    // Older releases look for a file of version 1 with the card's own id.
+    for id in 0..3 {
+        let stored = sandbox.sh(&format!("cat /var/tmp/jobrun-drains-v1/{kind}.{id}"));
+        assert!(stored.starts_with(&format!(r#"{{"version":1,"kind":"{kind}","card":{id},"#)), "{stored}");
+    }
+    sandbox.sh("touch nodes/card{3,4}");
+    let mut waiter = sandbox.start("job.yml --runner host");
+    waiter.wait_for("card 4: drained by ");
+    sandbox.jobrun(&format!("devices undrain {kind}:1")).exits(0);
+    waiter.finish().passes().says("<1>");
+    sandbox.jobrun(&format!("devices undrain {kind}:3")).exits(0);
+    sandbox.jobrun("job.yml --runner host").passes().says("<1,3>");
+    sandbox.jobrun(&format!("devices drain {kind}:3 --runner host")).exits(0);
+    sandbox.jobrun("job.yml --runner host").passes().says("<1>");
+
+    sandbox.jobrun(&format!("devices undrain {kind}:ALL")).exits(0);
+    sandbox.jobrun("job.yml --runner host").passes().says("<0,1,2,3,4>");
+    sandbox.jobrun(&format!("devices drain {kind}:all,1")).is_refused("KIND:all");
+}
+
+#[test]
+fn all_cards_can_be_drained_while_their_tool_fails() {
+    let sandbox = Sandbox::on_host();
+    let kind = one_card(&sandbox, "20s").replace("devices: {kind: ", "").replace('}', "");
+    sandbox.write("mood", "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 255");
+    let drained = sandbox.jobrun(&format!("devices drain {kind}:all --reason 'a new driver'"));
+    sandbox.sh("rm mood");
+    let listed = sandbox.jobrun("devices");
+    sandbox.jobrun(&format!("devices undrain {kind}:all")).exits(0);
+    assert!(drained.exits(0).stderr.contains("the drain holds for those that appear"), "{drained}");
+    listed.says(": a new driver");
+}
+
 #[test]
 fn devices_shows_the_queue_in_the_order_of_priority_and_how_long_cards_are_held_at_most() {
     let sandbox = Sandbox::on_host();

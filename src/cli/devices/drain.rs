@@ -1,6 +1,8 @@
 //! `jobrun devices drain` and `undrain`.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::future::join_all;
 
 use crate::{
     base::{Environment, Invalid},
@@ -14,8 +16,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The cards, such as cuda:2,3
-    #[arg(value_name = "KIND:ID[,ID]")]
+    /// The cards, such as cuda:2,3 or cuda:all
+    #[arg(value_name = "KIND:ID[,ID]|KIND:all")]
     cards: String,
     /// The runner that has them; it is needed only if the config has several machines
     #[arg(long = "runner", value_name = "NAME", value_delimiter = ',')]
@@ -27,6 +29,12 @@ pub enum Change {
     Undrain,
 }
 
+enum Cards {
+    /// Every card of the kind that the machine has or will have, whichever runner lists it.
+    All,
+    Ids(Vec<CardId>),
+}
+
 /// `more_runners` are those that were named before the word `drain`.
 pub async fn execute(
     target: &Target,
@@ -36,35 +44,47 @@ pub async fn execute(
     environment: &Environment,
 ) -> Result<u8, Invalid> {
     let (kind, cards) = parse(&target.cards, config)?;
-    let mut code = 0;
-    for runner in runners(&[more_runners, &target.runners].concat(), config, environment)? {
-        let changed = match Visit::to(&runner.config.kind, config, environment).await {
-            Ok(Some(visit)) => {
-                Changer { visit, runner: &runner, kind, cards: &cards }.apply(change, environment).await?
-            }
-            Ok(None) => {
-                let error =
-                    Invalid::new(format!("the runner {} is a cluster, which gives out its own cards", runner.name));
-                return Err(error.help("`kubectl cordon` takes a node out of service"));
-            }
-            Err(fault) => Err(fault),
-        };
-        let state = if matches!(change, Change::Undrain) { "in service" } else { "drained" };
-        match changed {
-            Ok(()) => print_line(format!("{}: {} {}: {state}", runner.name, kind.name, named(&cards))),
-            Err(fault) => {
+    let runners = runners(&[more_runners, &target.runners].concat(), config, environment)?;
+    let change_on = async |runner: &NamedRunner| match Visit::to(&runner.config.kind, config, environment).await {
+        Ok(Some(visit)) => Changer { visit, runner, kind, cards: &cards }.apply(change, environment).await,
+        Ok(None) => {
+            let error = Invalid::new(format!("the runner {} is a cluster, which gives out its own cards", runner.name));
+            Err(error.help("`kubectl cordon` takes a node out of service"))
+        }
+        Err(fault) => Ok(Err(fault)),
+    };
+    let outcomes = join_all(runners.iter().map(change_on)).await;
+
+    let which = match &cards {
+        Cards::All => format!("all {} cards", kind.name),
+        Cards::Ids(ids) => format!("{} {}", kind.name, named(ids)),
+    };
+    let state = if matches!(change, Change::Undrain) { "in service" } else { "drained" };
+    let mut code = Ok(0);
+    for (runner, outcome) in runners.iter().zip(outcomes) {
+        match outcome {
+            Ok(Ok(())) => print_line(format!("{}: {which}: {state}", runner.name)),
+            Ok(Err(fault)) => {
                 print_error(format!("{}: {fault}", runner.name));
-                code = EXIT_FAULT;
+                code = code.and(Ok(EXIT_FAULT));
             }
+            Err(invalid) => code = code.and(Err(invalid)),
         }
     }
-    Ok(code)
+    code
 }
 
-fn parse<'a>(text: &str, config: &'a Config) -> Result<(&'a Arc<Kind>, Vec<CardId>), Invalid> {
-    let wrong = || Invalid::new(format!("`{text}` does not name cards")).help("write KIND:ID[,ID], such as cuda:2,3");
+fn parse<'a>(text: &str, config: &'a Config) -> Result<(&'a Arc<Kind>, Cards), Invalid> {
+    let wrong = || {
+        Invalid::new(format!("`{text}` does not name cards")).help("write KIND:ID[,ID], such as cuda:2,3, or KIND:all")
+    };
     let (kind, cards) = text.split_once(':').ok_or_else(wrong)?;
-    let cards = cards.split(',').map(|id| id.trim().parse().map_err(|_| wrong())).collect::<Result<_, _>>()?;
+    let id = |word: &str| word.trim().parse().ok().filter(|id| *id != Drain::ALL_CARDS);
+    let cards = if cards.trim().eq_ignore_ascii_case("all") {
+        Cards::All
+    } else {
+        Cards::Ids(cards.split(',').map(id).collect::<Option<_>>().ok_or_else(wrong)?)
+    };
     Ok((config.kinds.find(kind.trim())?, cards))
 }
 
@@ -91,49 +111,77 @@ struct Changer<'a> {
     visit: Visit,
     runner: &'a NamedRunner,
     kind: &'a Arc<Kind>,
-    cards: &'a [CardId],
+    cards: &'a Cards,
 }
 
 impl Changer<'_> {
     /// The outer error is the caller's, and the inner one the machine's.
     async fn apply(self, change: &Change, environment: &Environment) -> Result<Result<(), Fault>, Invalid> {
         let changed = match change {
-            Change::Drain { reason } => match self.check_cards_exist().await {
-                Ok(()) => Ok(self.drain(reason, environment).await),
-                Err(invalid) => Err(invalid),
-            },
+            Change::Drain { reason } => {
+                let drain = Drain::new(self.kind, Drain::ALL_CARDS, reason.clone(), environment.account.to_string());
+                match self.cards {
+                    Cards::All => Ok(self.drain_all(&drain).await),
+                    Cards::Ids(ids) => match self.check_cards_exist(ids).await {
+                        Ok(()) => Ok(self.drain_each(ids.iter().copied(), &drain).await),
+                        Err(invalid) => Err(invalid),
+                    },
+                }
+            }
             Change::Undrain => Ok(self.undrain().await),
         };
         let closed = self.visit.close().await;
         Ok(changed?.and(closed))
     }
 
-    async fn check_cards_exist(&self) -> Result<(), Invalid> {
-        let Self { visit, runner, kind, cards } = self;
-        // A broken card may stop the vendor's tool, and must still be drained.
-        let Ok(pool) = Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*visit.machine.shell).await
-        else {
-            return Ok(());
-        };
-        let Some(id) = cards.iter().find(|id| !pool.may_have(**id)) else { return Ok(()) };
-        let error = Invalid::new(format!("the runner {} has no {} card {id}", runner.name, kind.name));
+    fn listed(&self) -> Option<Vec<CardId>> {
+        self.runner.config.listed(&self.kind.name)
+    }
+
+    /// A broken card may stop the vendor's tool, and must still be drained. So a failure is no error.
+    async fn pool(&self) -> Option<Pool> {
+        Pool::find(self.kind, self.listed().as_deref(), &*self.visit.machine.shell).await.ok()
+    }
+
+    async fn check_cards_exist(&self, ids: &[CardId]) -> Result<(), Invalid> {
+        let Some(pool) = self.pool().await else { return Ok(()) };
+        let Some(id) = ids.iter().find(|id| !pool.may_have(**id)) else { return Ok(()) };
+        let error = Invalid::new(format!("the runner {} has no {} card {id}", self.runner.name, self.kind.name));
         Err(error.help("`jobrun devices` shows its cards"))
     }
 
-    async fn drain(&self, reason: &Option<String>, environment: &Environment) -> Result<(), Fault> {
-        for id in self.cards {
-            self.visit
-                .machine
-                .drain(&Drain::new(self.kind, *id, reason.clone(), environment.account.to_string()))
-                .await?;
+    /// Each card that is known gets a drain of its own too, since older releases obey only those.
+    async fn drain_all(&self, drain: &Drain) -> Result<(), Fault> {
+        self.visit.machine.drain(drain).await?;
+        let mut known = BTreeSet::from_iter(self.listed().unwrap_or_default());
+        if let Some(pool) = self.pool().await {
+            known.extend(pool.installed());
+        }
+        if known.is_empty() {
+            let (runner, kind) = (&self.runner.name, &self.kind.name);
+            print_error(format!("warning: {runner} shows no {kind} card now; the drain holds for those that appear"));
+        }
+        self.drain_each(known, drain).await
+    }
+
+    async fn drain_each(&self, ids: impl IntoIterator<Item = CardId>, drain: &Drain) -> Result<(), Fault> {
+        for card in ids {
+            self.visit.machine.drain(&Drain { card, ..drain.clone() }).await?;
         }
         Ok(())
     }
 
     async fn undrain(&self) -> Result<(), Fault> {
-        for drain in self.visit.machine.drains().await? {
-            if self.cards.iter().any(|id| drain.is_for(self.kind, *id)) {
-                self.visit.machine.undrain(&drain).await?;
+        let machine = &self.visit.machine;
+        for mut drain in machine.drains().await?.into_iter().filter(|drain| drain.is_of(self.kind)) {
+            match self.cards {
+                Cards::Ids(ids) if drain.card == Drain::ALL_CARDS => {
+                    drain.except.retain(|id| !ids.contains(id));
+                    drain.except.extend(ids);
+                    machine.drain(&drain).await?;
+                }
+                Cards::Ids(ids) if !ids.contains(&drain.card) => {}
+                Cards::Ids(_) | Cards::All => machine.undrain(&drain).await?,
             }
         }
         Ok(())
