@@ -72,6 +72,23 @@ fn a_drain_outlasts_a_restart_and_a_prune_and_holds_for_every_user() {
 }
 
 #[test]
+fn a_drain_of_all_holds_on_the_engine_alone_until_it_is_undrained() {
+    let sandbox = Sandbox::new();
+    let rack = Rack::new(&sandbox);
+    let kind = &rack.kind;
+    sandbox.job(&rack.job("count: all", "phases: [{run: 'echo \"got $JOBRUN_DEVICES.\"'}]"));
+    sandbox.jobrun(&format!("devices drain {kind}:all")).exits(0);
+    // As for a run from another machine, and a card that was lost when the others were drained.
+    sandbox.sh(&format!("rm /var/tmp/jobrun-drains-v1/{kind}.*"));
+    docker(&format!("volume rm jobrun-drain-v1.{kind}.3"));
+    sandbox.jobrun("doctor --image test/full").says("all cards: drained").never_says(&format!("{kind} job"));
+    sandbox.jobrun(&format!("devices undrain {kind}:1")).exits(0);
+    sandbox.jobrun("job.yml").passes().says("got 1.");
+    sandbox.jobrun(&format!("devices undrain {kind}:all")).exits(0);
+    assert_eq!(docker(&format!("volume ls -q -f name=jobrun-drain-v1.{kind}")), "");
+}
+
+#[test]
 fn cards_that_fall_idle_at_the_end_of_a_list_go_to_the_next_job_unless_they_are_mapped_into_its_container() {
     let sandbox = Sandbox::new();
     let rack = Rack::new(&sandbox);

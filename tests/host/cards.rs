@@ -177,6 +177,34 @@ fn a_drain_of_all_holds_for_cards_that_were_unlisted_hidden_or_lost() {
 }
 
 #[test]
+fn doctor_tells_of_drains_and_counts_drained_cards_neither_as_usable_nor_as_a_failure() {
+    let sandbox = Sandbox::without_engine();
+    let kind = three_cards_by_their_nodes(&sandbox);
+    sandbox.jobrun(&format!("devices drain {kind}:0,2 --runner host --reason 'a bad fan'")).exits(0);
+    let some = sandbox.jobrun("doctor --runner host");
+    sandbox.sh("rm nodes/card0");
+    let broken = sandbox.jobrun("doctor");
+    sandbox.jobrun(&format!("devices drain {kind}:all --reason 'a new driver'"));
+    let all = sandbox.jobrun("doctor --runner host");
+    sandbox.jobrun(&format!("devices undrain {kind}:all"));
+
+    some.exits(0).says("card 1 can be used").says("cards 0,2: drained by ").says(": a bad fan");
+    some.says(&format!("`jobrun devices undrain {kind}:0,2 --runner host`"));
+    broken.exits(0).says("card 0: drained by ");
+    all.exits(0).says("all cards: drained by ").never_says("can be used").never_says("cards 1,2");
+    sandbox.jobrun("doctor").exits(125).says("card 0 is unhealthy").never_says("drained");
+}
+
+#[test]
+fn doctor_asks_for_a_driver_only_if_the_config_expects_cards() {
+    let sandbox = Sandbox::without_engine();
+    sandbox.config("runners: {builder: {host: true}}");
+    sandbox.jobrun("doctor").exits(0).says("only jobs without cards run here").never_says("driver");
+    sandbox.config("runners: {gpus: {host: true, devices: {corex: all}}}");
+    sandbox.jobrun("doctor").exits(0).says("install the vendor's driver");
+}
+
+#[test]
 fn all_cards_can_be_drained_while_their_tool_fails() {
     let sandbox = Sandbox::on_host();
     let kind = one_card(&sandbox, "20s").replace("devices: {kind: ", "").replace('}', "");

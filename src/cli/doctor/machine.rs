@@ -2,11 +2,14 @@
 
 use std::{cmp::Reverse, fs, path::Path};
 
+use indexmap::IndexMap;
+
 use super::diagnosis::Diagnosis;
 use crate::{
     base::{Environment, files::disk_usage, show_size},
-    cards::{Pool, ids, named},
+    cards::{Card, Drain, Kind, Pool, ids, joined, named},
     forge::github::{self, GitHub},
+    machine::Machine,
     model::Events,
     plan::secrets_of,
     shell::Shell,
@@ -123,20 +126,27 @@ pub async fn job_caches(store: &dyn JobCaches, config: &Config) -> Option<Diagno
     Some(Diagnosis::ok(CHECK, detail))
 }
 
-/// The diagnoses, and the pools that have cards.
-pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Shell) -> (Vec<Diagnosis>, Vec<Pool>) {
+/// The diagnoses, and the pools that have cards. Their drained cards are marked.
+pub async fn examine(runner: &NamedRunner, config: &Config, machine: &Machine) -> (Vec<Diagnosis>, Vec<Pool>) {
     let mut diagnoses = Vec::new();
     let mut present = Vec::new();
+    let drains = machine.drains().await.unwrap_or_else(|fault| {
+        diagnoses.push(Diagnosis::warning("drains", fault, "see whether `docker volume ls` works"));
+        Vec::new()
+    });
     for kind in config.kinds.iter() {
         let listed = runner.config.listed(&kind.name);
         let name = kind.name.as_str();
         if listed.as_ref().is_some_and(Vec::is_empty) {
             continue;
         }
-        match Pool::find(kind, listed.as_deref(), machine).await {
-            Ok(pool) if pool.cards.is_empty() => {}
-            Ok(pool) => {
+        let mut cards = Vec::new();
+        match Pool::find(kind, listed.as_deref(), &*machine.shell).await {
+            Ok(pool) if pool.cards.is_empty() => diagnoses.extend(of_empty_pool(&pool, runner)),
+            Ok(mut pool) => {
+                Drain::mark(&drains, kind, &mut pool.cards);
                 diagnoses.extend(of_pool(pool.clone()));
+                cards.clone_from(&pool.cards);
                 present.push(pool);
             }
             Err(fault) => diagnoses.push(Diagnosis::failed(
@@ -145,15 +155,56 @@ pub async fn examine(runner: &NamedRunner, config: &Config, machine: &dyn Shell)
                 "run the vendor's tool by hand; its driver may need to be loaded again",
             )),
         }
+        diagnoses.extend(of_drains(&drains, kind, &cards, runner));
     }
     if diagnoses.is_empty() {
-        diagnoses.push(Diagnosis::warning(
-            "cards",
-            "none were found",
-            "install the vendor's driver and tool, or list the cards under the runner's `devices`",
-        ));
+        diagnoses.push(Diagnosis::ok("cards", "none were found, so only jobs without cards run here"));
     }
     (diagnoses, present)
+}
+
+/// A machine may well have no cards, unless its runner's `devices` name their kind.
+fn of_empty_pool(pool: &Pool, runner: &NamedRunner) -> Option<Diagnosis> {
+    let name = &pool.kind.name;
+    if let Some(limit) = pool.limit() {
+        let detail = format!("none of the machine's cards is within {limit}");
+        return Some(Diagnosis::warning(name, detail, "change that, for jobs that need cards"));
+    }
+    runner.config.devices.as_ref()?;
+    Some(Diagnosis::warning(
+        name,
+        "the runner's `devices` name this kind, and no card was found",
+        "install the vendor's driver and tool, or list the cards' ids there",
+    ))
+}
+
+/// One for each reason. `cards` are those of the runner that were found.
+fn of_drains(drains: &[Drain], kind: &Kind, cards: &[Card], runner: &NamedRunner) -> Vec<Diagnosis> {
+    let warning = |which: &str, ids: &str, why: &str| {
+        let remedy =
+            format!("when they are ready, run `jobrun devices undrain {}:{ids} --runner {}`", kind.name, runner.name);
+        Diagnosis::warning(&kind.name, format!("{which}: {why}"), remedy)
+    };
+    let of_all = |drain: &&Drain| drain.is_of(kind) && drain.card == Drain::ALL_CARDS;
+    let whole_kind = drains.iter().find(of_all);
+    let mut diagnoses = Vec::from_iter(whole_kind.map(|drain| {
+        let which = match drain.except.is_empty() {
+            true => "all cards".to_owned(),
+            false => format!("all but {}", named(&drain.except)),
+        };
+        warning(&which, "all", &drain.describe())
+    }));
+
+    let mut by_reason = IndexMap::<&String, Vec<_>>::new();
+    for card in cards {
+        let Some(why) = &card.drained else { continue };
+        let is_told = whole_kind.is_some_and(|drain| drain.is_for(kind, card.id) && drain.describe() == *why);
+        if !is_told {
+            by_reason.entry(why).or_default().push(card.id);
+        }
+    }
+    diagnoses.extend(by_reason.iter().map(|(why, ids)| warning(&named(ids), &joined(ids, ","), why)));
+    diagnoses
 }
 
 fn of_pool(mut pool: Pool) -> Vec<Diagnosis> {
@@ -174,7 +225,9 @@ fn of_pool(mut pool: Pool) -> Vec<Diagnosis> {
         ));
     }
     pool.require_nodes();
-    let (unhealthy, healthy): (Vec<_>, Vec<_>) = pool.cards.into_iter().partition(|card| card.unhealthy.is_some());
+    // A broken card that is drained has been dealt with, and must not fail an agent's hook.
+    let in_service = pool.cards.into_iter().filter(|card| card.drained.is_none());
+    let (unhealthy, healthy): (Vec<_>, Vec<_>) = in_service.partition(|card| card.unhealthy.is_some());
     diagnoses.extend(
         (!healthy.is_empty()).then(|| Diagnosis::ok(&kind.name, format!("{} can be used", named(&ids(&healthy))))),
     );

@@ -12,10 +12,10 @@ use crate::{
     cards::{Driver, Pool},
     cluster::Cluster,
     engine::{Endpoint, Engine, EngineCaches, ResourceFactory},
-    machine::Visit,
+    machine::{Machine, Visit},
     run::Leftovers,
     runner::docker::{EngineProbe, Route},
-    shell::{LocalShell, Shell},
+    shell::Shell,
     spec::config::{ClusterConfig, Config, DockerConfig, NamedRunner, RunnerKind},
     store::{HostCaches, home::Home},
 };
@@ -32,13 +32,12 @@ pub async fn examine(
         RunnerKind::Docker(docker) => engine(runner, docker, home, config, job, environment).await,
         RunnerKind::Kubernetes(settings) => cluster(settings, config, job).await,
         RunnerKind::Host => {
-            let machine =
-                LocalShell { idle_timeout: config.limits.idle, helpers: None, environment: environment.clone() };
+            let machine = Machine::local(None, config, environment, None);
             let mut diagnoses = machine::examine(runner, config, &machine).await.0;
             diagnoses.extend(machine::host_workspace(home));
             diagnoses.extend(job_caches(&HostCaches(home.clone()), config).await);
             if job.is_some() {
-                diagnoses.extend(machine::transcripts(config, &machine).await);
+                diagnoses.extend(machine::transcripts(config, &*machine.shell).await);
             }
             diagnoses
         }
@@ -100,7 +99,7 @@ async fn engine(
             "run jobrun on the engine's machine, with JOBRUN_HOME on a local disk at a path that the engine sees too",
         ),
     });
-    let (of_cards, pools) = machine::examine(runner, config, shell).await;
+    let (of_cards, pools) = machine::examine(runner, config, &visit.machine).await;
     diagnoses.extend(of_cards);
     for pool in pools.iter().filter(|pool| pool.kind.runtime.is_some() && pool.kind.mounts.is_empty()) {
         diagnoses.push(route(&engine, &probe, shell, pool).await);
@@ -117,7 +116,8 @@ async fn engine(
     }
     visit.close().await.ok();
     if let Some(job) = job {
-        for pool in &pools {
+        // A job would wait in vain for drained cards.
+        for pool in pools.iter().filter(|pool| pool.cards.iter().any(|card| card.drained.is_none())) {
             diagnoses.extend(
                 job.examine(&pool.kind, &pool.cards, async |run| Leftovers(&engine).remove(run, &[]).await).await,
             );
