@@ -11,16 +11,25 @@ use super::{
     leftovers::Leftovers,
 };
 use crate::{
-    base::{ABOUT_LABEL, CLAIM_LABEL, Environment, RUN_LABEL},
+    base::{ABOUT_LABEL, CLAIM_LABEL, Environment, RUN_LABEL, show_duration},
     cards::{
         Kinds,
         queue::{Place, TicketInfo},
     },
     cluster::{Cluster, began, run_of},
     engine::{Engine, EngineCaches},
-    model::{Fault, Message},
+    model::{Fault, FaultKind, Message},
     store::{JobCaches, home::Home},
 };
+
+/// How long a machine may take to answer, if the work at hand can go on without it.
+const BRIEF_WAIT: Duration = Duration::from_secs(4);
+
+/// Gives up on `connecting` well before `limits.idle`.
+pub async fn connect_briefly<T>(connecting: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let silent = |_| FaultKind::Engine.because(format!("it gave no answer for {}", show_duration(BRIEF_WAIT)));
+    tokio::time::timeout(BRIEF_WAIT, connecting).await.map_err(silent)?
+}
 
 #[derive(Clone)]
 pub enum Backend {
@@ -59,6 +68,14 @@ impl Backend {
         match self {
             Self::Engine(engine) => engine.endpoint.address.clone(),
             Self::Cluster(cluster) => cluster.name(),
+        }
+    }
+
+    /// Does `work`, unless the engine turns out to be dead or hung meanwhile. Each call to a cluster has its own limit.
+    pub async fn while_alive<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        match self {
+            Self::Engine(engine) => engine.while_alive(work).await?,
+            Self::Cluster(_) => work.await,
         }
     }
 

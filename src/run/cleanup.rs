@@ -7,11 +7,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use nix::unistd::{Uid, geteuid};
 
 use super::{
-    backend::Backend,
+    backend::{Backend, connect_briefly},
     board::{self, SeenNotice},
     journal::{Address, Journal, Made},
     processes::{Left, kill_marked, marked},
@@ -33,6 +33,8 @@ use crate::{
 pub const DEATH_FILE: &str = "died";
 /// The containers of a run that has just died get this long to end in their own way, which waits for the last process.
 const OWN_ENDING: Duration = Duration::from_millis(300);
+/// How many dead runs are swept at once.
+const MAX_PARALLEL: usize = 8;
 
 #[derive(Clone)]
 pub struct Cleanup {
@@ -123,15 +125,29 @@ impl Cleanup {
 
     /// Removes what the dead runs of this home have left.
     pub async fn sweep_home(&self) -> Vec<Result<Swept, Fault>> {
-        let mut swept = Vec::new();
         let home = self.home.clone();
-        for run in blocking(move || home.working()).await {
-            let Some(journal) = self.close_record(&run).await else { continue };
-            // An engine that is down keeps its part. Its own sweep finds that later, by the labels.
-            swept.extend(self.undo(&run, &journal, geteuid()).await.into_iter().flatten().map(Ok));
-            swept.push(self.discard_dead_work(&run).await.map(|()| Swept::work_directory(run)));
+        let runs = blocking(move || home.working()).await;
+        let sweeps = Vec::from_iter(runs.into_iter().map(|run| self.sweep_if_dead(run)));
+        stream::iter(sweeps).buffer_unordered(MAX_PARALLEL).concat().await
+    }
+
+    async fn sweep_if_dead(&self, run: String) -> Vec<Result<Swept, Fault>> {
+        let Some(mut journal) = self.close_record(&run).await else { return Vec::new() };
+        // An engine that is down keeps its part. Its own sweep finds that later, by the labels.
+        for address in Vec::from_iter(journal.iter().filter_map(Made::address).cloned()) {
+            if !self.is_worth_waiting_for(&address).await {
+                // The run's tickets stay too, as after any removal that has failed.
+                journal.retain(|made| made.address() != Some(&address) && !matches!(made, Made::Notice(_)));
+            }
         }
+        let mut swept = Vec::from_iter(self.undo(&run, &journal, geteuid()).await.into_iter().flatten().map(Ok));
+        swept.push(self.discard_dead_work(&run).await.map(|()| Swept::work_directory(run)));
         swept
+    }
+
+    /// Another machine that is down must not hold up the runs of this one.
+    async fn is_worth_waiting_for(&self, address: &Address) -> bool {
+        address.is_local() || connect_briefly(self.connect(address)).await.is_ok()
     }
 
     /// Removes what dead runs have left on an engine or a cluster, with or without a journal.

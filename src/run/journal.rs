@@ -84,6 +84,12 @@ impl Journal {
     }
 }
 
+impl Made {
+    pub fn address(&self) -> Option<&Address> {
+        if let Self::OnBackend(address) = self { Some(address) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Address {
     Engine(Endpoint),
@@ -91,6 +97,11 @@ pub enum Address {
 }
 
 impl Address {
+    /// Whether it is an engine's socket in this machine's file system.
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Engine(endpoint) if endpoint.is_local())
+    }
+
     /// Nothing for the `host` runner.
     pub fn of(kind: &RunnerKind, environment: &Environment) -> Option<Result<Self, Fault>> {
         match kind {

@@ -14,7 +14,7 @@ mod supervised;
 mod supervisor;
 mod watchdog;
 
-pub use backend::{Backend, RunListing, runs_on_board};
+pub use backend::{Backend, RunListing, connect_briefly, runs_on_board};
 pub use cancel_pipe::send_cancel;
 pub use cleanup::{Cleanup, Swept};
 pub use history::RunHistory;
