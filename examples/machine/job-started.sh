@@ -1,6 +1,6 @@
 #!/bin/sh
 set -e
 # Remove what a crash or a power cut has left.
-jobrun gc
+jobrun gc --local
 # On a broken machine, fail at once and say why.
-jobrun doctor
+jobrun doctor --local

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, stream::FuturesUnordered};
+
 use super::{
-    gc,
+    fleet::{Fleet, Need, Site},
     output::{print_error, print_line},
 };
 use crate::{
     base::{Environment, Invalid},
     model::{EXIT_FAULT, Message, cancel},
-    run::{Cleanup, board, send_cancel},
+    run::{Backend, Cleanup, board, send_cancel},
     spec::config::Config,
     store::{home::Home, only_with},
 };
@@ -40,21 +42,53 @@ pub async fn execute(
     if let Some(run) = only_with(&start, on_board.into_iter().collect())? {
         return Ok(cancel_on_board(&run, &Cleanup::new(home, config.limits, environment.clone())).await);
     }
-    for (_, backend) in gc::backends(config, &[], Vec::new(), environment).await? {
-        let Ok(backend) = backend.inspect_err(|fault| print_error(fault)) else { continue };
-        let runs = backend.runs().await.inspect_err(|fault| print_error(fault)).unwrap_or_default();
-        if let Some(run) = only_with(&start, runs.into_iter().map(|seen| seen.run).collect())?
-            && backend.tell(&run, Message::Cancel).await.inspect_err(|fault| print_error(fault)) == Ok(true)
-        {
+    let unreachable = match cancel_on_runners(&start, config, environment).await? {
+        Search::Told(run) => {
             print_line(format!("run {run} was asked to end"));
             return Ok(0);
         }
-    }
+        Search::NotFound { unreachable } => unreachable,
+    };
     let elsewhere = only_with(&start, home.working_anywhere())?.and_then(|run| home.running_elsewhere(&run));
-    Err(Invalid::new(match elsewhere {
-        Some(machine) => format!("run {name} is in progress on {machine}; cancel it there"),
-        None => format!("no run `{name}` is in progress"),
-    }))
+    if let Some(machine) = elsewhere {
+        return Err(Invalid::new(format!("run {name} is in progress on {machine}; cancel it there")));
+    }
+    // `last` is never another machine's run.
+    if unreachable.is_empty() || start == "last" {
+        return Err(Invalid::new(format!("no run `{name}` is in progress")));
+    }
+    print_error(format!("no run `{name}` was found, but it may be on {}", unreachable.join(" or ")));
+    Ok(EXIT_FAULT)
+}
+
+enum Search {
+    Told(String),
+    NotFound { unreachable: Vec<String> },
+}
+
+/// It asks all runners at once, and waits for no other once the run is found.
+async fn cancel_on_runners(start: &str, config: &Config, environment: &Environment) -> Result<Search, Invalid> {
+    let search = async |site: Site| {
+        // Any of them may have the run, so each gets the full time.
+        let site = Site { need: Need::Required, ..site };
+        let list = async |backend: &Backend| Ok((backend.clone(), backend.runs().await?));
+        (site.ask(config, environment, list).await, site.name)
+    };
+    let sites = Fleet::choose(&[], config, environment)?.sites(environment);
+    let mut searches = FuturesUnordered::from_iter(sites.into_iter().map(search));
+    let mut unreachable = Vec::new();
+    while let Some((answer, runner)) = searches.next().await {
+        let Ok((backend, runs)) = answer.inspect_err(|fault| print_error(fault)) else {
+            unreachable.push(runner);
+            continue;
+        };
+        if let Some(run) = only_with(start, runs.into_iter().map(|seen| seen.run).collect())?
+            && backend.tell(&run, Message::Cancel).await.inspect_err(|fault| print_error(fault)) == Ok(true)
+        {
+            return Ok(Search::Told(run));
+        }
+    }
+    Ok(Search::NotFound { unreachable })
 }
 
 async fn cancel_own(home: &Home, run: &str) -> u8 {

@@ -1,13 +1,18 @@
 //! `jobrun gc`.
 
-use super::output::{print_error, print_line};
+use futures::future::join_all;
+
+use super::{
+    fleet::{Fleet, Need, Site, is_failure},
+    output::{print_error, print_line},
+};
 use crate::{
     base::{Environment, Invalid, show_size},
     engine::image::remove_build_leftovers,
     model::{EXIT_FAULT, Fault},
     run::{Address, Backend, Cleanup, Journal, Made, Swept, board},
     spec::config::Config,
-    store::{Cache, HostCaches, JobCache, JobCaches, exports::ExportJournal},
+    store::{Cache, HostCaches, JobCache, JobCaches, exports::ExportJournal, home::Home},
 };
 
 #[derive(clap::Args)]
@@ -15,60 +20,72 @@ pub struct Arguments {
     /// Which runners to look on [default: all]
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
     runners: Vec<String>,
+    /// Look only on this machine's own runners
+    #[arg(long, conflicts_with = "runners")]
+    local: bool,
     /// Say what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-/// Connects to the engines and clusters of the given runners, and to `more`, each once and with its runner's name.
-pub async fn backends(
-    config: &Config,
-    runners: &[String],
-    more: Vec<Address>,
-    environment: &Environment,
-) -> Result<Vec<(String, Result<Backend, Fault>)>, Invalid> {
-    let configured = config
-        .runners(runners)?
-        .into_iter()
-        .filter_map(|runner| Some((runner.name, Address::of(&runner.config.kind, environment)?)));
-    let mut addresses: Vec<(String, Result<Address, Fault>)> = Vec::new();
-    for (name, address) in configured.chain(more.into_iter().map(|address| (String::new(), Ok(address)))) {
-        if addresses.iter().all(|(_, earlier)| *earlier != address) {
-            addresses.push((name, address));
-        }
-    }
-    let visit = async |(name, address): (String, Result<Address, Fault>)| {
-        (name, async { Backend::connect(address?, config.limits.idle, environment).await }.await)
-    };
-    Ok(futures::future::join_all(addresses.into_iter().map(visit)).await)
-}
-
 pub async fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
     let home = config.home(environment)?;
-    let journals = home.working().into_iter().flat_map(|run| Journal::read(&home.work(&run)));
-    let used =
-        journals.filter_map(|made| if let Made::OnBackend(address) = made { Some(address) } else { None }).collect();
+    let mut fleet = Fleet::choose(&arguments.runners, config, environment)?;
+    if arguments.local {
+        fleet.keep_own();
+    }
+    let mut sites = fleet.sites(environment);
+    for site in sites_in_journals(&home) {
+        let is_new = sites.iter().all(|known| known.address != site.address);
+        if is_new && (site.need == Need::Required || !arguments.local) {
+            sites.push(site);
+        }
+    }
     let collector =
         Collector { cleanup: Cleanup::new(home, config.limits, environment.clone()), dry_run: arguments.dry_run };
+
     // A dead command's processes go before its containers and its cards do.
-    let mut reports = collector.dead_runs_here().await;
-    for (_, backend) in backends(config, &arguments.runners, used, environment).await? {
-        reports.push(async { collector.on_backend(&backend?).await }.await);
-    }
-    reports.extend(collector.unfinished_exports().await);
+    let mut has_failed = !print_all(collector.dead_runs_here().await);
+
+    let collect = async |site: &Site| {
+        let report = site.ask(config, environment, async |backend| collector.on_backend(backend).await).await;
+        (site.need, !print_all(vec![report]))
+    };
+    let mut outcomes = join_all(sites.iter().map(collect)).await;
+    outcomes.extend(fleet.members.iter().filter(|(runner, _)| runner.is_host()).map(|(_, need)| (*need, false)));
+    has_failed |= is_failure(&outcomes);
+
+    let mut reports = collector.unfinished_exports().await;
     reports.push(collector.job_caches(&HostCaches(collector.cleanup.home.clone()), "the host").await);
     reports.push(collector.records_and_sources().await);
-    let mut code = 0;
+    has_failed |= !print_all(reports);
+    Ok(if has_failed { EXIT_FAULT } else { 0 })
+}
+
+/// The engines and clusters that this home's runs have used. The config may lack them.
+fn sites_in_journals(home: &Home) -> Vec<Site> {
+    let journals = Vec::from_iter(home.working().into_iter().flat_map(|run| Journal::read(&home.work(&run))));
+    let site = |address: &Address| Site {
+        name: match address {
+            Address::Engine(endpoint) => endpoint.address.clone(),
+            Address::Cluster(_) => "an earlier run's cluster".into(),
+        },
+        address: Ok(address.clone()),
+        need: if address.is_local() { Need::Required } else { Need::Optional },
+    };
+    journals.iter().filter_map(Made::address).map(site).collect()
+}
+
+/// Returns whether all steps have worked.
+fn print_all(reports: Vec<Report>) -> bool {
+    let have_all_worked = reports.iter().all(Result::is_ok);
     for report in reports {
         match report {
             Ok(lines) => lines.iter().for_each(print_line),
-            Err(fault) => {
-                print_error(fault);
-                code = EXIT_FAULT;
-            }
+            Err(fault) => print_error(fault),
         }
     }
-    Ok(code)
+    have_all_worked
 }
 
 /// The lines that say what one step has removed.

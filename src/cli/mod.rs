@@ -6,6 +6,7 @@ mod check;
 mod devices;
 mod doctor;
 mod dry_run;
+mod fleet;
 mod foreground;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -33,8 +34,8 @@ mod wrap;
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
+use fleet::RunnerFilter;
 use output::{print_invalid, print_line};
-use ps::RunnerFilter;
 
 use crate::{
     base::{Environment, Invalid, Secrets, http::cryptography, nearest},

@@ -1,18 +1,19 @@
 //! `jobrun ps`.
 
+use futures::future::join_all;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    gc,
+    fleet::{Fleet, RunnerFilter},
     output::{print_error, print_line},
 };
 use crate::{
     base::{Environment, Invalid, show_seconds, text::brief},
     model::EXIT_FAULT,
     report::table,
-    run::{RunListing, runs_on_board},
+    run::{Backend, RunListing, runs_on_board},
     spec::config::Config,
     store::{LogIndex, record::Activity},
 };
@@ -61,13 +62,15 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         going.insert(run.clone(), ActiveRun { run, runner: None, machine, started, phase, items, waiting_for, about });
     }
     let mut listings = Vec::new();
-    for (runner, backend) in gc::backends(config, &arguments.runners, Vec::new(), environment).await? {
-        let seen = async { backend?.runs().await }.await.unwrap_or_else(|fault| {
-            print_error(format!("{runner}: {fault}"));
+    let sites = Fleet::choose(&arguments.runners, config, environment)?.sites(environment);
+    let answers = join_all(sites.iter().map(|site| site.ask(config, environment, Backend::runs))).await;
+    for (site, answer) in sites.iter().zip(answers) {
+        let seen = answer.unwrap_or_else(|fault| {
+            print_error(fault);
             code = EXIT_FAULT;
             Vec::new()
         });
-        listings.extend(seen.into_iter().map(|listing| (Some(runner.clone()), listing)));
+        listings.extend(seen.into_iter().map(|listing| (Some(site.name.clone()), listing)));
     }
     listings.extend(runs_on_board(&config.kinds).await.into_iter().map(|listing| (None, listing)));
     for (runner, RunListing { run, about, since, waiting_for }) in listings {
@@ -106,15 +109,4 @@ pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &En
         }
     }
     Ok(code)
-}
-
-/// The flags of a command that shows something of each runner.
-#[derive(clap::Args)]
-pub struct RunnerFilter {
-    /// Which runners to look on [default: all]
-    #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
-    pub runners: Vec<String>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
 }

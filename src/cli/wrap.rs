@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{
+    fleet::{endpoint_of, own_engine},
     output::{self, print_error},
     run_flags::DestinationFlags,
     signals::Signals,
@@ -41,7 +42,7 @@ pub struct Arguments {
     /// The run's name in `ps`, `runs` and `stats` [default: the program's, or the agent's job's]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
-    /// Whose engine and cards to use [default: the first runner that is not a cluster]
+    /// Whose engine and cards to use [default: this machine's runner, or else the first that is not a cluster]
     #[arg(long, value_name = "NAME")]
     runner: Option<String>,
     /// Also write the result there
@@ -54,7 +55,7 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments, config: Config, environment: &Environment) -> Result<u8, Invalid> {
     output::start(secrets_of(None, environment), environment);
-    let runner = choose_runner(&config, arguments.runner)?;
+    let runner = choose_runner(&config, arguments.runner, environment)?;
     let devices = arguments.devices.map(|text| devices(&text, &config)).transpose()?;
     if arguments.agent {
         agents_directories(&arguments.command, environment)
@@ -102,11 +103,19 @@ pub async fn execute(arguments: Arguments, config: Config, environment: &Environ
     }))
 }
 
-fn choose_runner(config: &Config, name: Option<String>) -> Result<NamedRunner, Invalid> {
-    let mut runners = config.runners(name.as_slice())?.into_iter();
-    runners.find(|runner| !matches!(runner.config.kind, RunnerKind::Kubernetes(_))).ok_or_else(|| {
+fn choose_runner(config: &Config, name: Option<String>, environment: &Environment) -> Result<NamedRunner, Invalid> {
+    let mut runners = config.runners(name.as_slice())?;
+    runners.retain(|runner| !matches!(runner.config.kind, RunnerKind::Kubernetes(_)));
+    let first = runners.first().ok_or_else(|| {
         Invalid::new("`jobrun wrap` cannot use a cluster").help("name an engine with --runner, such as `docker`")
-    })
+    })?;
+    if endpoint_of(first, environment).is_none_or(|endpoint| endpoint.is_local()) {
+        return Ok(first.clone());
+    }
+    // The command and its files are here, so another machine's engine is the last choice.
+    let own_engine = own_engine(&runners, environment);
+    let is_own = |runner: &&NamedRunner| own_engine.is_some() && endpoint_of(runner, environment) == own_engine;
+    Ok(runners.iter().find(is_own).unwrap_or(first).clone())
 }
 
 fn devices(text: &str, config: &Config) -> Result<(Arc<Kind>, Count), Invalid> {

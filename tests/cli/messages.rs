@@ -165,7 +165,7 @@ fn a_run_whose_engine_is_absent() {
         jobrun: docker: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
         [exit 125]
         $ jobrun gc
-        jobrun: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
+        jobrun: docker: cannot reach the engine at unix:///nowhere: No such file or directory (os error 2)
         [exit 125]
     "#]].assert_eq(&transcript(&sandbox, &["job.yml", "ps", "devices", "gc"]));
 }

@@ -19,6 +19,7 @@ mod cluster_policies;
 mod containers;
 mod dead_holders;
 mod doctor;
+mod down_machines;
 mod downloads;
 mod drivers;
 mod each;

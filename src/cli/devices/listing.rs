@@ -12,8 +12,8 @@ use crate::{
         queue::{Place, Priority, Ticket, TicketInfo},
     },
     cli::{
+        fleet::{Fleet, Need, RunnerFilter},
         output::{print_error, print_line},
-        ps::RunnerFilter,
     },
     machine::{Machine, Visit},
     model::{EXIT_FAULT, Fault},
@@ -119,11 +119,11 @@ impl CardListing {
 }
 
 async fn listings(
-    runner: &NamedRunner,
+    (runner, need): &(NamedRunner, Need),
     config: &Config,
     environment: &Environment,
 ) -> Result<Vec<Result<CardListing, Fault>>, Fault> {
-    let Some(visit) = Visit::to(&runner.config.kind, config, environment).await? else {
+    let Some(visit) = need.connect(Visit::to(&runner.config.kind, config, environment)).await? else {
         print_error(format!("{}: a cluster gives out its own cards; `jobrun ps` shows the runs there", runner.name));
         return Ok(Vec::new());
     };
@@ -133,11 +133,11 @@ async fn listings(
 }
 
 pub async fn execute(arguments: &RunnerFilter, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
-    let runners = config.runners(&arguments.runners)?;
+    let runners = Fleet::choose(&arguments.runners, config, environment)?.members;
     let found = futures::future::join_all(runners.iter().map(|runner| listings(runner, config, environment))).await;
     let mut shown = Vec::new();
     let mut code = 0;
-    for (runner, found) in runners.iter().zip(found) {
+    for ((runner, _), found) in runners.iter().zip(found) {
         for listing in found.unwrap_or_else(|fault| vec![Err(fault)]) {
             match listing {
                 Ok(listing) if listing.cards.is_empty() => {}

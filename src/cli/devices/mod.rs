@@ -3,7 +3,7 @@
 mod drain;
 mod listing;
 
-use super::ps::RunnerFilter;
+use super::fleet::RunnerFilter;
 use crate::{
     base::{Environment, Invalid},
     spec::config::Config,

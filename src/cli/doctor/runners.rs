@@ -10,6 +10,7 @@ use super::{
 use crate::{
     base::Environment,
     cards::{Driver, Pool},
+    cli::fleet::Need,
     cluster::Cluster,
     engine::{Endpoint, Engine, EngineCaches, ResourceFactory},
     machine::{Machine, Visit},
@@ -22,6 +23,7 @@ use crate::{
 
 pub async fn examine(
     runner: &NamedRunner,
+    need: Need,
     home: &Home,
     config: &Config,
     image: Option<&str>,
@@ -29,8 +31,11 @@ pub async fn examine(
 ) -> Vec<Diagnosis> {
     let job = image.map(|image| JobCheck { image, runner, home, config, environment });
     match &runner.config.kind {
-        RunnerKind::Docker(docker) => engine(runner, docker, home, config, job, environment).await,
-        RunnerKind::Kubernetes(settings) => cluster(settings, config, job).await,
+        RunnerKind::Docker(docker) => match connect(docker, need, config, environment).await {
+            Ok(connected) => engine(runner, connected, home, config, job).await,
+            Err(diagnosis) => vec![diagnosis],
+        },
+        RunnerKind::Kubernetes(settings) => cluster(settings, need, config, job).await,
         RunnerKind::Host => {
             let machine = Machine::local(None, config, environment, None);
             let mut diagnoses = machine::examine(runner, config, &machine).await.0;
@@ -44,29 +49,29 @@ pub async fn examine(
     }
 }
 
-async fn connect(docker: &DockerConfig, config: &Config, environment: &Environment) -> Result<Engine, Diagnosis> {
+async fn connect(
+    docker: &DockerConfig,
+    need: Need,
+    config: &Config,
+    environment: &Environment,
+) -> Result<Engine, Diagnosis> {
     const START_IT: &str = "start it (`sudo systemctl start docker`), or correct DOCKER_HOST or the runner's address";
     const JOIN_GROUP: &str = "run `sudo usermod -aG docker $USER`, and log in again";
     let endpoint =
         Endpoint::resolve(docker, environment).map_err(|fault| Diagnosis::failed("engine", fault, START_IT))?;
     let remedy = if endpoint.is_closed_to_this_user() { JOIN_GROUP } else { START_IT };
-    Engine::connect(endpoint, config.limits.idle, environment)
+    need.connect(Engine::connect(endpoint, config.limits.idle, environment))
         .await
         .map_err(|fault| Diagnosis::failed("engine", fault, remedy))
 }
 
 async fn engine(
     runner: &NamedRunner,
-    docker: &DockerConfig,
+    engine: Engine,
     home: &Home,
     config: &Config,
     job: Option<JobCheck<'_>>,
-    environment: &Environment,
 ) -> Vec<Diagnosis> {
-    let engine = match connect(docker, config, environment).await {
-        Ok(engine) => engine,
-        Err(diagnosis) => return vec![diagnosis],
-    };
     let mut diagnoses = vec![Diagnosis::ok("engine", engine.title())];
     let storage = engine.local_storage().filter(|storage| storage.exists());
     let remedy = "run `jobrun gc`, remove unused images (`docker system prune`), or move the engine's data-root";
@@ -147,8 +152,8 @@ async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &P
     )
 }
 
-async fn cluster(settings: &ClusterConfig, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Diagnosis> {
-    let cluster = match Cluster::connect(&settings.address, config.limits.idle).await {
+async fn cluster(settings: &ClusterConfig, need: Need, config: &Config, job: Option<JobCheck<'_>>) -> Vec<Diagnosis> {
+    let cluster = match need.connect(Cluster::connect(&settings.address, config.limits.idle)).await {
         Ok(cluster) => cluster,
         Err(fault) => {
             return vec![Diagnosis::failed(
