@@ -13,7 +13,7 @@ use crate::{
 };
 
 const STATUSES: [&str; 7] = ["passed", "skipped", "failed", "timed_out", "fault", "cancelled", "running"];
-const COLUMNS: [&str; 9] = ["run", "started", "job", "status", "time", "cards", "waited", "flaky", ""];
+const COLUMNS: [&str; 11] = ["run", "started", "job", "pr", "status", "time", "runner", "cards", "waited", "flaky", ""];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -62,6 +62,7 @@ pub fn execute(arguments: &Arguments, home: &Home) -> u8 {
 fn data(stored: &Stored) -> Value {
     // As it was stored, by whichever release.
     let mut data = stored.record.read_json().unwrap_or_else(|_| json!(stored.result));
+    data["runner"] = json!(stored.result.runner);
     data["record"] = stored.record.directory.display().to_string().into();
     if stored.is_running {
         data["status"] = stored.status().into();
@@ -86,5 +87,8 @@ fn row(stored: &Stored) -> Vec<String> {
         count => count.to_string(),
     };
     let cards = result.devices.join(",");
-    vec![result.run.clone(), started, result.title(), stored.status(), time, cards, waited, flaky, reason]
+    let pr = result.pr.or(result.tested.as_ref().and_then(|tested| tested.pr));
+    let pr = pr.map(|number| format!("#{number}")).unwrap_or_default();
+    let runner = result.runner.clone().unwrap_or_default();
+    vec![result.run.clone(), started, result.title(), pr, stored.status(), time, runner, cards, waited, flaky, reason]
 }

@@ -57,6 +57,7 @@ impl ResultBuilder {
                 result.sha = sha.clone();
                 result.base = base.clone();
             }
+            Event::AttemptStarted { runner, .. } => result.runner = Some(runner.clone()),
             Event::AttemptEnded { result: attempt, .. } => result.attempts.push(attempt.clone()),
             Event::JobStarted { cards } => result.devices = texts(cards),
             Event::TestedKnown(tested) => {

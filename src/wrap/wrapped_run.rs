@@ -68,6 +68,7 @@ impl Subject {
         let secrets = secrets_of(None, &settings.environment);
         let mut result = RunResult {
             wrapped: true,
+            runner: Some(settings.runner.name.clone()),
             repo: trigger.repo.as_deref().map(str::to_owned),
             pr: trigger.pr,
             sha: trigger.sha.as_deref().map(str::to_owned),

@@ -97,8 +97,8 @@ phases:
         jobrun: job failed after TIME: phase test [mul] exited with 8
         [exit 8]
         $ jobrun runs
-        run  started  job  status  time  cards  waited  flaky
-        RUN  DATE  job  failed TIME  phase test [mul] exited with 8
+        run  started  job  pr  status  time  runner  cards  waited  flaky
+        RUN  DATE  job  failed TIME  host  phase test [mul] exited with 8
         [exit 0]
         $ jobrun logs --phase lint
         ==> lint

@@ -41,6 +41,28 @@ fn runs_are_filtered_and_only_the_records_shown_are_read() {
     assert_eq!(listed("-n 1"), [&*failed]);
 }
 
+/// The first runner is down, so jobs fall back to the second.
+const THREE_RUNNERS: &str = "runners: {down: {docker: 'unix:///nowhere'}, busy: {host: true}, spare: {host: true}}";
+
+#[test]
+fn runs_names_the_runner_and_the_pull_request_even_of_a_run_in_progress_or_an_old_one() {
+    let sandbox = Sandbox::without_engine();
+    GitHub::start(sandbox.config(THREE_RUNNERS));
+    sandbox.sh(&format!("cp -r {}/tests/stored/v1 home", env!("CARGO_MANIFEST_DIR")));
+    sandbox.job("repo: o/r\nphases: [{run: 'echo ready; until [ -e $BOX/go ]; do sleep 0.05; done'}]");
+    let mut started = sandbox.start("job.yml --pr 1234");
+    started.wait_for("ready\n");
+    eventually("the runner in the record", || sandbox.jobrun("runs --json").json()[0]["runner"] == "busy");
+    sandbox.write("go", "");
+    started.finish().passes();
+
+    let listed = sandbox.jobrun("runs --json").json();
+    assert_eq!((&listed[0]["runner"], &listed[0]["pr"]), (&json!("busy"), &json!(1234)));
+    assert_eq!(listed[1]["runner"], "gpu-2");
+    let table = sandbox.jobrun("runs -n 1").stdout;
+    assert!(regex::Regex::new(r"job +#1234 +passed +\S+ +busy\n").unwrap().is_match(&table), "{table}");
+}
+
 #[test]
 fn runs_of_several_homes_write_to_one_history_at_once_and_it_outlives_their_records() {
     let sandbox = Sandbox::on_host();

@@ -61,6 +61,8 @@ pub struct RunResult {
     /// Tells apart the machines that share a home. The first has 0.
     #[serde(default)]
     pub machine: u32,
+    /// That of its last attempt, even if that has not ended.
+    pub runner: Option<String>,
     /// In the queue for cards.
     pub priority: Option<String>,
     pub device_kind: Option<String>,
@@ -178,6 +180,7 @@ impl RunResult {
             wrapped: false,
             user: None,
             machine: 0,
+            runner: None,
             priority: None,
             device_kind: None,
             devices: Vec::new(),
@@ -203,6 +206,7 @@ impl RunResult {
         for item in result.all_phases_mut().flat_map(|phase| &mut phase.items).filter(|item| item.name.is_empty()) {
             item.name = item.item.clone();
         }
+        result.runner = result.runner.or(result.attempts.last().map(|attempt| attempt.runner.clone()));
         Ok(result)
     }
 
