@@ -11,8 +11,10 @@ use super::{
     runs::{names_of, time_ago},
 };
 use crate::{
-    base::{Invalid, parse_duration},
+    base::{Environment, Invalid, parse_duration},
+    model::{RunnerStats, Stats},
     report::stats,
+    spec::config::{Config, NamedRunner},
     store::{History, home::Home},
 };
 
@@ -34,12 +36,14 @@ pub struct Arguments {
     prometheus: bool,
 }
 
-pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
+pub fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
+    let home = &config.home(environment)?;
     let jobs = names_of(arguments.job.as_ref());
     let since = time_ago(arguments.since);
     let warn = |warning| print_error(format!("warning: {warning}; only your own records are counted"));
     let found = History::ask(home, warn, |history| history.stats(&jobs, since, Timestamp::now()));
-    let found = found.map_err(|error| Invalid::new(error.explain(home)))?;
+    let mut found = found.map_err(|error| Invalid::new(error.explain(home)))?;
+    add_configured_runners(&mut found, config.runners(&[])?, home);
     if let Some(path) = &arguments.html {
         write_page(path, stats::page(&found))?;
     } else if arguments.json {
@@ -50,4 +54,17 @@ pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
         print_line(stats::text(&found));
     }
     Ok(0)
+}
+
+/// The history knows only the runners that had a run, and only when that has ended.
+fn add_configured_runners(stats: &mut Stats, configured: Vec<NamedRunner>, home: &Home) {
+    let in_progress = home.working_anywhere().into_iter().flat_map(|run| home.stored(&run));
+    let busy = Vec::from_iter(in_progress.filter(|stored| stored.is_running).filter_map(|stored| stored.result.runner));
+    let mut others = std::mem::take(&mut stats.runners);
+    for NamedRunner { name, .. } in configured {
+        let known = others.extract_if(.., |known| known.runner == name).next();
+        let idle = !busy.contains(&name);
+        stats.runners.push(known.unwrap_or(RunnerStats { runner: name, idle, ..RunnerStats::default() }));
+    }
+    stats.runners.extend(others);
 }

@@ -29,5 +29,5 @@ pub use result::{
     RunResult, Subject, Tested, Tests, TryResult, WholeList, title_of,
 };
 pub use shard::Shard;
-pub use stats::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, SlowTest, Stats, WaitStats};
+pub use stats::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, RunnerStats, SlowTest, Stats, WaitStats};
 pub use tail::{Tail, as_shown};

@@ -13,6 +13,8 @@ pub struct Stats {
     pub runs: u64,
     /// The same, by status.
     pub statuses: BTreeMap<String, u64>,
+    /// Those of the config in its order, and then any other that had a run.
+    pub runners: Vec<RunnerStats>,
     pub cards: Vec<CardStats>,
     /// The longest in total first.
     pub waits: Vec<WaitStats>,
@@ -23,6 +25,18 @@ pub struct Stats {
     pub lost: LostCardTime,
     /// The span in equal parts.
     pub periods: Vec<Period>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct RunnerStats {
+    pub runner: String,
+    /// Those that were there at any time of the span. A run that fell back counts for each runner that it tried.
+    pub runs: u64,
+    pub faults: u64,
+    /// The time of those runs within the span, added up.
+    pub seconds: f64,
+    /// It had no run, and has none in progress.
+    pub idle: bool,
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -64,6 +64,36 @@ fn runs_names_the_runner_and_the_pull_request_even_of_a_run_in_progress_or_an_ol
 }
 
 #[test]
+fn stats_show_a_runner_that_had_no_run_as_idle() {
+    let sandbox = Sandbox::without_engine();
+    sandbox.config(THREE_RUNNERS).run("phases: [{run: ':'}]").passes();
+    sandbox.jobrun("job.yml --runner host").passes();
+    let runners = |flags: &str| {
+        let stats = sandbox.jobrun(&format!("stats --json {flags}")).never_says("warning").json();
+        let all = stats["runners"].as_array().unwrap().iter();
+        all.map(|one| json!([one["runner"], one["runs"], one["faults"], one["idle"]])).collect::<Value>()
+    };
+    let expected = json!([["down", 1, 1, false], ["busy", 1, 0, false], ["spare", 0, 0, true], ["host", 1, 0, false]]);
+    assert_eq!(runners(""), expected);
+    // As an older release leaves the history.
+    rusqlite::Connection::open(sandbox.path("home/history.db")).unwrap().execute_batch("DROP TABLE attempts").unwrap();
+    assert_eq!(runners(""), expected);
+
+    sandbox.jobrun("stats").says("\nspare   0     0       idle\n");
+    let metrics = sandbox.jobrun("stats --prometheus");
+    metrics.says("jobrun_runner_idle{runner=\"spare\"} 1\n").says("jobrun_runner_idle{runner=\"busy\"} 0\n");
+    sandbox.jobrun("stats --html page.html").exits(0);
+    assert!(sandbox.read("page.html").contains("<td>spare</td><td>0</td><td>0</td><td>idle</td>"));
+
+    let mut started = sandbox.job("phases: [{run: echo ready; sleep 600}]").start("job.yml --runner spare");
+    started.wait_for("ready\n");
+    let only_spare_is_busy = json!([["down", 0, 0, true], ["busy", 0, 0, true], ["spare", 0, 0, false]]);
+    eventually("the run in progress", || runners("--since 1ms") == only_spare_is_busy);
+    started.signal(nix::sys::signal::Signal::SIGTERM);
+    started.finish().exits(130);
+}
+
+#[test]
 fn runs_of_several_homes_write_to_one_history_at_once_and_it_outlives_their_records() {
     let sandbox = Sandbox::on_host();
     sandbox.config("history: shared/history.db").job("phases: [{each: [a, b], run: ':'}]");

@@ -1,6 +1,6 @@
 //! Prometheus' text format, for a node exporter's textfile collector. All values are gauges over the span of time.
 
-use crate::model::{CardStats, Stats, WaitStats};
+use crate::model::{CardStats, RunnerStats, Stats, WaitStats};
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
@@ -29,6 +29,7 @@ pub fn prometheus(stats: &Stats) -> String {
     metrics.gauge("span_seconds", "The time that the other values cover.", [(Vec::new(), span.round())]);
     let runs = stats.statuses.iter().map(|(status, count)| (vec![("status", status.as_str())], *count as f64));
     metrics.gauge("runs", "Runs that have started and ended.", runs);
+    add_runners(&mut metrics, &stats.runners);
     add_cards(&mut metrics, &stats.cards);
     let lost = [("hangs", stats.lost.hangs), ("retries", stats.lost.retries), ("unused", stats.lost.unused)];
     metrics.gauge(
@@ -51,6 +52,16 @@ pub fn prometheus(stats: &Stats) -> String {
     let slowest = stats.slowest.iter().map(|test| (labels(&*test.job, &*test.phase, &*test.name), test.seconds));
     metrics.gauge("item_seconds", "How long the slowest items take.", slowest);
     metrics.0
+}
+
+fn add_runners(metrics: &mut Metrics, runners: &[RunnerStats]) {
+    let mut gauge = |name, help, value: fn(&RunnerStats) -> f64| {
+        metrics.gauge(name, help, runners.iter().map(|one| (vec![("runner", one.runner.as_str())], value(one))));
+    };
+    gauge("runner_runs", "Runs that were on the runner.", |runner| runner.runs as f64);
+    gauge("runner_faults", "Runs that had a fault on the runner.", |runner| runner.faults as f64);
+    gauge("runner_seconds", "The time of the runner's runs, added up.", |runner| runner.seconds);
+    gauge("runner_idle", "1 if the runner had no run.", |runner| runner.idle.into());
 }
 
 fn add_cards(metrics: &mut Metrics, cards: &[CardStats]) {

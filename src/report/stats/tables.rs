@@ -35,9 +35,18 @@ pub fn card_time(seconds: f64) -> String {
 
 /// Those that have rows.
 pub fn of(stats: &Stats) -> Vec<Table> {
-    let mut tables = vec![cards(stats), lost(stats), holds(stats), waits(stats), flaky(stats), slowest(stats)];
+    let mut tables =
+        vec![runners(stats), cards(stats), lost(stats), holds(stats), waits(stats), flaky(stats), slowest(stats)];
     tables.retain(|table| !table.rows.is_empty());
     tables
+}
+
+fn runners(stats: &Stats) -> Table {
+    let rows = stats.runners.iter().map(|runner| {
+        let time = if runner.idle { "idle".into() } else { card_time(runner.seconds) };
+        vec![runner.runner.clone(), runner.runs.to_string(), runner.faults.to_string(), time]
+    });
+    Table { title: "Runners", header: &["runner", "runs", "faults", "time"], rows: rows.collect() }
 }
 
 fn cards(stats: &Stats) -> Table {

@@ -3,6 +3,7 @@
 //! Several users may share one, so it has no logs, outputs or values of parameters. Machines never share one: each makes
 //! its own from the records of all.
 
+mod attempts;
 mod card_time;
 mod labels;
 mod rows;
@@ -102,6 +103,7 @@ impl History {
             transaction.pragma_update(None, "user_version", VERSION)?;
             transaction.commit()?;
         }
+        attempts::create_table(&connection)?;
         // Readers and a writer then do not wait for each other. If another run is in the way now, a later one does this.
         connection.pragma_update(None, "journal_mode", "wal").ok();
         connection.pragma_update(None, "synchronous", "normal")?;

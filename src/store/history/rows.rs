@@ -7,6 +7,7 @@ use rusqlite::{Transaction, TransactionBehavior, params};
 
 use super::{
     History, HistoryError,
+    attempts::add_attempts,
     card_time::{CardLease, LostTime, card_leases},
     series_of,
     verdicts::{Passes, Verdicts, digest},
@@ -64,6 +65,7 @@ pub fn add_run(
     ])?;
     add_failures(transaction, number, &verdicts)?;
     add_leases(transaction, number, card_leases(result, machine))?;
+    add_attempts(transaction, number, result)?;
     add_lengths(transaction, result)
 }
 

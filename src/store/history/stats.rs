@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rusqlite::{Row, named_params};
 
 use super::{History, HistoryError, card_time::CardLease};
-use crate::model::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, SlowTest, Stats, WaitStats};
+use crate::model::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, RunnerStats, SlowTest, Stats, WaitStats};
 
 const PERIODS: i64 = 56;
 /// How many of the flakiest and of the slowest tests are given.
@@ -64,14 +64,16 @@ struct StatsQuery<'a> {
 
 impl History {
     /// `jobs` is empty for all.
-    pub fn stats(&self, jobs: &[String], since: Timestamp, until: Timestamp) -> Result<Stats, HistoryError> {
+    pub fn stats(&mut self, jobs: &[String], since: Timestamp, until: Timestamp) -> Result<Stats, HistoryError> {
         let span = Span { since: since.as_millisecond(), until: until.as_millisecond() };
+        self.catch_up_on_attempts(span.since - LONGEST_RUN)?;
         let survey = StatsQuery { history: self, jobs: serde_json::json!(jobs).to_string(), span };
         let mut stats = Stats {
             since,
             until,
             runs: 0,
             statuses: BTreeMap::new(),
+            runners: survey.runners()?,
             cards: Vec::new(),
             waits: survey.waits()?,
             holds: Vec::new(),
@@ -177,6 +179,25 @@ impl StatsQuery<'_> {
             (kind.to_owned(), id.parse::<u32>().ok())
         });
         Ok(())
+    }
+
+    /// Those that had a run.
+    fn runners(&self) -> rusqlite::Result<Vec<RunnerStats>> {
+        let sql = format!(
+            "SELECT runner, count(*) AS runs, sum(is_fault) AS faults, total(ended - max(began, :since)) / 1000 AS seconds
+             FROM runs CROSS JOIN attempts ON run = number
+             WHERE started >= :since - {LONGEST_RUN} AND ended >= :since AND runner IS NOT NULL AND {IS_WANTED}
+             GROUP BY runner ORDER BY runner"
+        );
+        self.list(&sql, |row| {
+            Ok(RunnerStats {
+                runner: row.get("runner")?,
+                runs: count(row, "runs")?,
+                faults: count(row, "faults")?,
+                seconds: row.get("seconds")?,
+                idle: false,
+            })
+        })
     }
 
     fn waits(&self) -> rusqlite::Result<Vec<WaitStats>> {
