@@ -104,8 +104,9 @@ impl Pool {
 
     /// An outer scheduler says which cards are ours in the same variable that we use.
     fn stay_within_own_share(&mut self, environment: &Environment) {
-        let mut set = self.kind.library_variables().filter_map(|name| Some((name, environment.get(name)?)));
-        let Some((name, mut share)) = set.next() else { return };
+        let kind = self.kind.clone();
+        let mut set = kind.library_variables().filter_map(|name| Some((name, environment.get(name)?)));
+        let Some((name, mut share)) = set.next() else { return self.stay_within_slurm_job(environment) };
         // The next one counts within `visible_env`. Slurm gives both the same value, and means the same cards.
         if Some(name) == self.kind.visible_env.as_deref()
             && let Some((_, within)) = set.next().filter(|(_, within)| *within != share)
@@ -120,6 +121,16 @@ impl Pool {
         };
         self.cards.retain(|card| share.split(',').any(|word| is_named(card, word.trim())));
         self.narrowed_by = Some(format!("{name}={share}"));
+    }
+
+    /// Slurm sets no such variable for a job that asked for no card. The machine's cards are then other jobs'.
+    fn stay_within_slurm_job(&mut self, environment: &Environment) {
+        let Some(job) = environment.get("SLURM_JOB_ID") else { return };
+        let given = slurm_gpus(environment).unwrap_or_default();
+        let first_id = self.kind.first_id;
+        let ids = Vec::from_iter(given.split(',').filter_map(|number| first_id.checked_add(number.parse().ok()?)));
+        let which = if given.is_empty() { "no card; ask for cards with --gres" } else { &given };
+        self.keep_only(&ids, &format!("Slurm's job {job} (it was given {which})"));
     }
 
     /// For a command that holds these cards already.
@@ -304,9 +315,14 @@ async fn survey(kind: &Kind, machine: &dyn Shell, detail: Detail) -> Result<Opti
     if let Some(environment) = machine.environment()
         && !kind.is_found_in_kernel()
     {
-        restore_ids(&mut survey.cards, environment.get("SLURM_STEP_GPUS").or(environment.get("SLURM_JOB_GPUS")));
+        restore_ids(&mut survey.cards, slurm_gpus(environment));
     }
     Ok(Some(survey))
+}
+
+/// The cards that Slurm has given, by the machine's own numbers.
+fn slurm_gpus(environment: &Environment) -> Option<String> {
+    environment.get("SLURM_STEP_GPUS").or(environment.get("SLURM_JOB_GPUS"))
 }
 
 /// Where Slurm hides the other cards, the tool counts ours from 0. The engine does not.
