@@ -92,6 +92,12 @@ need_servers() {
   download bookworm servers openssh-server haproxy libopentracing-c-wrapper0 libopentracing1 liblua5.3-0
 }
 
+# Slurm and munge are only unpacked, for the same reason.
+need_slurm() {
+  need libhwloc15 libnuma1 liblz4-1 libreadline8 libdbus-1-3 libgcrypt20
+  download bookworm slurm slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2
+}
+
 # unpack_debian, for any user.
 download() {
   # shellcheck disable=SC2016 # for the inner shell
@@ -106,6 +112,7 @@ need_engine_tests() {
   need_plain_tests
   need_engine
   if uses 'over_ssh|^engines::|^cluster::'; then need_servers; fi
+  if uses '^slurm::'; then need_slurm; fi
   if uses '^(drivers|doctor)::'; then download trixie nvidia nvidia-smi libnvidia-ml1; fi
   if uses '^(amd|drivers|doctor|vendors|bench)::'; then as_root "$root/scripts/test-engine" fetch 26; fi
   if uses '^(drivers|replacement|engines|bench)::'; then as_root "$root/scripts/test-engine" fetch 28; fi

@@ -51,6 +51,7 @@ mod replacement;
 mod report;
 mod reuse;
 mod shared_homes;
+mod slurm;
 mod sources;
 mod starting;
 mod stores;

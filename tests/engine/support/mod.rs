@@ -14,6 +14,7 @@ mod nvidia;
 mod private_git;
 pub mod registry;
 mod sandbox;
+mod slurm;
 mod wrap;
 
 use std::process::Command;
@@ -30,6 +31,7 @@ pub use minio::Minio;
 pub use nvidia::{CUDA_IMAGE, NvidiaHost};
 pub use private_git::private_git_server;
 pub use registry::Registry;
+pub use slurm::Slurm;
 pub use wrap::{agent, conda_tool, engine_with_gpus, install_plugins};
 
 /// Where `scripts/lib.sh` unpacks packages.
