@@ -213,7 +213,7 @@ impl Cleanup {
             Some(Journal::without_unfinished(Journal::read(&lock.directory)))
         });
         let journal = closing.await?;
-        if journal.iter().any(|made| matches!(made, Made::OnBackend(_) | Made::Visit(..))) {
+        if journal.iter().any(|made| made.address().is_some()) {
             tokio::time::sleep(OWN_ENDING).await;
         }
         Some(journal)

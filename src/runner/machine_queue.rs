@@ -70,7 +70,7 @@ impl QueueAccess for MachineQueue {
 
     async fn drains(&self, kind: &Kind) -> Result<Vec<Drain>, Fault> {
         let mut drains = self.while_alive(self.machine(self.factory().as_ref()).drains()).await?;
-        drains.retain(|drain| drain.is_for(kind, drain.card));
+        drains.retain(|drain| drain.is_of(kind));
         Ok(drains)
     }
 

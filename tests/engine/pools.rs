@@ -102,6 +102,12 @@ fn a_drained_machine_hands_on_its_waiting_jobs_and_gets_no_new_one() {
     runs.push(sandbox.start("job.yml"));
     runs[2].wait_for("skipping a runner: m0: too few cards are left without card 1");
     assert_eq!(let_all_end(&sandbox, runs), ["m0 fault, m1 passed", "m0 passed", "m1 passed"]);
+
+    // A machine is often drained because its tool hangs.
+    sandbox.jobrun("devices drain gpu:all --runner m0").exits(0);
+    fs::write(fleet.machines[0].path("hang"), "").unwrap();
+    sandbox.sh("touch built tested");
+    assert_eq!(way(sandbox.jobrun("job.yml").passes().says("m0: all its cards are drained by")), "m1 passed");
 }
 
 #[test]

@@ -21,12 +21,20 @@ impl Obstacle {
         if let Err(fault) = terms.check_enough(pool, pool.cards.clone()) {
             return Some(Self::Health(fault.reason));
         }
-        let drained = Vec::from_iter(pool.cards.iter().filter(|card| card.drained.is_some()).cloned());
-        let why = drained.first()?.drained.clone()?;
         let as_unhealthy =
             |card: &Card| Card { unhealthy: card.unhealthy.clone().or(card.drained.clone()), ..card.clone() };
         terms.check_enough(pool, pool.cards.iter().map(as_unhealthy).collect()).err()?;
-        Some(Self::Drains(format!("too few cards are left without {} ({why})", named(&ids(&drained)))))
+        Self::of_drains(&pool.cards)
+    }
+
+    /// Blames the drained ones among `cards`. None if there is none.
+    pub fn of_drains(cards: &[Card]) -> Option<Self> {
+        let drained = Vec::from_iter(cards.iter().filter(|card| card.drained.is_some()).cloned());
+        let why = drained.first()?.drained.as_ref()?;
+        Some(Self::Drains(match drained.len() == cards.len() {
+            true => format!("all its cards are {why}"),
+            false => format!("too few cards are left without {} ({why})", named(&ids(&drained))),
+        }))
     }
 }
 

@@ -6,7 +6,7 @@ use tokio::sync::{OnceCell, watch};
 
 use crate::{
     cards::{
-        CardId, Drain, Pool,
+        Card, CardId, Drain, Pool,
         placement::{Announcement, Backlog, Load, Obstacle, usable_cards},
         queue::{Demand, LeaseTerms, TicketInfo},
     },
@@ -17,6 +17,9 @@ use crate::{
     runner::{Connector, OwnAnnouncement, QueueAccess},
     spec::config::NamedRunner,
 };
+
+/// No machine has more cards.
+const MAX_GUESS: CardId = 256;
 
 pub struct Candidate {
     pub runner: NamedRunner,
@@ -39,7 +42,7 @@ struct Contact {
 struct Answer {
     failure: Option<Fault>,
     backlog: Option<Backlog>,
-    has_drains: bool,
+    drains: Vec<Drain>,
     cards: Option<Result<Pool, Fault>>,
     is_complete: bool,
 }
@@ -106,7 +109,7 @@ impl Candidate {
         let (before, drains) = tokio::try_join!(queue.backlog(kind), self.drains())?;
         self.answer.send_modify(|answer| {
             answer.backlog = Some(before.clone());
-            answer.has_drains = !drains.is_empty();
+            answer.drains.clone_from(&drains);
         });
         let Some(devices) = devices else { return Ok(()) };
         if survey == Survey::IfDrained && drains.is_empty() {
@@ -170,17 +173,19 @@ impl Candidate {
             _ => return Prospect::Silent("it has not answered in time".into()),
         };
         let cpus = contact.queue.host().cpus;
-        let Some(terms) = terms else { return Prospect::Open(Some(Load::without_cards(backlog, cpus))) };
+        let Some((terms, devices)) = terms.zip(contact.devices.as_ref()) else {
+            return Prospect::Open(Some(Load::without_cards(backlog, cpus)));
+        };
         let load = match &answer.cards {
             Some(Ok(pool)) => match Obstacle::find(terms, pool) {
                 Some(obstacle) => return Prospect::Blocked(obstacle),
                 None => Load::new(terms, &usable_cards(pool), backlog, cpus),
             },
             Some(Err(fault)) => return Prospect::Blocked(Obstacle::Health(fault.reason.clone())),
-            None if answer.has_drains => {
-                return Prospect::Silent("it has drained cards, and the vendor's tool has not answered in time".into());
-            }
-            None => Load::new(terms, &likely_cards(contact, terms, backlog), backlog, cpus).into_guess(),
+            None => match guess_cards(devices, terms, backlog, &answer.drains) {
+                Ok(cards) => Load::new(terms, &cards, backlog, cpus).into_guess(),
+                Err(obstacle) => return Prospect::Blocked(obstacle),
+            },
         };
         Prospect::Open(Some(load))
     }
@@ -204,9 +209,26 @@ impl Candidate {
     }
 }
 
-/// The tool is slowest on an idle machine, whose driver must start first. That must not keep the machine idle.
-fn likely_cards(contact: &Contact, terms: &LeaseTerms, backlog: &Backlog) -> Vec<CardId> {
-    let listed = contact.devices.as_ref().and_then(|devices| devices.listed.clone());
-    let cards = listed.unwrap_or_else(|| backlog.known_cards());
-    if cards.len() >= terms.demand.least { cards } else { (0..).take(terms.demand.least.min(1024)).collect() }
+/// The usable cards, without the vendor's tool. That is slowest on an idle machine, whose driver must start first.
+fn guess_cards(
+    devices: &DevicePlan,
+    terms: &LeaseTerms,
+    backlog: &Backlog,
+    drains: &[Drain],
+) -> Result<Vec<CardId>, Obstacle> {
+    let least = terms.demand.least;
+    let known = devices.listed.clone().unwrap_or_else(|| backlog.known_cards());
+    // A machine of which too little is known is taken to have just enough.
+    let is_known = known.len() >= least;
+    let ids = if is_known { known } else { (0..MAX_GUESS).collect() };
+    let mut cards = Vec::from_iter(ids.into_iter().map(Card::numbered));
+    Drain::mark(drains, &devices.kind, &mut cards);
+    let mut usable = Vec::from_iter(cards.iter().filter(|card| card.drained.is_none()).map(|card| card.id));
+    if !is_known {
+        usable.truncate(least);
+    }
+    match Obstacle::of_drains(&cards) {
+        Some(obstacle) if usable.len() < least => Err(obstacle),
+        _ => Ok(usable),
+    }
 }

@@ -90,6 +90,15 @@ async fn a_slow_tool_does_not_keep_its_machine_idle() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn with_a_slow_tool_the_drains_alone_decide() {
+    let (rig, [sleepy, _]) = fleet([("sleepy", 5, "devices: {gpu: [0, 1, 2, 3, 4]}"), ("b", 4, "")]);
+    set_drained(&sleepy, 0..1, true);
+    assert_eq!(way(&rig.run(FOUR_CARDS).await), "sleepy passed");
+    set_drained(&sleepy, 0..2, true);
+    assert_eq!(way(&rig.run(FOUR_CARDS).await), "b passed");
+}
+
+#[tokio::test(start_paused = true)]
 async fn cards_that_are_unhealthy_or_used_outside_jobrun_do_not_count() {
     let (rig, [a, b, _]) = fleet([("a", 4, "pool: p"), ("b", 4, "pool: p"), ("c", 4, "pool: p")]);
     a.change_card(0, |card| card.unhealthy = Some("it is lost".into()));
