@@ -14,7 +14,7 @@ pub use card::{Card, CardId, Count, count_from_zero, id_texts, ids, joined, name
 pub use drain::Drain;
 pub use kind::{Driver, Kind, Kinds};
 pub use layout::Layout;
-pub use pool::{HELD_CARDS_VARIABLE, Pool};
+pub use pool::{CardPool, HELD_CARDS_VARIABLE};
 pub use smi::Detail;
 #[cfg(any(test, fuzzing))]
 pub use smi::TOOLS;

@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone)]
-pub struct Pool {
+pub struct CardPool {
     pub kind: Arc<Kind>,
     /// As they were when they were found, in the order of their ids.
     pub cards: Vec<Card>,
@@ -42,7 +42,7 @@ pub struct Pool {
     lost: Option<String>,
 }
 
-impl Pool {
+impl CardPool {
     /// Finds the cards by the vendor's tool, else by their nodes. `listed` ones need neither.
     pub async fn find(kind: &Arc<Kind>, listed: Option<&[CardId]>, machine: &dyn Shell) -> Result<Self, Fault> {
         let patterns = kind.node("*").into_iter().chain(kind.shared_nodes.clone());

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     base::Environment,
     cards::{
-        Card, Drain, Kind, Pool,
+        Card, CardPool, Drain, Kind,
         placement::Backlog,
         queue::{LeaseTerms, Ledger, Ticket},
     },
@@ -65,7 +65,7 @@ impl Machine {
     }
 
     /// Waits for cards. If that fails, or the future is dropped, the run is out of the queue.
-    pub async fn lease(&self, tenant: &Tenant, pool: &Pool, terms: &LeaseTerms) -> Result<Lease, Fault> {
+    pub async fn lease(&self, tenant: &Tenant, pool: &CardPool, terms: &LeaseTerms) -> Result<Lease, Fault> {
         let mut ledgers = Vec::<Arc<dyn Ledger>>::new();
         if let Some(link) = &self.engine {
             ledgers.push(Arc::new(EngineLedger::new(link.clone(), pool.kind.clone(), tenant.clone())));

@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::{tenant::Tenant, use_sampler::UseSampler};
 use crate::{
     cards::{
-        Card, CardId, Pool, ids,
+        Card, CardId, CardPool, ids,
         queue::{HeldTicket, Hold, JointTicket, LeaseRequest, LeaseTerms, Ledger},
     },
     model::{Event, Fault},
@@ -40,7 +40,7 @@ impl Lease {
         ledgers: Vec<Arc<dyn Ledger>>,
         shell: &Arc<dyn Shell>,
         tenant: &Tenant,
-        pool: &Pool,
+        pool: &CardPool,
         terms: &LeaseTerms,
     ) -> Result<Self, Fault> {
         let began = Instant::now();
@@ -53,7 +53,7 @@ impl Lease {
     }
 
     /// For the whole `pool`, which came with a pod.
-    pub fn of_pod(since: Instant, waited: Duration, shell: &Arc<dyn Shell>, tenant: &Tenant, pool: &Pool) -> Self {
+    pub fn of_pod(since: Instant, waited: Duration, shell: &Arc<dyn Shell>, tenant: &Tenant, pool: &CardPool) -> Self {
         let mut lease = Self::open(pool.cards.clone(), None, waited, shell, tenant, pool);
         lease.since = since;
         lease
@@ -65,7 +65,7 @@ impl Lease {
         waited: Duration,
         shell: &Arc<dyn Shell>,
         tenant: &Tenant,
-        pool: &Pool,
+        pool: &CardPool,
     ) -> Self {
         tracing::debug!("took {:?} after {waited:?}", ids(&cards));
         tenant.run.events.send(Event::LeaseTaken { kind: pool.kind.name.clone(), cards: ids(&cards), waited });

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::tenant::Tenant;
 use crate::{
-    cards::{Card, CardId, Detail, Pool, ids, queue::HeldTicket},
+    cards::{Card, CardId, CardPool, Detail, ids, queue::HeldTicket},
     model::{Event, Message, Outcome},
     run::board,
     shell::{Program, Shell, scripts},
@@ -20,7 +20,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct UseSampler {
-    pub pool: Pool,
+    pub pool: CardPool,
     pub shell: Arc<dyn Shell>,
     pub tenant: Tenant,
     pub held: Arc<Mutex<Vec<CardId>>>,

@@ -6,7 +6,7 @@ use super::job_plan::{DEFAULT_CARD_WAIT, Plan};
 use crate::{
     base::Invalid,
     cards::{
-        CardId, Count, Kind, Pool,
+        CardId, CardPool, Count, Kind,
         queue::{Demand, LeaseTerms, Priority},
     },
     lang::expr::Scope,
@@ -92,7 +92,7 @@ impl DevicePlan {
     }
 
     /// Fails if no amount of waiting would give the job its cards.
-    pub fn check(&self, pool: &Pool) -> Result<(), Fault> {
+    pub fn check(&self, pool: &CardPool) -> Result<(), Fault> {
         self.terms().check_enough(pool, pool.cards.clone()).map(drop)
     }
 }

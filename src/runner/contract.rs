@@ -10,7 +10,7 @@ use super::context::Context;
 use crate::{
     base::{FromText, Identifier, Label},
     cards::{
-        CardId, Drain, Kind, Pool,
+        CardId, CardPool, Drain, Kind,
         placement::{Announcement, Backlog},
         queue::LeaseTerms,
     },
@@ -42,7 +42,7 @@ pub trait QueueAccess: Send + Sync {
     async fn drains(&self, kind: &Kind) -> Result<Vec<Drain>, Fault>;
 
     /// Asks the vendor's tool, which may be slow. Drained and busy cards are marked.
-    async fn cards(&self, plan: &DevicePlan) -> Result<Pool, Fault>;
+    async fn cards(&self, plan: &DevicePlan) -> Result<CardPool, Fault>;
 
     /// Nobody counts it until it has a number.
     async fn announce(&self, announcement: &Announcement) -> Result<Box<dyn OwnAnnouncement>, Fault>;
@@ -91,7 +91,7 @@ pub struct StartedJob {
 
 pub struct JobCards {
     /// The cards that the job may get.
-    pub pool: Pool,
+    pub pool: CardPool,
     /// Where to ask about their health.
     pub shell: Arc<dyn Shell>,
     pub allocation: Allocation,
@@ -124,14 +124,14 @@ pub trait CardSupply: Send + Sync {
 #[derive(Clone)]
 pub struct AvailableCards {
     pub plan: DevicePlan,
-    pub pool: Pool,
+    pub pool: CardPool,
     pub machine: Machine,
 }
 
 impl AvailableCards {
     /// Fails if no amount of waiting would give the job its cards.
     pub async fn find(plan: &DevicePlan, machine: Machine) -> Result<Self, Fault> {
-        let pool = Pool::find_with_retries(&plan.kind, plan.listed.as_deref(), &*machine.shell).await?;
+        let pool = CardPool::find_with_retries(&plan.kind, plan.listed.as_deref(), &*machine.shell).await?;
         plan.check(&pool)?;
         Ok(Self { plan: plan.clone(), pool, machine })
     }

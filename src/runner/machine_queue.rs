@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::contract::{OwnAnnouncement, QueueAccess};
 use crate::{
     cards::{
-        Drain, Kind, Pool,
+        CardPool, Drain, Kind,
         placement::{Announcement, Backlog},
     },
     engine::{Engine, ResourceFactory},
@@ -74,11 +74,11 @@ impl QueueAccess for MachineQueue {
         Ok(drains)
     }
 
-    async fn cards(&self, plan: &DevicePlan) -> Result<Pool, Fault> {
+    async fn cards(&self, plan: &DevicePlan) -> Result<CardPool, Fault> {
         let factory = self.factory();
         let machine = self.machine(factory.as_ref());
         let finding = async {
-            let mut pool = Pool::find(&plan.kind, plan.listed.as_deref(), &*machine.shell).await?;
+            let mut pool = CardPool::find(&plan.kind, plan.listed.as_deref(), &*machine.shell).await?;
             machine.annotate(&plan.kind, &mut pool.cards).await?;
             Ok(pool)
         };

@@ -14,7 +14,7 @@ use super::{
     machine::LazyMachine,
 };
 use crate::{
-    cards::{Card, CardId, Count, Kind, Pool, ids, named, queue::LeaseTerms},
+    cards::{Card, CardId, CardPool, Count, Kind, ids, named, queue::LeaseTerms},
     machine::{Lease, Tenant},
     model::{Event, Outcome, cancel},
     plan::DEFAULT_CARD_WAIT,
@@ -23,7 +23,7 @@ use crate::{
 /// The cards that one container has, or the command itself.
 #[derive(Debug, Clone)]
 pub struct Grant {
-    pub pool: Pool,
+    pub pool: CardPool,
     /// For [`Wanted::Named`], in the order of the names.
     pub cards: Vec<HeldCard>,
 }
@@ -59,7 +59,7 @@ impl CommandCards {
     }
 
     /// Waits for the cards that the command lacks.
-    pub async fn take(&self, pool: &Pool, wanted: &Wanted, give_up: &CancellationToken) -> Result<Grant, Outcome> {
+    pub async fn take(&self, pool: &CardPool, wanted: &Wanted, give_up: &CancellationToken) -> Result<Grant, Outcome> {
         let grant = |cards| Grant { pool: pool.clone(), cards };
         let take_held = |held: &mut HeldCards, has_all: bool| {
             let has_all = has_all || held.ids().len() == pool.cards.len();
@@ -118,7 +118,7 @@ impl CommandCards {
     /// Gives the cards of a new lease, or none if the machine has no more. None if what is missing has changed.
     async fn lease(
         &self,
-        whole: &Pool,
+        whole: &CardPool,
         missing: Missing,
         held: &[CardId],
         give_up: &CancellationToken,

@@ -6,7 +6,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::settings::WrapSettings;
 use crate::{
-    cards::{Kind, Pool},
+    cards::{CardPool, Kind},
     engine::Engine,
     machine::Machine,
     model::Fault,
@@ -19,7 +19,7 @@ pub struct LazyMachine {
     /// A command may need no engine, and the machine may have none.
     reached: OnceCell<(Engine, Machine)>,
     /// By the kind's name.
-    pools: Mutex<HashMap<String, Pool>>,
+    pools: Mutex<HashMap<String, CardPool>>,
 }
 
 impl LazyMachine {
@@ -48,12 +48,12 @@ impl LazyMachine {
         self.reached.get().map_or_else(local, |(_, machine)| machine.clone())
     }
 
-    pub async fn pool(&self, kind: &Arc<Kind>) -> Result<Pool, Fault> {
+    pub async fn pool(&self, kind: &Arc<Kind>) -> Result<CardPool, Fault> {
         if let Some(pool) = self.pools.lock().await.get(&kind.name) {
             return Ok(pool.clone());
         }
         let listed = self.settings.runner.config.listed(&kind.name);
-        let pool = Pool::find_with_retries(kind, listed.as_deref(), &*self.machine().shell).await?;
+        let pool = CardPool::find_with_retries(kind, listed.as_deref(), &*self.machine().shell).await?;
         Ok(self.pools.lock().await.entry(kind.name.clone()).or_insert(pool).clone())
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::cards::{
     card::{Card, CardId, ids, named},
-    pool::Pool,
+    pool::CardPool,
     queue::LeaseTerms,
 };
 
@@ -17,7 +17,7 @@ pub enum Obstacle {
 
 impl Obstacle {
     /// The drained cards of `pool` must have been marked.
-    pub fn find(terms: &LeaseTerms, pool: &Pool) -> Option<Self> {
+    pub fn find(terms: &LeaseTerms, pool: &CardPool) -> Option<Self> {
         if let Err(fault) = terms.check_enough(pool, pool.cards.clone()) {
             return Some(Self::Health(fault.reason));
         }
@@ -39,7 +39,7 @@ impl Obstacle {
 }
 
 /// Those that are healthy, not drained, and not used by something other than jobrun.
-pub fn usable_cards(pool: &Pool) -> Vec<CardId> {
+pub fn usable_cards(pool: &CardPool) -> Vec<CardId> {
     let usable = pool.cards.iter().filter(|card| card.unhealthy.is_none() && card.why_not_free().is_none());
     usable.map(|card| card.id).collect()
 }

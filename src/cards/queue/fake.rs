@@ -23,7 +23,7 @@ use crate::{
     cards::{
         card::{Card, CardId, ids},
         kind::Kind,
-        pool::Pool,
+        pool::CardPool,
     },
     model::{Fault, FaultKind},
     shell::{Program, Shell},
@@ -111,9 +111,9 @@ impl FakeBoard {
         self.1.send_replace(());
     }
 
-    pub async fn pool(&self, kind: &Arc<Kind>) -> Pool {
+    pub async fn pool(&self, kind: &Arc<Kind>) -> CardPool {
         let listed = ids(&self.0.lock().unwrap().cards);
-        Pool::find(kind, Some(&listed), self).await.unwrap()
+        CardPool::find(kind, Some(&listed), self).await.unwrap()
     }
 
     pub fn ledger(&self) -> FakeLedger {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::show_duration,
-    cards::{card::Card, pool::Pool},
+    cards::{card::Card, pool::CardPool},
     model::{Awaited, Event, Events, Fault, FaultKind, WantedCards},
     shell::Shell,
 };
@@ -27,7 +27,7 @@ const TICK: Duration = Duration::from_secs(1);
 
 pub struct LeaseRequest<'a> {
     pub ticket: &'a JointTicket,
-    pub pool: &'a Pool,
+    pub pool: &'a CardPool,
     /// Where the vendor's tool runs.
     pub shell: &'a dyn Shell,
     pub terms: &'a LeaseTerms,

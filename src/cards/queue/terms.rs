@@ -8,7 +8,7 @@ use super::ticket::{Demand, Priority, TicketInfo};
 use crate::{
     cards::{
         card::{Card, ids},
-        pool::Pool,
+        pool::CardPool,
     },
     model::Fault,
 };
@@ -30,7 +30,7 @@ pub struct LeaseTerms {
 }
 
 impl LeaseTerms {
-    pub fn ticket_info(&self, run: &str, about: &str, pool: &Pool) -> TicketInfo {
+    pub fn ticket_info(&self, run: &str, about: &str, pool: &CardPool) -> TicketInfo {
         let usable = Vec::from_iter(ids(&pool.cards).into_iter().filter(|id| !ids(&self.excluded).contains(id)));
         TicketInfo {
             run: run.into(),
@@ -45,13 +45,13 @@ impl LeaseTerms {
     }
 
     /// Its number in the queue, if it arrives now. One that holds cards must not wait behind runs that wait for those.
-    pub fn number_at(&self, now: Timestamp, pool: &Pool) -> u64 {
+    pub fn number_at(&self, now: Timestamp, pool: &CardPool) -> u64 {
         let head_start = if pool.own_cards.is_empty() { Duration::ZERO } else { HOLDER_HEAD_START };
         self.priority.number_at(now).saturating_sub(head_start.as_millis() as u64)
     }
 
     /// Marks the excluded ones among `cards`. Fails if no amount of waiting would help.
-    pub fn check_enough(&self, pool: &Pool, mut cards: Vec<Card>) -> Result<Vec<Card>, Fault> {
+    pub fn check_enough(&self, pool: &CardPool, mut cards: Vec<Card>) -> Result<Vec<Card>, Fault> {
         for card in &mut cards {
             let excluded = self.excluded.iter().find(|excluded| excluded.id == card.id);
             card.unhealthy = card.unhealthy.take().or(excluded.and_then(|excluded| excluded.unhealthy.clone()));

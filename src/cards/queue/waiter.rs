@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cards::{
         card::{Card, CardId, named},
-        pool::{Pool, incomplete},
+        pool::{CardPool, incomplete},
     },
     model::{Event, Events, Fault, FaultKind, SkipCause},
     shell::Shell,
@@ -34,7 +34,7 @@ const DEADLOCK: Duration = Duration::from_secs(3);
 
 pub struct Waiter<'a> {
     ticket: &'a JointTicket,
-    pool: &'a Pool,
+    pool: &'a CardPool,
     shell: &'a dyn Shell,
     terms: &'a LeaseTerms,
     events: &'a Events,
@@ -62,7 +62,7 @@ pub enum Try {
 impl<'a> Waiter<'a> {
     pub fn new(
         ticket: &'a JointTicket,
-        pool: &'a Pool,
+        pool: &'a CardPool,
         shell: &'a dyn Shell,
         terms: &'a LeaseTerms,
         events: &'a Events,

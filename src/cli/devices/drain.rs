@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use crate::{
     base::{Environment, Invalid},
-    cards::{CardId, Drain, Kind, Pool, named},
+    cards::{CardId, CardPool, Drain, Kind, named},
     cli::output::{print_error, print_line},
     engine::Endpoint,
     machine::Visit,
@@ -139,8 +139,8 @@ impl Changer<'_> {
     }
 
     /// A broken card may stop the vendor's tool, and must still be drained. So a failure is no error.
-    async fn pool(&self) -> Option<Pool> {
-        Pool::find(self.kind, self.listed().as_deref(), &*self.visit.machine.shell).await.ok()
+    async fn pool(&self) -> Option<CardPool> {
+        CardPool::find(self.kind, self.listed().as_deref(), &*self.visit.machine.shell).await.ok()
     }
 
     async fn check_cards_exist(&self, ids: &[CardId]) -> Result<(), Invalid> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     base::{Environment, Invalid, show_duration, text::plain},
     cards::{
-        Card, CardId, Kind, Pool,
+        Card, CardId, CardPool, Kind,
         queue::{Place, Priority, Ticket, TicketInfo},
     },
     cli::{
@@ -94,8 +94,8 @@ fn show_moment(moment: Timestamp) -> String {
 
 impl CardListing {
     async fn read(machine: &Machine, runner: &NamedRunner, kind: &Arc<Kind>) -> Result<Self, Fault> {
-        let Pool { mut cards, layout, .. } =
-            Pool::find(kind, runner.config.listed(&kind.name).as_deref(), &*machine.shell).await?;
+        let CardPool { mut cards, layout, .. } =
+            CardPool::find(kind, runner.config.listed(&kind.name).as_deref(), &*machine.shell).await?;
         machine.annotate(kind, &mut cards).await?;
         let mut tickets = machine.tickets(kind).await?;
         let cards = cards.into_iter().map(|card| ListedCard::new(card, &tickets)).collect();

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::diagnosis::Diagnosis;
 use crate::{
     base::{Environment, files::disk_usage, show_size},
-    cards::{Card, Drain, Kind, Pool, ids, joined, named},
+    cards::{Card, CardPool, Drain, Kind, ids, joined, named},
     forge::github::{self, GitHub},
     machine::Machine,
     model::Events,
@@ -127,7 +127,7 @@ pub async fn job_caches(store: &dyn JobCaches, config: &Config) -> Option<Diagno
 }
 
 /// The diagnoses, and the pools that have cards. Their drained cards are marked.
-pub async fn examine(runner: &NamedRunner, config: &Config, machine: &Machine) -> (Vec<Diagnosis>, Vec<Pool>) {
+pub async fn examine(runner: &NamedRunner, config: &Config, machine: &Machine) -> (Vec<Diagnosis>, Vec<CardPool>) {
     let mut diagnoses = Vec::new();
     let mut present = Vec::new();
     let drains = machine.drains().await.unwrap_or_else(|fault| {
@@ -141,7 +141,7 @@ pub async fn examine(runner: &NamedRunner, config: &Config, machine: &Machine) -
             continue;
         }
         let mut cards = Vec::new();
-        match Pool::find(kind, listed.as_deref(), &*machine.shell).await {
+        match CardPool::find(kind, listed.as_deref(), &*machine.shell).await {
             Ok(pool) if pool.cards.is_empty() => diagnoses.extend(of_empty_pool(&pool, runner)),
             Ok(mut pool) => {
                 Drain::mark(&drains, kind, &mut pool.cards);
@@ -164,7 +164,7 @@ pub async fn examine(runner: &NamedRunner, config: &Config, machine: &Machine) -
 }
 
 /// A machine may well have no cards, unless its runner's `devices` name their kind.
-fn of_empty_pool(pool: &Pool, runner: &NamedRunner) -> Option<Diagnosis> {
+fn of_empty_pool(pool: &CardPool, runner: &NamedRunner) -> Option<Diagnosis> {
     let name = &pool.kind.name;
     if let Some(limit) = pool.limit() {
         let detail = format!("none of the machine's cards is within {limit}");
@@ -207,7 +207,7 @@ fn of_drains(drains: &[Drain], kind: &Kind, cards: &[Card], runner: &NamedRunner
     diagnoses
 }
 
-fn of_pool(mut pool: Pool) -> Vec<Diagnosis> {
+fn of_pool(mut pool: CardPool) -> Vec<Diagnosis> {
     let kind = pool.kind.clone();
     let mut diagnoses = Vec::new();
     if let Some(tool) = kind.tool

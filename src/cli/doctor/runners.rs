@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::Environment,
-    cards::{Driver, Pool},
+    cards::{CardPool, Driver},
     cli::fleet::Need,
     cluster::Cluster,
     engine::{Endpoint, Engine, EngineCaches, ResourceFactory},
@@ -132,7 +132,7 @@ async fn engine(
 }
 
 /// The route that jobs will try first. Only `--image` can show that it works.
-async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &Pool) -> Diagnosis {
+async fn route(engine: &Engine, probe: &EngineProbe, shell: &dyn Shell, pool: &CardPool) -> Diagnosis {
     let kind = &pool.kind;
     for route in Route::candidates(engine, pool, shell).await.unwrap_or_default() {
         let is_usable = match route {

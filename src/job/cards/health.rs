@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::{
     base::{retrying, show_duration},
-    cards::{Card, Detail, Pool},
+    cards::{Card, CardPool, Detail},
     job::{active_job::ActiveJob, phases::Launch},
     model::{Event, Events, Fault, Outcome},
     shell::Shell,
@@ -112,7 +112,7 @@ pub struct SharedSurvey {
 
 impl SharedSurvey {
     /// An answer to a question that was asked after this call began.
-    pub async fn ask(&self, pool: &Pool, machine: &dyn Shell) -> Answer {
+    pub async fn ask(&self, pool: &CardPool, machine: &dyn Shell) -> Answer {
         let wanted = Instant::now();
         let mut last = self.last.lock().await;
         match &*last {

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::health::{Answer, CardCheck, SharedSurvey, Silence};
 use crate::{
-    cards::{Card, CardId, Layout, Pool, ids, queue::LeaseTerms},
+    cards::{Card, CardId, CardPool, Layout, ids, queue::LeaseTerms},
     job::active_job::ActiveJob,
     machine::Lease,
     model::{Event, FaultKind, Grace, Outcome},
@@ -20,7 +20,7 @@ use crate::{
 pub struct CardSession<'a> {
     job: &'a ActiveJob,
     /// Absent if the job wants none.
-    pool: Option<(Pool, Arc<dyn Shell>)>,
+    pool: Option<(CardPool, Arc<dyn Shell>)>,
     /// Absent also if the cards came with the place to run in.
     supply: Option<Box<dyn CardSupply>>,
     lease: Option<Lease>,

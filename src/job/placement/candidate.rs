@@ -6,7 +6,7 @@ use tokio::sync::{OnceCell, watch};
 
 use crate::{
     cards::{
-        Card, CardId, Drain, Pool,
+        Card, CardId, CardPool, Drain,
         placement::{Announcement, Backlog, Load, Obstacle, usable_cards},
         queue::{Demand, LeaseTerms, TicketInfo},
     },
@@ -43,7 +43,7 @@ struct Answer {
     failure: Option<Fault>,
     backlog: Option<Backlog>,
     drains: Vec<Drain>,
-    cards: Option<Result<Pool, Fault>>,
+    cards: Option<Result<CardPool, Fault>>,
     is_complete: bool,
 }
 

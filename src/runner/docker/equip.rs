@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::route::{Route, Trial, TriedRoute};
 use crate::{
-    cards::{Card, Driver, Pool},
+    cards::{Card, CardPool, Driver},
     engine::ResourceFactory,
     lang::docker_flags::RunOptions,
     machine::{CdiSpec, Machine},
@@ -93,7 +93,7 @@ fn mounts_like(spec: &CdiSpec) -> Vec<(String, String)> {
 }
 
 /// Nodes are also mapped beside a runtime: the engine forgets those that it was not told of when systemd reloads.
-fn node_flags(pool: &Pool, tried: &TriedRoute, cards: &[Card]) -> Vec<String> {
+fn node_flags(pool: &CardPool, tried: &TriedRoute, cards: &[Card]) -> Vec<String> {
     if matches!(tried.route, Route::Cdi(_)) {
         return Vec::new();
     }

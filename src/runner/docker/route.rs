@@ -5,7 +5,7 @@ use std::fmt;
 use bollard::models::ContainerCreateBody;
 
 use crate::{
-    cards::{Card, Kind, Pool},
+    cards::{Card, CardPool, Kind},
     engine::{
         Engine, ResourceFactory, StartError, helper, host_config,
         transport::{describe, status},
@@ -29,7 +29,7 @@ pub enum Route {
 
 impl Route {
     /// The routes that the engine seems to offer, the best first. The last is always [`Route::Nodes`].
-    pub async fn candidates(engine: &Engine, pool: &Pool, machine: &dyn Shell) -> Result<Vec<Self>, Fault> {
+    pub async fn candidates(engine: &Engine, pool: &CardPool, machine: &dyn Shell) -> Result<Vec<Self>, Fault> {
         let kind = &pool.kind;
         let mut routes = Vec::new();
         if let Some(name) = &kind.cdi
@@ -115,7 +115,7 @@ impl TriedRoute {
 
 pub struct Trial<'a> {
     pub factory: &'a ResourceFactory,
-    pub pool: &'a Pool,
+    pub pool: &'a CardPool,
     pub events: &'a Events,
     /// The id of the job's image.
     pub image: &'a str,

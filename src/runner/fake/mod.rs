@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     cards::{
-        CardId, Pool, ids, named,
+        CardId, CardPool, ids, named,
         queue::{LeaseTerms, fake::FakeBoard},
     },
     machine::{Lease, Tenant},
@@ -199,7 +199,7 @@ impl Runner for FakeRunner {
 }
 
 pub struct FakeCards {
-    pub pool: Pool,
+    pub pool: CardPool,
     pub tenant: Tenant,
     pub executor: Arc<FakeExecutor>,
 }

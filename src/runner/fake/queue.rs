@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use crate::{
     cards::{
-        Drain, Kind, Pool,
+        CardPool, Drain, Kind,
         placement::{Announcement, Backlog},
         queue::{Ledger, fake::FakeBoard},
     },
@@ -59,7 +59,7 @@ impl QueueAccess for FakeQueue {
             .collect())
     }
 
-    async fn cards(&self, plan: &DevicePlan) -> Result<Pool, Fault> {
+    async fn cards(&self, plan: &DevicePlan) -> Result<CardPool, Fault> {
         let mut pool = self.board.pool(&plan.kind).await;
         pool.cards = self.board.cards();
         sleep(self.tool_time).await;

@@ -7,7 +7,7 @@ use super::{
     pod::RunningPod,
 };
 use crate::{
-    cards::{Card, Count, Layout, Pool, count_from_zero, ids},
+    cards::{Card, CardPool, Count, Layout, count_from_zero, ids},
     machine::Lease,
     model::{Fault, FaultKind},
     runner::contract::{Allocation, JobCards},
@@ -23,7 +23,7 @@ pub async fn of_pod(
 ) -> Result<Option<JobCards>, Fault> {
     let Some(plan) = &job.runner_plan.devices else { return Ok(None) };
     let privileged = job.runner_plan.container.options.host.privileged;
-    let mut pool = Pool::find_with_retries(&plan.kind, None, &**pod).await?;
+    let mut pool = CardPool::find_with_retries(&plan.kind, None, &**pod).await?;
     let mut seen = pool.cards.clone();
     if plan.kind.is_found_in_kernel() {
         // Without a device cgroup, the kernel's files also show the cards of other pods.

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     base::WRAP_LABEL,
-    cards::Pool,
+    cards::CardPool,
     model::Outcome,
     run::{Leftovers, Made},
     wrap::held_cards::Wanted,
@@ -134,7 +134,7 @@ impl Containers {
         Ok((inspected, made))
     }
 
-    async fn cards_of_stranger(&self, inspected: &Value) -> Result<Vec<(Pool, Wanted)>, Refusal> {
+    async fn cards_of_stranger(&self, inspected: &Value) -> Result<Vec<(CardPool, Wanted)>, Refusal> {
         let image = self.scope.relay.find(&["images", text(inspected, "Image"), "json"]).await?.unwrap_or_default();
         self.leasing.cards_of(inspected, &image["Config"]).await
     }

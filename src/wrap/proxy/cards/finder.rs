@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::NamePatterns,
-    cards::{Count, Kind, Pool},
+    cards::{CardPool, Count, Kind},
     engine::{Engine, short_tag},
     wrap::{
         machine::LazyMachine,
@@ -98,7 +98,7 @@ impl<'a> CardFinder<'a> {
         self.kinds().into_iter().map(|kind| (kind, read(kind))).collect()
     }
 
-    pub async fn find(&self, config: &Value) -> Result<Vec<(Pool, CardRequest)>, Refusal> {
+    pub async fn find(&self, config: &Value) -> Result<Vec<(CardPool, CardRequest)>, Refusal> {
         let mut requests = self.read(config);
         requests.retain(|(_, request)| request.can_open_cards());
         let mut asked = Vec::from_iter(
@@ -128,15 +128,15 @@ impl<'a> CardFinder<'a> {
     async fn with_pools(
         &self,
         requests: Vec<&(&Arc<Kind>, CardRequest)>,
-    ) -> Result<(Vec<(Pool, CardRequest)>, Option<Pool>), Refusal> {
-        let mut found: Vec<(Pool, CardRequest)> = Vec::new();
+    ) -> Result<(Vec<(CardPool, CardRequest)>, Option<CardPool>), Refusal> {
+        let mut found: Vec<(CardPool, CardRequest)> = Vec::new();
         let mut forbidden = None;
         for (kind, request) in requests {
             let has_same_variable = |other: &Kind| match request.library_variables.first() {
                 Some((name, _)) => other.reads(name),
                 None => other.visible_env.is_some() && other.visible_env == kind.visible_env,
             };
-            let is_settled = |(pool, _): &(Pool, CardRequest)| {
+            let is_settled = |(pool, _): &(CardPool, CardRequest)| {
                 pool.kind.has_same_cards_as(kind) && !may_be_mistaken(pool, kind)
                     || !request.asks_for_devices()
                         && !pool.kind.has_same_cards_as(kind)
@@ -164,7 +164,7 @@ impl<'a> CardFinder<'a> {
 }
 
 /// A kind that is found by its nodes alone takes AMD's for its own, as Hygon's does. A shared node is missing then.
-fn may_be_mistaken(pool: &Pool, other: &Kind) -> bool {
+fn may_be_mistaken(pool: &CardPool, other: &Kind) -> bool {
     other.is_found_in_kernel() && pool.kind.shared_nodes.iter().any(|node| !pool.has(node))
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::request::{is_cdi_name_for, is_slice, words};
 use crate::{
-    cards::{Card, Driver, Kind, Pool, signs},
+    cards::{Card, CardPool, Driver, Kind, signs},
     engine::{Engine, host_config},
     lang::docker_flags::RunOptions,
     model::Fault,
@@ -20,7 +20,7 @@ const GPUS_HOOKS: [&str; 2] =
 /// Makes a container ask for these cards, as a job's would on this engine.
 pub async fn ask_for(
     cards: &[Card],
-    pool: &Pool,
+    pool: &CardPool,
     config: &mut Value,
     engine: &Engine,
     machine: &dyn Shell,

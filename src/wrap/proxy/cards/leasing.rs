@@ -13,7 +13,7 @@ use super::{
     rewrite::Assignment,
 };
 use crate::{
-    cards::{CardId, Pool, ids, named},
+    cards::{CardId, CardPool, ids, named},
     engine::Engine,
     machine::CdiSpec,
     model::{Event, Outcome},
@@ -40,7 +40,7 @@ pub struct Leasing {
 /// The cards that a new container wants, for each kind.
 #[derive(Default)]
 pub struct Needs {
-    requests: Vec<(Pool, CardRequest)>,
+    requests: Vec<(CardPool, CardRequest)>,
     /// The things that it needs a turn for.
     pub turns: Vec<String>,
 }
@@ -152,7 +152,7 @@ impl Leasing {
     }
 
     /// Jobs that name the same card have never run side by side, so they may use the same ports and kill by name.
-    fn turns_on_host(&self, config: &Value, pool: &Pool, request: &CardRequest) -> Vec<String> {
+    fn turns_on_host(&self, config: &Value, pool: &CardPool, request: &CardRequest) -> Vec<String> {
         // A client waits for it, so it is no server, and its lease keeps it apart from all others.
         let is_passing =
             !request.is_explicit() && field(config, "AttachStdout") == true && self.cards.own(&pool.kind).is_empty();
@@ -198,7 +198,7 @@ impl Leasing {
         Ok(assignments)
     }
 
-    fn explain_all(&self, pool: &Pool, request: &CardRequest) {
+    fn explain_all(&self, pool: &CardPool, request: &CardRequest) {
         if request.wanted(pool) == Wanted::All && !request.is_explicit() {
             let why = request.opens_all.unwrap_or("the vendor's runtime would give them to its image");
             let advice = "if it needs none, put its image in wrap.no_cards";
@@ -227,7 +227,7 @@ impl Leasing {
     }
 
     /// The cards that a container of no run's was made with. `image` is its image's config.
-    pub async fn cards_of(&self, inspected: &Value, image: &Value) -> Result<Vec<(Pool, Wanted)>, Refusal> {
+    pub async fn cards_of(&self, inspected: &Value, image: &Value) -> Result<Vec<(CardPool, Wanted)>, Refusal> {
         let mut config = inspected["Config"].clone();
         let given = texts(&config, "Env").filter(|entry| texts(image, "Env").all(|inherited| inherited != *entry));
         config["Env"] = Value::from_iter(given);
@@ -237,7 +237,7 @@ impl Leasing {
         }
         let finder = CardFinder::new(&self.machine, &self.engine, &config, image).await?;
         finder.follow_links(&mut config);
-        let with_its_cards = |(mut pool, request): (Pool, CardRequest)| {
+        let with_its_cards = |(mut pool, request): (CardPool, CardRequest)| {
             pool.is_joined = inspected["State"]["Running"] == true;
             self.explain_all(&pool, &request);
             let wanted = match request.wanted(&pool) {
@@ -250,7 +250,11 @@ impl Leasing {
     }
 
     /// All or nothing.
-    pub async fn take(&self, wanted: Vec<(Pool, Wanted)>, give_up: &CancellationToken) -> Result<Vec<Grant>, Refusal> {
+    pub async fn take(
+        &self,
+        wanted: Vec<(CardPool, Wanted)>,
+        give_up: &CancellationToken,
+    ) -> Result<Vec<Grant>, Refusal> {
         let mut grants = Vec::new();
         for (pool, wanted) in wanted {
             match self.blame.waiting(Box::pin(self.cards.take(&pool, &wanted, give_up))).await {
@@ -278,10 +282,10 @@ fn shares_host(config: &Value) -> bool {
     ["NetworkMode", "PidMode"].iter().any(|mode| text(field(config, "HostConfig"), mode) == "host")
 }
 
-fn turn_on_host(pool: &Pool, card: &str) -> String {
+fn turn_on_host(pool: &CardPool, card: &str) -> String {
     format!("the host's ports and processes for {} card {card}", pool.kind.name)
 }
 
-fn all_turns_on_host(pool: &Pool) -> Vec<String> {
+fn all_turns_on_host(pool: &CardPool) -> Vec<String> {
     pool.cards.iter().map(|card| turn_on_host(pool, &card.id.to_string())).collect()
 }

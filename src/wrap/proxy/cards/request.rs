@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    cards::{Card, Kind, Pool},
+    cards::{Card, CardPool, Kind},
     wrap::held_cards::Wanted,
     wrap::proxy::json::{field, list, mounts, text, texts, variable},
 };
@@ -28,7 +28,7 @@ pub enum Mention {
 
 impl Mention {
     /// The same for all ways to name one card of this machine.
-    pub fn name(&self, pool: &Pool) -> String {
+    pub fn name(&self, pool: &CardPool) -> String {
         let id_of = |is_meant: &dyn Fn(&Card) -> bool| {
             pool.cards.iter().chain(&pool.seen).find(|card| is_meant(card)).map(|card| card.id)
         };
@@ -293,7 +293,7 @@ impl CardRequest {
     }
 
     /// Only the pool tells which nodes are those of an integrated GPU, or of another vendor's.
-    pub fn without_other_devices(mut self, pool: &Pool) -> Self {
+    pub fn without_other_devices(mut self, pool: &CardPool) -> Self {
         if let Selection::Named(mut mentions) = self.devices {
             mentions.retain(|mention| !matches!(mention, Mention::Minor(minor) if pool.is_other_device(*minor)));
             self.devices = Selection::named(mentions);
@@ -362,7 +362,7 @@ impl CardRequest {
     }
 
     /// "All" gives way to names. So `--gpus all` with `CUDA_VISIBLE_DEVICES=2,3` means two cards.
-    pub fn wanted(&self, pool: &Pool) -> Wanted {
+    pub fn wanted(&self, pool: &CardPool) -> Wanted {
         let mut mentions = self.named_devices();
         if !self.counts_from_zero() {
             mentions.extend_from_slice(self.visible_variable.mentions());

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::request::{CARD_MOUNTS, CardRequest, Mention, Selection, card_in_rule, is_above_nodes};
 use crate::{
-    cards::{Card, Kind, Pool, joined},
+    cards::{Card, CardPool, Kind, joined},
     machine::CdiSpec,
     wrap::{
         cards::Grant,
@@ -94,7 +94,7 @@ impl Assignment {
     }
 
     /// Takes all cards of this kind from a container. With `keeps_driver`, it still gets the driver where it would have.
-    pub fn take_away(pool: Pool, request: CardRequest, keeps_driver: bool, config: &mut Value) {
+    pub fn take_away(pool: CardPool, request: CardRequest, keeps_driver: bool, config: &mut Value) {
         let nothing = Self { request, grant: Grant { pool, cards: Vec::new() } };
         let kind = nothing.kind();
         let driver_only = kind.driver_only.as_ref().filter(|_| keeps_driver);

@@ -10,7 +10,7 @@ use super::{
     rewrite::Assignment,
 };
 use crate::{
-    cards::{Card, Kinds, Pool, queue::fake::FakeBoard},
+    cards::{Card, CardPool, Kinds, queue::fake::FakeBoard},
     engine::host_config,
     lang::docker_flags::RunOptions,
     wrap::{
@@ -20,10 +20,10 @@ use crate::{
     },
 };
 
-async fn pool(kind: &str) -> Pool {
+async fn pool(kind: &str) -> CardPool {
     let mut kind = Kinds::default().find(kind).unwrap().clone();
     Arc::make_mut(&mut kind).tool = None;
-    let mut pool = Pool::find(&kind, Some(&[0, 1, 2, 3, 4, 5, 6, 7]), &FakeBoard::new(8, 0)).await.unwrap();
+    let mut pool = CardPool::find(&kind, Some(&[0, 1, 2, 3, 4, 5, 6, 7]), &FakeBoard::new(8, 0)).await.unwrap();
     pool.cards.iter_mut().for_each(|card| card.uuid = Some(format!("GPU-{}a", card.id)));
     pool
 }
@@ -36,7 +36,7 @@ fn config(flags: &str) -> Value {
     json!({"Env": Vec::from_iter(env), "HostConfig": host_config(&options)})
 }
 
-fn assignment(pool: &Pool, config: &Value, image: &Value) -> Option<Assignment> {
+fn assignment(pool: &CardPool, config: &Value, image: &Value) -> Option<Assignment> {
     let nodes = (0..8).map(|minor| (minor, format!("195:{minor}"))).collect();
     let surroundings = Surroundings { image, default_runtime: "runc", nodes, ..Surroundings::default() };
     let request = Some(CardRequest::read(config, &surroundings, &pool.kind)).filter(CardRequest::can_open_cards)?;
