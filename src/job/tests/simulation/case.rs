@@ -25,6 +25,8 @@ pub struct JobShape {
     /// The `when` of a later phase that checks the items' files.
     pub later_check: Option<&'static str>,
     pub has_export: bool,
+    /// Whether the two runners are a pool.
+    pub has_pool: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -110,6 +112,8 @@ pub struct Luck {
     /// For each item, how many of its tries fail if it is flaky.
     pub flaky_tries: [u32; NAMES.len()],
     pub trouble: Option<Trouble>,
+    /// The second runner has more cards, so a pool prefers it.
+    pub is_second_larger: bool,
 }
 
 /// It strikes on the first runner.
@@ -122,6 +126,8 @@ pub enum Trouble {
     MachineIsLostUnder(usize),
     KilledAtSecond(u64),
     CancelledAtSecond(u64),
+    /// All its cards, for a few minutes.
+    DrainedAtSecond(u64),
 }
 
 fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -174,6 +180,7 @@ impl Case {
             JobShape { has_first_list: false, ..job },
             JobShape { later_check: None, ..job },
             JobShape { has_export: false, ..job },
+            JobShape { has_pool: false, ..job },
         ];
         let mut cases = Vec::from_iter(jobs.map(|job| Self { job, ..self.clone() }));
         for (index, step) in self.steps.iter().enumerate() {
@@ -232,6 +239,7 @@ impl JobShape {
             has_first_list: chance(random, 15),
             later_check: one_of(random, &[None, None, None, None, Some("success"), Some("always")]),
             has_export: chance(random, 25),
+            has_pool: chance(random, 50),
         }
     }
 }
@@ -297,9 +305,14 @@ impl Luck {
             16..28 => Some(Trouble::MachineIsLostUnder(random.usize(..4))),
             28..32 => Some(Trouble::KilledAtSecond(random.u64(1..40))),
             32..36 => Some(Trouble::CancelledAtSecond(random.u64(1..40))),
+            36..48 => Some(Trouble::DrainedAtSecond(random.u64(..3))),
             _ => None,
         };
-        Self { flaky_tries: NAMES.map(|_| one_of(random, &[0, 0, 1, 1, 2])), trouble }
+        Self {
+            flaky_tries: NAMES.map(|_| one_of(random, &[0, 0, 1, 1, 2])),
+            trouble,
+            is_second_larger: chance(random, 40),
+        }
     }
 }
 

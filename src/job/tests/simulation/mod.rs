@@ -30,7 +30,7 @@ type Tally = BTreeMap<&'static str, u64>;
 
 const USUAL_SEEDS: Range<u64> = 0..60;
 /// A run that has not seen each of these has checked too little.
-const MUST_BE_SEEN: [&str; 12] = [
+const MUST_BE_SEEN: [&str; 14] = [
     "pass",
     "failure",
     "fault",
@@ -43,6 +43,8 @@ const MUST_BE_SEEN: [&str; 12] = [
     "card blamed",
     "divided list",
     "green shards",
+    "placed by a pool",
+    "left a drained runner",
 ];
 
 #[test]

@@ -26,6 +26,7 @@ pub struct Truth {
     pub is_partial: bool,
     pub is_rerun: bool,
     pub trouble: Option<Trouble>,
+    pub is_second_larger: bool,
     pub shard: Option<Shard>,
     /// By phase and index: the items that it reports. A shard may have any, as long as the shards together have all.
     pub own_items: BTreeSet<(String, usize)>,
@@ -115,6 +116,7 @@ impl Oracle {
         }
         self.check_verdict(&truth, result, tally)?;
         self.check_blame(&truth, result, tally)?;
+        self.check_placement(&truth, result, tally)?;
         self.check_status(&truth, claims, commits, tally)?;
         self.check_exports(&truth, claims, commits, tally)?;
         // A run's own flakes can label its failures, but cannot excuse them.
@@ -222,6 +224,7 @@ impl Oracle {
             let is_true = match (fault, truth.trouble) {
                 (FaultKind::Engine, Some(Trouble::MachineIsLostUnder(_))) => true,
                 (FaultKind::Device, Some(Trouble::SilentlyBadCard(_) | Trouble::CardBreaksUnder(_))) => true,
+                (FaultKind::Device, Some(Trouble::DrainedAtSecond(_))) => result.fault != Some(fault),
                 // These refuse a call, and blame nobody.
                 (FaultKind::Request, _) => truth.has_other_code || truth.is_rerun || truth.is_partial,
                 (FaultKind::Export, _) => truth.commit.pr.is_some() && !self.job.names_commits(),
@@ -240,6 +243,25 @@ impl Oracle {
             ensure(is_true, || format!("a good card is blamed: {:?}", result.card_faults))?;
         }
         Ok(())
+    }
+
+    /// A rerun stays on the runner of the run that it repeats.
+    fn check_placement(&self, truth: &Truth, result: &RunResult, tally: &mut Tally) -> Result<(), String> {
+        let runners = Vec::from_iter(result.attempts.iter().map(|attempt| attempt.runner.as_str()));
+        if truth.is_rerun || runners.is_empty() {
+            return Ok(());
+        }
+        let prefers_second = self.job.has_pool && self.job.uses_cards() && truth.is_second_larger;
+        let is_drained = matches!(truth.trouble, Some(Trouble::DrainedAtSecond(_))) && self.job.uses_cards();
+        if prefers_second {
+            count(tally, "placed by a pool");
+        } else if is_drained {
+            if runners == ["one", "two"] {
+                count(tally, "left a drained runner");
+            }
+            return ensure(result.device_wait_seconds < 100.0, || "it waited on a drained runner".into());
+        }
+        ensure((runners[0] == "two") == prefers_second, || format!("it went to {runners:?}"))
     }
 
     fn check_status(

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     base::{Environment, Origin},
+    cards::queue::fake::FakeBoard,
     job::{RunContext, run},
     lang::yaml,
     model::{NoListener, RunResult, Shard, cancel::Cancel},
@@ -52,6 +53,13 @@ pub struct Commit {
 
 fn is_elsewhere(shard: Option<Shard>) -> bool {
     shard.is_some_and(|shard| shard.number == 2)
+}
+
+async fn drain_for_a_while(board: FakeBoard, second: u64) {
+    for (pause, drained) in [(second, Some("drained".to_owned())), (200, None)] {
+        sleep(Duration::from_secs(pause)).await;
+        (0..4).for_each(|id| board.change_card(id, |card| card.drained.clone_from(&drained)));
+    }
 }
 
 impl World {
@@ -145,6 +153,7 @@ impl World {
     ) -> Result<Option<RunResult>, String> {
         let Some((plan, mut truth)) = self.plan(call, shard) else { return Ok(None) };
         truth.trouble = luck.trouble;
+        truth.is_second_larger = luck.is_second_larger;
         let home = self.home(truth.shard);
         let record = Record { directory: home.record(&plan.run_id) };
         let result = self.execute(plan, home, luck).or_else(|| record.read().ok());
@@ -209,6 +218,7 @@ impl World {
             is_partial,
             is_rerun: false,
             trouble: None,
+            is_second_larger: false,
             shard: None,
             own_items: BTreeSet::new(),
         }
@@ -251,9 +261,10 @@ impl World {
             StrictnessFrom::SecondRunner => ["", "-e STRICT=true"],
             _ => [""; 2],
         };
+        let pool = if self.job.has_pool { ", pool: p" } else { "" };
         let text = format!(
             "limits: {{min_free: 0}}\ndevice_kinds: {{gpu: {{check: check-cards}}}}
-runners: {{one: {{docker: '', options: '{one}'}}, two: {{docker: '', options: '{two}'}}}}"
+runners: {{one: {{docker: '', options: '{one}'{pool}}}, two: {{docker: '', options: '{two}'{pool}}}}}"
         );
         yaml::sample(&text).unwrap().decode().unwrap()
     }
@@ -272,6 +283,10 @@ runners: {{one: {{docker: '', options: '{one}'}}, two: {{docker: '', options: '{
         runtime.block_on(async {
             let mut machine = FakeMachine::new();
             machine.improviser = Some(Arc::new(move |variables, files| scripts.commands(variables, files)));
+            machine.give_cards("two", if luck.is_second_larger { 8 } else { 4 });
+            if let Some(Trouble::DrainedAtSecond(second)) = luck.trouble {
+                tokio::spawn(drain_for_a_while(machine.board.clone(), second));
+            }
             let cancel = Cancel::default();
             if let Some(Trouble::CancelledAtSecond(second)) = luck.trouble {
                 let cancel = cancel.clone();
