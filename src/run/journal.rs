@@ -86,7 +86,10 @@ impl Journal {
 
 impl Made {
     pub fn address(&self) -> Option<&Address> {
-        if let Self::OnBackend(address) = self { Some(address) } else { None }
+        match self {
+            Self::OnBackend(address) | Self::Visit(address, _) => Some(address),
+            _ => None,
+        }
     }
 }
 
