@@ -14,6 +14,7 @@ mod messages;
 mod pull_request_caches;
 mod records;
 mod rerun;
+mod runners;
 mod secrets;
 mod stored;
 #[path = "../support/mod.rs"]
