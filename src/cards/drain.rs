@@ -27,7 +27,7 @@ pub struct Drain {
 }
 
 impl Drain {
-    /// Stands for every card of the kind, also one that is found later. To older releases it is an id that no card has.
+    /// Stands for every card of the kind, also one that is found later.
     pub const ALL_CARDS: CardId = CardId::MAX;
 
     pub fn new(kind: &Kind, card: CardId, reason: Option<String>, by: String) -> Self {

@@ -154,11 +154,6 @@ impl CardPool {
         (!is_whole).then(|| self.narrowed_by.as_deref().unwrap_or("the runner's `devices`"))
     }
 
-    /// The cards that the machine has, whether or not this run may choose them.
-    pub fn installed(&self) -> &[CardId] {
-        &self.installed
-    }
-
     pub fn installed_count(&self) -> usize {
         self.installed.len().max(self.cards.len())
     }

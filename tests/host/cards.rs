@@ -156,11 +156,6 @@ fn a_drain_of_all_holds_for_cards_that_were_unlisted_hidden_or_lost() {
     drain.env("VISIBLE", "0");
     sandbox.spawn(drain).finish().exits(0).says(&format!("few: all {kind} cards: drained"));
 
-    // Older releases look for a file of version 1 with the card's own id.
-    for id in 0..3 {
-        let stored = sandbox.sh(&format!("cat /var/tmp/jobrun-drains-v1/{kind}.{id}"));
-        assert!(stored.starts_with(&format!(r#"{{"version":1,"kind":"{kind}","card":{id},"#)), "{stored}");
-    }
     sandbox.sh("touch nodes/card{3,4}");
     let mut waiter = sandbox.start("job.yml --runner host");
     waiter.wait_for("card 4: drained by ");

@@ -1,6 +1,6 @@
 //! `jobrun devices drain` and `undrain`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use futures::future::join_all;
 
@@ -123,7 +123,7 @@ impl Changer<'_> {
                 match self.cards {
                     Cards::All => Ok(self.drain_all(&drain).await),
                     Cards::Ids(ids) => match self.check_cards_exist(ids).await {
-                        Ok(()) => Ok(self.drain_each(ids.iter().copied(), &drain).await),
+                        Ok(()) => Ok(self.drain_each(ids, &drain).await),
                         Err(invalid) => Err(invalid),
                     },
                 }
@@ -150,22 +150,17 @@ impl Changer<'_> {
         Err(error.help("`jobrun devices` shows its cards"))
     }
 
-    /// Each card that is known gets a drain of its own too, since older releases obey only those.
     async fn drain_all(&self, drain: &Drain) -> Result<(), Fault> {
         self.visit.machine.drain(drain).await?;
-        let mut known = BTreeSet::from_iter(self.listed().unwrap_or_default());
-        if let Some(pool) = self.pool().await {
-            known.extend(pool.installed());
-        }
-        if known.is_empty() {
+        if self.pool().await.is_none_or(|pool| pool.is_absent()) {
             let (runner, kind) = (&self.runner.name, &self.kind.name);
             print_error(format!("warning: {runner} shows no {kind} card now; the drain holds for those that appear"));
         }
-        self.drain_each(known, drain).await
+        Ok(())
     }
 
-    async fn drain_each(&self, ids: impl IntoIterator<Item = CardId>, drain: &Drain) -> Result<(), Fault> {
-        for card in ids {
+    async fn drain_each(&self, ids: &[CardId], drain: &Drain) -> Result<(), Fault> {
+        for &card in ids {
             self.visit.machine.drain(&Drain { card, ..drain.clone() }).await?;
         }
         Ok(())
