@@ -147,7 +147,7 @@ fn devices(devices: &DevicePlan) -> Value {
     json!({
         "kind": devices.kind.name,
         "count": devices.count.to_string(),
-        "min": devices.least,
+        "min": (devices.least != devices.count.least()).then_some(devices.least),
         "wait": show_duration(devices.wait),
         "priority": devices.priority,
         "require_all": devices.require_all,

@@ -26,7 +26,7 @@ pub struct RunFlags {
     /// Append `docker run` flags
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     docker_options: Vec<String>,
-    /// Which runners to use, in order
+    /// Which runners or pools to use, in order
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
     runners: Vec<String>,
     /// The job's priority in the queue for cards: high, normal or low

@@ -33,7 +33,7 @@ fn wrong_pools_and_counts_are_named() {
         ("", "devices: {kind: cuda, count: 2, min: 3}", "`min` is 3, and `count` is only 2"),
         ("", "devices: {kind: cuda, min: 2}", "`min` is 2, and `count` is only 1"),
         ("", "devices: {kind: cuda, count: 2, min: 0}", "`0`"),
-        ("", "runs_on: ${{ host.arch }}", "`host`"),
+        ("", "runs_on: ${{ host.arch }}", "`host.arch` is not known yet"),
     ] {
         let ran = sandbox.config(config).job(&format!("{job}\nphases: [{{run: x}}]")).jobrun("job.yml");
         assert!(ran.code == Some(2) && ran.stderr.contains(error), "{ran}");
