@@ -46,7 +46,7 @@ impl Attempts {
             Ok(runners) => Placer::new(run, &runners),
             Err(fault) => return fault.into(),
         };
-        let mut next = next_placement(run, &mut placer).await.map(|first| first.expect("there is a runner"));
+        let mut next = next_placement(run, &mut placer, false).await.map(|first| first.expect("there is a runner"));
         let mut number = 0;
         loop {
             let placement = match next {
@@ -57,7 +57,7 @@ impl Attempts {
             let (outcome, result) = self.attempt(run, &mut placer, placement, number).await;
             let mut found = None;
             if self.could_go_better(run, &outcome) {
-                found = next_placement(run, &mut placer).await.transpose();
+                found = next_placement(run, &mut placer, outcome.status().is_verdict()).await.transpose();
             }
             let next_runner = found.iter().flatten().map(|placement| placement.runner().name.clone()).next();
             run.events.send(Event::AttemptEnded { result, next_runner });
@@ -155,10 +155,14 @@ impl Attempts {
 }
 
 /// None if all runners have been tried. Choosing is not the job's time, so only a cancel ends it early.
-async fn next_placement(run: &JobRun, placer: &mut Placer<'_>) -> Result<Option<Placement>, Outcome> {
+async fn next_placement(
+    run: &JobRun,
+    placer: &mut Placer<'_>,
+    has_verdict: bool,
+) -> Result<Option<Placement>, Outcome> {
     tokio::select! {
         biased;
-        placement = Box::pin(placer.next()) => Ok(placement),
+        placement = Box::pin(placer.next(has_verdict)) => Ok(placement),
         cancelled = run.cancel.after(Duration::ZERO) => Err(cancelled),
     }
 }

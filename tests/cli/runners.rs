@@ -11,7 +11,9 @@ const CONFIG: &str = "runners:
 #[test]
 fn runs_on_is_refused_if_no_runner_has_its_labels_unless_a_runner_is_named() {
     let sandbox = Sandbox::without_engine();
-    sandbox.config(CONFIG).job("params: {card: {default: l40}}\nruns_on: [ib, '${{ params.card }}']\nphases: [{run: x}]");
+    sandbox
+        .config(CONFIG)
+        .job("params: {card: {default: l40}}\nruns_on: [ib, '${{ params.card }}']\nphases: [{run: x}]");
     for flags in ["", "--runner gpus", "--dry-run"] {
         let ran = sandbox.jobrun(&format!("job.yml {flags}"));
         assert_eq!(ran.code, Some(2), "{ran}");

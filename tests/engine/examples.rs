@@ -46,6 +46,18 @@ fn with_cuda_cards(sandbox: &Sandbox) -> Value {
 }
 
 #[test]
+fn the_job_for_a_pool_takes_a_runner_with_its_label_and_all_cards_of_a_small_one() {
+    let sandbox = sandbox_with("pool");
+    let mut config = with_cuda_cards(&sandbox);
+    let runner = |label: &str| json!({"docker": Engine::shared().address(), "pool": "gpus", "labels": [label]});
+    config["runners"] = json!({"gpu-3": runner("l40"), "gpu-1": runner("h100"), "gpu-2": runner("h100")});
+    sandbox.config(&config.to_string());
+    let ran = run_in_project(&sandbox, "job.yml --image test/full");
+    ran.passes().says("runner: gpu-1, the least busy of the pool gpus").never_says("gpu-3");
+    assert_eq!(ran.result["devices"], json!(["0", "1", "2", "3"]));
+}
+
+#[test]
 fn pytest_gives_each_file_its_cards_and_a_port() {
     let sandbox = sandbox_with("pytest");
     with_cuda_cards(&sandbox);

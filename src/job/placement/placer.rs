@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, convert::Infallible, future::pending, sync::Arc};
 
-use indexmap::IndexMap;
 use tokio::task::JoinSet;
 
 use super::{
@@ -52,17 +51,20 @@ impl<'a> Placer<'a> {
         Self { run, remaining, left: HashSet::new(), widest: 1, questions: JoinSet::new() }
     }
 
-    /// None if all runners have been tried.
-    pub async fn next(&mut self) -> Option<Placement> {
+    /// None if all runners have been tried. A run that `has_verdict` does not risk that on a runner that looks useless.
+    pub async fn next(&mut self, has_verdict: bool) -> Option<Placement> {
         let mut passed_over = Vec::new();
         let mut found = None;
         for members in self.pools() {
-            found = self.choose_among(&members, &mut passed_over).await;
+            found = self.choose_among(&members, has_verdict, &mut passed_over).await;
             if found.is_some() {
                 break;
             }
         }
-        let (choice, reason) = found.or_else(|| Some((last_resort(&passed_over)?, None)))?;
+        if found.is_none() && !has_verdict {
+            found = last_resort(&passed_over).map(|choice| (choice, None));
+        }
+        let (choice, reason) = found?;
         self.remaining.retain(|candidate| !Arc::ptr_eq(candidate, &choice.candidate));
         passed_over.retain(|(candidate, _)| !Arc::ptr_eq(candidate, &choice.candidate));
         let skipped = passed_over.into_iter().filter_map(|(candidate, prospect)| match prospect {
@@ -76,24 +78,29 @@ impl<'a> Placer<'a> {
 
     /// A pool stands where its first runner does. A lone runner is a pool of one.
     fn pools(&self) -> Vec<Vec<Arc<Candidate>>> {
-        let mut pools = IndexMap::<&str, Vec<_>>::new();
-        for candidate in &self.remaining {
-            let runner = &candidate.runner;
-            pools.entry(runner.pool().unwrap_or(&runner.name)).or_default().push(candidate.clone());
+        let mut pools = Vec::<Vec<Arc<Candidate>>>::new();
+        for candidate in self.remaining.iter().cloned() {
+            let name = candidate.runner.pool();
+            match pools.iter_mut().find(|pool| name.is_some() && pool[0].runner.pool() == name) {
+                Some(pool) => pool.push(candidate),
+                None => pools.push(vec![candidate]),
+            }
         }
-        pools.into_values().collect()
+        pools
     }
 
     /// Gives the choice and its reason. Every member that was asked is added to `asked`.
     async fn choose_among(
         &mut self,
         members: &[Arc<Candidate>],
+        has_verdict: bool,
         asked: &mut Vec<(Arc<Candidate>, Prospect)>,
     ) -> Option<(Choice, Option<String>)> {
         let first = &members[0];
         let unannounced = || Some((Choice { candidate: first.clone(), announcement: None }, None));
         let is_pooled = first.runner.pool().is_some();
-        if !is_pooled && (self.remaining.len() == 1 || self.run.plan.job.devices.is_none()) {
+        let is_only_way = self.remaining.len() == 1 && !has_verdict;
+        if !is_pooled && (is_only_way || self.run.plan.job.devices.is_none()) {
             return unannounced();
         }
         let survey = if members.len() > 1 { Survey::Always } else { Survey::IfDrained };

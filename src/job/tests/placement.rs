@@ -171,6 +171,22 @@ async fn a_job_waits_on_a_drained_runner_rather_than_be_lost() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failure_is_not_given_up_for_a_wait_on_a_drained_runner() {
+    for keys in ["", "pool: p"] {
+        let (mut rig, [_, b]) = fleet([("a", 4, keys), ("b", 4, keys)]);
+        rig.request.fall_back_on_failure = true;
+        set_drained(&b, 0..4, true);
+        assert_eq!(way(&rig.run("devices: {kind: gpu, wait: 1m}\nphases: [{run: exit 8}]").await), "a failed");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_runner_that_is_named_twice_is_tried_twice() {
+    let result = Rig::on("one,one,two").run("devices: {kind: gpu}\nphases: [{run: if $RUNNER one lose-runner}]").await;
+    assert_eq!(way(&result), "one fault, one fault, two passed");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_list_leaves_a_runner_whose_drains_leave_too_few_cards_for_one_item() {
     let (rig, [a, _]) = fleet([("a", 4, ""), ("b", 4, "")]);
     set_drained(&a, 0..2, true);
