@@ -60,8 +60,11 @@ fn a_list_that_may_differ_between_shards_is_refused() {
         let job = format!(
             "devices: {{kind: cuda}}\nsources: {{s: {{path: .}}}}\n{before}\nphases:
   - {{name: script, run: x}}
-  - {{name: whole, each: [a], run_all: true, if: host.container, run: x}}
+  - {{name: whole, each: [a], run_all: true, run: x}}
+  - {{name: gate, if: host.container, run: x}}
+  - {{name: behind, if: phases.gate.status == 'passed', run: x}}
   - {{name: first, each: [a], run: x}}
+  - {{name: late, run: x}}
   - {{name: test, run: x, {keys}}}"
         );
         shard_plan(&job, "1/2").err().map(|error| error.to_string()).unwrap_or_default()
@@ -76,6 +79,8 @@ fn a_list_that_may_differ_between_shards_is_refused() {
         ("each: [a], if: sources.s.found", "`sources`"),
         ("each: [a], if: \"pr and item in pr['labels']\"", "`pr."),
         ("each: '${{ phases.first.outputs.more | split }}'", "phase first"),
+        ("each: '${{ phases.late.outputs.more | split }}'", "phase late, which follows phase first"),
+        ("each: [a], if: phases.behind.status == 'passed'", "`host`"),
         ("each: [a], if: \"phases['first'].status == 'passed'\"", "phase first"),
     ] {
         let error = refusal("", keys);
@@ -85,6 +90,8 @@ fn a_list_that_may_differ_between_shards_is_refused() {
       suites: [{match: '.', suite: s, if: host_env.FULL is defined}]}";
     let error = refusal(rules, "each: '${{ affected }}'");
     assert!(error.contains("depend on `host_env`"), "{error}");
+    let error = refusal("skip: [{if: host_env.NO_GPU is defined}]", "each: [a]");
+    assert!(error.contains("could skip some shards and not others"), "{error}");
     for keys in [
         "each: ['${{ phases.script.outputs.a }}', \"${{ phases['whole'].outputs.a }}\"]",
         "each: [a], item_name: '${{ run.id }}', quarantine: '${{ history.flaky }}', max_parallel: '${{ host.cpus }}'",
