@@ -195,6 +195,10 @@ impl Subject {
     pub fn test(name: &str) -> Self {
         Self::item("", name)
     }
+
+    pub fn is_test(&self) -> bool {
+        self.phase.is_empty()
+    }
 }
 
 /// What the history says about a failure.

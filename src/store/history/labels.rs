@@ -83,17 +83,37 @@ impl History {
             result.project,
             MAX_BASE_RUNS_WITH_SHARDS
         ])?;
-        let mut findings = Vec::new();
-        while !open.is_empty()
-            && let Some(row) = runs.next()?
-        {
+        let mut findings = Vec::<(Subject, Finding)>::new();
+        // Those from this index on are from the commit `last_sha`.
+        let (mut commit_start, mut last_sha) = (0, None);
+        while let Some(row) = runs.next()? {
             let (number, run, sha, hashes): (i64, String, Option<String>, Vec<u8>) = row.try_into()?;
+            if sha.is_none() || sha != last_sha {
+                if open.is_empty() {
+                    break;
+                }
+                commit_start = findings.len();
+                last_sha.clone_from(&sha);
+            }
             let passes = Passes::from_bytes(&hashes);
+            let mut failure_of = |subject: &Subject| {
+                failure.query_row(params![number, subject.phase, subject.name], |row| row.get::<_, bool>(0)).optional()
+            };
+            // Two shards of one commit may each have a JUnit test of this name. If they disagree, nothing is known.
+            for (subject, finding) in findings.split_off(commit_start) {
+                let disagrees = if finding.label == Some(Label::New) {
+                    failure_of(&subject)?.is_some()
+                } else {
+                    passes.has(&subject)
+                };
+                if !(subject.is_test() && disagrees) {
+                    findings.push((subject, finding));
+                }
+            }
             let commit = sha.map(|sha| format!(" at {}", short(&sha))).unwrap_or_default();
             let place = format!("on {base}{commit}, in run {run}");
             for subject in std::mem::take(&mut open) {
-                let is_flaky = failure.query_row(params![number, subject.phase, subject.name], |row| row.get(0));
-                let finding = match (passes.has(&subject), is_flaky.optional()?) {
+                let finding = match (passes.has(&subject), failure_of(&subject)?) {
                     // Several tests have this name, and only some of them failed.
                     (true, Some(false)) => continue,
                     (true, _) => Finding::new(Label::New, format!("it passed {place}")),
