@@ -83,7 +83,7 @@ make_own_dev() {
 # What a plain `cargo test` uses.
 need_plain_tests() {
   need_compiler
-  need git:git zstd:zstd xz:xz-utils bzip2:bzip2 lz4:lz4 bsdtar:libarchive-tools setsid:util-linux
+  need git:git jq:jq zstd:zstd xz:xz-utils bzip2:bzip2 lz4:lz4 bsdtar:libarchive-tools setsid:util-linux
 }
 
 # sshd and haproxy are only unpacked: installing them would start them for the whole machine.

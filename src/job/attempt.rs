@@ -135,7 +135,13 @@ impl Attempt<'_> {
         if job.plan.request.shell == ShellMode::Only {
             return phases.run_only_shell().await;
         }
-        let (outcome, outputs) = phases.run_all().await;
+        let (mut outcome, outputs) = phases.run_all().await;
+        if let Some(rerun) = &job.plan.request.rerun
+            && outcome.is_success()
+            && let Err(why) = rerun.precedent.check_failures_ran(&scope.phases)
+        {
+            outcome = FaultKind::Request.because(why).into();
+        }
         let tested = &mut under_test.tested;
         tested.outputs = outputs;
         let mut items = scope.phases.iter().flat_map(|phase| &phase.items);

@@ -16,6 +16,7 @@ mod items;
 mod job_plan;
 mod packing;
 mod params;
+mod precedent;
 mod recipe;
 mod request;
 mod runner_plan;

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{
     change::PullDetails,
     job_plan::Plan,
+    precedent::Precedent,
     request::{Inputs, Request, Rerun, ShellMode},
 };
 use crate::{
@@ -53,6 +54,8 @@ pub struct Recipe {
     shard: Option<Shard>,
 
     inputs: Inputs,
+    #[serde(default)]
+    precedent: Precedent,
 }
 
 /// What the command line of `rerun` adds.
@@ -70,6 +73,10 @@ impl Recipe {
             Some((name, _)) if *flag == "-e" && is_secret(plan, name, value) => (flag.to_string(), name.to_owned()),
             _ => (flag.to_string(), value.clone()),
         };
+        // A rerun reads a parameter's variable again. It has no such way to a secret that was given with `-p`.
+        let comes_from_secret = |name: &str, value: &str| {
+            secrets.appear_in(value) && !request.params.iter().chain(&request.cell).any(|(given, _)| given == name)
+        };
         let earlier_inputs = request.rerun.as_ref().map(|rerun| &rerun.inputs);
         let recipe = Self {
             version: VERSION,
@@ -83,7 +90,7 @@ impl Recipe {
             details: change.details.clone(),
             base_commits: change.base_commits.clone(),
             changed: change.files.clone(),
-            params: plan.params.texts().into_iter().filter(|(_, value)| !secrets.appear_in(value)).collect(),
+            params: plan.params.texts().into_iter().filter(|(name, value)| !comes_from_secret(name, value)).collect(),
             cell: request.cell.clone(),
             sources: request.sources.clone(),
             image: request.image.clone(),
@@ -95,6 +102,7 @@ impl Recipe {
             shard: request.shard,
 
             inputs: started.map(|(inputs, _)| inputs).or(earlier_inputs).cloned().unwrap_or_else(|| Inputs::of(plan)),
+            precedent: request.rerun.as_ref().map(|rerun| rerun.precedent.clone()).unwrap_or_default(),
         };
         let has_login = recipe.sources.iter().any(|(_, location)| http::shown(location) != *location);
         let json = serde_json::to_value(&recipe).ok()?;
@@ -128,6 +136,7 @@ impl Recipe {
     ) -> Result<Plan, Invalid> {
         let environment = Environment { working_directory: self.working_directory.clone(), ..environment.clone() };
         let rerun = Rerun {
+            precedent: self.precedent.clone().with(&earlier),
             of: earlier.run,
             inputs: self.inputs.clone(),
             phases: earlier.phases,

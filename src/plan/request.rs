@@ -9,6 +9,7 @@ use std::{
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::precedent::Precedent;
 use crate::{
     base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES, raw},
     cards::queue::Priority,
@@ -72,6 +73,7 @@ pub struct Rerun {
     pub phases: Vec<PhaseResult>,
     /// Whether the items that passed there are left out.
     pub only_failed: bool,
+    pub precedent: Precedent,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

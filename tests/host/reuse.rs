@@ -178,3 +178,32 @@ fn a_pass_on_the_healthy_cards_is_not_reused_for_all_of_them() {
     sandbox.sh("rm broken");
     sandbox.jobrun("job.yml --skip-passed").exits(1);
 }
+
+#[test]
+fn a_rerun_does_not_pass_by_leaving_out_what_had_failed() {
+    let sandbox = Sandbox::on_host();
+    let list = "{name: list, run: 'echo tests=$(cat $BOX/list) >>$JOBRUN_OUTPUT'}";
+    for (phase, missing) in [
+        ("each: '${{ phases.list.outputs.tests | split }}'", "the item wide of phase test"),
+        ("each: [one, wide], if: item in phases.list.outputs.tests", "the item wide of phase test"),
+        ("if: \"'wide' in phases.list.outputs.tests\"", "phase test"),
+    ] {
+        let run = "'[ \"$JOBRUN_ITEM\" = one ] || [ -e $BOX/cured ]'";
+        sandbox.job(&format!("phases: [{list}, {{name: test, {phase}, run: {run}}}]"));
+        sandbox.sh("rm -f cured; echo one wide >list");
+        sandbox.jobrun("job.yml").exits(1);
+        sandbox.write("list", "one");
+        for flags in ["--failed", ""] {
+            sandbox.jobrun(&format!("rerun last {flags}")).exits(2).says(&format!("{missing} failed there"));
+        }
+        sandbox.sh("touch cured; echo one wide >list");
+        sandbox.jobrun("rerun last").passes();
+    }
+}
+
+#[test]
+fn a_run_with_a_secret_in_a_parameter_suggests_no_rerun() {
+    let sandbox = Sandbox::on_host();
+    sandbox.env("TOKEN", "hunter2hunter2").job("secrets: [TOKEN]\nparams: {p: {default: x}}\nphases: [{run: exit 1}]");
+    sandbox.jobrun("job.yml -p p=hunter2hunter2").exits(1).never_says("jobrun rerun").says("-p 'p=***'");
+}

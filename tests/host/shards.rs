@@ -150,3 +150,58 @@ phases: [{each: [a, b], run: 'echo ready; until [ -e $BOX/go ]; do sleep 0.05; d
     second.finish().passes();
     new_first.finish().passes();
 }
+
+#[test]
+fn the_manuals_check_finds_a_missing_shard_and_one_with_another_list() {
+    let (_, check) = blocks("sh").into_iter().find(|(_, text)| text.contains("whole_list")).unwrap();
+    let sandbox = Sandbox::on_host();
+    sandbox.job(
+        "params: {p: {default: x}}\nphases:
+  - {name: list, run: 'echo tests=$(cat $BOX/list) >>$JOBRUN_OUTPUT'}
+  - {each: '${{ phases.list.outputs.tests | split }}', run: ':'}",
+    );
+    for matrix in ["", "--matrix p=1,2"] {
+        sandbox.sh("rm -f shard-*.json");
+        let check_after = |shard: u8, list: &str| {
+            sandbox.write("list", list);
+            sandbox.jobrun(&format!("job.yml {matrix} --shard {shard}/2 --result shard-{shard}.json")).exits(0);
+            sandbox.sh(&format!("{} || true", check.trim()))
+        };
+        let answers = [check_after(1, "a b c"), check_after(2, "a b"), check_after(2, "c b a")];
+        assert_eq!(answers, ["false", "false", "true"], "{matrix}");
+    }
+}
+
+#[test]
+fn a_rerun_of_a_refused_rerun_is_refused_too() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(
+        "phases:
+  - {name: list, run: 'echo tests=$(cat $BOX/list) >>$JOBRUN_OUTPUT'}
+  - {each: '${{ phases.list.outputs.tests | split }}', run: '[ $JOBRUN_ITEM != b ]'}",
+    );
+    sandbox.write("list", "a b c d");
+    sandbox.jobrun("job.yml --shard 2/2").exits(1);
+    sandbox.write("list", "b c d e");
+    for _ in 0..2 {
+        sandbox.jobrun("rerun last --failed").exits(2).says("has changed");
+    }
+}
+
+#[test]
+fn tests_of_one_name_in_two_shards_get_no_label_if_only_one_fails_on_the_base() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write(
+        "test.sh",
+        r#"[ ! -e "$1/bad-$JOBRUN_ITEM" ] || failure='<failure/>'
+echo "<testsuite><testcase classname='T' name='basic'>$failure</testcase></testsuite>" >$JOBRUN_ITEM.xml; [ -z "$failure" ]"#,
+    );
+    sandbox.job("repo: o/r\njunit: ['*.xml']\nphases: [{each: [a, b], run: sh $BOX/test.sh $BOX}]");
+    sandbox.write("bad-a", "");
+    sandbox.jobrun("job.yml --branch main --sha 1111 --shard 2/2").passes();
+    sandbox.jobrun("job.yml --branch main --sha 1111 --shard 1/2").exits(1);
+    sandbox.write("bad-b", "");
+    let ran = sandbox.jobrun("job.yml --pr 1 --branch main --sha 2222 --shard 2/2");
+    assert_eq!(ran.exits(1).of_items(0, "label"), json!(["new"]));
+    ran.says("T.basic").never_says("it failed on main");
+}

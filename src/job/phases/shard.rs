@@ -28,9 +28,10 @@ pub fn check_is_as_before(
     earlier_attempts: &[PhaseResult],
 ) -> Result<(), Fault> {
     let Some(whole) = &list.whole else { return Ok(()) };
-    let earlier_run = job.plan.request.rerun.iter().flat_map(|rerun| &rerun.phases);
-    let same_phases = earlier_attempts.iter().chain(earlier_run).filter(|earlier| earlier.name == phase.name);
-    match same_phases.flat_map(|earlier| &earlier.whole_list).find(|before| *before != whole) {
+    let of_earlier_runs =
+        job.plan.request.rerun.iter().filter_map(|rerun| rerun.precedent.whole_lists.get(&phase.name));
+    let same_phases = earlier_attempts.iter().filter(|earlier| earlier.name == phase.name);
+    match same_phases.flat_map(|earlier| &earlier.whole_list).chain(of_earlier_runs).find(|before| *before != whole) {
         None => Ok(()),
         Some(before) => Err(FaultKind::Request.because(format!(
             "--shard: the list of phase {} has changed (before: {before}; now: {whole}), so the shards may miss items; \
