@@ -97,6 +97,7 @@ fn a_drained_machine_hands_on_its_waiting_jobs_and_gets_no_new_one() {
     runs[0].wait_for("testing\n");
     runs.push(sandbox.start("job.yml"));
     runs[1].wait_for("holds cards 0,1");
+    sandbox.jobrun("devices drain gpu:1").is_refused("several machines");
     sandbox.jobrun("devices drain gpu:1 --runner m0 --reason 'a new fan'").exits(0);
     runs[1].wait_for("a new fan); falling back to m1");
     runs.push(sandbox.start("job.yml"));
@@ -107,7 +108,7 @@ fn a_drained_machine_hands_on_its_waiting_jobs_and_gets_no_new_one() {
     sandbox.jobrun("devices drain gpu:all --runner m0").exits(0);
     fs::write(fleet.machines[0].path("hang"), "").unwrap();
     sandbox.sh("touch built tested");
-    assert_eq!(way(sandbox.jobrun("job.yml").passes().says("m0: all its cards are drained by")), "m1 passed");
+    assert_eq!(way(sandbox.jobrun("job.yml").passes().says("m0: all cards are drained by")), "m1 passed");
 }
 
 #[test]

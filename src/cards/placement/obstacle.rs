@@ -32,7 +32,7 @@ impl Obstacle {
         let drained = Vec::from_iter(cards.iter().filter(|card| card.drained.is_some()).cloned());
         let why = drained.first()?.drained.as_ref()?;
         Some(Self::Drains(match drained.len() == cards.len() {
-            true => format!("all its cards are {why}"),
+            true => format!("all cards are {why}"),
             false => format!("too few cards are left without {} ({why})", named(&ids(&drained))),
         }))
     }

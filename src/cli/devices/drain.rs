@@ -7,8 +7,9 @@ use futures::future::join_all;
 use crate::{
     base::{Environment, Invalid},
     cards::{CardId, CardPool, Drain, Kind, named},
+    cli::fleet::endpoint_of,
     cli::output::{print_error, print_line},
-    engine::Endpoint,
+    engine::{Endpoint, Engine},
     machine::Visit,
     model::{EXIT_FAULT, Fault},
     spec::config::{Config, NamedRunner, RunnerKind},
@@ -44,7 +45,7 @@ pub async fn execute(
     environment: &Environment,
 ) -> Result<u8, Invalid> {
     let (kind, cards) = parse(&target.cards, config)?;
-    let runners = runners(&[more_runners, &target.runners].concat(), config, environment)?;
+    let runners = runners(&[more_runners, &target.runners].concat(), config, environment).await?;
     let change_on = async |runner: &NamedRunner| match Visit::to(&runner.config.kind, config, environment).await {
         Ok(Some(visit)) => Changer { visit, runner, kind, cards: &cards }.apply(change, environment).await,
         Ok(None) => {
@@ -89,19 +90,21 @@ fn parse<'a>(text: &str, config: &'a Config) -> Result<(&'a Arc<Kind>, Cards), I
 }
 
 /// Card 3 of one machine has nothing to do with card 3 of another, so with several the caller must choose.
-fn runners(wanted: &[String], config: &Config, environment: &Environment) -> Result<Vec<NamedRunner>, Invalid> {
+async fn runners(wanted: &[String], config: &Config, environment: &Environment) -> Result<Vec<NamedRunner>, Invalid> {
     let mut runners = config.runners(wanted)?;
     if !wanted.is_empty() || runners.len() == 1 {
         return Ok(runners);
     }
     runners.retain(|runner| !matches!(runner.config.kind, RunnerKind::Kubernetes(_)));
-    let is_remote = |runner: &NamedRunner| match &runner.config.kind {
-        RunnerKind::Docker(docker) => {
-            !Endpoint::resolve(docker, environment).is_ok_and(|endpoint| endpoint.is_loopback())
-        }
-        _ => false,
+    let mut engines = Vec::from_iter(runners.iter().filter_map(|runner| endpoint_of(runner, environment)));
+    engines.dedup();
+    let is_elsewhere = async |endpoint: &Endpoint| {
+        // An address on this machine may be a tunnel to another.
+        let connecting = Engine::connect(endpoint.clone(), config.limits.idle, environment);
+        !endpoint.is_loopback()
+            || engines.len() > 1 && connecting.await.is_ok_and(|engine| !engine.is_on_this_machine())
     };
-    if runners.len() > 1 && runners.iter().any(is_remote) || runners.is_empty() {
+    if runners.is_empty() || runners.len() > 1 && join_all(engines.iter().map(is_elsewhere)).await.contains(&true) {
         return Err(Invalid::new("the config has several machines").help("say with --runner which one has these cards"));
     }
     Ok(runners)
