@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     attempt::{Attempt, AttemptEnd},
     job_run::JobRun,
-    placement::{Placement, Placer},
+    placement::{NoRunner, Placement, Placer},
 };
 use crate::{
     base::{Environment, blocking, seconds},
@@ -23,10 +23,12 @@ use crate::{
 /// The attempts that a run has made so far.
 #[derive(Default)]
 pub struct Attempts {
-    /// The name of the runner that was tried last.
+    /// The name of the runner whose outcome is the run's.
     pub last_runner: Option<String>,
     /// The inputs and the runner of the last attempt that reached the phases.
     pub started: Option<(Inputs, String)>,
+    /// How that attempt ended.
+    started_outcome: Option<Outcome>,
     /// Those of all attempts.
     phases: Vec<PhaseResult>,
     /// For each phase under which a card became unhealthy, the runner of that card.
@@ -36,7 +38,7 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    /// Gives the outcome of the last attempt.
+    /// Gives the outcome of the last attempt, unless that found no place to run in and an earlier one did.
     pub async fn make(&mut self, run: &JobRun) -> Outcome {
         if let Err(outcome) = run.interrupts().guard(Grace::NONE, ensure_room(run)).await {
             return outcome;
@@ -46,26 +48,40 @@ impl Attempts {
             Ok(runners) => Placer::new(run, &runners),
             Err(fault) => return fault.into(),
         };
-        let mut next = next_placement(run, &mut placer, false).await.map(|first| first.expect("there is a runner"));
+        let mut placement = match next_placement(run, &mut placer, false).await {
+            Ok(Ok(placement)) => placement,
+            Ok(Err(NoRunner { reasons })) => return FaultKind::Device.because(reasons.join("; ")).into(),
+            Err(cancelled) => return cancelled,
+        };
         let mut number = 0;
         loop {
-            let placement = match next {
-                Ok(placement) => placement,
-                Err(cancelled) => return cancelled,
-            };
             number += 1;
             let (outcome, result) = self.attempt(run, &mut placer, placement, number).await;
-            let mut found = None;
-            if self.could_go_better(run, &outcome) {
-                found = next_placement(run, &mut placer, outcome.status().is_verdict()).await.transpose();
+            if !self.could_go_better(run, &outcome) {
+                run.events.send(Event::AttemptEnded { result, next_runner: None });
+                return outcome;
             }
-            let next_runner = found.iter().flatten().map(|placement| placement.runner().name.clone()).next();
+            if outcome.fault() == Some(FaultKind::Engine) {
+                placer.note_lost();
+            }
+            let has_verdict = self.started_outcome.as_ref().is_some_and(|outcome| outcome.status().is_verdict());
+            let next = next_placement(run, &mut placer, has_verdict).await;
+            let next_runner = next.iter().flatten().next().map(|placement| placement.runner().name.clone());
             run.events.send(Event::AttemptEnded { result, next_runner });
-            match found {
-                Some(found) => next = found,
-                None => return outcome,
+            match next {
+                Ok(Ok(next)) => placement = next,
+                Ok(Err(_)) => return self.best_known(outcome),
+                Err(cancelled) => return cancelled,
             }
         }
+    }
+
+    /// A runner on which the job could not even start says nothing about what happened on an earlier one.
+    fn best_known(&mut self, last: Outcome) -> Outcome {
+        if let Some((_, runner)) = &self.started {
+            self.last_runner = Some(runner.clone());
+        }
+        self.started_outcome.take().unwrap_or(last)
     }
 
     fn could_go_better(&self, run: &JobRun, outcome: &Outcome) -> bool {
@@ -137,6 +153,7 @@ impl Attempts {
         let mut end = Box::pin(Attempt { run, named, runner, context, earlier_phases: &self.phases }.run()).await;
         if let Some(inputs) = end.inputs.take() {
             self.started = Some((inputs, named.name.clone()));
+            self.started_outcome = Some(end.outcome.clone());
         }
         self.phases.append(&mut end.phases);
         self.blame_change_for_a_second_card(end, &named.name)
@@ -154,12 +171,12 @@ impl Attempts {
     }
 }
 
-/// None if all runners have been tried. Choosing is not the job's time, so only a cancel ends it early.
+/// Choosing is not the job's time, so only a cancel ends it early.
 async fn next_placement(
     run: &JobRun,
     placer: &mut Placer<'_>,
     has_verdict: bool,
-) -> Result<Option<Placement>, Outcome> {
+) -> Result<Result<Placement, NoRunner>, Outcome> {
     tokio::select! {
         biased;
         placement = Box::pin(placer.next(has_verdict)) => Ok(placement),

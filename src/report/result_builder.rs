@@ -21,6 +21,8 @@ pub struct ResultBuilder {
     artifacts: HashSet<String>,
     /// By masked names.
     findings: HashMap<Subject, Finding>,
+    /// That of the latest attempt, which may not reach its phases.
+    last_runner: Option<String>,
 }
 
 /// The artifacts of an attempt whose phases are no longer the result's.
@@ -32,7 +34,7 @@ pub struct EarlierArtifacts {
 
 impl ResultBuilder {
     pub fn new(result: RunResult) -> Self {
-        Self { result, artifacts: HashSet::new(), findings: HashMap::new() }
+        Self { result, artifacts: HashSet::new(), findings: HashMap::new(), last_runner: None }
     }
 
     /// The result as it may be shown and stored.
@@ -57,9 +59,17 @@ impl ResultBuilder {
                 result.sha = sha.clone();
                 result.base = base.clone();
             }
-            Event::AttemptStarted { runner, .. } => result.runner = Some(runner.clone()),
+            Event::AttemptStarted { runner, .. } => {
+                self.last_runner = Some(runner.clone());
+                if result.phases.is_empty() {
+                    result.runner = Some(runner.clone());
+                }
+            }
             Event::AttemptEnded { result: attempt, .. } => result.attempts.push(attempt.clone()),
-            Event::JobStarted { cards } => result.devices = texts(cards),
+            Event::JobStarted { cards } => {
+                result.devices = texts(cards);
+                result.runner.clone_from(&self.last_runner);
+            }
             Event::TestedKnown(tested) => {
                 result.inputs = Some(tested.inputs.clone());
                 result.tested = Some(tested.clone());

@@ -60,7 +60,7 @@ pub enum Prospect {
     /// As far as is known, the job can run there. A cluster tells no load.
     Open(Option<Load>),
     Blocked(Obstacle),
-    /// With the reason.
+    /// Its engine or its vendor's tool has failed to answer, for this reason.
     Silent(String),
 }
 
@@ -181,7 +181,7 @@ impl Candidate {
                 Some(obstacle) => return Prospect::Blocked(obstacle),
                 None => Load::new(terms, &usable_cards(pool), backlog, cpus),
             },
-            Some(Err(fault)) => return Prospect::Blocked(Obstacle::Health(fault.reason.clone())),
+            Some(Err(fault)) => return Prospect::Silent(fault.reason.clone()),
             None => match guess_cards(devices, terms, backlog, &answer.drains) {
                 Ok(cards) => Load::new(terms, &cards, backlog, cpus).into_guess(),
                 Err(obstacle) => return Prospect::Blocked(obstacle),

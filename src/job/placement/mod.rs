@@ -12,4 +12,4 @@ mod drain_watch;
 mod placer;
 mod pool;
 
-pub use placer::{Placement, Placer};
+pub use placer::{NoRunner, Placement, Placer};

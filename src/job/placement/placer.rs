@@ -22,8 +22,12 @@ pub struct Placer<'a> {
     run: &'a JobRun,
     /// In the config's order.
     remaining: Vec<Arc<Candidate>>,
-    /// The runners that the job has left for a drain. It may come back to each once.
-    left: HashSet<String>,
+    /// Those whose engine has failed the job. They may be back by the time that a drain is in its way.
+    lost: Vec<Arc<Candidate>>,
+    /// The names of the runners that have got a second chance. Each gets only one.
+    given_back: HashSet<String>,
+    /// That of the latest placement.
+    last: Option<Arc<Candidate>>,
     /// The most cards that one item of the job is known to need.
     widest: usize,
     /// One that is late goes on after the choice, so that it ends its containers in order.
@@ -39,6 +43,12 @@ pub struct Placement {
     pub skipped: Vec<String>,
 }
 
+/// All runners have been tried, or cannot run the job.
+pub struct NoRunner {
+    /// Why those that were left cannot.
+    pub reasons: Vec<String>,
+}
+
 impl Placement {
     pub fn runner(&self) -> &NamedRunner {
         &self.choice.candidate.runner
@@ -48,11 +58,19 @@ impl Placement {
 impl<'a> Placer<'a> {
     pub fn new(run: &'a JobRun, runners: &[&NamedRunner]) -> Self {
         let remaining = runners.iter().map(|runner| Candidate::new(run, runner).into()).collect();
-        Self { run, remaining, left: HashSet::new(), widest: 1, questions: JoinSet::new() }
+        Self {
+            run,
+            remaining,
+            lost: Vec::new(),
+            given_back: HashSet::new(),
+            last: None,
+            widest: 1,
+            questions: JoinSet::new(),
+        }
     }
 
-    /// None if all runners have been tried. A run that `has_verdict` does not risk that on a runner that looks useless.
-    pub async fn next(&mut self, has_verdict: bool) -> Option<Placement> {
+    /// A run that `has_verdict` does not risk that on a runner that looks useless.
+    pub async fn next(&mut self, has_verdict: bool) -> Result<Placement, NoRunner> {
         let mut passed_over = Vec::new();
         let mut found = None;
         for members in self.pools() {
@@ -64,16 +82,16 @@ impl<'a> Placer<'a> {
         if found.is_none() && !has_verdict {
             found = last_resort(&passed_over).map(|choice| (choice, None));
         }
-        let (choice, reason) = found?;
+        let Some((choice, reason)) = found else { return Err(NoRunner { reasons: reasons(passed_over) }) };
         self.remaining.retain(|candidate| !Arc::ptr_eq(candidate, &choice.candidate));
         passed_over.retain(|(candidate, _)| !Arc::ptr_eq(candidate, &choice.candidate));
-        let skipped = passed_over.into_iter().filter_map(|(candidate, prospect)| match prospect {
-            Prospect::Open(_) => None,
-            Prospect::Silent(why) | Prospect::Blocked(Obstacle::Drains(why) | Obstacle::Health(why)) => {
-                Some(format!("{}: {why}", candidate.runner.name))
-            }
-        });
-        Some(Placement { skipped: skipped.collect(), choice, reason })
+        self.last = Some(choice.candidate.clone());
+        Ok(Placement { skipped: reasons(passed_over), choice, reason })
+    }
+
+    /// For when the engine of the latest placement has failed.
+    pub fn note_lost(&mut self) {
+        self.lost.extend(self.last.take().filter(|last| !self.given_back.contains(&last.runner.name)));
     }
 
     /// A pool stands where its first runner does. A lone runner is a pool of one.
@@ -135,28 +153,38 @@ impl<'a> Placer<'a> {
 
     async fn leave_if_drained(&mut self, current: Arc<Candidate>, context: &Context) {
         let plan = &self.run.plan;
+        let others = [&self.remaining[..], &self.lost].concat();
         // A person's shell is not taken away.
-        if self.remaining.is_empty() || plan.job.devices.is_none() || plan.request.shell != ShellMode::None {
+        if others.is_empty() || plan.job.devices.is_none() || plan.request.shell != ShellMode::None {
             return;
         }
         let need = context.card_need.subscribe();
-        let mut watch = DrainWatch { current: &current, others: &self.remaining, need, widest: self.widest };
+        let mut watch = DrainWatch { current: &current, others: &others, need, widest: self.widest };
         let why = watch.until_useless().await;
         self.widest = watch.widest;
         // If the others fail, waiting here is still better than a fault.
-        if self.left.insert(current.runner.name.clone()) {
-            self.remaining.push(current);
+        for candidate in self.lost.drain(..).chain([current]) {
+            if self.given_back.insert(candidate.runner.name.clone()) {
+                self.remaining.push(candidate);
+            }
         }
         context.loss.declare(FaultKind::Device.because(why).into());
     }
 }
 
-/// A drain ends, so the job can wait for that. An attempt on any other runner gives at least the right fault.
+/// A drain ends, so the job can wait for that. Else a silent runner gets its whole time to answer.
 fn last_resort(passed_over: &[(Arc<Candidate>, Prospect)]) -> Option<Choice> {
-    let (candidate, _) = passed_over.iter().min_by_key(|(_, prospect)| match prospect {
-        Prospect::Open(_) | Prospect::Blocked(Obstacle::Drains(_)) => 0,
-        Prospect::Silent(_) => 1,
-        Prospect::Blocked(Obstacle::Health(_)) => 2,
-    })?;
-    Some(Choice { candidate: candidate.clone(), announcement: None })
+    let drained = passed_over.iter().find(|(_, prospect)| matches!(prospect, Prospect::Blocked(Obstacle::Drains(_))));
+    let silent = passed_over.iter().find(|(_, prospect)| !matches!(prospect, Prospect::Blocked(_)));
+    drained.or(silent).map(|(candidate, _)| Choice { candidate: candidate.clone(), announcement: None })
+}
+
+fn reasons(passed_over: Vec<(Arc<Candidate>, Prospect)>) -> Vec<String> {
+    let reason = |(candidate, prospect): (Arc<Candidate>, Prospect)| match prospect {
+        Prospect::Open(_) => None,
+        Prospect::Silent(why) | Prospect::Blocked(Obstacle::Drains(why) | Obstacle::Health(why)) => {
+            Some(format!("{}: {why}", candidate.runner.name))
+        }
+    };
+    passed_over.into_iter().filter_map(reason).collect()
 }

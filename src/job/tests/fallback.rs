@@ -55,9 +55,18 @@ async fn a_missing_source_would_be_missing_on_any_runner() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_phases_of_the_last_runner_that_had_any_stay_in_the_result() {
+async fn the_phases_and_the_fault_of_the_last_runner_that_had_any_stay_in_the_result() {
     let result = Rig::on("one,down").run("phases: [{run: exit 0}, {run: lose-runner}]").await;
-    assert_eq!(verdict(&result), "fault 125 [passed fault]: it cannot be reached");
+    assert_eq!(verdict(&result), "fault 125 [passed fault]: the machine went away");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_stands_if_the_job_could_start_on_no_other_runner() {
+    let mut rig = Rig::on("one,down");
+    rig.request.fall_back_on_failure = true;
+    let result = rig.run("phases: [{run: exit 3}]").await;
+    assert_eq!(attempts(&result), ["one failed", "down fault"]);
+    assert_eq!((result.exit_code, result.runner.as_deref()), (3, Some("one")));
 }
 
 #[tokio::test(start_paused = true)]

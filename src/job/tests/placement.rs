@@ -187,6 +187,26 @@ async fn a_lone_runner_that_is_named_twice_is_tried_twice() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_leaves_a_drained_runner_for_one_that_had_died_under_it_and_is_back() {
+    let (rig, [_, b]) = fleet([("a", 4, "pool: p"), ("b", 4, "pool: p")]);
+    let job = "devices: {kind: gpu, wait: 1h}
+phases: [{run: if $TRY 1 lose-runner; sleep 100}, {run: exit 0, needs_devices: true}]";
+    let draining = async {
+        sleep(Duration::from_secs(50)).await;
+        set_drained(&b, 0..4, true);
+    };
+    assert_eq!(way(&tokio::join!(rig.run(job), draining).0), "a fault, b fault, a passed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_is_too_wide_for_the_whole_pool_is_tried_nowhere() {
+    let (rig, _) = fleet([("a", 2, "pool: p"), ("b", 3, "pool: p")]);
+    let result = rig.run(FOUR_CARDS).await;
+    assert_eq!((way(&result), result.fault), (String::new(), Some(FaultKind::Device)));
+    assert!(result.reason.unwrap().contains("2 can be used here; b: the job wants 4 of the gpu cards, and 3 can"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_list_leaves_a_runner_whose_drains_leave_too_few_cards_for_one_item() {
     let (rig, [a, _]) = fleet([("a", 4, ""), ("b", 4, "")]);
     set_drained(&a, 0..2, true);
