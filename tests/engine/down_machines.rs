@@ -6,14 +6,14 @@ use serde_json::json;
 
 use crate::support::*;
 
-struct Fleet {
+struct FleetWithOutages {
     /// The runner `here`. It comes last in the config.
     engine: Engine,
     rack: Rack,
     silent: [TcpListener; 2],
 }
 
-impl Fleet {
+impl FleetWithOutages {
     /// `limits.idle` is longer than a test waits. So a command that gives a silent runner that long fails the test.
     fn start(sandbox: &Sandbox) -> Self {
         let silent = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
@@ -51,7 +51,7 @@ fn names_those_that_are_down(ran: &Ran) {
 #[test]
 fn the_manuals_hook_and_timer_depend_only_on_the_machines_own_engine() {
     let sandbox = Sandbox::new();
-    let fleet = Fleet::start(&sandbox);
+    let fleet = FleetWithOutages::start(&sandbox);
     let top = env!("CARGO_MANIFEST_DIR");
     let shell = |line: &str| sandbox.spawn(sandbox.program("sh".as_ref(), line)).wait();
     let hook = format!("{top}/examples/machine/job-started.sh");
@@ -92,7 +92,7 @@ fn a_machine_without_a_runner_of_its_own_fails_when_all_others_do() {
 #[test]
 fn ps_devices_cancel_and_wrap_work_on_the_healthy_machine() {
     let sandbox = Sandbox::new();
-    let fleet = Fleet::start(&sandbox);
+    let fleet = FleetWithOutages::start(&sandbox);
     sandbox.wrap("", "docker run --rm --pull never test/busybox echo '<wrapped>'").wait().passes().says("<wrapped>");
 
     // Another user's run without cards is known only to the engine.
@@ -114,7 +114,7 @@ fn ps_devices_cancel_and_wrap_work_on_the_healthy_machine() {
 #[test]
 fn runs_that_died_on_a_silent_machine_hold_up_neither_the_hook_nor_the_sweep() {
     let sandbox = Sandbox::new();
-    let fleet = Fleet::start(&sandbox);
+    let fleet = FleetWithOutages::start(&sandbox);
     sandbox.job("phases: [{run: echo ready; sleep 600}]");
     let mut dying = [(); 2].map(|()| sandbox.start("job.yml --runner here"));
     let runs = dying.each_mut().map(|started| started.wait_for("ready\n").run_id().unwrap());

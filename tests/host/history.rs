@@ -162,3 +162,12 @@ fn stats_tell_use_from_holding_and_keep_names_as_text() {
     metrics.says(r#"name="a\"} 1\njobrun_fake{b=\"\\"} 1"#).says("jobrun_runs{status=\"timed_out\"} 1\n");
     sandbox.jobrun("stats").says("1 run since ").says("holding without use").never_says("\njobrun_fake");
 }
+
+#[test]
+fn stats_count_a_run_once_for_each_runner_that_it_tried() {
+    let sandbox = Sandbox::without_engine();
+    sandbox.config("runners: {a: {host: true}, b: {docker: 'unix:///nowhere'}}").job("phases: [{run: exit 3}]");
+    sandbox.jobrun("job.yml --fallback-on failure").exits(3);
+    let stats = sandbox.jobrun("stats --json").json();
+    assert_eq!([&stats["runners"][0]["runs"], &stats["runners"][1]["runs"]], [1, 1], "{stats}");
+}

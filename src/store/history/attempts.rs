@@ -40,7 +40,7 @@ pub fn add_attempts(transaction: &Transaction, number: i64, result: &RunResult) 
         position += 1;
     }
     // The last attempt of a run that was killed has not ended.
-    if result.attempts.last().is_none_or(|last| Some(&last.runner) != result.runner.as_ref()) {
+    if result.attempts.iter().all(|attempt| Some(&attempt.runner) != result.runner.as_ref()) {
         insert.execute(params![number, position, result.runner, moment(reached), moment(result.seconds), false])?;
     }
     Ok(())
