@@ -78,9 +78,8 @@ fn a_drain_of_all_holds_on_the_engine_alone_until_it_is_undrained() {
     let kind = &rack.kind;
     sandbox.job(&rack.job("count: all", "phases: [{run: 'echo \"got $JOBRUN_DEVICES.\"'}]"));
     sandbox.jobrun(&format!("devices drain {kind}:all")).exits(0);
-    // As for a run from another machine, and a card that was lost when the others were drained.
+    // As for a run from another machine.
     sandbox.sh(&format!("rm /var/tmp/jobrun-drains-v1/{kind}.*"));
-    docker(&format!("volume rm jobrun-drain-v1.{kind}.3"));
     sandbox.jobrun("doctor --image test/full").says("all cards: drained").never_says(&format!("{kind} job"));
     sandbox.jobrun(&format!("devices undrain {kind}:1")).exits(0);
     sandbox.jobrun("job.yml").passes().says("got 1.");

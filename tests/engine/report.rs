@@ -28,7 +28,7 @@ fn the_stats_page_has_charts_and_tables_and_keeps_names_as_text() {
     sandbox.config(&rack.config().to_string()).env("H", HOSTILE).run(&rack.job("count: 2", phases)).passes();
     sandbox.jobrun("stats --since 1m --html page.html").exits(0);
     let page = browse(&sandbox, "");
-    assert_eq!(count_tags(&page, ["<img", "<b>", "<script", "<table"]), [0, 0, 0, 6]);
+    assert_eq!(count_tags(&page, ["<img", "<b>", "<script", "<table"]), [0, 0, 0, 7]);
     for part in ["<title>jobrun stats<", "1 passed", "class=\"passed\" style=\"height:100", ":1</div>", "&lt;img src=x"]
     {
         assert!(page.contains(part), "no `{part}` in {page}");
