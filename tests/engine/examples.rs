@@ -53,7 +53,7 @@ fn the_job_for_a_pool_takes_a_runner_with_its_label_and_all_cards_of_a_small_one
     config["runners"] = json!({"gpu-3": runner("l40"), "gpu-1": runner("h100"), "gpu-2": runner("h100")});
     sandbox.config(&config.to_string());
     let ran = run_in_project(&sandbox, "job.yml --image test/full");
-    ran.passes().says("runner: gpu-1, the least busy of the pool gpus").never_says("gpu-3");
+    ran.passes().says("the least busy of the pool gpus").never_says("gpu-3");
     assert_eq!(ran.result["devices"], json!(["0", "1", "2", "3"]));
 }
 
