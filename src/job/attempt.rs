@@ -253,7 +253,7 @@ impl AttemptInputs {
         let commit = CommitMatch::of(plan, named, runner_plan, &code);
         let beginning =
             Beginning { plan, runner_plan, runner, host: &started.host, inputs: &inputs, code: &code, commit: &commit };
-        let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| rerun.only_failed);
+        let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| !rerun.phases.is_empty());
         if wants_reuse && !beginning.is_code_known() {
             run.events.note(
                 "all items run, since the code is not known to be the same; put it into `sources`, or give --sha",

@@ -26,7 +26,7 @@ impl PassedItems {
         if request.skip_passed {
             passed.in_history = run.history.runs_with(tested.inputs.clone()).await;
         }
-        if let Some(rerun) = request.rerun.as_ref().filter(|rerun| rerun.only_failed) {
+        if let Some(rerun) = &request.rerun {
             rerun.phases.iter().for_each(|phase| passed.add(phase, &rerun.of));
         }
         earlier.iter().for_each(|phase| passed.add(phase, &run.plan.run_id));

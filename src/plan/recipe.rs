@@ -139,8 +139,7 @@ impl Recipe {
             precedent: self.precedent.clone().with(&earlier),
             of: earlier.run,
             inputs: self.inputs.clone(),
-            phases: earlier.phases,
-            only_failed: options.only_failed,
+            phases: if options.only_failed { earlier.phases } else { Vec::new() },
         };
         let request = Request { rerun: Some(Arc::new(rerun)), ..self.request(options.request, &environment)? };
         let job = Job::from_texts(&self.job, self.texts)?;

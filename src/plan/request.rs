@@ -70,9 +70,8 @@ pub struct Rerun {
     /// Its id.
     pub of: String,
     pub inputs: Inputs,
+    /// Those whose passed items are left out.
     pub phases: Vec<PhaseResult>,
-    /// Whether the items that passed there are left out.
-    pub only_failed: bool,
     pub precedent: Precedent,
 }
 
