@@ -48,7 +48,7 @@ impl Drain {
     }
 
     pub fn is_of(&self, kind: &Kind) -> bool {
-        self.kind == kind.name || kind.twins.contains(&self.kind)
+        kind.is_called(&self.kind)
     }
 
     pub fn is_for(&self, kind: &Kind, card: CardId) -> bool {

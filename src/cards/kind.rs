@@ -169,6 +169,11 @@ fn block_sizes(node: &Node) -> Result<Vec<usize>, Invalid> {
 }
 
 impl Kind {
+    /// Whether that is its own name, or a twin's.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.twins.iter().any(|twin| twin == name)
+    }
+
     pub fn node(&self, minor: impl ToString) -> Option<String> {
         self.node.as_ref().map(|node| node.replace("{id}", &minor.to_string()))
     }

@@ -286,7 +286,7 @@ impl CardPool {
 fn held_by_outer_command(kind: &Kind, environment: &Environment) -> Vec<CardId> {
     let held = environment.get(HELD_CARDS_VARIABLE).unwrap_or_default();
     let cards = held.split(' ').filter_map(|card| card.split_once(':'));
-    let of_kind = cards.filter(|(name, _)| kind.name == *name || kind.twins.iter().any(|twin| twin == name));
+    let of_kind = cards.filter(|(name, _)| kind.is_called(name));
     of_kind.filter_map(|(_, id)| id.parse().ok()).collect()
 }
 

@@ -137,6 +137,11 @@ impl Engine {
         then.as_millisecond() + (moment - self.met).as_millis() as i64 - (self.met - moment).as_millis() as i64
     }
 
+    /// By the engine's clock.
+    pub fn now(&self) -> jiff::Timestamp {
+        jiff::Timestamp::from_millisecond(self.clock_at(Instant::now())).unwrap_or_default()
+    }
+
     /// Whether the engine's cards and vendor tools are those that jobrun itself sees.
     pub fn is_on_this_machine(&self) -> bool {
         self.endpoint.is_loopback() && self.info.name.as_ref() == Some(&self.environment.account.hostname)

@@ -70,7 +70,7 @@ pub async fn image_on(engine: &Engine) -> Result<String, Fault> {
 
 /// A container of the probe's image, with no other permissions.
 pub fn on_host_root(image: &str) -> ContainerCreateBody {
-    let mut body = helper(image);
+    let mut body = ContainerCreateBody { user: Some("65534".into()), ..helper(image) };
     body.host_config.get_or_insert_default().binds = Some(vec!["/:/host:ro".into()]);
     body
 }

@@ -10,8 +10,7 @@ use std::{
 };
 
 use bollard::models::ContainerCreateBody;
-use jiff::Timestamp;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -40,7 +39,6 @@ impl EngineAnnouncement {
         let image = probe::image_on(&factory.engine).await?;
         let json = serde_json::to_string(announcement).expect("it is plain data");
         let body = ContainerCreateBody {
-            user: Some("65534".into()),
             labels: Some(HashMap::from([(ANNOUNCEMENT_LABEL.into(), json)])),
             ..probe::on_host_root(&image)
         };
@@ -73,8 +71,7 @@ impl Drop for EngineAnnouncement {
 /// All of the backlog but its tickets.
 pub async fn backlog_on(engine: &Engine, kind: Option<&Kind>) -> Result<Backlog, Fault> {
     let listed = engine.containers_with(RUN_LABEL).await.map_err(|error| engine.fault("list the runs", &error))?;
-    let now = Timestamp::from_millisecond(engine.clock_at(Instant::now())).unwrap_or_default();
-    let mut backlog = Backlog { now, ..Backlog::default() };
+    let mut backlog = Backlog { now: engine.now(), ..Backlog::default() };
     let mut runs = HashSet::new();
     for container in &listed {
         let number = container.names().find_map(|name| name.strip_prefix(NAME_PREFIX)?.parse::<u32>().ok());
@@ -89,7 +86,7 @@ pub async fn backlog_on(engine: &Engine, kind: Option<&Kind>) -> Result<Backlog,
         if number.is_some()
             && let Some(json) = container.label(ANNOUNCEMENT_LABEL)
             && let Ok(Announcement { kind: Some(theirs), info }) = serde_json::from_str(json)
-            && kind.is_some_and(|kind| kind.name == theirs || kind.twins.contains(&theirs))
+            && kind.is_some_and(|kind| kind.is_called(&theirs))
         {
             backlog.announced.push(info);
         }

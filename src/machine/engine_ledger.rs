@@ -97,7 +97,7 @@ impl Ledger for EngineLedger {
 
     fn now(&self) -> Timestamp {
         match &*self.link {
-            EngineLink::Own(engine) => Timestamp::from_millisecond(engine.clock_at(Instant::now())).unwrap_or_default(),
+            EngineLink::Own(engine) => engine.now(),
             EngineLink::Guest { .. } => Timestamp::now(),
         }
     }
@@ -123,10 +123,7 @@ impl Ledger for EngineLedger {
         }
         let body = match image {
             Some(image) => helper(image),
-            None => ContainerCreateBody {
-                user: Some("65534".into()),
-                ..probe::on_host_root(&probe::image_on(&engine).await?)
-            },
+            None => probe::on_host_root(&probe::image_on(&engine).await?),
         };
         let body = ContainerCreateBody {
             labels: Some(HashMap::from([(CLAIM_LABEL.into(), info.to_json())])),
