@@ -10,7 +10,7 @@ use futures::{
 use tokio::time::sleep;
 
 use super::candidate::{Candidate, Prospect};
-use crate::{model::Events, runner::OwnAnnouncement};
+use crate::{cards::placement::Load, model::Events, runner::OwnAnnouncement};
 
 /// How long the choice waits for a runner, once another has answered.
 const PATIENCE: Duration = Duration::from_millis(1800);
@@ -53,13 +53,17 @@ impl RunnerPool<'_> {
         member.prospect(member.terms(self.widest).as_ref())
     }
 
-    /// Of equal ones, the first in the config.
-    fn best(&self) -> Option<&Arc<Candidate>> {
-        let loads = self.members.iter().filter_map(|member| match self.prospect(member) {
+    /// Those of the members that suit the job.
+    fn loads(&self) -> impl Iterator<Item = (&Arc<Candidate>, Load)> {
+        self.members.iter().filter_map(|member| match self.prospect(member) {
             Prospect::Open(load) => Some((member, load?)),
             _ => None,
-        });
-        loads.min_by(|(_, a), (_, b)| a.compare(b)).map(|(member, _)| member)
+        })
+    }
+
+    /// Of equal ones, the first in the config.
+    fn best(&self) -> Option<&Arc<Candidate>> {
+        self.loads().min_by(|(_, a), (_, b)| a.compare(b)).map(|(member, _)| member)
     }
 
     /// None if no member is known to suit the job.
@@ -101,10 +105,7 @@ impl RunnerPool<'_> {
     /// Why `chosen` is the best, for the log. None if there was no other.
     pub fn reason(&self, chosen: &Candidate) -> Option<String> {
         let pool = chosen.runner.pool().filter(|_| self.members.len() > 1)?;
-        let loads = self.members.iter().filter_map(|member| match self.prospect(member) {
-            Prospect::Open(load) => Some(format!("{} {}", member.runner.name, load?.describe())),
-            _ => None,
-        });
+        let loads = self.loads().map(|(member, load)| format!("{} {}", member.runner.name, load.describe()));
         Some(format!("the least busy of the pool {pool}: {}", Vec::from_iter(loads).join("; ")))
     }
 }
