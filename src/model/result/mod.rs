@@ -61,7 +61,7 @@ pub struct RunResult {
     /// Tells apart the machines that share a home. The first has 0.
     #[serde(default)]
     pub machine: u32,
-    /// That of its last attempt, even if that has not ended.
+    /// That of `phases`, or else of its last attempt, even if that has not ended.
     pub runner: Option<String>,
     /// In the queue for cards.
     pub priority: Option<String>,
