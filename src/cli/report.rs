@@ -8,7 +8,7 @@ use std::{
 use super::output::{print_error, print_line};
 use crate::{
     base::{Invalid, files},
-    report::page,
+    report::{PageLog, RunPage, page},
     store::home::Home,
 };
 
@@ -25,7 +25,13 @@ pub struct Arguments {
 pub fn execute(arguments: &Arguments, home: &Home) -> Result<u8, Invalid> {
     let stored = home.find_stored(&arguments.run)?;
     let path = arguments.output.clone().unwrap_or(stored.record.directory.join("report.html"));
-    write_page(&path, page(&stored)).map(|()| 0)
+    let run = RunPage {
+        result: &stored.result,
+        is_running: stored.is_running,
+        summary: &stored.record.summary(),
+        log: PageLog::at(&stored.record.log()),
+    };
+    write_page(&path, page(&run)).map(|()| 0)
 }
 
 /// Also prints where it is.

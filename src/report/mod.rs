@@ -18,7 +18,7 @@ pub mod words;
 
 pub use console::Console;
 pub use layout::{padded, table, widest};
-pub use page::page;
+pub use page::{LogPiece, PageLog, RunPage, page};
 pub use printer::{Audience, Printer, StderrPrinter};
 pub use recorder::{Destinations, RecordSettings, Recorder};
 pub use spool::{Spool, rescue_spools};

@@ -6,6 +6,7 @@ mod timeline;
 use std::io;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+pub use logs::{LogPiece, PageLog};
 use minijinja::{AutoEscape, Environment, Value};
 use serde::Serialize;
 use serde_json::json;
@@ -16,23 +17,32 @@ use crate::{
     base::{raw, show_seconds},
     lang::expr::to_value,
     model::{ItemResult, PhaseResult, RunResult, Status},
-    store::Stored,
 };
 
 const SCRIPT: &str = include_str!("search.js");
 
-pub fn page(stored: &Stored) -> io::Result<String> {
-    let result = &stored.result;
+/// All that a run's page shows.
+pub struct RunPage<'a> {
+    pub result: &'a RunResult,
+    pub is_running: bool,
+    /// The Markdown that the phases wrote.
+    pub summary: &'a str,
+    pub log: PageLog,
+}
+
+pub fn page(run: &RunPage) -> io::Result<String> {
+    let result = run.result;
     let values = json!({
         "run": result,
-        "status": stored.status(),
+        "status": if run.is_running { "running".into() } else { result.status.to_string() },
         "cards": summary::cards(result),
         "tests": summary::test_counts(result),
         "excerpts": summary::last_lines(result),
         "items": of(result),
         "timeline": timeline::of(result),
-        "logs": logs::of(stored)?,
-        "summary": stored.record.summary(),
+        "logs": logs::of(&run.log, result)?,
+        "pieces": Vec::from_iter(run.log.pieces.iter().map(|piece| &piece.name)),
+        "summary": run.summary,
         "script_hash": STANDARD.encode(Sha256::digest(SCRIPT)),
     });
     render(include_str!("page.html"), values)
