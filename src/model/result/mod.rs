@@ -272,7 +272,7 @@ impl RunResult {
         self.phases.iter().find(|phase| phase.status == self.status && !phase.allowed)
     }
 
-    /// Masks every field that can hold text from outside.
+    /// Masks every field that can hold text from outside. Output is masked as it comes, but a script can add a secret later.
     pub fn mask(&mut self, secrets: &Secrets) {
         let reasons = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.reason).chain(&mut self.reason);
         for text in reasons
@@ -287,10 +287,14 @@ impl RunResult {
         {
             *text = secrets.mask(text);
         }
-        for PhaseResult { outputs, items, .. } in self.all_phases_mut() {
-            for text in
-                items.iter_mut().flat_map(|item| [&mut item.item, &mut item.name].into_iter().chain(&mut item.reason))
-            {
+        if let Some(tests) = &mut self.tests {
+            tests.mask(secrets);
+        }
+        for PhaseResult { outputs, items, last_lines, .. } in self.all_phases_mut() {
+            let of_items = items.iter_mut().flat_map(|ItemResult { item, name, reason, last_lines, .. }| {
+                [item, name].into_iter().chain(reason).chain(last_lines)
+            });
+            for text in of_items.chain(last_lines) {
                 *text = secrets.mask(text);
             }
             *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt, sync::Arc};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::outcome::Status;
+use crate::{base::Secrets, model::outcome::Status};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ItemResult {
@@ -247,6 +247,16 @@ pub struct Tests {
     /// The record keeps these in a file of their own.
     #[serde(skip)]
     pub passed_names: Arc<[String]>,
+}
+
+impl Tests {
+    pub(super) fn mask(&mut self, secrets: &Secrets) {
+        for FailedTest { name, message, .. } in self.failures.iter_mut().chain(&mut self.flaky) {
+            *name = secrets.mask(name);
+            *message = secrets.mask(message);
+        }
+        self.passed_names = self.passed_names.iter().map(|name| secrets.mask(name)).collect();
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
