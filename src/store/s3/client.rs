@@ -1,6 +1,10 @@
 //! Sends requests about one object, and repeats those that fail for a short time.
 
-use std::{convert::Infallible, sync::Mutex, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -134,7 +138,7 @@ pub struct Client {
     /// Tells the object from those of all stores. It holds no secret.
     pub identity: String,
     pub(super) place: Mutex<Place>,
-    keys: Keys,
+    keys: Arc<Keys>,
     http: reqwest::Client,
     idle: Duration,
 }
@@ -167,7 +171,20 @@ impl Client {
         }
         let http = http::build(builder, idle, &ProxySettings::new(proxy, environment))?;
         let keys = Box::pin(Keys::find(environment, &profile, settings, http.clone(), idle)).await?;
-        Ok(Self { identity: place.identity(), place: place.into(), keys, http, idle })
+        Ok(Self { identity: place.identity(), place: place.into(), keys: keys.into(), http, idle })
+    }
+
+    /// For another object of the same bucket, with the same keys and connections.
+    pub(super) fn for_object(&self, name: ObjectName) -> Self {
+        let place = self.place.lock().unwrap().with_name(name);
+        let Self { keys, http, idle, .. } = self;
+        Self { identity: place.identity(), place: place.into(), keys: keys.clone(), http: http.clone(), idle: *idle }
+    }
+
+    /// Takes over what the store has told a client of [`Self::for_object`] about the bucket's place.
+    pub(super) fn learn_from(&self, other: &Self) {
+        let mut place = self.place.lock().unwrap();
+        *place = other.place.lock().unwrap().with_name(place.name.clone());
     }
 
     pub async fn has_keys(&self) -> bool {

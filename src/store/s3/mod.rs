@@ -3,10 +3,12 @@
 mod client;
 mod keys;
 mod place;
+mod prefix;
 mod refusal;
 mod upload;
 
 pub use client::{Access, Client, Error, Found, ObjectInfo, answer_or_refusal};
+pub use prefix::Prefix;
 pub use refusal::S3Error;
 use reqwest::header::{HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};

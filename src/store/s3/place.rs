@@ -10,7 +10,7 @@ const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Place {
-    name: ObjectName,
+    pub name: ObjectName,
     /// Absent for Amazon.
     endpoint: Option<Url>,
     pub region: String,
@@ -32,6 +32,10 @@ impl Place {
         };
         let endpoint = profile.endpoint.as_ref().map(parse).transpose()?;
         Ok(Self { name, endpoint, region, bucket_in_host: bucket_in_host.or(profile.bucket_in_host) })
+    }
+
+    pub fn with_name(&self, name: ObjectName) -> Self {
+        Self { name, ..self.clone() }
     }
 
     /// Tells the object from those of all stores, however it is addressed. It holds no secret.

@@ -104,14 +104,20 @@ impl fmt::Display for S3Error {
 
 /// The text in the first element with this name, in any namespace.
 pub fn element(body: &str, name: &str) -> Option<String> {
+    elements(body, name).next()
+}
+
+pub fn elements(body: &str, name: &str) -> impl Iterator<Item = String> {
     let mut reader = Reader::from_str(body.trim_start());
-    loop {
-        match reader.read_event().ok()? {
-            Event::Start(start) if start.local_name().as_ref() == name => {
-                return Some(unescape(&reader.read_text(start.name()).ok()?).ok()?.into_owned());
+    std::iter::from_fn(move || {
+        loop {
+            match reader.read_event().ok()? {
+                Event::Start(start) if start.local_name().as_ref() == name => {
+                    return Some(unescape(&reader.read_text(start.name()).ok()?).ok()?.into_owned());
+                }
+                Event::Eof => return None,
+                _ => {}
             }
-            Event::Eof => return None,
-            _ => {}
         }
-    }
+    })
 }
