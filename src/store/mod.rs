@@ -9,6 +9,7 @@ mod log_index;
 mod other_machines;
 mod own_paths;
 mod parts;
+pub mod published;
 pub mod record;
 mod records;
 pub mod s3;

@@ -18,7 +18,9 @@ fn every_job_and_config_passes_check() {
         let ran = match () {
             // Another test runs the tutorial, with its own config.
             _ if has("jobs|kind") || page.ends_with("tutorial.md") => continue,
-            _ if has("runners|device_kinds|rewrite|limits|wrap|s3") => sandbox.config(&text).jobrun("check demo"),
+            _ if has("runners|device_kinds|rewrite|limits|wrap|s3|publish") => {
+                sandbox.config(&text).jobrun("check demo")
+            }
             _ if has("phases") => sandbox.config("").job(&text).jobrun("check job.yml"),
             _ => sandbox.config("").job(&format!("{text}phases: [{{run: x}}]")).jobrun("check job.yml"),
         };

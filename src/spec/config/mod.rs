@@ -1,12 +1,14 @@
 //! The machine's config: where jobs run, which mirrors they use, and how much they may take.
 
 mod cluster;
+mod publish;
 mod runner;
 
 use std::{fmt::Debug, path::PathBuf};
 
 pub use cluster::{CacheStore, ClusterAddress, ClusterConfig};
 use indexmap::{IndexMap, IndexSet};
+pub use publish::PublishConfig;
 pub use runner::{DockerConfig, NamedRunner, RunnerConfig, RunnerKind};
 
 use crate::{
@@ -25,6 +27,7 @@ pub struct Config {
     pub limits: Limits,
     pub wrap: WrapConfig,
     pub s3: s3::Settings,
+    pub publish: Option<PublishConfig>,
     history: Option<PathBuf>,
 }
 
@@ -126,7 +129,8 @@ fn check_no_pool_is_named_as_a_runner(runners: &[Entry]) -> Result<(), Invalid> 
 
 impl FromNode for Config {
     fn from_node(node: &Node) -> Result<Self, Invalid> {
-        let fields = node.fields(&["runners", "rewrite", "device_kinds", "limits", "history", "wrap", "s3"])?;
+        let fields =
+            node.fields(&["runners", "rewrite", "device_kinds", "limits", "history", "wrap", "s3", "publish"])?;
         let history = fields.optional::<String>("history")?.map(|file| node.span.document.origin.beside(&file));
         let kinds = Kinds::default().with(fields.or_default("device_kinds")?);
         let runners = fields.entry("runners").map_or(Ok(&[][..]), |runners| runners.value.entries())?;
@@ -140,6 +144,7 @@ impl FromNode for Config {
         Ok(Self {
             kinds,
             s3: fields.or_default("s3")?,
+            publish: fields.optional("publish")?,
             history: history.map(|file| file.path().to_owned()),
             runners: fields.or_default("runners")?,
             rewrite: Rewrite(fields.or_default("rewrite")?),
