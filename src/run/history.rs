@@ -8,7 +8,7 @@ use std::{
 use crate::{
     base::blocking,
     model::{Events, Finding, RunResult, Subject},
-    store::{EarlierRun, History, HistoryError, home::Home, series_of},
+    store::{EarlierRun, History, HistoryError, home::Home, published::PublishedRun, series_of},
 };
 
 #[derive(Clone)]
@@ -64,6 +64,15 @@ impl RunHistory {
 
     pub async fn findings(&self, result: RunResult) -> HashMap<Subject, Finding> {
         self.read(move |history| history.findings(&result)).await
+    }
+
+    /// Those of these runs that the history does not have.
+    pub async fn unknown_runs(&self, runs: Vec<String>) -> Vec<String> {
+        self.read(move |history| history.unknown_runs(runs)).await
+    }
+
+    pub async fn import(&self, runs: Vec<PublishedRun>) {
+        self.with_history(move |history| history.import(runs)).await;
     }
 
     /// If this fails, the run is taken in later, from its record.

@@ -53,7 +53,7 @@ impl History {
     /// Adds the attempts of the runs since this moment that have none, as far as their records can be read.
     pub(super) fn catch_up_on_attempts(&mut self, since: i64) -> Result<(), HistoryError> {
         let sql = "SELECT number, home, id FROM runs
-                   WHERE started >= ? AND NOT EXISTS (SELECT 1 FROM attempts WHERE run = number)";
+                   WHERE started >= ? AND home != '' AND NOT EXISTS (SELECT 1 FROM attempts WHERE run = number)";
         let missing: Vec<(i64, String, String)> =
             self.connection.prepare(sql)?.query_map([since], |row| row.try_into())?.collect::<Result<_, _>>()?;
         let read = |(number, home, run): &(i64, String, String)| {

@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use rusqlite::{OptionalExtension, Row, params};
 
 use super::{
-    History, HistoryError, series_of,
+    History, HistoryError,
+    imports::ELSEWHERE,
+    series_of,
     verdicts::{Passes, Verdicts},
 };
 use crate::model::{Finding, Label, RunResult, Shard, Subject};
@@ -41,11 +43,12 @@ impl History {
         let mut query = self.connection.prepare_cached(
             "SELECT id, sha FROM failures JOIN runs ON number = run
              WHERE is_flaky AND name = ? AND phase = ? AND series = ? AND started > ?
-             AND (speaks_for_commit AND project IS ? OR runs.inputs = ?)
+             AND ((speaks_for_commit OR home = ? AND branch IS NOT NULL) AND project IS ? OR runs.inputs = ?)
              ORDER BY started DESC LIMIT 1",
         )?;
         let oldest = result.started.as_millisecond() - FLAKE_MEMORY;
-        let values = params![subject.name, subject.phase, series_of(result), oldest, result.project, result.inputs];
+        let values =
+            params![subject.name, subject.phase, series_of(result), oldest, ELSEWHERE, result.project, result.inputs];
         let found: Option<(String, Option<String>)> = query.query_row(values, |row| row.try_into()).optional()?;
         Ok(found.map(|(run, sha)| match sha {
             _ if run == result.run => "it has passed with the same inputs before".into(),

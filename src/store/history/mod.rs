@@ -5,6 +5,7 @@
 
 mod attempts;
 mod card_time;
+mod imports;
 mod labels;
 mod rows;
 mod stats;

@@ -9,6 +9,7 @@ use super::{
     History, HistoryError,
     attempts::add_attempts,
     card_time::{CardLease, LostTime, card_leases},
+    imports::ELSEWHERE,
     series_of,
     verdicts::{Passes, Verdicts, digest},
 };
@@ -27,10 +28,20 @@ pub fn add_run(
     machine: Option<&str>,
     result: &RunResult,
 ) -> rusqlite::Result<()> {
+    // A record knows more than was published of it.
+    transaction.prepare_cached("DELETE FROM runs WHERE home = ? AND id = ?")?.execute([ELSEWHERE, &result.run])?;
     // A record may have been moved here from another home.
     if transaction.prepare_cached("UPDATE runs SET home = ? WHERE id = ?")?.execute([home, &result.run])? > 0 {
         return Ok(());
     }
+    let number = add_verdicts(transaction, home, result)?;
+    add_leases(transaction, number, card_leases(result, machine))?;
+    add_attempts(transaction, number, result)?;
+    add_lengths(transaction, result)
+}
+
+/// Adds a new run with its passes and failures, and gives its number.
+pub fn add_verdicts(transaction: &Transaction, home: &str, result: &RunResult) -> rusqlite::Result<i64> {
     let verdicts = Verdicts::of(result);
     let passes = add_passes(transaction, &verdicts.passes)?;
     let passed_inputs = add_passes(transaction, &verdicts.passed_inputs)?;
@@ -64,9 +75,7 @@ pub fn add_run(
         result.project,
     ])?;
     add_failures(transaction, number, &verdicts)?;
-    add_leases(transaction, number, card_leases(result, machine))?;
-    add_attempts(transaction, number, result)?;
-    add_lengths(transaction, result)
+    Ok(number)
 }
 
 fn add_passes(transaction: &Transaction, passes: &Passes) -> rusqlite::Result<i64> {
@@ -213,7 +222,8 @@ impl History {
             "DELETE FROM items WHERE last_run < ?2 AND series IN (SELECT series FROM runs WHERE home = ?1 AND started < ?2)",
             params![home, oldest],
         )?;
-        if transaction.execute("DELETE FROM runs WHERE home = ?1 AND started < ?2", params![home, oldest])? > 0 {
+        let forget = "DELETE FROM runs WHERE home IN (?1, ?3) AND started < ?2";
+        if transaction.execute(forget, params![home, oldest, ELSEWHERE])? > 0 {
             transaction.execute(
                 "DELETE FROM passes WHERE digest NOT IN (SELECT passes FROM runs UNION SELECT ifnull(passed_inputs, passes) FROM runs)",
                 [],

@@ -13,8 +13,9 @@ const PERIODS: i64 = 56;
 const MAX_TESTS: u32 = 20;
 /// A run that started this long before the span may still hold cards in it, in milliseconds.
 const LONGEST_RUN: i64 = 2 * 24 * 3600 * 1000;
-/// A job is wanted if it has one of the names in the JSON list `:jobs`, or if that is empty.
-const IS_WANTED: &str = "(:jobs = '[]' OR job IN (SELECT value FROM json_each(:jobs)))";
+/// A job is wanted if it has one of the names in the JSON list `:jobs`, or if that is empty. A run that another machine has
+/// published has no home, and is never wanted.
+const IS_WANTED: &str = "home != '' AND (:jobs = '[]' OR job IN (SELECT value FROM json_each(:jobs)))";
 
 /// In milliseconds since 1970.
 #[derive(Clone, Copy)]
