@@ -15,6 +15,7 @@ mod job_run;
 mod passed_items;
 pub mod phases;
 mod placement;
+mod publishing;
 mod scope;
 mod test_reports;
 #[cfg(test)]
@@ -30,7 +31,10 @@ use job_run::{ArtifactDirectory, JobRun};
 use crate::{
     base::{Origin, blocking},
     forge::ci_agent::Agent,
-    model::{Coverage, Event, FaultKind, Listener, Outcome, RunResult, cancel::Cancel},
+    model::{
+        Coverage, Event, FaultKind, Listener, Outcome, RunResult,
+        cancel::{self, Cancel},
+    },
     plan::{Plan, repeat_command, rerun_command},
     report::Destinations,
     run::{Run, RunEnd, RunSettings, catch_panic},
@@ -73,6 +77,9 @@ pub async fn run(plan: Plan, context: RunContext) -> RunResult {
     let work = async |run: Arc<Run>| {
         let mut plan = plan;
         let skip_reason = learn_facts(&mut plan, &run).await;
+        if skip_reason == Ok(None) && !plan.request.gate {
+            publishing::recall_pull_request(&plan, &run, &result).await;
+        }
         let artifacts = ArtifactDirectory {
             path: run.artifacts_directory.clone(),
             is_shared: destinations.artifacts.is_some(),
@@ -115,53 +122,61 @@ async fn learn_facts(plan: &mut Plan, run: &Run) -> Result<Option<String>, Outco
 impl JobRun {
     async fn conclude(self, skip_reason: Result<Option<String>, Outcome>, agent: Option<Agent>) -> RunEnd {
         let plan = &self.plan;
+        let status = StatusPoster::new(&self, agent);
         let mut attempts = Attempts::default();
         let has_all_facts = skip_reason == Ok(None);
-        let outcome = self.reach_verdict(skip_reason, &mut attempts, agent).await;
+        let outcome = match skip_reason {
+            Ok(Some(reason)) => Outcome::Skipped(reason),
+            Ok(None) if plan.request.gate => {
+                // Nothing was tested, so the commit must not look as if it had passed.
+                status.post_pending().await;
+                return self.end(Outcome::Passed, &attempts, false);
+            }
+            Ok(None) => {
+                // The commit must get its status even after a bug.
+                let (made, ()) = tokio::join!(catch_panic(attempts.make(&self)), status.post_pending());
+                made.unwrap_or_else(Outcome::from)
+            }
+            Err(outcome) => outcome,
+        };
+        status.owe_outcome(&outcome).await;
         // If this run has saved none, an earlier run's would pass for its own. But a skip may be there to keep them.
         let is_skipped = matches!(outcome, Outcome::Skipped(_)) || plan.request.gate;
         if !is_skipped && let Err(fault) = self.artifacts.clear().await {
             self.events.warn(fault.reason);
         }
-        let mut base = None;
-        if self.preview(&outcome).await.has_failures() {
-            let asking = facts::base_branch(plan, &self.history, &self.events);
-            base = self.until_after_cancel(Duration::ZERO, asking).await.flatten();
-        }
         let started = attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()));
         let is_saved = has_all_facts && job_run::save(&self, started).await;
+        let mut end = self.end(outcome, &attempts, is_saved);
+        // The status comes last, since it has a label and a link.
+        self.until_after_cancel(cancel::HISTORY, Box::pin(self.label_failures(&end.outcome))).await;
+        publishing::publish(&self, &mut end).await;
+        status.post_outcome(&end.outcome).await;
+        end
+    }
+
+    /// `is_saved` says whether the record has what a rerun needs.
+    fn end(&self, outcome: Outcome, attempts: &Attempts, is_saved: bool) -> RunEnd {
+        let plan = &self.plan;
         RunEnd {
             repeat_command: Some(repeat_command(plan, attempts.last_runner.as_deref())),
-            rerun_command: (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(plan)),
+            rerun_command: (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(plan, None)),
             has_used_caches: !plan.job.caches.is_empty() && attempts.last_runner.is_some(),
             outcome,
-            base,
         }
     }
 
-    async fn reach_verdict(
-        &self,
-        skip_reason: Result<Option<String>, Outcome>,
-        attempts: &mut Attempts,
-        agent: Option<Agent>,
-    ) -> Outcome {
-        let status = StatusPoster::new(self, agent);
-        let outcome = match skip_reason {
-            Ok(Some(reason)) => Outcome::Skipped(reason),
-            Ok(None) if self.plan.request.gate => {
-                // Nothing was tested, so the commit must not look as if it had passed.
-                status.post_pending().await;
-                return Outcome::Passed;
-            }
-            Ok(None) => {
-                // The commit must get its status even after a bug.
-                let (made, ()) = tokio::join!(catch_panic(attempts.make(self)), status.post_pending());
-                made.unwrap_or_else(Outcome::from)
-            }
-            Err(outcome) => outcome,
-        };
-        status.post_outcome(&outcome).await;
-        outcome
+    async fn label_failures(&self, outcome: &Outcome) {
+        let mut result = self.preview(outcome).await;
+        if !result.has_failures() {
+            return;
+        }
+        self.history.add(result.clone()).await;
+        let asking = facts::base_branch(&self.plan, &self.history, &self.events);
+        result.base = result.base.or(self.until_after_cancel(Duration::ZERO, asking).await.flatten());
+        publishing::recall_branch(&self.plan, self, &result).await;
+        let base = result.base.clone();
+        self.events.send(Event::FailuresLabelled { base, findings: self.history.findings(result).await });
     }
 }
 

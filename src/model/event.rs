@@ -231,6 +231,9 @@ pub enum Event {
         result: ExportResult,
         took: Duration,
     },
+    Published {
+        link: String,
+    },
     Finished {
         result: Box<RunResult>,
         /// The Markdown that the phases wrote.

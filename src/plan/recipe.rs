@@ -218,11 +218,11 @@ pub fn repeat_command(plan: &Plan, runner: Option<&str>) -> String {
     format!("cd {} && {command}", quote(&raw::os_to_text(&plan.environment.working_directory)))
 }
 
-/// The short way to run this run again.
-pub fn rerun_command(plan: &Plan) -> String {
+/// The short way to run this run again: in this home, or anywhere if it has a link.
+pub fn rerun_command(plan: &Plan, link: Option<&str>) -> String {
     let failed = if plan.may_leave_items_out() { " --failed" } else { "" };
-    let status = if plan.request.post_status { " --post-status" } else { "" };
-    format!("jobrun rerun {}{failed}{status}", plan.run_id)
+    let status = if plan.request.post_status && link.is_none() { " --post-status" } else { "" };
+    format!("jobrun rerun {}{failed}{status}", quote_if_needed(link.unwrap_or(&plan.run_id)))
 }
 
 fn flags_with_values(plan: &Plan, runner: Option<&str>) -> Vec<(&'static str, String)> {

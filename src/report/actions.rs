@@ -136,6 +136,7 @@ fn fence_for(text: &str, least: usize) -> String {
 
 fn markdown(result: &RunResult, written: &str) -> String {
     let mut parts = vec![format!("### {}", literal(&summary::headline(result)))];
+    parts.extend(result.link.iter().map(|link| format!("[The run's page and log](<{link}>)")));
     if !result.phases.is_empty() {
         let rows = summary::rows(result)
             .into_iter()

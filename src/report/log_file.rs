@@ -3,12 +3,12 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, Write},
+    io::{self, BufRead, BufReader, Write},
     path::{Path, PathBuf},
 };
 
 use crate::{
-    base::show_size,
+    base::{SecretOverwriter, Secrets, show_size},
     model::Event,
     store::{ItemSection, LogIndex, Section},
 };
@@ -117,6 +117,18 @@ impl LogFile {
         if !self.index.phases.is_empty() {
             self.index.save_beside(&self.path, |position| self.position_in_file(position)).ok();
         }
+    }
+
+    /// Overwrites these secrets in all that the file has now. Nothing moves.
+    pub fn overwrite(&self, secrets: &Secrets) -> io::Result<()> {
+        let mut reader = BufReader::new(File::open(&self.path)?);
+        let mut overwriter = SecretOverwriter::new(File::options().write(true).open(&self.path)?, secrets.clone());
+        while let block @ [_, ..] = reader.fill_buf()? {
+            let length = block.len();
+            overwriter.push(block)?;
+            reader.consume(length);
+        }
+        overwriter.finish().map(drop)
     }
 
     /// Where the byte with this position among all that were given is, once the file is settled.

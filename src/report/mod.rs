@@ -12,6 +12,7 @@ mod recorder;
 mod result_builder;
 mod spool;
 pub mod stats;
+pub mod status_line;
 mod summary;
 mod text;
 pub mod words;

@@ -48,6 +48,8 @@ pub struct Recorder {
     activity: Activity,
     /// What the phases wrote to `$JOBRUN_SUMMARY`, masked.
     summary: String,
+    /// Whether a script has added a secret, which the log may show before that point.
+    has_late_secrets: bool,
     next: Box<dyn Listener>,
 }
 
@@ -61,6 +63,7 @@ impl Recorder {
             builder: ResultBuilder::new(result),
             activity: Activity::default(),
             summary: String::new(),
+            has_late_secrets: false,
             settings,
             record,
             next,
@@ -77,6 +80,19 @@ impl Recorder {
         result.conclude(outcome);
         result.mask(&self.settings.secrets);
         result
+    }
+
+    /// Makes the log's file whole, and gives what the phases wrote for the summary. Both hide every secret that is known by now.
+    pub fn prepare_for_readers(&mut self) -> io::Result<String> {
+        let secrets = &self.settings.secrets;
+        self.log.settle();
+        if let Some(error) = &self.log.error {
+            return Err(io::Error::other(format!("the log was not written: {error}")));
+        }
+        if self.has_late_secrets {
+            self.log.overwrite(secrets)?;
+        }
+        Ok(secrets.mask(&self.summary))
     }
 
     /// Gives the verdict to the record, the destinations and the log. The commands run the same again.
@@ -219,6 +235,7 @@ impl Listener for Recorder {
         match event {
             Event::JobStarted { .. } => self.set_earlier_attempt_aside(),
             Event::SummaryWritten(markdown) => self.add_to_summary(markdown),
+            Event::MaskAdded(_) => self.has_late_secrets = true,
             _ => {}
         }
 

@@ -108,6 +108,7 @@ impl ResultBuilder {
                 result.base = base.clone();
                 self.findings = findings.clone();
             }
+            Event::Published { link } => result.link = Some(link.clone()),
             Event::Exported { name, result: export, .. } => _ = result.exports.insert(name.clone(), export.clone()),
             Event::ArtifactSaved { name } => {
                 if self.artifacts.insert(name.clone()) {

@@ -213,6 +213,7 @@ pub fn text(result: &RunResult, written: &str, log: &Path, paint: Paint) -> Stri
         lines.push(format!("artifact: and {} more", result.artifacts.len() - MAX_ARTIFACTS));
     }
     lines.extend(result.exports.values().map(|export| format!("export: {}", plain(&export.url))));
+    lines.extend(result.link.iter().map(|link| format!("page: {link}")));
     if matches!(result.status, Status::Failed | Status::TimedOut | Status::Fault) {
         lines.extend(leads(result, log));
     }

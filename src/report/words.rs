@@ -115,6 +115,7 @@ pub fn message(event: &Event) -> Option<Message> {
         | Event::CardsSampled { .. }
         | Event::TestsCounted(_)
         | Event::FailuresLabelled { .. }
+        | Event::Published { .. }
         | Event::ArtifactSaved { .. }
         | Event::Progress { .. }
         | Event::Waiting { .. }

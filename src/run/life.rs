@@ -84,8 +84,6 @@ pub struct Run {
 /// How a run's work has ended.
 pub struct RunEnd {
     pub outcome: Outcome,
-    /// The branch whose runs the failures are compared with, if it was not known before.
-    pub base: Option<String>,
     pub repeat_command: Option<String>,
     pub rerun_command: Option<String>,
     pub has_used_caches: bool,
@@ -93,7 +91,7 @@ pub struct RunEnd {
 
 impl From<Outcome> for RunEnd {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, base: None, repeat_command: None, rerun_command: None, has_used_caches: false }
+        Self { outcome, repeat_command: None, rerun_command: None, has_used_caches: false }
     }
 }
 
@@ -110,8 +108,8 @@ impl Run {
             run.sweep_home();
             let conclusion =
                 catch_panic(Box::pin(work(run.clone()))).await.unwrap_or_else(|bug| Outcome::from(bug).into());
-            let RunEnd { outcome, base, repeat_command, rerun_command, has_used_caches } = conclusion;
-            run.until_after_cancel(cancel::HISTORY, run.remember(&outcome, base)).await;
+            let RunEnd { outcome, repeat_command, rerun_command, has_used_caches } = conclusion;
+            run.until_after_cancel(cancel::HISTORY, run.remember(&outcome)).await;
             let result = run.recorder.call(|recorder| recorder.conclude(outcome, repeat_command, rerun_command)).await;
             if run.until_after_cancel(cancel::CLEANUP, run.clean_up(guard, has_used_caches)).await.flatten().is_none() {
                 run.events.send(Event::CleanupDeferred);
@@ -257,15 +255,13 @@ impl Run {
         self.recorder.call(move |recorder| recorder.preview(&outcome)).await
     }
 
-    /// Gives the run to the history, and gets labels for its failures back.
-    async fn remember(&self, outcome: &Outcome, base: Option<String>) {
-        let mut result = self.preview(outcome).await;
-        self.history.add(result.clone()).await;
-        if result.has_failures() && !result.wrapped {
-            result.base = result.base.or(base);
-            let base = result.base.clone();
-            self.events.send(Event::FailuresLabelled { base, findings: self.history.findings(result).await });
-        }
+    /// See [`Recorder::prepare_for_readers`].
+    pub async fn prepare_for_readers(&self) -> io::Result<String> {
+        self.recorder.call(Recorder::prepare_for_readers).await
+    }
+
+    async fn remember(&self, outcome: &Outcome) {
+        self.history.add(self.preview(outcome).await).await;
         self.history.close().await;
     }
 

@@ -199,11 +199,21 @@ pub struct UnpostedStatus {
     pub context: String,
     pub status: Status,
     pub description: String,
+    /// The run's published page.
+    pub link: Option<String>,
 }
 
 impl UnpostedStatus {
     pub fn new(repo: &str, sha: &str, context: &str, status: Status, description: String) -> Self {
-        Self { version: VERSION, repo: repo.into(), sha: sha.into(), context: context.into(), status, description }
+        Self {
+            version: VERSION,
+            repo: repo.into(),
+            sha: sha.into(),
+            context: context.into(),
+            status,
+            description,
+            link: None,
+        }
     }
 
     /// The description for a run that never reached an outcome.

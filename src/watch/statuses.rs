@@ -68,7 +68,7 @@ impl Statuses {
     }
 
     pub async fn post_killed(&self, sha: &str, run: &str) -> Result<(), Fault> {
-        self.post(sha, Status::Fault, &UnpostedStatus::if_killed(run)).await
+        self.post(sha, Status::Fault, &UnpostedStatus::if_killed(run), None).await
     }
 
     /// The runs that have ended without posting their outcome. The newest comes first, so that its verdict stands.
@@ -91,7 +91,7 @@ impl Statuses {
             (_, Some(_)) => false,
         };
         if is_pending || is_news {
-            self.post(&owed.sha, owed.status, &owed.description).await?;
+            self.post(&owed.sha, owed.status, &owed.description, owed.link.as_deref()).await?;
             tokio::time::sleep(PAUSE_BETWEEN_POSTS).await;
         }
         let record = self.home.record(run);
@@ -122,15 +122,14 @@ impl Statuses {
         all
     }
 
-    async fn post(&self, sha: &str, status: Status, description: &str) -> Result<(), Fault> {
+    async fn post(&self, sha: &str, status: Status, description: &str, link: Option<&str>) -> Result<(), Fault> {
         let commit = CommitStatus {
             repo: self.repo.clone(),
             sha: sha.into(),
             context: self.context.clone(),
-            url: None,
             github: self.github.clone(),
         };
-        commit.post(Some(status), description).await
+        commit.post(Some(status), description, link).await
     }
 }
 

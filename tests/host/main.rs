@@ -18,6 +18,8 @@ mod left_processes;
 mod lists;
 mod logs;
 mod matrix;
+mod published_labels;
+mod publishing;
 mod reuse;
 mod shards;
 mod sources;

@@ -83,19 +83,18 @@ pub struct CommitStatus {
     pub repo: Repo,
     pub sha: String,
     pub context: String,
-    pub url: Option<String>,
     pub github: GitHub,
 }
 
 impl CommitStatus {
     /// No status means pending.
-    pub async fn post(&self, status: Option<Status>, description: &str) -> Result<(), Fault> {
+    pub async fn post(&self, status: Option<Status>, description: &str, link: Option<&str>) -> Result<(), Fault> {
         let state = status.map_or(State::Pending, State::of);
         // GitHub refuses characters of four bytes here.
         let description = self.github.events.secrets.mask(description);
         let description: String =
             description.chars().filter(|c| c.len_utf8() < 4 && !c.is_control()).take(MAX_DESCRIPTION_LENGTH).collect();
-        let body = json!({"state": state, "context": self.context, "description": description, "target_url": self.url});
+        let body = json!({"state": state, "context": self.context, "description": description, "target_url": link});
         // A new client each time, since an outage at the start says nothing about the end.
         Api::new(&self.repo, &self.github).post(&format!("statuses/{}", self.sha), &body).await
     }

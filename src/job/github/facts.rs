@@ -106,10 +106,13 @@ fn details_of(pull: &Pull) -> PullDetails {
 /// The verdict waits for the labels, so GitHub does not get long.
 const GITHUB_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// GitHub is asked only if there are runs of branches to choose from.
+/// GitHub is asked only if there may be runs of branches to choose from.
 pub async fn base_branch(plan: &Plan, history: &RunHistory, events: &Events) -> Option<String> {
-    if plan.base().is_some() || plan.change.number.is_none() || !history.has_branch_runs().await {
+    if plan.base().is_some() || plan.change.number.is_none() {
         return plan.base();
+    }
+    if plan.config.publish.is_none() && !history.has_branch_runs().await {
+        return None;
     }
     let github = GitHubFacts::new(plan, &Events::ignored(plan.secrets.clone()));
     let base = tokio::time::timeout(GITHUB_TIMEOUT, github.base()).await.unwrap_or_default();

@@ -12,6 +12,7 @@ use crate::{
     job::job_run::JobRun,
     model::{Coverage, Fault, FaultKind, Outcome, Status, Tested, cancel},
     plan::{CommitMatch, ExportPlan, Plan},
+    report::status_line,
     store::record::UnpostedStatus,
 };
 
@@ -20,6 +21,8 @@ pub struct StatusPoster<'a> {
     run: &'a JobRun,
     /// Absent if no status is wanted, or the commit is not known.
     status: Option<CommitStatus>,
+    /// The page of the CI agent's own run.
+    agent_url: Option<String>,
 }
 
 impl<'a> StatusPoster<'a> {
@@ -34,62 +37,73 @@ impl<'a> StatusPoster<'a> {
                 repo: repo.clone(),
                 sha: sha.clone(),
                 context: plan.status_context(),
-                url: agent.and_then(|agent| agent.run_url(&plan.environment)),
                 github: GitHub::new(&plan.environment, plan.config.limits.idle, run.events.clone()),
             }),
             _ => None,
         };
-        Self { run, status }
+        Self { run, status, agent_url: agent.and_then(|agent| agent.run_url(&plan.environment)) }
     }
 
     pub async fn post_pending(&self) {
         let plan = &self.run.plan;
         // A gate's status stays pending on purpose.
         if !plan.request.gate {
-            self.owe(Status::Fault, &UnpostedStatus::if_killed(&plan.run_id)).await;
+            self.owe(Status::Fault, &UnpostedStatus::if_killed(&plan.run_id), None).await;
         }
         let starter = Starter { run: plan.run_id.clone(), account: plan.environment.account.to_string() };
-        self.post(None, &starter.to_string(), Duration::ZERO).await;
+        self.post(None, &starter.to_string(), self.agent_url.as_deref(), Duration::ZERO).await;
+    }
+
+    /// Notes the run's last status in its record, where `jobrun watch` finds it if the run is killed now.
+    pub async fn owe_outcome(&self, outcome: &Outcome) -> Option<UnpostedStatus> {
+        self.status.as_ref()?;
+        let record = self.run.home.record(&self.run.plan.run_id);
+        let owed = blocking(move || UnpostedStatus::read(&record)).await;
+        let status = outcome.status();
+        // `jobrun watch` has cancelled the run because the primary job passed.
+        if status == Status::Cancelled && owed.as_ref().is_some_and(|owed| owed.status == Status::Passed) {
+            return owed;
+        }
+        let result = self.run.preview(outcome).await;
+        let description = match status_line::failures(&result).or(result.reason) {
+            Some(reason) => format!("{status}: {reason}"),
+            None => format!("{status} in {}", show_duration(self.run.clock.since_start())),
+        };
+        self.owe(status, &description, result.link).await
     }
 
     pub async fn post_outcome(&self, outcome: &Outcome) {
-        if self.status.is_none() {
-            return;
-        }
-        let record = self.run.home.record(&self.run.plan.run_id);
-        let owed = blocking({
-            let record = record.clone();
-            move || UnpostedStatus::read(&record)
-        });
-        let status = outcome.status();
-        let (status, description) = match (owed.await, outcome.reason()) {
-            // `jobrun watch` has cancelled the run because the primary job passed.
-            (Some(owed), _) if status == Status::Cancelled && owed.status == Status::Passed => {
-                (owed.status, owed.description)
-            }
-            (_, None) => (status, format!("{status} in {}", show_duration(self.run.clock.since_start()))),
-            (_, Some(reason)) => (status, format!("{status}: {reason}")),
+        let Some(UnpostedStatus { status, description, link, .. }) = self.owe_outcome(outcome).await else { return };
+        // By its link to the workflow, `jobrun watch` tells the primary's faults from its own.
+        let link = match self.agent_url.clone() {
+            Some(url) if !status.is_verdict() => Some(url),
+            url => link.or(url),
         };
-        self.owe(status, &description).await;
-        if self.post(Some(status), &description, cancel::CLEANUP).await {
+        if self.post(Some(status), &description, link.as_deref(), cancel::CLEANUP).await {
+            let record = self.run.home.record(&self.run.plan.run_id);
             blocking(move || UnpostedStatus::remove(&record)).await;
         }
     }
 
     /// Notes what should be posted if this run cannot do it.
-    async fn owe(&self, status: Status, description: &str) {
-        let Some(CommitStatus { repo, sha, context, .. }) = &self.status else { return };
-        let owed = UnpostedStatus::new(repo, sha, context, status, self.run.events.secrets.mask(description));
+    async fn owe(&self, status: Status, description: &str, link: Option<String>) -> Option<UnpostedStatus> {
+        let CommitStatus { repo, sha, context, .. } = self.status.as_ref()?;
+        let mut owed = UnpostedStatus::new(repo, sha, context, status, self.run.events.secrets.mask(description));
+        owed.link = link;
         let record = self.run.home.record(&self.run.plan.run_id);
-        // On a full disk, the status can still be posted.
-        blocking(move || owed.write(&record)).await.ok();
+        blocking(move || {
+            // On a full disk, the status can still be posted.
+            owed.write(&record).ok();
+            Some(owed)
+        })
+        .await
     }
 
     /// Gives up `grace` after a cancel. Returns whether it was posted.
-    async fn post(&self, state: Option<Status>, description: &str, grace: Duration) -> bool {
+    async fn post(&self, state: Option<Status>, description: &str, link: Option<&str>, grace: Duration) -> bool {
         let Some(status) = &self.status else { return false };
         let posted = tokio::select! {
-            posted = status.post(state, description) => posted.map_err(|fault| fault.reason),
+            posted = status.post(state, description, link) => posted.map_err(|fault| fault.reason),
             _ = self.run.cancel.strictly_after(grace) => Err("the run was cancelled".into()),
         };
         posted.inspect_err(|why| self.run.events.warn(format!("the commit status was not posted: {why}"))).is_ok()

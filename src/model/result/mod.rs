@@ -89,6 +89,8 @@ pub struct RunResult {
     pub command: Option<String>,
     /// An exact rerun. Absent if there can be none.
     pub rerun_command: Option<String>,
+    /// The address of its published page.
+    pub link: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -197,6 +199,7 @@ impl RunResult {
             warnings: Vec::new(),
             command: None,
             rerun_command: None,
+            link: None,
         }
     }
 
