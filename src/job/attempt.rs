@@ -160,6 +160,12 @@ impl Attempt<'_> {
             job.events.note("nothing is exported, since only a part of the job has run");
             exports.clear();
         }
+        if tested.outdated {
+            for export in exports.extract_if(.., |export| !export.names_the_commit) {
+                job.events
+                    .note(format!("the export {} is not made, since it could replace one of newer code", export.name));
+            }
+        }
         let collector = ArtifactCollector { job, directory: &self.run.artifacts, exports_follow: !exports.is_empty() };
         let collected = collector.release_and_collect(cards, scope).await;
         if let Err(outcome) = self.confirm(job, under_test, &outcome, &exports).await {
@@ -238,7 +244,9 @@ impl AttemptInputs {
             into: Some(layer.into.clone()),
         };
         let mut code = Vec::from_iter(layers.iter().map(part));
-        let inputs = Inputs::of(plan).with_runner_plan(plan, runner_plan, runner, &started.image, &code);
+        let mut inputs = Inputs::of(plan).with_runner_plan(plan, runner_plan, runner, &started.image, &code);
+        let commits = |layer: &Layer| Some((layer.name.to_string(), layer.git.as_ref()?.commits.clone()));
+        inputs.commits = layers.iter().filter_map(commits).collect();
         plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;
         // Without a container, such a link leads to files that nothing keeps track of.
         for (part, _) in code.iter_mut().zip(layers).filter(|(_, layer)| layer.links_out && !started.host.container) {
@@ -251,8 +259,20 @@ impl AttemptInputs {
         let digester =
             Digester::new(plan, key.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?);
         let commit = CommitMatch::of(plan, named, runner_plan, &code);
-        let beginning =
-            Beginning { plan, runner_plan, runner, host: &started.host, inputs: &inputs, code: &code, commit: &commit };
+        for layer in layers.iter().filter(|layer| layer.is_outdated()) {
+            run.events.note(format!("source {}: it has moved on, and this run has the recorded commits", layer.name));
+        }
+        let is_outdated = layers.iter().any(Layer::is_outdated);
+        let beginning = Beginning {
+            plan,
+            runner_plan,
+            runner,
+            host: &started.host,
+            inputs: &inputs,
+            code: &code,
+            commit: &commit,
+            is_outdated,
+        };
         let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| !rerun.phases.is_empty());
         if wants_reuse && !beginning.is_code_known() {
             run.events.note(

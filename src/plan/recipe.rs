@@ -114,7 +114,11 @@ impl Recipe {
         if value["version"] != json!(VERSION) {
             return Err(format!("it is not of version {VERSION}"));
         }
-        serde_json::from_value(value).map_err(|error| error.to_string())
+        let recipe: Self = serde_json::from_value(value).map_err(|error| error.to_string())?;
+        for (source, commits) in &recipe.inputs.commits {
+            commits.check_form().map_err(|why| format!("in the source {source:?}, {why}"))?;
+        }
+        Ok(recipe)
     }
 
     /// The file that `--config` named.

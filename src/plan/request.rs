@@ -9,7 +9,7 @@ use std::{
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::precedent::Precedent;
+use super::{git_commits::GitCommits, precedent::Precedent};
 use crate::{
     base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES, raw},
     cards::queue::Priority,
@@ -122,4 +122,7 @@ pub struct Inputs {
     /// The container's options, which may differ on another runner.
     #[serde(default)]
     pub runner: BTreeMap<String, String>,
+    /// By the name of a `git` source. Empty until the job has started.
+    #[serde(default)]
+    pub commits: BTreeMap<String, GitCommits>,
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{digest::digest, job_plan::Plan};
+use super::{digest::digest, git_commits::GitCommits, job_plan::Plan};
 use crate::{
     base::{
         Environment, FromText, Invalid, Label, Sha256, Subpath,
@@ -48,6 +48,8 @@ pub struct GitFetch {
     pub is_own_repo: bool,
     /// Present if the source stands for the run's pull request or branch, and the commit that the run reports on is known.
     pub pin: Option<Pin>,
+    /// In a rerun: what the earlier run had, which counts in place of what the refs have by now.
+    pub recorded: Option<GitCommits>,
 }
 
 /// A pull request or a branch may be pushed to at any time. The source must have this commit of it, whatever its head is by now.
@@ -79,7 +81,7 @@ impl PinRole {
 }
 
 impl GitFetch {
-    fn new(plan: &Plan, source: &Source, locations: &[String], scope: &Scope) -> Result<Self, Invalid> {
+    fn new(plan: &Plan, name: &Label, source: &Source, locations: &[String], scope: &Scope) -> Result<Self, Invalid> {
         let fetch = Self {
             name: scope.get_text(&source.git_ref)?,
             depth: scope.get(&source.depth)?.filter(|depth| *depth > 0),
@@ -88,6 +90,7 @@ impl GitFetch {
             merge_pr: scope.get(&source.merge_pr)?.map(u64::from),
             is_own_repo: plan.change.repo.iter().any(|repo| locations.iter().any(|place| repo.is_at(place))),
             pin: None,
+            recorded: plan.request.rerun.as_ref().and_then(|rerun| rerun.inputs.commits.get(&**name)).cloned(),
         };
         let role = match plan.change.number {
             Some(number) => fetch.role_of_pull_request(number, source),
@@ -214,7 +217,7 @@ impl SourcePlan {
         // The checksum is that of the file which was replaced.
         let sha256 = if replacement.is_some() { None } else { scope.get(&source.sha256)? };
         let fetch = match kind {
-            SourceKind::Git => Fetch::Git(GitFetch::new(plan, source, &locations, scope)?),
+            SourceKind::Git => Fetch::Git(GitFetch::new(plan, name, source, &locations, scope)?),
             SourceKind::Archive => Fetch::Archive { strip: scope.get(&source.strip)?.unwrap_or(0), sha256 },
             SourceKind::File => Fetch::File { sha256 },
             SourceKind::Path => Fetch::Path,

@@ -27,6 +27,8 @@ pub struct Beginning<'a> {
     pub inputs: &'a Inputs,
     pub code: &'a [CodePart],
     pub commit: &'a CommitMatch,
+    /// Whether a source has recorded commits in place of its current ones.
+    pub is_outdated: bool,
 }
 
 impl Beginning<'_> {
@@ -42,6 +44,7 @@ impl Beginning<'_> {
             },
             coverage: self.plan.coverage(),
             pr: self.plan.pull_request(),
+            outdated: self.is_outdated,
         }
     }
 

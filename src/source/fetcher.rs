@@ -8,7 +8,7 @@ use std::{
 use crate::{
     base::{Environment, Repo, blocking, files},
     model::{Events, Fault, FaultKind, Limits, Outcome},
-    plan::{SourcePlan, Version},
+    plan::{GitCommits, SourcePlan, Version},
     spec::config::Rewrite,
     store::{CacheEntry, Content, EntryMetadata, home::Home, s3},
 };
@@ -51,6 +51,8 @@ pub enum FetchError {
     Broken(String),
     /// Only another mirror may do better.
     Refused(String),
+    /// It cannot give what the run that is repeated had. Another mirror may.
+    NotAsRecorded(String),
     Final(Outcome),
 }
 
@@ -67,11 +69,27 @@ pub struct Fetched {
     pub content: Content,
     pub version: Version,
     pub links_out: bool,
+    pub git: Option<GitState>,
+}
+
+/// What is known of a `git` source, beside its files.
+#[derive(Debug, Clone)]
+pub struct GitState {
+    pub commits: GitCommits,
+    /// Whether this is a rerun, and the source's refs have other commits by now.
+    pub is_outdated: bool,
 }
 
 impl Fetched {
     pub fn on(entry: CacheEntry, content: Content) -> Self {
-        Self { tree: entry.tree(), entry: Some(entry), content, version: Version::Unrelated, links_out: false }
+        Self {
+            tree: entry.tree(),
+            entry: Some(entry),
+            content,
+            version: Version::Unrelated,
+            links_out: false,
+            git: None,
+        }
     }
 
     pub fn cached(entry: CacheEntry, metadata: EntryMetadata) -> Self {

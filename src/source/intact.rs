@@ -78,6 +78,7 @@ mod tests {
             digest: String::new(),
             version: Version::Unrelated,
             links_out: false,
+            git: None,
             seal,
             _cache_entry: None,
         };

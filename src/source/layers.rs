@@ -14,7 +14,7 @@ use tokio::io::DuplexStream;
 use tokio_util::{io::SyncIoBridge, sync::CancellationToken};
 use walkdir::WalkDir;
 
-use super::fetcher::{FetchError, unreadable};
+use super::fetcher::{FetchError, GitState, unreadable};
 use crate::{
     base::{Label, Subpath, blocking, files, show_count},
     model::{Fault, FaultKind},
@@ -34,9 +34,16 @@ pub struct Layer {
     pub version: Version,
     /// Whether it is a `path` source with a link to an absolute path.
     pub links_out: bool,
+    pub git: Option<GitState>,
     pub(super) seal: Option<Seal>,
     /// Keeps a cached tree from being evicted.
     pub(super) _cache_entry: Option<CacheEntry>,
+}
+
+impl Layer {
+    pub fn is_outdated(&self) -> bool {
+        self.git.as_ref().is_some_and(|git| git.is_outdated)
+    }
 }
 
 pub struct Entry {

@@ -146,6 +146,7 @@ impl Fetcher {
         let name = &plan.name;
         let mut reasons = Vec::new();
         let mut absent = 0;
+        let mut not_as_recorded = 0;
         let mut is_hidden = false;
         for (index, location) in plan.locations.iter().enumerate() {
             let began = Instant::now();
@@ -154,7 +155,7 @@ impl Fetcher {
                 self.events.source(name, SourceEvent::Fetching { location: shown.clone() });
             }
             let why = match self.fetch_from(plan, location, tree).await {
-                Ok(Fetched { tree, entry, content: Content { what, digest }, version, links_out }) => {
+                Ok(Fetched { tree, entry, content: Content { what, digest }, version, links_out, git }) => {
                     self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
                     let seal = intact::seal_of(&tree, entry.as_ref()).await;
@@ -165,12 +166,17 @@ impl Fetcher {
                         digest,
                         version,
                         links_out,
+                        git,
                         seal,
                         _cache_entry: entry,
                     }));
                 }
                 Err(FetchError::Final(outcome)) => return Err(outcome),
                 Err(FetchError::Broken(why) | FetchError::Refused(why)) => why,
+                Err(FetchError::NotAsRecorded(why)) => {
+                    not_as_recorded += 1;
+                    why
+                }
                 Err(FetchError::Hidden(why)) => {
                     is_hidden = true;
                     why
@@ -184,6 +190,11 @@ impl Fetcher {
                 self.events.source(name, SourceEvent::LocationFailed { why: why.clone() });
             }
             reasons.push(format!("{shown}: {why}"));
+        }
+        // A location that is down may still have it.
+        if not_as_recorded > 0 && not_as_recorded + absent == reasons.len() {
+            let reason = format!("the run cannot be repeated exactly: source {name}: {}", reasons.join("; "));
+            return Err(FaultKind::Request.because(reason).into());
         }
         Ok(Round::Missed { reasons, absent, may_come: absent > 0 || is_hidden })
     }
@@ -203,7 +214,7 @@ impl Fetcher {
                     layers::copy_directory(directory.clone(), make_room(own, plan).await?, self.home.clone()).await?;
                 let version =
                     self.look_at_checkout(&directory).await.map_or(Version::Unrelated, |checkout| checkout.version);
-                Ok(Fetched { tree: own.to_owned(), entry: None, content, version, links_out })
+                Ok(Fetched { tree: own.to_owned(), entry: None, content, version, links_out, git: None })
             }
         }
     }

@@ -160,9 +160,12 @@ pub async fn exists(plan: &Plan, location: &str) -> Result<bool, Outcome> {
     match mark_at(plan, &location).await {
         Ok(mark) => Ok(mark.is_visible_to(plan.pull_request())),
         Err(FetchError::NotFound(_)) => Ok(false),
-        Err(FetchError::Broken(why) | FetchError::Refused(why) | FetchError::Hidden(why)) => {
-            Err(FaultKind::Source.because(format!("{}: {why}", http::shown(&location))).into())
-        }
+        Err(
+            FetchError::Broken(why)
+            | FetchError::Refused(why)
+            | FetchError::Hidden(why)
+            | FetchError::NotAsRecorded(why),
+        ) => Err(FaultKind::Source.because(format!("{}: {why}", http::shown(&location))).into()),
         Err(FetchError::Final(outcome)) => Err(outcome),
     }
 }

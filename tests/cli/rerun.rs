@@ -49,9 +49,7 @@ fn a_rerun_refuses_other_sources_and_skip_passed_then_leaves_nothing_out() {
 
     sandbox.sh(&format!("echo 2 | tee data src/f >repo/f; cd repo; {commit}"));
     let refused = sandbox.jobrun(&format!("rerun {first} --failed"));
-    refused
-        .ends("fault", 2, "this has changed: the source history, the source packed, the source tree")
-        .never_says("ran b");
+    refused.ends("fault", 2, "this has changed: the source packed, the source tree").never_says("ran b");
     sandbox.jobrun("job.yml --skip-passed").exits(1).says("ran a");
     sandbox.write("test.sh", "echo now $JOBRUN_ITEM");
     sandbox.jobrun("job.yml --skip-passed").passes().says("now a");

@@ -20,6 +20,7 @@ mod logs;
 mod matrix;
 mod published_labels;
 mod publishing;
+mod reruns;
 mod reuse;
 mod shards;
 mod sources;

@@ -184,6 +184,7 @@ fn property_a_tree_arrives_whole_through_jobruns_own_tar() {
             digest: String::new(),
             version: Version::Unrelated,
             links_out: false,
+            git: None,
             seal: None,
             _cache_entry: None,
         };

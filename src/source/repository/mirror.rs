@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use walkdir::WalkDir;
 
-use super::offer::{Offer, listed};
+use super::offer::{Offer, Wanted, listed};
 use crate::{
     base::blocking,
     plan::SourcePlan,
@@ -35,10 +35,14 @@ impl Fetcher {
             return Err(error);
         }
 
-        let mut fetch = vec!["fetch", "--quiet", "--prune", "--update-head-ok", "--no-recurse-submodules"];
-        let refspecs = Vec::from_iter(offer.to_fetch().map(|[theirs, ours, _]| format!("+{theirs}:{ours}")));
-        fetch.extend(depth.into_iter().chain(["--", "origin"]).chain(refspecs.iter().map(String::as_str)));
-        let fetched = git.retried(&fetch).await;
+        let mut fetched = fetch(&git, offer.to_fetch().collect(), depth).await;
+        // Some servers give no commit by its hash, but it may be in the history of a ref.
+        if let (Err(FetchError::Refused(_)), Some(moved @ [_, ..]), None) =
+            (&fetched, offer.moved_refs.as_deref(), depth)
+        {
+            fetch(&git, moved.iter().map(Wanted::names).collect(), depth).await.ok();
+            fetched = fetch(&git, offer.to_fetch().collect(), depth).await;
+        }
         // Trouble with the network is no reason to lose the mirror, but any other may be the mirror's own.
         if fetched.is_ok() || git.run(&["fsck", "--connectivity-only", "--no-dangling"]).await.is_ok() {
             git.run(&["-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "--quiet"]).await?;
@@ -67,6 +71,13 @@ impl Fetcher {
         entry.publish(metadata.content, None, metadata.bytes).await.map_err(unwritable)?;
         Ok(Some(entry))
     }
+}
+
+async fn fetch(git: &Git<'_>, names: Vec<[String; 3]>, depth: Option<&str>) -> Result<String, FetchError> {
+    let mut words = vec!["fetch", "--quiet", "--prune", "--update-head-ok", "--no-recurse-submodules"];
+    let refspecs = Vec::from_iter(names.iter().map(|[theirs, ours, _]| format!("+{theirs}:{ours}")));
+    words.extend(depth.into_iter().chain(["--", "origin"]).chain(refspecs.iter().map(String::as_str)));
+    git.retried(&words).await
 }
 
 /// Reads every object of a mirror.
@@ -102,13 +113,13 @@ fn remove_what_a_kill_left(mirror: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns whether the mirror had just what was offered: a push may have come in between.
+/// Gives the hash of each thing that it has copied. A push may have come since the offer.
 pub(super) async fn copy_from_mirror(
     git: &Git<'_>,
     mirror: &CacheEntry,
     offer: &Offer,
     depth: Option<&str>,
-) -> Result<bool, FetchError> {
+) -> Result<Vec<String>, FetchError> {
     let from = mirror.tree();
     let objects = git.directory.join(".git/objects");
     if depth.is_none() {
@@ -118,14 +129,19 @@ pub(super) async fn copy_from_mirror(
 
     let source = format!("file://{}", mirror.tree().display());
 
-    let mut is_as_offered = true;
-    for [theirs, mirrored, ours] in Vec::from_iter(offer.to_fetch()) {
+    let mut hashes = Vec::new();
+    for part in Vec::from_iter(offer.parts()) {
+        let [_, mirrored, ours] = part.names();
         let fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
         git.run(&[&fetch[..], depth.as_slice(), &["--", &source, &format!("+{mirrored}:{ours}")]].concat()).await?;
         let hash = git.run(&["rev-parse", &ours]).await?;
-        is_as_offered &= hash == theirs || offer.refs.contains(&(theirs, hash));
+        if let Wanted::Recorded(original, _) = part {
+            let [.., name] = original.names();
+            git.run(&["update-ref", &name, &hash]).await?;
+        }
+        hashes.push(hash);
     }
-    Ok(is_as_offered)
+    Ok(hashes)
 }
 
 fn link_files(from: &Path, to: &Path) -> io::Result<()> {

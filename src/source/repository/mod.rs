@@ -13,12 +13,12 @@ use offer::{Offer, Wanted, ask, moved_on, pull_request_failure};
 use walkdir::WalkDir;
 
 use super::{
-    fetcher::{FetchError, Fetched, Fetcher, make_room, unreadable, unwritable},
+    fetcher::{FetchError, Fetched, Fetcher, GitState, make_room, unreadable, unwritable},
     git::Git,
 };
 use crate::{
     base::{blocking, http, raw},
-    plan::{GitFetch, Pin, PinRole, SourcePlan, Version},
+    plan::{GitFetch, GitRef, Pin, PinRole, SourcePlan, Version},
     store::{Content, Key},
 };
 
@@ -31,7 +31,7 @@ impl Fetcher {
     ) -> Result<Fetched, FetchError> {
         let may_lack_commit = wanted.pin.as_ref().is_some_and(|pin| pin.role == PinRole::OnBranchIfThere);
         match Box::pin(self.fetch_checkout(plan, wanted, location)).await {
-            Err(FetchError::Refused(_)) if may_lack_commit => {
+            Err(FetchError::Refused(_) | FetchError::NotAsRecorded(_)) if may_lack_commit => {
                 Box::pin(self.fetch_checkout(plan, &GitFetch { pin: None, ..wanted.clone() }, location)).await
             }
             fetched => fetched,
@@ -83,7 +83,8 @@ impl Fetcher {
             self.cached(plan, &key).await.filter(|(_, metadata)| metadata.version.as_ref() == Some(&version))
             && !(wanted.lfs && was_left_out(&entry.tree().join(plan.into.as_path())).await)
         {
-            return Ok(Fetched { version: self.version_of(&offer, location), ..Fetched::cached(entry, metadata) });
+            let git = Some(state_of(&offer, &offer.hashes()));
+            return Ok(Fetched { version: self.version_of(&offer, location), git, ..Fetched::cached(entry, metadata) });
         }
         git.run(&["init", "--quiet"]).await?;
         let mirror_key = Key::of(("mirror", &origin));
@@ -92,6 +93,7 @@ impl Fetcher {
             (Err(FetchError::Refused(why)), Some(pin)) if offer.is_behind_head => {
                 return Err(moved_on(pin, &format!("the server does not give that commit: {why}")));
             }
+            (Err(FetchError::Refused(why)), _) if offer.moved_refs.is_some() => return Err(gone(&offer, &why)),
             (mirror, _) => mirror?,
         };
         let copied = copy_from_mirror(&git, &mirror, &offer, depth.as_deref()).await;
@@ -99,7 +101,8 @@ impl Fetcher {
             // A mirror that cannot be copied from is damaged, and the next run must not trust it.
             mirror.withdraw().await.ok();
         }
-        let is_as_offered = copied?;
+        let hashes = copied?;
+        let is_as_offered = hashes == offer.hashes();
         drop((mirror, mirror_turn));
         if let Some(pin) = &offer.pin {
             check_pin(&git, pin, &offer).await?;
@@ -132,8 +135,22 @@ impl Fetcher {
             }
             version => version,
         };
-        Ok(Fetched { version, ..Fetched::on(entry, content) })
+        Ok(Fetched { version, git: Some(state_of(&offer, &hashes)), ..Fetched::on(entry, content) })
     }
+}
+
+fn state_of(offer: &Offer, hashes: &[String]) -> GitState {
+    GitState { commits: offer.commits(hashes), is_outdated: offer.moved_refs.is_some() }
+}
+
+/// Names the recorded commit that the server has refused with the words `why`.
+fn gone(offer: &Offer, why: &str) -> FetchError {
+    let commits = offer.commits(&offer.hashes());
+    let GitRef { name, hash } = commits.all().find(|one| why.contains(&one.hash)).unwrap_or(&commits.checked_out);
+    let place = name.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
+    FetchError::NotAsRecorded(format!(
+        "the earlier run had the commit {hash}{place}, which the server no longer gives ({why})"
+    ))
 }
 
 /// Looks at what was really fetched, since a push may have come after the question.
@@ -152,7 +169,16 @@ async fn check_pin(git: &Git<'_>, pin: &Pin, offer: &Offer) -> Result<(), FetchE
     } else {
         git.run(&["rev-parse", &fetched]).await?.starts_with(&pin.commit)
     };
-    if is_pinned { Ok(()) } else { Err(moved_on(pin, &format!("{fetched} has another commit"))) }
+    if is_pinned {
+        Ok(())
+    } else if offer.moved_refs.is_some() {
+        Err(FetchError::NotAsRecorded(format!(
+            "this run reports on {}, and the earlier run had another commit",
+            pin.commit
+        )))
+    } else {
+        Err(moved_on(pin, &format!("{fetched} has another commit")))
+    }
 }
 
 /// Checks out and merges, and says what the tree holds.
@@ -163,15 +189,15 @@ async fn finish(
     offer: &Offer,
     depth: Option<&str>,
 ) -> Result<String, FetchError> {
-    let [_, _, ours] = offer.wanted.names();
-    match &offer.wanted {
+    let [_, _, ours] = offer.wanted.in_checkout().names();
+    match offer.wanted.in_checkout() {
         Wanted::Branch(name) => git.run(&["checkout", "--quiet", "-B", name, &ours, "--"]).await?,
         _ => git.run(&["checkout", "--quiet", "--detach", &ours, "--"]).await?,
     };
     let mut what = format!("at {}", git.run(&["rev-parse", "--short", "HEAD"]).await?);
     if let Some((head, number)) = offer.head.as_ref().zip(fetch.merge_pr) {
         let message = format!("Merge pull request #{number}");
-        let [.., head] = &head.names();
+        let [.., head] = &head.in_checkout().names();
         match git.run(&["merge", "--quiet", "--ff", "--no-edit", "-m", &message, head]).await {
             // If Git LFS cannot download a file, the pull request is not to blame.
             Err(FetchError::Broken(why)) if !why.contains("filter") => {
