@@ -4,6 +4,7 @@ use std::{io::ErrorKind, path::PathBuf};
 
 use super::{
     foreground::{self, Sink},
+    inputs::any_bytes,
     output,
     run::{exit_code, need_terminal},
     run_flags::DestinationFlags,
@@ -24,6 +25,9 @@ pub struct Arguments {
     /// Of each list, run only the items that did not pass
     #[arg(long)]
     failed: bool,
+    /// Run only the items with such a name; it may be repeated
+    #[arg(long = "item", value_name = "GLOB", value_parser = any_bytes())]
+    items: Vec<String>,
     /// Which runners to use, in order [default: the one that it ran on]
     #[arg(long = "runner", value_name = "A,B", value_delimiter = ',')]
     runners: Vec<String>,
@@ -55,6 +59,7 @@ pub async fn execute(
     let home = config.home(environment)?;
     let request = Request {
         runners: arguments.runners,
+        items: arguments.items,
         priority: arguments.priority,
         post_status: arguments.post_status,
         shell: if arguments.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{PhaseResult, RunResult, Status, WholeList};
+use crate::{
+    base::NamePatterns,
+    model::{PhaseResult, RunResult, Status, WholeList},
+};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -47,6 +50,15 @@ impl Precedent {
                 items: failed.map(|item| item.name.clone()).collect(),
                 item_count: item_count(phase),
             });
+        }
+        self
+    }
+
+    /// Forgets the failed items that these `--item` patterns leave out, if there are any patterns.
+    pub fn only_of_items(mut self, patterns: &[String]) -> Self {
+        if !patterns.is_empty() {
+            let patterns = NamePatterns::new(patterns);
+            self.failures.iter_mut().for_each(|failure| failure.items.retain(|name| patterns.matches(name)));
         }
         self
     }

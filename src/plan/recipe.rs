@@ -61,7 +61,7 @@ pub struct Recipe {
 /// What the command line of `rerun` adds.
 pub struct RerunOptions {
     pub only_failed: bool,
-    /// Of this, only `runners`, `priority`, `post_status` and `shell` count.
+    /// Of this, only `runners`, `items`, `priority`, `post_status` and `shell` count.
     pub request: Request,
 }
 
@@ -139,8 +139,10 @@ impl Recipe {
         run_id: String,
     ) -> Result<Plan, Invalid> {
         let environment = Environment { working_directory: self.working_directory.clone(), ..environment.clone() };
+        let items = &options.request.items;
         let rerun = Rerun {
-            precedent: self.precedent.clone().with(&earlier),
+            precedent: self.precedent.clone().with(&earlier).only_of_items(items),
+            has_other_items: !items.is_empty() && *items != self.items,
             of: earlier.run,
             inputs: self.inputs.clone(),
             phases: if options.only_failed { earlier.phases } else { Vec::new() },
@@ -179,7 +181,7 @@ impl Recipe {
             priority: given.priority.or(self.priority),
             // A rerun that was skipped would be green with nothing tested.
             no_skip: true,
-            items: self.items.clone(),
+            items: if given.items.is_empty() { self.items.clone() } else { given.items.clone() },
             shard: self.shard,
             as_given: self.flags.iter().filter_map(known).collect(),
             ..given

@@ -73,6 +73,8 @@ pub struct Rerun {
     /// Those whose passed items are left out.
     pub phases: Vec<PhaseResult>,
     pub precedent: Precedent,
+    /// Whether `--item` chooses other items than that run had.
+    pub has_other_items: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -85,6 +85,22 @@ fn a_run_of_some_items_posts_no_status_and_nor_does_its_rerun() {
 }
 
 #[test]
+fn a_rerun_of_some_items_is_partial_and_with_failed_leaves_out_those_that_passed() {
+    let sandbox = project("repo: o/r");
+    let github = GitHub::start(&sandbox);
+    sandbox.env("GITHUB_TOKEN", "a-token-for-tests");
+    let first = sandbox.jobrun("job.yml --sha abcd").exits(1).run.clone();
+    let rerun = |flags: &str| sandbox.jobrun(&format!("rerun {first} {flags}"));
+    rerun("--item d").is_refused("`d` matches no item");
+    let passed = rerun("--item a --item c --post-status");
+    passed.passes().says("ran a").says("ran c").never_says("ran b");
+    assert!(passed.result["partial"] == true && github.server.requests().is_empty());
+    rerun("--item '[ab]' --failed").exits(1).says("ran b").never_says("ran a").never_says("ran c");
+    sandbox.jobrun("rerun last").exits(1).says("ran a").never_says("ran c");
+    sandbox.jobrun("rerun last --item c").passes().says("ran c").never_says("ran a");
+}
+
+#[test]
 fn a_job_with_the_name_of_a_command_needs_the_word_run() {
     let sandbox = Sandbox::on_host();
     sandbox.write("jobs/stats.yml", "phases: [{run: echo the job}]");
