@@ -106,13 +106,17 @@ impl Attempt<'_> {
     async fn start(&self) -> Result<Ready, Outcome> {
         let JobRun { plan, sources, .. } = self.run;
         let runner_plan = Arc::new(RunnerPlan::new(plan, self.named, Some(&self.runner.host()))?);
+        plan.check_leave(self.named, &runner_plan)?;
         let exports = ExportPlan::all(plan, &runner_plan.scope)?;
         if plan.coverage() == Coverage::Whole && plan.request.shell != ShellMode::Only {
             Box::pin(exports::try_stores(&exports, plan, &self.export_journal())).await?;
         }
         let fetching = async {
             let _pause = self.run.clock.pause(runner_plan.longest_source_wait());
-            sources.fetch(&runner_plan.sources).await
+            let layers = sources.fetch(&runner_plan.sources).await?;
+            let checked = plan.check_sources_are_same(&code_of(&layers));
+            checked.map_err(|error| FaultKind::Request.because(error.to_string()))?;
+            Ok(layers)
         };
         let started = self.runner.start(runner_plan.clone(), Box::pin(fetching)).await?;
         // They have been fetched by now.
@@ -237,13 +241,7 @@ impl AttemptInputs {
     ) -> Result<Self, Fault> {
         let plan = &*run.plan;
         let runner = &named.name;
-        let part = |layer: &Layer| CodePart {
-            title: format!("the source {}", layer.name),
-            digest: Some(layer.digest.clone()),
-            version: layer.version.clone(),
-            into: Some(layer.into.clone()),
-        };
-        let mut code = Vec::from_iter(layers.iter().map(part));
+        let mut code = code_of(layers);
         let mut inputs = Inputs::of(plan).with_runner_plan(plan, runner_plan, runner, &started.image, &code);
         let commits = |layer: &Layer| Some((layer.name.to_string(), layer.git.as_ref()?.commits.clone()));
         inputs.commits = layers.iter().filter_map(commits).collect();
@@ -281,6 +279,16 @@ impl AttemptInputs {
         }
         Ok(Self { tested: beginning.tested(&digester), inputs, commit, digester })
     }
+}
+
+fn code_of(layers: &[Layer]) -> Vec<CodePart> {
+    let part = |layer: &Layer| CodePart {
+        title: format!("the source {}", layer.name),
+        digest: Some(layer.digest.clone()),
+        version: layer.version.clone(),
+        into: Some(layer.into.clone()),
+    };
+    layers.iter().map(part).collect()
 }
 
 fn mounted_directories(runner_plan: &RunnerPlan) -> Vec<PathBuf> {

@@ -159,7 +159,7 @@ impl JobRun {
     fn end(&self, outcome: Outcome, attempts: &Attempts, is_saved: bool) -> RunEnd {
         let plan = &self.plan;
         RunEnd {
-            repeat_command: Some(repeat_command(plan, attempts.last_runner.as_deref())),
+            repeat_command: (!plan.is_foreign()).then(|| repeat_command(plan, attempts.last_runner.as_deref())),
             rerun_command: (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(plan, None)),
             has_used_caches: !plan.job.caches.is_empty() && attempts.last_runner.is_some(),
             outcome,

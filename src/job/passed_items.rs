@@ -14,7 +14,7 @@ pub struct PassedItems {
     pub is_wanted: bool,
     /// By an item's inputs: the run in which it passed.
     known: HashMap<String, String>,
-    /// The same by an item's name, for a partial run whose digests cannot equal the earlier run's.
+    /// The same by an item's name, where the digests cannot equal the earlier run's: with other `--item` flags, or on another machine.
     by_name: HashMap<Subject, String>,
     /// For `--skip-passed`: earlier runs with the same inputs, the newest first.
     in_history: Vec<EarlierRun>,
@@ -30,7 +30,7 @@ impl PassedItems {
         }
         if let Some(rerun) = &request.rerun {
             rerun.phases.iter().for_each(|phase| passed.add(phase, &rerun.of));
-            if rerun.has_other_items {
+            if rerun.has_other_items || run.plan.is_foreign() {
                 rerun.phases.iter().for_each(|phase| passed.add_by_name(phase, &rerun.of));
             }
         }

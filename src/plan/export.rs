@@ -24,7 +24,7 @@ pub struct ExportPlan {
 impl Plan {
     /// The job's exports. A shard has none, since it makes only a part of the files.
     pub fn exports(&self) -> Vec<(&Label, &Export)> {
-        if self.request.shard.is_some() { Vec::new() } else { self.job.exports.iter().collect() }
+        if self.request.shard.is_some() || self.is_foreign() { Vec::new() } else { self.job.exports.iter().collect() }
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{
     change::PullDetails,
+    commit_match::CodePart,
     job_plan::Plan,
     precedent::Precedent,
     request::{Inputs, Request, Rerun, ShellMode},
@@ -14,6 +15,7 @@ use super::{
 use crate::{
     base::{Environment, FromText, Invalid, Origin, http, raw},
     cards::queue::Priority,
+    lang::expr::is_within,
     model::{Changed, RunResult, Shard},
     shell::quote_if_needed,
     spec::{
@@ -56,12 +58,14 @@ pub struct Recipe {
     inputs: Inputs,
     #[serde(default)]
     precedent: Precedent,
+    /// Where the job came from, if it is foreign.
+    pub link: Option<String>,
 }
 
 /// What the command line of `rerun` adds.
 pub struct RerunOptions {
     pub only_failed: bool,
-    /// Of this, only `runners`, `items`, `priority`, `post_status` and `shell` count.
+    /// Of this, only `runners`, `items`, `priority`, `post_status`, `shell` and `foreign` count.
     pub request: Request,
 }
 
@@ -103,6 +107,7 @@ impl Recipe {
 
             inputs: started.map(|(inputs, _)| inputs).or(earlier_inputs).cloned().unwrap_or_else(|| Inputs::of(plan)),
             precedent: request.rerun.as_ref().map(|rerun| rerun.precedent.clone()).unwrap_or_default(),
+            link: request.foreign.as_ref().map(|foreign| foreign.link.clone()),
         };
         let has_login = recipe.sources.iter().any(|(_, location)| http::shown(location) != *location);
         let json = serde_json::to_value(&recipe).ok()?;
@@ -110,7 +115,10 @@ impl Recipe {
     }
 
     pub fn from_json(json: &[u8]) -> Result<Self, String> {
-        let value: serde_json::Value = serde_json::from_slice(json).map_err(|error| error.to_string())?;
+        Self::from_value(serde_json::from_slice(json).map_err(|error| error.to_string())?)
+    }
+
+    pub fn from_value(value: serde_json::Value) -> Result<Self, String> {
         if value["version"] != json!(VERSION) {
             return Err(format!("it is not of version {VERSION}"));
         }
@@ -119,6 +127,17 @@ impl Recipe {
             commits.check_form().map_err(|why| format!("in the source {source:?}, {why}"))?;
         }
         Ok(recipe)
+    }
+
+    /// For one that came from `link`. It leaves out what belongs to the other machine.
+    pub fn for_this_machine(mut self, link: String, environment: &Environment) -> Self {
+        self.link = Some(link);
+        self.working_directory = environment.working_directory.clone();
+        self.flags.retain(|(flag, _)| flag != "--config");
+        self.runners.clear();
+        self.inputs.runner.clear();
+        self.priority = None;
+        self
     }
 
     /// The file that `--config` named.
@@ -282,12 +301,33 @@ impl Plan {
     /// A rerun must have the inputs of the run that it repeats.
     pub fn check_is_same(&self, inputs: &Inputs) -> Result<(), Invalid> {
         let Some(rerun) = &self.request.rerun else { return Ok(()) };
-        let differences = rerun.inputs.differences(inputs);
-        if differences.is_empty() {
+        let mut differences = rerun.inputs.differences(inputs);
+        if self.is_foreign() {
+            // Each machine has a config of its own, which may read variables that the job does not.
+            differences
+                .retain(|name| !name.starts_with("host_env.") || self.job.names().any(|used| is_within(used, name)));
+        }
+        self.refuse_changes(&rerun.of, &differences)
+    }
+
+    /// The same for the sources alone, as soon as they are fetched. A foreign job must never get other files than the
+    /// recorded ones, and its image runs before all inputs are known.
+    pub fn check_sources_are_same(&self, sources: &[CodePart]) -> Result<(), Invalid> {
+        let is_known = |rerun: &&Arc<Rerun>| self.is_foreign() && !rerun.inputs.on_runner.is_empty();
+        let Some(rerun) = self.request.rerun.as_ref().filter(is_known) else { return Ok(()) };
+        let changed = sources.iter().filter(|part| rerun.inputs.on_runner.get(&part.title) != part.digest.as_ref());
+        self.refuse_changes(&rerun.of, &Vec::from_iter(changed.map(|part| part.title.clone())))
+    }
+
+    fn refuse_changes(&self, run: &str, changes: &[String]) -> Result<(), Invalid> {
+        if changes.is_empty() {
             return Ok(());
         }
         let error =
-            format!("run {} cannot be repeated exactly; this has changed: {}", rerun.of, differences.join(", "));
-        Err(Invalid::new(error).help(format!("to test what is there now: {}", repeat_command(self, None))))
+            Invalid::new(format!("run {run} cannot be repeated exactly; this has changed: {}", changes.join(", ")));
+        if self.is_foreign() {
+            return Err(error);
+        }
+        Err(error.help(format!("to test what is there now: {}", repeat_command(self, None))))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{git_commits::GitCommits, precedent::Precedent};
+use super::{foreign::Foreign, git_commits::GitCommits, precedent::Precedent};
 use crate::{
     base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES, raw},
     cards::queue::Priority,
@@ -62,6 +62,8 @@ pub struct Request {
     /// The flags that `command` can only repeat as they were given.
     pub as_given: Vec<(&'static str, String)>,
     pub rerun: Option<Arc<Rerun>>,
+    /// Present if the job came from a link.
+    pub foreign: Option<Foreign>,
 }
 
 /// The run that this one repeats.

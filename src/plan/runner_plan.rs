@@ -213,13 +213,14 @@ fn own_variables(plan: &Plan) -> Vec<String> {
 }
 
 fn cache_owner(plan: &Plan) -> String {
-    plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase())
+    let owner = plan.change.repo.as_ref().map_or_else(|| format!("job {}", plan.job.name), |repo| repo.to_lowercase());
+    if plan.is_foreign() { format!("from elsewhere: {owner}") } else { owner }
 }
 
 fn concurrency_group(plan: &Plan, scope: &Scope) -> Result<Option<Group>, Invalid> {
     let Some(name) = scope.get_text(&plan.job.concurrency)? else { return Ok(None) };
     // Looking into a pull request must not cancel its run.
-    if plan.request.shell == ShellMode::Only {
+    if plan.request.shell == ShellMode::Only || plan.is_foreign() {
         return Ok(None);
     }
     let repo = plan.change.repo.as_deref().unwrap_or_default().to_lowercase();

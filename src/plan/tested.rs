@@ -45,6 +45,7 @@ impl Beginning<'_> {
             coverage: self.plan.coverage(),
             pr: self.plan.pull_request(),
             outdated: self.is_outdated,
+            foreign: self.plan.is_foreign(),
         }
     }
 

@@ -15,6 +15,7 @@ mod git;
 mod history;
 mod junit;
 mod left_processes;
+mod links;
 mod lists;
 mod logs;
 mod matrix;

@@ -153,8 +153,7 @@ phases:
 fn a_long_log_is_published_whole_in_pieces_that_end_with_a_line() {
     let site = Site::start();
     let sandbox = site.machine();
-    let ran = sandbox
-        .run("phases: [{each: [a], run: 'seq -f %0999.0f 20000; echo the $((1+1))nd piece; false'}]");
+    let ran = sandbox.run("phases: [{each: [a], run: 'seq -f %0999.0f 20000; echo the $((1+1))nd piece; false'}]");
     let run = &ran.exits(1).run;
     assert_eq!(site.sh(&format!("cd {run}; echo log*; tail -c1 log.txt | wc -l")), "log.2.txt log.txt\n1");
     let published =

@@ -40,12 +40,11 @@ pub async fn publish(run: &JobRun, end: &mut RunEnd) {
     }
 }
 
-/// A run that was cancelled must end at once, and the others here have tested nothing.
 fn is_worth_publishing(run: &JobRun, outcome: &Outcome) -> bool {
-    let request = &run.plan.request;
-    !matches!(outcome.status(), Status::Cancelled | Status::Skipped)
-        && !request.gate
-        && request.shell != ShellMode::Only
+    let plan = &run.plan;
+    let has_tested = outcome.status() != Status::Skipped && !plan.request.gate && plan.request.shell != ShellMode::Only;
+    // A run that was cancelled must end at once. A job from elsewhere must not put its words, or what it has found here, before others.
+    has_tested && outcome.status() != Status::Cancelled && !plan.is_foreign()
 }
 
 async fn put_run(run: &JobRun, config: &PublishConfig, result: RunResult) -> Result<(), String> {

@@ -10,4 +10,4 @@ mod values;
 
 pub use flags::{Flag, Support, leading_flags, support};
 pub use mounts::{Bind, without_dots};
-pub use options::{Device, DeviceRequest, HostOptions, RunOptions};
+pub use options::{Device, DeviceRequest, Given, HostOptions, RunOptions};

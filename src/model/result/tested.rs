@@ -20,6 +20,9 @@ pub struct Tested {
     /// Whether it is a rerun of commits from which a branch or a pull request has moved on.
     #[serde(default)]
     pub outdated: bool,
+    /// Whether its job came from a link.
+    #[serde(default)]
+    pub foreign: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -38,7 +41,11 @@ pub enum Coverage {
 impl Tested {
     /// Whether it is evidence about a branch, for labels and quarantine.
     pub fn speaks_for_its_branch(&self) -> bool {
-        self.pr.is_none() && self.mismatch.is_none() && !self.outdated && self.coverage != Coverage::Part
+        self.pr.is_none()
+            && self.mismatch.is_none()
+            && !self.outdated
+            && !self.foreign
+            && self.coverage != Coverage::Part
     }
 
     /// Whether the workspace has all the files that the job makes, as an export needs.

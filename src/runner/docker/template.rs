@@ -87,7 +87,9 @@ impl ContainerTemplate {
         let caches = CacheVolumes::new(&runner_plan.caches, &user);
         options.labels.insert(USER_LABEL.into(), caches.user.clone());
         let keeper = context.keeper(&runner_plan, !options.host.pid_mode.is_empty());
-        let proxies = client.proxy_variables(&engine.endpoint.address);
+        let mut proxies = client.proxy_variables(&engine.endpoint.address);
+        // A proxy's login is a secret of the user's.
+        proxies.retain(|(_, address)| context.plan.is_trusted() || !address.contains('@'));
         Self { runner_plan, factory, card_access, caches, options, covers, keeper, proxies }
     }
 

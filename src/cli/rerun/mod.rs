@@ -1,8 +1,14 @@
 //! `jobrun rerun`.
 
+mod leave;
+mod link;
+
 use std::{io::ErrorKind, path::PathBuf};
 
+use link::Link;
+
 use super::{
+    dry_run,
     foreground::{self, Sink},
     inputs::any_bytes,
     output,
@@ -12,7 +18,8 @@ use super::{
 use crate::{
     base::{Environment, FromText, Invalid, Secrets},
     cards::queue::Priority,
-    plan::{Recipe, Request, RerunOptions, ShellMode},
+    model::RunResult,
+    plan::{Foreign, Leave, Recipe, Request, RerunOptions, ShellMode},
     runner::fit,
     spec::config::Config,
     store::{Stored, home::new_run_id},
@@ -20,7 +27,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A run's id, its beginning, or `last`
+    /// A run's id, its beginning, `last`, or the link to a published run
     run: String,
     /// Of each list, run only the items that did not pass
     #[arg(long)]
@@ -40,6 +47,12 @@ pub struct Arguments {
     /// Open a shell where a phase failed, and clean up when it closes
     #[arg(long)]
     shell_on_failure: bool,
+    /// Let a job from a link take secrets, directories and privileges, and do not ask
+    #[arg(long)]
+    trust: bool,
+    /// Print what would be run, and run nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     destinations: DestinationFlags,
 }
@@ -53,8 +66,12 @@ pub async fn execute(
     if arguments.shell_on_failure {
         need_terminal("--shell-on-failure")?;
     }
-    let stored = Config::load(config_file.clone(), environment)?.home(environment)?.find_stored(&arguments.run)?;
-    let recipe = recipe_of(&stored)?;
+    let (recipe, earlier) = find(&arguments.run, &Config::load(config_file.clone(), environment)?, environment).await?;
+    let leave = if arguments.trust { Leave::Everything } else { Leave::Only(Vec::new()) };
+    let foreign = recipe.link.clone().map(|link| Foreign { link, leave });
+    if foreign.is_some() && arguments.post_status {
+        return Err(Invalid::new("a job from elsewhere cannot post a status").help("leave out --post-status"));
+    }
     let config = Config::load(config_file.or(recipe.config_file()), environment)?;
     let home = config.home(environment)?;
     let request = Request {
@@ -63,15 +80,39 @@ pub async fn execute(
         priority: arguments.priority,
         post_status: arguments.post_status,
         shell: if arguments.shell_on_failure { ShellMode::OnFailure } else { ShellMode::None },
+        foreign,
         ..Request::default()
     };
     let options = RerunOptions { only_failed: arguments.failed, request };
-    let plan = recipe.into_plan(stored.result, options, config, environment, new_run_id())?;
+    let mut plan = recipe.into_plan(earlier, options, config, environment, new_run_id())?;
     *secrets = plan.secrets.clone();
     output::start(secrets.clone(), environment);
     fit::check_any_runner_fits(&plan)?;
+    if arguments.dry_run {
+        return dry_run::execute(vec![plan], false).await;
+    }
+    if plan.is_foreign() {
+        leave::ask(&mut plan)?;
+    }
     let destinations = arguments.destinations.destinations(environment)?;
     Ok(exit_code(&foreground::run(plan, &home, destinations, Sink::Stdout).await))
+}
+
+/// The run that `name` names, and how to repeat it.
+async fn find(name: &str, config: &Config, environment: &Environment) -> Result<(Recipe, RunResult), Invalid> {
+    let home = config.home(environment)?;
+    let stored = match Link::parse(name)? {
+        None => home.find_stored(name)?,
+        Some(link) if home.record(&link.run).exists() => home.stored(&link.run)?,
+        Some(link) => {
+            let published = link.read(config, environment).await?;
+            let refusal = |why: String| Invalid::new(format!("run {} cannot be run again: {why}", link.run));
+            let absent = || refusal("its job and flags were not published; they held a secret, or were refused".into());
+            let recipe = Recipe::from_value(published.request.ok_or_else(absent)?).map_err(refusal)?;
+            return Ok((recipe.for_this_machine(link.shown(), environment), published.result));
+        }
+    };
+    Ok((recipe_of(&stored)?, stored.result))
 }
 
 fn recipe_of(Stored { record, result, is_running }: &Stored) -> Result<Recipe, Invalid> {
