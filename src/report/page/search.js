@@ -6,7 +6,7 @@ const search = /** @type {HTMLInputElement} */ (document.getElementById("search"
 const found = /** @type {HTMLOutputElement} */ (document.getElementById("found"));
 
 /** @type {{fold: HTMLDetailsElement, pane: HTMLElement, open: boolean, lines: string[]}[]} */
-const parts = [...document.querySelectorAll("details")].map((fold) => {
+const parts = [...document.querySelectorAll("details")].filter((fold) => fold.className === "log").map((fold) => {
   const pane = /** @type {HTMLElement} */ (fold.lastElementChild);
   return { fold, pane, open: fold.open, lines: (pane.textContent ?? "").split("\n") };
 });
@@ -36,7 +36,8 @@ function narrow() {
 }
 
 search.addEventListener("input", narrow);
-if (location.hash) {
+if (!["", "#failures", "#pieces"].includes(location.hash)) {
   search.value = decodeURIComponent(location.hash.slice(1));
   narrow();
+  search.scrollIntoView();
 }

@@ -1,7 +1,8 @@
-//! What happened when, as rows of bars: attempts, phases, their items, and cards.
+//! What happened when, as rows of bars: attempts, phases, their items, and when cards were held.
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::{
@@ -20,7 +21,7 @@ pub struct Row {
 
 #[derive(Serialize)]
 struct Bar {
-    /// A status, `flaky`, `held` or `busy`.
+    /// A status, `flaky` or `held`.
     look: String,
     text: String,
     /// What fits on the bar.
@@ -66,19 +67,21 @@ impl Scale {
         rows
     }
 
-    /// A card is busy while a script runs that was told of it.
-    fn card(&self, id: &String, result: &RunResult) -> Row {
-        let held =
-            result.leases.iter().filter(|lease| lease.devices.contains(id)).map(|lease| (lease.start, lease.seconds));
-        let busy = result.all_tries().filter(|one| one.devices.contains(id)).map(|one| (one.start, one.seconds));
-        let held = Vec::from_iter(held);
-        let busy = united(busy.collect());
-        let sum = |stretches: &[Stretch]| stretches.iter().map(|(_, seconds)| seconds).sum::<f64>();
-        let remark = format!("{:.0}% busy", (100.0 * sum(&busy) / sum(&held).max(0.001)).min(100.0));
-        let bars = [("held", held), ("busy", busy)].into_iter();
-        let bars =
-            bars.flat_map(|(look, all)| all.into_iter().map(move |stretch| self.bar(look, String::new(), stretch)));
-        Row { kind: "card", label: format!("card {id}"), remark, bars: bars.collect() }
+    /// Cards that were under the same leases. A card is busy while a script runs that was told of it.
+    fn cards(&self, ids: &[&str], leases: &[usize], result: &RunResult) -> Row {
+        let held = Vec::from_iter(leases.iter().map(|index| &result.leases[*index]));
+        let busy_seconds = |id: &&str| {
+            let tries = result.all_tries().filter(|one| one.devices.iter().any(|device| device == id));
+            united(tries.map(|one| (one.start, one.seconds)).collect()).iter().map(|(_, seconds)| seconds).sum::<f64>()
+        };
+        let busy: f64 = ids.iter().map(busy_seconds).sum();
+        let whole = held.iter().map(|lease| lease.seconds).sum::<f64>() * ids.len() as f64;
+        Row {
+            kind: "card",
+            label: format!("{} {}", if ids.len() == 1 { "card" } else { "cards" }, ids.join(",")),
+            remark: format!("{:.0}% busy", (100.0 * busy / whole.max(0.001)).min(100.0)),
+            bars: held.iter().map(|lease| self.bar("held", "held".into(), (lease.start, lease.seconds))).collect(),
+        }
     }
 }
 
@@ -143,7 +146,12 @@ pub fn of(result: &RunResult) -> Vec<Row> {
     rows.extend(latest.into_iter().flatten().flat_map(|phase| scale.phase(phase)));
     let cards: BTreeSet<(usize, &String)> =
         result.leases.iter().flat_map(|lease| &lease.devices).map(|id| (id.len(), id)).collect();
-    rows.extend(cards.into_iter().map(|(_, id)| scale.card(id, result)));
+    let mut by_leases: IndexMap<Vec<usize>, Vec<&str>> = IndexMap::new();
+    for (_, id) in cards {
+        let leases = (0..result.leases.len()).filter(|index| result.leases[*index].devices.contains(id));
+        by_leases.entry(leases.collect()).or_default().push(id);
+    }
+    rows.extend(by_leases.iter().map(|(leases, ids)| scale.cards(ids, leases, result)));
     rows
 }
 

@@ -2,6 +2,7 @@
 
 mod amd;
 mod balancer;
+mod browser;
 mod cards;
 mod cluster;
 #[path = "../../support/mod.rs"]
@@ -21,6 +22,7 @@ use std::process::Command;
 
 pub use amd::{AMD_STAND_INS, AmdHost};
 pub use balancer::LoadBalancer;
+pub use browser::{Browser, DESKTOP, PHONE};
 pub use cards::{Rack, container_kinds, device_nodes};
 pub use cluster::Cluster;
 pub use common::*;
