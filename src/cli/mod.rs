@@ -235,7 +235,7 @@ async fn execute(cli: Cli, secrets: &mut Secrets, environment: &Environment) -> 
         Command::Runs(arguments) => Ok(runs::execute(&arguments, &home()?)),
         Command::Logs(arguments) => logs::execute(&arguments, &home()?),
         Command::Report(arguments) => report::execute(&arguments, &home()?),
-        Command::Stats(arguments) => stats::execute(&arguments, &config()?, environment),
+        Command::Stats(arguments) => stats::execute(&arguments, &config()?, environment).await,
         Command::Doctor(arguments) => doctor::execute(&arguments, &config()?, environment).await,
         Command::Schema => {
             print_line(format!("{:#}", job::schema()));

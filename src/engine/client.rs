@@ -16,6 +16,7 @@ use super::{
 use crate::{
     base::{Environment, blocking, retrying},
     model::{Fault, FaultKind, Message, Trouble, silence, until_failure},
+    spec::config::DockerConfig,
 };
 
 /// API 1.39 is Engine 18.09.
@@ -145,6 +146,15 @@ impl Engine {
     /// Whether the engine's cards and vendor tools are those that jobrun itself sees.
     pub fn is_on_this_machine(&self) -> bool {
         self.endpoint.is_loopback() && self.info.name.as_ref() == Some(&self.environment.account.hostname)
+    }
+
+    /// Whether its address is on this machine, but leads to another.
+    ///
+    /// The engine of the `docker` command does not count, since jobrun may be in one of its containers.
+    pub fn is_behind_tunnel(&self) -> bool {
+        let usual = Endpoint::resolve(&DockerConfig::default(), &self.environment);
+        let is_usual = usual.is_ok_and(|usual| usual.address == self.endpoint.address);
+        self.endpoint.is_loopback() && !self.is_on_this_machine() && !is_usual
     }
 
     /// The engine's own directory, if it is on this machine.

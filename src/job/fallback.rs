@@ -1,6 +1,10 @@
 //! Tries one runner after another, until one gives a verdict that another could not change.
 
-use std::{collections::HashMap, fs, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    time::Duration,
+};
 
 use tokio::{sync::watch, time::Instant};
 
@@ -35,6 +39,8 @@ pub struct Attempts {
     lost_cards: HashMap<String, String>,
     /// Set once the change seems to break the cards that it runs on.
     is_harmful: bool,
+    /// The names of the runners that have turned out to be behind a tunnel.
+    tunnelled: HashSet<String>,
 }
 
 impl Attempts {
@@ -126,7 +132,8 @@ impl Attempts {
             never = Box::pin(placer.accompany(placement, &context)) => match never {},
         };
         let result = AttemptResult {
-            remote: is_remote(&runner, &run.plan.environment),
+            remote: is_remote(&runner, &run.plan.environment) || self.tunnelled.contains(&runner.name),
+            drained: placer.take_drain().is_some_and(|drain| drain == outcome),
             runner: runner.name,
             status: outcome.status(),
             fault: outcome.fault(),
@@ -149,6 +156,9 @@ impl Attempts {
             Ok(runner) => runner,
             Err(outcome) => return outcome,
         };
+        if runner.is_behind_tunnel() {
+            self.tunnelled.insert(named.name.clone());
+        }
         // This future is large, and each one that holds it would have it on its stack.
         let mut end = Box::pin(Attempt { run, named, runner, context, earlier_phases: &self.phases }.run()).await;
         if let Some(inputs) = end.inputs.take() {

@@ -177,6 +177,10 @@ impl Visit {
         Self { machine: Machine::of_engine(&factory, None), factory: Some(factory) }
     }
 
+    pub fn is_behind_tunnel(&self) -> bool {
+        self.factory.as_ref().is_some_and(|factory| factory.engine.is_behind_tunnel())
+    }
+
     pub async fn close(self) -> Result<(), Fault> {
         let Some(factory) = self.factory else { return Ok(()) };
         factory.release_all().await;

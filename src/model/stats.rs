@@ -7,6 +7,7 @@ use serde::Serialize;
 
 #[derive(Debug, Serialize)]
 pub struct Stats {
+    /// No earlier than the first run that the history has.
     pub since: Timestamp,
     pub until: Timestamp,
     /// How many started in this time.
@@ -15,6 +16,7 @@ pub struct Stats {
     pub statuses: BTreeMap<String, u64>,
     /// Those of the config in its order, and then any other that had a run.
     pub runners: Vec<RunnerStats>,
+    /// Those that were held, and those that the runners have now.
     pub cards: Vec<CardStats>,
     /// The longest in total first.
     pub waits: Vec<WaitStats>,
@@ -27,6 +29,16 @@ pub struct Stats {
     pub periods: Vec<Period>,
 }
 
+impl Stats {
+    /// By machine and kind, and then by number.
+    pub fn sort_cards(&mut self) {
+        self.cards.sort_by_cached_key(|one| {
+            let (kind, id) = one.card.rsplit_once(':').unwrap_or_default();
+            (kind.to_owned(), id.parse::<u32>().ok())
+        });
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct RunnerStats {
     pub runner: String,
@@ -37,6 +49,10 @@ pub struct RunnerStats {
     pub seconds: f64,
     /// It had no run, and has none in progress.
     pub idle: bool,
+    /// How many it has now. Null if it could not be asked.
+    pub cards: Option<usize>,
+    /// The share of those cards' time in which they were held.
+    pub held_share: Option<f64>,
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -67,6 +67,11 @@ pub trait Runner: Send + Sync {
     /// What is known of the machine before the job has started.
     fn host(&self) -> HostFacts;
 
+    /// Whether it is on another machine, although its address is on this one.
+    fn is_behind_tunnel(&self) -> bool {
+        false
+    }
+
     /// Makes a place to run in, with a new workspace from `sources`, which it must not change.
     ///
     /// It should do what it can while the sources are fetched. When it returns, older runs in the

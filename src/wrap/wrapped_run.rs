@@ -180,6 +180,7 @@ impl<'a> WrappedRun<'a> {
         let result = AttemptResult {
             runner: settings.runner.name.clone(),
             remote: !settings.endpoint.is_loopback(),
+            drained: false,
             status: outcome.status(),
             fault: outcome.fault(),
             reason: outcome.reason().map(str::to_owned),

@@ -103,12 +103,38 @@ fn a_drained_machine_hands_on_its_waiting_jobs_and_gets_no_new_one() {
     runs.push(sandbox.start("job.yml"));
     runs[2].wait_for("skipping a runner: m0: too few cards are left without card 1");
     assert_eq!(let_all_end(&sandbox, runs), ["m0 fault, m1 passed", "m0 passed", "m1 passed"]);
+    let drained = sandbox.jobrun("stats --json").json()["runners"][0].take();
+    assert_eq!([&drained["runs"], &drained["faults"]], [2, 0], "{drained}");
 
     // A machine is often drained because its tool hangs.
     sandbox.jobrun("devices drain gpu:all --runner m0").exits(0);
     fs::write(fleet.machines[0].path("hang"), "").unwrap();
     sandbox.sh("touch built tested");
     assert_eq!(way(sandbox.jobrun("job.yml").passes().says("m0: all cards are drained by")), "m1 passed");
+}
+
+#[test]
+fn stats_show_every_card_of_each_machine_behind_a_tunnel() {
+    let sandbox = Sandbox::new();
+    let fleet = Fleet::new(&sandbox, &[2, 1, 1]);
+    sandbox.job(&job("devices: {kind: gpu, count: 1}")).sh("touch built tested");
+    sandbox.jobrun("job.yml --runner m0").passes();
+    sandbox.jobrun("job.yml --runner m1").passes();
+    let column = |list: &Value, field: &str| -> Value {
+        list.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+    };
+    let stats = sandbox.jobrun("stats --json").json();
+    assert_eq!(column(&stats["cards"], "card"), json!(["m0/gpu:0", "m0/gpu:1", "m1/gpu:0", "m2/gpu:0"]));
+    assert_eq!(column(&stats["cards"], "scripts"), json!([1, 0, 1, 0]));
+    assert_eq!(column(&stats["runners"], "cards"), json!([2, 1, 1]));
+    let held = |list: &str| stats[list][0]["held_share"].as_f64().unwrap();
+    assert!(held("cards") > 0.0 && (held("runners") - held("cards") / 2.0).abs() < 1e-9, "{stats}");
+    assert_eq!([0, 1, 2].map(|machine| fleet.things_on(machine)), ["", "", ""]);
+
+    fleet.machines[1].kill();
+    let stats = sandbox.jobrun("stats --json").exits(0).json();
+    assert_eq!(column(&stats["runners"], "cards"), json!([2, null, 1]));
+    assert_eq!(stats["cards"][2]["card"], "m1/gpu:0");
 }
 
 #[test]

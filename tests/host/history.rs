@@ -79,7 +79,7 @@ fn stats_show_a_runner_that_had_no_run_as_idle() {
     rusqlite::Connection::open(sandbox.path("home/history.db")).unwrap().execute_batch("DROP TABLE attempts").unwrap();
     assert_eq!(runners(""), expected);
 
-    sandbox.jobrun("stats").says("\nspare   0     0       idle\n");
+    sandbox.jobrun("stats").says("\nspare   0     0       idle  ");
     let metrics = sandbox.jobrun("stats --prometheus");
     metrics.says("jobrun_runner_idle{runner=\"spare\"} 1\n").says("jobrun_runner_idle{runner=\"busy\"} 0\n");
     sandbox.jobrun("stats --html page.html").exits(0);
@@ -130,6 +130,25 @@ const SMI: &str = r#"case $1 in
   *) echo 'gpu_uuid, pid, process_name' ;;
 esac"#;
 
+fn milliseconds(moment: &Value) -> i64 {
+    moment.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond()
+}
+
+#[test]
+fn stats_begin_at_the_first_run_and_keep_the_idle_time_after_it() {
+    let sandbox = Sandbox::on_host();
+    let first = milliseconds(&sandbox.run("phases: [{run: ':'}]").passes().result["started"]);
+    sandbox.jobrun("job.yml").passes();
+    let stats = sandbox.jobrun("stats --json").json();
+    assert_eq!((milliseconds(&stats["since"]), &stats["runs"]), (first, &json!(2)));
+
+    let history = rusqlite::Connection::open(sandbox.path("home/history.db")).unwrap();
+    history.execute("UPDATE runs SET started = started - 8 * 86400000 WHERE started = ?", [first]).unwrap();
+    let stats = sandbox.jobrun("stats --json").json();
+    let days = (milliseconds(&stats["until"]) - milliseconds(&stats["since"])) / 86_400_000;
+    assert_eq!((days, &stats["runs"]), (7, &json!(1)));
+}
+
 #[test]
 fn stats_tell_use_from_holding_and_keep_names_as_text() {
     let sandbox = Sandbox::on_host();
@@ -150,11 +169,13 @@ fn stats_tell_use_from_holding_and_keep_names_as_text() {
         (&json!(format!("{kind}:0")), &json!(3), &json!(2))
     );
     assert!(number(&working["used_seconds"]) > 3.0 && idle["used_seconds"] == 0.0, "{stats}");
-    assert!((number(&idle["held_share"]) * 3600.0 - number(&stats["lost"]["unused"])).abs() < 0.1, "{stats}");
+    let [since, until] = ["since", "until"].map(|end| milliseconds(&stats[end]));
+    let span = (until - since) as f64 / 1000.0;
+    assert!((number(&idle["held_share"]) * span - number(&stats["lost"]["unused"])).abs() < 0.1, "{stats}");
     assert!(number(&stats["lost"]["hangs"]) > 5.9 && number(&stats["lost"]["retries"]) > 0.39, "{stats}");
     assert_eq!((&stats["flaky"][0]["name"], &stats["slowest"][0]["name"]), (&json!(name), &json!(name)));
     assert_eq!((&stats["runs"], &stats["waits"][0]["job"]), (&json!(1), &json!("job")));
-    assert_eq!(sandbox.jobrun("stats other --json").json()["cards"], json!([]));
+    assert_eq!(sandbox.jobrun("stats other --json").json()["cards"][0]["held_seconds"], 0.0);
 
     let sample = regex::Regex::new(r#"^jobrun_\w+(\{(\w+="([^"\\]|\\["\\n])*",?)+\})? [\d.]+$"#).unwrap();
     let metrics = sandbox.jobrun("stats --prometheus");

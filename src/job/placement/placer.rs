@@ -12,7 +12,7 @@ use super::{
 use crate::{
     cards::placement::Obstacle,
     job::job_run::JobRun,
-    model::FaultKind,
+    model::{FaultKind, Outcome},
     plan::ShellMode,
     runner::{CardNeed, Context},
     spec::config::NamedRunner,
@@ -30,6 +30,8 @@ pub struct Placer<'a> {
     last: Option<Arc<Candidate>>,
     /// The most cards that one item of the job is known to need.
     widest: usize,
+    /// What the latest attempt was told to end with, because of a drain.
+    drain: Option<Outcome>,
     /// One that is late goes on after the choice, so that it ends its containers in order.
     questions: JoinSet<()>,
 }
@@ -65,6 +67,7 @@ impl<'a> Placer<'a> {
             given_back: HashSet::new(),
             last: None,
             widest: 1,
+            drain: None,
             questions: JoinSet::new(),
         }
     }
@@ -168,7 +171,14 @@ impl<'a> Placer<'a> {
                 self.remaining.push(candidate);
             }
         }
-        context.loss.declare(FaultKind::Device.because(why).into());
+        let outcome = Outcome::from(FaultKind::Device.because(why));
+        self.drain = Some(outcome.clone());
+        context.loss.declare(outcome);
+    }
+
+    /// The outcome with which a drain was to end the latest attempt, if one was in its way.
+    pub fn take_drain(&mut self) -> Option<Outcome> {
+        self.drain.take()
     }
 }
 

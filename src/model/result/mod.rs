@@ -99,6 +99,9 @@ pub struct AttemptResult {
     /// Whether the runner is on another machine.
     #[serde(default)]
     pub remote: bool,
+    /// Whether the job left because of a drain. Its fault then says nothing about the machine's health.
+    #[serde(default)]
+    pub drained: bool,
     pub status: Status,
     pub fault: Option<FaultKind>,
     pub reason: Option<String>,

@@ -8,7 +8,7 @@ use std::io;
 pub use prometheus::prometheus;
 use serde::Serialize;
 use serde_json::json;
-use tables::{card_time, local_time, percent};
+use tables::{card_time, percent, time_in};
 
 use super::{layout::table, page::render};
 use crate::model::{Period, Stats};
@@ -59,13 +59,21 @@ struct Column {
 }
 
 impl Chart {
-    fn new(title: &'static str, periods: &[Period], legend: Vec<Series>, show: impl Fn(f64) -> String) -> Self {
+    /// Its top is at `min_top`, unless a column is higher.
+    fn new(
+        title: &'static str,
+        stats: &Stats,
+        legend: Vec<Series>,
+        min_top: f64,
+        show: impl Fn(f64) -> String,
+    ) -> Self {
+        let periods = &stats.periods;
         let total = |period: &Period| legend.iter().map(|series| (series.value)(period)).sum::<f64>();
-        let top = periods.iter().map(total).fold(0.0, f64::max);
+        let top = periods.iter().map(total).fold(min_top, f64::max);
         let column = |period: &Period| {
             let parts = legend.iter().map(|series| format!("{} {}", series.name, show((series.value)(period))));
             Column {
-                tip: format!("{}: {}", local_time(period.start), Vec::from_iter(parts).join(", ")),
+                tip: format!("{}: {}", time_in(stats, period.start), Vec::from_iter(parts).join(", ")),
                 heights: legend
                     .iter()
                     .map(|series| (1e3 * (series.value)(period) / top.max(1e-9)).round() / 10.0)
@@ -91,10 +99,13 @@ pub fn of(stats: &Stats) -> Vec<Chart> {
         series("fault", "the machine's fault", |period| period.faults as f64),
     ];
     let waits = vec![series("skipped", "all runs together", |period| period.wait_seconds)];
+    let capacity = stats.cards.len() as f64 * period_seconds;
     vec![
-        Chart::new("Cards held, on average", periods, cards, |seconds| format!("{:.1}", seconds / period_seconds)),
-        Chart::new("Runs", periods, runs, |count| count.to_string()),
-        Chart::new("Waiting for cards", periods, waits, card_time),
+        Chart::new("Cards held, out of all cards", stats, cards, capacity, |seconds| {
+            format!("{:.1}", seconds / period_seconds)
+        }),
+        Chart::new("Runs", stats, runs, 0.0, |count| count.to_string()),
+        Chart::new("Waiting for cards", stats, waits, 0.0, card_time),
     ]
 }
 
@@ -118,5 +129,5 @@ pub fn card_strips(stats: &Stats) -> Vec<Strip> {
 
 /// The times at the beginning, the middle and the end.
 pub fn axis(stats: &Stats) -> [String; 3] {
-    [stats.since, stats.periods[stats.periods.len() / 2].start, stats.until].map(local_time)
+    [stats.since, stats.periods[stats.periods.len() / 2].start, stats.until].map(|moment| time_in(stats, moment))
 }

@@ -62,6 +62,8 @@ fn add_runners(metrics: &mut Metrics, runners: &[RunnerStats]) {
     gauge("runner_faults", "Runs that had a fault on the runner.", |runner| runner.faults as f64);
     gauge("runner_seconds", "The time of the runner's runs, added up.", |runner| runner.seconds);
     gauge("runner_idle", "1 if the runner had no run.", |runner| runner.idle.into());
+    let cards = runners.iter().filter_map(|one| Some((vec![("runner", one.runner.as_str())], one.cards? as f64)));
+    metrics.gauge("runner_cards", "The cards that the runner has.", cards);
 }
 
 fn add_cards(metrics: &mut Metrics, cards: &[CardStats]) {

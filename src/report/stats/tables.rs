@@ -14,14 +14,22 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
-pub fn local_time(moment: jiff::Timestamp) -> String {
-    jiff::ZonedDateTime::new(moment, jiff::tz::TimeZone::system()).strftime("%F %R").to_string()
+fn local_time(moment: jiff::Timestamp, format: &str) -> String {
+    jiff::ZonedDateTime::new(moment, jiff::tz::TimeZone::system()).strftime(format).to_string()
+}
+
+/// A moment of the span, as exactly as the span's length needs it.
+pub fn time_in(stats: &Stats, moment: jiff::Timestamp) -> String {
+    let is_short = stats.until.as_second() - stats.since.as_second() < 3600;
+    local_time(moment, if is_short { "%T" } else { "%m-%d %R" })
 }
 
 pub fn headline(stats: &Stats) -> String {
     let runs = show_count(stats.runs, "run", "runs");
     let counts = Vec::from_iter(stats.statuses.iter().map(|(status, count)| format!("{count} {status}")));
-    format!("{runs} since {}: {}", local_time(stats.since), counts.join(", ")).trim_end_matches([':', ' ']).to_owned()
+    format!("{runs} since {}: {}", local_time(stats.since, "%F %R"), counts.join(", "))
+        .trim_end_matches([':', ' '])
+        .to_owned()
 }
 
 pub fn percent(share: Option<f64>) -> String {
@@ -44,9 +52,16 @@ pub fn of(stats: &Stats) -> Vec<Table> {
 fn runners(stats: &Stats) -> Table {
     let rows = stats.runners.iter().map(|runner| {
         let time = if runner.idle { "idle".into() } else { card_time(runner.seconds) };
-        vec![runner.runner.clone(), runner.runs.to_string(), runner.faults.to_string(), time]
+        vec![
+            runner.runner.clone(),
+            runner.runs.to_string(),
+            runner.faults.to_string(),
+            time,
+            runner.cards.map_or("?".into(), |count| count.to_string()),
+            percent(runner.held_share),
+        ]
     });
-    Table { title: "Runners", header: &["runner", "runs", "faults", "time"], rows: rows.collect() }
+    Table { title: "Runners", header: &["runner", "runs", "faults", "time", "cards", "held"], rows: rows.collect() }
 }
 
 fn cards(stats: &Stats) -> Table {

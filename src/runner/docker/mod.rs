@@ -186,6 +186,10 @@ impl Runner for DockerRunner {
         facts(&self.factory.engine)
     }
 
+    fn is_behind_tunnel(&self) -> bool {
+        self.factory.engine.is_behind_tunnel()
+    }
+
     async fn start(&self, runner_plan: Arc<RunnerPlan>, sources: PendingSources<'_>) -> Result<StartedJob, Outcome> {
         let Self { context, factory, client, .. } = self;
         let sources = sources.shared();

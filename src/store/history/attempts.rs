@@ -35,7 +35,7 @@ pub fn add_attempts(transaction: &Transaction, number: i64, result: &RunResult) 
     let mut reached = 0.0;
     for attempt in &result.attempts {
         reached = attempt.start + attempt.seconds;
-        let is_fault = attempt.status == Status::Fault;
+        let is_fault = attempt.status == Status::Fault && !attempt.drained;
         insert.execute(params![number, position, attempt.runner, moment(attempt.start), moment(reached), is_fault])?;
         position += 1;
     }

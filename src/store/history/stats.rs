@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-use rusqlite::{Row, named_params};
+use rusqlite::{OptionalExtension, Row, named_params};
 
 use super::{History, HistoryError, card_time::CardLease};
 use crate::model::{CardStats, FlakyTest, HoldStats, LostCardTime, Period, RunnerStats, SlowTest, Stats, WaitStats};
@@ -64,11 +64,13 @@ struct StatsQuery<'a> {
 }
 
 impl History {
-    /// `jobs` is empty for all.
+    /// `jobs` is empty for all. The span begins no earlier than their first run, since nothing is known of the time before.
     pub fn stats(&mut self, jobs: &[String], since: Timestamp, until: Timestamp) -> Result<Stats, HistoryError> {
+        let jobs = serde_json::json!(jobs).to_string();
+        let since = self.first_start(&jobs)?.filter(|first| (since..until).contains(first)).unwrap_or(since);
         let span = Span { since: since.as_millisecond(), until: until.as_millisecond() };
         self.catch_up_on_attempts(span.since - LONGEST_RUN)?;
-        let survey = StatsQuery { history: self, jobs: serde_json::json!(jobs).to_string(), span };
+        let survey = StatsQuery { history: self, jobs, span };
         let mut stats = Stats {
             since,
             until,
@@ -86,6 +88,13 @@ impl History {
         survey.add_runs(&mut stats)?;
         survey.add_cards(&mut stats)?;
         Ok(stats)
+    }
+
+    /// `jobs` is a JSON list.
+    fn first_start(&self, jobs: &str) -> rusqlite::Result<Option<Timestamp>> {
+        let sql = format!("SELECT started FROM runs WHERE {IS_WANTED} ORDER BY started LIMIT 1");
+        let first = self.connection.query_row(&sql, named_params! {":jobs": jobs}, |row| row.get(0)).optional()?;
+        Ok(first.and_then(|first| Timestamp::from_millisecond(first).ok()))
     }
 }
 
@@ -175,10 +184,7 @@ impl StatsQuery<'_> {
             ..sums
         };
         stats.cards = cards.into_iter().map(with_shares).collect();
-        stats.cards.sort_by_cached_key(|one| {
-            let (kind, id) = one.card.rsplit_once(':').unwrap_or_default();
-            (kind.to_owned(), id.parse::<u32>().ok())
-        });
+        stats.sort_cards();
         Ok(())
     }
 
@@ -196,7 +202,7 @@ impl StatsQuery<'_> {
                 runs: count(row, "runs")?,
                 faults: count(row, "faults")?,
                 seconds: row.get("seconds")?,
-                idle: false,
+                ..RunnerStats::default()
             })
         })
     }

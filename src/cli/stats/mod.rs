@@ -1,5 +1,7 @@
 //! `jobrun stats`.
 
+mod capacity;
+
 use std::{path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
@@ -36,14 +38,16 @@ pub struct Arguments {
     prometheus: bool,
 }
 
-pub fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
+pub async fn execute(arguments: &Arguments, config: &Config, environment: &Environment) -> Result<u8, Invalid> {
     let home = &config.home(environment)?;
     let jobs = names_of(arguments.job.as_ref());
     let since = time_ago(arguments.since);
     let warn = |warning| print_error(format!("warning: {warning}; only your own records are counted"));
     let found = History::ask(home, warn, |history| history.stats(&jobs, since, Timestamp::now()));
     let mut found = found.map_err(|error| Invalid::new(error.explain(home)))?;
-    add_configured_runners(&mut found, config.runners(&[])?, home);
+    let runners = config.runners(&[])?;
+    add_configured_runners(&mut found, runners.clone(), home);
+    capacity::add(&mut found, &runners, config, environment).await;
     if let Some(path) = &arguments.html {
         write_page(path, stats::page(&found))?;
     } else if arguments.json {
