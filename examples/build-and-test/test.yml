@@ -3,7 +3,6 @@ description: Test what build.yml has stored
 sources:
   app:
     archive: s3://builds/app/${{ sha }}.tar.zst
-    wait: 1h
 
 container: nvidia/cuda:12.5.0-runtime-ubuntu22.04
 devices: {kind: cuda, count: 1}

@@ -1,4 +1,4 @@
-//! Runs the examples of the guides. `tutorial.rs` runs the tutorial's, and `workflow.rs` the workflow.
+//! Runs the examples of the guides. `tutorial.rs` runs the tutorial's, and `workflow.rs` the workflows.
 //!
 //! The images that they name cannot be had here. One with this machine's programs takes their place.
 
@@ -25,14 +25,10 @@ fn machine_image(sandbox: &Sandbox) -> String {
     format!("--image {name} --docker-options='-v /usr:/usr:ro'")
 }
 
-fn start_in_project<'a>(sandbox: &'a Sandbox, line: &str) -> Started<'a> {
+fn run_in_project(sandbox: &Sandbox, line: &str) -> Ran {
     let mut command = sandbox.command(line);
     command.current_dir(sandbox.path("project"));
-    sandbox.spawn(command)
-}
-
-fn run_in_project(sandbox: &Sandbox, line: &str) -> Ran {
-    start_in_project(sandbox, line).finish()
+    sandbox.spawn(command).finish()
 }
 
 /// A config in which four stand-in cards are of the kind `cuda`.
@@ -81,6 +77,55 @@ fn pytest_fails_only_where_one_pytest_for_the_whole_suite_would() {
     run_after("echo 'import os; os._exit(5)' >test_broken.py").ends("failed", 5, "test_broken.py");
     run_after("rm test_broken.py test_single.py ../2_cards/test_pair.py").ends("failed", 1, "phase list");
     run_after("rm test_*.py").ends("failed", 1, "phase list");
+}
+
+#[test]
+fn ctest_runs_each_test_once_whatever_its_name_and_fails_without_tests() {
+    let sandbox = sandbox_with("ctest");
+    with_cuda_cards(&sandbox);
+    let line = format!("job.yml {}", machine_image(&sandbox));
+    let ran = run_in_project(&sandbox, &line);
+    ran.passes().says("tests: 2 passed, 0 failed").says("cards: 2\n");
+    assert_eq!(ran.result["phases"][0]["devices"], json!([]));
+
+    let more = r#"add_test(NAME "Gemm/Sizes.c++ (f16)" COMMAND count_cards 3)
+add_test(NAME a.d COMMAND count_cards 1)
+add_test(NAME off COMMAND count_cards 3)
+set_tests_properties(off PROPERTIES DISABLED ON)
+"#;
+    sandbox.write("project/CMakeLists.txt", sandbox.read("project/CMakeLists.txt") + more);
+    run_in_project(&sandbox, &line).ends("failed", 8, "Gemm/Sizes.c++ (f16)").says("tests: 3 passed, 1 failed");
+    run_in_project(&sandbox, "rerun last --failed").exits(8).says("tests: 0 passed, 1 failed");
+
+    sandbox.sh("sed -i '/^add_test/d; /^set_tests/d' project/CMakeLists.txt");
+    run_in_project(&sandbox, &line).ends("failed", 1, "phase test");
+}
+
+#[test]
+fn a_pull_request_gets_its_labels_from_the_same_jobs_run_of_main() {
+    let sandbox = sandbox_with("pull-requests");
+    let mut config = with_cuda_cards(&sandbox);
+    config["rewrite"] = json!({"https://github.com/": format!("file://{}/", sandbox.path("git").display())});
+    sandbox.config(&config.to_string());
+    let commits = sandbox.sh(
+        "git init -qb main git/example/app.git; cd git/example/app.git; mkdir tests slow_tests
+        echo 'def test_a(): pass' | tee tests/test_a.py >slow_tests/test_slow.py; git add .; git commit -qm good; git rev-parse HEAD
+        git checkout -q --detach; echo 'def test_a(): assert 0' >tests/test_a.py; git commit -qam change
+        git update-ref refs/pull/1234/head HEAD; git rev-parse HEAD; git checkout -q main
+        echo 'def test_b(): assert 0' >tests/test_b.py; git add .; git commit -qm broken; git rev-parse HEAD",
+    );
+    let [good, head, broken] = commits.lines().collect::<Vec<_>>()[..] else { panic!("{commits}") };
+    let github = GitHub::start(&sandbox);
+    github.set("/pull/head/sha", head).set("/pull/base/ref", "main");
+    let image = machine_image(&sandbox);
+    let run = |flags: &str| run_in_project(&sandbox, &format!("job.yml {flags} {image}"));
+    run(&format!("--branch main --sha {good}")).passes().says("slow_tests/test_slow.py .");
+    run(&format!("--branch main --sha {broken}")).exits(1);
+
+    let ran = run("--pr 1234");
+    let failures = &ran.exits(1).result["tests"]["failures"];
+    assert_eq!([&failures[0]["label"], &failures[1]["label"]], ["new", "fails_on_base"], "{ran}");
+    assert_eq!(run("--pr 1234 -e PYTEST_ADDOPTS=--collect-only").passes().result["phases"][1]["status"], "skipped");
 }
 
 #[test]
@@ -137,18 +182,16 @@ fn a_private_repository_and_its_large_files_come_with_either_login_and_the_job_n
 }
 
 #[test]
-fn the_test_job_waits_for_the_build_job_and_a_commit_is_built_once() {
+fn the_test_job_gets_what_the_build_job_has_stored_and_a_commit_is_built_once() {
     let sandbox = sandbox_with("build-and-test");
     let _minio = Minio::start(&sandbox);
     with_cuda_cards(&sandbox);
     sandbox.write("project/run-tests", "#!/bin/sh\necho \"<tested on $JOBRUN_DEVICES>\"\n");
     sandbox.write("project/Makefile", "dist:\n\tinstall -D run-tests dist/run-tests\n");
     let flags = format!("--sha 4f2a9c1 {}", machine_image(&sandbox));
-    let mut testing = start_in_project(&sandbox, &format!("test.yml {flags}"));
-    testing.wait_for("not there yet");
     run_in_project(&sandbox, &format!("build.yml {flags}")).passes();
     // The other examples' jobs are in the same queue, so it may get any card.
-    let tested = testing.finish();
+    let tested = run_in_project(&sandbox, &format!("test.yml {flags}"));
     tested.passes().says(&format!("<tested on {}>", tested.result["devices"][0].as_str().unwrap()));
     run_in_project(&sandbox, &format!("build.yml {flags}")).ends("skipped", 0, "exists");
 }

@@ -1,4 +1,4 @@
-//! The workflow in the manual, and the action that it uses, under actionlint and act.
+//! The workflows in the manual, and the action, under actionlint and act.
 
 use serde_json::json;
 
@@ -62,6 +62,46 @@ phases: [{run: 'echo \"<ran $PR>\"; exit $CODE', fault_on: 75}]",
     github.set("/pull/labels", json!([{"name": "skip"}]));
     let (seen, ran) = act("CODE=8");
     assert_eq!(seen, (Some(0), 0), "{ran}");
+}
+
+/// Runs the workflow of an example for an event, with the job files in `repo`.
+fn act_on_example(sandbox: &Sandbox, github: &GitHub, example: &str, event: &str) -> Ran {
+    sandbox.sh(&format!(
+        "cd repo; git init -qb main; install -D -t .github/workflows {}/examples/{example}/workflow.yml
+        actionlint -ignore 'label .* is unknown'; git add .; git commit -qm x --allow-empty",
+        env!("CARGO_MANIFEST_DIR")
+    ));
+    let pull_request = json!({"pull_request": {"number": 1234, "head": {"sha": HEAD_SHA}, "base": {"ref": "main"}}});
+    let payload = if event == "push" { json!({"ref": "refs/heads/main"}) } else { pull_request };
+    sandbox.write("event.json", payload.to_string());
+    sandbox.env("ACT_DISABLE_VERSION_CHECK", 1).tool("jobrun", &format!("exec {} \"$@\"", binary()));
+    let line = format!("{event} -P self-hosted=-self-hosted {}", act_flags(github));
+    sandbox.spawn(sandbox.program("act".as_ref(), &line)).wait()
+}
+
+#[test]
+fn the_examples_test_job_starts_only_after_a_build_that_has_passed() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    sandbox.write("repo/test.yml", "container: test/full\nphases: [{run: echo '<tested>'}]");
+    for code in [0, 1] {
+        sandbox.write("repo/build.yml", format!("container: test/full\nphases: [{{run: exit {code}}}]"));
+        let ran = act_on_example(&sandbox, &github, "build-and-test", "push");
+        assert_eq!(ran.exits(code).stdout.contains("| <tested>"), code == 0, "{ran}");
+    }
+}
+
+#[test]
+fn the_examples_one_step_knows_main_from_a_pull_request() {
+    let sandbox = Sandbox::on_host();
+    let github = GitHub::start(&sandbox);
+    sandbox.write("repo/job.yml", "container: test/full\nphases: [{run: ':'}]");
+    for (event, number) in [("push", json!(null)), ("pull_request", json!(1234))] {
+        act_on_example(&sandbox, &github, "pull-requests", event).exits(0);
+        let listed = sandbox.jobrun("runs --json").json();
+        let result = sandbox.result(listed[0]["run"].as_str().unwrap());
+        assert_eq!((&result["pr"], &result["base"]), (&number, &json!("main")), "{result}");
+    }
 }
 
 #[test]
