@@ -226,6 +226,7 @@ fn phase(plan: &Plan, phase: &Phase, scope: &Scope) -> Result<Value, Invalid> {
         "quarantine": scope.texts(&phase.quarantine)?,
         "run_all": phase.run_all,
         "allow_empty": as_text(scope, &phase.allow_empty)?,
+        "max_failures": as_text(scope, &phase.max_failures)?,
         "fault_on": phase.fault_on,
         "user": step.user,
         "workdir": step.workdir,

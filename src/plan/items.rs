@@ -29,6 +29,7 @@ pub struct ItemList {
     pub may_be_empty: bool,
     /// Present once it has been divided among shards.
     pub whole: Option<WholeList>,
+    pub max_failures: Option<usize>,
     max_parallel: Option<usize>,
 }
 
@@ -161,7 +162,8 @@ impl ItemList {
         let may_be_empty = may_be_empty(phase, !items.is_empty(), scope)?;
         let order = scope.get(&phase.order)?.unwrap_or_default();
         let max_parallel = number(scope.get(&phase.max_parallel)?);
-        Ok(Self { items, card_use, order, may_be_empty, whole: None, max_parallel })
+        let max_failures = number(scope.get(&phase.max_failures)?);
+        Ok(Self { items, card_use, order, may_be_empty, whole: None, max_failures, max_parallel })
     }
 
     /// How many of `items` can run at once on this many cards.

@@ -66,16 +66,41 @@ impl Packer {
         self.queue.insert(position.unwrap_or(self.queue.len()), item);
     }
 
+    /// Those on which items may still start.
+    pub fn cards(&self) -> Vec<CardId> {
+        self.load.keys().copied().collect()
+    }
+
     pub fn waiting_count(&self) -> usize {
         self.queue.len()
     }
 
     /// Takes the first item that can start now.
     pub fn start_next(&mut self) -> Option<Placement> {
+        let considered = if self.may_reorder { self.queue.len() } else { 1 };
+        self.start_one_of(0..considered.min(self.queue.len()))
+    }
+
+    /// Takes an item that runs again, or else the shortest that can start now. `lengths` are by the place in the list.
+    pub fn start_shortest(&mut self, lengths: &[f64]) -> Option<Placement> {
+        if !self.may_reorder {
+            return self.start_next();
+        }
+        let rank = |position: &usize| {
+            let item = &self.queue[*position];
+            if item.avoid.is_empty() { lengths[item.index] } else { f64::MIN }
+        };
+        let mut positions = Vec::from_iter(0..self.queue.len());
+        positions.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+        self.start_one_of(positions.into_iter())
+    }
+
+    /// Takes the first item that can start now, of those at these positions in the queue.
+    fn start_one_of(&mut self, mut positions: impl Iterator<Item = usize>) -> Option<Placement> {
         let slot = *self.free_slots.first()?;
         let mut too_wide = BTreeSet::new();
-        let considered = if self.may_reorder { self.queue.len() } else { 1 };
-        let (position, cards) = self.queue.iter().take(considered).enumerate().find_map(|(position, item)| {
+        let (position, cards) = positions.find_map(|position| {
+            let item = &self.queue[position];
             let cards = if too_wide.contains(&item.width) { None } else { self.cards_for(item) };
             too_wide.extend((cards.is_none() && item.avoid.is_empty()).then_some(item.width));
             Some((position, cards?))

@@ -28,7 +28,7 @@ struct Failure {
 }
 
 fn item_count(phase: &PhaseResult) -> usize {
-    phase.items.iter().filter(|item| item.status != Status::Skipped).count()
+    phase.items.iter().filter(|item| item.status != Status::Skipped || item.was_cut_off()).count()
 }
 
 impl Precedent {

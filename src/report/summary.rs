@@ -32,6 +32,7 @@ fn remarks(phase: &PhaseResult) -> String {
         (phase.attempts > 1).then(|| format!("{} attempts", phase.attempts)),
         phase.flaky.then(|| "flaky".to_owned()),
         phase.allowed.then(|| "allowed to fail".to_owned()),
+        phase.stop_words(),
     ];
     remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -94,7 +95,9 @@ pub fn test_counts(result: &RunResult) -> Option<String> {
         1 => "; the tests of 1 item that passed earlier are left out".into(),
         count => format!("; the tests of {count} items that passed earlier are left out"),
     };
-    Some(format!("{} passed, {} failed, {} skipped{left_out}", tests.passed, tests.failed, tests.skipped))
+    let is_stopped = result.items().any(|(_, item)| item.was_cut_off());
+    let stopped = if is_stopped { "; a list was stopped, so some tests did not run" } else { "" };
+    Some(format!("{} passed, {} failed, {} skipped{left_out}{stopped}", tests.passed, tests.failed, tests.skipped))
 }
 
 /// The counts, and those that failed.

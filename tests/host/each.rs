@@ -50,3 +50,48 @@ phases:
     );
     ran.passes().says(r#"<a {"suite":"a","ops":["x",2]}>"#).says(r#"<b {"suite":"b"}>"#).says("allowed to fail");
 }
+
+/// `bad` fails while the sandbox has a file `broken`. `slow` then waits, and reports a failure as it is ended.
+const STOPPED: &str = r#"junit: ['*.xml']
+phases:
+  - name: test
+    each: [good, slow, bad, last]
+    max_parallel: 2
+    max_failures: ${{ 1 if pr else none }}
+    run: |
+      report() { echo "<testsuite><testcase name='$JOBRUN_ITEM'>$1</testcase></testsuite>" >$JOBRUN_ITEM.xml; }
+      if [ -e $BOX/broken ]; then
+        case $JOBRUN_ITEM in
+          slow) trap "report '<failure/>'; exit 1" TERM; touch waits; [ -e $BOX/hurry ] || sleep 600 ;;
+          bad) until [ -e waits ]; do sleep 0.05; done; report '<failure/>'; exit 7 ;;
+        esac
+      fi
+      report"#;
+
+#[test]
+fn a_list_that_is_stopped_has_one_failure_and_a_rerun_runs_all_that_has_not_passed() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("broken", "");
+    let ran = sandbox.job(STOPPED).jobrun("job.yml --repo o/r --pr 1 --sha 1111");
+    ran.ends("failed", 7, "stopped by `max_failures`: 1 item did not run, and 1 did not finish");
+    assert_eq!(ran.of_items(0, "status"), json!(["passed", "skipped", "failed", "skipped"]));
+    ran.says("slow.xml is left out").says("tests: 1 passed, 1 failed, 0 skipped; a list was stopped");
+
+    sandbox.write("hurry", "");
+    let on_main = sandbox.jobrun("job.yml --repo o/r --sha 2222");
+    assert_eq!(on_main.exits(7).of_items(0, "status"), json!(["passed", "passed", "failed", "passed"]));
+
+    sandbox.sh("rm broken");
+    let again = sandbox.jobrun(&format!("rerun {} --failed", ran.run));
+    assert_eq!(again.passes().of_items(0, "attempts"), json!([0, 1, 1, 1]));
+}
+
+#[test]
+fn max_failures_is_a_number_from_1_for_a_list() {
+    let sandbox = Sandbox::on_host();
+    for value in ["0", "-1", "many", "'${{ 1 - 1 }}'"] {
+        let job = format!("phases: [{{each: [a], max_failures: {value}, run: ':'}}]");
+        sandbox.run(&job).is_refused("is not a whole number from 1");
+    }
+    sandbox.run("phases: [{max_failures: 1, run: ':'}]").is_refused("has no meaning without `each`");
+}

@@ -143,7 +143,10 @@ impl<'a> ItemRunner<'a> {
             result.outputs.extend(state.end.into_iter().flat_map(|end| end.outputs));
             state.env.into_iter().for_each(|env| scripts.env.add(env.into_own_exports()));
         }
-        outcome
+        match result.stop_words() {
+            Some(words) => outcome.map_reason(|reason| format!("{reason}; the list was {words}")),
+            None => outcome,
+        }
     }
 
     /// Sets the outcome of items that still wait for a retry.

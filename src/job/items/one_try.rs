@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     base::{Worker, blocking},
@@ -32,6 +33,8 @@ pub struct ItemTry<'a> {
     pub env: PhaseEnv,
     /// Present if an earlier try has left it open.
     pub log: Option<ItemLog>,
+    /// Ends it when its list is stopped.
+    pub stop: CancellationToken,
 }
 
 pub struct TryEnd {
@@ -78,7 +81,7 @@ impl ItemTry<'_> {
             step: &step,
             grace,
             title: &log.title,
-            item: Some(ScriptItem { text: &item.text, slot: self.placement.slot }),
+            item: Some(ScriptItem { text: &item.text, slot: self.placement.slot, stop: Some(&self.stop) }),
             cards: &self.cards,
             events: &log.events,
         };

@@ -3,17 +3,19 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
+    failure_count::{FailureCount, Limit},
     list::ItemRunner,
     one_try::{ItemLog, ItemTry, TryEnd},
     state::{ItemState, Progress},
+    stop::ListStop,
     suspects::{BadCards, Suspects},
     workspace_watch::WorkspaceWatch,
 };
 use crate::{
-    cards::{Card, CardId, ids},
+    cards::{Card, CardId, ids, named},
     job::phases::{ScriptEnd, ScriptRunner},
     model::{Event, Fault, Grace, Outcome},
     plan::{CardUse, ItemList, Packer, Placement, Waiting},
@@ -22,6 +24,8 @@ use crate::{
 
 /// How long cards stay idle at the end of a list before they are given back. Often the list ends first.
 const IDLE_BEFORE_RETURN: Duration = Duration::from_secs(1);
+/// How often failures are counted again while their cards are in doubt.
+const RECOUNT: Duration = Duration::from_secs(1);
 
 pub struct Round<'a> {
     scripts: ScriptRunner<'a>,
@@ -34,8 +38,13 @@ pub struct Round<'a> {
     workspace: &'a WorkspaceWatch,
     cards: Vec<Card>,
     slots: usize,
+    /// The seconds of each item of the list.
+    lengths: &'a [f64],
     packer: Packer,
     suspects: Suspects,
+    /// Whether the list would have been stopped, if no card were in doubt.
+    is_in_doubt: bool,
+    stop: ListStop,
     running: Vec<Placement>,
     /// The logs of the items that wait for a retry.
     open_logs: HashMap<usize, ItemLog>,
@@ -55,14 +64,14 @@ enum Done {
     LogCopied(usize, Result<(), Fault>),
     IdleLongEnough,
     CardsReturned,
+    StopSignalled,
 }
 
 impl<'a> Round<'a> {
-    /// `lengths` has the seconds of each item of the list.
     pub fn new(
         runner: &'a mut ItemRunner<'_>,
         scripts: ScriptRunner<'a>,
-        lengths: &[f64],
+        lengths: &'a [f64],
         may_return_cards: bool,
     ) -> Self {
         let ItemRunner { phase, grace, list, states, cards_lost, workspace } = runner;
@@ -91,8 +100,11 @@ impl<'a> Round<'a> {
             workspace,
             cards,
             slots,
+            lengths,
             packer,
             suspects: Suspects::default(),
+            is_in_doubt: false,
+            stop: ListStop::default(),
             running: Vec::new(),
             open_logs: HashMap::new(),
             delayed: 0,
@@ -109,16 +121,18 @@ impl<'a> Round<'a> {
                 biased;
                 done = self.work.next() => done,
                 Some(done) = self.extras.next() => Some(done),
+                () = sleep(RECOUNT), if self.is_in_doubt => continue,
             };
             match done {
                 Some(done) => self.handle(done),
-                None if self.open_logs.is_empty() => return,
+                None if self.open_logs.is_empty() => break,
                 // The round was stopped while these waited for a retry.
                 None => {
                     Vec::from_iter(self.open_logs.keys().copied()).into_iter().for_each(|index| self.close_log(index))
                 }
             }
         }
+        self.stop.finish(self.scripts, self.grace, self.states).await;
     }
 
     fn handle(&mut self, done: Done) {
@@ -132,7 +146,7 @@ impl<'a> Round<'a> {
             Done::LogCopied(index, Err(fault)) => {
                 self.states[index].end = Some(ScriptEnd::caused_elsewhere(fault.into()))
             }
-            Done::LogCopied(_, Ok(())) => {}
+            Done::LogCopied(_, Ok(())) | Done::StopSignalled => {}
             Done::IdleLongEnough => self.return_idle_cards(),
             Done::CardsReturned => self.may_return_cards = true,
         }
@@ -143,16 +157,53 @@ impl<'a> Round<'a> {
         // The items may be what breaks cards, and must not go on to break the rest.
         let max_lost = if self.list.card_use == CardUse::Whole { 0 } else { 1 };
         let is_stopped = job.interrupts.now(self.grace).is_some() || !job.is_usable() || *self.cards_lost > max_lost;
-        // One at a time, items keep the list's order.
-        if is_stopped || self.slots == 1 && self.delayed > 0 {
+        if is_stopped || self.stop.has_begun() {
             return;
         }
-        while let Some(placement) = self.packer.start_next() {
+        self.apply_max_failures();
+        // One at a time, items keep the list's order.
+        if self.stop.has_begun() || self.slots == 1 && self.delayed > 0 {
+            return;
+        }
+        // A short item settles a doubt soonest.
+        while let Some(placement) =
+            if self.is_in_doubt { self.packer.start_shortest(self.lengths) } else { self.packer.start_next() }
+        {
             self.start(placement);
         }
         if self.may_return_cards && !self.idle_cards().is_empty() {
             self.may_return_cards = false;
             self.extras.push(sleep(IDLE_BEFORE_RETURN).map(|()| Done::IdleLongEnough).boxed());
+        }
+    }
+
+    fn apply_max_failures(&mut self) {
+        let Some(max_failures) = self.list.max_failures else { return };
+        let job = self.scripts.job;
+        let count = FailureCount {
+            states: self.states,
+            suspects: &self.suspects,
+            running: &self.running,
+            cards: self.packer.cards(),
+            has_waiting_items: self.packer.waiting_count() + self.delayed > 0,
+            now: job.clock.offset(Instant::now()),
+        };
+        let has_more_to_run = self.states.iter().any(ItemState::lacks_a_verdict);
+        let was_in_doubt = std::mem::take(&mut self.is_in_doubt);
+        match count.compare_with(max_failures) {
+            Limit::InDoubt(cards) if has_more_to_run => {
+                self.is_in_doubt = true;
+                if !was_in_doubt {
+                    let cards = named(&cards);
+                    job.events.note(format!("`max_failures` is reached, but the list goes on until it is clear that {cards} did not cause that"));
+                }
+            }
+            Limit::Reached if has_more_to_run => {
+                job.events.note(format!("`max_failures` of {max_failures} is reached, so the list is stopped"));
+                count.unsettled_items().into_iter().for_each(|index| self.states[index].progress = Progress::Open);
+                self.work.push(self.stop.begin(self.scripts, self.grace).map(|()| Done::StopSignalled).boxed());
+            }
+            _ => {}
         }
     }
 
@@ -167,6 +218,7 @@ impl<'a> Round<'a> {
             is_beside_others: self.slots > 1,
             attempts_used: self.states[placement.index].attempts_used,
             placement: placement.clone(),
+            stop: self.stop.signal.clone(),
             scripts,
             phase,
             grace,
@@ -183,6 +235,7 @@ impl<'a> Round<'a> {
             Done::Tried(end.into())
         };
         self.work.push(trying.boxed());
+        self.states[placement.index].try_start = scripts.job.clock.offset(Instant::now());
         self.running.push(placement);
     }
 
@@ -204,7 +257,23 @@ impl<'a> Round<'a> {
         state.progress = Progress::Ended;
 
         let is_on_bad_card = cards.iter().any(|id| self.scripts.cards.is_out_of_service(*id));
-        if !end.unhealthy.is_empty() || end.is_repeatable_failure() && is_on_bad_card {
+        let is_card_fault = !end.unhealthy.is_empty() || end.is_repeatable_failure() && is_on_bad_card;
+        if self.stop.has_begun() {
+            // Nothing runs again now, so no more can be learned about a card either.
+            let wants_a_retry = end.is_repeatable_failure() && state.attempts_used < attempts;
+            let outcome = end.bare_outcome.clone();
+            self.scripts.cards.take_out_of_service(&end.unhealthy);
+            if is_card_fault {
+                state.excuse(&cards);
+            }
+            if !is_probe && (is_card_fault || wants_a_retry) {
+                state.cut_off();
+            } else if !is_probe {
+                state.end = Some(end);
+            }
+            return self.close_log_with(index, outcome);
+        }
+        if is_card_fault {
             return self.move_off_bad_cards(index, &cards, end, is_probe);
         }
         if end.bare_outcome == Outcome::Passed {
@@ -263,7 +332,8 @@ impl<'a> Round<'a> {
         }
         self.delayed += 1;
         let interruption = self.scripts.job.interrupts.wait(self.grace);
-        self.work.push(tokio::time::timeout(delay, interruption).map(|_| Done::DelayOver(again)).boxed());
+        let waiting = self.stop.signal.clone().run_until_cancelled_owned(tokio::time::timeout(delay, interruption));
+        self.work.push(waiting.map(|_| Done::DelayOver(again)).boxed());
     }
 
     fn move_off_bad_cards(&mut self, index: usize, cards: &[CardId], end: ScriptEnd, is_probe: bool) {
@@ -380,7 +450,7 @@ impl<'a> Round<'a> {
 }
 
 impl ItemRunner<'_> {
-    /// Runs the open items on the cards that the job holds. All run even if one fails.
+    /// Runs the open items on the cards that the job holds. Without `max_failures`, all run even if one fails.
     ///
     /// `known` has the seconds that items have taken before, by their masked names.
     pub async fn run_round(&mut self, scripts: ScriptRunner<'_>, known: &HashMap<String, f64>, may_return_cards: bool) {

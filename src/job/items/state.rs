@@ -13,6 +13,8 @@ pub struct ItemState {
     /// The end that counts so far.
     pub end: Option<ScriptEnd>,
     pub tries: Vec<TryResult>,
+    /// When its latest try began, in seconds from the run's start.
+    pub try_start: f64,
     /// How many of its `retry.attempts` are gone. A try on a broken card uses none.
     pub attempts_used: u32,
     /// Whether it has passed within those. If it is then probed, its last try counts, since that has left its files.
@@ -44,6 +46,7 @@ impl ItemState {
             progress: Progress::Open,
             end: None,
             tries: Vec::new(),
+            try_start: 0.0,
             attempts_used: 0,
             has_earned_a_pass: false,
             env: None,
@@ -64,6 +67,26 @@ impl ItemState {
 
     pub fn has_passed(&self) -> bool {
         self.end.as_ref().is_some_and(ScriptEnd::is_success)
+    }
+
+    /// Whether its script has used all its attempts, and its failure fails the job.
+    pub fn has_failed(&self) -> bool {
+        let is_own_failure = |end: &ScriptEnd| {
+            end.subject.is_some()
+                && !end.allowed
+                && matches!(end.bare_outcome.status(), Status::Failed | Status::TimedOut)
+        };
+        !self.lacks_a_verdict() && self.end.as_ref().is_some_and(is_own_failure)
+    }
+
+    pub fn lacks_a_verdict(&self) -> bool {
+        matches!(self.progress, Progress::Open | Progress::Stranded)
+    }
+
+    /// Leaves it without a verdict, since its list was stopped.
+    pub fn cut_off(&mut self) {
+        self.progress = Progress::Ended;
+        self.end = Some(ScriptEnd::cut_off());
     }
 
     pub fn has_failed_only_on_bad_cards(&self) -> bool {
@@ -98,16 +121,17 @@ impl ItemState {
             attempts: self.tries.len() as u32,
             flaky: status == Status::Passed && self.tries.iter().any(|one| one.status != status && !one.card_fault),
             devices: counted.map(|one| one.devices.clone()).unwrap_or_default(),
-            reason: end.bare_outcome.reason().filter(|_| !end.is_success()).map(str::to_owned),
+            reason: end.bare_outcome.reason().filter(|reason| !reason.is_empty()).map(str::to_owned),
             last_lines: end.last_lines.clone(),
-            interrupted: self.tries.last().is_some_and(|last| last.interrupted),
+            // A failure stands, even if a try that was only about its card was interrupted.
+            interrupted: end.subject.is_none() && self.tries.last().is_some_and(|last| last.interrupted),
             finding: Finding::default(),
             quarantined: item.is_quarantined,
             inputs: self.inputs.clone(),
             reused: self.reused.clone(),
             changed_files: self.changed_files,
             exported: !end.outputs.is_empty() || self.env.as_ref().is_some_and(PhaseEnv::has_own_exports),
-            tries: if self.tries.len() > 1 { self.tries.clone() } else { Vec::new() },
+            tries: if self.tries.len() > 1 || end.is_cut_off() { self.tries.clone() } else { Vec::new() },
         })
     }
 }

@@ -102,6 +102,12 @@ impl Suspects {
         self.failures.get(&card).is_some_and(|failures| !failures.is_empty())
     }
 
+    /// The items that have failed in a row on each card, if that card may yet be blamed for them.
+    pub fn open_failures(&self) -> impl Iterator<Item = (CardId, &[Failure])> {
+        let all = self.failures.iter().map(|(card, failures)| (*card, &failures[..]));
+        all.filter(|(card, failures)| !failures.is_empty() && self.is_open(*card))
+    }
+
     /// Whether an item may have to run on this card once more, to show whether it is broken.
     pub fn may_need_a_try(&self, card: CardId) -> bool {
         self.is_open(card) && self.failures.get(&card).is_some_and(|failures| failures.len() >= MIN_FAILURES)

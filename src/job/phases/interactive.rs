@@ -63,7 +63,7 @@ impl ShellOpener<'_> {
         job.clock.restart();
         job.renew_deadline(Grace::NONE).await;
         let step = Step::new(&job.plan, phase, &names)?;
-        let item = item.map(|text| ScriptItem { text, slot: 0 });
+        let item = item.map(|text| ScriptItem { text, slot: 0, stop: None });
         let script =
             Script { phase, step: &step, grace: Grace::NONE, title: NAME, item, cards: &cards, events: &job.events };
 

@@ -1,6 +1,7 @@
 //! One script to run, and how it has ended.
 
 use indexmap::IndexMap;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     cards::Card,
@@ -26,6 +27,8 @@ pub struct Script<'a> {
 pub struct ScriptItem<'a> {
     pub text: &'a str,
     pub slot: usize,
+    /// Ends the script when its list is stopped.
+    pub stop: Option<&'a CancellationToken>,
 }
 
 pub struct ScriptEnd {
@@ -63,6 +66,15 @@ impl ScriptEnd {
             is_repeatable: false,
             has_leftovers: false,
         }
+    }
+
+    /// The end of an item that has no verdict, because its list was stopped.
+    pub fn cut_off() -> Self {
+        Self::caused_elsewhere(Outcome::Skipped("the list was stopped by `max_failures`".into()))
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        matches!(&self.bare_outcome, Outcome::Skipped(reason) if !reason.is_empty())
     }
 
     pub fn caused_by(script: &Script, outcome: Outcome) -> Self {

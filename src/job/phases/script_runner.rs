@@ -139,6 +139,7 @@ impl ScriptRunner<'_> {
         output.search = OutputSearch::new(script.phase.fault_on.iter().filter_map(FaultSign::pattern).collect());
         let Step { timeout, silence, .. } = *script.step;
         let silent = silence.map(|limit| output.silent_for(limit));
+        let list_stop = script.item.and_then(|item| item.stop).map(|stop| stop.cancelled());
         let timed_out = |words: &str, limit: Option<Duration>, hint: &str| {
             let outcome = Outcome::TimedOut(format!("{words} of {}{hint}", show_duration(limit.unwrap_or_default())));
             ScriptEnd { is_repeatable: true, ..ScriptEnd::caused_by(script, outcome) }
@@ -150,6 +151,7 @@ impl ScriptRunner<'_> {
                 Ok(report) => self.end_from_report(script, &report, &output.tail),
                 Err(outcome) => ScriptEnd::caused_by(script, outcome),
             },
+            Some(()) = OptionFuture::from(list_stop) => ScriptEnd::cut_off(),
             Some(()) = OptionFuture::from(timeout.map(sleep)) => timed_out("ran past its timeout", timeout, ""),
             Some(()) = OptionFuture::from(silent) => timed_out("wrote nothing for its `silence`", silence, BUFFERING),
         };

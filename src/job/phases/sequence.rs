@@ -102,8 +102,8 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     /// A digest of all that comes before the next phase. A failure that was allowed may have left files missing.
     fn inputs_of_next_phase(&self) -> String {
         let end_of = |phase: &PhaseResult| {
-            let failed = phase.items.iter().filter(|item| item.has_failed()).map(|item| item.item.clone());
-            (phase.status, Vec::from_iter(failed))
+            let unfinished = phase.items.iter().filter(|item| item.has_failed() || item.was_cut_off());
+            (phase.status, Vec::from_iter(unfinished.map(|item| item.item.clone())))
         };
         let ends = Vec::from_iter(self.scope.phases.iter().map(end_of));
         self.job.reuse.digester.digest((&self.job.reuse.inputs, self.outputs_digest(), ends))

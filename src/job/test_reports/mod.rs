@@ -6,7 +6,6 @@ use std::{
     collections::{HashMap, HashSet},
     fs,
     path::{Path, PathBuf},
-    sync::OnceLock,
 };
 
 use sha2::{Digest, Sha256};
@@ -33,12 +32,21 @@ const MAX_BYTES: u64 = 64 << 20;
 pub struct TestReports {
     /// The job's sources.
     layers: Vec<Layer>,
-    /// The stamps of the reports that were there before the first phase, by the path at which the job sees them.
-    older: OnceLock<HashMap<String, String>>,
+    /// The reports that do not count until they are written anew, by the path at which the job sees them.
+    void: std::sync::Mutex<HashMap<String, VoidReport>>,
     /// Held for a whole look at the reports.
     files: Mutex<KnownFiles>,
     versions: std::sync::Mutex<Versions>,
 }
+
+#[derive(Clone)]
+struct VoidReport {
+    stamp: String,
+    why: &'static str,
+}
+
+/// The stamp of each report at one moment, by the path at which the job sees it.
+pub type ReportStamps = HashMap<String, String>;
 
 #[derive(Default)]
 struct KnownFiles {
@@ -53,33 +61,58 @@ fn id_of(script: &Script) -> ScriptId {
 
 impl TestReports {
     pub fn new(layers: &[Layer]) -> Self {
-        Self { layers: layers.to_vec(), older: OnceLock::new(), files: Mutex::default(), versions: Default::default() }
+        Self {
+            layers: layers.to_vec(),
+            void: Default::default(),
+            files: Mutex::default(),
+            versions: Default::default(),
+        }
     }
 
     /// Call it before the phases. A cache or a mount may have the reports of an earlier run.
     pub async fn note_older_ones(&self, job: &ActiveJob, names: &Scope) -> Result<(), Outcome> {
         let has_older_files =
             !job.runner_plan.caches.is_empty() || job.runner_plan.container.options.mount_points().next().is_some();
-        if has_older_files && !job.plan.job.junit.is_empty() {
-            let quiet = Events::ignored(job.events.secrets.clone());
-            let files = JobFiles::of(job).telling(&quiet);
-            let reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
-            self.older.set(files.stamps(&reports).await?).ok();
+        if has_older_files {
+            self.make_void(Self::stamps(job, names).await?, "it was there before this run");
         }
         Ok(())
     }
 
-    /// Without those that this run has not written.
+    /// Call it after jobrun has ended some items. A test runner that is ended may report its tests as failed.
+    pub async fn note_ended_ones(&self, job: &ActiveJob, names: &Scope, before: ReportStamps) -> Result<(), Outcome> {
+        let mut changed = Self::stamps(job, names).await?;
+        changed.retain(|path, stamp| before.get(path) != Some(stamp));
+        self.make_void(changed, "it was written while jobrun ended the items of a list");
+        Ok(())
+    }
+
+    pub async fn stamps(job: &ActiveJob, names: &Scope) -> Result<ReportStamps, Outcome> {
+        if job.plan.job.junit.is_empty() {
+            return Ok(ReportStamps::new());
+        }
+        let quiet = Events::ignored(job.events.secrets.clone());
+        let files = JobFiles::of(job).telling(&quiet);
+        let reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
+        Ok(files.stamps(&reports).await?)
+    }
+
+    fn make_void(&self, reports: ReportStamps, why: &'static str) {
+        self.void.lock().unwrap().extend(reports.into_iter().map(|(path, stamp)| (path, VoidReport { stamp, why })));
+    }
+
+    /// Without those that are void.
     async fn find(&self, job: &ActiveJob, names: &Scope, events: &Events) -> Result<Vec<Match>, Outcome> {
         let files = JobFiles::of(job).telling(events);
         let mut reports = files.find("junit", &patterns(&job.plan.job.junit, names)?).await?;
-        if let Some(older) = self.older.get().filter(|older| !older.is_empty()) {
+        let void = self.void.lock().unwrap().clone();
+        if !void.is_empty() {
             let stamps = files.stamps(&reports).await?;
-            let is_older = |report: &mut Match| {
-                older.get(&report.source).is_some_and(|stamp| stamps.get(&report.source) == Some(stamp))
+            let is_void = |report: &mut Match| {
+                void.get(&report.source).is_some_and(|void| stamps.get(&report.source) == Some(&void.stamp))
             };
-            for report in reports.extract_if(.., is_older) {
-                events.note(format!("junit: {} is left out: it was there before this run", report.name.display()));
+            for report in reports.extract_if(.., is_void) {
+                events.note(format!("junit: {} is left out: {}", report.name.display(), void[&report.source].why));
             }
         }
         Ok(reports)
@@ -106,7 +139,7 @@ impl TestReports {
     ) {
         let id = id_of(script);
         let is_of_interest = end.blames_a_card() || self.versions.lock().unwrap().is_retrying(&id);
-        if !is_of_interest || job.plan.job.junit.is_empty() {
+        if !is_of_interest || end.is_cut_off() || job.plan.job.junit.is_empty() {
             return;
         }
         let reading = async {

@@ -7,6 +7,7 @@ mod cards;
 mod fallback;
 mod items;
 mod labels;
+mod max_failures;
 mod packing;
 mod phases;
 mod placement;

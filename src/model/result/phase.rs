@@ -21,12 +21,12 @@ pub struct ItemResult {
     pub flaky: bool,
     /// Those of its last try.
     pub devices: Vec<String>,
-    /// If it went wrong. It begins with a verb, if the script itself was the cause.
+    /// If it went wrong, or was cut off. It begins with a verb, if the script itself was the cause.
     pub reason: Option<String>,
     /// If it went wrong: as for a phase.
     #[serde(default)]
     pub last_lines: Vec<String>,
-    /// Whether the end of the whole run ended it.
+    /// Whether the end of the whole run, or of its list, ended it.
     #[serde(default)]
     pub interrupted: bool,
     #[serde(flatten)]
@@ -44,7 +44,7 @@ pub struct ItemResult {
     /// In a list that keeps its order: whether it or an earlier item has changed the workspace.
     #[serde(default)]
     pub changed_files: bool,
-    /// Empty unless there was more than one.
+    /// Empty unless there was more than one, or it was cut off.
     #[serde(default)]
     pub tries: Vec<TryResult>,
 }
@@ -58,7 +58,7 @@ pub struct TryResult {
     pub devices: Vec<String>,
     /// Whether one of its cards was found to be the cause of its failure.
     pub card_fault: bool,
-    /// Whether the end of the whole run ended it, so that its status says nothing about it.
+    /// Whether the end of the whole run, or of its list, ended it. Its status then says nothing about it.
     pub interrupted: bool,
 }
 
@@ -66,6 +66,11 @@ impl ItemResult {
     /// Whether it ended badly by its own doing.
     pub fn has_failed(&self) -> bool {
         matches!(self.status, Status::Failed | Status::TimedOut) && self.attempts > 0 && !self.interrupted
+    }
+
+    /// Whether it has no verdict because `max_failures` stopped its list. An item that its `if` skips has no reason.
+    pub fn was_cut_off(&self) -> bool {
+        self.status == Status::Skipped && self.reason.is_some()
     }
 
     pub fn all_tries(&self) -> Vec<TryResult> {
@@ -150,6 +155,20 @@ impl PhaseResult {
         let must_run = HashSet::<_>::from_iter(self.items.iter().filter(must_run).map(|item| &item.inputs));
         let reusable = self.items.iter().filter(move |item| !must_run.contains(&item.inputs));
         reusable.filter_map(|item| Some((item.inputs.as_deref()?, item)))
+    }
+
+    /// If `max_failures` stopped its list: a few words on what that has left out.
+    pub fn stop_words(&self) -> Option<String> {
+        let cut_off = self.items.iter().filter(|item| item.was_cut_off());
+        let started = cut_off.clone().filter(|item| item.attempts > 0).count();
+        let items = |count: usize| if count == 1 { "1 item".into() } else { format!("{count} items") };
+        let left_out = match (cut_off.count() - started, started) {
+            (0, 0) => return None,
+            (waiting, 0) => format!("{} did not run", items(waiting)),
+            (0, started) => format!("{} did not finish", items(started)),
+            (waiting, started) => format!("{} did not run, and {started} did not finish", items(waiting)),
+        };
+        Some(format!("stopped by `max_failures`: {left_out}"))
     }
 
     /// Those of its own script. None if it has items.

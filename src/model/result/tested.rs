@@ -28,7 +28,7 @@ pub struct Tested {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Coverage {
-    /// Every item ran.
+    /// No item was left out beforehand. If the run has passed, every item ran.
     Whole,
     /// Some items were left out, since they had passed with the same inputs.
     Reused,

@@ -109,6 +109,7 @@ pub struct Phase {
     /// Whether every item must run each time. By default they do if anything after the list may use their files.
     pub run_all: Option<bool>,
     pub allow_empty: Option<Dynamic<bool>>,
+    pub max_failures: Option<Dynamic<NonZeroU32>>,
 }
 
 const KEYS: &[&str] = &[
@@ -139,6 +140,7 @@ const KEYS: &[&str] = &[
     "quarantine",
     "run_all",
     "allow_empty",
+    "max_failures",
 ];
 
 /// Those that need `each`.
@@ -152,6 +154,7 @@ const LIST_KEYS: &[&str] = &[
     "quarantine",
     "run_all",
     "allow_empty",
+    "max_failures",
 ];
 
 impl Phase {
@@ -205,6 +208,7 @@ impl FromNode for Phase {
             quarantine: fields.or_default("quarantine")?,
             run_all: fields.optional("run_all")?,
             allow_empty: fields.optional("allow_empty")?,
+            max_failures: fields.optional("max_failures")?,
             needs_devices: fields.optional("needs_devices")?,
             per_device: fields.optional("per_device")?,
             max_parallel: fields.optional("max_parallel")?,

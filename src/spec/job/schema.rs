@@ -147,6 +147,7 @@ fn phase() -> Value {
             "true: never leave out an item that has passed; false: nothing later needs the items' files",
         ),
         ("allow_empty", text(), "Let the phase pass if its list has no items"),
+        ("max_failures", text(), "Stop the list once this many items have failed"),
         ("order", text(), "In which order items start side by side: any (default) or listed"),
         ("max_parallel", text(), "Items at once; default: 1"),
     ]);

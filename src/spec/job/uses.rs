@@ -157,6 +157,7 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
         order,
         quarantine,
         allow_empty,
+        max_failures,
     } = phase;
     let script =
         Found::default().text(workdir).text(user).text(&shell.0).text(env.values()).value(silence).value(grace);
@@ -168,7 +169,8 @@ fn in_phase(phase: &Phase) -> InPhase<'_> {
             .value(max_parallel)
             .text(quarantine)
             .value(order)
-            .value(allow_empty),
+            .value(allow_empty)
+            .value(max_failures),
         sizes: Found::default().text(item_name).value(item_devices).value(estimate),
         script: script.value(attempts).value(delay).value(allow_failure).value(timeout).condition(condition.as_ref()),
     }

@@ -110,7 +110,7 @@ impl Verdicts {
             }
         }
         // Such failures have one cause, which is none of the tests.
-        let is_outage = phase.items.len() > 1 && phase.items.iter().all(ItemResult::has_failed);
+        let is_outage = phase.items.len() > 1 && phase.items.iter().all(|item| item.has_failed() || item.was_cut_off());
         for (name, named) in by_name {
             let subject = Subject::item(&phase.name, name);
             let (first, earlier_failures) = named[0];
