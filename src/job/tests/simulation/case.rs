@@ -27,6 +27,7 @@ pub struct JobShape {
     pub has_export: bool,
     /// Whether the two runners are a pool.
     pub has_pool: bool,
+    pub max_failures: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -181,6 +182,7 @@ impl Case {
             JobShape { later_check: None, ..job },
             JobShape { has_export: false, ..job },
             JobShape { has_pool: false, ..job },
+            JobShape { max_failures: None, ..job },
         ];
         let mut cases = Vec::from_iter(jobs.map(|job| Self { job, ..self.clone() }));
         for (index, step) in self.steps.iter().enumerate() {
@@ -240,6 +242,7 @@ impl JobShape {
             later_check: one_of(random, &[None, None, None, None, Some("success"), Some("always")]),
             has_export: chance(random, 25),
             has_pool: chance(random, 50),
+            max_failures: one_of(random, &[None, None, None, Some(1), Some(1), Some(2)]),
         }
     }
 }

@@ -52,11 +52,13 @@ impl JobShape {
         };
         let quarantine = if self.has_quarantine { "${{ history.flaky }}" } else { "[]" };
         let attempts = self.attempts;
+        let max_failures = self.max_failures.map_or("${{ none }}".into(), |count| count.to_string());
         format!(
             "  - name: {name}
     each: ${{{{ phases.list.outputs.tests | split(',') }}}}
     {packing}
     quarantine: {quarantine}
+    max_failures: {max_failures}
     retry: {{attempts: {attempts}}}
     env: {{PHASE: {name}}}
     run: improvise {name}\n"

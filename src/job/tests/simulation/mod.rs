@@ -7,6 +7,7 @@
 //! | `world.rs` | Plays the history through real runs, records and a real history database |
 //! | `oracle.rs` | Checks each claim of a run against what a whole, fresh run could have given |
 //! | `shards.rs` | Checks what the shards of one job say together |
+//! | `stops.rs` | Checks the lists that `max_failures` stops, and what later runs make of them |
 //!
 //! `$JOBRUN_SEEDS` chooses the seeds, as `FIRST..END`. `scripts/simulate` sets it.
 
@@ -14,6 +15,7 @@ mod case;
 mod job_file;
 mod oracle;
 mod shards;
+mod stops;
 mod world;
 
 use std::{
@@ -30,7 +32,7 @@ type Tally = BTreeMap<&'static str, u64>;
 
 const USUAL_SEEDS: Range<u64> = 0..60;
 /// A run that has not seen each of these has checked too little.
-const MUST_BE_SEEN: [&str; 14] = [
+const MUST_BE_SEEN: [&str; 17] = [
     "pass",
     "failure",
     "fault",
@@ -45,6 +47,9 @@ const MUST_BE_SEEN: [&str; 14] = [
     "green shards",
     "placed by a pool",
     "left a drained runner",
+    "stopped list",
+    "ended item",
+    "ran after it was cut off",
 ];
 
 #[test]

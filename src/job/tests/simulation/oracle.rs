@@ -6,6 +6,7 @@ use super::{
     Tally,
     case::{Behaviour, Code, JobShape, NAMES, Packing, StrictnessFrom, Trouble},
     job_file::{behaviour, built_file},
+    stops::Stops,
     world::Commit,
 };
 use crate::{
@@ -55,6 +56,7 @@ pub struct Oracle {
     flaky_on_branch: BTreeSet<(String, usize)>,
     /// The same for any run.
     flaky_anywhere: BTreeSet<(String, usize)>,
+    stops: Stops,
 }
 
 pub fn ensure(holds: bool, why: impl FnOnce() -> String) -> Result<(), String> {
@@ -92,7 +94,13 @@ impl JobShape {
 
 impl Oracle {
     pub fn new(job: JobShape) -> Self {
-        Self { job, runs: Vec::new(), flaky_on_branch: BTreeSet::new(), flaky_anywhere: BTreeSet::new() }
+        Self {
+            job,
+            runs: Vec::new(),
+            flaky_on_branch: BTreeSet::new(),
+            flaky_anywhere: BTreeSet::new(),
+            stops: Stops::default(),
+        }
     }
 
     pub fn runs(&self) -> &[(String, Truth)] {
@@ -119,6 +127,7 @@ impl Oracle {
         self.check_placement(&truth, result, tally)?;
         self.check_status(&truth, claims, commits, tally)?;
         self.check_exports(&truth, claims, commits, tally)?;
+        self.stops.check(&self.job, &truth, result, tally)?;
         // A run's own flakes can label its failures, but cannot excuse them.
         self.note_luck(&truth);
         // The phases of a run without a verdict may be those of an earlier runner.

@@ -5,7 +5,7 @@ use super::{
     case::{Behaviour, NAMES, Packing},
     oracle::{Oracle, count, ensure, index_of},
 };
-use crate::model::{PhaseResult, RunResult, Status};
+use crate::model::{ItemResult, PhaseResult, RunResult, Status};
 
 /// `results` are those of the oracle's last runs.
 pub fn check(oracle: &Oracle, results: &[RunResult], tally: &mut Tally) -> Result<(), String> {
@@ -38,7 +38,10 @@ fn finished_phase<'a>(result: &'a RunResult, name: &str) -> Option<&'a PhaseResu
 
 fn check_each_runs_once(parts: &[&PhaseResult], size: usize) -> Result<(), String> {
     let items = parts.iter().flat_map(|part| &part.items);
-    let tested = Vec::from_iter(items.filter(|item| item.attempts > 0 || item.reused.is_some()).map(index_of));
+    // `stops.rs` checks that a shard which has skipped an item is red.
+    let is_accounted_for =
+        |item: &&ItemResult| item.attempts > 0 || item.reused.is_some() || item.status == Status::Skipped;
+    let tested = Vec::from_iter(items.filter(is_accounted_for).map(index_of));
     for (index, name) in NAMES.iter().enumerate().take(size) {
         let times = tested.iter().filter(|other| **other == index).count();
         ensure(times == 1, || format!("{name} ran in {times} shards"))?;
