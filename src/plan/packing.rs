@@ -15,6 +15,12 @@ pub struct Waiting {
     pub avoid: Vec<CardId>,
 }
 
+/// Each item has its length in seconds.
+type TimedItems = Vec<(Waiting, f64)>;
+
+/// Beyond this many items, no single one matters, and trying orders takes long.
+const MAX_SIMULATED: usize = 2000;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Placement {
     pub index: usize,
@@ -47,12 +53,13 @@ impl Packer {
         }
     }
 
-    /// Queues items, each with its length in seconds. If they may pass, it picks the order that ends soonest.
-    pub fn add_list(&mut self, mut items: Vec<(Waiting, f64)>) {
-        if self.may_reorder {
-            items = self.best_order(items);
-        }
-        self.queue.extend(items.into_iter().map(|(item, _)| item));
+    /// Queues items. If they may pass each other, it picks the order that ends soonest.
+    ///
+    /// `urgent` has the places of those that should start first. Gives the places of those that it has put first.
+    pub fn add_list(&mut self, items: TimedItems, urgent: &BTreeSet<usize>) -> Vec<usize> {
+        let (order, count) = self.order_with_urgent(items, urgent);
+        self.queue.extend(order.iter().map(|(item, _)| item.clone()));
+        order[..count].iter().map(|(item, _)| item.index).collect()
     }
 
     /// For an item that runs again.
@@ -158,23 +165,56 @@ impl Packer {
         self.layout.choose(&open, item.width)
     }
 
+    /// Also gives how many urgent items are at its front. If all of them there would leave gaps, only the shortest are.
+    fn order_with_urgent(&self, items: TimedItems, urgent: &BTreeSet<usize>) -> (TimedItems, usize) {
+        let mut first = items.clone();
+        first.retain(|(item, _)| urgent.contains(&item.index));
+        if first.is_empty() || first.len() == items.len() {
+            return (self.best_order(&[], &items), 0);
+        }
+        if !self.may_reorder || items.len() > MAX_SIMULATED {
+            return (self.best_order(&first, &items), first.len());
+        }
+        let usual = self.total_time(&self.best_order(&[], &items));
+        let allowed = (usual * 1.02).max(usual + 1.0);
+        first.sort_by(|a, b| a.1.total_cmp(&b.1));
+        loop {
+            let order = self.best_order(&first, &items);
+            if first.len() == 1 || self.total_time(&order) <= allowed {
+                return (order, first.len());
+            }
+            first.truncate(first.len().div_ceil(2));
+        }
+    }
+
+    /// Puts `first` before the other `items`.
+    ///
     /// Widest and longest first leaves no gaps. But a long, narrow item may then start too late.
-    fn best_order(&self, mut items: Vec<(Waiting, f64)>) -> Vec<(Waiting, f64)> {
-        /// Beyond this many, no single item matters, and trying orders takes long.
-        const MAX_SIMULATED: usize = 2000;
-        items.sort_by(|(a, a_seconds), (b, b_seconds)| b.width.cmp(&a.width).then(b_seconds.total_cmp(a_seconds)));
-        let has_one_width = items.first().map(|(item, _)| item.width) == items.last().map(|(item, _)| item.width);
+    fn best_order(&self, first: &[(Waiting, f64)], items: &[(Waiting, f64)]) -> TimedItems {
+        let places = BTreeSet::from_iter(first.iter().map(|(item, _)| item.index));
+        let mut first = first.to_vec();
+        let mut rest = items.to_vec();
+        rest.retain(|(item, _)| !places.contains(&item.index));
+        if !self.may_reorder {
+            return [first, rest].concat();
+        }
+        // Behind a narrow item, a wide one would wait while all the rest filled the gaps.
+        for part in [&mut first, &mut rest] {
+            part.sort_by(|(a, a_seconds), (b, b_seconds)| b.width.cmp(&a.width).then(b_seconds.total_cmp(a_seconds)));
+        }
+        let has_one_width = rest.first().map(|(item, _)| item.width) == rest.last().map(|(item, _)| item.width);
         if has_one_width || items.len() > MAX_SIMULATED {
-            return items;
+            return [first, rest].concat();
         }
         let sorted_by = |size: fn(&(Waiting, f64)) -> f64| {
-            let mut sorted = items.clone();
+            let mut sorted = rest.clone();
             sorted.sort_by(|a, b| size(b).total_cmp(&size(a)));
             sorted
         };
         let longest_first = sorted_by(|(_, seconds)| *seconds);
         let largest_first = sorted_by(|(item, seconds)| item.width as f64 * seconds);
-        let orders = [items, longest_first, largest_first].map(|order| (self.total_time(&order), order));
+        let orders = [rest, longest_first, largest_first].map(|rest| [first.clone(), rest].concat());
+        let orders = orders.map(|order| (self.total_time(&order), order));
         orders.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, order)| order).unwrap_or_default()
     }
 
@@ -212,7 +252,7 @@ mod tests {
 
     fn packer(card_count: CardId, sizes: &[(usize, f64)]) -> Packer {
         let mut packer = Packer::new(&Layout::with_blocks(&[2]), &Vec::from_iter(0..card_count), 1, 256, true);
-        packer.add_list(items(sizes));
+        packer.add_list(items(sizes), &BTreeSet::new());
         packer
     }
 
@@ -235,14 +275,14 @@ mod tests {
     #[test]
     fn in_the_lists_order_no_item_passes_another() {
         let mut packer = Packer::new(&Layout::default(), &[0, 1], 1, 256, false);
-        packer.add_list(items(&[(1, 1.0), (2, 9.0), (1, 9.0)]));
+        packer.add_list(items(&[(1, 1.0), (2, 9.0), (1, 9.0)]), &BTreeSet::new());
         assert_eq!(started(&mut packer), [(0, vec![0])]);
     }
 
     #[test]
     fn every_card_gets_an_item_before_any_gets_two() {
         let mut packer = Packer::new(&Layout::default(), &[4, 5], 2, 3, true);
-        packer.add_list(items(&[(1, 1.0); 4]));
+        packer.add_list(items(&[(1, 1.0); 4]), &BTreeSet::new());
         assert_eq!(started(&mut packer), [(0, vec![4]), (1, vec![5]), (2, vec![4])]);
     }
 
@@ -258,8 +298,28 @@ mod tests {
         assert_eq!(started(&mut alone), [(0, vec![0])]);
     }
 
+    #[test]
+    fn a_wide_urgent_item_does_not_wait_behind_a_narrow_one() {
+        let mut packer = Packer::new(&Layout::default(), &[0, 1, 2, 3], 1, 256, true);
+        let sizes = [(1, 10.0), (1, 10.0), (1, 10.0), (1, 9.0), (4, 10.0)];
+        assert_eq!(packer.add_list(items(&sizes), &[3, 4].into()), [4, 3]);
+    }
+
     proptest! {
         #![proptest_config(seeded(100))]
+
+        #[test]
+        fn several_urgent_items_start_first_only_if_that_costs_little(
+            sizes in proptest::collection::vec((proptest::sample::select(&[1usize, 2, 4, 8]), 100.0..1000.0), 9..30),
+            urgent in proptest::collection::btree_set(0usize..8, 1..8),
+        ) {
+            let packer = packer(8, &[]);
+            let (order, count) = packer.order_with_urgent(items(&sizes), &urgent);
+            let usual = packer.total_time(&packer.best_order(&[], &items(&sizes)));
+            prop_assert!(count == 1 || packer.total_time(&order) <= 1.02 * usual);
+            prop_assert!(count > 0 && order[..count].iter().all(|(item, _)| urgent.contains(&item.index)));
+            prop_assert_eq!(BTreeSet::from_iter(order.iter().map(|(item, _)| item.index)).len(), sizes.len());
+        }
 
         #[test]
         fn each_item_runs_once_on_a_legal_set_of_its_own(

@@ -1,7 +1,7 @@
 //! A run's use of the history. Trouble with it is a warning, and the run then goes on as if it were empty.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
 };
 
@@ -44,6 +44,13 @@ impl RunHistory {
         let series = self.series.clone();
         let phase = phase.to_owned();
         self.read(move |history| history.lengths(&series, &phase)).await
+    }
+
+    /// The masked names of a phase's items that have failed in this pull request, and have not passed in it since.
+    pub async fn open_failures(&self, pr: u64, phase: &str) -> HashSet<String> {
+        let Self { series, project, .. } = self.clone();
+        let phase = phase.to_owned();
+        self.read(move |history| history.open_failures(&series, project.as_deref(), pr, &phase)).await
     }
 
     /// The runs with these inputs, the newest first.

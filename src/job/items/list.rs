@@ -1,6 +1,6 @@
 //! A list from its start to its outcome.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{
     state::{ItemState, Progress},
@@ -14,7 +14,7 @@ use crate::{
     },
     model::{Event, FaultKind, Grace, Outcome, PhaseResult, Subject},
     plan::{CardUse, Item, ItemList},
-    spec::job::Phase,
+    spec::job::{Order, Phase},
 };
 
 pub struct ItemRunner<'a> {
@@ -26,11 +26,19 @@ pub struct ItemRunner<'a> {
     /// How often a card has become unhealthy under the list.
     pub cards_lost: usize,
     pub workspace: WorkspaceWatch,
+    /// The places of the items that should start first, since they failed when the pull request last ran them.
+    pub urgent: BTreeSet<usize>,
 }
 
 impl<'a> ItemRunner<'a> {
     /// `inputs` has a digest for each item.
-    pub fn new(job: &ActiveJob, phase: &'a Phase, grace: Grace, list: ItemList, inputs: Vec<Option<String>>) -> Self {
+    pub async fn new(
+        job: &ActiveJob,
+        phase: &'a Phase,
+        grace: Grace,
+        list: ItemList,
+        inputs: Vec<Option<String>>,
+    ) -> Self {
         let may_leave_out = job.plan.why_all_items_run(phase).is_none();
         let state = |(item, inputs): (&Item, Option<String>)| {
             let subject = Subject::item(&phase.name, &job.events.secrets.mask(&item.name));
@@ -39,7 +47,8 @@ impl<'a> ItemRunner<'a> {
             ItemState::new(item, inputs, passed_in)
         };
         let states = list.items.iter().zip(inputs).map(state).collect();
-        Self { phase, grace, states, list, cards_lost: 0, workspace: WorkspaceWatch::default() }
+        let urgent = failed_before(job, phase, &list).await;
+        Self { phase, grace, states, list, cards_lost: 0, workspace: WorkspaceWatch::default(), urgent }
     }
 
     /// Says which items are left out, and notes the workspace's state if items may depend on each other's files.
@@ -47,6 +56,9 @@ impl<'a> ItemRunner<'a> {
         let job = scripts.job;
         if let Some((shard, whole)) = job.plan.request.shard.zip(self.list.whole.clone()) {
             job.events.send(Event::ListDivided { shard, own: self.list.items.len(), whole });
+        }
+        if self.list.order == Order::Listed || self.is_in_order(scripts) {
+            self.urgent.clear();
         }
         if let Some(why) = job.plan.why_all_items_run(self.phase) {
             if job.reuse.passed_items.is_wanted && self.phase.may_run_in_part() {
@@ -170,6 +182,14 @@ impl<'a> ItemRunner<'a> {
             state.end = Some(ScriptEnd::caused_elsewhere(outcome));
         }
     }
+}
+
+/// The places of the items that failed when the pull request last ran them, and that can fail the job now.
+async fn failed_before(job: &ActiveJob, phase: &Phase, list: &ItemList) -> BTreeSet<usize> {
+    let Some(pr) = job.plan.request.pr else { return BTreeSet::new() };
+    let names = job.history.open_failures(pr, &phase.name).await;
+    let has_failed = |item: &Item| !item.is_quarantined && names.contains(&job.events.secrets.mask(&item.name));
+    (0..list.items.len()).filter(|index| has_failed(&list.items[*index])).collect()
 }
 
 /// The failure that stands for the phase. A bad card or a match of `fault_on` may have caused the failures around it,

@@ -15,6 +15,7 @@ use super::{
     workspace_watch::WorkspaceWatch,
 };
 use crate::{
+    base::text::first_names,
     cards::{Card, CardId, ids, named},
     job::phases::{ScriptEnd, ScriptRunner},
     model::{Event, Fault, Grace, Outcome},
@@ -74,7 +75,7 @@ impl<'a> Round<'a> {
         lengths: &'a [f64],
         may_return_cards: bool,
     ) -> Self {
-        let ItemRunner { phase, grace, list, states, cards_lost, workspace } = runner;
+        let ItemRunner { phase, grace, list, states, cards_lost, workspace, urgent } = runner;
         let cards =
             if list.card_use == CardUse::Whole { scripts.cards.leased().to_vec() } else { scripts.cards.good() };
         let open = Vec::from_iter((0..states.len()).filter(|index| states[*index].progress == Progress::Open));
@@ -88,7 +89,12 @@ impl<'a> Round<'a> {
             width: if has_cards { list.items[index].width } else { 0 },
             avoid: Vec::new(),
         };
-        packer.add_list(open.into_iter().map(|index| (waiting(index), lengths[index])).collect());
+        let items = open.into_iter().map(|index| (waiting(index), lengths[index])).collect();
+        let first = packer.add_list(items, &std::mem::take(urgent));
+        if !first.is_empty() {
+            let names = first_names(first.iter().map(|index| &list.items[*index].name), ", ");
+            scripts.job.events.note(format!("starting first what failed when this pull request last ran it: {names}"));
+        }
         Self {
             may_return_cards: may_return_cards && has_cards && list.card_use != CardUse::Whole,
             scripts,

@@ -260,7 +260,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
             Ok::<_, Outcome>((inputs.of_items(&list, &digester), list))
         });
         let (inputs, list) = job.interrupts.guard(grace, digesting).await?;
-        Ok(Some(ItemRunner::new(job, phase, grace, list, inputs)))
+        Ok(Some(ItemRunner::new(job, phase, grace, list, inputs).await))
     }
 
     async fn take_cards(&mut self, index: usize, grace: Grace, items: Option<&ItemRunner<'_>>) -> Result<(), Outcome> {

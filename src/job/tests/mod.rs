@@ -4,6 +4,7 @@
 
 mod cancels;
 mod cards;
+mod failed_first;
 mod fallback;
 mod items;
 mod labels;

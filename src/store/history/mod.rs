@@ -7,6 +7,7 @@ mod attempts;
 mod card_time;
 mod imports;
 mod labels;
+mod open_failures;
 mod rows;
 mod stats;
 mod verdicts;
