@@ -104,15 +104,47 @@ fn the_a3_suite_beside_ctest() {
     show("under CTest's resource allocation", (seconds, seconds));
 }
 
+fn break_the_median_test(sandbox: &Sandbox) {
+    let mut tests = tests();
+    tests.sort_by(|a, b| work(std::slice::from_ref(a)).total_cmp(&work(std::slice::from_ref(b))));
+    sandbox.write("broken", tests[tests.len() / 2]["file"].as_str().unwrap());
+}
+
+fn card_time(ran: &Ran) -> f64 {
+    ran.result["device_seconds"].as_f64().unwrap()
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn the_pushes_after_one_median_test_has_failed() {
+    let sandbox = Sandbox::new();
+    set_up(&sandbox, &tests(), "estimate: ${{ item.seconds }}s\n    max_failures: 1");
+    let push = |number: u32| sandbox.start(&format!("job.yml --repo o/r --pr 1 --sha {number:08}")).wait();
+    let list_time = |ran: &Ran| ran.passes().result["phases"][1]["seconds"].as_f64().unwrap();
+    let usual = push(1);
+    break_the_median_test(&sandbox);
+    let first_red = push(2);
+    let next_red = push(3);
+    sandbox.sh("rm broken");
+    let cured = push(4);
+    cured.says("starting first");
+
+    for (what, red) in [("the push that breaks it", first_red), ("a push that has not cured it", next_red)] {
+        let (part, whole) = (card_time(red.exits(1)), card_time(&usual));
+        let figure = format!("{:.1}% of the card time ({part:.0} and {whole:.0} card-seconds)", 100.0 * part / whole);
+        report(&format!("The A3 suite, one median test: {what}"), figure);
+    }
+    let (cured, usual) = (list_time(&cured), list_time(&usual));
+    let figure = format!("{:.3}x as long ({cured:.1} s, {usual:.1} s)", cured / usual);
+    report("The A3 suite, one median test: the push that cures it", figure);
+}
+
 #[test]
 #[ignore = "a benchmark"]
 fn a_rerun_after_one_median_test_has_failed() {
     let sandbox = Sandbox::new();
-    let mut tests = tests();
-    set_up(&sandbox, &tests, "estimate: ${{ item.seconds }}s");
-    tests.sort_by(|a, b| work(std::slice::from_ref(a)).total_cmp(&work(std::slice::from_ref(b))));
-    sandbox.write("broken", tests[tests.len() / 2]["file"].as_str().unwrap());
-    let card_time = |ran: &Ran| ran.result["device_seconds"].as_f64().unwrap();
+    set_up(&sandbox, &tests(), "estimate: ${{ item.seconds }}s");
+    break_the_median_test(&sandbox);
     let first = card_time(sandbox.start("job.yml").wait().exits(1));
     sandbox.sh("rm broken");
     let again = card_time(sandbox.jobrun("rerun last --failed").passes());
