@@ -20,6 +20,8 @@ pub struct DevicePlan {
     pub count: Count,
     /// The fewest cards that will do, on a machine that cannot give `count`.
     pub least: usize,
+    /// The fewest with which the run can start. That is less than `least` if it may leave items out.
+    pub least_to_start: usize,
     pub wait: Duration,
     pub priority: Priority,
     /// Whether it is a fault if the job cannot have one of the machine's cards.
@@ -41,14 +43,19 @@ impl DevicePlan {
         let job = &plan.job;
         let Some(devices) = &job.devices else { return Ok(None) };
         let count = scope.get(&devices.count)?.unwrap_or(Count::Exactly(1));
+        let needed = phases_needing_cards(&job.phases, scope)?;
+        let least = scope.get(&devices.min)?.map_or(count.least(), usize::from);
+        let require_all = scope.get(&devices.require_all)?.unwrap_or(false);
+        let for_its_part = if require_all { None } else { plan.cards_for_its_part(&needed, scope) };
         let plan = Self {
-            needed: phases_needing_cards(&job.phases, scope)?,
+            needed,
             kind: kind.clone(),
             count,
-            least: scope.get(&devices.min)?.map_or(count.least(), usize::from),
+            least,
+            least_to_start: for_its_part.map_or(least, |cards| cards.min(least)),
             wait: scope.get(&devices.wait)?.unwrap_or(DEFAULT_CARD_WAIT),
             priority: plan.priority_in(scope)?,
-            require_all: scope.get(&devices.require_all)?.unwrap_or(false),
+            require_all,
             listed: runner.config.listed(&kind.name),
         };
         let is_count_known = devices.count.iter().all(|count| !scope.waits_for(&count.template));
@@ -91,9 +98,19 @@ impl DevicePlan {
         LeaseTerms { demand: self.demand(), priority, require_all, wait, ..LeaseTerms::default() }
     }
 
+    /// Whether the run may be on a machine that has too few cards for the whole job.
+    pub fn may_have_too_few(&self) -> bool {
+        self.least_to_start < self.least
+    }
+
+    /// What a machine must be able to give, as far as that is known before the phases.
+    pub fn terms_to_start(&self) -> LeaseTerms {
+        LeaseTerms { demand: Demand { least: self.least_to_start, ..self.demand() }, ..self.terms() }
+    }
+
     /// Fails if no amount of waiting would give the job its cards.
     pub fn check(&self, pool: &CardPool) -> Result<(), Fault> {
-        self.terms().check_enough(pool, pool.cards.clone()).map(drop)
+        self.terms_to_start().check_enough(pool, pool.cards.clone()).map(drop)
     }
 }
 

@@ -103,13 +103,9 @@ fn no_change_is_dropped(plan: &Plan) -> Result<(), Invalid> {
 
 /// If a list is not known yet, the run checks this.
 fn item_flags(plan: &Plan) -> Result<(), Invalid> {
-    let late_names = ["phases", "affected", "history", "devices", "host", "sources", "pr", "sha", "changed"];
     let mut choice = ItemChoice::new(&plan.request);
     for phase in plan.job.phases.iter().filter(|phase| phase.may_run_in_part()) {
-        if late_names.iter().any(|name| phase.list_uses(name)) {
-            return Ok(());
-        }
-        let Ok(mut list) = ItemList::new(phase, &plan.scope(), None, &plan.secrets) else { return Ok(()) };
+        let Some(mut list) = plan.known_list(phase) else { return Ok(()) };
         choice.apply(phase, &mut list);
     }
     choice.check_all_matched()
@@ -216,6 +212,15 @@ impl Plan {
         }
         before_run(&plan)?;
         Ok(plan)
+    }
+
+    /// None if the list needs a name that only a run learns.
+    pub(super) fn known_list(&self, phase: &Phase) -> Option<ItemList> {
+        let late_names = ["phases", "affected", "history", "devices", "host", "sources", "pr", "sha", "changed"];
+        if late_names.iter().any(|name| phase.list_uses(name)) {
+            return None;
+        }
+        ItemList::new(phase, &self.scope(), None, &self.secrets).ok()
     }
 
     /// A plan that serves only to compute `affected`.

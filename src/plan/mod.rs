@@ -18,6 +18,7 @@ mod items;
 mod job_plan;
 mod packing;
 mod params;
+mod partial_cards;
 mod precedent;
 mod recipe;
 mod request;

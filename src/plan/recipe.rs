@@ -16,7 +16,7 @@ use crate::{
     base::{Environment, FromText, Invalid, Origin, http, raw},
     cards::queue::Priority,
     lang::expr::is_within,
-    model::{Changed, RunResult, Shard},
+    model::{Changed, RunResult, Shard, Subject},
     shell::quote_if_needed,
     spec::{
         config::Config,
@@ -159,7 +159,11 @@ impl Recipe {
     ) -> Result<Plan, Invalid> {
         let environment = Environment { working_directory: self.working_directory.clone(), ..environment.clone() };
         let items = &options.request.items;
+        let with_cards = earlier.items().filter(|(_, item)| !item.devices.is_empty());
         let rerun = Rerun {
+            card_counts: with_cards
+                .map(|(phase, item)| (Subject::item(&phase.name, &item.name), item.devices.len()))
+                .collect(),
             precedent: self.precedent.clone().with(&earlier).only_of_items(items),
             has_other_items: !items.is_empty() && *items != self.items,
             of: earlier.run,

@@ -13,7 +13,7 @@ use super::{foreign::Foreign, git_commits::GitCommits, precedent::Precedent};
 use crate::{
     base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES, raw},
     cards::queue::Priority,
-    model::{PhaseResult, Shard},
+    model::{PhaseResult, Shard, Subject},
     spec::job::Job,
     store::s3,
 };
@@ -77,6 +77,8 @@ pub struct Rerun {
     pub precedent: Precedent,
     /// Whether `--item` chooses other items than that run had.
     pub has_other_items: bool,
+    /// How many cards each item had, of those that have run on any.
+    pub card_counts: Vec<(Subject, usize)>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -23,12 +23,12 @@ pub fn objection(plan: &Plan, runner: &NamedRunner) -> Option<Fault> {
     }
     let devices = RunnerPlan::new(plan, runner, None).ok()?.devices?;
     let listed = devices.listed.as_ref()?.len();
-    if listed >= devices.least {
+    if listed >= devices.least_to_start {
         return None;
     }
     Some(FaultKind::Device.because(format!(
         "the job wants {} of the {} cards, and the runner {} lists {listed}",
-        devices.demand().fewest(),
+        devices.terms_to_start().demand.fewest(),
         devices.kind.name,
         runner.name
     )))

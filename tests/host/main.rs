@@ -19,6 +19,7 @@ mod links;
 mod lists;
 mod logs;
 mod matrix;
+mod partial_cards;
 mod published_labels;
 mod publishing;
 mod reruns;

@@ -146,6 +146,16 @@ impl<'a> CardSession<'a> {
         Ok(())
     }
 
+    /// Fails if the job can never have the cards of `need`. If it holds fewer, it gives them back, so that it can take more.
+    pub async fn make_room_for(&mut self, need: &LeaseTerms, grace: Grace) -> Result<(), Outcome> {
+        let Some((pool, _)) = &self.pool else { return Ok(()) };
+        need.check_enough(pool, pool.cards.clone())?;
+        if (1..need.demand.least).contains(&self.leased().len()) {
+            self.give_back(AfterRelease::RunPhases, grace).await?;
+        }
+        Ok(())
+    }
+
     /// Does nothing if the cards cannot be given back now. They then go with the place to run in.
     pub async fn give_back(&mut self, after: AfterRelease, grace: Grace) -> Result<(), Outcome> {
         self.job.card_need.send_replace(CardNeed::Met);

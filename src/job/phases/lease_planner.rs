@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use crate::{
-    cards::queue::LeaseTerms,
+    cards::{
+        Count,
+        queue::{Demand, LeaseTerms},
+    },
     job::{active_job::ActiveJob, cards::CardSession, items::ItemRunner},
     lang::expr::{Scope, Truth},
     model::{Grace, cancel},
-    plan::{DevicePlan, ShellMode, longest_time},
+    plan::{CardUse, DevicePlan, ShellMode, longest_time},
     spec::job::{Phase, When},
 };
 
@@ -17,6 +20,8 @@ pub struct LeasePlanner<'a> {
     pub names: Scope,
     /// Whether a phase has gone wrong.
     pub has_failed: bool,
+    /// Whether `--item` is given, or an earlier phase has left out items that had passed.
+    pub is_partial: bool,
 }
 
 impl LeasePlanner<'_> {
@@ -57,14 +62,40 @@ impl LeasePlanner<'_> {
         let is_list_final = !self.phases()[index].list_uses("devices");
         let items = items.filter(|_| is_list_final);
         let of_job = self.terms_for_a_shell().demand;
-        let demand = match items {
+        let mut demand = match items {
             Some(items) if self.is_last_with_cards(index) => items.list().demand(&items.open_items(), of_job),
             _ => of_job,
         };
+        if let Some(widest) = items.and_then(|items| self.need_of_part(items)) {
+            demand = Demand { least: widest, widest, ..demand };
+        }
         let by_job = self.job.clock.left(grace.deadline);
         let by_phases = self.time_of_phases(index, items.map(|items| items.open_items().len()));
         let longest = by_phases.map_or(by_job, |by_phases| by_phases.min(by_job)) + cancel::GRACE;
         LeaseTerms { demand, longest_hold: self.job.plan.longest_run().and(Some(longest)), ..self.terms_for_a_shell() }
+    }
+
+    /// What the machine must have for this phase, unless that was checked before the phases.
+    pub fn unchecked_need(&self, items: Option<&ItemRunner>) -> Option<LeaseTerms> {
+        let mut terms = self.job.runner_plan.devices.as_ref().filter(|devices| devices.may_have_too_few())?.terms();
+        // A phase that only looks into a failure makes do with the cards that are there.
+        if self.has_failed && !self.cards.leased().is_empty() {
+            return None;
+        }
+        if let Some(widest) = items.and_then(|items| self.need_of_part(items)) {
+            terms.demand = Count::Exactly(widest).into();
+        }
+        Some(terms)
+    }
+
+    /// The cards of the widest open item, if the run leaves items out and may do with those.
+    fn need_of_part(&self, items: &ItemRunner) -> Option<usize> {
+        let devices = self.job.runner_plan.devices.as_ref()?;
+        let is_partial = self.is_partial || items.states.iter().any(|state| state.reused.is_some());
+        if !is_partial || !devices.may_have_too_few() || items.list().card_use == CardUse::Whole {
+            return None;
+        }
+        Some(items.open_items().iter().map(|item| item.width).fold(1, usize::max))
     }
 
     /// From the phase `first` to the last that needs cards. None unless each has a timeout.

@@ -265,6 +265,9 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
 
     async fn take_cards(&mut self, index: usize, grace: Grace, items: Option<&ItemRunner<'_>>) -> Result<(), Outcome> {
         let phase = &self.job.plan.job.phases[index];
+        if let Some(need) = self.planner().unchecked_need(items) {
+            self.cards.make_room_for(&need, grace).await?;
+        }
         // Items keep off a card that was set aside, but a script that is told of all cards cannot.
         if !phase.gives_items_cards() && self.cards.good().len() < self.cards.leased().len() {
             if !self.cards.can_change() {
@@ -360,7 +363,14 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     }
 
     fn planner(&self) -> LeasePlanner<'_> {
-        LeasePlanner { job: self.job, cards: self.cards, names: self.names(), has_failed: !self.outcome.is_success() }
+        let mut earlier_items = self.scope.phases.iter().flat_map(|phase| &phase.items);
+        LeasePlanner {
+            job: self.job,
+            cards: self.cards,
+            names: self.names(),
+            has_failed: !self.outcome.is_success(),
+            is_partial: !self.job.plan.request.items.is_empty() || earlier_items.any(|item| item.reused.is_some()),
+        }
     }
 
     fn names(&self) -> Scope {

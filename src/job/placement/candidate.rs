@@ -158,7 +158,7 @@ impl Candidate {
 
     /// What the job will ask for there, if one of its items needs `widest` cards. None if it wants no cards.
     pub fn terms(&self, widest: usize) -> Option<LeaseTerms> {
-        let terms = self.known_contact()?.devices.as_ref()?.terms();
+        let terms = self.known_contact()?.devices.as_ref()?.terms_to_start();
         let demand = Demand { least: terms.demand.least.max(widest), widest, ..terms.demand };
         Some(LeaseTerms { demand, ..terms })
     }

@@ -225,3 +225,17 @@ async fn runs_on_keeps_a_job_to_the_runners_with_all_its_labels_unless_one_is_na
         assert_eq!(way(&rig.run(job).await), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_gives_a_partial_run_a_machine_that_suits_its_items() {
+    let job = "devices: {kind: gpu, count: 4}
+phases: [{each: [1, 2], item_devices: '${{ item }}', run: sleep 10}]";
+    let (mut rig, _) = fleet([("a", 1, "pool: p"), ("b", 2, "pool: p")]);
+    assert_eq!(rig.run(job).await.fault, Some(FaultKind::Device));
+    for (item, ways) in [("1", ["a passed", "b passed"]), ("2", ["b passed", "b passed"])] {
+        rig.request.items = vec![item.into()];
+        let mut found = Vec::from_iter(join_all([rig.run(job), rig.run(job)]).await.iter().map(way));
+        found.sort();
+        assert_eq!(found, ways);
+    }
+}

@@ -98,7 +98,7 @@ fn card_request(devices: &DevicePlan, cluster: &ClusterConfig) -> Result<CardReq
         return Err(format!("the kind {kind} has no `resource`"));
     };
     let count = match (devices.count, &devices.listed) {
-        (_, Some(listed)) => devices.count_among(listed.len()),
+        (_, Some(listed)) => devices.count_among(listed.len()).min(listed.len().max(devices.least_to_start)),
         (Count::Exactly(count), None) => count,
         (Count::All, None) => {
             return Err(format!("`count: all` needs the runner to say how many, as in `devices: {{{kind}: 8}}`"));

@@ -1,0 +1,80 @@
+//! A run that leaves items out needs only the cards of those that it runs.
+
+use crate::support::*;
+
+/// The runners `one`, `two` and `four` have that many cards.
+fn machines() -> (Sandbox, String) {
+    let sandbox = Sandbox::without_engine();
+    let kind = format!("kind{}", fastrand::u32(..));
+    let runner = |name: &str, ids: &str| format!("{name}: {{host: true, devices: {{{kind}: [{ids}]}}}}");
+    let runners = [runner("one", "0"), runner("two", "1, 2"), runner("four", "3, 4, 5, 6")].join(", ");
+    sandbox.config(&format!("device_kinds: {{{kind}: {{visible_env: VISIBLE}}}}\nrunners: {{{runners}}}"));
+    (sandbox, format!("devices: {{kind: {kind}, count: 4}}"))
+}
+
+/// An item's name ends in its number of cards. It fails while the sandbox has a file of that name.
+fn list(each: &str) -> String {
+    let run = "'echo \"ran $JOBRUN_ITEM on $JOBRUN_DEVICES.\"; [ ! -e $BOX/$JOBRUN_ITEM ]'";
+    format!("{{each: {each}, item_devices: '${{{{ item[-1] }}}}', run_all: false, run: {run}}}")
+}
+
+const LISTING: &str = "{name: list, run: 'echo all=a1 b1 c2 d4 >>$JOBRUN_OUTPUT'}";
+const LISTED: &str = "'${{ phases.list.outputs.all | split }}'";
+
+#[test]
+fn chosen_items_run_on_a_machine_that_is_too_small_for_the_whole_job() {
+    let (sandbox, devices) = machines();
+    for phases in [
+        list("[a1, b1, c2, d4]"),
+        format!("{LISTING}, {}", list(LISTED)),
+        format!("{}, {}", list("[a1, b1]"), list("[c2, d4]")),
+    ] {
+        sandbox.job(&format!("{devices}\nphases: [{phases}]"));
+        let run = |flags: &str| sandbox.jobrun(&format!("job.yml {flags}"));
+        run("--runner one --item '*1'").passes().says("ran a1 on 0.").says("ran b1 on 0.");
+        run("--runner two --item a1 --item c2").passes().says("ran c2 on 1,2.");
+        run("--runner one --item a1 --item c2").faults("device", "wants 2 of").never_says("ran c2");
+        run("--runner two").faults("device", "wants 4 of").never_says("ran a1");
+    }
+}
+
+#[test]
+fn a_script_that_gets_all_cards_or_counts_them_still_needs_them_all() {
+    let (sandbox, devices) = machines();
+    for phase in [
+        "{needs_devices: true, run: echo whole}",
+        "{needs_devices: true, if: phases.list.outputs.all, run: echo whole}",
+        "{needs_devices: true, each: [b1], run: echo whole}",
+        "{if: devices.count > 1, each: [b1], per_device: 1, run: echo whole}",
+    ] {
+        sandbox.job(&format!("{devices}\nphases: [{LISTING}, {}, {phase}]", list("[a1]")));
+        sandbox.jobrun("job.yml --runner one --item '*1'").faults("device", "wants 4 of").never_says("whole\n");
+    }
+}
+
+#[test]
+fn a_run_that_leaves_out_passed_items_needs_the_cards_of_the_others() {
+    let (sandbox, devices) = machines();
+    sandbox.job(&format!("{devices}\nphases: [{LISTING}, {}]", list(LISTED))).write("b1", "");
+    let first = sandbox.jobrun("job.yml --sha abcd --runner four").exits(1).run.clone();
+    sandbox.jobrun(&format!("rerun {first} --runner one")).faults("device", "wants 4 of");
+    sandbox.jobrun(&format!("rerun {first} --runner one --failed")).exits(1).says("ran b1 on 0.");
+    sandbox.sh("rm b1");
+    sandbox.jobrun("job.yml --sha abcd --runner one --skip-passed").passes().says("ran b1 on 0.");
+
+    // Nothing has passed, so this is a whole run.
+    sandbox.job(&format!("{devices}\nphases: [{}]", list("[a1]")));
+    sandbox.jobrun("job.yml --sha abcd --runner one --skip-passed").faults("device", "wants 4 of");
+}
+
+#[test]
+fn a_rerun_goes_to_a_runner_that_has_the_cards_of_its_items() {
+    let (sandbox, devices) = machines();
+    sandbox.job(&format!("{devices}\nphases: [{LISTING}, {}]", list(LISTED))).write("c2", "");
+    let first = sandbox.jobrun("job.yml --sha abcd --runner four").exits(1).run.clone();
+    for (flags, runner) in [("--failed", "two"), ("--item a1", "one"), ("--item d4", "four"), ("", "four")] {
+        let again = sandbox.jobrun(&format!("rerun {first} --runner one,two,four {flags}"));
+        assert_eq!(again.result["attempts"][0]["runner"], runner, "{again}");
+        assert_eq!(again.result["attempts"].as_array().unwrap().len(), 1, "{again}");
+    }
+}
