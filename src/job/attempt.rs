@@ -242,7 +242,12 @@ impl AttemptInputs {
         let plan = &*run.plan;
         let runner = &named.name;
         let mut code = code_of(layers);
-        let mut inputs = Inputs::of(plan).with_runner_plan(plan, runner_plan, runner, &started.image, &code);
+        let mounts = run.sources.mounted_code(mounted_directories(runner_plan)).await;
+        let home = run.home.clone();
+        let key = blocking(move || digest_key(&home)).await;
+        let key = key.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
+        let mut inputs =
+            Inputs::of(plan).with_runner_plan(plan, runner_plan, runner, &started.image, &code).in_home(&key, &mounts);
         let commits = |layer: &Layer| Some((layer.name.to_string(), layer.git.as_ref()?.commits.clone()));
         inputs.commits = layers.iter().filter_map(commits).collect();
         plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;
@@ -250,12 +255,9 @@ impl AttemptInputs {
         for (part, _) in code.iter_mut().zip(layers).filter(|(_, layer)| layer.links_out && !started.host.container) {
             part.digest = None;
         }
-        code.extend(run.sources.mounted_code(mounted_directories(runner_plan)).await);
+        code.extend(mounts);
 
-        let home = run.home.clone();
-        let key = blocking(move || digest_key(&home)).await;
-        let digester =
-            Digester::new(plan, key.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?);
+        let digester = Digester::new(plan, key);
         let commit = CommitMatch::of(plan, named, runner_plan, &code);
         for layer in layers.iter().filter(|layer| layer.is_outdated()) {
             run.events.note(format!("source {}: it has moved on, and this run has the recorded commits", layer.name));

@@ -174,7 +174,7 @@ fn build_plan(plan: &Plan, build: &Build, scope: &Scope) -> Result<BuildPlan, In
     let directory = scope.text(&build.context)?;
     let span = &build.context.span;
     let context = match &build.source {
-        None => BuildContext::Directory(span.document.origin.beside(&directory)),
+        None => BuildContext::Directory(as_seen_now(plan, span.document.origin.beside(&directory))),
         Some(source) => {
             let directory = Subpath::from_text(&directory).map_err(|why| span.error(why))?;
             BuildContext::InSource(source.value.clone(), directory)
@@ -195,6 +195,16 @@ fn build_plan(plan: &Plan, build: &Build, scope: &Scope) -> Result<BuildPlan, In
     let replace = replace.filter_map(Result::transpose).collect::<Result<_, Invalid>>()?;
     let target = scope.get_text(&build.target)?;
     Ok(BuildPlan { context, dockerfile, target, args, replace, family: plan.job.name.clone() })
+}
+
+/// A rerun may have another working directory than the first run. A path within that one moves with it.
+fn as_seen_now(plan: &Plan, origin: Origin) -> Origin {
+    if let (Origin::Disk(path), Some(rerun)) = (&origin, &plan.request.rerun)
+        && let Ok(inside) = path.strip_prefix(&rerun.working_directory)
+    {
+        return Origin::Disk(plan.environment.working_directory.join(inside));
+    }
+    origin
 }
 
 fn workspace_path(container: &Container, scope: &Scope) -> Result<String, Invalid> {

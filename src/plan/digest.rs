@@ -8,7 +8,7 @@ use super::job_plan::Plan;
 use crate::base::Secrets;
 
 /// For values that hold no secret.
-pub(super) fn digest(value: impl Serialize) -> String {
+pub fn digest(value: impl Serialize) -> String {
     hex::encode(&Sha256::digest(json!(value).to_string())[..16])
 }
 

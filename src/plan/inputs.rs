@@ -5,8 +5,16 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{commit_match::CodePart, digest::digest, job_plan::Plan, request::Inputs, runner_plan::RunnerPlan};
+use super::{
+    commit_match::CodePart,
+    digest::digest,
+    job_plan::Plan,
+    request::{ImageIdentity, Inputs},
+    runner_plan::RunnerPlan,
+};
 use crate::lang::docker_flags::RunOptions;
+
+const IMAGE: &str = "the image";
 
 impl Inputs {
     pub fn of(plan: &Plan) -> Self {
@@ -51,13 +59,21 @@ impl Inputs {
         plan: &Plan,
         runner_plan: &RunnerPlan,
         runner: &str,
-        image: &str,
+        image: &ImageIdentity,
         sources: &[CodePart],
     ) -> Self {
         self.on_runner = sources.iter().filter_map(|part| Some((part.title.clone(), part.digest.clone()?))).collect();
-        self.on_runner.insert("the image".into(), image.to_owned());
+        self.on_runner.insert(IMAGE.into(), image.id.clone());
+        self.image.clone_from(&image.inputs);
         let container = plan.secrets.mask_json(container_of(runner_plan)).to_string().replace(&plan.run_id, "");
         self.runner = BTreeMap::from([(format!("the container's options on {runner}"), digest(container))]);
+        self
+    }
+
+    /// `key` is the home's own, and `mounts` are the checkouts that the job mounts.
+    pub fn in_home(mut self, key: &str, mounts: &[CodePart]) -> Self {
+        self.home = Some(digest(("home", key)));
+        self.mounts = mounts.iter().map(|part| part.digest.clone()).collect();
         self
     }
 
@@ -76,20 +92,29 @@ impl Inputs {
 
     /// Names what differs, as far as both know it.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let mut pairs = vec![(&self.call, &other.call)];
+        let mut names = differing(&self.call, &other.call);
         if !self.on_runner.is_empty() && !other.on_runner.is_empty() {
-            pairs.push((&self.on_runner, &other.on_runner));
+            names.extend(differing(&self.on_runner, &other.on_runner));
         }
-        if self.runner.keys().eq(other.runner.keys()) {
-            pairs.push((&self.runner, &other.runner));
+        if names.iter().any(|name| name == IMAGE) && !self.image.is_empty() && !other.image.is_empty() {
+            names.retain(|name| name != IMAGE);
+            names.extend(differing(&self.image, &other.image));
         }
-        let mut names = Vec::new();
-        for (ours, theirs) in pairs {
-            let all = ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name)));
-            names.extend(all.filter(|name| ours.get(*name) != theirs.get(*name)).cloned());
+        let is_other_home = self.home.is_some() && other.home.is_some() && self.home != other.home;
+        if !is_other_home && self.runner.keys().eq(other.runner.keys()) {
+            names.extend(differing(&self.runner, &other.runner));
+        }
+        // In its own home, a run has the same directories again, with whatever the earlier one has left in them.
+        if is_other_home && (self.mounts != other.mounts || self.mounts.contains(&None)) {
+            names.push("the mounted checkouts".into());
         }
         names
     }
+}
+
+fn differing(ours: &BTreeMap<String, String>, theirs: &BTreeMap<String, String>) -> Vec<String> {
+    let all = ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name)));
+    all.filter(|name| ours.get(*name) != theirs.get(*name)).cloned().collect()
 }
 
 /// The container as it is run, with the options of the runner and the kind, and what their env files hold.

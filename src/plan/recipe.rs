@@ -82,11 +82,12 @@ impl Recipe {
             secrets.appear_in(value) && !request.params.iter().chain(&request.cell).any(|(given, _)| given == name)
         };
         let earlier_inputs = request.rerun.as_ref().map(|rerun| &rerun.inputs);
+        let first_directory = request.rerun.as_ref().map(|rerun| &rerun.working_directory);
         let recipe = Self {
             version: VERSION,
             job: job.origin.clone(),
             texts: job.texts.clone(),
-            working_directory: plan.environment.working_directory.clone(),
+            working_directory: first_directory.unwrap_or(&plan.environment.working_directory).clone(),
             repo: change.repo.as_ref().map(ToString::to_string),
             pr: change.number,
             sha: change.sha.clone(),
@@ -150,14 +151,19 @@ impl Recipe {
 
     /// Fails if it is plain already that the run would not be the same as `earlier`.
     pub fn into_plan(
-        self,
+        mut self,
         earlier: RunResult,
         options: RerunOptions,
         config: Config,
         environment: &Environment,
         run_id: String,
     ) -> Result<Plan, Invalid> {
-        let environment = Environment { working_directory: self.working_directory.clone(), ..environment.clone() };
+        let mut environment = environment.clone();
+        if environment.is_directory(&self.working_directory).unwrap_or(false) {
+            environment.working_directory.clone_from(&self.working_directory);
+        }
+        // Another machine has other runners.
+        self.runners.retain(|name| config.runners(std::slice::from_ref(name)).is_ok());
         let items = &options.request.items;
         let with_cards = earlier.items().filter(|(_, item)| !item.devices.is_empty());
         let rerun = Rerun {
@@ -166,6 +172,7 @@ impl Recipe {
                 .collect(),
             precedent: self.precedent.clone().with(&earlier).only_of_items(items),
             has_other_items: !items.is_empty() && *items != self.items,
+            working_directory: self.working_directory.clone(),
             of: earlier.run,
             inputs: self.inputs.clone(),
             phases: if options.only_failed { earlier.phases } else { Vec::new() },

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt::Debug,
+    path::PathBuf,
     sync::{Arc, LazyLock},
 };
 
@@ -79,6 +80,8 @@ pub struct Rerun {
     pub has_other_items: bool,
     /// How many cards each item had, of those that have run on any.
     pub card_counts: Vec<(Subject, usize)>,
+    /// Where the first run was started. If that is gone, the current directory takes its place.
+    pub working_directory: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -117,6 +120,21 @@ fn logins_in(text: &str) -> impl Iterator<Item = &str> {
     LOGIN.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str()))
 }
 
+/// The image that a job runs in.
+#[derive(Debug, Clone, Default)]
+pub struct ImageIdentity {
+    /// It is empty where there is no image. Another engine may give the same image another id.
+    pub id: String,
+    /// Digests that are the same on every engine, under the words by which a message names them. Empty if one is not known.
+    pub inputs: BTreeMap<String, String>,
+}
+
+impl ImageIdentity {
+    pub fn by_id_alone(id: String) -> Self {
+        Self { id, ..Self::default() }
+    }
+}
+
 /// A digest for each input, under the words by which a message names it. No secret goes into a digest.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Inputs {
@@ -128,6 +146,15 @@ pub struct Inputs {
     /// The container's options, which may differ on another runner.
     #[serde(default)]
     pub runner: BTreeMap<String, String>,
+    /// What the image is made of. Where its id differs, these are compared.
+    #[serde(default)]
+    pub image: BTreeMap<String, String>,
+    /// A digest that tells one home from another. A runner of the same name is another machine there.
+    #[serde(default)]
+    pub home: Option<String>,
+    /// The commit of each mounted checkout. It is None for one with changes that are not committed.
+    #[serde(default)]
+    pub mounts: Vec<Option<String>>,
     /// By the name of a `git` source. Empty until the job has started.
     #[serde(default)]
     pub commits: BTreeMap<String, GitCommits>,

@@ -16,7 +16,7 @@ use crate::{
     },
     machine::{Lease, Machine},
     model::{Fault, Outcome},
-    plan::{DevicePlan, HostFacts, RunnerPlan},
+    plan::{DevicePlan, HostFacts, ImageIdentity, RunnerPlan},
     run::Run,
     shell::{Identity, Mark, Process, Program, Reply, Shell, Stopping, Terminal, scripts::CONTROL},
     source::Layer,
@@ -88,8 +88,7 @@ pub struct StartedJob {
     pub executor: Arc<dyn Executor>,
     /// The machine that the job is on.
     pub host: HostFacts,
-    /// The id of the image that it runs in. It is empty where there is none.
-    pub image: String,
+    pub image: ImageIdentity,
     /// Present if the job wants cards.
     pub cards: Option<JobCards>,
 }

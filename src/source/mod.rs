@@ -26,7 +26,7 @@ use futures::{
     future::{BoxFuture, Shared, try_join_all},
 };
 pub use git::config_parameters;
-pub use layers::{HardLinks, Layer, Owner, as_tar, merged};
+pub use layers::{DirectoryDigest, Entry, HardLinks, Layer, Owner, as_tar, merged};
 pub use remote::exists;
 use tokio::time::Instant;
 

@@ -49,6 +49,7 @@ mod pull_request_caches;
 mod records;
 mod replacement;
 mod report;
+mod reruns;
 mod reuse;
 mod shared_homes;
 mod slurm;

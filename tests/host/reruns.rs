@@ -138,3 +138,19 @@ fn a_rerun_on_the_recorded_base_still_speaks_for_its_commit() {
     assert!(posted.path.ends_with(&head) && String::from_utf8_lossy(&posted.body).contains("success"));
     assert_eq!(sandbox.sh(&format!("tar -xOf {head}.tar.zst base")), "old");
 }
+
+#[test]
+fn a_rerun_needs_neither_the_directory_nor_the_config_nor_the_runner_of_its_record() {
+    let sandbox = Sandbox::on_host();
+    sandbox.write("own.yml", "runners: {far: {host: true}}");
+    sandbox.write("code/f", "as it was\n");
+    sandbox.write("test.sh", "cat f");
+    let first =
+        sandbox.job("sources: {code: {path: code}}\nphases: [{script: test.sh}]").jobrun("job.yml --config own.yml");
+    let other = elsewhere(first.passes());
+    drop(sandbox);
+    other.write("code/f", "changed\n");
+    other.jobrun("rerun last").ends("fault", 2, "this has changed: the source code");
+    other.write("code/f", "as it was\n");
+    assert_eq!(other.jobrun("rerun last").passes().says("as it was\n").result["runner"], "host");
+}

@@ -72,7 +72,7 @@ pub async fn execute(
     if foreign.is_some() && arguments.post_status {
         return Err(Invalid::new("a job from elsewhere cannot post a status").help("leave out --post-status"));
     }
-    let config = Config::load(config_file.or(recipe.config_file()), environment)?;
+    let config = Config::load(config_file.or(recipe.config_file().filter(|file| file.exists())), environment)?;
     let home = config.home(environment)?;
     let request = Request {
         runners: arguments.runners,

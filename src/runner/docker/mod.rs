@@ -14,6 +14,7 @@ mod equip;
 mod executor;
 mod first_container;
 mod group;
+mod image_content;
 mod job_container;
 mod lease;
 mod replace;
@@ -52,7 +53,7 @@ use crate::{
     base::blocking,
     engine::{ClientConfig, Endpoint, Engine, ResourceFactory, image::Images},
     model::{Fault, Loss, Outcome},
-    plan::{HostFacts, RunnerPlan},
+    plan::{HostFacts, ImageIdentity, RunnerPlan},
     run::Backend,
     source::Layer,
     spec::config::DockerConfig,
@@ -72,8 +73,7 @@ pub struct DockerRunner {
 
 /// What a job needs before its container can be made, apart from its sources.
 struct Prepared {
-    /// The image's id.
-    image: String,
+    image: ImageIdentity,
     config: ImageConfig,
     /// Present if the job names a kind of card.
     card_access: Option<CardAccess>,
@@ -138,7 +138,7 @@ impl DockerRunner {
         let images = Images { engine: &self.factory.engine, client: &self.client, events: &self.context.events };
         let getting_image = async {
             let Some(plan) = &container.build else {
-                return Ok(images.obtain(&container.image, container.pull).await?);
+                return Ok(ImageIdentity::by_id_alone(images.obtain(&container.image, container.pull).await?));
             };
             let layers = if plan.needs_sources() { sources.await? } else { Vec::new() };
             ImageBuilder::new(&images, &self.context, runner_plan, plan)
@@ -148,7 +148,8 @@ impl DockerRunner {
                 .await
         };
         let finding_cards = async { Ok(FoundCards::find(runner_plan, &self.factory, &self.context).await?) };
-        let (image, found) = tokio::try_join!(getting_image, finding_cards)?;
+        let (mut identity, found) = tokio::try_join!(getting_image, finding_cards)?;
+        let image = identity.id.clone();
         let covers = Covers::find(runner_plan, &image, &self.factory, &self.context.home).await?;
         let covers = self.covers.get_or_init(|| Arc::new(covers)).clone();
         let card_access = match found {
@@ -161,7 +162,10 @@ impl DockerRunner {
         let engine = &self.factory.engine;
         let inspected =
             engine.api.inspect_image(&image).await.map_err(|error| engine.fault("inspect the image", &error))?;
-        Ok(Prepared { image, config: inspected.config.unwrap_or_default(), card_access, covers })
+        if container.build.is_none() {
+            identity.inputs.extend(image_content::digest_of(&inspected).map(|content| ("the image".into(), content)));
+        }
+        Ok(Prepared { image: identity, config: inspected.config.unwrap_or_default(), card_access, covers })
     }
 }
 
@@ -206,8 +210,8 @@ impl Runner for DockerRunner {
             covers,
         )
         .await;
-        let tether = first_container::start(&template, &image, &config, &layers, context).await?;
-        let container = JobContainer::new(runner_plan.clone(), image.clone(), tether)?;
+        let tether = first_container::start(&template, &image.id, &config, &layers, context).await?;
+        let container = JobContainer::new(runner_plan.clone(), image.id.clone(), tether)?;
         let shell = if container.identity.bash.is_some() { "bash" } else { "sh, as it has no bash" };
         let image_name = &runner_plan.container.image;
         context.events.note(format!("container: {image_name}; its entrypoint is not run; phases use {shell}"));
@@ -215,7 +219,7 @@ impl Runner for DockerRunner {
         let image_env = config.env.unwrap_or_default();
         let executor = Arc::new(DockerExecutor::new(container, image_env, factory.clone(), context));
         let cards = template.available_cards().cloned().map(|available| {
-            available.supplied_by(DockerCards::new(available.clone(), &image, template, executor.clone(), context))
+            available.supplied_by(DockerCards::new(available.clone(), &image.id, template, executor.clone(), context))
         });
         Ok(StartedJob { executor, host: self.host(), image, cards })
     }

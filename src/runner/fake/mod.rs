@@ -31,7 +31,7 @@ use crate::{
     },
     machine::{Lease, Tenant},
     model::{Fault, FaultKind, Outcome},
-    plan::{HostFacts, RunnerPlan},
+    plan::{HostFacts, ImageIdentity, RunnerPlan},
     run::Run,
     shell::Shell,
     source::Layer,
@@ -188,7 +188,7 @@ impl Runner for FakeRunner {
             cards: self.cards(&runner_plan, &executor).await,
             executor,
             host: self.host(),
-            image: runner_plan.container.image.to_string(),
+            image: ImageIdentity::by_id_alone(runner_plan.container.image.to_string()),
         })
     }
 

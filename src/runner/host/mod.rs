@@ -23,7 +23,7 @@ use crate::{
     cards::queue::LeaseTerms,
     machine::{Lease, Machine, Tenant},
     model::{CardChange, Fault, FaultKind, Outcome},
-    plan::{HostFacts, RunnerPlan},
+    plan::{HostFacts, ImageIdentity, RunnerPlan},
     run::{Made, board::OwnNotice},
     store::{HostCaches, home::check_programs_can_run},
 };
@@ -110,7 +110,7 @@ impl Runner for HostRunner {
                 why_programs_cannot_run,
             }),
             host: self.host(),
-            image: String::new(),
+            image: ImageIdentity::default(),
             cards: available.map(|available| available.supplied_by(supply(available.clone()))),
         })
     }

@@ -34,7 +34,7 @@ use super::{
 use crate::{
     cluster::{self, Cluster},
     model::{Fault, FaultKind, Loss, Outcome, Trouble, until_failure},
-    plan::{HostFacts, RunnerPlan},
+    plan::{HostFacts, ImageIdentity, RunnerPlan},
     run::Backend,
     shell::{KEEP_ALIVE, Program, Shell, scripts},
     source::Layer,
@@ -272,7 +272,7 @@ impl Runner for KubernetesRunner {
         Ok(StartedJob {
             executor: Arc::new(PodExecutor { runner_plan, pod }),
             host: facts.host,
-            image: placed.image,
+            image: ImageIdentity::by_id_alone(placed.image),
             cards,
         })
     }

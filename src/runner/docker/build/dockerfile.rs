@@ -12,10 +12,14 @@ use memchr::memmem;
 use regex::bytes::{NoExpand, Regex};
 
 use super::instructions::{Instruction, Word, directive, instructions};
+use crate::base::raw;
 
 /// The flags that name an image or a stage.
 static SOURCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?i-u)^--(?:mount=(?:.*,)?["']?)?from=["']?([^,"']+)"#).unwrap());
+
+/// The types of mount that have no files of the context.
+static OTHER_MOUNT: LazyLock<Regex> = LazyLock::new(|| Regex::new("[=,]type=(cache|tmpfs|secret|ssh)(,|$)").unwrap());
 
 #[derive(Clone)]
 pub struct Dockerfile(pub Vec<u8>);
@@ -88,6 +92,28 @@ impl Dockerfile {
                 self.0.splice(end..end, format!(" --mount=type=tmpfs,target=/dev/{key}").into_bytes());
             }
         }
+    }
+
+    /// What its instructions take from the context, as they write it. Where that is not plain, it is `.`.
+    pub fn context_sources(&self) -> Vec<String> {
+        let mut sources = Vec::new();
+        for Instruction { words, .. } in instructions(&self.0) {
+            let Some((keyword, rest)) = words.split_first() else { continue };
+            let (flags, arguments) = rest.split_at(rest.iter().take_while(|word| word.text.starts_with(b"--")).count());
+            let is_from_elsewhere = |flag: &Word| SOURCE.is_match(&flag.text);
+            let mounts_context = |flag: &Word| {
+                flag.text.starts_with(b"--mount=") && !is_from_elsewhere(flag) && !OTHER_MOUNT.is_match(&flag.text)
+            };
+            let copies = (keyword.is("COPY") || keyword.is("ADD")) && !flags.iter().any(is_from_elsewhere);
+            let is_json = arguments.first().is_some_and(|word| word.text.starts_with(b"["));
+            if flags.iter().any(mounts_context) || copies && is_json {
+                sources.push(".".into());
+            } else if copies && let Some((_destination, paths)) = arguments.split_last() {
+                let files = paths.iter().filter(|word| !word.text.starts_with(b"<<"));
+                sources.extend(files.map(|word| raw::to_text(&word.text)));
+            }
+        }
+        sources
     }
 
     pub fn stages(&self) -> Stages {

@@ -1,7 +1,9 @@
 //! Builds the job's image. The builder's own cache knows whether anything has changed.
 
 mod builder;
+mod context_files;
 pub mod dockerfile;
+mod inputs;
 mod instructions;
 mod recipe;
 pub mod tidy;
@@ -15,6 +17,7 @@ use std::{
 use bollard::{errors::Error, query_parameters::TagImageOptions};
 use builder::{Build, BuildError, Builder};
 use dockerfile::{Dockerfile, Reference};
+use inputs::Base;
 use recipe::Recipe;
 use sha2::{Digest, Sha256};
 
@@ -22,7 +25,7 @@ use crate::{
     base::blocking,
     engine::{image::Images, transport::status},
     model::{Event, FaultKind, ImageEvent, Outcome},
-    plan::{BuildPlan, RunnerPlan},
+    plan::{BuildPlan, ImageIdentity, RunnerPlan},
     runner::context::Context,
     source::Layer,
     spec::job::PullPolicy,
@@ -64,27 +67,32 @@ impl<'a> ImageBuilder<'a> {
         Self { images, context, plan, pull: container.pull, builder, cache_key, family: family(plan) }
     }
 
-    /// Gives the image's id. `hold` gets the tag that keeps other runs from removing the image; the caller removes that.
-    pub async fn build(&self, layers: Vec<Layer>, hold: &OnceLock<String>) -> Result<String, Outcome> {
+    /// `hold` gets the tag that keeps other runs from removing the image; the caller removes that.
+    pub async fn build(&self, layers: Vec<Layer>, hold: &OnceLock<String>) -> Result<ImageIdentity, Outcome> {
         let plan = self.plan.clone();
         let scratch = self.context.scratch.clone();
         let recipe = blocking(move || Recipe::read(&plan, &layers, &scratch)).await;
         let mut recipe = recipe.map_err(|invalid| self.blame_dockerfile(&invalid.to_string()))?;
-        self.obtain_bases(&mut recipe).await?;
+        let as_read = recipe.clone();
+        let bases = self.obtain_bases(&mut recipe).await?;
         if let Some(key) = &self.cache_key {
             recipe.dockerfile.keep_cached_steps_apart(key);
         }
-        let built = self.build_and_name(&recipe, hold.get_or_init(|| tidy::new_hold(&self.family))).await;
+        let plan = self.plan.clone();
+        let (built, inputs) = tokio::join!(
+            self.build_and_name(&recipe, hold.get_or_init(|| tidy::new_hold(&self.family))),
+            blocking(move || inputs::of_build(&plan, &as_read, &bases)),
+        );
         let trimmed = tidy::trim_build_cache(self.images.engine, self.context.plan.config.limits.job_caches).await;
         trimmed.unwrap_or_else(|fault| tracing::debug!("{fault}"));
-        built
+        Ok(ImageIdentity { id: built?, inputs: inputs.unwrap_or_default() })
     }
 
     /// Gets the images that the build needs as any other image is got. The builder then finds them on the engine.
-    async fn obtain_bases(&self, recipe: &mut Recipe) -> Result<(), Outcome> {
+    async fn obtain_bases(&self, recipe: &mut Recipe) -> Result<Vec<Base>, Outcome> {
         if !self.images.engine.is_podman {
             let frontend = Vec::from_iter(recipe.dockerfile.frontend());
-            recipe.dockerfile.rename(self.obtain(frontend).await?);
+            recipe.dockerfile.rename(self.obtain(frontend).await?.0);
         }
         let mut stages = recipe.dockerfile.stages();
         if let Some(question) = recipe.dockerfile.question(&stages) {
@@ -98,12 +106,17 @@ impl<'a> ImageBuilder<'a> {
             let answers = answers.map_err(|error| engine.fault("look up a built image", &error))?;
             stages.take_answers(answers.config.and_then(|config| config.labels).unwrap_or_default());
         }
-        recipe.dockerfile.rename(self.obtain(stages.images(self.plan.target.as_deref())).await?);
-        Ok(())
+        let (renamed, names) = self.obtain(stages.images(self.plan.target.as_deref())).await?;
+        recipe.dockerfile.rename(renamed);
+        let mut bases = Vec::new();
+        for (name, on_engine) in names {
+            bases.push(Base { name, image: self.images.engine.api.inspect_image(&on_engine).await.ok() });
+        }
+        Ok(bases)
     }
 
-    /// Gives those that the engine has under another name.
-    async fn obtain(&self, references: Vec<Reference>) -> Result<Vec<Reference>, Outcome> {
+    /// Gives those that the engine has under another name, and the engine's name for each name.
+    async fn obtain(&self, references: Vec<Reference>) -> Result<(Vec<Reference>, HashMap<String, String>), Outcome> {
         let mut names = HashMap::new();
         let mut renamed = Vec::new();
         for mut reference in references {
@@ -124,7 +137,7 @@ impl<'a> ImageBuilder<'a> {
                 renamed.push(reference);
             }
         }
-        Ok(renamed)
+        Ok((renamed, names))
     }
 
     async fn build_and_name(&self, recipe: &Recipe, hold: &str) -> Result<String, Outcome> {
