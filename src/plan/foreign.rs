@@ -3,6 +3,7 @@
 use super::{
     container::BuildContext,
     job_plan::Plan,
+    request::{Foreign, Leave},
     runner_plan::RunnerPlan,
     source::{Fetch, SourcePlan},
 };
@@ -41,21 +42,6 @@ const HARMLESS_FLAGS: [&str; 22] = [
     "--user",
     "--workdir",
 ];
-
-#[derive(Debug, Clone)]
-pub struct Foreign {
-    /// Without a login.
-    pub link: String,
-    pub leave: Leave,
-}
-
-/// What the user lets the job have.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Leave {
-    /// These of [`Plan::demands`].
-    Only(Vec<String>),
-    Everything,
-}
 
 impl Plan {
     /// Whether the job came from a link.

@@ -10,7 +10,7 @@ use std::{
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{foreign::Foreign, git_commits::GitCommits, precedent::Precedent};
+use super::{git_commits::GitCommits, precedent::Precedent};
 use crate::{
     base::{Environment, Identifier, Repo, Secrets, Sha, TOKEN_VARIABLES, raw},
     cards::queue::Priority,
@@ -82,6 +82,22 @@ pub struct Rerun {
     pub card_counts: Vec<(Subject, usize)>,
     /// Where the first run was started. If that is gone, the current directory takes its place.
     pub working_directory: PathBuf,
+}
+
+/// Marks a job that came from a link.
+#[derive(Debug, Clone)]
+pub struct Foreign {
+    /// Without a login.
+    pub link: String,
+    pub leave: Leave,
+}
+
+/// What the user lets the job have.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Leave {
+    /// These of the plan's demands.
+    Only(Vec<String>),
+    Everything,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -86,7 +86,7 @@ impl Sources {
 
 /// What asking each of a source's locations once gave.
 enum Round {
-    Found(Layer),
+    Found(Box<Layer>),
     Missed {
         /// For each location, why it did not give the source.
         reasons: Vec<String>,
@@ -106,7 +106,7 @@ impl Fetcher {
         let mut is_waiting = false;
         let (reasons, absent) = loop {
             let (reasons, absent, may_come) = match self.ask_in_time(plan, tree, is_waiting).await? {
-                Round::Found(layer) => return Ok(Some(layer)),
+                Round::Found(layer) => return Ok(Some(*layer)),
                 Round::Missed { reasons, absent, may_come } => (reasons, absent, may_come),
             };
             let time_left = wait.saturating_sub(began.elapsed());
@@ -159,7 +159,7 @@ impl Fetcher {
                     self.events.source(name, SourceEvent::Fetched { content: what, took: began.elapsed() });
                     let into = plan.into.clone();
                     let seal = intact::seal_of(&tree, entry.as_ref()).await;
-                    return Ok(Round::Found(Layer {
+                    return Ok(Round::Found(Box::new(Layer {
                         name: name.clone(),
                         tree,
                         into,
@@ -169,7 +169,7 @@ impl Fetcher {
                         git,
                         seal,
                         _cache_entry: entry,
-                    }));
+                    })));
                 }
                 Err(FetchError::Final(outcome)) => return Err(outcome),
                 Err(FetchError::Broken(why) | FetchError::Refused(why)) => why,

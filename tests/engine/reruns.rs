@@ -16,10 +16,10 @@ fn a_pulled_image_is_the_same_in_another_store() {
     let sandbox = Sandbox::new();
     let registry = Registry::start(&sandbox);
     let image = format!("{}/team/image", registry.host);
-    sandbox.write(".docker/config.json", login(&registry.host).to_string());
+    sandbox.write(".docker/config.json", registry::login(&registry.host).to_string());
     let first = sandbox.run(&format!("container: {image}\nphases: [{{run: exit 3}}]"));
     let (other, engine) = elsewhere(first.exits(3));
-    other.write(".docker/config.json", login(&registry.host).to_string());
+    other.write(".docker/config.json", registry::login(&registry.host).to_string());
     // A runner of the same name has other options in this home.
     other.config("runners: {docker: {docker: '', options: -e SITE=other}}");
     other.jobrun("rerun last").exits(3);

@@ -5,11 +5,11 @@
 
 use rusqlite::{Transaction, TransactionBehavior};
 
-use super::{History, HistoryError, rows::add_verdicts};
+use super::{
+    History, HistoryError,
+    rows::{ELSEWHERE, add_verdicts},
+};
 use crate::store::published::PublishedRun;
-
-/// What such a run has in the column `home`.
-pub(super) const ELSEWHERE: &str = "";
 
 impl History {
     pub fn unknown_runs(&self, runs: Vec<String>) -> Result<Vec<String>, HistoryError> {

@@ -6,7 +6,7 @@ use rusqlite::{OptionalExtension, Row, params};
 
 use super::{
     History, HistoryError,
-    imports::ELSEWHERE,
+    rows::ELSEWHERE,
     series_of,
     verdicts::{Passes, Verdicts},
 };

@@ -9,7 +9,6 @@ use super::{
     History, HistoryError,
     attempts::add_attempts,
     card_time::{CardLease, LostTime, card_leases},
-    imports::ELSEWHERE,
     series_of,
     verdicts::{Passes, Verdicts, digest},
 };
@@ -18,6 +17,8 @@ use crate::{
     store::record::Record,
 };
 
+/// What a run that another machine has published has in the column `home`.
+pub(super) const ELSEWHERE: &str = "";
 /// How many of the other runs with the same inputs are compared with a new one.
 const MAX_PEERS: u32 = 50;
 

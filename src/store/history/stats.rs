@@ -13,9 +13,10 @@ const PERIODS: i64 = 56;
 const MAX_TESTS: u32 = 20;
 /// A run that started this long before the span may still hold cards in it, in milliseconds.
 const LONGEST_RUN: i64 = 2 * 24 * 3600 * 1000;
-/// A job is wanted if it has one of the names in the JSON list `:jobs`, or if that is empty. A run that another machine has
-/// published has no home, and is never wanted.
-const IS_WANTED: &str = "home != '' AND (:jobs = '[]' OR job IN (SELECT value FROM json_each(:jobs)))";
+/// A job is wanted if it has one of the names in the JSON list `:jobs`, or if that is empty.
+const IS_WANTED: &str = "(:jobs = '[]' OR job IN (SELECT value FROM json_each(:jobs)))";
+/// A run that another machine has published has no home.
+const IS_OWN: &str = "home != ''";
 
 /// In milliseconds since 1970.
 #[derive(Clone, Copy)]
@@ -92,7 +93,7 @@ impl History {
 
     /// `jobs` is a JSON list.
     fn first_start(&self, jobs: &str) -> rusqlite::Result<Option<Timestamp>> {
-        let sql = format!("SELECT started FROM runs WHERE {IS_WANTED} ORDER BY started LIMIT 1");
+        let sql = format!("SELECT started FROM runs WHERE {IS_OWN} AND {IS_WANTED} ORDER BY started LIMIT 1");
         let first = self.connection.query_row(&sql, named_params! {":jobs": jobs}, |row| row.get(0)).optional()?;
         Ok(first.and_then(|first| Timestamp::from_millisecond(first).ok()))
     }
@@ -126,7 +127,7 @@ impl StatsQuery<'_> {
 
     fn add_runs(&self, stats: &mut Stats) -> rusqlite::Result<()> {
         let sql = format!(
-            "SELECT started, status, waited, lost_to_hangs, lost_to_retries FROM runs WHERE started >= :since AND {IS_WANTED}"
+            "SELECT started, status, waited, lost_to_hangs, lost_to_retries FROM runs WHERE started >= :since AND {IS_OWN} AND {IS_WANTED}"
         );
         self.each_row(&sql, |row| {
             let (started, status, waited, hangs, retries): (i64, String, Option<f64>, f64, f64) = row.try_into()?;
@@ -146,7 +147,7 @@ impl StatsQuery<'_> {
     fn add_cards(&self, stats: &mut Stats) -> rusqlite::Result<()> {
         let sql = format!(
             "SELECT card, began, ended, assigned, used, scripts, failures, faults, job FROM runs CROSS JOIN leases ON run = number
-             WHERE started >= :since - {LONGEST_RUN} AND ended >= :since AND {IS_WANTED}"
+             WHERE started >= :since - {LONGEST_RUN} AND ended >= :since AND {IS_OWN} AND {IS_WANTED}"
         );
         let mut cards: HashMap<String, CardStats> = HashMap::new();
         let mut holds: HashMap<String, HoldStats> = HashMap::new();
@@ -193,7 +194,7 @@ impl StatsQuery<'_> {
         let sql = format!(
             "SELECT runner, count(*) AS runs, sum(is_fault) AS faults, total(ended - max(began, :since)) / 1000 AS seconds
              FROM runs CROSS JOIN attempts ON run = number
-             WHERE started >= :since - {LONGEST_RUN} AND ended >= :since AND runner IS NOT NULL AND {IS_WANTED}
+             WHERE started >= :since - {LONGEST_RUN} AND ended >= :since AND runner IS NOT NULL AND {IS_OWN} AND {IS_WANTED}
              GROUP BY runner ORDER BY runner"
         );
         self.list(&sql, |row| {
@@ -210,7 +211,7 @@ impl StatsQuery<'_> {
     fn waits(&self) -> rusqlite::Result<Vec<WaitStats>> {
         let sql = format!(
             "SELECT job, user, count(*) AS runs, sum(waited) AS total, avg(waited) AS mean, max(waited) AS longest FROM runs
-             WHERE started >= :since AND waited IS NOT NULL AND {IS_WANTED} GROUP BY job, user ORDER BY total DESC"
+             WHERE started >= :since AND waited IS NOT NULL AND {IS_OWN} AND {IS_WANTED} GROUP BY job, user ORDER BY total DESC"
         );
         self.list(&sql, |row| {
             Ok(WaitStats {
@@ -228,7 +229,7 @@ impl StatsQuery<'_> {
     fn flaky(&self) -> rusqlite::Result<Vec<FlakyTest>> {
         let sql = format!(
             "SELECT job, nullif(phase, '') AS phase, name, count(*) AS flakes FROM runs CROSS JOIN failures ON run = number
-             WHERE started >= :since AND is_flaky AND {IS_WANTED} GROUP BY job, failures.phase, name
+             WHERE started >= :since AND is_flaky AND {IS_OWN} AND {IS_WANTED} GROUP BY job, failures.phase, name
              HAVING count(pr) < count(*) OR count(DISTINCT pr) > 1 ORDER BY flakes DESC, name LIMIT {MAX_TESTS}"
         );
         self.list(&sql, |row| {

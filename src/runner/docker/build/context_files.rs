@@ -29,7 +29,7 @@ pub fn digest_of(context: &Path, sources: &[String], ignore_file: &[u8]) -> io::
         let path = path_of(&entry);
         // git keeps no empty directory, so two checkouts may differ in those.
         if !entry.file_type().is_dir() && !rules.ignore(&path) {
-            digest.add(&Entry { path, metadata: entry.metadata()?, source: entry.into_path() })?;
+            digest.add(&Entry { path, metadata: entry.path().symlink_metadata()?, source: entry.into_path() })?;
         }
     }
     Ok(digest.finish())
