@@ -28,6 +28,8 @@ pub struct JobShape {
     /// Whether the two runners are a pool.
     pub has_pool: bool,
     pub max_failures: Option<usize>,
+    /// Whether the two machines publish to one directory.
+    pub publishes: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -106,6 +108,8 @@ pub enum Call {
     Job { age: usize, skip_passed: bool, only_item: Option<usize> },
     /// Of the run that began this many runs ago.
     Rerun { age: usize, only_failed: bool },
+    /// The same from that run's link, on the other machine.
+    Link { age: usize, only_failed: bool },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -115,6 +119,9 @@ pub struct Luck {
     pub trouble: Option<Trouble>,
     /// The second runner has more cards, so a pool prefers it.
     pub is_second_larger: bool,
+    /// A new run is started on the second machine, which has a history of its own.
+    pub is_elsewhere: bool,
+    pub is_store_down: bool,
 }
 
 /// It strikes on the first runner.
@@ -159,13 +166,13 @@ impl Case {
                 _ => {}
             }
             let may_be_rerun = number > 0 && !matches!(steps.last(), Some(Move::Push(..)));
-            steps.push(Move::JobRun(Call::random(random, may_be_rerun), Luck::random(random)));
+            steps.push(Move::JobRun(Call::random(random, &job, may_be_rerun), Luck::random(random, &job)));
         }
         if chance(random, 35) {
             let shards = Move::Shards {
                 count: random.usize(2..=3),
                 skip_passed: chance(random, 50),
-                luck: Luck::random(random),
+                luck: Luck::random(random, &job),
             };
             steps.insert(random.usize(1..=steps.len()), shards);
         }
@@ -183,6 +190,7 @@ impl Case {
             JobShape { has_export: false, ..job },
             JobShape { has_pool: false, ..job },
             JobShape { max_failures: None, ..job },
+            JobShape { publishes: false, ..job },
         ];
         let mut cases = Vec::from_iter(jobs.map(|job| Self { job, ..self.clone() }));
         for (index, step) in self.steps.iter().enumerate() {
@@ -243,6 +251,7 @@ impl JobShape {
             has_export: chance(random, 25),
             has_pool: chance(random, 50),
             max_failures: one_of(random, &[None, None, None, Some(1), Some(1), Some(2)]),
+            publishes: chance(random, 50),
         }
     }
 }
@@ -287,10 +296,13 @@ impl Move {
 }
 
 impl Call {
-    fn random(random: &mut Rng, may_be_rerun: bool) -> Self {
+    fn random(random: &mut Rng, job: &JobShape, may_be_rerun: bool) -> Self {
         let age = one_of(random, &[0, 0, 0, 0, 1]);
         if may_be_rerun && chance(random, 40) {
             return Self::Rerun { age, only_failed: chance(random, 85) };
+        }
+        if may_be_rerun && job.publishes && chance(random, 40) {
+            return Self::Link { age, only_failed: chance(random, 85) };
         }
         Self::Job { age, skip_passed: chance(random, 50), only_item: chance(random, 8).then(|| random.usize(1..3)) }
     }
@@ -301,7 +313,7 @@ impl Luck {
         [Self { trouble: None, ..self }, Self { trouble: self.trouble, ..Self::default() }]
     }
 
-    fn random(random: &mut Rng) -> Self {
+    fn random(random: &mut Rng, job: &JobShape) -> Self {
         let trouble = match random.u32(..100) {
             0..10 => Some(Trouble::SilentlyBadCard(random.u32(..2))),
             10..16 => Some(Trouble::CardBreaksUnder(random.usize(..3))),
@@ -315,6 +327,8 @@ impl Luck {
             flaky_tries: NAMES.map(|_| one_of(random, &[0, 0, 1, 1, 2])),
             trouble,
             is_second_larger: chance(random, 40),
+            is_elsewhere: job.publishes && chance(random, 35),
+            is_store_down: chance(random, 15),
         }
     }
 }

@@ -6,6 +6,7 @@
 //! | `job_file.rs` | Writes the job file, and acts out its tests |
 //! | `world.rs` | Plays the history through real runs, records and a real history database |
 //! | `oracle.rs` | Checks each claim of a run against what a whole, fresh run could have given |
+//! | `publishing.rs` | Checks what a run publishes and links to, and what a rerun of a link claims |
 //! | `shards.rs` | Checks what the shards of one job say together |
 //! | `stops.rs` | Checks the lists that `max_failures` stops, and what later runs make of them |
 //!
@@ -14,6 +15,7 @@
 mod case;
 mod job_file;
 mod oracle;
+mod publishing;
 mod shards;
 mod stops;
 mod world;
@@ -32,7 +34,7 @@ type Tally = BTreeMap<&'static str, u64>;
 
 const USUAL_SEEDS: Range<u64> = 0..60;
 /// A run that has not seen each of these has checked too little.
-const MUST_BE_SEEN: [&str; 17] = [
+const MUST_BE_SEEN: [&str; 22] = [
     "pass",
     "failure",
     "fault",
@@ -50,6 +52,11 @@ const MUST_BE_SEEN: [&str; 17] = [
     "stopped list",
     "ended item",
     "ran after it was cut off",
+    "published run",
+    "store was down",
+    "label from the other machine",
+    "rerun of a link",
+    "item reused from a link",
 ];
 
 #[test]

@@ -6,6 +6,7 @@ use super::{
     Tally,
     case::{Behaviour, Code, JobShape, NAMES, Packing, StrictnessFrom, Trouble},
     job_file::{behaviour, built_file},
+    publishing,
     stops::Stops,
     world::Commit,
 };
@@ -26,6 +27,13 @@ pub struct Truth {
     pub is_strict: bool,
     pub is_partial: bool,
     pub is_rerun: bool,
+    /// Whether its job came from a link.
+    pub is_foreign: bool,
+    /// A rerun of a link takes over the passes of a machine whose secrets and options may have been less strict.
+    pub has_lax_passes: bool,
+    /// Whether it is on the second machine.
+    pub is_elsewhere: bool,
+    pub is_store_down: bool,
     pub trouble: Option<Trouble>,
     pub is_second_larger: bool,
     pub shard: Option<Shard>,
@@ -39,6 +47,8 @@ pub struct Claims {
     pub status: Option<UnpostedStatus>,
     /// The files of each export in the store, by its name.
     pub exports: BTreeMap<String, String>,
+    /// The result that lies beside its published page, if it has a page.
+    pub published: Option<RunResult>,
 }
 
 /// What a whole, fresh run could give, for an item or for the job.
@@ -52,9 +62,9 @@ pub struct Oracle {
     pub job: JobShape,
     /// By id, the oldest first. `is_strict` is as it was on the run's last runner.
     runs: Vec<(String, Truth)>,
-    /// By phase and index: the items whose outcome was a matter of luck in some run of a branch's own code.
-    flaky_on_branch: BTreeSet<(String, usize)>,
-    /// The same for any run.
+    /// By phase, index and machine: the items whose outcome was a matter of luck in some run of a branch's own code.
+    flaky_on_branch: BTreeSet<(String, usize, bool)>,
+    /// By phase and index: the same for any run.
     flaky_anywhere: BTreeSet<(String, usize)>,
     stops: Stops,
 }
@@ -74,6 +84,10 @@ pub fn index_of(item: &ItemResult) -> usize {
 impl Truth {
     fn has(&self, phase: &str, index: usize) -> bool {
         self.shard.is_none() || self.own_items.contains(&(phase.to_owned(), index))
+    }
+
+    fn is_of_a_branch(&self) -> bool {
+        self.commit.pr.is_none() && !self.has_other_code && !self.is_partial && !self.is_foreign
     }
 
     /// A failure on such a card looks like any other.
@@ -128,8 +142,9 @@ impl Oracle {
         self.check_status(&truth, claims, commits, tally)?;
         self.check_exports(&truth, claims, commits, tally)?;
         self.stops.check(&self.job, &truth, result, tally)?;
+        publishing::check(&self.job, &truth, claims, tally)?;
         // A run's own flakes can label its failures, but cannot excuse them.
-        self.note_luck(&truth);
+        self.note_luck(&Truth { has_lax_passes: false, ..truth.clone() });
         // The phases of a run without a verdict may be those of an earlier runner.
         for (phase, item) in result.items().filter(|_| result.status.is_verdict() && !truth.is_partial) {
             let checked = self.check_item(&truth, &phase.name, index_of(item), item, tally);
@@ -152,7 +167,7 @@ impl Oracle {
         let (pass, failure) = match behaviour(code, phase, index) {
             _ if is_broken_by_previous => (false, true),
             Behaviour::Fails => (false, true),
-            Behaviour::FailsIfStrict => (!is_strict, is_strict),
+            Behaviour::FailsIfStrict => (!is_strict || truth.has_lax_passes, is_strict),
             Behaviour::Flaky => (true, true),
             Behaviour::NeedsFirst if !truth.has(phase, 0) => (false, true),
             Behaviour::NeedsFirst => (true, index > 0 && !is_one_by_one),
@@ -183,7 +198,11 @@ impl Oracle {
     }
 
     fn may_be_excused(&self, phase: &str, index: usize) -> bool {
-        self.job.has_quarantine && self.flaky_on_branch.contains(&(phase.to_owned(), index))
+        [false, true].into_iter().any(|is_elsewhere| self.may_be_excused_on(is_elsewhere, phase, index))
+    }
+
+    fn may_be_excused_on(&self, is_elsewhere: bool, phase: &str, index: usize) -> bool {
+        self.job.has_quarantine && self.flaky_on_branch.contains(&(phase.to_owned(), index, is_elsewhere))
     }
 
     fn note_luck(&mut self, truth: &Truth) {
@@ -192,8 +211,8 @@ impl Oracle {
                 let possible = self.item(&truth.code, truth, phase, index);
                 if possible.pass && (possible.failure || truth.has_silently_bad_card(&self.job)) {
                     self.flaky_anywhere.insert(((*phase).to_owned(), index));
-                    if truth.commit.pr.is_none() && !truth.has_other_code && !truth.is_partial {
-                        self.flaky_on_branch.insert(((*phase).to_owned(), index));
+                    if truth.is_of_a_branch() {
+                        self.flaky_on_branch.insert(((*phase).to_owned(), index, truth.is_elsewhere));
                     }
                 }
             }
@@ -335,8 +354,8 @@ impl Oracle {
         ensure(item.status != Status::Passed || possible.pass, || "passed, and cannot".into())?;
         let may_fail = possible.failure || truth.has_silently_bad_card(&self.job);
         ensure(!(item.has_failed() || item.flaky) || may_fail, || "failed, and cannot".into())?;
-        ensure(!item.quarantined || self.may_be_excused(phase, index), || {
-            "is in quarantine, and never was flaky".into()
+        ensure(!item.quarantined || self.may_be_excused_on(truth.is_elsewhere, phase, index), || {
+            "is in quarantine, and never was flaky on this machine".into()
         })?;
         match item.finding.label {
             None => Ok(()),
@@ -349,22 +368,20 @@ impl Oracle {
             Some(label) => {
                 count(tally, if label == Label::New { "new" } else { "fails_on_base" });
                 let evidence = item.finding.evidence.as_deref().unwrap_or_default();
-                let is_true = self.is_true_of_base(label, evidence, truth, phase, index);
+                let base = self.runs.iter().find(|(id, _)| evidence.ends_with(id)).map(|(_, base)| base);
+                if base.is_some_and(|base| base.is_elsewhere != truth.is_elsewhere) {
+                    count(tally, "label from the other machine");
+                }
+                let is_true = base.is_some_and(|base| self.is_true_of_base(label, base, truth, phase, index));
                 ensure(is_true, || format!("has the label {label}, which is not true: {evidence}"))
             }
         }
     }
 
     /// The evidence must name a run of `main` with this item and the same flags, whose commit can give that outcome.
-    fn is_true_of_base(&self, label: Label, evidence: &str, truth: &Truth, phase: &str, index: usize) -> bool {
-        let Some((_, base)) = self.runs.iter().find(|(id, _)| evidence.ends_with(id)) else { return false };
+    fn is_true_of_base(&self, label: Label, base: &Truth, truth: &Truth, phase: &str, index: usize) -> bool {
         let is_by_flag = matches!(self.job.strictness_from, StrictnessFrom::Flag | StrictnessFrom::Parameter);
-        if base.commit.pr.is_some()
-            || base.is_partial
-            || !base.has(phase, index)
-            || base.has_other_code
-            || is_by_flag && base.is_strict != truth.is_strict
-        {
+        if !base.is_of_a_branch() || !base.has(phase, index) || is_by_flag && base.is_strict != truth.is_strict {
             return false;
         }
         let possible = self.item(&base.code, base, phase, index);

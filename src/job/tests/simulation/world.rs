@@ -24,12 +24,13 @@ use crate::{
     job::{RunContext, run},
     lang::yaml,
     model::{NoListener, RunResult, Shard, cancel::Cancel},
-    plan::{Plan, Recipe, Request, RerunOptions},
+    plan::{Foreign, Leave, Plan, Recipe, Request, RerunOptions},
     report::Destinations,
     runner::fake::FakeMachine,
     spec::{config::Config, job::Job},
     store::{
         home::{Home, new_run_id},
+        published::{self, PublishedRun},
         record::{Record, UnpostedStatus},
     },
 };
@@ -51,7 +52,7 @@ pub struct Commit {
     pub code: Code,
 }
 
-fn is_elsewhere(shard: Option<Shard>) -> bool {
+fn is_second(shard: Option<Shard>) -> bool {
     shard.is_some_and(|shard| shard.number == 2)
 }
 
@@ -65,7 +66,7 @@ async fn drain_for_a_while(board: FakeBoard, second: u64) {
 impl World {
     pub fn new(job: &JobShape) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        for name in ["work", "commits", "builds"] {
+        for name in ["work", "commits", "builds", "published"] {
             fs::create_dir(directory.path().join(name)).unwrap();
         }
         fs::write(directory.path().join("job.yml"), job.text()).unwrap();
@@ -101,10 +102,9 @@ impl World {
         self.directory.path()
     }
 
-    /// The second shard runs on a machine of its own, with another history.
-    fn home(&self, shard: Option<Shard>) -> Home {
+    fn home(&self, is_elsewhere: bool) -> Home {
         Home {
-            state: self.root().join(if is_elsewhere(shard) { "other-state" } else { "state" }),
+            state: self.root().join(if is_elsewhere { "other-state" } else { "state" }),
             cache: self.root().join("cache"),
             history: None,
             parts: Default::default(),
@@ -151,59 +151,97 @@ impl World {
         luck: Luck,
         tally: &mut Tally,
     ) -> Result<Option<RunResult>, String> {
-        let Some((plan, mut truth)) = self.plan(call, shard) else { return Ok(None) };
+        let Some((plan, mut truth)) = self.plan(call, shard, luck) else { return Ok(None) };
+        truth.is_store_down = luck.is_store_down;
         truth.trouble = luck.trouble;
         truth.is_second_larger = luck.is_second_larger;
-        let home = self.home(truth.shard);
+        let home = self.home(truth.is_elsewhere);
         let record = Record { directory: home.record(&plan.run_id) };
+        let [store, unmounted] = ["published", "unmounted"].map(|name| self.root().join(name));
+        if luck.is_store_down {
+            fs::rename(&store, &unmounted).unwrap();
+        }
         let result = self.execute(plan, home, luck).or_else(|| record.read().ok());
+        if luck.is_store_down {
+            fs::rename(&unmounted, &store).unwrap();
+        }
         let Some(result) = result else { return Ok(None) };
         let exports = fs::read_dir(self.root().join("builds")).unwrap().flatten().filter_map(|entry| {
             let text = zstd::decode_all(&fs::read(entry.path()).ok()?[..]).ok()?;
             Some((entry.file_name().into_string().ok()?, String::from_utf8(text).ok()?))
         });
         // GitHub cannot be reached, so the last status stays in the record.
-        let claims = Claims { result, status: UnpostedStatus::read(&record.directory), exports: exports.collect() };
+        let status = UnpostedStatus::read(&record.directory);
+        let published = self.published(&result.run).map(|run| run.result);
+        let claims = Claims { result, status, exports: exports.collect(), published };
         self.oracle.check(truth, &claims, &self.commits, tally)?;
         Ok(Some(claims.result))
     }
 
+    /// None unless the run has a page.
+    fn published(&self, run: &str) -> Option<PublishedRun> {
+        let directory = self.root().join("published").join(run);
+        let read = || PublishedRun::from_json(&fs::read(directory.join(published::RUN)).unwrap()).unwrap();
+        directory.join(published::PAGE).exists().then(read)
+    }
+
     /// None if there is no run to repeat, or jobrun refuses the call.
-    fn plan(&self, call: Call, shard: Option<Shard>) -> Option<(Plan, Truth)> {
-        let environment = self.environment();
-        let mut request = Request { post_status: self.job.names_commits(), ..Request::default() };
+    fn plan(&self, call: Call, shard: Option<Shard>, luck: Luck) -> Option<(Plan, Truth)> {
         match call {
             Call::Job { age, skip_passed, only_item } => {
                 let commit =
                     self.commits.iter().rev().nth(age).filter(|_| self.job.names_commits()).or(self.commits.last())?;
-                request.skip_passed = skip_passed;
-                request.shard = shard;
-                request.items = only_item.map(|index| NAMES[index].to_owned()).into_iter().collect();
+                let items = only_item.map(|index| NAMES[index].to_owned()).into_iter().collect();
+                let post_status = self.job.names_commits();
+                let mut request = Request { post_status, skip_passed, shard, items, ..Request::default() };
                 self.describe(commit, &mut request);
-                let truth = Truth { shard, ..self.truth(commit.clone(), self.is_strict, only_item.is_some()) };
+                let truth = Truth {
+                    shard,
+                    is_elsewhere: if shard.is_some() { is_second(shard) } else { luck.is_elsewhere },
+                    ..self.truth(commit.clone(), self.is_strict, only_item.is_some())
+                };
                 let job = Job::load(&Origin::Disk(self.root().join("job.yml"))).unwrap();
-                Some((Plan::new(job.into(), self.config(), request, &environment, new_run_id()).unwrap(), truth))
+                Some((Plan::new(job.into(), self.config(), request, &self.environment(), new_run_id()).unwrap(), truth))
             }
             Call::Rerun { age, only_failed } => {
                 let (id, earlier) = self.oracle.runs().iter().rev().nth(age)?;
-                let record = Record { directory: self.home(earlier.shard).record(id) };
+                let record = Record { directory: self.home(earlier.is_elsewhere).record(id) };
                 let recipe = Recipe::from_json(&record.request().ok()?).unwrap();
-                let options = RerunOptions { only_failed, request };
-                let plan =
-                    recipe.into_plan(record.read().ok()?, options, self.config(), &environment, new_run_id()).ok()?;
-                use StrictnessFrom::{ChangedFiles, Flag, Parameter};
-                let is_recorded = matches!(self.job.strictness_from, Flag | Parameter | ChangedFiles);
-                let is_strict = if is_recorded { earlier.is_strict } else { self.is_strict };
-                Some((
-                    plan,
-                    Truth {
-                        is_rerun: true,
-                        shard: earlier.shard,
-                        ..self.truth(earlier.commit.clone(), is_strict, earlier.is_partial)
-                    },
-                ))
+                self.plan_rerun(recipe, record.read().ok()?, earlier, only_failed)
+            }
+            Call::Link { age, only_failed } => {
+                let (id, earlier) = self.oracle.runs().iter().rev().nth(age)?;
+                let PublishedRun { request, result, .. } = self.published(id)?;
+                let recipe = Recipe::from_value(request?).unwrap().for_this_machine(id.clone(), &self.environment());
+                let (plan, truth) = self.plan_rerun(recipe, result, earlier, only_failed)?;
+                let has_lax_passes = only_failed && !earlier.is_strict;
+                Some((plan, Truth { is_elsewhere: !earlier.is_elsewhere, has_lax_passes, ..truth }))
             }
         }
+    }
+
+    fn plan_rerun(
+        &self,
+        recipe: Recipe,
+        result: RunResult,
+        earlier: &Truth,
+        only_failed: bool,
+    ) -> Option<(Plan, Truth)> {
+        use StrictnessFrom::{ChangedFiles, Flag, Parameter};
+        let is_recorded = matches!(self.job.strictness_from, Flag | Parameter | ChangedFiles);
+        let is_strict = if is_recorded { earlier.is_strict } else { self.is_strict };
+        let foreign = recipe.link.clone().map(|link| Foreign { link, leave: Leave::Everything });
+        let truth = Truth {
+            is_rerun: true,
+            is_foreign: foreign.is_some(),
+            has_lax_passes: only_failed && earlier.has_lax_passes,
+            is_elsewhere: earlier.is_elsewhere,
+            shard: earlier.shard,
+            ..self.truth(earlier.commit.clone(), is_strict, earlier.is_partial)
+        };
+        let post_status = self.job.names_commits() && foreign.is_none();
+        let options = RerunOptions { only_failed, request: Request { post_status, foreign, ..Request::default() } };
+        Some((recipe.into_plan(result, options, self.config(), &self.environment(), new_run_id()).ok()?, truth))
     }
 
     fn truth(&self, commit: Commit, is_strict: bool, is_partial: bool) -> Truth {
@@ -217,6 +255,10 @@ impl World {
             is_strict,
             is_partial,
             is_rerun: false,
+            is_foreign: false,
+            has_lax_passes: false,
+            is_elsewhere: false,
+            is_store_down: false,
             trouble: None,
             is_second_larger: false,
             shard: None,
@@ -262,8 +304,10 @@ impl World {
             _ => [""; 2],
         };
         let pool = if self.job.has_pool { ", pool: p" } else { "" };
+        let publish = format!("publish: {{to: '{}/published', url: 'http://127.0.0.1:1'}}\n", self.root().display());
+        let publish = if self.job.publishes { &publish } else { "" };
         let text = format!(
-            "limits: {{min_free: 0}}\ndevice_kinds: {{gpu: {{check: check-cards}}}}
+            "{publish}limits: {{min_free: 0}}\ndevice_kinds: {{gpu: {{check: check-cards}}}}
 runners: {{one: {{docker: '', options: '{one}'{pool}}}, two: {{docker: '', options: '{two}'{pool}}}}}"
         );
         yaml::sample(&text).unwrap().decode().unwrap()
@@ -271,7 +315,7 @@ runners: {{one: {{docker: '', options: '{one}'{pool}}}, two: {{docker: '', optio
 
     /// None if the run was killed. Its runtime is then dropped, with all its tasks.
     fn execute(&self, plan: Plan, home: Home, luck: Luck) -> Option<RunResult> {
-        let lists_backwards = is_elsewhere(plan.request.shard) && self.job.packing != Packing::OneByOne;
+        let lists_backwards = is_second(plan.request.shard) && self.job.packing != Packing::OneByOne;
         let scripts = Scripts {
             job: self.job,
             mounted_code: self.working_code.clone(),
