@@ -13,16 +13,9 @@ fn sandbox_with(example: &str) -> Sandbox {
     sandbox
 }
 
-/// Gives the flags that run a job in that image. Its programs come from the machine's `/usr`.
+/// Gives the flags that run a job in that image.
 fn machine_image(sandbox: &Sandbox) -> String {
-    let name = format!("test/machine-{}", fastrand::u32(..));
-    sandbox.sh(&format!(
-        "mkdir -p image/{{etc,root,tmp,opt}}; cd image; ln -s usr/{{bin,sbin,lib,lib64}} .
-        install -D /bin/busybox usr/bin/sh; cp -a /etc/{{alternatives,passwd,group}} etc
-        tar -c . | docker -H {} import - {name}",
-        Engine::shared().address()
-    ));
-    format!("--image {name} --docker-options='-v /usr:/usr:ro'")
+    format!("--image {} --docker-options='-v /usr:/usr:ro'", sandbox.image_for_own_programs())
 }
 
 fn run_in_project(sandbox: &Sandbox, line: &str) -> Ran {

@@ -45,6 +45,7 @@ mod own_files;
 mod paddle_build;
 mod phases;
 mod pools;
+mod published;
 mod pull_request_caches;
 mod records;
 mod replacement;

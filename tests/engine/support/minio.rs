@@ -9,6 +9,7 @@ use std::{
 };
 
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
+use serde_json::json;
 
 use super::{Daemon, Reply, Request, Sandbox, Server, eventually, free_port, sh};
 
@@ -61,6 +62,19 @@ impl Minio {
 
     pub fn upload_url(&self, key: &str) -> String {
         self.bucket().put_object(Some(&credentials()), key).sign(HOUR).into()
+    }
+
+    /// Lets anyone get the objects below this prefix, but not list them. Gives their address.
+    pub fn open_to_everyone(&self, prefix: &str) -> String {
+        let policy = json!({"Version": "2012-10-17", "Statement": [{
+            "Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": format!("arn:aws:s3:::builds/{prefix}/*"),
+        }]});
+        let bucket = self.bucket();
+        let credentials = credentials();
+        let mut request = bucket.put_object(Some(&credentials), "");
+        request.query_mut().insert("policy", "");
+        sh(&self.data, &format!("curl -sSfX PUT -d '{policy}' '{}'", request.sign(HOUR)));
+        format!("{}/builds/{prefix}", self.url())
     }
 
     pub fn keys(&self) -> Vec<String> {

@@ -33,6 +33,18 @@ impl Sandbox {
         self
     }
 
+    /// Makes an image that has this machine's programs, once `/usr` is mounted into it. Gives its name.
+    pub fn image_for_own_programs(&self) -> String {
+        let name = format!("test/machine-{}", fastrand::u32(..));
+        self.sh(&format!(
+            "mkdir -p image/{{etc,root,tmp,opt}}; cd image; ln -s usr/{{bin,sbin,lib,lib64}} .
+            install -D /bin/busybox usr/bin/sh; cp -a /etc/{{alternatives,passwd,group}} etc
+            tar -c . | docker -H {} import - {name}",
+            Engine::shared().address()
+        ));
+        name
+    }
+
     /// jobrun runs as a user who may use the engine and nothing else.
     pub fn unprivileged() -> Self {
         let mut sandbox = Self::new();
