@@ -2,7 +2,7 @@
 
 use crate::{
     base::text::plain,
-    model::{Finding, Label, RunResult, Status},
+    model::{Finding, RunResult, Status},
 };
 
 /// This leaves room for the label.
@@ -32,14 +32,8 @@ fn counted(count: u64, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
-/// One that the change may have caused comes before one that has an excuse.
 fn first_of(failures: &[(&String, &Finding)]) -> Option<String> {
-    let rank = |label| match label {
-        Some(Label::New) => 0,
-        None => 1,
-        Some(Label::FailsOnBase | Label::Flaky) => 2,
-    };
-    let (name, finding) = failures.iter().min_by_key(|(_, finding)| rank(finding.label))?;
+    let (name, finding) = failures.iter().min_by_key(|(_, finding)| finding.rank())?;
     let label = finding.label.map(|label| format!(" ({label})")).unwrap_or_default();
     let first = if failures.len() > 1 { "first " } else { "" };
     Some(format!("{first}{}{label}", end_of(&plain(name))))

@@ -193,3 +193,16 @@ fn a_config_that_cannot_work_is_refused() {
             .never_says("hunter2");
     }
 }
+
+#[test]
+fn the_page_begins_with_the_failure_that_the_status_names() {
+    let site = Site::start();
+    let sandbox = site.machine();
+    let actions = with_github(&sandbox);
+    sandbox.job(&ITEMS.replace("-z \"$BAD\"", "$JOBRUN_ITEM = c -a ! -e $BOX/bad"));
+    post(&sandbox, &actions, "--branch main").0.exits(1);
+    sandbox.write("bad", "");
+    let (ran, status) = post(&sandbox, &actions, "--branch main --pr 1");
+    assert_eq!(status["description"], "failed: 2 items failed; first c (new)");
+    assert_eq!(site.sh(&format!("grep -o '<h3>.' {}/index.html", ran.run)), "<h3>c\n<h3>b");
+}

@@ -241,6 +241,15 @@ impl Finding {
         Self { label: Some(label), evidence: Some(evidence) }
     }
 
+    /// For sorting. A failure that the change may have caused comes before one that has an excuse.
+    pub fn rank(&self) -> u8 {
+        match self.label {
+            Some(Label::New) => 0,
+            None => 1,
+            Some(Label::FailsOnBase | Label::Flaky) => 2,
+        }
+    }
+
     /// The label and its evidence, if there is one.
     pub fn words(&self) -> Option<String> {
         Some(format!("{}: {}", self.label?, self.evidence.as_ref()?))

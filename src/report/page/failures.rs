@@ -84,7 +84,7 @@ fn went_wrong(status: Status) -> bool {
 fn scripts_of<'a>(phase: &'a PhaseResult, log: &LogReader) -> Vec<Entry<'a>> {
     // An item that was interrupted may have hung until the job's timeout.
     let mut items = Vec::from_iter(phase.items.iter().filter(|item| went_wrong(item.status) && item.attempts > 0));
-    items.sort_by_key(|item| item.interrupted);
+    items.sort_by_key(|item| (item.interrupted, item.finding.rank()));
     let mut scripts = Vec::from_iter(items.into_iter().map(|item| Entry::of_item(phase, item, log)));
     let is_explained = scripts.iter().any(|script| phase.allowed || script.excuse.is_none());
     if went_wrong(phase.status) && !is_explained {
@@ -149,8 +149,9 @@ impl<'a> Failures<'a> {
             }
         }
 
-        let tests = result.tests.as_ref().map_or(&[][..], |tests| &tests.failures);
-        let tests = share_out(tests, &mut entries, log)?;
+        let mut tests = result.tests.as_ref().map(|tests| tests.failures.clone()).unwrap_or_default();
+        tests.sort_by_key(|test| test.finding.rank());
+        let tests = share_out(&tests, &mut entries, log)?;
         if !tests.is_empty() {
             let about = "from the job's JUnit reports".into();
             let entry = Entry { name: "Failed tests", about, tests, link: log.only_piece(), ..Entry::default() };
