@@ -28,7 +28,7 @@ use crate::{
         config::Config,
         job::{self, Job},
     },
-    store::home::new_run_id,
+    store::home::{Home, new_run_id},
 };
 
 const MAX_COMBINATIONS: usize = 256;
@@ -201,14 +201,15 @@ pub async fn execute(
         true => foreground::run(plans.remove(0), &home, destinations, Sink::Stdout).await,
         false => matrix::run_all(plans, arguments.parallel.get(), &home, &destinations).await,
     };
-    Ok(exit_code(&result))
+    Ok(exit_code(&result, &home))
 }
 
 /// Also tells of a fault on stderr.
-pub fn exit_code(result: &RunResult) -> u8 {
+pub fn exit_code(result: &RunResult, home: &Home) -> u8 {
     // The summary has just said this, but stderr may be all that anyone reads.
     let place = |stream: BorrowedFd| nix::sys::stat::fstat(stream).ok().map(|found| (found.st_dev, found.st_ino));
-    let is_said = !result.attempts.is_empty() && place(std::io::stdout().as_fd()) == place(std::io::stderr().as_fd());
+    let has_summary = home.record(&result.run).exists();
+    let is_said = has_summary && place(std::io::stdout().as_fd()) == place(std::io::stderr().as_fd());
     if result.status == Status::Fault && !is_said {
         print_error(headline(result));
     }

@@ -130,7 +130,7 @@ impl JobRun {
             Ok(None) if plan.request.gate => {
                 // Nothing was tested, so the commit must not look as if it had passed.
                 status.post_pending().await;
-                return self.end(Outcome::Passed, &attempts, false);
+                return self.end(Outcome::Passed, &attempts);
             }
             Ok(None) => {
                 // The commit must get its status even after a bug.
@@ -147,27 +147,29 @@ impl JobRun {
         }
         let started = attempts.started.as_ref().map(|(inputs, runner)| (inputs, runner.as_str()));
         let is_saved = has_all_facts && job_run::save(&self, started).await;
-        let mut end = self.end(outcome, &attempts, is_saved);
+        let mut end = self.end(outcome, &attempts);
+        let result = self.preview(&end.outcome).await;
+        if is_saved && end.outcome.fault() != Some(FaultKind::Request) {
+            end.rerun_command = Some(rerun_command(plan, &result, None));
+        }
         // The status comes last, since it has a label and a link.
-        self.until_after_cancel(cancel::HISTORY, Box::pin(self.label_failures(&end.outcome))).await;
+        self.until_after_cancel(cancel::HISTORY, Box::pin(self.label_failures(result))).await;
         publishing::publish(&self, &mut end).await;
         status.post_outcome(&end.outcome).await;
         end
     }
 
-    /// `is_saved` says whether the record has what a rerun needs.
-    fn end(&self, outcome: Outcome, attempts: &Attempts, is_saved: bool) -> RunEnd {
+    fn end(&self, outcome: Outcome, attempts: &Attempts) -> RunEnd {
         let plan = &self.plan;
         RunEnd {
             repeat_command: (!plan.is_foreign()).then(|| repeat_command(plan, attempts.last_runner.as_deref())),
-            rerun_command: (is_saved && outcome.fault() != Some(FaultKind::Request)).then(|| rerun_command(plan, None)),
+            rerun_command: None,
             has_used_caches: !plan.job.caches.is_empty() && attempts.last_runner.is_some(),
             outcome,
         }
     }
 
-    async fn label_failures(&self, outcome: &Outcome) {
-        let mut result = self.preview(outcome).await;
+    async fn label_failures(&self, mut result: RunResult) {
         if !result.has_failures() {
             return;
         }

@@ -255,8 +255,8 @@ pub fn repeat_command(plan: &Plan, runner: Option<&str>) -> String {
 }
 
 /// The short way to run this run again: in this home, or anywhere if it has a link.
-pub fn rerun_command(plan: &Plan, link: Option<&str>) -> String {
-    let failed = if plan.may_leave_items_out() { " --failed" } else { "" };
+pub fn rerun_command(plan: &Plan, result: &RunResult, link: Option<&str>) -> String {
+    let failed = if plan.may_leave_items_out() && result.items().next().is_some() { " --failed" } else { "" };
     let status = if plan.request.post_status && link.is_none() { " --post-status" } else { "" };
     format!("jobrun rerun {}{failed}{status}", quote_if_needed(link.unwrap_or(&plan.run_id)))
 }

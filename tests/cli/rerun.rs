@@ -122,3 +122,14 @@ fn nothing_is_reused_from_a_pull_request_whose_commit_is_not_known_or_whose_fact
     github.set("/pull/labels", json!([{"name": "strict"}]));
     sandbox.jobrun("job.yml --pr 1234 --skip-passed").says("ran a 1.");
 }
+
+#[test]
+fn a_fault_before_any_phase_is_told_once_and_has_no_failed_items_to_repeat() {
+    let sandbox = project("env: {TITLE: '${{ pr.title }}'}");
+    let _github = GitHub::meddled(&sandbox, |_| Some(Reply::new(404, "{}")));
+    let ran = sandbox.spawn_with_one_output(sandbox.command("job.yml --repo o/r --pr 1")).wait();
+    assert_eq!(ran.exits(125).stdout.matches("jobrun: job fault").count(), 1, "{ran}");
+
+    let ran = project("sources: {s: {file: absent}}").jobrun("job.yml");
+    ran.exits(125).says(&format!("again: jobrun rerun {}\n", ran.run));
+}

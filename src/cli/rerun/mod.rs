@@ -95,7 +95,7 @@ pub async fn execute(
         leave::ask(&mut plan)?;
     }
     let destinations = arguments.destinations.destinations(environment)?;
-    Ok(exit_code(&foreground::run(plan, &home, destinations, Sink::Stdout).await))
+    Ok(exit_code(&foreground::run(plan, &home, destinations, Sink::Stdout).await, &home))
 }
 
 /// The run that `name` names, and how to repeat it.

@@ -23,13 +23,10 @@ const LOG_PIECE_BYTES: u64 = 16 << 20;
 pub async fn publish(run: &JobRun, end: &mut RunEnd) {
     let Some(config) = run.config.publish.as_ref().filter(|_| is_worth_publishing(run, &end.outcome)) else { return };
     let link = config.link(&run.id);
-    let rerun_command = end.rerun_command.as_ref().map(|_| rerun_command(&run.plan, link.as_deref()));
-    let result = RunResult {
-        link: link.clone(),
-        command: end.repeat_command.clone(),
-        rerun_command: rerun_command.clone(),
-        ..run.preview(&end.outcome).await
-    };
+    let preview = run.preview(&end.outcome).await;
+    let rerun_command = end.rerun_command.as_ref().map(|_| rerun_command(&run.plan, &preview, link.as_deref()));
+    let command = end.repeat_command.clone();
+    let result = RunResult { link: link.clone(), command, rerun_command: rerun_command.clone(), ..preview };
     let published = run.until_after_cancel(Duration::ZERO, Box::pin(put_run(run, config, result))).await;
     match published.unwrap_or(Err("it was cancelled".into())) {
         Ok(()) => {
