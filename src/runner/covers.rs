@@ -95,7 +95,7 @@ impl OwnFiles {
 fn refuse_if_own(bind: &Bind, source: &Path, own: &[PathBuf]) -> Result<(), Fault> {
     let Some(own) = own.iter().find(|own| source.starts_with(own)) else { return Ok(()) };
     Err(FaultKind::Request.because(format!(
-        "a job may not mount {}, since {} is jobrun's own; mount another directory, or move JOBRUN_HOME or `history`",
+        "a job may not mount {}, since {} is jobrun's own; mount another directory, or move JOBRUN_HOME, `history` or `publish.to`",
         bind.source.display(),
         own.display()
     )))

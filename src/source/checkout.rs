@@ -39,11 +39,12 @@ impl Fetcher {
     /// None if git tracks no file there. `path` may also be one file.
     pub(super) async fn look_at_checkout(&self, path: &Path) -> Option<Checkout> {
         let own_files = [&self.own_files[..], &[self.home.state.clone(), self.home.cache.clone()]].concat();
+        let published = self.home.published.clone();
         let path = path.to_owned();
         let environment = self.environment.clone();
         let commit = self.commit.clone();
         let state = blocking(move || {
-            let own_files = Vec::from_iter(own_files.iter().flat_map(|path| path.canonicalize()));
+            let own_files = Vec::from_iter(own_files.iter().flat_map(|path| path.canonicalize()).chain(published));
             let path =
                 path.canonicalize().ok().filter(|path| path.ancestors().any(|above| above.join(".git").exists()))?;
             match LocalGit::new(&path, &environment).and_then(|git| git.state(commit.as_deref(), &own_files)) {

@@ -35,6 +35,9 @@ pub struct Home {
     /// A history that the config names, which several users may share.
     #[serde(default)]
     pub history: Option<PathBuf>,
+    /// The directory that the config publishes runs to.
+    #[serde(default)]
+    pub published: Option<PathBuf>,
     pub parts: OwnParts,
 }
 
@@ -83,7 +86,7 @@ impl Home {
             cache: claim(Parts::of_directory(&cache)),
             history: history.as_ref().map_or(0, |file| claim(Parts::of_file(&real_path(file)))),
         };
-        Ok(Self { state, cache, history, parts })
+        Ok(Self { state, cache, history, published: None, parts })
     }
 
     /// The directories for the state and for the cache.

@@ -34,6 +34,8 @@ impl Home {
             paths.extend(other_names(&path, &mounts).into_iter().filter(|other| is_same_file(other, &path)));
             paths.push(path);
         }
+        // It is taken as it is written. It may be a network disk that is down, where a look at it would never end.
+        paths.extend(self.published.clone());
         paths.sort();
         paths.dedup();
         paths

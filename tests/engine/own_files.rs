@@ -41,6 +41,17 @@ fn a_cleaner_in_a_job_finds_none_of_them() {
 }
 
 #[test]
+fn a_job_cannot_change_published_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("mkdir -p top/published; touch data");
+    sandbox.config("publish: {to: top/published}");
+    let first = sandbox.run(&job("", "true"));
+    sandbox.run(&job("-v $BOX/top:/box", "rm -rf /box/published/*; touch /box/published/forged")).passes();
+    assert!(sandbox.path(&format!("top/published/{}/index.html", first.run)).exists());
+    assert!(!sandbox.path("top/published/forged").exists());
+}
+
+#[test]
 fn however_the_mount_is_written() {
     let sandbox = Sandbox::new();
     prepare(&sandbox);

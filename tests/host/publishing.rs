@@ -206,3 +206,16 @@ fn the_page_begins_with_the_failure_that_the_status_names() {
     assert_eq!(status["description"], "failed: 2 items failed; first c (new)");
     assert_eq!(site.sh(&format!("grep -o '<h3>.' {}/index.html", ran.run)), "<h3>c\n<h3>b");
 }
+
+#[test]
+fn published_runs_inside_a_checkout_are_neither_its_files_nor_changes() {
+    let sandbox = Sandbox::on_host();
+    let _actions = with_github(&sandbox);
+    let sha =
+        sandbox.sh("git init -q app; cd app; mkdir runs; touch f; git add f; git commit -qm 1; git rev-parse HEAD");
+    sandbox
+        .config("publish: {to: app/runs}")
+        .job("repo: o/r\nsources: {s: {path: app}}\nphases: [{run: '[ ! -e runs ]'}]");
+    sandbox.jobrun(&format!("job.yml --sha {sha} --post-status")).passes();
+    sandbox.jobrun("rerun last --post-status").passes();
+}

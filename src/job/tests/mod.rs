@@ -111,6 +111,7 @@ impl Rig {
             state: self.home.path().join("state"),
             cache: self.home.path().join("cache"),
             history: None,
+            published: None,
             parts: Default::default(),
         }
     }

@@ -76,7 +76,8 @@ impl Config {
 
     /// jobrun's home, with the history that this config names.
     pub fn home(&self, environment: &Environment) -> Result<Home, Invalid> {
-        Home::open(self.history.as_ref().map(|file| environment.absolute(file)), environment)
+        let home = Home::open(self.history.as_ref().map(|file| environment.absolute(file)), environment)?;
+        Ok(Home { published: self.publish.as_ref().and_then(PublishConfig::directory), ..home })
     }
 
     pub fn engines(&self) -> impl Iterator<Item = &DockerConfig> {

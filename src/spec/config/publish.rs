@@ -1,10 +1,15 @@
 //! Where runs are published.
 
+use std::path::PathBuf;
+
 use reqwest::Url;
 
 use crate::{
     base::{Invalid, http, raw},
-    lang::yaml::{FromNode, Located, Node},
+    lang::{
+        docker_flags::without_dots,
+        yaml::{FromNode, Located, Node},
+    },
     store::{published::PAGE, s3},
 };
 
@@ -19,7 +24,17 @@ pub struct PublishConfig {
 impl PublishConfig {
     /// The address of a run's page.
     pub fn link(&self, run: &str) -> Option<String> {
-        Some(format!("{}/{run}/{PAGE}", self.url.as_ref()?.as_str().trim_end_matches('/')))
+        Some(format!("{}/{run}/{PAGE}", self.url()?))
+    }
+
+    /// It does not end in `/`.
+    pub fn url(&self) -> Option<&str> {
+        Some(self.url.as_ref()?.as_str().trim_end_matches('/'))
+    }
+
+    /// None for a bucket.
+    pub fn directory(&self) -> Option<PathBuf> {
+        (!s3::is_url(&self.to)).then(|| without_dots(&raw::on_disk(&self.to)))
     }
 }
 

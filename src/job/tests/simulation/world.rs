@@ -107,6 +107,7 @@ impl World {
             state: self.root().join(if is_elsewhere { "other-state" } else { "state" }),
             cache: self.root().join("cache"),
             history: None,
+            published: None,
             parts: Default::default(),
         }
     }
