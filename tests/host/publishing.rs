@@ -219,3 +219,18 @@ fn published_runs_inside_a_checkout_are_neither_its_files_nor_changes() {
     sandbox.jobrun(&format!("job.yml --sha {sha} --post-status")).passes();
     sandbox.jobrun("rerun last --post-status").passes();
 }
+
+#[test]
+fn doctor_finds_a_place_that_cannot_be_written_and_links_that_would_be_dead() {
+    let site = Site::start();
+    let sandbox = site.machine();
+    let check = |config: &str| {
+        let all = sandbox.config(config).jobrun("doctor --runner host --json").json();
+        let found = all.as_array().unwrap().iter().find(|one| one["check"] == "publish").unwrap();
+        format!("{} {}", found["status"].as_str().unwrap(), found["detail"])
+    };
+    assert!(check(&site.config()).starts_with("ok"));
+    assert!(check("publish: {to: absent}").starts_with("warning \"cannot use"));
+    let wrong = check(&site.config().replace("/runs/", "/other/"));
+    assert!(wrong.starts_with("warning") && wrong.contains("does not show"), "{wrong}");
+}

@@ -3,6 +3,7 @@
 mod diagnosis;
 mod job;
 mod machine;
+mod publishing;
 mod runners;
 
 use diagnosis::{Diagnosis, Health};
@@ -91,7 +92,12 @@ async fn examine(
         let diagnoses = runners::examine(runner, *need, home, config, image, environment).await.into_iter();
         diagnoses.map(|diagnosis| Diagnosis { runner: Some(runner.name.clone()), ..diagnosis })
     });
-    let (github, theirs) = tokio::join!(machine::github_access(config, environment), futures::future::join_all(theirs));
-    diagnoses.extend([machine::git(environment), github].into_iter().chain(theirs.into_iter().flatten()));
+    let (github, publish, theirs) = tokio::join!(
+        machine::github_access(config, environment),
+        publishing::examine(config, environment),
+        futures::future::join_all(theirs)
+    );
+    diagnoses
+        .extend([machine::git(environment), github].into_iter().chain(publish).chain(theirs.into_iter().flatten()));
     diagnoses
 }
