@@ -6,7 +6,7 @@ use futures::future::{join_all, try_join_all};
 
 use crate::{
     base::Environment,
-    cards::CardPool,
+    cards::{CardPool, Kind},
     cli::fleet::endpoint_of,
     machine::Visit,
     model::{CardStats, Stats},
@@ -30,11 +30,21 @@ async fn cards_of(runner: &NamedRunner, config: &Config, environment: &Environme
     let pools = tokio::time::timeout(TIMEOUT, try_join_all(pools)).await;
     visit.close().await.ok();
 
+    let pools = pools.ok()?.ok()?;
     let mut names = Vec::new();
-    for pool in pools.ok()?.ok()? {
+    for (index, pool) in pools.iter().enumerate() {
+        // The config's kinds come after the built-in ones.
+        if pools[index + 1..].iter().any(|later| have_same_cards(&later.kind, &pool.kind)) {
+            continue;
+        }
         names.extend(pool.cards.iter().map(|card| format!("{place}{}:{}", pool.kind.name, card.id)));
     }
     Some(names)
+}
+
+fn have_same_cards(one: &Kind, other: &Kind) -> bool {
+    let program = |kind: &Kind| kind.tool.map(|tool| tool.program());
+    one.twins.contains(&other.name) || one.tool.is_some() && program(one) == program(other)
 }
 
 /// Gives each runner its number of cards, and adds the cards that no run has held.
