@@ -35,7 +35,7 @@ const VISIBLE_TEXT: &str = r"(() => {
       range.setEnd(text, word.index + word[0].length);
       if (range.getBoundingClientRect().top > innerHeight) break;
       const shows = (x, y) => document.elementFromPoint(x, y) === text.parentElement;
-      const isSeen = (box) => box.bottom <= innerHeight && [box.left + 1, box.right - 1].every((x) => shows(x, box.top + box.height / 2));
+      const isSeen = (box) => box.bottom <= innerHeight && [box.left + 2, box.right - 2].every((x) => shows(x, box.top + box.height / 2));
       if ([...range.getClientRects()].filter((box) => box.width > 0).every(isSeen)) words.push(word[0]);
     }
   }
