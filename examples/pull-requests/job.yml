@@ -1,12 +1,12 @@
 repo: example/app
 # A new push cancels the pull request's older run. No run of main is cancelled.
-concurrency: app-${{ pr.number or run.id }}
+concurrency: app-${{ pr.number if pr else run.id }}
 
 sources:
   app:
     git: https://github.com/example/app.git
     # Without a pull request this is empty, and nothing is merged.
-    merge_pr: ${{ pr.number }}
+    merge_pr: ${{ pr.number if pr else '' }}
 
 container: nvcr.io/nvidia/pytorch:24.10-py3
 devices: {kind: cuda, count: 1}

@@ -6,7 +6,7 @@ use crate::support::*;
 
 const JOB: &str = r#"repo: o/r
 sources:
-  code: {git: 'SERVER/o/r', merge_pr: '${{ pr.number }}'}
+  code: {git: 'SERVER/o/r', merge_pr: "${{ pr.number if pr else '' }}"}
 container: {image: IMAGE, options: '-v /usr:/usr:ro'}
 devices: {kind: KIND, count: 4}
 junit: [reports/*.xml]
@@ -86,7 +86,7 @@ fn a_red_status_leads_to_the_failure_and_to_the_same_failure_in_another_home() {
 }
 
 const ITEMS: &str = "repo: o/r\nenv: {SHA: '${{ sha }}'}\ncontainer: test/full
-phases: [{each: [a, b], run: '[ $JOBRUN_ITEM = a ] || [ $SHA = aaaa ]'}]";
+phases: [{each: [a, b], max_parallel: 2, run: '[ $JOBRUN_ITEM = a ] || [ $SHA = aaaa ]'}]";
 
 fn machine(minio: &Minio) -> Sandbox {
     let sandbox = Sandbox::new();

@@ -70,9 +70,10 @@ fn a_mounted_checkout_must_be_the_same_in_another_home() {
     other.sh(&format!("mkdir -p home/runs; cp -r {} home/runs", first.exits(3).record.display()));
     other.sh(&format!("git clone -q {}", sandbox.path("code").display()));
     drop(sandbox);
-    other.jobrun("rerun last").exits(3);
+    let rerun = || other.jobrun(&format!("rerun {}", first.run));
+    rerun().exits(3);
     for change in ["echo 2 >f", "git commit -qam 2"] {
         other.sh(&format!("cd code; {change}"));
-        other.jobrun("rerun last").ends("fault", 2, "this has changed: the mounted checkouts");
+        rerun().ends("fault", 2, "this has changed: the mounted checkouts");
     }
 }
