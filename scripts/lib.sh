@@ -121,7 +121,7 @@ need_engine_tests() {
   if uses '^(builds|images|chaos|reruns|wrap_(agent|copies|images))::'; then wanted+=(docker-registry:docker-registry); fi
   if uses '^wrap_(agent|clients|copies|names)::'; then wanted+=(python3 python3-docker); fi
   if uses '^(examples|sources)::'; then wanted+=(git-lfs:git-lfs); fi
-  if uses '^(examples|hangs|junit|labels|published|report)::'; then wanted+=(python3-pytest); fi
+  if uses '^(examples|hangs|junit|labels|published|report|bench)::'; then wanted+=(python3-pytest); fi
   if uses '^shared_homes::'; then wanted+=(bindfs:bindfs strace:strace); fi
   if uses '^hangs::'; then wanted+=(gdb:gdb); fi
   if uses '^junit::'; then wanted+=(python3-pytest-rerunfailures python3-pytest-subtests); fi
@@ -129,7 +129,7 @@ need_engine_tests() {
   if uses '^examples::'; then wanted+=(python3-venv make cmake:cmake); fi
   if uses '^(junit|labels)::'; then wanted+=(cmake:cmake g++:g++ libgtest-dev); fi
   if uses '^paddle_build::'; then wanted+=(python3-dev python3-pip python3-setuptools python3-wheel); fi
-  if uses '^(published|report)::'; then wanted+=(chromium:chromium); fi
+  if uses '^(published|report|bench)::'; then wanted+=(chromium:chromium); fi
   if uses '^starting::'; then wanted+=(python3-yaml python3-jsonschema man:man-db zsh:zsh dpkg-dev); fi
   need "${wanted[@]}"
   if uses '^wrap_clients::testcontainers'; then need_testcontainers; fi

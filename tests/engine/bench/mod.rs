@@ -8,6 +8,8 @@ mod fallback;
 mod history;
 mod overhead;
 mod pool;
+mod publish;
+mod pytest;
 mod queue;
 mod replacement;
 mod suite;
@@ -34,7 +36,7 @@ fn timed(sandbox: &Sandbox, script: &str) -> f64 {
 /// Seconds, and jobrun's peak memory in MB.
 fn timed_jobrun(sandbox: &Sandbox, rest: &str) -> (f64, f64) {
     let seconds = timed(sandbox, &format!("command time -f %M -o peak {} job.yml {rest}", binary()));
-    (seconds, sandbox.read("peak").trim().parse::<f64>().unwrap() * 1024.0 / 1e6)
+    (seconds, sandbox.sh("tail -n 1 peak").parse::<f64>().unwrap() * 1024.0 / 1e6)
 }
 
 /// The median of each column, from rounds in which the rivals take turns.
