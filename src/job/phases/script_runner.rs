@@ -234,14 +234,26 @@ impl ScriptRunner<'_> {
         running: &mut Running,
         output: &mut Output,
     ) -> Result<(), Outcome> {
-        let stopping = self.job.executor.stop(exec, mark, how).shared();
-        let reading = async {
-            tokio::select! {
-                _ = running.report(output) => {}
-                () = stopping.clone().then(|_| sleep(LAST_OUTPUT)) => {}
-            }
+        let mut stop_once = async || {
+            let stopping = self.job.executor.stop(exec, mark, how).shared();
+            let reading = async {
+                tokio::select! {
+                    _ = running.report(output) => true,
+                    () = stopping.clone().then(|_| sleep(LAST_OUTPUT)) => false,
+                }
+            };
+            let (stopped, has_reported) = tokio::join!(stopping.clone(), reading);
+            stopped.map(|()| has_reported)
         };
-        self.job.interrupts.guard(STOPPING, async { tokio::join!(stopping.clone(), reading).0 }).await
+        let stopping = async {
+            // A script that has only just been started may not have had its mark the first time.
+            // An interrupted job has no time to spare, and all its processes end with it.
+            if !stop_once().await? && self.job.interrupts.now(Grace::NONE).is_none() {
+                stop_once().await?;
+            }
+            Ok::<_, Fault>(())
+        };
+        self.job.interrupts.guard(STOPPING, stopping).await
     }
 
     fn end_from_report(&self, script: &Script, report: &Report, output: &Tail) -> ScriptEnd {

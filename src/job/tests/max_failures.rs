@@ -37,6 +37,13 @@ async fn running_items_are_ended_and_the_rest_are_skipped() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_item_that_starts_just_as_the_list_stops_is_ended_too() {
+    let items = "[[a, 5, 0], [b, 5, 3], [c, 600, 0]]";
+    let result = Rig::new().run(&on_cards(1, &list(items, "max_parallel: 2, order: listed, max_failures: 1"))).await;
+    assert_eq!((letters(&result).as_str(), result.exit_code), ("pfS", 3), "{}", verdict(&result));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_list_that_has_nothing_left_to_run_is_not_called_stopped() {
     let result = Rig::new().run(&list("[[a, 1, 0], [b, 1, 3]]", "max_failures: 1")).await;
     assert_eq!(result.reason.unwrap(), "phase t [b] exited with 3");
