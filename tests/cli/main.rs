@@ -17,5 +17,6 @@ mod rerun;
 mod runners;
 mod secrets;
 mod stored;
+mod stored_published;
 #[path = "../support/mod.rs"]
 mod support;
