@@ -7,17 +7,18 @@ devices: {kind: cuda, count: 4}
 phases:
   - name: list
     run: |
-      echo "files=$(echo tests/*/test_*.py)" >>"$JOBRUN_OUTPUT"
+      files=$(find tests -name 'test_*.py' -o -name '*_test.py' | sort)
+      printf 'files<<END_OF_FILES\n%s\nEND_OF_FILES\n' "$files" >>"$JOBRUN_OUTPUT"
       # At least one file must have a test.
-      for file in tests/*/test_*.py; do
-        if python3 -m pytest "$file" --collect-only -qq; then exit 0; fi
-      done
+      while read -r file; do
+        if python3 -m pytest "${file:-tests}" --collect-only -qq; then exit 0; fi
+      done <<<"$files"
       exit 1
 
   - name: test
-    each: ${{ phases.list.outputs.files | split }}
+    each: ${{ phases.list.outputs.files | lines }}
     # A file in tests/2_cards gets two cards.
-    item_devices: ${{ item | capture('tests/([0-9]+)_card') }}
+    item_devices: ${{ item | capture('tests/([0-9]+)_card') or 1 }}
     timeout: 30m
     silence: 10m
     run: |

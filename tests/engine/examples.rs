@@ -66,6 +66,10 @@ fn pytest_fails_only_where_one_pytest_for_the_whole_suite_would() {
     run_after("echo 'import pytest; pytest.importorskip(\"absent\")' >test_optional.py; touch test_empty.py")
         .passes()
         .says("tests: 3 passed, 0 failed, 1 skipped");
+    for file in ["deep/test_deep.py", "../test_top.py", "other_test.py"] {
+        run_after(&format!("mkdir -p deep; echo 'def test_it(): assert 0' >{file}")).ends("failed", 1, "exited with 1");
+        sandbox.sh(&format!("rm project/tests/1_card/{file}"));
+    }
     run_after("echo 'import absent' >test_broken.py").ends("failed", 1, "test_broken.py] exited with 2");
     run_after("echo 'import os; os._exit(5)' >test_broken.py").ends("failed", 5, "test_broken.py");
     run_after("rm test_broken.py test_single.py ../2_cards/test_pair.py").ends("failed", 1, "phase list");
