@@ -16,7 +16,7 @@ pub fn failures(result: &RunResult) -> Option<String> {
     let counting = || result.items().filter(|(phase, item)| !phase.allowed && !item.quarantined).map(|(_, item)| item);
     let items = Vec::from_iter(counting().filter(|item| item.has_failed()).map(|item| (&item.name, &item.finding)));
     if let Some(first) = first_of(&items) {
-        let not_run = match counting().filter(|item| item.status == Status::Skipped).count() {
+        let not_run = match counting().filter(|item| item.was_cut_off()).count() {
             0 => String::new(),
             count => format!(", {count} not run"),
         };

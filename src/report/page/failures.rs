@@ -111,8 +111,8 @@ fn counts(result: &RunResult) -> Vec<String> {
     let counts = [
         (items(ItemResult::has_failed), "item failed", "items failed"),
         (failed_tests, "test failed", "tests failed"),
-        (items(|item| item.status == Status::Skipped), "item not run", "items not run"),
-        (items(|item| item.status != Status::Skipped && item.interrupted), "item stopped", "items stopped"),
+        (items(|item| item.was_cut_off() && item.attempts == 0), "item not run", "items not run"),
+        (items(|item| item.attempts > 0 && (item.was_cut_off() || item.interrupted)), "item stopped", "items stopped"),
     ];
     counts.into_iter().filter(|(count, ..)| *count > 0).map(|(count, one, many)| show_count(count, one, many)).collect()
 }

@@ -76,7 +76,7 @@ pub struct Row<'a> {
 
 fn row<'a>((phase, item): (&'a PhaseResult, &'a ItemResult)) -> Row<'a> {
     let notes = [
-        item.reason.clone(),
+        item.reason.clone().or((item.status == Status::Skipped).then(|| "its `if` is false".into())),
         item.finding.words(),
         item.quarantined.then(|| "quarantined".into()),
         item.reused.as_ref().map(|run| format!("passed in run {run}")),

@@ -90,7 +90,7 @@ pub fn of(stats: &Stats) -> Vec<Chart> {
         (stats.until.as_millisecond() - stats.since.as_millisecond()) as f64 / 1e3 / periods.len() as f64;
     let series = |look, name, value| Series { look, name, value };
     let cards = vec![
-        series("busy", "in use", |period| period.held_seconds - period.unused_seconds),
+        series("busy", "in use, as far as is known", |period| period.held_seconds - period.unused_seconds),
         series("held", "held without use", |period| period.unused_seconds),
     ];
     let runs = vec![
