@@ -15,7 +15,15 @@ pub fn plain(text: &str) -> String {
 
 /// The beginning of a text that is masked already, such as a result's. For any other, use `Secrets::brief` or [`first_names`].
 pub fn brief(text: &str) -> String {
-    text.char_indices().nth(BRIEF_LENGTH).map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+    cut(text, BRIEF_LENGTH)
+}
+
+/// Stands for the rest of a text.
+pub const CUT: &str = "...";
+
+/// The first `length` characters of a text that is masked already.
+pub fn cut(text: &str, length: usize) -> String {
+    text.char_indices().nth(length).map_or(text.to_owned(), |(end, _)| format!("{}{CUT}", &text[..end]))
 }
 
 /// The beginning of a list that may be long. No name is cut, so a secret in one can still be masked.

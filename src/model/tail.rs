@@ -4,6 +4,8 @@ use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
+use crate::base::text::cut;
+
 const KEPT_BYTES: usize = 64 << 10;
 const LAST_LINES: usize = 12;
 const EARLIER_ERRORS: usize = 6;
@@ -55,11 +57,7 @@ impl Tail {
         let picked = BTreeSet::from_iter(errors.chain(top_of_crashed_stack(earlier)));
         let mut lines: Vec<&str> = picked.into_iter().map(|at| earlier[at]).collect();
         lines.extend((!lines.is_empty()).then_some("..."));
-        lines
-            .iter()
-            .chain(last)
-            .map(|line| line.trim_end().replace('\t', "    ").chars().take(MAX_LINE_LENGTH).collect())
-            .collect()
+        lines.iter().chain(last).map(|line| cut(&line.trim_end().replace('\t', "    "), MAX_LINE_LENGTH)).collect()
     }
 }
 

@@ -126,14 +126,21 @@ pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> S
         let variables = request.env.iter().flat_map(|(_, value)| value);
         variables.chain(request.params.iter().map(|(_, value)| value)).chain(&request.docker_options)
     });
-    let logins = inherited.iter().chain(in_flags).map(String::as_str).flat_map(logins_in).map(str::to_owned);
+    // There, a login may be only the name of a variable or a place to fill in.
+    let in_job = job.iter().flat_map(|(job, _)| job.texts.all()).flat_map(logins_in);
+    let in_job = in_job.filter(|login| !login.contains(['$', '{', '`', '<', '"', '\'']) && !login.contains("%s"));
+    let logins =
+        inherited.iter().chain(in_flags).map(String::as_str).flat_map(logins_in).chain(in_job).map(str::to_owned);
     Secrets::new(values.chain(logins).collect::<Vec<_>>().iter().map(String::as_str))
 }
 
-/// The logins of URLs that have a password or a token. Each has its `@`, since a password alone may be a common word.
+/// The logins of URLs that have a password or a token, and the signatures and tokens in their queries.
+/// A login has its `@`, since a password alone may be a common word.
 fn logins_in(text: &str) -> impl Iterator<Item = &str> {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"://(([^\s/:@]*:[^\s/?]+|[^\s/?]{16,})@)").unwrap());
-    LOGIN.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str()))
+    static IN_QUERY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i-u)[?&][\w-]*(?:sig|signature|token)=([\w%.~+/=-]{16,})").unwrap());
+    LOGIN.captures_iter(text).chain(IN_QUERY.captures_iter(text)).filter_map(|found| Some(found.get(1)?.as_str()))
 }
 
 /// The image that a job runs in.

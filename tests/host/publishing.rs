@@ -150,6 +150,32 @@ phases:
 }
 
 #[test]
+fn a_late_secret_is_not_published_in_part_where_a_line_was_cut() {
+    let site = Site::start();
+    let sandbox = site.machine();
+    sandbox.write("late", "correct-horse-battery-staple");
+    sandbox.job(
+        "phases:
+  - run: printf '%0220d %s' 0 $(cat $BOX/late); false
+  - {when: always, run: 'echo ::add-mask::$(cat $BOX/late)'}",
+    );
+    sandbox.jobrun("job.yml").exits(1);
+    assert_eq!(site.sh("grep -rl correct-horse . || true"), "");
+    assert!(site.sh("cat */result.json").contains("000 ***..."));
+}
+
+#[test]
+fn a_login_in_the_jobs_text_is_not_published() {
+    let site = Site::start();
+    let run = |url: &str| site.machine().run(&format!("env: {{U: '{url}'}}\nphases: [{{run: 'echo $U; false'}}]"));
+    for url in ["http://me:hunter2@127.0.0.1/x", "http://127.0.0.1/x?a=b&X-Amz-Signature=hunter2hunter2hunter2"] {
+        assert_eq!(run(url).exits(1).result["rerun_command"], Value::Null);
+    }
+    assert_eq!(site.sh("grep -rl hunter2 . || true"), "");
+    assert_ne!(run("http://me:$TOKEN@127.0.0.1/x?token=$TOKEN").exits(1).result["rerun_command"], Value::Null);
+}
+
+#[test]
 fn a_long_log_is_published_whole_in_pieces_that_end_with_a_line() {
     let site = Site::start();
     let sandbox = site.machine();

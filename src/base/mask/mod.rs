@@ -70,6 +70,18 @@ impl Secrets {
         text::brief(&self.mask(text))
     }
 
+    /// For a text that may have been cut at a `...` before a secret was declared. It also hides the beginning of one there.
+    pub fn mask_cut(&self, text: &str) -> String {
+        let text = self.mask(text);
+        let hide_ending = |piece: &str| {
+            let before = piece.strip_suffix(text::CUT)?;
+            let (_, start) = self.find(before.as_bytes())?;
+            let kept = before.get(..start).filter(|_| before.len() - start > HARMLESS_PREFIX)?;
+            Some(format!("{kept}***{}", text::CUT))
+        };
+        text.split_inclusive(text::CUT).map(|piece| hide_ending(piece).unwrap_or(piece.to_owned())).collect()
+    }
+
     pub fn appear_in(&self, text: &str) -> bool {
         self.mask(text) != text
     }

@@ -291,7 +291,7 @@ impl RunResult {
             .chain(self.tested.iter_mut().flat_map(|tested| &mut tested.mismatch))
             .chain(self.card_faults.iter_mut().map(|fault| &mut fault.reason))
         {
-            *text = secrets.mask(text);
+            *text = secrets.mask_cut(text);
         }
         if let Some(tests) = &mut self.tests {
             tests.mask(secrets);
@@ -301,7 +301,7 @@ impl RunResult {
                 [item, name].into_iter().chain(reason).chain(last_lines)
             });
             for text in of_items.chain(last_lines) {
-                *text = secrets.mask(text);
+                *text = secrets.mask_cut(text);
             }
             *outputs = outputs.iter().map(|(name, value)| (secrets.mask(name), secrets.mask(value))).collect();
         }

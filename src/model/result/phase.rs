@@ -280,10 +280,10 @@ pub struct Tests {
 impl Tests {
     pub(super) fn mask(&mut self, secrets: &Secrets) {
         for FailedTest { name, message, .. } in self.failures.iter_mut().chain(&mut self.flaky) {
-            *name = secrets.mask(name);
-            *message = secrets.mask(message);
+            *name = secrets.mask_cut(name);
+            *message = secrets.mask_cut(message);
         }
-        self.passed_names = self.passed_names.iter().map(|name| secrets.mask(name)).collect();
+        self.passed_names = self.passed_names.iter().map(|name| secrets.mask_cut(name)).collect();
     }
 }
 

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use xml::{Entry, Suite};
 
 use crate::{
-    base::raw,
+    base::{raw, text::cut},
     model::{FailedTest, Tests},
 };
 
@@ -118,10 +118,6 @@ fn verdict(tries: &[&Entry], mask: impl Fn(&str) -> String) -> CaseResult {
     } else {
         CaseResult::Passed
     }
-}
-
-fn cut(text: &str, length: usize) -> String {
-    text.chars().take(length).collect()
 }
 
 pub fn count(cases: Vec<TestCase>) -> Tests {
