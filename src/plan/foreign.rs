@@ -109,7 +109,10 @@ impl Plan {
         let demand = |location: &String| {
             let shown = http::shown(location);
             if source.fetch == Fetch::Path || !is_on_a_server(location) {
-                Some(format!("the files at {}", self.environment.absolute(location).display()))
+                Some(format!(
+                    "the files at {}",
+                    self.environment.absolute(location.trim_start_matches("file://")).display()
+                ))
             } else if let Proxy::Url(proxy) = &source.proxy {
                 Some(format!("{shown}, fetched with your logins through {}", http::shown(proxy)))
             } else {

@@ -59,6 +59,7 @@ fn each_form_of_a_link_is_taken_and_each_wrong_one_is_explained() {
         &format!("{directory}/"),
         &format!("{directory}/log.txt?a=b/c"),
         &on_disk,
+        &format!("file://{on_disk}/index.html"),
         &with_login,
     ] {
         rerun(form).exits(0).says("echo $JOBRUN_ITEM").never_says("hunter2");

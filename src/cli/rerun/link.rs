@@ -23,7 +23,7 @@ impl Link {
             return Ok(None);
         }
         let path = if http::is_url(text) { text.split(['?', '#']).next().unwrap_or(text) } else { text };
-        let path = path.trim().trim_end_matches('/');
+        let path = path.trim().trim_start_matches("file://").trim_end_matches('/');
         let link_to = |directory: &str| {
             let run = directory.rsplit('/').next().filter(|name| is_run_id(name))?;
             Some(Self { run: run.to_owned(), directory: directory.to_owned() })

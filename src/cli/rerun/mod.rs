@@ -18,7 +18,7 @@ use super::{
 use crate::{
     base::{Environment, FromText, Invalid, Secrets},
     cards::queue::Priority,
-    model::RunResult,
+    model::{FaultKind, RunResult},
     plan::{Foreign, Leave, Recipe, Request, RerunOptions, ShellMode},
     runner::fit,
     spec::config::Config,
@@ -107,7 +107,10 @@ async fn find(name: &str, config: &Config, environment: &Environment) -> Result<
         Some(link) => {
             let published = link.read(config, environment).await?;
             let refusal = |why: String| Invalid::new(format!("run {} cannot be run again: {why}", link.run));
-            let absent = || refusal("its job and flags were not published; they held a secret, or were refused".into());
+            let absent = || match published.result.fault {
+                Some(FaultKind::Request) => refusal("it was refused itself".into()),
+                _ => refusal("its job and flags were not published, as when they hold a secret".into()),
+            };
             let recipe = Recipe::from_value(published.request.ok_or_else(absent)?).map_err(refusal)?;
             return Ok((recipe.for_this_machine(link.shown(), environment), published.result));
         }
