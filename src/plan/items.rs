@@ -14,7 +14,7 @@ use crate::{
     base::{Invalid, NamePatterns, Secrets},
     cards::{Count, queue::Demand},
     lang::expr::{Data, Scope, Template, Truth},
-    model::WholeList,
+    model::{PhaseResult, Status, WholeList},
     spec::job::{Order, Phase},
 };
 
@@ -223,6 +223,17 @@ impl ItemChoice {
             let pattern = NamePatterns::new(std::slice::from_ref(pattern));
             !list.items.iter().any(|item| !item.is_ruled_out && pattern.matches(&item.name))
         });
+    }
+
+    /// For when all lists have run. An `if` about cards rules an item out only as it starts.
+    pub fn check_all_ran(&mut self, request: &Request, phases: &[PhaseResult]) -> Result<(), Invalid> {
+        let has_not_run = |pattern: &&String| {
+            let pattern = NamePatterns::new(std::slice::from_ref(pattern));
+            let mut items = phases.iter().flat_map(|phase| &phase.items);
+            request.shard.is_none() && !items.any(|item| item.status != Status::Skipped && pattern.matches(&item.name))
+        };
+        self.unmatched.extend(request.items.iter().filter(has_not_run).cloned());
+        self.check_all_matched()
     }
 
     /// For when all lists have been seen.

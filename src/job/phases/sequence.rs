@@ -85,8 +85,8 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
                     self.outcome = outcome;
                 }
             }
-            self.check_item_flags(index);
             self.scope.phases.push(result.clone());
+            self.check_item_flags(index);
             job.events.send(Event::PhaseConcluded(result.into()));
         }
         let outputs = self.outputs_digest();
@@ -122,7 +122,7 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
     fn check_item_flags(&mut self, index: usize) {
         if self.outcome.is_success()
             && !self.job.plan.job.phases[index + 1..].iter().any(Phase::may_run_in_part)
-            && let Err(error) = self.choice.check_all_matched()
+            && let Err(error) = self.choice.check_all_ran(&self.job.plan.request, &self.scope.phases)
         {
             self.outcome = FaultKind::Request.because(error.to_string()).into();
         }
