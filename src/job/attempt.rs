@@ -19,7 +19,7 @@ use crate::{
     base::blocking,
     cards::ids,
     model::{Coverage, Event, Fault, FaultKind, Grace, Outcome, PhaseResult, Status, Tested, cancel},
-    plan::{Beginning, CodePart, CommitMatch, Digester, ExportPlan, Inputs, RunnerPlan, ShellMode},
+    plan::{Beginning, CodePart, CommitMatch, Digester, ExportPlan, Inputs, Precedent, RunnerPlan, ShellMode},
     runner::{Context, Runner, StartedJob},
     source::Layer,
     spec::config::NamedRunner,
@@ -36,6 +36,7 @@ pub struct Attempt<'a> {
     pub context: Context,
     /// Those of the run's earlier attempts.
     pub earlier_phases: &'a [PhaseResult],
+    pub earlier_failures: &'a Precedent,
 }
 
 pub struct AttemptEnd {
@@ -140,11 +141,8 @@ impl Attempt<'_> {
             return phases.run_only_shell().await;
         }
         let (mut outcome, outputs) = phases.run_all().await;
-        if let Some(rerun) = &job.plan.request.rerun
-            && outcome.is_success()
-            && let Err(why) = rerun.precedent.check_failures_ran(&scope.phases)
-        {
-            outcome = FaultKind::Request.because(why).into();
+        if outcome.is_success() {
+            outcome = self.doubt_about_a_pass(&scope.phases).unwrap_or(outcome);
         }
         let tested = &mut under_test.tested;
         tested.outputs = outputs;
@@ -186,6 +184,18 @@ impl Attempt<'_> {
                 outcome
             }
         }
+    }
+
+    /// A job that has failed before must not pass by leaving out what failed.
+    fn doubt_about_a_pass(&self, phases: &[PhaseResult]) -> Option<Outcome> {
+        let plan = &self.run.plan;
+        let of_rerun = plan.request.rerun.as_ref().and_then(|rerun| rerun.precedent.first_untested(&plan.job, phases));
+        if let Some((run, what)) = of_rerun {
+            let why = format!("run {run} cannot be repeated exactly: {what}, and has not run now");
+            return Some(FaultKind::Request.because(why).into());
+        }
+        let (runner, what) = self.earlier_failures.first_untested(&plan.job, phases)?;
+        Some(Outcome::failed(format!("the failure on {runner} stands: {what}, and has not run on {}", self.named.name)))
     }
 
     /// Fails if the phases did not run on the code that the verdict and the exports would be about.

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     base::{Environment, blocking, seconds},
     model::{AttemptResult, Event, Fault, FaultKind, Grace, Loss, Outcome, PhaseResult},
-    plan::Inputs,
+    plan::{Inputs, Precedent},
     run::{Address, Backend},
     runner::{Context, fit},
     shell::Mark,
@@ -35,6 +35,7 @@ pub struct Attempts {
     started_outcome: Option<Outcome>,
     /// Those of all attempts.
     phases: Vec<PhaseResult>,
+    failures: Precedent,
     /// For each phase under which a card became unhealthy, the runner of that card.
     lost_cards: HashMap<String, String>,
     /// Set once the change seems to break the cards that it runs on.
@@ -159,8 +160,13 @@ impl Attempts {
         if runner.is_behind_tunnel() {
             self.tunnelled.insert(named.name.clone());
         }
+        let attempt =
+            Attempt { run, named, runner, context, earlier_phases: &self.phases, earlier_failures: &self.failures };
         // This future is large, and each one that holds it would have it on its stack.
-        let mut end = Box::pin(Attempt { run, named, runner, context, earlier_phases: &self.phases }.run()).await;
+        let mut end = Box::pin(attempt.run()).await;
+        if end.outcome.status().is_verdict() {
+            self.failures.add_failure(&named.name, &end.phases);
+        }
         if let Some(inputs) = end.inputs.take() {
             self.started = Some((inputs, named.name.clone()));
             self.started_outcome = Some(end.outcome.clone());

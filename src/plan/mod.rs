@@ -44,6 +44,7 @@ pub use items::{CardUse, Item, ItemChoice, ItemList, text_of};
 pub use job_plan::{DEFAULT_CARD_WAIT, Plan};
 pub use packing::{Packer, Placement, Waiting};
 pub use params::variables;
+pub use precedent::Precedent;
 pub use recipe::{Recipe, RerunOptions, repeat_command, rerun_command};
 pub use request::{ChangedCheckout, Foreign, ImageIdentity, Inputs, Leave, Request, ShellMode, secrets_of};
 pub use runner_plan::{Cache, Group, HostFacts, RunnerPlan};
