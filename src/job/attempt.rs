@@ -258,6 +258,8 @@ impl AttemptInputs {
         let key = key.map_err(|error| FaultKind::Disk.io("cannot write in jobrun's home", &error))?;
         let mut inputs =
             Inputs::of(plan).with_runner_plan(plan, runner_plan, runner, &started.image, &code).in_home(&key, &mounts);
+        let cards = started.cards.as_ref().map_or(0, |cards| cards.pool.cards.len());
+        inputs.cards = runner_plan.devices.as_ref().and_then(|devices| plan.card_count_as_input(devices, cards));
         let commits = |layer: &Layer| Some((layer.name.to_string(), layer.git.as_ref()?.commits.clone()));
         inputs.commits = layers.iter().filter_map(commits).collect();
         plan.check_is_same(&inputs).map_err(|error| FaultKind::Request.because(error.to_string()))?;

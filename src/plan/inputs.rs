@@ -90,7 +90,7 @@ impl Inputs {
         digest((chosen, plan.request.image.as_ref().map(|image| plan.secrets.mask(image))))
     }
 
-    /// Names what differs, as far as both know it.
+    /// Names what differs in the later `other`, as far as both know it.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let mut names = differing(&self.call, &other.call);
         if !self.on_runner.is_empty() && !other.on_runner.is_empty() {
@@ -104,8 +104,14 @@ impl Inputs {
         if !is_other_home && self.runner.keys().eq(other.runner.keys()) {
             names.extend(differing(&self.runner, &other.runner));
         }
+        if let Some((before, now)) = self.cards.zip(other.cards).filter(|(before, now)| before != now) {
+            names.push(format!("the number of cards, from {before} to {now}"));
+        }
         // In its own home, a run has the same directories again, with whatever the earlier one has left in them.
-        if is_other_home && (self.mounts != other.mounts || self.mounts.contains(&None)) {
+        let mut commits =
+            self.mounts.iter().zip(&other.mounts).filter_map(|(ours, theirs)| ours.as_ref().zip(theirs.as_ref()));
+        let has_other_commit = self.mounts.len() == other.mounts.len() && commits.any(|(ours, theirs)| ours != theirs);
+        if has_other_commit || is_other_home && (self.mounts != other.mounts || self.mounts.contains(&None)) {
             names.push("the mounted checkouts".into());
         }
         names

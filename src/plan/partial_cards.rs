@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
+    cards::DevicePlan,
     items::{CardUse, ItemList},
     job_plan::Plan,
 };
@@ -33,6 +34,15 @@ impl Plan {
             }
         }
         Some(widest)
+    }
+
+    /// How many of a machine's `cards` the job takes, if it would test something else with another number.
+    pub fn card_count_as_input(&self, devices: &DevicePlan, cards: usize) -> Option<usize> {
+        let gets_all =
+            |phase: &Phase, has_cards| has_cards && !phase.gives_items_cards() && phase.when != When::Failure;
+        let mut phases = self.job.phases.iter().zip(&devices.needed);
+        let matters = phases.any(|(phase, has_cards)| depends_on_card_count(phase) || gets_all(phase, *has_cards));
+        matters.then(|| devices.count_among(cards))
     }
 
     fn may_be_partial(&self) -> bool {

@@ -178,6 +178,9 @@ pub struct Inputs {
     /// The commit of each mounted checkout. It is None for one with changes that are not committed.
     #[serde(default)]
     pub mounts: Vec<Option<String>>,
+    /// How many cards the job takes on its machine, if what it tests depends on that.
+    #[serde(default)]
+    pub cards: Option<usize>,
     /// By the name of a `git` source. Empty until the job has started.
     #[serde(default)]
     pub commits: BTreeMap<String, GitCommits>,

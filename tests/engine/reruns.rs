@@ -62,13 +62,15 @@ fn a_built_image_is_compared_by_its_inputs() {
 }
 
 #[test]
-fn a_mounted_checkout_must_be_the_same_in_another_home() {
+fn a_mounted_checkout_must_be_the_same() {
     let sandbox = Sandbox::new();
     sandbox.sh("git init -q code; cd code; echo 1 >f; git add f; git commit -qm 1");
     let first = sandbox.run("container: {image: test/full, options: -v ./code:/code}\nphases: [{run: exit 3}]");
     let other = Sandbox::new();
     other.sh(&format!("mkdir -p home/runs; cp -r {} home/runs", first.exits(3).record.display()));
     other.sh(&format!("git clone -q {}", sandbox.path("code").display()));
+    sandbox.sh("cd code; echo 3 >f; git commit -qam 3");
+    sandbox.jobrun("rerun last").ends("fault", 2, "this has changed: the mounted checkouts");
     drop(sandbox);
     let rerun = || other.jobrun(&format!("rerun {}", first.run));
     rerun().exits(3);

@@ -78,3 +78,49 @@ fn a_rerun_goes_to_a_runner_that_has_the_cards_of_its_items() {
         assert_eq!(again.result["attempts"].as_array().unwrap().len(), 1, "{again}");
     }
 }
+
+#[test]
+fn a_rerun_refuses_another_number_of_cards_if_the_job_would_test_something_else() {
+    let (sandbox, devices) = machines();
+    let devices = devices.replace("count: 4", "count: all");
+    let first = list("[a1]");
+    for (phases, is_refused) in [
+        (first.clone(), false),
+        (format!("{first}, {{when: failure, needs_devices: true, run: ':'}}"), false),
+        (format!("{first}, {{if: devices.count >= 4, run: exit 1}}"), true),
+        (format!("{first}, {{needs_devices: true, run: '[ $JOBRUN_DEVICES = 0 ]'}}"), true),
+        (first.replace("item[-1]", "devices.count"), true),
+    ] {
+        sandbox.job(&format!("{devices}\nphases: [{phases}]")).write("a1", "");
+        sandbox.jobrun("job.yml --sha abcd --runner four").exits(1);
+        sandbox.sh("rm a1");
+        let again = sandbox.jobrun("rerun last --failed --runner one");
+        match is_refused {
+            true => again.ends("fault", 2, "this has changed: the number of cards, from 4 to 1"),
+            false => again.passes(),
+        };
+    }
+}
+
+const WIDE_ITEM: &str =
+    "phases: [{each: [a, wide], if: item != 'wide' or devices.count >= 4, run: '[ $JOBRUN_ITEM = a ]'}]";
+
+#[test]
+fn a_failure_stands_if_the_next_runner_leaves_it_out() {
+    let (sandbox, devices) = machines();
+    sandbox.job(&format!("{}\n{WIDE_ITEM}", devices.replace("count: 4", "count: all")));
+    let ran = sandbox.jobrun("job.yml --runner four,one --fallback-on failure");
+    ran.ends("failed", 1, "the failure on four stands: the item wide of phase");
+}
+
+#[test]
+fn a_chosen_item_that_its_if_rules_out_is_no_pass() {
+    let (sandbox, devices) = machines();
+    sandbox.job(&format!("{}\n{WIDE_ITEM}", devices.replace("count: 4", "count: all")));
+    sandbox.jobrun("job.yml --runner one --item a").passes();
+    sandbox.jobrun("job.yml --runner one --item a --item wide").ends(
+        "fault",
+        2,
+        "`wide` matches no item that would run",
+    );
+}
