@@ -82,7 +82,7 @@ impl Attempt<'_> {
                     return AttemptEnd::before_phases(outcome);
                 }
             };
-        let AttemptInputs { inputs, commit, tested, digester } = inputs;
+        let AttemptInputs { inputs, commit, tested, digester, .. } = inputs;
         let reuse = Reuse { inputs: tested.inputs.clone(), digester, passed_items };
         let job = ActiveJob::new(self.context.clone(), runner_plan, started.executor, reuse);
         let mut cards = CardSession::new(&job, started.cards);
@@ -125,7 +125,7 @@ impl Attempt<'_> {
         let mut inputs = AttemptInputs::find(self.run, self.named, &runner_plan, &started, &layers).await?;
         status::check(self.run, &inputs.commit, &exports, &mut inputs.tested).await?;
         job_run::save(self.run, Some((&inputs.inputs, &self.named.name))).await;
-        let passed_items = PassedItems::find(self.run, &inputs.tested, self.earlier_phases).await;
+        let passed_items = PassedItems::find(self.run, &inputs.tested, inputs.is_code_known, self.earlier_phases).await;
         Ok(Ready { runner_plan, layers, started, inputs, passed_items })
     }
 
@@ -238,6 +238,7 @@ pub struct AttemptInputs {
     pub commit: CommitMatch,
     pub tested: Tested,
     pub digester: Digester,
+    pub is_code_known: bool,
 }
 
 impl AttemptInputs {
@@ -286,12 +287,13 @@ impl AttemptInputs {
             is_outdated,
         };
         let wants_reuse = plan.request.skip_passed || plan.request.rerun.iter().any(|rerun| !rerun.phases.is_empty());
-        if wants_reuse && !beginning.is_code_known() {
+        let is_code_known = beginning.is_code_known();
+        if wants_reuse && !is_code_known {
             run.events.note(
                 "all items run, since the code is not known to be the same; put it into `sources`, or give --sha",
             );
         }
-        Ok(Self { tested: beginning.tested(&digester), inputs, commit, digester })
+        Ok(Self { tested: beginning.tested(&digester), inputs, commit, digester, is_code_known })
     }
 }
 

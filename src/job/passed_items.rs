@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::job_run::JobRun;
 use crate::{
     model::{PhaseResult, Subject, Tested},
+    plan::InputDigests,
     store::EarlierRun,
 };
 
@@ -14,15 +15,16 @@ pub struct PassedItems {
     pub is_wanted: bool,
     /// By an item's inputs: the run in which it passed.
     known: HashMap<String, String>,
-    /// The same by an item's name, where the digests cannot equal the earlier run's: with other `--item` flags, or on another machine.
-    by_name: HashMap<Subject, String>,
+    /// The same by an item's own inputs, where the run's cannot have the earlier digest: with other `--item` flags,
+    /// or in another home. That they are the same has been checked for the rerun as a whole.
+    by_own_inputs: HashMap<String, String>,
     /// For `--skip-passed`: earlier runs with the same inputs, the newest first.
     in_history: Vec<EarlierRun>,
 }
 
 impl PassedItems {
     /// `earlier` are the phases of this run's earlier attempts.
-    pub async fn find(run: &JobRun, tested: &Tested, earlier: &[PhaseResult]) -> Self {
+    pub async fn find(run: &JobRun, tested: &Tested, is_code_known: bool, earlier: &[PhaseResult]) -> Self {
         let request = &run.plan.request;
         let mut passed = Self { is_wanted: request.skip_passed, ..Self::default() };
         if request.skip_passed {
@@ -30,8 +32,8 @@ impl PassedItems {
         }
         if let Some(rerun) = &request.rerun {
             rerun.phases.iter().for_each(|phase| passed.add(phase, &rerun.of));
-            if rerun.has_other_items || run.plan.is_foreign() {
-                rerun.phases.iter().for_each(|phase| passed.add_by_name(phase, &rerun.of));
+            if is_code_known && (rerun.has_other_items || run.plan.is_foreign()) {
+                rerun.phases.iter().for_each(|phase| passed.add_by_own_inputs(phase, &rerun.of));
             }
         }
         earlier.iter().for_each(|phase| passed.add(phase, &run.plan.run_id));
@@ -45,26 +47,17 @@ impl PassedItems {
         }
     }
 
-    /// If several items have one name, all must have passed.
-    fn add_by_name(&mut self, phase: &PhaseResult, run: &str) {
-        let mut still_to_pass = HashMap::<&str, usize>::new();
-        for item in &phase.items {
-            *still_to_pass.entry(&item.name).or_default() += 1;
-        }
+    fn add_by_own_inputs(&mut self, phase: &PhaseResult, run: &str) {
         for (_, item) in phase.reusable_items() {
-            let count = still_to_pass.entry(&item.name).or_default();
-            *count -= 1;
-            if *count == 0 {
-                self.by_name
-                    .insert(Subject::item(&phase.name, &item.name), item.reused.clone().unwrap_or(run.to_owned()));
-            }
+            let passed_in = item.reused.clone().unwrap_or(run.to_owned());
+            self.by_own_inputs.extend(item.own_inputs.clone().map(|inputs| (inputs, passed_in)));
         }
     }
 
-    /// The run in which an item passed. A failure since then undoes the pass.
-    pub fn run_of(&self, item: &Subject, inputs: &str) -> Option<String> {
-        let mut since_last_failure = self.in_history.iter().take_while(|run| !run.failures.contains(item));
-        let in_history = || since_last_failure.find(|run| run.allows_reuse(inputs)).map(|run| &run.id);
-        self.known.get(inputs).or(self.by_name.get(item)).or_else(in_history).cloned()
+    /// The run in which an item passed. If it has failed or was cut off since then, that undoes the pass.
+    pub fn run_of(&self, item: &Subject, InputDigests { all, own }: &InputDigests) -> Option<String> {
+        let mut latest = self.in_history.iter().take_while(|run| !run.failures.contains(item) && !run.has_cut_off(all));
+        let in_history = || latest.find(|run| run.allows_reuse(all)).map(|run| &run.id);
+        self.known.get(all).or(self.by_own_inputs.get(own)).or_else(in_history).cloned()
     }
 }

@@ -39,4 +39,9 @@ impl Digester {
             digest(text)
         }
     }
+
+    /// Here the values of secrets and the place of the workspace do not count either.
+    pub fn for_any_home(&self, value: impl Serialize, workspace: &str) -> String {
+        digest(self.secrets.mask_json(json!(value)).to_string().replace(workspace, "").replace(&self.run_id, ""))
+    }
 }

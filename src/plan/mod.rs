@@ -50,4 +50,4 @@ pub use request::{ChangedCheckout, Foreign, ImageIdentity, Inputs, Leave, Reques
 pub use runner_plan::{Cache, Group, HostFacts, RunnerPlan};
 pub use source::{Fetch, GitFetch, Pin, PinRole, SourcePlan};
 pub use step::{Progress, Step, longest_time, patterns};
-pub use tested::{Beginning, ListInputs};
+pub use tested::{Beginning, InputDigests, ListInputs};

@@ -79,6 +79,10 @@ impl Beginning<'_> {
         if let Some(shard) = request.shard {
             inputs["shard"] = json!(shard);
         }
+        // Its passes must not stand in for those of the machine's own runs, nor make their failures look flaky.
+        if plan.is_foreign() {
+            inputs["foreign"] = json!(true);
+        }
         digester.digest(inputs)
     }
 }
@@ -89,13 +93,21 @@ pub struct ListInputs<'a> {
     pub phase: &'a Phase,
     /// The names as a script without cards sees them, so that it does not matter which cards an item gets.
     pub names: Scope,
-    /// A digest of the run's inputs, and of what earlier phases have handed on.
-    pub before: String,
+    pub workspace: String,
+    pub before: InputDigests,
+}
+
+/// Of the inputs of an item, or of all that comes before its list.
+#[derive(Clone)]
+pub struct InputDigests {
+    pub all: String,
+    /// Without the run's inputs, the machine and the values of secrets. So it can be the same in another home.
+    pub own: String,
 }
 
 impl ListInputs<'_> {
-    /// A digest for each item. It is None if the item's values cannot be worked out before it has its cards.
-    pub fn of_items(mut self, list: &ItemList, digester: &Digester) -> Vec<Option<String>> {
+    /// For each item. It is None if the item's values cannot be worked out before it has its cards.
+    pub fn of_items(mut self, list: &ItemList, digester: &Digester) -> Vec<Option<InputDigests>> {
         let devices = self.names.value_of("devices");
         let fact = |name: &str| devices.get_attr(name).map(|value| value.to_string()).unwrap_or_default();
         let cards = (fact("capability"), (list.card_use == CardUse::Whole).then(|| fact("count")));
@@ -104,8 +116,16 @@ impl ListInputs<'_> {
             self.names.set("item", item.value.clone());
             digests.push(Step::new(self.plan, self.phase, &self.names).ok().map(|step| {
                 let Step { weak_env, strong_env, shell, workdir, user, timeout, silence, attempts, .. } = step;
+                let settings = (shell, workdir, user, timeout, silence, attempts);
+                let is_public =
+                    |(name, _): &(&String, _)| !self.plan.job.all_secrets().any(|secret| **secret == ***name);
+                let public_env = Vec::from_iter(weak_env.iter().chain(&strong_env).filter(is_public));
+                let own = (&self.before.own, &self.phase.name, &item.text, item.width, public_env, &settings);
+                let own = digester.for_any_home(own, &self.workspace);
+                let (shell, workdir, user, timeout, silence, attempts) = settings;
                 let script = (weak_env, strong_env, shell, workdir, user, timeout, silence, attempts);
-                digester.digest((&self.before, &self.phase.name, &item.text, item.width, &cards, script))
+                let all = digester.digest((&self.before.all, &self.phase.name, &item.text, item.width, &cards, script));
+                InputDigests { all, own }
             }));
         }
         digests

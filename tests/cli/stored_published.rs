@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::support::*;
 
-const OF_MAIN: &str = "505e41977187";
-const OF_PULL_REQUEST: &str = "faa42e8977dd";
+const OF_MAIN: &str = "1daaead9ed38";
+const OF_PULL_REQUEST: &str = "305dd6263091";
 
 /// A machine that publishes to a copy of them, as if they had run today.
 fn beside_them() -> Sandbox {
@@ -32,4 +32,5 @@ fn they_can_be_run_again() {
     let run = sandbox.path("runs").join(OF_PULL_REQUEST);
     let ran = sandbox.jobrun(&format!("rerun {} --failed --trust", run.display()));
     assert_eq!(ran.exits(1).of_items(0, "status"), json!(["passed", "failed"]), "{ran}");
+    assert_eq!(ran.of_items(0, "reused"), json!([OF_PULL_REQUEST, null]));
 }

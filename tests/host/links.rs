@@ -174,3 +174,40 @@ fn in_its_own_home_a_link_names_the_record() {
     let again = agent.jobrun(ran.result["rerun_command"].as_str().unwrap().strip_prefix("jobrun ").unwrap());
     assert_eq!(again.passes().result["link"], site.link(&again.run));
 }
+
+#[test]
+fn a_pass_of_a_job_from_elsewhere_is_neither_reused_nor_a_flake() {
+    let site = Site::start();
+    let job = LIST.replace("name: t,", "name: t, quarantine: ['${{ history.flaky }}'],");
+    let link = published(&site, &job, "--branch main", |_| {});
+    let machine = Sandbox::on_host();
+    let own_run = |flags: &str| machine.job(&job).jobrun(&format!("job.yml --sha 1111 --branch main {flags}"));
+    own_run("").exits(1);
+    machine.write("cured", "");
+    machine.jobrun(&format!("rerun {link} --trust")).passes();
+    machine.sh("rm cured");
+    own_run("--skip-passed").exits(1);
+    assert_eq!(own_run("").exits(1).of_items(0, "label")[1], "fails_on_base");
+}
+
+#[test]
+fn only_an_item_that_gets_the_same_as_there_is_left_out() {
+    let site = Site::start();
+    let job = "secrets: [KEY]\nphases:
+  - {name: first, run: 'echo DIR=$PWD/lib >>$JOBRUN_ENV; cat $HOME/env >>$JOBRUN_ENV'}
+  - {each: [a, b], run: 'echo $JOBRUN_ITEM >>$HOME/ran; [ $JOBRUN_ITEM != b ]'}";
+    let link = published(&site, job, "", |agent| _ = agent.env("KEY", "that of the agent").write("env", "MODE=1\n"));
+    let laptop = Sandbox::on_host();
+    let rerun = |link: &str, env: &str| {
+        laptop.env("KEY", "my own").write("env", env);
+        laptop.jobrun(&format!("rerun {link} --failed --trust")).exits(1);
+        ran_items(&laptop)
+    };
+    assert_eq!(rerun(&link, "MODE=1\n"), "b");
+    assert_eq!(rerun(&link, "MODE=2\n"), "a b");
+
+    let agent = site.machine();
+    agent.env("KEY", "another").write("env", "");
+    let of_unknown_code = agent.job(job).jobrun("job.yml").run.clone();
+    assert_eq!(rerun(&site.link(&of_unknown_code), ""), "a b");
+}

@@ -154,3 +154,41 @@ fn a_rerun_needs_neither_the_directory_nor_the_config_nor_the_runner_of_its_reco
     other.write("code/f", "as it was\n");
     assert_eq!(other.jobrun("rerun last").passes().says("as it was\n").result["runner"], "host");
 }
+
+/// An item fails if the file `broken` has its name.
+const STOPPING_LIST: &str = "phases:
+  - {name: list, run: 'cat $BOX/outputs >>$JOBRUN_OUTPUT'}
+  - name: t
+    each: ${{ phases.list.outputs.all | split }}
+    if: item != phases.list.outputs.but
+    max_failures: 1
+    run: 'echo ran $JOBRUN_ITEM.; ! grep -q $JOBRUN_ITEM $BOX/broken'";
+
+fn run_with_broken(sandbox: &Sandbox, broken: &str, line: &str) -> Ran {
+    sandbox.write("broken", broken);
+    sandbox.jobrun(line)
+}
+
+#[test]
+fn a_rerun_does_not_pass_without_an_item_that_a_stop_has_left_out() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(STOPPING_LIST).write("outputs", "all=a b c\nbut=x\n");
+    let first = run_with_broken(&sandbox, "b", "job.yml --sha abcd").exits(1).run.clone();
+    let rerun = |outputs: &str| {
+        sandbox.write("outputs", outputs);
+        run_with_broken(&sandbox, "", &format!("rerun {first} --failed"))
+    };
+    for outputs in ["all=a b\nbut=x\n", "all=a b c\nbut=c\n"] {
+        rerun(outputs).ends("fault", 2, "the item c of phase t did not finish there, and has not run now");
+    }
+    rerun("all=a b c\nbut=x\n").passes().says("ran c.");
+}
+
+#[test]
+fn a_stop_undoes_the_earlier_passes_of_what_it_leaves_out() {
+    let sandbox = Sandbox::on_host();
+    sandbox.job(STOPPING_LIST).write("outputs", "all=a b c\nbut=x\n");
+    run_with_broken(&sandbox, "", "job.yml --sha abcd").passes();
+    run_with_broken(&sandbox, "b c", "job.yml --sha abcd").exits(1).never_says("ran c.");
+    run_with_broken(&sandbox, "c", "job.yml --sha abcd --skip-passed").exits(1).never_says("ran a.").says("ran c.");
+}

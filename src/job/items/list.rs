@@ -13,7 +13,7 @@ use crate::{
         phases::{ScriptEnd, ScriptRunner},
     },
     model::{Event, FaultKind, Grace, Outcome, PhaseResult, Subject},
-    plan::{CardUse, Item, ItemList},
+    plan::{CardUse, InputDigests, Item, ItemList},
     spec::job::{Order, Phase},
 };
 
@@ -31,16 +31,16 @@ pub struct ItemRunner<'a> {
 }
 
 impl<'a> ItemRunner<'a> {
-    /// `inputs` has a digest for each item.
+    /// `inputs` has those of each item.
     pub async fn new(
         job: &ActiveJob,
         phase: &'a Phase,
         grace: Grace,
         list: ItemList,
-        inputs: Vec<Option<String>>,
+        inputs: Vec<Option<InputDigests>>,
     ) -> Self {
         let may_leave_out = job.plan.why_all_items_run(phase).is_none();
-        let state = |(item, inputs): (&Item, Option<String>)| {
+        let state = |(item, inputs): (&Item, Option<InputDigests>)| {
             let subject = Subject::item(&phase.name, &job.events.secrets.mask(&item.name));
             let reusable = inputs.as_ref().filter(|_| may_leave_out);
             let passed_in = reusable.and_then(|inputs| job.reuse.passed_items.run_of(&subject, inputs));

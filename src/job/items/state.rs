@@ -5,7 +5,7 @@ use crate::{
     cards::CardId,
     job::phases::{PhaseEnv, ScriptEnd},
     model::{Finding, ItemResult, Outcome, Status, TryResult},
-    plan::Item,
+    plan::{InputDigests, Item},
 };
 
 pub struct ItemState {
@@ -21,7 +21,7 @@ pub struct ItemState {
     pub has_earned_a_pass: bool,
     /// What it has exported. Absent before its first try, and while one runs.
     pub env: Option<PhaseEnv>,
-    pub inputs: Option<String>,
+    pub inputs: Option<InputDigests>,
     /// The run in which it has passed already.
     pub reused: Option<String>,
     /// Whether the list had changed the workspace when it ended.
@@ -41,7 +41,7 @@ pub enum Progress {
 
 impl ItemState {
     /// `passed_in` is a run in which it has passed already.
-    pub fn new(item: &Item, inputs: Option<String>, passed_in: Option<String>) -> Self {
+    pub fn new(item: &Item, inputs: Option<InputDigests>, passed_in: Option<String>) -> Self {
         let open = Self {
             progress: Progress::Open,
             end: None,
@@ -127,7 +127,8 @@ impl ItemState {
             interrupted: end.subject.is_none() && self.tries.last().is_some_and(|last| last.interrupted),
             finding: Finding::default(),
             quarantined: item.is_quarantined,
-            inputs: self.inputs.clone(),
+            inputs: self.inputs.as_ref().map(|inputs| inputs.all.clone()),
+            own_inputs: self.inputs.as_ref().map(|inputs| inputs.own.clone()),
             reused: self.reused.clone(),
             changed_files: self.changed_files,
             exported: !end.outputs.is_empty() || self.env.as_ref().is_some_and(PhaseEnv::has_own_exports),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::{
@@ -14,7 +15,7 @@ use crate::{
     job::{active_job::ActiveJob, cards::CardSession, items::ItemRunner, job_run::UserTerminal, scope::JobScope},
     lang::expr::{Scope, Truth},
     model::{Event, FaultKind, Grace, Outcome, PhaseResult},
-    plan::{ItemChoice, ItemList, ListInputs, ShellMode, Step},
+    plan::{InputDigests, ItemChoice, ItemList, ListInputs, ShellMode, Step},
     runner::AfterRelease,
     spec::job::{Phase, When},
 };
@@ -93,20 +94,27 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
         (job.interrupts.cancel.outcome().unwrap_or(self.outcome), outputs)
     }
 
-    fn outputs_digest(&self) -> String {
+    fn outputs(&self) -> impl Serialize {
         let with_outputs = self.scope.phases.iter().filter(|phase| !phase.outputs.is_empty());
-        let outputs = Vec::from_iter(with_outputs.map(|phase| (&phase.name, &phase.outputs)));
-        self.job.reuse.digester.digest((outputs, self.env.exports()))
+        (Vec::from_iter(with_outputs.map(|phase| (&phase.name, &phase.outputs))), self.env.exports())
     }
 
-    /// A digest of all that comes before the next phase. A failure that was allowed may have left files missing.
-    fn inputs_of_next_phase(&self) -> String {
+    fn outputs_digest(&self) -> String {
+        self.job.reuse.digester.digest(self.outputs())
+    }
+
+    /// Of all that comes before the next phase. A failure that was allowed may have left files missing.
+    fn inputs_of_next_phase(&self) -> InputDigests {
         let end_of = |phase: &PhaseResult| {
             let unfinished = phase.items.iter().filter(|item| item.has_failed() || item.was_cut_off());
             (phase.status, Vec::from_iter(unfinished.map(|item| item.item.clone())))
         };
         let ends = Vec::from_iter(self.scope.phases.iter().map(end_of));
-        self.job.reuse.digester.digest((&self.job.reuse.inputs, self.outputs_digest(), ends))
+        let reuse = &self.job.reuse;
+        InputDigests {
+            all: reuse.digester.digest((&reuse.inputs, self.outputs_digest(), &ends)),
+            own: reuse.digester.for_any_home((self.outputs(), &ends), self.job.executor.workspace()),
+        }
     }
 
     /// In place of the phases.
@@ -255,8 +263,9 @@ impl<'a, 'j> PhaseRunner<'a, 'j> {
 
         let (plan, digester) = (job.plan.clone(), job.reuse.digester.clone());
         let (names, before) = (self.scope.with_assigned(self.cards, &[]), self.inputs_of_next_phase());
+        let workspace = job.executor.workspace().to_owned();
         let digesting = blocking(move || {
-            let inputs = ListInputs { plan: &plan, phase: &plan.job.phases[index], names, before };
+            let inputs = ListInputs { plan: &plan, phase: &plan.job.phases[index], names, workspace, before };
             Ok::<_, Outcome>((inputs.of_items(&list, &digester), list))
         });
         let (inputs, list) = job.interrupts.guard(grace, digesting).await?;

@@ -36,6 +36,8 @@ pub struct ItemResult {
     pub quarantined: bool,
     /// A digest of the run's inputs, of what earlier phases handed on, and of the item's own values.
     pub inputs: Option<String>,
+    /// The same without the run's inputs, the machine and the values of secrets.
+    pub own_inputs: Option<String>,
     /// The run in which it passed, if it was left out for that reason.
     pub reused: Option<String>,
     /// Whether it wrote variables, paths or outputs for later phases.

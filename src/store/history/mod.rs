@@ -163,6 +163,11 @@ impl EarlierRun {
     pub fn allows_reuse(&self, inputs: &str) -> bool {
         self.passed_inputs.allows_reuse(inputs)
     }
+
+    /// Whether `max_failures` left the item with these inputs without a verdict.
+    pub fn has_cut_off(&self, inputs: &str) -> bool {
+        self.passed_inputs.has_cut_off(inputs)
+    }
 }
 
 impl History {

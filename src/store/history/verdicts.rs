@@ -32,6 +32,10 @@ fn of_reusable(inputs: &str) -> [u8; 8] {
     hash(&["reusable", inputs])
 }
 
+fn of_cut_off(inputs: &str) -> [u8; 8] {
+    hash(&["cut off", inputs])
+}
+
 impl Passes {
     pub fn from_bytes(bytes: &[u8]) -> Self {
         Self(bytes.as_chunks().0.to_vec())
@@ -59,6 +63,10 @@ impl Passes {
         self.0.binary_search(&of_reusable(inputs)).is_ok()
     }
 
+    pub fn has_cut_off(&self, inputs: &str) -> bool {
+        self.0.binary_search(&of_cut_off(inputs)).is_ok()
+    }
+
     fn sort(&mut self) {
         self.0.sort_unstable();
         self.0.dedup();
@@ -70,7 +78,7 @@ impl Passes {
 pub struct Verdicts {
     /// By name. A name is also among the failures if it was flaky, or if several tests have it.
     pub passes: Passes,
-    /// By inputs.
+    /// By inputs. It also has a mark for each item that was cut off.
     pub passed_inputs: Passes,
     /// What failed at least once.
     pub failures: HashMap<Subject, Failure>,
@@ -100,6 +108,8 @@ impl Verdicts {
     fn add_items(&mut self, phase: &PhaseResult, result: &RunResult) {
         let own = phase.reusable_items().filter(|(_, item)| item.reused.as_ref().is_none_or(|run| *run == result.run));
         self.passed_inputs.0.extend(own.map(|(inputs, _)| of_reusable(inputs)));
+        let cut_off = phase.items.iter().filter(|item| item.was_cut_off());
+        self.passed_inputs.0.extend(cut_off.filter_map(|item| item.inputs.as_deref()).map(of_cut_off));
         let mut by_name = HashMap::<&str, Vec<(&ItemResult, i64)>>::new();
         // An item that has failed may not have made the files that a later one needs, or that break it.
         let mut earlier_failures = 0;
