@@ -143,7 +143,7 @@ fn hundreds_of_failures_leave_the_page_small_and_the_first_one_in_sight() {
     max_parallel: 4
     run: seq -f \"line %g of $JOBRUN_ITEM\" 20; exit 1";
     sandbox.run(job).exits(1);
-    assert_first_screen_has(&sandbox, &["200 items failed · 900 tests failed · 3 items not run", "line 20 of 1 "]);
+    assert_first_screen_has(&sandbox, &["200 items failed · 900 tests failed Run it again", "line 20 of 1 "]);
     let page = sandbox.read("page.html");
     assert!(page.len() < 500 << 10 && page.contains("<h3>200</h3>") && page.contains(">case899<"), "{}", page.len());
 }
