@@ -46,7 +46,10 @@ impl Precedent {
                 self.whole_lists.entry(phase.name.clone()).or_insert(whole.clone());
             }
         }
-        self.add_failure(&earlier.run, &earlier.phases);
+        let failed_attempts = earlier.attempts.iter().filter(|attempt| attempt.status.is_verdict());
+        for phases in failed_attempts.map(|attempt| &attempt.phases).chain([&earlier.phases]) {
+            self.add_failure(&earlier.run, phases);
+        }
         self
     }
 

@@ -124,3 +124,15 @@ fn a_chosen_item_that_its_if_rules_out_is_no_pass() {
         "`wide` matches no item that would run",
     );
 }
+
+#[test]
+fn a_rerun_does_not_pass_without_what_failed_on_an_earlier_runner() {
+    let (sandbox, _) = machines();
+    sandbox.job(
+        "phases:
+  - {name: list, run: 'if mkdir $BOX/1; then all=\"a c\"; elif mkdir $BOX/2; then exit 1; fi; echo all=${all:-a} >>$JOBRUN_OUTPUT'}
+  - {name: t, each: '${{ phases.list.outputs.all | split }}', run: '[ $JOBRUN_ITEM != c ]'}",
+    );
+    sandbox.jobrun("job.yml --sha abcd --runner one,two --fallback-on failure").ends("failed", 1, "phase list");
+    sandbox.jobrun("rerun last --failed").ends("fault", 2, "the item c of phase t failed there, and has not run now");
+}
