@@ -126,9 +126,8 @@ pub fn secrets_of(job: Option<(&Job, &Request)>, environment: &Environment) -> S
         let variables = request.env.iter().flat_map(|(_, value)| value);
         variables.chain(request.params.iter().map(|(_, value)| value)).chain(&request.docker_options)
     });
-    // There, a login may be only the name of a variable or a place to fill in.
-    let in_job = job.iter().flat_map(|(job, _)| job.texts.all()).flat_map(logins_in);
-    let in_job = in_job.filter(|login| !login.contains(['$', '{', '`', '<', '"', '\'']) && !login.contains("%s"));
+    let in_job =
+        job.iter().flat_map(|(job, _)| job.texts.all()).flat_map(logins_in).filter(|login| !is_stand_in(login));
     let logins =
         inherited.iter().chain(in_flags).map(String::as_str).flat_map(logins_in).chain(in_job).map(str::to_owned);
     Secrets::new(values.chain(logins).collect::<Vec<_>>().iter().map(String::as_str))
@@ -141,6 +140,13 @@ fn logins_in(text: &str) -> impl Iterator<Item = &str> {
     static IN_QUERY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i-u)[?&][\w-]*(?:sig|signature|token)=([\w%.~+/=-]{16,})").unwrap());
     LOGIN.captures_iter(text).chain(IN_QUERY.captures_iter(text)).filter_map(|found| Some(found.get(1)?.as_str()))
+}
+
+/// Whether a login in a job's text has no real password, but a variable, a place to fill in, or the user's name again.
+fn is_stand_in(login: &str) -> bool {
+    let is_whole = |(user, _): &(&str, &str)| user.matches('{').count() == user.matches('}').count();
+    let (user, password) = login.trim_end_matches('@').split_once(':').filter(is_whole).unwrap_or(("", login));
+    password == user || password.starts_with(['$', '{', '`', '<', '"', '\'', '\\']) || password.starts_with("%s")
 }
 
 /// The image that a job runs in.

@@ -168,11 +168,18 @@ fn a_late_secret_is_not_published_in_part_where_a_line_was_cut() {
 fn a_login_in_the_jobs_text_is_not_published() {
     let site = Site::start();
     let run = |url: &str| site.machine().run(&format!("env: {{U: '{url}'}}\nphases: [{{run: 'echo $U; false'}}]"));
-    for url in ["http://me:hunter2@127.0.0.1/x", "http://127.0.0.1/x?a=b&X-Amz-Signature=hunter2hunter2hunter2"] {
+    for url in [
+        "http://me:hunter2@127.0.0.1/x",
+        "http://me:hunter2$x@127.0.0.1/x",
+        "http://127.0.0.1/x?a=b&X-Amz-Signature=hunter2hunter2hunter2",
+    ] {
         assert_eq!(run(url).exits(1).result["rerun_command"], Value::Null);
     }
     assert_eq!(site.sh("grep -rl hunter2 . || true"), "");
-    assert_ne!(run("http://me:$TOKEN@127.0.0.1/x?token=$TOKEN").exits(1).result["rerun_command"], Value::Null);
+    for login in ["me:$TOKEN", "${SOME_LONG_TOKEN:-}", "postgres:postgres"] {
+        let ran = run(&format!("http://{login}@127.0.0.1/x?token=$TOKEN"));
+        assert_ne!(ran.exits(1).result["rerun_command"], Value::Null);
+    }
 }
 
 #[test]
