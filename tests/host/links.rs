@@ -200,8 +200,10 @@ fn only_an_item_that_gets_the_same_as_there_is_left_out() {
     let laptop = Sandbox::on_host();
     let rerun = |link: &str, env: &str| {
         laptop.env("KEY", "my own").write("env", env);
-        laptop.jobrun(&format!("rerun {link} --failed --trust")).exits(1);
-        ran_items(&laptop)
+        let ran = laptop.jobrun(&format!("rerun {link} --failed --trust"));
+        let items = ran_items(&laptop);
+        assert_eq!(ran.exits(1).stdout.contains("that have passed run again"), items != "b", "{ran}");
+        items
     };
     assert_eq!(rerun(&link, "MODE=1\n"), "b");
     assert_eq!(rerun(&link, "MODE=2\n"), "a b");

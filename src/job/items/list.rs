@@ -1,6 +1,6 @@
 //! A list from its start to its outcome.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
     state::{ItemState, Progress},
@@ -46,7 +46,10 @@ impl<'a> ItemRunner<'a> {
             let passed_in = reusable.and_then(|inputs| job.reuse.passed_items.run_of(&subject, inputs));
             ItemState::new(item, inputs, passed_in)
         };
-        let states = list.items.iter().zip(inputs).map(state).collect();
+        let states = Vec::from_iter(list.items.iter().zip(inputs).map(state));
+        if may_leave_out {
+            explain_unused_passes(job, phase, &list, &states);
+        }
         let urgent = failed_before(job, phase, &list).await;
         Self { phase, grace, states, list, cards_lost: 0, workspace: WorkspaceWatch::default(), urgent }
     }
@@ -181,6 +184,20 @@ impl<'a> ItemRunner<'a> {
             };
             state.end = Some(ScriptEnd::caused_elsewhere(outcome));
         }
+    }
+}
+
+/// It is said before the cards are taken, since these items may need more than the machine has.
+fn explain_unused_passes(job: &ActiveJob, phase: &Phase, list: &ItemList, states: &[ItemState]) {
+    let Some(rerun) = &job.plan.request.rerun else { return };
+    let earlier = rerun.phases.iter().filter(|earlier| earlier.name == phase.name);
+    let passed = HashSet::<_>::from_iter(earlier.flat_map(PhaseResult::reusable_items).map(|(_, item)| &item.item));
+    let mut open = list.items.iter().zip(states).filter(|(_, state)| state.progress == Progress::Open);
+    if open.any(|(item, _)| passed.contains(&item.text)) {
+        job.events.note(format!(
+            "items of {} that have passed run again, since their inputs differ, such as what an earlier phase wrote",
+            phase.name
+        ));
     }
 }
 
