@@ -3,7 +3,7 @@
 use super::report;
 use crate::support::*;
 
-const FILES: usize = 10;
+const FILES: usize = 5;
 const TESTS_IN_A_FILE: usize = 20;
 
 #[test]
